@@ -1,0 +1,81 @@
+package zmtp
+
+import (
+	"bytes"
+	"io"
+	"net"
+	"testing"
+	"time"
+)
+
+// serve hands over what a Router makes of the first connection to the address.
+func serve(t testing.TB, limit int) (string, <-chan error) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	done := make(chan error, 1)
+	go func() {
+		conn, err := l.Accept()
+		_ = l.Close()
+		var c *Conn
+		if err == nil {
+			defer conn.Close()
+			c, err = Open(conn, Router, 5*time.Second)
+		}
+		for err == nil {
+			var frames [][]byte
+			if frames, err = c.Recv(limit); err == nil {
+				err = c.Send(frames...)
+			}
+		}
+		done <- err
+	}()
+	return l.Addr().String(), done
+}
+
+func TestRequestsAndHeartbeats(t *testing.T) {
+	address, done := serve(t, 4<<20)
+	c, err := Dial(t.Context(), nil, address, Req)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var pong uint64
+	c.OnPong = func(token uint64) { pong = token }
+	for _, size := range []int{0, 255, 256, 3 << 20} {
+		body := bytes.Repeat([]byte{7}, size)
+		_ = c.Ping(uint64(size + 1))
+		if got, err := c.Request(t.Context(), body, 4<<20); err != nil || !bytes.Equal(got, body) || pong != uint64(size+1) {
+			t.Fatalf("size %d: %d bytes back, pong %d, %v", size, len(got), pong, err)
+		}
+	}
+	_ = c.Write([]byte{flagLong, 0, 0, 1, 0, 0, 0, 0, 0})
+	if err := <-done; err == nil || err.Error() != "a frame of 1099511627776 bytes is over the limit of 4194304" {
+		t.Fatal(err)
+	}
+}
+
+// FuzzPeer passes if whatever follows a greeting ends only that connection.
+func FuzzPeer(f *testing.F) {
+	ready := appendFrame(nil, flagCommand, []byte("\x05READY\x0bSocket-Type\x00\x00\x00\x03REQ"))
+	f.Add([]byte{flagCommand | flagLong, 0, 0, 1, 0, 0, 0, 0, 0})
+	f.Add(appendFrame(nil, flagCommand, []byte("\x05READY\x0bSock")))
+	f.Add(appendFrame(nil, flagCommand, []byte("\x05READY")))
+	f.Add(append(ready, bytes.Repeat([]byte{flagMore, 0}, 100)...))
+	f.Add(appendFrame(bytes.Clone(ready), flagCommand, []byte("\xffPING")))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		address, done := serve(t, 1024)
+		conn, err := net.Dial("tcp", address)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		greeting := append([]byte("\xff\x00\x00\x00\x00\x00\x00\x00\x00\x7f\x03\x00NULL"), make([]byte, 48)...)
+		_, _ = conn.Write(append(greeting, b...))
+		_ = conn.(*net.TCPConn).CloseWrite()
+		_, _ = io.Copy(io.Discard, conn)
+		if <-done == nil {
+			t.Fatal("no error")
+		}
+	})
+}
