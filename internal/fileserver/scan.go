@@ -1,0 +1,145 @@
+package fileserver
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	maxEntries = 2_000_000 // in one environment
+	maxScans   = 256       // remembered at once; minions choose the names under __env__
+)
+
+// scan is a listing, with all that must be unchanged for it to hold.
+type scan struct {
+	Listing
+	watched   []watch
+	started   time.Time
+	unsettled bool
+}
+
+type watch struct {
+	path  string
+	stamp Stat // zero if the path led nowhere
+}
+
+func (s *scan) watch(path string) Stat {
+	st, err := StatOf(path)
+	s.unsettled = s.unsettled || err == nil && !st.settled(s.started)
+	s.watched = append(s.watched, watch{path, st.stamp()})
+	return st
+}
+
+func (s *scan) current() bool {
+	return !s.unsettled && !slices.ContainsFunc(s.watched, func(w watch) bool {
+		st, _ := StatOf(w.path)
+		return st.stamp() != w.stamp
+	})
+}
+
+// List reads the folders again only if one of them has changed.
+func (r *Roots) List(env string) (*Listing, error) {
+	dirs := r.Dirs(env)
+	key := strings.Join(dirs, "\x00")
+	r.mu.Lock()
+	s := r.scans[key]
+	r.mu.Unlock()
+	if s != nil && s.current() {
+		return &s.Listing, nil
+	}
+	s = &scan{started: time.Now(), Listing: Listing{Symlinks: map[string]string{}}}
+	for _, dir := range slices.Backward(dirs) {
+		if st := s.watch(dir); st.isDir() {
+			if _, err := r.walk(s, dir, "", []Stat{st}); err != nil {
+				return nil, fmt.Errorf("listing environment %s: %w", env, err)
+			}
+		}
+	}
+	for _, names := range []*[]string{&s.Files, &s.Dirs, &s.EmptyDirs} {
+		slices.Sort(*names)
+		*names = slices.Compact(*names)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.scans) >= maxScans {
+		clear(r.scans)
+	}
+	r.scans[key] = s
+	return &s.Listing, nil
+}
+
+// walk adds what lies below root/rel. Above holds the folders on the way there,
+// so that a link to one of them is not followed for ever.
+func (r *Roots) walk(s *scan, root, rel string, above []Stat) (empty bool, err error) {
+	entries, err := os.ReadDir(filepath.Join(root, rel))
+	if absent(err) || rel != "" && os.IsPermission(err) { // such as lost+found
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	if len(s.Files)+len(s.Dirs) > maxEntries {
+		return false, fmt.Errorf("%s holds more than %d entries; is there a link to a large tree?", root, maxEntries)
+	}
+	for _, entry := range entries {
+		name := path.Join(rel, entry.Name())
+		isLink := entry.Type()&fs.ModeSymlink != 0
+		listed := !r.ignored(name) && (!isLink || !r.opts.IgnoreSymlinks)
+		var st Stat
+		if isLink || entry.IsDir() {
+			st = s.watch(filepath.Join(root, name))
+		}
+		if isLink && listed {
+			r.addLink(s, root, name)
+		}
+		if !st.isDir() {
+			if listed {
+				s.Files = append(s.Files, name)
+			}
+			continue
+		}
+		childless := false
+		looped := slices.ContainsFunc(above, func(a Stat) bool { return a.Inode == st.Inode && a.Device == st.Device })
+		if !looped && (!isLink || !r.opts.ConfineSymlinks) {
+			if childless, err = r.walk(s, root, name, append(above, st)); err != nil {
+				return false, err
+			}
+		}
+		if listed {
+			s.Dirs = append(s.Dirs, name)
+			if childless {
+				s.EmptyDirs = append(s.EmptyDirs, name)
+			}
+		}
+	}
+	return len(entries) == 0, nil
+}
+
+// addLink reports a link as one unless it leaves the root and is followed, in
+// which case minions see only what it leads to.
+func (r *Roots) addLink(s *scan, root, name string) {
+	full := filepath.Join(root, name)
+	target, err := os.Readlink(full)
+	if err != nil {
+		return
+	}
+	dest := target
+	if strings.HasPrefix(target, "..") {
+		dest = filepath.Join(full, target) // as salt/fileserver/roots.py does: one level too deep
+	} else if !filepath.IsAbs(target) {
+		dest = filepath.Join(filepath.Dir(full), target)
+	}
+	if resolved, err := filepath.EvalSymlinks(dest); err == nil {
+		dest = resolved
+		root, _ = filepath.EvalSymlinks(root)
+	}
+	if r.opts.ConfineSymlinks || inside(root, dest) {
+		s.Symlinks[name] = target
+	}
+}

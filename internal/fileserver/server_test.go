@@ -1,0 +1,91 @@
+package fileserver
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+// tree writes files; content that begins with "->" makes a link, and a name that ends in "/" a folder.
+func tree(t *testing.T, dir string, files map[string]string) {
+	t.Helper()
+	for name, content := range files {
+		full := filepath.Join(dir, name)
+		err := os.MkdirAll(filepath.Dir(full), 0o755)
+		if target, ok := strings.CutPrefix(content, "->"); ok {
+			err = os.Symlink(target, full)
+		} else if strings.HasSuffix(name, "/") {
+			err = os.Mkdir(full, 0o755)
+		} else if err == nil {
+			err = os.WriteFile(full, []byte(content), 0o644)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func serve(t *testing.T, opts RootsOptions) (*Server, string) {
+	dir := t.TempDir()
+	tree(t, dir, map[string]string{
+		"a/top.sls": "first", "b1/top.sls": "second", "b1/x/y.txt": "y", "a/empty/": "", "a/k.swp": "", "secret": "s",
+		"a/out": "->" + dir + "/secret", "a/in": "->top.sls", "a/loop": "->.", "envs/dev/top.sls": "dev", "a/q?a": "q",
+	})
+	opts.Envs = []Env{{"base", []string{dir + "/a", dir + "/b*"}}, {AnyEnv, []string{dir + "/envs/__env__"}}}
+	opts.IgnoreGlob = []string{"*.swp"}
+	roots, err := NewRoots(opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return New(roots), dir
+}
+
+func TestFindChecksThePath(t *testing.T) {
+	s, dir := serve(t, RootsOptions{ConfineSymlinks: true})
+	for request, want := range map[[2]string]string{
+		{"base", "top.sls"}: "first", {"base", "x//y.txt"}: "y", {"base", "top.sls?saltenv=dev"}: "dev", {"base", "in"}: "first",
+		{"base", "|q?a"}: "q", {"base", "../secret"}: "", {"base", dir + "/secret"}: "", {"base", "out"}: "", {"base", "k.swp"}: "",
+		{"..", "secret"}: "", {".", "dev/top.sls"}: "", {"*", "top.sls"}: "", {"base", "x"}: "", {"base", "top.sls\x00"}: "",
+	} {
+		f, err := s.Find(request[0], request[1])
+		var got []byte
+		if f != nil {
+			got, err = s.Chunk(f, 0, 100)
+		}
+		if err != nil || string(got) != want || (f == nil) != (want == "") {
+			t.Errorf("%q: got %q, %v", request, got, err)
+		}
+	}
+}
+
+func TestListing(t *testing.T) {
+	s, _ := serve(t, RootsOptions{})
+	files, _ := s.Files("base", "")
+	dirs, _ := s.Dirs("base", "")
+	empty, _ := s.EmptyDirs("base", "/em")
+	links, _ := s.Symlinks("base", "")
+	want := "[in out q?a top.sls x/y.txt] [empty loop x] [empty] map[in:top.sls loop:.]"
+	if got := fmt.Sprint(files, dirs, empty, links); got != want {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestAnswersAreNeverStale(t *testing.T) {
+	s, dir := serve(t, RootsOptions{})
+	seen := map[string]bool{}
+	for i := range 6 {
+		tree(t, dir, map[string]string{"a/top.sls": fmt.Sprint(i), fmt.Sprint("b1/x/new", i): ""})
+		f, _ := s.Find("base", "top.sls")
+		for i%3 == 1 && !f.Stat.settled(time.Now().Add(-10*time.Millisecond)) { // let the caches fill
+			time.Sleep(10 * time.Millisecond)
+		}
+		sum, err := s.Hash(f, "sha256")
+		if files, _ := s.Files("base", "x/new"); err != nil || seen[sum] || len(files) != i+1 {
+			t.Fatalf("round %d: %v, %v, %v", i, files, sum, err)
+		}
+		seen[sum] = true
+	}
+}
