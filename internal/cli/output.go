@@ -1,0 +1,124 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/term"
+
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/output"
+)
+
+type outputFlags struct {
+	name, indent, file, stateVerbose string
+	appending, noColor, forceColor   bool
+}
+
+// AddOutputFlags adds --out and the flags that go with it.
+func (c *Command) AddOutputFlags() {
+	o := &c.output
+	c.Flags.StringVar(&o.name, "out", "", "`outputter`: "+strings.Join(output.Names(), ", "))
+	c.Flags.StringVar(&o.indent, "out-indent", "", "`spaces` of indentation; negative for one line")
+	c.Flags.StringVar(&o.file, "out-file", "", "write the output to this `file`")
+	c.Flags.BoolVar(&o.appending, "out-file-append", false, "add to that file instead of replacing it")
+	c.Flags.BoolVar(&o.noColor, "no-color", false, "never colour the output")
+	c.Flags.BoolVar(&o.forceColor, "force-color", false, "colour the output even off a terminal")
+	c.OptionFlag("state-output", "", "state_output", "how states are shown, as `mode` full, terse, mixed, changes or filter")
+	c.Flags.StringVar(&o.stateVerbose, "state-verbose", "", "whether to show unchanged states: `True` or False")
+	c.OptionSwitch("output-diff", "", "state_output_diff", true, "show only states that changed or failed")
+	c.Alias("out", "output")
+	c.Alias("out-indent", "output-indent")
+	c.Alias("out-file", "output-file")
+	c.Alias("out-file-append", "output-file-append")
+	c.Alias("no-color", "no-colour")
+	c.Alias("force-color", "force-colour")
+	c.Alias("state-output", "state_output")
+	c.Alias("state-verbose", "state_verbose")
+}
+
+// Printer writes results as the flags and the configuration ask.
+type Printer struct {
+	// Name is the outputter that the user chose; "" leaves it to each result.
+	Name    string
+	Options output.Options
+	// Out is standard output, or the file of --out-file.
+	Out io.Writer
+
+	errs   io.Writer
+	file   *os.File
+	warned bool
+}
+
+// Printer returns the command's printer, which the caller closes.
+func (c *Command) Printer(cfg *config.Common) (*Printer, error) {
+	o := c.output
+	p := &Printer{Name: cmp.Or(o.name, cfg.Output), Options: output.OptionsFrom(cfg.Opts), Out: c.Out, errs: c.Err}
+	if o.indent != "" {
+		n, err := strconv.Atoi(o.indent)
+		if err != nil {
+			return nil, usageError{fmt.Errorf("option --out-indent: invalid integer value: '%s'", o.indent)}
+		}
+		p.Options.Indent = &n
+	}
+	switch strings.ToLower(o.stateVerbose) {
+	case "":
+	case "true":
+		p.Options.HideUnchanged = cfg.StateOutputDiff
+	case "false":
+		p.Options.HideUnchanged = true
+	default:
+		return nil, usageError{fmt.Errorf("option --state-verbose: '%s' is neither True nor False", o.stateVerbose)}
+	}
+	if o.file != "" {
+		mode := os.O_TRUNC
+		if o.appending {
+			mode = os.O_APPEND
+		}
+		var err error
+		if p.file, err = os.OpenFile(o.file, os.O_WRONLY|os.O_CREATE|mode, 0o666); err != nil {
+			return nil, fmt.Errorf("option --out-file: %w", err)
+		}
+		p.Out = p.file
+	}
+	p.Options.Color = o.forceColor || !o.noColor && cfg.Color && os.Getenv("NO_COLOR") == "" && IsTerminal(p.Out)
+	return p, nil
+}
+
+type usageError struct{ error }
+
+func (usageError) ExitStatus() int { return ExitUsage }
+
+// IsTerminal reports whether a stream is a terminal.
+func IsTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// Print shows data with the user's outputter, or else the hinted one, or else nested.
+func (p *Printer) Print(data any, hint string) error {
+	text, err := output.Format(cmp.Or(p.Name, hint), data, p.Options)
+	if _, unknown := errors.AsType[*output.UnknownError](err); unknown {
+		if !p.warned {
+			fmt.Fprintf(p.errs, "[ERROR   ] %v\n", err)
+		}
+		p.warned, err = true, nil
+	}
+	if err == nil && text != "" {
+		_, err = io.WriteString(p.Out, text+"\n")
+	}
+	return err
+}
+
+// Close closes the file of --out-file.
+func (p *Printer) Close() error {
+	if p.file == nil {
+		return nil
+	}
+	return p.file.Close()
+}
