@@ -190,7 +190,7 @@ func (p *parser) word(word string) (node, error) {
 			return n, nil
 		}
 		if strings.Contains("RTM", word[:1]) {
-			return nil, fmt.Errorf("%s@ is not supported; use G@, P@, I@, J@, L@, S@, E@ or N@", word[:1])
+			return nil, fmt.Errorf("%s@ %w; use G@, P@, I@, J@, L@, S@, E@ or N@", word[:1], ErrUnsupported)
 		}
 	}
 	return p.leaf("glob", word, "")

@@ -42,7 +42,7 @@ func (c *compiler) leaf(kind, pattern, delimiter string) (node, error) {
 		c.matcher.grains = c.matcher.grains || !n.pillar
 		return n, nil
 	}
-	return nil, errors.New("this type is not supported; use glob, pcre, list, grain, grain_pcre, pillar, pillar_pcre, pillar_exact, ipcidr, nodegroup or compound")
+	return nil, fmt.Errorf("this type %w; use glob, pcre, list, grain, grain_pcre, pillar, pillar_pcre, pillar_exact, ipcidr, nodegroup or compound", ErrUnsupported)
 }
 
 type idSet struct {

@@ -7,12 +7,16 @@ package target
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/value"
 )
+
+// ErrUnsupported is wrapped by the error for a kind of target that Natron does not have.
+var ErrUnsupported = errors.New("is not supported")
 
 // Verdict is the answer for one minion.
 type Verdict int8
