@@ -11,6 +11,7 @@ import (
 
 // Unmarshaler is an argument type that reads itself from a value. Its error
 // completes the sentence "argument 'x' ...", as in "must be a file mode".
+// It is not told of None, unless it also has a method UnmarshalNone().
 type Unmarshaler interface{ UnmarshalValue(v any) error }
 
 // Opt is an argument for which "not given, or None" differs from the zero value.
@@ -95,6 +96,9 @@ func assign(dst reflect.Value, v any, comma bool) error {
 		return assign(dst.Field(0), v, comma)
 	}
 	if v == nil {
+		if u, ok := reflect.TypeAssert[interface{ UnmarshalNone() }](dst.Addr()); ok {
+			u.UnmarshalNone()
+		}
 		if dst.Kind() == reflect.Bool || dst.Kind() == reflect.Interface {
 			dst.SetZero()
 		}

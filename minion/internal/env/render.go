@@ -1,0 +1,81 @@
+package env
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/natron-salt/natron/internal/pillar"
+	"github.com/natron-salt/natron/internal/render"
+	"github.com/natron-salt/natron/internal/target"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+// Scope returns a renderer over the job's options, grains, pillar, files and
+// functions. It serves one goroutine, and is worth keeping for a whole run.
+func (e *Env) Scope() *render.Scope {
+	return &render.Scope{
+		Opts: e.Opts, Grains: e.Grains(), Pillar: e.Pillar(), Owned: true, Functions: e, Log: e.Log,
+		Files: func(ctx context.Context, saltenv, name string) (string, string, error) {
+			return e.Files.Text(ctx, "salt://|"+name, saltenv)
+		},
+	}
+}
+
+// PillarRequest says which pillar to compile.
+type PillarRequest struct {
+	Saltenv    string
+	Pillarenv  string      // the pillarenv option if empty
+	Override   *value.Dict // merged over the result
+	Ext        *value.Dict // an ext_pillar on demand
+	CleanCache bool
+}
+
+// CompilePillar returns a fresh pillar from the master or from pillar_roots.
+// The caller owns it. Faults in pillar files are in its _errors.
+func (e *Env) CompilePillar(ctx context.Context, r PillarRequest) (*value.Dict, error) {
+	if r.Pillarenv == "" && e.Config.PillarenvFromSaltenv {
+		r.Pillarenv = cmp.Or(r.Saltenv, e.Config.Saltenv)
+	}
+	r.Pillarenv = cmp.Or(r.Pillarenv, e.Config.Pillarenv)
+	if e.Config.LocalFiles() {
+		return e.localPillar(ctx, r)
+	}
+	if e.Master == nil {
+		return nil, ErrNoMaster
+	}
+	extra := value.NewDict()
+	for _, option := range e.Config.PassToExtPillars {
+		if v, ok := value.Traverse(e.Config.Opts, option, ""); ok {
+			value.MergeInto(extra, Nest(option, ":", value.Copy(v)), value.Recurse, false)
+		}
+	}
+	load := value.NewDict("grains", e.Grains(), "saltenv", OrNone(r.Saltenv), "pillarenv", OrNone(r.Pillarenv),
+		"pillar_override", r.Override.Clone(), "extra_minion_data", extra, "ver", "2")
+	if r.Ext.Len() > 0 {
+		load.Set("ext", r.Ext)
+	}
+	if r.CleanCache {
+		load.Set("clean_cache", true)
+	}
+	return e.Master.Pillar(ctx, load)
+}
+
+func (e *Env) localPillar(ctx context.Context, r PillarRequest) (*value.Dict, error) {
+	compiler, err := pillar.New(pillar.Options{Opts: e.Config.Opts, Log: e.Log, Functions: func(job *pillar.Job) render.Functions {
+		during := e.WithGrains(job.Grains).WithPillar(job.Pillar)
+		during.Opts = job.Opts
+		return during
+	}})
+	if err != nil {
+		return nil, err
+	}
+	compiled := compiler.Compile(ctx, pillar.Request{
+		ID: e.Config.ID, Grains: e.Grains(), Saltenv: r.Saltenv, Pillarenv: r.Pillarenv, Override: r.Override, Ext: r.Ext,
+	})
+	return compiled, context.Cause(ctx)
+}
+
+// Target returns the minion as targets judge it.
+func (e *Env) Target() target.Minion {
+	return target.Minion{ID: e.Opts.Text("id"), Grains: e.Grains, Pillar: e.Pillar}
+}

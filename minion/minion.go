@@ -1,0 +1,16 @@
+// Package minion is the native agent: a replacement for salt-minion and
+// salt-call that speaks only Salt's protocol, and so serves a Natron master and
+// a salt-master alike. This package is the front; the parts are below internal.
+package minion
+
+import (
+	"context"
+
+	"github.com/natron-salt/natron/internal/cli"
+	"github.com/natron-salt/natron/minion/internal/call"
+)
+
+// Call runs salt-call and returns its exit status.
+func Call(ctx context.Context, args []string, stdio cli.Stdio) int {
+	return call.Main(ctx, args, stdio, functions())
+}
