@@ -1,11 +1,124 @@
 package render
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"maps"
+	"path"
+	"strings"
+	"sync"
+
+	"github.com/natron-salt/natron/internal/jinja"
+	"github.com/natron-salt/natron/internal/value"
 )
 
-func (s *Scope) jinja(context.Context, string, *Source, bool) (string, error) {
-	_ = s.shared
-	return "", errors.New("the jinja renderer is not available in this build")
+// jinja renders text. As a renderer, it defines sls and the variables that follow from it.
+func (s *Scope) jinja(ctx context.Context, text string, src *Source, asRenderer bool) (string, error) {
+	saltenv := cmp.Or(src.Saltenv, "base")
+	globals := s.globals()
+	globals["saltenv"] = saltenv
+	sls := src.SLS
+	if own, ok := src.Vars.Get("sls").(string); ok {
+		sls = own
+	}
+	if asRenderer || src.Vars.Has("sls") {
+		addSLSVars(globals, src.Path, sls)
+	}
+	for name, v := range src.Vars.All() {
+		globals[value.Str(name)] = lazyCopy(v)
+	}
+	env := jinja.Env{Syntax: s.syntax(sls != ""), AllowUndefined: value.Truth(s.Opts.Get("allow_undefined")), Globals: globals}
+	if s.Files != nil {
+		env.Load = func(ctx context.Context, name string) (string, string, error) {
+			text, _, err := s.Files(ctx, saltenv, name)
+			return text, name, err
+		}
+	}
+	out, err := env.Render(ctx, src.name(), text)
+	if err == nil && strings.HasSuffix(text, "\n") {
+		out += "\n"
+	}
+	return out, err
+}
+
+func lazyCopy(v any) any {
+	switch v.(type) {
+	case *value.Dict, *value.List, value.Tuple:
+		return jinja.Lazy(sync.OnceValue(func() any { return value.Copy(v) }))
+	}
+	return v
+}
+
+// globals returns a new map of what every template of the scope sees.
+func (s *Scope) globals() map[string]any {
+	if s.shared == nil {
+		s.shared = map[string]any{"salt": jinja.Salt(s.Functions), "opts": lazyCopy(s.Opts), "proxy": &value.Dict{}}
+		for name, d := range map[string]*value.Dict{"grains": s.Grains, "pillar": s.Pillar} {
+			if s.shared[name] = d; !s.Owned || d == nil {
+				s.shared[name] = lazyCopy(d)
+			}
+		}
+	}
+	globals := make(map[string]any, 24)
+	maps.Copy(globals, s.shared)
+	return globals
+}
+
+// addSLSVars follows generate_sls_context in salt/utils/templates.py.
+func addSLSVars(vars map[string]any, file, sls string) {
+	vars["sls"] = sls
+	dir := strings.TrimRight(strings.ReplaceAll(sls, ".", "/"), "/")
+	if file != "" {
+		vars["tplpath"] = file
+		own := path.Base(file)
+		switch {
+		case sls == "":
+		case strings.HasSuffix("/"+file, "/"+dir+"/init.sls"):
+			own = dir + "/init.sls"
+		case strings.HasSuffix(file, dir+".sls"):
+			own = dir + ".sls"
+		default:
+			vars["tplfile"], vars["tpldir"] = sls, path.Dir(sls)
+			return
+		}
+		dir = own[:max(0, strings.LastIndexByte(own, '/'))]
+		vars["tplfile"], vars["tpldir"], vars["tpldot"] = own, cmp.Or(dir, "."), strings.ReplaceAll(dir, "/", ".")
+	}
+	vars["slspath"] = dir
+	for name, separator := range map[string]string{"slsdotpath": ".", "slscolonpath": ":", "sls_path": "_"} {
+		vars[name] = strings.ReplaceAll(dir, "/", separator)
+	}
+}
+
+// syntax reads jinja_sls_env for an SLS file, and jinja_env for any other.
+func (s *Scope) syntax(isSLS bool) jinja.Syntax {
+	option := "jinja_env"
+	if isSLS {
+		option = "jinja_sls_env"
+	}
+	var syntax jinja.Syntax
+	for key, v := range s.Opts.Dict(option).All() {
+		texts := map[string]*string{
+			"block_start_string": &syntax.BlockStart, "block_end_string": &syntax.BlockEnd,
+			"variable_start_string": &syntax.VariableStart, "variable_end_string": &syntax.VariableEnd,
+			"comment_start_string": &syntax.CommentStart, "comment_end_string": &syntax.CommentEnd,
+			"line_statement_prefix": &syntax.LineStatement, "line_comment_prefix": &syntax.LineComment,
+			"newline_sequence": &syntax.Newline,
+		}
+		switch name := strings.ToLower(value.Str(key)); {
+		case name == "trim_blocks":
+			syntax.TrimBlocks = value.Truth(v)
+		case name == "lstrip_blocks":
+			syntax.LstripBlocks = value.Truth(v)
+		case name == "keep_trailing_newline":
+			syntax.KeepTrailingNewline = value.Truth(v)
+		case texts[name] != nil:
+			*texts[name], _ = value.Text(v)
+		default:
+			s.log().Warn("Jinja2 environment option is not recognized", "option", option, "key", name)
+		}
+	}
+	syntax.TrimBlocks = syntax.TrimBlocks || value.Truth(s.Opts.Get("jinja_trim_blocks"))
+	syntax.LstripBlocks = syntax.LstripBlocks || value.Truth(s.Opts.Get("jinja_lstrip_blocks"))
+	return syntax
 }

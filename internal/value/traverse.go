@@ -79,7 +79,11 @@ func spelledKey(text string) (any, bool) {
 // Within reports whether v, written out in full, stays within about maxBytes and
 // within MaxDepth. It takes time in proportion to the bound at most, so it is
 // the check to make before printing what may hold itself or share its parts.
-func Within(v any, maxBytes int) bool { return spend(v, maxBytes, 0) >= 0 }
+func Within(v any, maxBytes int) bool { return Size(v, maxBytes) <= maxBytes }
+
+// Size returns about how many bytes v takes when written out, or more than
+// maxBytes if it is not [Within] them.
+func Size(v any, maxBytes int) int { return maxBytes - spend(v, maxBytes, 0) }
 
 func spend(v any, left, depth int) int {
 	const overhead = 4
