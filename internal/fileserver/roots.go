@@ -99,8 +99,7 @@ func (r *Roots) Dirs(name string) []string {
 	dynamic := i < 0
 	if dynamic {
 		i = slices.IndexFunc(r.opts.Envs, func(e Env) bool { return e.Name == AnyEnv })
-		// The name comes from a minion, and becomes part of a path.
-		if i < 0 || name == "" || name == "." || strings.Contains(name, "..") || strings.ContainsAny(name, "/\\\x00*?[") {
+		if i < 0 || !SafeEnv(name) {
 			return nil
 		}
 	}
@@ -109,22 +108,32 @@ func (r *Roots) Dirs(name string) []string {
 		if dynamic {
 			dir = strings.ReplaceAll(dir, AnyEnv, name)
 		}
-		if !glob.HasWildcard(dir) {
+		if glob.HasWildcard(dir) {
+			dirs = append(dirs, Glob(dir)...)
+		} else {
 			dirs = append(dirs, dir)
-			continue
-		}
-		found, _ := filepath.Glob(strings.ReplaceAll(dir, "[!", "[^")) // a malformed pattern names no folder
-		for _, match := range found {
-			if !strings.HasPrefix(filepath.Base(match), ".") || strings.HasPrefix(filepath.Base(dir), ".") {
-				dirs = append(dirs, match)
-			}
 		}
 	}
 	return dirs
 }
 
-// ignored also holds where a pattern runs out of time.
-func (r *Roots) ignored(path string) bool {
+// SafeEnv reports whether the name of an environment, which comes from a minion, may be part of a path.
+func SafeEnv(name string) bool {
+	return name != "" && name != "." && !strings.Contains(name, "..") && !strings.ContainsAny(name, "/\\\x00*?[")
+}
+
+// Glob returns the existing paths that match, sorted. As in Python, a wildcard
+// does not match the leading dot of a last element.
+func Glob(pattern string) []string {
+	found, _ := filepath.Glob(strings.ReplaceAll(pattern, "[!", "[^")) // a malformed pattern names nothing
+	slices.Sort(found)
+	return slices.DeleteFunc(found, func(match string) bool {
+		return strings.HasPrefix(filepath.Base(match), ".") && !strings.HasPrefix(filepath.Base(pattern), ".")
+	})
+}
+
+// Hides reports whether an ignore pattern matches path, or runs out of time on it.
+func (r *Roots) Hides(path string) bool {
 	return slices.ContainsFunc(r.opts.IgnoreGlob, func(pattern string) bool { return glob.Match(pattern, path) }) ||
 		slices.ContainsFunc(r.ignore, func(re *pyre.Regexp) bool {
 			found, err := re.Search(path)
@@ -148,7 +157,7 @@ func (r *Roots) Find(env, rel string) (*File, error) {
 		if err != nil && !absent(err) {
 			return nil, err
 		}
-		if st.isRegular() && !r.ignored(full) && !r.ignored(rel) && r.linksAllow(dir, rel) {
+		if st.isRegular() && !r.Hides(full) && !r.Hides(rel) && r.linksAllow(dir, rel) {
 			return &File{Path: full, Rel: rel, Backend: r.Name(), Stat: st}, nil
 		}
 	}

@@ -90,7 +90,7 @@ func (r *Roots) walk(s *scan, root, rel string, above []Stat) (empty bool, err e
 	for _, entry := range entries {
 		name := path.Join(rel, entry.Name())
 		isLink := entry.Type()&fs.ModeSymlink != 0
-		listed := !r.ignored(name) && (!isLink || !r.opts.IgnoreSymlinks)
+		listed := !r.Hides(name) && (!isLink || !r.opts.IgnoreSymlinks)
 		var st Stat
 		if isLink || entry.IsDir() {
 			st = s.watch(filepath.Join(root, name))

@@ -70,6 +70,9 @@ type Functions interface {
 	Call(ctx context.Context, name string, args []any, kwargs *value.Dict) (any, error)
 }
 
+// Filter returns a built-in filter as a function, for use as a global.
+func Filter(name string) any { return tables().filters[name] }
+
 // Render renders text, which is called name in errors.
 func (e *Env) Render(ctx context.Context, name, text string) (out string, err error) {
 	r := &run{ctx: ctx, env: e, deadline: time.Now().Add(MaxTime), out: make([]byte, 0, len(text)+len(text)/2)}

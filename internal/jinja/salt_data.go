@@ -18,14 +18,15 @@ func saltDataFilters() library {
 		},
 		"is_list(value)": ofType("list"),
 		"is_iter(thing)": func(c *call) any { return isCollection(c.args[0]) },
-		"min|max(obj)": func(c *call) any {
-			items, better := c.list(0), map[string]string{"min": "<", "max": ">"}[c.name]
+		// Unlike Jinja's own, Salt's min, max and unique tell case apart.
+		"min|max(obj, case_sensitive=True, attribute=None)": func(c *call) any {
+			items, key, better := c.list(0), c.getter(c.args[2], nil, c.flag(1)), map[string]string{"min": "<", "max": ">"}[c.name]
 			if len(items) == 0 {
 				fail("%s() arg is an empty sequence", c.name)
 			}
 			best := items[0]
 			for _, item := range items[1:] {
-				if c.relation(better, item, best) {
+				if c.relation(better, key(item), key(best)) {
 					best = item
 				}
 			}
@@ -41,7 +42,10 @@ func saltDataFilters() library {
 			}
 			return c.binary("/", total, len(items))
 		},
-		"unique(values)": func(c *call) any {
+		"unique(values, case_sensitive=True, attribute=None)": func(c *call) any {
+			if !c.flag(1) || c.args[2] != nil {
+				return c.uniqueBy(c.list(0), c.getter(c.args[2], nil, c.flag(1)))
+			}
 			if givesSet(c.args[0]) {
 				return c.orderedSet(c.list(0))
 			}
@@ -126,14 +130,17 @@ func givesSet(v any) bool {
 	return !slices.Contains([]string{"list", "dict", "set", "dict_keys", "dict_items"}, value.TypeName(v))
 }
 
-func (r *run) unique(items []any) *value.List {
+func (r *run) unique(items []any) *value.List { return r.uniqueBy(items, r.getter(nil, nil, true)) }
+
+func (r *run) uniqueBy(items []any, keyOf func(any) any) *value.List {
 	kept, unhashable, seen := value.NewList(), value.NewList(), &value.Dict{}
 	for _, item := range items {
-		switch blank(item); {
-		case r.hashable(item) && !seen.Has(item):
-			seen.Set(item, nil)
-		case !r.hashable(item) && !r.contains(unhashable, item):
-			unhashable.Append(item)
+		key := keyOf(item)
+		switch blank(key); {
+		case r.hashable(key) && !seen.Has(key):
+			seen.Set(key, nil)
+		case !r.hashable(key) && !r.contains(unhashable, key):
+			unhashable.Append(key)
 		default:
 			continue
 		}

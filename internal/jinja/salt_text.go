@@ -18,6 +18,7 @@ import (
 	"github.com/natron-salt/natron/internal/glob"
 	"github.com/natron-salt/natron/internal/pyre"
 	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/shlex"
 )
 
 func saltTextFilters() library {
@@ -41,7 +42,7 @@ func saltTextFilters() library {
 			if !c.flag(0) {
 				return "''"
 			}
-			return shellQuote(c.string(0))
+			return shlex.Quote(c.string(0))
 		},
 		"to_snake_case(camel_input)": onString(snakeCase),
 		"to_camelcase(snake_input, uppercamel=False)": func(c *call) any {
@@ -142,13 +143,6 @@ func (c *call) toNumber(v any) any {
 		return f
 	}
 	return v
-}
-
-func shellQuote(s string) string {
-	if allRunes(func(r rune) bool { return r < 0x80 && isWordRune(r) || strings.ContainsRune("@%+=:,./-", r) })(s) {
-		return s
-	}
-	return "'" + strings.ReplaceAll(s, "'", `'"'"'`) + "'"
 }
 
 func snakeCase(s string) string {

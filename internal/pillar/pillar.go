@@ -11,7 +11,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
+"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -213,16 +214,21 @@ func (c *Compiler) compile(ctx context.Context, req Request) *value.Dict {
 // MaxSize bounds one pillar, in bytes of keys and values.
 const MaxSize = 128 << 20
 
-// Top returns the SLS names that the top files give the minion, by environment,
-// and the errors met on the way.
+// Top returns the merged top files as they render for the minion, and the errors met on the way.
 func (c *Compiler) Top(ctx context.Context, req Request) (*value.Dict, []string) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
-	j := c.newJob(req)
-	t := j.rootsTree()
-	out := &value.Dict{}
-	for _, env := range t.matches(t.top(ctx)) {
-		out.Set(env.name, value.StringList(env.states))
+	j, out := c.newJob(req), &value.Dict{}
+	for _, env := range j.rootsTree().top(ctx) {
+		targets := &value.Dict{}
+		for _, entry := range env.entries {
+			items := value.StringList(entry.states)
+			if entry.matcher != "" {
+				items.Items = slices.Insert(items.Items, 0, any(value.NewDict("match", entry.matcher)))
+			}
+			targets.Set(entry.target, items)
+		}
+		out.Set(env.name, targets)
 	}
 	return out, j.errors
 }

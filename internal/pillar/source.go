@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"io"
+"slices"
 
 	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/pyjson"
+	"github.com/natron-salt/natron/internal/yaml"
 )
 
 // Source is one entry of ext_pillar. It is called from many goroutines.
@@ -67,15 +70,20 @@ func (c *Compiler) configuredSources() []namedSource {
 	return sources
 }
 
-// SourcesNamed returns the working sources of one kind, in order.
-func (c *Compiler) SourcesNamed(name string) []Source {
-	var found []Source
+// Close ends the connections that sources hold.
+func (c *Compiler) Close() error {
+	var errs []error
 	for _, s := range c.sources {
-		if s.name == name && s.broken == nil {
-			found = append(found, s.source)
-		}
+		errs = append(errs, s.close())
 	}
-	return found
+	return errors.Join(errs...)
+}
+
+func (s namedSource) close() error {
+	if closer, ok := s.source.(io.Closer); ok {
+		return closer.Close()
+	}
+	return nil
 }
 
 func (j *Job) runSources(ctx context.Context) {
@@ -83,7 +91,9 @@ func (j *Job) runSources(ctx context.Context) {
 	sources := slices.Clip(j.compiler.sources)
 	for name, config := range j.Ext.All() {
 		if slices.Contains(texts(j.Opts.Get("on_demand_ext_pillar")), value.Str(name)) {
-			sources = append(sources, j.compiler.newSource(value.Str(name), config))
+			s := j.compiler.newSource(value.Str(name), config)
+			defer func() { _ = s.close() }() // its answer is in by then
+			sources = append(sources, s)
 		} else {
 			j.report("ext_pillar %.100s is not allowed on demand; the master's on_demand_ext_pillar does not list it", value.Repr(name))
 		}
@@ -136,8 +146,10 @@ func Arguments(config any, params ...string) (*value.Dict, error) {
 }
 
 func builtinSource(name string) SourceFactory {
-	if name == "nodegroups" {
-		return newNodegroups
-	}
-	return nil
+	return map[string]SourceFactory{
+		"git": newGit, "file_tree": newFileTree, "stack": newStack, "nodegroups": newNodegroups, "gpg": newGPG,
+		"cmd_json": newCommand(pyjson.Loads, false), "cmd_yaml": newCommand(yaml.Load, true), "exec": newExec,
+		"http_json": newHTTP(pyjson.Loads), "http_yaml": newHTTP(yaml.Load),
+		"extra_minion_data_in_pillar": newExtraMinionData,
+	}[name]
 }

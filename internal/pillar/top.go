@@ -31,10 +31,10 @@ type topEntry struct {
 // top renders and merges the top files of all environments that count.
 func (t *tree) top(ctx context.Context) []topEnv {
 	envs := t.envs
-	if t.pillarenv != "" {
-		envs = []string{t.pillarenv}
+	if t.Pillarenv != "" {
+		envs = []string{t.Pillarenv}
 	} else if t.compiler.strategy == value.NoMerge {
-		envs = []string{cmp.Or(t.Saltenv, "base")}
+		envs = []string{t.saltenv}
 	}
 	name := strings.TrimLeft(strings.TrimPrefix(cmp.Or(t.Opts.Text("state_top"), "top.sls"), "salt://"), "/")
 	var merged []topEnv
@@ -112,7 +112,7 @@ func (t *tree) mergeTop(ctx context.Context, merged *[]topEnv, src render.Source
 }
 
 func (t *tree) topEntry(env string, tgt, body any) (topEntry, error) {
-	entry := topEntry{target: tgt, matcher: "compound"}
+	entry := topEntry{target: tgt}
 	items, ok := value.Items(body)
 	if !ok {
 		return entry, fmt.Errorf("target %s must have a list of SLS names, not a %s", value.Repr(tgt), value.TypeName(body))
@@ -121,7 +121,9 @@ func (t *tree) topEntry(env string, tgt, body any) (topEntry, error) {
 	for _, item := range items {
 		switch item := item.(type) {
 		case string:
-			entry.states = append(entry.states, item)
+			if !slices.Contains(entry.states, item) {
+entry.states = append(entry.states, item)
+}
 		case *value.Dict:
 			entry.matcher = cmp.Or(item.Text("match"), entry.matcher)
 			if order, ok := item.Lookup("order"); ok {
@@ -151,7 +153,7 @@ func (t *tree) matches(top []topEnv) []envStates {
 	opts := target.Options{Nodegroups: t.Opts.Dict("nodegroups")}
 	var out []envStates
 	for _, env := range top {
-		if t.pillarenv != "" && env.name != t.pillarenv {
+		if t.Pillarenv != "" && env.name != t.Pillarenv {
 			continue
 		}
 		found, matched := envStates{name: env.name}, false
@@ -174,7 +176,7 @@ func (t *tree) matches(top []topEnv) []envStates {
 }
 
 func (t *tree) applies(entry topEntry, minion target.Minion, opts target.Options) bool {
-	matcher, err := target.Compile(entry.target, entry.matcher, opts)
+	matcher, err := target.Compile(entry.target, cmp.Or(entry.matcher, "compound"), opts)
 	switch {
 	case errors.Is(err, target.ErrUnsupported):
 		t.report("The top file's target %s needs a matcher that Natron does not have", value.Repr(entry.target))

@@ -24,7 +24,7 @@ type tree struct {
 	files       *fileserver.Server
 	rooted      []string // the environments that have roots
 	envs        []string // those, after base
-	pillarenv   string
+	saltenv string // the only one whose top file counts under the strategy none
 	optional    map[[2]string]bool // environment and SLS name, under ignore_missing
 	targetIndex map[[2]string]int
 	states      map[string][]string    // the SLS names of each environment listed so far
@@ -39,26 +39,17 @@ func (j *Job) rootsTree() *tree {
 			envs = append(envs, env)
 		}
 	}
-	return j.newTree(j.compiler.roots, envs, j.Pillarenv)
+	return j.newTree(fileserver.New(j.compiler.roots), envs, j.Saltenv)
 }
 
-func (j *Job) newTree(backend fileserver.Backend, envs []string, pillarenv string) *tree {
+func (j *Job) newTree(files *fileserver.Server, envs []string, saltenv string) *tree {
 	t := &tree{
-		Job: j, files: fileserver.New(backend), rooted: envs, pillarenv: pillarenv,
+		Job: j, files: files, rooted: envs, saltenv: cmp.Or(saltenv, "base"),
 		envs:     append([]string{"base"}, slices.DeleteFunc(slices.Clone(envs), func(e string) bool { return e == "base" })...),
 		optional: map[[2]string]bool{}, targetIndex: map[[2]string]int{}, states: map[string][]string{},
 	}
 	j.Scope.Files = t.read
 	return t
-}
-
-// CompileTree compiles the top and SLS files of another back end, as git_pillar
-// needs. Its errors join the job's.
-func (j *Job) CompileTree(ctx context.Context, backend fileserver.Backend, envs []string, pillarenv string) *value.Dict {
-	outer := j.Scope.Files
-	defer func() { j.Scope.Files = outer }()
-	t := j.newTree(backend, envs, pillarenv)
-	return t.render(ctx, t.top(ctx), &value.Dict{})
 }
 
 func (t *tree) read(_ context.Context, env, name string) (text, path string, err error) {
@@ -215,14 +206,20 @@ func (t *tree) include(ctx context.Context, from render.Source, includes []any, 
 				continue
 			}
 			if key := options.Get("key"); value.Truth(key) {
-				for _, part := range slices.Backward(strings.Split(value.Str(key), ":")) {
-					layer = value.NewDict(part, layer)
-				}
+				layer = nest(value.Str(key), layer)
 			}
 			layers = append(layers, layer)
 		}
 	}
 	return layers
+}
+
+// nest returns a dict that holds v at a path such as "a:b".
+func nest(path string, v any) *value.Dict {
+	for _, key := range slices.Backward(strings.Split(path, ":")) {
+		v = value.NewDict(key, v)
+	}
+	return v.(*value.Dict)
 }
 
 // includedNames reads a name twice, as Salt does: from the root, and then as

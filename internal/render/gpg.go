@@ -1,7 +1,6 @@
 package render
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -14,13 +13,13 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/program"
 )
 
 const (
 	gpgBegin   = "-----BEGIN PGP MESSAGE-----"
 	gpgEnd     = "-----END PGP MESSAGE-----"
 	gpgTimeout = 30 * time.Second
-	maxPlain   = 16 << 20 // a message may be compressed
 	maxSecrets = 64 << 20
 )
 
@@ -125,32 +124,21 @@ func (s *Scope) decryptMessage(ctx context.Context, message string) (string, err
 	return plain, nil
 }
 
-// cappedBuffer fails a write beyond maxPlain.
-type cappedBuffer struct{ buf bytes.Buffer }
-
-func (b *cappedBuffer) Write(p []byte) (int, error) {
-	if b.buf.Len()+len(p) > maxPlain {
-		return 0, fmt.Errorf("more than %d MiB of output", maxPlain>>20)
-	}
-	return b.buf.Write(p)
-}
-
 func runGPG(ctx context.Context, keyDir, message string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, gpgTimeout)
-	defer cancel()
-	var out, status cappedBuffer
-	cmd := exec.CommandContext(ctx, "gpg", "--homedir", keyDir, "--batch", "--no-tty", "--status-fd", "2", "--decrypt")
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = strings.NewReader(message), &out, &status, time.Second
-	err := cmd.Run()
+	plain, err := program.Run(ctx, program.Spec{
+		Args:  []string{"gpg", "--homedir", keyDir, "--batch", "--no-tty", "--status-fd", "2", "--decrypt"},
+		Stdin: message, Timeout: gpgTimeout,
+	})
+	failure, failed := errors.AsType[*program.Error](err)
 	// gpg also fails for a signature by an unknown key, which Salt accepts.
-	if err == nil || strings.Contains(status.buf.String(), "[GNUPG:] DECRYPTION_OKAY") && strings.Contains(status.buf.String(), "[GNUPG:] NO_PUBKEY") {
-		return out.buf.String(), nil
+	if !failed || strings.Contains(failure.Stderr, "[GNUPG:] DECRYPTION_OKAY") && strings.Contains(failure.Stderr, "[GNUPG:] NO_PUBKEY") {
+		return plain, nil
 	}
 	if errors.Is(err, exec.ErrNotFound) {
 		return "", errors.New("GPG unavailable: install the gpg program")
 	}
-	reason := err.Error()
-	for line := range strings.Lines(status.buf.String()) {
+	reason := failure.Err.Error()
+	for line := range strings.Lines(failure.Stderr) {
 		if strings.HasPrefix(line, "gpg: ") {
 			reason = strings.TrimSpace(line)
 		}

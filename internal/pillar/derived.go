@@ -6,6 +6,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/target"
 	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/render"
 )
 
 // newNodegroups lists the nodegroups that a minion is in.
@@ -30,4 +31,30 @@ func newNodegroups(config any, opts Options) (Source, error) {
 		}
 		return value.NewDict(cmp.Or(args.Text("pillar_name"), "nodegroups"), names), nil
 	}), nil
+}
+
+// newGPG decrypts the pillar so far, in place.
+func newGPG(any, Options) (Source, error) {
+	return SourceFunc(func(ctx context.Context, job *Job) (*value.Dict, error) {
+		_, err := job.Scope.Chain(ctx, "gpg", job.Pillar, render.Source{Name: "the pillar"})
+		return nil, err
+	}), nil
+}
+
+// newExtraMinionData copies what the minion sent under pass_to_ext_pillars.
+func newExtraMinionData(config any, _ Options) (Source, error) {
+	args, err := Arguments(config, "include")
+	include := args.Get("include")
+	return SourceFunc(func(_ context.Context, job *Job) (*value.Dict, error) {
+		sent, out := job.ExtraMinionData.Copy(), &value.Dict{}
+		if include == "*" || include == "<all>" {
+			return sent, nil
+		}
+		for _, path := range texts(include) {
+			if v, ok := value.Traverse(sent, path, ""); ok {
+				out.Update(nest(path, v))
+			}
+		}
+		return out, nil
+	}), err
 }

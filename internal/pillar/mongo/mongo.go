@@ -1,0 +1,160 @@
+// Package mongo is the ext_pillar that reads a minion's document from MongoDB.
+// It stands apart so that only the master links the driver.
+package mongo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
+
+	"github.com/natron-salt/natron/internal/pillar"
+	"github.com/natron-salt/natron/internal/pyre"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+type source struct {
+	args, opts *value.Dict
+	rename     *pyre.Regexp
+	projection bson.D
+
+	mu       sync.Mutex
+	database *mongo.Database // connected on first use
+}
+
+// New is a [pillar.SourceFactory]. The server is named by the options mongo.uri,
+// or mongo.host, mongo.port, mongo.db, mongo.user and mongo.password.
+func New(config any, opts pillar.Options) (pillar.Source, error) {
+	if config == nil {
+		config = &value.Dict{}
+	}
+	args, err := pillar.Arguments(config, "collection", "id_field", "re_pattern", "re_replace", "fields")
+	if err != nil {
+		return nil, err
+	}
+	s := &source{args: args, opts: opts.Opts}
+	if s.option("uri") != "" && s.option("host") != "" {
+		return nil, errors.New("give either mongo.uri or mongo.host, not both")
+	}
+	if s.option("uri") == "" && s.option("db") == "" {
+		return nil, errors.New("set mongo.db, or mongo.uri")
+	}
+	if pattern := args.Text("re_pattern"); pattern != "" {
+		if s.rename, err = pyre.Compile(pattern, 0); err != nil {
+			return nil, fmt.Errorf("re_pattern: %w", err)
+		}
+	}
+	fields, _ := value.Items(args.Get("fields"))
+	for _, field := range fields {
+		s.projection = append(s.projection, bson.E{Key: value.Str(field), Value: true})
+	}
+	for field, wanted := range args.Dict("fields").All() {
+		s.projection = append(s.projection, bson.E{Key: value.Str(field), Value: value.Truth(wanted)})
+	}
+	return s, nil
+}
+
+func (s *source) option(name string) string {
+	if v := s.opts.Get("mongo." + name); v != nil {
+		return value.Str(v)
+	}
+	return ""
+}
+
+func (s *source) connect() (*mongo.Database, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.database != nil {
+		return s.database, nil
+	}
+	settings, name := options.Client().SetServerSelectionTimeout(pillar.ExecTimeout), s.option("db")
+	if uri := s.option("uri"); uri != "" {
+		parsed, err := connstring.Parse(uri)
+		if err != nil || parsed.Database == "" { // the error may quote the password
+			return nil, errors.New("mongo.uri cannot be parsed or resolved, or names no database")
+		}
+		settings, name = settings.ApplyURI(uri), parsed.Database
+	} else {
+		settings.SetHosts([]string{net.JoinHostPort(cmp.Or(s.option("host"), "localhost"), cmp.Or(s.option("port"), "27017"))})
+		if user := s.option("user"); user != "" {
+			settings.SetAuth(options.Credential{Username: user, Password: s.option("password")})
+		}
+	}
+	client, err := mongo.Connect(settings)
+	if err != nil {
+		return nil, err
+	}
+	s.database = client.Database(name)
+	return s.database, nil
+}
+
+// Close ends the connections.
+func (s *source) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.database == nil {
+		return nil
+	}
+	return s.database.Client().Disconnect(context.Background())
+}
+
+func (s *source) Pillar(ctx context.Context, job *pillar.Job) (*value.Dict, error) {
+	database, err := s.connect()
+	id := job.ID
+	if err == nil && s.rename != nil {
+		id, _, err = s.rename.Sub(s.args.Text("re_replace"), id, 0)
+	}
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, pillar.SourceTimeout)
+	defer cancel()
+	find := options.FindOne()
+	if s.projection != nil {
+		find.SetProjection(s.projection)
+	}
+	var document bson.D
+	err = database.Collection(cmp.Or(s.args.Text("collection"), "pillar")).
+		FindOne(ctx, bson.D{{Key: cmp.Or(s.args.Text("id_field"), "_id"), Value: id}}, find).Decode(&document)
+	if err != nil && !errors.Is(err, mongo.ErrNoDocuments) {
+		return nil, err
+	}
+	data := convert(document).(*value.Dict)
+	if key, ok := data.Lookup("_id"); ok {
+		data.Set("_id", value.Str(key))
+	}
+	return data, nil
+}
+
+func convert(v any) any {
+	switch v := v.(type) {
+	case nil, bool, string, float64, int32, int64:
+		return value.Of(v)
+	case bson.D:
+		d := value.SizedDict(len(v))
+		for _, e := range v {
+			d.Set(e.Key, convert(e.Value))
+		}
+		return d
+	case bson.A:
+		list := value.NewList()
+		for _, item := range v {
+			list.Append(convert(item))
+		}
+		return list
+	case bson.ObjectID:
+		return v.Hex()
+	case bson.DateTime:
+		return v.Time().UTC()
+	case bson.Binary:
+		return value.Bytes(v.Data)
+	}
+	return fmt.Sprint(v)
+}
