@@ -11,6 +11,7 @@ import (
 // Minion is the configuration of the minion daemon and of salt-call.
 type Minion struct {
 	Common
+	Sources
 
 	ID                   string `opt:"id" doc:"The minion's id; otherwise the minion_id file, otherwise the host's FQDN."`
 	AppendDomain         string `opt:"append_domain" doc:"Domain added to the id."`
@@ -96,6 +97,7 @@ type Minion struct {
 	UseMasterWhenLocal bool     `opt:"use_master_when_local" doc:"With local files, still talk to a master."`
 	FileRoots          Roots    `opt:"file_roots" default:"{base: [/srv/salt, /srv/spm/salt]}" doc:"State folders by environment, for file_client: local."`
 	PillarRoots        Roots    `opt:"pillar_roots" default:"{base: [/srv/pillar, /srv/spm/pillar]}" doc:"Pillar folders by environment, for file_client: local."`
+	FileserverBackend  []string `opt:"fileserver_backend" default:"[roots]" doc:"Sources of salt:// without a master: roots and gitfs."`
 	FileIgnoreGlob     []string `opt:"file_ignore_glob" default:"[]" doc:"Globs of local files not served."`
 	FileIgnoreRegex    []string `opt:"file_ignore_regex" default:"[]" doc:"Patterns of local files not served."`
 	FollowSymlinks     bool     `opt:"fileserver_followsymlinks" default:"true" doc:"Serve what local links point to."`
@@ -190,16 +192,8 @@ func LoadMinion(src Source) (*Minion, error) {
 	if len(m.Masters) == 0 && m.HasMaster() {
 		return nil, m.Errorf("master", "is empty; name a master, or set file_client: local")
 	}
-	if m.FileClient == "local" {
-		backends := m.Given.Get("fileserver_backend")
-		if value.Truth(backends) && !value.Equal(backends, value.NewList("roots")) {
-			return nil, m.Errorf("fileserver_backend", "is not supported: without a master only roots is served")
-		}
-		for _, option := range []string{"ext_pillar", "decrypt_pillar", "master_tops"} {
-			if value.Truth(m.Given.Get(option)) {
-				return nil, m.Errorf(option, "is not supported without a master; remove it, or keep this host on salt-minion")
-			}
-		}
+	if m.FileClient == "local" && value.Truth(m.Given.Get("master_tops")) {
+		return nil, m.Errorf("master_tops", "is not supported without a master; remove it, or keep this host on salt-minion")
 	}
 	if m.ID != "" {
 		m.SetID(m.ID)

@@ -17,8 +17,8 @@ import (
 	"github.com/natron-salt/natron/internal/fileserver"
 	"github.com/natron-salt/natron/internal/glob"
 	"github.com/natron-salt/natron/internal/pyre"
-	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/shlex"
+	"github.com/natron-salt/natron/internal/value"
 )
 
 func saltTextFilters() library {

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/natron-salt/natron/internal/render"
 	"github.com/natron-salt/natron/internal/target"
 	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/render"
 )
 
 // newNodegroups lists the nodegroups that a minion is in.

@@ -12,7 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-"strings"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-"slices"
+	"slices"
 
-	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/pyjson"
+	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/yaml"
 )
 

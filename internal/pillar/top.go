@@ -122,8 +122,8 @@ func (t *tree) topEntry(env string, tgt, body any) (topEntry, error) {
 		switch item := item.(type) {
 		case string:
 			if !slices.Contains(entry.states, item) {
-entry.states = append(entry.states, item)
-}
+				entry.states = append(entry.states, item)
+			}
 		case *value.Dict:
 			entry.matcher = cmp.Or(item.Text("match"), entry.matcher)
 			if order, ok := item.Lookup("order"); ok {

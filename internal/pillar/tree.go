@@ -22,9 +22,9 @@ const maxIncludeDepth = 200
 type tree struct {
 	*Job
 	files       *fileserver.Server
-	rooted      []string // the environments that have roots
-	envs        []string // those, after base
-	saltenv string // the only one whose top file counts under the strategy none
+	rooted      []string           // the environments that have roots
+	envs        []string           // those, after base
+	saltenv     string             // the only one whose top file counts under the strategy none
 	optional    map[[2]string]bool // environment and SLS name, under ignore_missing
 	targetIndex map[[2]string]int
 	states      map[string][]string    // the SLS names of each environment listed so far

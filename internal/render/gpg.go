@@ -12,8 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/program"
+	"github.com/natron-salt/natron/internal/value"
 )
 
 const (

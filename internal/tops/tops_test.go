@@ -8,11 +8,11 @@ import (
 
 func TestExtNodes(t *testing.T) {
 	for command, want := range map[string]string{
-		`printf 'classes: ["%s", b]'`:                    `{'base': ['a; b', 'b']}`,
+		`printf 'classes: ["%s", b]'`:                     `{'base': ['a; b', 'b']}`,
 		`printf '{environment: dev, classes: {"%s": 1}}'`: `{'dev': ['a; b']}`,
-		`true`:               `{}`,
-		`false`:              "failure",
-		`echo classes:`:      "failure",
+		`true`:          `{}`,
+		`false`:         "failure",
+		`echo classes:`: "failure",
 	} {
 		tops, err := New(value.NewDict("ext_nodes", command))
 		if err != nil {

@@ -191,3 +191,26 @@ func (r *Remote) pillarEnv(requested string) (env, ref string) {
 	}
 	return cmp.Or(r.env, ref), ref
 }
+
+// NewServer returns a server of the back ends that names lists, as the option
+// fileserver_backend does, and the git remotes behind it.
+func NewServer(names []string, roots *fileserver.Roots, opts Options) (*fileserver.Server, Remotes, error) {
+	var backends []fileserver.Backend
+	var remotes Remotes
+	opts.Hides = roots.Hides
+	for _, name := range names {
+		switch name {
+		case "roots":
+			backends = append(backends, roots)
+		case "gitfs", "git":
+			b, err := New(opts)
+			if err != nil {
+				return nil, nil, err
+			}
+			backends, remotes = append(backends, b), b.Remotes
+		default:
+			return nil, nil, fmt.Errorf("fileserver_backend: %s is not available; use roots or gitfs", name)
+		}
+	}
+	return fileserver.New(backends...), remotes, nil
+}

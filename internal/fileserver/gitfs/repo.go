@@ -149,7 +149,7 @@ func (r *repo) download(ctx context.Context) (map[string]string, error) {
 		return nil, err
 	}
 	defer lock.Close()
-	for syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == syscall.EWOULDBLOCK { //nolint:errorlint // an errno, never wrapped
+	for syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == syscall.EWOULDBLOCK {
 		select {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)

@@ -48,7 +48,7 @@ type Minion struct {
 func NewMinion(cfg *config.Minion, log hclog.Logger, functions *Table) *Minion {
 	m := &Minion{Config: cfg, Log: log, Runner: command.Host{}, Functions: functions}
 	if cfg.LocalFiles() {
-		m.Source = files.NewRoots(cfg)
+		m.Source = files.NewRoots(cfg, log)
 	}
 	return m
 }

@@ -6,8 +6,11 @@ import (
 	"os"
 	"sync"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/fileserver"
+	"github.com/natron-salt/natron/internal/fileserver/gitfs"
 )
 
 // Local is the Source of a host that has the files itself.
@@ -21,25 +24,25 @@ func NewLocal(server *fileserver.Server, hashType string) *Local {
 	return &Local{func() (*fileserver.Server, error) { return server, nil }, hashType}
 }
 
-// NewRoots serves the minion's file_roots.
-func NewRoots(cfg *config.Minion) *Local {
-	return &Local{sync.OnceValues(func() (*fileserver.Server, error) { return Serve(cfg, cfg.FileRoots) }), cfg.HashType}
+// NewRoots serves the back ends of the minion's own config.
+func NewRoots(cfg *config.Minion, log hclog.Logger) *Local {
+	return &Local{sync.OnceValues(func() (*fileserver.Server, error) { return serve(cfg, log) }), cfg.HashType}
 }
 
-// Serve returns a server of roots, under the minion's rules for links and ignored files.
-func Serve(cfg *config.Minion, roots config.Roots) (*fileserver.Server, error) {
+func serve(cfg *config.Minion, log hclog.Logger) (*fileserver.Server, error) {
 	opts := fileserver.RootsOptions{
 		IgnoreGlob: cfg.FileIgnoreGlob, IgnoreRegex: cfg.FileIgnoreRegex,
 		ConfineSymlinks: !cfg.FollowSymlinks, IgnoreSymlinks: cfg.IgnoreSymlinks,
 	}
-	for _, root := range roots {
+	for _, root := range cfg.FileRoots {
 		opts.Envs = append(opts.Envs, fileserver.Env{Name: root.Env, Dirs: root.Dirs})
 	}
 	backend, err := fileserver.NewRoots(opts)
 	if err != nil {
 		return nil, err
 	}
-	return fileserver.New(backend), nil
+	server, _, err := gitfs.NewServer(cfg.FileserverBackend, backend, gitfs.Options{Opts: cfg.Opts, Log: log})
+	return server, err
 }
 
 func (l *Local) find(saltenv, path string) (*fileserver.File, error) {
