@@ -7,10 +7,16 @@ import (
 	"context"
 
 	"github.com/natron-salt/natron/internal/cli"
+	"github.com/natron-salt/natron/minion/internal/agent"
 	"github.com/natron-salt/natron/minion/internal/call"
 )
 
 // Call runs salt-call and returns its exit status.
 func Call(ctx context.Context, args []string, stdio cli.Stdio) int {
 	return call.Main(ctx, args, stdio, functions())
+}
+
+// Main runs salt-minion until ctx ends or a signal arrives, and returns its exit status.
+func Main(ctx context.Context, args []string, stdio cli.Stdio) int {
+	return agent.Main(ctx, args, stdio, functions())
 }

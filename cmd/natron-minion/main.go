@@ -6,15 +6,18 @@ package main
 import (
 	"context"
 	"os"
+	"path/filepath"
 
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/minion"
 )
 
 func main() {
-	args := os.Args[1:]
-	if len(args) > 0 && args[0] == "call" {
-		args = args[1:]
+	run, args := minion.Main, os.Args[1:]
+	if filepath.Base(os.Args[0]) == "salt-call" {
+		run = minion.Call
+	} else if len(args) > 0 && args[0] == "call" {
+		run, args = minion.Call, args[1:]
 	}
-	os.Exit(minion.Call(context.Background(), args, cli.OSStdio()))
+	os.Exit(run(context.Background(), args, cli.OSStdio()))
 }

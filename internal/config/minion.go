@@ -51,13 +51,13 @@ type Minion struct {
 	AcceptanceWaitTimeMax time.Duration `opt:"acceptance_wait_time_max" default:"0" doc:"If set, that wait doubles up to this many seconds."`
 	RejectedRetry         bool          `opt:"rejected_retry" doc:"Keep trying after the key is rejected, instead of exiting."`
 	RetryDNS              time.Duration `opt:"retry_dns" default:"30" doc:"Most seconds between attempts to resolve a master's name."`
-	RandomReauthDelay     time.Duration `opt:"random_reauth_delay" default:"10" doc:"Most seconds to wait before signing in again when the master changes the fleet key while idle."`
+	RandomReauthDelay     time.Duration `opt:"random_reauth_delay" default:"10" doc:"Most extra seconds, drawn at random, before trying again a lone master that was too busy to answer."`
 	RandomStartupDelay    time.Duration `opt:"random_startup_delay" default:"0" doc:"Most seconds to wait before the first sign-in."`
 	ReconDefault          time.Duration `opt:"recon_default,ms" default:"1000" doc:"Milliseconds to wait once every master has failed; doubles each round."`
 	ReconMax              time.Duration `opt:"recon_max,ms" default:"10000" doc:"Most milliseconds of that wait."`
 	ReconRandomize        bool          `opt:"recon_randomize" default:"true" doc:"Draw that wait at random, so that a fleet does not return at once."`
-	ReturnRetryTimer      time.Duration `opt:"return_retry_timer" default:"5" doc:"Least seconds to wait for a return to be acknowledged."`
-	ReturnRetryTimerMax   time.Duration `opt:"return_retry_timer_max" default:"10" doc:"Most seconds of that wait, on the first try."`
+	ReturnRetryTimer      time.Duration `opt:"return_retry_timer" default:"5" doc:"The larger of this and the next is the seconds to wait for a return to be acknowledged."`
+	ReturnRetryTimerMax   time.Duration `opt:"return_retry_timer_max" default:"10" doc:"See return_retry_timer."`
 	ReturnRetryTries      int           `opt:"return_retry_tries" default:"3" doc:"Tries by salt-call to deliver its return. The daemon never gives up."`
 	RequestChannelTimeout time.Duration `opt:"request_channel_timeout" default:"60" doc:"Seconds to wait for pillar or a file."`
 	RequestChannelTries   int           `opt:"request_channel_tries" default:"3" doc:"Tries for pillar or a file."`

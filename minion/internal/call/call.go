@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -133,7 +132,7 @@ func Main(ctx context.Context, args []string, stdio cli.Stdio, functions *env.Ta
 	case c.showGrains:
 		return c.show(value.NewDict("local", minion.SharedGrains()), "", cli.ExitOK)
 	case c.showDoc:
-		docs := docsOf(minion.NewEnv(env.Job{}), c.Flags.Arg(0))
+		docs := minion.NewEnv(env.Job{}).Docs(c.Flags.Arg(0))
 		for name, text := range docs.All() {
 			fmt.Fprintf(c.Out, "%s:\n%s\n", name, text)
 		}
@@ -145,16 +144,6 @@ func Main(ctx context.Context, args []string, stdio cli.Stdio, functions *env.Ta
 	}
 	defer disconnect()
 	return c.run(ctx, minion, c.Flags.Arg(0), c.Flags.Args()[1:])
-}
-
-func docsOf(e *env.Env, prefix string) *value.Dict {
-	docs := value.NewDict()
-	for _, name := range e.Names() {
-		if f, err := e.Lookup(name); err == nil && strings.HasPrefix(name, prefix) {
-			docs.Set(name, f.Help())
-		}
-	}
-	return docs
 }
 
 func (c *call) show(data any, outputter string, status int) int {
@@ -173,7 +162,7 @@ func (c *call) run(ctx context.Context, minion *env.Minion, fun string, words []
 	e := minion.NewEnv(env.Job{JID: jid, Fun: fun, Load: load})
 	f, err := e.Lookup(fun)
 	if err != nil {
-		if docs := docsOf(e, fun); docs.Len() > 0 {
+		if docs := e.Docs(fun); docs.Len() > 0 {
 			docs.Set(fun, err.Error())
 			return c.show(value.NewDict("local", docs), "", cli.ExitFailure)
 		}

@@ -2,14 +2,20 @@ package call
 
 import (
 	"context"
-	"errors"
 
 	"github.com/natron-salt/natron/minion/internal/env"
+	"github.com/natron-salt/natron/minion/internal/link"
 )
 
-func connect(_ context.Context, minion *env.Minion) (disconnect func(), err error) {
-	if minion.Config.HasMaster() {
-		return nil, errors.New("salt-call needs --local")
+// connect signs in, if the minion has a master. Pillar is fetched only if the function needs it.
+func connect(ctx context.Context, minion *env.Minion) (disconnect func(), err error) {
+	if !minion.Config.HasMaster() {
+		return func() {}, nil
 	}
-	return func() {}, nil
+	masters, err := link.New(minion.Config, minion.Log, minion.SharedGrains)
+	if err != nil {
+		return nil, err
+	}
+	minion.Master = masters
+	return masters.Connect(ctx)
 }

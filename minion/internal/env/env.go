@@ -189,7 +189,7 @@ func (e *Env) Invoke(ctx context.Context, name string, args function.Args) (func
 		nested.Direct = false
 		e = &nested
 	}
-	return f.Call(ctx, e, args)
+	return e.dispatch(ctx, f, args)
 }
 
 // Call is Invoke for the value alone. With Has and Names it makes an Env the

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/value"
@@ -22,10 +23,21 @@ func (e *Env) RunJob(ctx context.Context, name string, args function.Args) (func
 	}
 	direct := *e
 	direct.Direct = true
-	result, err := f.Call(ctx, &direct, args)
+	result, err := direct.dispatch(ctx, f, args)
 	if panicked, ok := errors.AsType[*function.PanicError](err); ok {
 		e.Log.Error(fmt.Sprintf("%s failed with an internal error: %s\n%s", name, panicked.Cause, panicked.Stack))
 	}
 	result.Retcode = result.JobRetcode()
 	return result, err
+}
+
+// Docs returns the help of the functions whose names begin with prefix.
+func (e *Env) Docs(prefix string) *value.Dict {
+	docs := value.NewDict()
+	for _, name := range e.Names() {
+		if f, err := e.Lookup(name); err == nil && strings.HasPrefix(name, prefix) {
+			docs.Set(name, f.Help())
+		}
+	}
+	return docs
 }

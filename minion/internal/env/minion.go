@@ -39,6 +39,9 @@ type Minion struct {
 	core     *value.Dict
 	pillarMu sync.Mutex // held while refreshing, so that an older answer never replaces a newer
 
+	planMu sync.Mutex
+	plans  map[Plan]*value.Dict
+
 	mu             sync.Mutex
 	grains, pillar *value.Dict
 	extensions     *extension.Set
@@ -147,5 +150,8 @@ func (m *Minion) LoadPillar(ctx context.Context, cleanCache bool) error {
 	m.mu.Lock()
 	m.pillar = pillar
 	m.mu.Unlock()
+	if m.Daemon != nil {
+		m.Daemon.Reconfigure()
+	}
 	return nil
 }

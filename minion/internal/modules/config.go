@@ -54,12 +54,7 @@ func configFunctions() []*env.Func {
 			return a.Default, nil
 		}),
 		function.Define("environ.items", "Return the minion's environment.", func(context.Context, *Env, none) (*value.Dict, error) {
-			all := value.NewDict()
-			for _, entry := range os.Environ() {
-				name, text, _ := strings.Cut(entry, "=")
-				all.Set(name, text)
-			}
-			return all, nil
+			return environment(), nil
 		}),
 	}
 	levels := map[string]hclog.Level{"trace": hclog.Trace, "debug": hclog.Debug, "info": hclog.Info, "warning": hclog.Warn,
@@ -174,4 +169,13 @@ func configMerge(_ context.Context, e *Env, a struct {
 		return a.Default, nil
 	}
 	return merged, nil
+}
+
+func environment() *value.Dict {
+	all := value.NewDict()
+	for _, entry := range os.Environ() {
+		name, text, _ := strings.Cut(entry, "=")
+		all.Set(name, text)
+	}
+	return all
 }

@@ -286,10 +286,3 @@ func grainsRemove(ctx context.Context, e *Env, a grainListArgs) (any, error) {
 	}
 	return a.store(ctx, e, slices.Concat(items[:i], items[i+1:]))
 }
-
-func grainsChanged(ctx context.Context, e *Env, refreshPillar bool) error {
-	if e.Daemon == nil || !refreshPillar {
-		return nil
-	}
-	return e.LoadPillar(ctx, false)
-}

@@ -1,0 +1,75 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/minion/internal/env"
+)
+
+// routine starts what the minion does unasked, once it has a pillar to do it by.
+func (a *Agent) routine() {
+	select {
+	case <-a.prepared:
+	case <-a.life.Done():
+		return
+	}
+	cfg := a.Config
+	a.applyStartupStates()
+	if a.link == nil {
+		a.updateMine(a.life)
+	}
+	a.every(cfg.MineInterval, a.updateMine)
+	a.every(cfg.GrainsRefreshEvery, a.refreshGrains)
+	a.every(cfg.PingInterval, func(ctx context.Context) {
+		if err := a.NewEnv(env.Job{}).Fire(ctx, "minion_ping", "ping"); err != nil {
+			a.Log.Warn("the minion_ping event was not sent: " + err.Error())
+		}
+	})
+}
+
+func (a *Agent) every(interval time.Duration, do func(context.Context)) {
+	a.tasks.Go(func() {
+		for interval > 0 && pause(a.life, interval) {
+			do(a.life)
+		}
+	})
+}
+
+func (a *Agent) applyStartupStates() {
+	fun, args := "state.highstate", value.NewList()
+	switch a.Config.StartupStates {
+	case "":
+		return
+	case "sls":
+		fun, args = "state.sls", value.NewList(value.StringList(a.Config.SLSList))
+	case "top":
+		fun, args = "state.top", value.NewList(a.Config.TopFile)
+	}
+	a.startOwn(value.NewDict("fun", fun, "arg", args), true, func() {})
+}
+
+func (a *Agent) updateMine(ctx context.Context) {
+	e := a.NewEnv(env.Job{})
+	if !a.Config.MineEnabled || !e.Has("mine.update") {
+		return
+	}
+	if _, err := e.Call(ctx, "mine.update", nil, nil); err != nil && ctx.Err() == nil {
+		a.Log.Error("the mine was not updated: " + err.Error())
+	}
+}
+
+func (a *Agent) refreshGrains(ctx context.Context) {
+	before := a.SharedGrains()
+	if a.DetectGrains(); !value.Equal(before, a.SharedGrains()) {
+		a.fetchPillar(ctx)
+	}
+}
+
+// NextRun implements env.Daemon.
+func (a *Agent) NextRun(string) (time.Time, bool) { return time.Time{}, false }
+
+// RunScheduled implements env.Daemon.
+func (a *Agent) RunScheduled(string) error { return errors.New("no such job") }

@@ -1,0 +1,153 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/atomicfile"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/minion/internal/link"
+)
+
+// Past either bound the oldest returns are dropped, each with an error in the log.
+const (
+	maxSpooled     = 10_000
+	maxSpoolBytes  = 512 << 20
+	longestRespite = 5 * time.Minute
+	spoolSuffix    = ".return"
+)
+
+// sender is the part of the link that the spool needs.
+type sender interface {
+	Send(ctx context.Context, timeout time.Duration, cmd string, load *value.Dict) error
+	Up() []link.Address
+}
+
+// spool keeps each return in a file until a master has acknowledged it.
+type spool struct {
+	dir     string
+	masters sender
+	timeout time.Duration
+	log     hclog.Logger
+	woken   chan struct{}
+	sending sync.Map // the names of files whose first attempt is under way
+}
+
+func newSpool(dir string, masters sender, cfg *config.Minion, log hclog.Logger) (*spool, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("the folder for returns: %w", err)
+	}
+	timeout := max(cfg.ReturnRetryTimer, cfg.ReturnRetryTimerMax, time.Second)
+	return &spool{dir: dir, masters: masters, timeout: timeout, log: log, woken: make(chan struct{}, 1)}, nil
+}
+
+func (s *spool) wake() {
+	select {
+	case s.woken <- struct{}{}:
+	default:
+	}
+}
+
+// deliver sends a return while it is being written to disk, so that the disk adds nothing to a job's time.
+func (s *spool) deliver(ctx context.Context, to link.Address, ret *value.Dict) {
+	name := wire.JID(time.Now()) + "-" + rand.Text()[:8] + spoolSuffix
+	path := filepath.Join(s.dir, name)
+	s.sending.Store(name, true)
+	stored := make(chan error, 1)
+	go func() {
+		_ = os.MkdirAll(s.dir, 0o700) // operators clear caches; the write reports a failure
+		stored <- atomicfile.Write(path, wire.Marshal(value.NewDict("master", string(to), "load", ret)), 0o600)
+	}()
+	sendErr := s.masters.Send(link.Prefer(ctx, to), s.timeout, "_return", ret)
+	storeErr := <-stored
+	for storeErr != nil && sendErr != nil && pause(ctx, time.Second) { // memory is all that holds it
+		sendErr = s.masters.Send(link.Prefer(ctx, to), s.timeout, "_return", ret)
+	}
+	switch jid := ret.Get("jid"); {
+	case sendErr == nil:
+		os.Remove(path)
+	case storeErr != nil:
+		s.log.Error("a return is lost: it could be neither sent nor stored: "+storeErr.Error(), "jid", jid)
+	default:
+		s.log.Warn("a return waits on disk: "+sendErr.Error(), "jid", jid)
+		defer s.wake()
+	}
+	s.sending.Delete(name)
+}
+
+// run sends what waits, oldest first, whenever a master connects or a first attempt fails.
+func (s *spool) run(ctx context.Context) {
+	for respite := time.Second; ; {
+		var again <-chan time.Time
+		if s.flush(ctx, s.timeout+2*respite) { // a large return on a slow line needs longer
+			respite = time.Second
+		} else {
+			again, respite = time.After(respite), min(2*respite, longestRespite)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-again:
+		case <-s.woken:
+			respite = time.Second
+		}
+	}
+}
+
+// flush reports whether nothing is left. A return that a master will not take does not hold up the others.
+func (s *spool) flush(ctx context.Context, timeout time.Duration) bool {
+	var problem error
+	defer func() {
+		if problem != nil && ctx.Err() == nil {
+			s.log.Warn("returns still wait: "+problem.Error(), "folder", s.dir)
+		}
+	}()
+	for _, path := range s.waiting() {
+		if len(s.masters.Up()) == 0 || ctx.Err() != nil {
+			return false
+		}
+		content, err := os.ReadFile(path)
+		record, _ := wire.UnmarshalDict(content)
+		if err == nil && record.Dict("load") == nil {
+			s.log.Error("a stored return is damaged, and is dropped", "path", path)
+		} else if err == nil {
+			err = s.masters.Send(link.Prefer(ctx, link.Address(record.Text("master"))), timeout, "_return", record.Dict("load"))
+		}
+		if err == nil {
+			err = os.Remove(path)
+		}
+		problem = cmp.Or(problem, err)
+	}
+	return problem == nil
+}
+
+// waiting lists the stored returns, and drops those that exceed the bounds.
+func (s *spool) waiting() []string {
+	entries, _ := os.ReadDir(s.dir)
+	var paths []string
+	var sizes []int64
+	var total int64
+	for _, entry := range entries {
+		_, busy := s.sending.Load(entry.Name())
+		if info, err := entry.Info(); err == nil && !busy && strings.HasSuffix(entry.Name(), spoolSuffix) {
+			paths, sizes, total = append(paths, filepath.Join(s.dir, entry.Name())), append(sizes, info.Size()), total+info.Size()
+		}
+	}
+	for len(paths) > maxSpooled || total > maxSpoolBytes {
+		s.log.Error("too many returns wait for a master; the oldest is dropped", "path", paths[0])
+		os.Remove(paths[0])
+		paths, sizes, total = paths[1:], sizes[1:], total-sizes[0]
+	}
+	return paths
+}
