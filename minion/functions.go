@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/minion/internal/apply"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/modules"
 )
@@ -12,5 +13,6 @@ import (
 var functions = sync.OnceValue(func() *env.Table {
 	return function.NewTable(
 		modules.All(),
+		apply.Functions(),
 	)
 })

@@ -121,6 +121,14 @@ func (f *Func[E]) Params() []Param { return f.signature().params }
 // TakesKeywords reports whether the function collects keywords it does not name.
 func (f *Func[E]) TakesKeywords() bool { return f.signature().keywords != nil }
 
+// RestName returns the name of the parameter that takes the remaining positional arguments, or "".
+func (f *Func[E]) RestName() string {
+	if rest := f.signature().rest; rest != nil {
+		return rest.Name
+	}
+	return ""
+}
+
 // Knows reports whether keyword is a parameter, or one listed by Lacks.
 func (f *Func[E]) Knows(keyword string) bool {
 	return f.signature().find(keyword) >= 0 || slices.Contains(f.lacks, keyword)

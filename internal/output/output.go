@@ -148,33 +148,14 @@ func (p *printer) json(data any) (string, bool, error) {
 }
 
 func (p *printer) yaml(data any) (string, bool, error) {
-	opts := yaml.DumpOptions{NoAnchors: true}
+	opts := yaml.DumpOptions{NoAnchors: true, SortOrdered: true}
 	if p.Indent != nil {
 		if opts.Indent = *p.Indent; opts.Indent < 0 {
 			opts.Style = yaml.Flow
 		}
 	}
-	data = value.Copy(data)
-	forgetOrder(data, 0)
 	text, err := yaml.Dump(data, opts)
 	return text, true, err
-}
-
-// forgetOrder makes every dict a plain one, as Salt does before it prints.
-func forgetOrder(v any, depth int) {
-	if depth > value.MaxDepth {
-		return
-	}
-	if d, ok := v.(*value.Dict); ok {
-		d.Ordered = false
-		for _, item := range d.All() {
-			forgetOrder(item, depth+1)
-		}
-	}
-	items, _ := value.Items(v)
-	for _, item := range items {
-		forgetOrder(item, depth+1)
-	}
 }
 
 func (p *printer) pprint(data any) string {

@@ -179,6 +179,9 @@ func (a *attempt) meetsConditions(ctx context.Context) (bool, error) {
 // commandOptions are the arguments of a state that also shape the commands of its onlyif and unless.
 var commandOptions = []string{"cwd", "runas", "env", "prepend_path", "timeout", "success_retcodes", "shell"}
 
+// IsCommandOption reports whether an argument also shapes the commands of onlyif and unless.
+func IsCommandOption(name string) bool { return slices.Contains(commandOptions, name) }
+
 func (a *attempt) succeeds(ctx context.Context, command string, options []string) (bool, error) {
 	keywords := value.NewDict("python_shell", true, "ignore_retcode", true)
 	if a.Shell != "" {

@@ -158,7 +158,7 @@ func (r *run) decide(ctx context.Context, n *node, parallel bool) *Outcome {
 		r.workers <- struct{}{}
 		defer func() { <-r.workers }()
 	}
-	step := &Step{Chunk: n.Chunk, Test: r.Test || n.real != nil, run: r}
+	step := &Step{Chunk: n.Chunk, Test: r.Test || n.real != nil, run: r, needs: n.needs}
 	o := r.retrying(ctx, step)
 	if n.real != nil {
 		return o

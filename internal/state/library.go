@@ -21,11 +21,22 @@ type Step struct {
 	// Watched are, for mod_watch, the watched states that changed.
 	Watched []*Chunk
 
-	run *run
+	run   *run
+	needs []edge
 }
 
 // Chunks returns every chunk of the run.
 func (s *Step) Chunks() []*Chunk { return s.run.chunks }
+
+// Required returns the states that this one requires or watches.
+func (s *Step) Required() (chunks []*Chunk) {
+	for _, need := range s.needs {
+		if base := need.kind.base(); base == require || base == watch {
+			chunks = append(chunks, need.Chunk)
+		}
+	}
+	return chunks
+}
 
 // PerRun returns the one T of this run, which starts as its zero value. States
 // keep there what they do or learn once per run. Parallel states share it, so T brings its own lock.
@@ -110,7 +121,7 @@ func arguments(c *Chunk, f Function) (keywords *value.Dict, warnings []string, e
 		case engineKeyword(key):
 		case f.TakesKeywords():
 			keywords.Set(key, value.Copy(v))
-		case c.Function != "mod_watch" && (!guarded || !slices.Contains(commandOptions, key)):
+		case c.Function != "mod_watch" && (!guarded || !IsCommandOption(key)):
 			unknown = append(unknown, "'"+key+"'")
 		}
 	}

@@ -37,7 +37,8 @@ type DumpOptions struct {
 	Indent        int  // 2 to 9; anything else is 2
 	Width         int  // negative for no folding
 	ASCII         bool // allow_unicode=False
-	KeepOrder     bool // sort_keys=False; an Ordered dict is never sorted
+	KeepOrder     bool // sort_keys=False
+	SortOrdered   bool // sort Ordered dicts too, as Salt's serializer and outputter do
 	NoAnchors     bool // write a shared list or dict out each time
 	ExplicitStart bool // open with ---
 	ExplicitEnd   bool // close with ...
@@ -98,7 +99,7 @@ type place struct{ inMapping, simpleKey bool }
 
 func (e *emitter) keys(d *value.Dict) []any {
 	keys := d.Keys()
-	if e.KeepOrder || len(keys) < 2 || d.Ordered {
+	if e.KeepOrder || len(keys) < 2 || d.Ordered && !e.SortOrdered {
 		return keys
 	}
 	comparable := true

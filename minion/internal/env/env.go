@@ -51,6 +51,8 @@ type Env struct {
 	// Direct is true only for the function that the job itself names. That one
 	// masks pillar and runs commands through a shell, as in Salt.
 	Direct bool
+	// RunAs and Umask are those of the state being applied, for programs that ask for none.
+	RunAs, Umask string
 
 	grains, pillar *slot
 	memo           *sync.Map
@@ -226,6 +228,7 @@ func extensionFunc(program *extension.Program, name string) *Func {
 
 // Run runs a program. It fails only if the program could not start or ctx ended.
 func (e *Env) Run(ctx context.Context, spec command.Spec) (command.Result, error) {
+	spec.User, spec.Umask = cmp.Or(spec.User, e.RunAs), cmp.Or(spec.Umask, e.Umask)
 	return e.Runner.Run(ctx, spec)
 }
 

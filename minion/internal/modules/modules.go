@@ -19,16 +19,22 @@ type (
 // All returns the functions of this package.
 func All() []*env.Func {
 	return slices.Concat(
+		aliasesFunctions(),
+		archiveFunctions(),
 		cmdFunctions(),
 		configFunctions(),
 		cpFunctions(),
 		eventFunctions(),
+		fileFunctions(),
+		gitFunctions(),
 		grainsFunctions(),
+		hostsFunctions(),
 		matchFunctions(),
 		mineFunctions(),
 		saltutilFunctions(),
 		pillarFunctions(),
 		slsutilFunctions(),
+		sshFunctions(),
 		sysFunctions(),
 		testFunctions(),
 	)

@@ -1,0 +1,303 @@
+package conformance
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"flag"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/natron-salt/natron/internal/pyjson"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+var (
+	useSalt = flag.Bool("salt", false, "run the cases against the first Salt in SALT_BINS")
+	record  = flag.Bool("record", false, "as -salt, and store the answers in testdata")
+)
+
+const callTimeout = 2 * time.Minute
+
+func TestCases(t *testing.T) {
+	defer syscall.Umask(syscall.Umask(0o022))
+	program := saltCall(t)
+	paths, err := filepath.Glob("testdata/*.jsonl")
+	if err != nil || len(paths) == 0 {
+		t.Fatalf("no cases: %v", err)
+	}
+	recorded := map[string][]*value.Dict{}
+	for _, path := range paths {
+		recorded[path] = load(t, path)
+	}
+	for _, path := range paths {
+		for _, c := range recorded[path] {
+			t.Run(c.Text("name"), func(t *testing.T) { check(t, program, c) })
+		}
+		if *record {
+			store(t, path, recorded[path])
+		}
+	}
+}
+
+func saltCall(t *testing.T) string {
+	if *useSalt || *record {
+		folders := filepath.SplitList(os.Getenv("SALT_BINS"))
+		if len(folders) == 0 {
+			t.Skip("SALT_BINS names no Salt")
+		}
+		return filepath.Join(folders[0], "salt-call")
+	}
+	program := filepath.Join(t.TempDir(), "salt-call")
+	build := exec.CommandContext(t.Context(), "go", "build", "-o", program, "github.com/natron-salt/natron/cmd/natron-minion")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return program
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func load(t *testing.T, path string) (cases []*value.Dict) {
+	for line := range strings.Lines(string(must(os.ReadFile(path)))) {
+		c, err := pyjson.Loads(line)
+		if err != nil {
+			t.Fatalf("%s, case %d: %v", path, len(cases)+1, err)
+		}
+		cases = append(cases, c.(*value.Dict))
+	}
+	return cases
+}
+
+func store(t *testing.T, path string, cases []*value.Dict) {
+	var text []byte
+	for _, c := range cases {
+		text = append(must(pyjson.Append(text, c, pyjson.Options{ASCII: true})), '\n')
+	}
+	if err := os.WriteFile(path, text, 0o644); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func items(v any) []any {
+	all, _ := value.Items(v)
+	return all
+}
+
+func check(t *testing.T, program string, c *value.Dict) {
+	for _, need := range items(c.Get("needs")) {
+		if _, err := exec.LookPath(need.(string)); need == "root" && os.Getuid() != 0 || need != "root" && err != nil {
+			t.Skipf("needs %s", need)
+		}
+	}
+	s := newSite(t, c)
+	answers := value.NewList()
+	var last *value.Dict
+	var printed string
+	for i, call := range items(c.Get("calls")) {
+		last, printed = s.call(t, program, items(call))
+		if answers.Append(last); !last.Has("value") && !c.Has("error") {
+			t.Fatalf("call %d exits with %v and no answer:\n%s", i+1, last.Get("exit"), printed)
+		}
+	}
+	switch {
+	case c.Has("error"):
+		// A pillar that does not compile is reported under _errors, with exit status 0.
+		failed := last.Get("exit") != 0 || value.Truth(last.Dict("value").Get("_errors"))
+		if !failed || !strings.Contains(strings.ToLower(printed), strings.ToLower(c.Text("error"))) {
+			t.Errorf("want a failure that says %q, got exit status %v and:\n%s", c.Text("error"), last.Get("exit"), printed)
+		}
+	case *record:
+		c.Set("expect", answers)
+	default:
+		compare(t, "calls", c.Get("expect"), answers, c.Get("ordered") == true)
+	}
+}
+
+// site is the folder of one case.
+type site struct {
+	c    *value.Dict
+	root string
+	fill *strings.Replacer
+	mask *strings.Replacer // the reverse of fill, for answers
+}
+
+func newSite(t *testing.T, c *value.Dict) site {
+	// A short name, since Salt puts sockets below it.
+	root := must(filepath.EvalSymlinks(must(os.MkdirTemp("", "c")))) //nolint:usetesting // see above
+	t.Cleanup(func() { os.RemoveAll(root) })
+	me := must(user.Current())
+	group := must(user.LookupGroupId(me.Gid)).Name
+	s := site{
+		c, root, strings.NewReplacer("@ROOT@", root, "@USER@", me.Username, "@GROUP@", group),
+		strings.NewReplacer(root, "@ROOT@", "by "+me.Username+":"+group, "by @USER@:@GROUP@", "for user "+me.Username, "for user @USER@"),
+	}
+	config := must(pyjson.Loads(`{"id": "web1.example.test", "root_dir": "@ROOT@/run", "pki_dir": "@ROOT@/run/pki",
+		"master": "127.0.0.1", "file_client": "local", "enable_fqdns_grains": false,
+		"grains": {"os": "Debian", "os_family": "Debian", "oscodename": "bookworm", "osmajorrelease": 12,
+			"roles": ["web", "cache"], "site": {"dc": "ams", "rack": 7}},
+		"file_roots": {"base": ["@ROOT@/states"]}, "pillar_roots": {"base": ["@ROOT@/pillar"]}}`)).(*value.Dict)
+	config.Update(c.Dict("config"))
+	var minion strings.Builder
+	for key, v := range config.All() {
+		fmt.Fprintf(&minion, "%s: %s\n", key, must(pyjson.Dumps(v, pyjson.Options{})))
+	}
+	files := value.NewDict("etc/minion", minion.String(), "run/", "", "states/", "", "pillar/", "", "work/", "")
+	files.Update(c.Dict("files"))
+	for name := range files.All() {
+		folder, base := filepath.Split(root + "/" + name.(string))
+		err := os.MkdirAll(folder, 0o777)
+		if err == nil && base != "" {
+			err = os.WriteFile(folder+base, []byte(s.fill.Replace(files.Text(name))), 0o666)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	return s
+}
+
+// call returns the answer of one call, and all that it printed.
+func (s site) call(t *testing.T, program string, words []any) (*value.Dict, string) {
+	args := []string{"-c", s.root + "/etc", "--local", "--out=json"}
+	for _, word := range words {
+		args = append(args, s.fill.Replace(word.(string)))
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), callTimeout)
+	defer cancel()
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = s.root+"/work", &stdout, &stderr, time.Second
+	cmd.Env = append(os.Environ(), "HOME="+s.root+"/run")
+	if err := cmd.Run(); cmd.ProcessState == nil || ctx.Err() != nil {
+		t.Fatalf("%s: %v", program, err)
+	}
+	out := s.mask.Replace(stdout.String())
+	answer := value.NewDict("exit", cmd.ProcessState.ExitCode())
+	parsed, _ := pyjson.Loads(out)
+	if all, _ := parsed.(*value.Dict); all.Has("local") {
+		answer.Set("value", s.reduce(all.Get("local")))
+	}
+	if s.c.Text("kind") == "apply" {
+		answer.Set("work", s.snapshot(t))
+	}
+	return answer, out + s.mask.Replace(stderr.String())
+}
+
+// reduce drops what varies between runs or is private to Salt.
+func (s site) reduce(v any) any {
+	reduced := value.NewList()
+	states, isDict := v.(*value.Dict)
+	keys := states.Keys()
+	if s.c.Text("kind") == "apply" && isDict && !slices.ContainsFunc(keys, func(key any) bool { return !strings.Contains(key.(string), "_|-") }) {
+		number := func(key any) int { return states.Dict(key).Get("__run_num__").(int) }
+		slices.SortStableFunc(keys, func(a, b any) int { return cmp.Compare(number(a), number(b)) })
+		for _, key := range keys {
+			ret := states.Dict(key)
+			changed := ret.Dict("changes").Keys()
+			ret.Dict("changes").Delete("pid")
+			slices.SortFunc(changed, func(a, b any) int { return cmp.Compare(a.(string), b.(string)) })
+			row := value.NewList(key, ret.Get("result"), value.NewList(changed...))
+			for _, part := range items(s.c.Get("detail")) {
+				row.Append(ret.Get(part))
+			}
+			reduced.Append(row)
+		}
+		return reduced
+	}
+	if !s.c.Has("fields") {
+		return v
+	}
+	for _, item := range items(v) {
+		chunk, ok := item.(*value.Dict)
+		if !ok {
+			return v
+		}
+		kept := value.NewDict()
+		for _, field := range items(s.c.Get("fields")) {
+			if chunk.Has(field) {
+				kept.Set(field, chunk.Get(field))
+			}
+		}
+		reduced.Append(kept)
+	}
+	return reduced
+}
+
+func (s site) snapshot(t *testing.T) *value.Dict {
+	found, work := value.NewDict(), s.root+"/work"
+	err := filepath.WalkDir(work, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || path == work {
+			return err
+		}
+		if entry.Name() == ".git" {
+			return filepath.SkipDir
+		}
+		name := path[len(work)+1:]
+		mode := strconv.FormatUint(uint64(must(entry.Info()).Sys().(*syscall.Stat_t).Mode&0o7777), 8)
+		switch {
+		case entry.Type() == fs.ModeSymlink:
+			found.Set(name, value.NewList("link", s.mask.Replace(must(os.Readlink(path)))))
+		case entry.IsDir():
+			found.Set(name, value.NewList("dir", mode))
+		default:
+			found.Set(name, value.NewList("file", mode, s.mask.Replace(string(bytes.Runes(must(os.ReadFile(path)))))))
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return found
+}
+
+// compare reports each difference. 1, 1.0 and true all differ.
+func compare(t *testing.T, where string, want, got any, ordered bool) {
+	wantDict, _ := want.(*value.Dict)
+	gotDict, _ := got.(*value.Dict)
+	wantList, _ := want.(*value.List)
+	gotList, _ := got.(*value.List)
+	switch {
+	case wantDict != nil && gotDict != nil:
+		for key, v := range wantDict.All() {
+			if gotDict.Has(key) {
+				compare(t, fmt.Sprintf("%s[%q]", where, key), v, gotDict.Get(key), ordered)
+			} else {
+				t.Errorf("%s lacks %q: %s", where, key, value.Repr(v))
+			}
+		}
+		for key, v := range gotDict.All() {
+			if !wantDict.Has(key) {
+				t.Errorf("%s has an extra %q: %s", where, key, value.Repr(v))
+			}
+		}
+		if ordered && !slices.Equal(wantDict.Keys(), gotDict.Keys()) {
+			t.Errorf("%s has its keys in the order %q, want %q", where, gotDict.Keys(), wantDict.Keys())
+		}
+	case wantList != nil && gotList != nil && wantList.Len() == gotList.Len():
+		if wantList.Len() > 0 && strings.Contains(value.Str(wantList.Items[0]), "_|-") && value.TypeName(wantList.Items[0]) == "str" {
+			where += " " + strings.Split(wantList.Items[0].(string), "_|-")[1] + " "
+		}
+		for i := range wantList.Items {
+			compare(t, fmt.Sprintf("%s[%d]", where, i), wantList.Items[i], gotList.Items[i], ordered)
+		}
+	case value.Repr(want) != value.Repr(got):
+		t.Errorf("%s\nwant %s\n got %s", where, value.Repr(want), value.Repr(got))
+	}
+}

@@ -1,0 +1,241 @@
+// Package unpack lists and extracts tar and zip archives.
+//
+// Nothing is written outside the target folder: not by a name with "..", and
+// not through a link, whether the archive holds it or it was there before. An
+// archive may hold MaxEntries entries; their size is bounded only by the disk.
+package unpack
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// MaxEntries bounds the entries of one archive.
+const MaxEntries = 2_000_000
+
+// Format is tar or zip.
+type Format string
+
+// The formats.
+const (
+	Tar Format = "tar"
+	Zip Format = "zip"
+)
+
+// Guess returns the format that a file's name suggests, or "".
+func Guess(name string) Format {
+	for _, ending := range []string{"tar", "tar.gz", "tgz", "tar.bz2", "tbz2", "tbz", "tar.xz", "txz", "tar.lzma", "tlz", "tar.zst", "tzst"} {
+		if strings.HasSuffix(strings.ToLower(name), "."+ending) {
+			return Tar
+		}
+	}
+	if ending := strings.ToLower(path.Ext(name)); ending == ".zip" || ending == ".rar" {
+		return Format(ending[1:])
+	}
+	return ""
+}
+
+// Archive is a local archive, and how to read it.
+type Archive struct {
+	Path     string
+	Format   Format
+	Strip    int    // leading folders to drop from each name
+	Password string // of a zip file
+	NoOwners bool   // leave files to the extracting user, even if that is root
+	NoModes  bool   // use default modes
+	Skip     func(name string) bool
+}
+
+// entry is one member of an archive.
+type entry struct {
+	name     string // as in the archive
+	local    string // clean, stripped, and relative to the target
+	mode     fs.FileMode
+	link     string
+	hard     bool
+	uid, gid int // -1 for none
+	modified time.Time
+	open     func() (io.ReadCloser, error)
+}
+
+// localName returns "" for a name of which nothing is left.
+func (a Archive) localName(name string) (string, error) {
+	parts := strings.FieldsFunc(name, func(r rune) bool { return r == '/' })
+	if slices.Contains(parts, "..") {
+		return "", fmt.Errorf("the archive holds %q, which would lie outside the target; nothing more is extracted", name)
+	}
+	if local := path.Join(parts[min(a.Strip, len(parts)):]...); local != "." {
+		return local, nil
+	}
+	return "", nil
+}
+
+func (a Archive) walk(ctx context.Context, visit func(entry) error) error {
+	count := 0
+	checked := func(e entry) (err error) {
+		if count++; count > MaxEntries {
+			return fmt.Errorf("the archive holds more than %d entries", MaxEntries)
+		}
+		if e.local, err = a.localName(e.name); err != nil || ctx.Err() != nil {
+			return errors.Join(err, ctx.Err())
+		}
+		if a.Skip != nil && a.Skip(e.name) {
+			return nil
+		}
+		return visit(e)
+	}
+	switch a.Format {
+	case Tar:
+		return a.walkTar(ctx, checked)
+	case Zip:
+		return a.walkZip(checked)
+	}
+	return fmt.Errorf("Natron cannot read the archive format %q; use tar or zip", a.Format)
+}
+
+// Contents are the sorted names in an archive. Those of folders end in a slash.
+type Contents struct {
+	Dirs          []string `salt:"dirs"`
+	Files         []string `salt:"files"`
+	Links         []string `salt:"links"`
+	TopLevelDirs  []string `salt:"top_level_dirs"`
+	TopLevelFiles []string `salt:"top_level_files"`
+	TopLevelLinks []string `salt:"top_level_links"`
+}
+
+// List reads the whole archive. It includes the folders that names only imply.
+func (a Archive) List(ctx context.Context) (Contents, error) {
+	var c Contents
+	folders := map[string]bool{".": true}
+	err := a.walk(ctx, func(e entry) error {
+		folder := path.Dir(e.local)
+		switch {
+		case e.local == "":
+		case e.mode.IsDir():
+			folder = e.local
+		case e.mode&fs.ModeSymlink != 0:
+			c.Links = append(c.Links, e.local)
+		default:
+			c.Files = append(c.Files, e.local)
+		}
+		for ; !folders[folder]; folder = path.Dir(folder) {
+			folders[folder], c.Dirs = true, append(c.Dirs, folder+"/")
+		}
+		return nil
+	})
+	top := func(names []string) []string {
+		slices.Sort(names)
+		return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return strings.Contains(name[:len(name)-1], "/") })
+	}
+	c.TopLevelDirs, c.TopLevelFiles, c.TopLevelLinks = top(c.Dirs), top(c.Files), top(c.Links)
+	return c, err
+}
+
+// Extract writes the archive into an existing folder, and returns the names it holds.
+func (a Archive) Extract(ctx context.Context, target string) (names []string, err error) {
+	root, err := os.OpenRoot(target)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	var folders []entry // get their mode and time last, since they may be read-only
+	err = a.walk(ctx, func(e entry) error {
+		if e.local != "" || a.Strip == 0 {
+			names = append(names, e.name)
+		}
+		if e.local == "" {
+			return nil
+		}
+		if e.mode.IsDir() {
+			folders = append(folders, e)
+		}
+		if err := a.write(root, e); err != nil {
+			return fmt.Errorf("cannot extract %s into %s: %w", e.name, target, err)
+		}
+		return nil
+	})
+	for _, e := range slices.Backward(folders) {
+		if err == nil {
+			err = a.describe(root, e)
+		}
+	}
+	return names, err
+}
+
+func (a Archive) write(root *os.Root, e entry) error {
+	if e.mode.IsDir() {
+		return root.MkdirAll(e.local, 0o777)
+	}
+	if err := root.MkdirAll(filepath.Dir(e.local), 0o777); err != nil {
+		return err
+	}
+	if err := root.Remove(e.local); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	var err error
+	switch {
+	case e.hard:
+		if e.link, err = a.localName(e.link); err != nil {
+			return err
+		}
+		return root.Link(e.link, e.local)
+	case e.mode&fs.ModeSymlink != 0:
+		err = root.Symlink(e.link, e.local)
+	case e.mode.IsRegular():
+		err = a.writeFile(root, e)
+	default:
+		err = errors.New("it is a device or a pipe, which only the tar program extracts; see the argument options")
+	}
+	if err != nil {
+		return err
+	}
+	return a.describe(root, e)
+}
+
+func (a Archive) writeFile(root *os.Root, e entry) error {
+	content, err := e.open()
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	mode := fs.FileMode(0o600)
+	if a.NoModes {
+		mode = 0o666
+	}
+	f, err := root.OpenFile(e.local, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(f, content)
+	if err = errors.Join(err, f.Close()); err != nil {
+		return errors.Join(err, root.Remove(e.local)) // a part must not pass for the file
+	}
+	return nil
+}
+
+// describe gives an extracted entry its owner, mode and time.
+func (a Archive) describe(root *os.Root, e entry) error {
+	if !a.NoOwners && e.uid >= 0 && os.Geteuid() == 0 {
+		if err := root.Lchown(e.local, e.uid, e.gid); err != nil {
+			return err
+		}
+	}
+	if e.mode&fs.ModeSymlink != 0 {
+		return nil
+	}
+	if !a.NoModes {
+		if err := root.Chmod(e.local, e.mode); err != nil {
+			return err
+		}
+	}
+	return root.Chtimes(e.local, e.modified, e.modified)
+}
