@@ -36,7 +36,7 @@ func (r *run) attribute(owner any, name string) (any, bool) {
 			return v, true
 		}
 	case value.Tuple:
-		if i := slices.Index([]string{"grouper", "list"}, name); i >= 0 && len(o) == 2 { // a pair from groupby
+		if i := slices.Index([]string{"grouper", "list"}, name); i >= 0 && len(o) == 2 && r.groups[&o[0]] {
 			return o[i], true
 		}
 	}
@@ -244,6 +244,9 @@ func size(v any) (int, bool) {
 }
 
 func (r *run) length(v any) int {
+	if l, ok := v.(*loop); ok {
+		return l.index + 1 + l.remaining(r)
+	}
 	n, ok := size(v)
 	if !ok {
 		fail("object of type '%s' has no len()", value.TypeName(v))

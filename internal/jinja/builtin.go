@@ -74,7 +74,7 @@ func defaultValue(text string) any {
 }
 
 type builtins struct {
-	filters, tests, globals                          table
+	filters, tests, globals, queries                          table
 	str, bytes, list, tuple, dict, set, number, time table
 }
 
@@ -89,7 +89,7 @@ func tables() *builtins {
 		allBuiltins = builtins{
 			filters: newTable(textFilters(), htmlFilters(), numberFilters(), sequenceFilters(),
 				serializerFilters(), saltTextFilters(), saltDataFilters(), saltSystemFilters(), networkFilters()),
-			tests: newTable(tests()), globals: newTable(globals()),
+			tests: newTable(tests()), globals: newTable(globals()), queries: newTable(queryFunctions()),
 			str: newTable(stringMethods()), bytes: newTable(bytesMethods()), tuple: newTable(tupleMethods()),
 			list: newTable(tupleMethods(), listMethods()), dict: newTable(dictMethods()), set: newTable(setMethods()),
 			number: newTable(numberMethods()), time: newTable(timeMethods()),

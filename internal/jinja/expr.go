@@ -242,13 +242,12 @@ func (e *conditionalExpr) eval(r *run, f *frame) any {
 
 // captureExpr is the text of a set, filter or load block.
 type captureExpr struct {
-	at    int
 	scope *scope
 	body  []stmt
 }
 
 func (e *captureExpr) eval(r *run, f *frame) any {
-	return r.capture(func() { r.exec(e.body, f.child(e.scope)) })
+	return r.capture(func() { f.interrupted = r.exec(e.body, f.child(e.scope)) })
 }
 
 type keyword struct {

@@ -143,10 +143,15 @@ func filterGroupBy(c *call) any {
 	key, label := c.getter(c.args[1], c.args[2], c.flag(3)), c.getter(c.args[1], c.args[2], true)
 	groups := value.NewList()
 	var members *value.List
+	if c.groups == nil {
+		c.groups = map[*any]bool{}
+	}
 	for _, item := range c.sorted(c.list(0), key, false) {
 		if members == nil || !c.equal(key(members.Items[0]), key(item)) {
 			members = value.NewList()
-			groups.Append(value.Tuple{label(item), members})
+			pair := value.Tuple{label(item), members}
+			groups.Append(pair)
+			c.groups[&pair[0]] = true
 		}
 		members.Append(item)
 	}

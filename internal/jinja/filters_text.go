@@ -90,17 +90,17 @@ func filterIndent(c *call) any {
 }
 
 func filterTruncate(c *call) any {
-	s, length, end, leeway := c.string(0), c.int(1), c.string(3), 5
+	length, end, leeway := c.int(1), c.string(3), 5
 	if c.args[4] != nil {
 		leeway = c.int(4)
 	}
 	if length < c.length(end) {
 		fail("expected length >= %d, got %d", c.length(end), length)
 	}
-	if c.length(s)-leeway <= length {
-		return s
+	if c.length(c.args[0])-leeway <= length {
+		return c.args[0]
 	}
-	s = substring(s, 0, length-c.length(end))
+	s := substring(c.string(0), 0, length-c.length(end))
 	if i := strings.LastIndexByte(s, ' '); i >= 0 && !c.flag(2) {
 		s = s[:i]
 	}
@@ -272,6 +272,9 @@ func numberFilters() library {
 }
 
 func filterRound(c *call) any {
+	if f, ok := c.args[0].(float64); ok && c.args[1] == nil {
+		return truncate(math.RoundToEven(f))
+	}
 	v, digits := c.args[0], max(-400, min(400, c.int(1)))
 	if !value.IsNumber(v) {
 		c.wrongType(v, "a number")

@@ -2,7 +2,6 @@ package jinja
 
 import (
 	"cmp"
-	"encoding/hex"
 	"slices"
 	"strings"
 	"unicode"
@@ -70,7 +69,8 @@ func stringMethods() library {
 		"istitle(s)":           onString(func(s string) bool { return strings.ContainsFunc(s, isCased) && s == title(s) }),
 		"isalpha(s)":           onString(allRunes(unicode.IsLetter)),
 		"isalnum(s)":           onString(allRunes(func(r rune) bool { return r != '_' && isWordRune(r) })),
-		"isdigit|isdecimal(s)": onString(allRunes(unicode.IsDigit)),
+		"isdecimal(s)": onString(allRunes(unicode.IsDigit)),
+		"isdigit(s)": onString(allRunes(func(r rune) bool { return unicode.IsDigit(r) || strings.ContainsRune("⁰¹²³⁴⁵⁶⁷⁸⁹₀₁₂₃₄₅₆₇₈₉", r) })),
 		"isnumeric(s)":         onString(allRunes(unicode.IsNumber)),
 		"isspace(s)":           onString(allRunes(isSpace)),
 		"isascii(s)":           onString(isASCII),
@@ -86,7 +86,10 @@ func stringMethods() library {
 		"startswith|endswith(s, affix, start=None, end=None)":   stringHasAffix,
 		"find|rfind|index|rindex(s, sub, start=None, end=None)": stringFind,
 		"count(s, sub, start=None, end=None)": func(c *call) any {
-			window, _ := c.window()
+			window, start := c.window()
+			if start < 0 {
+				return 0
+			}
 			return strings.Count(window, c.string(1))
 		},
 		"replace(s, old, new, count=-1)": func(c *call) any { return c.replace(c.string(0), c.string(1), c.string(2), c.int(3)) },
@@ -123,64 +126,6 @@ func stringMethods() library {
 		"maketrans(s, x, y=None, z='')":                stringMakeTrans,
 		"translate(s, table)":                          stringTranslate,
 	}
-}
-
-func bytesMethods() library {
-	return library{
-		"decode(b, encoding='utf-8', errors='strict')": func(c *call) any { return recode(c.string(0), c.string(1), c.string(2), false) },
-		"hex(b)": onString(func(s string) string { return hex.EncodeToString([]byte(s)) }),
-	}
-}
-
-func isASCII(s string) bool {
-	return !strings.ContainsFunc(s, func(r rune) bool { return r >= utf8.RuneSelf })
-}
-
-// recode is str.encode or bytes.decode.
-func recode(s, encoding, errors string, encode bool) any {
-	limit := rune(unicode.MaxRune)
-	switch strings.NewReplacer("-", "", "_", "").Replace(strings.ToLower(encoding)) {
-	case "utf8":
-	case "ascii", "usascii":
-		limit = unicode.MaxASCII
-	case "latin1", "iso88591":
-		limit = unicode.MaxLatin1
-	case "unicodeescape":
-		if !encode {
-			return unescape(s)
-		}
-		fallthrough
-	default:
-		fail("unknown encoding: %s; there are utf-8, ascii and latin-1", encoding)
-	}
-	var out []byte
-	for s != "" {
-		r, n := utf8.DecodeRuneInString(s)
-		if !encode && limit < unicode.MaxRune {
-			r, n = rune(s[0]), 1
-		}
-		s = s[n:]
-		if r > limit || r == utf8.RuneError && n == 1 {
-			if errors == "ignore" {
-				continue
-			}
-			if errors != "replace" {
-				fail("the '%s' codec cannot convert this text", encoding)
-			}
-			if r = utf8.RuneError; encode {
-				r = '?'
-			}
-		}
-		if encode && limit < unicode.MaxRune {
-			out = append(out, byte(r))
-		} else {
-			out = utf8.AppendRune(out, r)
-		}
-	}
-	if encode {
-		return value.Bytes(out)
-	}
-	return string(out)
 }
 
 func (c *call) fill() string {
@@ -315,18 +260,21 @@ func stringPartition(c *call) any {
 	return value.Tuple{s, "", ""}
 }
 
-// window cuts the subject to the arguments start and end, and returns where it starts.
+// window cuts the subject to the arguments start and end, and returns where it starts: -1 if beyond its end.
 func (c *call) window() (string, int) {
 	s := c.string(0)
 	if c.args[2] == nil && c.args[3] == nil {
 		return s, 0
 	}
 	n := c.sliceOf(c.length(s), c.args[2], c.args[3], nil)
+	if start, _ := smallInt(c.args[2]); start > n.start || n.stop < n.start {
+		return "", -1
+	}
 	return substring(s, n.start, n.start+n.count), n.start
 }
 
 func stringHasAffix(c *call) any {
-	s, _ := c.window()
+	s, start := c.window()
 	affixes, ok := c.args[1].(value.Tuple)
 	if !ok {
 		affixes = value.Tuple{c.args[1]}
@@ -336,12 +284,12 @@ func stringHasAffix(c *call) any {
 		has = strings.HasSuffix
 	}
 	c.spend(len(affixes))
-	return slices.ContainsFunc(affixes, func(affix any) bool { return has(s, c.asString(affix)) })
+	return start >= 0 && slices.ContainsFunc(affixes, func(affix any) bool { return has(s, c.asString(affix)) })
 }
 
 func stringFind(c *call) any {
 	s, start := c.window()
-	if i := indexFrom(s, c.string(1), c.name[0] == 'r'); i >= 0 {
+	if i := indexFrom(s, c.string(1), c.name[0] == 'r'); i >= 0 && start >= 0 {
 		return start + utf8.RuneCountInString(s[:i])
 	}
 	if strings.HasSuffix(c.name, "index") {

@@ -331,7 +331,7 @@ func (f *saltFunction) call(r *run, args []any, keywords *value.Dict) any {
 		}
 	}
 	r.weigh(result)
-	return value.Copy(result)
+	return value.CopyAliased(result)
 }
 
 // exported turns an argument into what code outside this package understands.

@@ -161,7 +161,8 @@ func (p *parser) statements(opening string, ends ...string) []stmt {
 		case tokText:
 			body = append(body, &textStmt{tok.text, tok.offset, !p.detached})
 		case tokVariableStart:
-			body = append(body, &printStmt{p.tok.offset, p.tuple(p.expression), !p.detached})
+			at := p.tok.offset
+			body = append(body, &printStmt{at, p.tuple(p.expression), !p.detached})
 			p.expectKind(tokVariableEnd)
 		default:
 			if p.tok.kind != tokName {
@@ -221,7 +222,7 @@ func (p *parser) statement() stmt {
 	case "call":
 		return p.callStmt(at)
 	case "filter":
-		s := &captureExpr{at: at}
+		s := &captureExpr{}
 		filtered := p.filters(s, true)
 		s.scope = p.within(func() { s.body, _ = p.body("filter", "endfilter") })
 		return &printStmt{at, filtered, !p.detached}
@@ -252,7 +253,7 @@ func (p *parser) statement() stmt {
 		return p.fromStmt(at)
 	case "load_yaml", "load_json", "load_text":
 		p.expect("as")
-		return &setStmt{at, p.targets(), p.filterNamed(at, tag.text, p.capture(at, tag.text, "endload"))}
+		return &setStmt{at, p.targets(), p.filterNamed(at, tag.text, p.capture(tag.text, "endload"))}
 	case "profile":
 		p.expect("as")
 		label := &doStmt{p.expression()}
@@ -276,7 +277,8 @@ func (p *parser) ifStmt() stmt {
 	s := &ifStmt{}
 	end := "elif"
 	for end == "elif" {
-		b := branch{at: p.tok.offset, test: p.tuple(p.or)}
+		b := branch{at: p.tok.offset}
+		b.test = p.tuple(p.or)
 		b.body, end = p.body("if", "elif", "else", "endif")
 		s.branches = append(s.branches, b)
 	}
@@ -368,15 +370,17 @@ func (p *parser) setStmt(at int) stmt {
 		s.value = p.tuple(p.expression)
 		return s
 	}
-	text := &captureExpr{at: at}
+	text := &captureExpr{}
 	s.value = p.filters(text, false)
-	*text = *p.capture(at, "set", "endset")
+	*text = *p.capture("set", "endset")
 	return s
 }
 
-func (p *parser) capture(at int, opening, end string) *captureExpr {
-	c := &captureExpr{at: at}
-	c.scope = p.function(func() { c.body, _ = p.body(opening, end) })
+func (p *parser) capture(opening, end string) *captureExpr {
+	c, detached := &captureExpr{}, p.detached
+	p.detached = true
+	c.scope = p.within(func() { c.body, _ = p.body(opening, end) })
+	p.detached = detached
 	return c
 }
 

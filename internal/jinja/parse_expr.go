@@ -41,8 +41,8 @@ func (p *parser) expression() expr {
 		p.deeper()
 		p.next()
 		p.conditional++
-		c := &conditionalExpr{then: e, at: p.tok.offset, test: p.or()}
-		if p.take("else") {
+		c := &conditionalExpr{then: e, at: p.tok.offset}
+		if c.test = p.or(); p.take("else") {
 			c.otherwise = p.expression()
 		}
 		p.conditional--
@@ -245,7 +245,8 @@ func (p *parser) subscript(at int, owner expr) expr {
 }
 
 func (p *parser) call(callee expr) expr {
-	return &callExpr{at: p.tok.offset, callee: callee, arguments: p.arguments()}
+	at := p.tok.offset
+	return &callExpr{at: at, callee: callee, arguments: p.arguments()}
 }
 
 func (p *parser) arguments() (a arguments) {

@@ -29,6 +29,7 @@ type run struct {
 	pathVars   map[string]any // tpldir and its kin, as of the last file loaded
 	autoescape bool
 	safe       map[textID]struct{}
+	groups map[*any]bool // the pairs that groupby made, by their first item
 }
 
 // file is a template under the name it was loaded by.
@@ -60,6 +61,12 @@ type frame struct {
 	scope  *scope
 	parent *frame
 	*instance
+	interrupted flow // by a break or continue within a captured block, whose statement is then dropped
+}
+
+func (f *frame) takeInterruption() (next flow) {
+	next, f.interrupted = f.interrupted, onward
+	return next
 }
 
 type none struct{}

@@ -100,6 +100,7 @@ func saltDataFilters() library {
 			c.weigh(c.args[0])
 			return encodeStrings(c.args[0])
 		},
+		"json_query(data, expr)": filterJSONQuery,
 		"to_entries(data)":                                        filterToEntries,
 		"from_entries(entries)":                                   filterFromEntries,
 		"mysql_to_dict(data, key)":                                filterMySQLToDict,
@@ -162,10 +163,18 @@ func (r *run) flatten(out []any, data any, levels int, keepNulls bool) []any {
 	return out
 }
 
+// path splits the second argument at the fourth.
+func (c *call) path() []any {
+	if c.string(3) == "" {
+		fail("empty separator")
+	}
+	return c.strings(strings.Split(c.string(1), c.string(3))).Items
+}
+
 func filterTraverse(c *call) any {
 	data, keys := c.args[0], []any{c.args[1]}
 	if c.needDefined(data); value.TypeName(c.args[1]) == "str" {
-		keys = c.strings(strings.Split(c.string(1), c.string(3))).Items
+		keys = c.path()
 	} else if iterable(c.args[1]) {
 		keys = c.list(1)
 	}
@@ -199,7 +208,7 @@ func filterCompareDicts(c *call) any {
 }
 
 func filterDictKeyValue(c *call) any {
-	d, keys := c.mapping(0), c.strings(strings.Split(c.string(1), c.string(3))).Items
+	d, keys := c.mapping(0), c.path()
 	for _, key := range keys[:len(keys)-1] {
 		if d.Dict(key) == nil {
 			d.Set(key, &value.Dict{Ordered: c.flag(4)})

@@ -56,6 +56,9 @@ func (s *printStmt) exec(r *run, f *frame) flow {
 		return onward
 	}
 	v := s.value.eval(r, f)
+	if f.interrupted != onward {
+		return f.takeInterruption()
+	}
 	r.offset = s.at
 	text := r.printed(v)
 	if r.autoescape {
@@ -166,6 +169,9 @@ type setStmt struct {
 
 func (s *setStmt) exec(r *run, f *frame) flow {
 	v := s.value.eval(r, f)
+	if f.interrupted != onward {
+		return f.takeInterruption()
+	}
 	r.offset = s.at
 	s.target.assign(r, f, v)
 	return onward

@@ -123,7 +123,7 @@ func stackUp(ctx context.Context, job *Job, config string, stack *value.Dict) (*
 			}
 			layer, err := loadDict(yaml.Load, text)
 			if err == nil {
-				stack, err = stackDicts(stack, layer.Copy())
+				stack, err = stackDicts(stack, layer)
 			}
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", path, err)

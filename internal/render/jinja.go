@@ -44,7 +44,7 @@ func (s *Scope) jinja(ctx context.Context, text string, src *Source, asRenderer 
 func lazyCopy(v any) any {
 	switch v.(type) {
 	case *value.Dict, *value.List, value.Tuple:
-		return jinja.Lazy(sync.OnceValue(func() any { return value.Copy(v) }))
+		return jinja.Lazy(sync.OnceValue(func() any { return value.CopyAliased(v) }))
 	}
 	return v
 }

@@ -25,7 +25,7 @@ func (s Strategy) Known() bool {
 // Merge returns b merged over a, as Salt's dictupdate.merge does. Neither is
 // changed; the result may share parts of b. An unknown strategy is Recurse.
 func Merge(a, b *Dict, strategy Strategy, mergeLists bool) *Dict {
-	out := a.Copy()
+	out := CopyAliased(a).(*Dict)
 	MergeInto(out, b, strategy, mergeLists)
 	return out
 }

@@ -170,11 +170,18 @@ func TypeName(v any) string {
 }
 
 // Copy returns a deep copy of v. What lies deeper than MaxDepth is shared.
-func Copy(v any) any { return new(copier).copy(v, 0) }
+func Copy(v any) any { return (&copier{from: sharedDepth}).copy(v, 0) }
 
-// copier remembers containers from sharedDepth on. Ordinary data is shallower
-// and pays nothing; a cycle or a doubling chain gets there and is cut short.
-type copier struct{ done map[any]any }
+// CopyAliased is Python's copy.deepcopy: a list or dict that occurs twice in v,
+// as after a YAML alias, is one object in the copy too. Templates can tell.
+func CopyAliased(v any) any { return new(copier).copy(v, 0) }
+
+// copier remembers containers from a depth on. Ordinary data is shallower than
+// sharedDepth and pays nothing; a cycle or a doubling chain gets there and is cut short.
+type copier struct {
+	from int
+	done map[any]any
+}
 
 const sharedDepth = 12
 
@@ -211,7 +218,7 @@ func (c *copier) copy(v any, depth int) any {
 }
 
 func (c *copier) remember(from, to any, depth int) {
-	if depth < sharedDepth {
+	if depth < c.from {
 		return
 	}
 	if c.done == nil {

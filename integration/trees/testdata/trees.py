@@ -53,7 +53,7 @@ def record(states, pillars, ids, modules, out):
             renderers = salt.loader.render(opts, functions, pillar=live)
 
             def fresh(work):
-                for seen in (live, functions.pack["__pillar__"], renderers.pack["__pillar__"]):
+                for seen in (live, functions.pack["__pillar__"], renderers._dict.pack["__pillar__"]):
                     seen.clear()
                     seen.update(copy.deepcopy(pillar))
                 return _attempt(work)
