@@ -1,3 +1,5 @@
+//go:build linux
+
 package trees
 
 import (
@@ -9,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/hashicorp/go-hclog"
@@ -29,6 +32,10 @@ type onlyModules struct{ render.Functions }
 func (f onlyModules) Has(name string) bool {
 	module, _, _ := strings.Cut(name, ".")
 	return slices.Contains(modules, module) && f.Functions.Has(name)
+}
+
+func (f onlyModules) Names() []string {
+	return slices.DeleteFunc(slices.Clone(f.Functions.Names()), func(name string) bool { return !f.Has(name) })
 }
 
 func must[T any](v T, err error) T {
@@ -87,7 +94,14 @@ func record(t *testing.T, bin, states string, pillars, ids []string) string {
 	}
 	cmd := exec.CommandContext(t.Context(), filepath.Join(bin, "salt-call"), args...)
 	cmd.Env = append(os.Environ(), "PYTHONDONTWRITEBYTECODE=1")
-	if out, err := cmd.CombinedOutput(); err != nil {
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
+		UidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getuid(), HostID: os.Getuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getgid(), HostID: os.Getgid(), Size: 1}},
+	}
+	if out, err := cmd.CombinedOutput(); cmd.Process == nil {
+		t.Skipf("cannot start Salt in a network namespace of its own: %v", err)
+	} else if err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	return string(must(os.ReadFile(filepath.Join(dir, "answers"))))

@@ -74,7 +74,7 @@ func defaultValue(text string) any {
 }
 
 type builtins struct {
-	filters, tests, globals, queries                          table
+	filters, tests, globals, queries                 table
 	str, bytes, list, tuple, dict, set, number, time table
 }
 

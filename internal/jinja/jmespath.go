@@ -407,7 +407,9 @@ func queryFunctions() library {
 			}
 			return merged
 		},
-		"not_null(*values)": func(c *call) any { return append(slices.DeleteFunc(c.rest, func(v any) bool { return v == nil }), nil)[0] },
+		"not_null(*values)": func(c *call) any {
+			return append(slices.DeleteFunc(c.rest, func(v any) bool { return v == nil }), nil)[0]
+		},
 		"to_array(subject)": func(c *call) any {
 			if queryType(c.args[0]) == "array" {
 				return c.args[0]

@@ -64,18 +64,20 @@ func stringMethods() library {
 				return unicode.ToUpper(r)
 			}, s)
 		}),
-		"islower(s)":           onString(isLower),
-		"isupper(s)":           onString(isUpper),
-		"istitle(s)":           onString(func(s string) bool { return strings.ContainsFunc(s, isCased) && s == title(s) }),
-		"isalpha(s)":           onString(allRunes(unicode.IsLetter)),
-		"isalnum(s)":           onString(allRunes(func(r rune) bool { return r != '_' && isWordRune(r) })),
+		"islower(s)":   onString(isLower),
+		"isupper(s)":   onString(isUpper),
+		"istitle(s)":   onString(func(s string) bool { return strings.ContainsFunc(s, isCased) && s == title(s) }),
+		"isalpha(s)":   onString(allRunes(unicode.IsLetter)),
+		"isalnum(s)":   onString(allRunes(func(r rune) bool { return r != '_' && isWordRune(r) })),
 		"isdecimal(s)": onString(allRunes(unicode.IsDigit)),
-		"isdigit(s)": onString(allRunes(func(r rune) bool { return unicode.IsDigit(r) || strings.ContainsRune("⁰¹²³⁴⁵⁶⁷⁸⁹₀₁₂₃₄₅₆₇₈₉", r) })),
-		"isnumeric(s)":         onString(allRunes(unicode.IsNumber)),
-		"isspace(s)":           onString(allRunes(isSpace)),
-		"isascii(s)":           onString(isASCII),
-		"isprintable(s)":       onString(func(s string) bool { return s == "" || allRunes(unicode.IsPrint)(s) }),
-		"isidentifier(s)":      onString(func(s string) bool { return allRunes(isNameRune)(s) && !unicode.IsDigit(rune(s[0])) }),
+		"isdigit(s)": onString(allRunes(func(r rune) bool {
+			return unicode.IsDigit(r) || strings.ContainsRune("⁰¹²³⁴⁵⁶⁷⁸⁹₀₁₂₃₄₅₆₇₈₉", r)
+		})),
+		"isnumeric(s)":    onString(allRunes(unicode.IsNumber)),
+		"isspace(s)":      onString(allRunes(isSpace)),
+		"isascii(s)":      onString(isASCII),
+		"isprintable(s)":  onString(func(s string) bool { return s == "" || allRunes(unicode.IsPrint)(s) }),
+		"isidentifier(s)": onString(func(s string) bool { return allRunes(isNameRune)(s) && !unicode.IsDigit(rune(s[0])) }),
 
 		"strip|lstrip|rstrip(s, chars=None)":                    stringStrip,
 		"removeprefix(s, prefix)":                               func(c *call) any { return strings.TrimPrefix(c.string(0), c.string(1)) },

@@ -29,7 +29,7 @@ type run struct {
 	pathVars   map[string]any // tpldir and its kin, as of the last file loaded
 	autoescape bool
 	safe       map[textID]struct{}
-	groups map[*any]bool // the pairs that groupby made, by their first item
+	groups     map[*any]bool // the pairs that groupby made, by their first item
 }
 
 // file is a template under the name it was loaded by.

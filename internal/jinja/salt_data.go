@@ -100,7 +100,7 @@ func saltDataFilters() library {
 			c.weigh(c.args[0])
 			return encodeStrings(c.args[0])
 		},
-		"json_query(data, expr)": filterJSONQuery,
+		"json_query(data, expr)":                                  filterJSONQuery,
 		"to_entries(data)":                                        filterToEntries,
 		"from_entries(entries)":                                   filterFromEntries,
 		"mysql_to_dict(data, key)":                                filterMySQLToDict,

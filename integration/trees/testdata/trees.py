@@ -4,6 +4,7 @@ import json
 import pathlib
 
 import salt.loader
+import salt.loader.lazy
 import salt.pillar
 import salt.template
 import salt.utils.templates
@@ -23,6 +24,19 @@ def _attempt(work):
         return {"failure": str(error)[:300]}
 
 
+def _close_attribute_access():
+    """A loader's whitelist stops salt['cmd.run'], but not salt.cmd.run. Make it stop both."""
+    by_attribute = salt.loader.lazy.LazyLoader.__getattr__
+
+    def checked(loader, name):
+        whitelist = vars(loader).get("whitelist")
+        if whitelist and name not in whitelist:
+            raise AttributeError(name)
+        return by_attribute(loader, name)
+
+    salt.loader.lazy.LazyLoader.__getattr__ = checked
+
+
 def _file_templates(data):
     """Yield the path and variables of each Jinja source that rendered states name."""
     for state in data.values() if isinstance(data, dict) else ():
@@ -38,6 +52,7 @@ def _file_templates(data):
 
 def record(states, pillars, ids, modules, out):
     """Write one JSON line for each minion: its inputs, its pillar, and what each template gives."""
+    _close_attribute_access()
     root = pathlib.Path(states)
     with open(out, "w") as lines:
         for number, minion in enumerate(ids):
@@ -65,6 +80,9 @@ def record(states, pillars, ids, modules, out):
                     raise ValueError(done["data"])
                 return done["data"]
 
+            for probe in ("salt.cmd", "salt['cmd.run']"):
+                if renderers["jinja"]("{{ %s is defined }}" % probe, argline="-s").read() != "False":
+                    raise RuntimeError(f"templates can reach {probe}")
             jobs = []
             for file in sorted(root.rglob("*.sls")):
                 path = str(file.relative_to(root))

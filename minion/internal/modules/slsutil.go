@@ -131,7 +131,9 @@ func slsutilRenderer(ctx context.Context, e *Env, a struct {
 		return nil, function.Invalid("Must not pass both path and string.")
 	case a.Path != "":
 		var err error
-		if source.Text, source.Path, err = e.Files.Text(ctx, a.Path, a.Saltenv); err != nil {
+		if source.Text, source.Path, err = e.Files.Text(ctx, a.Path, a.Saltenv); errors.Is(err, fs.ErrNotExist) {
+			e.Log.Error("Template does not exist: " + source.Name) // and renders as {}, which formulas rely on
+		} else if err != nil {
 			return nil, err
 		}
 	}
