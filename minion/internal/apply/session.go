@@ -16,6 +16,7 @@ import (
 	"github.com/natron-salt/natron/internal/render"
 	"github.com/natron-salt/natron/internal/state"
 	"github.com/natron-salt/natron/internal/target"
+	"github.com/natron-salt/natron/internal/tops"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/extension"
@@ -170,19 +171,11 @@ func (s *session) top(ctx context.Context, file string) (state.Matches, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.Config.LocalFiles() {
-		if value.Truth(s.Opts.Get("master_tops")) {
-			return nil, errors.New("Natron does not implement master_tops without a master; assign these states in the top file")
-		}
-		return matches, nil
-	}
-	asker := value.NewDict("id", s.Config.ID, "grains", s.Grains(), "saltenv", s.Opts.Get("saltenv"))
-	answer, err := s.Request(ctx, "_master_tops", value.NewDict("opts", asker))
+	assigned, err := s.masterTops(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("the master's master_tops cannot be had: %w", err)
+		return nil, fmt.Errorf("master_tops cannot be had: %w", err)
 	}
 	var external state.Matches
-	assigned, _ := answer.(*value.Dict)
 	for saltenv, names := range assigned.All() {
 		external.Add(value.Str(saltenv), texts(names)...)
 	}
@@ -190,6 +183,20 @@ func (s *session) top(ctx context.Context, file string) (state.Matches, error) {
 		return external.Merge(matches), nil
 	}
 	return matches.Merge(external), nil
+}
+
+func (s *session) masterTops(ctx context.Context) (*value.Dict, error) {
+	if s.Config.LocalFiles() {
+		classifier, err := tops.New(s.Opts.Dict("master_tops"))
+		if err != nil {
+			return nil, err
+		}
+		return classifier.For(ctx, s.Config.ID)
+	}
+	asker := value.NewDict("id", s.Config.ID, "grains", s.Grains(), "saltenv", s.Opts.Get("saltenv"))
+	answer, err := s.Request(ctx, "_master_tops", value.NewDict("opts", asker))
+	assigned, _ := answer.(*value.Dict)
+	return assigned, err
 }
 
 func (s *session) engine() *state.Engine {
