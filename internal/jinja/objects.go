@@ -331,6 +331,9 @@ func (f *saltFunction) call(r *run, args []any, keywords *value.Dict) any {
 		}
 	}
 	r.weigh(result)
+	if sharer, ok := f.table.functions.(Sharer); ok && sharer.Shares(f.name) {
+		return result
+	}
 	return value.CopyAliased(result)
 }
 
