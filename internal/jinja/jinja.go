@@ -64,15 +64,12 @@ type Env struct {
 type Lazy func() any
 
 // Functions are what a template reaches through the value that [Salt] returns.
+// The template may change what Call returns.
 type Functions interface {
 	Has(name string) bool
 	Names() []string
 	Call(ctx context.Context, name string, args []any, kwargs *value.Dict) (any, error)
 }
-
-// Sharer is Functions of which some return data that the template may change in place.
-// Every other result is copied.
-type Sharer interface{ Shares(name string) bool }
 
 // Filter returns a built-in filter as a function, for use as a global.
 func Filter(name string) any { return tables().filters[name] }

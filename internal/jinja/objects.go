@@ -325,16 +325,8 @@ func (f *saltFunction) call(r *run, args []any, keywords *value.Dict) any {
 		panic(&Error{Kind: FunctionError, Message: fmt.Sprintf("%s: %v", f.name, err), Cause: err})
 	}
 	result = value.Of(result)
-	for _, arg := range args { // defaults.merge and the like return what they changed in place
-		if same(arg, result) {
-			return result
-		}
-	}
 	r.weigh(result)
-	if sharer, ok := f.table.functions.(Sharer); ok && sharer.Shares(f.name) {
-		return result
-	}
-	return value.CopyAliased(result)
+	return result
 }
 
 // exported turns an argument into what code outside this package understands.

@@ -113,7 +113,7 @@ func (c *call) loaded(format string, load func(string) (any, error)) any {
 	} else if err != nil {
 		fail("Unable to load %s%s: %v", format, origin, err)
 	}
-	return data
+	return value.Copy(data) // as in Salt, an alias becomes a value of its own
 }
 
 func doubleQuoted(s string) string {

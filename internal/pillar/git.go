@@ -34,8 +34,6 @@ func (s gitSource) Pillar(ctx context.Context, job *Job) (*value.Dict, error) {
 	if err != nil {
 		return nil, err
 	}
-	outer := job.Scope.Files
-	defer func() { job.Scope.Files = outer }()
 	pillar := &value.Dict{}
 	for i, own := range trees {
 		if own.Mounted {
@@ -47,8 +45,12 @@ func (s gitSource) Pillar(ctx context.Context, job *Job) (*value.Dict, error) {
 				roots = append(roots, other.Files)
 			}
 		}
-		t := job.newTree(fileserver.New(roots...), []string{own.Env}, own.Env)
-		job.Merge(pillar, t.render(ctx, t.top(ctx), &value.Dict{}))
+		// As in Salt, its templates and top file see nothing of the pillar so far.
+		inner := job.compiler.newJob(Request{ID: job.ID, Grains: job.Grains, Saltenv: own.Env, Pillarenv: job.Pillarenv})
+		t := inner.newTree(fileserver.New(roots...), []string{own.Env})
+		inner.Pillar.Update(t.render(ctx, t.top(ctx), &value.Dict{}))
+		job.Merge(pillar, inner.Pillar)
+		job.errors = append(job.errors, inner.errors...)
 	}
 	return pillar, nil
 }

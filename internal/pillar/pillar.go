@@ -36,7 +36,10 @@ type Options struct {
 	Functions func(job *Job) render.Functions
 	// Sources adds kinds of ext_pillar to the built-in ones.
 	Sources map[string]SourceFactory
-	Log     hclog.Logger
+	// Masterless orders an override after the files, where a master puts it before them too.
+	// It wins either way: only the order of keys and of merged lists differs.
+	Masterless bool
+	Log        hclog.Logger
 }
 
 // Request says whose pillar to compile. Only ID is needed. Nothing in it is changed.
@@ -188,11 +191,15 @@ func (c *Compiler) compile(ctx context.Context, req Request) *value.Dict {
 	top := t.top(ctx)
 	topErrors := j.errors
 	j.errors = nil
+	seed := &value.Dict{}
+	if !c.Masterless {
+		seed = req.Override.Copy()
+	}
 	if c.enabled("ext_pillar_first") {
 		j.runSources(ctx)
-		j.Merge(j.Pillar, t.render(ctx, top, req.Override.Copy()))
+		j.Merge(j.Pillar, t.render(ctx, top, seed))
 	} else {
-		j.Pillar.Update(t.render(ctx, top, req.Override.Copy()))
+		j.Pillar.Update(t.render(ctx, top, seed))
 		j.runSources(ctx)
 	}
 	j.errors = append(j.errors, topErrors...)

@@ -75,7 +75,7 @@ func stackEnv(job *Job, config string) *jinja.Env {
 		AllowUndefined: true,
 		Globals: map[string]any{
 			"__opts__": jinja.Lazy(sync.OnceValue(func() any { return job.Opts.Copy() })),
-			"__salt__": jinja.Salt(job.Scope.Functions), "__grains__": job.Grains,
+			"__salt__": job.Scope.Salt(), "__grains__": job.Grains,
 			"__stack__": value.NewDict("traverse", jinja.Filter("traverse"), "cfg_path", config),
 			"minion_id": job.ID, "pillar": job.Pillar, "pillarenv": job.Opts.Get("pillarenv"),
 		},

@@ -34,7 +34,7 @@ func (t *tree) top(ctx context.Context) []topEnv {
 	if t.Pillarenv != "" {
 		envs = []string{t.Pillarenv}
 	} else if t.compiler.strategy == value.NoMerge {
-		envs = []string{t.saltenv}
+		envs = []string{cmp.Or(t.Saltenv, "base")}
 	}
 	name := strings.TrimLeft(strings.TrimPrefix(cmp.Or(t.Opts.Text("state_top"), "top.sls"), "salt://"), "/")
 	var merged []topEnv

@@ -24,7 +24,6 @@ type tree struct {
 	files       *fileserver.Server
 	rooted      []string           // the environments that have roots
 	envs        []string           // those, after base
-	saltenv     string             // the only one whose top file counts under the strategy none
 	optional    map[[2]string]bool // environment and SLS name, under ignore_missing
 	targetIndex map[[2]string]int
 	states      map[string][]string    // the SLS names of each environment listed so far
@@ -39,12 +38,12 @@ func (j *Job) rootsTree() *tree {
 			envs = append(envs, env)
 		}
 	}
-	return j.newTree(fileserver.New(j.compiler.roots), envs, j.Saltenv)
+	return j.newTree(fileserver.New(j.compiler.roots), envs)
 }
 
-func (j *Job) newTree(files *fileserver.Server, envs []string, saltenv string) *tree {
+func (j *Job) newTree(files *fileserver.Server, envs []string) *tree {
 	t := &tree{
-		Job: j, files: files, rooted: envs, saltenv: cmp.Or(saltenv, "base"),
+		Job: j, files: files, rooted: envs,
 		envs:     append([]string{"base"}, slices.DeleteFunc(slices.Clone(envs), func(e string) bool { return e == "base" })...),
 		optional: map[[2]string]bool{}, targetIndex: map[[2]string]int{}, states: map[string][]string{},
 	}

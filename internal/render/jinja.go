@@ -49,10 +49,39 @@ func lazyCopy(v any) any {
 	return v
 }
 
+// Salt returns the value that templates know as salt.
+func (s *Scope) Salt() any {
+	if s.Functions == nil {
+		return jinja.Salt(nil)
+	}
+	return jinja.Salt(guarded{s.Functions, s.Owned})
+}
+
+// guarded copies results, since a function may return what its daemon keeps.
+type guarded struct {
+	Functions
+	owned bool
+}
+
+// Call makes no copy for the functions that return only parts of their
+// arguments, of grains or of pillar. Trees change those results, and expect to find the change.
+func (g guarded) Call(ctx context.Context, name string, args []any, kwargs *value.Dict) (any, error) {
+	result, err := g.Functions.Call(ctx, name, args, kwargs)
+	switch name {
+	case "grains.filter_by", "pillar.filter_by", "match.filter_by", "slsutil.update", "slsutil.merge", "slsutil.merge_all", "defaults.merge", "defaults.update":
+		return result, err
+	case "grains.get", "pillar.get":
+		if g.owned {
+			return result, err
+		}
+	}
+	return value.CopyAliased(result), err
+}
+
 // globals returns a new map of what every template of the scope sees.
 func (s *Scope) globals() map[string]any {
 	if s.shared == nil {
-		s.shared = map[string]any{"salt": jinja.Salt(s.Functions), "opts": lazyCopy(s.Opts), "proxy": &value.Dict{}}
+		s.shared = map[string]any{"salt": s.Salt(), "opts": lazyCopy(s.Opts), "proxy": &value.Dict{}}
 		for name, d := range map[string]*value.Dict{"grains": s.Grains, "pillar": s.Pillar} {
 			if s.shared[name] = d; !s.Owned || d == nil {
 				s.shared[name] = lazyCopy(d)

@@ -29,7 +29,7 @@ type Functions interface {
 	Has(name string) bool
 	// Names lists them all.
 	Names() []string
-	// Call runs one. Kwargs may be nil. The result is copied before a template sees it.
+	// Call runs one. Kwargs may be nil. Templates get a copy of any result that may be shared.
 	Call(ctx context.Context, name string, args []any, kwargs *value.Dict) (any, error)
 }
 

@@ -76,8 +76,7 @@ func (b *Backend) checkout(remote *Remote, env string) (*checkout, error) {
 	if at.ref == "" || refs == nil || !remote.exposes(env) {
 		return nil, nil
 	}
-	// all_saltenvs fills the environments that exist, and makes none.
-	if remote.usual.ref != "" && remote.fallback == "" && !isCommitID(env) {
+	if remote.lendsOnly(env) && remote.fallback == "" && !isCommitID(env) {
 		if envs, _ := b.Envs(); !slices.Contains(envs, env) {
 			return nil, nil
 		}

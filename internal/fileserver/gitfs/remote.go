@@ -165,6 +165,17 @@ func (r *Remote) envs(refs map[string]string) []string {
 	return slices.DeleteFunc(envs, func(env string) bool { return !r.exposes(env) })
 }
 
+// lendsOnly reports whether the remote serves env only if some remote makes it an
+// environment: under all_saltenvs, and where a ref of that name goes by another.
+func (r *Remote) lendsOnly(env string) bool {
+	for _, own := range r.mapped {
+		if text(own.Get("ref")) == env {
+			return true
+		}
+	}
+	return r.usual.ref != "" || env == r.base
+}
+
 // locate returns where an environment lies. The ref is empty if it has none.
 func (r *Remote) locate(env string) location {
 	at, own := r.usual, r.mapped[env]

@@ -241,6 +241,10 @@ func (r *repo) current(maxAge time.Duration) (map[string]string, error) {
 // repair fetches again if the cache was wiped under a running daemon.
 func (r *repo) repair() {
 	if _, err := os.Stat(filepath.Join(r.dir, "fetched")); err != nil {
-		_, _ = r.fetch(context.Background(), time.Now().Add(-time.Second)) // the read that follows reports a failure
+		since := time.Now()
+		if _, _, failure := r.state(); failure != nil {
+			since = since.Add(-10 * time.Second) // not once for each request
+		}
+		_, _ = r.fetch(context.Background(), since) // the read that follows reports a failure
 	}
 }

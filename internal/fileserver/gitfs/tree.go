@@ -208,8 +208,8 @@ func (c *checkout) addTo(l *fileserver.Listing) {
 	if !ok {
 		return
 	}
-	for dir := c.mountpoint; dir != "" && dir != "."; dir = path.Dir(dir) {
-		l.Dirs = append(l.Dirs, dir)
+	if c.mountpoint != "" {
+		l.Dirs = append(l.Dirs, c.mountpoint)
 	}
 	for name, e := range c.tree {
 		inner, ok := below(root, name)

@@ -201,10 +201,6 @@ func (e *Env) Call(ctx context.Context, name string, args []any, kwargs *value.D
 	return result.Value, err
 }
 
-// Shares lets a template change the job's own pillar and grains through these
-// functions, as in Salt. Formulas rely on later SLS files seeing such a change.
-func (e *Env) Shares(name string) bool { return name == "pillar.get" || name == "grains.get" }
-
 // ExtensionArgs are the arguments of a function that an extension offers.
 type ExtensionArgs struct {
 	Args   []any       `arg:"*args"`
