@@ -75,7 +75,9 @@ func serializerFilters() library {
 			}
 			return c.args[0]
 		}),
-		"load_yaml(value)":  serializing(func(c *call) any { return c.loaded("yaml", yaml.Load) }),
+		"load_yaml(value)": serializing(func(c *call) any {
+			return c.loaded("yaml", func(text string) (any, error) { return yaml.LoadRecurring(text, false) })
+		}),
 		"load_json(value)":  serializing(func(c *call) any { return c.loaded("json", pyjson.Loads) }),
 		"yaml_dquote(text)": onText(doubleQuoted),
 		"yaml_squote(text)": onText(singleQuoted),

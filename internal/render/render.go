@@ -173,7 +173,13 @@ func (s *Scope) step(ctx context.Context, name string, data any, src *Source) (a
 }
 
 func loadYAML(text string, src *Source) (any, error) {
-	data, err := yaml.LoadWith(text, yaml.LoadOptions{Ordered: true, KeyLines: src.KeyLines})
+	var data any
+	var err error
+	if src.KeyLines == nil {
+		data, err = yaml.LoadRecurring(text, true)
+	} else {
+		data, err = yaml.LoadWith(text, yaml.LoadOptions{Ordered: true, KeyLines: src.KeyLines})
+	}
 	if fault, ok := errors.AsType[*yaml.Error](err); ok {
 		return nil, &DataError{src.name(), fault.Problem, fault.Line, fault.Column, text, text != src.Text}
 	}
