@@ -58,6 +58,9 @@ func timeMethods() library {
 	}
 }
 
+// Strftime formats a time as the strftime filter does.
+func Strftime(t time.Time, format string) string { return strftime(t, format) }
+
 // strftime is that of glibc in the C locale, with Python's %f, for a time with no zone.
 func strftime(t time.Time, format string) string {
 	var out strings.Builder

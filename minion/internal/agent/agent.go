@@ -23,6 +23,7 @@ import (
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/grains"
 	"github.com/natron-salt/natron/minion/internal/link"
+	"github.com/natron-salt/natron/minion/internal/schedule"
 )
 
 // stopGrace is how long running jobs may go on once the daemon is told to stop.
@@ -42,7 +43,10 @@ type Agent struct {
 	tasks    sync.WaitGroup
 	prepared chan struct{} // closed once the first attempt at a pillar has ended
 	prepare  sync.Once
-	replan   chan struct{}
+
+	scheduler *schedule.Scheduler
+	planning  sync.Mutex    // so that an older plan never replaces a newer
+	replan    chan struct{} // wakes the beacons
 }
 
 // New settles the minion's id and key, and opens its control socket.
@@ -51,7 +55,7 @@ func New(ctx context.Context, cfg *config.Minion, log hclog.Logger, functions *e
 		return nil, err
 	}
 	a := &Agent{Minion: env.NewMinion(cfg, log, functions), jobs: newJobs(cfg), prepared: make(chan struct{}), replan: make(chan struct{}, 1)}
-	a.Daemon = a
+	a.Daemon, a.scheduler = a, schedule.New(log, a.startScheduled)
 	if cfg.HasMaster() {
 		var err error
 		if a.link, err = link.New(cfg, log, a.SharedGrains); err != nil {
@@ -160,13 +164,5 @@ func (a *Agent) announce(ctx context.Context) {
 		if _, err := a.link.Request(ctx, "_minion_event", load); err != nil && ctx.Err() == nil {
 			a.Log.Warn("the start event was not sent: " + err.Error())
 		}
-	}
-}
-
-// Reconfigure implements env.Daemon.
-func (a *Agent) Reconfigure() {
-	select {
-	case a.replan <- struct{}{}:
-	default:
 	}
 }

@@ -2,11 +2,13 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"time"
 
+	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/minion/internal/beacon"
 	"github.com/natron-salt/natron/minion/internal/env"
+	"github.com/natron-salt/natron/minion/internal/schedule"
 )
 
 // routine starts what the minion does unasked, once it has a pillar to do it by.
@@ -18,6 +20,9 @@ func (a *Agent) routine() {
 	}
 	cfg := a.Config
 	a.applyStartupStates()
+	a.Reconfigure()
+	a.tasks.Go(func() { a.scheduler.Run(a.life) })
+	a.tasks.Go(a.followPlans)
 	if a.link == nil {
 		a.updateMine(a.life)
 	}
@@ -68,8 +73,42 @@ func (a *Agent) refreshGrains(ctx context.Context) {
 	}
 }
 
+// followPlans keeps the scheduler and the beacons in step with the options and the pillar.
+func (a *Agent) followPlans() {
+	beacons := beacon.NewSet(a.Minion)
+	defer beacons.Wait()
+	for {
+		beacons.Follow(a.life, beacon.Combined(a.Minion, a.HeldPillar()))
+		select {
+		case <-a.replan:
+		case <-a.life.Done():
+			return
+		}
+	}
+}
+
+// Reconfigure implements env.Daemon.
+func (a *Agent) Reconfigure() {
+	a.planning.Lock()
+	defer a.planning.Unlock()
+	a.scheduler.Set(schedule.Combined(a.Minion, a.HeldPillar()))
+	select {
+	case a.replan <- struct{}{}:
+	default:
+	}
+}
+
+func (a *Agent) startScheduled(job *schedule.Job, done func()) {
+	args := function.Args{Positional: job.Args, Keywords: job.Kwargs}
+	load := value.NewDict("fun", job.Function, "arg", value.NewList(args.Wire()...), "schedule", job.Name)
+	if job.Metadata != nil {
+		load.Set("metadata", job.Metadata)
+	}
+	a.startOwn(load, job.ReturnJob, done)
+}
+
 // NextRun implements env.Daemon.
-func (a *Agent) NextRun(string) (time.Time, bool) { return time.Time{}, false }
+func (a *Agent) NextRun(name string) (time.Time, bool) { return a.scheduler.Next(name) }
 
 // RunScheduled implements env.Daemon.
-func (a *Agent) RunScheduled(string) error { return errors.New("no such job") }
+func (a *Agent) RunScheduled(name string) error { return a.scheduler.RunNow(name) }

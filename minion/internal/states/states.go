@@ -42,12 +42,21 @@ var Table = sync.OnceValue(func() *function.Table[*Env] {
 	return function.NewTable(
 		archiveStates(),
 		cmdStates(),
+		cronStates(),
+		eventStates(),
 		fileStates(),
 		gitStates(),
+		grainsStates(),
 		hostStates(),
 		moduleStates(),
+		pipStates(),
+		pkgStates(),
+		scheduleStates(),
+		serviceStates(),
 		sshStates(),
+		sysconfStates(),
 		testStates(),
+		userStates(),
 	)
 })
 
@@ -55,7 +64,9 @@ var Table = sync.OnceValue(func() *function.Table[*Env] {
 const strict = `alias.absent alias.present file.append file.blockreplace file.cached file.comment file.decode file.keyvalue
 	file.line file.not_cached file.prepend file.pruned file.replace file.touch file.uncomment git.cloned git.config_set
 	git.config_unset git.detached git.latest git.present host.absent host.only host.present ssh_auth.absent
-	ssh_known_hosts.absent ssh_known_hosts.present test.check_pillar test.configurable_test_state`
+	ssh_known_hosts.absent ssh_known_hosts.present test.check_pillar test.configurable_test_state
+	alternatives.auto alternatives.install alternatives.remove alternatives.set cron.env_absent cron.env_present cron.present
+	group.absent group.present sysctl.present timezone.system user.absent user.present`
 
 // Library serves the built-in state functions to an engine. job returns the environment for one state.
 func Library(job func(*state.Step) *env.Env) *state.Library[*Env] {
