@@ -148,6 +148,8 @@ func (r *run) decide(ctx context.Context, n *node, parallel bool) *Outcome {
 	if n.probe != nil {
 		if probed := r.wait(n.probe); probed.skipped {
 			return probed
+		} else if probed.Status == Failed { // which has failed its prereq states, so it tells the cause
+			return r.notRun(n.Chunk, probed.WithChanges(nil))
 		}
 	}
 	v := r.judge(n)
