@@ -110,3 +110,22 @@ func FuzzMsgpack(f *testing.F) {
 		}
 	})
 }
+
+func FuzzJSON(f *testing.F) {
+	for _, c := range recorded().Values {
+		f.Add(unhex(c.Msgpack))
+	}
+	f.Add([]byte(Marshal(value.NewDict("a\x01\"\n", value.NewList(1e300, -2.0, value.NewDict())))))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		_, _ = FromJSON(b)
+		v, err := Unmarshal(b)
+		if err != nil {
+			return
+		}
+		text, exact := AppendJSON(nil, b)
+		back, err := FromJSON(text)
+		if err != nil || !json.Valid(text) || exact && value.Repr(back.Value()) != value.Repr(v) {
+			t.Fatalf("%s became %s, then %s (%v)", value.Repr(v), text, value.Repr(back.Value()), err)
+		}
+	})
+}

@@ -1,0 +1,74 @@
+package zeromq
+
+import (
+	"container/list"
+	"net"
+	"sync"
+	"syscall"
+
+	"github.com/natron-salt/natron/internal/zmtp"
+)
+
+// peer is one connection on either port.
+type peer struct {
+	socket  net.Conn
+	conn    *zmtp.Conn
+	address string
+	place   *list.Element // among the strangers, until a minion proves itself on it
+}
+
+func (p *peer) close() { _ = p.socket.Close() }
+
+// crowd keeps the connections within the limit on open files. When it is
+// reached, the oldest stranger makes room, so idle strangers cannot lock minions out.
+type crowd struct {
+	limit int
+
+	mu        sync.Mutex
+	count     int
+	strangers list.List
+}
+
+// spareFiles are left to the store, served files and commands.
+const spareFiles = 256
+
+func (c *crowd) init() {
+	c.limit = 1024 - spareFiles
+	var files syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil {
+		c.limit = int(max(min(files.Cur, 1<<24), 2*spareFiles)) - spareFiles
+	}
+}
+
+func (c *crowd) enter(p *peer) (crowded bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p.place = c.strangers.PushBack(p)
+	if c.count++; c.count <= c.limit {
+		return false
+	}
+	oldest := c.strangers.Front().Value.(*peer)
+	c.unlist(oldest)
+	oldest.close()
+	return true
+}
+
+func (c *crowd) trust(p *peer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.unlist(p)
+}
+
+func (c *crowd) leave(p *peer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.unlist(p)
+	c.count--
+}
+
+func (c *crowd) unlist(p *peer) {
+	if p.place != nil {
+		c.strangers.Remove(p.place)
+		p.place = nil
+	}
+}

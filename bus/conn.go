@@ -1,0 +1,92 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/nats-io/nats.go"
+)
+
+// RunID names one run of one master. It is new at every start, so neither a
+// copied folder nor a restored store can make two runs pass for each other.
+type RunID string
+
+const runBytes = 6
+
+// MinionID names a minion.
+type MinionID = string
+
+// JID names a job.
+type JID = string
+
+// Conn is a connection to the bus.
+type Conn struct {
+	nc   *nats.Conn
+	home RunID // the master that this connection is attached to
+	log  hclog.Logger
+
+	ctx      context.Context // ends when the connection closes
+	cancel   context.CancelFunc
+	closing  sync.RWMutex
+	handlers sync.WaitGroup
+}
+
+func connect(log hclog.Logger, url string, options ...nats.Option) (*Conn, error) {
+	c := &Conn{log: log}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	nc, err := nats.Connect(url, append(options,
+		nats.ErrorHandler(func(_ *nats.Conn, sub *nats.Subscription, err error) {
+			if sub != nil {
+				err = fmt.Errorf("%s: %w", sub.Subject, err)
+			}
+			log.Error("the bus dropped messages", "error", err)
+		}),
+		nats.ClosedHandler(func(*nats.Conn) { c.cancel() }),
+	)...)
+	if err != nil {
+		c.cancel()
+		return nil, err
+	}
+	c.nc, c.home = nc, RunID(nc.ConnectedServerName())
+	return c, nil
+}
+
+// Home returns the master that the connection is attached to.
+func (c *Conn) Home() RunID { return c.home }
+
+// Close cancels the handlers that are running, waits for them, and disconnects.
+func (c *Conn) Close() {
+	c.closing.Lock()
+	c.cancel()
+	c.closing.Unlock()
+	c.handlers.Wait()
+	c.nc.Close()
+}
+
+// spawn runs f beside the caller unless the connection is closing.
+func (c *Conn) spawn(f func()) bool {
+	c.closing.RLock()
+	defer c.closing.RUnlock()
+	if c.ctx.Err() != nil {
+		return false
+	}
+	c.handlers.Go(f)
+	return true
+}
+
+// backlogBytes and backlogMessages bound what may wait for one subscription. More is dropped and logged.
+const (
+	backlogBytes    = 256 << 20
+	backlogMessages = 200_000
+)
+
+func (c *Conn) subscribe(subject, queue string, handle nats.MsgHandler) error {
+	sub, err := c.nc.QueueSubscribe(subject, queue, handle)
+	if err != nil {
+		return fmt.Errorf("subscribing to %s: %w", subject, err)
+	}
+	return errors.Join(sub.SetPendingLimits(backlogMessages, backlogBytes), c.nc.Flush())
+}

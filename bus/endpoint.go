@@ -1,0 +1,214 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// DefaultTimeout bounds a request whose context has no deadline.
+const DefaultTimeout = time.Minute
+
+const (
+	headerDeadline = "Natron-Deadline" // Unix milliseconds
+	headerTimeout  = "Natron-Timeout"  // milliseconds
+	headerError    = "Natron-Error"    // the body is an error's text
+)
+
+// ErrNoService means that nobody serves an endpoint. The request was not run.
+var ErrNoService = errors.New("no master serves this request")
+
+// ErrClosed means that the master went away before it answered.
+var ErrClosed = errors.New("the connection to the master closed")
+
+// Failure is an error that a handler returned.
+type Failure string
+
+func (f Failure) Error() string { return string(f) }
+
+// None is the request or reply of an endpoint that needs none.
+type None struct{}
+
+// Endpoint is a subject that takes a Q and answers with an R, of any size up to MaxMessage.
+type Endpoint[Q, R any] struct{ name string }
+
+func (e Endpoint[Q, R]) subject(node RunID) string { return "svc." + string(node) + "." + e.name }
+
+// anyNode stands for the queue group that spans all masters.
+const anyNode RunID = "any"
+
+// Call asks the connection's own master and, if nothing serves the endpoint there, any other.
+func (e Endpoint[Q, R]) Call(ctx context.Context, c *Conn, request Q) (R, error) {
+	reply, err := e.CallNode(ctx, c, c.home, request)
+	if errors.Is(err, ErrNoService) {
+		return e.CallNode(ctx, c, anyNode, request)
+	}
+	return reply, err
+}
+
+// CallNode asks one master.
+func (e Endpoint[Q, R]) CallNode(ctx context.Context, c *Conn, node RunID, request Q) (reply R, err error) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		deadline = time.Now().Add(DefaultTimeout)
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	msg := nats.NewMsg(e.subject(node))
+	if node == c.home || node == anyNode {
+		// A frozen master wakes up to old requests, and drops them by this.
+		msg.Header.Set(headerDeadline, strconv.FormatInt(deadline.UnixMilli(), 10))
+	} else {
+		// What masters ask one another by name must work under a skewed clock.
+		msg.Header.Set(headerTimeout, strconv.FormatInt(time.Until(deadline).Milliseconds(), 10))
+	}
+	if msg.Data, err = encode(request); err != nil {
+		return reply, err
+	}
+	withdraw, err := c.split(msg, nil)
+	if err != nil {
+		return reply, err
+	}
+	defer withdraw()
+	answer, err := c.nc.RequestMsgWithContext(ctx, msg)
+	if err == nil {
+		err = c.join(ctx, answer)
+	}
+	switch {
+	case errors.Is(err, nats.ErrNoResponders):
+		return reply, fmt.Errorf("%s: %w", e.name, ErrNoService)
+	case errors.Is(err, nats.ErrConnectionClosed):
+		return reply, ErrClosed
+	case err != nil:
+		return reply, fmt.Errorf("%s: no answer: %w", e.name, err)
+	case answer.Header.Get(headerError) != "":
+		return reply, Failure(answer.Data)
+	}
+	return reply, decode(answer.Data, &reply)
+}
+
+// Serve answers the endpoint until c closes, running at most limit handlers at
+// once. A request whose deadline passes while it waits is dropped unrun.
+func (e Endpoint[Q, R]) Serve(c *Conn, limit int, handle func(context.Context, Q) (R, error)) error {
+	slots := make(chan struct{}, limit)
+	run := func(ctx context.Context, msg *nats.Msg) (body []byte, err error) {
+		defer func() {
+			if fault := recover(); fault != nil {
+				c.log.Error("a handler panicked", "endpoint", e.name, "panic", fault, "stack", string(debug.Stack()))
+				err = fmt.Errorf("internal error in %s; the master's log has the details", e.name)
+			}
+		}()
+		var request Q
+		if err := c.join(ctx, msg); err != nil {
+			return nil, err
+		}
+		if err := decode(msg.Data, &request); err != nil {
+			return nil, err
+		}
+		reply, err := handle(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		return encode(reply)
+	}
+	accept := func(msg *nats.Msg) {
+		select {
+		case slots <- struct{}{}:
+		case <-c.ctx.Done():
+			return
+		}
+		c.spawn(func() {
+			defer func() { <-slots }()
+			ctx, cancel := context.WithDeadline(c.ctx, deadlineOf(msg))
+			defer cancel()
+			if ctx.Err() == nil {
+				body, err := run(ctx, msg)
+				c.reply(ctx, msg, body, err)
+			}
+		})
+	}
+	return errors.Join(c.subscribe(e.subject(c.home), "", accept), c.subscribe(e.subject(anyNode), "masters", accept))
+}
+
+func deadlineOf(msg *nats.Msg) time.Time {
+	if ms, err := strconv.ParseInt(msg.Header.Get(headerDeadline), 10, 64); err == nil {
+		return time.UnixMilli(ms + 1)
+	}
+	if ms, err := strconv.ParseInt(msg.Header.Get(headerTimeout), 10, 64); err == nil {
+		return time.Now().Add(time.Duration(ms) * time.Millisecond)
+	}
+	return time.Now().Add(DefaultTimeout)
+}
+
+func (c *Conn) reply(ctx context.Context, request *nats.Msg, body []byte, err error) {
+	msg := &nats.Msg{Subject: request.Reply, Data: body}
+	var fetched chan struct{}
+	if err == nil && len(body) > partSize {
+		fetched = make(chan struct{}, 1)
+		var withdraw func()
+		if withdraw, err = c.split(msg, fetched); err == nil {
+			defer withdraw()
+		}
+	}
+	if err != nil {
+		msg.Header, msg.Data = nats.Header{headerError: {"1"}}, []byte(err.Error())
+	}
+	if c.nc.PublishMsg(msg) == nil && err == nil && fetched != nil {
+		select {
+		case <-fetched:
+		case <-ctx.Done():
+		case <-time.After(DefaultTimeout):
+		}
+	}
+}
+
+// Topic is a subject for notices that reach whoever listens now, on any master.
+type Topic[T any] struct{ name string }
+
+// Publish sends a notice of any size up to MaxRecord.
+func (t Topic[T]) Publish(c *Conn, notice T) error {
+	body, err := encode(notice)
+	if err != nil {
+		return err
+	}
+	return c.nc.Publish(t.name, body)
+}
+
+// Subscribe calls handle for each notice, one at a time and in order, until c closes.
+func (t Topic[T]) Subscribe(c *Conn, handle func(T)) error {
+	return c.subscribe(t.name, "", func(msg *nats.Msg) {
+		var notice T
+		if err := decode(msg.Data, &notice); err != nil {
+			c.log.Error("dropped a notice", "topic", t.name, "error", err)
+		} else if c.ctx.Err() == nil {
+			handle(notice)
+		}
+	})
+}
+
+// encode writes structs as maps, so that a later version can add fields.
+func encode(v any) ([]byte, error) {
+	if raw, ok := v.(wire.Raw); ok && len(raw) > 0 {
+		return raw, nil
+	}
+	return msgpack.Marshal(v)
+}
+
+func decode(body []byte, into any) error {
+	if raw, ok := into.(*wire.Raw); ok {
+		*raw = body
+		return nil
+	}
+	if err := msgpack.Unmarshal(body, into); err != nil {
+		return fmt.Errorf("cannot read a %T from the bus: %w", into, err)
+	}
+	return nil
+}

@@ -1,0 +1,259 @@
+package bus
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Each master pulls every other's logs into its own, which thus holds copied
+// records beside its own. Any survivor can relay a dead master's records and
+// refill a wiped one. JetStream's mirrors are not used, because they silently
+// miss records when their origin comes back from an older copy.
+
+// These subjects are a master's private notes in a log, and are never copied.
+const (
+	marksSubject = "local.marks"
+	probeSubject = "local.probe"
+)
+
+const (
+	pullPatience = 500 * time.Millisecond // how long an empty pull is held
+	pullTimeout  = 10 * time.Second
+	copyPatience = 250 * time.Millisecond // how long AwaitCopy waits
+)
+
+// marks is how far a master has got with the others' records. It is stored
+// behind each copied batch, so a stream that loses its tail loses both.
+type marks struct {
+	// Newest is the last tick held of each run. A run's records travel in order.
+	Newest  map[RunID]Tick    `msgpack:"newest"`
+	Cursors map[string]cursor `msgpack:"cursors"` // by the peer's name
+}
+
+// cursor is a place in a peer's stream.
+type cursor struct {
+	Run RunID  `msgpack:"run"` // the peer's run that Seq is known to hold for
+	Seq uint64 `msgpack:"seq"`
+	// Check is a record that was seen at CheckSeq. A later run that still has it there has the same stream.
+	Check    RecordID `msgpack:"check"`
+	CheckSeq uint64   `msgpack:"check_seq"`
+}
+
+type pullRequest struct {
+	From   RunID          `msgpack:"from"`
+	Cursor cursor         `msgpack:"cursor"`
+	Newest map[RunID]Tick `msgpack:"newest"`
+}
+
+type pullReply struct {
+	Records []Record `msgpack:"records"`
+	Cursor  cursor   `msgpack:"cursor"`
+	Behind  uint64   `msgpack:"behind"`
+}
+
+type copyState struct {
+	// admit, if set, says whether a copied record adds anything. It takes the
+	// place of marks.Newest in a log whose records replace one another.
+	admit func(Record) bool
+
+	storing sync.Mutex // one copied batch at a time, or two peers would deliver the same record
+
+	mu     sync.Mutex
+	marks  marks
+	behind map[RunID]uint64
+	pulled map[RunID]pulled
+}
+
+// pulled is what a peer's last pull proved to be on its disk.
+type pulled struct {
+	seq uint64
+	at  time.Time
+}
+
+func (l *Log) pullEndpoint() Endpoint[pullRequest, pullReply] {
+	return Endpoint[pullRequest, pullReply]{"pull." + l.name}
+}
+
+func private(r Record) bool { return r.Subject == marksSubject || r.Subject == probeSubject }
+
+func (c *copyState) note(r Record) {
+	if c.admit != nil || private(r) {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.marks.Newest == nil {
+		c.marks.Newest = map[RunID]Tick{}
+	}
+	c.marks.Newest[r.ID.Run] = max(c.marks.Newest[r.ID.Run], r.ID.Tick)
+}
+
+func (c *copyState) snapshot() marks {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	m := marks{map[RunID]Tick{}, map[string]cursor{}}
+	maps.Copy(m.Newest, c.marks.Newest)
+	maps.Copy(m.Cursors, c.marks.Cursors)
+	return m
+}
+
+// resume restores the marks. Behind the last stored ones lie only the previous
+// run's own records, and at most plainLimit copied ones, so the stream's last
+// few records complete them. They are stored again to keep that true.
+func (l *Log) resume(ctx context.Context, end uint64) error {
+	l.copies.behind, l.copies.pulled = map[RunID]uint64{}, map[RunID]pulled{}
+	if end == 0 {
+		return nil
+	}
+	stored, found, err := l.Last(ctx, marksSubject)
+	if err == nil && found {
+		err = decode(stored.Data, &l.copies.marks)
+	}
+	if err != nil {
+		return err
+	}
+	for r, err := range l.Scan(ctx, Everything, end-min(end, plainLimit+1)) {
+		if err != nil {
+			return err
+		}
+		l.node.Clock.Observe(r.ID.Tick)
+		l.copies.note(r)
+	}
+	if l.copies.admit == nil && !l.shared {
+		l.Offer(l.marksRecord(l.copies.snapshot()))
+	}
+	return nil
+}
+
+func (l *Log) marksRecord(m marks) Record {
+	maps.DeleteFunc(m.Newest, func(_ RunID, t Tick) bool { return l.expired(t) })
+	data, _ := encode(m) // plain maps always encode
+	return Record{Subject: marksSubject, Data: data}
+}
+
+// expired is asked of copied records, whose age the stream would count from their arrival.
+func (l *Log) expired(t Tick) bool { return l.maxAge > 0 && time.Since(t.Time()) > l.maxAge }
+
+func (l *Log) servePull(ctx context.Context, request pullRequest) (pullReply, error) {
+	at := request.Cursor
+	if at.Run != l.node.Run && at.CheckSeq > 0 {
+		r, _, err := l.one(ctx, directGet{Seq: at.CheckSeq})
+		if err != nil {
+			return pullReply{}, err
+		}
+		if at.Seq = at.CheckSeq; r.ID != at.Check {
+			at = cursor{}
+		}
+	} else if at.Run != l.node.Run {
+		at = cursor{}
+	}
+	at.Run = l.node.Run
+	l.copies.mu.Lock()
+	l.copies.pulled[request.From] = pulled{at.Seq, time.Now()}
+	l.copies.mu.Unlock()
+
+	records, err := l.Await(ctx, Everything, at.Seq, pullPatience)
+	if err != nil {
+		return pullReply{}, err
+	}
+	for _, r := range records {
+		if at.Seq = r.Seq; !private(r) {
+			at.Check, at.CheckSeq = r.ID, r.Seq
+		}
+	}
+	records = slices.DeleteFunc(records, func(r Record) bool {
+		return private(r) || r.ID.Run == request.From || r.ID.Tick <= request.Newest[r.ID.Run]
+	})
+	return pullReply{records, at, l.End() - min(l.End(), at.Seq)}, nil
+}
+
+// follow copies a peer's log until ctx ends.
+func (l *Log) follow(ctx context.Context, peer Member) {
+	defer func() {
+		l.copies.mu.Lock()
+		defer l.copies.mu.Unlock()
+		delete(l.copies.behind, peer.Run)
+		delete(l.copies.pulled, peer.Run)
+	}()
+	at := l.copies.snapshot().Cursors[peer.Name]
+	for ctx.Err() == nil {
+		attempt, cancel := context.WithTimeout(ctx, pullTimeout)
+		reply, err := l.pullEndpoint().CallNode(attempt, l.node.conn, peer.Run, pullRequest{l.node.Run, at, l.copies.snapshot().Newest})
+		cancel()
+		if err == nil {
+			// The write outlives the peer: given up on, it would be stored all the same, and then fetched again.
+			err = l.storeCopies(l.node.conn.ctx, peer, reply)
+		}
+		if err != nil {
+			l.log.Debug("cannot copy from a master", "master", peer.Name, "error", err)
+			pause(ctx, 250*time.Millisecond)
+			continue
+		}
+		at = reply.Cursor
+	}
+}
+
+func (l *Log) storeCopies(ctx context.Context, peer Member, reply pullReply) error {
+	c := &l.copies
+	c.storing.Lock()
+	defer c.storing.Unlock()
+	m := c.snapshot()
+	var fresh []Record
+	for _, r := range reply.Records {
+		switch {
+		case c.admit != nil && c.admit(r):
+		case c.admit == nil && r.ID.Tick > m.Newest[r.ID.Run] && !l.expired(r.ID.Tick):
+			m.Newest[r.ID.Run] = r.ID.Tick
+		default:
+			continue
+		}
+		fresh = append(fresh, r)
+	}
+	m.Cursors[peer.Name] = reply.Cursor
+	for batch := range slices.Chunk(fresh, copyRecords) {
+		// Each batch is followed by marks, but only the last by marks that cover the whole reply.
+		upTo := m
+		if &batch[len(batch)-1] != &fresh[len(fresh)-1] {
+			upTo = c.snapshot()
+			for _, r := range batch {
+				if c.admit == nil {
+					upTo.Newest[r.ID.Run] = r.ID.Tick
+				}
+			}
+		}
+		if err := l.Append(ctx, append(batch, l.marksRecord(upTo))...); err != nil {
+			return err
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.marks.Cursors, c.behind[peer.Run] = m.Cursors, reply.Behind
+	return nil
+}
+
+// AwaitCopy waits briefly until another master has all that this log holds now.
+// It returns at once if no other master is following.
+func (l *Log) AwaitCopy(ctx context.Context) {
+	end := l.End()
+	for start := time.Now(); time.Since(start) < copyPatience; {
+		following, copied := false, false
+		l.copies.mu.Lock()
+		for _, p := range l.copies.pulled {
+			following = following || time.Since(p.at) < memberSilence
+			copied = copied || p.seq >= end
+		}
+		l.copies.mu.Unlock()
+		if copied || !following || !pause(ctx, 2*time.Millisecond) {
+			return
+		}
+	}
+}
+
+func (l *Log) behind(peer RunID) uint64 {
+	l.copies.mu.Lock()
+	defer l.copies.mu.Unlock()
+	return l.copies.behind[peer]
+}

@@ -1,0 +1,302 @@
+package bus
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/natron-salt/natron/internal/keyring"
+	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// Options describe a Node.
+type Options struct {
+	// Name tells this master from the others across restarts.
+	Name string
+	// Site is written into every event. The default is "top".
+	Site string
+	// Dir holds the store. With "", the streams are in memory and end with the node.
+	Dir string
+	// Secrets returns the bus key, followed by any other that is still honoured.
+	Secrets func() []keyring.Secret
+
+	// MaxAge and MaxBytes bound the EVENTS log. Zero is no bound.
+	MaxAge   time.Duration
+	MaxBytes int64
+	// TransientReturns keeps returns in memory only, for long enough to reach who waits for them.
+	TransientReturns bool
+
+	// Listen, Peers, RoutePort and Advertise make the master part of a cluster.
+	Listen    string
+	Peers     []string
+	RoutePort int
+	Advertise string
+	// StoreURL and StoreCredentials put the streams on an outside JetStream cluster.
+	StoreURL         string
+	StoreCredentials string
+	StoreCA          string
+
+	Log hclog.Logger
+}
+
+// The bounds of the log that holds returns under Options.TransientReturns.
+const (
+	transientAge   = 5 * time.Minute
+	transientBytes = 256 << 20
+)
+
+// faultPatience is how long writes may fail before the master counts as unable to serve.
+const faultPatience = 3 * time.Second
+
+// Node is one master's part of the bus.
+type Node struct {
+	Run     RunID
+	Name    string
+	Started time.Time
+	Clock   Clock
+
+	// Returns is Events, unless returns are transient.
+	State, Events, Returns *Log
+
+	Keys    *Table[Key]
+	Denied  *Table[string]   // the last key that was offered under a taken id
+	Grains  *Table[wire.Raw] // as the minion sent them
+	Pillars *Table[[]byte]   // the last rendered pillar, sealed under the bus key
+	Mines   *Table[wire.Raw] // function to value
+	Seen    *Table[Sighting]
+	Pins    *Table[Pin]
+
+	options    Options
+	log        hclog.Logger
+	complaints throttle.Log
+	router     *server.Server
+	store      *nats.Conn
+	conn       *Conn
+	logs       []*Log
+	tables     map[string]folder
+	members    members
+	live       chan Record
+	liveBytes  atomic.Int64
+	budgets sync.Map // sender to *rate.Limiter
+	closers    []func()
+}
+
+// Open starts the embedded servers and loads the tables.
+func Open(ctx context.Context, options Options) (*Node, error) {
+	options.Site = cmp.Or(options.Site, "top")
+	n := &Node{
+		Run: RunID(randomHex(runBytes)), Name: options.Name, Started: time.Now(), options: options, log: options.Log,
+		tables: map[string]folder{}, members: members{peers: map[RunID]*peer{}}, live: make(chan Record, 4096),
+	}
+	steps := []func(context.Context) error{n.startServers, n.openLogs, n.startWork}
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			n.Close()
+			return nil, err
+		}
+	}
+	return n, nil
+}
+
+// Close stores what is queued and stops the servers. Close the connections from Connect first.
+func (n *Node) Close() {
+	for _, closer := range slices.Backward(n.closers) {
+		closer()
+	}
+	n.closers = nil
+}
+
+// Connect returns a connection for one part of the master.
+func (n *Node) Connect(name string) (*Conn, error) {
+	return connect(n.log, "", inProcess(n.router, name)...)
+}
+
+// Secret returns the bus key.
+func (n *Node) Secret() keyring.Secret { return n.options.Secrets()[0] }
+
+// Fault returns why the master cannot serve, or nil.
+func (n *Node) Fault() error {
+	for _, l := range n.logs {
+		if f := l.failing.Load(); f != nil && time.Since(f.since) > faultPatience {
+			return f.err
+		}
+	}
+	return nil
+}
+
+func (n *Node) complain(kind, message string, args ...any) {
+	n.complaints.Warn(n.log, kind, message, args...)
+}
+
+func (n *Node) startServers(context.Context) (err error) {
+	if len(n.options.Peers) > 0 && n.options.Listen == "" {
+		return errors.New("bus.peers is set but bus.listen is not: add an address for the other masters to reach, such as 0.0.0.0:4222")
+	}
+	if n.options.StoreURL != "" {
+		err = n.dialStore()
+	} else {
+		err = n.startStore()
+	}
+	if err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.store.Close)
+	options := n.serverOptions()
+	if n.Clustered() {
+		if options, err = n.routerOptions(); err != nil {
+			return err
+		}
+	} else if n.router != nil {
+		return nil // alone, one server does both jobs
+	}
+	if n.router, err = n.startServer(options); err != nil {
+		return fmt.Errorf("cannot open the ports of bus.listen: %w", err)
+	}
+	return nil
+}
+
+func (n *Node) startStore() (err error) {
+	options := n.storeOptions()
+	if options.StoreDir == "" { // JetStream wants a folder even for streams in memory
+		if options.StoreDir, err = os.MkdirTemp("", "natron-"); err != nil {
+			return err
+		}
+		n.closers = append(n.closers, func() { _ = os.RemoveAll(options.StoreDir) })
+	}
+	if err = errors.Join(os.MkdirAll(options.StoreDir, 0o700), os.Chmod(options.StoreDir, 0o700)); err == nil {
+		n.router, err = n.startServer(options)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot open the store in %s: %w", options.StoreDir, err)
+	}
+	n.store, err = nats.Connect("", inProcess(n.router, "store")...)
+	return err
+}
+
+func (n *Node) dialStore() (err error) {
+	options := []nats.Option{
+		nats.Name("natron " + n.Name), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.IgnoreAuthErrorAbort(),
+		nats.ReconnectBufSize(-1), nats.PingInterval(time.Second), nats.MaxPingsOutstanding(2),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			n.complain("store", "the cluster of bus.store_url reports an error", "error", err)
+		}),
+	}
+	if n.options.StoreCredentials != "" {
+		options = append(options, nats.UserCredentials(n.options.StoreCredentials))
+	}
+	if n.options.StoreCA != "" {
+		options = append(options, nats.RootCAs(n.options.StoreCA))
+	}
+	if n.store, err = nats.Connect(n.options.StoreURL, options...); err != nil {
+		// The URL may hold a password, so it stays out of the message.
+		return fmt.Errorf("cannot reach the NATS cluster of bus.store_url: %s", strings.ReplaceAll(err.Error(), n.options.StoreURL, "..."))
+	}
+	var major, minor int
+	if _, err := fmt.Sscanf(n.store.ConnectedServerVersion(), "%d.%d", &major, &minor); err == nil && major == 2 && minor < 12 {
+		n.store.Close()
+		return fmt.Errorf("the cluster of bus.store_url runs NATS %d.%d, and atomic batches need 2.12 or later", major, minor)
+	}
+	return nil
+}
+
+func (n *Node) openLogs(ctx context.Context) error {
+	storage := jetstream.FileStorage
+	if n.options.Dir == "" {
+		storage = jetstream.MemoryStorage
+	}
+	configs := []jetstream.StreamConfig{
+		{Name: "STATE", Storage: storage, MaxMsgsPerSubject: 1},
+		{Name: "EVENTS", Storage: storage, MaxAge: n.options.MaxAge, MaxBytes: n.options.MaxBytes},
+	}
+	if n.options.TransientReturns {
+		configs = append(configs, jetstream.StreamConfig{Name: "RETURNS", Storage: jetstream.MemoryStorage, MaxAge: transientAge, MaxBytes: transientBytes})
+	}
+	for _, config := range configs {
+		l, state, err := n.openLog(ctx, config)
+		if err != nil {
+			return err
+		}
+		if n.logs = append(n.logs, l); n.State == nil {
+			n.State = l
+			if err := n.loadTables(ctx); err != nil {
+				return err
+			}
+		}
+		l.applied.Store(max(l.End(), state.LastSeq))
+		if err := l.resume(ctx, state.LastSeq); err != nil {
+			return err
+		}
+	}
+	n.Events, n.Returns = n.logs[1], n.logs[len(n.logs)-1]
+	if behind := n.Clock.resume(); behind > skewLimit {
+		n.log.Warn("this host's clock is behind the newest stored record: check its time", "by", behind.Round(time.Second))
+	}
+	return nil
+}
+
+func (n *Node) loadTables(ctx context.Context) error {
+	n.Keys = newTable[Key](n, "key")
+	n.Keys.merge, n.Keys.same = Key.Merge, Key.Same
+	n.Denied, n.Seen, n.Pins = newTable[string](n, "denied"), newTable[Sighting](n, "seen"), newTable[Pin](n, "pin")
+	n.Grains, n.Pillars, n.Mines = newTable[wire.Raw](n, "grains"), newTable[[]byte](n, "pillar"), newTable[wire.Raw](n, "mine")
+	n.State.copies.admit = func(r Record) bool {
+		table, name := n.tableOf(r)
+		return table == nil || table.admits(name, r) // a later version's kind of record is passed along
+	}
+	n.State.Watch(func(r Record) {
+		if table, name := n.tableOf(r); table != nil {
+			table.fold(name, r)
+		}
+	})
+	return n.State.catchUp(ctx)
+}
+
+// drainPatience is how long Close waits for queued records to be stored.
+const drainPatience = 10 * time.Second
+
+func (n *Node) startWork(context.Context) error {
+	ctx, cancel := context.WithCancel(context.Background())
+	stop := make(chan struct{})
+	var writers sync.WaitGroup
+	for _, l := range n.logs {
+		writers.Go(func() { l.writeLoop(ctx, stop) })
+	}
+	n.closers = append(n.closers, func() {
+		close(stop)
+		defer time.AfterFunc(drainPatience, cancel).Stop()
+		writers.Wait()
+		cancel()
+	})
+	live, err := n.Connect("events")
+	if err != nil {
+		return err
+	}
+	n.closers = append(n.closers, live.Close)
+	live.spawn(func() { n.publishLive(live.ctx, live) })
+	if n.conn, err = n.Connect("node"); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.conn.Close)
+	for _, l := range n.logs {
+		if l.shared {
+			n.conn.spawn(func() { l.tail(n.conn.ctx) })
+		}
+	}
+	if n.Clustered() {
+		return n.joinCluster()
+	}
+	return nil
+}

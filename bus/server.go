@@ -1,0 +1,104 @@
+package bus
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+)
+
+// A connection is cut off when it takes no bytes for writeDeadline, or has maxPending waiting.
+const (
+	writeDeadline = 5 * time.Second
+	maxPending    = 64 << 20
+)
+
+func (n *Node) serverOptions() *server.Options {
+	return &server.Options{
+		ServerName: string(n.Run), NoSigs: true, DontListen: true, NoSystemAccount: true,
+		MaxPayload: MaxRecord + 64<<10, MaxPending: maxPending, WriteDeadline: writeDeadline,
+	}
+}
+
+// storeOptions are those of the standalone JetStream server. A clustered one
+// would refuse writes without a quorum, and one master must carry on alone.
+func (n *Node) storeOptions() *server.Options {
+	o := n.serverOptions()
+	o.NoSystemAccount = false
+	o.JetStream, o.StoreDir, o.DisableJetStreamBanner = true, n.options.Dir, true
+	// By default JetStream acknowledges first and syncs every two minutes.
+	o.SyncAlways = true
+	// The streams carry the bounds. These would only refuse to open one on a disk that is filling up.
+	o.JetStreamMaxStore, o.JetStreamMaxMemory = math.MaxInt64/2, math.MaxInt64/2
+	return o
+}
+
+func (n *Node) startServer(options *server.Options) (*server.Server, error) {
+	s, err := server.NewServer(options)
+	if err != nil {
+		return nil, err
+	}
+	logger := &serverLog{node: n}
+	s.SetLogger(logger, false, false)
+	n.closers = append(n.closers, func() { s.Shutdown(); s.WaitForShutdown() })
+	s.Start()
+	for start := time.Now(); logger.fatal.Load() == nil && time.Since(start) < time.Minute; {
+		if s.ReadyForConnections(time.Millisecond) {
+			return s, nil
+		}
+	}
+	if text := logger.fatal.Load(); text != nil {
+		return nil, errors.New(*text)
+	}
+	return nil, errors.New("the embedded NATS server did not start within a minute")
+}
+
+func inProcess(s *server.Server, name string) []nats.Option {
+	return []nats.Option{
+		nats.InProcessServer(s), nats.Name(name), nats.Timeout(time.Minute),
+		nats.MaxReconnects(-1), nats.ReconnectWait(10 * time.Millisecond), nats.ReconnectJitter(0, 0),
+	}
+}
+
+// serverLog passes on what an embedded server says, each kind of line at a bounded rate.
+type serverLog struct {
+	node  *Node
+	fatal atomic.Pointer[string]
+}
+
+func (l *serverLog) Tracef(string, ...any) {}
+
+func (l *serverLog) Debugf(string, ...any) {}
+
+func (l *serverLog) Noticef(format string, v ...any) {
+	if text := fmt.Sprintf(format, v...); strings.Contains(text, "Slow Consumer") {
+		l.node.complain("slow reader", "cut off a listener that stopped reading", "detail", text)
+	} else {
+		l.node.log.Trace(text)
+	}
+}
+
+func (l *serverLog) Warnf(format string, v ...any) { l.Errorf(format, v...) }
+
+func (l *serverLog) Errorf(format string, v ...any) {
+	switch text := fmt.Sprintf(format, v...); {
+	case strings.Contains(text, "Error trying to connect to route"), strings.Contains(text, errOtherBusKey.Error()),
+		strings.Contains(text, "bad certificate"):
+		l.node.log.Debug(text) // reported in Natron's own words
+	case strings.Contains(text, "TLS route handshake error"):
+		l.node.complain("handshake", "the handshake with a peer on the route port failed, so it may not be a Natron master: check bus.peers and bus.route_port", "detail", text)
+	default:
+		l.node.complain(format, text)
+	}
+}
+
+func (l *serverLog) Fatalf(format string, v ...any) {
+	text := fmt.Sprintf(format, v...)
+	l.fatal.Store(&text)
+	l.node.log.Debug(text)
+}

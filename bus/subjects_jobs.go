@@ -1,0 +1,281 @@
+package bus
+
+import (
+	"strings"
+	"time"
+
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// The subjects of the jobs service.
+var (
+	Publish = Endpoint[JobRequest, Published]{"jobs.publish"}
+	// Follow answers with a job's next returns, waiting for some if there are none.
+	Follow = Endpoint[FollowRequest, Page]{"jobs.follow"}
+	// Check finds out what became of a job on the minions that have not returned. Ask the master that published it.
+	Check = Endpoint[CheckRequest, []JobState]{"jobs.check"}
+	// Ask runs a function quietly: it leaves no job, return or event. It answers with each minion's value.
+	Ask      = Endpoint[Question, map[MinionID]wire.Raw]{"jobs.ask"}
+	GetJob   = Endpoint[JID, *Job]{"jobs.get"}
+	ListJobs = Endpoint[None, []Job]{"jobs.list"}
+
+	// Offers tells the other masters' bridges of a job, and Deliver one's own.
+	Offers  = Topic[Offer]{"offers"}
+	Deliver = Endpoint[Offer, None]{"bridge.deliver"}
+	// ClaimDelivery gives each minion to the first bridge that asks. That is what makes delivery at most once.
+	ClaimDelivery = Endpoint[Claim, Grant]{"jobs.claim"}
+	// Answers takes the return of a quiet job to the master that asked, and Probed that of a probe.
+	Answers = Endpoint[Answer, None]{"jobs.answer"}
+	Probed  = Endpoint[Answer, None]{"bridge.probed"}
+
+	// Authorize decides whether a caller may run a job or a runner.
+	Authorize = Endpoint[AccessRequest, Permission]{"access.authorize"}
+
+	// FireEvent fires an event as the master.
+	FireEvent = Endpoint[Event, None]{"events.fire"}
+	// ReadEvents answers with the next events, waiting for some if there are none.
+	ReadEvents = Endpoint[EventQuery, Page]{"events.read"}
+)
+
+// Runner returns the subject of a runner function, which any part of a master may serve.
+func Runner(name string) Endpoint[RunnerCall, RunnerResult] {
+	return Endpoint[RunnerCall, RunnerResult]{"runner." + token(name[:min(len(name), 200)])}
+}
+
+// RunRunner checks access, runs a runner or wheel function as a job, and fires its events.
+var RunRunner = Endpoint[RunnerCall, RunnerResult]{"runners.run"}
+
+// The subjects of the EVENTS log that belong to a job. "*" for the id gives a filter for all jobs.
+func JobSubject(jid JID) string       { return "job." + jidToken(jid) }
+func QueuedSubject(jid JID) string    { return "queued." + jidToken(jid) }
+func DeliveredSubject(jid JID) string { return "delivered." + jidToken(jid) }
+func ReturnsOf(jid JID) string        { return "ev.salt.job." + jidToken(jid) + ".ret._" }
+
+// AllJobs stands for every job id in a filter.
+const AllJobs JID = "*"
+
+func jidToken(jid JID) string {
+	if jid == AllJobs {
+		return jid
+	}
+	return token(jid)
+}
+
+// JobOf returns the job that a subject of the EVENTS log belongs to, or "".
+func JobOf(subject string) JID {
+	if rest, ok := strings.CutPrefix(subject, "ev.salt.job."); ok {
+		if jid, ok := strings.CutSuffix(rest, ".ret._"); ok {
+			return untoken(jid)
+		}
+	} else if kind, jid, _ := strings.Cut(subject, "."); kind == "job" || kind == "queued" || kind == "delivered" {
+		return untoken(jid)
+	}
+	return ""
+}
+
+// Caller is who asks for something, as the edge that took the request proved it.
+// The zero value is the master itself.
+type Caller struct {
+	User   string   `msgpack:"user,omitempty"`   // root or the master's user, as jobs show it
+	Minion MinionID `msgpack:"minion,omitempty"` // a peer
+}
+
+// JobRequest asks for a job.
+type JobRequest struct {
+	Caller   Caller
+	Target   Target
+	Function wire.Raw // a name, or a list of names
+	Args     wire.Raw // a list, or a list of lists
+	Returner string
+	// Extra holds further fields for the minions, such as metadata.
+	Extra wire.Raw
+	// Timeout is how long a minion that is reconnecting can still get the job. Zero is the timeout option.
+	Timeout time.Duration
+	// QueueFor keeps the job for minions that are away.
+	QueueFor time.Duration
+}
+
+// Published answers a JobRequest. JID is empty if nothing matched.
+type Published struct {
+	JID        JID
+	Resolution Resolution
+	Cursor     uint64 // where to follow from
+	// Linger is how long to wait for minions that the master cannot predict.
+	Linger time.Duration
+	// Syndics says that minions below syndics may return too.
+	Syndics bool
+}
+
+// Job is the stored record of a job.
+type Job struct {
+	JID      JID        `msgpack:"jid"`
+	Caller   Caller     `msgpack:"caller"`
+	Target   Target     `msgpack:"target"`
+	Function wire.Raw   `msgpack:"fun"`
+	Args     wire.Raw   `msgpack:"arg"`
+	Returner string     `msgpack:"ret,omitempty"`
+	Extra    wire.Raw   `msgpack:"extra,omitempty"`
+	Minions  []MinionID `msgpack:"minions"`
+	// ByID says that only Minions may return.
+	ByID bool `msgpack:"by_id"`
+	// Origin published the job, and is "" for one that only reports a result, as salt-call does.
+	Origin RunID `msgpack:"origin,omitempty"`
+	// Seq is the record's place in this master's log.
+	Seq uint64 `msgpack:"-"`
+}
+
+// Queued is the stored record of a job that is kept for minions that are away.
+type Queued struct {
+	Offer Offer     `msgpack:"offer"`
+	Until time.Time `msgpack:"until"`
+}
+
+// FollowRequest reads a job's returns.
+type FollowRequest struct {
+	JID      JID
+	After    uint64
+	Patience time.Duration
+	// Stored leaves out the returns that job_cache: False keeps only for the moment.
+	Stored bool
+}
+
+// Page is a run of events. A minion's return may be in a job's pages twice, if it reached two masters.
+type Page struct {
+	Events []Event
+	Cursor uint64
+	// Lost names the events that could not be read whole.
+	Lost []string
+	// Split says that returns are not among the events, and have to be read with EventQuery.Returns.
+	Split bool
+}
+
+// EventQuery reads events.
+type EventQuery struct {
+	After    uint64
+	FromNow  bool
+	Returns bool // read the log of job_cache: False
+	Patience time.Duration
+}
+
+// CheckRequest asks about a job on some minions.
+type CheckRequest struct {
+	JID     JID
+	Minions []MinionID
+	// Patience is how long to wait for the minions' word. With zero, none is asked.
+	Patience time.Duration
+}
+
+// JobState is what became of a job on one minion.
+type JobState struct {
+	Minion  MinionID
+	Running bool
+	// Undelivered is set if the job surely did not reach the minion, and will not before its deadline.
+	Undelivered bool
+	Reason      string
+}
+
+// Question is a quiet job.
+type Question struct {
+	Minions  []MinionID
+	Function string
+	Args     wire.Raw
+	Patience time.Duration
+}
+
+// Offer is a job on its way to the bridges.
+type Offer struct {
+	JID    JID `msgpack:"jid"`
+	Origin RunID `msgpack:"origin"` // takes the claims
+	Load   wire.Raw `msgpack:"load"`
+	// To are the minions concerned, unless Everyone is, because only they can judge the target.
+	To       []MinionID `msgpack:"to"`
+	Everyone bool `msgpack:"everyone"`
+	// Again marks a repeat for minions that have just arrived. It goes to no unidentified connection.
+	Again bool `msgpack:"again"`
+}
+
+// Claim asks for the right to write a job to some minions.
+type Claim struct {
+	JID     JID
+	Minions []MinionID
+	// Blind says that the bridge will also write to connections that have not said who they are.
+	Blind bool
+}
+
+// Grant answers a Claim.
+type Grant struct {
+	Minions []MinionID
+	// Within is how long the job may still be written. Zero refuses all, blind writes too.
+	Within time.Duration
+}
+
+// Answer is the return of a quiet job.
+type Answer struct {
+	JID     JID
+	Minion  MinionID
+	Value   wire.Raw
+	Relayed bool // it came through a syndic
+}
+
+// A quiet job's id says what it is and who waits for it, so that any bridge can route its return.
+const (
+	QuietProbe    = 'p'
+	QuietQuestion = 'q'
+	quietToken    = 24 // hex digits
+)
+
+// NewQuietToken returns the random part of a quiet job's id.
+func NewQuietToken() string { return randomHex(quietToken / 2) }
+
+// QuietJID returns an id for a quiet job.
+func QuietJID(kind byte, node RunID, token string) JID {
+	return wire.JID(time.Now()) + "_" + string(kind) + token + string(node)
+}
+
+// ParseQuietJID undoes QuietJID. kind is 0 for an ordinary job.
+func ParseQuietJID(jid JID) (kind byte, node RunID, token string) {
+	_, rest, _ := strings.Cut(jid, "_")
+	if len(rest) != 1+quietToken+2*runBytes || rest[0] != QuietProbe && rest[0] != QuietQuestion || strings.Trim(rest[1:], "0123456789abcdef") != "" {
+		return 0, "", ""
+	}
+	return rest[0], RunID(rest[1+quietToken:]), rest[1 : 1+quietToken]
+}
+
+// AccessRequest asks whether a caller may run functions on a target, or a runner.
+type AccessRequest struct {
+	Caller    Caller
+	Runner    bool
+	Functions []string
+	Args      []wire.Raw // a list for each function
+	Matched   []MinionID
+}
+
+// Permission answers an AccessRequest.
+type Permission struct {
+	Refusal string // "" allows
+	// Limited says that the grant has a target limit, so the job must go out as a list of Matched.
+	Limited bool
+}
+
+// RunnerCall is a call of a runner or wheel function.
+type RunnerCall struct {
+	Caller   Caller
+	Function string
+	Wheel    bool
+	Args     wire.Raw // a list, as in a job
+	JID      JID
+	Async    bool
+	// Unrecorded leaves no job and no events, for a call made while rendering.
+	Unrecorded bool
+}
+
+// RunnerResult answers a RunnerCall.
+type RunnerResult struct {
+	JID       JID
+	Value     wire.Raw
+	Retcode   int
+	Outputter string
+	// Failed says that Value is the text of an error.
+	Failed bool
+	Notes  []string // for standard error
+}

@@ -1,0 +1,257 @@
+package bus
+
+import (
+	"context"
+	"time"
+
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// Command is a command of Salt's protocol that a minion may send once it has signed in.
+type Command string
+
+// The commands. A bridge passes on these and no others.
+const (
+	CmdPillar            Command = "_pillar"
+	CmdReturn            Command = "_return"
+	CmdSyndicReturn      Command = "_syndic_return"
+	CmdEvent             Command = "_minion_event"
+	CmdFileHash          Command = "_file_hash"
+	CmdFileFind          Command = "_file_find"
+	CmdFileHashAndStat   Command = "_file_hash_and_stat"
+	CmdServeFile         Command = "_serve_file"
+	CmdFileList          Command = "_file_list"
+	CmdDirList           Command = "_dir_list"
+	CmdEmptyDirList      Command = "_file_list_emptydirs"
+	CmdSymlinkList       Command = "_symlink_list"
+	CmdFileEnvs          Command = "_file_envs"
+	CmdMasterOpts        Command = "_master_opts"
+	CmdMasterTops        Command = "_master_tops"
+	CmdFileRecv          Command = "_file_recv"
+	CmdMine              Command = "_mine"
+	CmdMineGet           Command = "_mine_get"
+	CmdMineDelete        Command = "_mine_delete"
+	CmdMineFlush         Command = "_mine_flush"
+	CmdPeerPublish       Command = "minion_pub"
+	CmdPeerReturns       Command = "pub_ret"
+	CmdPeerPublishWait   Command = "minion_publish"
+	CmdPeerRunner        Command = "minion_runner"
+	CmdRevokeAuth        Command = "revoke_auth"
+	CmdRegisterResources Command = "_register_resources"
+)
+
+// MinionRequest is a command from a minion whose identity a bridge has proved.
+type MinionRequest struct {
+	Minion MinionID
+	Load   wire.Raw // Salt's load, less tok and nonce
+}
+
+// Endpoint returns the command's subject. The reply is Salt's. An error means
+// a passing fault: the bridge then gives no reply, and the minion asks again.
+func (cmd Command) Endpoint() Endpoint[MinionRequest, wire.Raw] {
+	return Endpoint[MinionRequest, wire.Raw]{"minion." + string(cmd)}
+}
+
+// CommandHandler answers a command with anything that wire.Marshal takes.
+type CommandHandler func(ctx context.Context, minion MinionID, load wire.Fields) (any, error)
+
+// ServeCommands answers commands until c closes, each with at most limit handlers at once.
+func ServeCommands(c *Conn, limit int, handlers map[Command]CommandHandler) error {
+	for cmd, handle := range handlers {
+		err := cmd.Endpoint().Serve(c, limit, func(ctx context.Context, request MinionRequest) (wire.Raw, error) {
+			load, err := wire.Split(request.Load)
+			if err != nil {
+				return nil, err
+			}
+			reply, err := handle(ctx, request.Minion, load)
+			return wire.Marshal(reply), err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// What bridges tell about the minions they hold.
+var (
+	PresenceChanges = Topic[Presence]{"presence"}
+	// Holdings answers with every minion that a bridge holds, for whoever has missed a change.
+	Holdings = Endpoint[None, Presence]{"bridge.holdings"}
+	// Settle waits a little for the connections that have just opened to identify themselves.
+	// It answers with the version of the Presence that shows the result.
+	Settle  = Endpoint[None, uint64]{"bridge.settle"}
+	Remarks = Topic[Remark]{"remarks"}
+)
+
+// Presence is a change in what one bridge holds. Versions count up from 1 without gaps.
+type Presence struct {
+	Node    RunID
+	Version uint64
+	Links   []Link
+	// Arriving counts the connections that opened lately and have not said who they are.
+	Arriving int
+}
+
+// Link is a minion that has come or gone.
+type Link struct {
+	Minion  MinionID
+	Address string
+	Up      bool
+}
+
+// Trouble is something that keeps a minion from being served.
+type Trouble string
+
+// The troubles that a bridge can see.
+const (
+	NoTrouble   Trouble = ""
+	OldProtocol Trouble = "old protocol"
+	// OtherMasterKey means that the minion has pinned a master key which this master lacks.
+	OtherMasterKey Trouble = "other master key"
+)
+
+// Remark is something that a bridge saw of a minion outside a job.
+type Remark struct {
+	Node    RunID
+	Minion  MinionID
+	Address string
+	Trouble Trouble
+	// Proved is set if the minion has shown that it holds its key. A sign-in does not.
+	Proved bool
+}
+
+// Sighting is the lasting part of a minion's story.
+type Sighting struct {
+	Address      string    `msgpack:"address"`
+	Master       string    `msgpack:"master"`
+	Connected    time.Time `msgpack:"connected"`
+	Disconnected time.Time `msgpack:"disconnected"` // before Connected if the master died holding it
+	Trouble      Trouble   `msgpack:"trouble"`
+	TroubleSince time.Time `msgpack:"trouble_since"`
+}
+
+// The subjects of the inventory service.
+var (
+	Resolve = Endpoint[Selection, Resolution]{"inventory.resolve"}
+	// Whereabouts answers for each minion, in order.
+	Whereabouts = Endpoint[[]MinionID, []Whereabout]{"inventory.whereabouts"}
+	// HasRoom says whether a minion may sign in under a limit on connected minions.
+	HasRoom = Endpoint[RoomQuery, bool]{"inventory.has-room"}
+	// Present answers with the connected minions and their addresses.
+	Present = Endpoint[None, map[MinionID]string]{"inventory.present"}
+	// Learn records what a pillar request showed of a minion.
+	Learn     = Endpoint[MinionData, None]{"inventory.learn"}
+	DataOf    = Endpoint[DataQuery, []MinionData]{"inventory.data"}
+	ClearData = Endpoint[DataQuery, None]{"inventory.clear"}
+	// ReadMine answers as mine.get does.
+	ReadMine = Endpoint[MineQuery, wire.Raw]{"inventory.mine"}
+	Why      = Endpoint[MinionID, Story]{"inventory.why"}
+	Status   = Endpoint[None, ClusterStatus]{"inventory.status"}
+	// Describe is one master's part of Status.
+	Describe = Endpoint[None, MasterStatus]{"inventory.describe"}
+	// TreeDigest answers with a hash of each environment's served files.
+	TreeDigest = Endpoint[None, map[string]string]{"files.digest"}
+)
+
+// RoomQuery asks about max_minions.
+type RoomQuery struct {
+	Minion MinionID
+	Limit  int
+}
+
+// Target is a Salt target.
+type Target struct {
+	Expression wire.Raw `msgpack:"tgt"` // text, or a list of texts
+	Type       string   `msgpack:"tgt_type"`
+	Delimiter  string   `msgpack:"delimiter,omitempty"`
+}
+
+// ListTarget returns the target that names these minions.
+func ListTarget(ids []MinionID) Target { return Target{Expression: wire.Marshal(ids), Type: "list"} }
+
+// Selection asks which minions a target names.
+type Selection struct {
+	Target Target
+	// Patience is how long to wait for connected minions to supply data that the master lacks. Zero asks none.
+	Patience time.Duration
+	// ExactPillar keeps a minion from probing others' pillar with patterns.
+	ExactPillar bool
+}
+
+// Resolution answers a Selection. No data, no match.
+type Resolution struct {
+	Target  Target     // as minions are to get it, with nodegroups expanded
+	Matched []MinionID // sorted
+	Missing []MinionID // names of a list target that have no accepted key
+	// ByID says that no other minion can match, whatever its grains and pillar.
+	ByID bool
+	// Unjudged counts the accepted keys for which there was no data, and Unheard those of them that are connected.
+	Unjudged, Unheard int
+	// Away are the matched minions that have been gone for too long to wait for.
+	Away []Silence
+}
+
+// Silence is why a minion does not answer.
+type Silence struct {
+	Minion MinionID
+	Reason string
+}
+
+// Whereabout is what is known of a minion's connection.
+type Whereabout struct {
+	Connected bool
+	Reason    string // why not
+}
+
+// MinionData is what the master holds of a minion. What is unknown is empty.
+type MinionData struct {
+	Minion               MinionID
+	Grains, Pillar, Mine wire.Raw
+}
+
+// DataQuery selects kinds of data of the minions that match a target.
+type DataQuery struct {
+	Target               Target
+	Grains, Pillar, Mine bool
+}
+
+// MineQuery reads the mine.
+type MineQuery struct {
+	Target    Target
+	Functions []string
+	Nested    bool     // answer by function, then minion
+	Asker     MinionID // "" for the master, which as in Salt is on no entry's access list
+}
+
+// Story is all that the masters know of one minion id.
+type Story struct {
+	Key         KeyState
+	Fingerprint string
+	Conflict    string // the keys that different masters accepted, if they differ
+	DeniedKey   string // the fingerprint of another key that was offered
+	Holders     []string
+	Whereabout  Whereabout
+	Sighting    Sighting
+	Grains      time.Time // when they last changed
+	Pillar      time.Time
+	Mine        time.Time
+	Version     string
+}
+
+// ClusterStatus describes the masters.
+type ClusterStatus struct {
+	Masters []MasterStatus // the asked one first
+	Accepted, Present int
+	Warnings          []string
+}
+
+// MasterStatus describes one master.
+type MasterStatus struct {
+	Name    string
+	Version string
+	Started time.Time
+	Minions int
+	Behind  uint64 // records of the others that it has yet to read
+	Fault   string
+}

@@ -1,0 +1,167 @@
+package bus
+
+import (
+	"context"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Table is the view in memory of one kind of record in the STATE log, by name.
+// The last writer wins, unless the table has its own way to merge. Every part
+// of a master may read it. Values are never changed in place.
+type Table[T any] struct {
+	log  *Log
+	kind string
+	// merge, if set, joins two values whatever their order, and same compares them.
+	merge func(a, b T) T
+	same  func(a, b T) bool
+
+	mu       sync.RWMutex
+	rows     map[string]row[T]
+	watchers []func(name string)
+}
+
+type row[T any] struct {
+	value   T
+	id      RecordID
+	deleted bool // a deletion stays, or an older record could bring the value back
+}
+
+// folder is a Table of any type.
+type folder interface {
+	admits(name string, r Record) bool
+	fold(name string, r Record)
+}
+
+func newTable[T any](n *Node, kind string) *Table[T] {
+	t := &Table[T]{log: n.State, kind: kind, rows: map[string]row[T]{}}
+	n.tables[kind] = t
+	return t
+}
+
+// Get returns a value, and whether there is one.
+func (t *Table[T]) Get(name string) (T, bool) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	r, ok := t.rows[name]
+	return r.value, ok && !r.deleted
+}
+
+// Written returns when a value was last put or deleted, or 0.
+func (t *Table[T]) Written(name string) Tick {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.rows[name].id.Tick
+}
+
+// All yields the values in no order. The loop may use the table.
+func (t *Table[T]) All() iter.Seq2[string, T] {
+	return func(yield func(string, T) bool) {
+		t.mu.RLock()
+		names := slices.AppendSeq(make([]string, 0, len(t.rows)), maps.Keys(t.rows))
+		t.mu.RUnlock()
+		for _, name := range names {
+			if v, ok := t.Get(name); ok && !yield(name, v) {
+				return
+			}
+		}
+	}
+}
+
+// Watch calls f after each change, from here or from another master, under the rules of Log.Watch.
+func (t *Table[T]) Watch(f func(name string)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.watchers = append(t.watchers, f)
+}
+
+// Put stores a value durably.
+func (t *Table[T]) Put(ctx context.Context, name string, v T) error {
+	return t.log.Append(ctx, t.Record(name, v))
+}
+
+// Record returns the record that puts a value, for an Append of several to the STATE log.
+func (t *Table[T]) Record(name string, v T) Record {
+	r := t.Deletion(name)
+	r.Data, _ = encode(v) // the tables' types always encode
+	return r
+}
+
+// RecordAt is Record for a value that dates from an earlier time.
+func (t *Table[T]) RecordAt(name string, v T, at Tick) Record {
+	r := t.Record(name, v)
+	r.ID = RecordID{t.log.node.Run, at}
+	return r
+}
+
+// Deletion returns the record that removes a value.
+func (t *Table[T]) Deletion(name string) Record { return Record{Subject: t.kind + "." + token(name)} }
+
+// outcome returns the row that results when r arrives, whether that is news,
+// and whether r alone tells all of it.
+func (t *Table[T]) outcome(name string, r Record) (result row[T], changed, whole bool) {
+	arrived := row[T]{id: r.ID, deleted: len(r.Data) == 0}
+	t.mu.RLock()
+	held, known := t.rows[name]
+	t.mu.RUnlock()
+	if t.merge == nil && known && !r.ID.after(held.id) {
+		return held, false, r.ID == held.id
+	}
+	if !arrived.deleted {
+		if err := decode(r.Data, &arrived.value); err != nil {
+			t.log.log.Error("skipped a damaged record", "subject", r.Subject, "error", err)
+			return held, false, !known
+		}
+	}
+	if t.merge == nil || !known {
+		return arrived, true, true
+	}
+	merged := t.merge(held.value, arrived.value)
+	if t.same(merged, held.value) {
+		return held, false, t.same(merged, arrived.value)
+	}
+	return row[T]{value: merged, id: r.ID}, true, t.same(merged, arrived.value)
+}
+
+func (id RecordID) after(other RecordID) bool {
+	return id.Tick > other.Tick || id.Tick == other.Tick && id.Run > other.Run
+}
+
+func (t *Table[T]) admits(name string, r Record) bool {
+	_, changed, _ := t.outcome(name, r)
+	return changed
+}
+
+func (t *Table[T]) fold(name string, r Record) {
+	result, changed, whole := t.outcome(name, r)
+	if !whole {
+		// The stream keeps one record of a subject, and r has just pushed out a better one.
+		repair := t.Deletion(name)
+		if !result.deleted {
+			repair = t.Record(name, result.value)
+		}
+		if t.merge == nil {
+			repair.ID = result.id
+		}
+		t.log.Offer(repair)
+	}
+	if !changed {
+		return
+	}
+	t.mu.Lock()
+	t.rows[name] = result
+	watchers := t.watchers
+	t.mu.Unlock()
+	for _, watch := range watchers {
+		watch(name)
+	}
+}
+
+// tableOf returns the table that a STATE record belongs to, or nil.
+func (n *Node) tableOf(r Record) (folder, string) {
+	kind, name, _ := strings.Cut(r.Subject, ".")
+	return n.tables[kind], untoken(name)
+}

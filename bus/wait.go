@@ -1,0 +1,227 @@
+package bus
+
+import (
+	"context"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// Outcome is what one minion did with a job.
+type Outcome struct {
+	Minion MinionID
+	// Return is the minion's load, and nil if it did not return. Reason then says why.
+	Return wire.Fields
+	Reason string
+}
+
+// Retcode returns the job's status on the minion: the worst, for a job of several functions.
+func (o Outcome) Retcode() int {
+	if o.Return == nil {
+		return 1
+	}
+	retcode := o.Return.Get("retcode")
+	codes := append(retcode.Items(), retcode)
+	byFunction, _ := wire.Split(retcode)
+	for _, f := range byFunction {
+		codes = append(codes, f.Value)
+	}
+	worst := 0
+	for _, code := range codes {
+		if n, _ := code.Int(); n != 0 && (worst == 0 || int(n) > worst) {
+			worst = int(n)
+		}
+	}
+	return worst
+}
+
+// Patience says how long to wait for returns.
+type Patience struct {
+	// Timeout passes before the silent minions are asked whether the job is still
+	// running, and Gather is their time to answer. One that is running it is asked again.
+	Timeout, Gather time.Duration
+	// Running, if set, is told each time who is still at work.
+	Running func([]MinionID)
+}
+
+// followPatience is how long one request for returns is held.
+const followPatience = 20 * time.Second
+
+// Outcomes yields one outcome for each minion: a return as it arrives, also
+// from a minion that was not expected, or the reason for its silence. It ends
+// with the last of those, or after an error.
+func (p Published) Outcomes(ctx context.Context, c *Conn, patience Patience) iter.Seq2[Outcome, error] {
+	return func(yield func(Outcome, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		w := &wait{job: p, conn: c, patience: patience, yield: yield, waiting: map[MinionID]bool{}, returned: map[MinionID]bool{}, news: make(chan func() bool)}
+		if err := w.run(ctx); err != nil {
+			yield(Outcome{}, err)
+		}
+	}
+}
+
+// wait is the state of Outcomes. Only run's goroutine touches it; the others send it functions to run.
+type wait struct {
+	job      Published
+	conn     *Conn
+	patience Patience
+	yield    func(Outcome, error) bool
+	waiting  map[MinionID]bool
+	returned map[MinionID]bool
+	news     chan func() (goOn bool)
+	err      error
+}
+
+func (w *wait) run(ctx context.Context) error {
+	r := w.job.Resolution
+	for _, id := range r.Matched {
+		w.waiting[id] = true
+	}
+	// The silent are shown last, as Salt shows them, although nobody waits for them.
+	silent := slices.Clone(r.Away)
+	for _, s := range silent {
+		delete(w.waiting, s.Minion)
+	}
+	for _, id := range r.Missing {
+		silent = append(silent, Silence{id, "it has no accepted key"})
+	}
+	go w.follow(ctx)
+	go w.check(ctx)
+	var linger <-chan time.Time
+	if w.job.Linger > 0 {
+		linger = time.After(w.job.Linger)
+	}
+	for len(w.waiting) > 0 || linger != nil {
+		select {
+		case apply := <-w.news:
+			if !apply() {
+				return w.err
+			}
+		case <-linger:
+			linger = nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	for _, s := range silent {
+		if !w.returned[s.Minion] && !w.yield(Outcome{Minion: s.Minion, Reason: s.Reason}, nil) {
+			break
+		}
+	}
+	return nil
+}
+
+// tell has run apply a piece of news, and reports whether the wait goes on.
+func (w *wait) tell(ctx context.Context, err error, apply func() bool) bool {
+	if err != nil {
+		apply = func() bool { w.err = err; return false }
+	}
+	done := make(chan bool, 1)
+	select {
+	case w.news <- func() bool { goOn := apply(); done <- goOn; return goOn }:
+		return <-done
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (w *wait) follow(ctx context.Context) {
+	for cursor := w.job.Cursor; ; {
+		page, err := Follow.Call(ctx, w.conn, FollowRequest{JID: w.job.JID, After: cursor, Patience: followPatience})
+		if cursor = page.Cursor; !w.tell(ctx, err, func() bool { return w.take(page) }) {
+			return
+		}
+	}
+}
+
+func (w *wait) take(page Page) bool {
+	for _, e := range page.Events {
+		load, _ := wire.Split(e.Data)
+		outcome := Outcome{Minion: load.Text("id"), Return: load}
+		if w.returned[outcome.Minion] {
+			continue
+		}
+		w.returned[outcome.Minion] = true
+		delete(w.waiting, outcome.Minion)
+		if slices.Contains(page.Lost, e.Tag) {
+			outcome.Return, outcome.Reason = nil, "it returned, but more than the store can hold: raise bus.max_size"
+		}
+		if !w.yield(outcome, nil) {
+			return false
+		}
+	}
+	return true
+}
+
+// check looks after the minions that stay silent, in rounds.
+func (w *wait) check(ctx context.Context) {
+	for pause(ctx, w.patience.Timeout) {
+		states, err := w.ask(ctx, 0)
+		if !w.giveUp(ctx, states, err, func(s JobState) bool { return s.Undelivered }) {
+			return
+		}
+		asked := time.Now()
+		states, err = w.ask(ctx, w.patience.Gather)
+		var running []MinionID
+		for _, s := range states {
+			if s.Running {
+				running = append(running, s.Minion)
+			}
+		}
+		if len(running) > 0 && w.patience.Running != nil {
+			w.tell(ctx, nil, func() bool { w.patience.Running(running); return true })
+		}
+		if len(running) < len(states) {
+			pause(ctx, w.patience.Gather-time.Since(asked)) // a job that has just ended may still be on its way back
+		}
+		if !w.giveUp(ctx, states, err, func(s JobState) bool { return !s.Running }) {
+			return
+		}
+	}
+}
+
+func (w *wait) ask(ctx context.Context, patience time.Duration) ([]JobState, error) {
+	request := CheckRequest{JID: w.job.JID, Patience: patience}
+	if !w.tell(ctx, nil, func() bool { request.Minions = slices.Sorted(maps.Keys(w.waiting)); return true }) {
+		return nil, ctx.Err()
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience+DefaultTimeout)
+	defer cancel()
+	return Check.CallNode(ctx, w.conn, w.conn.home, request)
+}
+
+func (w *wait) giveUp(ctx context.Context, states []JobState, err error, lost func(JobState) bool) bool {
+	return w.tell(ctx, err, func() bool {
+		for _, s := range states {
+			if w.waiting[s.Minion] && lost(s) {
+				delete(w.waiting, s.Minion)
+				if !w.yield(Outcome{Minion: s.Minion, Reason: s.Reason}, nil) {
+					return false
+				}
+			}
+		}
+		return true
+	})
+}
+
+// ReturnsSoFar yields the returns that a job has now, one for each minion.
+// With stored, those that job_cache: False keeps only for the moment are left out.
+func ReturnsSoFar(ctx context.Context, c *Conn, jid JID, stored bool) iter.Seq2[Outcome, error] {
+	return func(yield func(Outcome, error) bool) {
+		w := &wait{yield: yield, returned: map[MinionID]bool{}}
+		for cursor := uint64(0); ; {
+			page, err := Follow.Call(ctx, c, FollowRequest{JID: jid, After: cursor, Stored: stored})
+			if err != nil {
+				yield(Outcome{}, err)
+			}
+			if err != nil || page.Cursor <= cursor || !w.take(page) {
+				return
+			}
+			cursor = page.Cursor
+		}
+	}
+}

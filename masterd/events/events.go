@@ -1,0 +1,125 @@
+// Package events takes in the events that minions fire, and serves the stream
+// to commands. A minion is acknowledged once its events are stored, each beside
+// its proved sender. It cannot fire a tag that passes for the master's or for
+// another minion's, and has a budget in the store.
+package events
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+const (
+	maxTag = 4096
+	// maxEvents bounds the events of one request.
+	maxEvents   = 10_000
+	maxPatience = 30 * time.Second
+)
+
+// Service is the events service.
+type Service struct {
+	cfg      *config.Master
+	node     *bus.Node
+	log      hclog.Logger
+	warnings throttle.Log
+}
+
+// New subscribes.
+func New(cfg *config.Master, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
+	s := &Service{cfg: cfg, node: node, log: log}
+	return s, errors.Join(
+		bus.ServeCommands(conn, 1024, map[bus.Command]bus.CommandHandler{bus.CmdEvent: s.fromMinion}),
+		bus.FireEvent.Serve(conn, 256, func(ctx context.Context, e bus.Event) (bus.None, error) { return bus.None{}, node.Fire(ctx, e) }),
+		bus.ReadEvents.Serve(conn, 1024, s.read),
+	)
+}
+
+func (s *Service) read(ctx context.Context, query bus.EventQuery) (bus.Page, error) {
+	log := s.node.Events
+	if query.Returns {
+		log = s.node.Returns
+	}
+	if query.FromNow {
+		return bus.Page{Cursor: log.End(), Split: s.node.Returns != s.node.Events}, nil
+	}
+	records, err := log.Await(ctx, bus.Everything, query.After, min(query.Patience, maxPatience))
+	return log.Page(ctx, records, query.After), err
+}
+
+func (s *Service) fromMinion(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+	var events []bus.Event
+	fire := func(tag string, data any) {
+		if !s.mayFire(id, tag) {
+			s.warnings.Warn(s.log, "tag "+id, "dropped an event whose tag a minion may not use", "minion", id, "tag", tag[:min(len(tag), 200)])
+		} else if e := bus.NewEvent(tag, data).From(id); s.node.Afford(id, len(tag)+len(e.Data)) {
+			events = append(events, e)
+		}
+	}
+	items := load.Get("events").Items()
+	if len(items) > maxEvents {
+		s.warnings.Warn(s.log, "many "+id, "dropped the events past the limit for one request", "minion", id, "events", len(items), "limit", maxEvents)
+		items = items[:maxEvents]
+	}
+	if !load.Has("events") {
+		fire(load.Text("tag"), load)
+	}
+	for _, item := range items {
+		entry, _ := wire.Split(item)
+		data := entry.Get("data")
+		if !entry.Has("data") {
+			data = item
+		} else if !data.IsMap() {
+			data = wire.Marshal(value.NewDict("data", data))
+		}
+		if pretag := load.Text("pretag"); pretag != "" {
+			fire(pretag+"/"+entry.Text("tag"), data)
+			if strings.HasPrefix(pretag, "syndic/") && !s.mayFire(id, entry.Text("tag")) {
+				continue // a lower master's own events are known up here by the longer tag alone
+			}
+		}
+		fire(entry.Text("tag"), data)
+	}
+	if load.Text("tag") == "_salt_error" {
+		s.warnings.Warn(s.log, "error "+id, "a minion reports an error; its _salt_error event has the details", "minion", id)
+	}
+	if len(events) == 0 {
+		return nil, nil
+	}
+	return nil, s.node.Fire(ctx, events...)
+}
+
+// mayFire reports whether a tag is open to a minion. Salt's own list leaves out
+// salt/auth, returns and other minions' tags, and skips single events altogether.
+func (s *Service) mayFire(id bus.MinionID, tag string) bool {
+	parts := strings.Split(tag, "/")
+	part := func(i int) string {
+		if i < len(parts) {
+			return parts[i]
+		}
+		return ""
+	}
+	switch {
+	case tag == "" || len(tag) > maxTag || tag == "key" || part(0) == "natron" || part(0) == "minion" && part(1) == "refresh":
+		return false
+	case part(0) == "syndic":
+		return part(1) == id
+	case part(0) != "salt":
+		return true
+	case part(1) == "job":
+		return (part(3) == "prog" || part(3) == "start") && part(4) == id
+	case part(1) == "minion" || part(1) == "beacon" || part(1) == "syndic":
+		return part(2) == id
+	}
+	return !slices.Contains([]string{"auth", "key", "run", "wheel", "cloud", "cluster", "presence", "netapi", "fileserver", "batch", "stats"}, part(1))
+}
