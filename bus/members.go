@@ -43,8 +43,9 @@ type Peer struct {
 var heartbeats = Topic[Member]{"members"}
 
 type members struct {
-	mu    sync.Mutex
-	peers map[RunID]*peer
+	mu       sync.Mutex
+	peers    map[RunID]*peer
+	routes []net.Conn
 	refusals map[string]time.Time // why peers were turned away, and when last
 }
 

@@ -90,7 +90,7 @@ type Node struct {
 	members    members
 	live       chan Record
 	liveBytes  atomic.Int64
-	budgets sync.Map // sender to *rate.Limiter
+	budgets    sync.Map // sender to *rate.Limiter
 	closers    []func()
 }
 

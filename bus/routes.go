@@ -72,7 +72,35 @@ func (n *Node) routerOptions() (*server.Options, error) {
 			GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return routes.certificate(n.Secret()) },
 		},
 	}
+	common := o.Cluster.TLSConfig.Clone()
+	o.Cluster.TLSConfig.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		config := common.Clone()
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			err := n.verifyRoute(state)
+			if err == nil {
+				n.members.mu.Lock()
+				defer n.members.mu.Unlock()
+				n.members.routes = append(n.members.routes[max(0, len(n.members.routes)-keptRoutes):], hello.Conn)
+			}
+			return err
+		}
+		return config, nil
+	}
 	return o, nil
+}
+
+// keptRoutes is how many of the latest accepted routes ResetRoutes knows: far more than are ever open.
+const keptRoutes = 64
+
+// ResetRoutes closes the routes that other masters have dialled, so that they
+// prove the bus key again. An open route would outlive a retired key.
+func (n *Node) ResetRoutes() {
+	n.members.mu.Lock()
+	defer n.members.mu.Unlock()
+	for _, route := range n.members.routes {
+		_ = route.Close()
+	}
+	n.members.routes = nil
 }
 
 func splitAddress(option, address string) (string, int, error) {
@@ -104,7 +132,7 @@ func (n *Node) verifyRoute(state tls.ConnectionState) error {
 	if peer.Issuer.CommonName != routeAuthority {
 		return errors.New("the peer's certificate is not a Natron master's")
 	}
-	n.refuse("refused a master that has another bus key: masters with different RSA keys need the same "+
+	n.refuse("refused a master that has another bus key: masters with different RSA keys need the same " +
 		"natron-bus.key in pki_dir, so copy that file from one to the others and restart them")
 	return errOtherBusKey
 }

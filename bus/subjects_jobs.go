@@ -16,6 +16,7 @@ var (
 	Check = Endpoint[CheckRequest, []JobState]{"jobs.check"}
 	// Ask runs a function quietly: it leaves no job, return or event. It answers with each minion's value.
 	Ask      = Endpoint[Question, map[MinionID]wire.Raw]{"jobs.ask"}
+	NewJID = Endpoint[None, JID]{"jobs.new-id"}
 	GetJob   = Endpoint[JID, *Job]{"jobs.get"}
 	ListJobs = Endpoint[None, []Job]{"jobs.list"}
 
@@ -153,7 +154,7 @@ type Page struct {
 type EventQuery struct {
 	After    uint64
 	FromNow  bool
-	Returns bool // read the log of job_cache: False
+	Returns  bool // read the log of job_cache: False
 	Patience time.Duration
 }
 
@@ -184,12 +185,12 @@ type Question struct {
 
 // Offer is a job on its way to the bridges.
 type Offer struct {
-	JID    JID `msgpack:"jid"`
-	Origin RunID `msgpack:"origin"` // takes the claims
+	JID    JID      `msgpack:"jid"`
+	Origin RunID    `msgpack:"origin"` // takes the claims
 	Load   wire.Raw `msgpack:"load"`
 	// To are the minions concerned, unless Everyone is, because only they can judge the target.
 	To       []MinionID `msgpack:"to"`
-	Everyone bool `msgpack:"everyone"`
+	Everyone bool       `msgpack:"everyone"`
 	// Again marks a repeat for minions that have just arrived. It goes to no unidentified connection.
 	Again bool `msgpack:"again"`
 }
@@ -277,5 +278,7 @@ type RunnerResult struct {
 	Outputter string
 	// Failed says that Value is the text of an error.
 	Failed bool
+	// Secret keeps Value out of the store.
+	Secret bool
 	Notes  []string // for standard error
 }

@@ -201,7 +201,7 @@ type Silence struct {
 // Whereabout is what is known of a minion's connection.
 type Whereabout struct {
 	Connected bool
-	Reason    string // why not
+	Reason    string // why not, or what else is in its way
 }
 
 // MinionData is what the master holds of a minion. What is unknown is empty.
@@ -219,8 +219,7 @@ type DataQuery struct {
 // MineQuery reads the mine.
 type MineQuery struct {
 	Target    Target
-	Functions []string
-	Nested    bool     // answer by function, then minion
+	Functions wire.Raw // a list of names, or a text with commas between them
 	Asker     MinionID // "" for the master, which as in Salt is on no entry's access list
 }
 
@@ -241,7 +240,7 @@ type Story struct {
 
 // ClusterStatus describes the masters.
 type ClusterStatus struct {
-	Masters []MasterStatus // the asked one first
+	Masters           []MasterStatus // the asked one first
 	Accepted, Present int
 	Warnings          []string
 }

@@ -68,7 +68,7 @@ func (s *session) proves(tok []byte) bool {
 // fleetKey protects publications.
 type fleetKey struct {
 	*wire.Key
-	serial uint64
+	serial     uint64
 	secret     keyring.Secret
 	signatures sync.Map // *keyring.Key to its X9.31 signature of the digest
 }

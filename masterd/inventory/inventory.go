@@ -52,7 +52,9 @@ func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn
 		bus.Whereabouts.Serve(conn, 64, s.whereabouts),
 		bus.Present.Serve(conn, 16, func(context.Context, bus.None) (map[bus.MinionID]string, error) { return s.presence.all(), nil }),
 		bus.HasRoom.Serve(conn, 64, s.hasRoom),
-		bus.Learn.Serve(conn, 1024, func(ctx context.Context, data bus.MinionData) (bus.None, error) { return bus.None{}, s.learn(ctx, data) }),
+		bus.Learn.Serve(conn, 1024, func(ctx context.Context, data bus.MinionData) (bus.None, error) {
+			return bus.None{}, s.learn(ctx, data)
+		}),
 		bus.DataOf.Serve(conn, 8, s.dataOf),
 		bus.ClearData.Serve(conn, 8, s.clear),
 		bus.ReadMine.Serve(conn, 64, s.readMine),

@@ -65,18 +65,11 @@ func (s *Service) mineFlush(ctx context.Context, id bus.MinionID, _ wire.Fields)
 }
 
 func (s *Service) mineGet(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
-	query := bus.MineQuery{Asker: id, Target: bus.Target{Expression: load.Get("tgt"), Type: load.Text("tgt_type")}}
+	query := bus.MineQuery{Asker: id, Functions: load.Get("fun"), Target: bus.Target{Expression: load.Get("tgt"), Type: load.Text("tgt_type")}}
 	if !load.Has("tgt_type") {
 		query.Target.Type = load.Text("expr_form")
 	}
-	if load.Get("fun").IsText() {
-		query.Functions = slices.Compact(strings.Split(load.Text("fun"), ","))
-		query.Nested = len(query.Functions) > 1
-	}
-	for _, item := range load.Get("fun").Items() {
-		query.Functions, query.Nested = append(query.Functions, string(item.Bytes())), true
-	}
-	query.Functions = slices.DeleteFunc(query.Functions, func(name string) bool { return !s.mayRead(id, name) })
+	query.Target.Type = strings.ToLower(query.Target.Type)
 	if _, invalid := s.compile(query.Target, true); invalid != nil {
 		s.warnings.Warn(s.log, "mine target "+id, "a minion asked the mine with an invalid target", "minion", id, "error", invalid)
 		return value.NewDict(), nil
@@ -85,7 +78,15 @@ func (s *Service) mineGet(ctx context.Context, id bus.MinionID, load wire.Fields
 }
 
 func (s *Service) readMine(ctx context.Context, query bus.MineQuery) (wire.Raw, error) {
-	query.Target.Type = strings.ToLower(query.Target.Type)
+	var names []string
+	if query.Functions.IsText() {
+		names = strings.Split(string(query.Functions.Bytes()), ",")
+	}
+	nested := len(names) != 1 // the answer is by function, then minion
+	for _, item := range query.Functions.Items() {
+		names = append(names, string(item.Bytes()))
+	}
+	names = slices.DeleteFunc(names[:min(len(names), wire.MaxFields)], func(name string) bool { return query.Asker != "" && !s.mayRead(query.Asker, name) })
 	found, err := s.resolve(ctx, bus.Selection{Target: query.Target, ExactPillar: true})
 	if err != nil {
 		return nil, err
@@ -94,11 +95,11 @@ func (s *Service) readMine(ctx context.Context, query bus.MineQuery) (wire.Raw, 
 	for _, id := range found.Matched {
 		raw, _ := s.node.Mines.Get(id)
 		mine, _ := wire.Split(raw)
-		for _, name := range query.Functions {
+		for _, name := range names {
 			item := s.unwrap(mine.Get(name), query.Asker)
 			switch {
 			case item == nil:
-			case !query.Nested:
+			case !nested:
 				flat.Set(id, item)
 			case byFunction.Has(name):
 				byFunction.Dict(name).Set(id, item)
@@ -107,7 +108,7 @@ func (s *Service) readMine(ctx context.Context, query bus.MineQuery) (wire.Raw, 
 			}
 		}
 	}
-	if query.Nested {
+	if nested {
 		return wire.Marshal(byFunction), nil
 	}
 	return wire.Marshal(flat), nil

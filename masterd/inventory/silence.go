@@ -96,6 +96,9 @@ func clock(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC"
 func (s *Service) whereabout(id bus.MinionID) bus.Whereabout {
 	p := &s.presence
 	if p.holders[id] > 0 {
+		if known := p.suspects[id]; known.trouble != bus.NoTrouble && time.Since(known.since) >= strandedAfter {
+			return bus.Whereabout{Connected: true, Reason: troubleText(known.trouble)}
+		}
 		return bus.Whereabout{Connected: true}
 	}
 	key, _ := s.node.Keys.Get(id)

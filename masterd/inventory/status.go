@@ -30,7 +30,9 @@ func (s *Service) describe() bus.MasterStatus {
 
 func (s *Service) status(ctx context.Context, _ bus.None) (bus.ClusterStatus, error) {
 	status := bus.ClusterStatus{Masters: []bus.MasterStatus{s.describe()}, Present: len(s.presence.all())}
-	warn := func(format string, args ...any) { status.Warnings = append(status.Warnings, fmt.Sprintf(format, args...)) }
+	warn := func(format string, args ...any) {
+		status.Warnings = append(status.Warnings, fmt.Sprintf(format, args...))
+	}
 	peers := s.node.Peers()
 	for _, peer := range peers {
 		ask, cancel := context.WithTimeout(ctx, 2*time.Second)

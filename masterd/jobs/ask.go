@@ -114,6 +114,8 @@ func (s *Service) check(ctx context.Context, request bus.CheckRequest) ([]bus.Jo
 			state.Running, state.Reason = true, "the job was delivered and is still running"
 		case answered && written[i]:
 			state.Reason = "the job was delivered, and is not running, but no return has come: the minion may have restarted, or judged that the target does not match it"
+		case place.Connected && place.Reason != "":
+			state.Reason = place.Reason
 		case place.Connected && written[i]:
 			state.Reason = "the job was written to its connection, but it answers nothing, so it is unknown whether the job ran: the host may be frozen or cut off"
 		case written[i]:

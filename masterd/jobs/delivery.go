@@ -13,7 +13,7 @@ import (
 // delivery tracks who has been given a job. Its fields are under Service.mu.
 type delivery struct {
 	offer    bus.Offer // To is sorted
-	opened time.Time
+	opened   time.Time
 	deadline time.Time
 	queued   bool
 	written  map[bus.MinionID]bool

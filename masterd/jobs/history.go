@@ -63,7 +63,7 @@ type index struct {
 
 	mu      sync.Mutex
 	records map[bus.JID]bus.Job // nil until somebody lists
-	first uint64 // where the log began at the last pruning
+	first   uint64              // where the log began at the last pruning
 }
 
 func (x *index) add(record bus.Job) {

@@ -73,6 +73,7 @@ func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn
 		bus.Check.Serve(conn, 4096, s.check),
 		bus.Ask.Serve(conn, 4096, s.ask),
 		bus.Answers.Serve(conn, 256, s.answered),
+		bus.NewJID.Serve(conn, 64, func(context.Context, bus.None) (bus.JID, error) { return s.newJID(), nil }),
 		bus.GetJob.Serve(conn, 64, s.record),
 		bus.ListJobs.Serve(conn, 4, s.list),
 		bus.ServeCommands(conn, 4096, map[bus.Command]bus.CommandHandler{bus.CmdReturn: s.takeReturn, bus.CmdSyndicReturn: s.takeSyndicReturns}),

@@ -38,15 +38,19 @@ type entry struct {
 	Key       string              `json:"key,omitempty"` // a digest, as is Denied
 	Master    string              `json:"master,omitempty"`
 	Denied    string              `json:"denied,omitempty"`
+	DeniedAt bus.Tick `json:"denied_at,omitempty"`
 	Deletions map[string]bus.Tick `json:"deletions,omitempty"`
 	Revoked   bus.Tick            `json:"revoked,omitempty"`
 }
 
 func (e entry) holds(files filing) bool { return e.State == files.state && e.Key == digest(files.pem) }
 
+// history returns an absent key that has seen the entry's deletions.
+func (e entry) history() bus.Key { return bus.Key{Deletions: e.Deletions, Revoked: e.Revoked} }
+
 func (e entry) equal(other entry) bool {
 	return e.State == other.State && e.Key == other.Key && e.Master == other.Master && e.Denied == other.Denied &&
-		e.Revoked == other.Revoked && maps.Equal(e.Deletions, other.Deletions)
+		e.DeniedAt == other.DeniedAt && e.Revoked == other.Revoked && maps.Equal(e.Deletions, other.Deletions)
 }
 
 func openLedger(dir string) (*ledger, error) {

@@ -95,6 +95,7 @@ func (b *batch) project() error {
 	for id, have := range b.files {
 		key, want := s.filingOf(id)
 		e := entry{ID: id, State: want.state, Key: digest(want.pem), Denied: digest(want.denied), Deletions: key.Deletions, Revoked: key.Revoked}
+		e.DeniedAt = max(s.ledger.entries[id].DeniedAt, s.node.Denied.Written(id))
 		for _, offer := range key.Offers {
 			if offer.PEM == want.pem && e.Master != s.node.Name {
 				e.Master = offer.Master
@@ -155,15 +156,24 @@ func (s *Service) reconcile(ctx context.Context, ids map[bus.MinionID]bool) erro
 			s.warnings.Warn(s.log, "read "+id, "cannot read a key file, so that key stays as it was", "minion", id, "error", err)
 			continue
 		}
-		if b.files[id] = files; files.state == bus.KeyAbsent && s.ledger.entries[id].State == bus.KeyAccepted && s.node.Accepted(id) {
+		b.files[id] = files
+		was := s.ledger.entries[id]
+		if key, _ := s.node.Keys.Get(id); files.state == bus.KeyAbsent && was.State == bus.KeyAccepted && !deletedSince(key, was) {
 			missing++
 		}
 	}
-	_, accepted := s.census.totals()
+	accepted := 0
+	if missing >= lostFolderMinimum {
+		for _, e := range s.ledger.entries {
+			if e.State == bus.KeyAccepted {
+				accepted++
+			}
+		}
+	}
 	fault := missing >= lostFolderMinimum && missing > accepted/2
 	if fault {
-		s.log.Error("most accepted keys have vanished from pki_dir at once. That is taken for a fault, and they are written back: "+
-			"to delete keys use salt-key", "missing", missing, "of", accepted)
+		s.log.Error("most accepted keys have vanished from pki_dir at once. That is taken for a fault, and they are written back "+
+			"from the store where it has them: to delete keys use salt-key", "missing", missing, "of", accepted)
 		b.events = append(b.events, bus.NewEvent("natron/key/restored", value.NewDict("missing", missing, "accepted", accepted)))
 		if err := s.folders.create(); err != nil {
 			return err
@@ -172,9 +182,17 @@ func (s *Service) reconcile(ctx context.Context, ids map[bus.MinionID]bool) erro
 	for id, files := range b.files {
 		if !fault || files.state != bus.KeyAbsent {
 			b.takeIn(id, files)
+		} else {
+			key, _ := s.node.Keys.Get(id)
+			b.keys[id] = key.Merge(s.ledger.entries[id].history())
 		}
 	}
 	return b.commit(ctx)
+}
+
+// deletedSince reports whether the log has a deletion that the folders have not been given.
+func deletedSince(key bus.Key, was entry) bool {
+	return !maps.Equal(key.Merge(was.history()).Deletions, was.Deletions)
 }
 
 // takeIn works out what the files of one id add to the log.
@@ -190,17 +208,17 @@ func (b *batch) takeIn(id bus.MinionID, files filing) {
 		return
 	}
 	was := s.ledger.entries[id]
-	if digest(files.denied) != was.Denied || s.node.Denied.Written(id) == 0 {
+	if digest(files.denied) != was.Denied || s.node.Denied.Written(id) < was.DeniedAt {
 		b.denied[id] = files.denied
 	}
 	// The ledger may know more than the log, after a wiped cachedir or a salt-key with no master.
-	known := bus.Key{Deletions: was.Deletions, Revoked: was.Revoked}
+	known := was.history()
 	if was.holds(files) {
 		b.keys[id] = key.Merge(known.With(files.state, files.pem, was.Master))
 		return
 	}
 	interrupted := files.state == recorded.state && files.pem == recorded.pem &&
-		(files.state != bus.KeyAbsent || !maps.Equal(key.Deletions, was.Deletions))
+		(files.state != bus.KeyAbsent || deletedSince(key, was))
 	if key = key.Merge(known); interrupted {
 		b.keys[id] = key
 		return

@@ -1,0 +1,174 @@
+// Package daemon wires the parts of a master together. With the command lines,
+// it is the only code that may import all of them.
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/natron-salt/natron/bridge/zeromq"
+	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/keyring"
+	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/masterd/access"
+	"github.com/natron-salt/natron/masterd/events"
+	"github.com/natron-salt/natron/masterd/files"
+	"github.com/natron-salt/natron/masterd/inventory"
+	"github.com/natron-salt/natron/masterd/jobs"
+	"github.com/natron-salt/natron/masterd/keys"
+	"github.com/natron-salt/natron/masterd/pillar"
+	"github.com/natron-salt/natron/masterd/rotation"
+	"github.com/natron-salt/natron/masterd/runners"
+)
+
+// part is a piece of the master with work of its own.
+type part interface{ Run(context.Context) error }
+
+// master is a master while it is being put together.
+type master struct {
+	cfg     *config.Master
+	log     hclog.Logger
+	node    *bus.Node
+	parts   []part
+	closers []func()
+}
+
+func (m *master) close() {
+	for _, closer := range slices.Backward(m.closers) {
+		closer()
+	}
+}
+
+// service returns the step that adds a service. Each gets a bus connection of its own, so that none queues behind another's traffic.
+func service[S any](name string, build func(*bus.Conn, hclog.Logger) (S, error)) func(*master) error {
+	return func(m *master) error {
+		conn, err := m.node.Connect(name)
+		if err != nil {
+			return err
+		}
+		m.closers = append(m.closers, conn.Close)
+		built, err := build(conn, m.log.Named(name))
+		if p, ok := any(built).(part); ok && err == nil {
+			m.parts = append(m.parts, p)
+		}
+		return err
+	}
+}
+
+// nodeName tells masters apart, also several on one host.
+func nodeName(cfg *config.Master) string {
+	host := cfg.Interface
+	if ip := net.ParseIP(host); host == "" || ip.IsUnspecified() {
+		host, _ = os.Hostname()
+	}
+	return cmp.Or(cfg.Bus.Name, net.JoinHostPort(host, strconv.Itoa(cfg.RetPort)))
+}
+
+// lockPatience lets a salt-key that is working without a master finish.
+const lockPatience = time.Second
+
+// RunMaster serves until ctx ends. It calls ready once the ports are bound.
+func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready func()) error {
+	m := &master{cfg: cfg, log: log}
+	defer m.close()
+	unlock, err := keys.Lock(cfg.PKIDir, lockPatience)
+	if err != nil {
+		return err
+	}
+	m.closers = append(m.closers, unlock)
+	ring, err := keyring.Load(cfg.Keyring())
+	if err != nil {
+		return err
+	}
+	m.node, err = bus.Open(ctx, bus.Options{
+		Name: nodeName(cfg), Site: cfg.Bus.Site, Dir: cfg.StoreDir(), Secrets: ring.Secrets, Log: log.Named("bus"),
+		MaxAge: cfg.KeepJobsSeconds, MaxBytes: int64(cfg.Bus.MaxSize) << 20, TransientReturns: !cfg.JobCache,
+		Listen: cfg.Bus.Listen, Peers: cfg.Bus.Peers, RoutePort: cfg.Bus.RoutePort, Advertise: cfg.Bus.Advertise,
+		StoreURL: cfg.Bus.StoreURL, StoreCredentials: cfg.Bus.StoreCredentials, StoreCA: cfg.Bus.StoreCA,
+	})
+	if err != nil {
+		return err
+	}
+	m.closers = append(m.closers, m.node.Close)
+	if err := m.addServices(ctx, ring); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(cfg.SockDir, 0o755); err != nil {
+		return fmt.Errorf("cannot use sock_dir: %w", err)
+	}
+	if err := m.node.Listen(cfg.SockDir); err != nil {
+		return err
+	}
+	m.warn()
+	log.Info("the master is ready", "name", m.node.Name, "publish_port", cfg.PublishPort, "ret_port", cfg.RetPort, "key", ring.Keys()[0].Fingerprint)
+	ready()
+	group, ctx := errgroup.WithContext(ctx)
+	for _, p := range m.parts {
+		group.Go(func() error { return p.Run(ctx) })
+	}
+	return group.Wait()
+}
+
+func (m *master) addServices(ctx context.Context, ring *keyring.Ring) error {
+	cfg, node := m.cfg, m.node
+	lang, err := m.newLanguage()
+	if err != nil {
+		return err
+	}
+	type (
+		conn   = *bus.Conn
+		logger = hclog.Logger
+	)
+	// In order: the inventory needs the keys, and the bridge binds its ports last.
+	for _, step := range []func(*master) error{
+		service("keys", func(c conn, log logger) (*keys.Service, error) { return keys.New(ctx, cfg, node, c, log) }),
+		service("inventory", func(c conn, log logger) (*inventory.Service, error) { return inventory.New(ctx, cfg, node, c, log) }),
+		service("access", func(c conn, log logger) (*access.Service, error) { return access.New(cfg, c, log) }),
+		service("jobs", func(c conn, log logger) (*jobs.Service, error) { return jobs.New(ctx, cfg, node, c, log) }),
+		service("events", func(c conn, log logger) (*events.Service, error) { return events.New(cfg, node, c, log) }),
+		service("files", func(c conn, log logger) (*files.Service, error) { return files.New(cfg, lang.files, c, log) }),
+		service("pillar", func(c conn, log logger) (*pillar.Service, error) { return pillar.New(cfg, lang.pillar, node, c, log) }),
+		service("rotation", func(c conn, log logger) (*rotation.Service, error) { return rotation.New(ring, node, c, log) }),
+		service("runners", func(c conn, log logger) (*runners.Service, error) {
+				return runners.New(runners.Env{Config: cfg, Conn: c, Node: node, Files: lang.files, Pillar: lang.pillar, Functions: lang.functions}, log)
+			}),
+		service("zeromq", func(c conn, log logger) (*zeromq.Bridge, error) { return zeromq.New(bridgeOptions(cfg), node, c, ring, log) }),
+	} {
+		if err := step(m); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func bridgeOptions(cfg *config.Master) zeromq.Options {
+	return zeromq.Options{
+		Interface: cfg.Interface, IPv6: cfg.IPv6, PublishPort: cfg.PublishPort, RetPort: cfg.RetPort,
+		MaxRequestSize: cfg.MaxRequestSize << 20, MinimumAuthVersion: cfg.MinimumAuthVersion, RequestTTL: cfg.RequestServerTTL,
+		SignPubMessages: cfg.SignPubMessages, PublishSigning: wire.SigAlgo(cfg.PublishSigningAlgorithm),
+		RequireSignedReturns: cfg.RequireMinionSign, DropBadSignatures: cfg.DropSignatureFail, PingOnRotate: cfg.PingOnRotate,
+	}
+}
+
+// warn names the settings that work, but not as an operator may assume.
+func (m *master) warn() {
+	if m.cfg.MinimumAuthVersion < wire.Version {
+		m.log.Warn("minimum_auth_version is below 3, so any accepted minion can pose as another; protocols older than 2 are not served")
+	}
+	if m.cfg.OpenMode {
+		m.log.Warn("open_mode is on, so anyone who reaches this master can take any minion's place")
+	}
+	if m.cfg.OrderMasters {
+		m.log.Warn("under order_masters, salt waits only syndic_wait for minions below syndics; later returns are stored for jobs.lookup_jid")
+	}
+}

@@ -1,0 +1,116 @@
+package runners
+
+import (
+	"context"
+	"path"
+
+	"github.com/natron-salt/natron/internal/fileserver"
+	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+func fileRunners() []runner {
+	runners := []runner{
+		function.Define("fileserver.envs", "List the environments.", envs),
+		function.Define("fileserver.file_list", "List the files of an environment.", lister((*fileserver.Server).Files)),
+		function.Define("fileserver.dir_list", "List its folders.", lister((*fileserver.Server).Dirs)),
+		function.Define("fileserver.empty_dir_list", "List its empty folders.", lister((*fileserver.Server).EmptyDirs)),
+		function.Define("fileserver.symlink_list", "List its links.", lister((*fileserver.Server).Symlinks)),
+		function.Define("fileserver.update", "Fetch what the back ends serve.", update),
+		function.Define("fileserver.clear_file_list_cache", "Do nothing, since listings are checked against the disk at each use.",
+			func(context.Context, *Env, listArgs) (*value.Dict, error) { return value.NewDict(), nil }),
+		function.Define("saltutil.sync_all", "Name the Python extensions for the master in the state tree, none of which it can run.", syncAll),
+	}
+	var aliases []string
+	for _, kind := range extensionKinds {
+		aliases = append(aliases, "saltutil.sync_"+kind)
+	}
+	return append(runners, function.Define("saltutil.sync_modules", "The same, with a list for a result.", syncOne).Alias(append(aliases[1:], "saltutil.sync_eauth_tokens")...))
+}
+
+type backendArgs struct {
+	Backend []string `arg:"backend,comma" doc:"Only these back ends; a leading - leaves one out."`
+}
+
+type listArgs struct {
+	Saltenv string `arg:"saltenv" default:"base" doc:"The environment."`
+	backendArgs
+}
+
+func envs(_ context.Context, e *Env, a struct {
+	backendArgs
+	Sources bool `arg:"sources" doc:"List them by back end."`
+},
+) (any, error) {
+	server, err := e.Files.Only(a.Backend...)
+	if err != nil {
+		return nil, err
+	}
+	if !a.Sources {
+		return server.Envs()
+	}
+	bySource := map[string][]string{}
+	for _, backend := range server.Backends() {
+		if bySource[backend.Name()], err = backend.Envs(); err != nil {
+			return nil, err
+		}
+	}
+	return bySource, nil
+}
+
+func lister[T any](list func(*fileserver.Server, string, string) (T, error)) func(context.Context, *Env, listArgs) (T, error) {
+	return func(_ context.Context, e *Env, a listArgs) (result T, err error) {
+		server, err := e.Files.Only(a.Backend...)
+		if err != nil {
+			return result, err
+		}
+		return list(server, a.Saltenv, "")
+	}
+}
+
+func update(ctx context.Context, e *Env, a backendArgs) (bool, error) {
+	server, err := e.Files.Only(a.Backend...)
+	if err != nil {
+		return false, err
+	}
+	return true, server.Update(ctx)
+}
+
+// extensionKinds are what Salt's master syncs, each from a folder of that name with a leading underscore.
+var extensionKinds = []string{
+	"modules", "cache", "clouds", "engines", "executors", "fileserver", "grains", "output", "pillar", "proxymodules", "queues", "renderers",
+	"returners", "roster", "runners", "sdb", "serializers", "states", "thorium", "tokens", "tops", "utils", "wheel", "wrapper",
+}
+
+type syncArgs struct {
+	Saltenv   []string `arg:"saltenv,comma" default:"base" doc:"Environments to look in."`
+	Whitelist any      `arg:"extmod_whitelist" doc:"Has no effect."`
+	Blacklist any      `arg:"extmod_blacklist" doc:"Has no effect."`
+}
+
+// syncOne lets bootstrap scripts go on, and tells them what will not work. Extensions for minions are only files to the master.
+func syncOne(_ context.Context, e *Env, a syncArgs) ([]string, error) {
+	for _, env := range a.Saltenv {
+		for _, folder := range []string{"_runners", "_pillar", "_wheel", "_tops", "_fileserver", "_roster", "_tokens", "_auth", "_cache", "_queues", "_thorium"} {
+			names, err := e.Files.Files(env, folder+"/")
+			if err != nil {
+				return nil, err
+			}
+			for _, name := range names {
+				if path.Ext(name) == ".py" {
+					e.note("salt://%s is Python for the master, which Natron cannot run", name)
+				}
+			}
+		}
+	}
+	return nil, nil
+}
+
+func syncAll(ctx context.Context, e *Env, a syncArgs) (map[string][]string, error) {
+	synced := map[string][]string{}
+	for _, kind := range extensionKinds {
+		synced[kind] = nil
+	}
+	_, err := syncOne(ctx, e, a)
+	return synced, err
+}
