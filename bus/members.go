@@ -45,7 +45,7 @@ var heartbeats = Topic[Member]{"members"}
 type members struct {
 	mu       sync.Mutex
 	peers    map[RunID]*peer
-	routes []net.Conn
+	routes   []net.Conn
 	refusals map[string]time.Time // why peers were turned away, and when last
 }
 

@@ -16,7 +16,7 @@ var (
 	Check = Endpoint[CheckRequest, []JobState]{"jobs.check"}
 	// Ask runs a function quietly: it leaves no job, return or event. It answers with each minion's value.
 	Ask      = Endpoint[Question, map[MinionID]wire.Raw]{"jobs.ask"}
-	NewJID = Endpoint[None, JID]{"jobs.new-id"}
+	NewJID   = Endpoint[None, JID]{"jobs.new-id"}
 	GetJob   = Endpoint[JID, *Job]{"jobs.get"}
 	ListJobs = Endpoint[None, []Job]{"jobs.list"}
 

@@ -160,7 +160,9 @@ func (s *session) run(ctx context.Context, body func(context.Context) (int, erro
 }
 
 // note explains something on standard error.
-func (s *session) note(format string, args ...any) { fmt.Fprintf(s.Err, "natron: "+format+"\n", args...) }
+func (s *session) note(format string, args ...any) {
+	fmt.Fprintf(s.Err, "natron: "+format+"\n", args...)
+}
 
 // say prints a line of Salt's own on standard output.
 func (s *session) say(format string, args ...any) { fmt.Fprintf(s.Out, format+"\n", args...) }

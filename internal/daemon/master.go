@@ -140,9 +140,11 @@ func (m *master) addServices(ctx context.Context, ring *keyring.Ring) error {
 		service("pillar", func(c conn, log logger) (*pillar.Service, error) { return pillar.New(cfg, lang.pillar, node, c, log) }),
 		service("rotation", func(c conn, log logger) (*rotation.Service, error) { return rotation.New(ring, node, c, log) }),
 		service("runners", func(c conn, log logger) (*runners.Service, error) {
-				return runners.New(runners.Env{Config: cfg, Conn: c, Node: node, Files: lang.files, Pillar: lang.pillar, Functions: lang.functions}, log)
-			}),
-		service("zeromq", func(c conn, log logger) (*zeromq.Bridge, error) { return zeromq.New(bridgeOptions(cfg), node, c, ring, log) }),
+			return runners.New(runners.Env{Config: cfg, Conn: c, Node: node, Files: lang.files, Pillar: lang.pillar, Functions: lang.functions}, log)
+		}),
+		service("zeromq", func(c conn, log logger) (*zeromq.Bridge, error) {
+			return zeromq.New(bridgeOptions(cfg), node, c, ring, log)
+		}),
 	} {
 		if err := step(m); err != nil {
 			return err

@@ -38,7 +38,7 @@ type entry struct {
 	Key       string              `json:"key,omitempty"` // a digest, as is Denied
 	Master    string              `json:"master,omitempty"`
 	Denied    string              `json:"denied,omitempty"`
-	DeniedAt bus.Tick `json:"denied_at,omitempty"`
+	DeniedAt  bus.Tick            `json:"denied_at,omitempty"`
 	Deletions map[string]bus.Tick `json:"deletions,omitempty"`
 	Revoked   bus.Tick            `json:"revoked,omitempty"`
 }

@@ -38,7 +38,7 @@ type Env struct {
 	Out io.Writer
 
 	caller bus.Caller
-	jid bus.JID
+	jid    bus.JID
 	notes  *[]string
 	secret bool // a runner sets it to keep its result out of the store
 }
