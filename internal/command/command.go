@@ -33,7 +33,7 @@ type program struct {
 func programs() []program {
 	return []program{
 		{"master", "salt-master", "run a master", runMaster},
-		{"minion", "salt-minion", "run the native minion", minion.Daemon},
+		{"minion", "salt-minion", "run the native minion", minion.Main},
 		{"exec", "salt", "run a function on minions", runExec},
 		{"key", "salt-key", "list, accept and delete minions' keys", runKey},
 		{"run", "salt-run", "run a function on the master", runRunner},
