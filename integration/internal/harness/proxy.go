@@ -1,0 +1,103 @@
+package harness
+
+import (
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// Proxy forwards TCP connections to its targets in turn, and can break the link.
+type Proxy struct {
+	// IdleLimit, if set before the first connection, closes one that has been silent for so long.
+	IdleLimit time.Duration
+
+	stalled, cut atomic.Bool
+	mu           sync.Mutex
+	open         map[net.Conn]bool
+	accepted     int
+}
+
+// NewProxy listens until the test ends.
+func NewProxy(t testing.TB, address string, targets ...string) *Proxy {
+	t.Helper()
+	l, err := net.Listen("tcp", address)
+	Check(t, err)
+	p := &Proxy{open: map[net.Conn]bool{}}
+	t.Cleanup(func() { _ = l.Close(); p.Heal(); p.Cut() })
+	go func() {
+		for {
+			conn, err := l.Accept()
+			if err != nil {
+				return
+			}
+			go p.forward(conn, targets)
+		}
+	}()
+	return p
+}
+
+// Cut closes every connection, and each new one.
+func (p *Proxy) Cut() {
+	p.cut.Store(true)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for conn := range p.open {
+		_ = conn.Close()
+	}
+}
+
+// Stall holds back all bytes and closes nothing, as a black hole does.
+func (p *Proxy) Stall() { p.stalled.Store(true) }
+
+// Heal undoes Cut and Stall.
+func (p *Proxy) Heal() {
+	p.cut.Store(false)
+	p.stalled.Store(false)
+}
+
+// Accepted counts the connections so far.
+func (p *Proxy) Accepted() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.accepted
+}
+
+func (p *Proxy) forward(near net.Conn, targets []string) {
+	defer near.Close()
+	p.mu.Lock()
+	p.accepted++
+	turn, idleLimit := p.accepted, p.IdleLimit
+	p.open[near] = true
+	p.mu.Unlock()
+	defer func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.open, near)
+	}()
+	for i := 0; i < len(targets) && !p.cut.Load(); i++ {
+		far, err := net.Dial("tcp", targets[(turn+i)%len(targets)])
+		if err != nil {
+			continue
+		}
+		pump := func(to, from net.Conn) {
+			defer to.Close()
+			for buffer := make([]byte, 32<<10); ; {
+				if idleLimit > 0 {
+					_ = near.SetDeadline(time.Now().Add(idleLimit))
+				}
+				n, err := from.Read(buffer)
+				for p.stalled.Load() {
+					time.Sleep(10 * time.Millisecond)
+				}
+				if _, failed := to.Write(buffer[:n]); err != nil || failed != nil {
+					return
+				}
+			}
+		}
+		go pump(far, near)
+		pump(near, far)
+		return
+	}
+}

@@ -1,0 +1,359 @@
+// Package simulated is a minion that speaks Salt's real protocol, with real
+// cryptography, and runs nothing. Thousands fit in one process. It checks every
+// signature, and it lets a test send what a real minion never would.
+package simulated
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"sync"
+	"time"
+
+	"github.com/natron-salt/natron/internal/target"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/zmtp"
+)
+
+const (
+	maxReply       = 256 << 20
+	requestTimeout = time.Minute
+)
+
+// Pair is a minion's key pair, with the token that proves it.
+type Pair struct {
+	*wire.PrivateKey
+	Token []byte
+}
+
+// NewPair makes a key pair.
+func NewPair() *Pair {
+	key, err := wire.GenerateKey(2048)
+	if err != nil {
+		panic(err)
+	}
+	token, err := key.SignX931([]byte(wire.TokenText))
+	if err != nil {
+		panic(err)
+	}
+	return &Pair{key, token}
+}
+
+// Making a pair takes as long as fifty sign-ins, so minions share a few.
+var (
+	pairs = [...]func() *Pair{sync.OnceValue(NewPair), sync.OnceValue(NewPair)}
+	seed  = maphash.MakeSeed()
+)
+
+// Minion is one simulated minion. Set its fields before the first call.
+type Minion struct {
+	ID     string
+	Key    *Pair
+	Grains *value.Dict
+	// Version is the protocol's; zero is 3.
+	Version int
+	// Run gives the result of a job that is not one of the built-in few. It may block.
+	Run func(job *value.Dict) any
+	// Acknowledged, if set, is told of each return that a master has taken.
+	Acknowledged func(jid string)
+
+	mu             sync.Mutex
+	address        string // the master's request port
+	master         *wire.PublicKey
+	fleet, session *wire.Key
+	pillar         *value.Dict
+	signIns        int
+	runs           map[string]int
+	running        map[string]bool
+	subscriptions  []*zmtp.Conn
+}
+
+// New returns a minion of the master whose request port is at address.
+func New(id, address string) *Minion {
+	return &Minion{
+		ID: id, address: address, Key: pairs[maphash.String(seed, id)%uint64(len(pairs))](),
+		Grains: value.NewDict("id", id), runs: map[string]int{}, running: map[string]bool{},
+	}
+}
+
+// MoveTo sends further requests to another master.
+func (m *Minion) MoveTo(address string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.address = address
+}
+
+// SignIns counts the accepted sign-ins.
+func (m *Minion) SignIns() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.signIns
+}
+
+// Runs says how often a job has arrived that targets the minion. Unlike a real one, it does not drop a repeat.
+func (m *Minion) Runs(jid string) int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.runs[jid]
+}
+
+// Repeats returns the jobs that have arrived more than once.
+func (m *Minion) Repeats() (jids []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for jid, n := range m.runs {
+		if n > 1 {
+			jids = append(jids, jid)
+		}
+	}
+	return jids
+}
+
+// Keys returns the fleet key and the session key.
+func (m *Minion) Keys() (fleet, session *wire.Key) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.fleet, m.session
+}
+
+func (m *Minion) version() int {
+	if m.Version == 0 {
+		return wire.Version
+	}
+	return m.Version
+}
+
+// Exchange sends any message on a new connection, and returns the reply.
+func (m *Minion) Exchange(ctx context.Context, message any) (wire.Raw, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	m.mu.Lock()
+	address := m.address
+	m.mu.Unlock()
+	conn, err := zmtp.Dial(ctx, nil, address, zmtp.Req)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	return conn.Request(ctx, wire.Marshal(message), maxReply)
+}
+
+// Refusal is a master's answer in place of a welcome: True while the key is pending, False, "full" or "bad load".
+type Refusal struct{ Ret any }
+
+func (r Refusal) Error() string { return "refused: " + value.Repr(r.Ret) }
+
+// SignIn signs in, with further fields for the request as alternating keys and values.
+func (m *Minion) SignIn(ctx context.Context, extra ...any) error {
+	nonce, token := wire.NewNonce(), wire.NewKey().Text()
+	load := value.NewDict("cmd", "_auth", "id", m.ID, "nonce", nonce, "pub", m.Key.Public.PEM)
+	m.mu.Lock()
+	pinned := m.master
+	m.mu.Unlock()
+	if pinned != nil {
+		sealed, _ := pinned.Encrypt("", token)
+		load.Set("token", sealed)
+	}
+	load.Update(value.NewDict(extra...))
+	reply, err := m.Exchange(ctx, value.NewDict("enc", "clear", "version", m.version(), "load", load))
+	if err != nil {
+		return err
+	}
+	outer, _ := wire.Split(reply)
+	body, malformed := wire.Split(outer.Get("load").Bytes())
+	switch {
+	case malformed != nil:
+		return Refusal{reply.Value()}
+	case body.Text("nonce") != nonce:
+		return errors.New("the nonce is not echoed")
+	case body.Has("ret"):
+		return Refusal{body.Get("ret").Value()}
+	}
+	master, err := wire.ParsePublicKey(body.Text("pub_key"))
+	if err != nil || pinned != nil && master.PEM != pinned.PEM {
+		return errors.Join(err, errors.New("the master's key is not the pinned one"))
+	}
+	fleet, badFleet := m.unwrap(body.Get("aes"))
+	session, badSession := m.unwrap(body.Get("session"))
+	if err := errors.Join(badFleet, badSession, master.Verify("", outer.Get("load").Bytes(), outer.Get("sig").Bytes())); err != nil {
+		return err
+	}
+	if !master.VerifyX931(fleet.Digest(), body.Get("sig").Bytes()) || pinned != nil && !body.Has("token") {
+		return errors.New("the fleet key's signature or the token is wrong")
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.master, m.fleet, m.session, m.signIns = master, fleet, session, m.signIns+1
+	return nil
+}
+
+func (m *Minion) unwrap(sealed wire.Raw) (*wire.Key, error) {
+	text, err := m.Key.Decrypt("", sealed.Bytes())
+	if err != nil {
+		return nil, err
+	}
+	return wire.ParseKey(text)
+}
+
+// Send sends one command, with fields as alternating keys and values that may also replace id, tok and ts.
+func (m *Minion) Send(ctx context.Context, cmd string, fields ...any) (any, error) {
+	fleet, key := m.Keys()
+	nonce := wire.NewNonce()
+	load := value.NewDict("cmd", cmd, "id", m.ID, "nonce", nonce, "ts", int(time.Now().Unix()), "tok", m.Key.Token)
+	load.Update(value.NewDict(fields...))
+	envelope := value.NewDict("enc", "aes", "version", m.version())
+	if m.version() < wire.Version {
+		key = fleet
+	} else {
+		envelope.Set("id", m.ID)
+	}
+	envelope.Set("load", key.Seal("", wire.Marshal(load)))
+	reply, err := m.Exchange(ctx, envelope)
+	switch {
+	case err != nil:
+		return nil, err
+	case string(reply.Bytes()) == wire.BadLoad:
+		return nil, Refusal{wire.BadLoad}
+	case cmd == "_pillar":
+		return m.openPillar(reply, nonce)
+	}
+	plain, err := key.Open(nonce, reply.Bytes())
+	return plain.Value(), err
+}
+
+func (m *Minion) openPillar(reply wire.Raw, nonce string) (any, error) {
+	outer, _ := wire.Split(reply)
+	key, err := m.unwrap(outer.Get("key"))
+	if err != nil {
+		return nil, err
+	}
+	plain, err := key.Open("", outer.Get("pillar").Bytes())
+	signed, _ := wire.Split(plain)
+	data, _ := wire.Split(signed.Get("data").Bytes())
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err = errors.Join(err, m.master.Verify("", signed.Get("data").Bytes(), signed.Get("sig").Bytes())); err != nil || data.Text("nonce") != nonce {
+		return nil, fmt.Errorf("the pillar is not signed for this request: %w", err)
+	}
+	m.pillar, _ = data.Get("pillar").Value().(*value.Dict)
+	return m.pillar, nil
+}
+
+// Pillar fetches the pillar, which also gives the master the grains.
+func (m *Minion) Pillar(ctx context.Context) (*value.Dict, error) {
+	reply, err := m.Send(ctx, "_pillar", "grains", m.Grains, "ver", "2")
+	pillar, _ := reply.(*value.Dict)
+	return pillar, err
+}
+
+// Subscribe connects to a publish port and serves jobs from it. The channel closes when the connection does.
+func (m *Minion) Subscribe(ctx context.Context, address string) (<-chan struct{}, error) {
+	dial, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	conn, err := zmtp.Dial(dial, nil, address, zmtp.Sub)
+	if err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	m.subscriptions = append(m.subscriptions, conn)
+	m.mu.Unlock()
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+		for serial := 0; ; {
+			frames, err := conn.Recv(maxReply)
+			if err != nil {
+				_ = conn.Close()
+				return
+			}
+			job := m.open(ctx, frames[len(frames)-1])
+			if n, numbered := job.Get("serial").(int); numbered && n <= serial {
+				continue
+			} else if numbered {
+				serial = n
+			}
+			if job != nil {
+				go m.serve(ctx, job)
+			}
+		}
+	}()
+	return closed, conn.Subscribe("")
+}
+
+// Disconnect closes the subscriptions.
+func (m *Minion) Disconnect() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, conn := range m.subscriptions {
+		_ = conn.Close()
+	}
+	m.subscriptions = nil
+}
+
+// open decrypts a publication, signing in once if it has to. It returns nil for what a real minion would drop.
+func (m *Minion) open(ctx context.Context, message []byte) *value.Dict {
+	envelope, _ := wire.Split(message)
+	sealed := envelope.Get("load").Bytes()
+	m.mu.Lock()
+	fleet, master := m.fleet, m.master
+	m.mu.Unlock()
+	if master.Verify("", sealed, envelope.Get("sig").Bytes()) != nil {
+		return nil
+	}
+	plain, err := fleet.Open("", sealed)
+	if err != nil && m.SignIn(ctx) == nil {
+		fleet, _ = m.Keys()
+		plain, _ = fleet.Open("", sealed)
+	}
+	job, _ := plain.Value().(*value.Dict)
+	return job
+}
+
+func (m *Minion) serve(ctx context.Context, job *value.Dict) {
+	jid := job.Text("jid")
+	m.mu.Lock()
+	pillar := m.pillar.Clone()
+	matcher, err := target.Compile(job.Get("tgt"), job.Text("tgt_type"), target.Options{Delimiter: job.Text("delimiter")})
+	if err != nil || !matcher.Matches(target.Known(m.ID, m.Grains, pillar)) {
+		m.mu.Unlock()
+		return
+	}
+	m.runs[jid]++
+	m.running[jid] = true
+	args, _ := value.Items(job.Get("arg"))
+	var result any = true
+	switch job.Text("fun") {
+	case "grains.items":
+		result = m.Grains
+	case "pillar.raw":
+		result = pillar
+	case "saltutil.find_job":
+		if result = value.NewDict(); m.running[value.Str(args[0])] {
+			result = value.NewDict("jid", args[0])
+		}
+	case "test.ping", "mine.update":
+	default:
+		if m.Run != nil {
+			m.mu.Unlock()
+			result = m.Run(job)
+			m.mu.Lock()
+		}
+	}
+	delete(m.running, jid)
+	m.mu.Unlock()
+	for range 10 {
+		_, err := m.Send(ctx, "_return", "jid", jid, "fun", job.Get("fun"), "fun_args", job.Get("arg"), "return", result, "retcode", 0, "success", true)
+		if err == nil && m.Acknowledged != nil {
+			m.Acknowledged(jid)
+		}
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		if !errors.As(err, new(Refusal)) || m.SignIn(ctx) != nil {
+			time.Sleep(300 * time.Millisecond)
+		}
+	}
+}

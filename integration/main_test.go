@@ -1,0 +1,120 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/integration/internal/simulated"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
+
+// startMaster starts a Natron master that accepts every key.
+func startMaster(t testing.TB, options string) *harness.Node {
+	t.Helper()
+	m := harness.NewMaster(t, harness.Natron(t), options)
+	m.Configure("accept", "auto_accept: True")
+	return m.Start()
+}
+
+// simulate returns a simulated minion of a master, with grains as alternating keys and values.
+func simulate(m *harness.Node, id string, grains ...any) *simulated.Minion {
+	minion := simulated.New(id, m.Address+":"+harness.RetPort)
+	minion.Grains.Update(value.NewDict(grains...))
+	return minion
+}
+
+// join signs a simulated minion in, fetches its pillar and subscribes, as a real one does at its start.
+func join(t testing.TB, m *harness.Node, minion *simulated.Minion) *simulated.Minion {
+	t.Helper()
+	harness.Check(t, joined(t.Context(), m, minion))
+	return minion
+}
+
+func joined(ctx context.Context, m *harness.Node, minion *simulated.Minion) error {
+	if err := minion.SignIn(ctx); err != nil {
+		return err
+	}
+	_, err := minion.Pillar(ctx)
+	_, failed := minion.Subscribe(ctx, m.Address+":"+harness.PublishPort)
+	return errors.Join(err, failed)
+}
+
+// fleet joins n simulated minions to a master that accepts every key.
+func fleet(t testing.TB, m *harness.Node, n int) []*simulated.Minion {
+	t.Helper()
+	minions := make([]*simulated.Minion, n)
+	var group errgroup.Group
+	group.SetLimit(16)
+	for i := range minions {
+		minions[i] = simulate(m, fmt.Sprintf("m%04d", i))
+		group.Go(func() error { return joined(t.Context(), m, minions[i]) })
+	}
+	harness.Check(t, group.Wait())
+	m.AwaitConnected(n)
+	return minions
+}
+
+// send sends a command from a simulated minion, and returns the reply as Python would print it.
+func send(t testing.TB, minion *simulated.Minion, cmd string, fields ...any) string {
+	t.Helper()
+	reply, err := minion.Send(t.Context(), cmd, fields...)
+	if refusal, ok := errors.AsType[simulated.Refusal](err); ok {
+		return refusal.Error()
+	}
+	harness.Check(t, err)
+	return value.Repr(reply)
+}
+
+func equal[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+// eventLog collects a master's events, each as a line of tag, sender and data.
+type eventLog struct {
+	t     testing.TB
+	mu    sync.Mutex
+	lines strings.Builder
+}
+
+func listen(t testing.TB, m *harness.Node) *eventLog {
+	t.Helper()
+	conn, err := bus.Dial(m.Path("run"))
+	harness.Check(t, err)
+	t.Cleanup(conn.Close)
+	log, listening := &eventLog{t: t}, make(chan struct{})
+	go func() {
+		for e, err := range bus.Events(t.Context(), conn, func() { close(listening) }) {
+			if err == nil {
+				log.mu.Lock()
+				fmt.Fprintf(&log.lines, "%s <%s> %s\n", e.Tag, e.Sender, value.Repr(e.Data.Value()))
+				log.mu.Unlock()
+			}
+		}
+	}()
+	<-listening
+	return log
+}
+
+func (l *eventLog) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lines.String()
+}
+
+func (l *eventLog) await(parts ...string) {
+	l.t.Helper()
+	harness.Await(l.t, "an event", func() error { return harness.Holds(l.String(), parts...) })
+}
