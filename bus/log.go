@@ -133,6 +133,18 @@ func (n *Node) openLog(ctx context.Context, config jetstream.StreamConfig) (*Log
 
 func (l *Log) ingest(subject string) string { return "in." + l.name + "." + subject }
 
+func (l *Log) purge(ctx context.Context, subject string) error {
+	js, err := jetstream.New(l.store)
+	if err != nil {
+		return err
+	}
+	stream, err := js.Stream(ctx, l.name)
+	if err != nil {
+		return err
+	}
+	return stream.Purge(ctx, jetstream.WithPurgeSubject(subject))
+}
+
 // Watch calls f for each record from now on, in order. f holds up the writer,
 // so it must be quick and must not wait for an Append.
 func (l *Log) Watch(f func(Record)) {

@@ -3,9 +3,7 @@ package bus
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -78,6 +76,7 @@ type Node struct {
 	Mines   *Table[wire.Raw] // function to value
 	Seen    *Table[Sighting]
 	Pins    *Table[Pin]
+	Grants  *Table[SiteGrant]
 
 	options    Options
 	log        hclog.Logger
@@ -86,8 +85,11 @@ type Node struct {
 	store      *nats.Conn
 	conn       *Conn
 	logs       []*Log
+	tablesMu   sync.Mutex
 	tables     map[string]folder
 	members    members
+	loaded     atomic.Bool // the tables may be read
+	servers    servers
 	live       chan Record
 	liveBytes  atomic.Int64
 	budgets    sync.Map // sender to *rate.Limiter
@@ -139,51 +141,6 @@ func (n *Node) Fault() error {
 
 func (n *Node) complain(kind, message string, args ...any) {
 	n.complaints.Warn(n.log, kind, message, args...)
-}
-
-func (n *Node) startServers(context.Context) (err error) {
-	if len(n.options.Peers) > 0 && n.options.Listen == "" {
-		return errors.New("bus.peers is set but bus.listen is not: add an address for the other masters to reach, such as 0.0.0.0:4222")
-	}
-	if n.options.StoreURL != "" {
-		err = n.dialStore()
-	} else {
-		err = n.startStore()
-	}
-	if err != nil {
-		return err
-	}
-	n.closers = append(n.closers, n.store.Close)
-	options := n.serverOptions()
-	if n.Clustered() {
-		if options, err = n.routerOptions(); err != nil {
-			return err
-		}
-	} else if n.router != nil {
-		return nil // alone, one server does both jobs
-	}
-	if n.router, err = n.startServer(options); err != nil {
-		return fmt.Errorf("cannot open the ports of bus.listen: %w", err)
-	}
-	return nil
-}
-
-func (n *Node) startStore() (err error) {
-	options := n.storeOptions()
-	if options.StoreDir == "" { // JetStream wants a folder even for streams in memory
-		if options.StoreDir, err = os.MkdirTemp("", "natron-"); err != nil {
-			return err
-		}
-		n.closers = append(n.closers, func() { _ = os.RemoveAll(options.StoreDir) })
-	}
-	if err = errors.Join(os.MkdirAll(options.StoreDir, 0o700), os.Chmod(options.StoreDir, 0o700)); err == nil {
-		n.router, err = n.startServer(options)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot open the store in %s: %w", options.StoreDir, err)
-	}
-	n.store, err = nats.Connect("", inProcess(n.router, "store")...)
-	return err
 }
 
 func (n *Node) dialStore() (err error) {
@@ -248,20 +205,24 @@ func (n *Node) openLogs(ctx context.Context) error {
 }
 
 func (n *Node) loadTables(ctx context.Context) error {
-	n.Keys = newTable[Key](n, "key")
+	n.Keys = OpenTable[Key](n, "key")
 	n.Keys.merge, n.Keys.same = Key.Merge, Key.Same
-	n.Denied, n.Seen, n.Pins = newTable[string](n, "denied"), newTable[Sighting](n, "seen"), newTable[Pin](n, "pin")
-	n.Grains, n.Pillars, n.Mines = newTable[wire.Raw](n, "grains"), newTable[[]byte](n, "pillar"), newTable[wire.Raw](n, "mine")
+	n.Denied, n.Seen, n.Pins = OpenTable[string](n, "denied"), OpenTable[Sighting](n, "seen"), OpenTable[Pin](n, "pin")
+	n.Grains, n.Pillars, n.Mines = OpenTable[wire.Raw](n, "grains"), OpenTable[[]byte](n, "pillar"), OpenTable[wire.Raw](n, "mine")
+	n.Grants = OpenTable[SiteGrant](n, "grant")
 	n.State.copies.admit = func(r Record) bool {
 		table, name := n.tableOf(r)
-		return table == nil || table.admits(name, r) // a later version's kind of record is passed along
+		return table.admits(name, r)
 	}
 	n.State.Watch(func(r Record) {
-		if table, name := n.tableOf(r); table != nil {
+		if !private(r) {
+			table, name := n.tableOf(r)
 			table.fold(name, r)
 		}
 	})
-	return n.State.catchUp(ctx)
+	err := n.State.catchUp(ctx)
+	n.loaded.Store(err == nil)
+	return err
 }
 
 // drainPatience is how long Close waits for queued records to be stored.

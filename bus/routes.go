@@ -53,7 +53,7 @@ func (n *Node) routerOptions() (*server.Options, error) {
 	}
 	routes, clients := &authority{name: routeAuthority}, &authority{name: clientAuthority}
 	o.DontListen, o.Host, o.Port = false, host, port
-	o.TLSTimeout, o.CustomClientAuthentication = 5, insidersOnly{}
+	o.TLSTimeout, o.CustomClientAuthentication, o.AlwaysEnableNonce = 5, gate{n}, true
 	o.TLSConfig = &tls.Config{
 		MinVersion:     tls.VersionTLS13,
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return clients.certificate(n.Secret()) },
@@ -110,13 +110,6 @@ func splitAddress(option, address string) (string, int, error) {
 		return "", 0, fmt.Errorf("%s: %q is not HOST:PORT, such as salt1:4222", option, address)
 	}
 	return host, port, nil
-}
-
-// insidersOnly admits the master's own parts and its Unix socket, and nobody from the network.
-type insidersOnly struct{}
-
-func (insidersOnly) Check(c server.ClientAuthentication) bool {
-	return c.RemoteAddress() != nil && c.RemoteAddress().Network() == "pipe"
 }
 
 func (n *Node) verifyRoute(state tls.ConnectionState) error {

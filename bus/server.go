@@ -1,9 +1,11 @@
 package bus
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -17,6 +19,57 @@ const (
 	writeDeadline = 5 * time.Second
 	maxPending    = 64 << 20
 )
+
+// servers holds the embedded servers beside the router.
+type servers struct {
+	store *server.Server // nil under bus.store_url
+}
+
+func (n *Node) startServers(context.Context) (err error) {
+	if len(n.options.Peers) > 0 && n.options.Listen == "" {
+		return errors.New("bus.peers is set but bus.listen is not: add an address for the other masters to reach, such as 0.0.0.0:4222")
+	}
+	if n.options.StoreURL != "" {
+		err = n.dialStore()
+	} else {
+		err = n.startStore()
+	}
+	if err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.store.Close)
+	options := n.serverOptions()
+	if n.Clustered() {
+		if options, err = n.routerOptions(); err != nil {
+			return err
+		}
+	} else if n.router != nil {
+		return nil // alone, one server does both jobs
+	}
+	if n.router, err = n.startServer(options); err != nil {
+		return fmt.Errorf("cannot open the ports of bus.listen: %w", err)
+	}
+	return nil
+}
+
+func (n *Node) startStore() (err error) {
+	options := n.storeOptions()
+	if options.StoreDir == "" { // JetStream wants a folder even for streams in memory
+		if options.StoreDir, err = os.MkdirTemp("", "natron-"); err != nil {
+			return err
+		}
+		n.closers = append(n.closers, func() { _ = os.RemoveAll(options.StoreDir) })
+	}
+	if err = errors.Join(os.MkdirAll(options.StoreDir, 0o700), os.Chmod(options.StoreDir, 0o700)); err == nil {
+		n.router, err = n.startServer(options)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot open the store in %s: %w", options.StoreDir, err)
+	}
+	n.servers.store = n.router
+	n.store, err = nats.Connect("", inProcess(n.router, "store")...)
+	return err
+}
 
 func (n *Node) serverOptions() *server.Options {
 	return &server.Options{

@@ -29,9 +29,6 @@ var (
 	Answers = Endpoint[Answer, None]{"jobs.answer"}
 	Probed  = Endpoint[Answer, None]{"bridge.probed"}
 
-	// Authorize decides whether a caller may run a job or a runner.
-	Authorize = Endpoint[AccessRequest, Permission]{"access.authorize"}
-
 	// FireEvent fires an event as the master.
 	FireEvent = Endpoint[Event, None]{"events.fire"}
 	// ReadEvents answers with the next events, waiting for some if there are none.
@@ -74,16 +71,11 @@ func JobOf(subject string) JID {
 	return ""
 }
 
-// Caller is who asks for something, as the edge that took the request proved it.
-// The zero value is the master itself.
-type Caller struct {
-	User   string   `msgpack:"user,omitempty"`   // root or the master's user, as jobs show it
-	Minion MinionID `msgpack:"minion,omitempty"` // a peer
-}
-
 // JobRequest asks for a job.
 type JobRequest struct {
-	Caller   Caller
+	Caller Caller
+	// JID, if set, makes the request safe to repeat: a job that is stored under it is not sent again.
+	JID      JID
 	Target   Target
 	Function wire.Raw // a name, or a list of names
 	Args     wire.Raw // a list, or a list of lists
@@ -242,29 +234,13 @@ func ParseQuietJID(jid JID) (kind byte, node RunID, token string) {
 	return rest[0], RunID(rest[1+quietToken:]), rest[1 : 1+quietToken]
 }
 
-// AccessRequest asks whether a caller may run functions on a target, or a runner.
-type AccessRequest struct {
-	Caller    Caller
-	Runner    bool
-	Functions []string
-	Args      []wire.Raw // a list for each function
-	Matched   []MinionID
-}
-
-// Permission answers an AccessRequest.
-type Permission struct {
-	Refusal string // "" allows
-	// Limited says that the grant has a target limit, so the job must go out as a list of Matched.
-	Limited bool
-}
-
 // RunnerCall is a call of a runner or wheel function.
 type RunnerCall struct {
 	Caller   Caller
 	Function string
 	Wheel    bool
 	Args     wire.Raw // a list, as in a job
-	JID      JID
+	JID      JID      // a new one, if this is empty
 	Async    bool
 	// Unrecorded leaves no job and no events, for a call made while rendering.
 	Unrecorded bool

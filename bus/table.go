@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/natron-salt/natron/internal/wire"
 )
 
 // Table is the view in memory of one kind of record in the STATE log, by name.
@@ -36,10 +38,51 @@ type folder interface {
 	fold(name string, r Record)
 }
 
-func newTable[T any](n *Node, kind string) *Table[T] {
-	t := &Table[T]{log: n.State, kind: kind, rows: map[string]row[T]{}}
+// OpenTable returns the table of a kind, which is one word. Only one type may be used for a kind.
+func OpenTable[T any](n *Node, kind string) *Table[T] {
+	n.State.folding.Lock()
+	defer n.State.folding.Unlock()
+	n.tablesMu.Lock()
+	defer n.tablesMu.Unlock()
+	if open, ok := n.tables[kind].(*Table[T]); ok {
+		return open
+	}
+	t := newTable[T](n, kind)
+	if unread, ok := n.tables[kind].(*Table[wire.Raw]); ok {
+		for name, r := range unread.rows {
+			t.fold(name, Record{ID: r.id, Subject: kind + "." + token(name), Data: r.value})
+		}
+	}
 	n.tables[kind] = t
 	return t
+}
+
+func newTable[T any](n *Node, kind string) *Table[T] {
+	return &Table[T]{log: n.State, kind: kind, rows: map[string]row[T]{}}
+}
+
+// tableOf returns the table that a STATE record belongs to. Records of a kind
+// that nobody has opened, as a later version may write, are merged and passed on unread.
+func (n *Node) tableOf(r Record) (folder, string) {
+	kind, name, _ := strings.Cut(r.Subject, ".")
+	n.tablesMu.Lock()
+	defer n.tablesMu.Unlock()
+	if n.tables[kind] == nil {
+		n.tables[kind] = newTable[wire.Raw](n, kind)
+	}
+	return n.tables[kind], untoken(name)
+}
+
+// Forget drops a name from this master alone, and leaves no deletion behind. It
+// is for values that carry their own end, which every master forgets by itself.
+func (t *Table[T]) Forget(ctx context.Context, name string) error {
+	if err := t.log.purge(ctx, t.Deletion(name).Subject); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.rows, name)
+	return nil
 }
 
 // Get returns a value, and whether there is one.
@@ -158,10 +201,4 @@ func (t *Table[T]) fold(name string, r Record) {
 	for _, watch := range watchers {
 		watch(name)
 	}
-}
-
-// tableOf returns the table that a STATE record belongs to, or nil.
-func (n *Node) tableOf(r Record) (folder, string) {
-	kind, name, _ := strings.Cut(r.Subject, ".")
-	return n.tables[kind], untoken(name)
 }

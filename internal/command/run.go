@@ -87,3 +87,9 @@ func (s *session) runnerHelp(match string) int {
 	}
 	return status
 }
+
+func eventPrograms() []program {
+	return []program{
+		{"run", "salt-run", "run a function on the master", runRunner},
+	}
+}

@@ -3,6 +3,7 @@ package config
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/natron-salt/natron/internal/keyring"
@@ -14,6 +15,8 @@ import (
 type Master struct {
 	Common
 	MasterLanguage
+	MasterAccess
+	MasterEvents
 
 	ID             string `opt:"id" doc:"The master's id; by default the host's name and _master."`
 	MasterID       string `opt:"master_id" doc:"Sent with every job."`
@@ -55,11 +58,7 @@ type Master struct {
 	AllowMinionKeyRevoke     bool          `opt:"allow_minion_key_revoke" default:"true" doc:"Let a minion delete its own key."`
 	PreserveMinionCache      bool          `opt:"preserve_minion_cache" doc:"Keep a minion's grains, pillar and mine when its key is deleted."`
 
-	Peer                  *value.Dict `opt:"peer" doc:"Which minions may run which functions on others."`
-	PeerRun               *value.Dict `opt:"peer_run" doc:"Which minions may run which runners."`
-	MineGet               *value.Dict `opt:"mine_get" doc:"Which minions may read which mine functions; all, if unset."`
-	PublisherACLBlacklist *value.Dict `opt:"publisher_acl_blacklist" doc:"users who may run no job, and modules that nobody may run."`
-
+	MineGet               *value.Dict   `opt:"mine_get" doc:"Which minions may read which mine functions; all, if unset."`
 	MinionDataCache       bool          `opt:"minion_data_cache" default:"true" doc:"Store grains, pillar and mine. Without it, a target by grains or pillar asks the minions each time."`
 	MinionDataCacheEvents bool          `opt:"minion_data_cache_events" default:"true" doc:"Fire minion/refresh/ID at each pillar request."`
 	EnforceMineCache      bool          `opt:"enforce_mine_cache" doc:"Store the mine even without minion_data_cache."`
@@ -72,7 +71,6 @@ type Master struct {
 	JobCache         bool          `opt:"job_cache" default:"true" doc:"Store returns. Without it they stay in memory for five minutes, for whoever waits."`
 	KeepJobsSeconds  time.Duration `opt:"keep_jobs_seconds" default:"86400" doc:"Seconds for which jobs, returns and events are kept; 0 for no limit."`
 	KeepJobs         time.Duration `opt:"keep_jobs,hours" default:"24" doc:"The same in hours; it counts if it is set."`
-	ExtJobCache      string        `opt:"ext_job_cache" doc:"Returner that stock minions also send every return to."`
 	OrderMasters     bool          `opt:"order_masters" doc:"Take returns from syndics."`
 	SyndicWait       time.Duration `opt:"syndic_wait" default:"5" doc:"Seconds that salt waits for minions below syndics."`
 	ShowJID          bool          `opt:"show_jid" doc:"Print each job's id."`
@@ -117,9 +115,10 @@ type Bus struct {
 	StoreCA          string   `opt:"store_ca" doc:"CA file for their certificates; by default the system's."`
 }
 
+const remove = "; remove it, or stay on salt-master"
+
 func masterRefusals() []Refusal {
-	const remove = "; remove it, or stay on salt-master"
-	return append(languageRefusals(), []Refusal{
+	return slices.Concat(languageRefusals(), accessRefusals(), eventRefusals(), []Refusal{
 		{"transport", []any{"zeromq"}, "Natron speaks only zeromq to minions" + remove},
 		{"transport_opts", nil, "Natron speaks only zeromq to minions" + remove},
 		{"ssl", nil, "TLS belongs to the tcp transport" + remove},
@@ -127,15 +126,9 @@ func masterRefusals() []Refusal {
 		{"auth_mode", []any{1}, "only mode 1 is served" + remove},
 		{"cluster_id", nil, "Natron's masters join through bus.listen and bus.peers instead"},
 		{"keys.cache_driver", []any{"localfs_key"}, "keys are read from the folders of pki_dir only" + remove},
-		{"master_job_cache", []any{"local_cache"}, "jobs are kept in Natron's own store only" + remove},
-		{"event_return", nil, "events would not reach that returner" + remove},
-		{"reactor", nil, "reactions would not run" + remove},
-		{"engines", nil, "engines would not run" + remove},
-		{"schedule", nil, "the master's scheduled jobs would not run" + remove},
 		{"syndic_master", nil, "salt-syndic cannot attach to a Natron master" + remove},
 		{"enable_ssh_minions", nil, "jobs would not reach SSH hosts" + remove},
-		{"client_acl_blacklist", nil, "rename it to publisher_acl_blacklist"},
-	}...)
+	})
 }
 
 // LoadMaster reads the configuration for a command.

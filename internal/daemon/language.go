@@ -1,10 +1,14 @@
 package daemon
 
 import (
+	"context"
+
 	"github.com/natron-salt/natron/internal/fileserver"
 	"github.com/natron-salt/natron/internal/pillar"
 	"github.com/natron-salt/natron/internal/render"
 	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/masterd/files"
+	pillard "github.com/natron-salt/natron/masterd/pillar"
 	"github.com/natron-salt/natron/minion"
 )
 
@@ -55,4 +59,13 @@ func (m *master) newFileserver() (*fileserver.Server, error) {
 		backends = append(backends, roots)
 	}
 	return fileserver.New(backends...), nil
+}
+
+// languageSteps adds the services that serve files and pillar.
+func (m *master) languageSteps(_ context.Context, lang language) []step {
+	cfg, node := m.cfg, m.node
+	return []step{
+		service("files", func(c conn, log logger) (*files.Service, error) { return files.New(cfg, lang.files, c, log) }),
+		service("pillar", func(c conn, log logger) (*pillard.Service, error) { return pillard.New(cfg, lang.pillar, node, c, log) }),
+	}
 }

@@ -20,15 +20,10 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/keyring"
 	"github.com/natron-salt/natron/internal/wire"
-	"github.com/natron-salt/natron/masterd/access"
-	"github.com/natron-salt/natron/masterd/events"
-	"github.com/natron-salt/natron/masterd/files"
 	"github.com/natron-salt/natron/masterd/inventory"
 	"github.com/natron-salt/natron/masterd/jobs"
 	"github.com/natron-salt/natron/masterd/keys"
-	"github.com/natron-salt/natron/masterd/pillar"
 	"github.com/natron-salt/natron/masterd/rotation"
-	"github.com/natron-salt/natron/masterd/runners"
 )
 
 // part is a piece of the master with work of its own.
@@ -49,8 +44,17 @@ func (m *master) close() {
 	}
 }
 
+// step adds something to a master.
+type step = func(*master) error
+
+// Short names for the signatures of services.
+type (
+	conn   = *bus.Conn
+	logger = hclog.Logger
+)
+
 // service returns the step that adds a service. Each gets a bus connection of its own, so that none queues behind another's traffic.
-func service[S any](name string, build func(*bus.Conn, hclog.Logger) (S, error)) func(*master) error {
+func service[S any](name string, build func(*bus.Conn, hclog.Logger) (S, error)) step {
 	return func(m *master) error {
 		conn, err := m.node.Connect(name)
 		if err != nil {
@@ -125,28 +129,18 @@ func (m *master) addServices(ctx context.Context, ring *keyring.Ring) error {
 	if err != nil {
 		return err
 	}
-	type (
-		conn   = *bus.Conn
-		logger = hclog.Logger
-	)
 	// In order: the inventory needs the keys, and the bridge binds its ports last.
-	for _, step := range []func(*master) error{
+	for _, add := range slices.Concat([]step{
 		service("keys", func(c conn, log logger) (*keys.Service, error) { return keys.New(ctx, cfg, node, c, log) }),
 		service("inventory", func(c conn, log logger) (*inventory.Service, error) { return inventory.New(ctx, cfg, node, c, log) }),
-		service("access", func(c conn, log logger) (*access.Service, error) { return access.New(cfg, c, log) }),
 		service("jobs", func(c conn, log logger) (*jobs.Service, error) { return jobs.New(ctx, cfg, node, c, log) }),
-		service("events", func(c conn, log logger) (*events.Service, error) { return events.New(cfg, node, c, log) }),
-		service("files", func(c conn, log logger) (*files.Service, error) { return files.New(cfg, lang.files, c, log) }),
-		service("pillar", func(c conn, log logger) (*pillar.Service, error) { return pillar.New(cfg, lang.pillar, node, c, log) }),
 		service("rotation", func(c conn, log logger) (*rotation.Service, error) { return rotation.New(ring, node, c, log) }),
-		service("runners", func(c conn, log logger) (*runners.Service, error) {
-			return runners.New(runners.Env{Config: cfg, Conn: c, Node: node, Files: lang.files, Pillar: lang.pillar, Functions: lang.functions}, log)
-		}),
+	}, m.accessSteps(ctx, lang), m.languageSteps(ctx, lang), m.eventSteps(ctx, lang), []step{
 		service("zeromq", func(c conn, log logger) (*zeromq.Bridge, error) {
 			return zeromq.New(bridgeOptions(cfg), node, c, ring, log)
 		}),
-	} {
-		if err := step(m); err != nil {
+	}) {
+		if err := add(m); err != nil {
 			return err
 		}
 	}

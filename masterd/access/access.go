@@ -80,7 +80,9 @@ func (s *Service) judge(ctx context.Context, request bus.AccessRequest) (permiss
 		return bus.Permission{Refusal: fmt.Sprintf(format, args...)}, nil
 	}
 	caller, rules, option := request.Caller, s.peer, "peer"
-	if request.Runner {
+	if request.Wheel && caller.Minion != "" {
+		return refuse("a peer may not run wheel functions")
+	} else if request.Runner {
 		rules, option = s.peerRun, "peer_run"
 	} else if caller.User != "" && barred(s.barredUsers, caller.User) {
 		return refuse("publisher_acl_blacklist bars the user %s", caller.User)

@@ -47,6 +47,16 @@ func (s *Service) publish(ctx context.Context, request bus.JobRequest) (publishe
 	if request.Args.IsNil() {
 		request.Args = wire.Marshal(value.NewList())
 	}
+	if request.JID != "" {
+		if !validJID(request.JID) {
+			return published, fmt.Errorf("%.150q cannot be a job id", request.JID)
+		}
+		if known, err := s.record(ctx, request.JID); err != nil {
+			return published, err
+		} else if known != nil {
+			return bus.Published{JID: known.JID, Resolution: bus.Resolution{Target: known.Target, Matched: known.Minions, ByID: known.ByID}}, nil
+		}
+	}
 	found, err := s.target(ctx, request)
 	if err != nil {
 		return published, err
@@ -62,7 +72,7 @@ func (s *Service) publish(ctx context.Context, request bus.JobRequest) (publishe
 		return published, nil
 	}
 	record := bus.Job{
-		JID: s.newJID(), Caller: request.Caller, Target: found.Target, Function: request.Function, Args: request.Args,
+		JID: cmp.Or(request.JID, s.newJID()), Caller: request.Caller, Target: found.Target, Function: request.Function, Args: request.Args,
 		Returner: strings.Trim(request.Returner+","+s.cfg.ExtJobCache, ","), Extra: request.Extra,
 		Minions: found.Matched, ByID: found.ByID, Origin: s.node.Run,
 	}
@@ -92,7 +102,7 @@ func (s *Service) target(ctx context.Context, request bus.JobRequest) (bus.Resol
 	if err != nil {
 		return found, err
 	}
-	access := bus.AccessRequest{Caller: request.Caller, Functions: []string{string(request.Function.Bytes())}, Args: []wire.Raw{request.Args}}
+	access := bus.AccessRequest{Caller: request.Caller, Target: request.Target, Functions: []string{string(request.Function.Bytes())}, Args: []wire.Raw{request.Args}}
 	if names := request.Function.Items(); len(names) > 0 {
 		access.Functions, access.Args = nil, request.Args.Items()
 		for _, name := range names {
@@ -102,7 +112,7 @@ func (s *Service) target(ctx context.Context, request bus.JobRequest) (bus.Resol
 	if slices.Contains(access.Functions, "") || len(access.Args) != len(access.Functions) {
 		return found, errors.New("a job needs a function and its arguments, or as many lists of arguments as functions")
 	}
-	if peer {
+	if !request.Caller.Trusted() {
 		access.Matched = found.Matched
 	}
 	permission, err := bus.Authorize.Call(ctx, s.conn, access)

@@ -102,20 +102,25 @@ func (s *Service) run(ctx context.Context, call bus.RunnerCall) (bus.RunnerResul
 	if call.Args.IsNil() {
 		call.Args = wire.Marshal(value.NewList())
 	}
-	if call.Caller.Minion != "" {
+	if !call.Caller.Trusted() {
 		permission, err := bus.Authorize.Call(ctx, s.env.Conn, bus.AccessRequest{
-			Caller: call.Caller, Runner: true, Functions: []string{call.Function}, Args: []wire.Raw{call.Args},
+			Caller: call.Caller, Runner: true, Wheel: call.Wheel, Functions: []string{call.Function}, Args: []wire.Raw{call.Args},
 		})
-		if err != nil || permission.Refusal != "" || call.Wheel {
-			return bus.RunnerResult{}, cmp.Or(err, errRefused)
+		if err != nil {
+			return bus.RunnerResult{}, err
+		}
+		if permission.Refusal != "" {
+			return bus.RunnerResult{}, fmt.Errorf("%w: %s", errRefused, permission.Refusal)
 		}
 	}
 	if call.Unrecorded {
 		return s.call(ctx, call), nil
 	}
-	var err error
-	if call.JID, err = bus.NewJID.Call(ctx, s.env.Conn, bus.None{}); err != nil {
-		return bus.RunnerResult{}, err
+	if call.JID == "" {
+		var err error
+		if call.JID, err = bus.NewJID.Call(ctx, s.env.Conn, bus.None{}); err != nil {
+			return bus.RunnerResult{}, err
+		}
 	}
 	if !call.Async {
 		return s.recorded(ctx, call), nil
@@ -138,7 +143,7 @@ func (s *Service) recorded(ctx context.Context, call bus.RunnerCall) bus.RunnerR
 	}
 	data := value.NewDict("fun", kind+call.Function, "jid", call.JID, "user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"), "fun_args", call.Args)
 	job := bus.Job{
-		JID: call.JID, Caller: bus.Caller{User: data.Text("user")}, Function: wire.Marshal(kind + call.Function), Args: call.Args,
+		JID: call.JID, Caller: bus.Caller{User: data.Text("user"), Cause: call.Caller.Cause}, Function: wire.Marshal(kind + call.Function), Args: call.Args,
 		Target: bus.Target{Expression: wire.Marshal(s.env.Config.ID), Type: "list"}, ByID: true, Origin: node.Run,
 	}
 	node.Events.Offer(append(node.Records(bus.NewEvent(tag+"/new", data)), bus.NewRecord(bus.JobSubject(call.JID), job))...)

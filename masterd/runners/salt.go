@@ -51,7 +51,7 @@ func saltCmd(ctx context.Context, e *Env, a struct {
 ) (any, error) {
 	if (a.Function == "saltutil.wheel" || a.Function == "saltutil.runner") && len(a.Args) > 0 {
 		result, err := bus.RunRunner.Call(ctx, e.Conn, bus.RunnerCall{
-			Caller: bus.Caller{User: e.caller.User}, Function: value.Str(a.Args[0]), Wheel: a.Function == "saltutil.wheel",
+			Caller: bus.Caller{User: e.caller.User, Cause: e.caller.Cause}, Function: value.Str(a.Args[0]), Wheel: a.Function == "saltutil.wheel",
 			Args: wire.Marshal(function.Args{Positional: a.Args[1:], Keywords: a.Keywords}.Wire()),
 		})
 		if err == nil && result.Failed {
