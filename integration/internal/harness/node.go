@@ -12,6 +12,7 @@ import (
 	"os/user"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -61,7 +62,7 @@ func newNode(t testing.TB, p Programs, role, base, extra string) *Node {
 			t.Error("a daemon had a data race or a panic")
 		}
 		if t.Failed() {
-			t.Logf("log of the %s %s %s:\n%s", n.Programs.Name, role, cmp.Or(n.ID, n.Address), log[max(0, len(log)-6000):])
+			t.Logf("log of the %s %s %s:\n%s", n.Programs.Name, role, cmp.Or(n.ID, n.Address), log[max(0, len(log)-3000):])
 		}
 		_ = os.RemoveAll(dir)
 	})
@@ -228,7 +229,8 @@ type Result struct {
 // Command prepares a program, such as salt, on the node's configuration. For natron, the first argument is its command.
 func (n *Node) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, filepath.Join(n.Programs.Dir, program), args...)
-	cmd.Env, cmd.WaitDelay = append(os.Environ(), "SALT_CONFIG_DIR="+n.Dir, "SUDO_USER="), time.Second
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "SUDO_USER=") })
+	cmd.Env, cmd.WaitDelay = append(cmd.Env, "SALT_CONFIG_DIR="+n.Dir), time.Second
 	return cmd
 }
 

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"strings"
 	"sync"
 	"time"
 
@@ -56,8 +57,6 @@ type Minion struct {
 	Version int
 	// Run gives the result of a job that is not one of the built-in few. It may block.
 	Run func(job *value.Dict) any
-	// Acknowledged, if set, is told of each return that a master has taken.
-	Acknowledged func(jid string)
 
 	mu             sync.Mutex
 	address        string // the master's request port
@@ -65,6 +64,7 @@ type Minion struct {
 	fleet, session *wire.Key
 	pillar         *value.Dict
 	signIns        int
+	acknowledged   func(jid string)
 	runs           map[string]int
 	running        map[string]bool
 	subscriptions  []*zmtp.Conn
@@ -83,6 +83,21 @@ func (m *Minion) MoveTo(address string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.address = address
+}
+
+// OnAcknowledged has f told of each return of an ordinary job that a master has taken.
+func (m *Minion) OnAcknowledged(f func(jid string)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.acknowledged = f
+}
+
+// SetGrain changes a grain, and tells no master.
+func (m *Minion) SetGrain(name string, v any) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.Grains = m.Grains.Clone()
+	m.Grains.Set(name, v)
 }
 
 // SignIns counts the accepted sign-ins.
@@ -346,8 +361,11 @@ func (m *Minion) serve(ctx context.Context, job *value.Dict) {
 	m.mu.Unlock()
 	for range 10 {
 		_, err := m.Send(ctx, "_return", "jid", jid, "fun", job.Get("fun"), "fun_args", job.Get("arg"), "return", result, "retcode", 0, "success", true)
-		if err == nil && m.Acknowledged != nil {
-			m.Acknowledged(jid)
+		m.mu.Lock()
+		acknowledged := m.acknowledged
+		m.mu.Unlock()
+		if quiet := strings.Contains(jid, "_"); err == nil && acknowledged != nil && !quiet {
+			acknowledged(jid)
 		}
 		if err == nil || ctx.Err() != nil {
 			return
