@@ -36,3 +36,13 @@ func (h *Embedded) For(opts, grains, pillar *value.Dict) render.Functions {
 	e.Opts, e.Saltenv = opts, opts.Text("saltenv")
 	return e
 }
+
+// Attach gives saltutil.runner, saltutil.wheel and pillar.items their master. Call it before the first For.
+func (h *Embedded) Attach(host env.Host) { h.minion.Host = host }
+
+// Grains detects the grains of this host, with the id, the grains option and the grains file of a master's opts.
+func (h *Embedded) Grains(opts *value.Dict) *value.Dict {
+	cfg := *h.minion.Config
+	cfg.ID, cfg.Dir, cfg.Grains = opts.Text("id"), opts.Text("config_dir"), opts.Dict("grains")
+	return env.NewMinion(&cfg, h.minion.Log, functions()).SharedGrains()
+}

@@ -5,7 +5,9 @@ package trees
 import (
 	"cmp"
 	"encoding/json"
+	"flag"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -50,6 +52,13 @@ func TestPublicTrees(t *testing.T) {
 	if len(bins) == 0 || dir == "" {
 		t.Skip("set SALT_BINS and SALT_TREES to compare with real Salt on public trees")
 	}
+	if os.Getenv(isolated) == "" {
+		isolate(t)
+		return
+	}
+	if links := must(net.Interfaces()); slices.ContainsFunc(links, func(l net.Interface) bool { return l.Flags&net.FlagUp != 0 }) {
+		t.Fatalf("%s is set, but there is a network: %v", isolated, links)
+	}
 	for _, entry := range must(os.ReadDir(dir)) {
 		t.Run(entry.Name(), func(t *testing.T) {
 			states, pillars, ids := layOut(t, filepath.Join(dir, entry.Name()))
@@ -59,6 +68,25 @@ func TestPublicTrees(t *testing.T) {
 			}
 			t.Logf("%d pillars and %d renderings are equal; %d fail under both", c.pillars, c.equal, c.failed)
 		})
+	}
+}
+
+// isolated is set in the copy of the test that has no network.
+const isolated = "NATRON_TREES_ISOLATED"
+
+// isolate runs the test again in an empty network namespace, which then holds both Natron and Salt.
+func isolate(t *testing.T) {
+	cmd := exec.CommandContext(t.Context(), must(os.Executable()), "-test.v", "-test.run="+flag.Lookup("test.run").Value.String())
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), isolated+"=1"), t.Output(), t.Output()
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
+		UidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getuid(), HostID: os.Getuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getgid(), HostID: os.Getgid(), Size: 1}},
+	}
+	if err := cmd.Run(); cmd.Process == nil {
+		t.Skipf("cannot make a network namespace: %v", err)
+	} else if err != nil {
+		t.Fatal(err)
 	}
 }
 
@@ -94,14 +122,7 @@ func record(t *testing.T, bin, states string, pillars, ids []string) string {
 	}
 	cmd := exec.CommandContext(t.Context(), filepath.Join(bin, "salt-call"), args...)
 	cmd.Env = append(os.Environ(), "PYTHONDONTWRITEBYTECODE=1")
-	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
-		UidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getuid(), HostID: os.Getuid(), Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getgid(), HostID: os.Getgid(), Size: 1}},
-	}
-	if out, err := cmd.CombinedOutput(); cmd.Process == nil {
-		t.Skipf("cannot start Salt in a network namespace of its own: %v", err)
-	} else if err != nil {
+	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	return string(must(os.ReadFile(filepath.Join(dir, "answers"))))

@@ -184,7 +184,7 @@ func (c *Compiler) Compile(ctx context.Context, req Request) *value.Dict {
 }
 
 func (c *Compiler) compile(ctx context.Context, req Request) *value.Dict {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	ctx, cancel := context.WithTimeout(WithNesting(ctx, Nesting(ctx)+1), Timeout)
 	defer cancel()
 	j := c.newJob(req)
 	t := j.rootsTree()
@@ -223,7 +223,7 @@ const MaxSize = 128 << 20
 
 // Top returns the merged top files as they render for the minion, and the errors met on the way.
 func (c *Compiler) Top(ctx context.Context, req Request) (*value.Dict, []string) {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	ctx, cancel := context.WithTimeout(WithNesting(ctx, Nesting(ctx)+1), Timeout)
 	defer cancel()
 	j, out := c.newJob(req), &value.Dict{}
 	for _, env := range j.rootsTree().top(ctx) {

@@ -17,6 +17,7 @@ import (
 	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/fileserver"
+	"github.com/natron-salt/natron/internal/fileserver/gitfs"
 	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
@@ -26,13 +27,14 @@ import (
 type Service struct {
 	cfg      *config.Master
 	server   *fileserver.Server
+	node     *bus.Node
 	log      hclog.Logger
 	warnings throttle.Log
 }
 
 // New subscribes.
-func New(cfg *config.Master, server *fileserver.Server, conn *bus.Conn, log hclog.Logger) (*Service, error) {
-	s := &Service{cfg: cfg, server: server, log: log}
+func New(cfg *config.Master, server *fileserver.Server, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
+	s := &Service{cfg: cfg, server: server, node: node, log: log}
 	return s, errors.Join(bus.TreeDigest.Serve(conn, 2, s.digest), bus.ServeCommands(conn, 64, map[bus.Command]bus.CommandHandler{
 		bus.CmdFileHash:        s.withFile("", func(f *fileserver.File, _ wire.Fields) (any, error) { return s.hash(f) }),
 		bus.CmdFileFind:        s.withFile(value.NewDict("path", "", "rel", ""), found),
@@ -46,6 +48,16 @@ func New(cfg *config.Master, server *fileserver.Server, conn *bus.Conn, log hclo
 		bus.CmdMasterOpts:      s.masterOpts,
 		bus.CmdFileRecv:        s.receive,
 	}))
+}
+
+// Run fetches the remotes of gitfs at their intervals, until ctx ends.
+func (s *Service) Run(ctx context.Context) error {
+	gitfs.RemotesOf(s.server).Run(ctx, func(o gitfs.Outcome) {
+		if s.cfg.FileserverEvents {
+			s.node.Note(bus.NewEvent("salt/fileserver/gitfs/update", value.NewDict("changed", o.Changed, "backend", "gitfs")))
+		}
+	})
+	return nil
 }
 
 // saltenv may have been typed as a number.

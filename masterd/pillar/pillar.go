@@ -1,4 +1,4 @@
-// Package pillar answers a minion's request for its pillar. It compiles for the
+// Package pillar answers a minion's requests for its pillar and master_tops. It compiles for the
 // proved id and no other, whatever the grains claim, and tells the inventory what
 // it learnt. Requests run side by side, so a slow pillar holds up only its own minion.
 package pillar
@@ -12,6 +12,7 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	compiler "github.com/natron-salt/natron/internal/pillar"
 	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/tops"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -22,17 +23,41 @@ type Service struct {
 	node     *bus.Node
 	conn     *bus.Conn
 	compiler *compiler.Compiler
+	tops     tops.Tops
 	log      hclog.Logger
 	warnings throttle.Log
 }
 
 // New subscribes.
 func New(cfg *config.Master, c *compiler.Compiler, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
-	s := &Service{cfg: cfg, node: node, conn: conn, compiler: c, log: log}
+	classifier, err := tops.New(cfg.MasterTops)
+	if err != nil {
+		return nil, cfg.Errorf("master_tops", "cannot be served, so minions would miss the states it gives them: %v", err)
+	}
+	s := &Service{cfg: cfg, node: node, conn: conn, compiler: c, tops: classifier, log: log}
 	return s, bus.ServeCommands(conn, 256, map[bus.Command]bus.CommandHandler{
 		bus.CmdPillar:     s.pillar,
-		bus.CmdMasterTops: func(context.Context, bus.MinionID, wire.Fields) (any, error) { return value.NewDict(), nil },
+		bus.CmdMasterTops: s.masterTops,
 	})
+}
+
+// Run fetches the remotes of the git ext_pillar at their intervals, until ctx ends.
+func (s *Service) Run(ctx context.Context) error {
+	s.compiler.GitRemotes().Run(ctx, nil)
+	return nil
+}
+
+// ClassifierFailed is the SLS name that a minion is given when its classifier fails. No file has it, so
+// the highstate stops and shows it. An error in its place would be read by Salt's minions as no states.
+const ClassifierFailed = "master_tops failed; see the master's log"
+
+func (s *Service) masterTops(ctx context.Context, id bus.MinionID, _ wire.Fields) (any, error) {
+	states, err := s.tops.For(ctx, id)
+	if err != nil {
+		s.log.Error("master_tops failed", "minion", id, "error", err)
+		return value.NewDict("base", value.NewList(ClassifierFailed)), nil
+	}
+	return states, nil
 }
 
 func dict(load wire.Fields, key string) *value.Dict {

@@ -2,9 +2,12 @@ package runners
 
 import (
 	"context"
+	"fmt"
 	"path"
+	"slices"
 
 	"github.com/natron-salt/natron/internal/fileserver"
+	"github.com/natron-salt/natron/internal/fileserver/gitfs"
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/value"
 )
@@ -19,17 +22,25 @@ func fileRunners() []runner {
 		function.Define("fileserver.update", "Fetch what the back ends serve.", update),
 		function.Define("fileserver.clear_file_list_cache", "Do nothing, since listings are checked against the disk at each use.",
 			func(context.Context, *Env, listArgs) (*value.Dict, error) { return value.NewDict(), nil }),
+		function.Define("fileserver.clear_lock", "Do nothing, since a fetch leaves no lock behind.",
+			func(context.Context, *Env, lockArgs) (string, error) { return "No locks were removed", nil }),
 		function.Define("saltutil.sync_all", "Name the Python extensions for the master in the state tree, none of which it can run.", syncAll),
 	}
 	var aliases []string
 	for _, kind := range extensionKinds {
 		aliases = append(aliases, "saltutil.sync_"+kind)
 	}
+	runners = append(runners, pillarRunners()...)
 	return append(runners, function.Define("saltutil.sync_modules", "The same, with a list for a result.", syncOne).Alias(append(aliases[1:], "saltutil.sync_eauth_tokens")...))
 }
 
 type backendArgs struct {
 	Backend []string `arg:"backend,comma" doc:"Only these back ends; a leading - leaves one out."`
+}
+
+type lockArgs struct {
+	backendArgs
+	Remote string `arg:"remote" doc:"Has no effect."`
 }
 
 type listArgs struct {
@@ -68,12 +79,26 @@ func lister[T any](list func(*fileserver.Server, string, string) (T, error)) fun
 	}
 }
 
-func update(ctx context.Context, e *Env, a backendArgs) (bool, error) {
+func update(ctx context.Context, e *Env, a struct {
+	backendArgs
+	Remotes []string `arg:"remotes,comma,keyword" doc:"Only the gitfs remotes with these names or addresses."`
+},
+) (bool, error) {
 	server, err := e.Files.Only(a.Backend...)
 	if err != nil {
 		return false, err
 	}
-	return true, server.Update(ctx)
+	if len(a.Remotes) == 0 {
+		return true, server.Update(ctx)
+	}
+	var chosen gitfs.Remotes
+	for _, name := range a.Remotes {
+		named := slices.DeleteFunc(gitfs.RemotesOf(server), func(r *gitfs.Remote) bool { return r.Name != name && r.URL != name })
+		if chosen = append(chosen, named...); len(named) == 0 {
+			return false, fmt.Errorf("no remote in gitfs_remotes has the name or address %s", name)
+		}
+	}
+	return true, gitfs.Failure(chosen.Fetch(ctx))
 }
 
 // extensionKinds are what Salt's master syncs, each from a folder of that name with a leading underscore.

@@ -47,8 +47,10 @@ func saltCmd(ctx context.Context, e *Env, a struct {
 	Function   string `arg:"fun,required" doc:"The function."`
 	WithPillar bool   `arg:"with_pillar,keyword" doc:"First compile a pillar for the master's own id."`
 	anyArgs
+	nestingArgs
 },
 ) (any, error) {
+	ctx = a.within(ctx)
 	if (a.Function == "saltutil.wheel" || a.Function == "saltutil.runner") && len(a.Args) > 0 {
 		result, err := bus.RunRunner.Call(ctx, e.Conn, bus.RunnerCall{
 			Caller: bus.Caller{User: e.caller.User, Cause: e.caller.Cause}, Function: value.Str(a.Args[0]), Wheel: a.Function == "saltutil.wheel",
@@ -62,7 +64,13 @@ func saltCmd(ctx context.Context, e *Env, a struct {
 	}
 	var data *value.Dict
 	if a.WithPillar {
-		data = e.Pillar.Compile(ctx, pillar.Request{ID: e.Config.ID})
+		grains, err := e.Functions(nil).Call(ctx, "grains.items", nil, nil)
+		if err != nil {
+			return nil, err
+		}
+		if data, err = e.Pillar.Requested(ctx, pillar.Request{ID: e.Config.ID, Grains: grains.(*value.Dict)}); err != nil {
+			return nil, err
+		}
 	}
 	functions := e.Functions(data)
 	if !functions.Has(a.Function) {

@@ -213,3 +213,13 @@ func NewServer(names []string, roots *fileserver.Roots, opts Options) (*fileserv
 	}
 	return fileserver.New(backends...), remotes, nil
 }
+
+// RemotesOf returns the git remotes behind a server.
+func RemotesOf(server *fileserver.Server) (remotes Remotes) {
+	for _, backend := range server.Backends() {
+		if git, ok := backend.(*Backend); ok {
+			remotes = append(remotes, git.Remotes...)
+		}
+	}
+	return remotes
+}

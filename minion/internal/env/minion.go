@@ -8,6 +8,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/pillar"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/minion/internal/command"
 	"github.com/natron-salt/natron/minion/internal/extension"
@@ -22,6 +24,14 @@ type Master interface {
 	Pillar(ctx context.Context, load *value.Dict) (*value.Dict, error)
 }
 
+// Host is the master that execution functions are embedded in.
+type Host interface {
+	// Run runs a runner, or a wheel function.
+	Run(ctx context.Context, name string, wheel bool, args function.Args) (function.Result, error)
+	// Pillar compiles a pillar.
+	Pillar(ctx context.Context, request pillar.Request) (*value.Dict, error)
+}
+
 // Minion is what outlives a job. Set its fields before the first NewEnv.
 type Minion struct {
 	Config    *config.Minion
@@ -32,6 +42,7 @@ type Minion struct {
 	Source files.Source
 	Master Master // nil without one
 	Daemon Daemon // nil in salt-call
+	Host   Host   // nil outside a master
 	// SkipGrains leaves detection out, for salt-call --skip-grains.
 	SkipGrains bool
 

@@ -37,6 +37,9 @@ func (e *Env) CompilePillar(ctx context.Context, r PillarRequest) (*value.Dict, 
 		r.Pillarenv = cmp.Or(r.Saltenv, e.Config.Saltenv)
 	}
 	r.Pillarenv = cmp.Or(r.Pillarenv, e.Config.Pillarenv)
+	if e.Host != nil {
+		return e.Host.Pillar(ctx, r.of(e.Opts.Text("id"), e.Grains()))
+	}
 	if e.Config.LocalFiles() {
 		return e.localPillar(ctx, r)
 	}
@@ -69,10 +72,11 @@ func (e *Env) localPillar(ctx context.Context, r PillarRequest) (*value.Dict, er
 	if err != nil {
 		return nil, err
 	}
-	compiled := compiler.Compile(ctx, pillar.Request{
-		ID: e.Config.ID, Grains: e.Grains(), Saltenv: r.Saltenv, Pillarenv: r.Pillarenv, Override: r.Override, Ext: r.Ext,
-	})
-	return compiled, context.Cause(ctx)
+	return compiler.Requested(ctx, r.of(e.Config.ID, e.Grains()))
+}
+
+func (r PillarRequest) of(id string, grains *value.Dict) pillar.Request {
+	return pillar.Request{ID: id, Grains: grains, Saltenv: r.Saltenv, Pillarenv: r.Pillarenv, Override: r.Override, Ext: r.Ext}
 }
 
 // Target returns the minion as targets judge it.

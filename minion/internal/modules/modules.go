@@ -30,6 +30,7 @@ func All() []*env.Func {
 		grainsFunctions(),
 		hostsFunctions(),
 		lookupFunctions(),
+		masterFunctions(),
 		matchFunctions(),
 		networkFunctions(),
 		statusFunctions(),

@@ -150,7 +150,7 @@ func pillarGet(ctx context.Context, e *Env, a pillarGetArgs) (any, error) {
 	switch {
 	case !found && a.Default.set:
 		v = a.Default.value
-	case !found && e.Config.PillarRaiseOnMissing:
+	case !found && value.Truth(e.Opts.Get("pillar_raise_on_missing")):
 		return nil, fmt.Errorf("Pillar key not found: %s", a.Key)
 	case !found:
 		v = ""
@@ -158,7 +158,7 @@ func pillarGet(ctx context.Context, e *Env, a pillarGetArgs) (any, error) {
 		switch base := value.Copy(a.Default.value).(type) {
 		case *value.Dict:
 			if over, ok := v.(*value.Dict); ok {
-				v = value.Merge(base, over, value.Recurse, a.MergeLists.Or(e.Config.PillarMergeLists))
+				v = value.Merge(base, over, value.Recurse, a.MergeLists.Or(value.Truth(e.Opts.Get("pillar_merge_lists"))))
 			}
 		case *value.List:
 			if more, ok := v.(*value.List); ok {
