@@ -1,63 +1,209 @@
 package bus
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
+	"fmt"
 	"iter"
+	"slices"
+	"strconv"
 	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natron-salt/natron/internal/glob"
 )
 
 // Events yields the master's events from now on, until ctx ends or an error. It
-// follows the store, so a slow reader misses only what has expired meanwhile.
-// listening, if set, is called once no further event can be missed.
+// follows the store, so a slow reader misses only what has expired meanwhile,
+// and then gets an event with MissedTag. listening, if set, is called once no
+// further event can be missed.
 func Events(ctx context.Context, c *Conn, listening func()) iter.Seq2[Event, error] {
-	type batch struct {
-		Page
-		err error
-	}
 	return func(yield func(Event, error) bool) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		batches := make(chan batch)
-		for returns, more := false, true; more; returns = true {
-			start, err := ReadEvents.Call(ctx, c, EventQuery{FromNow: true, Returns: returns})
-			if err != nil {
-				yield(Event{}, err)
+		for e, err := range (Reading{Listening: listening}).Events(ctx, c) {
+			if !yield(e.Event, err) {
 				return
 			}
-			go func() {
-				for b := (batch{Page: start}); b.err == nil; {
-					b.Page, b.err = ReadEvents.Call(ctx, c, EventQuery{After: b.Cursor, Returns: returns, Patience: followPatience})
-					select {
-					case batches <- b:
-					case <-ctx.Done():
-						return
-					}
-				}
-			}()
-			more = start.Split && !returns
 		}
-		if listening != nil {
-			listening()
+	}
+}
+
+// Reading says which events to read. The zero value is all of them, from now on.
+type Reading struct {
+	Tags []string // globs
+	// Since starts at the first event that this master stored from then on, and After behind a position.
+	Since time.Time
+	After uint64
+	// Stored ends the reading at the last event that was stored when it began.
+	Stored bool
+	// Listening, if set, is called once no further event can be missed.
+	Listening func()
+}
+
+type replayed struct {
+	events []Placed
+	err    error
+	last   bool
+}
+
+// Events yields the events until ctx ends or an error. Where records have
+// expired unread, an event with MissedTag stands in their place, whatever Tags says.
+func (r Reading) Events(ctx context.Context, c *Conn) iter.Seq2[Placed, error] {
+	return func(yield func(Placed, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		batches, logs := make(chan replayed), 0
+		for returns, more := false, true; more; returns = true {
+			start, err := ReplayEvents.Call(ctx, c, ReplayQuery{Locate: true, Since: r.Since, Returns: returns})
+			if err == nil && r.After > start.End && !returns {
+				err = fmt.Errorf("there is no position %d, since this master's stream ends at %d: a position holds on one master only, so resume by time", r.After, start.End)
+			}
+			if err != nil {
+				yield(Placed{}, err)
+				return
+			}
+			if r.After > 0 && !returns {
+				start.Cursor = r.After
+			}
+			go r.pump(ctx, c, start, returns, batches)
+			logs, more = logs+1, start.Split && !returns
 		}
-		for {
-			var b batch
+		if r.Listening != nil {
+			r.Listening()
+		}
+		for logs > 0 {
+			var b replayed
 			select {
 			case b = <-batches:
 			case <-ctx.Done():
 				b.err = ctx.Err()
 			}
 			if b.err != nil {
-				yield(Event{}, b.err)
+				yield(Placed{}, b.err)
 				return
 			}
-			for _, e := range b.Events {
+			for _, e := range b.events {
 				if !yield(e, nil) {
 					return
 				}
 			}
+			if b.last {
+				logs--
+			}
 		}
 	}
 }
+
+func (r Reading) pump(ctx context.Context, c *Conn, start Replay, returns bool, batches chan<- replayed) {
+	query := ReplayQuery{After: start.Cursor, Returns: returns, Tags: r.Tags, Patience: followPatience}
+	if r.Stored {
+		query.Patience = 0
+	}
+	for b := (replayed{}); b.err == nil && !b.last; {
+		page, err := ReplayEvents.CallNode(ctx, c, c.home, query)
+		b = replayed{page.Events, err, r.Stored && (page.Cursor >= start.End || page.Cursor == query.After)}
+		if query.After = page.Cursor; page.Missed > 0 {
+			b.events = slices.Insert(b.events, 0, Placed{Event: NewEvent(MissedTag, map[string]any{"consumer": "this reader", "records": int(page.Missed)})})
+		}
+		select {
+		case batches <- b:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Replay answers a query from this master's store.
+func (n *Node) Replay(ctx context.Context, query ReplayQuery) (page Replay, err error) {
+	l := n.Events
+	if query.Returns {
+		l = n.Returns
+	}
+	page = Replay{Cursor: query.After, End: l.End(), Split: n.Returns != n.Events}
+	if query.Locate {
+		if page.Cursor = page.End; !query.Since.IsZero() {
+			page.Cursor, err = l.Seek(ctx, query.Since)
+		}
+		return page, err
+	}
+	records, err := l.Await(ctx, Everything, query.After, min(query.Patience, 30*time.Second))
+	if err != nil {
+		return page, err
+	}
+	if page.Missed, err = l.Expired(ctx, query.After, records); len(records) == 0 {
+		page.Cursor += page.Missed
+	}
+	size := 0
+	for _, r := range records {
+		if size > pageBytes {
+			break
+		}
+		page.Cursor = r.Seq
+		if tag := r.Tag(); tag == "" || len(query.Tags) > 0 && !slices.ContainsFunc(query.Tags, func(g string) bool { return glob.Match(g, tag) }) {
+			continue
+		}
+		e, unreadable := l.Event(ctx, r)
+		if unreadable != nil {
+			n.complain("lost", "cannot read a stored event", "error", unreadable)
+		}
+		if placed := (Placed{e, r.Seq, unreadable != nil}); e.Data != nil {
+			if l != n.Events {
+				placed.Position = 0
+			}
+			page.Events, size = append(page.Events, placed), size+len(e.Data)
+		}
+	}
+	return page, err
+}
+
+// Expired counts the records that left the log unread, given what a Read of Everything after a position brought.
+func (l *Log) Expired(ctx context.Context, after uint64, read []Record) (uint64, error) {
+	if len(read) > 0 {
+		return read[0].Seq - after - 1, nil
+	}
+	if after >= l.End() || l.shared { // there, a replica that is behind also brings nothing
+		return 0, nil
+	}
+	start, err := l.Start(ctx)
+	return max(start, after+1) - after - 1, err
+}
+
+// Seek returns the position after which lie the records that this master stored from a moment on.
+func (l *Log) Seek(ctx context.Context, since time.Time) (uint64, error) {
+	end := l.End()
+	request, _ := json.Marshal(map[string]any{"start_time": since.UTC(), "next_by_subj": Everything}) // plain values always encode
+	reply, err := l.store.RequestWithContext(ctx, "$JS.API.DIRECT.GET."+l.name, request)
+	if err != nil {
+		return 0, fmt.Errorf("reading the stream %s: %w", l.name, err)
+	}
+	if reply.Header.Get("Status") == "404" {
+		return end, nil
+	}
+	seq, err := strconv.ParseUint(reply.Header.Get(nats.JSSequence), 10, 64)
+	if err != nil {
+		return 0, fmt.Errorf("the stream %s has no position for %s: %s", l.name, since, reply.Header.Get("Description"))
+	}
+	return seq - 1, nil
+}
+
+// Tag returns the tag of the event in a record without reading its data, and "" for any other record.
+func (r Record) Tag() string {
+	if !strings.HasPrefix(r.Subject, "ev.") {
+		return ""
+	}
+	_, rest, _ := bytes.Cut(r.Data, []byte(`","tag":`))
+	if end := bytes.IndexAny(rest[min(1, len(rest)):], `"\`); end >= 0 && rest[end+1] == '"' {
+		return string(rest[1 : end+1])
+	}
+	var tag string
+	_ = json.NewDecoder(bytes.NewReader(rest)).Decode(&tag) // a damaged record has no tag
+	return tag
+}
+
+// Time returns when the event was first stored, by the clock of the master that did so.
+func (e Event) Time() time.Time { return parseRecordID(e.ID).Tick.Time() }
 
 // pageBytes is where a page of events ends. One event may be any size.
 const pageBytes = 1 << 20

@@ -15,7 +15,7 @@ func (g gate) Check(c server.ClientAuthentication) bool {
 		return true
 	}
 	key := provedKey(c)
-	return key != "" && g.node.admitSite(c, key)
+	return key != "" && (g.node.admitSite(c, key) || g.node.admitReader(c, key))
 }
 
 // provedKey returns the public nkey whose secret the client has shown that it holds, or "".

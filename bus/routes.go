@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -55,8 +56,12 @@ func (n *Node) routerOptions() (*server.Options, error) {
 	o.DontListen, o.Host, o.Port = false, host, port
 	o.TLSTimeout, o.CustomClientAuthentication, o.AlwaysEnableNonce = 5, gate{n}, true
 	o.TLSConfig = &tls.Config{
-		MinVersion:     tls.VersionTLS13,
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return clients.certificate(n.Secret()) },
+		MinVersion: tls.VersionTLS13,
+		// The authority vouches for every master alike, so a master goes by whatever name or address it was reached under.
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			local, _, _ := net.SplitHostPort(hello.Conn.LocalAddr().String())
+			return clients.certificate(n.Secret(), cmp.Or(hello.ServerName, local))
+		},
 	}
 	o.Cluster = server.ClusterOpts{
 		Name: "natron", Host: host, Port: routePort(port), Advertise: c.Advertise, NoAdvertise: true, PoolSize: -1,
@@ -68,8 +73,8 @@ func (n *Node) routerOptions() (*server.Options, error) {
 			// Names play no part, and the bus key may change, so VerifyConnection does the checking.
 			InsecureSkipVerify:   true,
 			VerifyConnection:     n.verifyRoute,
-			GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return routes.certificate(n.Secret()) },
-			GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return routes.certificate(n.Secret()) },
+			GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return routes.certificate(n.Secret(), "") },
+			GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return routes.certificate(n.Secret(), "") },
 		},
 	}
 	common := o.Cluster.TLSConfig.Clone()
@@ -86,6 +91,7 @@ func (n *Node) routerOptions() (*server.Options, error) {
 		}
 		return config, nil
 	}
+	n.allowReaders(o)
 	return o, nil
 }
 
@@ -159,14 +165,21 @@ type authority struct {
 	name   string
 	mu     sync.Mutex
 	secret keyring.Secret
-	issued *tls.Certificate
+	issued map[string]*tls.Certificate
 }
 
-func (a *authority) certificate(secret keyring.Secret) (*tls.Certificate, error) {
+// keptCertificates bounds the certificates that are remembered, since a stranger chooses the names.
+const keptCertificates = 64
+
+// certificate returns one for the name "natron", and for host unless that is "".
+func (a *authority) certificate(secret keyring.Secret, host string) (*tls.Certificate, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.issued != nil && a.secret == secret {
-		return a.issued, nil
+	if a.secret != secret || a.issued == nil || len(a.issued) > keptCertificates {
+		a.secret, a.issued = secret, map[string]*tls.Certificate{}
+	}
+	if known := a.issued[host]; known != nil {
+		return known, nil
 	}
 	ca, caKey, err := authorityOf(secret, a.name)
 	if err != nil {
@@ -178,11 +191,16 @@ func (a *authority) certificate(secret keyring.Secret) (*tls.Certificate, error)
 	}
 	template := certificateTemplate("natron")
 	template.DNSNames, template.KeyUsage = []string{"natron"}, x509.KeyUsageDigitalSignature
+	if ip := net.ParseIP(host); ip != nil {
+		template.IPAddresses = []net.IP{ip}
+	} else if host != "" && host != "natron" {
+		template.DNSNames = append(template.DNSNames, host)
+	}
 	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
 	der, err := x509.CreateCertificate(rand.Reader, template, ca, &key.PublicKey, caKey)
 	if err != nil {
 		return nil, err
 	}
-	a.secret, a.issued = secret, &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}
-	return a.issued, nil
+	a.issued[host] = &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}
+	return a.issued[host], nil
 }

@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,37 +24,44 @@ const (
 // servers holds the embedded servers beside the router.
 type servers struct {
 	store *server.Server // nil under bus.store_url
+
+	readersOnce sync.Once
+	readers     *Table[Reader]
 }
 
 func (n *Node) startServers(context.Context) (err error) {
 	if len(n.options.Peers) > 0 && n.options.Listen == "" {
 		return errors.New("bus.peers is set but bus.listen is not: add an address for the other masters to reach, such as 0.0.0.0:4222")
 	}
+	store := n.storeOptions()
+	if n.Clustered() {
+		options, err := n.routerOptions()
+		if err != nil {
+			return err
+		}
+		if n.router, err = n.startServer(options, importForReaders); err != nil {
+			return fmt.Errorf("cannot open the ports of bus.listen: %w", err)
+		}
+		joinRouter(store, options)
+	}
 	if n.options.StoreURL != "" {
 		err = n.dialStore()
 	} else {
-		err = n.startStore()
+		err = n.startStore(store)
 	}
 	if err != nil {
 		return err
 	}
 	n.closers = append(n.closers, n.store.Close)
-	options := n.serverOptions()
-	if n.Clustered() {
-		if options, err = n.routerOptions(); err != nil {
-			return err
+	if !n.Clustered() {
+		if n.router = n.servers.store; n.router == nil { // alone, the store's server does both jobs
+			n.router, err = n.startServer(n.serverOptions(), nil)
 		}
-	} else if n.router != nil {
-		return nil // alone, one server does both jobs
 	}
-	if n.router, err = n.startServer(options); err != nil {
-		return fmt.Errorf("cannot open the ports of bus.listen: %w", err)
-	}
-	return nil
+	return err
 }
 
-func (n *Node) startStore() (err error) {
-	options := n.storeOptions()
+func (n *Node) startStore(options *server.Options) (err error) {
 	if options.StoreDir == "" { // JetStream wants a folder even for streams in memory
 		if options.StoreDir, err = os.MkdirTemp("", "natron-"); err != nil {
 			return err
@@ -61,13 +69,12 @@ func (n *Node) startStore() (err error) {
 		n.closers = append(n.closers, func() { _ = os.RemoveAll(options.StoreDir) })
 	}
 	if err = errors.Join(os.MkdirAll(options.StoreDir, 0o700), os.Chmod(options.StoreDir, 0o700)); err == nil {
-		n.router, err = n.startServer(options)
+		n.servers.store, err = n.startServer(options, nil)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot open the store in %s: %w", options.StoreDir, err)
 	}
-	n.servers.store = n.router
-	n.store, err = nats.Connect("", inProcess(n.router, "store")...)
+	n.store, err = nats.Connect("", inProcess(n.servers.store, "store")...)
 	return err
 }
 
@@ -91,8 +98,11 @@ func (n *Node) storeOptions() *server.Options {
 	return o
 }
 
-func (n *Node) startServer(options *server.Options) (*server.Server, error) {
+func (n *Node) startServer(options *server.Options, prepare func(*server.Server) error) (*server.Server, error) {
 	s, err := server.NewServer(options)
+	if err == nil && prepare != nil {
+		err = prepare(s)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -143,6 +153,10 @@ func (l *serverLog) Errorf(format string, v ...any) {
 	case strings.Contains(text, "Error trying to connect to route"), strings.Contains(text, errOtherBusKey.Error()),
 		strings.Contains(text, "bad certificate"):
 		l.node.log.Debug(text) // reported in Natron's own words
+	case strings.Contains(text, "Maximum payloads over"), strings.Contains(text, "solicited routes will not be verified"):
+		l.node.log.Trace(text) // neither holds: large messages go in parts, and verifyRoute does the checking
+	case strings.Contains(text, "authentication error"):
+		l.node.complain("credentials", "refused a connection to bus.listen whose key is no reader's or site's: see `natron reader list`", "detail", text)
 	case strings.Contains(text, "TLS route handshake error"):
 		l.node.complain("handshake", "the handshake with a peer on the route port failed, so it may not be a Natron master: check bus.peers and bus.route_port", "detail", text)
 	default:

@@ -1,7 +1,8 @@
 // Package events takes in the events that minions fire, and serves the stream
 // to commands. A minion is acknowledged once its events are stored, each beside
 // its proved sender. It cannot fire a tag that passes for the master's or for
-// another minion's, and has a budget in the store.
+// another minion's, and has a budget in the store. The package also keeps the
+// list of outside readers.
 package events
 
 import (
@@ -9,7 +10,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -23,38 +23,29 @@ import (
 const (
 	maxTag = 4096
 	// maxEvents bounds the events of one request.
-	maxEvents   = 10_000
-	maxPatience = 30 * time.Second
+	maxEvents = 10_000
 )
 
 // Service is the events service.
 type Service struct {
 	cfg      *config.Master
 	node     *bus.Node
+	conn     *bus.Conn
 	log      hclog.Logger
+	copies   copies
 	warnings throttle.Log
 }
 
 // New subscribes.
 func New(cfg *config.Master, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
-	s := &Service{cfg: cfg, node: node, log: log}
+	s := &Service{cfg: cfg, node: node, conn: conn, log: log}
 	return s, errors.Join(
 		bus.ServeCommands(conn, 1024, map[bus.Command]bus.CommandHandler{bus.CmdEvent: s.fromMinion}),
 		bus.FireEvent.Serve(conn, 256, func(ctx context.Context, e bus.Event) (bus.None, error) { return bus.None{}, node.Fire(ctx, e) }),
-		bus.ReadEvents.Serve(conn, 1024, s.read),
+		bus.ReplayEvents.Serve(conn, 1024, node.Replay),
+		bus.StoreMinionEvents.Serve(conn, 1024, s.storeOnce),
+		serveReaders(node, conn),
 	)
-}
-
-func (s *Service) read(ctx context.Context, query bus.EventQuery) (bus.Page, error) {
-	log := s.node.Events
-	if query.Returns {
-		log = s.node.Returns
-	}
-	if query.FromNow {
-		return bus.Page{Cursor: log.End(), Split: s.node.Returns != s.node.Events}, nil
-	}
-	records, err := log.Await(ctx, bus.Everything, query.After, min(query.Patience, maxPatience))
-	return log.Page(ctx, records, query.After), err
 }
 
 func (s *Service) fromMinion(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
@@ -62,7 +53,9 @@ func (s *Service) fromMinion(ctx context.Context, id bus.MinionID, load wire.Fie
 	fire := func(tag string, data any) {
 		if !s.mayFire(id, tag) {
 			s.warnings.Warn(s.log, "tag "+id, "dropped an event whose tag a minion may not use", "minion", id, "tag", tag[:min(len(tag), 200)])
-		} else if e := bus.NewEvent(tag, data).From(id); s.node.Afford(id, len(tag)+len(e.Data)) {
+		} else if e := bus.NewEvent(tag, data).From(id); s.posesAsAnother(e) {
+			s.warnings.Warn(s.log, "id "+id, "dropped an event whose id names another minion than its sender", "minion", id, "tag", tag[:min(len(tag), 200)])
+		} else if s.node.Afford(id, len(tag)+len(e.Data)) {
 			events = append(events, e)
 		}
 	}
@@ -96,7 +89,16 @@ func (s *Service) fromMinion(ctx context.Context, id bus.MinionID, load wire.Fie
 	if len(events) == 0 {
 		return nil, nil
 	}
-	return nil, s.node.Fire(ctx, events...)
+	return nil, s.store(ctx, id, events)
+}
+
+// posesAsAnother reports whether an event's id, by which reactor files choose their target, is another minion's.
+// Any other id stays, since an engine's event may carry a container's, and a syndic's that of a minion below it.
+func (s *Service) posesAsAnother(e bus.Event) bool {
+	data, _ := e.Data.Value().(*value.Dict)
+	claimed := data.Text("id")
+	key, _ := s.node.Keys.Get(claimed)
+	return claimed != e.Sender && key.State != bus.KeyAbsent
 }
 
 // mayFire reports whether a tag is open to a minion. Salt's own list leaves out
@@ -118,8 +120,10 @@ func (s *Service) mayFire(id bus.MinionID, tag string) bool {
 		return true
 	case part(1) == "job":
 		return (part(3) == "prog" || part(3) == "start") && part(4) == id
+	case part(1) == "state_result":
+		return part(2) == id || part(3) == id
 	case part(1) == "minion" || part(1) == "beacon" || part(1) == "syndic":
 		return part(2) == id
 	}
-	return !slices.Contains([]string{"auth", "key", "run", "wheel", "cloud", "cluster", "presence", "netapi", "fileserver", "batch", "stats"}, part(1))
+	return !slices.Contains([]string{"auth", "key", "run", "wheel", "cloud", "cluster", "presence", "netapi", "fileserver", "batch", "stats", "reactors"}, part(1))
 }

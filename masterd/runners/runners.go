@@ -58,7 +58,7 @@ func Table() *function.Table[*Env] {
 }
 
 // MaxDuration bounds one runner.
-const MaxDuration = 24 * time.Hour
+const MaxDuration = bus.RunnerLimit
 
 // eventLimit is the largest result that goes into the event of a runner whose caller has it anyway.
 const eventLimit = 1 << 20

@@ -1,0 +1,156 @@
+package bus
+
+import (
+	"crypto/rand"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net/url"
+
+	"github.com/nats-io/nats-server/v2/server"
+)
+
+// Readers have an account of their own, which imports the live events and the
+// few JetStream requests that a pull consumer needs. Permissions alone would not
+// do: in the streams' account, a reader could write by naming a stream's subject
+// as the reply subject of a request. The store joins the router as a leaf, in a
+// third account, where no service listens.
+const (
+	readersAccount = "READERS"
+	storeAccount   = "STORE"
+	// StoreDomain is the JetStream domain under which readers reach the store.
+	StoreDomain = "natron"
+	readerAPI   = "$JS." + StoreDomain + ".API."
+	readerAcks  = "$JS.ACK.EVENTS.>"
+	// maxReaderConnections bounds the connections of all readers to one master.
+	maxReaderConnections = 1000
+)
+
+// Readers returns the table of outside readers, by name.
+func (n *Node) Readers() *Table[Reader] {
+	n.servers.readersOnce.Do(func() {
+		n.servers.readers = OpenTable[Reader](n, "reader")
+		n.servers.readers.Watch(func(string) { go n.dismissReaders() })
+	})
+	return n.servers.readers
+}
+
+// ReaderAccess returns what a reader needs in order to connect, or why none can.
+func (n *Node) ReaderAccess() (ReaderAccess, error) {
+	if !n.Clustered() {
+		return ReaderAccess{}, errors.New("this master has no port for readers: set bus.listen, such as 0.0.0.0:4222, and restart it")
+	}
+	ca, _, err := authorityOf(n.Secret(), clientAuthority)
+	if err != nil {
+		return ReaderAccess{}, err
+	}
+	return ReaderAccess{string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Raw})), n.options.Listen, n.options.StoreURL == ""}, nil
+}
+
+func (n *Node) readerNamed(key string) string {
+	for name, reader := range n.Readers().All() {
+		if reader.Key == key {
+			return name
+		}
+	}
+	return ""
+}
+
+func (n *Node) admitReader(c server.ClientAuthentication, key string) bool {
+	if !n.loaded.Load() || n.readerNamed(key) == "" {
+		return false
+	}
+	account, err := n.router.LookupAccount(readersAccount)
+	if err != nil || account.NumLocalConnections() >= maxReaderConnections {
+		n.complain("readers", "refused a reader, since too many are connected", "limit", maxReaderConnections)
+		return false
+	}
+	c.RegisterUser(&server.User{Username: key, Account: account, Permissions: &server.Permissions{
+		Publish:   &server.SubjectPermission{Allow: []string{readerAPI + ">", readerAcks}},
+		Subscribe: &server.SubjectPermission{Allow: []string{"ev.>", "_INBOX.>"}},
+	}})
+	return n.readerNamed(key) != "" // a removal may have looked for connections just before this one was entered
+}
+
+func (n *Node) readerConnections() []*server.ConnInfo {
+	all, err := n.router.Connz(&server.ConnzOptions{Account: readersAccount, Username: true, Limit: 2 * maxReaderConnections})
+	if err != nil || !n.Clustered() {
+		return nil
+	}
+	return all.Conns
+}
+
+// ReaderConnections counts the connections to this master, by reader.
+func (n *Node) ReaderConnections() map[string]int {
+	counts := map[string]int{}
+	for _, conn := range n.readerConnections() {
+		counts[n.readerNamed(conn.AuthorizedUser)]++
+	}
+	return counts
+}
+
+// dismissReaders closes the connections of readers that have been removed.
+func (n *Node) dismissReaders() {
+	for _, conn := range n.readerConnections() {
+		if n.readerNamed(conn.AuthorizedUser) == "" {
+			_ = n.router.DisconnectClientByID(conn.Cid) // it may have gone by itself
+		}
+	}
+}
+
+// allowReaders adds the accounts to the router's options, and a loopback port for the store.
+func (n *Node) allowReaders(o *server.Options) {
+	o.Accounts = append(o.Accounts, server.NewAccount(readersAccount), server.NewAccount(storeAccount))
+	// Otherwise one request would reach the stores of all masters.
+	private := &server.SubjectPermission{Deny: []string{"$JS.>", "in.>"}}
+	o.Cluster.Permissions = &server.RoutePermissions{Import: private, Export: private}
+	if n.options.StoreURL == "" {
+		o.LeafNode = server.LeafNodeOpts{
+			Host: "127.0.0.1", Port: -1, Username: "store", Password: rand.Text(), Account: storeAccount, NoAdvertise: true,
+			Compression: server.CompressionOpts{Mode: server.CompressionOff}, AuthTimeout: 10,
+		}
+	}
+}
+
+// importForReaders is called before the router starts.
+func importForReaders(router *server.Server) error {
+	readers, err := router.LookupAccount(readersAccount)
+	if err != nil {
+		return err
+	}
+	store, err := router.LookupAccount(storeAccount)
+	if err != nil {
+		return err
+	}
+	services, only := router.GlobalAccount(), []*server.Account{readers}
+	err = errors.Join(services.AddStreamExport("ev.>", only), readers.AddStreamImport(services, "ev.>", ""))
+	for subject, response := range map[string]server.ServiceRespType{
+		readerAcks:                               server.Singleton,
+		readerAPI + "INFO":                       server.Singleton,
+		readerAPI + "STREAM.INFO.EVENTS":         server.Singleton,
+		readerAPI + "CONSUMER.CREATE.EVENTS":     server.Singleton,
+		readerAPI + "CONSUMER.CREATE.EVENTS.>":   server.Singleton,
+		readerAPI + "CONSUMER.INFO.EVENTS.*":     server.Singleton,
+		readerAPI + "CONSUMER.DELETE.EVENTS.*":   server.Singleton,
+		readerAPI + "CONSUMER.MSG.NEXT.EVENTS.*": server.Streamed,
+	} {
+		err = errors.Join(err, store.AddServiceExportWithResponse(subject, response, only), readers.AddServiceImport(store, subject, subject))
+	}
+	if err != nil {
+		return fmt.Errorf("setting up the readers' account: %w", err)
+	}
+	return nil
+}
+
+// joinRouter makes the store a leaf of the router that has started with these options.
+func joinRouter(store, router *server.Options) {
+	leaf := router.LeafNode
+	address := &url.URL{Scheme: "nats-leaf", User: url.UserPassword(leaf.Username, leaf.Password), Host: fmt.Sprintf("%s:%d", leaf.Host, leaf.Port)}
+	store.JetStreamDomain = StoreDomain
+	store.ServerName += "-store"
+	store.LeafNode.Remotes = []*server.RemoteLeafOpts{{
+		URLs: []*url.URL{address}, IgnoreDiscoveredServers: true, Compression: leaf.Compression,
+		// The log's own requests stay in the store, and so does the interest in their replies.
+		DenyImports: []string{"_INBOX.>", "in.>"}, DenyExports: []string{"_INBOX.>", "in.>"},
+	}}
+}

@@ -1,0 +1,117 @@
+package bus
+
+import "time"
+
+// The subjects of what reads and acts on events.
+var (
+	// ReplayEvents answers with the next events that a query selects, waiting for some if there are none.
+	ReplayEvents = Endpoint[ReplayQuery, Replay]{"events.replay"}
+	// StoreMinionEvents takes a minion's events to the one master that merges their copies.
+	StoreMinionEvents = Endpoint[MinionEvents, None]{"events.store"}
+
+	AddReader    = Endpoint[Reader, ReaderAccess]{"readers.add"}
+	RemoveReader = Endpoint[string, None]{"readers.remove"}
+	ListReaders  = Endpoint[None, []ReaderState]{"readers.list"}
+	// ReaderConnections counts one master's connections by reader.
+	ReaderConnections = Endpoint[None, map[string]int]{"readers.connections"}
+
+	// Adopt asks one master whether another may take over a run's records.
+	Adopt = Endpoint[Adoption, AdoptionVerdict]{"follow.adopt"}
+	// Backlogs answers for each consumer of one master.
+	Backlogs = Endpoint[None, []Backlog]{"follow.backlogs"}
+	// HasScheduled says whether one master has a job of that name in its schedule.
+	HasScheduled = Endpoint[string, bool]{"schedule.has"}
+)
+
+// ReactionsSubject is the subject of the EVENTS log that holds what the reactor's rules did.
+const ReactionsSubject = "reactions"
+
+// MissedTag is the tag of the event that tells a consumer of records which expired before it read them.
+const MissedTag = "natron/missed"
+
+// ReplayQuery reads events.
+type ReplayQuery struct {
+	// Locate asks only for the cursor at which Since begins; with no Since, for the end.
+	Locate bool
+	Since  time.Time
+
+	After    uint64
+	Returns  bool     // read the log of job_cache: False
+	Tags     []string // globs; none selects all
+	Patience time.Duration
+}
+
+// Replay answers a ReplayQuery.
+type Replay struct {
+	Events []Placed
+	Cursor uint64
+	End    uint64 // of the log
+	Missed uint64 // records after the query's cursor that have expired
+	Split  bool   // as in Page
+}
+
+// Placed is an event with its position on the master that was asked. The position is 0 for one that is not on disk.
+type Placed struct {
+	Event    `msgpack:"event,noinline"`
+	Position uint64
+	// Partial says that the event was large and part of it has expired, so that Data holds only its small fields.
+	Partial bool
+}
+
+// MinionEvents are the events of one request of a minion.
+type MinionEvents struct {
+	Via    RunID // the master that the minion gave them to
+	Events []Event
+}
+
+// Reader is an outside program's credential for the TLS port. It is stored.
+type Reader struct {
+	Name  string    `msgpack:"name"`
+	Key   string    `msgpack:"key"` // a public nkey
+	Added time.Time `msgpack:"added"`
+}
+
+// ReaderAccess is what a reader needs besides its key.
+type ReaderAccess struct {
+	CA     string // PEM
+	Listen string
+	// Replay is false where the streams are on an outside cluster.
+	Replay bool
+}
+
+// ReaderState describes a reader.
+type ReaderState struct {
+	Reader      `msgpack:"reader,noinline"`
+	Connections int // on all masters
+}
+
+// Mark is how far a consumer has got with one run's records. It is stored.
+type Mark struct {
+	Through Tick   `msgpack:"through"`        // every record up to this one has been taken
+	Open    []Tick `msgpack:"open,omitempty"` // those of them that are not finished, sorted
+}
+
+// Adoption asks to take over the records of a run that has died, or that lacks a consumer.
+type Adoption struct {
+	Consumer string
+	Run      RunID
+	Oldest   Tick // of the records that the asker has waiting
+	Asker    RunID
+}
+
+// AdoptionVerdict answers an Adoption.
+type AdoptionVerdict struct {
+	Taken bool // the answering master sees to those records
+	Mark  Mark
+}
+
+// Backlog is the work that one master has before it for one consumer.
+type Backlog struct {
+	Consumer, Master string
+	Waiting, Running int
+	Oldest           time.Time // of the waiting
+	Trouble          string
+}
+
+// RunnerLimit bounds the time of one runner.
+const RunnerLimit = 24 * time.Hour
