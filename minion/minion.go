@@ -7,8 +7,10 @@ import (
 	"context"
 
 	"github.com/natron-salt/natron/internal/cli"
+	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/minion/internal/agent"
 	"github.com/natron-salt/natron/minion/internal/call"
+	"github.com/natron-salt/natron/minion/internal/grains"
 )
 
 // Call runs salt-call and returns its exit status.
@@ -20,3 +22,6 @@ func Call(ctx context.Context, args []string, stdio cli.Stdio) int {
 func Main(ctx context.Context, args []string, stdio cli.Stdio) int {
 	return agent.Main(ctx, args, stdio, functions())
 }
+
+// SettleID gives cfg the id that a minion on this host would take, if its options name none.
+func SettleID(ctx context.Context, cfg *config.Minion) error { return grains.SettleID(ctx, cfg, true) }

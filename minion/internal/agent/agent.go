@@ -18,11 +18,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/link"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/minion/internal/command"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/grains"
-	"github.com/natron-salt/natron/minion/internal/link"
 	"github.com/natron-salt/natron/minion/internal/schedule"
 )
 

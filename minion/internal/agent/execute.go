@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/link"
 	"github.com/natron-salt/natron/internal/target"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 	"github.com/natron-salt/natron/minion/internal/env"
-	"github.com/natron-salt/natron/minion/internal/link"
 	"github.com/natron-salt/natron/minion/internal/proc"
 )
 

@@ -15,9 +15,9 @@ import (
 
 	"github.com/natron-salt/natron/internal/atomicfile"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/link"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
-	"github.com/natron-salt/natron/minion/internal/link"
 )
 
 // Past either bound the oldest returns are dropped, each with an error in the log.

@@ -3,8 +3,8 @@ package call
 import (
 	"context"
 
+	"github.com/natron-salt/natron/internal/link"
 	"github.com/natron-salt/natron/minion/internal/env"
-	"github.com/natron-salt/natron/minion/internal/link"
 )
 
 // connect signs in, if the minion has a master. Pillar is fetched only if the function needs it.

@@ -22,7 +22,7 @@ type credentials struct {
 	publishPort    int
 }
 
-func (l *Link) pinPath() string { return filepath.Join(l.config.PKIDir, "minion_master.pub") }
+func (l *Link) pinPath() string { return filepath.Join(l.config.PKIDir, l.PinFile) }
 
 // pinned reads the file at each use, since a master rotates its key by replacing it. It is nil if there is none.
 func (l *Link) pinned() (*wire.PublicKey, error) {

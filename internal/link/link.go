@@ -41,6 +41,9 @@ type Address string
 
 // Link holds the minion's key and its masters. It is safe for concurrent use.
 type Link struct {
+	// PinFile is the file in pki_dir that holds the master's key. Change it before the first connection.
+	PinFile string
+
 	config  *config.Minion
 	log     hclog.Logger
 	grains  func() *value.Dict
@@ -57,7 +60,7 @@ type Link struct {
 // New reads the minion's key, or makes one. It opens no connection.
 func New(cfg *config.Minion, log hclog.Logger, grains func() *value.Dict) (*Link, error) {
 	l := &Link{
-		config: cfg, log: log, grains: grains, changed: make(chan struct{}),
+		PinFile: "minion_master.pub", config: cfg, log: log, grains: grains, changed: make(chan struct{}),
 		encAlgo: wire.EncAlgo(cfg.EncryptionAlgorithm), sigAlgo: wire.SigAlgo(cfg.SigningAlgorithm),
 	}
 	if cfg.SourceAddress != "" && net.ParseIP(cfg.SourceAddress) == nil {
