@@ -3,6 +3,7 @@ package bus
 import (
 	"time"
 
+	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
 
@@ -30,9 +31,6 @@ var (
 	Revoke     = Endpoint[Revocation, []Token]{"logins.revoke"}
 	ListTokens = Endpoint[None, []Token]{"logins.list"}
 )
-
-// Refusals takes what a service or an edge has refused to the audit trail.
-var Refusals = Endpoint[Refusal, None]{"audit.refusal"}
 
 // The kinds of login that are not names of external_auth.
 const (
@@ -134,6 +132,17 @@ type Admission struct {
 	Perms wire.Raw
 }
 
+// Salt returns a new token as Salt's auth.mk_token does.
+func (a Admission) Salt() *value.Dict {
+	seconds := func(t time.Time) float64 { return float64(t.UnixMicro()) / 1e6 }
+	d := value.NewDict("start", seconds(a.Token.Start), "expire", seconds(a.Token.Expire), "name", a.Token.User, "eauth", a.Token.Login)
+	if len(a.Token.Groups) > 0 {
+		d.Set("groups", value.StringList(a.Token.Groups))
+	}
+	d.Set("token", a.Secret)
+	return d
+}
+
 // Token is what the masters store of a token: not the token itself.
 type Token struct {
 	ID     string    `msgpack:"id"` // the token's SHA-256
@@ -158,16 +167,6 @@ func (n *Node) Tokens() *Table[Token] { return OpenTable[Token](n, "token") }
 type Revocation struct {
 	Caller   Caller
 	ID, User string
-}
-
-// Refusal is an entry of the audit trail.
-type Refusal struct {
-	Caller Caller
-	// Unproved says that Caller is only who the client claimed to be.
-	Unproved bool
-	Action   string
-	Target   Target
-	Reason   string
 }
 
 // Hook is a call of a webhook. Its caller is zero but for From if webhooks are open to all.
@@ -206,8 +205,8 @@ type Views struct {
 	Lists [][]int
 	// ListOf holds an index into Lists for each viewer, or ViewEnded.
 	ListOf []int
-	// Gap says that events after the query's place have left the store.
-	Gap bool
+	// Missed counts the records after the query's place that have left the store, whole or in part.
+	Missed uint64
 }
 
 // ViewEnded stands for a viewer whose token has expired or was revoked.

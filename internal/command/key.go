@@ -65,6 +65,7 @@ func runKey(ctx context.Context, args []string, stdio cli.Stdio) int {
 	for _, name := range []string{"log-level", "log-file", "log-file-level"} {
 		f.String(name, "", "has no effect: the master logs changes of keys")
 	}
+	k.addLoginFlagsAs("")
 	k.AddOutputFlags()
 	if status, done := k.Parse(args); done {
 		return status
@@ -100,6 +101,8 @@ func runKey(ctx context.Context, args []string, stdio cli.Stdio) int {
 		if path, err = env.GenerateSignature(signing); err == nil {
 			k.note("wrote %s", path)
 		}
+	case k.login.kind != "" || !k.mayUseKeyFolder():
+		err = k.asGuest(ctx, action, match, stdio.Out)
 	default:
 		err = k.withKeys(ctx, action, match, stdio.Out)
 	}
@@ -129,7 +132,7 @@ func (k *keyCommand) withKeys(ctx context.Context, action, match string, termina
 		return err
 	}
 	defer closeAll()
-	env := wheel.Env{Config: k.cfg, Conn: conn}
+	env := wheel.Env{Config: k.cfg, Conn: conn, Caller: caller()}
 	var result *value.Dict
 	var keys bus.KeyList
 	switch action {
@@ -164,19 +167,10 @@ func (k *keyCommand) changeKeys(ctx context.Context, env wheel.Env, match string
 		return nil
 	}
 	done := strings.TrimSuffix(string(action), "e") + "ed"
-	if !k.yes {
-		k.Out, k.printer.Out = terminal, terminal
-	}
-	k.say("The following keys are going to be %s:", done)
-	if err := k.printer.Print(wheel.Names(k.change.Keys), "key"); err != nil {
+	if proceed, err := k.announce(done, wheel.Names(k.change.Keys), terminal); !proceed {
 		return err
 	}
-	if !k.yes {
-		if proceed, err := k.confirm(action != bus.DeleteKey); !proceed {
-			return err
-		}
-	}
-	changed, err := bus.ChangeKeys.Call(ctx, env.Conn, k.change)
+	changed, err := env.Change(ctx, k.change)
 	if err != nil {
 		return err
 	}
@@ -190,6 +184,18 @@ func (k *keyCommand) changeKeys(ctx context.Context, env wheel.Env, match string
 		}
 	}
 	return err
+}
+
+// announce shows the keys that are about to change, and asks whether to go on.
+func (k *keyCommand) announce(done string, names *value.Dict, terminal io.Writer) (proceed bool, err error) {
+	if !k.yes {
+		k.Out, k.printer.Out = terminal, terminal
+	}
+	k.say("The following keys are going to be %s:", done)
+	if err := k.printer.Print(names, "key"); err != nil || k.yes {
+		return err == nil, err
+	}
+	return k.confirm(k.change.Action != bus.DeleteKey)
 }
 
 func (k *keyCommand) statesTried() string {

@@ -21,24 +21,15 @@ type session struct {
 	cfg     *config.Master
 	conn    *bus.Conn
 	printer *cli.Printer
+	login   loginFlags
 }
 
 func newSession(name, usage, description string, stdio cli.Stdio) *session {
 	return &session{Command: cli.New(name, usage, description, stdio)}
 }
 
-// addLoginFlags takes Salt's flags for logging in as someone else, so that the refusal can say why.
-func (s *session) addLoginFlags() {
-	s.Flags.StringP("auth", "a", "", "not available: commands run as root or as the master's user")
-	s.Flags.BoolP("make-token", "T", false, "not available either")
-	s.Alias("auth", "eauth", "external-auth")
-}
-
 // load reads the configuration and sets up the output.
 func (s *session) load() (err error) {
-	if s.Flags.Changed("auth") || s.Flags.Changed("make-token") {
-		return errors.New("external_auth is not served: run this as root or as the master's user, without -a and -T")
-	}
 	if s.cfg, err = config.LoadMaster(s.Source()); err != nil {
 		return err
 	}
@@ -51,8 +42,7 @@ func (s *session) run(ctx context.Context, body func(context.Context) (int, erro
 	if err := s.load(); err != nil {
 		return s.Fail(err)
 	}
-	var err error
-	if s.conn, err = bus.Dial(s.cfg.SockDir); err != nil {
+	if err := s.connect(ctx); err != nil {
 		return s.Fail(err)
 	}
 	defer s.conn.Close()
@@ -77,22 +67,24 @@ func (s *session) note(format string, args ...any) {
 // say prints a line of Salt's own on standard output.
 func (s *session) say(format string, args ...any) { fmt.Fprintf(s.Out, format+"\n", args...) }
 
-// caller names the user as Salt does. It is a label: what admits the command is the socket.
+// caller names root or the master's user as Salt does. It is a label: what admits the
+// command is the socket. On the guests' socket the master puts in who it has proved.
 func caller() bus.Caller {
+	c := bus.Caller{User: strconv.Itoa(os.Geteuid()), From: "uid " + strconv.Itoa(os.Geteuid()), Cause: os.Getenv("NATRON_CAUSE")}
 	if name := os.Getenv("SUDO_USER"); name != "" {
-		return bus.Caller{User: "sudo_" + name}
+		c.User, c.Login = "sudo_"+name, bus.LoginSudo
+	} else if os.Geteuid() == 0 {
+		c.User = "root"
+	} else if u, err := user.Current(); err == nil {
+		c.User = u.Username
 	}
-	if os.Geteuid() == 0 {
-		return bus.Caller{User: "root"}
-	}
-	if u, err := user.Current(); err == nil {
-		return bus.Caller{User: u.Username}
-	}
-	return bus.Caller{User: strconv.Itoa(os.Geteuid())}
+	return c
 }
 
 func accessPrograms() []program {
 	return []program{
 		{"key", "salt-key", "list, accept and delete minions' keys", runKey},
+		{"api", "salt-api", "serve the HTTP API", runAPI},
+		{"tokens", "", "list and revoke the tokens of logins", runTokens},
 	}
 }

@@ -3,6 +3,7 @@ package access
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/pyre"
@@ -10,24 +11,27 @@ import (
 	"github.com/natron-salt/natron/internal/value"
 )
 
-// rule gives grants to the callers whose name matches. As in Salt, every
-// pattern is a regular expression that is anchored at the start only.
-type rule struct {
-	who    *pyre.Regexp
-	grants []grant
-}
-
 // grant allows functions, perhaps only on a target and with certain arguments.
+// As in Salt, every pattern is a regular expression that is anchored at the start only.
 type grant struct {
-	target   string
-	function *pyre.Regexp
-	limits   []limit // any one must hold; none is no limit
+	// scope is what follows the @ of a grant on the master, and "" for one on minions.
+	scope      string
+	target     *target.Matcher // nil for every minion
+	expression string          // of the target
+	function   *pyre.Regexp    // nil for every function
+	limits     []limit         // any one must hold; none is no limit
 }
 
 // limit holds patterns for arguments. A nil pattern takes any value.
 type limit struct {
 	args   []*pyre.Regexp
 	kwargs map[string]*pyre.Regexp
+}
+
+// call is a function with each way in which its arguments may be read.
+type call struct {
+	name     string
+	readings func() []function.Args
 }
 
 func matches(re *pyre.Regexp, text string) bool {
@@ -38,8 +42,22 @@ func matches(re *pyre.Regexp, text string) bool {
 	return match != nil
 }
 
-func (g grant) allows(name string, args function.Args) bool {
-	return matches(g.function, name) && (g.limits == nil || slices.ContainsFunc(g.limits, func(l limit) bool { return l.holds(args) }))
+// total reports whether the grant allows every function, with any arguments.
+func (g grant) total() bool { return g.function == nil && g.limits == nil }
+
+func (g grant) allows(c call) bool {
+	return matches(g.function, c.name) && (g.limits == nil || slices.ContainsFunc(g.limits, func(l limit) bool {
+		return !slices.ContainsFunc(c.readings(), func(args function.Args) bool { return !l.holds(args) })
+	}))
+}
+
+// allowsOnMaster is allows for a runner or a wheel function, which form names.
+func (g grant) allowsOnMaster(form string, c call) bool {
+	if (g.scope == form || g.scope == form+"s") && g.allows(c) {
+		return true
+	}
+	module, name, _ := strings.Cut(c.name, ".")
+	return g.scope != "" && g.scope == module && g.allows(call{name, c.readings})
 }
 
 func (l limit) holds(args function.Args) bool {
@@ -57,10 +75,13 @@ func (l limit) holds(args function.Args) bool {
 }
 
 func pattern(v any) (*pyre.Regexp, error) {
-	if v == nil || !value.Hashable(v) {
+	text, ok := v.(string)
+	if !ok && (v == nil || !value.Hashable(v)) {
 		return nil, fmt.Errorf("%s is no regular expression", value.Repr(v))
+	} else if !ok {
+		text = value.Str(v)
 	}
-	re, err := pyre.Compile(value.Str(v), 0)
+	re, err := pyre.Compile(text, 0)
 	if err != nil {
 		return nil, fmt.Errorf("%s is no regular expression (write .* for everything): %w", value.Repr(v), err)
 	}
@@ -83,50 +104,74 @@ func only(v any) (key, item any, ok bool) {
 	return nil, nil, false
 }
 
-func parseRules(option, nodegroups *value.Dict) (rules []rule, err error) {
-	for who, entries := range option.All() {
-		var r rule
-		if r.who, err = pattern(who); err != nil {
-			return nil, err
-		}
-		items, ok := value.Items(entries)
-		if !ok {
-			return nil, fmt.Errorf("%s needs a list of functions", value.Repr(who))
-		}
-		for _, item := range items {
-			on, functions := "", []any{item}
-			if key, inner, ok := only(item); ok {
-				on, functions = value.Str(key), listOf(inner)
-				if _, err := target.Compile(on, "compound", target.Options{Nodegroups: nodegroups}); err != nil {
-					return nil, err
-				}
-			}
-			for _, f := range functions {
-				g, err := parseGrant(on, f)
-				if err != nil {
-					return nil, err
-				}
-				r.grants = append(r.grants, g)
-			}
-		}
-		rules = append(rules, r)
+// parseGrants reads the list that an access list gives one user, group or minion.
+func parseGrants(entries any, nodegroups *value.Dict) (grants []grant, err error) {
+	items, ok := value.Items(entries)
+	if !ok && entries != nil {
+		return nil, fmt.Errorf("it needs a list of grants, as in [test.ping], not a %s", value.TypeName(entries))
 	}
-	return rules, nil
+	for _, item := range items {
+		var base grant
+		functions := []any{item}
+		if text, ok := item.(string); ok && strings.HasPrefix(text, "@") {
+			item = value.NewDict(text, ".*")
+		}
+		if key, inner, ok := only(item); ok {
+			if base, err = parseScope(value.Str(key), nodegroups); err != nil {
+				return nil, err
+			}
+			functions = listOf(inner)
+		} else if d, ok := item.(*value.Dict); ok {
+			return nil, fmt.Errorf("%s has %d targets in one entry: begin each with a dash", value.Repr(value.NewList(d.Keys()...)), d.Len())
+		}
+		for _, f := range functions {
+			g, err := parseFunction(base, f)
+			if err != nil {
+				return nil, err
+			}
+			grants = append(grants, g)
+		}
+	}
+	return grants, nil
 }
 
-func parseGrant(on string, entry any) (g grant, err error) {
-	g.target = on
+// parseScope reads the key of an entry: a compound target, or @ and a word.
+func parseScope(key string, nodegroups *value.Dict) (g grant, err error) {
+	switch scope, onMaster := strings.CutPrefix(key, "@"); {
+	case onMaster && (scope == "" || strings.ContainsAny(scope, ".* ")):
+		return g, fmt.Errorf("'%s' names no module: write '@runner', '@wheel', '@jobs', or {'@jobs': [list_jobs]} for one function", key)
+	case onMaster:
+		return grant{scope: scope}, nil
+	case strings.HasPrefix(key, "ldap("):
+		return g, fmt.Errorf("Natron does not look up the hosts of %s: name them by a glob or a nodegroup", key)
+	case key == "*":
+		return g, nil
+	}
+	g.expression = key
+	g.target, err = target.Compile(key, "compound", target.Options{Nodegroups: nodegroups})
+	return g, err
+}
+
+func parseFunction(g grant, entry any) (_ grant, err error) {
 	if name, limits, ok := only(entry); ok {
 		entry, g.limits = name, []limit{}
 		for _, item := range listOf(limits) {
 			l, err := parseLimit(item)
 			if err != nil {
-				return g, err
+				return g, fmt.Errorf("under %s: %w", value.Repr(name), err)
 			}
 			g.limits = append(g.limits, l)
 		}
 	}
-	g.function, err = pattern(entry)
+	text, isText := entry.(string)
+	switch {
+	case !isText:
+		return g, fmt.Errorf("%s is no pattern for functions", value.Repr(entry))
+	case strings.HasPrefix(text, "@"):
+		return g, fmt.Errorf("'%s' cannot stand below a target: give it an entry of its own", text)
+	case !slices.Contains([]string{".*", ".+", `.*\..*`}, strings.TrimSuffix(strings.TrimPrefix(text, "^"), "$")):
+		g.function, err = pattern(text)
+	}
 	return g, err
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -25,13 +26,15 @@ func Table() *function.Table[Env] {
 		function.Define("key.print", "Return the public keys that match.", keyText).Alias("key.key_str"),
 		function.Define("key.finger", "Return the fingerprints of the keys that match.", finger),
 		function.Define("key.finger_master", "Return the fingerprint of the master's key.", fingerMaster),
+		function.Define("key.master_key_str", "Return the master's public key.", masterKey),
 		function.Define("key.gen", "Make a key pair, and store nothing.", generate),
 		function.Define("key.gen_accept", "Make a key pair and accept its public key. For an id that has a key, return nothing.", generateAndAccept),
 		function.Define("minions.connected", "List the minions that are connected to any master.", connected),
 		function.Define("config.values", "Return the master's options.", func(_ context.Context, e Env, _ function.None) (*value.Dict, error) {
 			opts := e.Config.Opts.Clone()
-			opts.Delete("key_pass")
-			opts.Delete("signing_key_pass")
+			for _, secret := range []string{"key_pass", "signing_key_pass", "sharedsecret", "auth.ldap.bindpw"} {
+				opts.Delete(secret)
+			}
 			return opts, nil
 		}),
 	})
@@ -103,7 +106,7 @@ func changer(action bus.KeyAction) func(context.Context, Env, changeArgs) (*valu
 			keys, err = e.Match(ctx, globs.globs(), false)
 		}
 		if err == nil {
-			_, err = bus.ChangeKeys.Call(ctx, e.Conn, bus.KeyChange{Action: action, Keys: Only(keys, Include{a.Accepted, a.Rejected, a.Denied}.Sources(action)...)})
+			_, err = e.Change(ctx, bus.KeyChange{Action: action, Keys: Only(keys, Include{a.Accepted, a.Rejected, a.Denied}.Sources(action)...)})
 		}
 		if err != nil {
 			return nil, err
@@ -140,6 +143,15 @@ func fingerMaster(_ context.Context, e Env, a hashArgs) (*value.Dict, error) {
 	return value.NewDict(string(local), value.NewDict("master.pub", wire.Fingerprint(key.PEM, hash))), nil
 }
 
+func masterKey(_ context.Context, e Env, _ function.None) (*value.Dict, error) {
+	path := e.Config.Keyring().PairStem() + ".pub"
+	key, err := wire.ReadPublicKey(path)
+	if err != nil {
+		return nil, err
+	}
+	return value.NewDict(string(local), value.NewDict(filepath.Base(path), key.PEM+"\n")), nil
+}
+
 type generateArgs struct {
 	ID      string `arg:"id_" doc:"The minion's id."`
 	Keysize int    `arg:"keysize" default:"2048" doc:"Bits of the key."`
@@ -168,7 +180,7 @@ func generateAndAccept(ctx context.Context, e Env, a struct {
 	}
 	pair, err := generate(ctx, e, a.generateArgs)
 	if err == nil {
-		_, err = bus.ChangeKeys.Call(ctx, e.Conn, bus.KeyChange{Action: bus.EnterKey, Keys: bus.KeyList{bus.FolderAccepted: {a.ID: pair.Text("pub")}}})
+		_, err = e.Change(ctx, bus.KeyChange{Action: bus.EnterKey, Keys: bus.KeyList{bus.FolderAccepted: {a.ID: pair.Text("pub")}}})
 	}
 	return pair, err
 }

@@ -5,6 +5,7 @@ package wheel
 import (
 	"cmp"
 	"context"
+	"crypto"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -26,6 +27,28 @@ import (
 type Env struct {
 	Config *config.Master
 	Conn   *bus.Conn
+	Caller bus.Caller // for the audit trail
+}
+
+// Change changes keys, and enters in the audit trail who did.
+func (e Env) Change(ctx context.Context, change bus.KeyChange) (bus.KeyList, error) {
+	changed, err := bus.ChangeKeys.Call(ctx, e.Conn, change)
+	if len(changed) == 0 {
+		return changed, err
+	}
+	fingerprints := value.NewDict()
+	for _, folder := range bus.Folders() {
+		for _, id := range SortedIDs(changed[folder]) {
+			if fingerprints.Set(id, nil); change.Keys[folder][id] != "" {
+				fingerprints.Set(id, wire.Fingerprint(change.Keys[folder][id], crypto.SHA256))
+			}
+		}
+	}
+	_, err = bus.Audit.Call(context.WithoutCancel(ctx), e.Conn, bus.NewAuditEntry(bus.AuditKey, e.Caller, "act", string(change.Action), "keys", fingerprints))
+	if err == nil || errors.Is(err, bus.ErrNoService) { // no master is running
+		return changed, nil
+	}
+	return changed, fmt.Errorf("the keys were changed, but the audit trail lacks the entry: %w", err)
 }
 
 // local is the heading of the master's own keys.

@@ -1,0 +1,130 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// listener bounds the open connections, and gives each one its TLS.
+type listener struct {
+	net.Listener
+	secure *tls.Config // nil for plain HTTP
+	places chan struct{}
+	closed chan struct{}
+	once   sync.Once
+}
+
+func newListener(inner net.Listener, secure *tls.Config, limit int) *listener {
+	return &listener{Listener: inner, secure: secure, places: make(chan struct{}, limit), closed: make(chan struct{})}
+}
+
+func (l *listener) Accept() (net.Conn, error) {
+	select {
+	case l.places <- struct{}{}:
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+	inner, err := l.Listener.Accept()
+	if err != nil {
+		<-l.places
+		return nil, err
+	}
+	c := &connection{Conn: inner, release: sync.OnceFunc(func() { <-l.places })}
+	if l.secure != nil {
+		c.Conn = tls.Server(inner, l.secure)
+	}
+	return c, nil
+}
+
+func (l *listener) Close() error {
+	l.once.Do(func() { close(l.closed) })
+	return l.Listener.Close()
+}
+
+// connection words the refusals that come before any handler. Left to itself, net/http
+// answers a bad header in plain text, and a slow one not at all.
+type connection struct {
+	net.Conn
+	release  func()
+	handling atomic.Bool // a handler has the request
+	begun    atomic.Bool // part of the next request has come
+}
+
+type connectionKey struct{}
+
+func withConnection(ctx context.Context, c net.Conn) context.Context {
+	return context.WithValue(ctx, connectionKey{}, c)
+}
+
+func noteState(c net.Conn, state http.ConnState) {
+	if c, ok := c.(*connection); ok && state == http.StateIdle {
+		c.handling.Store(false)
+		c.begun.Store(false)
+	}
+}
+
+func noteHandling(r *http.Request) {
+	if c, ok := r.Context().Value(connectionKey{}).(*connection); ok {
+		c.handling.Store(true)
+	}
+}
+
+func refuseEarly(c net.Conn, status int, reason string) {
+	body := (&problem{status: status, reason: reason}).body()
+	_ = c.SetWriteDeadline(time.Now().Add(time.Second)) // the connection ends here, whatever becomes of the reply
+	_, _ = fmt.Fprintf(c, "HTTP/1.1 %d %s\r\nContent-Type: application/json\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s", status, http.StatusText(status), len(body), body)
+}
+
+func (c *connection) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if c.handling.Load() {
+		return n, err
+	}
+	if n > 0 {
+		c.begun.Store(true)
+	}
+	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil && !c.handling.Swap(true) {
+		refuseEarly(plain.Conn, http.StatusBadRequest, "this port speaks TLS: use https://")
+	} else if errors.Is(err, os.ErrDeadlineExceeded) && c.begun.Swap(false) {
+		refuseEarly(c.Conn, http.StatusRequestTimeout, "the header did not arrive within header_timeout")
+		_ = c.Conn.Close() // or net/http would add a reply of its own
+	}
+	return n, err
+}
+
+func (c *connection) Write(p []byte) (int, error) {
+	rest, isReply := bytes.CutPrefix(p, []byte("HTTP/1.1 "))
+	if c.handling.Load() || !isReply || len(rest) < 3 {
+		return c.Conn.Write(p)
+	}
+	status, _ := strconv.Atoi(string(rest[:3]))
+	reason := "this is no HTTP/1.1 request that is served here"
+	if status == http.StatusRequestHeaderFieldsTooLarge {
+		reason = fmt.Sprintf("the header is over the limit of %d KiB", maxHeaderBytes>>10)
+	}
+	refuseEarly(c.Conn, status, reason)
+	return len(p), nil
+}
+
+// CloseWrite lets a client that is still sending read its refusal before the connection is reset.
+func (c *connection) CloseWrite() error {
+	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return nil
+}
+
+func (c *connection) Close() error {
+	defer c.release()
+	return c.Conn.Close()
+}

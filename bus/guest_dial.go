@@ -1,0 +1,121 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+)
+
+// guestHome is the name of the master, as a guest's connection knows it.
+const guestHome = "guest"
+
+// DialGuest connects to the guests' socket in sockDir. The first call must be Greet.
+//
+// The connection is attached to a bus of its own in this process, whose every
+// request crosses the socket. So a command works alike for root and for a guest.
+func DialGuest(sockDir string) (*Conn, error) {
+	var socket net.Conn
+	err := atGuestSocket(sockDir, func(path string) (err error) {
+		socket, err = net.Dial("unix", path)
+		return err
+	})
+	path := filepath.Join(sockDir, GuestSocketName)
+	switch {
+	case errors.Is(err, os.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
+		return nil, fmt.Errorf("%w for other users than its own: nothing listens on %s, which a master opens if publisher_acl or external_auth is set", ErrNoMaster, path)
+	case errors.Is(err, os.ErrPermission):
+		return nil, fmt.Errorf("no permission for %s: root can open its folders to you with chmod 755", path)
+	case err != nil:
+		return nil, err
+	}
+	private, err := server.NewServer(&server.Options{
+		ServerName: guestHome, NoSigs: true, NoLog: true, DontListen: true, NoSystemAccount: true, MaxPayload: MaxRecord, MaxPending: maxPending,
+	})
+	if err != nil {
+		return nil, errors.Join(err, socket.Close())
+	}
+	private.Start()
+	c, err := connect(hclog.NewNullLogger(), "", nats.InProcessServer(private), nats.NoReconnect(), nats.Timeout(time.Minute))
+	if err != nil {
+		private.Shutdown()
+		return nil, errors.Join(err, socket.Close())
+	}
+	context.AfterFunc(c.ctx, func() { _ = socket.Close(); private.Shutdown() })
+	f := &forwarder{conn: c, out: framer{conn: socket}, waiting: map[uint64]chan frame{}}
+	go f.read(socket)
+	if err := c.subscribe("svc."+guestHome+".>", "", func(msg *nats.Msg) { c.spawn(func() { f.forward(msg) }) }); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// forwarder carries a private bus's requests over the guests' socket.
+type forwarder struct {
+	conn *Conn
+	out  framer
+
+	mu      sync.Mutex
+	last    uint64
+	waiting map[uint64]chan frame
+}
+
+func (f *forwarder) read(socket net.Conn) {
+	for {
+		reply, err := readFrame(socket, MaxMessage)
+		if err != nil {
+			f.conn.Close()
+			return
+		}
+		f.mu.Lock()
+		if waiting := f.waiting[reply.ID]; waiting != nil {
+			waiting <- reply
+			delete(f.waiting, reply.ID)
+		}
+		f.mu.Unlock()
+	}
+}
+
+func (f *forwarder) forward(msg *nats.Msg) {
+	deadline, answered := deadlineOf(msg), make(chan frame, 1)
+	ctx, cancel := context.WithDeadline(f.conn.ctx, deadline)
+	defer cancel()
+	err := f.conn.join(ctx, msg)
+	if len(msg.Data) > maxGuestFrame-1024 {
+		err = fmt.Errorf("the request has %d bytes, over the limit of %d MiB", len(msg.Data), maxGuestFrame>>20)
+	}
+	if err != nil {
+		f.conn.reply(ctx, msg, nil, err)
+		return
+	}
+	f.mu.Lock()
+	f.last++
+	request := frame{ID: f.last, Name: strings.TrimPrefix(msg.Subject, "svc."+guestHome+"."), Timeout: time.Until(deadline), Body: msg.Data}
+	f.waiting[request.ID] = answered
+	f.mu.Unlock()
+	if f.out.write(request) != nil {
+		return // read meets the same fault, and closes the connection
+	}
+	select {
+	case reply := <-answered:
+		if reply.Error != "" {
+			err = errors.New(reply.Error)
+		}
+		f.conn.reply(ctx, msg, reply.Body, err)
+	case <-ctx.Done():
+	}
+}
+
+// Closed reports whether the connection has ended.
+func (c *Conn) Closed() bool { return c.ctx.Err() != nil }

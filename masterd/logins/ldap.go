@@ -1,0 +1,231 @@
+package logins
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-ldap/ldap/v3"
+
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/jinja"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+// ldapPatience bounds each step with one server, so that a dead one leaves time for the next.
+const ldapPatience = 8 * time.Second
+
+// directory checks passwords against LDAP servers, with one connection for each login.
+type directory struct {
+	config.LDAP
+	servers []*url.URL
+	roots   *x509.CertPool // nil for the system's
+}
+
+func (s *Service) newLDAP(*value.Dict) (checker, error) {
+	d := &directory{LDAP: s.cfg.LDAP}
+	wrong := func(option, format string, args ...any) (checker, error) {
+		return nil, s.cfg.Errorf("auth.ldap."+option, format, args...)
+	}
+	switch {
+	case d.Anonymous && d.ByGroupOnly:
+		return wrong("auth_by_group_membership_only", "and auth.ldap.anonymous together would check no password: remove one")
+	case d.TLS && d.StartTLS:
+		return wrong("starttls", "cannot go with auth.ldap.tls: keep one")
+	case d.BindDN == "":
+		return wrong("binddn", "must name the account that searches, or be a template such as uid={{ username }},dc=example,dc=com")
+	case d.Scope < 0 || d.Scope > 2:
+		return wrong("scope", "must be 0, 1 or 2")
+	case d.FreeIPA && !d.ActiveDirectory && (d.GroupBaseDN == "" || d.GroupFilter == ""):
+		return wrong("freeipa", "needs auth.ldap.group_basedn and auth.ldap.group_filter")
+	}
+	option, template := "binddn", d.BindDN
+	if d.BindPW != "" {
+		option, template = "filter", d.Filter
+	}
+	one, err := fill(context.Background(), template, "one")
+	if err != nil {
+		return wrong(option, "cannot be read: %v", err)
+	}
+	if other, _ := fill(context.Background(), template, "other"); one == other {
+		return wrong(option, "must hold {{ username }}, or one entry's password would admit every name")
+	}
+	if _, err := ldap.CompileFilter(one); err != nil && option == "filter" {
+		if _, err := ldap.CompileFilter("(" + one + ")"); err != nil {
+			return wrong(option, "is no LDAP filter: %v", err)
+		}
+	}
+	uris := strings.Fields(strings.ReplaceAll(d.URI, ",", " "))
+	if len(uris) == 0 {
+		uris = []string{map[bool]string{false: "ldap://", true: "ldaps://"}[d.TLS] + net.JoinHostPort(d.Server, d.Port)}
+	}
+	for _, uri := range uris {
+		server, err := url.Parse(uri)
+		if err != nil || !slices.Contains([]string{"ldap", "ldaps", "ldapi"}, server.Scheme) {
+			return wrong("uri", "has %q: write ldap://HOST, ldaps://HOST or ldapi:///PATH", uri)
+		}
+		d.servers = append(d.servers, server)
+	}
+	if d.CAFile != "" {
+		text, err := os.ReadFile(d.CAFile)
+		if d.roots = x509.NewCertPool(); !d.roots.AppendCertsFromPEM(text) {
+			return wrong("ca_file", "gives no certificate: %v", errors.Join(err, errors.New("it must be in PEM")))
+		}
+	}
+	return d.check, nil
+}
+
+func fill(ctx context.Context, template, username string) (string, error) {
+	return (&jinja.Env{Globals: map[string]any{"username": username}}).Render(ctx, "auth.ldap", template)
+}
+
+func (d *directory) connect(ctx context.Context) (conn *ldap.Conn, failures error) {
+	for _, server := range d.servers {
+		secure := &tls.Config{ServerName: server.Hostname(), RootCAs: d.roots, InsecureSkipVerify: d.NoVerify}
+		conn, err := ldap.DialURL(server.String(), ldap.DialWithDialer(&net.Dialer{Timeout: ldapPatience}), ldap.DialWithTLSConfig(secure))
+		if err == nil {
+			conn.SetTimeout(ldapPatience)
+			context.AfterFunc(ctx, func() { _ = conn.Close() }) // the caller ends ctx after each login
+			if d.StartTLS && server.Scheme == "ldap" {
+				err = conn.StartTLS(secure)
+			}
+		}
+		if err == nil {
+			return conn, nil
+		}
+		failures = errors.Join(failures, fmt.Errorf("%s: %w", server.Redacted(), err))
+	}
+	return nil, failures
+}
+
+func (d *directory) check(ctx context.Context, a attempt) (who identity, err error) {
+	conn, err := d.connect(ctx)
+	if err != nil {
+		return who, err
+	}
+	dn, err := fill(ctx, d.BindDN, ldap.EscapeDN(a.user))
+	if err != nil {
+		return who, err
+	}
+	asSearcher := func() error {
+		if err := conn.Bind(dn, d.BindPW); err != nil {
+			return fmt.Errorf("the directory refuses auth.ldap.binddn and auth.ldap.bindpw: %w", err)
+		}
+		return nil
+	}
+	userDN := dn
+	if d.BindPW != "" {
+		if err = asSearcher(); err == nil {
+			userDN, err = d.find(ctx, conn, a.user)
+		}
+		if err != nil {
+			return who, err
+		}
+	}
+	err = conn.Bind(userDN, a.password)
+	if ldap.IsErrorAnyOf(err, ldap.LDAPResultInvalidCredentials, ldap.LDAPResultInvalidDNSyntax, ldap.LDAPResultNoSuchObject,
+		ldap.LDAPResultInappropriateAuthentication, ldap.LDAPResultUnwillingToPerform, ldap.LDAPResultConstraintViolation) {
+		return who, errWrong
+	}
+	if err == nil && d.BindPW != "" {
+		err = asSearcher()
+	}
+	if err == nil {
+		who.groups, err = d.groups(ctx, conn, a.user)
+	}
+	return who, err
+}
+
+// search takes a base that is not there for one with no entries. Referrals are not followed, as in Salt.
+func search(conn *ldap.Conn, base string, scope int, filter string, attributes ...string) ([]*ldap.Entry, error) {
+	if !strings.HasPrefix(filter, "(") {
+		filter = "(" + filter + ")"
+	}
+	result, err := conn.Search(&ldap.SearchRequest{BaseDN: base, Scope: scope, Filter: filter, Attributes: attributes})
+	switch {
+	case ldap.IsErrorWithCode(err, ldap.LDAPResultNoSuchObject):
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("searching %s: %w", base, err)
+	}
+	return result.Entries, nil
+}
+
+func (d *directory) find(ctx context.Context, conn *ldap.Conn, user string) (string, error) {
+	filter, err := fill(ctx, d.Filter, ldap.EscapeFilter(user))
+	if err != nil {
+		return "", err
+	}
+	switch entries, err := search(conn, d.BaseDN, d.Scope, filter, "1.1"); {
+	case err != nil:
+		return "", err
+	case len(entries) == 0:
+		return "", errWrong
+	case len(entries) > 1:
+		return "", fmt.Errorf("auth.ldap.filter finds %d entries for %s", len(entries), user)
+	default:
+		return entries[0].DN, nil
+	}
+}
+
+// leaf returns the value of a name's first part, or the text itself if it is no distinguished name.
+func leaf(dn string) string {
+	if parsed, err := ldap.ParseDN(dn); err == nil && len(parsed.RDNs) > 0 {
+		return parsed.RDNs[0].Attributes[0].Value
+	}
+	return dn
+}
+
+// groups follows the three searches of salt/auth/ldap.py.
+func (d *directory) groups(ctx context.Context, conn *ldap.Conn, user string) (groups []string, err error) {
+	both := func(attribute, text, class string) string {
+		return fmt.Sprintf("(&(%s=%s)(objectClass=%s))", attribute, ldap.EscapeFilter(text), class)
+	}
+	isUser := func(dn string) bool { return leaf(dn) == user }
+	var entries []*ldap.Entry
+	switch {
+	case d.ActiveDirectory:
+		if entries, err = search(conn, d.BaseDN, ldap.ScopeWholeSubtree, both(d.AccountAttribute, user, d.PersonType), "1.1"); len(entries) == 0 {
+			return nil, err
+		}
+		entries, err = search(conn, d.BaseDN, ldap.ScopeWholeSubtree, both("member", entries[0].DN, d.GroupClass), "cn")
+		for _, e := range entries {
+			groups = append(groups, e.GetEqualFoldAttributeValue("cn"))
+		}
+	case d.FreeIPA:
+		var filter string
+		if filter, err = fill(ctx, d.GroupFilter, ldap.EscapeFilter(user)); err == nil {
+			entries, err = search(conn, d.GroupBaseDN, ldap.ScopeWholeSubtree, filter, d.AccountAttribute, d.GroupAttribute)
+		}
+		for _, e := range entries {
+			if slices.ContainsFunc(slices.Concat(e.GetEqualFoldAttributeValues(d.AccountAttribute), e.GetEqualFoldAttributeValues(d.GroupAttribute)), isUser) {
+				groups = append(groups, leaf(e.DN))
+			}
+		}
+	default:
+		base := d.BaseDN
+		if d.GroupOU != "" {
+			base = "ou=" + d.GroupOU + "," + base
+		}
+		entries, err = search(conn, base, ldap.ScopeWholeSubtree, both(d.AccountAttribute, user, d.GroupClass), d.AccountAttribute, d.GroupAttribute, "cn")
+		for _, e := range entries {
+			if slices.Contains(e.GetEqualFoldAttributeValues(d.AccountAttribute), user) {
+				groups = append(groups, e.GetEqualFoldAttributeValue("cn"))
+			}
+			if isUser(e.DN) {
+				for _, group := range e.GetEqualFoldAttributeValues(d.GroupAttribute) {
+					groups = append(groups, leaf(group))
+				}
+			}
+		}
+	}
+	return groups, err
+}
