@@ -19,7 +19,7 @@ import (
 const Format = 1
 
 // MaxRecord bounds one record's data.
-const MaxRecord = 8 << 20
+const MaxRecord = 8<<20 - 64<<10
 
 const (
 	formatKey    = "natron_format"

@@ -177,6 +177,8 @@ type Selection struct {
 	Patience time.Duration
 	// ExactPillar keeps a minion from probing others' pillar with patterns.
 	ExactPillar bool
+	// Named lets the minions of sites match only where the target names their site.
+	Named bool
 }
 
 // Resolution answers a Selection. No data, no match.

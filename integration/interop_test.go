@@ -3,20 +3,10 @@ package integration
 import (
 	"crypto/rand"
 	"os"
-	"strings"
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 )
-
-// everyKind starts a native minion and one of each release in SALT_BINS, named after it.
-func everyKind(t *testing.T, options string, masters ...*harness.Node) (minions []*harness.Node, ids []string) {
-	for _, p := range append(harness.Salts(t), harness.Natron(t)) {
-		id := "v" + strings.ReplaceAll(p.Name, ".", "-")
-		minions, ids = append(minions, harness.NewMinion(t, p, id, options, masters...).Start()), append(ids, id)
-	}
-	return minions, ids
-}
 
 // TestSwapAndSwapBack is the switch as an operator makes it, with minions that are never touched.
 func TestSwapAndSwapBack(t *testing.T) {
@@ -33,7 +23,8 @@ func TestSwapAndSwapBack(t *testing.T) {
 		"pillar/own.sls":   "secret: of-{{ grains.id }}",
 	})
 	m.Start()
-	minions, ids := everyKind(t, "grains: {role: web}\nmine_functions: {test.echo: [hello]}", m)
+	minions, ids := layOut(t, append(harness.Salts(t), harness.Natron(t)), "v", "grains: {role: web}\nmine_functions: {test.echo: [hello]}", m)
+	startAll(minions)
 	m.AwaitPing(ids...)
 	m.Stop()
 
@@ -52,7 +43,7 @@ func TestSwapAndSwapBack(t *testing.T) {
 		equal(t, "states stored for "+id, len(stored[id]), 1)
 		equal(t, "the large file of "+id+" is whole", harness.Read(t, minions[i].Path("large.bin")) == string(large), true)
 		m.Run("salt", id, "saltutil.refresh_pillar", "wait=True").Want(0)
-		m.Run("salt", id, "pillar.raw", "--out=json", "--out-indent=-1").Prints(0, `{"`+id+`": {"secret": "of-`+id+`"}}`+"\n")
+		m.Run("salt", id, "pillar.raw", "secret", "--out=txt").Prints(0, id+": of-"+id+"\n")
 		m.Run("salt", "-I", "secret:of-"+id, "test.ping", "--out=txt").Prints(0, id+": True\n")
 		m.Run("salt", id, "mine.get", "*", "test.echo", "--out=yaml").Want(0, ids[0]+": hello", ids[len(ids)-1]+": hello")
 		m.Run("salt", id, "publish.publish", ids[0], "test.ping", "--out=yaml").Want(0, ids[0]+": true")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/exec"
 	"strings"
 	"sync"
 	"testing"
@@ -49,18 +50,33 @@ func joined(ctx context.Context, m *harness.Node, minion *simulated.Minion) erro
 	return errors.Join(err, failed)
 }
 
+// subscribe opens a simulated minion's connection for jobs.
+func subscribe(t testing.TB, m *harness.Node, minion *simulated.Minion) {
+	t.Helper()
+	_, err := minion.Subscribe(t.Context(), m.Address+":"+harness.PublishPort)
+	harness.Check(t, err)
+}
+
 // fleet joins n simulated minions to a master that accepts every key.
 func fleet(t testing.TB, m *harness.Node, n int) []*simulated.Minion {
 	t.Helper()
 	minions := make([]*simulated.Minion, n)
-	var group errgroup.Group
-	group.SetLimit(16)
 	for i := range minions {
 		minions[i] = simulate(m, fmt.Sprintf("m%04d", i))
-		group.Go(func() error { return joined(t.Context(), m, minions[i]) })
+	}
+	return fleetOf(t, m, minions...)
+}
+
+// fleetOf joins minions, and waits until they are all that is connected.
+func fleetOf(t testing.TB, m *harness.Node, minions ...*simulated.Minion) []*simulated.Minion {
+	t.Helper()
+	var group errgroup.Group
+	group.SetLimit(16)
+	for _, minion := range minions {
+		group.Go(func() error { return joined(t.Context(), m, minion) })
 	}
 	harness.Check(t, group.Wait())
-	m.AwaitConnected(n)
+	m.AwaitConnected(len(minions))
 	return minions
 }
 
@@ -82,25 +98,39 @@ func equal[T comparable](t testing.TB, what string, got, want T) {
 	}
 }
 
-// eventLog collects a master's events, each as a line of tag, sender and data.
-type eventLog struct {
+// transcript collects text as it arrives.
+type transcript struct {
 	t     testing.TB
 	mu    sync.Mutex
 	lines strings.Builder
 }
 
-func listen(t testing.TB, m *harness.Node) *eventLog {
+func (l *transcript) Write(text []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lines.Write(text)
+}
+
+// watch starts a command, and collects both its streams.
+func watch(t testing.TB, cmd *exec.Cmd) *transcript {
+	t.Helper()
+	output := &transcript{t: t}
+	cmd.Stdout, cmd.Stderr = output, output
+	harness.Check(t, cmd.Start())
+	return output
+}
+
+// listen collects a master's events, each as a line of tag, sender and data.
+func listen(t testing.TB, m *harness.Node) *transcript {
 	t.Helper()
 	conn, err := bus.Dial(m.Path("run"))
 	harness.Check(t, err)
 	t.Cleanup(conn.Close)
-	log, listening := &eventLog{t: t}, make(chan struct{})
+	log, listening := &transcript{t: t}, make(chan struct{})
 	go func() {
 		for e, err := range bus.Events(t.Context(), conn, func() { close(listening) }) {
 			if err == nil {
-				log.mu.Lock()
-				fmt.Fprintf(&log.lines, "%s <%s> %s\n", e.Tag, e.Sender, value.Repr(e.Data.Value()))
-				log.mu.Unlock()
+				fmt.Fprintf(log, "%s <%s> %s\n", e.Tag, e.Sender, value.Repr(e.Data.Value()))
 			}
 		}
 	}()
@@ -108,13 +138,13 @@ func listen(t testing.TB, m *harness.Node) *eventLog {
 	return log
 }
 
-func (l *eventLog) String() string {
+func (l *transcript) String() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.lines.String()
 }
 
-func (l *eventLog) await(parts ...string) {
+func (l *transcript) await(parts ...string) {
 	l.t.Helper()
-	harness.Await(l.t, "an event", func() error { return harness.Holds(l.String(), parts...) })
+	harness.Await(l.t, "output", func() error { return harness.Holds(l.String(), parts...) })
 }

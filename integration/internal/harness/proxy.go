@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"bytes"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -10,13 +11,12 @@ import (
 
 // Proxy forwards TCP connections to its targets in turn, and can break the link.
 type Proxy struct {
-	// IdleLimit, if set before the first connection, closes one that has been silent for so long.
-	IdleLimit time.Duration
-
 	stalled, cut atomic.Bool
 	mu           sync.Mutex
 	open         map[net.Conn]bool
 	accepted     int
+	idleLimit    time.Duration
+	delay        time.Duration
 }
 
 // NewProxy listens until the test ends.
@@ -57,6 +57,20 @@ func (p *Proxy) Heal() {
 	p.stalled.Store(false)
 }
 
+// CloseIdle makes later connections close once they have been silent for so long, as behind a balancer.
+func (p *Proxy) CloseIdle(limit time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.idleLimit = limit
+}
+
+// Delay makes the bytes of later connections take so long in each direction, with no limit on their rate.
+func (p *Proxy) Delay(delay time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.delay = delay
+}
+
 // Accepted counts the connections so far.
 func (p *Proxy) Accepted() int {
 	p.mu.Lock()
@@ -68,7 +82,7 @@ func (p *Proxy) forward(near net.Conn, targets []string) {
 	defer near.Close()
 	p.mu.Lock()
 	p.accepted++
-	turn, idleLimit := p.accepted, p.IdleLimit
+	turn, idleLimit, delay := p.accepted, p.idleLimit, p.delay
 	p.open[near] = true
 	p.mu.Unlock()
 	defer func() {
@@ -82,22 +96,36 @@ func (p *Proxy) forward(near net.Conn, targets []string) {
 			continue
 		}
 		pump := func(to, from net.Conn) {
-			defer to.Close()
-			for buffer := make([]byte, 32<<10); ; {
-				if idleLimit > 0 {
-					_ = near.SetDeadline(time.Now().Add(idleLimit))
+			packets := make(chan packet, 256)
+			go func() {
+				defer close(packets)
+				for buffer := make([]byte, 64<<10); ; {
+					if idleLimit > 0 {
+						_ = near.SetDeadline(time.Now().Add(idleLimit))
+					}
+					n, err := from.Read(buffer)
+					if packets <- (packet{bytes.Clone(buffer[:n]), time.Now().Add(delay)}); err != nil {
+						return
+					}
 				}
-				n, err := from.Read(buffer)
-				for p.stalled.Load() {
+			}()
+			for next := range packets {
+				for time.Sleep(time.Until(next.due)); p.stalled.Load(); {
 					time.Sleep(10 * time.Millisecond)
 				}
-				if _, failed := to.Write(buffer[:n]); err != nil || failed != nil {
-					return
+				if _, err := to.Write(next.data); err != nil {
+					_ = from.Close()
 				}
 			}
+			_ = to.Close()
 		}
 		go pump(far, near)
 		pump(near, far)
 		return
 	}
+}
+
+type packet struct {
+	data []byte
+	due  time.Time
 }

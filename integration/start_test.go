@@ -1,0 +1,67 @@
+package integration
+
+import (
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/natron-salt/natron/integration/internal/harness"
+)
+
+func TestABadConfigurationStopsTheStart(t *testing.T) {
+	t.Parallel()
+	for options, want := range map[string]string{
+		"timeout: 5\nfile_roots: [unclosed\n": "test.conf",
+		"ret_port: many":                      "ret_port",
+		"transport: tcp":                      "only zeromq",
+		"fileserver_backend: [roots, s3fs]":   "s3fs",
+		"peer: {web: ['*']}":                  "no regular expression",
+		"bus: {peers: ['a:1']}":               "bus.listen",
+		"bus: {listen: nowhere}":              "HOST:PORT",
+	} {
+		harness.NewMaster(t, harness.Natron(t), options).Run("salt-master").Want(1, want)
+	}
+}
+
+func TestOptionsThatAreIgnoredOrMisspeltAreNamed(t *testing.T) {
+	t.Parallel()
+	startMaster(t, "worker_threads: 20\nauto_acept: True").AwaitLog("worker_threads", "auto_acept", "did you mean auto_accept")
+}
+
+func TestASecondMasterGetsOneSentence(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, "")
+	m.Run("salt-master").Want(1, "already running")
+	m.Run("salt-master", "--pid-file", m.Path("other.pid")).Want(1, "pki_dir of its own")
+	harness.NewMaster(t, m.Programs, "interface: "+m.Address).Run("salt-master").Want(1, "is in use", "ret_port")
+	fleet(t, m, 1)
+	m.Stop()
+	m.Run("salt", "*", "test.ping").Want(1, "no master is running")
+}
+
+func TestDaemonModeWithAStalePidFile(t *testing.T) {
+	t.Parallel()
+	m := harness.NewMaster(t, harness.Natron(t), "pidfile: /master.pid\nlog_file: /master.log\nlog_level_logfile: info")
+	harness.Write(t, m.Dir, map[string]string{"master.pid": strconv.Itoa(os.Getpid())})
+	m.Run("salt-master", "-d").Want(0)
+	pid, err := strconv.Atoi(strings.TrimSpace(harness.Read(t, m.Path("master.pid"))))
+	harness.Check(t, err)
+	equal(t, "the pid file is new", pid != os.Getpid(), true)
+	listed := m.Run("salt-run", "manage.present")
+	harness.Check(t, syscall.Kill(pid, syscall.SIGTERM))
+	listed.Want(0)
+	harness.Check(t, harness.Holds(harness.Read(t, m.Path("master.log")), "the master is ready"))
+	harness.Await(t, "the pid file to go", func() error {
+		if _, err := os.Stat(m.Path("master.pid")); err == nil {
+			return os.ErrExist
+		}
+		return nil
+	})
+}
+
+func TestTheDemo(t *testing.T) {
+	t.Parallel()
+	harness.NewMaster(t, harness.Natron(t), "").Run("natron", "demo").Want(0, "test.ping", "jobs.lookup_jid", "kill -9")
+}
