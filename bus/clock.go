@@ -39,6 +39,13 @@ func (c *Clock) Observe(t Tick) {
 	}
 }
 
+// observeRecord leaves out the records of sites, which must not be able to move the clock above.
+func (c *Clock) observeRecord(id RecordID) {
+	if !id.fromSite() {
+		c.Observe(id.Tick)
+	}
+}
+
 // resume is called once the stored records have been observed. If they lie in
 // the future, the wall clock was set back. Serials given out after the last
 // record are not stored, so the clock then skips well past them.

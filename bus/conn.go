@@ -57,6 +57,9 @@ func connect(log hclog.Logger, url string, options ...nats.Option) (*Conn, error
 // Home returns the master that the connection is attached to.
 func (c *Conn) Home() RunID { return c.home }
 
+// Done returns a channel that closes with the connection.
+func (c *Conn) Done() <-chan struct{} { return c.ctx.Done() }
+
 // Close cancels the handlers that are running, waits for them, and disconnects.
 func (c *Conn) Close() {
 	c.closing.Lock()

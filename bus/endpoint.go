@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/nats-io/nats.go"
 	"github.com/vmihailenco/msgpack/v5"
 
@@ -99,25 +100,11 @@ func (e Endpoint[Q, R]) CallNode(ctx context.Context, c *Conn, node RunID, reque
 // once. A request whose deadline passes while it waits is dropped unrun.
 func (e Endpoint[Q, R]) Serve(c *Conn, limit int, handle func(context.Context, Q) (R, error)) error {
 	slots := make(chan struct{}, limit)
-	run := func(ctx context.Context, msg *nats.Msg) (body []byte, err error) {
-		defer func() {
-			if fault := recover(); fault != nil {
-				c.log.Error("a handler panicked", "endpoint", e.name, "panic", fault, "stack", string(debug.Stack()))
-				err = fmt.Errorf("internal error in %s; the master's log has the details", e.name)
-			}
-		}()
-		var request Q
+	run := func(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 		if err := c.join(ctx, msg); err != nil {
 			return nil, err
 		}
-		if err := decode(msg.Data, &request); err != nil {
-			return nil, err
-		}
-		reply, err := handle(ctx, request)
-		if err != nil {
-			return nil, err
-		}
-		return encode(reply)
+		return handleSafely(ctx, c.log, e.name, msg.Data, decode, handle)
 	}
 	accept := func(msg *nats.Msg) {
 		select {
@@ -136,6 +123,25 @@ func (e Endpoint[Q, R]) Serve(c *Conn, limit int, handle func(context.Context, Q
 		})
 	}
 	return errors.Join(c.subscribe(e.subject(c.home), "", accept), c.subscribe(e.subject(anyNode), "masters", accept))
+}
+
+// handleSafely runs a handler on an encoded request, and turns a panic into an error.
+func handleSafely[Q, R any](ctx context.Context, log hclog.Logger, name string, data []byte, read func([]byte, any) error, handle func(context.Context, Q) (R, error)) (body []byte, err error) {
+	defer func() {
+		if fault := recover(); fault != nil {
+			log.Error("a handler panicked", "endpoint", name, "panic", fault, "stack", string(debug.Stack()))
+			err = fmt.Errorf("internal error in %s; the master's log has the details", name)
+		}
+	}()
+	var request Q
+	if err := read(data, &request); err != nil {
+		return nil, err
+	}
+	reply, err := handle(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	return encode(reply)
 }
 
 func deadlineOf(msg *nats.Msg) time.Time {

@@ -20,7 +20,7 @@ import (
 // Event is one of Salt's events.
 //
 // It is stored, and published live under TagSubject, as a JSON object with id,
-// tag, site, sender and data. Where JSON cannot hold the data exactly, msgpack
+// tag, site, sender, data and, from below, via. Where JSON cannot hold the data exactly, msgpack
 // holds it too, in base64. Data over inlineLimit is stored apart, compressed and
 // in parts; the object then has parts, and data keeps only the small fields.
 type Event struct {
@@ -28,13 +28,16 @@ type Event struct {
 	Tag    string   `msgpack:"tag"`
 	Site   string   `msgpack:"site"`
 	Sender MinionID `msgpack:"sender"` // proved; "" for the master itself
-	Data   wire.Raw `msgpack:"data"`
+	// Via is the site directly below through which the event came. Sender is then ID@SITE, or @SITE for that site's master.
+	Via  string   `msgpack:"via,omitempty"`
+	Data wire.Raw `msgpack:"data"`
 }
 
 const (
 	inlineLimit = 768 << 10
 	storedPart  = 512 << 10
 	smallField  = 512
+	maxEvent    = 1<<30 + 1<<20 // above the largest max_request_size
 	eventPrefix = `{"id":"`
 	// liveQueue bounds the bytes of events that wait to be published live.
 	liveQueue = 64 << 20
@@ -93,7 +96,11 @@ func (n *Node) ReturnRecords(jid JID, minion MinionID, e Event) []Record {
 
 func (n *Node) appendEvent(records []Record, e Event) []Record {
 	head := fmt.Appendf(make([]byte, 0, min(len(e.Data), inlineLimit)*9/8+256), `%s%s"`, eventPrefix, RecordID{Run: n.Run})
-	for _, field := range [...][2]string{{"tag", e.Tag}, {"site", n.options.Site}, {"sender", e.Sender}} {
+	fields := [][2]string{{"tag", e.Tag}, {"site", e.Site}, {"sender", e.Sender}, {"via", e.Via}}
+	if e.Via == "" {
+		fields, fields[1][1] = fields[:3], n.Sites.Own()
+	}
+	for _, field := range fields {
 		head, _ = wire.AppendJSON(append(head, `,"`+field[0]+`":`...), wire.Marshal(field[1]))
 	}
 	head = append(head, `,"data":`...)
@@ -136,13 +143,17 @@ func (l *Log) Event(ctx context.Context, r Record) (Event, error) {
 	if err != nil {
 		return Event{}, fmt.Errorf("the record %s is damaged: %w", r.ID, err)
 	}
-	e := Event{fields.Text("id"), fields.Text("tag"), fields.Text("site"), fields.Text("sender"), fields.Get("data")}
+	e := Event{fields.Text("id"), fields.Text("tag"), fields.Text("site"), fields.Text("sender"), fields.Text("via"), fields.Get("data")}
 	if fields.Has("msgpack") {
 		e.Data, err = base64.StdEncoding.AppendDecode(nil, fields.Get("msgpack").Bytes())
 	}
 	if parts, ok := fields.Get("parts").Value().(*value.Dict); ok {
 		var whole []byte
-		if whole, err = l.assemble(ctx, parts.Text("subject"), parts.Text("sha256")); err == nil {
+		whole, err = l.assemble(ctx, parts.Text("subject"), parts.Text("sha256"))
+		if errors.Is(err, ErrExpired) && e.Via != "" && l != l.node.Returns { // a site's parts come before it is known what they are of
+			whole, err = l.node.Returns.assemble(ctx, parts.Text("subject"), parts.Text("sha256"))
+		}
+		if err == nil {
 			e.Data = whole
 		}
 	}
@@ -162,6 +173,9 @@ func (l *Log) assemble(ctx context.Context, subject, hash string) ([]byte, error
 	}
 	if sum := sha256.Sum256(packed.Bytes()); hex.EncodeToString(sum[:]) != hash {
 		return nil, ErrExpired
+	}
+	if size, err := s2.DecodedLen(packed.Bytes()); err != nil || size > maxEvent {
+		return nil, errors.New("its data is damaged")
 	}
 	return s2.Decode(nil, packed.Bytes())
 }

@@ -162,7 +162,7 @@ func (l *Log) fold(records []Record) {
 		if r.Seq <= l.applied.Load() {
 			continue
 		}
-		l.node.Clock.Observe(r.ID.Tick)
+		l.node.Clock.observeRecord(r.ID)
 		l.copies.note(r)
 		for _, watch := range l.watchers {
 			watch(r)

@@ -25,9 +25,9 @@ const (
 	copyPatience = 250 * time.Millisecond // how long AwaitCopy waits
 )
 
-// marks is how far a master has got with the others' records. It is stored
+// Marks is how far a master has got with the others' records. It is stored
 // behind each copied batch, so a stream that loses its tail loses both.
-type marks struct {
+type Marks struct {
 	// Newest is the last tick held of each run. A run's records travel in order.
 	Newest  map[RunID]Tick    `msgpack:"newest"`
 	Cursors map[string]cursor `msgpack:"cursors"` // by the peer's name
@@ -62,7 +62,7 @@ type copyState struct {
 	storing sync.Mutex // one copied batch at a time, or two peers would deliver the same record
 
 	mu     sync.Mutex
-	marks  marks
+	marks  Marks
 	behind map[RunID]uint64
 	pulled map[RunID]pulled
 }
@@ -91,10 +91,10 @@ func (c *copyState) note(r Record) {
 	c.marks.Newest[r.ID.Run] = max(c.marks.Newest[r.ID.Run], r.ID.Tick)
 }
 
-func (c *copyState) snapshot() marks {
+func (c *copyState) snapshot() Marks {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	m := marks{map[RunID]Tick{}, map[string]cursor{}}
+	m := Marks{map[RunID]Tick{}, map[string]cursor{}}
 	maps.Copy(m.Newest, c.marks.Newest)
 	maps.Copy(m.Cursors, c.marks.Cursors)
 	return m
@@ -119,7 +119,7 @@ func (l *Log) resume(ctx context.Context, end uint64) error {
 		if err != nil {
 			return err
 		}
-		l.node.Clock.Observe(r.ID.Tick)
+		l.node.Clock.observeRecord(r.ID)
 		l.copies.note(r)
 	}
 	if l.copies.admit == nil && !l.shared {
@@ -128,7 +128,7 @@ func (l *Log) resume(ctx context.Context, end uint64) error {
 	return nil
 }
 
-func (l *Log) marksRecord(m marks) Record {
+func (l *Log) marksRecord(m Marks) Record {
 	maps.DeleteFunc(m.Newest, func(_ RunID, t Tick) bool { return l.expired(t) })
 	data, _ := encode(m) // plain maps always encode
 	return Record{Subject: marksSubject, Data: data}
@@ -137,20 +137,34 @@ func (l *Log) marksRecord(m marks) Record {
 // expired is asked of copied records, whose age the stream would count from their arrival.
 func (l *Log) expired(t Tick) bool { return l.maxAge > 0 && time.Since(t.Time()) > l.maxAge }
 
-func (l *Log) servePull(ctx context.Context, request pullRequest) (pullReply, error) {
-	at := request.Cursor
-	if at.Run != l.node.Run && at.CheckSeq > 0 {
-		r, _, err := l.one(ctx, directGet{Seq: at.CheckSeq})
-		if err != nil {
-			return pullReply{}, err
-		}
-		if at.Seq = at.CheckSeq; r.ID != at.Check {
-			at = cursor{}
-		}
-	} else if at.Run != l.node.Run {
-		at = cursor{}
+// verified returns a cursor as it holds for this run: where it was if the stream is still the same, and otherwise at the start.
+func (l *Log) verified(ctx context.Context, at cursor) (cursor, error) {
+	if at.Run == l.node.Run {
+		return at, nil
 	}
-	at.Run = l.node.Run
+	if at.CheckSeq > 0 {
+		r, _, err := l.one(ctx, directGet{Seq: at.CheckSeq})
+		if err != nil || r.ID == at.Check {
+			return cursor{l.node.Run, at.CheckSeq, at.Check, at.CheckSeq}, err
+		}
+	}
+	return cursor{Run: l.node.Run}, nil
+}
+
+func (at cursor) past(records []Record) cursor {
+	for _, r := range records {
+		if at.Seq = r.Seq; !private(r) {
+			at.Check, at.CheckSeq = r.ID, r.Seq
+		}
+	}
+	return at
+}
+
+func (l *Log) servePull(ctx context.Context, request pullRequest) (pullReply, error) {
+	at, err := l.verified(ctx, request.Cursor)
+	if err != nil {
+		return pullReply{}, err
+	}
 	l.copies.mu.Lock()
 	l.copies.pulled[request.From] = pulled{at.Seq, time.Now()}
 	l.copies.mu.Unlock()
@@ -159,11 +173,7 @@ func (l *Log) servePull(ctx context.Context, request pullRequest) (pullReply, er
 	if err != nil {
 		return pullReply{}, err
 	}
-	for _, r := range records {
-		if at.Seq = r.Seq; !private(r) {
-			at.Check, at.CheckSeq = r.ID, r.Seq
-		}
-	}
+	at = at.past(records)
 	records = slices.DeleteFunc(records, func(r Record) bool {
 		return private(r) || r.ID.Run == request.From || r.ID.Tick <= request.Newest[r.ID.Run]
 	})
@@ -185,7 +195,7 @@ func (l *Log) follow(ctx context.Context, peer Member) {
 		cancel()
 		if err == nil {
 			// The write outlives the peer: given up on, it would be stored all the same, and then fetched again.
-			err = l.storeCopies(l.node.conn.ctx, peer, reply)
+			err = l.storeCopies(l.node.conn.ctx, peer.Name, reply)
 		}
 		if err != nil {
 			l.log.Debug("cannot copy from a master", "master", peer.Name, "error", err)
@@ -193,10 +203,13 @@ func (l *Log) follow(ctx context.Context, peer Member) {
 			continue
 		}
 		at = reply.Cursor
+		l.copies.mu.Lock()
+		l.copies.behind[peer.Run] = reply.Behind
+		l.copies.mu.Unlock()
 	}
 }
 
-func (l *Log) storeCopies(ctx context.Context, peer Member, reply pullReply) error {
+func (l *Log) storeCopies(ctx context.Context, source string, reply pullReply) error {
 	c := &l.copies
 	c.storing.Lock()
 	defer c.storing.Unlock()
@@ -212,7 +225,7 @@ func (l *Log) storeCopies(ctx context.Context, peer Member, reply pullReply) err
 		}
 		fresh = append(fresh, r)
 	}
-	m.Cursors[peer.Name] = reply.Cursor
+	m.Cursors[source] = reply.Cursor
 	for batch := range slices.Chunk(fresh, copyRecords) {
 		// Each batch is followed by marks, but only the last by marks that cover the whole reply.
 		upTo := m
@@ -230,7 +243,7 @@ func (l *Log) storeCopies(ctx context.Context, peer Member, reply pullReply) err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.marks.Cursors, c.behind[peer.Run] = m.Cursors, reply.Behind
+	c.marks.Cursors = m.Cursors
 	return nil
 }
 

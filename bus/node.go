@@ -1,7 +1,6 @@
 package bus
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -24,8 +23,11 @@ import (
 type Options struct {
 	// Name tells this master from the others across restarts.
 	Name string
-	// Site is written into every event. The default is "top".
+	// Site is written into every event. The default is the name that the level above grants, or TopSite.
 	Site string
+	// OrderMasters lets accepted ids act as syndics, and Syndics, unless nil, only these.
+	OrderMasters bool
+	Syndics      []MinionID
 	// Dir holds the store. With "", the streams are in memory and end with the node.
 	Dir string
 	// Secrets returns the bus key, followed by any other that is still honoured.
@@ -77,6 +79,7 @@ type Node struct {
 	Seen    *Table[Sighting]
 	Pins    *Table[Pin]
 	Grants  *Table[SiteGrant]
+	Sites   *Sites
 
 	options    Options
 	log        hclog.Logger
@@ -98,7 +101,6 @@ type Node struct {
 
 // Open starts the embedded servers and loads the tables.
 func Open(ctx context.Context, options Options) (*Node, error) {
-	options.Site = cmp.Or(options.Site, "top")
 	n := &Node{
 		Run: RunID(randomHex(runBytes)), Name: options.Name, Started: time.Now(), options: options, log: options.Log,
 		tables: map[string]folder{}, members: members{peers: map[RunID]*peer{}}, live: make(chan Record, 4096),
@@ -209,7 +211,7 @@ func (n *Node) loadTables(ctx context.Context) error {
 	n.Keys.merge, n.Keys.same = Key.Merge, Key.Same
 	n.Denied, n.Seen, n.Pins = OpenTable[string](n, "denied"), OpenTable[Sighting](n, "seen"), OpenTable[Pin](n, "pin")
 	n.Grains, n.Pillars, n.Mines = OpenTable[wire.Raw](n, "grains"), OpenTable[[]byte](n, "pillar"), OpenTable[wire.Raw](n, "mine")
-	n.Grants = OpenTable[SiteGrant](n, "grant")
+	n.Grants, n.Sites = OpenTable[SiteGrant](n, "grant"), openSites(n)
 	n.State.copies.admit = func(r Record) bool {
 		table, name := n.tableOf(r)
 		return table.admits(name, r)

@@ -75,7 +75,12 @@ func JobOf(subject string) JID {
 type JobRequest struct {
 	Caller Caller
 	// JID, if set, makes the request safe to repeat: a job that is stored under it is not sent again.
-	JID      JID
+	JID JID
+	// Resend makes an exception: if that job's master is gone, the minions that have not returned are offered it again.
+	Resend bool
+	// Above marks a job that comes from the level above, and Barred names minions that must not get it.
+	Above    bool
+	Barred   []MinionID
 	Target   Target
 	Function wire.Raw // a name, or a list of names
 	Args     wire.Raw // a list, or a list of lists
@@ -95,7 +100,7 @@ type Published struct {
 	Cursor     uint64 // where to follow from
 	// Linger is how long to wait for minions that the master cannot predict.
 	Linger time.Duration
-	// Syndics says that minions below syndics may return too.
+	// Syndics says that minions below stock syndics may return too. Expected names them once Linger has passed.
 	Syndics bool
 }
 
@@ -108,7 +113,10 @@ type Job struct {
 	Args     wire.Raw   `msgpack:"arg"`
 	Returner string     `msgpack:"ret,omitempty"`
 	Extra    wire.Raw   `msgpack:"extra,omitempty"`
-	Minions  []MinionID `msgpack:"minions"`
+	Minions  []MinionID `msgpack:"minions"` // as they are shown, sorted
+	// Sites are those directly below that the job is for, and Above says that it came from the level above.
+	Sites []string `msgpack:"sites,omitempty"`
+	Above bool     `msgpack:"above,omitempty"`
 	// ByID says that only Minions may return.
 	ByID bool `msgpack:"by_id"`
 	// Origin published the job, and is "" for one that only reports a result, as salt-call does.
@@ -119,8 +127,9 @@ type Job struct {
 
 // Queued is the stored record of a job that is kept for minions that are away.
 type Queued struct {
-	Offer Offer     `msgpack:"offer"`
-	Until time.Time `msgpack:"until"`
+	Offer   Offer     `msgpack:"offer"`
+	Until   time.Time `msgpack:"until"`
+	Errands []Errand  `msgpack:"errands,omitempty"`
 }
 
 // FollowRequest reads a job's returns.
@@ -135,6 +144,8 @@ type FollowRequest struct {
 // Page is a run of events. A minion's return may be in a job's pages twice, if it reached two masters.
 type Page struct {
 	Events []Event
+	// Names holds the minion of each return as it is shown, where there are sites.
+	Names  []MinionID
 	Cursor uint64
 	// Lost names the events that could not be read whole.
 	Lost []string
@@ -204,10 +215,11 @@ type Grant struct {
 
 // Answer is the return of a quiet job.
 type Answer struct {
-	JID     JID
-	Minion  MinionID
-	Value   wire.Raw
-	Relayed bool // it came through a syndic
+	JID    JID
+	Minion MinionID
+	Value  wire.Raw
+	// Relayed says that Minion is a stock syndic, and Value a map of its minions' returns.
+	Relayed bool
 }
 
 // A quiet job's id says what it is and who waits for it, so that any bridge can route its return.

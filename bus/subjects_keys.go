@@ -55,7 +55,7 @@ type Epoch struct {
 // Folder is one of the folders of pki_dir, whose names Salt also uses for the states of a key.
 type Folder string
 
-// The folders, in the order in which Salt lists them.
+// The folders.
 const (
 	FolderAccepted Folder = "minions"
 	FolderPending  Folder = "minions_pre"
@@ -63,8 +63,8 @@ const (
 	FolderDenied   Folder = "minions_denied"
 )
 
-// Folders returns every Folder.
-func Folders() []Folder { return []Folder{FolderAccepted, FolderPending, FolderRejected, FolderDenied} }
+// Folders returns every Folder, in the order in which Salt lists them.
+func Folders() []Folder { return []Folder{FolderPending, FolderRejected, FolderAccepted, FolderDenied} }
 
 // KeyQuery selects keys.
 type KeyQuery struct {

@@ -38,6 +38,10 @@ const (
 	CmdPeerRunner        Command = "minion_runner"
 	CmdRevokeAuth        Command = "revoke_auth"
 	CmdRegisterResources Command = "_register_resources"
+	// CmdSite is Natron's own: a syndic asks for the credentials of a link.
+	CmdSite Command = "_natron_site"
+	// CmdSyndicEvent is what a bridge makes of a CmdEvent in which a syndic passes on its site's events.
+	CmdSyndicEvent Command = "_syndic_event"
 )
 
 // MinionRequest is a command from a minion whose identity a bridge has proved.
@@ -140,6 +144,8 @@ var (
 	HasRoom = Endpoint[RoomQuery, bool]{"inventory.has-room"}
 	// Present answers with the connected minions and their addresses.
 	Present = Endpoint[None, map[MinionID]string]{"inventory.present"}
+	// PresentEverywhere also has those of the sites below that are in reach, as they are shown.
+	PresentEverywhere = Endpoint[None, map[MinionID]string]{"inventory.present-everywhere"}
 	// Learn records what a pillar request showed of a minion.
 	Learn     = Endpoint[MinionData, None]{"inventory.learn"}
 	DataOf    = Endpoint[DataQuery, []MinionData]{"inventory.data"}
@@ -179,19 +185,37 @@ type Selection struct {
 	ExactPillar bool
 	// Named lets the minions of sites match only where the target names their site.
 	Named bool
+	// Local leaves out the sites below. Qualified names every minion ID@SITE.
+	Local, Qualified bool
 }
 
 // Resolution answers a Selection. No data, no match.
 type Resolution struct {
-	Target  Target     // as minions are to get it, with nodegroups expanded
-	Matched []MinionID // sorted
+	Target  Target     // with nodegroups expanded
+	Matched []MinionID // as they are shown, sorted
 	Missing []MinionID // names of a list target that have no accepted key
 	// ByID says that no other minion can match, whatever its grains and pillar.
 	ByID bool
 	// Unjudged counts the accepted keys for which there was no data, and Unheard those of them that are connected.
 	Unjudged, Unheard int
 	// Away are the matched minions that have been gone for too long to wait for.
+	// A site that could not be asked is among them as *@SITE.
 	Away []Silence
+	// Doubles are the matched ids that several sites have.
+	Doubles []MinionID
+	Plan    Plan
+}
+
+// Plan is how a job is to reach the minions of a Resolution.
+type Plan struct {
+	// Target, Minions and Away are for this master's own minions, by their bare ids.
+	Target        Target
+	Minions, Away []MinionID
+	// Narrowed says that Target would name other minions at another site.
+	Narrowed bool
+	Errands  []Errand
+	// Stock says that the job may reach minions below a stock syndic, which cannot be predicted.
+	Stock bool
 }
 
 // Silence is why a minion does not answer.
@@ -227,6 +251,11 @@ type MineQuery struct {
 
 // Story is all that the masters know of one minion id.
 type Story struct {
+	// Site is set where there are several, and Others names the minions that share the id.
+	Site   string
+	Others []MinionID
+	// Syndic is the site that the key is a syndic of.
+	Syndic      string
 	Key         KeyState
 	Fingerprint string
 	Conflict    string // the keys that different masters accepted, if they differ
@@ -243,6 +272,8 @@ type Story struct {
 // ClusterStatus describes the masters.
 type ClusterStatus struct {
 	Masters           []MasterStatus // the asked one first
+	Site              string
+	Sites             []SiteStatus
 	Accepted, Present int
 	Warnings          []string
 }

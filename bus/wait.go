@@ -16,6 +16,8 @@ type Outcome struct {
 	// Return is the minion's load, and nil if it did not return. Reason then says why.
 	Return wire.Fields
 	Reason string
+	// Site is set for a return from a site below.
+	Site string
 }
 
 // Retcode returns the job's status on the minion: the worst, for a job of several functions.
@@ -102,7 +104,18 @@ func (w *wait) run(ctx context.Context) error {
 				return w.err
 			}
 		case <-linger:
-			linger = nil
+			if linger = nil; !w.job.Syndics {
+				continue
+			}
+			expected, err := Expected.CallNode(ctx, w.conn, w.conn.home, w.job.JID)
+			if err != nil {
+				return err
+			}
+			for _, id := range expected {
+				if !w.returned[id] {
+					w.waiting[id] = true
+				}
+			}
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -139,9 +152,15 @@ func (w *wait) follow(ctx context.Context) {
 }
 
 func (w *wait) take(page Page) bool {
-	for _, e := range page.Events {
+	for i, e := range page.Events {
 		load, _ := wire.Split(e.Data)
-		outcome := Outcome{Minion: load.Text("id"), Return: load}
+		outcome := Outcome{Return: load}
+		if _, outcome.Minion = ReturnTag(e.Tag); page.Names != nil {
+			outcome.Minion = page.Names[i]
+		}
+		if e.Via != "" {
+			outcome.Site = e.Site
+		}
 		if w.returned[outcome.Minion] {
 			continue
 		}

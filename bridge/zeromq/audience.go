@@ -24,7 +24,7 @@ type audience struct {
 	mu       sync.Mutex
 	byToken  map[string]*subscriber
 	byMinion map[bus.MinionID][]*subscriber
-	nameless map[*subscriber]bool // syndics stay here
+	nameless map[*subscriber]bool
 	opened   uint64
 	// orphans holds, by address, the jobs written to connections that closed without a name.
 	orphans map[string]map[bus.JID]time.Time
@@ -62,16 +62,12 @@ func (a *audience) subscribe(s *subscriber, topic string) (first, ok bool) {
 }
 
 // name records whose connection a probe was written to.
-func (a *audience) name(token string, id bus.MinionID, pem string, relay bool) *subscriber {
+func (a *audience) name(token string, id bus.MinionID, pem string) *subscriber {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	s := a.byToken[token]
 	if s == nil || s.minion != "" {
 		return nil
-	}
-	if s.relay = relay; relay {
-		a.announce()
-		return s
 	}
 	delete(a.nameless, s)
 	s.minion, s.pem = id, pem
@@ -144,7 +140,7 @@ func (a *audience) wakeAll() {
 // arriving counts the connections that are still expected to give their name. The caller holds a.mu.
 func (a *audience) arriving() (n int) {
 	for s := range a.nameless {
-		if !s.relay && time.Since(s.opened) < arrivalTime {
+		if time.Since(s.opened) < arrivalTime {
 			n++
 		}
 	}

@@ -140,7 +140,7 @@ func (a *audience) recipients(jid bus.JID, granted []bus.MinionID, blind bool, d
 		if !blind {
 			break
 		}
-		if add(s); !s.relay && len(s.blind) < maxBlind {
+		if add(s); len(s.blind) < maxBlind {
 			s.blind = merged(s.blind, map[bus.JID]time.Time{jid: deadline})
 		}
 	}

@@ -3,6 +3,7 @@ package zeromq
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -45,7 +46,7 @@ func newLanes() lanes {
 		},
 		newLane(64, 6*time.Minute): {bus.CmdPillar, bus.CmdMasterTops},
 		newLane(4096, time.Minute): {bus.CmdReturn, bus.CmdSyndicReturn},
-		newLane(1024, time.Minute): {bus.CmdEvent, bus.CmdMine, bus.CmdMineDelete, bus.CmdMineFlush, bus.CmdRegisterResources, bus.CmdRevokeAuth},
+		newLane(1024, time.Minute): {bus.CmdEvent, bus.CmdMine, bus.CmdMineDelete, bus.CmdMineFlush, bus.CmdRegisterResources, bus.CmdRevokeAuth, bus.CmdSite},
 		newLane(32, time.Minute):   {bus.CmdMineGet, bus.CmdFileRecv, bus.CmdPeerReturns},
 		newLane(256, time.Hour):    {bus.CmdPeerPublish, bus.CmdPeerPublishWait, bus.CmdPeerRunner},
 	} {
@@ -70,7 +71,15 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 	case cmd == bus.CmdSyndicReturn:
 		for _, item := range r.load.Get("load").Items() {
 			job, _ := wire.Split(item)
-			b.routeQuiet(ctx, bus.Answer{JID: job.Text("jid"), Minion: id, Relayed: true})
+			b.routeQuiet(ctx, bus.Answer{JID: job.Text("jid"), Minion: id, Value: job.Get("return"), Relayed: true})
+		}
+	case cmd == bus.CmdEvent && r.load.Text("pretag") == "syndic/"+id && b.node.MayBeSyndic(id):
+		cmd = bus.CmdSyndicEvent
+		for _, item := range r.load.Get("events").Items() { // this names its connection even if none of its minions is up
+			entry, _ := wire.Split(item)
+			if rest, ok := strings.CutPrefix(entry.Text("tag"), "salt/job/"); ok && strings.HasSuffix(rest, "/new") {
+				b.routeQuiet(ctx, bus.Answer{JID: strings.TrimSuffix(rest, "/new"), Minion: id, Relayed: true})
+			}
 		}
 	}
 	load := r.load.Marshal()

@@ -115,7 +115,7 @@ func (k *fleetKey) signedBy(master *keyring.Key) ([]byte, error) {
 // pinnedKey returns the master key that a minion trusts. There is a choice only during a rotation.
 func (b *Bridge) pinnedKey(id bus.MinionID) *keyring.Key {
 	keys := b.ring.Keys()
-	if len(keys) > 1 {
+	if id, _ = bus.SyndicOf(id); len(keys) > 1 {
 		if pin, _ := b.node.Pins.Get(id); pin.Fingerprint == keys[1].Fingerprint {
 			return keys[1]
 		}
@@ -129,5 +129,7 @@ func (b *Bridge) keyChanged(id bus.MinionID) {
 	if key.State != bus.KeyAccepted {
 		b.sessions.Delete(id)
 	}
-	b.audience.dropUnless(id, func(s *subscriber) bool { return key.State == bus.KeyAccepted && s.pem == key.PEM(b.node.Name) })
+	for _, name := range []bus.MinionID{id, bus.Relay(id)} {
+		b.audience.dropUnless(name, func(s *subscriber) bool { return key.State == bus.KeyAccepted && s.pem == key.PEM(b.node.Name) })
+	}
 }

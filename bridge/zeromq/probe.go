@@ -49,7 +49,11 @@ func (b *Bridge) probe(ctx context.Context, s *subscriber) {
 func (b *Bridge) probed(answer bus.Answer) {
 	_, _, token := bus.ParseQuietJID(answer.JID)
 	key, _ := b.node.Keys.Get(answer.Minion)
-	if s := b.audience.name(token, answer.Minion, key.PEM(b.node.Name), answer.Relayed); s != nil {
+	name := answer.Minion
+	if answer.Relayed {
+		name = bus.Relay(name)
+	}
+	if s := b.audience.name(token, name, key.PEM(b.node.Name)); s != nil {
 		b.crowd.trust(s.peer)
 		b.keyChanged(answer.Minion) // in case its key went in the meantime
 	}
@@ -77,7 +81,7 @@ func (b *Bridge) tend(ctx context.Context, round int) {
 		if a.signIns[s.address].After(s.lastProbe) || len(b.ring.Keys()) > 1 && s.probes == 1 {
 			retry = probeRetry / 2 // it may just have been accepted
 		}
-		if s.wake || s.minion == "" && !s.relay && s.probes > 0 && now.Sub(s.lastProbe) > retry {
+		if s.wake || s.minion == "" && s.probes > 0 && now.Sub(s.lastProbe) > retry {
 			s.wake, s.lastProbe = false, now
 			go b.probe(ctx, s)
 		}

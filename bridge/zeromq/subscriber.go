@@ -33,9 +33,8 @@ type subscriber struct {
 	// Under audience.mu:
 	topics    []string
 	opened    time.Time
-	minion    bus.MinionID // "" until a probe has come back
+	minion    bus.MinionID // "" until a probe has come back; for a stock syndic, its bus.Relay
 	pem       string
-	relay     bool // it is a syndic, which gets every job
 	probes    int
 	lastProbe time.Time
 	wake      bool                  // to be probed again, so that it fetches the new fleet key

@@ -29,6 +29,7 @@ func programs() []program {
 	return slices.Concat([]program{
 		{"master", "salt-master", "run a master", runMaster},
 		{"minion", "salt-minion", "run the native minion", minion.Main},
+		{"syndic", "salt-syndic", "link this master's site to the level above", runSyndic},
 		{"exec", "salt", "run a function on minions", runExec},
 	}, accessPrograms(), eventPrograms(), []program{
 		{"cp", "salt-cp", "copy files to minions", runCopy},

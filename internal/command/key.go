@@ -140,6 +140,7 @@ func (k *keyCommand) withKeys(ctx context.Context, action, match string, termina
 		folders := wheel.FoldersNamed(match)
 		keys, err = bus.ListKeys.Call(ctx, conn, bus.KeyQuery{})
 		result = wheel.Names(wheel.Only(keys, folders...), folders...)
+		defer k.noteSites(ctx, conn)
 	case "print":
 		keys, err = env.Match(ctx, match, false)
 		result = wheel.Texts(keys, func(pem string) string { return pem })
@@ -153,6 +154,18 @@ func (k *keyCommand) withKeys(ctx context.Context, action, match string, termina
 		return err
 	}
 	return k.printer.Print(result, "key")
+}
+
+// noteSites says how many minions have their keys on masters below.
+func (k *keyCommand) noteSites(ctx context.Context, conn *bus.Conn) {
+	sites, _ := bus.SiteTree.Call(ctx, conn, bus.None{}) // with no master running, nothing is known of them
+	minions := 0
+	for _, site := range sites {
+		minions += site.Minions
+	}
+	if len(sites) > 0 && !k.quiet {
+		k.note("%s below, in %s with keys of their own: see `natron status`", count(minions, "more minion"), count(len(sites), "site"))
+	}
 }
 
 func (k *keyCommand) changeKeys(ctx context.Context, env wheel.Env, match string, terminal io.Writer) error {

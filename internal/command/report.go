@@ -1,6 +1,7 @@
 package command
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -76,7 +77,7 @@ func (x *execution) report(ctx context.Context, published bus.Published) (int, e
 		x.announce(published.JID)
 	}
 	var t tally
-	all := value.NewDict()
+	all, hinted := value.NewDict(), map[string]bool{}
 	for outcome, err := range x.outcomes(ctx, published) {
 		if err != nil {
 			return x.interrupted(published.JID, err)
@@ -96,6 +97,9 @@ func (x *execution) report(ctx context.Context, published bus.Published) (int, e
 		}
 		if outcome.Return == nil {
 			x.note("%s: %s", outcome.Minion, outcome.Reason)
+		} else if !hinted[outcome.Site] && lacksFiles(outcome) {
+			hinted[outcome.Site] = true
+			x.note("the site %s serves its own files; `fileserver_backend: [roots, upstream]` on its master adds those of the level above", outcome.Site)
 		}
 	}
 	var err error
@@ -111,7 +115,7 @@ func (x *execution) report(ctx context.Context, published bus.Published) (int, e
 		x.summarize(t)
 	}
 	if published.Syndics {
-		x.note("minions below syndics were waited for %s; `salt-run jobs.lookup_jid %s` also shows later returns", published.Linger, published.JID)
+		x.note("minions below stock syndics had %s to be announced; `salt-run jobs.lookup_jid %s` also shows later returns", published.Linger, published.JID)
 	}
 	switch {
 	case len(t.silent)+len(t.failed) > 0:
@@ -122,6 +126,13 @@ func (x *execution) report(ctx context.Context, published bus.Published) (int, e
 		return exitNoMatch, err
 	}
 	return cli.ExitOK, err
+}
+
+// lacksFiles reports whether a minion of a site below has failed for want of a state file.
+func lacksFiles(outcome bus.Outcome) bool {
+	result := outcome.Return.Get("return")
+	return outcome.Site != "" && outcome.Retcode() != 0 &&
+		(bytes.Contains(result, []byte("No matching sls found")) || bytes.Contains(result, []byte("No Top file or master_tops")))
 }
 
 func (x *execution) summarize(t tally) {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/natron-salt/natron/bus"
@@ -32,10 +34,15 @@ func runStatus(ctx context.Context, args []string, stdio cli.Stdio) int {
 				cluster.Warnings = append(cluster.Warnings, m.Name+" cannot serve: "+m.Fault)
 			}
 		}
+		sites := value.NewList()
+		for _, site := range cluster.Sites {
+			sites.Append(value.NewDict("name", site.Name, "parent", cmp.Or(site.Parent, cluster.Site), "stock", site.Stock,
+				"trouble", site.Trouble, "minions", site.Minions, "connected", site.Connected, "backlog", int(site.Backlog)))
+		}
 		status := min(len(cluster.Warnings), cli.ExitFailure)
 		if s.Flags.Changed("out") {
 			return status, s.printer.Print(value.NewDict(
-				"masters", masters, "accepted", cluster.Accepted, "connected", cluster.Present, "warnings", value.StringList(cluster.Warnings),
+				"site", cluster.Site, "masters", masters, "sites", sites, "accepted", cluster.Accepted, "connected", cluster.Present, "warnings", value.StringList(cluster.Warnings),
 			), "")
 		}
 		w := tabwriter.NewWriter(s.printer.Out, 0, 0, 2, ' ', 0)
@@ -47,9 +54,30 @@ func runStatus(ctx context.Context, args []string, stdio cli.Stdio) int {
 			fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%d\n", m.Name, cmp.Or(m.Version, "?"), moment(m.Started), m.Minions, m.Behind)
 		}
 		fmt.Fprintf(w, "\n%d of %s connected.\n", cluster.Present, count(cluster.Accepted, "accepted minion"))
+		drawSites(w, cluster)
 		for _, warning := range cluster.Warnings {
 			fmt.Fprintf(w, "Warning: %s.\n", warning)
 		}
 		return status, w.Flush()
 	})
+}
+
+// drawSites prints the tree of the sites below.
+func drawSites(w io.Writer, cluster bus.ClusterStatus) {
+	if len(cluster.Sites) == 0 {
+		return
+	}
+	fmt.Fprintf(w, "\nSITE\tLINK\tCONNECTED\tBACKLOG\n%s\t\t%d of %d\t\n", cluster.Site, cluster.Present, cluster.Accepted)
+	depths := map[string]int{}
+	for _, site := range cluster.Sites {
+		depths[site.Name] = depths[site.Parent] + 1
+		link, connected, backlog := "up", fmt.Sprintf("%d of %d", site.Connected, site.Minions), fmt.Sprint(site.Backlog)
+		if site.Stock {
+			link, connected, backlog = "up, on Salt's protocol", fmt.Sprintf("? of %d seen", site.Minions), "?"
+		}
+		if site.Trouble != "" {
+			link, backlog = strings.TrimPrefix(site.Trouble, "site "+site.Name+" "), "?"
+		}
+		fmt.Fprintf(w, "%s+- %s\t%s\t%s\t%s\n", strings.Repeat("   ", depths[site.Name]-1), site.Name, link, connected, backlog)
+	}
 }

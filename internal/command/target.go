@@ -63,6 +63,9 @@ func (s *session) explain(r bus.Resolution) {
 	if away := r.Unjudged - r.Unheard; away > 0 {
 		s.note("%s could not be judged, and did not match: no data is stored for them, and they are not connected", count(away, "accepted key"))
 	}
+	if len(r.Doubles) > 0 {
+		s.note("more than one site has a minion with the id %s; each is shown, and can be targeted alone, as ID@SITE", some(r.Doubles))
+	}
 	if r.Unheard > 0 {
 		s.note("%s did not send the data that the target needs; any that match it will run the job", count(r.Unheard, "connected minion"))
 	}

@@ -70,7 +70,12 @@ func runWhy(ctx context.Context, args []string, stdio cli.Stdio) int {
 func tell(id bus.MinionID, story bus.Story) *value.Dict {
 	lines := value.NewDict("key", "none: it has never signed in, or its key was deleted")
 	if story.Key != bus.KeyAbsent {
-		lines.Set("key", story.Key.String()+", "+story.Fingerprint)
+		lines.Set("key", strings.TrimSuffix(story.Key.String()+", "+story.Fingerprint, ", "))
+	}
+	for _, line := range [][2]string{{"site", story.Site}, {"same id", strings.Join(story.Others, ", ")}, {"syndic of", story.Syndic}} {
+		if line[1] != "" {
+			lines.Set(line[0], line[1])
+		}
 	}
 	switch story.Key {
 	case bus.KeyPending:

@@ -17,6 +17,7 @@ type Master struct {
 	MasterLanguage
 	MasterAccess
 	MasterEvents
+	MasterSites
 
 	ID             string `opt:"id" doc:"The master's id; by default the host's name and _master."`
 	MasterID       string `opt:"master_id" doc:"Sent with every job."`
@@ -71,8 +72,6 @@ type Master struct {
 	JobCache         bool          `opt:"job_cache" default:"true" doc:"Store returns. Without it they stay in memory for five minutes, for whoever waits."`
 	KeepJobsSeconds  time.Duration `opt:"keep_jobs_seconds" default:"86400" doc:"Seconds for which jobs, returns and events are kept; 0 for no limit."`
 	KeepJobs         time.Duration `opt:"keep_jobs,hours" default:"24" doc:"The same in hours; it counts if it is set."`
-	OrderMasters     bool          `opt:"order_masters" doc:"Take returns from syndics."`
-	SyndicWait       time.Duration `opt:"syndic_wait" default:"5" doc:"Seconds that salt waits for minions below syndics."`
 	ShowJID          bool          `opt:"show_jid" doc:"Print each job's id."`
 	ShowTimeout      bool          `opt:"show_timeout" default:"true" doc:"Show the minions that did not return."`
 	CLISummary       bool          `opt:"cli_summary" doc:"Print a summary after each job."`
@@ -109,7 +108,8 @@ type Bus struct {
 	RoutePort        int      `opt:"route_port" doc:"Port on which masters meet; by default each one's bus port plus 2000."`
 	Advertise        string   `opt:"advertise" doc:"HOST:PORT at which others reach this master's route port, if it is behind a forwarder."`
 	Name             string   `opt:"name" doc:"Name of this master in the cluster; by default the host's name and ret_port."`
-	Site             string   `opt:"site" default:"top" doc:"Name of the site, written into every event."`
+	Site             string   `opt:"site" doc:"Name of this site; by default the id of its first accepted syndic, and top at the top."`
+	Sites            []string `opt:"sites" doc:"The only ids that may act as syndics; any accepted one, if unset."`
 	StoreURL         string   `opt:"store_url" doc:"Servers of a JetStream cluster to keep the streams on, joined by commas."`
 	StoreCredentials string   `opt:"store_credentials" doc:"NATS credentials file for them."`
 	StoreCA          string   `opt:"store_ca" doc:"CA file for their certificates; by default the system's."`
@@ -126,7 +126,6 @@ func masterRefusals() []Refusal {
 		{"auth_mode", []any{1}, "only mode 1 is served" + remove},
 		{"cluster_id", nil, "Natron's masters join through bus.listen and bus.peers instead"},
 		{"keys.cache_driver", []any{"localfs_key"}, "keys are read from the folders of pki_dir only" + remove},
-		{"syndic_master", nil, "salt-syndic cannot attach to a Natron master" + remove},
 		{"enable_ssh_minions", nil, "jobs would not reach SSH hosts" + remove},
 	})
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/natron-salt/natron/masterd/jobs"
 	"github.com/natron-salt/natron/masterd/keys"
 	"github.com/natron-salt/natron/masterd/rotation"
+	"github.com/natron-salt/natron/masterd/sites"
 )
 
 // part is a piece of the master with work of its own.
@@ -95,7 +96,8 @@ func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 		return err
 	}
 	m.node, err = bus.Open(ctx, bus.Options{
-		Name: nodeName(cfg), Site: cfg.Bus.Site, Dir: cfg.StoreDir(), Secrets: ring.Secrets, Log: log.Named("bus"),
+		Name: nodeName(cfg), Site: cfg.Bus.Site, OrderMasters: cfg.OrderMasters, Syndics: cfg.Bus.Sites,
+		Dir: cfg.StoreDir(), Secrets: ring.Secrets, Log: log.Named("bus"),
 		MaxAge: cfg.KeepJobsSeconds, MaxBytes: int64(cfg.Bus.MaxSize) << 20, TransientReturns: !cfg.JobCache,
 		Listen: cfg.Bus.Listen, Peers: cfg.Bus.Peers, RoutePort: cfg.Bus.RoutePort, Advertise: cfg.Bus.Advertise,
 		StoreURL: cfg.Bus.StoreURL, StoreCredentials: cfg.Bus.StoreCredentials, StoreCA: cfg.Bus.StoreCA,
@@ -134,6 +136,7 @@ func (m *master) addServices(ctx context.Context, ring *keyring.Ring) error {
 		service("keys", func(c conn, log logger) (*keys.Service, error) { return keys.New(ctx, cfg, node, c, log) }),
 		service("inventory", func(c conn, log logger) (*inventory.Service, error) { return inventory.New(ctx, cfg, node, c, log) }),
 		service("jobs", func(c conn, log logger) (*jobs.Service, error) { return jobs.New(ctx, cfg, node, c, log) }),
+		service("sites", func(c conn, log logger) (*sites.Service, error) { return sites.New(ctx, cfg, node, c, ring, log) }),
 		service("rotation", func(c conn, log logger) (*rotation.Service, error) { return rotation.New(ring, node, c, log) }),
 	}, m.accessSteps(ctx, lang), m.languageSteps(ctx, lang), m.eventSteps(ctx, lang), []step{
 		service("zeromq", func(c conn, log logger) (*zeromq.Bridge, error) {
@@ -163,8 +166,5 @@ func (m *master) warn() {
 	}
 	if m.cfg.OpenMode {
 		m.log.Warn("open_mode is on, so anyone who reaches this master can take any minion's place")
-	}
-	if m.cfg.OrderMasters {
-		m.log.Warn("under order_masters, salt waits only syndic_wait for minions below syndics; later returns are stored for jobs.lookup_jid")
 	}
 }

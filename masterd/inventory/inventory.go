@@ -48,7 +48,10 @@ func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn
 	return s, errors.Join(
 		bus.PresenceChanges.Subscribe(conn, s.presenceChanged),
 		bus.Remarks.Subscribe(conn, s.remarked),
-		bus.Resolve.Serve(conn, 256, s.resolve),
+		bus.Resolve.Serve(conn, 256, s.resolveEstate),
+		bus.ReadRoster.Serve(conn, 16, s.readRoster),
+		bus.PresentEverywhere.Serve(conn, 16, s.presentEverywhere),
+		bus.SiteTree.Serve(conn, 16, s.siteTree),
 		bus.Whereabouts.Serve(conn, 64, s.whereabouts),
 		bus.Present.Serve(conn, 16, func(context.Context, bus.None) (map[bus.MinionID]string, error) { return s.presence.all(), nil }),
 		bus.HasRoom.Serve(conn, 64, s.hasRoom),
@@ -58,7 +61,7 @@ func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn
 		bus.DataOf.Serve(conn, 8, s.dataOf),
 		bus.ClearData.Serve(conn, 8, s.clear),
 		bus.ReadMine.Serve(conn, 64, s.readMine),
-		bus.Why.Serve(conn, 16, s.why),
+		bus.Why.Serve(conn, 16, s.whyAnywhere),
 		bus.Status.Serve(conn, 4, s.status),
 		bus.Describe.Serve(conn, 16, func(context.Context, bus.None) (bus.MasterStatus, error) { return s.describe(), nil }),
 		bus.ServeCommands(conn, 1024, map[bus.Command]bus.CommandHandler{

@@ -89,6 +89,13 @@ func (s *Service) link(node bus.RunID, b *bridge, l bus.Link) {
 	if held == l.Up {
 		return
 	}
+	if syndic, relay := bus.SyndicOf(l.Minion); relay {
+		if b.minions[l.Minion] = (link{l.Address, now}); !l.Up {
+			delete(b.minions, l.Minion)
+		}
+		s.node.Sites.SetRelay(syndic, slices.ContainsFunc(slices.Collect(maps.Values(p.bridges)), func(b *bridge) bool { _, held := b.minions[l.Minion]; return held }))
+		return
+	}
 	seen := bus.Sighting{Address: l.Address, Master: s.node.Name, Connected: now}
 	if l.Up {
 		b.minions[l.Minion] = link{l.Address, now}
@@ -150,7 +157,9 @@ func (p *presence) all() map[bus.MinionID]string {
 	all := make(map[bus.MinionID]string, len(p.holders))
 	for _, b := range p.bridges {
 		for id, l := range b.minions {
-			all[id] = l.address
+			if p.holders[id] > 0 { // not a relay
+				all[id] = l.address
+			}
 		}
 	}
 	return all

@@ -3,7 +3,6 @@ package inventory
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -31,21 +30,17 @@ func (s *Service) minion(id bus.MinionID, told bus.MinionData) target.Minion {
 	return target.Minion{ID: id, Grains: lazily(told.Grains, s.grains), Pillar: lazily(told.Pillar, s.pillar)}
 }
 
+// resolve judges this master's own minions.
 func (s *Service) resolve(ctx context.Context, selection bus.Selection) (bus.Resolution, error) {
 	matcher, err := s.compile(selection.Target, selection.ExactPillar)
 	if err != nil {
 		return bus.Resolution{}, err
 	}
 	r := bus.Resolution{Target: selection.Target, ByID: matcher.ByIDAlone()}
-	if words := matcher.Words(); words != nil && (r.Target.Type == "nodegroup" || s.cfg.Nodegroups.Len() > 0) {
-		if text, _ := r.Target.Expression.Value().(string); r.Target.Type == "nodegroup" || !slices.Equal(words, strings.Fields(text)) {
-			r.Target = bus.Target{Expression: wire.Marshal(words), Type: "compound"}
-		}
-	}
 	var unjudged []bus.MinionID
 	if ids, literal := matcher.IDs(); literal {
 		for _, id := range ids {
-			if s.node.Accepted(id) {
+			if s.node.IsMinion(id) {
 				r.Matched = append(r.Matched, id)
 			} else if r.Target.Type == "list" {
 				r.Missing = append(r.Missing, id)
@@ -53,7 +48,7 @@ func (s *Service) resolve(ctx context.Context, selection bus.Selection) (bus.Res
 		}
 	} else {
 		for id, key := range s.node.Keys.All() {
-			if key.State != bus.KeyAccepted {
+			if key.State != bus.KeyAccepted || s.cfg.OrderMasters && !s.node.IsMinion(id) {
 				continue
 			}
 			minion := target.Minion{ID: id}

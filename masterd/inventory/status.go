@@ -23,7 +23,9 @@ func (s *Service) describe() bus.MasterStatus {
 	s.presence.mu.Lock()
 	defer s.presence.mu.Unlock()
 	if b := s.presence.bridges[s.node.Run]; b != nil {
-		status.Minions = len(b.minions)
+		for id := range b.minions {
+			status.Minions += min(s.presence.holders[id], 1) // not a relay
+		}
 	}
 	return status
 }
@@ -32,6 +34,13 @@ func (s *Service) status(ctx context.Context, _ bus.None) (bus.ClusterStatus, er
 	status := bus.ClusterStatus{Masters: []bus.MasterStatus{s.describe()}, Present: len(s.presence.all())}
 	warn := func(format string, args ...any) {
 		status.Warnings = append(status.Warnings, fmt.Sprintf(format, args...))
+	}
+	status.Site = s.node.Sites.Own()
+	status.Sites, _ = s.siteTree(ctx, bus.None{}) // it never fails
+	for _, site := range status.Sites {
+		if strings.HasPrefix(site.Trouble, "site "+site.Name+" ") {
+			warn("%s", site.Trouble)
+		}
 	}
 	peers := s.node.Peers()
 	for _, peer := range peers {
@@ -55,7 +64,7 @@ func (s *Service) status(ctx context.Context, _ bus.None) (bus.ClusterStatus, er
 	status.Warnings = append(append(status.Warnings, s.node.Refusals()...), s.compareTrees(ctx)...)
 	var conflicts []bus.MinionID
 	for id, key := range s.node.Keys.All() {
-		if key.State == bus.KeyAccepted {
+		if s.node.IsMinion(id) {
 			status.Accepted++
 		}
 		if key.Conflict() {

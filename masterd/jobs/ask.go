@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -12,6 +13,7 @@ import (
 
 // question is a quiet job that waits for its answers.
 type question struct {
+	minions  []bus.MinionID // sorted
 	delivery *delivery
 	answers  map[bus.MinionID]wire.Raw
 	complete chan struct{}
@@ -21,7 +23,8 @@ type question struct {
 // which is the same since it is written to their connections only, and does not grow with them.
 const listLimit = 16
 
-func (s *Service) ask(ctx context.Context, asked bus.Question) (map[bus.MinionID]wire.Raw, error) {
+// ask asks minions of this master or, through a relay, those below a stock syndic.
+func (s *Service) ask(ctx context.Context, asked bus.Question, relay []bus.MinionID) (map[bus.MinionID]wire.Raw, error) {
 	ids := slices.Compact(slices.Sorted(slices.Values(asked.Minions)))
 	if len(ids) == 0 {
 		return nil, nil
@@ -30,7 +33,7 @@ func (s *Service) ask(ctx context.Context, asked bus.Question) (map[bus.MinionID
 		JID: bus.QuietJID(bus.QuietQuestion, s.node.Run, bus.NewQuietToken()), Caller: bus.Caller{User: "natron"},
 		Target: bus.ListTarget(ids), Function: wire.Marshal(asked.Function), Args: asked.Args,
 	}
-	if len(ids) > listLimit {
+	if len(ids) > listLimit && relay == nil {
 		record.Target = bus.Target{Expression: wire.Marshal("*")}
 	}
 	if record.Args.IsNil() {
@@ -41,7 +44,10 @@ func (s *Service) ask(ctx context.Context, asked bus.Question) (map[bus.MinionID
 		return nil, err
 	}
 	offer := bus.Offer{JID: record.JID, Origin: s.node.Run, Load: load.Marshal(), To: ids, Again: true}
-	q := &question{newDelivery(offer), map[bus.MinionID]wire.Raw{}, make(chan struct{})}
+	if relay != nil {
+		offer.To = relay
+	}
+	q := &question{ids, newDelivery(offer), map[bus.MinionID]wire.Raw{}, make(chan struct{})}
 	q.delivery.deadline = time.Now().Add(asked.Patience)
 	s.mu.Lock()
 	s.open[record.JID], s.questions[record.JID] = q.delivery, q
@@ -62,21 +68,37 @@ func (s *Service) ask(ctx context.Context, asked bus.Question) (map[bus.MinionID
 func (s *Service) answered(_ context.Context, answer bus.Answer) (bus.None, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if q := s.questions[answer.JID]; q != nil && !answer.Relayed && q.delivery.expects(answer.Minion) {
-		_, again := q.answers[answer.Minion]
-		if q.answers[answer.Minion] = answer.Value; !again && len(q.answers) == len(q.delivery.offer.To) {
+	q, from, answers := s.questions[answer.JID], answer.Minion, wire.Fields{{Key: answer.Minion, Value: answer.Value}}
+	if answer.Relayed {
+		from, answers = bus.Relay(answer.Minion), wire.Entries(answer.Value)
+	}
+	if q == nil || !q.delivery.expects(from) {
+		return bus.None{}, nil
+	}
+	for _, a := range answers {
+		if answer.Relayed {
+			ret, _ := wire.Split(a.Value)
+			a.Value = ret.Get("return")
+		}
+		_, again := q.answers[a.Key]
+		if _, asked := slices.BinarySearch(q.minions, a.Key); !asked || again {
+			continue
+		}
+		if q.answers[a.Key] = a.Value; len(q.answers) == len(q.minions) {
 			close(q.complete)
 		}
 	}
 	return bus.None{}, nil
 }
 
+const stillRunning = "the job was delivered and is still running"
+
+func findJob(request bus.CheckRequest) bus.Question {
+	return bus.Question{Minions: request.Minions, Function: "saltutil.find_job", Args: wire.Marshal([]any{request.JID}), Patience: request.Patience}
+}
+
 // check tells the truth about the minions that have not returned.
-func (s *Service) check(ctx context.Context, request bus.CheckRequest) ([]bus.JobState, error) {
-	j, err := s.job(ctx, request.JID)
-	if err != nil {
-		return nil, err
-	}
+func (s *Service) check(ctx context.Context, j *job, request bus.CheckRequest) (_ []bus.JobState, err error) {
 	states := make([]bus.JobState, len(request.Minions))
 	written := make([]bool, len(states))
 	var reachable []bus.MinionID
@@ -93,8 +115,9 @@ func (s *Service) check(ctx context.Context, request bus.CheckRequest) ([]bus.Jo
 	s.mu.Unlock()
 	var answers map[bus.MinionID]wire.Raw
 	if request.Patience > 0 {
-		find := bus.Question{Minions: reachable, Function: "saltutil.find_job", Args: wire.Marshal([]any{request.JID}), Patience: request.Patience}
-		if answers, err = s.ask(ctx, find); err != nil {
+		find := findJob(request)
+		find.Minions = reachable
+		if answers, err = s.ask(ctx, find, nil); err != nil {
 			return nil, err
 		}
 	}
@@ -111,7 +134,9 @@ func (s *Service) check(ctx context.Context, request bus.CheckRequest) ([]bus.Jo
 		case state.Undelivered:
 			state.Reason = d.undelivered(place.Reason)
 		case answer.IsMap() && answer.Truth():
-			state.Running, state.Reason = true, "the job was delivered and is still running"
+			state.Running, state.Reason = true, stillRunning
+		case d == nil:
+			state.Reason = cmp.Or(place.Reason, "it is not running the job") + "; the master that sent the job is gone, so it is unknown whether it ran"
 		case answered && written[i]:
 			state.Reason = "the job was delivered, and is not running, but no return has come: the minion may have restarted, or judged that the target does not match it"
 		case place.Connected && place.Reason != "":

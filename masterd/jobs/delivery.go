@@ -19,7 +19,9 @@ type delivery struct {
 	written  map[bus.MinionID]bool
 	barred   map[bus.MinionID]bool
 	// blind says that the job also went to connections that had not said who they are.
-	blind bool
+	blind    bool
+	errands  map[string]*errand
+	expected []bus.MinionID // below stock syndics, as ID@SITE
 }
 
 func newDelivery(offer bus.Offer) *delivery {
@@ -42,7 +44,8 @@ func (d *delivery) expects(id bus.MinionID) bool {
 
 // owes reports whether a minion can still be given the job.
 func (d *delivery) owes(id bus.MinionID) bool {
-	return !d.written[id] && !d.barred[id] && (d.offer.Everyone || d.expects(id))
+	_, relay := bus.SyndicOf(id)
+	return !d.written[id] && !d.barred[id] && (d.offer.Everyone && !relay || d.expects(id))
 }
 
 // again returns an offer for those of the minions that are owed the job, and whether there are any.
@@ -90,17 +93,22 @@ func (s *Service) claim(ctx context.Context, claim bus.Claim) (grant bus.Grant, 
 		return grant, nil
 	}
 	d.blind = d.blind || claim.Blind
+	var delivered []bus.MinionID
 	for _, id := range claim.Minions {
-		if d.owes(id) && s.node.Accepted(id) {
+		granted, recorded := d.owes(id) && s.node.Accepted(id), id
+		if syndic, relay := bus.SyndicOf(id); relay {
+			granted, recorded = s.claimRelay(d, id, syndic)
+		}
+		if granted {
 			d.written[id] = true
-			grant.Minions = append(grant.Minions, id)
+			grant.Minions, delivered = append(grant.Minions, id), append(delivered, recorded)
 		}
 	}
 	grant.Within = time.Until(d.deadline)
 	s.mu.Unlock()
 	if d.queued && len(grant.Minions) > 0 {
 		// Any master may deliver a queued job, so all must learn who has it before it is written.
-		if err := s.node.Events.Append(ctx, bus.NewRecord(bus.DeliveredSubject(claim.JID), grant.Minions)); err != nil {
+		if err := s.node.Events.Append(ctx, bus.NewRecord(bus.DeliveredSubject(claim.JID), delivered)); err != nil {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			for _, id := range grant.Minions {

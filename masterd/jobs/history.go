@@ -52,7 +52,21 @@ func (s *Service) follow(ctx context.Context, request bus.FollowRequest) (bus.Pa
 		return bus.Page{}, nil
 	}
 	records, err := log.Await(ctx, bus.ReturnsOf(request.JID), request.After, min(request.Patience, maxFollowPatience))
-	return log.Page(ctx, records, request.After), err
+	page := log.Page(ctx, records, request.After)
+	if err != nil || !s.node.Sites.Any() && !slices.ContainsFunc(page.Events, func(e bus.Event) bool { return e.Via != "" }) {
+		return page, err
+	}
+	j, err := s.job(ctx, request.JID)
+	if err != nil {
+		return page, err
+	}
+	s.mu.Lock()
+	record := j.record
+	s.mu.Unlock()
+	for _, e := range page.Events {
+		page.Names = append(page.Names, s.node.Sites.NameOf(record, e))
+	}
+	return page, nil
 }
 
 // index holds the record of every stored job, less its minions. Reading them

@@ -10,6 +10,7 @@ package jobs
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -37,6 +38,11 @@ type Service struct {
 	warnings throttle.Log
 	index    index
 
+	life       context.Context // of the errands
+	end        context.CancelFunc
+	errands    sync.WaitGroup
+	publishing sync.Map // job ids that callers chose, to channels that close when they are done
+
 	mu        sync.Mutex
 	jobs      map[bus.JID]*job
 	open      map[bus.JID]*delivery // those that a minion can still get, quiet ones too
@@ -59,6 +65,7 @@ type job struct {
 // New picks up the queued jobs and subscribes.
 func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
 	s := &Service{cfg: cfg, node: node, conn: conn, log: log, jobs: map[bus.JID]*job{}, open: map[bus.JID]*delivery{}, questions: map[bus.JID]*question{}}
+	s.life, s.end = context.WithCancel(context.Background())
 	if node.Events.Watch(s.fold); node.Returns != node.Events {
 		node.Returns.Watch(s.fold)
 	}
@@ -70,8 +77,10 @@ func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn
 		bus.ClaimDelivery.Serve(conn, 1024, s.claim),
 		bus.PresenceChanges.Subscribe(conn, s.arrived),
 		bus.Follow.Serve(conn, 4096, s.follow),
-		bus.Check.Serve(conn, 4096, s.check),
-		bus.Ask.Serve(conn, 4096, s.ask),
+		bus.Check.Serve(conn, 4096, s.checkAnywhere),
+		bus.Ask.Serve(conn, 4096, s.askAnywhere),
+		bus.Expectations.Subscribe(conn, s.noteExpected),
+		bus.Expected.Serve(conn, 256, s.expected),
 		bus.Answers.Serve(conn, 256, s.answered),
 		bus.NewJID.Serve(conn, 64, func(context.Context, bus.None) (bus.JID, error) { return s.newJID(), nil }),
 		bus.GetJob.Serve(conn, 64, s.record),
@@ -85,6 +94,8 @@ func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn
 
 // Run forgets what is over, and offers queued jobs again, until ctx ends.
 func (s *Service) Run(ctx context.Context) error {
+	defer s.errands.Wait()
+	defer s.end()
 	ticker := time.NewTicker(2 * time.Second)
 	defer ticker.Stop()
 	for {
@@ -95,6 +106,7 @@ func (s *Service) Run(ctx context.Context) error {
 				s.log.Debug("cannot read the store", "error", err)
 			}
 			s.offerQueued(ctx, nil)
+			s.resumeErrands(ctx)
 		case <-ctx.Done():
 			return nil
 		}
@@ -105,7 +117,7 @@ func (s *Service) forget() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for jid, d := range s.open {
-		if time.Now().After(d.deadline) || !d.offer.Everyone && len(d.written) == len(d.offer.To) {
+		if time.Now().After(d.deadline) || !d.offer.Everyone && !slices.ContainsFunc(d.offer.To, d.owes) && !d.pending() {
 			delete(s.open, jid)
 			d.offer.Load = nil
 		}
@@ -113,7 +125,7 @@ func (s *Service) forget() {
 	crowded := len(s.jobs) > maxOpen
 	for jid, j := range s.jobs {
 		idle := idleOpen
-		if j.record == nil || len(j.returned) >= len(j.record.Minions) || crowded && j.delivery == nil {
+		if j.record == nil || len(j.returned) >= len(j.record.Minions) && len(j.record.Sites) == 0 || crowded && j.delivery == nil {
 			idle = idleComplete
 		} else if crowded {
 			idle = time.Minute

@@ -46,12 +46,16 @@ func (s *Service) foldQueued(jid bus.JID, r bus.Record) {
 		if err = r.Decode(&queued); err == nil && time.Now().Before(queued.Until) {
 			d = newDelivery(queued.Offer)
 			d.queued, d.deadline = true, queued.Until
+			d.addErrands(queued.Errands)
 			s.open[jid] = d
 		}
 	case r.Subject == bus.DeliveredSubject(jid) && d != nil:
 		err = r.Decode(&delivered)
 		for _, id := range delivered {
 			d.written[id] = true
+			if site, ok := bus.SyndicOf(id); ok && d.errands[site] != nil {
+				d.errands[site].sent, d.errands[site].done = true, true
+			}
 		}
 	}
 	if err != nil {
@@ -80,12 +84,10 @@ func (s *Service) offerQueued(ctx context.Context, ids []bus.MinionID) {
 	if len(offers) == 0 {
 		return
 	}
-	informed := !s.node.Clustered() || time.Since(s.node.Started) > meetingTime &&
-		!slices.ContainsFunc(s.node.Peers(), func(p bus.Peer) bool { return p.Behind > 0 })
 	var ready []bus.Offer
 	for _, offer := range offers {
 		if !s.node.Alive(offer.Origin) {
-			if offer.Origin = s.node.Run; !informed {
+			if offer.Origin = s.node.Run; !s.informed() {
 				continue
 			}
 		}
@@ -120,4 +122,26 @@ func (s *Service) stillOwed(ctx context.Context, offer bus.Offer) []bus.MinionID
 		_, returned := j.returned[id]
 		return returned || !d.expects(id) && s.node.Keys.Written(id) > stored.ID.Tick
 	})
+}
+
+// informed reports whether this master has heard what the others in reach have delivered.
+func (s *Service) informed() bool {
+	return !s.node.Clustered() || time.Since(s.node.Started) > meetingTime &&
+		!slices.ContainsFunc(s.node.Peers(), func(p bus.Peer) bool { return p.Behind > 0 })
+}
+
+// resumeErrands takes on the queued jobs for sites whose master is gone.
+func (s *Service) resumeErrands(ctx context.Context) {
+	s.mu.Lock()
+	orphans := maps.Clone(s.open)
+	maps.DeleteFunc(orphans, func(_ bus.JID, d *delivery) bool { return !d.queued || !d.pending() || s.node.Alive(d.offer.Origin) })
+	s.mu.Unlock()
+	if peers := s.node.Peers(); len(orphans) == 0 || !s.informed() || len(peers) > 0 && peers[0].Name < s.node.Name {
+		return
+	}
+	for jid, d := range orphans {
+		if record, _ := s.record(ctx, jid); record != nil { // the next round tries again
+			s.startErrands(*record, d)
+		}
+	}
 }

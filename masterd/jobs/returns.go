@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"slices"
@@ -33,7 +34,7 @@ func (s *Service) takeReturn(ctx context.Context, id bus.MinionID, load wire.Fie
 		load.Set("tgt", id)
 	}
 	load.Set("jid", jid)
-	return nil, s.storeReturn(ctx, jid, id, id, load)
+	return nil, s.storeReturn(ctx, jid, id, "", load)
 }
 
 // recent remembers the ids given to the latest results that no job had asked
@@ -63,8 +64,8 @@ func (s *Service) reportJID(id bus.MinionID, load wire.Fields) bus.JID {
 	return jid
 }
 
-// storeReturn stores a minion's return once. sender is the minion, or the syndic that vouches for it.
-func (s *Service) storeReturn(ctx context.Context, jid bus.JID, id, sender bus.MinionID, load wire.Fields) error {
+// storeReturn stores a minion's return once. site is that of the stock syndic which vouches for it, if any.
+func (s *Service) storeReturn(ctx context.Context, jid bus.JID, id bus.MinionID, site string, load wire.Fields) error {
 	j, err := s.job(ctx, jid)
 	if err != nil {
 		return err
@@ -73,29 +74,46 @@ func (s *Service) storeReturn(ctx context.Context, jid bus.JID, id, sender bus.M
 	if err != nil {
 		return err
 	}
-	targeted := false
-	if record != nil {
-		_, targeted = slices.BinarySearch(record.Minions, id)
-		if record.ByID && !targeted && id == sender {
-			s.warnings.Warn(s.log, "stray "+id, "dropped a return from a minion that the job did not target", "minion", id, "jid", jid)
-			return nil
-		}
+	sender := id
+	if site != "" {
+		sender += "@" + site
 	}
-	release, first, err := s.reserve(ctx, j, id)
+	if record != nil && !s.mayReturn(j, record, id, site) {
+		s.warnings.Warn(s.log, "stray "+sender, "dropped a return from a minion that the job did not target", "minion", sender, "jid", jid)
+		return nil
+	}
+	release, first, err := s.reserve(ctx, j, sender)
 	if !first {
 		return err
 	}
 	defer release()
 	e := bus.NewEvent("salt/job/"+jid+"/ret/"+id, load).From(sender)
-	if solicited := record != nil && record.Origin != ""; !solicited && !s.node.Afford(sender, len(e.Data)) {
+	if solicited := record != nil && record.Origin != ""; !solicited && !s.node.Afford(cmp.Or(site, id), len(e.Data)) {
 		return nil
 	}
-	records := append(s.node.ReturnRecords(jid, id, e), s.node.Records(failedStates(jid, id, sender, load)...)...)
+	e.Site, e.Via = site, site
+	records := s.node.ReturnRecords(jid, sender, e)
+	if site == "" { // a syndic passes on its own master's
+		records = append(records, s.node.Records(failedStates(jid, id, load)...)...)
+	}
 	if record == nil && s.cfg.JobCache {
-		records = slices.Insert(records, 0, bus.NewRecord(bus.JobSubject(jid), reportedJob(jid, id, load)))
+		records = slices.Insert(records, 0, bus.NewRecord(bus.JobSubject(jid), reportedJob(jid, s.node.Sites.NameOf(nil, e), load)))
 	}
 	// A return that has come this far is stored even if its minion stops waiting.
 	return s.node.Returns.Append(context.WithoutCancel(ctx), records...)
+}
+
+// mayReturn reports whether a job can have reached a minion.
+func (s *Service) mayReturn(j *job, record *bus.Job, id bus.MinionID, site string) bool {
+	if site != "" {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return record.Origin == "" || slices.Contains(record.Sites, site) || j.delivery != nil && j.delivery.blind
+	}
+	return !record.ByID || slices.ContainsFunc([]bus.MinionID{id, id + "@" + s.node.Sites.Own()}, func(name bus.MinionID) bool {
+		_, listed := slices.BinarySearch(record.Minions, name)
+		return listed
+	})
 }
 
 // awaitRecord returns the job's record, or nil. Another master's job can run and return before its record arrives here.
@@ -166,7 +184,7 @@ func reportedJob(jid bus.JID, id bus.MinionID, load wire.Fields) bus.Job {
 }
 
 // failedStates returns the events that Salt fires for each failed state of a failed run.
-func failedStates(jid bus.JID, id, sender bus.MinionID, load wire.Fields) (events []bus.Event) {
+func failedStates(jid bus.JID, id bus.MinionID, load wire.Fields) (events []bus.Event) {
 	fun := load.Text("fun")
 	if fun != "state.highstate" && fun != "state.sls" || !load.Get("retcode").Truth() {
 		return nil
@@ -181,45 +199,13 @@ func failedStates(jid bus.JID, id, sender bus.MinionID, load wire.Fields) (event
 		function := parts[0] + "." + parts[len(parts)-1]
 		state.Set("retcode", load.Get("retcode"))
 		if !strings.Contains(function, "/") && len(function) < 256 {
-			events = append(events, bus.NewEvent(function, state).From(sender))
+			events = append(events, bus.NewEvent(function, state).From(id))
 		}
 		state.Update(value.NewDict("jid", jid, "id", id, "success", false, "return", "Error: "+function, "fun", fun))
 		if load.Has("user") {
 			state.Set("user", string(load.Get("user").Bytes()[:min(len(load.Text("user")), 256)]))
 		}
-		events = append(events, bus.NewEvent("salt/job/"+jid+"/sub/"+id+"/error/"+fun, state).From(sender))
+		events = append(events, bus.NewEvent("salt/job/"+jid+"/sub/"+id+"/error/"+fun, state).From(id))
 	}
 	return events
-}
-
-// takeSyndicReturns stores what a stock syndic has gathered. Unlike Salt, it
-// takes them only under order_masters, and never for a minion of this master.
-func (s *Service) takeSyndicReturns(ctx context.Context, syndic bus.MinionID, load wire.Fields) (any, error) {
-	if !s.cfg.OrderMasters {
-		s.warnings.Warn(s.log, "syndic "+syndic, "dropped returns from a syndic: set order_masters to take them", "syndic", syndic)
-		return false, nil
-	}
-	for _, item := range load.Get("load").Items() {
-		gathered, _ := wire.Split(item)
-		jid := gathered.Text("jid")
-		if kind, _, _ := bus.ParseQuietJID(jid); kind != 0 || !validJID(jid) {
-			continue
-		}
-		returns, _ := gathered.Get("return").Value().(*value.Dict)
-		for key, result := range returns.All() {
-			id, _ := key.(string)
-			ret, malformed := wire.Split(wire.Marshal(result))
-			if malformed != nil || !wire.ValidID(id) || id != syndic && s.node.Accepted(id) {
-				s.warnings.Warn(s.log, "below "+syndic, "dropped a syndic's return that is malformed, or names a minion of this master", "syndic", syndic, "jid", jid)
-				continue
-			}
-			ret.Set("jid", jid)
-			ret.Set("id", id)
-			ret.Set("fun", gathered.Get("fun"))
-			if err := s.storeReturn(ctx, jid, id, syndic, ret); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return nil, nil
 }

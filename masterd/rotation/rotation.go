@@ -145,7 +145,9 @@ func (s *Service) step(ctx context.Context, step bus.RotationStep) (bus.Rotation
 // unmoved returns the accepted minions that have not pinned next, and how many have.
 func (s *Service) unmoved(next *keyring.Key) (ids []bus.MinionID, moved int) {
 	for id, key := range s.node.Keys.All() {
-		if pin, _ := s.node.Pins.Get(id); key.State == bus.KeyAccepted && pin.Fingerprint == next.Fingerprint {
+		pin, _ := s.node.Pins.Get(id)
+		grant, syndic := s.node.Grants.Get(id) // a syndic has a pin of its own, which Natron's moves by itself
+		if key.State == bus.KeyAccepted && (pin.Fingerprint == next.Fingerprint || !s.node.IsMinion(id)) && (!syndic || grant.Pinned == bus.Digest(wire.CleanPEM(next.PEM))) {
 			moved++
 		} else if key.State == bus.KeyAccepted {
 			ids = append(ids, id)
@@ -167,7 +169,12 @@ func (s *Service) progress(ctx context.Context) (bus.Rotation, error) {
 	places, err := bus.Whereabouts.Call(ctx, s.conn, ids)
 	for i, place := range places {
 		pin, _ := s.node.Pins.Get(ids[i])
-		if place.Connected && pin.Obstacle == "" {
+		if grant, syndic := s.node.Grants.Get(ids[i]); syndic && grant.Pinned != bus.Digest(wire.CleanPEM(next.PEM)) {
+			if _, up := s.node.Sites.Link(grant.Site); up {
+				r.Working++
+			}
+			place.Reason = "it is a syndic: Natron's moves within seconds of being linked, and Salt's needs the new key in its syndic_master.pub"
+		} else if place.Connected && pin.Obstacle == "" {
 			r.Working++
 		}
 		r.Waiting = append(r.Waiting, bus.Silence{Minion: ids[i], Reason: cmp.Or(place.Reason, pin.Obstacle, "it is being moved")})
@@ -181,7 +188,7 @@ func (s *Service) moveSome(ctx context.Context, next *keyring.Key) error {
 	ids, _ := s.unmoved(next)
 	ids = slices.DeleteFunc(ids, func(id bus.MinionID) bool {
 		pin, _ := s.node.Pins.Get(id)
-		return present[id] == "" || pin.Obstacle != "" && time.Since(s.node.Pins.Written(id).Time()) < obstacleRetry
+		return present[id] == "" || pin.Fingerprint == next.Fingerprint || pin.Obstacle != "" && time.Since(s.node.Pins.Written(id).Time()) < obstacleRetry
 	})
 	if len(ids) == 0 {
 		return err

@@ -278,7 +278,7 @@ func exitSuccess(ctx context.Context, e *Env, a jidArgs) (map[bus.MinionID]bool,
 }
 
 func activeJobs(ctx context.Context, e *Env, _ progressArgs) (*value.Dict, error) {
-	present, err := bus.Present.Call(ctx, e.Conn, bus.None{})
+	present, err := bus.PresentEverywhere.Call(ctx, e.Conn, bus.None{})
 	if err != nil {
 		return nil, err
 	}

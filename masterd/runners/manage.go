@@ -136,7 +136,7 @@ func (a presenceArgs) excludes(id bus.MinionID) bool {
 }
 
 func present(ctx context.Context, e *Env, a presenceArgs) (any, error) {
-	all, err := bus.Present.Call(ctx, e.Conn, bus.None{})
+	all, err := bus.PresentEverywhere.Call(ctx, e.Conn, bus.None{})
 	maps.DeleteFunc(all, func(id bus.MinionID, _ string) bool { return a.excludes(id) })
 	if a.ShowIP {
 		return all, err
@@ -145,7 +145,7 @@ func present(ctx context.Context, e *Env, a presenceArgs) (any, error) {
 }
 
 func absent(ctx context.Context, e *Env, a presenceArgs) ([]bus.MinionID, error) {
-	all, err := bus.Present.Call(ctx, e.Conn, bus.None{})
+	all, err := bus.PresentEverywhere.Call(ctx, e.Conn, bus.None{})
 	if err != nil {
 		return nil, err
 	}

@@ -58,7 +58,7 @@ func Natron(t testing.TB) Programs {
 		if out, err := cmd.CombinedOutput(); err != nil {
 			built.err = fmt.Errorf("%w: %s", err, out)
 		}
-		for _, name := range []string{"salt", "salt-master", "salt-minion", "salt-call", "salt-key", "salt-run", "salt-cp"} {
+		for _, name := range []string{"salt", "salt-master", "salt-minion", "salt-call", "salt-key", "salt-run", "salt-cp", "salt-syndic"} {
 			built.err = errors.Join(built.err, os.Symlink("natron", filepath.Join(built.dir, name)))
 		}
 		built.err = errors.Join(built.err, os.Chmod(built.dir, 0o755))

@@ -1,0 +1,277 @@
+package bus
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/klauspost/compress/s2"
+)
+
+// A site's records keep their ticks above, under runs that derive from the site's
+// name and their own. So the marks that stop one master from copying a record
+// twice also stop a site's from being stored twice, whichever master takes it in.
+// An event can be stored under two tags, and each tag has a run of its own.
+
+const (
+	siteRunPrefix = "s"
+	// feedPatience is how long an empty ReadFeed is held.
+	feedPatience = 2 * time.Second
+	// maxUnpacked bounds a batch, and maxSources the masters of one site whose places are kept.
+	maxUnpacked = 4 * MaxRecord
+	maxSources  = 64
+	// maxAhead is how far a site's clock may be ahead. Its marks would otherwise never expire.
+	maxAhead = 24 * time.Hour
+)
+
+func siteRuns(site string) string { return siteRunPrefix + Digest(site)[:16] }
+
+func siteRun(site string, returns bool, run RunID, lane byte) RunID {
+	return RunID(siteRuns(site) + Digest(string(run), fmt.Sprint(returns))[:12] + string(lane))
+}
+
+// The lanes of a site's run.
+const (
+	bareLane     = 'a'
+	prefixedLane = 'b'
+)
+
+func (id RecordID) fromSite() bool { return strings.HasPrefix(string(id.Run), siteRunPrefix) }
+
+// Feed answers ReadFeed.
+func (n *Node) Feed(ctx context.Context, query FeedQuery, since Tick) (feed Feed, err error) {
+	l := n.Events
+	if query.Returns {
+		l = n.Returns
+	}
+	feed.Source = n.Name + "/" + l.name
+	at, err := l.verified(ctx, query.Marks.Cursors[feed.Source])
+	if err != nil {
+		return feed, err
+	}
+	records, err := l.Await(ctx, Everything, at.Seq, feedPatience)
+	if err != nil {
+		return feed, err
+	}
+	if known := query.Marks.Cursors[feed.Source]; len(records) > 0 && known.Seq > 0 && records[0].Seq > known.Seq {
+		feed.Missed = records[0].Seq - known.Seq - 1
+	}
+	feed.Cursor = at.past(records)
+	feed.Behind = l.End() - min(l.End(), feed.Cursor.Seq)
+	newest := map[RunID]Tick{}
+	records = slices.DeleteFunc(records, func(r Record) bool {
+		kind, _, _ := strings.Cut(r.Subject, ".")
+		if _, known := newest[r.ID.Run]; !known && query.Site != "" {
+			// The record at the mark itself may be stored under only one of its tags.
+			marks := query.Marks.Newest
+			newest[r.ID.Run] = max(marks[siteRun(query.Site, query.Returns, r.ID.Run, bareLane)], marks[siteRun(query.Site, query.Returns, r.ID.Run, prefixedLane)]) - 1
+		} else if !known {
+			newest[r.ID.Run] = query.Marks.Newest[r.ID.Run]
+		}
+		return kind != "ev" && kind != "part" && kind != "job" || r.ID.Tick < since || r.ID.Tick <= newest[r.ID.Run]
+	})
+	if query.Site != "" && len(records) > 0 {
+		body, err := encode(records)
+		feed.Packed = s2.Encode(nil, body)
+		return feed, err
+	}
+	for _, r := range records {
+		if r.Tag() == "" {
+			continue
+		}
+		if e, err := l.Event(ctx, r); err == nil {
+			feed.Events, feed.Names = append(feed.Events, e), append(feed.Names, n.Sites.NameOf(nil, e))
+		} else {
+			feed.Missed++
+		}
+	}
+	return feed, nil
+}
+
+// Advance moves the marks past a feed.
+func (m *Marks) Advance(feed Feed) {
+	m.Cursors, m.Newest = withEntries(m.Cursors), withEntries(m.Newest)
+	m.Cursors[feed.Source] = feed.Cursor
+	for _, e := range feed.Events {
+		id := parseRecordID(e.ID)
+		m.Newest[id.Run] = max(m.Newest[id.Run], id.Tick)
+	}
+}
+
+// withEntries returns a copy that is never nil.
+func withEntries[K comparable, V any](entries map[K]V) map[K]V {
+	return maps.Collect(maps.All(entries))
+}
+
+// Forget drops the marks of runs whose records have all expired.
+func (n *Node) Forget(m Marks) {
+	maps.DeleteFunc(m.Newest, func(_ RunID, t Tick) bool { return n.Events.expired(t) })
+}
+
+// MarksOf returns how far this master has got with a site's records.
+func (n *Node) MarksOf(site string) Marks {
+	all, own := n.Events.copies.snapshot(), Marks{map[RunID]Tick{}, map[string]cursor{}}
+	for run, tick := range all.Newest {
+		if strings.HasPrefix(string(run), siteRuns(site)) {
+			own.Newest[run] = tick
+		}
+	}
+	for name, at := range all.Cursors {
+		if source, ok := strings.CutPrefix(name, sourcesOf(site)); ok {
+			own.Cursors[source] = at
+		}
+	}
+	return own
+}
+
+func sourcesOf(site string) string { return "site/" + site + "/" }
+
+// Placement says how an event from below is stored: under its own tag, under syndic/SITE/TAG, both or neither.
+type Placement struct {
+	Site           string
+	Bare, Prefixed bool
+}
+
+// Customs judges what a site sends.
+type Customs interface {
+	// Event is given the site that the event claims, or "" for the sending site itself.
+	Event(ctx context.Context, tag, site string) (Placement, error)
+	// Job returns the record to keep of a job that was started below, or nil.
+	Job(ctx context.Context, job Job) (*Job, error)
+	// Charge waits until the site may store so many bytes.
+	Charge(ctx context.Context, size int) error
+}
+
+// storedEvent is the stored form of an Event. Writing it anew leaves a site no field of its own choosing.
+type storedEvent struct {
+	ID      string          `json:"id"`
+	Tag     string          `json:"tag"`
+	Site    string          `json:"site"`
+	Sender  string          `json:"sender"`
+	Via     string          `json:"via,omitempty"`
+	Data    json.RawMessage `json:"data"`
+	Msgpack []byte          `json:"msgpack,omitempty"`
+	Parts   *struct {
+		Subject string `json:"subject"`
+		Size    int    `json:"size"`
+		SHA256  string `json:"sha256"`
+	} `json:"parts,omitempty"`
+}
+
+func isPartSubject(subject string) bool {
+	name, ok := strings.CutPrefix(subject, "part.")
+	return ok && name != "" && len(name) <= 64 && strings.Trim(name, "0123456789abcdef") == ""
+}
+
+// SenderAt returns a sender of a site as the levels above know it: ID@SITE, or @SITE for the site's master.
+func SenderAt(sender MinionID, site string) MinionID {
+	if strings.HasSuffix(sender, "@"+site) {
+		return sender
+	}
+	return sender + "@" + site
+}
+
+// ReturnTag returns the job and the minion of a return's tag, or "".
+func ReturnTag(tag string) (JID, MinionID) {
+	if parts := strings.Split(tag, "/"); len(parts) == 5 && parts[0] == "salt" && parts[1] == "job" && parts[3] == "ret" {
+		return parts[2], parts[4]
+	}
+	return "", ""
+}
+
+// TakeFeed stores a batch from a direct site, as customs allows.
+func (n *Node) TakeFeed(ctx context.Context, branch string, batch FeedBatch, customs Customs) error {
+	feed := batch.Feed
+	if known := n.MarksOf(branch).Cursors; len(feed.Source) > 512 || len(known) >= maxSources && known[feed.Source].Run == "" {
+		return fmt.Errorf("the site has had more than %d masters, or one has too long a name", maxSources)
+	}
+	var sent, kept, transient []Record
+	if size, err := s2.DecodedLen(feed.Packed); len(feed.Packed) > 0 {
+		if err != nil || size > maxUnpacked {
+			return errors.New("a batch is damaged or too large")
+		}
+		body, err := s2.Decode(nil, feed.Packed)
+		if err = errors.Join(err, decodeForeign(body, &sent), customs.Charge(ctx, size)); err != nil {
+			return err
+		}
+	}
+	for _, r := range sent {
+		if ahead := time.Until(r.ID.Tick.Time()); ahead > maxAhead {
+			return fmt.Errorf("the site's clock is %s ahead: run NTP there", ahead.Round(time.Hour))
+		}
+		records, err := n.relabel(ctx, branch, batch.Returns, r, customs)
+		if err != nil {
+			return err
+		}
+		for _, r := range records {
+			if jid := JobOf(r.Subject); n.Returns != n.Events && (isPartSubject(r.Subject) || r.Subject == ReturnsOf(jid)) {
+				transient = append(transient, r)
+			} else {
+				kept = append(kept, r)
+			}
+		}
+	}
+	source := sourcesOf(branch) + feed.Source
+	if len(transient) > 0 {
+		if err := n.Returns.storeCopies(ctx, source, pullReply{Records: transient}); err != nil {
+			return err
+		}
+	}
+	return n.Events.storeCopies(ctx, source, pullReply{Records: kept, Cursor: feed.Cursor})
+}
+
+// relabel returns what one record of a site becomes here. A record that cannot be read is dropped and logged.
+func (n *Node) relabel(ctx context.Context, branch string, returns bool, r Record, customs Customs) (records []Record, _ error) {
+	id := RecordID{siteRun(branch, returns, r.ID.Run, bareLane), r.ID.Tick}
+	var job Job
+	var e storedEvent
+	switch {
+	case isPartSubject(r.Subject) && len(r.Data) <= storedPart:
+		return []Record{{ID: id, Subject: r.Subject, Data: r.Data}}, nil
+	case strings.HasPrefix(r.Subject, "job.") && decodeForeign(r.Data, &job) == nil:
+		kept, err := customs.Job(ctx, job)
+		if kept == nil {
+			return nil, err
+		}
+		record := NewRecord(JobSubject(kept.JID), *kept)
+		if record.ID = id; len(record.Data) <= inlineLimit {
+			return []Record{record}, nil
+		}
+	case len(r.Data) <= inlineLimit+64<<10 && json.Unmarshal(r.Data, &e) == nil && e.Data != nil && (e.Parts == nil || isPartSubject(e.Parts.Subject)):
+		claimed := ""
+		if e.Via != "" {
+			claimed = cmp.Or(e.Site, branch)
+		}
+		place, err := customs.Event(ctx, e.Tag, claimed)
+		e.Site, e.Via, e.Sender = place.Site, branch, SenderAt(e.Sender, place.Site)
+		if place.Bare {
+			records = append(records, e.record(id))
+		}
+		if place.Prefixed {
+			e.Tag, id.Run = "syndic/"+place.Site+"/"+e.Tag, siteRun(branch, returns, r.ID.Run, prefixedLane)
+			records = append(records, e.record(id))
+		}
+		return records, err
+	}
+	n.complain("feed "+branch, "dropped a record of a site that is malformed or too large", "site", branch, "subject", r.Subject[:min(len(r.Subject), 200)])
+	return nil, nil
+}
+
+func (e storedEvent) record(id RecordID) Record {
+	e.ID = id.String()
+	var body strings.Builder
+	encoder := json.NewEncoder(&body)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(e) // it has just been decoded
+	r := Record{ID: id, Subject: TagSubject(e.Tag), Sender: e.Sender, Data: []byte(strings.TrimSuffix(body.String(), "\n")), live: TagSubject(e.Tag)}
+	if jid, minion := ReturnTag(e.Tag); jid != "" {
+		r.Subject, r.Sender = ReturnsOf(jid), minion+"@"+e.Site
+	}
+	return r
+}

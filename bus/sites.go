@@ -1,0 +1,363 @@
+package bus
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+)
+
+const (
+	// TopSite is the name of a site that has been given none.
+	TopSite = "top"
+	// rosterRows is how many rows hold a site's minions, so that one minion's change rewrites only a few others.
+	rosterRows = 64
+	// LinkSilence is how long a link may go unheard before it counts as lost.
+	LinkSilence = 3500 * time.Millisecond
+	// linkGrace is how long the sites have to find a master that has just started.
+	linkGrace = 15 * time.Second
+	// maxLinks bounds the links of one site.
+	maxLinks = 32
+)
+
+// Sites is a master's view of the sites below it: their minions, from the STATE
+// log, and the links that are up. Every part of a master may read it.
+//
+// Within the estate a minion is ID@SITE. It is shown by its bare id where no other minion has that.
+type Sites struct {
+	// Rosters has the rows, and Identities this site's own under "".
+	Rosters    *Table[Roster]
+	Identities *Table[Identity]
+
+	node   *Node
+	mu     sync.RWMutex
+	heads  map[string]Roster
+	rows   map[string]map[string][]Resident // by site and row
+	homes  map[MinionID][]home
+	links  map[string]map[LinkID]SiteLink
+	relays map[MinionID]bool
+	heard  map[string]time.Time // when each direct site was last up
+}
+
+type home struct {
+	site string
+	*Resident
+}
+
+// SiteLink is a syndic's link, as its heartbeats tell.
+type SiteLink struct {
+	LinkBeat
+	Site  string
+	heard time.Time
+}
+
+// AgeAt returns the link's age at a moment, by the syndic's clock. It errs early, by the heartbeat's time on the way.
+func (l SiteLink) AgeAt(t time.Time) time.Duration { return l.Age + t.Sub(l.heard) }
+
+func openSites(n *Node) *Sites {
+	s := &Sites{
+		Rosters: OpenTable[Roster](n, "roster"), Identities: OpenTable[Identity](n, "identity"), node: n,
+		heads: map[string]Roster{}, rows: map[string]map[string][]Resident{}, homes: map[MinionID][]home{},
+		links: map[string]map[LinkID]SiteLink{}, relays: map[MinionID]bool{}, heard: map[string]time.Time{},
+	}
+	s.Rosters.Watch(s.index)
+	return s
+}
+
+func (s *Sites) index(key string) {
+	row, exists := s.Rosters.Get(key)
+	site, _, holdsMinions := strings.Cut(key, "/")
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !holdsMinions {
+		if s.heads[site] = row; !exists {
+			delete(s.heads, site)
+		}
+		return
+	}
+	old := s.rows[site][key]
+	for i := range old {
+		id := old[i].ID
+		if s.homes[id] = slices.DeleteFunc(s.homes[id], func(h home) bool { return h.Resident == &old[i] }); len(s.homes[id]) == 0 {
+			delete(s.homes, id)
+		}
+	}
+	if s.rows[site] == nil {
+		s.rows[site] = map[string][]Resident{}
+	}
+	s.rows[site][key] = row.Minions
+	for i, r := range row.Minions {
+		s.homes[r.ID] = append(s.homes[r.ID], home{site, &row.Minions[i]})
+	}
+}
+
+// Digest returns a short hash of texts.
+func Digest(texts ...string) string {
+	sum := sha256.Sum256([]byte(strings.Join(texts, "\x00")))
+	return hex.EncodeToString(sum[:12])
+}
+
+// CheckSiteName returns why a text cannot name a site, or nil. With two characters or more, NAME@ never reads as a matcher.
+func CheckSiteName(name string) error {
+	if len(name) < 2 || len(name) > 128 || strings.ContainsFunc(name, func(r rune) bool { return !siteLetter(r) }) {
+		return fmt.Errorf("%.140q cannot name a site: set bus.site to 2 to 128 letters, digits, dots, dashes or underscores", name)
+	}
+	return nil
+}
+
+func siteLetter(r rune) bool {
+	return unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("._-", r)
+}
+
+// SiteNamedAfter returns the default name for a syndic's site.
+func SiteNamedAfter(syndic MinionID) string {
+	name := []rune(strings.Map(func(r rune) rune {
+		if siteLetter(r) {
+			return r
+		}
+		return '_'
+	}, syndic))
+	for len(string(name)) > 128 {
+		name = name[:len(name)-1]
+	}
+	return string(name) + "__"[:max(0, 2-len(name))]
+}
+
+// RosterRows spreads a site's minions over its rows.
+func RosterRows(site string, minions []Resident) map[string]Roster {
+	slices.SortFunc(minions, func(a, b Resident) int { return strings.Compare(a.ID, b.ID) })
+	var spread [rosterRows][]Resident
+	for _, r := range minions {
+		i := crc32.ChecksumIEEE([]byte(r.ID)) % rosterRows
+		spread[i] = append(spread[i], r)
+	}
+	rows := map[string]Roster{}
+	for i, residents := range spread {
+		if len(residents) > 0 {
+			rows[site+"/"+strconv.Itoa(i)] = Roster{Site: site, Minions: residents}.Sealed()
+		}
+	}
+	return rows
+}
+
+// Sealed returns the row with its Digest.
+func (r Roster) Sealed() Roster {
+	r.Digest = ""
+	body, _ := encode(r) // plain values always encode
+	r.Digest = Digest(string(body))
+	return r
+}
+
+// Own returns the name of this master's site.
+func (s *Sites) Own() string {
+	identity, _ := s.Identities.Get("")
+	return cmp.Or(s.node.options.Site, identity.Site, TopSite)
+}
+
+// Any reports whether there are sites below.
+func (s *Sites) Any() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return len(s.heads) > 0
+}
+
+// All returns the sites below, by name.
+func (s *Sites) All() []Roster {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(s.heads), func(a, b Roster) int { return strings.Compare(a.Site, b.Site) })
+}
+
+// Get returns a site below, and whether there is one.
+func (s *Sites) Get(site string) (Roster, bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	head, ok := s.heads[site]
+	return head, ok
+}
+
+// Residents returns a site's minions, in no order.
+func (s *Sites) Residents(site string) []Resident {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.Concat(slices.Collect(maps.Values(s.rows[site]))...)
+}
+
+// Resident returns one minion of a site, and whether it has it.
+func (s *Sites) Resident(site string, id MinionID) (Resident, bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, h := range s.homes[id] {
+		if h.site == site {
+			return *h.Resident, true
+		}
+	}
+	return Resident{}, false
+}
+
+// Homes returns the sites that have a minion with this id, this master's own first.
+func (s *Sites) Homes(id MinionID) (sites []string) {
+	if s.node.IsMinion(id) {
+		sites = append(sites, s.Own())
+	}
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, h := range s.homes[id] {
+		sites = append(sites, h.site)
+	}
+	return sites
+}
+
+// Name returns how a site's minion is shown.
+func (s *Sites) Name(id MinionID, site string) MinionID {
+	if homes := s.Homes(id); len(homes) == 1 && homes[0] == site || len(homes) == 0 && site == s.Own() {
+		return id
+	}
+	return id + "@" + site
+}
+
+// Split takes ID@SITE apart. The site is "" if there is no @.
+func Split(name MinionID) (id MinionID, site string) {
+	if at := strings.LastIndexByte(name, '@'); at >= 0 {
+		return name[:at], name[at+1:]
+	}
+	return name, ""
+}
+
+// Find undoes Name. A real id wins over ID@SITE, and a name that fits nothing counts as this master's.
+func (s *Sites) Find(name MinionID) (id MinionID, site string) {
+	if homes := s.Homes(name); len(homes) > 0 {
+		return name, homes[0]
+	}
+	id, site = Split(name)
+	if _, below := s.Get(site); below || site == s.Own() {
+		return id, site
+	}
+	return name, s.Own()
+}
+
+// NameOf returns the name, among those of a job that may be nil, of the minion that a return comes from.
+func (s *Sites) NameOf(job *Job, e Event) MinionID {
+	id, site := e.Tag[strings.LastIndexByte(e.Tag, '/')+1:], s.Own()
+	if e.Via != "" {
+		site = e.Site
+	}
+	if job != nil {
+		if _, listed := slices.BinarySearch(job.Minions, id+"@"+site); listed {
+			return id + "@" + site
+		}
+		if _, listed := slices.BinarySearch(job.Minions, id); listed && e.Via == "" {
+			return id
+		}
+	}
+	return s.Name(id, site)
+}
+
+// Hear takes in a heartbeat.
+func (s *Sites) Hear(site string, beat LinkBeat) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.links[site] == nil {
+		s.links[site] = map[LinkID]SiteLink{}
+	}
+	links := s.links[site]
+	maps.DeleteFunc(links, func(id LinkID, l SiteLink) bool { return id == beat.Link || time.Since(l.heard) > LinkSilence })
+	if s.heard[site] = time.Now(); !beat.Leaving && len(links) < maxLinks {
+		links[beat.Link] = SiteLink{beat, site, time.Now()}
+	}
+}
+
+// Link returns the link that speaks for a direct site, and whether any is up. Every master picks the same one.
+func (s *Sites) Link(site string) (active SiteLink, up bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for id, l := range s.links[site] {
+		if time.Since(l.heard) <= LinkSilence && (!up || id < active.Link) {
+			active, up = l, true
+		}
+	}
+	return active, up
+}
+
+// Relay returns the name under which a bridge holds a stock syndic's connection. No minion can have it.
+func Relay(syndic MinionID) MinionID { return "/" + syndic }
+
+// SyndicOf undoes Relay, and reports whether the name was one.
+func SyndicOf(name MinionID) (MinionID, bool) { return strings.CutPrefix(name, "/") }
+
+// SetRelay records whether any bridge holds a stock syndic.
+func (s *Sites) SetRelay(syndic MinionID, up bool) {
+	grant, _ := s.node.Grants.Get(syndic)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.relays[syndic], s.heard[grant.Site] = true, time.Now(); !up {
+		delete(s.relays, syndic)
+	}
+}
+
+// RelayOf returns the connected stock syndics of a direct site.
+func (s *Sites) RelayOf(site string) (relays []MinionID) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for syndic := range s.relays {
+		if grant, _ := s.node.Grants.Get(syndic); grant.Site == site {
+			relays = append(relays, Relay(syndic))
+		}
+	}
+	slices.Sort(relays)
+	return relays
+}
+
+// DownSince returns when the link from a site to its parent was lost, or zero.
+func (s *Sites) DownSince(head Roster) time.Time {
+	if head.Parent != "" {
+		return head.Down
+	}
+	if _, up := s.Link(head.Site); up || len(s.RelayOf(head.Site)) > 0 {
+		return time.Time{}
+	}
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	switch heard := s.heard[head.Site]; {
+	case heard.After(head.Down):
+		return heard.Truncate(time.Second)
+	case !head.Down.IsZero():
+		return head.Down
+	case time.Since(s.node.Started) < linkGrace || time.Since(s.Rosters.Written(head.Site).Time()) < linkGrace:
+		return time.Time{}
+	}
+	return s.node.Started.Truncate(time.Second)
+}
+
+// Unreachable says why a site cannot be reached, and is "" if it can.
+func (s *Sites) Unreachable(site string) (reason string) {
+	head, ok := s.Get(site)
+	for range 64 { // a site may report anything as its parent
+		if !ok {
+			break
+		}
+		if since := s.DownSince(head); !since.IsZero() {
+			reason = fmt.Sprintf("site %s unreachable since %s", head.Site, since.UTC().Format("2006-01-02 15:04:05 UTC"))
+		}
+		head, ok = s.Get(head.Parent)
+	}
+	return reason
+}
+
+// IsMinion reports whether an id is accepted, and is not just a syndic's.
+func (n *Node) IsMinion(id MinionID) bool {
+	if _, syndic := n.Grants.Get(id); syndic {
+		if seen, _ := n.Seen.Get(id); seen.Connected.IsZero() {
+			return false
+		}
+	}
+	return n.Accepted(id)
+}

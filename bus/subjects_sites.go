@@ -1,0 +1,210 @@
+package bus
+
+import (
+	"time"
+
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// What a syndic asks the master beside it.
+var (
+	// Identify answers with this site's identity. A name in the request is the one that the level above has granted.
+	Identify = Endpoint[string, Identity]{"sites.identify"}
+	// ReadRoster answers with the rows that differ from the given digests, waiting for some if none do.
+	ReadRoster = Endpoint[map[string]string, RosterChange]{"inventory.roster"}
+	// ReadFeed answers with the next records for the level above, waiting for some if there are none.
+	ReadFeed = Endpoint[FeedQuery, Feed]{"sites.feed"}
+	// KeepProgress stores how far a master that speaks only Salt's protocol has been fed, and answers with that. Empty marks only ask.
+	KeepProgress = Endpoint[Progress, Marks]{"sites.progress"}
+	// Syndics is how the syndics of one site learn of one another.
+	Syndics = Topic[SyndicBeat]{"syndics"}
+	// AskAbove is served by a syndic: it passes a file request of Salt's protocol to the level above.
+	AskAbove = Endpoint[FileRequest, wire.Raw]{"syndic.files"}
+)
+
+// What the parts of a master ask one another about the sites below.
+var (
+	// NoteStock records a syndic that speaks only Salt's protocol, and answers with the name of its site.
+	NoteStock = Endpoint[StockReport, string]{"sites.stock"}
+	// Expectations tells the job's master whom a stock syndic expects to return, and Expected answers with all such.
+	Expectations = Topic[Expectation]{"expectations"}
+	Expected     = Endpoint[JID, []MinionID]{"jobs.expected"}
+	// SiteTree answers with the sites below, each after its parent.
+	SiteTree = Endpoint[None, []SiteStatus]{"inventory.sites"}
+)
+
+// What a master asks a site. Minions are named ID@SITE in both directions.
+var (
+	OrderBelow    = Downward[Order, None]{"order"}
+	ResolveBelow  = Downward[Selection, Resolution]{"resolve"}
+	CheckBelow    = Downward[CheckRequest, []JobState]{"check"}
+	AskBelow      = Downward[Question, map[MinionID]wire.Raw]{"ask"}
+	ExpectedBelow = Downward[JID, []MinionID]{"expected"}
+	WhyBelow      = Downward[MinionID, Story]{"why"}
+	SiteTreeBelow = Downward[None, []SiteStatus]{"sites"}
+)
+
+// What a site tells the master that holds its link.
+var (
+	BeginFeed  = Upward[LinkID, FeedStart]{"begin"}
+	SendFeed   = Upward[FeedBatch, None]{"feed"}
+	SendRoster = Upward[RosterChange, map[string]string]{"roster"} // the reply says why rows were refused
+)
+
+// Identity tells a site from all others, whichever of its masters is asked. It is stored.
+type Identity struct {
+	// Cluster is random. Only the level above learns it; others see its Digest.
+	Cluster string `msgpack:"cluster"`
+	Site    string `msgpack:"site"`  // "" until a name is configured or granted
+	Since   Tick   `msgpack:"since"` // earlier events stay in the site
+	// Below names each site below by the digest of its cluster. Masters are the live ones, in the order of their names.
+	Below   map[string]string `msgpack:"below,omitempty"`
+	Masters []RunID           `msgpack:"masters,omitempty"`
+	// Split says that returns have a log of their own, under job_cache: False.
+	Split bool `msgpack:"split,omitempty"`
+}
+
+// SiteGrant is what a master has granted to one syndic, whose id names it in Node.Grants. It is stored.
+type SiteGrant struct {
+	Site    string `msgpack:"site"`
+	Cluster string `msgpack:"cluster"` // the digest
+	Key     string `msgpack:"key"`     // the public nkey of its link; "" on Salt's protocol
+	// For is the digest of the accepted key that it was granted to, and Pinned the master key that the syndic trusts.
+	For    string `msgpack:"for"`
+	Pinned string `msgpack:"pinned"`
+}
+
+// Roster is one row of what a master knows of the sites below. It is stored. The
+// row under a site's name describes the site, and those under NAME/N hold its minions.
+type Roster struct {
+	Site string `msgpack:"site"`
+	// Branch is the site directly below this master through which Site is reached, and Parent the one directly above Site.
+	Branch  string `msgpack:"branch,omitempty"`
+	Parent  string `msgpack:"parent,omitempty"`
+	Cluster string `msgpack:"cluster,omitempty"`
+	// Stock says that its syndic speaks only Salt's protocol, so that its minions are known only from their returns.
+	Stock bool `msgpack:"stock,omitempty"`
+	// Down is when the link to its parent was lost.
+	Down    time.Time  `msgpack:"down,omitempty"`
+	Minions []Resident `msgpack:"minions,omitempty"`
+	Digest  string     `msgpack:"digest,omitempty"` // of the row as the site sent it
+}
+
+// Resident is a minion of a site.
+type Resident struct {
+	ID      MinionID `msgpack:"i"`
+	Address string   `msgpack:"a,omitempty"` // "" unless it is connected
+	Away    string   `msgpack:"w,omitempty"` // the reason, if it has been gone too long to wait for
+}
+
+// RosterChange brings a copy of a roster up to date.
+type RosterChange struct {
+	Link LinkID
+	Rows map[string]Roster
+	Gone []string
+}
+
+// LinkID names one connection of a syndic to the level above.
+type LinkID string
+
+// LinkBeat is a syndic's heartbeat.
+type LinkBeat struct {
+	Link    LinkID
+	Holder  RunID         // the master that it is connected to
+	Age     time.Duration // of the link, by the syndic's clock
+	Backlog uint64        // records that wait to go up
+	Leaving bool
+}
+
+// SyndicBeat says that a syndic is connected to a master above by Salt's protocol.
+type SyndicBeat struct {
+	Above string
+	ID    string // rises with the time of connecting
+}
+
+// FeedStart says where a site's records are to go on from.
+type FeedStart struct {
+	Standby bool // another link of the site carries them
+	Marks   Marks
+	Roster  map[string]string // digests by row
+}
+
+// FeedQuery reads records for the level above.
+type FeedQuery struct {
+	Marks   Marks
+	Returns bool // read the log of job_cache: False
+	// Site is the name under which they go up a link. Without it they come as Events.
+	Site string
+}
+
+// Feed is a run of a site's records.
+type Feed struct {
+	Source string // the key of Cursor in Marks
+	Cursor cursor
+	Packed []byte // the records, compressed
+	Events []Event
+	Names []MinionID // for each of Events that is a return, its minion as it is shown
+	Behind uint64
+	// Missed counts the records that left the site's store before they could go up.
+	Missed uint64
+}
+
+// FeedBatch is a Feed on its way up. Numbers count from 1 after BeginFeed, for each log.
+type FeedBatch struct {
+	Link    LinkID
+	Returns bool
+	Number  uint64
+	Feed    Feed
+}
+
+// Progress is a master above, and how far it has been fed.
+type Progress struct {
+	Above string
+	Marks Marks
+}
+
+// FileRequest is a command of the file server with its fields.
+type FileRequest struct {
+	Command Command
+	Load    wire.Raw
+}
+
+// Errand is a job's part for one site directly below. It is stored with a queued job.
+type Errand struct {
+	Site   string `msgpack:"site"`
+	Target Target `msgpack:"target"`
+	// Barred are the minions whose caller has heard that they did not get the job.
+	Barred []MinionID `msgpack:"barred,omitempty"`
+}
+
+// Order is a job on its way down a link.
+type Order struct {
+	Request JobRequest
+	// By is the job's deadline as an age of the link, so that no two clocks are compared.
+	By time.Duration
+}
+
+// UnknownOutcome begins a syndic's answer to an Order that its master may or may not have taken.
+const UnknownOutcome = "its master did not answer"
+
+// StockReport is what a stock syndic has shown of its minions.
+type StockReport struct {
+	Syndic  MinionID
+	Minions []MinionID
+	All     bool // there are no others
+}
+
+// Expectation names minions below a stock syndic that a job has gone to.
+type Expectation struct {
+	JID     JID
+	Minions []MinionID
+}
+
+// SiteStatus describes one site.
+type SiteStatus struct {
+	Name, Parent       string // Parent is "" for a site directly below
+	Stock              bool
+	Trouble            string // why it cannot be reached
+	Minions, Connected int
+	Backlog            uint64
+}

@@ -1,0 +1,25 @@
+package wire
+
+// Entries takes apart a map that Split has checked, whatever its size, such as
+// one by minion id. Keys that are not text are left out, and repeated ones are kept.
+func Entries(r Raw) (entries Fields) {
+	d := decoder{rest: r}
+	t, err := d.next()
+	if err != nil || t.kind != kindMap {
+		return nil
+	}
+	for range t.n {
+		var pair [2]Raw
+		for i := range pair {
+			start := d.rest
+			if _, err := d.skip(1); err != nil {
+				return nil
+			}
+			pair[i] = start[:len(start)-len(d.rest)]
+		}
+		if pair[0].IsText() {
+			entries = append(entries, Field{string(pair[0].Bytes()), pair[1]})
+		}
+	}
+	return entries
+}
