@@ -101,7 +101,7 @@ func DialUp(address, authority, site string, key nkeys.KeyPair, log hclog.Logger
 		return nil, errors.Join(err, errors.New("the credentials are damaged"))
 	}
 	c, err := connect(log, "tls://"+address, nats.Nkey(public, key.Sign), nats.Name(linkUser(SiteGrant{Site: site, Key: public})),
-		nats.Secure(&tls.Config{MinVersion: tls.VersionTLS13, RootCAs: roots}), nats.NoReconnect(), nats.Timeout(5*time.Second),
+		nats.Secure(&tls.Config{MinVersion: tls.VersionTLS13, RootCAs: roots, ServerName: "natron"}), nats.NoReconnect(), nats.Timeout(5*time.Second),
 		// A ping waits behind the records that are on their way, so this is more patient than the heartbeats.
 		nats.PingInterval(2*time.Second), nats.MaxPingsOutstanding(5), nats.FlusherTimeout(10*time.Second))
 	if err != nil {

@@ -31,8 +31,6 @@ var (
 
 	// FireEvent fires an event as the master.
 	FireEvent = Endpoint[Event, None]{"events.fire"}
-	// ReadEvents answers with the next events, waiting for some if there are none.
-	ReadEvents = Endpoint[EventQuery, Page]{"events.read"}
 )
 
 // Runner returns the subject of a runner function, which any part of a master may serve.
@@ -117,6 +115,8 @@ type Job struct {
 	// Sites are those directly below that the job is for, and Above says that it came from the level above.
 	Sites []string `msgpack:"sites,omitempty"`
 	Above bool     `msgpack:"above,omitempty"`
+	// Timeout is how long a minion that is reconnecting can still get it.
+	Timeout time.Duration `msgpack:"timeout,omitempty"`
 	// ByID says that only Minions may return.
 	ByID bool `msgpack:"by_id"`
 	// Origin published the job, and is "" for one that only reports a result, as salt-call does.
@@ -149,16 +149,6 @@ type Page struct {
 	Cursor uint64
 	// Lost names the events that could not be read whole.
 	Lost []string
-	// Split says that returns are not among the events, and have to be read with EventQuery.Returns.
-	Split bool
-}
-
-// EventQuery reads events.
-type EventQuery struct {
-	After    uint64
-	FromNow  bool
-	Returns  bool // read the log of job_cache: False
-	Patience time.Duration
 }
 
 // CheckRequest asks about a job on some minions.

@@ -143,7 +143,7 @@ type Feed struct {
 	Cursor cursor
 	Packed []byte // the records, compressed
 	Events []Event
-	Names []MinionID // for each of Events that is a return, its minion as it is shown
+	Names  []MinionID // for each of Events that is a return, its minion as it is shown
 	Behind uint64
 	// Missed counts the records that left the site's store before they could go up.
 	Missed uint64
@@ -204,6 +204,7 @@ type Expectation struct {
 type SiteStatus struct {
 	Name, Parent       string // Parent is "" for a site directly below
 	Stock              bool
+	Awaited            bool   // it has no link yet, and may be about to make one
 	Trouble            string // why it cannot be reached
 	Minions, Connected int
 	Backlog            uint64

@@ -47,7 +47,7 @@ func TestFailoverBetweenSignedMasters(t *testing.T) {
 		for _, m := range masters {
 			signature, err := signer.Sign("", []byte(harness.Read(t, m.Path("pki/master.pub"))))
 			harness.Check(t, err)
-			harness.Write(t, m.Dir, map[string]string{"pki/my_signature": base64.StdEncoding.EncodeToString(signature) + "\n"})
+			harness.Write(t, m.Dir, map[string]string{"pki/my_signature": base64.StdEncoding.EncodeToString(signature) + "\n", "pki/master_sign.pub": signer.Public.PEM})
 			if !joined {
 				m.Configure("bus", "")
 			}

@@ -227,3 +227,65 @@ func TestThreeMastersUnderFaults(t *testing.T) {
 	}
 	h.check(t, masters)
 }
+
+func TestThreeLevelsUnderFaults(t *testing.T) {
+	t.Parallel()
+	top := startSite(t, "top", 2, "", nil)
+	eu := startSite(t, "eu", 2, "", top)
+	ams := startSite(t, "ams", 1, "", eu)
+	levels, h := []*site{top, eu, ams}, &history{acknowledged: map[bus.JID][]bus.MinionID{}}
+	var ids []string
+	for i := range 6 {
+		level := levels[i%3]
+		ids = append(ids, fmt.Sprint("m", i))
+		minion := simulate(level.Node, ids[i], "role", "web")
+		harness.Check(t, minion.SignIn(t.Context()))
+		h.roam(t.Context(), minion, level.masters)
+	}
+	top.AwaitPing(ids...)
+	jobs, stopJobs := context.WithCancel(t.Context())
+	defer stopJobs()
+	for _, m := range []*harness.Node{top.masters[0], top.masters[1], ams.Node} {
+		go publishSteadily(jobs, m, bus.Target{Expression: wire.Marshal("m*")}, bus.Target{Expression: wire.Marshal("role:web"), Type: "grain"})
+	}
+
+	random := rand.New(rand.NewPCG(*faultSeed, 6))
+	for range *faultCount {
+		level, lower, lasts := levels[random.IntN(3)], levels[1+random.IntN(2)], faultTime(random)
+		victim := level.masters[random.IntN(len(level.masters))]
+		switch kind := random.IntN(5); kind {
+		case 0, 1:
+			lower.wan.Each([]func(*harness.Proxy){(*harness.Proxy).Cut, (*harness.Proxy).Stall}[kind])
+			time.Sleep(lasts)
+			lower.wan.Each((*harness.Proxy).Heal)
+		case 2:
+			victim = lower.syndics[random.IntN(len(lower.syndics))]
+			fallthrough
+		default:
+			victim.Kill()
+			time.Sleep(lasts)
+			victim.Start()
+		}
+		time.Sleep(time.Duration(random.IntN(300)) * time.Millisecond)
+	}
+	stopJobs()
+	harness.AwaitCluster(top.masters...)
+	top.AwaitPing(ids...)
+	h.check(t, top.masters)
+	for _, m := range top.masters {
+		conn, err := bus.Dial(m.Path("run"))
+		harness.Check(t, err)
+		defer conn.Close()
+		seen := map[string]bool{}
+		for e, err := range (bus.Reading{Since: time.Unix(1, 0), Stored: true}).Events(t.Context(), conn) {
+			harness.Check(t, err)
+			// A minion of the pair in the middle may hand one return to both its masters. The last level has one master.
+			key := e.ID
+			if jid, _ := bus.ReturnTag(e.Tag); jid != "" && e.Site == "ams" {
+				key = e.Tag
+			}
+			equal(t, e.Tag+" is stored twice", seen[key], false)
+			seen[key] = true
+		}
+	}
+}

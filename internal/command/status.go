@@ -75,7 +75,9 @@ func drawSites(w io.Writer, cluster bus.ClusterStatus) {
 		if site.Stock {
 			link, connected, backlog = "up, on Salt's protocol", fmt.Sprintf("? of %d seen", site.Minions), "?"
 		}
-		if site.Trouble != "" {
+		if site.Awaited {
+			link = "awaited"
+		} else if site.Trouble != "" {
 			link, backlog = strings.TrimPrefix(site.Trouble, "site "+site.Name+" "), "?"
 		}
 		fmt.Fprintf(w, "%s+- %s\t%s\t%s\t%s\n", strings.Repeat("   ", depths[site.Name]-1), site.Name, link, connected, backlog)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
@@ -163,6 +164,9 @@ func bridgeOptions(cfg *config.Master) zeromq.Options {
 func (m *master) warn() {
 	if m.cfg.MinimumAuthVersion < wire.Version {
 		m.log.Warn("minimum_auth_version is below 3, so any accepted minion can pose as another; protocols older than 2 are not served")
+	}
+	if _, err := os.Stat(filepath.Join(m.cfg.PKIDir, m.cfg.MasterSignKeyName+".pub")); err != nil && m.cfg.MasterUsePubkeySignature {
+		m.log.Warn("the stored signature cannot be checked, and one that Salt 3007 or 3008 made will not verify: copy the signing key's public half to pki_dir", "error", err)
 	}
 	if m.cfg.OpenMode {
 		m.log.Warn("open_mode is on, so anyone who reaches this master can take any minion's place")

@@ -119,6 +119,8 @@ func (s *Service) siteTree(ctx context.Context, _ bus.None) (tree []bus.SiteStat
 				continue
 			}
 			status := bus.SiteStatus{Name: head.Site, Parent: parent, Stock: head.Stock, Trouble: sites.Unreachable(head.Site)}
+			_, linked := sites.Link(head.Site)
+			status.Awaited = parent == "" && status.Trouble == "" && !linked && len(sites.RelayOf(head.Site)) == 0
 			for _, key := range []string{head.Site, "/" + head.Site} {
 				if backlog, ok := backlogs.Load(key); ok {
 					status.Backlog = backlog.(uint64)

@@ -86,7 +86,7 @@ func (s *Service) publish(ctx context.Context, request bus.JobRequest) (publishe
 	record := bus.Job{
 		JID: cmp.Or(request.JID, s.newJID()), Caller: request.Caller, Target: found.Target, Function: request.Function, Args: request.Args,
 		Returner: strings.Trim(request.Returner+","+s.cfg.ExtJobCache, ","), Extra: request.Extra,
-		Minions: found.Matched, ByID: found.ByID, Origin: s.node.Run, Above: request.Above,
+		Minions: found.Matched, ByID: found.ByID, Origin: s.node.Run, Above: request.Above, Timeout: request.Timeout,
 	}
 	for _, errand := range found.Plan.Errands {
 		record.Sites = append(record.Sites, errand.Site)

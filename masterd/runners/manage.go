@@ -53,7 +53,7 @@ func (e *Env) execute(ctx context.Context, request bus.JobRequest, a patienceArg
 	seconds := func(s float64) time.Duration { return time.Duration(max(s, 0) * float64(time.Second)) }
 	patience := bus.Patience{Timeout: cmp.Or(seconds(a.Timeout), e.Config.Timeout), Gather: cmp.Or(seconds(a.Gather), e.Config.GatherJobTimeout)}
 	// A runner that a minion was granted acts with the master's rights, as in Salt.
-	request.Caller, request.Timeout = bus.Caller{User: e.caller.User, Cause: e.caller.Cause}, patience.Timeout
+	request.Caller, request.Timeout = e.caller.Delegate(), patience.Timeout
 	published, err := bus.Publish.Call(ctx, e.Conn, request)
 	if err != nil || published.JID == "" {
 		return nil, err

@@ -85,7 +85,7 @@ func (*Backend) Name() string { return "upstream" }
 // errUnreachable marks a failure that the last known answer may cover.
 var errUnreachable = errors.New("the level above cannot be reached")
 
-func (b *Backend) ask(cmd bus.Command, into any, fields ...any) error {
+func ask[T any](b *Backend, cmd bus.Command, into *T, fields ...any) error {
 	if time.Since(time.Unix(0, b.failed.Load())) < restAfter {
 		return errUnreachable
 	}
@@ -98,7 +98,7 @@ func (b *Backend) ask(cmd bus.Command, into any, fields ...any) error {
 		}
 		return fmt.Errorf("%w: %w", errUnreachable, err)
 	}
-	if raw, ok := into.(*wire.Fields); ok {
+	if raw, ok := any(into).(*wire.Fields); ok {
 		*raw, _ = wire.Split(reply) // Salt says "" for a missing file
 		return nil
 	}
@@ -152,7 +152,7 @@ func covered(err error) error {
 
 func (b *Backend) envs() ([]string, error) {
 	return current(b, "envs", func([]string) (envs []string, _ bool, err error) {
-		err = b.ask(bus.CmdFileEnvs, &envs)
+		err = ask(b, bus.CmdFileEnvs, &envs)
 		return envs, true, err
 	})
 }
@@ -166,8 +166,9 @@ func (b *Backend) Envs() ([]string, error) {
 func (b *Backend) list(env string) (fileserver.Listing, error) {
 	return current(b, "list\x00"+env, func(fileserver.Listing) (l fileserver.Listing, _ bool, _ error) {
 		var group errgroup.Group
-		for cmd, into := range map[bus.Command]any{bus.CmdFileList: &l.Files, bus.CmdDirList: &l.Dirs, bus.CmdEmptyDirList: &l.EmptyDirs, bus.CmdSymlinkList: &l.Symlinks} {
-			group.Go(func() error { return b.ask(cmd, into, "saltenv", env) })
+		group.Go(func() error { return ask(b, bus.CmdSymlinkList, &l.Symlinks, "saltenv", env) })
+		for cmd, into := range map[bus.Command]*[]string{bus.CmdFileList: &l.Files, bus.CmdDirList: &l.Dirs, bus.CmdEmptyDirList: &l.EmptyDirs} {
+			group.Go(func() error { return ask(b, cmd, into, "saltenv", env) })
 		}
 		err := group.Wait()
 		for _, names := range [][]string{l.Files, l.Dirs, l.EmptyDirs} {
@@ -200,7 +201,9 @@ func (b *Backend) Find(env, rel string) (*fileserver.File, error) {
 	return file, err
 }
 
-func (b *Backend) filePath(v version) string { return filepath.Join(b.dir, "files", bus.Digest(v.HashType, v.Hash)) }
+func (b *Backend) filePath(v version) string {
+	return filepath.Join(b.dir, "files", bus.Digest(v.HashType, v.Hash))
+}
 
 var errLarge = errors.New("it is too large to fetch")
 
@@ -208,14 +211,14 @@ func (b *Backend) version(env, rel string, limit int) (version, error) {
 	return current(b, "file\x00"+env+"\x00"+rel, func(last version) (v version, _ bool, _ error) {
 		var hash, found wire.Fields
 		file := []any{"path", "|" + rel, "saltenv", env}
-		if err := b.ask(bus.CmdFileHash, &hash, file...); err != nil || hash.Text("hsum") == "" {
+		if err := ask(b, bus.CmdFileHash, &hash, file...); err != nil || hash.Text("hsum") == "" {
 			return v, false, err
 		}
 		v = version{hash.Text("hsum"), hash.Text("hash_type"), last.Mode}
 		if _, err := os.Stat(b.filePath(v)); err == nil && v == last {
 			return v, true, nil
 		}
-		if err := b.ask(bus.CmdFileFind, &found, file...); err != nil {
+		if err := ask(b, bus.CmdFileFind, &found, file...); err != nil {
 			return v, false, err
 		}
 		v.Mode = 0o100644
@@ -245,7 +248,7 @@ func (b *Backend) download(v version, rel string, file []any, limit int) error {
 	defer func() { _, _ = out.Close(), os.Remove(out.Name()) }()
 	for size := 0; ; {
 		var chunk wire.Fields
-		if err := b.ask(bus.CmdServeFile, &chunk, append(file, "loc", size)...); err != nil {
+		if err := ask(b, bus.CmdServeFile, &chunk, append(file, "loc", size)...); err != nil {
 			return err
 		}
 		n, err := io.MultiWriter(out, hash).Write(chunk.Get("data").Bytes())

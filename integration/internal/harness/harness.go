@@ -40,6 +40,7 @@ var built struct {
 func Main(m *testing.M) {
 	// These tests mostly wait, so more of them run at once than there are cores. -parallel still overrides this.
 	_ = flag.Set("test.parallel", "6")
+	flag.DurationVar(&Patience, "patience", Patience, "how long to wait for a condition")
 	defer func() { _ = os.RemoveAll(built.dir) }()
 	m.Run()
 }
@@ -139,7 +140,7 @@ func Read(t testing.TB, path ...string) string {
 }
 
 // Patience is how long Await waits. It is generous, since it costs time only when a test fails.
-const Patience = 2 * time.Minute
+var Patience = 2 * time.Minute
 
 // Await calls condition until it returns nil.
 func Await(t testing.TB, what string, condition func() error) {

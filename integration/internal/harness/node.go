@@ -34,7 +34,7 @@ const (
 type Node struct {
 	T        testing.TB
 	Programs Programs // may be changed while the daemon is stopped
-	Role     string   // "master" or "minion"
+	Role     string   // "master", "minion" or "syndic"
 	// Dir is both the configuration folder and root_dir. A master serves Dir/states and Dir/pillar.
 	Dir     string
 	Address string // of a master
@@ -56,17 +56,21 @@ func newNode(t testing.TB, p Programs, role, base, extra string) *Node {
 	Write(t, dir, map[string]string{role: strings.ReplaceAll(base, "@DIR@", dir)})
 	n.Configure("test", extra)
 	t.Cleanup(func() {
-		n.Kill()
-		log := n.Log()
-		if strings.Contains(log, "DATA RACE") || strings.Contains(log, "panicked") {
-			t.Error("a daemon had a data race or a panic")
-		}
-		if t.Failed() {
-			t.Logf("log of the %s %s %s:\n%s", n.Programs.Name, role, cmp.Or(n.ID, n.Address), log[max(0, len(log)-3000):])
-		}
+		n.finish()
 		_ = os.RemoveAll(dir)
 	})
 	return n
+}
+
+func (n *Node) finish() {
+	n.Kill()
+	log := n.Log()
+	if strings.Contains(log, "DATA RACE") || strings.Contains(log, "panicked") {
+		n.T.Error("a daemon had a data race or a panic")
+	}
+	if n.T.Failed() {
+		n.T.Logf("log of the %s %s %s:\n%s", n.Programs.Name, n.Role, cmp.Or(n.ID, n.Address), log[max(0, len(log)-3000):])
+	}
 }
 
 // Configure writes options to a file of the node's include folder. @DIR@ stands for Dir.
@@ -130,7 +134,7 @@ func (n *Node) Path(name string) string { return filepath.Join(n.Dir, name) }
 
 // Log returns all that the daemon has printed, over all its runs.
 func (n *Node) Log() string {
-	text, _ := os.ReadFile(n.Path("console"))
+	text, _ := os.ReadFile(n.Path(n.Role + ".console"))
 	return string(text)
 }
 
@@ -140,7 +144,7 @@ func (n *Node) Pid() int { return n.cmd.Process.Pid }
 // Launch starts the daemon, and does not wait for it.
 func (n *Node) Launch() *Node {
 	n.T.Helper()
-	console, err := os.OpenFile(n.Path("console"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	console, err := os.OpenFile(n.Path(n.Role+".console"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	Check(n.T, err)
 	defer console.Close()
 	cmd, exited := exec.Command(filepath.Join(n.Programs.Dir, "salt-"+n.Role), "-c", n.Dir), make(chan struct{})

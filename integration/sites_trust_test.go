@@ -1,0 +1,168 @@
+package integration
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/klauspost/compress/s2"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nkeys"
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// askForLink signs in as a syndic would, and asks for a site.
+func askForLink(t testing.TB, top *harness.Node, id, name string) (wire.SiteReply, nkeys.KeyPair) {
+	t.Helper()
+	key, err := nkeys.CreateUser()
+	harness.Check(t, err)
+	public, _ := key.PublicKey()
+	syndic := simulate(top, id)
+	harness.Check(t, syndic.SignIn(t.Context()))
+	answer, err := syndic.Send(t.Context(), "_natron_site", "site", name, "cluster", "secret of "+id, "key", public)
+	harness.Check(t, err)
+	var grant wire.SiteReply
+	harness.Check(t, msgpack.Unmarshal(wire.Marshal(answer), &grant))
+	return grant, key
+}
+
+// simulatedSite is a link with no site behind it.
+type simulatedSite struct {
+	*bus.Uplink
+	t       testing.TB
+	batches uint64
+}
+
+func simulateSite(t testing.TB, top *harness.Node, name string) *simulatedSite {
+	t.Helper()
+	grant, key := askForLink(t, top, name, name)
+	up, err := bus.DialUp(top.Address+":"+grant.Port, grant.Authority, name, key, hclog.NewNullLogger())
+	harness.Check(t, err)
+	t.Cleanup(up.Close)
+	go func() {
+		for up.Beat(0, false) == nil {
+			time.Sleep(500 * time.Millisecond)
+		}
+	}()
+	harness.Await(t, "the link", func() error {
+		start, err := bus.BeginFeed.Start(t.Context(), up, up.ID)()
+		if start.Standby {
+			return os.ErrNotExist
+		}
+		return err
+	})
+	return &simulatedSite{Uplink: up, t: t}
+}
+
+// feed sends events, each as the members of its JSON object.
+func (s *simulatedSite) feed(ctx context.Context, events ...string) error {
+	var records []bus.Record
+	for _, members := range events {
+		time.Sleep(time.Microsecond)
+		records = append(records, bus.Record{ID: bus.RecordID{Run: "run", Tick: bus.TickOf(time.Now())}, Subject: "ev.x", Data: []byte("{" + members + "}")})
+	}
+	body, err := msgpack.Marshal(records)
+	harness.Check(s.t, err)
+	s.batches++
+	_, err = bus.SendFeed.Start(ctx, s.Uplink, bus.FeedBatch{Link: s.ID, Number: s.batches, Feed: bus.Feed{Source: "m", Packed: s2.Encode(nil, body)}})()
+	return err
+}
+
+func TestASiteSpeaksOnlyForItself(t *testing.T) {
+	t.Parallel()
+	top := startSite(t, "top", 1, "", nil)
+	ams := startSite(t, "ams", 1, "", top)
+	join(t, ams.Node, simulate(ams.Node, "web"))
+	join(t, top.Node, simulate(top.Node, "hq"))
+	top.AwaitPing("web", "hq")
+	events := listen(t, top.Node)
+	jid := top.Run("salt", "*", "test.ping", "--show-jid").Want(0).JID()
+
+	for _, name := range []string{"ams", "top"} {
+		grant, _ := askForLink(t, top.Node, "thief", name)
+		equal(t, "the refusal", grant.Refusal, "another site has the name "+name+": set bus.site to a name of its own")
+	}
+	rogue := simulateSite(t, top.Node, "rogue")
+	events.await("natron/site/rogue/new")
+	refusals, err := bus.SendRoster.Start(t.Context(), rogue.Uplink, bus.RosterChange{Link: rogue.ID, Rows: bus.RosterRows("ams", []bus.Resident{{ID: "planted"}}), Gone: []string{"ams"}})()
+	harness.Check(t, err)
+	equal(t, "refused rows", len(refusals), 1)
+	harness.Check(t, rogue.feed(t.Context(),
+		`"tag":"salt/job/`+jid+`/ret/web","site":"ams","via":"ams","data":{"id":"web","return":"forged"}`,
+		`"tag":"salt/job/`+jid+`/new","data":{"forged":1}`,
+		`"tag":"app/x","site":"ams","via":"ams","sender":"web@ams","data":{}`,
+		`"tag":"syndic/ams/app/y","site":"ams","via":"ams","data":{"forged":1}`,
+		`"tag":"salt/auth","sender":"","data":{}`, `not JSON`, `"tag":"app/end","sender":"hq","data":{},"site":"top"`))
+	events.await("\napp/x <web@ams@rogue>", "syndic/rogue/salt/auth <@rogue>", "\napp/end <hq@rogue>")
+	equal(t, "something forged was stored", strings.Contains(events.String(), "forged") || strings.Contains(events.String(), "\nsalt/auth <@"), false)
+	top.Run("salt-run", "jobs.lookup_jid", jid, "--out=txt").Prints(0, "hq: True\nweb: True\n")
+	top.Run("salt", "*", "--preview-target").Prints(0, "- hq\n- web\n")
+
+	// With a plain client, its credentials open its own subjects and nothing else.
+	grant, key := askForLink(t, top.Node, "plain", "plain")
+	public, _ := key.PublicKey()
+	roots, denied := x509.NewCertPool(), make(chan error, 16)
+	roots.AppendCertsFromPEM([]byte(grant.Authority))
+	conn, err := nats.Connect("tls://"+top.Address+":"+grant.Port, nats.Nkey(public, key.Sign), nats.Name("site plain "+public), nats.NoReconnect(),
+		nats.Secure(&tls.Config{RootCAs: roots}), nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { denied <- err }))
+	harness.Check(t, err)
+	defer conn.Close()
+	for _, subject := range []string{">", "down.ams.>", "down.*.>", "up.ams.>", "ev.>", "_INBOX.>", "offers"} {
+		_, err := conn.SubscribeSync(subject)
+		harness.Check(t, err)
+		harness.Check(t, harness.Holds((<-denied).Error(), "Permissions Violation"))
+	}
+	for _, subject := range []string{"svc.any.jobs.publish", "up.ams.beat", "ev.app", "$JS.natron.API.STREAM.DELETE.EVENTS", "in.EVENTS.ev.x"} {
+		harness.Check(t, conn.Publish(subject, nil))
+		harness.Check(t, harness.Holds((<-denied).Error(), "Permissions Violation"))
+	}
+	top.Run("salt-key", "-y", "-d", "plain,rogue").Want(0)
+	<-rogue.Done()
+	harness.Await(t, "the link to be cut", func() error { return harness.Holds(conn.Status().String(), "CLOSED") })
+	harness.Await(t, "the site to be forgotten", func() error {
+		return harness.Holds(top.Run("salt-key", "-L").Err, "in 1 site")
+	})
+}
+
+func TestASiteThatFloodsSlowsOnlyItself(t *testing.T) {
+	t.Parallel()
+	top := layOutSite(t, "top", 1, "", nil)
+	top.Configure("bus", fmt.Sprintf("bus: {listen: '%s:%s', max_size: 128}", top.Address, harness.BusPort))
+	ams := startSite(t, "ams", 1, "", top.start("top", nil))
+	join(t, ams.Node, simulate(ams.Node, "web"))
+	top.AwaitPing("web")
+	jid := top.Run("salt", "web", "test.ping", "--show-jid").Want(0).JID()
+	loud, noise := simulateSite(t, top.Node, "loud"), `"tag":"noise","data":"`+strings.Repeat("x", 700_000)+`"`
+	harness.Await(t, "the flood to be held back", func() error {
+		return harness.Holds(fmt.Sprint(loud.feed(t.Context(), noise, noise, noise, noise, noise, noise, noise, noise)), "over its share")
+	})
+	top.Run("salt", "web", "test.ping").Want(0)
+	top.Run("salt-run", "jobs.lookup_jid", jid).Want(0, "True")
+}
+
+func TestSyndicsThatAreRefusedAreToldWhy(t *testing.T) {
+	t.Parallel()
+	top := layOutSite(t, "top", 1, "", nil)
+	top.Configure("bus", fmt.Sprintf("bus: {listen: '%s:%s', sites: [ams]}", top.Address, harness.BusPort))
+	ams, lon := layOutSite(t, "ams", 1, "", top), layOutSite(t, "lon", 1, "", top)
+	loop := harness.NewSyndic(top.Node, "loop", ams.Address)
+	ams.start("ams", top.start("top", nil))
+	lon.Start()
+	lon.syndics[0].Start().AwaitLog("lon is not in bus.sites")
+	loop.Start().AwaitLog("the hierarchy has a loop", "ams")
+
+	plain := startMaster(t, "")
+	grant, _ := askForLink(t, plain, "any", "")
+	harness.Check(t, harness.Holds(grant.Refusal, "order_masters"))
+	plain.Run("salt-syndic").Want(1, "syndic_master is not set")
+}
