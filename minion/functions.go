@@ -21,6 +21,7 @@ import (
 var functions = sync.OnceValue(func() *env.Table {
 	return function.NewTable(
 		modules.All(),
+		apply.Descriptions(),
 		apply.Functions(),
 		beacon.Functions(),
 		crontab.Functions(),

@@ -31,7 +31,7 @@ const callTimeout = 2 * time.Minute
 
 func TestCases(t *testing.T) {
 	defer syscall.Umask(syscall.Umask(0o022))
-	program := saltCall(t)
+	natron := buildNatron(t)
 	paths, err := filepath.Glob("testdata/*.jsonl")
 	if err != nil || len(paths) == 0 {
 		t.Fatalf("no cases: %v", err)
@@ -42,7 +42,7 @@ func TestCases(t *testing.T) {
 	}
 	for _, path := range paths {
 		for _, c := range recorded[path] {
-			t.Run(c.Text("name"), func(t *testing.T) { check(t, program, c) })
+			t.Run(c.Text("name"), func(t *testing.T) { check(t, cmp.Or(natron, saltCall(t, c.Text("release"))), c) })
 		}
 		if *record {
 			store(t, path, recorded[path])
@@ -50,13 +50,22 @@ func TestCases(t *testing.T) {
 	}
 }
 
-func saltCall(t *testing.T) string {
+// saltCall returns the first Salt in SALT_BINS whose path holds release, if Salt is to run the cases.
+func saltCall(t *testing.T, release string) string {
+	if !*useSalt && !*record {
+		return ""
+	}
+	folders := filepath.SplitList(os.Getenv("SALT_BINS"))
+	i := slices.IndexFunc(folders, func(folder string) bool { return strings.Contains(folder, release) })
+	if i < 0 {
+		t.Skipf("SALT_BINS names no Salt %s", release)
+	}
+	return filepath.Join(folders[i], "salt-call")
+}
+
+func buildNatron(t *testing.T) string {
 	if *useSalt || *record {
-		folders := filepath.SplitList(os.Getenv("SALT_BINS"))
-		if len(folders) == 0 {
-			t.Skip("SALT_BINS names no Salt")
-		}
-		return filepath.Join(folders[0], "salt-call")
+		return ""
 	}
 	program := filepath.Join(t.TempDir(), "salt-call")
 	build := exec.CommandContext(t.Context(), "go", "build", "-o", program, "github.com/natron-salt/natron/cmd/natron-minion")
@@ -101,12 +110,15 @@ func items(v any) []any {
 }
 
 func check(t *testing.T, program string, c *value.Dict) {
+	s := newSite(t, c)
+	if c.Text("kind") == "system" {
+		s.enter = enterSandbox(t, s.root, program)
+	}
 	for _, need := range items(c.Get("needs")) {
-		if _, err := exec.LookPath(need.(string)); need == "root" && os.Getuid() != 0 || need != "root" && err != nil {
+		if _, _, status := s.run(t, "sh", "-c", fmt.Sprintf("command -v %s || ls -d %[1]s", need)); need == "root" && os.Getuid() != 0 || need != "root" && status != 0 {
 			t.Skipf("needs %s", need)
 		}
 	}
-	s := newSite(t, c)
 	answers := value.NewList()
 	var last *value.Dict
 	var printed string
@@ -126,16 +138,37 @@ func check(t *testing.T, program string, c *value.Dict) {
 	case *record:
 		c.Set("expect", answers)
 	default:
-		compare(t, "calls", c.Get("expect"), answers, c.Get("ordered") == true)
+		compare(t, "calls", expected(t, c), answers, c.Get("ordered") == true)
 	}
+}
+
+// expected returns Salt's answers, with Natron's deliberate differences put in.
+func expected(t *testing.T, c *value.Dict) any {
+	for _, item := range items(c.Get("differs")) {
+		difference := item.(*value.Dict)
+		if *useSalt {
+			break
+		}
+		within, last, _ := strings.Cut(difference.Text("at"), "|")
+		switch parent, _ := value.Traverse(c.Get("expect"), within, ":"); parent := parent.(type) {
+		case *value.Dict:
+			parent.Set(last, difference.Get("natron"))
+		case *value.List:
+			parent.Items[must(strconv.Atoi(last))] = difference.Get("natron")
+		default:
+			t.Fatalf("the answers have nothing at %s", within)
+		}
+	}
+	return c.Get("expect")
 }
 
 // site is the folder of one case.
 type site struct {
-	c    *value.Dict
-	root string
-	fill *strings.Replacer
-	mask *strings.Replacer // the reverse of fill, for answers
+	c     *value.Dict
+	root  string
+	fill  *strings.Replacer
+	mask  *strings.Replacer // the reverse of fill, for answers
+	enter []string          // the words that lead into its sandbox, if it has one
 }
 
 func newSite(t *testing.T, c *value.Dict) site {
@@ -146,7 +179,7 @@ func newSite(t *testing.T, c *value.Dict) site {
 	group := must(user.LookupGroupId(me.Gid)).Name
 	s := site{
 		c, root, strings.NewReplacer("@ROOT@", root, "@USER@", me.Username, "@GROUP@", group),
-		strings.NewReplacer(root, "@ROOT@", "by "+me.Username+":"+group, "by @USER@:@GROUP@", "for user "+me.Username, "for user @USER@"),
+		strings.NewReplacer(root, "@ROOT@", "by "+me.Username+":"+group, "by @USER@:@GROUP@", "for user "+me.Username, "for user @USER@"), nil,
 	}
 	config := must(pyjson.Loads(`{"id": "web1.example.test", "root_dir": "@ROOT@/run", "pki_dir": "@ROOT@/run/pki",
 		"master": "127.0.0.1", "file_client": "local", "enable_fqdns_grains": false,
@@ -162,9 +195,12 @@ func newSite(t *testing.T, c *value.Dict) site {
 	files.Update(c.Dict("files"))
 	for name := range files.All() {
 		folder, base := filepath.Split(root + "/" + name.(string))
-		err := os.MkdirAll(folder, 0o777)
+		err, mode := os.MkdirAll(folder, 0o777), fs.FileMode(0o666)
+		if strings.HasPrefix(name.(string), "bin/") {
+			mode = 0o777
+		}
 		if err == nil && base != "" {
-			err = os.WriteFile(folder+base, []byte(s.fill.Replace(files.Text(name))), 0o666)
+			err = os.WriteFile(folder+base, []byte(s.fill.Replace(files.Text(name))), mode)
 		}
 		if err != nil {
 			t.Fatal(err)
@@ -173,23 +209,36 @@ func newSite(t *testing.T, c *value.Dict) site {
 	return s
 }
 
-// call returns the answer of one call, and all that it printed.
-func (s site) call(t *testing.T, program string, words []any) (*value.Dict, string) {
-	args := []string{"-c", s.root + "/etc", "--local", "--out=json"}
-	for _, word := range words {
-		args = append(args, s.fill.Replace(word.(string)))
-	}
+// run runs a program in the site, and returns what it printed.
+func (s site) run(t *testing.T, words ...string) (out, complaints string, status int) {
+	words = slices.Concat(s.enter, words)
 	ctx, cancel := context.WithTimeout(t.Context(), callTimeout)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, program, args...)
+	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = s.root+"/work", &stdout, &stderr, time.Second
 	cmd.Env = append(os.Environ(), "HOME="+s.root+"/run")
 	if err := cmd.Run(); cmd.ProcessState == nil || ctx.Err() != nil {
-		t.Fatalf("%s: %v", program, err)
+		t.Fatalf("%s: %v", words, err)
 	}
-	out := s.mask.Replace(stdout.String())
-	answer := value.NewDict("exit", cmd.ProcessState.ExitCode())
+	return s.mask.Replace(stdout.String()), s.mask.Replace(stderr.String()), cmd.ProcessState.ExitCode()
+}
+
+// call returns the answer of one call, and all that it printed.
+func (s site) call(t *testing.T, program string, words []any) (*value.Dict, string) {
+	args := []string{program, "-c", s.root + "/etc", "--local", "--out=json"}
+	if words[0] == "sh" {
+		args, words = []string{"sh", "-ec"}, words[1:]
+	}
+	for _, word := range words {
+		args = append(args, s.fill.Replace(word.(string)))
+	}
+	out, complaints, status := s.run(t, args...)
+	answer := value.NewDict("exit", status)
+	if args[0] == "sh" && status == 0 {
+		answer.Set("value", value.StringList(strings.Split(out, "\n")))
+		return answer, out + complaints
+	}
 	parsed, _ := pyjson.Loads(out)
 	if all, _ := parsed.(*value.Dict); all.Has("local") {
 		answer.Set("value", s.reduce(all.Get("local")))
@@ -197,7 +246,7 @@ func (s site) call(t *testing.T, program string, words []any) (*value.Dict, stri
 	if s.c.Text("kind") == "apply" {
 		answer.Set("work", s.snapshot(t))
 	}
-	return answer, out + s.mask.Replace(stderr.String())
+	return answer, out + complaints
 }
 
 // reduce drops what varies between runs or is private to Salt.
@@ -205,7 +254,7 @@ func (s site) reduce(v any) any {
 	reduced := value.NewList()
 	states, isDict := v.(*value.Dict)
 	keys := states.Keys()
-	if s.c.Text("kind") == "apply" && isDict && !slices.ContainsFunc(keys, func(key any) bool { return !strings.Contains(key.(string), "_|-") }) {
+	if kind := s.c.Text("kind"); (kind == "apply" || kind == "system" && len(keys) > 0) && isDict && !slices.ContainsFunc(keys, func(key any) bool { return !strings.Contains(key.(string), "_|-") }) {
 		number := func(key any) int { return states.Dict(key).Get("__run_num__").(int) }
 		slices.SortStableFunc(keys, func(a, b any) int { return cmp.Compare(number(a), number(b)) })
 		for _, key := range keys {

@@ -7,13 +7,16 @@
 // Each line of testdata/*.jsonl is one case:
 //
 //	name     unique
-//	kind     jinja, yaml, pillar, compile or apply
+//	kind     jinja, yaml, pillar, compile, apply, function or system. A system case runs as root in a
+//	         throw-away overlay of this Debian 12 host, or of the one in SALT_CHROOT, with no network.
 //	files    text by path below the case's root: states/ is file_roots, pillar/ is
 //	         pillar_roots, and work/ is the only folder that states change.
-//	         @ROOT@, @USER@ and @GROUP@ are filled in.
+//	         @ROOT@, @USER@ and @GROUP@ are filled in. Programs in bin/ lead the PATH of a system case.
 //	config   further minion options
-//	needs    programs without which the case is skipped; "root" for that user
-//	calls    argument lists for salt-call, run in turn on the same root
+//	needs    programs or paths without which the case is skipped; "root" for that user
+//	calls    argument lists for salt-call, run in turn on the same root. A list that begins with
+//	         "sh" holds a shell script, whose lines of output are the answer.
+//	release  the Salt that is the judge, for a module that 3008 has dropped
 //	expect   one answer for each call: the exit status, the value and, for apply, all
 //	         that work/ holds. The value of an apply is [key, result, keys of changes]
 //	         for each state, in the order they ran.
@@ -21,5 +24,6 @@
 //	ordered  the order of keys counts
 //	fields   keep only these keys of each low chunk
 //	detail   also compare these parts of each state's return, such as comment
+//	differs  where Natron departs from Salt on purpose: {"at": "PATH|KEY", "natron": VALUE, "why": TEXT}
 //	note     where Salt 3006.26 answers otherwise
 package conformance

@@ -20,6 +20,15 @@ var applied = map[string]string{
 	"sudoers": "sudoers,sudoers.included", "logrotate": "logrotate,logrotate.jobs",
 }
 
+// ownPillars stand in for an example that cannot be applied, as paths in the formula.
+var ownPillars = map[string]string{"nginx": "test/salt/default/pillar/nginx.sls"}
+
+// standAlone frees such a pillar from its test states, and from a long search for primes.
+var standAlone = strings.NewReplacer("file: created_to_test_dependencies", "pkg: nginx", "keysize: 2048", "keysize: 512")
+
+// deliberate names the states that differ on purpose: removing the keys of a source file that is missing fails.
+const deliberate = "users_ssh_auth_source_delete_"
+
 // enter runs a command in an overlay of the chroot, with no network and its own processes. What it changes stays in $2/upper.
 const enter = `set -e
 base=$1 work=$2 formula=$3 programs=$4; shift 4
@@ -42,10 +51,16 @@ func TestApply(t *testing.T) {
 			continue
 		}
 		t.Run(f.name, func(t *testing.T) {
+			if path := ownPillars[f.name]; path != "" {
+				text, err := os.ReadFile(filepath.Join(f.folder, path))
+				if f.pillar = standAlone.Replace(string(text)); err != nil {
+					t.Fatal(err)
+				}
+			}
 			run := func(program, programs string) *value.Dict {
 				work := t.TempDir()
-				layOut(t, work+"/upper/srv/site", "minion", minionConfig("/srv/site", "/srv/formula"),
-					"pillar/top.sls", "base: {'*': [example]}", "pillar/example.sls", f.pillar)
+				layOut(t, work+"/upper/srv/site", "minion", minionConfig("/srv/site", "/srv/formula"))
+				layOut(t, work+"/upper/srv/site", f.pillarFiles()...)
 				seen := value.NewDict()
 				for _, step := range [][2]string{{"dry", "test=True"}, {"applied", "test=False"}, {"again", "test=False"}} {
 					report, err := answer(t, "unshare", "--mount", "--net", "--pid", "--fork", "sh", "-c", enter, "sh", base, work, f.folder, programs,
@@ -60,6 +75,9 @@ func TestApply(t *testing.T) {
 			}
 			// Salt's programs need their Python, which is looked for below the same top folder.
 			want, got := run(salt, "/"+strings.Split(salt, "/")[1]), run(natron, filepath.Dir(natron))
+			if want.Dict("applied").Has("errors") {
+				t.Fatalf("Salt refuses it: %s", value.Repr(want.Get("applied")))
+			}
 			for part := range want.All() {
 				for key := range cmp.Or(got.Dict(part), want).All() {
 					if !want.Dict(part).Has(key) {
@@ -68,7 +86,9 @@ func TestApply(t *testing.T) {
 				}
 				for key, v := range want.Dict(part).All() {
 					for _, difference := range differences(fmt.Sprint(part, ": ", key), v, got.Dict(part).Get(key)) {
-						t.Error(difference)
+						if !strings.Contains(value.Str(key), deliberate) {
+							t.Error(difference)
+						}
 					}
 				}
 			}
@@ -104,7 +124,7 @@ func changedFiles(t *testing.T, upper string) *value.Dict {
 		if err != nil || name == "" {
 			return err
 		}
-		if slices.Contains([]string{"/srv", "/opt", "/tmp", "/run", "/var/cache", "/var/log", "/var/lib/apt"}, name) {
+		if slices.Contains([]string{"/srv", "/dev", "/opt", "/tmp", "/run", "/var/cache", "/var/log", "/var/lib/apt"}, name) {
 			return filepath.SkipDir
 		}
 		var st syscall.Stat_t
@@ -112,7 +132,7 @@ func changedFiles(t *testing.T, upper string) *value.Dict {
 			return err
 		}
 		content, _ := os.Readlink(path)
-		varies := strings.Contains(name, "ssh_host_") || strings.Contains(name, "shadow") || strings.HasSuffix(name, ".pyc") || strings.HasSuffix(name, "-old")
+		varies := strings.Contains(name, "ssh_host_") || strings.Contains(name, "dhparam") || strings.Contains(name, "shadow") || strings.HasSuffix(name, ".pyc") || strings.HasSuffix(name, "-old") || strings.HasSuffix(name, "-")
 		if entry.Type().IsRegular() && !varies {
 			data, err := os.ReadFile(path)
 			if content = string(data); err != nil {

@@ -1,9 +1,9 @@
-// Package formulas compares Natron's states with real Salt's on public formulas,
-// and holds the benchmark of a state run. Each part skips unless these name what it needs:
+// Package formulas compares Natron's states with real Salt's on public formulas.
+// Each part skips unless these name what it needs:
 //
 //	SALT_BINS    folders with Salt's programs, joined by ":"; the first is used
 //	SALT_TREES   a folder with one formula in each subfolder, named NAME or NAME-formula
-//	SALT_CHROOT  a Debian system in a folder, with systemd installed and the formulas'
+//	SALT_CHROOT  a Debian system in a folder, with systemd and ssh installed and the formulas'
 //	             packages in its apt cache
 //
 // Formulas run commands while they render, so everything runs without a network,

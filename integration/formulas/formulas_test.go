@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -53,7 +54,8 @@ func layOut(t testing.TB, root string, files ...string) {
 }
 
 func minionConfig(root, states string) string {
-	return fmt.Sprintf("{id: web1, root_dir: %q, file_client: local, enable_fqdns_grains: false, "+
+	// Salt has the module postgres where psql is installed, and a formula tests for it.
+	return fmt.Sprintf("{id: web1, root_dir: %q, file_client: local, enable_fqdns_grains: false, disable_modules: [postgres], "+
 		"file_roots: {base: [%q]}, pillar_roots: {base: [%q]}}", root, states, root+"/pillar")
 }
 
@@ -106,6 +108,25 @@ func formulas(t testing.TB) (all []formula) {
 	return all
 }
 
+// pillarFiles returns the example as a pillar tree. An example that repeats a top-level key is cut into files there.
+func (f formula) pillarFiles() (files []string) {
+	parts, seen := []string{""}, map[string]bool{}
+	for line := range strings.Lines(f.pillar) {
+		if key := topLevelKey.FindString(line); seen[key] {
+			parts, seen = append(parts, ""), map[string]bool{key: true}
+		} else if key != "" {
+			seen[key] = true
+		}
+		parts[len(parts)-1] += line
+	}
+	for i, part := range parts {
+		files = append(files, fmt.Sprintf("pillar/example%02d.sls", i), part)
+	}
+	return append(files, "pillar/top.sls", "base: {'*': ['example*']}")
+}
+
+var topLevelKey = regexp.MustCompile(`^\w+:`)
+
 // slsNames leaves out the formulas' own test aids, and a file that runs salt-ssh while it renders.
 func (f formula) slsNames() (names []string) {
 	top := strings.ReplaceAll(f.name, "-", "_")
@@ -148,7 +169,8 @@ func TestShowSLS(t *testing.T) {
 		t.Run(f.name, func(t *testing.T) {
 			f, root := f.steady(t), t.TempDir()
 			names := f.slsNames()
-			layOut(t, root, "minion", minionConfig(root, f.folder), "pillar/top.sls", "base: {'*': [example]}", "pillar/example.sls", f.pillar,
+			layOut(t, root, f.pillarFiles()...)
+			layOut(t, root, "minion", minionConfig(root, f.folder),
 				"all.j2", fmt.Sprintf("[{%% for n in %s %%}{{ salt['state.show_sls'](n)|tojson }},{%% endfor %%}null]", value.Repr(value.StringList(names))))
 			show := func(program string) ([]any, error) {
 				text, err := answer(t, "unshare", "--net", program, "-c", root, "--out=json", "slsutil.renderer", root+"/all.j2", "default_renderer=jinja")

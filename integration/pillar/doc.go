@@ -1,3 +1,3 @@
-// Package pillar measures pillar compilation beside real Salt, and compares the
-// two on git sources. Both need SALT_BINS.
+// Package pillar tests pillar, gitfs and master_tops on a running master, and
+// measures pillar compilation. With SALT_BINS it holds real Salt to the same answers.
 package pillar

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -102,6 +103,10 @@ func BenchmarkPillar(b *testing.B) {
 
 func TestGitSourcesAnswerAsSalts(t *testing.T) {
 	salt, natron := saltProgram(t, "salt-call"), filepath.Join(t.TempDir(), "salt-call")
+	// Salt's own gitcli provider mixes up the settings of several remotes, so it is no judge.
+	if strings.Contains(run(t, salt, "--versions-report"), "gitpython: Not Installed") {
+		t.Skip("Salt lacks GitPython; PYTHONPATH can supply it")
+	}
 	run(t, "go", "build", "-o", natron, "github.com/natron-salt/natron/cmd/natron-minion")
 	main, library := gittest.New(t), gittest.New(t)
 	main.Commit("master", map[string]string{

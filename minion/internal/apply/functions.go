@@ -188,15 +188,15 @@ func (s *session) highstate(ctx context.Context, topFile string, whitelist []str
 
 // sync fetches the extensions of some environments.
 func (s *session) sync(ctx context.Context, envs ...string) error {
-	if !s.Has("saltutil.sync_all") {
-		return nil
+	for _, name := range []string{"saltutil.sync_grains", "saltutil.sync_modules", "saltutil.sync_states"} {
+		if !s.Has(name) {
+			continue
+		}
+		if _, err := s.Call(ctx, name, []any{value.StringList(envs)}, value.NewDict("refresh", false)); err != nil {
+			return err
+		}
 	}
-	answer, err := s.Call(ctx, "saltutil.sync_all", []any{value.StringList(envs)}, value.NewDict("refresh", false))
-	if synced, _ := answer.(*value.Dict); value.Truth(synced.Get("grains")) {
-		s.DetectGrains()
-		s.RenewGrains()
-	}
-	return err
+	return nil
 }
 
 func (s *session) render(ctx context.Context, mods []string) (state.High, error) {

@@ -82,6 +82,8 @@ func newSession(ctx context.Context, e *env.Env, o options) (*session, error) {
 			return nil, err
 		}
 		s.Env = s.WithPillar(pillar)
+	} else { // what its templates do to the pillar is not seen by a later run of the same job
+		s.Env = s.WithPillar(e.Pillar().Copy())
 	}
 	pillar := s.Env.Pillar()
 	if faults, _ := value.Items(pillar.Get("_errors")); len(faults) > 0 && !o.Force {

@@ -168,7 +168,7 @@ func (t *Tab) SetJob(job Job) (Outcome, error) {
 	case old.String() == job.String():
 		return Present, nil
 	}
-	t.Jobs[i] = job
+	t.Jobs = append(slices.Delete(t.Jobs, i, i+1), job) // Salt moves it to the end too
 	return Updated, nil
 }
 
@@ -240,9 +240,14 @@ func Edit(ctx context.Context, e *env.Env, user string, dry bool, change func(*T
 	if err != nil || dry || outcome == Present || outcome == Absent {
 		return outcome, err
 	}
-	result, err := e.Run(ctx, command.Spec{Args: program(user, "-"), Stdin: tab.String()})
+	return outcome, Write(ctx, e, user, tab.String())
+}
+
+// Write replaces a user's crontab.
+func Write(ctx context.Context, e *env.Env, user, text string) error {
+	result, err := e.Run(ctx, command.Spec{Args: program(user, "-"), Stdin: text})
 	if err == nil && result.Retcode != 0 {
 		err = fmt.Errorf("%s", cmp.Or(result.Stderr, result.Stdout))
 	}
-	return outcome, err
+	return err
 }

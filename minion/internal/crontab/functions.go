@@ -84,6 +84,9 @@ func listTab(ctx context.Context, e *env.Env, a userArgs) (*value.Dict, error) {
 	tab, timed, special := Parse(text), value.NewList(), value.NewList()
 	for _, job := range tab.Jobs {
 		entry := value.NewDict("cmd", job.Command, "identifier", env.OrNone(job.Identifier), "comment", env.OrNone(job.Comment.Value), "commented", job.Disabled)
+		if job.Identifier != "" { // it stands in a comment line
+			entry.Set("comment", job.Comment.Value)
+		}
 		if len(job.When) == 1 {
 			entry.Set("spec", job.When[0])
 			special.Append(entry)

@@ -61,7 +61,10 @@ func eventFunctions() []*env.Func {
 }
 
 func fireMaster(ctx context.Context, e *Env, tag string, data any, preload *value.Dict) (bool, error) {
-	if e.Master == nil {
+	if e.Master == nil && e.Host != nil {
+		_, err := e.Host.Run(ctx, "event.send", false, function.Args{Positional: []any{tag, data}})
+		return true, err
+	} else if e.Master == nil {
 		e.Log.Warn("Local mode detected. Event with tag " + tag + " will NOT be sent.")
 		return false, nil
 	}
@@ -95,7 +98,11 @@ func eventSend(ctx context.Context, e *Env, a eventArgs) (bool, error) {
 	}
 	data.Update(a.Kwargs)
 	data.Update(a.Data)
-	_, err := fireMaster(ctx, e, a.Tag, data, a.Preload)
+	sent, err := fireMaster(ctx, e, a.Tag, data, a.Preload)
+	if !sent && e.Daemon == nil { // in Salt, a daemon without a master counts as a hearer
+		_, err := e.AskDaemon(ctx, "test.ping", function.Args{})
+		return err == nil, nil
+	}
 	return true, err
 }
 

@@ -49,7 +49,7 @@ type pillarItemArgs struct {
 
 func pillarFunctions() []*env.Func {
 	return []*env.Func{
-		function.Define("pillar.get", "Return a value from the pillar in memory; colons lead into dicts and lists.", pillarGet),
+		function.Define("pillar.get", "Return a value from the pillar in memory; colons lead into dicts and lists.", pillarGet).Alias("pillar.fetch"),
 		function.Define("pillar.items", "Compile a fresh pillar and return it.", pillarItems).Alias("pillar.data").Lacks("pillar_enc"),
 		function.Define("pillar.item", "Return the named values from the pillar in memory.", pillarItem),
 		function.Define("pillar.ls", "Return the top-level keys of a fresh pillar.", func(ctx context.Context, e *Env, a pillarItemsArgs) ([]any, error) {

@@ -25,15 +25,57 @@ type syncArgs struct {
 	CleanCache bool     `arg:"clean_pillar_cache,keyword"`
 }
 
+// pythonKinds are the kinds of extension that exist only as Python.
+var pythonKinds = strings.Fields("utils beacons clouds engines executors log_handlers matchers output pillar proxymodules renderers " +
+	"resources returners sdb serializers thorium tops wrapper")
+
+func (a syncArgs) environments(ctx context.Context, e *Env) ([]string, error) {
+	if len(a.Saltenv) > 0 {
+		return a.Saltenv, nil
+	} else if e.Saltenv != "" {
+		return []string{e.Saltenv}, nil
+	}
+	return e.Files.Source.Envs(ctx)
+}
+
+func (a syncArgs) warnOfPython(ctx context.Context, e *Env) error {
+	saltenvs, err := a.environments(ctx, e)
+	for _, saltenv := range saltenvs {
+		paths, err := e.Files.Source.List(ctx, files.ListFiles, saltenv, "_")
+		if err != nil {
+			return err
+		}
+		for _, name := range paths {
+			if folder, _, _ := strings.Cut(name[1:], "/"); path.Ext(name) == ".py" && slices.Contains(pythonKinds, folder) {
+				e.Log.Warn("a Python extension is unavailable on natron-minion", "file", "salt://"+name)
+			}
+		}
+	}
+	return err
+}
+
 func syncFunctions() []*env.Func {
 	kinds := []extension.Kind{extension.Grains, extension.Modules, extension.States}
 	functions := []*env.Func{
 		function.Define("saltutil.sync_all", "Fetch _modules, _states and _grains, and return what changed.",
 			func(ctx context.Context, e *Env, a syncArgs) (map[extension.Kind][]string, error) {
-				return a.sync(ctx, e, kinds...)
+				changed, err := a.sync(ctx, e, kinds...)
+				if err != nil {
+					return nil, err
+				}
+				for _, kind := range pythonKinds {
+					changed[extension.Kind(kind)] = nil
+				}
+				return changed, a.warnOfPython(ctx, e)
 			},
 		).Lacks("extmod_whitelist", "extmod_blacklist"),
 	}
+	var others []string
+	for _, kind := range pythonKinds[1:] {
+		others = append(others, "saltutil.sync_"+kind)
+	}
+	functions = append(functions, function.Define("saltutil.sync_"+pythonKinds[0], "Fetch nothing, and log each Python extension in the tree that cannot run here.",
+		func(ctx context.Context, e *Env, a syncArgs) ([]string, error) { return nil, a.warnOfPython(ctx, e) }).Alias(others...))
 	for _, kind := range kinds {
 		functions = append(functions, function.Define("saltutil.sync_"+string(kind), "Fetch _"+string(kind)+", and return what changed.",
 			func(ctx context.Context, e *Env, a syncArgs) ([]string, error) {
@@ -45,14 +87,9 @@ func syncFunctions() []*env.Func {
 }
 
 func (a syncArgs) sync(ctx context.Context, e *Env, kinds ...extension.Kind) (map[extension.Kind][]string, error) {
-	saltenvs := a.Saltenv
-	if len(saltenvs) == 0 && e.Saltenv != "" {
-		saltenvs = []string{e.Saltenv}
-	} else if len(saltenvs) == 0 {
-		var err error
-		if saltenvs, err = e.Files.Source.Envs(ctx); err != nil {
-			return nil, err
-		}
+	saltenvs, err := a.environments(ctx, e)
+	if err != nil {
+		return nil, err
 	}
 	changed, touched := map[extension.Kind][]string{}, map[extension.Kind]bool{}
 	for _, kind := range kinds {

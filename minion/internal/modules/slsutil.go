@@ -19,6 +19,7 @@ import (
 	"github.com/natron-salt/natron/internal/yaml"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/files"
+	"github.com/natron-salt/natron/minion/internal/serialize"
 )
 
 var errNotDicts = errors.New("Cannot update using non-dict types in dictupdate.update()")
@@ -72,18 +73,15 @@ func slsutilFunctions() []*env.Func {
 			}
 			return merged, nil
 		}),
-		function.Define("slsutil.serialize", "Write data as yaml or json.", slsutilSerialize),
-		function.Define("slsutil.deserialize", "Read yaml or json.", func(_ context.Context, _ *Env, a struct {
+		function.Define("slsutil.serialize", "Write data as yaml, json, configparser, toml or python.", slsutilSerialize),
+		function.Define("slsutil.deserialize", "Read yaml, json or configparser.", func(_ context.Context, _ *Env, a struct {
 			Format string `arg:"serializer,required"`
 			Text   string `arg:"stream_or_string,required"`
 		}) (any, error) {
-			switch a.Format {
-			case "yaml":
+			if a.Format == "yaml" {
 				return yaml.Load(a.Text)
-			case "json":
-				return pyjson.Loads(a.Text)
 			}
-			return nil, noSerializer(a.Format)
+			return serialize.Load(a.Format, a.Text)
 		}),
 		function.Define("slsutil.boolstr", "Return one of two texts by a value's truth.", func(_ context.Context, _ *Env, a struct {
 			Value any    `arg:"value,required"`
@@ -109,10 +107,6 @@ func slsutilFunctions() []*env.Func {
 		}),
 		function.Define("defaults.get", "Return formula:key from that formula's defaults.yaml or defaults.json.", defaultsGet),
 	}
-}
-
-func noSerializer(name string) error {
-	return fmt.Errorf("Serializer '%s' not found. Natron offers yaml and json here.", name)
 }
 
 func slsutilRenderer(ctx context.Context, e *Env, a struct {
@@ -160,7 +154,7 @@ func slsutilSerialize(_ context.Context, _ *Env, a struct {
 		return pyjson.Dumps(a.Data, pyjson.Options{Indent: strings.Repeat(" ", max(0, min(a.Indent.Value, 64))), Lines: a.Indent.Set,
 			SortKeys: a.SortKeys.Value, ASCII: a.EnsureASCII})
 	}
-	return "", noSerializer(a.Format)
+	return serialize.Dump(a.Format, a.Data, nil)
 }
 
 func slsutilBanner(_ context.Context, _ *Env, a struct {

@@ -108,7 +108,7 @@ func (dnf) planRepo(_ context.Context, r Repo) (RepoPlan, error) {
 	s := section{id: r.Name, file: cmp.Or(r.File, filepath.Join(repoDir, r.Name+".repo")), settings: value.NewDict("name", r.Name)}
 	if found >= 0 {
 		s = sections[found]
-	} else if s.before, err = readConfig(s.file); s.before != "" {
+	} else if s.before, err = readConfig(s.file); s.before != "" && !strings.HasSuffix(s.before, "\n\n") {
 		s.before += "\n"
 	}
 	want := r.Settings.Clone()
@@ -119,7 +119,7 @@ func (dnf) planRepo(_ context.Context, r Repo) (RepoPlan, error) {
 		want.Set("enabled", r.enabled())
 	}
 	for one, other := range map[string]string{"baseurl": "mirrorlist", "mirrorlist": "baseurl"} {
-		if want.Get(one) != nil {
+		if r.Settings.Get(one) != nil {
 			want.Set(other, "")
 		}
 	}
@@ -144,7 +144,7 @@ func (dnf) planRepo(_ context.Context, r Repo) (RepoPlan, error) {
 	} else if !s.settings.Has("baseurl") && !s.settings.Has("mirrorlist") && !s.settings.Has("metalink") {
 		return RepoPlan{}, errors.New("The repo needs one of baseurl, mirrorlist or metalink")
 	}
-	return RepoPlan{changes, func(context.Context) error { return writeConfig(s.file, s.before+s.render()+s.after) }}, nil
+	return RepoPlan{changes, func(context.Context) error { return writeConfig(s.file, s.before+s.render()+cmp.Or(s.after, "\n")) }}, nil
 }
 
 func (dnf) planRepoRemoval(r Repo) (RepoPlan, error) {

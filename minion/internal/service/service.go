@@ -194,7 +194,14 @@ type sysv struct{ *env.Env }
 
 var errNoMask = errors.New("Service masking not available on this minion")
 
-func (sysv) Offline() bool { return false }
+// Offline holds, as in Salt, where systemd is installed but not running.
+func (s sysv) Offline() bool { return s.Runner.Which("systemctl") != "" }
+
+// Scripted reports whether m runs init scripts, which work even offline.
+func Scripted(m Manager) bool {
+	_, ok := m.(sysv)
+	return ok
+}
 
 func (sysv) All(context.Context) ([]string, error) {
 	entries, _ := os.ReadDir("/etc/init.d") // a host without the folder has no services

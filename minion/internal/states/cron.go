@@ -7,7 +7,10 @@ import (
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/state"
 	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/minion/internal/account"
 	"github.com/natron-salt/natron/minion/internal/crontab"
+	"github.com/natron-salt/natron/minion/internal/source"
+	"github.com/natron-salt/natron/minion/internal/textedit"
 )
 
 type cronArgs struct {
@@ -43,6 +46,7 @@ func cronStates() []*Func {
 		function.Define("cron.absent", "Keep an entry out of a user's crontab.", func(ctx context.Context, e *Env, a cronJobArgs) (state.Result, error) {
 			return a.edit(ctx, e, "Cron", func(t *crontab.Tab) (crontab.Outcome, error) { return t.RemoveJob(a.job().Command, a.job().Identifier) })
 		}),
+		function.Define("cron.file", "Keep a user's whole crontab equal to a file, which name gives.", cronFile).Lacks("backup"),
 		function.Define("cron.env_present", "Keep a variable in a user's crontab.", func(ctx context.Context, e *Env, a struct {
 			cronArgs
 			Value string `arg:"value"`
@@ -72,4 +76,40 @@ func (a cronArgs) edit(ctx context.Context, e *Env, noun string, change func(*cr
 		verb += either(outcome == crontab.New, " to ", " from ") + a.User + "'s crontab"
 	}
 	return state.OK("%s %s %s", noun, name, verb).With(a.User, name), nil
+}
+
+func cronFile(ctx context.Context, e *Env, a struct {
+	cronArgs
+	source.Options
+	Template string `arg:"template"`
+	templateArgs
+	Replace bool `arg:"replace" default:"true" doc:"False leaves an existing crontab alone."`
+}) (state.Result, error) {
+	owner, exists := account.UserNamed(a.User)
+	if !exists {
+		return state.Fail("Could not identify group for user %s", a.User), nil
+	}
+	have, err := crontab.Read(ctx, e.Env, a.User)
+	if err != nil || have != "" && !a.Replace {
+		return state.OK("User %s already has a crontab. No changes made", a.User), err
+	}
+	from, err := source.Choose(ctx, e.Files, e.Saltenv, a.Name, "", a.Options)
+	if err != nil {
+		return state.Result{}, err
+	}
+	want, err := renderSource(ctx, e, from, a.Template, a.variables(value.NewDict("source", a.Name, "user", a.User)))
+	if want = strings.TrimSuffix(want, "\n") + "\n"; err != nil || want == have {
+		return state.OK("Crontab for user %s is in the correct state", a.User), err
+	}
+	diff := textedit.Diff(have, want)
+	if e.Test {
+		return state.Would("The following values are set to be changed:\ndiff: %s\n", diff), nil
+	} else if err := crontab.Write(ctx, e.Env, a.User, want); err != nil {
+		return state.Fail("Unable to update user %s crontab. Error: %v", a.User, err), nil
+	}
+	result := state.OK("Crontab for user %s was updated", a.User).With("diff", diff)
+	if group, _ := account.GroupWithID(owner.GID); owner.UID != 0 {
+		result = result.With("user", a.User, "group", group.Name)
+	}
+	return result, nil
 }

@@ -27,8 +27,11 @@ func eventStates() []*Func {
 
 func eventSend(ctx context.Context, e *Env, a eventArgs) (result state.Result, err error) {
 	if result = state.Would("Event would have been fired"); !e.Test {
-		result = state.OK("Event fired")
-		_, err = e.Call(ctx, "event.send", []any{a.Name, a.Data}, a.Kwargs)
+		var sent any
+		sent, err = e.Call(ctx, "event.send", []any{a.Name, a.Data}, a.Kwargs)
+		if result = state.OK("Event fired"); sent == false {
+			result.Status, result.Warnings = state.Failed, []string{"There is neither a master nor a minion daemon to hear the event."}
+		}
 	}
 	if a.ShowChanged {
 		result = result.With("tag", a.Name, "data", a.Data)

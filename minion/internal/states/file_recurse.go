@@ -118,6 +118,8 @@ func (s treeSelection) add(ctx context.Context, e *Env, t tree, saltenv, prefix,
 	for _, served := range folders {
 		if path, ok := place(served); ok && s.IncludeEmpty {
 			t.folders[path] = true
+		} else if s.IncludeEmpty && served+"/" == prefix {
+			t.folders[root+"/."] = true // Salt manages the top folder under this name
 		}
 	}
 	return errors.Join(err, problem)

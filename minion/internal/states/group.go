@@ -43,6 +43,16 @@ func (a groupArgs) edits(ctx context.Context, e *Env, have account.Group) (edits
 	return edits
 }
 
+// undone returns the details that still differ.
+func (a groupArgs) undone(ctx context.Context, e *Env) *value.Dict {
+	have, _ := account.GroupNamed(a.Name)
+	left := value.NewDict()
+	for _, edit := range a.edits(ctx, e, have) {
+		left.Set(edit.key, value.Of(edit.shown))
+	}
+	return left
+}
+
 func groupPresent(ctx context.Context, e *Env, a groupArgs) (state.Result, error) {
 	if a.Members != nil && len(a.Add)+len(a.Delete) > 0 {
 		return state.Fail(`Error: Conflicting options "members" with "addusers" and/or "delusers" can not be used together. `), nil
@@ -57,7 +67,7 @@ func groupPresent(ctx context.Context, e *Env, a groupArgs) (state.Result, error
 		} else if e.Test {
 			return state.Would("%s", comment), nil
 		} else if err := applyEdits(edits); err != nil {
-			return state.Fail("%sSome changes could not be applied: %v", comment, err), nil
+			return state.Fail("%sSome changes could not be applied: %v", comment, err).With("Failed", a.undone(ctx, e)), nil
 		}
 		return state.OK("%s", comment).With("Final", "All changes applied successfully"), nil
 	}
@@ -71,7 +81,7 @@ func groupPresent(ctx context.Context, e *Env, a groupArgs) (state.Result, error
 	result := state.OK("New group %s created", a.Name)
 	created, _ := account.GroupNamed(a.Name)
 	if err := applyEdits(a.edits(ctx, e, created)); err != nil {
-		result = state.Fail("Group %s has been created but, some changes could not be applied: %v", a.Name, err)
+		return state.Fail("Group %s has been created but, some changes could not be applied: %v", a.Name, err).With("Failed", a.undone(ctx, e)), nil
 	}
 	created, _ = account.GroupNamed(a.Name)
 	return result.WithChanges(value.Of(users.GroupInfo(created)).(*value.Dict)), nil

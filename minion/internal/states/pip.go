@@ -24,6 +24,8 @@ func pipStates() []*Func {
 	return []*Func{
 		function.Define("pip.installed", "Keep Python packages installed.", pipInstalled).Lacks(pip.Lacks()...),
 		function.Define("pip.removed", "Keep a Python package removed.", pipRemoved).Lacks("requirements"),
+		function.Define("virtualenv.managed", "Keep a Python virtual environment, with its packages.", virtualenvManaged).Alias("virtualenv.manage").
+			Lacks("clear", "distribute", "extra_search_dir", "never_download", "pip_download", "pip_download_cache", "use_wheel", "no_use_wheel"),
 	}
 }
 
@@ -67,6 +69,9 @@ func pipInstalled(ctx context.Context, e *Env, a pipArgs) (state.Result, error) 
 	} else if len(a.Requirements) > 0 {
 		return state.OK("Requirements were already installed."), nil
 	} else if len(changed) == 0 {
+		for _, text := range due {
+			comments = append(comments, fmt.Sprintf("Python package %s was already installed", text))
+		}
 		return done(nothing + either(a.Upgrade, " and up-to-date", "")), nil
 	}
 	// Name the packages asked for, or all that changed where only dependencies did or a URL hides the name.

@@ -155,7 +155,7 @@ func (u unit) setBoot(ctx context.Context, want bool, result state.Result, condi
 func (u unit) react(ctx context.Context) (state.Result, error) {
 	if u.Sfun != "running" && u.Sfun != "dead" {
 		return state.Fail("Unable to trigger watch for service.%s", u.Sfun), nil
-	} else if u.Offline() {
+	} else if u.Offline() && !service.Scripted(u.Manager) {
 		return state.OK(offlineComment), nil
 	}
 	running, err := u.Running(ctx, u.Name, u.Sig)

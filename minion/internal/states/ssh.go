@@ -41,7 +41,7 @@ func (a authArgs) keys(ctx context.Context, e *Env) (keys []sshkeys.Key, label s
 	if a.Source != "" {
 		text, _, err := e.Files.Text(ctx, a.Source, e.Saltenv)
 		if keys = sshkeys.ParseKeys(text); errors.Is(err, fs.ErrNotExist) {
-			err = fmt.Errorf("Failed to add the ssh key. Source file %s is missing", files.Redact(a.Source))
+			err = fmt.Errorf("Failed to %s the ssh key. Source file %s is missing", either(e.Step.Low.Text("fun") == "absent", "remove", "add"), files.Redact(a.Source))
 		} else if err == nil && keys == nil {
 			err = fmt.Errorf("No keys detected in %s. Is file properly formatted?", files.Redact(a.Source))
 		}

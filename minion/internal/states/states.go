@@ -48,6 +48,7 @@ var Table = sync.OnceValue(func() *function.Table[*Env] {
 		gitStates(),
 		grainsStates(),
 		hostStates(),
+		iniStates(),
 		moduleStates(),
 		pipStates(),
 		pkgStates(),

@@ -112,7 +112,7 @@ func userPresent(ctx context.Context, e *Env, a userArgs) (state.Result, error) 
 		return a.create(ctx, e), nil
 	}
 	edits, err := a.detailEdits(ctx, e, before)
-	edits = append(edits, a.shadowEdits(ctx, e, shadow)...)
+	edits = slices.Concat(edits, a.shadowEdits(ctx, e, shadow), a.commentEdits(ctx, e, before))
 	switch {
 	case err != nil:
 		return state.Result{}, err
@@ -219,14 +219,21 @@ func (a userArgs) detailEdits(ctx context.Context, e *Env, have users.Info) (edi
 		}})
 	}
 	usermod(a.Shell != "" && a.Shell != have.Shell, "shell", a.Shell, "-s", a.Shell)
+	return edits, nil
+}
+
+// commentEdits are those of the GECOS field.
+func (a userArgs) commentEdits(ctx context.Context, e *Env, have users.Info) (edits []accountEdit) {
 	for _, part := range []struct {
 		key, have string
 		want      function.Opt[string]
 	}{{"fullname", have.Fullname, a.Fullname}, {"roomnumber", have.RoomNumber, a.RoomNumber}, {"workphone", have.WorkPhone, a.WorkPhone},
 		{"homephone", have.HomePhone, a.HomePhone}, {"other", have.Other, a.Other}} {
-		usermod(part.want.Or(part.have) != part.have, part.key, part.want.Value, "-c", a.Over(have))
+		if part.want.Or(part.have) != part.have {
+			edits = append(edits, accountEdit{part.key, part.want.Value, func() error { return users.Tool(ctx, e.Env, "usermod", a.Name, "-c", a.Over(have)) }})
+		}
 	}
-	return edits, nil
+	return edits
 }
 
 type ageSetting struct {

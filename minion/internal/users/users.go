@@ -141,7 +141,7 @@ func Add(ctx context.Context, e *env.Env, u NewUser) error {
 	f.If(u.GID != "", "-g", u.GID)
 	f.If(u.GID == "" && u.UserGroup.Value, "-U")
 	f.If(u.UserGroup.Set && !u.UserGroup.Value, "-N")
-	f.If(len(u.Groups) > 0, "-G", strings.Join(u.Groups, ","))
+	f.If(len(u.Groups) > 0 && !u.onlyPrimary(), "-G", strings.Join(u.Groups, ","))
 	f.If(u.Over(Info{}) != "", "-c", u.Over(Info{}))
 	f.If(u.CreateHome, "-m")
 	f.If(!u.CreateHome, "-M")
@@ -150,6 +150,12 @@ func Add(ctx context.Context, e *env.Env, u NewUser) error {
 	f.If(!u.Unique && u.UID.Set, "-o")
 	f.If(u.System, "-r")
 	return Tool(ctx, e, "useradd", u.Name, f...)
+}
+
+// onlyPrimary reports whether groups names just the primary group. Salt then lists the user in none.
+func (u NewUser) onlyPrimary() bool {
+	group, _ := account.GroupNamed(u.Groups[0])
+	return len(u.Groups) == 1 && (u.GID == group.Name || u.GID == strconv.Itoa(group.GID))
 }
 
 // Delete removes a user, and with purge the home too.
