@@ -97,6 +97,7 @@ func (m *master) backends() map[string]func(*fileserver.Roots) (fileserver.Backe
 	return map[string]func(*fileserver.Roots) (fileserver.Backend, error){
 		"roots": func(roots *fileserver.Roots) (fileserver.Backend, error) { return roots, nil },
 		"gitfs": git, "git": git,
+		"upstream": m.upstreamBackend,
 	}
 }
 

@@ -53,7 +53,7 @@ func saltCmd(ctx context.Context, e *Env, a struct {
 	ctx = a.within(ctx)
 	if (a.Function == "saltutil.wheel" || a.Function == "saltutil.runner") && len(a.Args) > 0 {
 		result, err := bus.RunRunner.Call(ctx, e.Conn, bus.RunnerCall{
-			Caller: bus.Caller{User: e.caller.User, Cause: e.caller.Cause}, Function: value.Str(a.Args[0]), Wheel: a.Function == "saltutil.wheel",
+			Caller: e.caller.Delegate(), Function: value.Str(a.Args[0]), Wheel: a.Function == "saltutil.wheel",
 			Args: wire.Marshal(function.Args{Positional: a.Args[1:], Keywords: a.Keywords}.Wire()),
 		})
 		if err == nil && result.Failed {
