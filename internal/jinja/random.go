@@ -1,15 +1,15 @@
 package jinja
 
 import (
-	"hash/fnv"
+	"crypto/sha512"
+	"fmt"
 	"math/rand/v2"
 
 	"github.com/natron-salt/natron/internal/pyrandom"
 	"github.com/natron-salt/natron/internal/value"
 )
 
-// sample is random.sample. Python hashes a seed that is text differently in each
-// process; here it always picks the same items.
+// sample is random.sample. Salt seeds it with the SHA-512 of a text, and takes no number.
 func (r *run) sample(pool []any, size int, seed any) *value.List {
 	if size < 0 || size > len(pool) {
 		fail("Sample larger than population or is negative")
@@ -18,9 +18,7 @@ func (r *run) sample(pool []any, size int, seed any) *value.List {
 	if n, ok := smallInt(seed); ok {
 		below = pyrandom.FromInt(uint64(max(n, -n))).Below
 	} else if seed != nil {
-		h := fnv.New64a()
-		h.Write([]byte(r.str(seed)))
-		below = pyrandom.FromInt(h.Sum64()).Below
+		below = pyrandom.FromText(fmt.Sprintf("%x", sha512.Sum512([]byte(r.str(seed))))).Below
 	}
 	r.spend(stepCost * stepCost)
 	// Python draws without replacement from a small pool, and retries on a large one.

@@ -105,7 +105,9 @@ func (p probe) distribution() *value.Dict {
 	if _, inParens, ok := strings.Cut(release["VERSION"], "("); ok && codename == "" && !slices.Contains([]string{"CentOS", "Fedora"}, name) {
 		codename, _, _ = strings.Cut(inParens, ")")
 	}
-	codename = cmp.Or(codename, release["PRETTY_NAME"])
+	if _, given := release["VERSION_CODENAME"]; !given {
+		codename = cmp.Or(codename, release["PRETTY_NAME"])
+	}
 	switch name {
 	case "CentOS": // os-release holds only the major number
 		for word := range strings.FieldsSeq(p.read("/etc/centos-release")) {
@@ -125,18 +127,20 @@ func (p probe) distribution() *value.Dict {
 			grains.Set("lsb_distrib_"+strings.ToLower(key), text)
 		}
 	}
-	info := dotted(number)
-	grains.Set("osrelease_info", value.Tuple(info))
-	if major, ok := info[0].(int); ok {
-		grains.Set("osmajorrelease", major)
-	}
-	switch name {
-	case "Debian", "Raspbian", "AlmaLinux":
-		grains.Set("osfinger", name+"-"+value.Str(info[0]))
-	case "Ubuntu", "Pop", "NixOS":
-		grains.Set("osfinger", fullName+"-"+number)
-	default:
-		grains.Set("osfinger", fullName+"-"+value.Str(info[0]))
+	if number != "" { // a rolling release has none of these
+		info := dotted(number)
+		grains.Set("osrelease_info", value.Tuple(info))
+		if major, ok := info[0].(int); ok {
+			grains.Set("osmajorrelease", major)
+		}
+		switch name {
+		case "Debian", "Raspbian", "AlmaLinux":
+			grains.Set("osfinger", name+"-"+value.Str(info[0]))
+		case "Ubuntu", "Pop", "NixOS":
+			grains.Set("osfinger", fullName+"-"+number)
+		default:
+			grains.Set("osfinger", fullName+"-"+value.Str(info[0]))
+		}
 	}
 
 	var arch string

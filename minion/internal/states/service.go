@@ -177,7 +177,9 @@ func (u unit) react(ctx context.Context) (state.Result, error) {
 	if u.test {
 		return state.Would("Service is set to be %s", done), nil
 	}
-	if err := u.Do(ctx, action, u.Name, u.Options); err != nil {
+	if err := u.Do(ctx, action, u.Name, u.Options); err != nil && service.Scripted(u.Manager) {
+		return state.Fail("Failed to %s the service: %v", action, err).With(u.Name, false), nil
+	} else if err != nil {
 		return state.Result{}, err
 	}
 	u.settle(ctx)
