@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/value"
 )
 
 // Events yields the master's events from now on, until ctx ends or an error. It
@@ -200,6 +201,16 @@ func (r Record) Tag() string {
 	var tag string
 	_ = json.NewDecoder(bytes.NewReader(rest)).Decode(&tag) // a damaged record has no tag
 	return tag
+}
+
+// Object returns the event as outside programs get it, with all of its data.
+func (e Event) Object() *value.Dict {
+	object := value.NewDict("id", e.ID, "tag", e.Tag, "site", e.Site, "sender", e.Sender)
+	if e.Via != "" {
+		object.Set("via", e.Via)
+	}
+	object.Set("data", e.Data)
+	return object
 }
 
 // Time returns when the event was first stored, by the clock of the master that did so.

@@ -47,7 +47,7 @@ type Replay struct {
 	Cursor uint64
 	End    uint64 // of the log
 	Missed uint64 // records after the query's cursor that have expired
-	Split  bool   // as in Page
+	Split  bool   // returns are not among the events, and have to be read with ReplayQuery.Returns
 }
 
 // Placed is an event with its position on the master that was asked. The position is 0 for one that is not on disk.
@@ -87,7 +87,8 @@ type ReaderState struct {
 
 // Mark is how far a consumer has got with one run's records. It is stored.
 type Mark struct {
-	Through Tick   `msgpack:"through"`        // every record up to this one has been taken
+	From    Tick   `msgpack:"from"`
+	Through Tick   `msgpack:"through"`        // every record between the two has been taken
 	Open    []Tick `msgpack:"open,omitempty"` // those of them that are not finished, sorted
 }
 
@@ -115,3 +116,6 @@ type Backlog struct {
 
 // RunnerLimit bounds the time of one runner.
 const RunnerLimit = 24 * time.Hour
+
+// CauseField holds, in an event that a reaction has fired, what Caller.Cause holds in its jobs.
+const CauseField = "_cause"

@@ -21,7 +21,7 @@ import (
 
 // TestMain gives the examples a master and the minion web1, both in this process.
 func TestMain(m *testing.M) {
-	dir, err := os.MkdirTemp("", "client") //nolint:usetesting // it outlives one test
+	dir, err := os.MkdirTemp("", "client")
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -57,8 +57,8 @@ func answers(ctx context.Context) bool {
 		return false
 	}
 	defer master.Close()
-	for result := range master.Run(ctx, client.Job{Target: "web1", Function: "test.ping"}) {
-		return result.Return != nil
+	for result, err := range master.Run(ctx, client.Job{Target: "web1", Function: "test.ping"}) {
+		return err == nil && result.Return != nil
 	}
 	return false
 }

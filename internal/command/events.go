@@ -13,7 +13,6 @@ import (
 	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/glob"
-	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
 
@@ -90,7 +89,9 @@ func parseSince(text string) (time.Time, error) {
 func eventLine(e bus.Placed, asJSON bool) (line []byte) {
 	data := e.Data
 	if asJSON {
-		data = wire.Marshal(value.NewDict("id", e.ID, "tag", e.Tag, "site", e.Site, "sender", e.Sender, "data", e.Data, "position", int(e.Position)))
+		object := e.Object()
+		object.Set("position", int(e.Position))
+		data = wire.Marshal(object)
 	} else {
 		at := time.Now()
 		if e.ID != "" {

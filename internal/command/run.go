@@ -2,10 +2,14 @@ package command
 
 import (
 	"context"
+	"errors"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/internal/cli"
+	"github.com/natron-salt/natron/internal/daemon"
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/glob"
 	"github.com/natron-salt/natron/internal/value"
@@ -47,6 +51,9 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 		ctx, cancel := context.WithTimeout(ctx, runners.MaxDuration)
 		defer cancel()
 		result, err := bus.RunRunner.Call(ctx, s.conn, bus.RunnerCall{Caller: caller(), Function: words[0], Args: wire.Marshal(arguments.Wire()), Async: *async})
+		if errors.Is(err, context.Canceled) {
+			s.note("the runner goes on in the master; `salt-run jobs.last_run function=runner.%s` shows its result", words[0])
+		}
 		if err != nil {
 			return 0, err
 		}
@@ -74,11 +81,11 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 }
 
 func (s *session) runnerHelp(match string) int {
-	table, status := runners.Table(), cli.ExitFailure
-	for _, name := range table.Names() {
+	all, status := daemon.ServedRunners(), cli.ExitFailure
+	maps.Copy(all, runners.HelpOf(runners.Table()))
+	for _, name := range slices.Sorted(maps.Keys(all)) {
 		if match == "" || glob.Match(match, name) || strings.HasPrefix(name, match+".") {
-			f, _ := table.Lookup(name)
-			s.say("%s:\n%s", name, f.Help())
+			s.say("%s:\n%s", name, all[name])
 			status = cli.ExitOK
 		}
 	}

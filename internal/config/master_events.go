@@ -1,16 +1,40 @@
 package config
 
+import (
+	"time"
+
+	"github.com/natron-salt/natron/internal/value"
+)
+
 // MasterEvents holds the options of what acts on events and returns.
 type MasterEvents struct {
-	ExtJobCache string `opt:"ext_job_cache" doc:"Returner that stock minions also send every return to."`
+	Reactor              any           `opt:"reactor" default:"[]" doc:"Tag globs with the files that react to them, or the path of a YAML file that holds this list."`
+	ReactorWorkerThreads int           `opt:"reactor_worker_threads" default:"10" doc:"Events for which one rule may have runner, wheel and caller reactions under way."`
+	ReactorMaxAge        time.Duration `opt:"reactor_max_age" default:"3600" doc:"Seconds after which an event is recorded as skipped instead of reacted to; 0 for no limit. Natron's own."`
+	ReactorMaxDepth      int           `opt:"reactor_max_depth" default:"8" doc:"Most reactions in a chain of one causing the next. Natron's own."`
+	ReactorScripts       ScriptLimits  `opt:"reactor_scripts"`
+	JobDoneEvents        bool          `opt:"job_done_events" default:"true" doc:"Fire salt/job/JID/done when a job ends. Natron's own."`
+
+	Schedule   *value.Dict `opt:"schedule" default:"{}" doc:"Runners to run at set times, once per cluster."`
+	RunnerDirs []string    `opt:"runner_dirs" default:"[]" doc:"Folders of executables that are runners."`
+
+	EventReturn          []string `opt:"event_return" doc:"Sinks of events: mongo, pgjsonb or rawfile_json."`
+	EventReturnWhitelist []string `opt:"event_return_whitelist" doc:"Globs of the only tags that go to them."`
+	EventReturnBlacklist []string `opt:"event_return_blacklist" doc:"Globs of tags that do not."`
+	MasterJobCache       string   `opt:"master_job_cache" default:"local_cache" doc:"Sink that also gets jobs and returns: mongo or pgjsonb."`
+	ArchiveJobs          bool     `opt:"archive_jobs" doc:"Under master_job_cache: pgjsonb, move rows older than keep_jobs_seconds to archive tables instead of deleting them."`
+	ExtJobCache          string   `opt:"ext_job_cache" doc:"Returner that stock minions also send every return to."`
+}
+
+// ScriptLimits bound a reactor script, unless its entry has its own. They are Natron's own.
+type ScriptLimits struct {
+	Timeout     time.Duration `opt:"timeout" default:"60" doc:"Seconds after which a script is killed, with all that it started."`
+	MaxOutput   int           `opt:"max_output" default:"1048576" doc:"Bytes that it may print."`
+	Concurrency int           `opt:"concurrency" default:"4" doc:"Events that one script handles at once; 1 keeps them in order."`
+	Retries     int           `opt:"retries" default:"0" doc:"Further attempts after a failure."`
+	Backoff     time.Duration `opt:"backoff" default:"1" doc:"Seconds before the first of them. The wait doubles each time, up to five minutes."`
 }
 
 func eventRefusals() []Refusal {
-	return []Refusal{
-		{"master_job_cache", []any{"local_cache"}, "jobs are kept in Natron's own store only" + remove},
-		{"event_return", nil, "events would not reach that returner" + remove},
-		{"reactor", nil, "reactions would not run" + remove},
-		{"engines", nil, "engines would not run" + remove},
-		{"schedule", nil, "the master's scheduled jobs would not run" + remove},
-	}
+	return []Refusal{{"engines", nil, "engines would not run" + remove}}
 }

@@ -77,9 +77,6 @@ func (s *Service) fromMinion(ctx context.Context, id bus.MinionID, load wire.Fie
 		}
 		if pretag := load.Text("pretag"); pretag != "" {
 			fire(pretag+"/"+entry.Text("tag"), data)
-			if strings.HasPrefix(pretag, "syndic/") && !s.mayFire(id, entry.Text("tag")) {
-				continue // a lower master's own events are known up here by the longer tag alone
-			}
 		}
 		fire(entry.Text("tag"), data)
 	}
@@ -93,12 +90,12 @@ func (s *Service) fromMinion(ctx context.Context, id bus.MinionID, load wire.Fie
 }
 
 // posesAsAnother reports whether an event's id, by which reactor files choose their target, is another minion's.
-// Any other id stays, since an engine's event may carry a container's, and a syndic's that of a minion below it.
+// Any other id stays, since an engine's event may carry a container's.
 func (s *Service) posesAsAnother(e bus.Event) bool {
 	data, _ := e.Data.Value().(*value.Dict)
 	claimed := data.Text("id")
 	key, _ := s.node.Keys.Get(claimed)
-	return claimed != e.Sender && key.State != bus.KeyAbsent
+	return claimed != e.Sender && (key.State != bus.KeyAbsent || len(s.node.Sites.Homes(claimed)) > 0)
 }
 
 // mayFire reports whether a tag is open to a minion. Salt's own list leaves out
@@ -112,10 +109,8 @@ func (s *Service) mayFire(id bus.MinionID, tag string) bool {
 		return ""
 	}
 	switch {
-	case tag == "" || len(tag) > maxTag || tag == "key" || part(0) == "natron" || part(0) == "minion" && part(1) == "refresh":
+	case tag == "" || len(tag) > maxTag || tag == "key" || part(0) == "natron" || part(0) == "syndic" || part(0) == "minion" && part(1) == "refresh":
 		return false
-	case part(0) == "syndic":
-		return part(1) == id
 	case part(0) != "salt":
 		return true
 	case part(1) == "job":

@@ -77,6 +77,10 @@ func sendEvent(ctx context.Context, e *Env, a struct {
 	if a.Tag == "" {
 		return false, function.Invalid("Empty tag.")
 	}
-	_, err := bus.FireEvent.Call(ctx, e.Conn, bus.NewEvent(a.Tag, a.Data.Clone()).From(e.caller.Minion))
+	data := a.Data.Clone()
+	if e.caller.Cause != "" {
+		data.Set(bus.CauseField, e.caller.Cause)
+	}
+	_, err := bus.FireEvent.Call(ctx, e.Conn, bus.NewEvent(a.Tag, data).From(e.caller.Minion))
 	return true, err
 }

@@ -9,6 +9,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -34,6 +37,8 @@ type Env struct {
 	Pillar *pillar.Compiler
 	// Functions returns the execution functions as they run on the master, over a pillar that may be nil.
 	Functions func(pillar *value.Dict) render.Functions
+	// Served holds the help of the runners that other parts serve, by name.
+	Served map[string]string
 	// Out takes what a runner prints as it goes.
 	Out io.Writer
 
@@ -55,6 +60,16 @@ type runner = *function.Func[*Env]
 // Table returns the runners.
 func Table() *function.Table[*Env] {
 	return function.NewTable(jobRunners(), manageRunners(), cacheRunners(), fileRunners(), eventRunners(), saltRunners())
+}
+
+// HelpOf returns the help of each function of a table, by name.
+func HelpOf[E any](table *function.Table[E]) map[string]string {
+	all := map[string]string{}
+	for _, name := range table.Names() {
+		f, _ := table.Lookup(name)
+		all[name] = f.Help()
+	}
+	return all
 }
 
 // MaxDuration bounds one runner.
@@ -113,7 +128,7 @@ func (s *Service) run(ctx context.Context, call bus.RunnerCall) (bus.RunnerResul
 			return bus.RunnerResult{}, fmt.Errorf("%w: %s", errRefused, permission.Refusal)
 		}
 	}
-	if call.Unrecorded {
+	if call.Unrecorded || strings.HasPrefix(call.Function, "auth.") { // those take a password or a token
 		return s.call(ctx, call), nil
 	}
 	if call.JID == "" {
@@ -142,15 +157,20 @@ func (s *Service) recorded(ctx context.Context, call bus.RunnerCall) bus.RunnerR
 		kind, tag = "wheel.", "salt/wheel/"+call.JID
 	}
 	data := value.NewDict("fun", kind+call.Function, "jid", call.JID, "user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"), "fun_args", call.Args)
+	caller := call.Caller
+	caller.User, caller.Minion = data.Text("user"), ""
 	job := bus.Job{
-		JID: call.JID, Caller: bus.Caller{User: data.Text("user"), Cause: call.Caller.Cause}, Function: wire.Marshal(kind + call.Function), Args: call.Args,
+		JID: call.JID, Caller: caller, Function: wire.Marshal(kind + call.Function), Args: call.Args,
 		Target: bus.Target{Expression: wire.Marshal(s.env.Config.ID), Type: "list"}, ByID: true, Origin: node.Run,
 	}
-	node.Events.Offer(append(node.Records(bus.NewEvent(tag+"/new", data)), bus.NewRecord(bus.JobSubject(call.JID), job))...)
+	node.Events.Offer(append([]bus.Record{bus.NewRecord(bus.JobSubject(call.JID), job)}, node.Records(bus.NewEvent(tag+"/new", data))...)...)
 	result := s.call(ctx, call)
 	result.JID = call.JID
 	data.Update(value.NewDict("return", result.Value, "success", result.Retcode == 0))
-	if len(result.Value) > eventLimit && !call.Async || result.Secret {
+	if result.Retcode != 0 && s.life.Err() != nil {
+		data.Set("interrupted", true) // the master is stopping
+	}
+	if len(result.Value) > eventLimit && call.Caller.Cause == "" && !call.Async || result.Secret {
 		data.Set("return", "VALUE_TRIMMED")
 	}
 	store, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
@@ -168,8 +188,12 @@ func (s *Service) call(ctx context.Context, call bus.RunnerCall) bus.RunnerResul
 	env.caller, env.jid, env.notes = call.Caller, call.JID, &notes
 	var result function.Result
 	var err error
+	module, _, _ := strings.Cut(call.Function, ".")
+	executable, python := findExecutable(env.Config.RunnerDirs, module)
 	if _, own := s.runners.Lookup(call.Function); call.Wheel {
-		result, err = s.wheel.Call(ctx, wheel.Env{Config: env.Config, Conn: env.Conn}, call.Function, function.FromWire(items))
+		result, err = s.wheel.Call(ctx, wheel.Env{Config: env.Config, Conn: env.Conn, Caller: call.Caller}, call.Function, function.FromWire(items))
+	} else if executable != "" {
+		result, err = s.runExecutable(ctx, executable, call, function.FromWire(items))
 	} else if own {
 		result, err = s.runners.Call(ctx, &env, call.Function, function.FromWire(items))
 	} else {
@@ -179,7 +203,9 @@ func (s *Service) call(ctx context.Context, call bus.RunnerCall) bus.RunnerResul
 		}
 		if errors.Is(err, bus.ErrNoService) {
 			failed := failure(&function.UnavailableError{Name: call.Function})
-			if near := config.Nearest(call.Function, s.runners.Names()); near != "" {
+			if python != "" {
+				failed.Notes = []string{python + " is no program, and Natron runs no Python modules: give it a #! line, chmod +x it, and see docs/orchestration.md"}
+			} else if near := config.Nearest(call.Function, append(s.runners.Names(), slices.Collect(maps.Keys(env.Served))...)); near != "" {
 				failed.Notes = []string{"did you mean " + near + "?"}
 			}
 			return failed

@@ -1,0 +1,27 @@
+// Prints each event once, also across restarts of this program or of the master, through a durable consumer.
+//
+//   npm install
+//   node follow.mjs tls://salt1:4222 natron-ca.pem dashboard.nk dashboard 'ev.salt.job.*.ret.*'
+import { readFileSync } from "node:fs";
+import { connect, nkeyAuthenticator } from "@nats-io/transport-node";
+import { AckPolicy, jetstreamManager } from "@nats-io/jetstream";
+
+const [server, caFile, keyFile, name, subject = "ev.>"] = process.argv.slice(2);
+
+const connection = await connect({
+  servers: server,
+  tls: { caFile },
+  authenticator: nkeyAuthenticator(Buffer.from(readFileSync(keyFile, "utf8").trim())),
+  maxReconnectAttempts: -1,
+});
+process.on("SIGTERM", () => connection.flush().then(() => process.exit(0)));
+
+const manager = await jetstreamManager(connection, { domain: "natron" });
+await manager.consumers.add("EVENTS", { durable_name: name, filter_subject: subject, ack_policy: AckPolicy.Explicit, ack_wait: 5e9 });
+const consumer = await manager.jetstream().consumers.get("EVENTS", name);
+
+for await (const message of await consumer.consume()) {
+  const event = message.json();
+  console.log(event.id, event.tag, JSON.stringify(event.data));
+  message.ack(); // after the work, so that a crash repeats an event and loses none
+}

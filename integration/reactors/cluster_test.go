@@ -1,0 +1,197 @@
+package reactors
+
+import (
+	"flag"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+var seed = flag.Uint64("seed", 1, "seed of the kills in TestKillingMastersMissesNoEvent")
+
+func newPair(t testing.TB, options string, files map[string]string) (a, b master) {
+	t.Helper()
+	nodes := harness.NewCluster(t, 2, options, "")
+	return adopt(t, nodes[0], files), adopt(t, nodes[1], files)
+}
+
+func startAll(masters ...master) {
+	var nodes []*harness.Node
+	for _, m := range masters {
+		nodes = append(nodes, m.Start())
+	}
+	harness.AwaitCluster(nodes...)
+}
+
+func TestOneMasterReactsAndAnotherTakesOver(t *testing.T) {
+	t.Parallel()
+	const both = "reactor:\n- work: [salt://gated]\n- sent: [salt://note.sls]\n"
+	a, b := newPair(t, both, map[string]string{"states/gated": gated, "states/note.sls": appendTo("out", "{{ tag }}{{ data.n }}"), "out": ""})
+	b.Configure("test", both+"- lone: [salt://note.sls]")
+	startAll(a, b)
+
+	// A rule that only one master has serves the events of both.
+	a.fire("lone", "n", 1)
+	b.awaitFile("out", "lone1\n")
+
+	// A minion with two masters gives its event to each, and two events that are alike stay two.
+	minion := a.simulate("web1", nil)
+	for _, m := range []master{a, b, a, b} {
+		minion.MoveTo(m.Address + ":" + harness.RetPort)
+		harness.Await(t, "an event to be taken", func() error {
+			_, err := minion.Send(t.Context(), "_minion_event", "events", numbered("sent", 7, 8))
+			return err
+		})
+	}
+	a.awaitHistory("sent", 2)
+	equal(t, "reactions", strings.Count(a.read("out")+b.read("out"), "sent7"), 2)
+	equal(t, "events stored", len(a.stored("sent")), 2)
+
+	a.fire("work", "n", 1)
+	a.awaitFile("started", "1\n")
+	b.await("work")
+	b.write(map[string]string{"go": ""})
+	b.fire("work", "n", 2)
+	b.awaitFile("done", "2\n")
+	a.Kill()
+	b.awaitFile("done", "2\n1\n")
+	b.awaitHistory("work", 2)
+	a.write(map[string]string{"go": ""})
+	startAll(a)
+	a.fire("work", "n", 3)
+	a.awaitFile("done", "3\n")
+	a.awaitHistory("work", 3)
+}
+
+func TestTheScheduleRunsOncePerCluster(t *testing.T) {
+	t.Parallel()
+	a, b := newPair(t, "schedule: {tick: {function: salt.cmd, args: [file.append, @DIR@/ticks, x], seconds: 1}}", map[string]string{"ticks": ""})
+	startAll(a, b)
+	harness.Await(t, "three runs", func() error { return harness.Holds(a.read("ticks"), "x\nx\nx\n") })
+	equal(t, "runs on the younger master", b.read("ticks"), "")
+	a.Kill()
+	harness.Await(t, "the other master to run it", func() error { return harness.Holds(b.read("ticks"), "x\n") })
+}
+
+// Each event is noted by a reaction on the master, and every 25th also starts a job. The manual admits one kind of
+// repeat here: what a master did just before it was killed. A repeated job has the same id, by which a real minion drops it.
+func TestKillingMastersMissesNoEvent(t *testing.T) {
+	t.Parallel()
+	const rounds, perRound, perRequest = 5, 2000, 50
+	t.Log("-seed", *seed)
+	random := rand.New(rand.NewPCG(*seed, 0))
+	a, b := newPair(t, "reactor: [work: [salt://work.sls]]", map[string]string{
+		"states/work.sls": "note: {caller.file.mkdir: [args: ['@DIR@/notes/{{ data.n }} {{ event_id }} {{ (10**15) | random_hash }}']]}\n" +
+			"{% if data.n is divisibleby 25 %}job: {local.my.job: [tgt: web1, arg: ['{{ data.n }}', '{{ event_id }}']]}{% endif %}",
+	})
+	pair := []master{a, b}
+	for _, m := range pair {
+		harness.Check(t, os.Mkdir(m.Path("notes"), 0o755))
+	}
+	startAll(a, b)
+
+	var mu sync.Mutex
+	jobs, jids := map[string]bool{}, map[string]string{}
+	worker := a.simulate("web1", func(job *value.Dict) any {
+		args, _ := value.Items(job.Get("arg"))
+		mu.Lock()
+		defer mu.Unlock()
+		if first := jids[args[1].(string)]; first != "" && first != job.Text("jid") {
+			t.Errorf("the event %s started the jobs %s and %s", args[1], first, job.Text("jid"))
+		}
+		jobs[args[0].(string)], jids[args[1].(string)] = true, job.Text("jid")
+		return true
+	})
+	subscribe := func(m master) {
+		_, err := worker.Subscribe(t.Context(), m.Address+":"+harness.PublishPort)
+		harness.Check(t, err)
+	}
+	subscribe(b)
+	senders := []string{"s1", "s2", "s3", "s4"} // so that both masters store events first
+	send := make([]func(master, *value.List) error, len(senders))
+	for i, id := range senders {
+		minion := a.simulate(id, nil)
+		send[i] = func(m master, events *value.List) error {
+			minion.MoveTo(m.Address + ":" + harness.RetPort)
+			_, err := minion.Send(t.Context(), "_minion_event", "events", events)
+			return err
+		}
+	}
+
+	type note struct {
+		n, round int
+		master   string
+		excused  bool // its master was killed in that round, or early in the next
+	}
+	notes, known := map[string][]*note{}, map[string]bool{}
+	seen := map[int]bool{}
+	collect := func(m master, round int, killed bool) {
+		entries, err := os.ReadDir(m.Path("notes"))
+		harness.Check(t, err)
+		for _, entry := range entries {
+			if words := strings.Fields(entry.Name()); !known[entry.Name()] {
+				n, _ := strconv.Atoi(words[0])
+				known[entry.Name()], seen[n], notes[words[1]] = true, true, append(notes[words[1]], &note{n: n, round: round, master: m.Address})
+			}
+		}
+		for _, runs := range notes {
+			for _, run := range runs {
+				run.excused = run.excused || killed && run.master == m.Address && run.round >= round-1
+			}
+		}
+	}
+	for round := range rounds {
+		victims := [][]master{{a}, {b}, {a, b}}[(round+int(*seed))%3]
+		killAt := random.IntN(perRound / perRequest)
+		restartAt := killAt + random.IntN(perRound/perRequest-killAt)
+		if len(victims) == 2 {
+			restartAt = killAt
+		}
+		for request := range perRound / perRequest {
+			first := round*perRound + request*perRequest
+			harness.Await(t, "a master to take events", func() error {
+				return send[random.IntN(len(send))](pair[random.IntN(2)], numbered("work", first, first+perRequest))
+			})
+			for _, m := range victims {
+				if request == killAt {
+					m.Kill()
+					collect(m, round, true)
+				}
+			}
+			for _, m := range victims {
+				if request == restartAt {
+					subscribe(m.start())
+				}
+			}
+		}
+		harness.Await(t, "all reactions of the round", func() error {
+			collect(a, round, false)
+			collect(b, round, false)
+			mu.Lock()
+			defer mu.Unlock()
+			return same([2]int{len(seen), len(jobs)}, [2]int{(round + 1) * perRound, (round + 1) * perRound / 25})
+		})
+	}
+	a.awaitIdle("reactor work")
+	collect(a, rounds, false)
+	collect(b, rounds, false)
+	repeats := 0
+	for id, runs := range notes {
+		unexcused := 0
+		for _, run := range runs {
+			if !run.excused {
+				unexcused++
+			}
+		}
+		if repeats += len(runs) - 1; unexcused > 1 {
+			t.Errorf("the event %s (number %d) was handled %d times by masters that were not then killed", id, runs[0].n, unexcused)
+		}
+	}
+	t.Logf("%d events stored, %d handled again, %d jobs offered again", len(notes), repeats, len(worker.Repeats()))
+}

@@ -1,0 +1,2 @@
+owner: ops
+release: {name: old, channel: stable}

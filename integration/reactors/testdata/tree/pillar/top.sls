@@ -1,0 +1,2 @@
+base:
+  'boss*': [boss]

@@ -1,0 +1,2 @@
+end:
+  local.test.echo: [tgt: web1, arg: [end]]

@@ -1,0 +1,2 @@
+change {{ pillar.get('version', 'none') }}:
+  test.succeed_with_changes

@@ -1,0 +1,2 @@
+test.echo:
+  salt.function: [tgt: {{ pillar.who }}, arg: [orchestrated]]

@@ -1,0 +1,223 @@
+package sinks
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
+
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// MongoDB's limits on one document.
+const (
+	maxDocument = 16 << 20
+	maxNesting  = 100
+)
+
+var collections = [...]string{anEvent: "events", aJob: "jobs", aReturn: "saltReturns"}
+
+// mongoStore writes the collections of the mongo returner of Salt 3007.
+type mongoStore struct {
+	get      settings
+	database *mongo.Database
+}
+
+func newMongo(get settings) (*mongoStore, error) {
+	switch {
+	case get("uri") != "" && get("host") != "":
+		return nil, errors.New("both mongo.uri and mongo.host are set: remove one")
+	case get("uri") == "" && get("db") == "":
+		return nil, errors.New("no database is named: set mongo.db, or mongo.uri")
+	}
+	return &mongoStore{get: get}, nil
+}
+
+func (m *mongoStore) connect(ctx context.Context) error {
+	get := m.get
+	client, name := options.Client().SetServerSelectionTimeout(3*time.Second), get("db")
+	if uri := get("uri"); uri != "" {
+		parsed, err := connstring.Parse(uri)
+		if err != nil || parsed.Database == "" { // the error may quote the password
+			return errors.New("mongo.uri cannot be parsed or resolved, or names no database")
+		}
+		client, name = client.ApplyURI(uri), parsed.Database
+	} else if client.SetHosts([]string{net.JoinHostPort(cmp.Or(get("host"), "localhost"), cmp.Or(get("port"), "27017"))}); get("user") != "" {
+		client.SetAuth(options.Credential{Username: get("user"), Password: get("password")})
+	}
+	connected, err := mongo.Connect(client)
+	if err != nil {
+		return err
+	}
+	m.database = connected.Database(name)
+	for _, index := range [][2]string{{"saltReturns", "minion"}, {"saltReturns", "jid"}, {"jobs", "jid"}, {"events", "tag"}} {
+		if get("indexes") == "" {
+			break
+		}
+		if _, err := m.database.Collection(index[0]).Indexes().CreateOne(ctx, mongo.IndexModel{Keys: bson.D{{Key: index[1], Value: 1}}}); err != nil {
+			m.close()
+			return fmt.Errorf("creating the indexes that mongo.indexes asks for: %w", err)
+		}
+	}
+	return nil
+}
+
+func (m *mongoStore) write(ctx context.Context, rows []row) error {
+	if m.database == nil {
+		if err := m.connect(ctx); err != nil {
+			return err
+		}
+	}
+	var documents [len(collections)][]bson.Raw
+	for _, r := range rows {
+		encoded, err := document(r)
+		if err != nil {
+			return refusal{err}
+		}
+		documents[r.kind] = append(documents[r.kind], encoded)
+	}
+	for k, batch := range documents {
+		if len(batch) == 0 {
+			continue
+		}
+		if _, err := m.database.Collection(collections[k]).InsertMany(ctx, batch, options.InsertMany().SetOrdered(false)); judgeMongo(err) != nil {
+			return judgeMongo(err)
+		}
+	}
+	return nil
+}
+
+// faultyDocument lists the server's codes that blame a document: its values, keys, size or depth, a validator, or a unique index.
+var faultyDocument = []int{2, 14, 15, 22, 52, 53, 55, 56, 57, 121, 10334, 11000, 16755, 17280}
+
+// judgeMongo forgives the documents that are there already.
+func judgeMongo(err error) error {
+	bulk, ok := errors.AsType[mongo.BulkWriteException](err)
+	if !ok || bulk.WriteConcernError != nil || len(bulk.WriteErrors) == 0 {
+		return err
+	}
+	for _, failed := range bulk.WriteErrors {
+		switch {
+		case failed.Code == 11000 && strings.Contains(failed.Message, "index: _id_ "):
+		case slices.Contains(faultyDocument, failed.Code):
+			return refusal{errors.New(failed.Message)}
+		default:
+			return errors.New(failed.Message)
+		}
+	}
+	return nil
+}
+
+// objectID sorts by time as a usual one does. For a job and its returns that is the job's time, which every master agrees on.
+func objectID(r row, jid string) (id bson.ObjectID) {
+	at, ok := wire.JIDTime(jid)
+	if r.kind == anEvent {
+		at = r.at
+	} else if !ok {
+		at = time.Unix(0, 0)
+	}
+	sum := sha256.Sum256([]byte(r.key))
+	copy(id[4:], sum[:])
+	binary.BigEndian.PutUint32(id[:], uint32(at.Unix()))
+	if r.kind == anEvent { // within a run no two have the same microsecond, so five bytes of hash are enough
+		binary.BigEndian.PutUint32(id[4:], uint32(at.Nanosecond()/1000)<<8|uint32(sum[0]))
+	}
+	return id
+}
+
+// Keys are escaped as Salt's returner does for each collection. It lets a NUL fail the write.
+var (
+	eventKeys  = strings.NewReplacer("\x00", "%00")
+	returnKeys = strings.NewReplacer("\x00", "%00", ".", "-")
+	jobKeys    = strings.NewReplacer("\x00", "%00", "%", "%25", `\`, "%5c", "$", "%24", ".", "%2e")
+)
+
+func document(r row) (bson.Raw, error) {
+	data := r.data.Value()
+	top, _ := data.(*value.Dict)
+	var fields *value.Dict
+	keys := eventKeys
+	switch r.kind {
+	case anEvent:
+		fields = value.NewDict("tag", r.tag, "data", data)
+	case aJob:
+		fields, keys = top, jobKeys
+	case aReturn:
+		fields, keys = value.NewDict("minion", top.Get("id"), "jid", top.Get("jid"), "return", top.Get("return"), "fun", top.Get("fun"), "full_ret", top), returnKeys
+		if top.Has("out") {
+			fields.Set("out", top.Get("out"))
+		}
+	}
+	converted, err := toBSON(fields.Clone(), keys, 1)
+	if err != nil {
+		return nil, err
+	}
+	encoded, err := bson.Marshal(append(bson.D{{Key: "_id", Value: objectID(r, top.Text("jid"))}}, converted.(bson.D)...))
+	if len(encoded) > maxDocument {
+		err = fmt.Errorf("the document has %d bytes, over MongoDB's limit of %d", len(encoded), maxDocument)
+	}
+	return encoded, err
+}
+
+func toBSON(v any, keys *strings.Replacer, depth int) (_ any, err error) {
+	if depth > maxNesting {
+		return nil, fmt.Errorf("the document is nested over MongoDB's limit of %d levels", maxNesting)
+	}
+	if items, isList := value.Items(v); isList {
+		if keys == returnKeys { // Salt leaves the dots within lists, so queries expect them
+			keys = eventKeys
+		}
+		array := make(bson.A, len(items))
+		for i := 0; i < len(items) && err == nil; i++ {
+			array[i], err = toBSON(items[i], keys, depth+1)
+		}
+		return array, err
+	}
+	switch v := v.(type) {
+	case nil, bool, int, float64, string, time.Time:
+		return v, nil
+	case value.Bytes:
+		return []byte(v), nil
+	case *value.Dict:
+		document, used := make(bson.D, 0, v.Len()), map[string]bool{}
+		for key, item := range v.All() {
+			text := strings.ToValidUTF8(value.Str(key), "\uFFFD")
+			name := keys.Replace(text)
+			if name != key && v.Has(name) { // a.b beside a-b, of which Salt keeps one
+				name = jobKeys.Replace(text)
+			}
+			for used[name] || name != key && v.Has(name) {
+				name += "_"
+			}
+			if item, err = toBSON(item, keys, depth+1); err != nil {
+				return nil, err
+			}
+			document, used[name] = append(document, bson.E{Key: name, Value: item}), true
+		}
+		return document, nil
+	}
+	return value.Str(v), nil // a number beyond 64 bits
+}
+
+func (m *mongoStore) tidy(context.Context) error { return nil }
+
+func (m *mongoStore) close() {
+	if m.database != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_ = m.database.Client().Disconnect(ctx) // nothing is left to write
+		m.database = nil
+	}
+}
