@@ -177,6 +177,14 @@ func SenderAt(sender MinionID, site string) MinionID {
 	return sender + "@" + site
 }
 
+// Returner returns the Sender of the record that holds a return. For a minion of a site below it is ID/SITE, which no id here can be.
+func Returner(id MinionID, site string) string {
+	if site == "" {
+		return id
+	}
+	return id + "/" + site
+}
+
 // ReturnTag returns the job and the minion of a return's tag, or "".
 func ReturnTag(tag string) (JID, MinionID) {
 	if parts := strings.Split(tag, "/"); len(parts) == 5 && parts[0] == "salt" && parts[1] == "job" && parts[3] == "ret" {
@@ -271,7 +279,7 @@ func (e storedEvent) record(id RecordID) Record {
 	_ = encoder.Encode(e) // it has just been decoded
 	r := Record{ID: id, Subject: TagSubject(e.Tag), Sender: e.Sender, Data: []byte(strings.TrimSuffix(body.String(), "\n")), live: TagSubject(e.Tag)}
 	if jid, minion := ReturnTag(e.Tag); jid != "" {
-		r.Subject, r.Sender = ReturnsOf(jid), minion+"@"+e.Site
+		r.Subject, r.Sender = ReturnsOf(jid), Returner(minion, e.Site)
 	}
 	return r
 }

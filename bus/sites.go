@@ -251,7 +251,7 @@ func (s *Sites) NameOf(job *Job, e Event) MinionID {
 		site = e.Site
 	}
 	if job != nil {
-		if _, listed := slices.BinarySearch(job.Minions, id+"@"+site); listed {
+		if _, listed := slices.BinarySearch(job.Minions, id+"@"+site); listed && len(s.Homes(id+"@"+site)) == 0 {
 			return id + "@" + site
 		}
 		if _, listed := slices.BinarySearch(job.Minions, id); listed && e.Via == "" {

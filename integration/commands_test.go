@@ -14,7 +14,7 @@ import (
 	"github.com/natron-salt/natron/internal/shlex"
 )
 
-var record = flag.Bool("record", false, "rewrite testdata/commands.txt from the newest Salt in SALT_BINS")
+var record = flag.Bool("record", false, "rewrite the references in docs, and testdata/commands.txt from the newest Salt in SALT_BINS")
 
 // commandsFile holds command lines, each followed by the standard output and the status that Salt 3008.2 gave.
 // "$ answer | command" types an answer. @JID@ is the id of the last job that showed one.

@@ -106,7 +106,7 @@ func TestASiteSpeaksOnlyForItself(t *testing.T) {
 	events.await("\napp/x <web@ams@rogue>", "syndic/rogue/salt/auth <@rogue>", "\napp/end <hq@rogue>")
 	equal(t, "something forged was stored", strings.Contains(events.String(), "forged") || strings.Contains(events.String(), "\nsalt/auth <@"), false)
 	top.Run("salt-run", "jobs.lookup_jid", jid, "--out=txt").Prints(0, "hq: True\nweb: True\n")
-	top.Run("salt", "*", "--preview-target").Prints(0, "- hq\n- web\n")
+	top.Run("salt", "*", "--preview-target").Prints(0, "- hq\n- thief\n- web\n")
 
 	// With a plain client, its credentials open its own subjects and nothing else.
 	grant, key := askForLink(t, top.Node, "plain", "plain")

@@ -63,5 +63,5 @@ func TestDaemonModeWithAStalePidFile(t *testing.T) {
 
 func TestTheDemo(t *testing.T) {
 	t.Parallel()
-	harness.NewMaster(t, harness.Natron(t), "").Run("natron", "demo").Want(0, "test.ping", "jobs.lookup_jid", "kill -9")
+	harness.NewMaster(t, harness.Natron(t), "").Run("natron", "demo").Want(0, "test.ping", "jobs.lookup_jid", "kill -9", "Summary for web1@ams")
 }

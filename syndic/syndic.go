@@ -119,7 +119,7 @@ func pause(ctx context.Context, d time.Duration) bool {
 }
 
 func (u *upper) complain(ctx context.Context, err error) {
-	if ctx.Err() == nil && err != nil {
+	if ctx.Err() == nil && err != nil && !errors.Is(err, context.Canceled) {
 		u.warnings.Warn(u.log, u.address+err.Error(), err.Error(), "master", u.address)
 	}
 }

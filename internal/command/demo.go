@@ -16,7 +16,7 @@ import (
 )
 
 func runDemo(ctx context.Context, args []string, stdio cli.Stdio) int {
-	c := cli.New("natron demo", "", "Start two masters and three minions in a temporary folder, on loopback, and tour them.", stdio)
+	c := cli.New("natron demo", "", "Start two masters, a second site and four minions in a temporary folder, on loopback, and tour them.", stdio)
 	if status, done := c.Parse(args); done {
 		return status
 	}
@@ -65,14 +65,19 @@ func tour(ctx context.Context, estate *demo.Estate, c *cli.Command) error {
 	show("Ping them all.", "salt", "*", "test.ping")
 	show("Target by a grain, and read each one's own pillar.", "salt", "-G", "role:web", "pillar.get", "port")
 	out := show("Apply a state.", "salt", "--show-jid", "db1", "state.apply")
+	failed = errors.Join(failed, estate.StartSite(ctx))
+	show("A second datacenter has started its syndic. Accept that too.", "salt-key", "-y", "-a", demo.Site)
+	failed = errors.Join(failed, estate.AwaitSite(ctx, master))
+	show("It has a web1 of its own, and gets its states from here.", "salt", "web1", "state.apply", "--state-output=terse")
 	show("Both masters know the same.", "natron", "status")
 	if failed != nil {
 		return failed
 	}
 	fmt.Fprintf(c.Out, "# Kill the master that holds the minions.\n%s$ kill -9 %d\n\n", master, estate.Kill(master))
 	master = demo.Second
+	failed = estate.AwaitSite(ctx, master)
 	show("The other reaches them all.", "salt", "*", "test.ping")
 	show("It has the dead master's history, too.", "salt-run", "jobs.lookup_jid", regexp.MustCompile(`\d{20}`).FindString(out), "--state-output=terse")
-	show("And it can tell any minion's story.", "natron", "why", "web1")
+	show("And it can tell any minion's story.", "natron", "why", "web1@"+demo.Site)
 	return failed
 }

@@ -1,5 +1,5 @@
-// Package demo runs a small estate as processes of this binary: two masters and
-// three minions, unprivileged, in a temporary folder and on free loopback ports.
+// Package demo runs a small estate as processes of this binary: two masters with three
+// minions, and a second site with one more. It is unprivileged, in a temporary folder and on free loopback ports.
 package demo
 
 import (
@@ -23,9 +23,14 @@ import (
 const (
 	First  = "salt1"
 	Second = "salt2"
+	// Site is the master of the second site, and that site's name.
+	Site = "ams"
 )
 
-const startPatience = time.Minute
+const (
+	startPatience = time.Minute
+	siteMinion    = Site + "-web1"
+)
 
 var minions = []struct{ id, role string }{{"web1", "web"}, {"web2", "web"}, {"db1", "db"}}
 
@@ -78,6 +83,19 @@ func (e *Estate) AwaitMinions(ctx context.Context, master string) error {
 	return e.await(ctx, master, "\n", len(minions), "salt-run", "manage.present")
 }
 
+// StartSite starts the second site, and returns once its syndic's key is waiting to be accepted.
+func (e *Estate) StartSite(ctx context.Context) error {
+	if err := errors.Join(e.spawn("salt-master", Site), e.spawn("salt-syndic", Site), e.spawn("salt-minion", siteMinion)); err != nil {
+		return err
+	}
+	return e.await(ctx, First, Site, 1, "salt-key", "-l", "unaccepted")
+}
+
+// AwaitSite waits until a master reaches the second site's minion.
+func (e *Estate) AwaitSite(ctx context.Context, master string) error {
+	return e.await(ctx, master, "True", 1, "salt", "*@"+Site, "test.ping")
+}
+
 // await runs a command until its output holds text so many times.
 func (e *Estate) await(ctx context.Context, master, text string, times int, words ...string) error {
 	for start := time.Now(); ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
@@ -104,17 +122,17 @@ func (e *Estate) link() error {
 		return err
 	}
 	err = os.Symlink(self, path)
-	for _, name := range []string{"salt", "salt-key", "salt-run", "salt-cp", "salt-call", "salt-master", "salt-minion"} {
+	for _, name := range []string{"salt", "salt-key", "salt-run", "salt-cp", "salt-call", "salt-master", "salt-minion", "salt-syndic"} {
 		err = errors.Join(err, os.Symlink("natron", filepath.Join(e.Bin(), name)))
 	}
 	return err
 }
 
-// freePorts returns a port such that it, the five after it, and the route ports of the first two are free.
+// freePorts returns a port such that it, the seven after it, and the route ports of the first two are free.
 func freePorts() (int, error) {
 	for range 100 {
 		base, free := 20000+rand.IntN(10000), true // below the range that outgoing connections draw from
-		for _, offset := range []int{0, 1, 2, 3, 4, 5, 2000, 2001} {
+		for _, offset := range []int{0, 1, 2, 3, 4, 5, 6, 7, 2000, 2001} {
 			l, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(base+offset))
 			free = free && err == nil
 			if err == nil {
@@ -148,13 +166,19 @@ func (e *Estate) write() error {
 	for i, name := range []string{First, Second} {
 		files[name+"/etc/salt/pki/master/master.pem"] = string(private)
 		files[name+"/master"] = fmt.Sprintf("root_dir: %q\ninterface: 127.0.0.1\npublish_port: %d\nret_port: %d\n"+
-			"file_roots: {base: [%q]}\npillar_roots: {base: [%q]}\nbus:\n  name: %s\n  listen: 127.0.0.1:%d\n  peers: [127.0.0.1:%d, 127.0.0.1:%d]\n",
+			"order_masters: True\nfile_roots: {base: [%q]}\npillar_roots: {base: [%q]}\nbus:\n  name: %s\n  listen: 127.0.0.1:%d\n  peers: [127.0.0.1:%d, 127.0.0.1:%d]\n",
 			e.Config(name), base+2+i, base+4+i, filepath.Join(e.Dir, "states"), filepath.Join(e.Dir, "pillar"), name, base+i, base, base+1)
 	}
 	for _, m := range minions {
 		files[m.id+"/minion"] = fmt.Sprintf("root_dir: %q\nid: %s\nmaster: [127.0.0.1:%d, 127.0.0.1:%d]\nmaster_type: failover\n"+
 			"acceptance_wait_time: 1\nenable_fqdns_grains: False\ngrains: {role: %s}\n", e.Config(m.id), m.id, base+4, base+5, m.role)
 	}
+	const quick = "acceptance_wait_time: 0.2\nenable_fqdns_grains: False\n"
+	files[Site+"/master"] = fmt.Sprintf("root_dir: %q\ninterface: 127.0.0.1\npublish_port: %d\nret_port: %d\nauto_accept: True\n"+
+		"syndic_master: [127.0.0.1:%d, 127.0.0.1:%d]\nfileserver_backend: [upstream]\npillar_roots: {base: [%q]}\n",
+		e.Config(Site), base+6, base+7, base+4, base+5, filepath.Join(e.Dir, "pillar"))
+	files[Site+"/minion"] = "id: " + Site + "\n" + quick
+	files[siteMinion+"/minion"] = fmt.Sprintf("root_dir: %q\nid: web1\nmaster: 127.0.0.1:%d\ngrains: {role: web}\n%s", e.Config(siteMinion), base+7, quick)
 	for name, text := range files {
 		path := filepath.Join(e.Dir, name)
 		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600))
@@ -173,6 +197,9 @@ func (e *Estate) spawn(program, name string) error {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Start(); err != nil {
 		return err
+	}
+	if program == "salt-syndic" {
+		name += " syndic"
 	}
 	e.processes[name] = cmd
 	return nil

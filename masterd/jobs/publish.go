@@ -189,6 +189,9 @@ func (s *Service) target(ctx context.Context, request bus.JobRequest) (bus.Resol
 		}
 	}
 	listed, err := bus.Resolve.Call(ctx, s.conn, bus.Selection{Target: bus.ListTarget(names), Local: peer})
+	if err == nil && slices.ContainsFunc(listed.Matched, func(name bus.MinionID) bool { _, allowed := slices.BinarySearch(found.Matched, name); return !allowed }) {
+		err = fmt.Errorf("%w: an id with @ in it makes the permitted minions ambiguous", errRefused)
+	}
 	listed.Target, listed.Missing, listed.Unjudged = bus.ListTarget(found.Matched), found.Missing, found.Unjudged
 	return listed, err
 }

@@ -82,7 +82,7 @@ func (s *Service) storeReturn(ctx context.Context, jid bus.JID, id bus.MinionID,
 		s.warnings.Warn(s.log, "stray "+sender, "dropped a return from a minion that the job did not target", "minion", sender, "jid", jid)
 		return nil
 	}
-	release, first, err := s.reserve(ctx, j, sender)
+	release, first, err := s.reserve(ctx, j, bus.Returner(id, site))
 	if !first {
 		return err
 	}
@@ -92,7 +92,7 @@ func (s *Service) storeReturn(ctx context.Context, jid bus.JID, id bus.MinionID,
 		return nil
 	}
 	e.Site, e.Via = site, site
-	records := s.node.ReturnRecords(jid, sender, e)
+	records := s.node.ReturnRecords(jid, bus.Returner(id, site), e)
 	if site == "" { // a syndic passes on its own master's
 		records = append(records, s.node.Records(failedStates(jid, id, load)...)...)
 	}

@@ -22,13 +22,13 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/vmihailenco/msgpack/v5"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/internal/atomicfile"
 	"github.com/natron-salt/natron/internal/fileserver"
-	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
@@ -102,7 +102,7 @@ func ask[T any](b *Backend, cmd bus.Command, into *T, fields ...any) error {
 		*raw, _ = wire.Split(reply) // Salt says "" for a missing file
 		return nil
 	}
-	return function.Convert(reply.Value(), into)
+	return msgpack.Unmarshal(reply, into)
 }
 
 func (b *Backend) indexPath(key string) string { return filepath.Join(b.dir, "index", bus.Digest(key)) }

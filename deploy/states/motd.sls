@@ -1,0 +1,4 @@
+motd:
+  file.managed:
+    - name: {{ opts.cachedir }}/motd
+    - contents: {{ pillar.greeting }}

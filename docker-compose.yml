@@ -1,0 +1,130 @@
+# Two masters with three minions, and a second site with one more.
+#
+#   docker compose up -d --build
+#   docker compose exec salt1 salt '*' state.apply
+#
+# With the masters' streams on a three-node NATS cluster:
+#
+#   NATRON_LOG=store docker compose --profile store up -d --build
+name: natron
+
+x-natron: &natron
+  build: .
+  init: true
+  restart: on-failure
+
+x-nats: &nats
+  image: nats:2.12
+  profiles: [store]
+  command: [-c, /etc/nats.conf]
+
+services:
+  salt1:
+    <<: *natron
+    hostname: salt1
+    command: [start-master]
+    volumes:
+      - ./deploy/top/master:/etc/salt/master:ro
+      - ./deploy/${NATRON_LOG:-own}.d:/etc/salt/master.d:ro
+      - ./deploy/states:/srv/salt:ro
+      - ./deploy/pillar:/srv/pillar:ro
+      - seed:/seed
+      - salt1-pki:/etc/salt/pki
+      - salt1-cache:/var/cache/salt
+  salt2:
+    <<: *natron
+    hostname: salt2
+    command: [start-master]
+    volumes:
+      - ./deploy/top/master:/etc/salt/master:ro
+      - ./deploy/${NATRON_LOG:-own}.d:/etc/salt/master.d:ro
+      - ./deploy/states:/srv/salt:ro
+      - ./deploy/pillar:/srv/pillar:ro
+      - seed:/seed
+      - salt2-pki:/etc/salt/pki
+      - salt2-cache:/var/cache/salt
+  web1:
+    <<: *natron
+    hostname: web1
+    command: [natron, minion]
+    volumes:
+      - ./deploy/minion/minion:/etc/salt/minion:ro
+      - web1-pki:/etc/salt/pki
+  web2:
+    <<: *natron
+    hostname: web2
+    command: [natron, minion]
+    volumes:
+      - ./deploy/minion/minion:/etc/salt/minion:ro
+      - web2-pki:/etc/salt/pki
+  db1:
+    <<: *natron
+    hostname: db1
+    command: [natron, minion]
+    volumes:
+      - ./deploy/minion/minion:/etc/salt/minion:ro
+      - db1-pki:/etc/salt/pki
+
+  ams-master:
+    <<: *natron
+    command: [natron, master]
+    volumes:
+      - ./deploy/site/master:/etc/salt/master:ro
+      - ./deploy/site/minion:/etc/salt/minion:ro
+      - ./deploy/pillar:/srv/pillar:ro
+      - ams-pki:/etc/salt/pki
+      - ams-cache:/var/cache/salt
+      - ams-run:/var/run/salt
+  ams-syndic:
+    <<: *natron
+    command: [natron, syndic]
+    volumes:
+      - ./deploy/site/master:/etc/salt/master:ro
+      - ./deploy/site/minion:/etc/salt/minion:ro
+      - ./deploy/pillar:/srv/pillar:ro
+      - ams-pki:/etc/salt/pki
+      - ams-cache:/var/cache/salt
+      - ams-run:/var/run/salt
+  ams-web1:
+    <<: *natron
+    hostname: web1
+    command: [natron, minion]
+    volumes:
+      - ./deploy/site-minion/minion:/etc/salt/minion:ro
+      - ams-web1-pki:/etc/salt/pki
+
+  nats1:
+    <<: *nats
+    environment: {NATS_NAME: nats1}
+    volumes:
+      - ./deploy/nats.conf:/etc/nats.conf:ro
+      - nats1-data:/data
+  nats2:
+    <<: *nats
+    environment: {NATS_NAME: nats2}
+    volumes:
+      - ./deploy/nats.conf:/etc/nats.conf:ro
+      - nats2-data:/data
+  nats3:
+    <<: *nats
+    environment: {NATS_NAME: nats3}
+    volumes:
+      - ./deploy/nats.conf:/etc/nats.conf:ro
+      - nats3-data:/data
+
+volumes:
+  seed:
+  salt1-pki:
+  salt1-cache:
+  salt2-pki:
+  salt2-cache:
+  web1-pki:
+  web2-pki:
+  db1-pki:
+  ams-pki:
+  ams-cache:
+  ams-run:
+  ams-web1-pki:
+  nats1-data:
+  nats2-data:
+  nats3-data:

@@ -1,0 +1,194 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/integration/internal/simulated"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+func (c cost) String() string {
+	if c.failure != nil {
+		return "FAILED: " + c.failure.Error()
+	}
+	return fmt.Sprintf("CPU %s, wall %s", c.cpu.Round(100*time.Microsecond), c.wall.Round(time.Millisecond))
+}
+
+// connect brings a workload's minions in, a few at a time, and waits until the master is quiet.
+func (w *workload) connect() {
+	var group errgroup.Group
+	group.SetLimit(32)
+	for _, minion := range w.minions {
+		group.Go(func() error { return joined(w.b.Context(), w.m, minion) })
+	}
+	harness.Check(w.b, group.Wait())
+	w.m.AwaitConnected(len(w.minions))
+	time.Sleep(4 * time.Second) // until each has been asked for its mine
+}
+
+// BenchmarkScale shows how the cost of a job grows with the fleet.
+func BenchmarkScale(b *testing.B) {
+	for _, size := range []int{800, 8000} {
+		b.Run(fmt.Sprint(size), func(b *testing.B) {
+			w := newWorkload(b, harness.NewMaster(b, harness.Natron(b), "").Start(), size)
+			w.m.Quiet = time.Duration(size) * 4 * time.Microsecond // the heartbeats
+			w.m.AwaitRun(0, w.minions[size-1].ID, "salt-key", "-l", "accepted")
+			w.connect()
+			all, one := w.median(3, w.ping), w.median(5, w.pingOne)
+			before := w.m.CPU()
+			time.Sleep(10 * time.Second)
+			fmt.Printf("\n%d minions: ping all: %s (%s a minion); ping one: %s; idle: %s of CPU a second; %.0f MiB\n",
+				size, all, (all.cpu / time.Duration(size)).Round(time.Microsecond), one, ((w.m.CPU() - before) / 10).Round(100*time.Microsecond), mib(w.m.Memory()))
+			harness.Check(b, errors.Join(all.failure, one.failure))
+		})
+	}
+}
+
+// BenchmarkStorm has 5,000 minions sign in and ask for pillar at once, while an operator pings another.
+func BenchmarkStorm(b *testing.B) {
+	w := newWorkload(b, harness.NewMaster(b, harness.Natron(b), "auto_accept: True"), 5000)
+	harness.NewMinion(b, harness.Natron(b), "web1", "", w.m.Start()).Start()
+	w.m.AwaitPing("web1")
+	calm, pings := make(chan struct{}), make(chan []time.Duration)
+	go func() {
+		for took := []time.Duration(nil); ; {
+			r := w.m.Run("salt", "web1", "test.ping")
+			if err := r.Is(0, "True"); err != nil {
+				b.Error(err)
+			}
+			select {
+			case <-time.After(500 * time.Millisecond):
+				took = append(took, r.Wall.Round(time.Millisecond))
+			case <-calm:
+				pings <- append(took, r.Wall.Round(time.Millisecond))
+				return
+			}
+		}
+	}()
+	storm := w.measure(func(c *cost) error {
+		defer close(calm)
+		return w.each(c, len(w.minions), phasePatience, func(ctx context.Context, minion *simulated.Minion) error {
+			for ; ctx.Err() == nil; w.retries.Add(1) {
+				try, cancel := context.WithTimeout(ctx, 5*time.Second)
+				err := signIn(try, minion)
+				if cancel(); err == nil {
+					break
+				}
+			}
+			for err := fetchPillar(ctx, minion); ; err = fetchPillar(ctx, minion) {
+				if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+					return err
+				}
+				w.retries.Add(1)
+			}
+		})
+	})
+	took := slices.Sorted(slices.Values(<-pings))
+	fmt.Printf("\n5,000 at once: %s, %d retries, %.0f MiB; a ping meanwhile: median %s, worst %s\n", storm, w.retries.Load(), mib(w.m.Memory()), took[len(took)/2], took[len(took)-1])
+	harness.Check(b, storm.failure)
+}
+
+// BenchmarkInventory measures a master that knows 100,000 minions and holds a day's 20,000 jobs, each with 10 returns.
+func BenchmarkInventory(b *testing.B) {
+	const size, jobs = 100_000, 20_000
+	w := newWorkload(b, harness.NewMaster(b, harness.Natron(b), ""), 10)
+	for i := 10; i < size; i++ {
+		id := fmt.Sprintf("web%06d", i)
+		harness.Write(b, w.m.Dir, map[string]string{"pki/minions/" + id: benchKeys()[i%16].Public.PEM, "cache/grains/" + id + ".p": string(wire.Marshal(benchGrains(id, i)))})
+	}
+	w.m.Quiet = 50 * time.Millisecond
+	fmt.Printf("\ntaking over Salt's folders: %s\n", w.measure(w.start))
+	w.connect()
+	conn, err := bus.Dial(w.m.Path("run"))
+	harness.Check(b, err)
+	defer conn.Close()
+	var ids []bus.MinionID
+	for _, minion := range w.minions {
+		ids = append(ids, minion.ID)
+	}
+	var group errgroup.Group
+	group.SetLimit(32)
+	for range jobs {
+		group.Go(func() error {
+			published, err := bus.Publish.Call(b.Context(), conn, bus.JobRequest{Target: bus.ListTarget(ids), Function: wire.Marshal("test.ping")})
+			for _, failed := range published.Outcomes(b.Context(), conn, bus.Patience{Timeout: time.Minute, Gather: time.Minute}) {
+				err = errors.Join(err, failed)
+			}
+			return err
+		})
+	}
+	harness.Check(b, group.Wait())
+	w.m.Stop()
+	fmt.Printf("start: %s, then %.0f MiB\n", w.measure(w.start), mib(w.m.Memory()))
+	for _, c := range []struct {
+		text  string
+		times int
+		words string
+	}{
+		{"\n", size / 2, "salt -G role:web --preview-target"},
+		{"\n", 10_000, "salt web01* --preview-target"},
+		{"test.ping", jobs, "salt-run jobs.list_jobs --out=json"},
+		{"test.ping", jobs, "salt-run jobs.list_jobs --out=json"},
+	} {
+		took := w.measure(func(cost *cost) error {
+			_, err := w.command(cost, c.text, c.times, strings.Fields(c.words)...)
+			return err
+		})
+		fmt.Printf("%s: %s, then %.0f MiB\n", c.words, took, mib(w.m.Memory()))
+		harness.Check(b, took.failure)
+	}
+}
+
+// BenchmarkHistory times jobs.list_jobs over 1,000 jobs of 1,000 returns (G17).
+func BenchmarkHistory(b *testing.B) {
+	w := newWorkload(b, harness.NewMaster(b, harness.Natron(b), ""), 1000)
+	w.m.Start()
+	w.connect()
+	for range 1000 {
+		harness.Check(b, w.ping(&cost{}))
+	}
+	w.m.Stop()
+	fmt.Printf("\nstart: %s\n", w.measure(w.start))
+	for range 2 {
+		fmt.Printf("jobs.list_jobs: %s\n", w.measure(func(c *cost) error {
+			_, err := w.command(c, "test.ping", 1000, "salt-run", "jobs.list_jobs", "--out=json")
+			return err
+		}))
+	}
+}
+
+// BenchmarkMasters measures what a second and a third master add to a state run on 300 minions.
+func BenchmarkMasters(b *testing.B) {
+	for size := 1; size <= 3; size++ {
+		b.Run(fmt.Sprint(size), func(b *testing.B) {
+			masters := harness.NewCluster(b, size, "", "")
+			w := newWorkload(b, masters[0], 300)
+			startAll(masters)
+			harness.AwaitCluster(masters...)
+			w.connect()
+			others := func() (cpu time.Duration) {
+				for _, m := range masters[1:] {
+					cpu += m.SettledCPU()
+				}
+				return cpu
+			}
+			for name, work := range map[string]func(*cost) error{"ping": w.ping, "state run": func(c *cost) error { return w.returns(c, new(string)) }} {
+				before := others()
+				took := w.measure(work)
+				fmt.Printf("\n%d masters, %s: the first %s; the others together %s of CPU", size, name, took, (others() - before).Round(time.Millisecond))
+				harness.Check(b, took.failure)
+			}
+			fmt.Println()
+		})
+	}
+}

@@ -1,0 +1,72 @@
+package integration
+
+import (
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/masterd/runners"
+	"github.com/natron-salt/natron/masterd/wheel"
+)
+
+const module = "github.com/natron-salt/natron/"
+
+// TestImportRules keeps the parts apart: they meet only on the bus.
+func TestImportRules(t *testing.T) {
+	t.Parallel()
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}}|{{.Doc}}|{{join .Deps " "}}`, module+"...").Output()
+	harness.Check(t, err)
+	parts := []string{"bridge", "masterd", "syndic", "reactors"}
+	wiring := []string{"internal/command", "internal/daemon", "internal/demo", "cmd/natron", "integration"}
+	for line := range strings.Lines(strings.ReplaceAll(string(out), module, "")) {
+		fields := strings.Split(strings.TrimSpace(line), "|")
+		pkg, deps := fields[0], strings.Fields(fields[len(fields)-1])
+		if fields[1] == "" {
+			t.Errorf("%s has no package comment", pkg)
+		}
+		if slices.ContainsFunc(wiring, func(w string) bool { return pkg == w || strings.HasPrefix(pkg, w+"/") }) {
+			continue
+		}
+		folder, _, _ := strings.Cut(pkg, "/")
+		for _, dep := range deps {
+			theirs, _, _ := strings.Cut(dep, "/")
+			switch onBus := folder == "bus" || slices.Contains(parts, folder); {
+			case slices.Contains(parts, theirs) && theirs != folder,
+				theirs == "minion" && folder != "minion" && pkg != "cmd/natron-minion",
+				!onBus && (theirs == "bus" || strings.HasPrefix(dep, "github.com/nats-io/")):
+				t.Errorf("%s must not import %s", pkg, dep)
+			}
+		}
+	}
+}
+
+func reference[E any](t *testing.T, table *function.Table[E]) string {
+	harness.Check(t, table.Check())
+	return table.Markdown()
+}
+
+// TestReferencesAreCurrent also writes them, with -record.
+func TestReferencesAreCurrent(t *testing.T) {
+	t.Parallel()
+	const note = "This page is made from the code by `go test ./integration -run References -record`.\n\n"
+	for path, want := range map[string]string{
+		"../docs/options.md": "# Master options\n\n" + note + "Salt's other options are accepted, and the master logs once which of them it ignores.\n" +
+			"One that it must not ignore, such as `transport: tcp`, stops the start.\n\n" + config.Markdown[config.Master](config.RoleMaster),
+		"../docs/runners.md": "# Runners\n\n" + note + "`salt-run doc.runner` also lists those of reactors, orchestration, logins and `runner_dirs`.\n\n" +
+			reference(t, runners.Table()) + "\n# Wheel functions\n\n" + reference(t, wheel.Table()),
+	} {
+		if *record {
+			harness.Check(t, os.WriteFile(path, []byte(want), 0o644))
+		}
+		if diff := cmp.Diff(harness.Read(t, path), want); diff != "" {
+			t.Errorf("%s is out of date; run `go test ./integration -run References -record`:\n%s", path, diff)
+		}
+	}
+}
