@@ -2,6 +2,7 @@ package bus
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -185,6 +186,10 @@ func (n *Node) openLogs(ctx context.Context) error {
 	}
 	for _, config := range configs {
 		l, state, err := n.openLog(ctx, config)
+		// An outside cluster may be electing a leader, or making this very stream for another master.
+		for start := time.Now(); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && time.Since(start) < time.Minute; {
+			l, state, err = n.openLog(ctx, config)
+		}
 		if err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
 

@@ -49,7 +49,7 @@ func TestImportRules(t *testing.T) {
 
 func reference[E any](t *testing.T, table *function.Table[E]) string {
 	harness.Check(t, table.Check())
-	return table.Markdown()
+	return table.Markdown(2)
 }
 
 // TestReferencesAreCurrent also writes them, with -record.

@@ -70,7 +70,7 @@ func (f *fleet) coversBelow(g grant, id bus.MinionID) bool {
 	matched, asked := f.below[g.expression]
 	if !asked && f.err == nil && f.s.cfg.OrderMasters {
 		var found bus.Resolution
-		found, f.err = bus.Resolve.Call(f.ctx, f.s.conn, bus.Selection{Target: bus.Target{Expression: wire.Marshal(g.expression), Type: "compound"}})
+		found, f.err = bus.Resolve.Call(f.ctx, f.s.conn, bus.Selection{Target: bus.Target{Expression: wire.Marshal(g.expression), Type: "compound"}, Named: true})
 		matched, f.below[g.expression] = found.Matched, found.Matched
 	}
 	_, found := slices.BinarySearch(matched, id)

@@ -64,7 +64,7 @@ func (n *Node) SettledCPU() time.Duration {
 	for start, before := time.Now(), n.CPU(); ; {
 		time.Sleep(500 * time.Millisecond)
 		now := n.CPU()
-		if now-before < quiet || time.Since(start) > Patience {
+		if now-before < quiet+n.Quiet || time.Since(start) > Patience {
 			return before
 		}
 		before = now

@@ -90,6 +90,9 @@ func Salts(t testing.TB) []Programs {
 	return all
 }
 
+// HaveSalt reports whether SALT_BINS is set.
+func HaveSalt() bool { return os.Getenv("SALT_BINS") != "" }
+
 // Newest returns the latest release in SALT_BINS.
 func Newest(t testing.TB) Programs {
 	t.Helper()

@@ -39,6 +39,8 @@ type Node struct {
 	Dir     string
 	Address string // of a master
 	ID      string // of a minion
+	// Quiet is how much more CPU than usual SettledCPU takes for idling, in half a second.
+	Quiet time.Duration
 
 	cmd    *exec.Cmd
 	exited chan struct{}
@@ -330,21 +332,4 @@ func (n *Node) AwaitConnected(count int) {
 		}
 		return nil
 	})
-}
-
-// Memory returns the proportional set size of the daemon and its children, in bytes.
-func (n *Node) Memory() (total int) {
-	files, _ := filepath.Glob("/proc/[0-9]*/stat")
-	for _, file := range files {
-		stat, _ := os.ReadFile(file)
-		if fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])); len(fields) > 2 && fields[2] == fmt.Sprint(n.Pid()) {
-			rollup, _ := os.ReadFile(filepath.Join(filepath.Dir(file), "smaps_rollup"))
-			var kB int
-			if _, rest, ok := strings.Cut(string(rollup), "\nPss:"); ok {
-				_, _ = fmt.Sscan(rest, &kB)
-			}
-			total += kB << 10
-		}
-	}
-	return total
 }

@@ -55,6 +55,8 @@ type Minion struct {
 	Grains *value.Dict
 	// Version is the protocol's; zero is 3.
 	Version int
+	// KeepsConnection sends returns over one lasting connection, as a real minion does.
+	KeepsConnection bool
 	// Run gives the result of a job that is not one of the built-in few. It may block.
 	Run func(job *value.Dict) any
 
@@ -67,6 +69,7 @@ type Minion struct {
 	acknowledged   func(jid string)
 	runs           map[string]int
 	running        map[string]bool
+	lasting        *zmtp.Conn // nil while it is in use
 	subscriptions  []*zmtp.Conn
 }
 
@@ -142,17 +145,40 @@ func (m *Minion) version() int {
 
 // Exchange sends any message on a new connection, and returns the reply.
 func (m *Minion) Exchange(ctx context.Context, message any) (wire.Raw, error) {
+	return m.exchange(ctx, message, false)
+}
+
+func (m *Minion) exchange(ctx context.Context, message any, lasting bool) (reply wire.Raw, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	var conn *zmtp.Conn
 	m.mu.Lock()
 	address := m.address
-	m.mu.Unlock()
-	conn, err := zmtp.Dial(ctx, nil, address, zmtp.Req)
-	if err != nil {
-		return nil, err
+	if lasting {
+		conn, m.lasting = m.lasting, nil
 	}
-	defer conn.Close()
-	return conn.Request(ctx, wire.Marshal(message), maxReply)
+	m.mu.Unlock()
+	if conn == nil {
+		if conn, err = zmtp.Dial(ctx, nil, address, zmtp.Req); err != nil {
+			return nil, err
+		}
+	}
+	reply, err = conn.Request(ctx, wire.Marshal(message), maxReply)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err == nil && lasting && m.lasting == nil {
+		m.lasting = conn
+	} else {
+		_ = conn.Close()
+	}
+	return reply, err
+}
+
+// Pin makes the minion trust a master key, so that it sends a token when it signs in.
+func (m *Minion) Pin(master *wire.PublicKey) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.master = master
 }
 
 // Refusal is a master's answer in place of a welcome: True while the key is pending, False, "full" or "bad load".
@@ -225,7 +251,7 @@ func (m *Minion) Send(ctx context.Context, cmd string, fields ...any) (any, erro
 		envelope.Set("id", m.ID)
 	}
 	envelope.Set("load", key.Seal("", wire.Marshal(load)))
-	reply, err := m.Exchange(ctx, envelope)
+	reply, err := m.exchange(ctx, envelope, m.KeepsConnection && cmd == "_return")
 	switch {
 	case err != nil:
 		return nil, err
@@ -305,7 +331,10 @@ func (m *Minion) Disconnect() {
 	for _, conn := range m.subscriptions {
 		_ = conn.Close()
 	}
-	m.subscriptions = nil
+	if m.lasting != nil {
+		_ = m.lasting.Close()
+	}
+	m.subscriptions, m.lasting = nil, nil
 }
 
 // open decrypts a publication, signing in once if it has to. It returns nil for what a real minion would drop.
