@@ -70,7 +70,7 @@ type Master struct {
 	Timeout          time.Duration `opt:"timeout" default:"5" doc:"Seconds before silent minions are asked about a job, and for which a reconnecting one can still get it."`
 	GatherJobTimeout time.Duration `opt:"gather_job_timeout" default:"10" doc:"Seconds that they have to answer."`
 	JobCache         bool          `opt:"job_cache" default:"true" doc:"Store returns. Without it they stay in memory for five minutes, for whoever waits."`
-	KeepJobsSeconds  time.Duration `opt:"keep_jobs_seconds" default:"86400" doc:"Seconds for which jobs, returns and events are kept; 0 for no limit."`
+	KeepJobsSeconds  time.Duration `opt:"keep_jobs_seconds" default:"86400" doc:"Seconds for which jobs, returns and events are kept; 0 for no limit."` //nolint:staticcheck // named after the option
 	KeepJobs         time.Duration `opt:"keep_jobs,hours" default:"24" doc:"The same in hours; it counts if it is set."`
 	ShowJID          bool          `opt:"show_jid" doc:"Print each job's id."`
 	ShowTimeout      bool          `opt:"show_timeout" default:"true" doc:"Show the minions that did not return."`

@@ -150,7 +150,7 @@ func (s *Service) whyAnywhere(ctx context.Context, name bus.MinionID) (story bus
 		if grant, ok := s.node.Grants.Get(id); ok {
 			story.Syndic = grant.Site
 		}
-	case reason == "" && !(head.Stock && head.Parent == ""):
+	case reason == "" && (!head.Stock || head.Parent != ""):
 		ctx, cancel := context.WithTimeout(ctx, sitePatience)
 		defer cancel()
 		story, err = bus.WhyBelow.Call(ctx, s.node, head.Branch, id+"@"+site)

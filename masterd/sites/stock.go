@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/bus"
-	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -111,10 +110,14 @@ func (s *Service) expect(ctx context.Context, syndic bus.MinionID, site, tag str
 	}
 	kind, _, _ := bus.ParseQuietJID(jid)
 	var ids []bus.MinionID
-	if !strings.HasSuffix(tag, "salt/job/"+jid+"/new") || function.Convert(fields.Get("minions").Value(), &ids) != nil {
+	if !strings.HasSuffix(tag, "salt/job/"+jid+"/new") {
 		return kind != 0, nil
 	}
-	ids = slices.DeleteFunc(ids, func(id bus.MinionID) bool { return !wire.ValidID(id) })
+	for _, item := range fields.Get("minions").Items() {
+		if id := string(item.Bytes()); wire.ValidID(id) {
+			ids = append(ids, id)
+		}
+	}
 	expectation := bus.Expectation{JID: jid}
 	for _, id := range ids {
 		expectation.Minions = append(expectation.Minions, id+"@"+site)
