@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -26,8 +27,14 @@ var ownPillars = map[string]string{"nginx": "test/salt/default/pillar/nginx.sls"
 // standAlone frees such a pillar from its test states, and from a long search for primes.
 var standAlone = strings.NewReplacer("file: created_to_test_dependencies", "pkg: nginx", "keysize: 2048", "keysize: 512")
 
-// deliberate names the states that differ on purpose: removing the keys of a source file that is missing fails.
-const deliberate = "users_ssh_auth_source_delete_"
+// deliberate matches what differs on purpose. It all comes from the placeholders in the example of users.
+var deliberate = regexp.MustCompile(strings.Join([]string{
+	`users_ssh_auth_source_delete_`,                   // removing the keys of a missing source file fails
+	`^dry: ssh_auth.*(PUBLICKEY|_source_).*present\n`, // a bad key or a missing source fails already in a dry run
+	`^dry: ssh_known_hosts.*absent\n`,                 // Salt would remove a host from the file of a user who does not exist
+	`ssh_known_hosts.*present\n`,                      // a key that is not one is refused
+	`^files: .*/known_hosts(\.old)?\n`,                // and so is in no file
+}, "|"))
 
 // enter runs a command in an overlay of the chroot, with no network and its own processes. What it changes stays in $2/upper.
 const enter = `set -e
@@ -86,13 +93,14 @@ func TestApply(t *testing.T) {
 				}
 				for key, v := range want.Dict(part).All() {
 					for _, difference := range differences(fmt.Sprint(part, ": ", key), v, got.Dict(part).Get(key)) {
-						if !strings.Contains(value.Str(key), deliberate) {
+						if !deliberate.MatchString(difference) {
 							t.Error(difference)
 						}
 					}
 				}
 			}
-			t.Logf("%d states, %d files", want.Dict("applied").Len(), want.Dict("files").Len())
+			failed := strings.Count(value.Repr(want.Get("applied")), " False [")
+			t.Logf("%d states, of which %d fail under Salt; %d files", want.Dict("applied").Len(), failed, want.Dict("files").Len())
 		})
 	}
 }

@@ -16,17 +16,19 @@ import (
 func TestScheduleAndStartupStates(t *testing.T) {
 	t.Parallel()
 	m, minion := pair(t, "startup_states: sls\nsls_list: [boot]", map[string]string{
-		"states/boot.sls": "'{{ opts.root_dir }}/booted': file.touch",
-		"states/plan.sls": "nightly: {schedule.present: [function: test.echo, job_args: [night], cron: '0 3 * * *', splay: 10]}",
-		"states/drop.sls": "nightly: schedule.absent",
-		"pillar/top.sls":  "base: {'*': [plan]}",
-		"pillar/plan.sls": "schedule: {often: {function: test.echo, args: [from-the-pillar], seconds: 1}}",
+		"states/boot.sls":   "'{{ opts.root_dir }}/booted': file.touch",
+		"states/plan.sls":   "nightly: {schedule.present: [function: test.echo, job_args: [night], cron: '0 3 * * *', splay: 10]}",
+		"states/pause.sls":  "nightly: schedule.disabled",
+		"states/resume.sls": "nightly: schedule.enabled",
+		"states/drop.sls":   "nightly: schedule.absent",
+		"pillar/top.sls":    "base: {'*': [plan]}",
+		"pillar/plan.sls":   "schedule: {often: {function: test.echo, args: [from-the-pillar], seconds: 1}}",
 	})
 	awaitFile(minion, "booted")
 	watch(m)
 	awaitFile(m, "events", `"return": "from-the-pillar"`, `"schedule": "often"`)
 
-	for _, sls := range []string{"plan", "drop"} {
+	for _, sls := range []string{"plan", "pause", "resume", "drop"} {
 		m.Run("salt", "web1", "state.apply", sls, "test=True").Want(0, "Succeeded: 1 (unchanged=1")
 		m.Run("salt", "web1", "state.apply", sls).Want(0, "Succeeded: 1 (changed=1)")
 		minion.Run("salt-call", "state.apply", sls).Want(0, "Succeeded: 1\n")

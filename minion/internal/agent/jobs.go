@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -132,7 +131,7 @@ func (j *jobs) rest() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.resting == nil {
-		j.resting = time.AfterFunc(restAfter, debug.FreeOSMemory)
+		j.resting = time.AfterFunc(restAfter, releaseMemory)
 	} else {
 		j.resting.Reset(restAfter)
 	}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -168,6 +169,19 @@ func TestBackups(t *testing.T) {
 	h.expect("True+")
 	if h.call("2", "file.restore_backup", h.root+"/f", "0"); h.read("f") != "old" {
 		t.Errorf("restored %q", h.read("f"))
+	}
+}
+
+// Salt 3008.2 fails with an exception where this state has work to do.
+func TestGitConfigUnset(t *testing.T) {
+	h := newHost(t, "states/t.sls", `bare: {git.config_unset: [name: core.bare, repo: "@/r"]}`)
+	if err := exec.CommandContext(t.Context(), "git", "init", "--quiet", h.root+"/r").Run(); err != nil {
+		t.Skipf("needs git: %v", err)
+	}
+	h.expect("None+", "test=True")
+	h.expect("True+")
+	if h.expect("True"); strings.Contains(h.read("r/.git/config"), "bare") {
+		t.Error(h.read("r/.git/config"))
 	}
 }
 

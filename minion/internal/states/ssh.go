@@ -153,11 +153,12 @@ func authManage(ctx context.Context, e *Env, a struct {
 	if err != nil {
 		return result, err
 	}
+	additions := len(comments)
 	for _, key := range file.Keys() {
 		if slices.Contains(wanted, key.Data) {
 			continue
 		} else if e.Test {
-			result.Status, comments = state.Pending, append(comments, key.Data+" Key set for removal")
+			result.Status, comments = state.Pending, slices.Insert(comments, len(comments)-additions, key.Data+" Key set for removal")
 		} else if file.Remove(key.Data) {
 			result.Changes.Set(key.Data, "Key removed")
 			err = cmp.Or(err, file.Save())
@@ -179,6 +180,10 @@ func knownHostPresent(ctx context.Context, e *Env, a struct {
 }) (state.Result, error) {
 	config := sshkeys.KnownHosts(a.User, a.Config)
 	file, err := openKeyFile(e, a.User, config)
+	var warnings []string
+	if a.Key != "" && a.Fingerprint != "" && !e.Test { // Salt refuses the pair only in a dry run
+		a.Fingerprint, warnings = "", []string{"fingerprint has no effect beside key."}
+	}
 	if err = cmp.Or(a.Check(), err); err != nil {
 		return state.Result{}, err
 	}
@@ -203,6 +208,7 @@ func knownHostPresent(ctx context.Context, e *Env, a struct {
 	case a.Enc != "":
 		result = state.OK("%s's %s key saved to %s (key: %s)", a.Name, a.Enc, config, saved[0].Key)
 	}
+	result.Warnings = warnings
 	return result.With("old", sshkeys.OrNone(old), "new", saved), err
 }
 

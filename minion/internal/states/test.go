@@ -144,6 +144,9 @@ func testCheckPillar(_ context.Context, e *Env, a struct {
 	types := []string{"", "bool", "int", "str", "list", "dict"}
 	for i, keys := range [][]string{a.Present, a.Boolean, a.Integer, a.String, a.Listing, a.Dictionary} {
 		class := "<class '" + types[i] + "'>"
+		if types[i] == "str" {
+			class = "(" + class + ",)"
+		}
 		for _, key := range keys {
 			switch v, _ := value.Traverse(e.Pillar(), key, ":"); {
 			case v == nil:
