@@ -3,6 +3,7 @@ package runners
 import (
 	"context"
 	"errors"
+	"maps"
 	"time"
 
 	"github.com/natron-salt/natron/bus"
@@ -20,8 +21,10 @@ func saltRunners() []runner {
 		function.Define("salt.execute", "Run a function on minions, and return their results.", saltExecute).Lacks("jid"),
 		function.Define("http.query", "Request a URL from the master, as the execution function does.", httpQuery),
 		function.Define("config.get", "Return an option of the master.", configGet),
-		function.Define("doc.runner", "Return the help of every runner.", func(context.Context, *Env, function.None) (*value.Dict, error) { return help(Table()), nil }),
-		function.Define("doc.wheel", "Return the help of every wheel function.", func(context.Context, *Env, function.None) (*value.Dict, error) { return help(wheel.Table()), nil }),
+		function.Define("doc.runner", "Return the help of every runner.", runnerHelp),
+		function.Define("doc.wheel", "Return the help of every wheel function.", func(context.Context, *Env, function.None) (map[string]string, error) {
+			return HelpOf(wheel.Table()), nil
+		}),
 		function.Define("test.arg", "Return the arguments.", func(_ context.Context, _ *Env, a anyArgs) (*value.Dict, error) {
 			return value.NewDict("args", value.Tuple(a.Args), "kwargs", a.Keywords.Clone()), nil
 		}),
@@ -29,13 +32,10 @@ func saltRunners() []runner {
 	}
 }
 
-func help[E any](table *function.Table[E]) *value.Dict {
-	docs := value.NewDict()
-	for _, name := range table.Names() {
-		f, _ := table.Lookup(name)
-		docs.Set(name, f.Help())
-	}
-	return docs
+func runnerHelp(_ context.Context, e *Env, _ function.None) (map[string]string, error) {
+	all := HelpOf(Table())
+	maps.Copy(all, e.Served)
+	return all, nil
 }
 
 type anyArgs struct {
