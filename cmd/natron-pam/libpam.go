@@ -17,7 +17,6 @@ const (
 	pamSuccess       = 0
 	pamOpenErr       = 1
 	pamSymbolErr     = 2
-	pamSystemErr     = 4
 	pamBufErr        = 5
 	pamAbort         = 26
 	pamModuleUnknown = 28
@@ -136,7 +135,8 @@ func (l *library) ask(q pam.Question) (pam.Answer, error) {
 	switch status {
 	case pamSuccess:
 		return pam.Answer{Admitted: true, Groups: l.groups(q.User)}, nil
-	case pamOpenErr, pamSymbolErr, pamSystemErr, pamBufErr, pamAbort, pamModuleUnknown:
+	// PAM_SYSTEM_ERR is not among these, since pam_exec gives it for a wrong password.
+	case pamOpenErr, pamSymbolErr, pamBufErr, pamAbort, pamModuleUnknown:
 		return pam.Answer{}, fmt.Errorf("the PAM service %s is broken: %s", q.Service, l.explain(handle, status))
 	}
 	return pam.Answer{Reason: l.explain(handle, status)}, nil

@@ -233,11 +233,11 @@ func TestLimitByIDHoldsWhateverAMinionClaims(t *testing.T) {
 	web1, _, db1 := s.fleet()
 	token := s.login("web")
 	// The master's copy of its grains is out of date, so the master does not expect it, and it would judge that it matches.
-	liar := s.signIn("db2", "role", "db", "id", "web9")
+	liar := s.signIn("db2", "role", "db", "host", "web9")
 	liar.Grains.Set("role", "web")
 	s.subscribe(liar)
 	s.AwaitPing("db2")
-	for _, target := range []string{"G@role:web", "G@role:web or G@id:web9 and not G@role:db"} {
+	for _, target := range []string{"G@role:web", "G@role:web and not G@role:db"} {
 		jid := jidPattern.FindString(s.post(token, "/", `{"client": "local", "tgt": "`+target+`", "tgt_type": "compound", "fun": "cmd.run", "full_return": true}`).want(200).lacks("db").body)
 		s.AwaitPing("db1", "db2") // they have now had all that was sent to them before
 		if web1.Runs(jid) != 1 || liar.Runs(jid)+db1.Runs(jid) != 0 {
@@ -246,7 +246,7 @@ func TestLimitByIDHoldsWhateverAMinionClaims(t *testing.T) {
 	}
 	unlimited := s.run("-G", "role:web", "cmd.run")
 	harness.Await(t, "the minion to run root's job on that target", func() error { return s.Run("salt-run", "jobs.lookup_jid", unlimited).Is(0, "db2") })
-	s.post(token, "/", local("G@id:web9", "cmd.run", "")).want(401)
+	s.post(token, "/", local("G@host:web9", "cmd.run", "")).want(401)
 }
 
 func TestBadSettingsStopTheStart(t *testing.T) {

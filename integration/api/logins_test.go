@@ -206,7 +206,11 @@ rootpw root
 access to attrs=userPassword by * auth
 access to * by users read
 `)})
-	spawn(t, dir+"/console", exec.Command(slapd, "-d", "0", "-f", dir+"/slapd.conf", "-h", "ldap://"+address+":13389 ldaps://"+address+":13636"))
+	server := exec.Command(slapd, "-d", "0", "-f", dir+"/slapd.conf", "-h", "ldap://"+address+":13389 ldaps://"+address+":13636")
+	if own, _ := filepath.Glob(filepath.Join(filepath.Dir(slapd), "../lib/*/libslapi*")); len(own) > 0 { // the package may only be unpacked
+		server.Env = append(os.Environ(), "LD_LIBRARY_PATH="+filepath.Dir(own[0]))
+	}
+	spawn(t, dir+"/console", server)
 	awaitPort(t, address+":13389")
 	conn, err := ldap.DialURL("ldap://" + address + ":13389")
 	harness.Check(t, err)

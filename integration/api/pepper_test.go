@@ -11,7 +11,7 @@ import (
 
 func TestPepper(t *testing.T) {
 	t.Parallel()
-	pepper, err := exec.LookPath("pepper")
+	pepper, err := exec.LookPath("salt-pepper")
 	if err != nil {
 		t.Skip("this needs Debian's salt-pepper")
 	}

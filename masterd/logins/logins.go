@@ -113,7 +113,7 @@ func (s *Service) logIn(ctx context.Context, given bus.Credentials) (admission b
 	if given.Token != "" {
 		admission = s.byToken(ctx, given)
 	} else if admission, err = s.byPassword(ctx, given); err != nil {
-		s.warnings.Warn(s.log, given.Login, "cannot check a password", "login", given.Login, "error", err)
+		s.warnings.Warn(s.log, fmt.Sprintf("%s %.100s", given.Login, err), "cannot check a password", "login", given.Login, "error", err)
 		admission.Denial.Reason = fmt.Sprintf("the %s login is out of order; the master's log says why", given.Login)
 		err = errors.New(admission.Denial.Reason)
 	}
