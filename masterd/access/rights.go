@@ -3,6 +3,7 @@ package access
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/natron-salt/natron/bus"
@@ -49,31 +50,34 @@ func (f *fleet) minion(id bus.MinionID) target.Minion {
 	return m
 }
 
-// covers reports whether a grant's target holds a minion. No data, no match.
-func (f *fleet) covers(g grant, id bus.MinionID) bool {
-	switch {
-	case g.scope != "":
-		return false
-	case g.target == nil:
-		return true
+// covers reports whether a grant's target holds a minion, by the name under which jobs show it. No data, no match.
+func (f *fleet) covers(g grant, name bus.MinionID) bool {
+	if g.scope != "" || g.target == nil {
+		return g.scope == ""
+	}
+	sites := f.s.node.Sites
+	switch id, site := sites.Find(name); {
+	case site != sites.Own() || strings.Contains(g.expression, "@"+site):
+		return f.coversBySite(g, sites.Name(id, site))
 	case !f.s.node.Accepted(id):
-		return f.coversBelow(g, id)
+		return false
 	case g.target.ByIDAlone():
 		return g.target.Matches(target.Minion{ID: id})
+	default:
+		return g.target.Matches(f.minion(id))
 	}
-	return g.target.Matches(f.minion(id))
 }
 
-// coversBelow judges a name that has no key here, so is a minion of a site if it is anything.
-// The inventory knows those, and never takes one for a local minion with the same id.
-func (f *fleet) coversBelow(g grant, id bus.MinionID) bool {
+// coversBySite asks the inventory, for which a site's minion matches only where the target
+// names its site. So a grant for web1 never reaches the web1 of a site below.
+func (f *fleet) coversBySite(g grant, name bus.MinionID) bool {
 	matched, asked := f.below[g.expression]
-	if !asked && f.err == nil && f.s.cfg.OrderMasters {
+	if !asked && f.err == nil {
 		var found bus.Resolution
 		found, f.err = bus.Resolve.Call(f.ctx, f.s.conn, bus.Selection{Target: bus.Target{Expression: wire.Marshal(g.expression), Type: "compound"}, Named: true})
 		matched, f.below[g.expression] = found.Matched, found.Matched
 	}
-	_, found := slices.BinarySearch(matched, id)
+	_, found := slices.BinarySearch(matched, name)
 	return found
 }
 

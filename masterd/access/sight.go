@@ -1,7 +1,6 @@
 package access
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -148,7 +147,7 @@ func (v *sight) event(e bus.Event) (data wire.Raw, changed bool) {
 		return v.announcement(e, v.jobOf(e))
 	case kind == "salt/job":
 		on, _ := v.of(v.jobOf(e))
-		return show(on(nameOf(part[4], e)))
+		return show(on(v.nameOf(part[4], e)))
 	case kind == "salt/run", kind == "salt/wheel":
 		j := v.jobOf(e)
 		if _, whole := v.of(j); j == nil || !whole {
@@ -161,9 +160,13 @@ func (v *sight) event(e bus.Event) (data wire.Raw, changed bool) {
 	case e.Tag == "salt/auth", e.Tag == "salt/key":
 		return show(v.may(formWheel, "key.list_all") || v.may(formWheel, "key.list"))
 	case kind == "salt/minion" && part[3] == "start", kind == "minion/refresh":
-		return show(v.held.cover(v.fleet, nameOf(part[2], e)))
+		return show(v.held.cover(v.fleet, v.nameOf(part[2], e)))
 	case e.Sender != "" && part[0] != "syndic":
-		return show(v.total.cover(v.fleet, e.Sender))
+		if id, _ := bus.Split(e.Sender); e.Via != "" && id != "" {
+			return show(v.total.cover(v.fleet, v.nameOf(id, e)))
+		} else if e.Via == "" {
+			return show(v.total.cover(v.fleet, e.Sender))
+		}
 	case part[0] == "syndic": // a site's events, whatever they are
 		return show(v.total.everywhere() && v.may(formWheel, "key.list_all") && v.readsJobs)
 	}
@@ -203,11 +206,10 @@ func (v *sight) announcement(e bus.Event, j *job) (wire.Raw, bool) {
 	return fields.Marshal(), true
 }
 
-// nameOf returns the name by which grants judge the minion of an event. One whose
-// event came from a site or a syndic gets a suffix, so that it never passes for a local one.
-func nameOf(id bus.MinionID, e bus.Event) bus.MinionID {
-	if e.Sender == "" || e.Sender == id || strings.HasPrefix(e.Sender, id+"@") {
-		return cmp.Or(e.Sender, id)
+// nameOf returns the name under which jobs show the minion of an event.
+func (v *sight) nameOf(id bus.MinionID, e bus.Event) bus.MinionID {
+	if e.Via == "" {
+		return id
 	}
-	return id + "@" + strings.TrimPrefix(e.Sender, "@")
+	return v.s.node.Sites.Name(id, e.Site)
 }
