@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/pyre"
@@ -18,6 +19,7 @@ type grant struct {
 	scope      string
 	target     *target.Matcher // nil for every minion
 	expression string          // of the target
+	namesSites bool            // the target may hold an ID@SITE
 	function   *pyre.Regexp    // nil for every function
 	limits     []limit         // any one must hold; none is no limit
 }
@@ -148,8 +150,14 @@ func parseScope(key string, nodegroups *value.Dict) (g grant, err error) {
 		return g, nil
 	}
 	g.expression = key
-	g.target, err = target.Compile(key, "compound", target.Options{Nodegroups: nodegroups})
-	return g, err
+	if g.target, err = target.Compile(key, "compound", target.Options{Nodegroups: nodegroups}); err != nil {
+		return g, err
+	}
+	g.namesSites = slices.ContainsFunc(g.target.Words(), func(word string) bool {
+		at := strings.LastIndexByte(word, '@')
+		return at > 1 || at == 1 && !unicode.IsUpper(rune(word[0])) // not the @ of a matcher, as in G@os:Debian
+	})
+	return g, nil
 }
 
 func parseFunction(g grant, entry any) (_ grant, err error) {

@@ -3,7 +3,6 @@ package access
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/natron-salt/natron/bus"
@@ -57,7 +56,7 @@ func (f *fleet) covers(g grant, name bus.MinionID) bool {
 	}
 	sites := f.s.node.Sites
 	switch id, site := sites.Find(name); {
-	case site != sites.Own() || strings.Contains(g.expression, "@"+site):
+	case site != sites.Own() || g.namesSites:
 		return f.coversBySite(g, sites.Name(id, site))
 	case !f.s.node.Accepted(id):
 		return false

@@ -30,14 +30,24 @@ func Table() *function.Table[Env] {
 		function.Define("key.gen", "Make a key pair, and store nothing.", generate),
 		function.Define("key.gen_accept", "Make a key pair and accept its public key. For an id that has a key, return nothing.", generateAndAccept),
 		function.Define("minions.connected", "List the minions that are connected to any master.", connected),
-		function.Define("config.values", "Return the master's options.", func(_ context.Context, e Env, _ function.None) (*value.Dict, error) {
-			opts := e.Config.Opts.Clone()
-			for _, secret := range []string{"key_pass", "signing_key_pass", "sharedsecret", "auth.ldap.bindpw"} {
-				opts.Delete(secret)
-			}
-			return opts, nil
-		}),
+		function.Define("config.values", "Return the master's options.", configValues),
 	})
+}
+
+func configValues(_ context.Context, e Env, _ function.None) (*value.Dict, error) {
+	opts := e.Config.Opts.Clone()
+	for _, secret := range []string{"key_pass", "signing_key_pass", "sharedsecret", "auth.ldap.bindpw"} {
+		opts.Delete(secret)
+	}
+	// SaltGUI reads these, and takes anything but Salt's default for a setting.
+	for name, unset := range value.NewDict(
+		"syndic_master", "masterofmasters", "cluster_id", nil, "cluster_peers", value.NewList(), "reactor", value.NewList(), "state_compress_ids", false, "state_output_pct", false,
+	).All() {
+		if opts.Get(name) == nil {
+			opts.Set(name, unset)
+		}
+	}
+	return opts, nil
 }
 
 // Secret reports whether a function's result must stay out of the store.
