@@ -17,7 +17,7 @@ import (
 type Publisher func(context.Context, JobRequest) (Published, error)
 
 // ErrJIDTaken means that a user chose the id of someone else's job.
-var ErrJIDTaken = errors.New("the job id is taken: choose another, or none")
+var ErrJIDTaken = errors.New("the job id is taken, so choose another or none")
 
 // PublishFor is Publish for an edge. Publish answers a known id with that job, and
 // checks no access, which would let a user follow the returns of anyone's job.
@@ -31,6 +31,9 @@ func PublishFor(ctx context.Context, c *Conn, request JobRequest) (Published, er
 	}
 	if request.JID == "" {
 		return Publish.Call(ctx, c, request)
+	}
+	if at, ok := wire.JIDTime(request.JID); ok && at.After(time.Now()) { // the master may yet give it out
+		return Published{}, fmt.Errorf("%w: one that reads as a time must lie in the past, in UTC", ErrJIDTaken)
 	}
 	if err := own(); err != nil {
 		return Published{}, err

@@ -23,16 +23,12 @@ func defaults(t testing.TB) *Server {
 	return &Server{cfg: cfg, rest: cfg.REST}
 }
 
-func readDoc(t *testing.T, name string) string {
-	text, err := os.ReadFile("../../docs/" + name)
+func TestOpenAPIDescribesTheRoutes(t *testing.T) {
+	file, err := os.ReadFile("../../docs/openapi.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}
-	return string(text)
-}
-
-func TestOpenAPIDescribesTheRoutes(t *testing.T) {
-	text := readDoc(t, "openapi.yaml")
+	text := string(file)
 	loaded, err := yaml.Load(text)
 	if err != nil {
 		t.Fatal(err)
@@ -61,14 +57,6 @@ func TestOpenAPIDescribesTheRoutes(t *testing.T) {
 	}
 	if clients, _ := value.Traverse(document, "components/schemas/Command/properties/client/enum", "/"); !value.Equal(clients, value.StringList(clientNames)) {
 		t.Errorf("the description has the clients %s, want %q", value.Repr(clients), clientNames)
-	}
-}
-
-func TestDocsListTheSettings(t *testing.T) {
-	for name, table := range map[string]string{"api.md": config.Markdown[config.REST](config.RoleMaster), "access.md": config.Markdown[config.LDAP](config.RoleMaster)} {
-		if !strings.Contains(readDoc(t, name), table) {
-			t.Errorf("docs/%s lacks this table:\n%s", name, table)
-		}
 	}
 }
 

@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -220,8 +221,8 @@ func (h *hub) after(c *cursor, a *audience) (*page, <-chan struct{}) {
 	if !h.reading || h.end.Within(c.place) {
 		return nil, h.changed
 	}
-	for i := len(h.pages) - 1; i >= 0; i-- {
-		if p := h.pages[i]; p.from.Within(c.place) {
+	for _, p := range slices.Backward(h.pages) {
+		if p.from.Within(c.place) {
 			if _, judged := p.shown[a]; judged {
 				return p, nil
 			}

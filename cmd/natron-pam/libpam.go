@@ -31,20 +31,20 @@ const (
 type (
 	message struct {
 		style int32
-		text  *byte
+		_     *byte // the prompt
 	}
 	response struct {
 		text *byte
-		code int32
+		_    int32
 	}
-	conversation struct{ callback, data uintptr }
+	conversation struct{ callback, _ uintptr }
 )
 
 // The first fields of struct passwd and struct group.
 type (
 	passwd struct {
-		name, password *byte
-		uid, gid       uint32
+		_, _   *byte
+		_, gid uint32
 	}
 	group struct{ name *byte }
 )

@@ -130,6 +130,7 @@ func TestUsersSeeOnlyTheJobsThatTheirGrantsCover(t *testing.T) {
 	// The id of another's job gives no way to its returns, and find_job works for one's own job only.
 	s.post(reader, "/", `{"client": "local", "tgt": "web1", "fun": "test.ping", "jid": "`+pillar+`"}`).want(409).lacks("root's pillar")
 	s.post(reader, "/", `{"client": "local", "tgt": "web1", "fun": "test.ping", "jid": "20200101000000000001", "full_return": true}`).want(200, "20200101000000000001")
+	s.post(reader, "/", `{"client": "local", "tgt": "web1", "fun": "test.ping", "jid": "29990101000000000001"}`).want(409, "in the past")
 	s.post(reader, "/", local("web1", "saltutil.find_job", `"`+own+`"`)).want(200)
 	s.post(reader, "/", local("db1", "saltutil.find_job", `"`+own+`"`)).want(401)
 	s.post(reader, "/", local("web1", "saltutil.find_job", `"`+pillar+`"`)).want(401)

@@ -115,6 +115,7 @@ func recorded(t *testing.T) (all map[string]answer) {
 func TestRepliesAndVerdictsAreSalts(t *testing.T) {
 	t.Parallel()
 	salt, natron := recorded(t), answers(t, harness.Natron(t))
+	differences := strings.ReplaceAll(harness.Read(t, "../../docs/differences.md"), "`", "")
 	for _, r := range requests(t) {
 		want, known := salt[r.name]
 		switch {
@@ -125,7 +126,7 @@ func TestRepliesAndVerdictsAreSalts(t *testing.T) {
 			t.Errorf("%s: Salt answers %d, so %d is not a stricter answer", r.name, want.Status, r.Status)
 		default:
 			want = answer{Status: r.Status}
-			if !strings.Contains(differences(t), "| "+r.Differs+" |") {
+			if !strings.Contains(differences, "| "+r.Differs+" |") {
 				t.Errorf("%s: the docs list no difference %q", r.name, r.Differs)
 			}
 		}
@@ -133,10 +134,6 @@ func TestRepliesAndVerdictsAreSalts(t *testing.T) {
 			t.Errorf("%s (-Salt +Natron):\n%s", r.name, diff)
 		}
 	}
-}
-
-func differences(t *testing.T) string {
-	return strings.ReplaceAll(harness.Read(t, "../../docs/differences.md"), "`", "")
 }
 
 func TestRecordIsCurrent(t *testing.T) {

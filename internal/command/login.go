@@ -136,9 +136,11 @@ func readLine(in io.Reader) (string, error) {
 	const maxLine = 8192
 	var line []byte
 	for b := [1]byte{}; len(line) < maxLine; line = append(line, b[0]) {
-		if _, err := io.ReadFull(in, b[:]); err != nil && len(line) == 0 {
+		n, _ := io.ReadFull(in, b[:]) // whatever ends the input ends the line
+		if n == 0 && len(line) == 0 {
 			return "", errors.New("there is no answer on standard input: type or pipe in the name and the password, one a line")
-		} else if err != nil || b[0] == '\n' {
+		}
+		if n == 0 || b[0] == '\n' {
 			break
 		}
 	}
