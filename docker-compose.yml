@@ -1,7 +1,10 @@
 # Two masters with three minions, and a second site with one more.
+# The masters copy jobs, returns and events to MongoDB, and a NATS client follows the end of each job.
 #
 #   docker compose up -d --build
 #   docker compose exec salt1 salt '*' state.apply
+#   docker compose exec mongodb mongosh salt --eval 'db.saltReturns.findOne()'
+#   docker compose logs reader
 #
 # With the masters' streams on a three-node NATS cluster:
 #
@@ -31,6 +34,7 @@ services:
       - seed:/seed
       - salt1-pki:/etc/salt/pki
       - salt1-cache:/var/cache/salt
+      - salt1-run:/var/run/salt
   salt2:
     <<: *natron
     hostname: salt2
@@ -64,6 +68,25 @@ services:
     volumes:
       - ./deploy/minion/minion:/etc/salt/minion:ro
       - db1-pki:/etc/salt/pki
+
+  mongodb:
+    image: mongo:8.0
+    volumes:
+      - mongodb-data:/data/db
+  add-reader:
+    <<: *natron
+    command: [add-reader]
+    volumes:
+      - salt1-run:/var/run/salt
+      - reader:/reader
+  reader:
+    image: natsio/nats-box
+    restart: on-failure
+    depends_on:
+      add-reader: {condition: service_completed_successfully}
+    command: [nats, -s, "tls://salt1:4222,tls://salt2:4222", --tlsca, /reader/natron-ca.pem, --nkey, /reader/dashboard.nk, sub, --raw, "ev.salt.job.*.done"]
+    volumes:
+      - reader:/reader:ro
 
   ams-master:
     <<: *natron
@@ -116,6 +139,7 @@ volumes:
   seed:
   salt1-pki:
   salt1-cache:
+  salt1-run:
   salt2-pki:
   salt2-cache:
   web1-pki:
@@ -125,6 +149,8 @@ volumes:
   ams-cache:
   ams-run:
   ams-web1-pki:
+  mongodb-data:
+  reader:
   nats1-data:
   nats2-data:
   nats3-data:

@@ -12,6 +12,9 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
@@ -32,7 +35,7 @@ type composeEstate struct {
 }
 
 var (
-	composeNames = regexp.MustCompile(`\b(salt[12]|nats[123]|ams-master)\b`)
+	composeNames = regexp.MustCompile(`\b(salt[12]|nats[123]|ams-master|mongodb)\b`)
 	composePorts = strings.NewReplacer(":4222", ":"+harness.BusPort, ":6222", ":"+harness.RoutePort)
 )
 
@@ -59,10 +62,10 @@ func (e *composeEstate) mount(name, root string, service composeService) {
 }
 
 func (e *composeEstate) startNATS(root string) {
-	options, err := server.ProcessConfigFile(root + "/etc/nats.conf")
+	settings, err := server.ProcessConfigFile(root + "/etc/nats.conf")
 	harness.Check(e.t, err)
-	options.NoSigs, options.NoLog = true, true
-	s, err := server.NewServer(options)
+	settings.NoSigs, settings.NoLog = true, true
+	s, err := server.NewServer(settings)
 	harness.Check(e.t, err)
 	s.Start()
 	e.t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
@@ -85,6 +88,44 @@ func (e *composeEstate) startNatron(name, root string, service composeService) {
 		if _, _ = cmd.Process.Kill(), cmd.Wait(); e.t.Failed() {
 			e.t.Logf("%s:\n%s", name, output)
 		}
+	})
+}
+
+// checkReader runs the reader's own command, if this host has the nats program.
+func (e *composeEstate) checkReader(t *testing.T, m *harness.Node, service composeService) {
+	if _, err := exec.LookPath("nats"); err != nil {
+		t.Skip("nats is not on PATH")
+	}
+	root := filepath.Join(e.dir, "reader")
+	harness.Await(t, "the reader's key", func() error { _, err := os.Stat(root + "/reader/dashboard.nk"); return err })
+	var words []string
+	for _, word := range service.Command {
+		word = composeNames.ReplaceAllStringFunc(composePorts.Replace(word), func(name string) string { return e.addresses[name] })
+		words = append(words, strings.Replace(word, "/reader/", root+"/reader/", 1))
+	}
+	cmd := exec.CommandContext(t.Context(), words[0], words[1:]...)
+	cmd.Env = append(os.Environ(), "XDG_CONFIG_HOME="+root, "XDG_DATA_HOME="+root)
+	output := watch(t, cmd)
+	t.Cleanup(func() { _ = cmd.Wait() })
+	harness.Await(t, "the reader to see a job end", func() error {
+		m.Run("salt", "db1", "test.ping").Want(0)
+		return harness.Holds(output.String(), `"succeeded":["db1"]`)
+	})
+}
+
+// checkMongo starts the database late, if this host has mongod, and finds in it what the masters have kept for it.
+func (e *composeEstate) checkMongo(t *testing.T) {
+	if _, err := exec.LookPath("mongod"); err != nil {
+		t.Skip("mongod is not on PATH")
+	}
+	cmd := exec.CommandContext(t.Context(), "mongod", "--dbpath", t.TempDir(), "--bind_ip", e.addresses["mongodb"], "--nounixsocket")
+	harness.Check(t, cmd.Start())
+	t.Cleanup(func() { _ = cmd.Wait() })
+	client, err := mongo.Connect(options.Client().SetHosts([]string{e.addresses["mongodb"]}))
+	harness.Check(t, err)
+	defer func() { _ = client.Disconnect(t.Context()) }()
+	harness.Await(t, "a return in MongoDB", func() error {
+		return client.Database("salt").Collection("saltReturns").FindOne(t.Context(), bson.M{"minion": "db1", "fun": "state.apply"}).Err()
 	})
 }
 
@@ -118,6 +159,9 @@ func TestTheComposeFilesRunAsPlainProcesses(t *testing.T) {
 				m.Run("salt", "*", "state.apply").Want(0, "Summary for web1@ams", "Summary for db1")
 			}
 			equal(t, "the site's file", harness.Read(t, e.dir, "ams-web1/var/cache/salt/minion/motd"), "Hello, web1\n")
+			first := &harness.Node{T: t, Programs: harness.Natron(t), Dir: filepath.Join(e.dir, "salt1/etc/salt")}
+			t.Run("reader", func(t *testing.T) { e.checkReader(t, first, compose.Services["reader"]) })
+			t.Run("mongodb", e.checkMongo)
 		})
 	}
 }

@@ -10,7 +10,7 @@ const [server, caFile, keyFile, name, subject = "ev.>"] = process.argv.slice(2);
 
 const connection = await connect({
   servers: server,
-  tls: { caFile },
+  tls: { caFile, servername: "natron" }, // every master's certificate has this name, also when it is reached by address
   authenticator: nkeyAuthenticator(Buffer.from(readFileSync(keyFile, "utf8").trim())),
   maxReconnectAttempts: -1,
 });

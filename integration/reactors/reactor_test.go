@@ -248,7 +248,7 @@ func TestAConsumerIsToldWhatExpired(t *testing.T) {
 
 func TestMinionsCannotForgeEvents(t *testing.T) {
 	t.Parallel()
-	m := newMaster(t, "reactor: ['*': [@DIR@/who.sls]]", map[string]string{
+	m := newMaster(t, "reactor: ['*': [@DIR@/who.sls]]\npeer_run: {evil: [event.send]}", map[string]string{
 		"who.sls": "{% if sender %}\n" + appendTo("out", "{{ sender }} {{ tag }}") + "{% endif %}", "out": "",
 	}).start()
 	m.simulate("victim", nil)
@@ -259,7 +259,11 @@ func TestMinionsCannotForgeEvents(t *testing.T) {
 	} {
 		events.Append(value.NewDict("tag", tag, "data", value.NewDict("id", "evil")))
 	}
-	sendEvents(t, m.simulate("evil", nil), events)
+	evil := m.simulate("evil", nil)
+	refusal, err := evil.Send(t.Context(), "minion_runner", "fun", "event.send", "arg", value.NewList("salt/auth"))
+	harness.Check(t, err)
+	holds(t, value.Str(refusal), "a minion may not fire")
+	sendEvents(t, evil, events)
 	m.awaitFile("out", "evil salt/beacon/evil/load/\n")
 	equal(t, "events stored", strings.Count(m.Run("natron", "events", "--all", "--sender", "e*").Want(0).Out, "\n"), 1)
 }

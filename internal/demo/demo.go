@@ -96,6 +96,11 @@ func (e *Estate) AwaitSite(ctx context.Context, master string) error {
 	return e.await(ctx, master, "True", 1, "salt", "*@"+Site, "test.ping")
 }
 
+// AwaitReaction waits until a master's history shows a reaction.
+func (e *Estate) AwaitReaction(ctx context.Context, master string) error {
+	return e.await(ctx, master, "jid", 1, "salt-run", "reactor.history")
+}
+
 // await runs a command until its output holds text so many times.
 func (e *Estate) await(ctx context.Context, master, text string, times int, words ...string) error {
 	for start := time.Now(); ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
@@ -160,13 +165,14 @@ func (e *Estate) write() error {
 		"states/top.sls": "base:\n  '*':\n    - motd\n",
 		"states/motd.sls": "motd:\n  file.managed:\n    - name: {{ opts.root_dir }}/motd\n" +
 			"    - contents: {{ grains.id }} serves on port {{ pillar.port }}\n",
-		"pillar/top.sls":   "base:\n  '*':\n    - ports\n",
-		"pillar/ports.sls": "port: {{ 5432 if grains.role == 'db' else 8080 + grains.id[-1]|int }}\n",
+		"states/reactor/drift.sls": "repair:\n  local.state.apply:\n    - tgt: {{ sender | json }}\n",
+		"pillar/top.sls":           "base:\n  '*':\n    - ports\n",
+		"pillar/ports.sls":         "port: {{ 5432 if grains.role == 'db' else 8080 + grains.id[-1]|int }}\n",
 	}
 	for i, name := range []string{First, Second} {
 		files[name+"/etc/salt/pki/master/master.pem"] = string(private)
 		files[name+"/master"] = fmt.Sprintf("root_dir: %q\ninterface: 127.0.0.1\npublish_port: %d\nret_port: %d\n"+
-			"order_masters: True\nfile_roots: {base: [%q]}\npillar_roots: {base: [%q]}\nbus:\n  name: %s\n  listen: 127.0.0.1:%d\n  peers: [127.0.0.1:%d, 127.0.0.1:%d]\n",
+			"reactor: [myco/drift: [salt://reactor/drift.sls]]\norder_masters: True\nfile_roots: {base: [%q]}\npillar_roots: {base: [%q]}\nbus:\n  name: %s\n  listen: 127.0.0.1:%d\n  peers: [127.0.0.1:%d, 127.0.0.1:%d]\n",
 			e.Config(name), base+2+i, base+4+i, filepath.Join(e.Dir, "states"), filepath.Join(e.Dir, "pillar"), name, base+i, base, base+1)
 	}
 	for _, m := range minions {

@@ -41,11 +41,19 @@ func New(cfg *config.Master, node *bus.Node, conn *bus.Conn, log hclog.Logger) (
 	s := &Service{cfg: cfg, node: node, conn: conn, log: log}
 	return s, errors.Join(
 		bus.ServeCommands(conn, 1024, map[bus.Command]bus.CommandHandler{bus.CmdEvent: s.fromMinion}),
-		bus.FireEvent.Serve(conn, 256, func(ctx context.Context, e bus.Event) (bus.None, error) { return bus.None{}, node.Fire(ctx, e) }),
+		bus.FireEvent.Serve(conn, 256, s.fromMaster),
 		bus.ReplayEvents.Serve(conn, 1024, node.Replay),
 		bus.StoreMinionEvents.Serve(conn, 1024, s.storeOnce),
 		serveReaders(node, conn),
 	)
+}
+
+// fromMaster also holds a minion to its own tags when it fires through a runner.
+func (s *Service) fromMaster(ctx context.Context, e bus.Event) (bus.None, error) {
+	if e.Sender != "" && (!s.mayFire(e.Sender, e.Tag) || s.posesAsAnother(e)) {
+		return bus.None{}, errors.New("a minion may not fire an event that passes for the master's or for another minion's")
+	}
+	return bus.None{}, s.node.Fire(ctx, e)
 }
 
 func (s *Service) fromMinion(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {

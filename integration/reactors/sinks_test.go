@@ -1,0 +1,114 @@
+package reactors
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+func TestMongoSink(t *testing.T) {
+	t.Parallel()
+	db := startMongo(t)
+	m := exerciseSink(t, db)
+	for name, filter := range map[string]bson.M{
+		"a dotted key, as Salt writes it": {"return.nginx-conf": "dotted", "full_ret.return.nginx-conf": "dotted"},
+		"two keys that Salt would merge":  {"return.a-b": 2, "return.a%2eb": 1},
+		"a NUL in a key and in a value":   {"return.nul%00key": "a\x00b"},
+	} {
+		equal(t, name, db.count("salt_returns", "", filter), 2)
+	}
+	equal(t, "a job's escaped key", db.count("jids", "", bson.M{"arg.0.x%2ey": 1}), 2)
+	m.fire("keep/huge", "text", strings.Repeat("x", 17<<20))
+	m.fire("keep/after")
+	m.await("natron/sink/refused", `"tag":"keep/huge"`, "over MongoDB's limit")
+	harness.Await(t, "the next event", func() error { return same(db.count("salt_events", "", bson.M{"tag": "keep/after"}), 1) })
+}
+
+func TestPostgresSink(t *testing.T) {
+	t.Parallel()
+	db, conn := startPostgres(t)
+	db.options += "\narchive_jobs: True"
+	m := exerciseSink(t, db)
+	equal(t, "escaped returns", db.count("salt_returns", `return->>'nul\x00key' = 'a\x00b' AND return->>'path' = 'c:\u0000' AND success = 'true'`, nil), 2)
+
+	// As under Salt, rows older than keep_jobs_seconds leave the tables.
+	_, err := conn.Exec(t.Context(), `UPDATE salt_returns SET alter_time = now() - interval '2 days' WHERE fun = 'my.job'`)
+	harness.Check(t, err)
+	m.Stop()
+	m.start()
+	harness.Await(t, "the archive", func() error {
+		return same([3]int{db.count("salt_returns_archive", "true", nil), db.count("jids_archive", "true", nil), db.count("salt_returns", "fun = 'my.job'", nil)}, [3]int{2, 2, 0})
+	})
+}
+
+// exerciseSink has a pair of masters write through an outage of the database and the death of one of them, and returns the survivor.
+func exerciseSink(t *testing.T, db database) master {
+	db.refuse()
+	a, b := newPair(t, fmt.Sprintf("event_return: [%s]\nmaster_job_cache: %[1]s\nevent_return_whitelist: ['keep/*', refused]\nevent_return_blacklist: [keep/not]\n%s", db.returner, db.options), nil)
+	startAll(a, b)
+	minion := a.simulate("web1", func(*value.Dict) any {
+		return value.NewDict("nginx.conf", "dotted", "a.b", 1, "a-b", 2, "nul\x00key", "a\x00b", "path", `c:\u0000`, "bytes", value.Bytes("\xff"))
+	})
+	a.AwaitConnected(1)
+	events := func() int { return db.count("salt_events", "tag = 'keep/it'", bson.M{"tag": "keep/it"}) }
+	returns := func() int {
+		return db.count("salt_returns", "id = 'web1' AND fun = 'my.job' AND full_ret->>'jid' = jid", bson.M{"minion": "web1", "fun": "my.job"})
+	}
+	a.Run("salt", "web1", "my.job", "{x.y: 1}").Want(0)
+	for _, tag := range []string{"keep/not", "other", "keep/it", "refused", "keep/it"} {
+		a.fire(tag, "secret", "s3cret")
+	}
+	harness.Await(t, "the first rows", func() error { return same([2]int{events(), returns()}, [2]int{2, 1}) })
+	holds(t, string(a.await("natron/sink/refused", `"tag":"refused"`).Data), "natron-refused")
+	aside, _ := filepath.Glob(a.Path("cache/natron-refused/*.json"))
+	holds(t, harness.Read(t, aside[0]), `"reason":"`, "s3cret")
+
+	db.link.Cut()
+	a.Run("salt", "web1", "my.job", "{x.y: 1}").Want(0)
+	sendEvents(t, minion, numbered("keep/it", 0, 1200))
+	a.fire("keep/it")
+	harness.Await(t, "the trouble to show", func() error { return same(a.backlog("event_return "+db.returner).Trouble != "", true) })
+	harness.Await(t, "the other master's copy", func() error { return same(len(b.stored("keep/it")), 1203) })
+	a.Kill()
+	db.link.Heal()
+	harness.Await(t, "all rows", func() error { return same([2]int{events(), returns()}, [2]int{1203, 2}) })
+	startAll(a)
+	a.awaitIdle("event_return " + db.returner)
+	a.awaitIdle("master_job_cache " + db.returner)
+	equal(t, "events, returns and all rows", [3]int{events(), returns(), db.count("salt_events", "true", bson.M{})}, [3]int{1203, 2, 1203})
+	equal(t, "jobs", db.count("jids", "load->>'fun' = 'my.job' AND load->>'tgt' = 'web1'", bson.M{"fun": "my.job", "tgt": "web1"}), 2)
+	if db.count("salt_returns", "fun = 'runner.manage.present' AND return->'return' = '[\"web1\"]'", bson.M{"fun": "runner.manage.present", "return.return": "web1"}) == 0 {
+		t.Error("a runner's result is missing")
+	}
+	if log := a.Log() + b.Log(); strings.Contains(log, "secret") || strings.Contains(log, "s3cret") {
+		t.Errorf("a secret is in the log:\n%s", log)
+	}
+	return b
+}
+
+func TestFileSink(t *testing.T) {
+	t.Parallel()
+	m := newMaster(t, "event_return: rawfile_json\nevent_return_whitelist: 'keep/*'\nrawfile_json.filename: @DIR@/log/events", map[string]string{"log": "in the way"}).start()
+	minion := m.simulate("web1", nil)
+	m.fire("keep/first", "text", "é\n")
+	harness.Await(t, "the trouble to show", func() error { return harness.Holds(m.backlog("event_return rawfile_json").Trouble, "not a directory") })
+	harness.Check(t, os.Remove(m.Path("log")))
+	harness.Await(t, "a line", func() error {
+		return harness.Holds(m.read("log/events"), `{"data": {"text": "é\n", "_stamp": "`, `"}, "tag": "keep/first"}`+"\n")
+	})
+	for round := range 3 { // each kill falls between a write and the saving of the progress
+		sendEvents(t, minion, numbered("keep/it", 1000*round, 1000*(round+1)))
+		harness.Await(t, "the round's first line", func() error { return harness.Holds(m.read("log/events"), fmt.Sprintf(`"n": %d,`, 1000*round)) })
+		m.Kill()
+		m.start()
+	}
+	m.awaitIdle("event_return rawfile_json")
+	equal(t, "whole lines", strings.Count(m.read("log/events"), `"tag": "keep/it"}`+"\n"), 3000)
+}
