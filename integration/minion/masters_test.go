@@ -74,9 +74,10 @@ func TestOneRunForEachJob(t *testing.T) {
 	}
 	minion := harness.NewMinion(t, native(t), "web1", "log_level: info", m, second).Start()
 	minion.AwaitLog("connected to master "+m.Address, "connected to master "+second.Address)
-	m.Run("salt", "web1", "cmd.run", "echo >> "+minion.Path("runs")).Want(0)
 	m.AwaitPing("web1")
-	if runs := lines(minion, "runs"); runs != 1 {
+	jid := m.Run("salt", "web1", "test.echo", "once", "--show-jid", "-t", "60").Want(0, "once").JID()
+	m.AwaitPing("web1")
+	if runs := strings.Count(minion.Log(), "running a job jid="+jid); runs != 1 {
 		t.Errorf("the job ran %d times", runs)
 	}
 }
