@@ -27,6 +27,8 @@ type Conn struct {
 	nc   *nats.Conn
 	home RunID // the master that this connection is attached to
 	log  hclog.Logger
+	// direct holds the handlers of the master's parts by endpoint, and is nil outside its process.
+	direct *sync.Map
 
 	ctx      context.Context // ends when the connection closes
 	cancel   context.CancelFunc
@@ -38,6 +40,7 @@ func connect(log hclog.Logger, url string, options ...nats.Option) (*Conn, error
 	c := &Conn{log: log}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	nc, err := nats.Connect(url, append(options,
+		nats.SyncQueueLen(8), // such a subscription waits for one reply
 		nats.ErrorHandler(func(_ *nats.Conn, sub *nats.Subscription, err error) {
 			if sub != nil {
 				err = fmt.Errorf("%s: %w", sub.Subject, err)

@@ -63,6 +63,16 @@ func (e Endpoint[Q, R]) CallNode(ctx context.Context, c *Conn, node RunID, reque
 	}
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
+	if h := findDirect[Q, R](c, e.name); h != nil && node == c.home {
+		if same, ok := any(request).(MinionRequest); ok { // it is not used again
+			return h.call(ctx, e.name, deadline, func(q *Q) error { *any(q).(*MinionRequest) = same; return nil })
+		}
+		body, err := encode(request)
+		if err != nil {
+			return reply, err
+		}
+		return h.call(ctx, e.name, deadline, func(q *Q) error { return decode(body, q) })
+	}
 	msg := nats.NewMsg(e.subject(node))
 	if node == c.home || node == anyNode {
 		// A frozen master wakes up to old requests, and drops them by this.
@@ -100,11 +110,12 @@ func (e Endpoint[Q, R]) CallNode(ctx context.Context, c *Conn, node RunID, reque
 // once. A request whose deadline passes while it waits is dropped unrun.
 func (e Endpoint[Q, R]) Serve(c *Conn, limit int, handle func(context.Context, Q) (R, error)) error {
 	slots := make(chan struct{}, limit)
+	offerDirect(e.name, &directHandler[Q, R]{c, slots, handle})
 	run := func(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 		if err := c.join(ctx, msg); err != nil {
 			return nil, err
 		}
-		return handleSafely(ctx, c.log, e.name, msg.Data, decode, handle)
+		return handleSafely(ctx, c.log, e.name, func(q *Q) error { return decode(msg.Data, q) }, handle)
 	}
 	accept := func(msg *nats.Msg) {
 		select {
@@ -125,8 +136,8 @@ func (e Endpoint[Q, R]) Serve(c *Conn, limit int, handle func(context.Context, Q
 	return errors.Join(c.subscribe(e.subject(c.home), "", accept), c.subscribe(e.subject(anyNode), "masters", accept))
 }
 
-// handleSafely runs a handler on an encoded request, and turns a panic into an error.
-func handleSafely[Q, R any](ctx context.Context, log hclog.Logger, name string, data []byte, read func([]byte, any) error, handle func(context.Context, Q) (R, error)) (body []byte, err error) {
+// handleSafely runs a handler on the request that read gives, and turns a panic into an error.
+func handleSafely[Q, R any](ctx context.Context, log hclog.Logger, name string, read func(*Q) error, handle func(context.Context, Q) (R, error)) (body []byte, err error) {
 	defer func() {
 		if fault := recover(); fault != nil {
 			log.Error("a handler panicked", "endpoint", name, "panic", fault, "stack", string(debug.Stack()))
@@ -134,7 +145,7 @@ func handleSafely[Q, R any](ctx context.Context, log hclog.Logger, name string, 
 		}
 	}()
 	var request Q
-	if err := read(data, &request); err != nil {
+	if err := read(&request); err != nil {
 		return nil, err
 	}
 	reply, err := handle(ctx, request)

@@ -94,8 +94,9 @@ func (n *Node) ReturnRecords(jid JID, minion MinionID, e Event) []Record {
 	return records
 }
 
-func (n *Node) appendEvent(records []Record, e Event) []Record {
-	head := fmt.Appendf(make([]byte, 0, min(len(e.Data), inlineLimit)*9/8+256), `%s%s"`, eventPrefix, RecordID{Run: n.Run})
+// eventHead returns an event's JSON up to its data, with room for more.
+func (n *Node) eventHead(id RecordID, e Event, room int) []byte {
+	head := fmt.Appendf(make([]byte, 0, room+256), `%s%s"`, eventPrefix, id)
 	fields := [][2]string{{"tag", e.Tag}, {"site", e.Site}, {"sender", e.Sender}, {"via", e.Via}}
 	if e.Via == "" {
 		fields, fields[1][1] = fields[:3], n.Sites.Own()
@@ -103,7 +104,11 @@ func (n *Node) appendEvent(records []Record, e Event) []Record {
 	for _, field := range fields {
 		head, _ = wire.AppendJSON(append(head, `,"`+field[0]+`":`...), wire.Marshal(field[1]))
 	}
-	head = append(head, `,"data":`...)
+	return append(head, `,"data":`...)
+}
+
+func (n *Node) appendEvent(records []Record, e Event) []Record {
+	head := n.eventHead(RecordID{Run: n.Run}, e, min(len(e.Data), inlineLimit)*5/4)
 	var body []byte
 	if len(e.Data) <= inlineLimit {
 		var exact bool

@@ -83,6 +83,9 @@ type Log struct {
 	waiters map[string]*waiter
 
 	copies copyState
+	// remembers is not set where records replace one another, or others write too.
+	remembers bool
+	recent    recent
 }
 
 type waiter struct {
@@ -164,6 +167,9 @@ func (l *Log) fold(records []Record) {
 		}
 		l.node.Clock.observeRecord(r.ID)
 		l.copies.note(r)
+		if l.remembers {
+			l.recent.add(r)
+		}
 		for _, watch := range l.watchers {
 			watch(r)
 		}

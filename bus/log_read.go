@@ -16,7 +16,7 @@ const Everything = ">"
 
 // One read brings at most so many records, and stops past so many bytes.
 const (
-	readRecords = 4096
+	readRecords = 2048
 	readBytes   = 1 << 20
 )
 
@@ -89,7 +89,11 @@ func (l *Log) Await(ctx context.Context, subject string, after uint64, patience 
 			lagging = time.After(5 * tailInterval) // the replica that answers may be behind
 		}
 		changed, release := l.changes(subject)
-		records, err := l.Read(ctx, subject, after)
+		records, complete := l.recent.read(subject, after)
+		var err error
+		if !complete {
+			records, err = l.Read(ctx, subject, after)
+		}
 		done := err != nil || len(records) > 0
 		if !done {
 			select {

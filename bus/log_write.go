@@ -18,7 +18,7 @@ const (
 	queueLength = 16384
 	// A batch ends at JetStream's limit on records, or past batchBytes.
 	batchRecords = 1000
-	batchBytes   = 8 << 20
+	batchBytes   = 2 << 20
 	// copyRecords copied records and their marks always fit into the batch that they join.
 	copyRecords = 250
 	// An atomic batch costs four syncs and a plain message one, so up to plainLimit go one by one.

@@ -96,6 +96,7 @@ type Node struct {
 	servers    servers
 	live       chan Record
 	liveBytes  atomic.Int64
+	direct     sync.Map
 	budgets    sync.Map // sender to *rate.Limiter
 	closers    []func()
 }
@@ -126,7 +127,11 @@ func (n *Node) Close() {
 
 // Connect returns a connection for one part of the master.
 func (n *Node) Connect(name string) (*Conn, error) {
-	return connect(n.log, "", inProcess(n.router, name)...)
+	c, err := connect(n.log, "", inProcess(n.router, name)...)
+	if err == nil {
+		c.direct = &n.direct
+	}
+	return c, err
 }
 
 // Secret returns the bus key.
@@ -173,6 +178,7 @@ func (n *Node) dialStore() (err error) {
 }
 
 func (n *Node) openLogs(ctx context.Context) error {
+	n.store.Opts.SubChanLen = readRecords + 8 // each read makes a subscription, and by default that takes half a MiB
 	storage := jetstream.FileStorage
 	if n.options.Dir == "" {
 		storage = jetstream.MemoryStorage
@@ -193,6 +199,7 @@ func (n *Node) openLogs(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		l.remembers = !l.shared && n.State != nil
 		if n.logs = append(n.logs, l); n.State == nil {
 			n.State = l
 			if err := n.loadTables(ctx); err != nil {

@@ -3,7 +3,6 @@ package bus
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,6 +11,8 @@ import (
 	"time"
 
 	"github.com/klauspost/compress/s2"
+
+	"github.com/natron-salt/natron/internal/wire"
 )
 
 // A site's records keep their ticks above, under runs that derive from the site's
@@ -148,22 +149,6 @@ type Customs interface {
 	Charge(ctx context.Context, size int) error
 }
 
-// storedEvent is the stored form of an Event. Writing it anew leaves a site no field of its own choosing.
-type storedEvent struct {
-	ID      string          `json:"id"`
-	Tag     string          `json:"tag"`
-	Site    string          `json:"site"`
-	Sender  string          `json:"sender"`
-	Via     string          `json:"via,omitempty"`
-	Data    json.RawMessage `json:"data"`
-	Msgpack []byte          `json:"msgpack,omitempty"`
-	Parts   *struct {
-		Subject string `json:"subject"`
-		Size    int    `json:"size"`
-		SHA256  string `json:"sha256"`
-	} `json:"parts,omitempty"`
-}
-
 func isPartSubject(subject string) bool {
 	name, ok := strings.CutPrefix(subject, "part.")
 	return ok && name != "" && len(name) <= 64 && strings.Trim(name, "0123456789abcdef") == ""
@@ -238,7 +223,6 @@ func (n *Node) TakeFeed(ctx context.Context, branch string, batch FeedBatch, cus
 func (n *Node) relabel(ctx context.Context, branch string, returns bool, r Record, customs Customs) (records []Record, _ error) {
 	id := RecordID{siteRun(branch, returns, r.ID.Run, bareLane), r.ID.Tick}
 	var job Job
-	var e storedEvent
 	switch {
 	case isPartSubject(r.Subject) && len(r.Data) <= storedPart:
 		return []Record{{ID: id, Subject: r.Subject, Data: r.Data}}, nil
@@ -251,7 +235,11 @@ func (n *Node) relabel(ctx context.Context, branch string, returns bool, r Recor
 		if record.ID = id; len(record.Data) <= inlineLimit {
 			return []Record{record}, nil
 		}
-	case len(r.Data) <= inlineLimit+64<<10 && json.Unmarshal(r.Data, &e) == nil && e.Data != nil && (e.Parts == nil || isPartSubject(e.Parts.Subject)):
+	case len(r.Data) <= inlineLimit+64<<10:
+		e, rest, ok := parseForeign(r.Data)
+		if !ok {
+			break
+		}
 		claimed := ""
 		if e.Via != "" {
 			claimed = cmp.Or(e.Site, branch)
@@ -259,11 +247,11 @@ func (n *Node) relabel(ctx context.Context, branch string, returns bool, r Recor
 		place, err := customs.Event(ctx, e.Tag, claimed)
 		e.Site, e.Via, e.Sender = place.Site, branch, SenderAt(e.Sender, place.Site)
 		if place.Bare {
-			records = append(records, e.record(id))
+			records = append(records, n.foreignRecord(id, e, rest))
 		}
 		if place.Prefixed {
 			e.Tag, id.Run = "syndic/"+place.Site+"/"+e.Tag, siteRun(branch, returns, r.ID.Run, prefixedLane)
-			records = append(records, e.record(id))
+			records = append(records, n.foreignRecord(id, e, rest))
 		}
 		return records, err
 	}
@@ -271,13 +259,27 @@ func (n *Node) relabel(ctx context.Context, branch string, returns bool, r Recor
 	return nil, nil
 }
 
-func (e storedEvent) record(id RecordID) Record {
-	e.ID = id.String()
-	var body strings.Builder
-	encoder := json.NewEncoder(&body)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(e) // it has just been decoded
-	r := Record{ID: id, Subject: TagSubject(e.Tag), Sender: e.Sender, Data: []byte(strings.TrimSuffix(body.String(), "\n")), live: TagSubject(e.Tag)}
+// parseForeign reads a stored event, and returns its members from data on as they
+// are to be stored here. Writing them anew leaves a site no member of its own choosing.
+func parseForeign(stored []byte) (e Event, rest []byte, ok bool) {
+	raw, err := wire.FromJSON(stored)
+	fields, malformed := wire.Split(raw)
+	parts, _ := wire.Split(fields.Get("parts"))
+	if err != nil || malformed != nil || !fields.Has("data") || fields.Has("parts") && !isPartSubject(parts.Text("subject")) {
+		return e, nil, false
+	}
+	rest, _ = wire.AppendJSON(make([]byte, 0, len(stored)), fields.Get("data"))
+	for _, member := range []string{"msgpack", "parts"} {
+		if fields.Has(member) {
+			rest, _ = wire.AppendJSON(append(rest, `,"`+member+`":`...), fields.Get(member))
+		}
+	}
+	sender := fields.Text("sender")
+	return Event{Tag: fields.Text("tag"), Site: fields.Text("site"), Sender: sender, Via: fields.Text("via")}, append(rest, '}'), len(sender) <= 1024
+}
+
+func (n *Node) foreignRecord(id RecordID, e Event, rest []byte) Record {
+	r := Record{ID: id, Subject: TagSubject(e.Tag), Sender: e.Sender, Data: append(n.eventHead(id, e, len(rest)), rest...), live: TagSubject(e.Tag)}
 	if jid, minion := ReturnTag(e.Tag); jid != "" {
 		r.Subject, r.Sender = ReturnsOf(jid), Returner(minion, e.Site)
 	}

@@ -47,7 +47,7 @@ const (
 // MinionRequest is a command from a minion whose identity a bridge has proved.
 type MinionRequest struct {
 	Minion MinionID
-	Load   wire.Raw // Salt's load, less tok and nonce
+	Load   wire.Fields // Salt's load, less tok and nonce
 }
 
 // Endpoint returns the command's subject. The reply is Salt's. An error means
@@ -63,11 +63,10 @@ type CommandHandler func(ctx context.Context, minion MinionID, load wire.Fields)
 func ServeCommands(c *Conn, limit int, handlers map[Command]CommandHandler) error {
 	for cmd, handle := range handlers {
 		err := cmd.Endpoint().Serve(c, limit, func(ctx context.Context, request MinionRequest) (wire.Raw, error) {
-			load, err := wire.Split(request.Load)
-			if err != nil {
-				return nil, err
+			reply, err := handle(ctx, request.Minion, request.Load)
+			if raw, ok := reply.(wire.Raw); ok && len(raw) > 0 {
+				return raw, err
 			}
-			reply, err := handle(ctx, request.Minion, load)
 			return wire.Marshal(reply), err
 		})
 		if err != nil {

@@ -206,13 +206,11 @@ func TestASubscriberThatStopsReadingIsClosed(t *testing.T) {
 	conn, err := bus.Dial(m.Path("run"))
 	harness.Check(t, err)
 	defer conn.Close()
-	large := bus.Question{Minions: []string{"deaf"}, Function: "test.echo", Args: wire.Marshal([]any{strings.Repeat("x", 3<<20)}), Patience: 100 * time.Millisecond}
-	harness.Await(t, "it to be closed", func() (err error) {
-		for i := 0; i < 10 && err == nil; i++ {
-			_, err = bus.Ask.Call(t.Context(), conn, large)
-		}
-		return errors.Join(err, harness.Holds(m.Log(), "stopped reading"))
-	})
+	large := bus.Question{Minions: []string{"deaf"}, Function: "test.echo", Args: wire.Marshal([]any{strings.Repeat("x", 3<<20)}), Patience: time.Minute}
+	for range 30 {
+		go bus.Ask.Call(t.Context(), conn, large) //nolint:errcheck // none is ever answered
+	}
+	m.AwaitLog("stopped reading")
 	m.AwaitConnected(1)
 	m.AwaitPing("web")
 }

@@ -17,7 +17,7 @@ func mixedEstate(t *testing.T, above, below harness.Programs, siteOptions string
 	harness.NewMinion(t, harness.Natron(t), "below", "grains: {dc: two}", lower).Start()
 	lower.AwaitPing("below")
 	syndic.Start()
-	top.AwaitRun(0, "below: True", "salt", "*", "test.ping", "--out=txt")
+	top.AwaitPing("above", "below")
 	top.Run("salt", "-G", "dc:two", "test.ping", "--out=txt").Prints(0, "below: True\n")
 	jid := top.Run("salt", "below", "test.sleep", "14", "--show-jid").Want(0, "True").JID()
 	top.Run("salt-run", "jobs.lookup_jid", jid, "--out=txt").Prints(0, "below: True\n")

@@ -250,6 +250,7 @@ func TestTwoTopMastersAndTwoSyndics(t *testing.T) {
 			}
 			for _, m := range tops {
 				m.AwaitPing("web")
+				m.AwaitRun(0, "0 of 0 accepted", "natron", "status") // no key waits to become a syndic's
 				events := listen(t, m)
 				for range pings / 2 {
 					m.Run("salt", "*", "test.ping", "--out=txt").Prints(0, "web: True\n")

@@ -21,8 +21,6 @@ import (
 const (
 	// jobQueue bounds the jobs from above that wait for this site's master. Further ones are dropped and logged.
 	jobQueue = 1024
-	// sendPatience is how long the master above has to take a batch.
-	sendPatience = time.Minute
 )
 
 // saltLink does what Salt's own syndic does, with the site's store behind it.
@@ -174,6 +172,9 @@ func (l *saltLink) publish(ctx context.Context, job *value.Dict) error {
 	if job.Has("auth_list") && value.Truth(job.Get("auth_list")) {
 		return fmt.Errorf("%s is limited by an access list of Salt's that this site cannot check; run it as root there, or on this site's master", job.Text("jid"))
 	}
+	if kind, _, _ := bus.ParseQuietJID(job.Text("jid")); kind == bus.QuietProbe { // answered even if the site has no minion
+		l.complain(ctx, l.send(ctx, bus.CmdSyndicReturn, value.NewDict("load", value.NewList(value.NewDict("jid", job.Text("jid"), "return", value.NewDict())))))
+	}
 	extra := value.NewDict()
 	for _, key := range []string{"metadata", "ret_config", "ret_kwargs", "module_executors", "executor_opts", "start_event"} {
 		if job.Has(key) {
@@ -218,6 +219,10 @@ func (l *saltLink) forward(ctx context.Context, feed bus.Feed) error {
 		jid, _ := bus.ReturnTag(e.Tag)
 		data, _ := e.Data.Value().(*value.Dict)
 		if jid == "" {
+			if _, isList := value.Items(data.Get("minions")); data.Has("minions") && !isList {
+				counted, _ := data.Delete("minions") // beside a jid, Salt takes that key for a list, and fails on anything else
+				data.Set("minion_count", counted)
+			}
 			if data.Has("jid") {
 				data.Set("jid", upperJID(data.Text("jid")))
 			}
@@ -241,7 +246,7 @@ func (l *saltLink) forward(ctx context.Context, feed bus.Feed) error {
 	}
 	// The events go first, since one of them says whom to expect.
 	if len(events.Items) > 0 {
-		if err := l.link.Send(ctx, sendPatience, string(bus.CmdEvent), value.NewDict("events", events, "pretag", "syndic/"+l.cfg.ID)); err != nil {
+		if err := l.send(ctx, bus.CmdEvent, value.NewDict("events", events, "pretag", "syndic/"+l.cfg.ID)); err != nil {
 			return err
 		}
 	}
@@ -252,7 +257,16 @@ func (l *saltLink) forward(ctx context.Context, feed bus.Feed) error {
 	if jobs.Len() == 0 {
 		return nil
 	}
-	return l.link.Send(ctx, sendPatience, string(bus.CmdSyndicReturn), value.NewDict("load", gathered))
+	return l.send(ctx, bus.CmdSyndicReturn, value.NewDict("load", gathered))
+}
+
+// send fails only if the batch is worth sending again. One on which Salt's handler fails would hold up all later ones.
+func (l *saltLink) send(ctx context.Context, cmd bus.Command, load *value.Dict) error {
+	answer, err := l.link.Request(ctx, string(cmd), load)
+	if answer == "" {
+		l.log.Error("the master above failed on a batch, so part of it may be missing there; its log says why", "master", l.address, "cmd", cmd)
+	}
+	return err
 }
 
 // gathering returns the entry for a job's returns. A job that was started here brings its record along.

@@ -150,6 +150,8 @@ func (u *upper) run(ctx context.Context, local *bus.Conn) {
 
 // ask asks for a name and credentials. Salt gives neither.
 func (u *upper) ask(ctx context.Context, local *bus.Conn) (grant wire.SiteReply, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
 	identity, err := bus.Identify.Call(ctx, local, "")
 	if err != nil {
 		return grant, err

@@ -75,6 +75,7 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 		}
 	case cmd == bus.CmdEvent && r.load.Text("pretag") == "syndic/"+id && b.node.MayBeSyndic(id):
 		cmd = bus.CmdSyndicEvent
+		b.audience.signedIn(p.address) // a site that had no minions could not answer its probe
 		for _, item := range r.load.Get("events").Items() { // this names its connection even if none of its minions is up
 			entry, _ := wire.Split(item)
 			if rest, ok := strings.CutPrefix(entry.Text("tag"), "salt/job/"); ok && strings.HasSuffix(rest, "/new") {
@@ -82,8 +83,11 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 			}
 		}
 	}
-	load := r.load.Marshal()
-	weight := int64(min(max(len(load), lane.least), heaviest))
+	size := 0
+	for _, field := range r.load {
+		size += len(field.Value)
+	}
+	weight := int64(min(max(size, lane.least), heaviest))
 	if !lane.room.TryAcquire(weight) {
 		if err := lane.room.Acquire(ctx, weight); err != nil {
 			return nil, err
@@ -95,7 +99,7 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 		}
 	}
 	call, cancel := context.WithTimeout(ctx, lane.timeout)
-	reply, err := cmd.Endpoint().Call(call, b.conn, bus.MinionRequest{Minion: id, Load: load})
+	reply, err := cmd.Endpoint().Call(call, b.conn, bus.MinionRequest{Minion: id, Load: r.load})
 	cancel()
 	lane.room.Release(weight)
 	switch {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/output"
+	"github.com/natron-salt/natron/internal/wire"
 )
 
 type outputFlags struct {
@@ -101,7 +102,17 @@ func IsTerminal(stream any) bool {
 }
 
 // Print shows data with the user's outputter, or else the hinted one, or else nested.
+// A large result is best given as a wire.Raw, which may then never have to be decoded.
 func (p *Printer) Print(data any, hint string) error {
+	if raw, ok := data.(wire.Raw); ok {
+		if cmp.Or(p.Name, hint) == "json" && p.Options.Indent == nil && !p.Options.SortKeys {
+			if text, exact := wire.IndentedJSON(raw); exact {
+				_, err := p.Out.Write(append(text, '\n'))
+				return err
+			}
+		}
+		data = raw.Value()
+	}
 	text, err := output.Format(cmp.Or(p.Name, hint), data, p.Options)
 	if _, unknown := errors.AsType[*output.UnknownError](err); unknown {
 		if !p.warned {

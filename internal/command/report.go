@@ -13,6 +13,7 @@ import (
 	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
 )
 
 const lookupAdvice = "The minions may not have all finished running and any remaining minions will return upon completion. " +
@@ -88,7 +89,7 @@ func (x *execution) report(ctx context.Context, published bus.Published) (int, e
 		case outcome.Return != nil && (x.static || x.doc):
 			all.Set(outcome.Minion, outcome.Return.Get("return").Value())
 		case outcome.Return != nil:
-			err = x.printer.Print(value.NewDict(outcome.Minion, outcome.Return.Get("return").Value()), outcome.Return.Text("out"))
+			err = x.printer.Print(wire.Marshal(value.NewDict(outcome.Minion, outcome.Return.Get("return"))), outcome.Return.Text("out"))
 		case !x.static && !x.doc && (x.cfg.ShowTimeout || x.verbose):
 			err = x.printer.Print(value.NewDict(outcome.Minion, "Minion did not return. [No response]\n"+lookupAdvice+published.JID), "no_return")
 		}

@@ -257,17 +257,32 @@ func (d *decoder) skip(depth int) (kind, error) {
 	if err != nil || t.kind < kindList {
 		return t.kind, err
 	}
-	for range t.n {
-		k, err := d.skip(depth + 1)
-		if err == nil && t.kind == kindMap {
-			if k >= kindList {
-				return 0, errKey
-			}
-			_, err = d.skip(depth + 1)
-		}
-		if err != nil {
+	items, isMap := t.n, t.kind == kindMap
+	if isMap {
+		items *= 2
+	}
+	for i := range items {
+		if size := shortSize(d.rest); size <= len(d.rest) && depth <= value.MaxDepth {
+			d.rest = d.rest[size:]
+		} else if k, err := d.skip(depth + 1); err != nil {
 			return 0, err
+		} else if isMap && i%2 == 0 && k >= kindList {
+			return 0, errKey
 		}
 	}
 	return t.kind, nil
+}
+
+// shortSize returns the size of the commonest scalars, and more than len(b) for anything else.
+func shortSize(b []byte) int {
+	switch {
+	case len(b) < 3:
+	case msgpcode.IsFixedString(b[0]):
+		return 1 + int(b[0]&msgpcode.FixedStrMask)
+	case b[0] == msgpcode.Str16:
+		return 3 + int(b[1])<<8 + int(b[2])
+	case b[0] <= msgpcode.PosFixedNumHigh || b[0] == msgpcode.True || b[0] == msgpcode.False || b[0] == msgpcode.Nil:
+		return 1
+	}
+	return len(b) + 1
 }

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
@@ -32,10 +33,28 @@ func AppendJSON(b []byte, r Raw) (out []byte, exact bool) {
 	return w.out, w.exact
 }
 
+// IndentedJSON is AppendJSON with the layout of Python's json.dumps(indent=4).
+func IndentedJSON(r Raw) (out []byte, exact bool) {
+	w := jsonWriter{decoder: decoder{rest: r}, out: make([]byte, 0, 2*len(r)), exact: true, indent: "    "}
+	err := w.write(0)
+	return w.out, w.exact && err == nil
+}
+
+func (w *jsonWriter) newline(depth int) {
+	if w.indent != "" {
+		w.out = append(w.out, '\n')
+		for range depth {
+			w.out = append(w.out, w.indent...)
+		}
+	}
+}
+
 type jsonWriter struct {
 	decoder
 	out   []byte
 	exact bool
+	// indent, if set, is that of each level, and makes the text as Python writes it.
+	indent string
 }
 
 func (w *jsonWriter) write(depth int) error {
@@ -64,6 +83,10 @@ func (w *jsonWriter) write(depth int) error {
 			w.out = append(w.out, value.FormatFloat(f)...)
 		}
 	case kindText:
+		if isPlain(t.body) {
+			w.out = append(append(append(w.out, '"'), t.body...), '"')
+			break
+		}
 		if !utf8.Valid(t.body) {
 			t.body, w.exact = base64.StdEncoding.AppendEncode(nil, t.body), false
 		}
@@ -86,7 +109,7 @@ func (w *jsonWriter) container(t token, depth int) error {
 		if i > 0 {
 			w.out = append(w.out, ',')
 		}
-		if t.kind == kindMap {
+		if w.newline(depth + 1); t.kind == kindMap {
 			start := len(w.out)
 			if err := w.write(depth); err != nil {
 				return err
@@ -94,11 +117,16 @@ func (w *jsonWriter) container(t token, depth int) error {
 			if w.out[start] != '"' {
 				w.out, w.exact = appendQuoted(w.out[:start], []byte(string(w.out[start:]))), false
 			}
-			w.out = append(w.out, ':')
+			if w.out = append(w.out, ':'); w.indent != "" {
+				w.out = append(w.out, ' ')
+			}
 		}
 		if err := w.write(depth + 1); err != nil {
 			return err
 		}
+	}
+	if t.n > 0 {
+		w.newline(depth)
 	}
 	w.out = append(w.out, brackets[1])
 	return nil
@@ -107,8 +135,25 @@ func (w *jsonWriter) container(t token, depth int) error {
 const (
 	hexDigits = "0123456789abcdef"
 	// The characters with a short escape, and those escapes.
-	escaped, escapes = "\"\\\n\r\t", `"\nrt`
+	escaped, escapes = "\"\\\n\r\t\b\f", `"\nrtbf`
 )
+
+// isPlain reports whether text is ASCII that needs no escape. It looks at eight bytes at a time.
+func isPlain(text []byte) bool {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	for ; len(text) >= 8; text = text[8:] {
+		x := binary.LittleEndian.Uint64(text)
+		if (x|(x-ones*' ')|((x^ones*'"')-ones)|((x^ones*'\\')-ones))&highs != 0 {
+			return false
+		}
+	}
+	for _, c := range text {
+		if c < ' ' || c >= utf8.RuneSelf || c == '"' || c == '\\' {
+			return false
+		}
+	}
+	return true
+}
 
 func appendQuoted(b, text []byte) []byte {
 	b = append(b, '"')
@@ -213,10 +258,16 @@ func (r *jsonReader) container(code, closing byte, depth int) bool {
 
 func (r *jsonReader) text() bool {
 	r.scratch = r.scratch[:0]
-	for {
-		n := 0
-		for n < len(r.rest) && r.rest[n] != '"' && r.rest[n] != '\\' {
-			n++
+	for quote := -1; ; {
+		if quote < 0 { // found once, or a text of many escapes would be searched again for each
+			quote = bytes.IndexByte(r.rest, '"')
+		}
+		if quote < 0 {
+			return false
+		}
+		n, before := quote, len(r.rest)
+		if escape := bytes.IndexByte(r.rest[:quote], '\\'); escape >= 0 {
+			n = escape
 		}
 		plain := r.rest[:n]
 		if r.rest = r.rest[n:]; r.eat('"') {
@@ -229,6 +280,7 @@ func (r *jsonReader) text() bool {
 		r.scratch = append(r.scratch, plain...)
 		if k := strings.IndexByte(escapes, r.rest[0]); k >= 0 {
 			r.scratch, r.rest = append(r.scratch, escaped[k]), r.rest[1:]
+			quote -= before - len(r.rest)
 			continue
 		}
 		if !r.eat('u') || len(r.rest) < 4 {
@@ -239,5 +291,6 @@ func (r *jsonReader) text() bool {
 			return false
 		}
 		r.scratch, r.rest = append(r.scratch, byte(c)), r.rest[4:]
+		quote -= before - len(r.rest)
 	}
 }

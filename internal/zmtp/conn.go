@@ -182,16 +182,28 @@ func PingFrame(token uint64) []byte {
 }
 
 // Send sends one message.
-func (c *Conn) Send(frames ...[]byte) error { return c.Write(Frame(frames...)) }
+func (c *Conn) Send(frames ...[]byte) error {
+	last := len(frames) - 1
+	if last < 0 || len(frames[last]) < freeBytes {
+		return c.Write(Frame(frames...))
+	}
+	var head []byte // a large body is not copied to join it
+	for _, f := range frames[:last] {
+		head = appendFrame(head, flagMore, f)
+	}
+	return c.Write(binary.BigEndian.AppendUint64(append(head, flagLong), uint64(len(frames[last]))), frames[last])
+}
 
 // Write sends what Frame made. A publication is framed once for all subscribers.
-func (c *Conn) Write(framed []byte) error {
+func (c *Conn) Write(framed ...[]byte) error {
 	c.sending.Lock()
 	defer c.sending.Unlock()
-	for part := range slices.Chunk(framed, writeChunk) {
-		_ = c.conn.SetWriteDeadline(time.Now().Add(c.WriteTimeout)) // a closed connection fails the write itself
-		if _, err := c.conn.Write(part); err != nil {
-			return err
+	for _, piece := range framed {
+		for part := range slices.Chunk(piece, writeChunk) {
+			_ = c.conn.SetWriteDeadline(time.Now().Add(c.WriteTimeout)) // a closed connection fails the write itself
+			if _, err := c.conn.Write(part); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

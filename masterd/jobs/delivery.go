@@ -14,6 +14,7 @@ import (
 type delivery struct {
 	offer    bus.Offer // To is sorted
 	opened   time.Time
+	repeats  int
 	deadline time.Time
 	queued   bool
 	written  map[bus.MinionID]bool
@@ -144,6 +145,26 @@ func (s *Service) arrived(notice bus.Presence) {
 		s.offerQueued(context.Background(), ids)
 	}
 	s.sendInOrder(context.Background(), offers)
+}
+
+// firstRepeat is when an offer that some minions have not claimed goes out again. The wait doubles, up to 25 s.
+const firstRepeat = 400 * time.Millisecond
+
+// repeatOffers makes up for an offer that another master missed while a route was down.
+func (s *Service) repeatOffers(ctx context.Context) {
+	var offers []bus.Offer
+	s.mu.Lock()
+	for _, d := range s.open {
+		if d.queued || time.Since(d.opened) < firstRepeat<<min(d.repeats, 6)*time.Duration(max(1, d.repeats-5)) {
+			continue
+		}
+		d.repeats++
+		if offer, owed := d.again(d.offer.To); owed {
+			offers = append(offers, offer)
+		}
+	}
+	s.mu.Unlock()
+	s.sendInOrder(ctx, offers)
 }
 
 // sendInOrder gives a minion that is owed several jobs the oldest first.

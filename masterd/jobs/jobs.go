@@ -98,8 +98,16 @@ func (s *Service) Run(ctx context.Context) error {
 	defer s.end()
 	ticker := time.NewTicker(2 * time.Second)
 	defer ticker.Stop()
+	var again <-chan time.Time
+	if s.node.Clustered() {
+		repeats := time.NewTicker(firstRepeat)
+		defer repeats.Stop()
+		again = repeats.C
+	}
 	for {
 		select {
+		case <-again:
+			s.repeatOffers(ctx)
 		case <-ticker.C:
 			s.forget()
 			if err := s.prune(ctx); err != nil {
