@@ -207,7 +207,7 @@ func TestASubscriberThatStopsReadingIsClosed(t *testing.T) {
 	harness.Check(t, err)
 	defer conn.Close()
 	large := bus.Question{Minions: []string{"deaf"}, Function: "test.echo", Args: wire.Marshal([]any{strings.Repeat("x", 3<<20)}), Patience: time.Minute}
-	for range 30 {
+	for range 45 {
 		go bus.Ask.Call(t.Context(), conn, large) //nolint:errcheck // none is ever answered
 	}
 	m.AwaitLog("stopped reading")
