@@ -8,8 +8,23 @@ import (
 
 // A request between two parts of one master is handed over in memory. Through the
 // embedded server it would be copied four times and wake four goroutines, which
-// is most of what a return or a file costs. It is still encoded, bounded and timed
-// as any other, so neither part can tell.
+// is most of what a return or a file costs. It is still bounded and timed as any
+// other, and encoded, so that the parts share nothing.
+
+// handedOver marks the large messages that their sender never uses again, and that need no copy.
+type handedOver interface{ handedOver() }
+
+func (MinionRequest) handedOver() {}
+func (Page) handedOver()          {}
+
+// copyOf returns the function that gives a message to its receiver.
+func copyOf[T any](message T) (func(*T) error, error) {
+	if _, ok := any(message).(handedOver); ok {
+		return func(into *T) error { *into = message; return nil }, nil
+	}
+	body, err := encode(message)
+	return func(into *T) error { return decode(body, into) }, err
+}
 
 // directHandler is an endpoint's handler as a part of the same master reaches it.
 type directHandler[Q, R any] struct {
@@ -35,10 +50,14 @@ func findDirect[Q, R any](c *Conn, name string) *directHandler[Q, R] {
 	return h
 }
 
-// call runs the handler on the request that read gives. As over the bus, it goes on if its caller stops waiting.
-func (h *directHandler[Q, R]) call(ctx context.Context, name string, deadline time.Time, read func(*Q) error) (reply R, _ error) {
+// call runs the handler. As over the bus, it goes on if its caller stops waiting.
+func (h *directHandler[Q, R]) call(ctx context.Context, name string, deadline time.Time, request Q) (reply R, _ error) {
+	read, err := copyOf(request)
+	if err != nil {
+		return reply, err
+	}
 	type answer struct {
-		body []byte
+		read func(*R) error
 		err  error
 	}
 	select {
@@ -51,8 +70,12 @@ func (h *directHandler[Q, R]) call(ctx context.Context, name string, deadline ti
 		defer func() { <-h.slots }()
 		ctx, cancel := context.WithDeadline(h.conn.ctx, deadline)
 		defer cancel()
-		body, err := handleSafely(ctx, h.conn.log, name, read, h.handle)
-		answered <- answer{body, err}
+		var a answer
+		result, err := handleSafely(ctx, h.conn.log, name, read, h.handle)
+		if a.err = err; err == nil {
+			a.read, a.err = copyOf(result)
+		}
+		answered <- a
 	})
 	if !started {
 		if <-h.slots; ctx.Err() == nil {
@@ -64,7 +87,7 @@ func (h *directHandler[Q, R]) call(ctx context.Context, name string, deadline ti
 		if a.err != nil {
 			return reply, Failure(a.err.Error())
 		}
-		err := decode(a.body, &reply)
+		err := a.read(&reply)
 		return reply, err
 	case <-ctx.Done():
 		return reply, fmt.Errorf("%s: no answer: %w", name, ctx.Err())

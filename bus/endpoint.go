@@ -64,14 +64,7 @@ func (e Endpoint[Q, R]) CallNode(ctx context.Context, c *Conn, node RunID, reque
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	if h := findDirect[Q, R](c, e.name); h != nil && node == c.home {
-		if same, ok := any(request).(MinionRequest); ok { // it is not used again
-			return h.call(ctx, e.name, deadline, func(q *Q) error { *any(q).(*MinionRequest) = same; return nil })
-		}
-		body, err := encode(request)
-		if err != nil {
-			return reply, err
-		}
-		return h.call(ctx, e.name, deadline, func(q *Q) error { return decode(body, q) })
+		return h.call(ctx, e.name, deadline, request)
 	}
 	msg := nats.NewMsg(e.subject(node))
 	if node == c.home || node == anyNode {
@@ -115,7 +108,7 @@ func (e Endpoint[Q, R]) Serve(c *Conn, limit int, handle func(context.Context, Q
 		if err := c.join(ctx, msg); err != nil {
 			return nil, err
 		}
-		return handleSafely(ctx, c.log, e.name, func(q *Q) error { return decode(msg.Data, q) }, handle)
+		return encoded(handleSafely(ctx, c.log, e.name, func(q *Q) error { return decode(msg.Data, q) }, handle))
 	}
 	accept := func(msg *nats.Msg) {
 		select {
@@ -137,7 +130,7 @@ func (e Endpoint[Q, R]) Serve(c *Conn, limit int, handle func(context.Context, Q
 }
 
 // handleSafely runs a handler on the request that read gives, and turns a panic into an error.
-func handleSafely[Q, R any](ctx context.Context, log hclog.Logger, name string, read func(*Q) error, handle func(context.Context, Q) (R, error)) (body []byte, err error) {
+func handleSafely[Q, R any](ctx context.Context, log hclog.Logger, name string, read func(*Q) error, handle func(context.Context, Q) (R, error)) (reply R, err error) {
 	defer func() {
 		if fault := recover(); fault != nil {
 			log.Error("a handler panicked", "endpoint", name, "panic", fault, "stack", string(debug.Stack()))
@@ -146,9 +139,12 @@ func handleSafely[Q, R any](ctx context.Context, log hclog.Logger, name string, 
 	}()
 	var request Q
 	if err := read(&request); err != nil {
-		return nil, err
+		return reply, err
 	}
-	reply, err := handle(ctx, request)
+	return handle(ctx, request)
+}
+
+func encoded[R any](reply R, err error) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -207,7 +207,7 @@ func serveLink[Q, R any](c *Conn, subject, replies string, limit int, handle fun
 			defer func() { <-slots }()
 			ctx, cancel := context.WithDeadline(c.ctx, deadlineOf(msg))
 			defer cancel()
-			body, err := handleSafely(ctx, c.log, subject, func(q *Q) error { return decodeForeign(msg.Data, q) }, handle)
+			body, err := encoded(handleSafely(ctx, c.log, subject, func(q *Q) error { return decodeForeign(msg.Data, q) }, handle))
 			if len(body) > MaxRecord {
 				err = fmt.Errorf("an answer of %d bytes is over a link's limit of %d", len(body), MaxRecord)
 			}

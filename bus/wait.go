@@ -145,7 +145,9 @@ func (w *wait) tell(ctx context.Context, err error, apply func() bool) bool {
 func (w *wait) follow(ctx context.Context) {
 	for cursor := w.job.Cursor; ; {
 		page, err := Follow.Call(ctx, w.conn, FollowRequest{JID: w.job.JID, After: cursor, Patience: followPatience})
-		if cursor = page.Cursor; !w.tell(ctx, err, func() bool { return w.take(page) }) {
+		// No further request after the last return: the master would hold it long after this caller has gone.
+		var over bool
+		if cursor = page.Cursor; !w.tell(ctx, err, func() bool { goOn := w.take(page); over = len(w.waiting) == 0 && w.job.Linger == 0; return goOn }) || over {
 			return
 		}
 	}

@@ -23,12 +23,14 @@ type lane struct {
 
 const (
 	laneBytes = 32 << 20
+	// returnBytes is enough for two commits of the store. More would only wait there, in several copies.
+	returnBytes = 4 << 20
 	// heaviest is the most that one request counts for: a larger one crosses the bus in parts.
 	heaviest = 2 << 20
 )
 
-func newLane(requests int, timeout time.Duration) *lane {
-	return &lane{semaphore.NewWeighted(laneBytes), laneBytes / requests, timeout}
+func newLane(requests, bytes int, timeout time.Duration) *lane {
+	return &lane{semaphore.NewWeighted(int64(bytes)), bytes / requests, timeout}
 }
 
 // lanes is also the fixed list of the commands that a minion may send.
@@ -38,17 +40,17 @@ type lanes struct {
 }
 
 func newLanes() lanes {
-	l := lanes{of: map[bus.Command]*lane{}, files: newLane(16, time.Minute)}
+	l := lanes{of: map[bus.Command]*lane{}, files: newLane(16, laneBytes, time.Minute)}
 	for lane, commands := range map[*lane][]bus.Command{
 		l.files: {
 			bus.CmdFileHash, bus.CmdFileFind, bus.CmdFileHashAndStat, bus.CmdServeFile, bus.CmdFileList,
 			bus.CmdDirList, bus.CmdEmptyDirList, bus.CmdSymlinkList, bus.CmdFileEnvs, bus.CmdMasterOpts,
 		},
-		newLane(64, 6*time.Minute): {bus.CmdPillar, bus.CmdMasterTops},
-		newLane(4096, time.Minute): {bus.CmdReturn, bus.CmdSyndicReturn},
-		newLane(1024, time.Minute): {bus.CmdEvent, bus.CmdMine, bus.CmdMineDelete, bus.CmdMineFlush, bus.CmdRegisterResources, bus.CmdRevokeAuth, bus.CmdSite},
-		newLane(32, time.Minute):   {bus.CmdMineGet, bus.CmdFileRecv, bus.CmdPeerReturns},
-		newLane(256, time.Hour):    {bus.CmdPeerPublish, bus.CmdPeerPublishWait, bus.CmdPeerRunner},
+		newLane(64, laneBytes, 6*time.Minute):   {bus.CmdPillar, bus.CmdMasterTops},
+		newLane(4096, returnBytes, time.Minute): {bus.CmdReturn, bus.CmdSyndicReturn},
+		newLane(1024, laneBytes, time.Minute):   {bus.CmdEvent, bus.CmdMine, bus.CmdMineDelete, bus.CmdMineFlush, bus.CmdRegisterResources, bus.CmdRevokeAuth, bus.CmdSite},
+		newLane(32, laneBytes, time.Minute):     {bus.CmdMineGet, bus.CmdFileRecv, bus.CmdPeerReturns},
+		newLane(256, laneBytes, time.Hour):      {bus.CmdPeerPublish, bus.CmdPeerPublishWait, bus.CmdPeerRunner},
 	} {
 		for _, cmd := range commands {
 			l.of[cmd] = lane
@@ -75,7 +77,7 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 		}
 	case cmd == bus.CmdEvent && r.load.Text("pretag") == "syndic/"+id && b.node.MayBeSyndic(id):
 		cmd = bus.CmdSyndicEvent
-		b.audience.signedIn(p.address) // a site that had no minions could not answer its probe
+		b.audience.signedIn(p.address)                      // a site that had no minions could not answer its probe
 		for _, item := range r.load.Get("events").Items() { // this names its connection even if none of its minions is up
 			entry, _ := wire.Split(item)
 			if rest, ok := strings.CutPrefix(entry.Text("tag"), "salt/job/"); ok && strings.HasSuffix(rest, "/new") {

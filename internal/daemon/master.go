@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"time"
@@ -119,6 +120,7 @@ func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 	m.warn()
 	log.Info("the master is ready", "name", m.node.Name, "publish_port", cfg.PublishPort, "ret_port", cfg.RetPort, "key", ring.Keys()[0].Fingerprint)
 	ready()
+	debug.FreeOSMemory() // what reading the store and the keys has left
 	group, ctx := errgroup.WithContext(ctx)
 	for _, p := range m.parts {
 		group.Go(func() error { return p.Run(ctx) })
