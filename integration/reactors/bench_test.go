@@ -2,6 +2,7 @@ package reactors
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/integration/internal/simulated"
 	"github.com/natron-salt/natron/internal/value"
 )
 
@@ -40,12 +42,13 @@ restart:
 `
 
 // BenchmarkReactor measures the same reactor files under Natron and under the newest Salt in SALT_BINS, with
-// one simulated minion that sends the events and returns the jobs. Run it with -benchtime 1x.
+// ten simulated minions that send the events and return the jobs. Run it with -benchtime 1x.
 //
-//	latency   from sending one event to the arrival of its job
-//	jobs      a burst of events that each render to a job
-//	filtered  a burst of which each is rendered, and one in a hundred becomes a job
-//	memory    the master's after each of five more such bursts
+//	latency     from sending one event to the arrival of its job
+//	jobs        a burst of events that each render to a job for their sender
+//	one-target  the same from one minion, whose jobs go out one after the other
+//	filtered    a burst of which each is rendered, and one in a hundred becomes a job
+//	memory      the master's after each of five more such bursts
 func BenchmarkReactor(b *testing.B) {
 	b.Run("natron", func(b *testing.B) { benchmarkReactor(b, harness.Natron(b), 10) })
 	b.Run("salt", func(b *testing.B) { benchmarkReactor(b, harness.Newest(b), 1) })
@@ -57,7 +60,11 @@ func benchmarkReactor(b *testing.B, programs harness.Programs, scale int) {
 		"jobs.sls": strings.Replace(benchReaction, "EVERY", "1", 1), "filtered.sls": strings.Replace(benchReaction, "EVERY", "100", 1),
 	}).start()
 	arrived := make(chan time.Time, 100_000)
-	minion := m.simulate("web1", func(*value.Dict) any { arrived <- time.Now(); return true })
+	var minions []*simulated.Minion
+	for n := range 10 {
+		minions = append(minions, m.simulate(fmt.Sprint("web", n), func(*value.Dict) any { arrived <- time.Now(); return true }))
+	}
+	minion := minions[1]
 	next := func(b *testing.B) (at time.Time) {
 		select {
 		case at = <-arrived:
@@ -78,10 +85,11 @@ func benchmarkReactor(b *testing.B, programs harness.Programs, scale int) {
 		}
 	}
 	// burst ends when the last job has arrived. Its processor time runs three seconds longer, to cover the returns.
-	burst := func(b *testing.B, kind string, events, jobs int) {
+	burst := func(b *testing.B, kind string, events, jobs, senders int) {
 		before, start := cpu(m.Node), time.Now()
-		for n := 1; n <= events; n += 100 {
-			sendEvents(b, minion, numbered("bench/"+kind+"/web1", n, n+100))
+		for n := 1; n <= events; n += 50 {
+			from := minions[n/50%senders]
+			sendEvents(b, from, numbered("bench/"+kind+"/"+from.ID, n, n+50))
 		}
 		var last time.Time
 		for range jobs {
@@ -106,11 +114,12 @@ func benchmarkReactor(b *testing.B, programs harness.Programs, scale int) {
 		b.ReportMetric(times[50].Seconds()*1000, "p50-ms")
 		b.ReportMetric(times[95].Seconds()*1000, "p95-ms")
 	})
-	b.Run("jobs", func(b *testing.B) { burst(b, "jobs", 500*scale, 500*scale) })
-	b.Run("filtered", func(b *testing.B) { burst(b, "filtered", 2000*scale, 20*scale) })
+	b.Run("jobs", func(b *testing.B) { burst(b, "jobs", 500*scale, 500*scale, 10) })
+	b.Run("one-target", func(b *testing.B) { burst(b, "jobs", 200*scale, 200*scale, 1) })
+	b.Run("filtered", func(b *testing.B) { burst(b, "filtered", 2000*scale, 20*scale, 10) })
 	b.Run("memory", func(b *testing.B) {
 		for round := range 5 {
-			burst(b, "filtered", 2000*scale, 20*scale)
+			burst(b, "filtered", 2000*scale, 20*scale, 10)
 			b.ReportMetric(float64(m.Memory()>>20), "MiB-after-"+strconv.Itoa(round+1))
 		}
 	})

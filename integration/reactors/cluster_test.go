@@ -4,6 +4,7 @@ import (
 	"flag"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -69,6 +70,35 @@ func TestOneMasterReactsAndAnotherTakesOver(t *testing.T) {
 	a.awaitHistory("work", 3)
 }
 
+func TestATakeoverStartsNoSecondJob(t *testing.T) {
+	t.Parallel()
+	a, b := newPair(t, "reactor: [work: [salt://work.sls]]", map[string]string{
+		"states/work.sls": "a: {local.my.job: [tgt: '*', order: 1]}\nb: {runner.test.arg: [order: 2]}\nc: {runner.hold.on: [order: 3]}",
+		"runners/hold":    strings.Replace(gated, "[ -e /proc/$PPID ] && echo $n >>@DIR@/done", `echo '{"return": 1}'`, 1), "master.d/dirs.conf": "runner_dirs: [@DIR@/runners]",
+	})
+	startAll(a, b)
+	jids := make(chan string, 10)
+	quick, slow := b.simulate("quick", nil), b.simulate("slow", func(job *value.Dict) any {
+		jids <- job.Text("jid")
+		<-t.Context().Done()
+		return true
+	})
+	a.AwaitConnected(2)
+	a.fire("work")
+	jid := <-jids
+	b.await("salt/job/" + jid + "/ret/quick")
+	b.await("salt/run/*/ret", "runner.test.arg")
+	b.await("salt/run/*/new", "runner.hold.on")
+	a.Kill()
+	b.write(map[string]string{"go": ""})
+	equal(t, "the id in the history", b.awaitHistory("work", 1)[0].Reactions[0].JID, jid)
+	equal(t, "the id that is offered again", <-jids, jid)
+	equal(t, "offers to the minion that had returned, and to the other", [2]int{quick.Runs(jid), slow.Runs(jid)}, [2]int{1, 2})
+	starts := b.Run("natron", "events", "--all", "salt/*/*/new").Want(0).Out
+	equal(t, "jobs, finished runners and runners that were cut off",
+		[3]int{strings.Count(starts, "my.job"), strings.Count(starts, "runner.test.arg"), strings.Count(starts, "runner.hold.on")}, [3]int{1, 1, 2})
+}
+
 func TestTheScheduleRunsOncePerCluster(t *testing.T) {
 	t.Parallel()
 	a, b := newPair(t, "schedule: {tick: {function: salt.cmd, args: [file.append, @DIR@/ticks, x], seconds: 1}}", map[string]string{"ticks": ""})
@@ -80,14 +110,14 @@ func TestTheScheduleRunsOncePerCluster(t *testing.T) {
 }
 
 // Each event is noted by a reaction on the master, and every 25th also starts a job. The manual admits one kind of
-// repeat here: what a master did just before it was killed. A repeated job has the same id, by which a real minion drops it.
+// repeat here: what a master did just before it was killed.
 func TestKillingMastersMissesNoEvent(t *testing.T) {
 	t.Parallel()
 	const rounds, perRound, perRequest = 5, 2000, 50
 	t.Log("-seed", *seed)
 	random := rand.New(rand.NewPCG(*seed, 0))
 	a, b := newPair(t, "reactor: [work: [salt://work.sls]]", map[string]string{
-		"states/work.sls": "note: {caller.file.mkdir: [args: ['@DIR@/notes/{{ data.n }} {{ event_id }} {{ (10**15) | random_hash }}']]}\n" +
+		"states/work.sls": "note: {caller.file.mkdir: [args: ['@DIR@/notes/{{ data.n }} {{ event_id }} {{ (10**15) | random_hash }}'], order: 1]}\n" +
 			"{% if data.n is divisibleby 25 %}job: {local.my.job: [tgt: web1, arg: ['{{ data.n }}', '{{ event_id }}']]}{% endif %}",
 	})
 	pair := []master{a, b}
@@ -97,15 +127,15 @@ func TestKillingMastersMissesNoEvent(t *testing.T) {
 	startAll(a, b)
 
 	var mu sync.Mutex
-	jobs, jids := map[string]bool{}, map[string]string{}
+	jobs, jids := map[string]bool{}, map[string][]string{}
 	worker := a.simulate("web1", func(job *value.Dict) any {
 		args, _ := value.Items(job.Get("arg"))
 		mu.Lock()
 		defer mu.Unlock()
-		if first := jids[args[1].(string)]; first != "" && first != job.Text("jid") {
-			t.Errorf("the event %s started the jobs %s and %s", args[1], first, job.Text("jid"))
+		event := args[1].(string)
+		if jobs[args[0].(string)] = true; !slices.Contains(jids[event], job.Text("jid")) {
+			jids[event] = append(jids[event], job.Text("jid"))
 		}
-		jobs[args[0].(string)], jids[args[1].(string)] = true, job.Text("jid")
 		return true
 	})
 	subscribe := func(m master) {
@@ -181,7 +211,9 @@ func TestKillingMastersMissesNoEvent(t *testing.T) {
 	a.awaitIdle("reactor work")
 	collect(a, rounds, false)
 	collect(b, rounds, false)
-	repeats := 0
+	mu.Lock()
+	defer mu.Unlock()
+	repeats, secondJobs := 0, 0
 	for id, runs := range notes {
 		unexcused := 0
 		for _, run := range runs {
@@ -189,9 +221,13 @@ func TestKillingMastersMissesNoEvent(t *testing.T) {
 				unexcused++
 			}
 		}
+		// A reaction's note comes before its job, so there is one for each attempt.
+		if secondJobs += max(len(jids[id])-1, 0); len(jids[id]) > len(runs) {
+			t.Errorf("the event %s was handled %d times and started the jobs %q", id, len(runs), jids[id])
+		}
 		if repeats += len(runs) - 1; unexcused > 1 {
 			t.Errorf("the event %s (number %d) was handled %d times by masters that were not then killed", id, runs[0].n, unexcused)
 		}
 	}
-	t.Logf("%d events stored, %d handled again, %d jobs offered again", len(notes), repeats, len(worker.Repeats()))
+	t.Logf("%d events stored, %d handled again, %d jobs offered again, %d second jobs", len(notes), repeats, len(worker.Repeats()), secondJobs)
 }

@@ -159,3 +159,25 @@ func observeReactor(t *testing.T, m master, answers map[string]any) {
 		answers["event case/"+c.name] = decoded
 	}
 }
+
+// A stock minion with two masters gives each a copy of its events, and queues state runs by their ids.
+func TestAStockMinionOfTwoMastersGetsOneReaction(t *testing.T) {
+	t.Parallel()
+	salt := harness.Newest(t)
+	a, b := newPair(t, "reactor: [my/event: [salt://react.sls]]", map[string]string{
+		"states/react.sls": "x: {local.state.apply: [tgt: {{ data.id }}, args: [mods: note, pillar: {by: {{ data.data.by }}}, queue: True]]}",
+		"states/note.sls":  "note {{ pillar.by }}: test.succeed_with_changes",
+	})
+	startAll(a, b)
+	minion := harness.NewMinion(t, salt, "stock", "", a.Node, b.Node).Start()
+	a.AwaitRun(0, a.Address, "natron", "why", "stock")
+	a.AwaitRun(0, b.Address, "natron", "why", "stock")
+	minion.Run("salt-call", "event.send", "my/event", "by=call").Want(0)
+	a.Run("salt", "stock", "event.send", "my/event", "by=daemon").Want(0)
+	for _, entry := range a.awaitHistory("my/event", 2) {
+		a.await("salt/job/"+entry.Reactions[0].JID+"/done", `"succeeded":["stock"]`)
+	}
+	a.await("salt/job/*/ret/stock", "note call")
+	a.await("salt/job/*/ret/stock", "note daemon")
+	equal(t, "events stored", len(b.stored("my/event")), 2)
+}

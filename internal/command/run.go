@@ -64,11 +64,10 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 		if s.cfg.ShowJID {
 			s.say("jid: %s", result.JID)
 		}
-		returned := result.Value.Value()
 		if !*quiet {
-			err = s.printer.Print(returned, result.Outputter)
+			err = s.printer.Print(result.Value, result.Outputter)
 		} else if result.Failed {
-			s.note("%s", value.Str(returned))
+			s.note("%s", value.Str(result.Value.Value()))
 		}
 		for _, note := range result.Notes {
 			s.note("%s", note)

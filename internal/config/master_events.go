@@ -9,7 +9,7 @@ import (
 // MasterEvents holds the options of what acts on events and returns.
 type MasterEvents struct {
 	Reactor              any           `opt:"reactor" default:"[]" doc:"Tag globs with the files that react to them, or the path of a YAML file that holds this list."`
-	ReactorWorkerThreads int           `opt:"reactor_worker_threads" default:"10" doc:"Events for which one rule may have runner, wheel and caller reactions under way."`
+	ReactorWorkerThreads int           `opt:"reactor_worker_threads" default:"10" doc:"Runner and wheel reactions that one rule may have under way."`
 	ReactorMaxAge        time.Duration `opt:"reactor_max_age" default:"3600" doc:"Seconds after which an event is recorded as skipped instead of reacted to; 0 for no limit. Natron's own."`
 	ReactorMaxDepth      int           `opt:"reactor_max_depth" default:"8" doc:"Most reactions in a chain of one causing the next. Natron's own."`
 	ReactorScripts       ScriptLimits  `opt:"reactor_scripts"`

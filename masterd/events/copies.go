@@ -40,6 +40,14 @@ type copies struct {
 	turned      time.Time
 }
 
+// oneSend reports whether an event bears the id of the job that sent it, so that its like is a copy even at the same master.
+// That is where the salt-call of Salt 3008 sends them all.
+func oneSend(e bus.Event) bool {
+	fields, _ := wire.Split(e.Data)
+	sent, _ := wire.Split(fields.Get("data"))
+	return sent.Text("__pub_jid") != ""
+}
+
 // match returns the original that an event is a copy of, or else makes it one.
 func (c *copies) match(e bus.Event, via bus.RunID) (o *original, isCopy bool) {
 	data := e.Data
@@ -47,6 +55,7 @@ func (c *copies) match(e bus.Event, via bus.RunID) (o *original, isCopy bool) {
 		data = fields.Without("_stamp", "ts").Marshal()
 	}
 	key := fingerprint(sha256.Sum256(wire.Marshal([]any{e.Sender, e.Tag, data})))
+	unique := oneSend(e)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if time.Since(c.turned) > copyWindow {
@@ -54,8 +63,10 @@ func (c *copies) match(e bus.Event, via bus.RunID) (o *original, isCopy bool) {
 	}
 	for _, known := range [][]*original{c.before[key], c.now[key]} {
 		for _, o := range known {
-			if time.Since(o.at) < copyWindow && !slices.Contains(o.via, via) {
-				o.via = append(o.via, via)
+			if fresh := !slices.Contains(o.via, via); time.Since(o.at) < copyWindow && (fresh || unique) {
+				if fresh {
+					o.via = append(o.via, via)
+				}
 				return o, true
 			}
 		}
@@ -69,7 +80,7 @@ func (c *copies) match(e bus.Event, via bus.RunID) (o *original, isCopy bool) {
 
 func (s *Service) store(ctx context.Context, sender bus.MinionID, events []bus.Event) error {
 	peers := s.node.Peers()
-	if len(peers) == 0 {
+	if len(peers) == 0 && !oneSend(events[0]) {
 		return s.node.Fire(ctx, events...)
 	}
 	weight := func(run bus.RunID) string {

@@ -4,17 +4,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/nats-io/nkeys"
 
 	"github.com/natron-salt/natron/bus"
 )
 
-var readerName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
+func validReaderName(name string) bool {
+	odd := func(r rune) bool {
+		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '-' && r != '_'
+	}
+	return name != "" && len(name) <= 64 && name[0] != '-' && !strings.ContainsFunc(name, odd)
+}
 
 type readers struct {
 	node *bus.Node
@@ -38,7 +43,7 @@ func (r readers) add(ctx context.Context, reader bus.Reader) (bus.ReaderAccess, 
 	switch {
 	case err != nil:
 		return access, err
-	case !readerName.MatchString(reader.Name):
+	case !validReaderName(reader.Name):
 		return access, fmt.Errorf("%.80q cannot name a reader: use up to 64 letters, digits, - and _", reader.Name)
 	case taken:
 		return access, fmt.Errorf("there is a reader %s already: remove it first to give it a new key", reader.Name)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -39,6 +40,21 @@ func findExecutable(dirs []string, module string) (found string, python string) 
 		}
 	}
 	return found, python
+}
+
+// withExecutables returns help with an entry for each program in runner_dirs.
+func withExecutables(help map[string]string, dirs []string) map[string]string {
+	help = maps.Collect(maps.All(help))
+	for _, dir := range dirs {
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			module := strings.TrimSuffix(entry.Name(), filepath.Ext(entry.Name()))
+			if path, _ := findExecutable(dirs, module); path != "" {
+				help[module+".*"] = "\n    Served by the program " + path + ".\n"
+			}
+		}
+	}
+	return help
 }
 
 // runsByItself tells a program from a module of Salt's that happens to be executable.

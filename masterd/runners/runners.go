@@ -170,7 +170,9 @@ func (s *Service) recorded(ctx context.Context, call bus.RunnerCall) bus.RunnerR
 	if result.Retcode != 0 && s.life.Err() != nil {
 		data.Set("interrupted", true) // the master is stopping
 	}
-	if len(result.Value) > eventLimit && call.Caller.Cause == "" && !call.Async || result.Secret {
+	// The caller of an orchestration may have gone, and that of a reaction keeps nothing.
+	kept := call.Async || call.Caller.Cause != "" || strings.HasPrefix(call.Function, "state.")
+	if len(result.Value) > eventLimit && !kept || result.Secret {
 		data.Set("return", "VALUE_TRIMMED")
 	}
 	store, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
@@ -188,6 +190,9 @@ func (s *Service) call(ctx context.Context, call bus.RunnerCall) bus.RunnerResul
 	env.caller, env.jid, env.notes = call.Caller, call.JID, &notes
 	var result function.Result
 	var err error
+	if call.Function == "doc.runner" {
+		env.Served = withExecutables(env.Served, env.Config.RunnerDirs)
+	}
 	module, _, _ := strings.Cut(call.Function, ".")
 	executable, python := findExecutable(env.Config.RunnerDirs, module)
 	if _, own := s.runners.Lookup(call.Function); call.Wheel {

@@ -103,8 +103,12 @@ func (c *cursor) run() {
 
 func (c *cursor) missed(records uint64) {
 	c.mu.Lock()
+	restarted := c.head == 0 && c.tail.log != c.hub.node.Events // the log of transient returns is read from whatever start it has
 	c.head += records
 	c.mu.Unlock()
+	if restarted {
+		return
+	}
 	c.hub.warnings.Warn(c.hub.log, "missed "+c.name, "records left the store before a consumer read them, so it may have missed events: "+
 		"speed it up, or raise keep_jobs_seconds and bus.max_size", "consumer", c.name, "records", records)
 	c.hub.node.Note(bus.NewEvent(bus.MissedTag, value.NewDict("consumer", c.name, "master", c.hub.node.Name, "records", int(records))))

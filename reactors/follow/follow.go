@@ -69,6 +69,14 @@ func (i *Item) Event(ctx context.Context) (bus.Event, error) {
 	return i.cursor.tail.log.Event(ctx, i.Record)
 }
 
+// Place returns a position in the EVENTS log after which lies all that the item has caused.
+func (i *Item) Place(ctx context.Context) (uint64, error) {
+	if events := i.cursor.hub.node.Events; i.cursor.tail.log != events {
+		return events.Seek(ctx, i.ID.Tick.Time().Add(-time.Minute)) // the minute is for clocks that differ
+	}
+	return i.Seq, nil
+}
+
 // Done finishes the item.
 func (i *Item) Done() { i.cursor.end(i, true) }
 
@@ -125,6 +133,9 @@ func New(ctx context.Context, node *bus.Node, conn *bus.Conn, keep time.Duration
 func (h *Hub) Add(consumer Consumer) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.reading.Err() != nil {
+		return
+	}
 	for _, t := range h.tails {
 		name := consumer.Name + t.suffix
 		from, known := h.earlier[name]
@@ -143,7 +154,7 @@ func (h *Hub) Add(consumer Consumer) {
 	}
 }
 
-// Remove stops a consumer on this master. What it has taken goes on.
+// Remove stops a consumer on this master. What it has yet to finish is left to the other masters that have it.
 func (h *Hub) Remove(name string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -200,7 +211,9 @@ func (h *Hub) Run(ctx context.Context) error {
 			h.saveOrWarn(ctx)
 		}
 	}
+	h.mu.Lock() // so that no Add is under way
 	h.stopReading()
+	h.mu.Unlock()
 	for start := time.Now(); h.busy.Load() > 0 && time.Since(start) < grace; {
 		time.Sleep(5 * time.Millisecond)
 	}

@@ -17,6 +17,8 @@ type link struct {
 	Event string `json:"event"`
 	Tag   string `json:"tag"`
 	Rule  string `json:"rule"`
+	// Key is set in the cause of a local reaction's job, and is the same for a repeat of that reaction.
+	Key string `json:"key,omitempty"`
 }
 
 type chain []link
@@ -39,7 +41,7 @@ func (c chain) with(e bus.Event, rule string) chain {
 		}
 		return '_'
 	}, clip(e.Tag, 200))
-	return append(slices.Clip(c), link{e.ID, tag, rule})
+	return append(slices.Clip(c), link{Event: e.ID, Tag: tag, Rule: rule})
 }
 
 func (c chain) loopError(limit int) error {

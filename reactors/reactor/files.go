@@ -3,9 +3,11 @@ package reactor
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"time"
@@ -97,6 +99,12 @@ func isScript(f file, declared bool) (bool, error) {
 func (r *Reactor) render(ctx context.Context, files []file, e bus.Event, functions render.Functions) (reactions []reaction, faults []error) {
 	ctx, cancel := context.WithTimeout(ctx, renderLimit)
 	defer cancel()
+	defer func() { // a minion chooses the data, and the event would come again after a restart
+		if fault := recover(); fault != nil {
+			r.log.Error("rendering a reaction panicked", "event", e.ID, "panic", fault, "stack", string(debug.Stack()))
+			reactions, faults = nil, append(faults, errors.New("internal error; the master's log has the details"))
+		}
+	}()
 	scope := &render.Scope{Opts: r.env.Config.Opts, Grains: r.grains(), Files: render.FilesOf(r.env.Files), Functions: functions, Log: r.log}
 	vars := value.NewDict("tag", e.Tag, "data", e.Data.Value(), "sender", e.Sender, "site", e.Site, "event_id", e.ID)
 	all := state.High{Dict: value.NewDict()}

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,15 +24,15 @@ const (
 	maxStarts = 3
 )
 
-// jid derives from the event, the rule and the reaction, so that a repeat is known for one.
-// It has the form of Salt's unique_jid: the event's time, and a number.
-func (h *handling) jid(r *reaction) bus.JID {
+// key derives from the event, the rule and the reaction, so that a repeat is known for one.
+// It has the form of Salt's unique_jid, the event's time and a number, and is the id of a runner's job.
+func (h *handling) key(r *reaction) string {
 	sum := sha256.Sum256(wire.Marshal([]string{h.event.ID, h.name, r.key}))
 	return fmt.Sprintf("%s_%012d", wire.JID(h.item.ID.Tick.Time()), binary.BigEndian.Uint64(sum[:])%1e12)
 }
 
 // perform carries a reaction out. It calls pass once the next in line may start.
-func (h *handling) perform(work context.Context, r *reaction, cause string, pass func()) (o outcome) {
+func (h *handling) perform(work context.Context, r *reaction, chain chain, pass func()) (o outcome) {
 	defer pass()
 	o = outcome{ID: clip(r.id, 256), Type: string(r.kind), Function: clip(r.Function, 256), Note: clip(r.warning(), 512)}
 	if o.Note != "" {
@@ -50,12 +51,12 @@ func (h *handling) perform(work context.Context, r *reaction, cause string, pass
 	var err error
 	switch r.kind {
 	case local:
-		err = h.publish(r, cause, &o)
+		err = h.publish(r, chain, &o)
 	case caller:
 		_, err = h.functions(h.asCaller).Call(work, r.Function, r.Args.Positional, r.Args.Keywords)
 	default:
 		pass()
-		err = h.runOnMaster(work, r, cause, &o)
+		err = h.runOnMaster(work, r, chain.cause(), &o)
 	}
 	if err != nil {
 		o.Failed = true
@@ -64,9 +65,23 @@ func (h *handling) perform(work context.Context, r *reaction, cause string, pass
 	return o
 }
 
-func (h *handling) publish(r *reaction, cause string, o *outcome) error {
-	request := r.Request(bus.Caller{User: cmp.Or(h.env.Config.User, "root"), Cause: cause})
-	request.JID, request.Resend, request.Target.Delimiter = h.jid(r), h.item.Inherited, r.delimiter
+// publish gives a job an ordinary id, and a repeat the id of the first. The key itself would not do: under queue=True
+// a stock minion waits only for state runs with a lower id, and Salt 3008 cuts a queued job's id at its underscore.
+func (h *handling) publish(r *reaction, chain chain, o *outcome) (err error) {
+	key := h.key(r)
+	chain = slices.Clone(chain)
+	chain[len(chain)-1].Key = key
+	request := r.Request(bus.Caller{User: cmp.Or(h.env.Config.User, "root"), Cause: chain.cause()})
+	request.Resend, request.Target.Delimiter = true, r.delimiter
+	if h.item.Inherited {
+		request.JID, err = h.earlier.find(h.stop, h.env.Node, h.item, key)
+	}
+	if request.JID == "" && err == nil {
+		request.JID, err = bus.NewJID.Call(h.stop, h.conn, bus.None{})
+	}
+	if err != nil {
+		return err
+	}
 	if h.item.Inherited && h.event.Via == "" || time.Since(h.env.Node.Started) < rejoinTime {
 		request.Timeout = max(request.Timeout, h.env.Config.Timeout, rejoinTime)
 	}
@@ -88,7 +103,7 @@ func (h *handling) publish(r *reaction, cause string, o *outcome) error {
 }
 
 func (h *handling) runOnMaster(work context.Context, r *reaction, cause string, o *outcome) error {
-	o.JID = h.jid(r)
+	o.JID = h.key(r)
 	if h.item.Inherited {
 		ended, err := h.endedBefore(work, r, o.JID)
 		if ended || err != nil {

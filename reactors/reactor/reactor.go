@@ -31,6 +31,9 @@ import (
 // mapInterval lies between two looks at a reactor option that is a file.
 const mapInterval = time.Second
 
+// deepestChain keeps a chain within what fits into a script's environment.
+const deepestChain = 100
+
 // Reactor runs the rules of one master.
 type Reactor struct {
 	env      reactors.Env
@@ -41,6 +44,7 @@ type Reactor struct {
 	grains   func() *value.Dict // shared, so never changed
 	catalog  render.Functions   // answers Has and Names
 	causes   causes
+	earlier  earlierJobs
 	records  chan recording
 	mapFile  string
 
@@ -60,10 +64,11 @@ func New(env reactors.Env, hub *follow.Hub, conn *bus.Conn, log hclog.Logger) (*
 		env: env, conn: conn, hub: hub, log: log, grains: sync.OnceValue(env.Grains), catalog: env.Functions(cfg.Opts, nil, nil),
 		records: make(chan recording, historyBatch), deleted: map[string]bool{}, rules: map[string]*rule{},
 	}
-	for option, n := range map[string]int{"reactor_worker_threads": cfg.ReactorWorkerThreads, "reactor_max_depth": cfg.ReactorMaxDepth} {
-		if n < 1 || n > maxUnderWay {
-			return nil, cfg.Errorf(option, "is %d; use 1 to %d", n, maxUnderWay)
-		}
+	if cfg.ReactorWorkerThreads < 1 {
+		return nil, cfg.Errorf("reactor_worker_threads", "is %d; use 1 or more", cfg.ReactorWorkerThreads)
+	}
+	if cfg.ReactorMaxDepth < 1 || cfg.ReactorMaxDepth > deepestChain {
+		return nil, cfg.Errorf("reactor_max_depth", "is %d; use 1 to %d", cfg.ReactorMaxDepth, deepestChain)
 	}
 	if err := checkLimits(cfg.ReactorScripts); err != nil {
 		return nil, cfg.Errorf("reactor_scripts", "%v", err)

@@ -278,7 +278,7 @@ func (h *handling) react(reactions []reaction) {
 					<-turn
 				}
 			}
-			if h.record.Reactions[i] = h.perform(work, r, chain.cause(), pass); left.Add(-1) == 0 {
+			if h.record.Reactions[i] = h.perform(work, r, chain, pass); left.Add(-1) == 0 {
 				h.finish()
 			}
 		})
