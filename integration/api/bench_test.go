@@ -100,7 +100,12 @@ func streamsAndCalls(b *testing.B, length time.Duration, admins bool) {
 	calls.Wait()
 	elapsed := time.Since(start)
 	if failed.Load() > 0 {
-		b.Fatalf("%d of %d calls failed", failed.Load(), total)
+		var cores [3]float64
+		for p, pid := range pids {
+			_, cpu := process(b, pid)
+			cores[p] = (cpu - before[p]) / elapsed.Seconds()
+		}
+		b.Fatalf("%d of %d calls failed in %s, while the API, the master and the clients used %.2f cores", failed.Load(), total, elapsed.Round(time.Second), cores)
 	}
 	want := int64(map[bool]int{true: total, false: total / streams}[admins])
 	harness.Await(b, "every stream to have its returns", func() error {
