@@ -50,6 +50,18 @@ func BenchmarkScale(b *testing.B) {
 			fmt.Printf("\n%d minions: ping all: %s (%s a minion); ping one: %s; idle: %s of CPU a second; %.0f MiB\n",
 				size, all, (all.cpu / time.Duration(size)).Round(time.Microsecond), one, ((w.m.CPU() - before) / 10).Round(100*time.Microsecond), mib(w.m.Memory()))
 			harness.Check(b, errors.Join(all.failure, one.failure))
+
+			// G15: jobs keep flowing while keys are deleted one by one.
+			signIns := w.minions[0].SignIns()
+			deletions := w.measure(func(c *cost) (err error) {
+				for _, minion := range w.minions[size-100:] {
+					_, failed := w.command(c, "deleted.", 1, "salt-key", "-y", "-d", minion.ID)
+					err = errors.Join(err, failed, w.pingOne(c))
+				}
+				return err
+			})
+			fmt.Printf("100 deletions, each followed by a ping: %s; sign-ins for each other minion: %d\n", deletions, w.minions[0].SignIns()-signIns)
+			harness.Check(b, deletions.failure)
 		})
 	}
 }

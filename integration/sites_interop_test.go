@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
@@ -52,4 +53,21 @@ func TestASaltSyndicUnderANatronMaster(t *testing.T) {
 			top.Run("natron", "status").Want(0, "dc2", "on Salt's protocol")
 		})
 	}
+}
+
+func TestAClusterWithTwoSyndicsUnderASaltMaster(t *testing.T) {
+	top := harness.NewMaster(t, harness.Newest(t), "auto_accept: True\norder_masters: True\nworker_threads: 3").Start()
+	dc := layOutSite(t, "dc", 2, "", &site{masters: []*harness.Node{top}})
+	startAll(dc.masters)
+	harness.AwaitCluster(dc.masters...)
+	web := join(t, dc.masters[1], simulate(dc.masters[1], "web"))
+	startAll(dc.syndics)
+	top.AwaitRun(0, "dc\ndc-b\n", "salt-key", "-l", "accepted")
+	for _, syndic := range dc.syndics {
+		top.AwaitPing("web")
+		top.Run("salt", "web", "test.ping", "--out=txt").Prints(0, "web: True\n")
+		syndic.Kill()
+	}
+	equal(t, "jobs that arrived twice", len(web.Repeats()), 0)
+	equal(t, "a return came twice", strings.Contains(top.Log(), "Duplicate return"), false)
 }
