@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -45,16 +46,19 @@ func countReturns(response *http.Response, count *atomic.Int64) {
 
 // BenchmarkStreamsAndCalls keeps 500 streams open over TLS, each with a token of its own, and one more
 // that never reads, while it starts 200 local calls a second on a timetable. It fails if a call
-// fails or a stream lacks a return. Run it with -benchtime 1x; NATRON_BENCH_TIME is each case's length.
+// fails or a stream lacks a return. Run it with -benchtime 1x; NATRON_BENCH_TIME is each case's length,
+// and NATRON_BENCH_RATE another number of calls.
 func BenchmarkStreamsAndCalls(b *testing.B) {
 	length, err := time.ParseDuration(cmp.Or(os.Getenv("NATRON_BENCH_TIME"), "60s"))
 	harness.Check(b, err)
-	b.Run("all-see-all", func(b *testing.B) { streamsAndCalls(b, length, true) })
-	b.Run("each-sees-its-own", func(b *testing.B) { streamsAndCalls(b, length, false) })
+	rate, err := strconv.Atoi(cmp.Or(os.Getenv("NATRON_BENCH_RATE"), "200"))
+	harness.Check(b, err)
+	b.Run("all-see-all", func(b *testing.B) { streamsAndCalls(b, length, rate, true) })
+	b.Run("each-sees-its-own", func(b *testing.B) { streamsAndCalls(b, length, rate, false) })
 }
 
-func streamsAndCalls(b *testing.B, length time.Duration, admins bool) {
-	const streams, rate = 500, 200
+func streamsAndCalls(b *testing.B, length time.Duration, rate int, admins bool) {
+	const streams = 500
 	s := startSite(b, users+"    '*': [{'web*': [test.ping]}]\n", "")
 	s.minion("web1")
 	s.AwaitPing("web1")
@@ -71,7 +75,7 @@ func streamsAndCalls(b *testing.B, length time.Duration, admins bool) {
 	harness.Check(b, err)
 	defer stalled.Body.Close()
 
-	total := int(length.Seconds()*rate) / streams * streams
+	total := int(length.Seconds()) * rate / streams * streams
 	took := make([]time.Duration, total)
 	var calls sync.WaitGroup
 	var failed atomic.Int64
@@ -84,7 +88,7 @@ func streamsAndCalls(b *testing.B, length time.Duration, admins bool) {
 	b.ResetTimer()
 	start := time.Now()
 	for i := range total {
-		due := start.Add(time.Duration(i) * time.Second / rate)
+		due := start.Add(time.Duration(i) * time.Second / time.Duration(rate))
 		time.Sleep(time.Until(due))
 		calls.Go(func() {
 			if err := s.post(tokens[i%streams], "/", local("web1", "test.ping", "")).is(200, `"web1": true`); err != nil && failed.Add(1) == 1 {
