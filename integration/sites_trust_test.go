@@ -108,8 +108,12 @@ func TestASiteSpeaksOnlyForItself(t *testing.T) {
 	top.Run("salt-run", "jobs.lookup_jid", jid, "--out=txt").Prints(0, "hq: True\nweb: True\n")
 	top.Run("salt", "*", "--preview-target").Prints(0, "- hq\n- thief\n- web\n")
 
+	_, err = bus.SendRoster.Start(t.Context(), rogue.Uplink, bus.RosterChange{Link: rogue.ID, Rows: bus.RosterRows("plain", []bus.Resident{{ID: "planted"}})})()
+	harness.Check(t, err)
+
 	// With a plain client, its credentials open its own subjects and nothing else.
 	grant, key := askForLink(t, top.Node, "plain", "plain")
+	top.AwaitRun(2, "", "salt", "*@plain", "--preview-target")
 	public, _ := key.PublicKey()
 	roots, denied := x509.NewCertPool(), make(chan error, 16)
 	roots.AppendCertsFromPEM([]byte(grant.Authority))

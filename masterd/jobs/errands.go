@@ -49,7 +49,7 @@ func (s *Service) startErrands(record bus.Job, d *delivery) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range d.errands {
-		if !e.running && !e.done {
+		if !e.running && !e.done && s.life.Err() == nil {
 			e.running = true
 			s.errands.Go(func() { s.runErrand(record, d, e) })
 		}

@@ -94,8 +94,12 @@ func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn
 
 // Run forgets what is over, and offers queued jobs again, until ctx ends.
 func (s *Service) Run(ctx context.Context) error {
-	defer s.errands.Wait()
-	defer s.end()
+	defer func() {
+		s.mu.Lock()
+		s.end()
+		s.mu.Unlock()
+		s.errands.Wait()
+	}()
 	ticker := time.NewTicker(2 * time.Second)
 	defer ticker.Stop()
 	var again <-chan time.Time

@@ -11,6 +11,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -77,7 +78,10 @@ func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn
 // Run follows the grants and the links until ctx ends.
 func (s *Service) Run(ctx context.Context) error {
 	defer func() {
-		for _, b := range s.branches {
+		s.mu.Lock()
+		open := slices.Collect(maps.Values(s.branches))
+		s.mu.Unlock()
+		for _, b := range open {
 			b.conn.Close()
 		}
 	}()
@@ -120,8 +124,9 @@ func (s *Service) review(ctx context.Context) error {
 	}
 	rosters := s.node.Sites.Rosters
 	for key, row := range rosters.All() {
+		head, named := s.node.Sites.Get(row.Site)
 		switch since := s.node.Sites.DownSince(row); {
-		case !granted[row.Branch]:
+		case !granted[row.Branch], named && head.Branch != row.Branch: // or planted before the name had an owner
 			stale = append(stale, rosters.Deletion(key))
 		case key == row.Branch && since.IsZero() != row.Down.IsZero():
 			state := map[bool]string{true: "up", false: "down"}[since.IsZero()]
