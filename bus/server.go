@@ -160,7 +160,7 @@ func (l *serverLog) Errorf(format string, v ...any) {
 	case strings.Contains(text, "TLS route handshake error"):
 		l.node.complain("handshake", "the handshake with a peer on the route port failed, so it may not be a Natron master: check bus.peers and bus.route_port", "detail", text)
 	default:
-		l.node.complain(format, text)
+		l.node.complain(format[strings.LastIndex(format, " - ")+1:], text) // the start names a connection
 	}
 }
 

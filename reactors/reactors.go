@@ -7,7 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
+	"sync"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -48,21 +48,37 @@ func CallerOf(ctx context.Context) bus.Caller {
 	return caller
 }
 
-type secretKey struct{}
+type remarksKey struct{}
+
+// remarks are what a runner says about its result.
+type remarks struct {
+	mu     sync.Mutex
+	secret bool
+	notes  []string
+}
+
+func remark(ctx context.Context, change func(*remarks)) {
+	if r, ok := ctx.Value(remarksKey{}).(*remarks); ok {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		change(r)
+	}
+}
 
 // KeepSecret keeps the result of the runner that ctx belongs to out of the store.
-func KeepSecret(ctx context.Context) {
-	if secret, ok := ctx.Value(secretKey{}).(*atomic.Bool); ok {
-		secret.Store(true)
-	}
+func KeepSecret(ctx context.Context) { remark(ctx, func(r *remarks) { r.secret = true }) }
+
+// Note adds a line for the standard error of that runner's caller.
+func Note(ctx context.Context, text string) {
+	remark(ctx, func(r *remarks) { r.notes = append(r.notes, text) })
 }
 
 // ServeRunners offers functions as runners, each with at most limit calls at once.
 func ServeRunners[E any](conn *bus.Conn, log hclog.Logger, table *function.Table[E], limit int, env func(bus.RunnerCall) E) error {
 	serve := func(ctx context.Context, call bus.RunnerCall) (bus.RunnerResult, error) {
 		items, _ := value.Items(call.Args.Value())
-		secret := &atomic.Bool{}
-		ctx = context.WithValue(WithCaller(ctx, call.Caller.Delegate()), secretKey{}, secret)
+		said := &remarks{}
+		ctx = context.WithValue(WithCaller(ctx, call.Caller.Delegate()), remarksKey{}, said)
 		result, err := table.Call(ctx, env(call), call.Function, function.FromWire(items))
 		if fault, ok := errors.AsType[*function.PanicError](err); ok {
 			log.Error("a runner panicked", "function", call.Function, "panic", fault.Cause, "stack", fault.Stack)
@@ -70,7 +86,7 @@ func ServeRunners[E any](conn *bus.Conn, log hclog.Logger, table *function.Table
 		if err != nil {
 			return bus.RunnerResult{Value: wire.Marshal(err.Error()), Retcode: 1, Failed: true}, nil
 		}
-		return bus.RunnerResult{Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter, Secret: secret.Load()}, nil
+		return bus.RunnerResult{Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter, Secret: said.secret, Notes: said.notes}, nil
 	}
 	for _, name := range table.Names() {
 		if err := bus.Runner(name).Serve(conn, limit, serve); err != nil {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
@@ -32,8 +33,21 @@ func startAll(masters ...master) {
 
 func TestOneMasterReactsAndAnotherTakesOver(t *testing.T) {
 	t.Parallel()
+	t.Run("own stores", func(t *testing.T) {
+		t.Parallel()
+		testTakeover(t, "")
+	})
+	t.Run("store_url", func(t *testing.T) {
+		t.Parallel()
+		testTakeover(t, "store_url: '"+harness.NewNATS(t).URL()+"'")
+	})
+}
+
+func testTakeover(t *testing.T, bus string) {
 	const both = "reactor:\n- work: [salt://gated]\n- sent: [salt://note.sls]\n"
-	a, b := newPair(t, both, map[string]string{"states/gated": gated, "states/note.sls": appendTo("out", "{{ tag }}{{ data.n }}"), "out": ""})
+	files := map[string]string{"states/gated": gated, "states/note.sls": appendTo("out", "{{ tag }}{{ data.n }}"), "out": ""}
+	nodes := harness.NewCluster(t, 2, both, bus)
+	a, b := adopt(t, nodes[0], files), adopt(t, nodes[1], files)
 	b.Configure("test", both+"- lone: [salt://note.sls]")
 	startAll(a, b)
 
@@ -68,6 +82,23 @@ func TestOneMasterReactsAndAnotherTakesOver(t *testing.T) {
 	a.fire("work", "n", 3)
 	a.awaitFile("done", "3\n")
 	a.awaitHistory("work", 3)
+
+	// A master that was only frozen gets its own events back.
+	harness.Check(t, os.Remove(a.Path("go")))
+	a.fire("work", "n", 4)
+	a.awaitFile("started", "1\n3\n4\n")
+	b.await("work", `"n":4`)
+	a.Signal(syscall.SIGSTOP)
+	b.awaitText("done", "4\n")
+	a.Signal(syscall.SIGCONT)
+	a.write(map[string]string{"go": ""})
+	harness.AwaitCluster(a.Node, b.Node)
+	a.awaitFile("done", "3\n4\n")
+	a.fire("work", "n", 5)
+	a.awaitFile("done", "3\n4\n5\n")
+	b.await("work", `"n":5`)
+	b.awaitIdle("reactor work salt://gated")
+	equal(t, "the other master took it too", strings.Contains(b.read("started"), "5"), false)
 }
 
 func TestATakeoverStartsNoSecondJob(t *testing.T) {

@@ -124,7 +124,11 @@ type backlog struct {
 func (m master) backlog(consumer string) (sum backlog) {
 	m.t.Helper()
 	var masters map[string]map[string]backlog
-	m.runner(&masters, "reactor.status", nil)
+	result := m.Run("salt-run", "reactor.status", "--out=json")
+	if result.Status != 0 { // a master that has just died is still asked
+		return backlog{Trouble: result.Out + result.Err}
+	}
+	result.JSON(&masters)
 	for _, consumers := range masters {
 		b := consumers[consumer]
 		sum = backlog{sum.Waiting + b.Waiting, sum.UnderWay + b.UnderWay, sum.Trouble + b.Trouble}

@@ -191,6 +191,7 @@ func TestReactorTestDoesNothing(t *testing.T) {
 
 	m.fire("try/stored", "who", "nobody")
 	m.Run("salt-run", "reactor.test", "event="+m.stored("try/stored")[0].ID).Want(0, "nobody*")
+	m.Run("salt-run", "reactor.test", "other").Want(0, "no rule of this master reacts")
 	m.Run("salt-run", "reactor.test", "event=absent").Want(1, "the store has no event absent")
 }
 

@@ -74,7 +74,10 @@ func exerciseSink(t *testing.T, db database) master {
 	a.Run("salt", "web1", "my.job", "{x.y: 1}").Want(0)
 	sendEvents(t, minion, numbered("keep/it", 0, 1200))
 	a.fire("keep/it")
-	harness.Await(t, "the trouble to show", func() error { return same(a.backlog("event_return "+db.returner).Trouble != "", true) })
+	harness.Await(t, "the trouble to show", func() error {
+		b := a.backlog("event_return " + db.returner)
+		return same(b.Trouble != "" && b.UnderWay > 0, true)
+	})
 	harness.Await(t, "the other master's copy", func() error { return same(len(b.stored("keep/it")), 1203) })
 	a.Kill()
 	db.link.Heal()

@@ -12,6 +12,7 @@ import (
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/glob"
 	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/reactors"
 )
 
 // Runners returns the reactor.* runners.
@@ -35,7 +36,7 @@ func Runners() *function.Table[*Reactor] {
 		function.Define("reactor.history", "Show what the rules did for each event, oldest first.", history).Example("salt-run reactor.history errors=True"),
 		function.Define("reactor.status", "Show the backlog of each rule and sink on each master.", status),
 		function.Define("reactor.test", "Show what a typed or stored event would do, and do nothing.", dryRun).
-			Example("salt-run reactor.test salt/minion/web1/start '{id: web1}'"),
+			Example("salt-run reactor.test salt/minion/web1/start '{id: web1}' sender=web1"),
 	})
 }
 
@@ -129,6 +130,9 @@ func history(ctx context.Context, r *Reactor, a struct {
 		})...)
 		latest = latest[max(0, len(latest)-a.Count):]
 	}
+	if len(latest) == 0 {
+		reactors.Note(ctx, "the store holds no such reaction; `salt-run reactor.status` shows what is still waiting")
+	}
 	list := value.NewList()
 	for _, h := range latest {
 		d := value.NewDict("time", h.Time.Time().UTC().Format(time.RFC3339Nano))
@@ -196,6 +200,9 @@ func dryRun(ctx context.Context, r *Reactor, a struct {
 		if def := u.current.Load(); glob.Match(def.glob, e.Tag) && !ownEvent(e) && len(def.refsFor(e.Tag)) > 0 {
 			all.Set(u.name, u.try(ctx, e, a.Execute))
 		}
+	}
+	if all.Len() == 0 {
+		reactors.Note(ctx, "no rule of this master reacts to that event; `salt-run reactor.list` shows their tags")
 	}
 	return all, nil
 }
