@@ -11,6 +11,7 @@ import (
 	"github.com/natron-salt/natron/minion/internal/agent"
 	"github.com/natron-salt/natron/minion/internal/call"
 	"github.com/natron-salt/natron/minion/internal/grains"
+	"github.com/natron-salt/natron/minion/internal/visit"
 )
 
 // Call runs salt-call and returns its exit status.
@@ -21,6 +22,11 @@ func Call(ctx context.Context, args []string, stdio cli.Stdio) int {
 // Main runs salt-minion until ctx ends or a signal arrives, and returns its exit status.
 func Main(ctx context.Context, args []string, stdio cli.Stdio) int {
 	return agent.Main(ctx, args, stdio, functions())
+}
+
+// Visit runs one job for salt-ssh, over the standard streams, and returns its exit status.
+func Visit(ctx context.Context, args []string, stdio cli.Stdio) int {
+	return visit.Main(ctx, args, stdio, functions())
 }
 
 // SettleID gives cfg the id that a minion on this host would take, if its options name none.

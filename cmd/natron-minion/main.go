@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/natron-salt/natron/internal/cli"
+	"github.com/natron-salt/natron/internal/tether"
 	"github.com/natron-salt/natron/minion"
 )
 
@@ -18,6 +19,8 @@ func main() {
 		run = minion.Call
 	} else if len(args) > 0 && args[0] == "call" {
 		run, args = minion.Call, args[1:]
+	} else if len(args) > 0 && args[0] == tether.Word {
+		run, args = minion.Visit, args[1:]
 	}
 	os.Exit(run(context.Background(), args, cli.OSStdio()))
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/daemon"
+	"github.com/natron-salt/natron/internal/tether"
 	"github.com/natron-salt/natron/internal/version"
 	"github.com/natron-salt/natron/minion"
 )
@@ -34,6 +35,7 @@ func programs() []program {
 	}, accessPrograms(), eventPrograms(), []program{
 		{"cp", "salt-cp", "copy files to minions", runCopy},
 		{"call", "salt-call", "run a function on this host", minion.Call},
+		{"ssh", "salt-ssh", "run a function on hosts that have no minion", runSSH},
 		{"why", "", "tell all that is known of one minion", runWhy},
 		{"status", "", "show the masters and the minions they hold", runStatus},
 		{"rotate-key", "", "change the master's key pair, with no step on any minion", runRotate},
@@ -43,6 +45,12 @@ func programs() []program {
 
 // Main runs the program that args name, by the binary's own name or by the first argument.
 func Main(ctx context.Context, args []string, stdio cli.Stdio) int {
+	// salt-ssh pushes this binary where there is no natron-minion, and natron.bootstrap installs it under that name.
+	if len(args) > 1 && args[1] == tether.Word {
+		return minion.Visit(ctx, args[2:], stdio)
+	} else if filepath.Base(args[0]) == "natron-minion" && (len(args) < 2 || args[1] != "call") {
+		return minion.Main(ctx, args[1:], stdio)
+	}
 	var names []string
 	for _, p := range programs() {
 		if filepath.Base(args[0]) == p.saltName {

@@ -27,6 +27,7 @@ type MasterLanguage struct {
 	OnDemandExtPillar    []string `opt:"on_demand_ext_pillar" default:"[libvirt, virtkey]" doc:"Sources that a minion may ask for with pillar.ext."`
 
 	Sources
+	MasterSSH
 
 	FileserverEvents bool        `opt:"fileserver_events" doc:"Fire salt/fileserver/gitfs/update after each timed fetch."`
 	MasterTops       *value.Dict `opt:"master_tops" default:"{}" doc:"Under ext_nodes, a program that assigns states to minions."`

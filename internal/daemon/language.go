@@ -136,5 +136,6 @@ func (m *master) languageSteps(_ context.Context, lang language) []step {
 	return []step{
 		service("files", func(c conn, log logger) (*files.Service, error) { return files.New(cfg, lang.files, node, c, log) }),
 		service("pillar", func(c conn, log logger) (*pillard.Service, error) { return pillard.New(cfg, lang.pillar, node, c, log) }),
+		service("ssh", func(c conn, log logger) (bus.None, error) { return bus.None{}, m.serveSSH(lang, c, log) }),
 	}
 }
