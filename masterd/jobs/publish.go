@@ -103,6 +103,9 @@ func (s *Service) publish(ctx context.Context, request bus.JobRequest) (publishe
 	for i, away := range found.Away {
 		found.Away[i].Reason = d.undelivered(away.Reason)
 	}
+	if request.Resend {
+		s.node.Events.AwaitCopy(ctx) // or the master that takes over would not know of a job that has run
+	}
 	s.send(ctx, d.first())
 	if len(d.errands) > 0 {
 		s.node.Events.AwaitCopy(ctx) // the site's returns may reach another master, which judges them by the job
