@@ -28,6 +28,8 @@ type Job struct {
 	Batch    string // a number or a percentage of minions that are at work at a time
 	Subset   int    // run on so many, drawn from those that answer
 	FailHard bool   // start no further batch after a failure
+
+	OverSSH
 }
 
 // Result is what one minion did with a Job.
@@ -64,7 +66,9 @@ func (j Job) Request(caller bus.Caller) bus.JobRequest {
 func (h Host) Execute(ctx context.Context, job Job) (results []Result, err error) {
 	request := job.Request(CallerOf(ctx))
 	patience := bus.Patience{Timeout: cmp.Or(request.Timeout, h.Config.Timeout), Gather: h.Config.GatherJobTimeout}
-	if job.Batch == "" && job.Subset <= 0 {
+	if job.SSH {
+		results, err = h.overSSH(ctx, job, request)
+	} else if job.Batch == "" && job.Subset <= 0 {
 		results, err = h.atOnce(ctx, request, patience)
 	} else {
 		results, err = h.inBatches(ctx, job, &bus.Batch{Conn: h.Conn, Publish: h.publish, Request: request, Patience: patience})

@@ -154,7 +154,7 @@ func (h Host) Functions() *function.Table[function.None] {
 		) (bool, error) {
 			return true, h.Fire(ctx, a.Tag, a.Data)
 		}).Alias("event.fire"),
-		function.Define("saltutil.cmd", "Run a function on minions, and return what each did.", h.saltutilCmd).Lacks("ssh", "roster"),
+		function.Define("saltutil.cmd", "Run a function on minions, and return what each did.", h.saltutilCmd),
 	})
 }
 
@@ -168,11 +168,12 @@ func (h Host) saltutilCmd(ctx context.Context, _ function.None, a struct {
 	Keywords *value.Dict `arg:"kwarg"`
 	Batch    string      `arg:"batch,keyword"`
 	Subset   int         `arg:"subset,keyword"`
+	OverSSH
 },
 ) (*value.Dict, error) {
 	results, err := h.Execute(ctx, Job{
 		Target: a.Target, Type: a.Type, Function: a.Function, Args: function.Args{Positional: a.Args, Keywords: a.Keywords},
-		Returner: a.Returner, Timeout: a.Timeout, Batch: a.Batch, Subset: a.Subset,
+		Returner: a.Returner, Timeout: a.Timeout, Batch: a.Batch, Subset: a.Subset, OverSSH: a.OverSSH,
 	})
 	all := value.NewDict()
 	for _, r := range results {

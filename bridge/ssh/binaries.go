@@ -39,7 +39,7 @@ type Binary struct {
 	Size       int64
 }
 
-// Binaries finds or builds the minion for each architecture, once.
+// Binaries finds or builds the minion for each architecture, once. It serves one job, so a new file counts from the next.
 type Binaries struct {
 	// Dirs are searched before the folder of this program. Cache keeps builds and hashes.
 	Dirs  []string

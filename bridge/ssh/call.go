@@ -129,6 +129,9 @@ func (v *visit) serve(ctx context.Context, stream *tether.Stream) bus.SSHReturn 
 			} else if result.Error != "" {
 				return failure(result.Usage, result.Error, cmp.Or(result.Retcode, 1))
 			}
+			if result.Outputter == "highstate" && !result.Value.IsMap() { // Salt's salt-ssh prints compile errors as a plain list
+				result.Outputter = ""
+			}
 			return bus.SSHReturn{Value: result.Value, Retcode: result.Retcode, Outputter: result.Outputter}
 		}
 	}

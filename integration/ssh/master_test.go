@@ -63,3 +63,22 @@ func TestBootstrap(t *testing.T) {
 		t.Error("the SSH host's grains have replaced the minion's")
 	}
 }
+
+func TestOrchestration(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "", "")
+	d := newDesk(h, harness.Natron(t), "known_hosts_file: @DIR@/.ssh/known_hosts\nssh_config_file: @DIR@/none\nreactor: [{'salt/job/*/ret/web2': ['@DIR@/react.sls']}]", "web1:\nweb2:\nclosed: {port: 1}")
+	harness.Write(t, d.Dir, map[string]string{
+		"states/deploy.sls": "apply:\n  salt.state: [{tgt: 'web*'}, {sls: [ok]}, {ssh: True}]\n" +
+			"mark:\n  salt.function: [{name: cmd.run}, {tgt: web1}, {arg: ['touch " + h.path("marked") + "']}, {ssh: True}, {roster: flat}]",
+		"states/fails.sls": "apply:\n  salt.state: [{tgt: [web1, closed]}, {tgt_type: list}, {sls: [ok]}, {ssh: True}]",
+		"react.sls":        "tell:\n  runner.event.send: [{tag: 'reacted/{{ data.id }}'}]",
+	})
+	d.Start()
+	d.Run("salt-run", "state.orchestrate", "deploy").Want(0, "No changes made to web1, web2.", "Function cmd.run ran on web1")
+	if len(h.files("marked")) != 1 {
+		t.Error("salt.function has not run on the host")
+	}
+	d.Run("salt-run", "state.orchestrate", "fails").Want(1, "Run failed on minions: closed\n", "Connection refused")
+	d.AwaitRun(0, "reacted/web2", "natron", "events", "--all")
+}

@@ -225,3 +225,41 @@ web1: {user: carol, sudo: True, passwd: 'PASSWORD', tty: True}
 		t.Errorf("the process list lacks the minion, or shows a secret: %q", listed)
 	}
 }
+
+func TestHostStopsAnswering(t *testing.T) {
+	t.Parallel()
+	h, address := newHost(t, "", ""), harness.Address()
+	link := harness.NewProxy(t, address+":"+port, h.address+":"+port)
+	d := newDesk(h, harness.Natron(t), "", "web1: {host: "+address+", keepalive_interval: 0.1, keepalive_count_max: 50}")
+	ended := make(chan result)
+	go func() {
+		ended <- d.ssh("web1", "--no-host-keys", "cmd.run", "touch "+h.path("begun")+"; while [ -e "+h.path("begun")+" ]; do sleep 1; done")
+	}()
+	harness.Await(t, "the job to begin", func() error { _, err := os.Stat(h.path("begun")); return err })
+	link.Stall()
+	(<-ended).want(20, "The host stopped answering, so it is unknown how the job ended.")
+}
+
+// The host claims another architecture, and go is a stand-in that notes what it was asked.
+func TestBuildsForAnotherArchitecture(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "", `ForceCommand PATH=@DIR@/bin:$PATH; eval "$SSH_ORIGINAL_COMMAND"`+"\n")
+	d := newDesk(h, harness.Natron(t), "", "web1:\nweb2:")
+	script := func(name, text string) {
+		harness.Write(t, h.dir, map[string]string{name: "#!/bin/sh\n" + text})
+		harness.Check(t, os.Chmod(h.path(name), 0o755))
+	}
+	script("bin/uname", "echo Linux i686")
+	script("bin/go", "echo no compiler >&2; exit 1")
+	d.env = []string{"PATH=" + h.path("bin") + ":" + os.Getenv("PATH")}
+	d.ssh("web1", "test.ping").want(10, "There is no natron-minion-linux-386 in", "GOARCH=386 go build")
+	if strings.Contains(d.ssh("web1", "test.ping").Out, "source is not on this machine") {
+		t.Skip("the source belongs to another user")
+	}
+	script("bin/go", `test -d cmd/natron-minion && echo $CGO_ENABLED $GOOS $GOARCH >> `+h.path("builds")+`; until [ "$1" = -o ]; do shift; done; cp `+d.Programs.Dir+`/natron "$2"`)
+	d.ssh("*", "test.ping").want(0, "building natron-minion-linux-386")
+	d.ssh("*", "test.ping").want(0, "True")
+	if got := harness.Read(t, h.path("builds")); got != "0 linux 386\n" {
+		t.Errorf("go ran as %q", got)
+	}
+}

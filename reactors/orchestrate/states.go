@@ -22,8 +22,8 @@ type step struct {
 // states returns the salt.* states.
 func states() *function.Table[step] {
 	return function.NewTable([]*function.Func[step]{
-		function.Define("salt.state", "Apply states on minions.", saltState).Lacks("ssh", "roster"),
-		function.Define("salt.function", "Run an execution function on minions.", saltFunction).Lacks("ssh", "roster"),
+		function.Define("salt.state", "Apply states on minions.", saltState),
+		function.Define("salt.function", "Run an execution function on minions.", saltFunction),
 		function.Define("salt.runner", "Run a runner, with further keywords as its arguments.", saltRunner),
 		function.Define("salt.wheel", "Run a wheel function, with further keywords as its arguments.", saltWheel),
 		function.Define("salt.parallel_runners", "Run several runners at once.", parallelRunners),
@@ -45,6 +45,7 @@ type onMinions struct {
 	Subset      int                   `arg:"subset"`
 	FailHard    bool                  `arg:"failhard"`
 	Expect      function.Opt[bool]    `arg:"expect_minions"`
+	reactors.OverSSH
 }
 
 func (a onMinions) mayFail(id bus.MinionID) bool {
@@ -61,7 +62,7 @@ func (s step) announce(data *value.Dict) {
 func (s step) execute(ctx context.Context, kind string, a onMinions, fun string, args function.Args) ([]reactors.Result, error) {
 	job := reactors.Job{
 		Target: a.Target, Type: a.Type, Function: fun, Args: args, Returner: a.Returner, Extra: value.NewDict(),
-		Timeout: a.Timeout.Value, Batch: a.Batch, Subset: a.Subset, FailHard: a.FailHard || s.Config.Failhard,
+		Timeout: a.Timeout.Value, Batch: a.Batch, Subset: a.Subset, FailHard: a.FailHard || s.Config.Failhard, OverSSH: a.OverSSH,
 	}
 	if value.Truth(a.RetConfig) {
 		job.Extra.Set("ret_config", a.RetConfig)
@@ -70,7 +71,7 @@ func (s step) execute(ctx context.Context, kind string, a onMinions, fun string,
 		job.Extra.Set("ret_kwargs", a.RetKwargs)
 	}
 	shown := value.NewDict("arg", value.NewList(args.Positional...), "kwarg", args.Keywords.Clone(), "ret", a.Returner, "timeout", s.Low.Get("timeout"),
-		"tgt_type", a.Type, "ssh", false, "expect_minions", a.Expect.Or(kind == "state"))
+		"tgt_type", a.Type, "ssh", a.SSH, "expect_minions", a.Expect.Or(kind == "state"))
 	if a.Batch != "" {
 		shown.Set("batch", a.Batch)
 	}

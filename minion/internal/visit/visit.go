@@ -116,7 +116,11 @@ func run(ctx context.Context, home *folder, job tether.Job, master *master, func
 		if done, err := proc.Announce(cfg.Cachedir, load); err == nil {
 			defer done()
 		}
-		result, err = e.RunJob(ctx, job.Function, args)
+		if module, _, _ := strings.Cut(job.Function, "."); module == "pillar" || module == "config" {
+			result, err = e.Invoke(ctx, job.Function, args) // Salt's salt-ssh masks no pillar
+		} else {
+			result, err = e.RunJob(ctx, job.Function, args)
+		}
 	}
 	// The words are salt-call's, which is what Salt runs on the host.
 	switch {
