@@ -101,7 +101,13 @@ func (x *exchange) readJob(f *fields) bus.JobRequest {
 }
 
 func (j *job) publish(ctx context.Context, request bus.JobRequest) (bus.Published, error) {
+	select {
+	case j.publishing <- struct{}{}:
+	case <-ctx.Done():
+		return bus.Published{}, ctx.Err()
+	}
 	published, err := bus.PublishFor(ctx, j.conn, request)
+	<-j.publishing
 	if errors.Is(err, bus.ErrClosed) {
 		err = fmt.Errorf("%w, so it is unknown whether the job was sent: look for it under /jobs", err)
 	}

@@ -36,6 +36,9 @@ const (
 	idleTimeout    = 2 * time.Minute
 	// spareConnections may be open besides max_requests and max_streams. Further ones wait in the kernel's queue.
 	spareConnections = 2000
+	// maxPublishing jobs are handed to the master at once. Further ones wait here, where their time does not run:
+	// on a busy master they would miss their deadline, and the questions about them would make it busier still.
+	maxPublishing = 64
 	// drainPatience is how long requests may go on after the order to stop.
 	drainPatience = 5 * time.Second
 )
@@ -58,6 +61,7 @@ type Server struct {
 	accessLog  *accessLog
 	stats      stats
 	working    chan struct{} // a place for each request at work
+	publishing chan struct{} // and for each job that is being published
 	hub        *hub
 	// life ends with the server. Commands run under it, so a client that leaves does not stop a batch halfway.
 	life context.Context
@@ -73,6 +77,7 @@ func New(cfg *config.Master, signatures Signatures, log hclog.Logger) (s *Server
 		return nil, err
 	}
 	s.routes, s.working, s.hub = s.routeTable(), make(chan struct{}, s.rest.MaxRequests), newHub(s)
+	s.publishing = make(chan struct{}, maxPublishing)
 	if s.addresses, err = newAddressRules(cfg); err != nil {
 		return nil, err
 	}
