@@ -38,7 +38,7 @@ func (x *exchange) prepare(command *value.Dict) (action, error) {
 	case "local":
 		run = x.prepareJob(f, variant)
 	case "ssh":
-		return nil, fault(http.StatusNotImplemented, "Natron has no ssh client: run this command with Salt's salt-ssh, or use the client local on a minion")
+		run = x.prepareSSH(f)
 	default:
 		run = x.prepareRunner(f, kind, variant == "async")
 	}

@@ -70,7 +70,7 @@ func TestBadRequestsGetAStatusAndAReason(t *testing.T) {
 	} {
 		s.post(token, "/", body).want(400, reason)
 	}
-	s.post(token, "/", `{"client": "ssh", "tgt": "*", "fun": "test.ping"}`).want(501, "no ssh client")
+	s.post(token, "/", `{"client": "ssh", "tgt": "*", "fun": "test.ping"}`).want(503, "cannot read the roster")
 	if note := s.post(token, "/", `{"client": "local", "tgt": "*", "fun": "state.apply", "test": true}`).want(200).header.Get("Natron-Note"); !strings.HasSuffix(note, ": test") {
 		t.Errorf("an ignored field gave the note %q", note)
 	}

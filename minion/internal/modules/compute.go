@@ -106,8 +106,8 @@ func computeFunctions() []*env.Func {
 }
 
 func draw(n int, seed any) (int, error) {
-	if n < 1 || n > pyrandom.MaxRange {
-		return 0, function.Invalid("the range must hold from 1 to %d numbers", pyrandom.MaxRange)
+	if n < 1 || int64(n) > pyrandom.MaxRange {
+		return 0, function.Invalid("the range must hold from 1 to %d numbers", int64(pyrandom.MaxRange))
 	}
 	switch seed := seed.(type) {
 	case nil:
