@@ -31,7 +31,7 @@ const startScript = `d=$1; once=$2; o=$PWD; t=; ` +
 	`if [ -x "$name" ] && [ -O "$name" ]; then :; else ` +
 	`t=./` + tether.UploadPrefix + `$0; say upload; head -c "$size" > "$t" && chmod 700 "$t" || fail write; [ -x "$t" ] || fail noexec; ` +
 	`"$t" ` + tether.Word + ` check "$hash" "$name" || fail "check $?"; fi; ` +
-	`exec "./$name" ` + tether.Word + ` serve "$0" "$o"`
+	`exec "./$name" ` + tether.Word + ` serve "$0" "$o" "$once"`
 
 // maxNoise bounds what a profile may print, and keptNoise what an error shows of it.
 const maxNoise, keptNoise = 16 << 20, 2048

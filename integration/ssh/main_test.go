@@ -85,6 +85,9 @@ func line(key ssh.PublicKey) string { return string(ssh.MarshalAuthorizedKey(key
 func newHost(t testing.TB, setup, options string) *host {
 	t.Helper()
 	need(t, "/usr/sbin/sshd")
+	if _, err := os.Stat("/run/sshd"); err != nil && os.Geteuid() == 0 && !canIsolate() {
+		t.Skip("root's sshd needs /run/sshd")
+	}
 	me, err := user.Current()
 	harness.Check(t, err)
 	h := &host{t: t, dir: t.TempDir(), address: harness.Address(), user: me.Username}

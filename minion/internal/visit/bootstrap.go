@@ -172,6 +172,9 @@ func (i *installation) start(ctx context.Context, command string) error {
 	if err := i.put(unit, fmt.Sprintf(unitText, command), 0o644); err != nil {
 		return err
 	}
+	if i.Root == "/" { // elsewhere systemd has to be told the path
+		unit = unitName
+	}
 	verb := "start"
 	if len(i.changed) > 0 {
 		verb = "restart"

@@ -35,8 +35,8 @@ func Main(ctx context.Context, args []string, stdio cli.Stdio, functions *env.Ta
 	switch {
 	case len(args) == 3 && args[0] == "check":
 		err = settleUpload(os.Args[0], args[1], args[2])
-	case len(args) == 3 && args[0] == "serve":
-		err = serve(ctx, args[1], args[2], stdio, functions)
+	case len(args) == 4 && args[0] == "serve":
+		err = serve(ctx, args[1], args[2], args[3] != "", stdio, functions)
 	default:
 		err = errors.New("this command is for salt-ssh to run")
 	}
@@ -47,13 +47,17 @@ func Main(ctx context.Context, args []string, stdio cli.Stdio, functions *env.Ta
 	return cli.ExitOK
 }
 
-func serve(ctx context.Context, word, loginDir string, stdio cli.Stdio, functions *env.Table) error {
+// serve runs the job. once says that the folder is this run's alone.
+func serve(ctx context.Context, word, loginDir string, once bool, stdio cli.Stdio, functions *env.Table) error {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a lost connection must not skip the wipe
 	home, err := enter()
 	if err != nil {
 		return err
+	}
+	if once {
+		defer os.RemoveAll(home.path) // also if the job never comes
 	}
 	if os.Chdir(loginDir) != nil { // sudo_user may not be allowed there
 		_ = os.Chdir("/")
