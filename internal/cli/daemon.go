@@ -164,7 +164,7 @@ func takePidfile(path, role string) (release func(), err error) {
 	held := errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK)
 	if held || pid != os.Getpid() && isSaltDaemon(pid, role) {
 		file.Close()
-		return nil, fmt.Errorf("a %s is already running on these folders (pid %d in %s); stop it first", role, pid, path)
+		return nil, fmt.Errorf("the %s is already running on these folders (pid %d in %s); stop it first", role, pid, path)
 	}
 	if err = file.Truncate(0); err == nil {
 		_, err = file.WriteAt([]byte(strconv.Itoa(os.Getpid())), 0)
