@@ -110,7 +110,9 @@ func (l *Log) resume(ctx context.Context, end uint64) error {
 	}
 	stored, found, err := l.Last(ctx, marksSubject)
 	if err == nil && found {
+		// The marks were noted before they were queued, so their own id is what covers their master's records ahead of them.
 		err = decode(stored.Data, &l.copies.marks)
+		l.copies.note(Record{ID: stored.ID})
 	}
 	if err != nil {
 		return err

@@ -142,3 +142,20 @@ func TestWhatASiteWritesCannotExhaustTheReader(t *testing.T) {
 		}
 	}
 }
+
+// Otherwise a peer would hand the master its own records back after a restart, and it would store them twice.
+func TestMarksCoverWhatTheirMasterWroteWhileTheyWaited(t *testing.T) {
+	dir := t.TempDir()
+	n := openTest(t, dir)
+	stale := n.Events.marksRecord(n.Events.copies.snapshot())
+	batch := n.Records(NewEvent("own", map[string]int{}))
+	for i := range 10 {
+		batch = append(batch, Record{ID: RecordID{"peer", TickOf(time.Now()) + Tick(i)}, Subject: "job.x"})
+	}
+	must(0, n.Events.Append(t.Context(), append(batch, stale)...))
+	own := must(n.Events.Read(t.Context(), "ev.own", 0))[0].ID
+	n.Close()
+	if held := openTest(t, dir).Events.copies.snapshot().Newest[own.Run]; held < own.Tick {
+		t.Fatalf("the marks end at %d, before %d", held, own.Tick)
+	}
+}

@@ -210,7 +210,8 @@ func (n *Node) TakeFeed(ctx context.Context, branch string, batch FeedBatch, cus
 			}
 		}
 	}
-	source := sourcesOf(branch) + feed.Source
+	// A write that was given up on would be stored all the same, and then taken again.
+	source, ctx := sourcesOf(branch)+feed.Source, n.conn.ctx
 	if len(transient) > 0 {
 		if err := n.Returns.storeCopies(ctx, source, pullReply{Records: transient}); err != nil {
 			return err

@@ -101,6 +101,7 @@ func TestUpstreamFiles(t *testing.T) {
 	harness.Write(t, top.Dir, map[string]string{"states/shared": "changed"})
 	served("shared", "changed")
 	ams.AwaitLog("file=dir/unasked")
+	ams.Run("salt-run", "fileserver.update").Want(0) // which waits for that fetch to be recorded
 
 	ams.wan.Each((*harness.Proxy).Cut)
 	ams.Kill()

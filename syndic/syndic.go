@@ -120,7 +120,8 @@ func pause(ctx context.Context, d time.Duration) bool {
 
 func (u *upper) complain(ctx context.Context, err error) {
 	if ctx.Err() == nil && err != nil && !errors.Is(err, context.Canceled) {
-		u.warnings.Warn(u.log, u.address+err.Error(), err.Error(), "master", u.address)
+		text := err.Error() // whose end may hold a port that differs each time
+		u.warnings.Warn(u.log, u.address+text[:min(len(text), 80)], text, "master", u.address)
 	}
 }
 
