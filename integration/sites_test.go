@@ -37,7 +37,10 @@ func (s *site) start(name string, above *site) *site {
 	harness.AwaitCluster(s.masters...)
 	for _, syndic := range s.syndics {
 		syndic.Start()
-		awaitSite(above.Node, name)
+		for _, m := range above.masters { // until then its key passes for a minion's
+			m.AwaitRun(1, "syndic of", "natron", "why", syndic.ID)
+			awaitSite(m, name)
+		}
 	}
 	return s
 }
@@ -243,7 +246,7 @@ func TestTwoTopMastersAndTwoSyndics(t *testing.T) {
 				ams.syndics = ams.syndics[:1]
 			}
 			startAll(tops)
-			ams.start("syndic0", &site{Node: tops[0]})
+			ams.start("syndic0", &site{masters: tops})
 			web := join(t, ams.masters[1], simulate(ams.masters[1], "web"))
 			pings := 100
 			if c.bus == "none" {
@@ -251,7 +254,6 @@ func TestTwoTopMastersAndTwoSyndics(t *testing.T) {
 			}
 			for _, m := range tops {
 				m.AwaitPing("web")
-				m.AwaitRun(0, "0 of 0 accepted", "natron", "status") // no key waits to become a syndic's
 				events := listen(t, m)
 				for range pings / 2 {
 					m.Run("salt", "*", "test.ping", "--out=txt").Prints(0, "web: True\n")
