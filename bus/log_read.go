@@ -3,6 +3,7 @@ package bus
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"iter"
 	"strconv"
@@ -131,7 +132,7 @@ func (l *Log) changes(subject string) (changed <-chan struct{}, release func()) 
 }
 
 func (l *Log) get(ctx context.Context, request directGet) (records []Record, err error) {
-	for range 5 {
+	for try, start := 1, time.Now(); ; try++ {
 		patience := DefaultTimeout
 		if l.shared {
 			patience = readPatience
@@ -142,7 +143,9 @@ func (l *Log) get(ctx context.Context, request directGet) (records []Record, err
 		if err == nil || len(records) > 0 {
 			return records, nil
 		}
-		if !l.shared || !pause(ctx, 100*time.Millisecond) {
+		// Nobody answers for a stream that another master has only just made.
+		again := try < 5 || errors.Is(err, nats.ErrNoResponders) && time.Since(start) < sharedPatience
+		if !l.shared || !again || !pause(ctx, 100*time.Millisecond) {
 			break
 		}
 	}

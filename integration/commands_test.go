@@ -102,7 +102,7 @@ func TestTheRecordedCommandsAreSalts(t *testing.T) {
 // G20, and the other cases in which Salt reports success for a failure.
 func TestAFailureNeverExitsZero(t *testing.T) {
 	t.Parallel()
-	m := startMaster(t, "timeout: 1\ngather_job_timeout: 1")
+	m := startMaster(t, "timeout: 3\ngather_job_timeout: 3")
 	fleet(t, m, 3)[2].Disconnect()
 	m.Run("salt", "-b", "1", "nobody", "test.ping").Want(2, "No minions matched the target.")
 	m.Run("salt", "-b", "50%", "*", "test.ping").Want(1, "Minion m0002 did not respond. No job will be sent.", "Executing run on ['m0001']")

@@ -107,7 +107,7 @@ func TestBothOfSaltsCacheLayoutsAreAdopted(t *testing.T) {
 // G14, G19.
 func TestEverySilentMinionHasAReason(t *testing.T) {
 	t.Parallel()
-	m := startMaster(t, "timeout: 1\ngather_job_timeout: 1")
+	m := startMaster(t, "timeout: 3\ngather_job_timeout: 3")
 	harness.Check(t, simulate(m, "never").SignIn(t.Context()))
 	gone, busy, frozen := simulate(m, "gone"), simulate(m, "busy", "ipv4", value.NewList("192.168.0.9")), simulate(m, "frozen")
 	finish := make(chan struct{})

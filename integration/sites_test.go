@@ -76,7 +76,7 @@ func TestASecondDatacenter(t *testing.T) {
 		top.Run("salt", ids[0]+"@ams", "grains.get", "dc", "--out=txt").Prints(0, ids[0]+"@ams: ams\n")
 		top.Run("salt", "nobody", "test.ping").Want(2, "No minions matched")
 		top.Run("salt", "*@ams", "state.apply").Want(1, "fileserver_backend: [roots, upstream]")
-		top.Run("salt", "*@ams", "test.sleep", "3", "-t", "1").Want(0, "still running")
+		top.Run("salt", "*@ams", "test.sleep", "9", "-t", "5").Want(0, "still running")
 
 		ams.Stop()
 		ams.Configure("files", "fileserver_backend: [roots, upstream]")
@@ -122,7 +122,7 @@ func TestUpstreamFiles(t *testing.T) {
 // G7, G8.
 func TestThreeLevelsAreOneEstate(t *testing.T) {
 	t.Parallel()
-	top := startSite(t, "top", 1, "nodegroups: {dbs: 'G@role:db'}\ntimeout: 1", nil)
+	top := startSite(t, "top", 1, "nodegroups: {dbs: 'G@role:db'}\ntimeout: 10", nil)
 	eu := startSite(t, "eu", 2, "", top)
 	ams, us := startSite(t, "ams", 1, "", eu), startSite(t, "us", 1, "job_cache: False", top)
 	events := listen(t, top.Node)
