@@ -112,6 +112,8 @@ func TestFileSink(t *testing.T) {
 		m.Kill()
 		m.start()
 	}
+	// Just after a start the backlog can read as empty, so the last event is waited for first.
+	harness.Await(t, "the last line", func() error { return harness.Holds(m.read("log/events"), `"n": 2999,`) })
 	m.awaitIdle("event_return rawfile_json")
 	equal(t, "whole lines", strings.Count(m.read("log/events"), `"tag": "keep/it"}`+"\n"), 3000)
 }
