@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/integration/internal/simulated"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/wire"
 )
 

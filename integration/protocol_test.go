@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/integration/internal/simulated"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 	"github.com/natron-salt/natron/internal/zmtp"

@@ -12,8 +12,8 @@ import (
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/masterd/runners"
-	"github.com/natron-salt/natron/masterd/wheel"
+	"github.com/natron-salt/natron/internal/masterd/runners"
+	"github.com/natron-salt/natron/internal/masterd/wheel"
 )
 
 const module = "github.com/natron-salt/natron/"
@@ -34,9 +34,12 @@ func TestImportRules(t *testing.T) {
 		if slices.ContainsFunc(wiring, func(w string) bool { return pkg == w || strings.HasPrefix(pkg, w+"/") }) {
 			continue
 		}
-		folder, _, _ := strings.Cut(pkg, "/")
+		if !strings.HasPrefix(pkg, "internal/") && !strings.HasPrefix(pkg, "cmd/") && pkg != "bus/client" {
+			t.Errorf("%s is open to outside programs, which binds every later release; put it under internal", pkg)
+		}
+		folder := part(pkg)
 		for _, dep := range deps {
-			theirs, _, _ := strings.Cut(dep, "/")
+			theirs := part(dep)
 			switch onBus := folder == "bus" || slices.Contains(parts, folder); {
 			case slices.Contains(parts, theirs) && theirs != folder,
 				theirs == "minion" && folder != "minion" && pkg != "cmd/natron-minion",
@@ -45,6 +48,12 @@ func TestImportRules(t *testing.T) {
 			}
 		}
 	}
+}
+
+// part is the folder that a package belongs to, such as masterd for internal/masterd/keys.
+func part(pkg string) string {
+	folder, _, _ := strings.Cut(strings.TrimPrefix(pkg, "internal/"), "/")
+	return folder
 }
 
 func reference[E any](t *testing.T, table *function.Table[E]) string {

@@ -16,8 +16,8 @@ import (
 	"github.com/nats-io/nkeys"
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/wire"
 )
 

@@ -16,7 +16,7 @@ import (
 	"os"
 	"os/user"
 
-	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/pyjson"

@@ -8,7 +8,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/value"
 )
 

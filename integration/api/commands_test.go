@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )

@@ -14,11 +14,11 @@ import (
 
 	"github.com/natron-salt/natron/internal/fileserver"
 	"github.com/natron-salt/natron/internal/fileserver/gitfs/gittest"
+	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/pillar"
 	"github.com/natron-salt/natron/internal/pyjson"
 	"github.com/natron-salt/natron/internal/render"
 	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/minion"
 )
 
 func must[T any](v T, err error) T {

@@ -16,9 +16,9 @@ import (
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/daemon"
+	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/tether"
 	"github.com/natron-salt/natron/internal/version"
-	"github.com/natron-salt/natron/minion"
 )
 
 type program struct {

@@ -10,7 +10,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/glob"
 	"github.com/natron-salt/natron/internal/wire"

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/value"

@@ -11,12 +11,12 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/daemon"
+	"github.com/natron-salt/natron/internal/masterd/wheel"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
-	"github.com/natron-salt/natron/masterd/wheel"
 )
 
 // keyCommand is one run of salt-key.

@@ -9,11 +9,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/masterd/wheel"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
-	"github.com/natron-salt/natron/masterd/wheel"
 )
 
 func (k *keyCommand) mayUseKeyFolder() bool {

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/internal/atomicfile"
+	"github.com/natron-salt/natron/internal/bus"
 )
 
 // loginFlags are Salt's flags for logging in through external_auth.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/nats-io/nkeys"
 
-	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/internal/atomicfile"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/value"
 )

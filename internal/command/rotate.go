@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/cli"
 )
 

@@ -7,14 +7,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/daemon"
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/masterd/runners"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
-	"github.com/natron-salt/natron/masterd/runners"
 )
 
 func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {

@@ -17,9 +17,9 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/natron-salt/natron/bridge/ssh"
-	"github.com/natron-salt/natron/bridge/ssh/roster"
-	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/bridge/ssh"
+	"github.com/natron-salt/natron/internal/bridge/ssh/roster"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/daemon"

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/bridge/ssh/login"
+	"github.com/natron-salt/natron/internal/bridge/ssh/login"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/yaml"
 )

@@ -8,7 +8,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/value"
 )

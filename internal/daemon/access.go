@@ -5,16 +5,16 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/bridge/api"
-	"github.com/natron-salt/natron/bridge/guest"
-	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/bridge/api"
+	"github.com/natron-salt/natron/internal/bridge/guest"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/masterd/access"
-	"github.com/natron-salt/natron/masterd/audit"
-	"github.com/natron-salt/natron/masterd/logins"
-	"github.com/natron-salt/natron/masterd/runners"
-	"github.com/natron-salt/natron/masterd/wheel"
+	"github.com/natron-salt/natron/internal/masterd/access"
+	"github.com/natron-salt/natron/internal/masterd/audit"
+	"github.com/natron-salt/natron/internal/masterd/logins"
+	"github.com/natron-salt/natron/internal/masterd/runners"
+	"github.com/natron-salt/natron/internal/masterd/wheel"
 )
 
 // accessSteps adds what decides who may run what, and the edge for the users of this host.

@@ -4,16 +4,16 @@ import (
 	"context"
 	"maps"
 
-	"github.com/natron-salt/natron/bus"
-	"github.com/natron-salt/natron/masterd/events"
-	"github.com/natron-salt/natron/masterd/runners"
-	"github.com/natron-salt/natron/reactors"
-	"github.com/natron-salt/natron/reactors/follow"
-	"github.com/natron-salt/natron/reactors/jobend"
-	"github.com/natron-salt/natron/reactors/orchestrate"
-	"github.com/natron-salt/natron/reactors/reactor"
-	"github.com/natron-salt/natron/reactors/schedule"
-	"github.com/natron-salt/natron/reactors/sinks"
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/masterd/events"
+	"github.com/natron-salt/natron/internal/masterd/runners"
+	"github.com/natron-salt/natron/internal/reactors"
+	"github.com/natron-salt/natron/internal/reactors/follow"
+	"github.com/natron-salt/natron/internal/reactors/jobend"
+	"github.com/natron-salt/natron/internal/reactors/orchestrate"
+	"github.com/natron-salt/natron/internal/reactors/reactor"
+	"github.com/natron-salt/natron/internal/reactors/schedule"
+	"github.com/natron-salt/natron/internal/reactors/sinks"
 )
 
 // ServedRunners returns the help of the runners that parts other than masterd serve, by name.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/masterd/keys"
+	"github.com/natron-salt/natron/internal/masterd/keys"
 )
 
 // startingPatience is how long ConnectKeys waits for a master that has the key folder but does not listen yet.

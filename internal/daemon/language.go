@@ -9,18 +9,18 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/fileserver"
 	"github.com/natron-salt/natron/internal/fileserver/gitfs"
 	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/masterd/files"
+	pillard "github.com/natron-salt/natron/internal/masterd/pillar"
+	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/pillar"
 	"github.com/natron-salt/natron/internal/pillar/mongo"
 	"github.com/natron-salt/natron/internal/render"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
-	"github.com/natron-salt/natron/masterd/files"
-	pillard "github.com/natron-salt/natron/masterd/pillar"
-	"github.com/natron-salt/natron/minion"
 )
 
 // language is what reads and renders Salt's trees on a master.

@@ -17,16 +17,16 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/natron-salt/natron/bridge/zeromq"
-	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/bridge/zeromq"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/keyring"
+	"github.com/natron-salt/natron/internal/masterd/inventory"
+	"github.com/natron-salt/natron/internal/masterd/jobs"
+	"github.com/natron-salt/natron/internal/masterd/keys"
+	"github.com/natron-salt/natron/internal/masterd/rotation"
+	"github.com/natron-salt/natron/internal/masterd/sites"
 	"github.com/natron-salt/natron/internal/wire"
-	"github.com/natron-salt/natron/masterd/inventory"
-	"github.com/natron-salt/natron/masterd/jobs"
-	"github.com/natron-salt/natron/masterd/keys"
-	"github.com/natron-salt/natron/masterd/rotation"
-	"github.com/natron-salt/natron/masterd/sites"
 )
 
 // part is a piece of the master with work of its own.

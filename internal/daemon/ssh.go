@@ -9,17 +9,17 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/bridge/ssh"
-	"github.com/natron-salt/natron/bridge/ssh/roster"
-	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/bridge/ssh"
+	"github.com/natron-salt/natron/internal/bridge/ssh/roster"
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/fileserver/gitfs"
+	"github.com/natron-salt/natron/internal/masterd/files"
+	pillard "github.com/natron-salt/natron/internal/masterd/pillar"
 	"github.com/natron-salt/natron/internal/pillar"
 	"github.com/natron-salt/natron/internal/render"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
-	"github.com/natron-salt/natron/masterd/files"
-	pillard "github.com/natron-salt/natron/masterd/pillar"
 )
 
 // serveSSH adds what salt-ssh, the API and orchestration need of a master for SSH hosts.

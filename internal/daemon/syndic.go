@@ -11,10 +11,10 @@ import (
 
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/fileserver"
+	"github.com/natron-salt/natron/internal/minion"
+	"github.com/natron-salt/natron/internal/syndic"
+	"github.com/natron-salt/natron/internal/syndic/upstream"
 	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/minion"
-	"github.com/natron-salt/natron/syndic"
-	"github.com/natron-salt/natron/syndic/upstream"
 )
 
 // RunSyndic links the master of cfg to those above until ctx ends. As in Salt, the

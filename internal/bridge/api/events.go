@@ -1,0 +1,168 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+// page is a run of events, written out once for all the streams that show them.
+type page struct {
+	from, to bus.Place
+	frames   []frame
+	shown    map[*audience][]int // indexes into frames
+	missed   uint64
+	bytes    int
+}
+
+type frame struct {
+	place bus.Place
+	text  []byte
+}
+
+// readPage reads the events after a place, and ends the audiences whose token has ended.
+func readPage(ctx context.Context, conn *bus.Conn, after bus.Place, patience time.Duration, audiences []*audience) (*page, error) {
+	query := bus.ViewQuery{After: after, Patience: patience}
+	for _, a := range audiences {
+		query.Viewers = append(query.Viewers, a.viewer)
+	}
+	views, err := bus.ReadViews.CallNode(ctx, conn, conn.Home(), query)
+	if err != nil {
+		return nil, err
+	}
+	p := &page{from: after, to: views.End, missed: views.Missed, shown: make(map[*audience][]int, len(audiences))}
+	for _, e := range views.Events {
+		text := frameOf(e.Event, fmt.Sprintf("%s.%d.%d", e.Event.ID, e.Place.Events, e.Place.Returns))
+		p.frames, p.bytes = append(p.frames, frame{e.Place, text}), p.bytes+len(text)
+	}
+	for i, a := range audiences {
+		if views.ListOf[i] == bus.ViewEnded {
+			a.end()
+		} else {
+			p.shown[a] = views.Lists[views.ListOf[i]]
+		}
+	}
+	return p, nil
+}
+
+// frameOf writes an event as Salt does. The id comes last, since scripts take the data from the second line.
+func frameOf(e bus.Event, id string) []byte {
+	// A minion chooses its tags, and a line break in one would start a field of its own.
+	tag := strings.NewReplacer("\n", " ", "\r", " ").Replace(strings.ToValidUTF8(e.Tag, "\ufffd"))
+	text := appendJSON([]byte("tag: "+tag+"\ndata: "), value.NewDict("tag", strings.ToValidUTF8(e.Tag, "\ufffd"), "data", e.Data.Value()))
+	if id != "" {
+		text = append(text, "\nid: "+id...)
+	}
+	return append(text, "\n\n"...)
+}
+
+func missedFrame(reason string) []byte {
+	return frameOf(bus.NewEvent(bus.MissedTag, value.NewDict("consumer", "this stream", "reason", reason)), "")
+}
+
+func parseBookmark(id string) (mark bus.Bookmark, err error) {
+	if id == "" {
+		return mark, nil
+	}
+	var tick uint64
+	var place string
+	mark.ID, place, _ = strings.Cut(id, ".")
+	_, ticks, _ := strings.Cut(mark.ID, "-")
+	if _, err := fmt.Sscanf(ticks+" "+place, "%16x %d.%d", &tick, &mark.Place.Events, &mark.Place.Returns); err != nil || len(id) > 200 {
+		return mark, invalid("Last-Event-ID is no id that /events gave: leave it out to start from now")
+	}
+	return mark, nil
+}
+
+func streamEvents(x *exchange) error {
+	if x.r.URL.RawQuery != "" {
+		return invalid("/events takes no query, since a token there would reach logs: send it in %s or in the cookie", tokenHeader)
+	}
+	mark, err := parseBookmark(x.r.Header.Get("Last-Event-ID"))
+	if err != nil {
+		return err
+	}
+	a, leave, err := x.hub.join(x.admission)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	ctx, cancel := context.WithCancel(a.life)
+	defer cancel()
+	defer context.AfterFunc(x.r.Context(), cancel)()
+	start, err := ask(ctx, x.Server, bus.FindPlace, mark)
+	if err != nil {
+		return err
+	}
+	header := x.w.Header()
+	header.Set("Content-Type", "text/event-stream;charset=utf-8")
+	header.Set("Cache-Control", "no-cache")
+	header.Set("X-Accel-Buffering", "no") // or nginx holds the events back
+	if x.w.WriteHeader(http.StatusOK); x.r.Method == http.MethodHead {
+		return nil
+	}
+	opening := &page{to: start.Place}
+	lead := []byte("retry: 400\n")
+	if start.Gap {
+		lead = append(lead, missedFrame("the event of Last-Event-ID is not in this master's store, so some that followed it may be missing")...)
+	}
+	c := x.hub.cursorAt(start.Place)
+	for p := opening; p != nil; p, lead = x.hub.next(ctx, c, a), nil {
+		if p.missed > 0 {
+			lead = missedFrame("events left the store before they were read")
+		}
+		if err := x.writePage(lead, p, p.shown[a], c.place); err != nil {
+			if errors.Is(err, os.ErrDeadlineExceeded) {
+				x.hub.stalled.Add(1)
+				x.warnings.Warn(x.log, "stalled "+x.from, "closed an event stream that stopped reading; it can resume with Last-Event-ID", "user", x.admission.Caller.User, "from", x.from)
+			}
+			return nil
+		}
+		c.place = bus.Place{Events: max(c.place.Events, p.to.Events), Returns: max(c.place.Returns, p.to.Returns)}
+	}
+	// The end of the reply is still to be written.
+	_ = http.NewResponseController(x.w).SetWriteDeadline(time.Now().Add(time.Second))
+	return nil
+}
+
+// pieces holds buffers, so that an idle stream has none.
+var pieces = sync.Pool{New: func() any { return new([writePiece]byte) }}
+
+// writePage writes the shown frames that lie after a place, in few writes.
+func (x *exchange) writePage(lead []byte, p *page, shown []int, after bus.Place) (err error) {
+	if len(lead)+len(shown) == 0 {
+		return nil
+	}
+	buffer := pieces.Get().(*[writePiece]byte)
+	defer pieces.Put(buffer)
+	piece := append(buffer[:0], lead...)
+	for _, i := range shown {
+		f := p.frames[i]
+		if apart := f.place.Returns > p.from.Returns; apart && f.place.Returns <= after.Returns || !apart && f.place.Events <= after.Events {
+			continue
+		}
+		if len(piece)+len(f.text) > writePiece {
+			if _, err = x.w.Write(piece); err != nil {
+				return err
+			}
+			piece = buffer[:0]
+		}
+		if len(f.text) <= writePiece {
+			piece = append(piece, f.text...)
+		} else if _, err = x.w.Write(f.text); err != nil {
+			return err
+		}
+	}
+	if _, err = x.w.Write(piece); err != nil {
+		return err
+	}
+	return http.NewResponseController(x.w).Flush()
+}

@@ -1,0 +1,97 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// prepareRunner reads a command for the runner or wheel clients, which kind names.
+func (x *exchange) prepareRunner(f *fields, kind string, async bool) action {
+	call := bus.RunnerCall{Function: f.text("fun"), Wheel: kind == "wheel", Async: async}
+	if strings.Count(call.Function, ".") != 1 {
+		f.wrong("A command invocation error occurred: fun must name a %s function, as in module.function", kind)
+	}
+	lacks, tag := x.signatures.Runner, "salt/run/"
+	if call.Wheel {
+		lacks, tag = x.signatures.Wheel, "salt/wheel/"
+	}
+	// The runner client reads these two itself. A runner's own timeout goes in kwarg.
+	patience, full := x.cfg.RestTimeout, false
+	if !async || lacks(call.Function, "timeout") {
+		patience = f.seconds("timeout", patience)
+	}
+	full = f.flag("full_return", false)
+	words := f.list("arg")
+	if len(words) == 0 && (lacks(call.Function, "args") || call.Wheel) { // where Debian's pepper puts them
+		words = f.list("args")
+	}
+	args := function.ParseInput(words)
+	args.Keywords.Update(f.mapping("kwarg"))
+	args.Keywords.Update(f.command)
+	f.command.Clear()
+	for key, v := range args.Keywords.Clone().All() {
+		// Salt's own keywords begin with two underscores, and would let a caller pose as another.
+		if name := value.Str(key); lacks(call.Function, name) || strings.HasPrefix(name, "__") {
+			args.Keywords.Delete(key)
+			f.command.Set(key, v)
+		}
+	}
+	call.Args = wire.Marshal(args.Wire())
+	return func(conn *bus.Conn, caller bus.Caller) (_ []any, err error) {
+		call.Caller = caller
+		if call.JID, err = bus.NewJID.Call(x.life, conn, bus.None{}); err != nil {
+			return nil, err
+		}
+		result, err := x.awaitRunner(conn, call, patience)
+		if err != nil {
+			return nil, err
+		}
+		if tag += call.JID; async {
+			return []any{value.NewDict("tag", tag, "jid", call.JID)}, nil
+		}
+		returned := result.Value.Value()
+		for _, note := range result.Notes {
+			x.note("%s", note)
+		}
+		if missing := (&function.UnavailableError{Name: call.Function}); result.Failed && !call.Wheel && returned == missing.Error() {
+			return nil, invalid("%s", strings.Join(append([]string{missing.Error()}, result.Notes...), " "))
+		} else if result.Failed {
+			returned = fmt.Sprintf("Exception occurred in %s %s: %s", kind, call.Function, value.Str(returned))
+		}
+		event := value.NewDict("fun", kind+"."+call.Function, "jid", call.JID, "user", caller.User, "return", returned, "success", result.Retcode == 0)
+		switch {
+		case call.Wheel:
+			event.Set("tag", tag)
+			return []any{value.NewDict("tag", tag, "data", event)}, nil
+		case full:
+			shown := value.NewList(args.Positional...)
+			if args.Keywords.Len() > 0 {
+				shown.Append(args.Keywords)
+			}
+			event.Update(value.NewDict("fun_args", shown, "_stamp", wire.Stamp(time.Now())))
+			return []any{value.NewDict("data", event, "tag", tag+"/ret")}, nil
+		}
+		return []any{returned}, nil
+	}
+}
+
+// awaitRunner waits for patience. As in Salt the runner goes on after that, since an orchestration must not stop halfway.
+func (x *exchange) awaitRunner(conn *bus.Conn, call bus.RunnerCall, patience time.Duration) (result bus.RunnerResult, err error) {
+	// The master goes by the deadline, and hears nothing of the cancelling.
+	ctx, cancel := context.WithTimeout(x.life, bus.RunnerLimit)
+	defer cancel()
+	timer := time.AfterFunc(patience, cancel)
+	result, err = bus.RunFor.Call(ctx, conn, call)
+	if late := !timer.Stop(); late && err != nil {
+		err = fault(http.StatusGatewayTimeout, "%s did not end within %s; it goes on, and /jobs/%s will show its result", call.Function, patience, call.JID)
+	}
+	return result, err
+}

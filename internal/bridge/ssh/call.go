@@ -1,0 +1,180 @@
+package ssh
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/tether"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+const (
+	// maxRequests bounds one host's requests in progress.
+	maxRequests = 8
+	// requestPatience bounds one of them. A pillar or a peer's job may be slow.
+	requestPatience = 5 * time.Minute
+)
+
+// call starts the minion, and serves it until it gives its result.
+func (v *visit) call(ctx context.Context) bus.SSHReturn {
+	session, err := v.session(v.host.TTY)
+	if err != nil {
+		return said(err.Error(), retcodeSSH)
+	}
+	defer session.Close()
+	s := v.newStarter()
+	var before capture // what the login shell says before the streams are joined
+	session.Stderr = &before
+	in, inErr := session.StdinPipe()
+	out, outErr := session.StdoutPipe()
+	if err := cmp.Or(inErr, outErr, session.Start(s.command())); err != nil {
+		return said("The host refused the command: "+err.Error(), retcodeSSH)
+	}
+	s.in, s.out = in, bufio.NewReader(out)
+	stream := tether.NewStream(s.out, in)
+	var ready atomic.Bool
+	defer context.AfterFunc(ctx, func() {
+		if ready.Load() {
+			_ = stream.Send(tether.Frame{Kind: tether.KindCancel}) // a lost connection ends the job too
+		} else {
+			session.Close()
+		}
+	})()
+	// Closing the session alone would wait for a profile that hangs.
+	abort := func() { session.Close(); time.AfterFunc(time.Second, func() { v.client.Close() }) }
+	if f := s.start(ctx, abort); ctx.Err() != nil {
+		return said("The job was interrupted before it began on this host.", 1)
+	} else if f != nil {
+		if f.retcode == retcodeSSH {
+			abort()
+			_ = session.Wait() // for the last of standard error
+			f.text = strings.TrimSpace(f.text + "\n" + string(before.text[max(0, len(before.text)-keptNoise):]))
+		}
+		return failure("", f.text, f.retcode)
+	}
+	ready.Store(true)
+	if err := stream.Send(s.job().Frame()); err != nil {
+		return failure("", "The job was not sent: "+err.Error(), retcodeSSH)
+	}
+	return v.serve(ctx, stream)
+}
+
+func (s *starter) job() tether.Job {
+	options := s.Config.SSHMinionOpts.Copy()
+	options.Update(s.host.MinionOptions.Copy())
+	grains := s.Config.SSHGrains.Copy()
+	grains.Update(options.Dict("grains"))
+	grains.Update(s.host.Grains)
+	options.Set("grains", grains)
+	job := tether.Job{
+		ID: s.host.ID, JID: s.JID, User: cmp.Or(s.Caller.User, "root"), Function: s.function(), Args: s.Args, Options: wire.Marshal(options), Path: s.host.Path,
+		Wipe: s.wipes(), OwnParent: s.host.ThinDir != "", Debug: s.Log.IsDebug(), Master: s.master,
+	}
+	if s.Config.SSHWipe {
+		job.Standing = s.standing
+	}
+	if job.Function == tether.Bootstrap && job.Master.Address == "" && s.client.Direct {
+		job.Master.Address, _, _ = net.SplitHostPort(s.client.LocalAddr().String())
+	}
+	return job
+}
+
+func (v *visit) serve(ctx context.Context, stream *tether.Stream) bus.SSHReturn {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var requests errgroup.Group
+	requests.SetLimit(maxRequests)
+	for {
+		frame, err := stream.Receive()
+		if stray, ok := errors.AsType[*tether.StrayError](err); ok {
+			return failure("", "The minion broke off, so it is unknown how the job ended. It said: "+stray.Text, 1)
+		} else if err != nil {
+			return failure("", v.lost(), retcodeSSH)
+		}
+		switch frame.Kind {
+		case tether.KindLog:
+			if line := fmt.Sprintf("%s: %.2000q", v.host.ID, frame.Text); strings.Contains(frame.Text, "the wipe has left") {
+				v.Log.Warn(line)
+			} else {
+				v.Log.Info(line)
+			}
+		case tether.KindRequest:
+			requests.Go(func() error {
+				answer := tether.Frame{Kind: tether.KindAnswer, ID: frame.ID}
+				var err error
+				if answer.Body, err = v.answer(ctx, bus.Command(frame.Text), frame.Body); err == nil {
+					err = stream.Send(answer)
+				}
+				if err != nil {
+					_ = stream.Send(tether.Frame{Kind: tether.KindAnswer, ID: frame.ID, Text: err.Error()}) // Receive tells of a lost connection
+				}
+				return nil
+			})
+		default:
+			result, err := frame.Result()
+			if err != nil || frame.Kind != tether.KindResult || len(result.Value) == 0 {
+				return failure("", "The minion's result cannot be read.", 1)
+			} else if result.Error != "" {
+				return failure(result.Usage, result.Error, cmp.Or(result.Retcode, 1))
+			}
+			if result.Outputter == "highstate" && !result.Value.IsMap() { // Salt's salt-ssh prints compile errors as a plain list
+				result.Outputter = ""
+			}
+			return bus.SSHReturn{Value: result.Value, Retcode: result.Retcode, Outputter: result.Outputter}
+		}
+	}
+}
+
+// treeCommands need only the trees, and masterCommands a running master. A host may send no others.
+var (
+	treeCommands = []bus.Command{
+		bus.CmdPillar, bus.CmdFileHash, bus.CmdFileFind, bus.CmdFileHashAndStat, bus.CmdServeFile, bus.CmdFileList, bus.CmdDirList,
+		bus.CmdEmptyDirList, bus.CmdSymlinkList, bus.CmdFileEnvs, bus.CmdMasterOpts, bus.CmdMasterTops, bus.CmdFileRecv,
+	}
+	masterCommands = []bus.Command{bus.CmdEvent, bus.CmdMineGet, bus.CmdPeerPublish, bus.CmdPeerReturns, bus.CmdPeerPublishWait, bus.CmdPeerRunner}
+)
+
+// answer asks the master under the roster's id, whatever the host claims.
+func (v *visit) answer(ctx context.Context, cmd bus.Command, body wire.Raw) (wire.Raw, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestPatience)
+	defer cancel()
+	load, err := wire.Split(body)
+	if err != nil {
+		return nil, err
+	}
+	load.Set("id", v.host.ID)
+	conn := v.Conn
+	switch {
+	case cmd == tether.CmdEnrol && v.function() == tether.Bootstrap:
+		return wire.Marshal(true), v.Enrol(ctx, v.host.ID, load.Text("pub"))
+	case slices.Contains(treeCommands, cmd):
+		if conn == nil {
+			if conn, err = v.Private(); err != nil {
+				return nil, err
+			}
+		}
+	case !slices.Contains(masterCommands, cmd):
+		return nil, fmt.Errorf("%.40s is for minions with a key, and not for SSH hosts: install a minion with %s", cmd, tether.Bootstrap)
+	case conn == nil && cmd == bus.CmdEvent: // nobody listens, as under salt-call --local
+		return wire.Marshal(value.NewDict()), nil
+	case conn == nil:
+		return nil, fmt.Errorf("%s needs a running master, and there is none", cmd)
+	}
+	endpoint := cmd.Endpoint()
+	if cmd == bus.CmdPillar {
+		endpoint = bus.SSHPillar
+	}
+	return endpoint.Call(ctx, conn, bus.MinionRequest{Minion: v.host.ID, Load: load})
+}

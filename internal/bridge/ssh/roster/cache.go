@@ -1,0 +1,100 @@
+package roster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// cache makes hosts of the master's minions, by roster_order.
+func (r Roster) cache(ctx context.Context, t bus.Target) (*value.Dict, error) {
+	if r.Conn == nil {
+		return nil, errors.New("the cache roster reads the master's data on its minions, and no master is running")
+	}
+	minions, err := bus.DataOf.Call(ctx, r.Conn, bus.DataQuery{Target: t, Grains: true, Pillar: true, Mine: true})
+	if err != nil {
+		return nil, err
+	}
+	all := value.NewDict()
+	for _, minion := range minions {
+		entry := value.NewDict()
+		for field, order := range r.Config.RosterOrder.All() {
+			for _, source := range listOf(order) {
+				v, err := lookUp(minion, source)
+				if err != nil {
+					return nil, r.Config.Errorf("roster_order", "%v", err)
+				} else if value.Truth(v) {
+					entry.Set(field, v)
+					break
+				}
+			}
+		}
+		if all.Set(minion.Minion, entry); !entry.Has("host") && !r.Config.RosterDefaults.Has("host") {
+			all.Set(minion.Minion, errors.New("the master knows no address of this minion that roster_order allows"))
+		}
+	}
+	return all, nil
+}
+
+func listOf(v any) []any {
+	if items, ok := value.Items(v); ok {
+		return items
+	}
+	return []any{v}
+}
+
+func lookUp(minion bus.MinionData, source any) (any, error) {
+	if paths, ok := source.(*value.Dict); ok {
+		for kind, list := range paths.All() {
+			data, ok := map[any]wire.Raw{"grain": minion.Grains, "pillar": minion.Pillar, "mine": minion.Mine}[kind]
+			if !ok {
+				return nil, fmt.Errorf("names %v; use grain, pillar or mine", kind)
+			}
+			for _, path := range listOf(list) {
+				if v, _ := value.Traverse(data.Value(), value.Str(path), ":"); value.Truth(v) {
+					return v, nil
+				}
+			}
+		}
+		return nil, nil
+	}
+	if source == "id" {
+		return minion.Minion, nil
+	}
+	wanted, err := addressFilter(value.Str(source))
+	if err != nil {
+		return nil, err
+	}
+	grains, _ := minion.Grains.Value().(*value.Dict)
+	var found []netip.Addr
+	for _, text := range slices.Concat(listOf(grains.Get("ipv4")), listOf(grains.Get("ipv6"))) {
+		if address, err := netip.ParseAddr(value.Str(text)); err == nil && wanted(address) {
+			found = append(found, address)
+		}
+	}
+	if len(found) == 0 {
+		return nil, nil
+	}
+	return slices.MinFunc(found, netip.Addr.Compare).String(), nil
+}
+
+func addressFilter(text string) (func(netip.Addr) bool, error) {
+	if network, err := netip.ParsePrefix(text); err == nil {
+		return network.Contains, nil
+	}
+	scope, only4 := strings.CutPrefix(text, "ipv4-")
+	scope, only6 := strings.CutPrefix(scope, "ipv6-")
+	public := func(a netip.Addr) bool { return a.IsGlobalUnicast() && !a.IsPrivate() }
+	within := map[string]func(netip.Addr) bool{"global": public, "public": public, "private": netip.Addr.IsPrivate, "local": netip.Addr.IsLoopback}[scope]
+	if within == nil {
+		return nil, fmt.Errorf("names %s; use id, a network, or global, public, private or local with an optional ipv4- or ipv6-", text)
+	}
+	return func(a netip.Addr) bool { return within(a) && (a.Is4() && !only6 || a.Is6() && !only4) }, nil
+}

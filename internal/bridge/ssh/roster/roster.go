@@ -1,0 +1,119 @@
+// Package roster finds the SSH hosts that a target names.
+package roster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/program"
+	"github.com/natron-salt/natron/internal/target"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/yaml"
+)
+
+// programPatience bounds an executable roster and ansible-inventory.
+const programPatience = 2 * time.Minute
+
+// Roster reads the rosters that Config names.
+type Roster struct {
+	Config *config.Master
+	// Render renders a flat roster.
+	Render func(ctx context.Context, path, text string) (any, error)
+	// Conn leads to the master, and is nil if none runs.
+	Conn *bus.Conn
+}
+
+// File returns the path of the roster file.
+func (r Roster) File() string {
+	return cmp.Or(r.Config.RosterFile, filepath.Join(r.Config.Dir, "roster"))
+}
+
+// Hosts returns the hosts that t names, in the roster's order.
+func (r Roster) Hosts(ctx context.Context, t bus.Target) ([]Host, error) {
+	entries := value.NewDict()
+	for name := range strings.SplitSeq(r.Config.Roster, ",") {
+		read := map[string]func(context.Context, bus.Target) (*value.Dict, error){
+			"flat": r.flat, "sshconfig": r.sshConfig, "ansible": r.ansible, "cache": r.cache,
+		}[strings.TrimSpace(name)]
+		if read == nil {
+			return nil, fmt.Errorf("there is no roster %q: use flat, sshconfig, ansible or cache, or make the roster file a program that prints the hosts", name)
+		}
+		found, err := read(ctx, t)
+		if err != nil {
+			return nil, err
+		}
+		entries.Update(found)
+	}
+	var hosts []Host
+	for id, entry := range entries.All() {
+		hosts = append(hosts, newHost(r.Config, value.Str(id), entry))
+	}
+	return hosts, nil
+}
+
+// Direct returns a host that no roster lists.
+func (r Roster) Direct(address string) Host { return newHost(r.Config, address, nil) }
+
+func (r Roster) flat(ctx context.Context, t bus.Target) (*value.Dict, error) {
+	path, err := filepath.Abs(r.File())
+	if err != nil {
+		return nil, err
+	}
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the roster: %w; write one, or name another with --roster-file", err)
+	}
+	var data any
+	// No chain of renderers begins with a slash.
+	if text := string(content); strings.HasPrefix(text, "#!/") || strings.HasPrefix(text, "#! /") || strings.HasPrefix(text, "\x7fELF") {
+		if text, err = program.Run(ctx, program.Spec{Args: []string{path}, Timeout: programPatience}); err == nil {
+			data, err = yaml.Load(text)
+		}
+	} else {
+		data, err = r.Render(ctx, path, text)
+	}
+	if err != nil {
+		// The lines after the first quote the file, passwords and all.
+		first, _, _ := strings.Cut(err.Error(), "\n")
+		return nil, fmt.Errorf("cannot use the roster %s: %s", path, first)
+	}
+	all, ok := data.(*value.Dict)
+	if !ok && value.Truth(data) {
+		return nil, fmt.Errorf("the roster %s must map ids to hosts, and is a %s", path, value.TypeName(data))
+	}
+	return r.match(all, t)
+}
+
+// match keeps the entries whose ids t names.
+func (r Roster) match(all *value.Dict, t bus.Target) (*value.Dict, error) {
+	expression, kind := t.Expression.Value(), cmp.Or(t.Type, "glob")
+	if kind == "nodegroup" {
+		group, ok := r.Config.SSHListNodegroups.Lookup(expression)
+		if !ok {
+			return nil, fmt.Errorf("ssh_list_nodegroups has no group %s", value.Str(expression))
+		}
+		expression, kind = group, "list"
+	}
+	if !slices.Contains([]string{"glob", "list", "pcre"}, kind) {
+		return nil, fmt.Errorf("a roster knows only ids, so it cannot judge a %s target: use a glob, a list, a regular expression or a nodegroup, or the cache roster", kind)
+	}
+	matcher, err := target.Compile(expression, kind, target.Options{})
+	if err != nil {
+		return nil, err
+	}
+	found := value.NewDict()
+	for id, entry := range all.All() {
+		if matcher.Matches(target.Minion{ID: value.Str(id)}) {
+			found.Set(value.Str(id), entry)
+		}
+	}
+	return found, nil
+}

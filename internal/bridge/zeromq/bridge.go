@@ -1,0 +1,202 @@
+// Package zeromq is the edge at which Salt minions meet the bus. It holds their
+// connections on Salt's two ports and does the cryptography. It decides nothing
+// and stores nothing: a request becomes a bus request stamped with the minion
+// that was proved to have sent it, and a job is written where its master grants.
+//
+// A peer can cost only its own connection. Each has its own goroutine, every
+// read and write has a limit in size or time, and a subscriber that falls behind
+// is closed. Under overload requests wait, and are dropped unworked once their
+// sender has hung up. A passing fault gets no reply at all, because each of
+// Salt's refusals makes a minion give up or exit.
+package zeromq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"runtime"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/keyring"
+	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/zmtp"
+)
+
+// Options are the master's options of the same names.
+type Options struct {
+	Interface            string
+	IPv6                 bool
+	PublishPort, RetPort int
+	MaxRequestSize       int
+	MinimumAuthVersion   int
+	RequestTTL           time.Duration
+	SignPubMessages      bool
+	PublishSigning       wire.SigAlgo
+	RequireSignedReturns bool
+	DropBadSignatures    bool
+	PingOnRotate         bool
+}
+
+const handshakeTimeout = 20 * time.Second
+
+// Bridge serves Salt's two ports.
+type Bridge struct {
+	options  Options
+	node     *bus.Node
+	conn     *bus.Conn
+	ring     *keyring.Ring
+	log      hclog.Logger
+	warnings throttle.Log
+
+	listeners [2]net.Listener
+	crowd     crowd
+	lanes     lanes
+	// rsa admits as many private-key operations as there are cores, in order of arrival.
+	rsa *semaphore.Weighted
+	// reading counts the bytes of large requests that are in memory.
+	reading  atomic.Int64
+	sessions sync.Map // bus.MinionID to *session
+	fleet    atomic.Pointer[fleetKey]
+	audience audience
+	// publishing keeps serials in order on every connection: a minion drops a job whose serial is not the highest yet.
+	publishing sync.Mutex
+}
+
+// New binds the ports and subscribes. Nothing is accepted before Run.
+func New(options Options, node *bus.Node, conn *bus.Conn, ring *keyring.Ring, log hclog.Logger) (*Bridge, error) {
+	b := &Bridge{
+		options: options, node: node, conn: conn, ring: ring, log: log,
+		lanes: newLanes(), rsa: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
+	}
+	b.crowd.init()
+	b.audience.init()
+	node.Keys.Watch(b.keyChanged)
+	err := errors.Join(
+		bus.Deliver.Serve(conn, 256, func(ctx context.Context, offer bus.Offer) (bus.None, error) { return bus.None{}, b.deliver(ctx, offer) }),
+		bus.Offers.Subscribe(conn, b.offered),
+		bus.Probed.Serve(conn, 256, func(_ context.Context, answer bus.Answer) (bus.None, error) { b.probed(answer); return bus.None{}, nil }),
+		bus.Holdings.Serve(conn, 8, b.holdings),
+		bus.Settle.Serve(conn, 1024, b.settle),
+	)
+	if err != nil {
+		return nil, err
+	}
+	return b, b.listen()
+}
+
+func (b *Bridge) listen() (err error) {
+	network, host := "tcp", b.options.Interface
+	if host == "0.0.0.0" && !b.options.IPv6 {
+		network = "tcp4"
+	}
+	for i, port := range []int{b.options.RetPort, b.options.PublishPort} {
+		address, option := net.JoinHostPort(host, strconv.Itoa(port)), []string{"ret_port", "publish_port"}[i]
+		if b.listeners[i], err = net.Listen(network, address); err == nil {
+			continue
+		}
+		if i > 0 {
+			_ = b.listeners[0].Close()
+		}
+		if errors.Is(err, syscall.EADDRINUSE) {
+			return fmt.Errorf("%s is in use: stop the salt-master or other program that holds it, or change %s", address, option)
+		}
+		return fmt.Errorf("cannot listen on %s (interface, %s): %w", address, option, err)
+	}
+	return nil
+}
+
+// Run serves until ctx ends. While the master cannot store anything the ports
+// are closed, since only a closed connection makes a stock minion try another master.
+func (b *Bridge) Run(ctx context.Context) error {
+	var background sync.WaitGroup
+	defer background.Wait()
+	background.Go(func() { b.reportPresence(ctx) })
+	for {
+		b.serve(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		b.log.Error("closed the minions' ports until the store works again, so that they can move to another master", "error", b.node.Fault())
+		for b.node.Fault() != nil || b.relisten() != nil {
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-time.After(time.Second):
+			}
+		}
+		b.log.Warn("opened the minions' ports again")
+	}
+}
+
+func (b *Bridge) relisten() error {
+	err := b.listen()
+	if err != nil {
+		b.warnings.Warn(b.log, "listen", "cannot open the minions' ports again", "error", err)
+	}
+	return err
+}
+
+// serve returns when ctx ends or the master is at fault, with every connection closed.
+func (b *Bridge) serve(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	var peers sync.WaitGroup
+	peers.Go(func() { b.accept(ctx, &peers, b.listeners[0], zmtp.Router, b.serveRequests) })
+	peers.Go(func() { b.accept(ctx, &peers, b.listeners[1], zmtp.Pub, b.serveSubscriber) })
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for round := 0; ctx.Err() == nil && b.node.Fault() == nil; round++ {
+		b.tend(ctx, round)
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+	}
+	cancel()
+	_, _ = b.listeners[0].Close(), b.listeners[1].Close()
+	peers.Wait()
+}
+
+func (b *Bridge) accept(ctx context.Context, peers *sync.WaitGroup, l net.Listener, role zmtp.SocketType, serve func(context.Context, *peer) error) {
+	for {
+		socket, err := l.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			b.warnings.Warn(b.log, "accept", "cannot accept a connection: raise the limit on open files", "error", err)
+			time.Sleep(50 * time.Millisecond)
+			continue
+		}
+		p := &peer{socket: socket}
+		p.address, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
+		if crowded := b.crowd.enter(p); crowded {
+			b.warnings.Warn(b.log, "crowd", "out of connections, so the oldest that has proved nothing is closed: raise the limit on open files", "limit", b.crowd.limit)
+		}
+		peers.Go(func() {
+			defer context.AfterFunc(ctx, p.close)()
+			defer b.crowd.leave(p)
+			defer p.close()
+			var err error
+			if p.conn, err = zmtp.Open(socket, role, handshakeTimeout); err == nil {
+				err = serve(ctx, p)
+			}
+			b.log.Trace("a connection ended", "address", p.address, "error", err)
+		})
+	}
+}
+
+func (b *Bridge) remark(id bus.MinionID, p *peer, trouble bus.Trouble, proved bool) {
+	if err := bus.Remarks.Publish(b.conn, bus.Remark{Node: b.node.Run, Minion: id, Address: p.address, Trouble: trouble, Proved: proved}); err != nil {
+		b.log.Debug("cannot reach the bus", "error", err)
+	}
+}

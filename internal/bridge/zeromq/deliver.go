@@ -1,0 +1,148 @@
+package zeromq
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/keyring"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+const (
+	claimTimeout = 3 * time.Second
+	// maxBlind bounds the jobs remembered for a connection with no name. Beyond it only the minion's own memory stops a repeat.
+	maxBlind = 1024
+)
+
+// offered handles another master's job. Its own bridge has had first pick.
+func (b *Bridge) offered(offer bus.Offer) {
+	if offer.Origin == b.node.Run {
+		return
+	}
+	go func() {
+		if err := b.deliver(context.Background(), offer); err != nil {
+			b.warnings.Warn(b.log, "offer", "did not write another master's job to the minions held here", "jid", offer.JID, "error", err)
+		}
+	}()
+}
+
+// deliver writes a job to the minions that its master grants, and to every
+// connection with no name, since any of those may be a minion that it targets.
+func (b *Bridge) deliver(ctx context.Context, offer bus.Offer) error {
+	claim := b.audience.claim(offer)
+	if len(claim.Minions) == 0 && !claim.Blind {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
+	defer cancel()
+	fleet, stale, err := b.currentFleetKey(ctx)
+	if err != nil {
+		return err
+	}
+	claim.Blind = claim.Blind && !stale
+	asked := time.Now()
+	grant, err := bus.ClaimDelivery.CallNode(ctx, b.conn, offer.Origin, claim)
+	if err != nil || grant.Within <= 0 || len(grant.Minions) == 0 && !claim.Blind {
+		return err
+	}
+	load, err := wire.Split(offer.Load)
+	if err != nil {
+		return fmt.Errorf("the job is malformed: %w", err)
+	}
+	deadline := asked.Add(grant.Within)
+
+	b.publishing.Lock()
+	defer b.publishing.Unlock()
+	load.Set("serial", int64(b.node.Clock.Now()))
+	sealed := fleet.Seal("", load.Marshal())
+	// Nearly always all subscribers take the same form, and it is signed and framed once.
+	envelopes, frames := map[*keyring.Key][]byte{}, map[form][]byte{}
+	for _, r := range b.audience.recipients(offer.JID, grant.Minions, claim.Blind, deadline) {
+		r.master = b.pinnedKey(r.minion)
+		if envelopes[r.master] == nil {
+			if envelopes[r.master], err = b.envelope(sealed, r.master); err != nil {
+				return err
+			}
+		}
+		if frames[r.form] == nil {
+			frames[r.form] = frame(r.topic, r.filtered, envelopes[r.master])
+		}
+		if !r.to.send(outgoing{frames[r.form], deadline}) {
+			b.warnings.Warn(b.log, "laggard "+r.to.address, "closed a subscriber that has stopped reading", "minion", r.minion, "address", r.to.address)
+		}
+	}
+	return nil
+}
+
+func (b *Bridge) envelope(sealed []byte, master *keyring.Key) ([]byte, error) {
+	envelope := value.NewDict("enc", "aes", "load", sealed)
+	if b.options.SignPubMessages {
+		signature, err := master.Sign(b.options.PublishSigning, sealed)
+		if err != nil {
+			return nil, err
+		}
+		envelope.Update(value.NewDict("sig", signature, "sig_algo", string(b.options.PublishSigning)))
+	}
+	return wire.Marshal(envelope), nil
+}
+
+type form struct {
+	master   *keyring.Key
+	topic    string
+	filtered bool
+}
+
+type recipient struct {
+	form
+	to     *subscriber
+	minion bus.MinionID
+}
+
+// claim returns what this bridge could do for an offer.
+func (a *audience) claim(offer bus.Offer) bus.Claim {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	claim := bus.Claim{JID: offer.JID, Blind: !offer.Again && len(a.nameless) > 0}
+	if offer.Everyone {
+		claim.Minions = slices.Collect(maps.Keys(a.byMinion))
+	}
+	for _, id := range offer.To {
+		if a.byMinion[id] != nil {
+			claim.Minions = append(claim.Minions, id)
+		}
+	}
+	return claim
+}
+
+func (a *audience) recipients(jid bus.JID, granted []bus.MinionID, blind bool, deadline time.Time) []recipient {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	recipients := make([]recipient, 0, len(granted))
+	add := func(s *subscriber) {
+		r := recipient{to: s, minion: s.minion}
+		s.wake = false // the job does that
+		r.topic, r.filtered = s.topic()
+		recipients = append(recipients, r)
+	}
+	for _, id := range granted {
+		for _, s := range a.byMinion[id] {
+			if _, has := s.blind[jid]; !has {
+				add(s)
+			}
+		}
+	}
+	for s := range a.nameless {
+		if !blind {
+			break
+		}
+		if add(s); len(s.blind) < maxBlind {
+			s.blind = merged(s.blind, map[bus.JID]time.Time{jid: deadline})
+		}
+	}
+	return recipients
+}

@@ -1,0 +1,175 @@
+package zeromq
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// lane bounds what one kind of request has on the bus at once. Kinds do not wait
+// for one another, so a slow pillar delays no file and no return.
+type lane struct {
+	room    *semaphore.Weighted // in bytes
+	least   int                 // what a request counts for at least
+	timeout time.Duration
+}
+
+const (
+	laneBytes = 32 << 20
+	// returnBytes is enough for two commits of the store. More would only wait there, in several copies.
+	returnBytes = 4 << 20
+	// heaviest is the most that one request counts for: a larger one crosses the bus in parts.
+	heaviest = 2 << 20
+)
+
+func newLane(requests, bytes int, timeout time.Duration) *lane {
+	return &lane{semaphore.NewWeighted(int64(bytes)), bytes / requests, timeout}
+}
+
+// lanes is also the fixed list of the commands that a minion may send.
+type lanes struct {
+	of    map[bus.Command]*lane
+	files *lane
+}
+
+func newLanes() lanes {
+	l := lanes{of: map[bus.Command]*lane{}, files: newLane(16, laneBytes, time.Minute)}
+	for lane, commands := range map[*lane][]bus.Command{
+		l.files: {
+			bus.CmdFileHash, bus.CmdFileFind, bus.CmdFileHashAndStat, bus.CmdServeFile, bus.CmdFileList,
+			bus.CmdDirList, bus.CmdEmptyDirList, bus.CmdSymlinkList, bus.CmdFileEnvs, bus.CmdMasterOpts,
+		},
+		newLane(64, laneBytes, 6*time.Minute):   {bus.CmdPillar, bus.CmdMasterTops},
+		newLane(4096, returnBytes, time.Minute): {bus.CmdReturn, bus.CmdSyndicReturn},
+		newLane(1024, laneBytes, time.Minute):   {bus.CmdEvent, bus.CmdMine, bus.CmdMineDelete, bus.CmdMineFlush, bus.CmdRegisterResources, bus.CmdRevokeAuth, bus.CmdSite},
+		newLane(32, laneBytes, time.Minute):     {bus.CmdMineGet, bus.CmdFileRecv, bus.CmdPeerReturns},
+		newLane(256, laneBytes, time.Hour):      {bus.CmdPeerPublish, bus.CmdPeerPublishWait, bus.CmdPeerRunner},
+	} {
+		for _, cmd := range commands {
+			l.of[cmd] = lane
+		}
+	}
+	return l
+}
+
+func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, error) {
+	cmd := bus.Command(r.load.Text("cmd"))
+	lane, id := b.lanes.of[cmd], r.load.Text("id")
+	switch {
+	case lane == nil:
+		b.warnings.Warn(b.log, "command "+id, "a minion sent an unknown command", "minion", id, "cmd", cmd[:min(len(cmd), 40)])
+		return r.reply(wire.Marshal(value.NewDict())), nil
+	case cmd == bus.CmdReturn && !b.signatureAcceptable(r):
+		return r.reply(wire.Marshal(false)), nil
+	case cmd == bus.CmdReturn && b.routeQuiet(ctx, bus.Answer{JID: r.load.Text("jid"), Minion: id, Value: r.load.Get("return")}):
+		return r.reply(wire.Marshal(nil)), nil
+	case cmd == bus.CmdSyndicReturn:
+		for _, item := range r.load.Get("load").Items() {
+			job, _ := wire.Split(item)
+			b.routeQuiet(ctx, bus.Answer{JID: job.Text("jid"), Minion: id, Value: job.Get("return"), Relayed: true})
+		}
+	case cmd == bus.CmdEvent && r.load.Text("pretag") == "syndic/"+id && b.node.MayBeSyndic(id):
+		cmd = bus.CmdSyndicEvent
+		b.audience.signedIn(p.address)                      // a site that had no minions could not answer its probe
+		for _, item := range r.load.Get("events").Items() { // this names its connection even if none of its minions is up
+			entry, _ := wire.Split(item)
+			if rest, ok := strings.CutPrefix(entry.Text("tag"), "salt/job/"); ok && strings.HasSuffix(rest, "/new") {
+				b.routeQuiet(ctx, bus.Answer{JID: strings.TrimSuffix(rest, "/new"), Minion: id, Relayed: true})
+			}
+		}
+	}
+	size := 0
+	for _, field := range r.load {
+		size += len(field.Value)
+	}
+	weight := int64(min(max(size, lane.least), heaviest))
+	if !lane.room.TryAcquire(weight) {
+		if err := lane.room.Acquire(ctx, weight); err != nil {
+			return nil, err
+		}
+		// A return is worth storing even if its sender has given up.
+		if cmd != bus.CmdReturn && p.conn.Gone() {
+			lane.room.Release(weight)
+			return nil, errGone
+		}
+	}
+	call, cancel := context.WithTimeout(ctx, lane.timeout)
+	reply, err := cmd.Endpoint().Call(call, b.conn, bus.MinionRequest{Minion: id, Load: r.load})
+	cancel()
+	lane.room.Release(weight)
+	switch {
+	case err != nil:
+		return nil, err
+	case cmd == bus.CmdPillar:
+		return b.sealPillar(ctx, p, r, reply)
+	}
+	return r.reply(reply), nil
+}
+
+func (r *request) reply(v wire.Raw) wire.Raw { return r.key.SealRaw(r.nonce, v) }
+
+// routeQuiet hands the return of a quiet job to the master that waits for it, and reports whether it was one.
+func (b *Bridge) routeQuiet(ctx context.Context, answer bus.Answer) bool {
+	kind, node, _ := bus.ParseQuietJID(answer.JID)
+	if kind == 0 {
+		return false
+	}
+	if kind == bus.QuietProbe && node == b.node.Run {
+		b.probed(answer)
+		return true
+	}
+	endpoint := bus.Answers
+	if kind == bus.QuietProbe {
+		endpoint = bus.Probed
+	}
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	if _, err := endpoint.CallNode(ctx, b.conn, node, answer); err != nil && !errors.Is(err, bus.ErrNoService) {
+		b.log.Debug("cannot pass on a minion's answer", "minion", answer.Minion, "error", err)
+	}
+	return true
+}
+
+// sealPillar encrypts a pillar to the minion's own key, and signs it.
+func (b *Bridge) sealPillar(ctx context.Context, p *peer, r *request, pillar wire.Raw) (reply wire.Raw, err error) {
+	err = b.withRSA(ctx, p, func() error {
+		key := wire.NewKey()
+		sealedKey, err := r.session.public.Encrypt(r.enc, key.Text())
+		if err != nil {
+			return err
+		}
+		data := []byte(wire.Marshal(value.NewDict("key", sealedKey, "pillar", pillar, "nonce", r.nonce)))
+		signature, err := b.pinnedKey(r.session.id).Sign(r.sig, data)
+		signed := wire.Marshal(value.NewDict("data", data, "sig", signature))
+		reply = wire.Marshal(value.NewDict("key", sealedKey, "pillar", key.SealRaw("", signed)))
+		return err
+	})
+	return reply, err
+}
+
+// signatureAcceptable applies the options about minion_sign_messages to a return.
+func (b *Bridge) signatureAcceptable(r *request) bool {
+	id, signature := r.session.id, r.load.Get("sig").Bytes()
+	if signature == nil {
+		if b.options.RequireSignedReturns {
+			b.warnings.Warn(b.log, "unsigned "+id, "dropped an unsigned return: set minion_sign_messages on the minion", "minion", id)
+		}
+		return !b.options.RequireSignedReturns
+	}
+	// The signature is over another encoding of the load. 3007 leaves more out, and always uses SHA-1.
+	verifies := func(algo wire.SigAlgo, without ...string) bool {
+		return r.session.public.Verify(algo, wire.MarshalModern(r.load.Without(without...).Marshal().Value()), signature) == nil
+	}
+	if verifies(r.sig, "sig") || verifies(wire.PKCS1v15SHA1, "sig", "ts", "_stamp") {
+		return true
+	}
+	b.warnings.Warn(b.log, "signature "+id, "a return's signature does not verify", "minion", id, "dropped", b.options.DropBadSignatures)
+	return !b.options.DropBadSignatures
+}

@@ -1,0 +1,135 @@
+package zeromq
+
+import (
+	"context"
+	"crypto/subtle"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/keyring"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// session is what serves one accepted key. All of it derives from that key and
+// the bus key, so any master can serve any minion, and a restart needs no sign-in.
+type session struct {
+	id     bus.MinionID
+	secret keyring.Secret
+	public *wire.PublicKey
+	key    *wire.Key
+
+	token atomic.Pointer[[]byte] // a tok that has verified; a minion's never changes
+	// unproved is set from a sign-in that needs watching until the next proved request.
+	unproved atomic.Bool
+	// offered is the master key that the last sign-in was answered with.
+	offered atomic.Pointer[keyring.Key]
+}
+
+// session returns the session of a minion whose key is accepted now.
+func (b *Bridge) session(id bus.MinionID) (*session, error) {
+	key, _ := b.node.Keys.Get(id)
+	if key.State != bus.KeyAccepted {
+		return nil, fmt.Errorf("its key is %s", key.State)
+	}
+	pem, secret := key.PEM(b.node.Name), b.node.Secret()
+	if cached, ok := b.sessions.Load(id); ok {
+		if s := cached.(*session); s.public.PEM == pem && s.secret == secret {
+			return s, nil
+		}
+	}
+	public, err := wire.ParsePublicKey(pem)
+	if err != nil {
+		return nil, fmt.Errorf("its accepted key is damaged: %w", err)
+	}
+	s := &session{id: id, secret: secret, public: public, key: derive(secret, "session key", id, pem)}
+	b.sessions.Store(id, s)
+	return s, nil
+}
+
+func derive(secret keyring.Secret, purpose string, details ...string) *wire.Key {
+	return wire.KeyOf([wire.KeySize]byte(secret.Derive(wire.KeySize, purpose, details...)))
+}
+
+// proves reports whether tok was made with the minion's private key.
+func (s *session) proves(tok []byte) bool {
+	if known := s.token.Load(); known != nil && subtle.ConstantTimeCompare(*known, tok) == 1 {
+		return true
+	}
+	if !s.public.VerifyX931([]byte(wire.TokenText), tok) {
+		return false
+	}
+	kept := append([]byte(nil), tok...)
+	s.token.Store(&kept)
+	return true
+}
+
+// fleetKey protects publications.
+type fleetKey struct {
+	*wire.Key
+	serial     uint64
+	secret     keyring.Secret
+	signatures sync.Map // *keyring.Key to its X9.31 signature of the digest
+}
+
+func (b *Bridge) fleetKey(epoch bus.Epoch) *fleetKey {
+	secret := b.node.Secret()
+	for {
+		old := b.fleet.Load()
+		if old != nil && old.serial >= epoch.Serial && old.secret == secret {
+			return old
+		}
+		k := &fleetKey{Key: derive(secret, "fleet key", epoch.Label), serial: epoch.Serial, secret: secret}
+		if !b.fleet.CompareAndSwap(old, k) {
+			continue
+		}
+		// A minion that first met this key in a job just before the next change
+		// would sign in too late for it, and lose that job. So all fetch it now.
+		if old != nil {
+			b.audience.wakeAll()
+		}
+		return k
+	}
+}
+
+func (b *Bridge) currentFleetKey(ctx context.Context) (key *fleetKey, stale bool, err error) {
+	epoch, err := bus.FleetEpoch.Call(ctx, b.conn, bus.None{})
+	if err != nil {
+		return nil, false, err
+	}
+	return b.fleetKey(epoch), epoch.Stale, nil
+}
+
+func (k *fleetKey) signedBy(master *keyring.Key) ([]byte, error) {
+	if known, ok := k.signatures.Load(master); ok {
+		return known.([]byte), nil
+	}
+	signature, err := master.SignX931(k.Digest())
+	if err == nil {
+		k.signatures.Store(master, signature)
+	}
+	return signature, err
+}
+
+// pinnedKey returns the master key that a minion trusts. There is a choice only during a rotation.
+func (b *Bridge) pinnedKey(id bus.MinionID) *keyring.Key {
+	keys := b.ring.Keys()
+	if id, _ = bus.SyndicOf(id); len(keys) > 1 {
+		if pin, _ := b.node.Pins.Get(id); pin.Fingerprint == keys[1].Fingerprint {
+			return keys[1]
+		}
+	}
+	return keys[0]
+}
+
+// keyChanged drops the connections of a minion whose key has gone or been replaced.
+func (b *Bridge) keyChanged(id bus.MinionID) {
+	key, _ := b.node.Keys.Get(id)
+	if key.State != bus.KeyAccepted {
+		b.sessions.Delete(id)
+	}
+	for _, name := range []bus.MinionID{id, bus.Relay(id)} {
+		b.audience.dropUnless(name, func(s *subscriber) bool { return key.State == bus.KeyAccepted && s.pem == key.PEM(b.node.Name) })
+	}
+}

@@ -1,0 +1,152 @@
+package zeromq
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/keyring"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+var errGone = errors.New("the sender has hung up")
+
+// withRSA runs work when a core is free for it, unless p has hung up by then.
+func (b *Bridge) withRSA(ctx context.Context, p *peer, work func() error) error {
+	if err := b.rsa.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer b.rsa.Release(1)
+	if p.conn.Gone() {
+		return errGone
+	}
+	return work()
+}
+
+// signIn is one _auth request.
+type signIn struct {
+	id    bus.MinionID
+	nonce wire.Raw
+	token []byte
+	enc   wire.EncAlgo
+	sig   wire.SigAlgo
+}
+
+func unsigned(ret string) wire.Raw {
+	return wire.Marshal(value.NewDict("enc", "clear", "load", value.NewDict("ret", ret)))
+}
+
+func (b *Bridge) signIn(ctx context.Context, p *peer, load wire.Fields) (reply wire.Raw, err error) {
+	in := signIn{
+		id: load.Text("id"), nonce: load.Get("nonce"), token: load.Get("token").Bytes(),
+		enc: wire.EncAlgo(load.Text("enc_algo")), sig: wire.SigAlgo(load.Text("sig_algo")),
+	}
+	if _, unknown := in.sig.Hash(); unknown != nil {
+		b.warnings.Warn(b.log, "algorithm", "refused a sign-in", "address", p.address, "error", unknown)
+		return unsigned("bad sig algo"), nil
+	}
+	if _, unknown := in.enc.Hash(); unknown != nil {
+		b.warnings.Warn(b.log, "algorithm", "refused a sign-in", "address", p.address, "error", unknown)
+		return unsigned("bad enc algo"), nil
+	}
+	if !load.Get("id").IsText() || !load.Get("pub").IsText() || !in.nonce.IsText() {
+		return b.refuse(p, "", "a sign-in lacks id, pub or nonce"), nil
+	}
+	verdict := bus.SignInVerdict{Act: bus.ActReject}
+	if public, bad := wire.ParsePublicKey(load.Text("pub")); bad != nil || !wire.ValidID(in.id) {
+		b.warnings.Warn(b.log, "sign-in "+p.address, "refused a sign-in with an invalid id or key", "address", p.address, "error", bad)
+	} else if verdict, err = bus.SignIn.Call(ctx, b.conn, bus.SignInRequest{Minion: in.id, PEM: public.PEM, Grains: load.Get("autosign_grains")}); err != nil {
+		return nil, err
+	}
+	err = b.withRSA(ctx, p, func() (err error) {
+		master, body := b.pinnedKey(in.id), value.NewDict()
+		switch verdict.Act {
+		case bus.ActAccept:
+			if master, body, err = b.welcome(p, in, verdict.Epoch); err != nil {
+				return err
+			}
+		case bus.ActFull:
+			body.Set("ret", "full")
+		default:
+			body.Set("ret", verdict.Act == bus.ActPend)
+		}
+		body.Set("nonce", in.nonce)
+		signed := []byte(wire.Marshal(body))
+		signature, err := master.Sign(in.sig, signed)
+		reply = wire.Marshal(value.NewDict("enc", "clear", "load", signed, "sig", signature))
+		return err
+	})
+	return reply, err
+}
+
+// welcome makes the answer to an accepted sign-in.
+func (b *Bridge) welcome(p *peer, in signIn, epoch bus.Epoch) (*keyring.Key, *value.Dict, error) {
+	s, err := b.session(in.id)
+	if err != nil {
+		return nil, nil, err
+	}
+	master, token := b.answeringKey(in)
+	trouble := bus.NoTrouble
+	if in.token != nil && token == nil {
+		trouble = bus.OtherMasterKey
+	} else {
+		b.audience.signedIn(p.address)
+	}
+	s.offered.Store(master)
+	s.unproved.Store(true)
+	b.remark(in.id, p, trouble, false)
+
+	fleet := b.fleetKey(epoch)
+	body := value.NewDict("enc", "pub", "pub_key", master.PEM, "publish_port", b.options.PublishPort)
+	for _, secret := range []struct {
+		field string
+		plain []byte
+	}{{"aes", fleet.Text()}, {"session", s.key.Text()}, {"token", token}} {
+		if secret.plain == nil {
+			continue
+		}
+		sealed, err := s.public.Encrypt(in.enc, secret.plain)
+		if err != nil {
+			return nil, nil, err
+		}
+		body.Set(secret.field, sealed)
+	}
+	signature, err := fleet.signedBy(master)
+	if err != nil {
+		return nil, nil, err
+	}
+	body.Set("sig", signature)
+	keySignature, err := master.Signature(in.sig)
+	if keySignature != "" {
+		body.Set("pub_sig", keySignature)
+	}
+	return master, body, err
+}
+
+// answeringKey finds the master key that the minion has pinned, which is the one
+// that opens its token. A minion with no token, or one that fits none, gets the newest.
+func (b *Bridge) answeringKey(in signIn) (master *keyring.Key, token []byte) {
+	keys := b.ring.Keys()
+	if in.token != nil {
+		for _, key := range slices.Backward(keys) {
+			if token, err := key.Decrypt(in.enc, in.token); err == nil {
+				return key, token
+			}
+		}
+	}
+	return keys[len(keys)-1], nil
+}
+
+// proved follows up a sign-in once the minion has shown that it really is behind it.
+func (b *Bridge) proved(ctx context.Context, p *peer, s *session) error {
+	if !s.unproved.Swap(false) {
+		return nil
+	}
+	b.remark(s.id, p, bus.NoTrouble, true)
+	if offered := s.offered.Load(); len(b.ring.Keys()) > 1 && offered != b.pinnedKey(s.id) {
+		return b.node.Pins.Put(ctx, s.id, bus.Pin{Fingerprint: offered.Fingerprint})
+	}
+	return nil
+}

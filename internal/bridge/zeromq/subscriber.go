@@ -1,0 +1,127 @@
+package zeromq
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/zmtp"
+)
+
+const (
+	// Every minion answers a ZMTP PING. One each heartbeat also keeps balancers from closing the connection.
+	heartbeat    = 10 * time.Second
+	silenceLimit = 35 * time.Second
+	// maxSubscription bounds a message from a subscriber, and maxTopics their number.
+	maxSubscription = 1024
+	maxTopics       = 16
+	// A subscriber with more than this waiting is closed. One message may be any size.
+	outboxMessages = 2048
+	outboxBytes    = 64 << 20
+)
+
+// subscriber is a connection on the publish port.
+type subscriber struct {
+	*peer
+	token  string // in the ids of the probes that were written to this connection alone
+	number uint64
+
+	// Under audience.mu:
+	topics    []string
+	opened    time.Time
+	minion    bus.MinionID // "" until a probe has come back; for a stock syndic, its bus.Relay
+	pem       string
+	probes    int
+	lastProbe time.Time
+	wake      bool                  // to be probed again, so that it fetches the new fleet key
+	blind     map[bus.JID]time.Time // the jobs written while it had no name, and their deadlines
+
+	mu      sync.Mutex
+	outbox  []outgoing
+	queued  int
+	writing bool
+}
+
+type outgoing struct {
+	framed []byte
+	by     time.Time // zero for no deadline
+}
+
+func (b *Bridge) serveSubscriber(ctx context.Context, p *peer) error {
+	s := &subscriber{peer: p, token: bus.NewQuietToken()}
+	p.conn.IdleTimeout = silenceLimit
+	defer b.audience.leave(s)
+	for {
+		frames, err := p.conn.Recv(maxSubscription)
+		if err != nil {
+			return err
+		}
+		if message := frames[0]; len(message) > 0 && message[0] == 1 {
+			first, ok := b.audience.subscribe(s, string(message[1:]))
+			if !ok {
+				return errors.New("too many subscriptions")
+			}
+			if first {
+				go b.probe(ctx, s)
+			}
+		}
+	}
+}
+
+// topic returns the frame to put before a message, and whether the subscriber
+// wants one: under zmq_filtering it ignores a message without, and otherwise it
+// logs an error for one with. The caller holds audience.mu.
+func (s *subscriber) topic() (string, bool) {
+	switch {
+	case slices.Contains(s.topics, ""):
+		return "", false
+	case slices.Contains(s.topics, wire.BroadcastTopic):
+		return wire.BroadcastTopic, true
+	}
+	return s.topics[0], true
+}
+
+func frame(topic string, filtered bool, envelope []byte) []byte {
+	if filtered {
+		return zmtp.Frame([]byte(topic), envelope)
+	}
+	return zmtp.Frame(envelope)
+}
+
+// send queues a message, and reports false if it closed the subscriber instead.
+func (s *subscriber) send(message outgoing) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.outbox) >= outboxMessages || s.queued > outboxBytes {
+		s.close()
+		return false
+	}
+	s.outbox, s.queued = append(s.outbox, message), s.queued+len(message.framed)
+	if !s.writing {
+		s.writing = true
+		go s.drain()
+	}
+	return true
+}
+
+func (s *subscriber) drain() {
+	for {
+		s.mu.Lock()
+		if len(s.outbox) == 0 {
+			s.outbox, s.writing = nil, false
+			s.mu.Unlock()
+			return
+		}
+		message := s.outbox[0]
+		s.outbox[0] = outgoing{}
+		s.outbox, s.queued = s.outbox[1:], s.queued-len(message.framed)
+		s.mu.Unlock()
+		if (message.by.IsZero() || time.Now().Before(message.by)) && s.conn.Write(message.framed) != nil {
+			s.close()
+		}
+	}
+}

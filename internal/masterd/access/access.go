@@ -1,0 +1,192 @@
+// Package access decides who may run what, and who may see what.
+//
+// Root and the master's user reach the bus itself, and may run anything that
+// publisher_acl_blacklist leaves. Everyone else is named by an edge, and may run
+// what external_auth, publisher_acl, peer or peer_run grants. A rule that cannot
+// be read stops the start, since guessing at it would grant too much or too
+// little. Each refusal goes to the audit trail before its caller hears of it.
+package access
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// Service is the access service.
+type Service struct {
+	cfg    *config.Master
+	policy *Policy
+	node   *bus.Node
+	conn   *bus.Conn
+	log    hclog.Logger
+	tokens *bus.Table[bus.Token]
+	news   news
+}
+
+// New subscribes.
+func New(policy *Policy, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
+	s := &Service{cfg: policy.cfg, policy: policy, node: node, conn: conn, log: log, tokens: node.Tokens()}
+	for _, warning := range policy.Warnings() {
+		log.Warn(warning)
+	}
+	s.news.watch(node)
+	return s, errors.Join(
+		bus.Authorize.Serve(conn, 256, s.authorize),
+		bus.Reachable.Serve(conn, 64, s.reachable),
+		bus.RunFor.Serve(conn, 1024, s.runFor),
+		bus.ReadViews.Serve(conn, 1024, s.readViews),
+		bus.FindPlace.Serve(conn, 16, node.Resume),
+		bus.FireHook.Serve(conn, 256, s.fireHook),
+	)
+}
+
+func (s *Service) authorize(ctx context.Context, request bus.AccessRequest) (bus.Permission, error) {
+	permission, err := s.judge(ctx, request)
+	if permission.Refusal != "" {
+		action := strings.Join(request.Functions, ",")
+		if request.Runner {
+			action = formOf(request.Wheel) + "." + action
+		} else {
+			action = fmt.Sprintf("%.200s on %s", action, value.Str(request.Target.Expression.Value()))
+		}
+		s.audit(ctx, bus.RefusalEntry(request.Caller, action, permission.Refusal))
+	}
+	return permission, err
+}
+
+func (s *Service) audit(ctx context.Context, entry bus.AuditEntry) {
+	if _, err := bus.Audit.Call(ctx, s.conn, entry); err != nil {
+		s.log.Error("an entry is missing from the audit trail", "kind", entry.Kind, "error", err)
+	}
+}
+
+func formOf(wheel bool) string {
+	if wheel {
+		return formWheel
+	}
+	return formRunner
+}
+
+func refuse(format string, args ...any) (bus.Permission, error) {
+	return bus.Permission{Refusal: fmt.Sprintf(format, args...)}, nil
+}
+
+func (s *Service) judge(ctx context.Context, request bus.AccessRequest) (permission bus.Permission, err error) {
+	caller := request.Caller
+	if !request.Runner && s.policy.bars(caller) {
+		return refuse("publisher_acl_blacklist bars the user %s", caller.User)
+	}
+	if i := slices.IndexFunc(request.Functions, func(name string) bool { return barred(s.policy.barredCalls, name) }); i >= 0 && !request.Runner {
+		return refuse("publisher_acl_blacklist bars %.100s", request.Functions[i])
+	}
+	if caller.Trusted() || caller.Login == bus.LoginSudo && (request.Runner || !s.cfg.SudoACL || len(s.policy.publisher) == 0) {
+		return permission, nil
+	}
+	rules, option := s.policy.rules(caller, request.Runner)
+	held, who := rightsOf(rules), "the user "+realName(caller)
+	if caller.Minion != "" {
+		who = "this minion"
+	}
+	for i, name := range request.Functions {
+		var args wire.Raw
+		if i < len(request.Args) {
+			args = request.Args[i]
+		}
+		c := newCall(name, args)
+		switch {
+		case caller.Minion != "" && request.Wheel:
+			return refuse("a peer may not run wheel functions")
+		case caller.Minion != "" && request.Runner:
+			if !held.forCall(c).everywhere() {
+				return refuse("peer_run does not grant %.100s to this minion, with these arguments", name)
+			}
+			continue
+		case request.Runner:
+			if !held.allowOnMaster(formOf(request.Wheel), c) {
+				return refuse("%s does not grant the %s function %.100s to %s, with these arguments", option, formOf(request.Wheel), name, who)
+			}
+			continue
+		case caller.Minion != "" && strings.HasPrefix(name, "publish."):
+			return refuse("a peer may not run publish functions")
+		}
+		allowing := held.forCall(c)
+		if allowing.everywhere() {
+			continue
+		}
+		permission.Limited = true
+		if f := s.fleet(ctx); f.oneCovers(allowing, request.Matched) {
+			continue
+		} else if f.err != nil {
+			return bus.Permission{}, f.err
+		}
+		switch own, err := s.asksAfterOwnJob(ctx, request, c); {
+		case err != nil:
+			return bus.Permission{}, err
+		case own:
+		case len(allowing) > 0:
+			return refuse("%s grants %.100s to %s, but in no one entry on all the minions of this target", option, name, who)
+		default:
+			return refuse("%s does not grant %.100s to %s, with these arguments", option, name, who)
+		}
+	}
+	return permission, nil
+}
+
+// oneCovers reports whether a single grant holds for all the minions. As in Salt, two do not add up.
+func (f *fleet) oneCovers(grants rights, ids []bus.MinionID) bool {
+	return slices.ContainsFunc(grants, func(g grant) bool {
+		return !slices.ContainsFunc(ids, func(id bus.MinionID) bool { return !f.covers(g, id) })
+	})
+}
+
+// asksAfterOwnJob reports whether a call only asks the minions of the caller's own
+// job whether it is running. Salt lets anyone ask about any job, which shows its arguments.
+func (s *Service) asksAfterOwnJob(ctx context.Context, request bus.AccessRequest, c call) (bool, error) {
+	if c.name != "saltutil.find_job" {
+		return false, nil
+	}
+	job, err := bus.GetJob.Call(ctx, s.conn, jidOf(c.readings()[0]))
+	return job != nil && job.Caller.Is(request.Caller) && !slices.ContainsFunc(request.Matched, func(id bus.MinionID) bool {
+		_, found := slices.BinarySearch(job.Minions, id)
+		return !found
+	}), err
+}
+
+func (s *Service) reachable(ctx context.Context, reach bus.Reach) ([]bus.MinionID, error) {
+	rules, _ := s.policy.rules(reach.Caller, false)
+	held, f := rightsOf(rules), s.fleet(ctx)
+	reached := slices.DeleteFunc(reach.Minions, func(id bus.MinionID) bool { return !held.cover(f, id) })
+	return reached, f.err
+}
+
+// hookPause is what a webhook that is over its budget is asked to wait.
+const hookPause = time.Minute
+
+// fireHook fires a webhook's event for a user whom external_auth names, even with no grants, or for anyone if hooks are open.
+func (s *Service) fireHook(ctx context.Context, hook bus.Hook) (denial bus.Denial, err error) {
+	caller := hook.Caller
+	if rules, option := s.policy.rules(caller, false); caller.Login != "" && len(rules) == 0 {
+		denial.Reason = fmt.Sprintf("%s has no entry for the user %s: an empty list is enough for webhooks", option, caller.User)
+	} else if !s.node.Afford("webhooks "+caller.Login+" "+caller.User, len(hook.Event.Data)) {
+		denial = bus.Denial{Reason: "webhooks are over their share of the store: send less, or raise bus.max_size", RetryAfter: hookPause}
+	}
+	if denial.Reason != "" {
+		s.audit(ctx, bus.RefusalEntry(caller, hook.Event.Tag, denial.Reason))
+		return denial, nil
+	}
+	if _, err = bus.FireEvent.Call(ctx, s.conn, hook.Event); err == nil {
+		s.audit(ctx, bus.NewAuditEntry(bus.AuditHook, caller, "tag", hook.Event.Tag))
+	}
+	return denial, err
+}

@@ -1,0 +1,153 @@
+package access
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// runFor runs a runner for a user. The results of the jobs runners hold other people's
+// jobs, so they are narrowed here, and again whenever someone reads the stored result.
+func (s *Service) runFor(ctx context.Context, request bus.RunnerCall) (bus.RunnerResult, error) {
+	request.Unrecorded = !request.Wheel && strings.HasPrefix(request.Function, "auth.") // their arguments are secrets
+	result, err := bus.RunRunner.Call(ctx, s.conn, request)
+	j := &job{form: formOf(request.Wheel), calls: []call{newCall(request.Function, request.Args)}}
+	if err != nil || request.Async || result.Failed || !readsJobs(j) {
+		return result, err
+	}
+	v := s.records(ctx).sight(request.Caller)
+	if v.all {
+		return result, nil
+	}
+	if result.Value = wire.Marshal(v.history(j.calls[0], result.Value.Value(), 0)); v.partial {
+		result.Notes = []string{"this shows your own jobs, and of others what your grants cover"}
+	}
+	if v.err != nil {
+		return bus.RunnerResult{}, v.err
+	}
+	return result, nil
+}
+
+// readsJobs reports whether a job's result is made of other jobs.
+func readsJobs(j *job) bool {
+	return j.form == formRunner && strings.HasPrefix(j.calls[0].name, "jobs.")
+}
+
+// maxLookups bounds the lookups of a lookup's result that are shown.
+const maxLookups = 8
+
+// withheld stands for a result of which it is unknown what it holds.
+const withheld = "VALUE_TRIMMED"
+
+// history narrows the result of a jobs runner.
+func (v *sight) history(c call, result any, depth int) any {
+	byName, isDict := result.(*value.Dict)
+	list, isList := result.(*value.List)
+	switch {
+	case depth > maxLookups:
+	case c.name == "jobs.last_run" && result == false:
+		return false
+	case c.name == "jobs.list_jobs_filter" && isList:
+		list.Items = slices.DeleteFunc(list.Items, func(item any) bool {
+			entry, _ := item.(*value.Dict)
+			return !v.entry(entry.Text("JID"), entry, depth)
+		})
+		return list
+	case !isDict:
+	case c.name == "jobs.lookup_jid", c.name == "jobs.exit_success":
+		return v.byMinion(v.job(jidOf(c.readings()[0])), byName, depth)
+	case c.name == "jobs.list_job":
+		if jid := value.Str(byName.Get("jid")); !v.entry(jid, byName, depth) {
+			unknown := value.NewDict("jid", jid)
+			unknown.Update(unknownJob())
+			return unknown
+		}
+		return byName
+	case c.name == "jobs.list_jobs", c.name == "jobs.active", c.name == "jobs.print_job", c.name == "jobs.last_run":
+		shown := value.NewDict()
+		for jid := range byName.All() {
+			if entry := byName.Dict(jid); v.entry(value.Str(jid), entry, depth) {
+				shown.Set(jid, entry)
+			} else if c.name == "jobs.print_job" {
+				shown.Set(jid, unknownJob())
+			} else if c.name == "jobs.last_run" {
+				return false
+			}
+		}
+		return shown
+	}
+	v.partial = true
+	return withheld
+}
+
+// unknownJob is what Salt says of a job that it does not have, and so of one that the viewer may not see.
+func unknownJob() *value.Dict {
+	return value.NewDict("Function", "unknown-function", "Arguments", value.NewList(), "Target", "unknown-target", "Target-type", "list",
+		"User", "root", "StartTime", "", "Error", "Cannot contact returner or no job with this jid", "Result", value.NewDict())
+}
+
+// entry narrows the description of a job in place, and reports whether the viewer sees the job at all.
+func (v *sight) entry(jid bus.JID, entry *value.Dict, depth int) bool {
+	j := v.job(jid)
+	seen, whole, visible := v.minionsOf(j)
+	if v.partial = v.partial || !whole; !visible || entry == nil {
+		return false
+	}
+	if entry.Has("Result") {
+		results := v.byMinion(j, entry.Dict("Result"), -1)
+		for id := range results.All() {
+			if stored := results.Dict(id); j != nil && readsJobs(j) && stored != nil {
+				stored.Set("return", v.runnerEvent(j, stored.Get("return"), depth+1))
+			}
+		}
+		entry.Set("Result", results)
+	}
+	if whole {
+		return true
+	}
+	entry.Update(value.NewDict("Target", value.StringList(seen), "Target-type", "list"))
+	on, _ := v.of(j)
+	for _, field := range []string{"Minions", "Returned", "Running"} {
+		if list, ok := entry.Get(field).(*value.List); ok {
+			list.Items = slices.DeleteFunc(list.Items, func(item any) bool {
+				if id, _, ok := only(item); ok { // a minion and its process id
+					item = id
+				}
+				return !on(value.Str(item))
+			})
+		}
+	}
+	return true
+}
+
+// byMinion keeps the results of the minions on which the viewer sees a job.
+// Unless depth is negative, a result that is the event of a jobs runner is narrowed too.
+func (v *sight) byMinion(j *job, results *value.Dict, depth int) *value.Dict {
+	on, _ := v.of(j)
+	shown := value.NewDict()
+	for id, result := range results.All() {
+		switch {
+		case !on(value.Str(id)):
+			v.partial = true
+		case j != nil && readsJobs(j) && depth >= 0:
+			shown.Set(id, v.runnerEvent(j, result, depth+1))
+		default:
+			shown.Set(id, result)
+		}
+	}
+	return shown
+}
+
+// runnerEvent narrows the result in the event of a jobs runner.
+func (v *sight) runnerEvent(j *job, data any, depth int) any {
+	if event, _ := data.(*value.Dict); event.Has("return") {
+		if _, isText := event.Get("return").(string); !isText { // an error, or trimmed already
+			event.Set("return", v.history(j.calls[0], event.Get("return"), depth))
+		}
+	}
+	return data
+}

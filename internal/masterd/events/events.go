@@ -1,0 +1,132 @@
+// Package events takes in the events that minions fire, and serves the stream
+// to commands. A minion is acknowledged once its events are stored, each beside
+// its proved sender. It cannot fire a tag that passes for the master's or for
+// another minion's, and has a budget in the store. The package also keeps the
+// list of outside readers.
+package events
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+const (
+	maxTag = 4096
+	// maxEvents bounds the events of one request.
+	maxEvents = 10_000
+)
+
+// Service is the events service.
+type Service struct {
+	cfg      *config.Master
+	node     *bus.Node
+	conn     *bus.Conn
+	log      hclog.Logger
+	copies   copies
+	warnings throttle.Log
+}
+
+// New subscribes.
+func New(cfg *config.Master, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
+	s := &Service{cfg: cfg, node: node, conn: conn, log: log}
+	return s, errors.Join(
+		bus.ServeCommands(conn, 1024, map[bus.Command]bus.CommandHandler{bus.CmdEvent: s.fromMinion}),
+		bus.FireEvent.Serve(conn, 256, s.fromMaster),
+		bus.ReplayEvents.Serve(conn, 1024, node.Replay),
+		bus.StoreMinionEvents.Serve(conn, 1024, s.storeOnce),
+		serveReaders(node, conn),
+	)
+}
+
+// fromMaster also holds a minion to its own tags when it fires through a runner.
+func (s *Service) fromMaster(ctx context.Context, e bus.Event) (bus.None, error) {
+	if e.Sender != "" && (!s.mayFire(e.Sender, e.Tag) || s.posesAsAnother(e)) {
+		return bus.None{}, errors.New("a minion may not fire an event that passes for the master's or for another minion's")
+	}
+	return bus.None{}, s.node.Fire(ctx, e)
+}
+
+func (s *Service) fromMinion(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+	var events []bus.Event
+	fire := func(tag string, data any) {
+		if !s.mayFire(id, tag) {
+			s.warnings.Warn(s.log, "tag "+id, "dropped an event whose tag a minion may not use", "minion", id, "tag", tag[:min(len(tag), 200)])
+		} else if e := bus.NewEvent(tag, data).From(id); s.posesAsAnother(e) {
+			s.warnings.Warn(s.log, "id "+id, "dropped an event whose id names another minion than its sender", "minion", id, "tag", tag[:min(len(tag), 200)])
+		} else if s.node.Afford(id, len(tag)+len(e.Data)) {
+			events = append(events, e)
+		}
+	}
+	items := load.Get("events").Items()
+	if len(items) > maxEvents {
+		s.warnings.Warn(s.log, "many "+id, "dropped the events past the limit for one request", "minion", id, "events", len(items), "limit", maxEvents)
+		items = items[:maxEvents]
+	}
+	if !load.Has("events") {
+		fire(load.Text("tag"), load)
+	}
+	for _, item := range items {
+		entry, _ := wire.Split(item)
+		data := entry.Get("data")
+		if !entry.Has("data") {
+			data = item
+		} else if !data.IsMap() {
+			data = wire.Marshal(value.NewDict("data", data))
+		}
+		if pretag := load.Text("pretag"); pretag != "" {
+			fire(pretag+"/"+entry.Text("tag"), data)
+		}
+		fire(entry.Text("tag"), data)
+	}
+	if load.Text("tag") == "_salt_error" {
+		s.warnings.Warn(s.log, "error "+id, "a minion reports an error; its _salt_error event has the details", "minion", id)
+	}
+	if len(events) == 0 {
+		return nil, nil
+	}
+	return nil, s.store(ctx, id, events)
+}
+
+// posesAsAnother reports whether an event's id, by which reactor files choose their target, is another minion's.
+// Any other id stays, since an engine's event may carry a container's.
+func (s *Service) posesAsAnother(e bus.Event) bool {
+	data, _ := e.Data.Value().(*value.Dict)
+	claimed := data.Text("id")
+	key, _ := s.node.Keys.Get(claimed)
+	return claimed != e.Sender && (key.State != bus.KeyAbsent || len(s.node.Sites.Homes(claimed)) > 0)
+}
+
+// mayFire reports whether a tag is open to a minion. Salt's own list leaves out
+// salt/auth, returns and other minions' tags, and skips single events altogether.
+func (s *Service) mayFire(id bus.MinionID, tag string) bool {
+	parts := strings.Split(tag, "/")
+	part := func(i int) string {
+		if i < len(parts) {
+			return parts[i]
+		}
+		return ""
+	}
+	switch {
+	case tag == "" || len(tag) > maxTag || tag == "key" || part(0) == "natron" || part(0) == "syndic" || part(0) == "minion" && part(1) == "refresh":
+		return false
+	case part(0) != "salt":
+		return true
+	case part(1) == "job":
+		return (part(3) == "prog" || part(3) == "start") && part(4) == id
+	case part(1) == "state_result":
+		return part(2) == id || part(3) == id
+	case part(1) == "minion" || part(1) == "beacon" || part(1) == "syndic":
+		return part(2) == id
+	}
+	return !slices.Contains([]string{"auth", "key", "run", "wheel", "cloud", "cluster", "presence", "netapi", "fileserver", "batch", "stats", "reactors"}, part(1))
+}

@@ -1,0 +1,160 @@
+// Package files answers minions' requests for what lies behind salt://, and
+// takes the files that they push. Package fileserver does the finding and the
+// path checks; this one gives its answers Salt's shapes.
+package files
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/fileserver"
+	"github.com/natron-salt/natron/internal/fileserver/gitfs"
+	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// Service is the files service.
+type Service struct {
+	cfg      *config.Master
+	server   *fileserver.Server
+	node     *bus.Node
+	log      hclog.Logger
+	warnings throttle.Log
+}
+
+// New subscribes.
+func New(cfg *config.Master, server *fileserver.Server, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
+	s := &Service{cfg: cfg, server: server, node: node, log: log}
+	return s, errors.Join(bus.TreeDigest.Serve(conn, 2, s.digest), bus.ServeCommands(conn, 64, map[bus.Command]bus.CommandHandler{
+		bus.CmdFileHash:        s.withFile("", func(f *fileserver.File, _ wire.Fields) (any, error) { return s.hash(f) }),
+		bus.CmdFileFind:        s.withFile(value.NewDict("path", "", "rel", ""), found),
+		bus.CmdFileHashAndStat: s.withFile([]any{"", nil}, s.hashAndStat),
+		bus.CmdServeFile:       s.withFile(value.NewDict("data", "", "dest", ""), s.chunk),
+		bus.CmdFileList:        listing(server.Files),
+		bus.CmdDirList:         listing(server.Dirs),
+		bus.CmdEmptyDirList:    listing(server.EmptyDirs),
+		bus.CmdSymlinkList:     listing(server.Symlinks),
+		bus.CmdFileEnvs:        func(context.Context, bus.MinionID, wire.Fields) (any, error) { return server.Envs() },
+		bus.CmdMasterOpts:      s.masterOpts,
+		bus.CmdFileRecv:        s.receive,
+	}))
+}
+
+// Run fetches the remotes of gitfs at their intervals, until ctx ends.
+func (s *Service) Run(ctx context.Context) error {
+	gitfs.RemotesOf(s.server).Run(ctx, func(o gitfs.Outcome) {
+		if s.cfg.FileserverEvents {
+			s.node.Note(bus.NewEvent("salt/fileserver/gitfs/update", value.NewDict("changed", o.Changed, "backend", "gitfs")))
+		}
+	})
+	return nil
+}
+
+// saltenv may have been typed as a number.
+func saltenv(load wire.Fields) string { return value.Str(load.Get("saltenv").Value()) }
+
+// withFile answers for the file that a request names, or with missing if there is none.
+func (s *Service) withFile(missing any, answer func(*fileserver.File, wire.Fields) (any, error)) bus.CommandHandler {
+	return func(_ context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+		f, err := s.server.Find(saltenv(load), load.Text("path"))
+		if f == nil && err == nil {
+			return missing, nil
+		}
+		var reply any
+		if err == nil {
+			reply, err = answer(f, load)
+		}
+		if err != nil {
+			// "Missing" would make a state skip to its next source, and empty data would end the file early.
+			s.warnings.Warn(s.log, "file "+load.Text("path"), "cannot serve a file", "minion", id, "path", load.Text("path"), "error", err)
+		}
+		return reply, err
+	}
+}
+
+func listing[T any](list func(env, prefix string) (T, error)) bus.CommandHandler {
+	return func(_ context.Context, _ bus.MinionID, load wire.Fields) (any, error) {
+		return list(saltenv(load), load.Text("prefix"))
+	}
+}
+
+func (s *Service) hash(f *fileserver.File) (any, error) {
+	sum, err := s.server.Hash(f, s.cfg.HashType)
+	return value.NewDict("hsum", sum, "hash_type", s.cfg.HashType), err
+}
+
+// found gives the relative path where Salt gives away the master's own. Minions read only stat.
+func found(f *fileserver.File, _ wire.Fields) (any, error) {
+	return value.NewDict("path", f.Rel, "rel", f.Rel, "back", f.Backend, "stat", f.Stat.Fields()), nil
+}
+
+func (s *Service) hashAndStat(f *fileserver.File, _ wire.Fields) (any, error) {
+	sum, err := s.hash(f)
+	return []any{sum, f.Stat.Fields()}, err
+}
+
+func (s *Service) chunk(f *fileserver.File, load wire.Fields) (any, error) {
+	offset, _ := load.Get("loc").Int()
+	data, err := s.server.Chunk(f, max(offset, 0), s.cfg.FileBufferSize)
+	if err != nil {
+		return nil, err
+	}
+	reply := value.NewDict("data", data, "dest", f.Rel)
+	if level, _ := load.Get("gzip").Int(); load.Get("gzip").Truth() && len(data) > 0 {
+		var packed bytes.Buffer
+		w, _ := gzip.NewWriterLevel(&packed, int(min(max(level, gzip.BestSpeed), gzip.BestCompression)))
+		_, err = w.Write(data)
+		err = errors.Join(err, w.Close())
+		reply.Update(value.NewDict("data", packed.Bytes(), "gzip", load.Get("gzip")))
+	}
+	return reply, err
+}
+
+// masterOpts gives the options that a state run takes from the master.
+func (s *Service) masterOpts(_ context.Context, _ bus.MinionID, load wire.Fields) (any, error) {
+	envs, err := s.server.Envs()
+	roots := value.NewDict()
+	for _, env := range envs {
+		roots.Set(env, value.NewList())
+	}
+	names := []string{"top_file_merging_strategy", "env_order", "default_top"}
+	if !load.Get("env_only").Truth() {
+		names = append(names, "renderer", "failhard", "state_top", "state_top_saltenv", "nodegroups", "state_auto_order",
+			"state_events", "state_aggregate", "jinja_env", "jinja_sls_env", "jinja_lstrip_blocks", "jinja_trim_blocks")
+	}
+	opts := value.NewDict("file_roots", roots)
+	for _, name := range names {
+		opts.Set(name, s.cfg.Opts.Get(name))
+	}
+	return opts, err
+}
+
+// digest lets masters notice that they serve different trees.
+func (s *Service) digest(ctx context.Context, _ bus.None) (map[string]string, error) {
+	envs, err := s.server.Envs()
+	digests := map[string]string{}
+	for _, env := range envs {
+		names, listErr := s.server.Files(env, "")
+		err = errors.Join(err, listErr, ctx.Err())
+		all := sha256.New()
+		for _, name := range names {
+			// Two checkouts of one commit differ in their .git folders.
+			if f, _ := s.server.Find(env, "|"+name); f != nil && !strings.Contains("/"+name, "/.git/") && ctx.Err() == nil {
+				sum, _ := s.server.Hash(f, "sha256") // an unreadable file makes the trees differ
+				fmt.Fprintf(all, "%q %s\n", name, sum)
+			}
+		}
+		digests[env] = fmt.Sprintf("%x", all.Sum(nil))
+	}
+	return digests, err
+}

@@ -1,0 +1,244 @@
+package inventory
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+func (s *Service) grains(id bus.MinionID) wire.Raw {
+	if grains, ok := s.node.Grains.Get(id); ok && s.cfg.MinionDataCache {
+		return grains
+	}
+	return nil
+}
+
+// pillar is nil too for what was sealed under an earlier bus key.
+func (s *Service) pillar(id bus.MinionID) wire.Raw {
+	sealed, ok := s.node.Pillars.Get(id)
+	if !ok || !s.cfg.MinionDataCache {
+		return nil
+	}
+	plain, _ := s.node.Secret().Open(id, sealed)
+	return plain
+}
+
+// maxDatum bounds stored grains, a pillar and a mine.
+const maxDatum = bus.MaxRecord - 4096
+
+// learn stores what has changed.
+func (s *Service) learn(ctx context.Context, all ...bus.MinionData) error {
+	var records []bus.Record
+	for _, data := range all {
+		id := data.Minion
+		if !s.cfg.MinionDataCache || !s.node.Accepted(id) {
+			continue
+		}
+		if data.Grains.IsMap() && !bytes.Equal(data.Grains, s.grains(id)) {
+			records = append(records, s.node.Grains.Record(id, data.Grains))
+		}
+		if data.Pillar.IsMap() && !bytes.Equal(data.Pillar, s.pillar(id)) {
+			records = append(records, s.node.Pillars.Record(id, s.node.Secret().Seal(id, data.Pillar)))
+		}
+	}
+	for i, r := range records {
+		if len(r.Data) > maxDatum {
+			s.warnings.Warn(s.log, "large "+r.Subject, "too large to store, so the minion is asked whenever a target needs it", "record", r.Subject, "bytes", len(r.Data))
+			records[i].Data = nil
+		}
+	}
+	if len(records) == 0 {
+		return nil
+	}
+	return s.node.State.Append(ctx, records...)
+}
+
+// ask gets grains or pillar from the minions themselves, without changing anything there.
+func (s *Service) ask(ctx context.Context, ids []bus.MinionID, grains, pillar bool, patience time.Duration) (map[bus.MinionID]bus.MinionData, error) {
+	lacking := func(wanted bool, have func(bus.MinionID) wire.Raw, function string) (map[bus.MinionID]wire.Raw, error) {
+		ids := slices.DeleteFunc(slices.Clone(ids), func(id bus.MinionID) bool { return !wanted || have(id) != nil })
+		if len(ids) == 0 {
+			return nil, nil
+		}
+		return bus.Ask.Call(ctx, s.conn, bus.Question{Minions: ids, Function: function, Patience: patience})
+	}
+	allGrains, err := lacking(grains, s.grains, "grains.items")
+	if err != nil {
+		return nil, err
+	}
+	pillars, err := lacking(pillar, s.pillar, "pillar.raw")
+	if err != nil {
+		return nil, err
+	}
+	learnt, all := map[bus.MinionID]bus.MinionData{}, []bus.MinionData(nil)
+	for _, id := range ids {
+		data := bus.MinionData{Minion: id}
+		if d, ok := allGrains[id].Value().(*value.Dict); ok {
+			d.Set("id", id)
+			data.Grains = wire.Marshal(d)
+		}
+		if pillars[id].IsMap() {
+			data.Pillar = pillars[id]
+		}
+		learnt[id], all = data, append(all, data)
+	}
+	return learnt, s.learn(ctx, all...)
+}
+
+const (
+	// refillDelay gives a minion that has just started the time to send its data unasked.
+	refillDelay    = 2 * time.Second
+	refillPatience = 20 * time.Second
+)
+
+// refill asks newly connected minions for the grains and mine that the master
+// lacks. A minion that fails over, or outlives a cleared cache, sends neither.
+func (s *Service) refill(ctx context.Context) {
+	ids := s.presence.takeArrivals(refillDelay)
+	var err error
+	if s.cfg.MinionDataCache {
+		_, err = s.ask(ctx, ids, true, false, refillPatience)
+	}
+	ids = slices.DeleteFunc(ids, func(id bus.MinionID) bool { _, has := s.node.Mines.Get(id); return has || !s.keepsMine() })
+	if len(ids) > 0 && err == nil {
+		var answers map[bus.MinionID]wire.Raw
+		answers, err = bus.Ask.Call(ctx, s.conn, bus.Question{Minions: ids, Function: "mine.update", Patience: refillPatience})
+		for id := range answers {
+			// One with no mine functions sends nothing, and should not be asked again. Any real mine is newer than this.
+			if s.node.Mines.Written(id) == 0 {
+				s.node.State.Offer(s.node.Mines.RecordAt(id, wire.Marshal(value.NewDict()), 1))
+			}
+		}
+	}
+	if err != nil && ctx.Err() == nil {
+		s.warnings.Warn(s.log, "refill", "cannot ask minions for their grains and mine", "error", err)
+	}
+}
+
+func (s *Service) dataOf(ctx context.Context, query bus.DataQuery) (all []bus.MinionData, err error) {
+	found, err := s.resolve(ctx, bus.Selection{Target: query.Target})
+	for _, id := range found.Matched {
+		data := bus.MinionData{Minion: id}
+		if query.Grains {
+			data.Grains = s.grains(id)
+		}
+		if query.Pillar {
+			data.Pillar = s.pillar(id)
+		}
+		if query.Mine {
+			data.Mine, _ = s.node.Mines.Get(id)
+		}
+		all = append(all, data)
+	}
+	return all, err
+}
+
+func (s *Service) clear(ctx context.Context, query bus.DataQuery) (bus.None, error) {
+	found, err := s.resolve(ctx, bus.Selection{Target: query.Target})
+	var records []bus.Record
+	for _, id := range found.Matched {
+		if query.Grains {
+			records = append(records, s.node.Grains.Deletion(id))
+		}
+		if query.Pillar {
+			records = append(records, s.node.Pillars.Deletion(id))
+		}
+		if query.Mine {
+			records = append(records, s.node.Mines.Deletion(id))
+		}
+	}
+	if len(records) > 0 {
+		err = s.node.State.Append(ctx, records...)
+	}
+	return bus.None{}, err
+}
+
+// adopt takes in what salt-master cached for accepted minions, where that is
+// newer than the record. Salt 3008 keeps a file for each kind, and earlier
+// releases keep grains and pillar together.
+func (s *Service) adopt(ctx context.Context) error {
+	var records []bus.Record
+	layouts := func(id bus.MinionID, kind string, since bus.Tick) (data wire.Raw, at bus.Tick) {
+		older, inside := "data.p", kind
+		if kind == "mine" {
+			older, inside = "mine.p", ""
+		}
+		for path, key := range map[string]string{filepath.Join(kind, id+".p"): "", filepath.Join("minions", id, older): inside} {
+			found, written, err := readCached(filepath.Join(s.cfg.Cachedir, path), key, max(since, at))
+			if err != nil {
+				s.warnings.Warn(s.log, "adopt", "skipped a file of Salt's cache; the minion will be asked instead", "error", err)
+			} else if found != nil {
+				data, at = found, written
+			}
+		}
+		return data, at
+	}
+	if !slices.ContainsFunc([]string{"minions", "grains", "pillar", "mine"}, func(dir string) bool {
+		_, err := os.Stat(filepath.Join(s.cfg.Cachedir, dir))
+		return err == nil
+	}) {
+		return nil
+	}
+	for id, key := range s.node.Keys.All() {
+		if key.State != bus.KeyAccepted {
+			continue
+		}
+		// What was cached before the id's last deletion is another host's.
+		var deleted bus.Tick
+		for _, at := range key.Deletions {
+			deleted = max(deleted, at)
+		}
+		if data, at := layouts(id, "grains", max(deleted, s.node.Grains.Written(id))); data != nil && s.cfg.MinionDataCache {
+			records = append(records, s.node.Grains.RecordAt(id, data, at))
+		}
+		if data, at := layouts(id, "pillar", max(deleted, s.node.Pillars.Written(id))); data != nil && s.cfg.MinionDataCache {
+			records = append(records, s.node.Pillars.RecordAt(id, s.node.Secret().Seal(id, data), at))
+		}
+		if data, at := layouts(id, "mine", max(deleted, s.node.Mines.Written(id))); data != nil && s.keepsMine() {
+			records = append(records, s.node.Mines.RecordAt(id, data, at))
+		}
+	}
+	if len(records) == 0 {
+		return nil
+	}
+	s.log.Info("took in Salt's cache", "records", len(records))
+	return s.node.State.Append(ctx, records...)
+}
+
+// readCached returns the map in a file, or the one under key in it, if the file is newer than since.
+func readCached(path, key string, since bus.Tick) (wire.Raw, bus.Tick, error) {
+	info, err := os.Stat(path)
+	if errors.Is(err, os.ErrNotExist) || err == nil && bus.TickOf(info.ModTime()) <= since {
+		return nil, 0, nil
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	if info.Size() > maxDatum {
+		return nil, 0, fmt.Errorf("%s is over %d bytes", path, maxDatum)
+	}
+	raw, err := os.ReadFile(path)
+	if err != nil {
+		return nil, 0, err
+	}
+	d, err := wire.UnmarshalDict(raw)
+	if err != nil {
+		return nil, 0, fmt.Errorf("%s: %w", path, err)
+	}
+	if key != "" {
+		d = d.Dict(key)
+	}
+	if d == nil || d.Len() == 0 && key == "grains" {
+		return nil, 0, nil
+	}
+	return wire.Marshal(d), min(bus.TickOf(info.ModTime()), bus.TickOf(time.Now())), nil
+}

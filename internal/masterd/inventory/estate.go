@@ -1,0 +1,314 @@
+package inventory
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/target"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// sitePatience is what a site gets to answer in, besides the time for which it may ask its minions.
+const sitePatience = 5 * time.Second
+
+// reading is a target as each site is to read it. An id or glob may end in @SITE, where SITE may be a glob.
+type reading struct {
+	s      *Service
+	target bus.Target
+	words  []string // the ids of a list, the words of a compound target, or the one glob
+	real   map[string]bool
+}
+
+func (s *Service) read(selection bus.Selection) (*reading, error) {
+	matcher, err := s.compile(selection.Target, selection.ExactPillar)
+	if err != nil {
+		return nil, err
+	}
+	r := &reading{s: s, target: selection.Target, words: matcher.Words(), real: map[string]bool{}}
+	text, _ := r.target.Expression.Value().(string)
+	switch {
+	case r.target.Type == "nodegroup" || r.words != nil && s.cfg.Nodegroups.Len() > 0 && !slices.Equal(r.words, strings.Fields(text)):
+		r.target = bus.Target{Expression: wire.Marshal(r.words), Type: "compound"}
+	case r.target.Type == "list":
+		r.words, _ = matcher.IDs()
+	case r.target.Type == "glob" || r.target.Type == "":
+		r.words = []string{text}
+	}
+	return r, nil
+}
+
+// at returns an id or glob as a site is to read it, and whether it names that site, or another.
+func (r *reading) at(word, site string) (text string, here, elsewhere bool) {
+	id, named := bus.Split(word)
+	if named == "" || id == "" {
+		return word, false, false
+	}
+	isReal, known := r.real[word]
+	if !known {
+		isReal = len(r.s.node.Sites.Homes(word)) > 0
+		if strings.ContainsAny(word, "*?[") {
+			for id := range r.s.node.Keys.All() {
+				isReal = isReal || strings.Contains(id, "@") && glob.Match(word, id) && r.s.node.Accepted(id)
+			}
+		}
+		r.real[word] = isReal
+	}
+	if _, isSite := r.s.node.Sites.Get(named); isReal || !glob.Match(named, site) {
+		return word, false, !isReal && (isSite || named == r.s.node.Sites.Own())
+	}
+	return id, true, false
+}
+
+// siteTarget is a target at one site.
+type siteTarget struct {
+	bus.Target
+	named bool // the target names this site
+	empty bool // it names only others
+	// entries holds, for a list, what was written for each id.
+	entries map[bus.MinionID][]string
+}
+
+func (r *reading) atSite(site string, namedOnly bool) (t siteTarget) {
+	t.Target = r.target
+	switch r.target.Type {
+	case "list":
+		var ids []bus.MinionID
+		t.entries = map[bus.MinionID][]string{}
+		for _, word := range r.words {
+			if id, here, elsewhere := r.at(word, site); here || !elsewhere && !namedOnly {
+				ids, t.entries[id], t.named = append(ids, id), append(t.entries[id], word), t.named || here
+			}
+		}
+		if t.empty = len(ids) == 0; t.named || len(ids) != len(r.words) {
+			t.Expression = wire.Marshal(value.StringList(ids))
+		}
+	case "glob", "":
+		var text string
+		if text, t.named, t.empty = r.at(r.words[0], site); t.named {
+			t.Expression = wire.Marshal(text)
+		}
+	case "compound":
+		words := slices.Clone(r.words)
+		for i, word := range words {
+			prefix, parts := "", []string{word}
+			if list, ok := strings.CutPrefix(word, "L@"); ok {
+				prefix, parts = "L@", strings.Split(list, ",")
+			} else if at := strings.IndexByte(word, '@'); at > 0 && at <= 2 && strings.ContainsRune("GPIJ", rune(word[0])) || at == 1 && strings.ContainsRune("NSER", rune(word[0])) {
+				continue
+			}
+			for j := range parts {
+				text, here, _ := r.at(parts[j], site)
+				parts[j], t.named = text, t.named || here
+			}
+			words[i] = prefix + strings.Join(parts, ",")
+		}
+		if t.named {
+			t.Expression = wire.Marshal(words)
+		}
+	}
+	t.empty = t.empty || namedOnly && !t.named
+	return t
+}
+
+// estate gathers a resolution over all sites.
+type estate struct {
+	bus.Resolution
+	selection bus.Selection
+	sites     *bus.Sites
+	errands   map[string]*bus.Errand
+	listed    map[string]map[string]bool // for a list, the entries that each direct site needs
+	found     map[string]bool            // the entries that name a known minion
+}
+
+func (e *estate) name(id bus.MinionID, site string) bus.MinionID {
+	if e.selection.Qualified {
+		return id + "@" + site
+	}
+	return e.sites.Name(id, site)
+}
+
+func (e *estate) match(id bus.MinionID, site string) {
+	name := e.name(id, site)
+	if e.Matched = append(e.Matched, name); name != id && !e.selection.Qualified {
+		e.Doubles = append(e.Doubles, id)
+	}
+}
+
+func (e *estate) errand(branch string) *bus.Errand {
+	if e.errands[branch] == nil {
+		e.errands[branch], e.listed[branch] = &bus.Errand{Site: branch, Target: e.Target}, map[string]bool{}
+	}
+	return e.errands[branch]
+}
+
+func (e *estate) away(id bus.MinionID, head bus.Roster, reason string) {
+	e.Away = append(e.Away, bus.Silence{Minion: e.name(id, head.Site), Reason: reason})
+	if errand := e.errand(head.Branch); id != "*" {
+		errand.Barred = append(errand.Barred, id+"@"+head.Site)
+	}
+}
+
+// resolveEstate answers Resolve. It judges a target by id from the rosters, and leaves any other to the sites.
+func (s *Service) resolveEstate(ctx context.Context, selection bus.Selection) (bus.Resolution, error) {
+	r, err := s.read(selection)
+	if err != nil {
+		return bus.Resolution{}, err
+	}
+	sites, own := s.node.Sites, s.node.Sites.Own()
+	here, local := r.atSite(own, false), selection
+	local.Target = here.Target
+	e := &estate{selection: selection, sites: sites, errands: map[string]*bus.Errand{}, listed: map[string]map[string]bool{}, found: map[string]bool{}}
+	if e.Resolution, err = s.resolve(ctx, local); err != nil {
+		return e.Resolution, err
+	}
+	e.Target, e.Plan = r.target, bus.Plan{Target: here.Target, Minions: e.Matched, Narrowed: here.named}
+	for _, away := range e.Away {
+		e.Plan.Away = append(e.Plan.Away, away.Minion)
+	}
+	if !sites.Any() && !selection.Qualified {
+		return e.Resolution, nil
+	}
+	e.Matched, e.Missing = nil, nil
+	for _, id := range e.Plan.Minions {
+		e.match(id, own)
+		for _, entry := range here.entries[id] {
+			e.found[entry] = true
+		}
+	}
+	for i := range e.Away {
+		e.Away[i].Minion = e.name(e.Away[i].Minion, own)
+	}
+	var asked []string
+	for _, head := range sites.All() {
+		switch t := r.atSite(head.Site, selection.Named); {
+		case selection.Local || t.empty:
+		case head.Stock && !selection.Named:
+			e.addStock(head, t)
+		case e.ByID:
+			err = s.judgeRoster(e, head, t)
+		case !head.Stock:
+			asked = append(asked, head.Branch)
+		}
+		if err != nil {
+			return e.Resolution, err
+		}
+	}
+	slices.Sort(asked)
+	s.askSites(ctx, e, slices.Compact(asked))
+	return e.finish(r), nil
+}
+
+// addStock sends a job to a site whose minions cannot be predicted.
+func (e *estate) addStock(head bus.Roster, t siteTarget) {
+	errand := e.errand(head.Branch)
+	if head.Parent == "" {
+		errand.Target = t.Target
+	}
+	for _, entries := range t.entries {
+		for _, entry := range entries {
+			if e.found[entry] = true; head.Parent != "" {
+				e.listed[head.Branch][entry] = true
+			}
+		}
+	}
+	if reason := e.sites.Unreachable(head.Site); reason == "" {
+		e.Plan.Stock = true
+	} else if !e.ByID || t.named || len(e.Matched) == 0 || t.entries == nil && strings.ContainsAny(string(t.Expression.Bytes()), "*?[ ") {
+		e.away("*", head, reason)
+	}
+}
+
+func (s *Service) judgeRoster(e *estate, head bus.Roster, t siteTarget) error {
+	matcher, err := s.compile(t.Target, false)
+	if err != nil {
+		return err
+	}
+	var residents []bus.Resident
+	if ids, literal := matcher.IDs(); literal {
+		for _, id := range ids {
+			if r, ok := e.sites.Resident(head.Site, id); ok {
+				residents = append(residents, r)
+			}
+		}
+	} else {
+		residents = slices.DeleteFunc(e.sites.Residents(head.Site), func(r bus.Resident) bool { return !matcher.Matches(target.Minion{ID: r.ID}) })
+	}
+	unreachable := e.sites.Unreachable(head.Site)
+	for _, r := range residents {
+		e.match(r.ID, head.Site)
+		e.errand(head.Branch)
+		for _, entry := range t.entries[r.ID] {
+			e.found[entry], e.listed[head.Branch][entry] = true, true
+		}
+		if unreachable != "" {
+			e.away(r.ID, head, unreachable)
+		} else if r.Away != "" {
+			e.away(r.ID, head, r.Away)
+		}
+	}
+	return nil
+}
+
+// askSites has direct sites judge a target by their own grains and pillar.
+func (s *Service) askSites(ctx context.Context, e *estate, branches []string) {
+	question := e.selection
+	question.Target, question.Qualified = e.Target, true
+	ctx, cancel := context.WithTimeout(ctx, 2*question.Patience+sitePatience)
+	defer cancel()
+	answers, failures := make([]bus.Resolution, len(branches)), make([]error, len(branches))
+	var asking sync.WaitGroup
+	for i, branch := range branches {
+		asking.Go(func() { answers[i], failures[i] = bus.ResolveBelow.Call(ctx, s.node, branch, question) })
+	}
+	asking.Wait()
+	for i, branch := range branches {
+		if head, _ := e.sites.Get(branch); failures[i] != nil {
+			reason := e.sites.Unreachable(branch)
+			if reason == "" {
+				reason = failures[i].Error()
+			}
+			e.away("*", head, reason+", so its minions could not be judged")
+			continue
+		}
+		e.errand(branch)
+		within := func(name bus.MinionID) (bus.MinionID, bus.Roster, bool) {
+			id, site := bus.Split(name)
+			head, _ := e.sites.Get(site)
+			return id, head, head.Branch == branch && wire.ValidID(id)
+		}
+		for _, name := range answers[i].Matched {
+			if id, head, ok := within(name); ok {
+				e.match(id, head.Site)
+			}
+		}
+		for _, away := range answers[i].Away {
+			if id, head, ok := within(away.Minion); ok {
+				e.away(id, head, away.Reason)
+			}
+		}
+		e.Unjudged, e.Unheard = e.Unjudged+answers[i].Unjudged, e.Unheard+answers[i].Unheard
+	}
+}
+
+func (e *estate) finish(r *reading) bus.Resolution {
+	slices.Sort(e.Matched)
+	slices.Sort(e.Doubles)
+	e.Matched, e.Doubles = slices.Compact(e.Matched), slices.Compact(e.Doubles)
+	isList := e.Target.Type == "list"
+	if isList {
+		e.Missing = slices.DeleteFunc(slices.Clone(r.words), func(entry string) bool { return e.found[entry] })
+	}
+	for branch, errand := range e.errands {
+		if needed := e.listed[branch]; isList && len(needed) > 0 { // a site learns nothing of the others' minions
+			errand.Target = bus.ListTarget(slices.DeleteFunc(slices.Clone(r.words), func(entry string) bool { return !needed[entry] }))
+		}
+		e.Plan.Errands = append(e.Plan.Errands, *errand)
+	}
+	return e.Resolution
+}

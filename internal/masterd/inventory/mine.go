@@ -1,0 +1,165 @@
+package inventory
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"hash/maphash"
+	"slices"
+	"strings"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/pyre"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+func (s *Service) keepsMine() bool { return s.cfg.MinionDataCache || s.cfg.EnforceMineCache }
+
+// changeMine stores what change makes of a minion's mine, and gives Salt's reply.
+func (s *Service) changeMine(ctx context.Context, id bus.MinionID, change func(wire.Fields) wire.Fields) (any, error) {
+	if !s.keepsMine() {
+		return true, nil
+	}
+	lock := &s.mineLocks[maphash.String(s.seed, id)%uint64(len(s.mineLocks))]
+	lock.Lock()
+	defer lock.Unlock()
+	old, _ := s.node.Mines.Get(id)
+	fields, _ := wire.Split(old)
+	fields = change(fields)
+	mine := fields.Marshal()
+	if len(mine) > maxDatum || len(fields) > wire.MaxFields {
+		s.warnings.Warn(s.log, "mine "+id, "refused a mine that is too large: send less", "minion", id, "bytes", len(mine), "functions", len(fields))
+		return false, nil
+	}
+	if bytes.Equal(mine, old) {
+		return true, nil
+	}
+	return true, s.node.Mines.Put(ctx, id, mine)
+}
+
+func (s *Service) minePut(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+	data, malformed := wire.Split(load.Get("data"))
+	if malformed != nil {
+		s.warnings.Warn(s.log, "mine "+id, "refused mine data", "minion", id, "error", malformed)
+		return false, nil
+	}
+	return s.changeMine(ctx, id, func(mine wire.Fields) wire.Fields {
+		if load.Get("clear").Truth() {
+			return data
+		}
+		for _, f := range data {
+			mine.Set(f.Key, f.Value)
+		}
+		return mine
+	})
+}
+
+func (s *Service) mineDelete(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+	return s.changeMine(ctx, id, func(mine wire.Fields) wire.Fields { return mine.Without(load.Text("fun")) })
+}
+
+func (s *Service) mineFlush(ctx context.Context, id bus.MinionID, _ wire.Fields) (any, error) {
+	return s.changeMine(ctx, id, func(wire.Fields) wire.Fields { return nil })
+}
+
+func (s *Service) mineGet(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+	query := bus.MineQuery{Asker: id, Functions: load.Get("fun"), Target: bus.Target{Expression: load.Get("tgt"), Type: load.Text("tgt_type")}}
+	if !load.Has("tgt_type") {
+		query.Target.Type = load.Text("expr_form")
+	}
+	query.Target.Type = strings.ToLower(query.Target.Type)
+	if _, invalid := s.compile(query.Target, true); invalid != nil {
+		s.warnings.Warn(s.log, "mine target "+id, "a minion asked the mine with an invalid target", "minion", id, "error", invalid)
+		return value.NewDict(), nil
+	}
+	return s.readMine(ctx, query)
+}
+
+func (s *Service) readMine(ctx context.Context, query bus.MineQuery) (wire.Raw, error) {
+	var names []string
+	if query.Functions.IsText() {
+		names = strings.Split(string(query.Functions.Bytes()), ",")
+	}
+	nested := len(names) != 1 // the answer is by function, then minion
+	for _, item := range query.Functions.Items() {
+		names = append(names, string(item.Bytes()))
+	}
+	names = slices.DeleteFunc(names[:min(len(names), wire.MaxFields)], func(name string) bool { return query.Asker != "" && !s.mayRead(query.Asker, name) })
+	found, err := s.resolve(ctx, bus.Selection{Target: query.Target, ExactPillar: true})
+	if err != nil {
+		return nil, err
+	}
+	byFunction, flat := value.NewDict(), value.NewDict()
+	for _, id := range found.Matched {
+		raw, _ := s.node.Mines.Get(id)
+		mine, _ := wire.Split(raw)
+		for _, name := range names {
+			item := s.unwrap(mine.Get(name), query.Asker)
+			switch {
+			case item == nil:
+			case !nested:
+				flat.Set(id, item)
+			case byFunction.Has(name):
+				byFunction.Dict(name).Set(id, item)
+			default:
+				byFunction.Set(name, value.NewDict(id, item))
+			}
+		}
+	}
+	if nested {
+		return wire.Marshal(byFunction), nil
+	}
+	return wire.Marshal(flat), nil
+}
+
+// unwrap returns the value in an entry that may carry its own access list, or nil if the asker is not on it.
+func (s *Service) unwrap(item wire.Raw, asker bus.MinionID) wire.Raw {
+	if !bytes.Contains(item, []byte("__saltmine_acl__")) {
+		return item
+	}
+	entry, _ := wire.Split(item)
+	if !entry.Has("__saltmine_acl__") {
+		return item
+	}
+	if entry.Has("allow_tgt") && !entry.Get("allow_tgt").IsNil() {
+		matcher, err := s.compile(bus.Target{Expression: entry.Get("allow_tgt"), Type: entry.Text("allow_tgt_type")}, false)
+		if err != nil || asker == "" || !matcher.Matches(s.minion(asker, bus.MinionData{})) {
+			return nil
+		}
+	}
+	return entry.Get("__data__")
+}
+
+// mineRule is an entry of the mine_get option.
+type mineRule struct {
+	who       *pyre.Regexp
+	functions []*pyre.Regexp
+}
+
+func parseMineRules(option *value.Dict) (rules []mineRule, err error) {
+	for who, list := range option.All() {
+		patterns := []string{}
+		if err := function.Convert(list, &patterns); err != nil {
+			return nil, fmt.Errorf("%s needs a list of functions", value.Repr(who))
+		}
+		var compiled []*pyre.Regexp
+		for _, pattern := range append(patterns, value.Str(who)) {
+			re, err := pyre.Compile(pattern, 0)
+			if err != nil {
+				return nil, fmt.Errorf("%q is no regular expression: %w", pattern, err)
+			}
+			compiled = append(compiled, re)
+		}
+		rules = append(rules, mineRule{compiled[len(patterns)], compiled[:len(patterns)]})
+	}
+	return rules, nil
+}
+
+func (s *Service) mayRead(id bus.MinionID, name string) bool {
+	matches := func(re *pyre.Regexp, text string) bool { m, _ := re.Match(text); return m != nil }
+	return s.cfg.MineGet == nil || slices.ContainsFunc(s.mineRules, func(r mineRule) bool {
+		return matches(r.who, id) && slices.ContainsFunc(r.functions, func(re *pyre.Regexp) bool { return matches(re, name) })
+	})
+}

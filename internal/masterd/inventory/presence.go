@@ -1,0 +1,204 @@
+package inventory
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+// bridgeSilence is how long another master's bridge may go unheard before its minions count as gone.
+const bridgeSilence = 3500 * time.Millisecond
+
+// presence is who holds which minion, as the bridges of all masters report it.
+type presence struct {
+	mu       sync.Mutex
+	bridges  map[bus.RunID]*bridge
+	holders  map[bus.MinionID]int       // how many bridges hold each minion
+	active   map[bus.MinionID]time.Time // when a minion last left or signed in
+	suspects map[bus.MinionID]suspect
+	arrivals []arrival // at this master, for refill
+}
+
+type bridge struct {
+	version  uint64
+	heard    time.Time
+	arriving int
+	minions  map[bus.MinionID]link
+}
+
+type link struct {
+	address string
+	since   time.Time
+}
+
+type arrival struct {
+	minion bus.MinionID
+	at     time.Time
+}
+
+func (p *presence) init() {
+	p.bridges, p.holders = map[bus.RunID]*bridge{}, map[bus.MinionID]int{}
+	p.active, p.suspects = map[bus.MinionID]time.Time{}, map[bus.MinionID]suspect{}
+}
+
+func (s *Service) presenceChanged(notice bus.Presence) {
+	p := &s.presence
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	b := p.bridges[notice.Node]
+	if b == nil {
+		b = &bridge{minions: map[bus.MinionID]link{}}
+		p.bridges[notice.Node] = b
+	}
+	if b.heard = time.Now(); notice.Version <= b.version {
+		return
+	}
+	if notice.Version != b.version+1 { // some were missed, so ask for the whole
+		p.mu.Unlock()
+		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+		all, err := bus.Holdings.CallNode(ctx, s.conn, notice.Node, bus.None{})
+		cancel()
+		p.mu.Lock()
+		if err != nil || p.bridges[notice.Node] != b {
+			return
+		}
+		gone := maps.Clone(b.minions)
+		for _, l := range all.Links {
+			delete(gone, l.Minion)
+		}
+		for id := range gone {
+			all.Links = append(all.Links, bus.Link{Minion: id})
+		}
+		notice = all
+	}
+	b.version, b.arriving = notice.Version, notice.Arriving
+	for _, l := range notice.Links {
+		s.link(notice.Node, b, l)
+	}
+}
+
+// link applies one change. The caller holds the lock.
+func (s *Service) link(node bus.RunID, b *bridge, l bus.Link) {
+	p, now := &s.presence, time.Now()
+	was, held := b.minions[l.Minion]
+	if held == l.Up {
+		return
+	}
+	if syndic, relay := bus.SyndicOf(l.Minion); relay {
+		if b.minions[l.Minion] = (link{l.Address, now}); !l.Up {
+			delete(b.minions, l.Minion)
+		}
+		s.node.Sites.SetRelay(syndic, slices.ContainsFunc(slices.Collect(maps.Values(p.bridges)), func(b *bridge) bool { _, held := b.minions[l.Minion]; return held }))
+		return
+	}
+	seen := bus.Sighting{Address: l.Address, Master: s.node.Name, Connected: now}
+	if l.Up {
+		b.minions[l.Minion] = link{l.Address, now}
+		p.holders[l.Minion]++
+		delete(p.suspects, l.Minion)
+	} else {
+		delete(b.minions, l.Minion)
+		if p.holders[l.Minion]--; p.holders[l.Minion] == 0 {
+			delete(p.holders, l.Minion)
+		}
+		p.active[l.Minion] = now
+		seen.Address, seen.Connected, seen.Disconnected = was.address, was.since, now
+	}
+	if node == s.node.Run && s.node.Accepted(l.Minion) {
+		s.node.State.Offer(s.node.Seen.Record(l.Minion, seen))
+		if l.Up {
+			p.arrivals = append(p.arrivals, arrival{l.Minion, now})
+		}
+	}
+}
+
+// review runs every second.
+func (s *Service) review(context.Context) {
+	p := &s.presence
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for node, b := range p.bridges {
+		if node != s.node.Run && time.Since(b.heard) > bridgeSilence {
+			for id := range b.minions {
+				s.link(node, b, bus.Link{Minion: id})
+			}
+			delete(p.bridges, node)
+		}
+	}
+	s.reviewSuspects()
+}
+
+func (p *presence) takeArrivals(age time.Duration) (ids []bus.MinionID) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.arrivals) > 0 && time.Since(p.arrivals[0].at) >= age {
+		if id := p.arrivals[0].minion; p.holders[id] > 0 {
+			ids = append(ids, id)
+		}
+		p.arrivals = p.arrivals[1:]
+	}
+	return ids
+}
+
+func (p *presence) connected(id bus.MinionID) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.holders[id] > 0
+}
+
+func (p *presence) all() map[bus.MinionID]string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	all := make(map[bus.MinionID]string, len(p.holders))
+	for _, b := range p.bridges {
+		for id, l := range b.minions {
+			if p.holders[id] > 0 { // not a relay
+				all[id] = l.address
+			}
+		}
+	}
+	return all
+}
+
+// await waits a moment for a notice that is known to be on its way.
+func (p *presence) await(ctx context.Context, node bus.RunID, version uint64) {
+	for start := time.Now(); version > 0 && time.Since(start) < time.Second && ctx.Err() == nil; time.Sleep(time.Millisecond) {
+		p.mu.Lock()
+		b := p.bridges[node]
+		arrived := b != nil && b.version >= version
+		p.mu.Unlock()
+		if arrived {
+			return
+		}
+	}
+}
+
+func (s *Service) hasRoom(_ context.Context, query bus.RoomQuery) (bool, error) {
+	p := &s.presence
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.holders[query.Minion] > 0 || len(p.holders) < query.Limit, nil
+}
+
+// presenceEvents returns the work of presence_events. Of several masters, the first by name fires them.
+func (s *Service) presenceEvents() func(context.Context) {
+	var before map[bus.MinionID]string
+	return func(context.Context) {
+		now := s.presence.all()
+		only := func(these, notThose map[bus.MinionID]string) []bus.MinionID {
+			return slices.DeleteFunc(slices.Sorted(maps.Keys(these)), func(id bus.MinionID) bool { _, both := notThose[id]; return both })
+		}
+		if peers := s.node.Peers(); len(peers) == 0 || s.node.Name <= peers[0].Name {
+			if come, lost := only(now, before), only(before, now); len(come)+len(lost) > 0 {
+				s.node.Note(bus.NewEvent("salt/presence/change", value.NewDict("new", come, "lost", lost)))
+			}
+			s.node.Note(bus.NewEvent("salt/presence/present", value.NewDict("present", only(now, nil))))
+		}
+		before = now
+	}
+}

@@ -1,0 +1,174 @@
+package inventory
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+)
+
+const (
+	// A roster is compared this often while minions come and go, and otherwise each rosterPatience.
+	rosterInterval = 100 * time.Millisecond
+	rosterPatience = time.Second
+	// rosterPage is where a change ends, in minions.
+	rosterPage = 20_000
+)
+
+// ownRoster returns the rows that the level above is to hold of this site and those below.
+func (s *Service) ownRoster() map[string]bus.Roster {
+	present := s.presence.all()
+	var ids []bus.MinionID
+	for id := range s.node.Keys.All() {
+		if s.node.IsMinion(id) {
+			ids = append(ids, id)
+		}
+	}
+	reasons := map[bus.MinionID]string{}
+	for _, away := range s.away(ids) {
+		reasons[away.Minion] = away.Reason
+	}
+	residents := make([]bus.Resident, len(ids))
+	for i, id := range ids {
+		residents[i] = bus.Resident{ID: id, Address: present[id], Away: reasons[id]}
+	}
+	rows := bus.RosterRows(s.node.Sites.Own(), residents)
+	for key, row := range s.node.Sites.Rosters.All() {
+		if row.Branch = ""; key == row.Site {
+			row.Down = s.node.Sites.DownSince(row)
+			row = row.Sealed()
+		}
+		rows[key] = row
+	}
+	return rows
+}
+
+func (s *Service) readRoster(ctx context.Context, known map[string]string) (change bus.RosterChange, _ error) {
+	for start, compared := time.Now(), uint64(0); time.Since(start) < rosterPatience && ctx.Err() == nil; time.Sleep(rosterInterval) {
+		if version := s.node.State.End() + 1; version == compared {
+			continue
+		} else {
+			compared = version
+		}
+		rows, size := s.ownRoster(), 0
+		change.Gone = slices.DeleteFunc(slices.Collect(maps.Keys(known)), func(key string) bool { _, stays := rows[key]; return stays })
+		maps.DeleteFunc(rows, func(key string, row bus.Roster) bool {
+			if known[key] == row.Digest || size > rosterPage {
+				return true
+			}
+			size += len(row.Minions)
+			return false
+		})
+		if change.Rows = rows; len(rows)+len(change.Gone) > 0 {
+			break
+		}
+	}
+	return change, nil
+}
+
+func (s *Service) presentEverywhere(context.Context, bus.None) (map[bus.MinionID]string, error) {
+	sites, here := s.node.Sites, s.presence.all()
+	if !sites.Any() {
+		return here, nil
+	}
+	all := map[bus.MinionID]string{}
+	for id, address := range here {
+		all[sites.Name(id, sites.Own())] = address
+	}
+	for _, head := range sites.All() {
+		if sites.Unreachable(head.Site) != "" {
+			continue
+		}
+		for _, r := range sites.Residents(head.Site) {
+			if r.Address != "" {
+				all[sites.Name(r.ID, head.Site)] = r.Address
+			}
+		}
+	}
+	return all, nil
+}
+
+// siteTree describes the sites below. Only a site's own parent hears its backlog, so those with sites of their own are asked.
+func (s *Service) siteTree(ctx context.Context, _ bus.None) (tree []bus.SiteStatus, _ error) {
+	sites := s.node.Sites
+	heads, backlogs := sites.All(), sync.Map{}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	var asking sync.WaitGroup
+	for _, head := range heads {
+		link, up := sites.Link(head.Site)
+		if backlogs.Store(head.Site, link.Backlog); up && slices.ContainsFunc(heads, func(h bus.Roster) bool { return h.Parent == head.Site }) {
+			asking.Go(func() {
+				below, _ := bus.SiteTreeBelow.CallLink(ctx, s.node, link, bus.None{}) // without an answer, those backlogs show as none
+				for _, status := range below {
+					if h, _ := sites.Get(status.Name); h.Branch == head.Site && h.Parent != "" {
+						backlogs.Store("/"+status.Name, status.Backlog)
+					}
+				}
+			})
+		}
+	}
+	asking.Wait()
+	var add func(parent string, depth int)
+	add = func(parent string, depth int) {
+		for _, head := range heads {
+			if head.Parent != parent || depth > len(heads) {
+				continue
+			}
+			status := bus.SiteStatus{Name: head.Site, Parent: parent, Stock: head.Stock, Trouble: sites.Unreachable(head.Site)}
+			_, linked := sites.Link(head.Site)
+			status.Awaited = parent == "" && status.Trouble == "" && !linked && len(sites.RelayOf(head.Site)) == 0
+			for _, key := range []string{head.Site, "/" + head.Site} {
+				if backlog, ok := backlogs.Load(key); ok {
+					status.Backlog = backlog.(uint64)
+				}
+			}
+			for _, r := range sites.Residents(head.Site) {
+				if status.Minions++; r.Address != "" && status.Trouble == "" {
+					status.Connected++
+				}
+			}
+			tree = append(tree, status)
+			add(head.Site, depth+1)
+		}
+	}
+	add("", 0)
+	return tree, nil
+}
+
+// whyAnywhere tells the story of a minion of any site.
+func (s *Service) whyAnywhere(ctx context.Context, name bus.MinionID) (story bus.Story, err error) {
+	sites := s.node.Sites
+	id, site := sites.Find(name)
+	head, below := sites.Get(site)
+	switch reason := sites.Unreachable(site); {
+	case !below:
+		story, err = s.why(ctx, id)
+		if grant, ok := s.node.Grants.Get(id); ok {
+			story.Syndic = grant.Site
+		}
+	case reason == "" && (!head.Stock || head.Parent != ""):
+		ctx, cancel := context.WithTimeout(ctx, sitePatience)
+		defer cancel()
+		story, err = bus.WhyBelow.Call(ctx, s.node, head.Branch, id+"@"+site)
+	case reason == "":
+		story.Whereabout.Reason = "unknown, since its syndic speaks only Salt's protocol: ask that site's master"
+	default:
+		story.Whereabout.Reason = reason
+	}
+	if _, known := sites.Resident(site, id); known && story.Key == bus.KeyAbsent {
+		story.Key = bus.KeyAccepted
+	}
+	if story.Others = nil; sites.Any() {
+		story.Site = site
+	}
+	for _, home := range sites.Homes(id) {
+		if home != site {
+			story.Others = append(story.Others, id+"@"+home)
+		}
+	}
+	return story, err
+}

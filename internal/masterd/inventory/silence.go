@@ -1,0 +1,207 @@
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+const (
+	// reconnectTime is how long a minion may be on its way back. A stock one waits up to 11 s before it tries.
+	reconnectTime = 15 * time.Second
+	// A minion that has pinned another master key looks the same at sign-in as one
+	// that follows signed keys. Only the first makes no request within strandedAfter.
+	strandedAfter = 5 * time.Second
+	// maxSuspects bounds the troubles held in memory, since a sign-in can name any id.
+	maxSuspects = 10_000
+)
+
+// suspect is a trouble that a sign-in showed.
+type suspect struct {
+	trouble     bus.Trouble
+	address     string
+	since, last time.Time
+	own         bool // this master's bridge saw it, so this master reports it
+	reported    bool
+}
+
+func (s *Service) remarked(r bus.Remark) {
+	p, now := &s.presence, time.Now()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if r.Trouble == bus.NoTrouble {
+		p.active[r.Minion] = now
+		if !r.Proved {
+			return
+		}
+		delete(p.suspects, r.Minion)
+		if seen, _ := s.node.Seen.Get(r.Minion); seen.Trouble != bus.NoTrouble && r.Node == s.node.Run {
+			seen.Trouble, seen.TroubleSince = bus.NoTrouble, time.Time{}
+			s.node.State.Offer(s.node.Seen.Record(r.Minion, seen))
+		}
+		return
+	}
+	known, ok := p.suspects[r.Minion]
+	if !ok && len(p.suspects) >= maxSuspects && !s.node.Accepted(r.Minion) {
+		return
+	}
+	if known.trouble != r.Trouble {
+		known = suspect{trouble: r.Trouble, since: now, own: r.Node == s.node.Run}
+	}
+	known.address, known.last = r.Address, now
+	p.suspects[r.Minion] = known
+}
+
+// reviewSuspects reports each trouble once it is certain. The caller holds the lock.
+func (s *Service) reviewSuspects() {
+	p := &s.presence
+	for id, known := range p.suspects {
+		if time.Since(known.last) > time.Hour {
+			delete(p.suspects, id)
+		}
+		if known.reported || !known.own || !s.node.Accepted(id) || time.Since(known.since) < strandedAfter {
+			continue
+		}
+		known.reported = true
+		p.suspects[id] = known
+		reason := troubleText(known.trouble)
+		s.log.Warn("a minion cannot be served: "+reason, "minion", id, "address", known.address)
+		if known.trouble == bus.OtherMasterKey {
+			s.node.Note(bus.NewEvent("natron/minion/"+id+"/stranded", value.NewDict("id", id, "address", known.address, "master", s.node.Name, "reason", reason)))
+		}
+		if seen, _ := s.node.Seen.Get(id); seen.Trouble != known.trouble && p.holders[id] == 0 {
+			seen.Address, seen.Trouble, seen.TroubleSince = known.address, known.trouble, known.since
+			s.node.State.Offer(s.node.Seen.Record(id, seen))
+		}
+	}
+}
+
+func troubleText(trouble bus.Trouble) string {
+	if trouble == bus.OldProtocol {
+		return "its protocol is too old: upgrade it, or lower minimum_auth_version to 2"
+	}
+	return "it trusts another master key: restore the master's old key pair, or delete minion_master.pub in the minion's pki_dir"
+}
+
+func clock(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
+
+// whereabout says why a minion is not connected. The caller holds the lock.
+func (s *Service) whereabout(id bus.MinionID) bus.Whereabout {
+	p := &s.presence
+	if p.holders[id] > 0 {
+		if known := p.suspects[id]; known.trouble != bus.NoTrouble && time.Since(known.since) >= strandedAfter {
+			return bus.Whereabout{Connected: true, Reason: troubleText(known.trouble)}
+		}
+		return bus.Whereabout{Connected: true}
+	}
+	key, _ := s.node.Keys.Get(id)
+	seen, _ := s.node.Seen.Get(id)
+	trouble := cmp.Or(p.suspects[id].trouble, seen.Trouble)
+	var reason string
+	switch active := p.active[id]; {
+	case trouble == bus.OldProtocol || trouble != bus.NoTrouble && key.State == bus.KeyAccepted:
+		reason = troubleText(trouble)
+	case key.State == bus.KeyAbsent:
+		reason = "it has no key on this master"
+	case key.State != bus.KeyAccepted:
+		reason = "its key is " + key.State.String()
+	case !seen.Disconnected.IsZero():
+		reason = "disconnected since " + clock(seen.Disconnected)
+	case !seen.Connected.IsZero() && !active.IsZero():
+		reason = fmt.Sprintf("disconnected since %s; it was last held by the master %s", clock(active), seen.Master)
+	case !seen.Connected.IsZero():
+		reason = "disconnected since this master started, at " + clock(s.node.Started)
+	case !active.IsZero():
+		reason = "never connected, although it signed in at " + clock(active) + ": check that it can reach publish_port"
+	default:
+		reason = "never connected"
+	}
+	if key.Conflict() {
+		reason += "; masters have accepted different keys for it"
+	}
+	return bus.Whereabout{Reason: reason}
+}
+
+func (s *Service) whereabouts(_ context.Context, ids []bus.MinionID) ([]bus.Whereabout, error) {
+	s.presence.mu.Lock()
+	defer s.presence.mu.Unlock()
+	all := make([]bus.Whereabout, len(ids))
+	for i, id := range ids {
+		all[i] = s.whereabout(id)
+	}
+	return all, nil
+}
+
+// away returns those of the minions that cannot be on their way back.
+func (s *Service) away(ids []bus.MinionID) (away []bus.Silence) {
+	p := &s.presence
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	recent := func(t time.Time) bool { return time.Since(t) <= reconnectTime }
+	for _, b := range p.bridges {
+		if b.arriving > 0 {
+			return nil // any of them may be the one that has just connected
+		}
+	}
+	if recent(s.node.Started) {
+		return nil
+	}
+	for _, id := range ids {
+		if p.holders[id] == 0 && !recent(p.active[id]) && !recent(s.node.Keys.Written(id).Time()) {
+			away = append(away, bus.Silence{Minion: id, Reason: s.whereabout(id).Reason})
+		}
+	}
+	return away
+}
+
+func (s *Service) why(_ context.Context, id bus.MinionID) (bus.Story, error) {
+	hash, err := wire.HashNamed(s.cfg.HashType)
+	if err != nil {
+		return bus.Story{}, err
+	}
+	key, _ := s.node.Keys.Get(id)
+	denied, _ := s.node.Denied.Get(id)
+	story := bus.Story{Key: key.State, Fingerprint: wire.Fingerprint(key.PEM(s.node.Name), hash), DeniedKey: wire.Fingerprint(denied, hash)}
+	story.Sighting, _ = s.node.Seen.Get(id)
+	if key.Conflict() {
+		var offers []string
+		for _, offer := range key.Offers {
+			offers = append(offers, offer.Master+" accepted "+wire.Fingerprint(offer.PEM, hash))
+		}
+		story.Conflict = strings.Join(offers, "; ")
+	}
+	if grains, ok := s.grains(id).Value().(*value.Dict); ok {
+		story.Grains, story.Version = s.node.Grains.Written(id).Time(), "Salt "+grains.Text("saltversion")
+		if grains.Has("natronversion") {
+			story.Version = "natron-minion " + grains.Text("natronversion")
+		}
+	}
+	if s.pillar(id) != nil {
+		story.Pillar = s.node.Pillars.Written(id).Time()
+	}
+	if mine, _ := s.node.Mines.Get(id); mine.Truth() {
+		story.Mine = s.node.Mines.Written(id).Time()
+	}
+	names := map[bus.RunID]string{s.node.Run: s.node.Name}
+	for _, peer := range s.node.Peers() {
+		names[peer.Run] = peer.Name
+	}
+	p := &s.presence
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	story.Whereabout = s.whereabout(id)
+	for node, b := range p.bridges {
+		if l, held := b.minions[id]; held {
+			story.Holders = append(story.Holders, fmt.Sprintf("to %s from %s, since %s", cmp.Or(names[node], "a master that is out of reach"), l.address, clock(l.since)))
+		}
+	}
+	slices.Sort(story.Holders)
+	return story, nil
+}

@@ -1,0 +1,134 @@
+package inventory
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/version"
+)
+
+func (s *Service) describe() bus.MasterStatus {
+	status := bus.MasterStatus{Name: s.node.Name, Version: version.Natron, Started: s.node.Started}
+	if err := s.node.Fault(); err != nil {
+		status.Fault = err.Error()
+	}
+	for _, peer := range s.node.Peers() {
+		status.Behind += peer.Behind
+	}
+	s.presence.mu.Lock()
+	defer s.presence.mu.Unlock()
+	if b := s.presence.bridges[s.node.Run]; b != nil {
+		for id := range b.minions {
+			status.Minions += min(s.presence.holders[id], 1) // not a relay
+		}
+	}
+	return status
+}
+
+func (s *Service) status(ctx context.Context, _ bus.None) (bus.ClusterStatus, error) {
+	status := bus.ClusterStatus{Masters: []bus.MasterStatus{s.describe()}, Present: len(s.presence.all())}
+	warn := func(format string, args ...any) {
+		status.Warnings = append(status.Warnings, fmt.Sprintf(format, args...))
+	}
+	status.Site = s.node.Sites.Own()
+	status.Sites, _ = s.siteTree(ctx, bus.None{}) // it never fails
+	for _, site := range status.Sites {
+		if strings.HasPrefix(site.Trouble, "site "+site.Name+" ") {
+			warn("%s", site.Trouble)
+		}
+	}
+	peers := s.node.Peers()
+	for _, peer := range peers {
+		ask, cancel := context.WithTimeout(ctx, 2*time.Second)
+		described, err := bus.Describe.CallNode(ask, s.conn, peer.Run, bus.None{})
+		cancel()
+		if err != nil {
+			described = bus.MasterStatus{Name: peer.Name, Started: peer.Started, Fault: "it does not answer"}
+		}
+		status.Masters = append(status.Masters, described)
+		if peer.Skew != 0 {
+			warn("the clock of %s is %s ahead of this master's: run NTP on both", peer.Name, peer.Skew)
+		}
+		if peer.Name == s.node.Name {
+			warn("two masters have the name %s: set bus.name on one", peer.Name)
+		}
+	}
+	if missing := s.node.ExpectedPeers() - len(peers); missing > 0 {
+		warn("%d of the masters in bus.peers cannot be reached", missing)
+	}
+	status.Warnings = append(append(status.Warnings, s.node.Refusals()...), s.compareTrees(ctx)...)
+	var conflicts []bus.MinionID
+	for id, key := range s.node.Keys.All() {
+		if s.node.IsMinion(id) {
+			status.Accepted++
+		}
+		if key.Conflict() {
+			conflicts = append(conflicts, id)
+		}
+	}
+	if slices.Sort(conflicts); len(conflicts) > 0 {
+		warn("masters have accepted different keys for %s: see `natron why ID`", strings.Join(conflicts, ", "))
+	}
+	return status, nil
+}
+
+// compareTrees names the masters that serve other files than this one.
+func (s *Service) compareTrees(ctx context.Context) (warnings []string) {
+	peers := s.node.Peers()
+	if len(peers) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	own, err := bus.TreeDigest.CallNode(ctx, s.conn, s.node.Run, bus.None{})
+	if err != nil {
+		return []string{"cannot read all of this master's state tree: " + err.Error()}
+	}
+	for _, peer := range peers {
+		theirs, err := bus.TreeDigest.CallNode(ctx, s.conn, peer.Run, bus.None{})
+		if err != nil {
+			continue // a master that does not answer has its own line
+		}
+		differ := map[string]bool{}
+		for _, side := range []map[string]string{own, theirs} {
+			for env := range side {
+				if own[env] != theirs[env] {
+					differ[env] = true
+				}
+			}
+		}
+		if len(differ) > 0 {
+			warnings = append(warnings, fmt.Sprintf("%s serves other files than this master in the environment %s, so a minion's states depend on its master",
+				peer.Name, strings.Join(slices.Sorted(maps.Keys(differ)), ", ")))
+		}
+	}
+	return warnings
+}
+
+// treeInterval is how often the masters' trees are compared, besides when a master joins.
+const treeInterval = 10 * time.Minute
+
+func (s *Service) watchTrees() func(context.Context) {
+	var compared time.Time
+	var known []bus.RunID
+	return func(ctx context.Context) {
+		var runs []bus.RunID
+		for _, peer := range s.node.Peers() {
+			runs = append(runs, peer.Run)
+		}
+		if slices.Equal(runs, known) && time.Since(compared) < treeInterval {
+			return
+		}
+		known, compared = runs, time.Now()
+		for _, warning := range s.compareTrees(ctx) {
+			if ctx.Err() == nil {
+				s.warnings.Warn(s.log, warning, warning)
+			}
+		}
+	}
+}

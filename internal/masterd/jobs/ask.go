@@ -1,0 +1,155 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// question is a quiet job that waits for its answers.
+type question struct {
+	minions  []bus.MinionID // sorted
+	delivery *delivery
+	answers  map[bus.MinionID]wire.Raw
+	complete chan struct{}
+}
+
+// listLimit is the most minions that a quiet job names. To more it goes as "*",
+// which is the same since it is written to their connections only, and does not grow with them.
+const listLimit = 16
+
+// ask asks minions of this master or, through a relay, those below a stock syndic.
+func (s *Service) ask(ctx context.Context, asked bus.Question, relay []bus.MinionID) (map[bus.MinionID]wire.Raw, error) {
+	ids := slices.Compact(slices.Sorted(slices.Values(asked.Minions)))
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	record := bus.Job{
+		JID: bus.QuietJID(bus.QuietQuestion, s.node.Run, bus.NewQuietToken()), Caller: bus.Caller{User: "natron"},
+		Target: bus.ListTarget(ids), Function: wire.Marshal(asked.Function), Args: asked.Args,
+	}
+	if len(ids) > listLimit && relay == nil {
+		record.Target = bus.Target{Expression: wire.Marshal("*")}
+	}
+	if record.Args.IsNil() {
+		record.Args = wire.Marshal(value.NewList())
+	}
+	load, err := s.loadOf(record)
+	if err != nil {
+		return nil, err
+	}
+	offer := bus.Offer{JID: record.JID, Origin: s.node.Run, Load: load.Marshal(), To: ids, Again: true}
+	if relay != nil {
+		offer.To = relay
+	}
+	q := &question{ids, newDelivery(offer), map[bus.MinionID]wire.Raw{}, make(chan struct{})}
+	q.delivery.deadline = time.Now().Add(asked.Patience)
+	s.mu.Lock()
+	s.open[record.JID], s.questions[record.JID] = q.delivery, q
+	s.mu.Unlock()
+	s.send(ctx, offer)
+	select {
+	case <-q.complete:
+	case <-time.After(time.Until(q.delivery.deadline)):
+	case <-ctx.Done():
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.open, record.JID)
+	delete(s.questions, record.JID)
+	return q.answers, nil
+}
+
+func (s *Service) answered(_ context.Context, answer bus.Answer) (bus.None, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	q, from, answers := s.questions[answer.JID], answer.Minion, wire.Fields{{Key: answer.Minion, Value: answer.Value}}
+	if answer.Relayed {
+		from, answers = bus.Relay(answer.Minion), wire.Entries(answer.Value)
+	}
+	if q == nil || !q.delivery.expects(from) {
+		return bus.None{}, nil
+	}
+	for _, a := range answers {
+		if answer.Relayed {
+			ret, _ := wire.Split(a.Value)
+			a.Value = ret.Get("return")
+		}
+		_, again := q.answers[a.Key]
+		if _, asked := slices.BinarySearch(q.minions, a.Key); !asked || again {
+			continue
+		}
+		if q.answers[a.Key] = a.Value; len(q.answers) == len(q.minions) {
+			close(q.complete)
+		}
+	}
+	return bus.None{}, nil
+}
+
+const stillRunning = "the job was delivered and is still running"
+
+func findJob(request bus.CheckRequest) bus.Question {
+	return bus.Question{Minions: request.Minions, Function: "saltutil.find_job", Args: wire.Marshal([]any{request.JID}), Patience: request.Patience}
+}
+
+// check tells the truth about the minions that have not returned.
+func (s *Service) check(ctx context.Context, j *job, request bus.CheckRequest) (_ []bus.JobState, err error) {
+	states := make([]bus.JobState, len(request.Minions))
+	written := make([]bool, len(states))
+	var reachable []bus.MinionID
+	s.mu.Lock()
+	d := j.delivery
+	for i, id := range request.Minions {
+		written[i] = d != nil && d.written[id]
+		if states[i] = (bus.JobState{Minion: id, Undelivered: d != nil && !written[i] && !d.blind}); !states[i].Undelivered {
+			reachable = append(reachable, id)
+		} else if !d.queued {
+			d.barred[id] = true // what the caller is told must stay true
+		}
+	}
+	s.mu.Unlock()
+	var answers map[bus.MinionID]wire.Raw
+	if request.Patience > 0 {
+		find := findJob(request)
+		find.Minions = reachable
+		if answers, err = s.ask(ctx, find, nil); err != nil {
+			return nil, err
+		}
+	}
+	places, err := bus.Whereabouts.Call(ctx, s.conn, request.Minions)
+	if err != nil {
+		return nil, err
+	}
+	for i, place := range places {
+		state := &states[i]
+		answer, answered := answers[state.Minion]
+		switch {
+		case state.Undelivered && place.Connected:
+			state.Reason = d.undelivered("it was not within reach in the job's time")
+		case state.Undelivered:
+			state.Reason = d.undelivered(place.Reason)
+		case answer.IsMap() && answer.Truth():
+			state.Running, state.Reason = true, stillRunning
+		case d == nil:
+			state.Reason = cmp.Or(place.Reason, "it is not running the job") + "; the master that sent the job is gone, so it is unknown whether it ran"
+		case answered && written[i]:
+			state.Reason = "the job was delivered, and is not running, but no return has come: the minion may have restarted, or judged that the target does not match it"
+		case place.Connected && place.Reason != "":
+			state.Reason = place.Reason
+		case place.Connected && written[i]:
+			state.Reason = "the job was written to its connection, but it answers nothing, so it is unknown whether the job ran: the host may be frozen or cut off"
+		case written[i]:
+			state.Reason = place.Reason + "; the job had been written to it before, so it is unknown whether it ran"
+		case place.Connected:
+			state.Reason = "it identified itself only after the job's time, and it is unknown whether the job reached it"
+		default:
+			state.Reason = place.Reason + "; the job was not delivered, unless it is behind a connection that has not said who it is"
+		}
+	}
+	return states, nil
+}

@@ -1,0 +1,216 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+const (
+	errandRetry = 100 * time.Millisecond
+	// orderPatience is how long a site has to say that it has taken a job.
+	orderPatience = 20 * time.Second
+)
+
+// errand is a job's way to one direct site. Its fields are under Service.mu.
+type errand struct {
+	bus.Errand
+	running bool // a goroutine is on it
+	sent    bool // it may have reached the site
+	done    bool // the site has answered, or the caller has heard that it never will
+	refusal string
+}
+
+func (d *delivery) addErrands(errands []bus.Errand) {
+	d.errands = map[string]*errand{}
+	for _, e := range errands {
+		if d.queued {
+			e.Barred = nil
+		}
+		d.errands[e.Site] = &errand{Errand: e}
+	}
+}
+
+// pending reports whether a site can still be given the job.
+func (d *delivery) pending() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(d.errands)), func(e *errand) bool { return !e.done })
+}
+
+// startErrands sends a job to each site that has yet to get it.
+func (s *Service) startErrands(record bus.Job, d *delivery) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, e := range d.errands {
+		if !e.running && !e.done && s.life.Err() == nil {
+			e.running = true
+			s.errands.Go(func() { s.runErrand(record, d, e) })
+		}
+	}
+}
+
+// runErrand tries until the deadline. Once the job may have arrived it is not sent
+// again, unless it is queued: then the site's record of its id stops a second run.
+func (s *Service) runErrand(record bus.Job, d *delivery, e *errand) {
+	for {
+		if head, _ := s.node.Sites.Get(e.Site); head.Stock {
+			s.orderStock(record, d, e)
+		} else if link, up := s.node.Sites.Link(e.Site); up {
+			s.order(record, d, e, link)
+		}
+		s.mu.Lock()
+		over := e.done || e.sent && !d.queued || time.Now().After(d.deadline)
+		s.mu.Unlock()
+		if over {
+			return
+		}
+		select {
+		case <-time.After(errandRetry):
+		case <-s.life.Done():
+			return
+		}
+	}
+}
+
+func (s *Service) order(record bus.Job, d *delivery, e *errand, link bus.SiteLink) {
+	s.mu.Lock()
+	sentBefore, over := e.sent, e.done
+	e.sent = e.sent || !over
+	s.mu.Unlock()
+	if over {
+		return
+	}
+	request := bus.JobRequest{
+		Caller: bus.Caller{User: record.Caller.User}, JID: record.JID, Barred: e.Barred, Target: e.Target,
+		Function: record.Function, Args: record.Args, Returner: record.Returner, Extra: record.Extra,
+	}
+	if d.queued {
+		request.QueueFor = time.Until(d.deadline)
+	}
+	ctx, cancel := context.WithTimeout(s.life, orderPatience)
+	defer cancel()
+	_, err := bus.OrderBelow.CallLink(ctx, s.node, link, bus.Order{Request: request, By: link.AgeAt(d.deadline)})
+	refusal, refused := errors.AsType[bus.Failure](err)
+	if refused = refused && !strings.HasPrefix(string(refusal), bus.UnknownOutcome); err == nil && d.queued {
+		s.node.Events.Offer(bus.NewRecord(bus.DeliveredSubject(record.JID), []bus.MinionID{bus.Relay(e.Site)}))
+	} else if refused {
+		s.warnings.Warn(s.log, "order "+e.Site, "a site did not take a job", "site", e.Site, "jid", record.JID, "reason", refusal)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e.sent = sentBefore || !errors.Is(err, bus.ErrNoService)
+	e.done, e.refusal = e.done || err == nil || refused && !d.queued, string(refusal)
+}
+
+// orderStock has a bridge write the job to one of a site's stock syndics. The bridge's claim ends the errand.
+func (s *Service) orderStock(record bus.Job, d *delivery, e *errand) {
+	relays := s.node.Sites.RelayOf(e.Site)
+	record.Target = e.Target
+	if load, err := s.loadOf(record); err == nil && len(relays) > 0 {
+		s.send(s.life, bus.Offer{JID: record.JID, Origin: s.node.Run, Load: load.Marshal(), To: relays, Again: true})
+	}
+}
+
+// claimRelay reports whether a stock syndic is to be written a job, and what to record of that. The caller holds s.mu.
+func (s *Service) claimRelay(d *delivery, relay, syndic bus.MinionID) (granted bool, recorded bus.MinionID) {
+	grant, _ := s.node.Grants.Get(syndic)
+	e := d.errands[grant.Site]
+	switch {
+	case !s.node.Granted(syndic, grant):
+		return false, ""
+	case e != nil && !e.done:
+		e.sent, e.done = true, true
+		return true, bus.Relay(e.Site)
+	case d.expects(relay) && !d.written[relay]: // a quiet job
+		d.written[relay] = true
+		return true, relay
+	}
+	return false, ""
+}
+
+// noteExpected records whom a job has reached below a stock syndic.
+func (s *Service) noteExpected(notice bus.Expectation) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if j := s.jobs[notice.JID]; j != nil && j.delivery != nil && len(notice.Minions) > 0 {
+		if _, site := bus.Split(notice.Minions[0]); j.delivery.errands[site] != nil || j.delivery.blind {
+			j.delivery.expected = slices.Compact(slices.Sorted(slices.Values(append(j.delivery.expected, notice.Minions...))))
+		}
+	}
+}
+
+func (s *Service) expected(ctx context.Context, jid bus.JID) (names []bus.MinionID, _ error) {
+	var qualified, branches []string
+	s.mu.Lock()
+	if j := s.jobs[jid]; j != nil && j.delivery != nil {
+		qualified, branches = slices.Clone(j.delivery.expected), slices.Collect(maps.Keys(j.delivery.errands))
+	}
+	s.mu.Unlock()
+	sites := s.node.Sites
+	for _, branch := range branches {
+		if !slices.ContainsFunc(sites.All(), func(h bus.Roster) bool { return h.Stock && h.Branch == branch && h.Parent != "" }) {
+			continue
+		}
+		below, err := bus.ExpectedBelow.Call(ctx, s.node, branch, jid)
+		if err != nil {
+			s.warnings.Warn(s.log, "expected "+branch, "cannot learn whom a job has reached below a stock syndic", "jid", jid, "error", err)
+		}
+		for _, name := range below {
+			if id, site := sites.Find(name); s.branchOf(site) == branch {
+				qualified = append(qualified, id+"@"+site)
+			}
+		}
+	}
+	for _, name := range qualified {
+		names = append(names, sites.Name(bus.Split(name)))
+	}
+	return names, nil
+}
+
+func (s *Service) branchOf(site string) string {
+	head, _ := s.node.Sites.Get(site)
+	return head.Branch
+}
+
+// takeSyndicReturns stores what a syndic has gathered by Salt's protocol, as returns of its site.
+func (s *Service) takeSyndicReturns(ctx context.Context, syndic bus.MinionID, load wire.Fields) (any, error) {
+	for _, item := range load.Get("load").Items() {
+		gathered, _ := wire.Split(item)
+		jid, returns := gathered.Text("jid"), wire.Entries(gathered.Get("return"))
+		report := bus.StockReport{Syndic: syndic}
+		for _, entry := range returns {
+			report.Minions = append(report.Minions, entry.Key)
+		}
+		site, err := bus.NoteStock.Call(ctx, s.conn, report)
+		if site == "" {
+			return false, err
+		}
+		if kind, _, _ := bus.ParseQuietJID(jid); kind != 0 {
+			continue
+		}
+		group, ctx := errgroup.WithContext(ctx)
+		group.SetLimit(256) // so that they share commits
+		for _, entry := range returns {
+			ret, malformed := wire.Split(entry.Value)
+			if malformed != nil || !wire.ValidID(entry.Key) || !validJID(jid) {
+				s.warnings.Warn(s.log, "below "+syndic, "dropped a syndic's return that is malformed", "syndic", syndic)
+				continue
+			}
+			ret.Set("jid", jid)
+			ret.Set("id", entry.Key)
+			ret.Set("fun", gathered.Get("fun"))
+			group.Go(func() error { return s.storeReturn(ctx, jid, entry.Key, site, ret) })
+		}
+		if err := group.Wait(); err != nil {
+			return nil, err
+		}
+	}
+	return nil, nil
+}

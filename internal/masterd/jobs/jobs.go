@@ -1,0 +1,243 @@
+// Package jobs publishes jobs and stores their returns.
+//
+// A job is stored before it goes out, and a return before its minion is
+// acknowledged. Delivery is at most once: a bridge writes a job to a minion only
+// after claiming that minion from the job's master, which grants each claim once
+// and none after the deadline. A minion that connects before then is offered the
+// job again. The jobs in use are held in memory; any other is read from the log.
+package jobs
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/throttle"
+)
+
+// A job leaves memory when it has not been used for so long.
+const (
+	idleComplete = 2 * time.Second
+	idleOpen     = 10 * time.Minute
+	// maxOpen jobs that still lack returns are held; past that they leave as complete ones do.
+	maxOpen = 2000
+)
+
+// Service is the jobs service.
+type Service struct {
+	cfg      *config.Master
+	node     *bus.Node
+	conn     *bus.Conn
+	log      hclog.Logger
+	warnings throttle.Log
+	index    index
+
+	life       context.Context // of the errands
+	end        context.CancelFunc
+	errands    sync.WaitGroup
+	publishing sync.Map // job ids that callers chose, to channels that close when they are done
+
+	mu        sync.Mutex
+	jobs      map[bus.JID]*job
+	open      map[bus.JID]*delivery // those that a minion can still get, quiet ones too
+	questions map[bus.JID]*question
+	reports   recent
+	lastJID   int64
+}
+
+// job is a job in memory. Its fields are under Service.mu.
+type job struct {
+	loaded chan struct{} // closed once the log has been read
+	err    error
+	record *bus.Job // nil while the log has none
+	// returned has a nil channel for a stored return, and otherwise one that closes when the attempt to store it ends.
+	returned map[bus.MinionID]chan struct{}
+	delivery *delivery // nil unless it was published here, or is queued
+	used     time.Time
+}
+
+// New picks up the queued jobs and subscribes.
+func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
+	s := &Service{cfg: cfg, node: node, conn: conn, log: log, jobs: map[bus.JID]*job{}, open: map[bus.JID]*delivery{}, questions: map[bus.JID]*question{}}
+	s.life, s.end = context.WithCancel(context.Background())
+	if node.Events.Watch(s.fold); node.Returns != node.Events {
+		node.Returns.Watch(s.fold)
+	}
+	if err := s.loadQueued(ctx); err != nil {
+		return nil, err
+	}
+	return s, errors.Join(
+		bus.Publish.Serve(conn, 256, s.publish),
+		bus.ClaimDelivery.Serve(conn, 1024, s.claim),
+		bus.PresenceChanges.Subscribe(conn, s.arrived),
+		bus.Follow.Serve(conn, 4096, s.follow),
+		bus.Check.Serve(conn, 4096, s.checkAnywhere),
+		bus.Ask.Serve(conn, 4096, s.askAnywhere),
+		bus.Expectations.Subscribe(conn, s.noteExpected),
+		bus.Expected.Serve(conn, 256, s.expected),
+		bus.Answers.Serve(conn, 256, s.answered),
+		bus.NewJID.Serve(conn, 64, func(context.Context, bus.None) (bus.JID, error) { return s.newJID(), nil }),
+		bus.GetJob.Serve(conn, 64, s.record),
+		bus.ListJobs.Serve(conn, 4, s.list),
+		bus.ServeCommands(conn, 4096, map[bus.Command]bus.CommandHandler{bus.CmdReturn: s.takeReturn, bus.CmdSyndicReturn: s.takeSyndicReturns}),
+		bus.ServeCommands(conn, 256, map[bus.Command]bus.CommandHandler{
+			bus.CmdPeerPublish: s.peerPublish, bus.CmdPeerReturns: s.peerReturns, bus.CmdPeerPublishWait: s.peerPublishAndWait,
+		}),
+	)
+}
+
+// Run forgets what is over, and offers queued jobs again, until ctx ends.
+func (s *Service) Run(ctx context.Context) error {
+	defer func() {
+		s.mu.Lock()
+		s.end()
+		s.mu.Unlock()
+		s.errands.Wait()
+	}()
+	ticker := time.NewTicker(2 * time.Second)
+	defer ticker.Stop()
+	var again <-chan time.Time
+	if s.node.Clustered() {
+		repeats := time.NewTicker(firstRepeat)
+		defer repeats.Stop()
+		again = repeats.C
+	}
+	for {
+		select {
+		case <-again:
+			s.repeatOffers(ctx)
+		case <-ticker.C:
+			s.forget()
+			if err := s.prune(ctx); err != nil {
+				s.log.Debug("cannot read the store", "error", err)
+			}
+			s.offerQueued(ctx, nil)
+			s.resumeErrands(ctx)
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (s *Service) forget() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for jid, d := range s.open {
+		if time.Now().After(d.deadline) || !d.offer.Everyone && !slices.ContainsFunc(d.offer.To, d.owes) && !d.pending() {
+			delete(s.open, jid)
+			d.offer.Load = nil
+		}
+	}
+	crowded := len(s.jobs) > maxOpen
+	for jid, j := range s.jobs {
+		idle := idleOpen
+		if j.record == nil || len(j.returned) >= len(j.record.Minions) && len(j.record.Sites) == 0 || crowded && j.delivery == nil {
+			idle = idleComplete
+		} else if crowded {
+			idle = time.Minute
+		}
+		if time.Since(j.used) > idle && s.open[jid] == nil && !j.busy() {
+			delete(s.jobs, jid)
+		}
+	}
+}
+
+func (j *job) busy() bool {
+	select {
+	case <-j.loaded:
+	default:
+		return true
+	}
+	for _, storing := range j.returned {
+		if storing != nil {
+			return true
+		}
+	}
+	return false
+}
+
+func newJob() *job {
+	return &job{loaded: make(chan struct{}), returned: map[bus.MinionID]chan struct{}{}, used: time.Now()}
+}
+
+// job returns a job, reading it from the log if it is not in memory.
+func (s *Service) job(ctx context.Context, jid bus.JID) (*job, error) {
+	s.mu.Lock()
+	j, known := s.jobs[jid]
+	if !known {
+		j = newJob() // in place before the log is read, so that fold adds what comes meanwhile
+		s.jobs[jid] = j
+	}
+	j.used = time.Now()
+	s.mu.Unlock()
+	if !known {
+		if j.err = s.load(ctx, jid, j); j.err != nil {
+			s.mu.Lock()
+			delete(s.jobs, jid)
+			s.mu.Unlock()
+		}
+		close(j.loaded)
+	}
+	select {
+	case <-j.loaded:
+		return j, j.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (s *Service) load(ctx context.Context, jid bus.JID, j *job) error {
+	record, err := s.record(ctx, jid)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	j.learn(record)
+	s.mu.Unlock()
+	for r, err := range s.node.Returns.Scan(ctx, bus.ReturnsOf(jid), 0) {
+		if err != nil {
+			return err
+		}
+		s.fold(r)
+	}
+	return nil
+}
+
+// learn takes a job's record, unless it has a better one. A return can reach a
+// master before the job does, and then gives a record that knows no targets.
+func (j *job) learn(record *bus.Job) {
+	if record != nil && (j.record == nil || j.record.Origin == "") {
+		j.record = record
+	}
+}
+
+// fold keeps what is in memory in step with the log, which other masters' records reach too.
+func (s *Service) fold(r bus.Record) {
+	jid := bus.JobOf(r.Subject)
+	if jid == "" {
+		return
+	}
+	var record *bus.Job
+	if r.Subject == bus.JobSubject(jid) {
+		if record = s.decodeJob(r); record != nil {
+			s.index.add(*record)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch j := s.jobs[jid]; {
+	case r.Subject == bus.QueuedSubject(jid), r.Subject == bus.DeliveredSubject(jid):
+		s.foldQueued(jid, r)
+	case j == nil:
+	case record != nil:
+		j.learn(record)
+	case r.Subject == bus.ReturnsOf(jid):
+		j.returned[r.Sender] = nil
+	}
+}

@@ -1,0 +1,211 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// copyPatience is how long a return waits for its job to be copied from the master that published it.
+const copyPatience = 500 * time.Millisecond
+
+func (s *Service) takeReturn(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+	jid := load.Text("jid")
+	if n, ok := load.Get("jid").Int(); ok {
+		jid = value.Str(value.Of(n))
+	}
+	if !validJID(jid) || !load.Has("return") {
+		s.warnings.Warn(s.log, "return "+id, "dropped a return with no valid jid or no value", "minion", id)
+		return false, nil
+	}
+	if jid == "req" || jid == "nocache" { // from salt-call or a schedule
+		jid = s.reportJID(id, load)
+		if !load.Has("arg") {
+			load.Set("arg", load.Get("fun_args"))
+		}
+		load.Set("tgt_type", "glob")
+		load.Set("tgt", id)
+	}
+	load.Set("jid", jid)
+	return nil, s.storeReturn(ctx, jid, id, "", load)
+}
+
+// recent remembers the ids given to the latest results that no job had asked
+// for, so that one sent twice is stored once. It holds two generations of maxReports.
+type recent struct{ now, before map[[sha256.Size]byte]bus.JID }
+
+const maxReports = 10_000
+
+func (s *Service) reportJID(id bus.MinionID, load wire.Fields) bus.JID {
+	jid := s.newJID()
+	if !load.Has("_stamp") {
+		return jid // nothing tells a repeat from a second run with the same result
+	}
+	key := sha256.Sum256(append(load.Without("ts", "sig").Marshal(), id...))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := &s.reports
+	for _, known := range []bus.JID{r.now[key], r.before[key]} {
+		if known != "" {
+			return known
+		}
+	}
+	if r.now == nil || len(r.now) >= maxReports {
+		r.now, r.before = map[[sha256.Size]byte]bus.JID{}, r.now
+	}
+	r.now[key] = jid
+	return jid
+}
+
+// storeReturn stores a minion's return once. site is that of the stock syndic which vouches for it, if any.
+func (s *Service) storeReturn(ctx context.Context, jid bus.JID, id bus.MinionID, site string, load wire.Fields) error {
+	j, err := s.job(ctx, jid)
+	if err != nil {
+		return err
+	}
+	record, err := s.awaitRecord(ctx, jid, j, load)
+	if err != nil {
+		return err
+	}
+	sender := id
+	if site != "" {
+		sender += "@" + site
+	}
+	if record != nil && !s.mayReturn(j, record, id, site) {
+		s.warnings.Warn(s.log, "stray "+sender, "dropped a return from a minion that the job did not target", "minion", sender, "jid", jid)
+		return nil
+	}
+	release, first, err := s.reserve(ctx, j, bus.Returner(id, site))
+	if !first {
+		return err
+	}
+	defer release()
+	e := bus.NewEvent("salt/job/"+jid+"/ret/"+id, load).From(sender)
+	if solicited := record != nil && record.Origin != ""; !solicited && !s.node.Afford(cmp.Or(site, id), len(e.Data)) {
+		return nil
+	}
+	e.Site, e.Via = site, site
+	records := s.node.ReturnRecords(jid, bus.Returner(id, site), e)
+	if site == "" { // a syndic passes on its own master's
+		records = append(records, s.node.Records(failedStates(jid, id, load)...)...)
+	}
+	if record == nil && s.cfg.JobCache {
+		records = slices.Insert(records, 0, bus.NewRecord(bus.JobSubject(jid), reportedJob(jid, s.node.Sites.NameOf(nil, e), load)))
+	}
+	// A return that has come this far is stored even if its minion stops waiting.
+	return s.node.Returns.Append(context.WithoutCancel(ctx), records...)
+}
+
+// mayReturn reports whether a job can have reached a minion.
+func (s *Service) mayReturn(j *job, record *bus.Job, id bus.MinionID, site string) bool {
+	if site != "" {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return record.Origin == "" || slices.Contains(record.Sites, site) || j.delivery != nil && j.delivery.blind
+	}
+	return !record.ByID || slices.ContainsFunc([]bus.MinionID{id, id + "@" + s.node.Sites.Own()}, func(name bus.MinionID) bool {
+		_, listed := slices.BinarySearch(record.Minions, name)
+		return listed
+	})
+}
+
+// awaitRecord returns the job's record, or nil. Another master's job can run and return before its record arrives here.
+func (s *Service) awaitRecord(ctx context.Context, jid bus.JID, j *job, load wire.Fields) (*bus.Job, error) {
+	s.mu.Lock()
+	record := j.record
+	s.mu.Unlock()
+	if record != nil || load.Has("tgt") || len(s.node.Peers()) == 0 {
+		return record, nil
+	}
+	records, err := s.node.Events.Await(ctx, bus.JobSubject(jid), 0, copyPatience)
+	if len(records) > 0 {
+		record = s.decodeJob(records[0])
+	}
+	return record, err
+}
+
+// reserve reports whether the caller is the one to store a minion's return. A repeat waits for the first to succeed.
+func (s *Service) reserve(ctx context.Context, j *job, id bus.MinionID) (release func(), first bool, err error) {
+	for {
+		s.mu.Lock()
+		storing, known := j.returned[id]
+		if !known {
+			storing = make(chan struct{})
+			j.returned[id] = storing
+		}
+		s.mu.Unlock()
+		if !known {
+			return func() {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				if j.returned[id] == storing { // fold has not seen it, so it was not stored
+					delete(j.returned, id)
+				}
+				close(storing)
+			}, true, nil
+		}
+		if storing == nil {
+			return nil, false, nil
+		}
+		select {
+		case <-storing:
+		case <-ctx.Done():
+			return nil, false, ctx.Err()
+		}
+	}
+}
+
+// maxReportedField bounds what a minion's word adds to a job's record, which listings hold in memory.
+const maxReportedField = 64 << 10
+
+// reportedJob makes the record of a job that this master did not publish.
+func reportedJob(jid bus.JID, id bus.MinionID, load wire.Fields) bus.Job {
+	small := func(raw wire.Raw) wire.Raw {
+		if len(raw) > maxReportedField {
+			return wire.Marshal([]any{"VALUE_TRIMMED"})
+		}
+		return raw
+	}
+	record := bus.Job{
+		JID: jid, Caller: bus.Caller{User: string(small(load.Get("user")).Bytes())}, Minions: []bus.MinionID{id},
+		Target: bus.Target{Expression: wire.Marshal(id), Type: "glob"}, Function: small(load.Get("fun")), Args: small(load.Get("fun_args")),
+	}
+	if load.Has("metadata") {
+		record.Extra = wire.Marshal(value.NewDict("metadata", small(load.Get("metadata"))))
+	}
+	return record
+}
+
+// failedStates returns the events that Salt fires for each failed state of a failed run.
+func failedStates(jid bus.JID, id bus.MinionID, load wire.Fields) (events []bus.Event) {
+	fun := load.Text("fun")
+	if fun != "state.highstate" && fun != "state.sls" || !load.Get("retcode").Truth() {
+		return nil
+	}
+	states, _ := load.Get("return").Value().(*value.Dict)
+	for key, item := range states.All() {
+		state, _ := item.(*value.Dict)
+		if state.Get("result") != false || len(events) >= 1000 {
+			continue
+		}
+		parts := strings.Split(value.Str(key), "_|-")
+		function := parts[0] + "." + parts[len(parts)-1]
+		state.Set("retcode", load.Get("retcode"))
+		if !strings.Contains(function, "/") && len(function) < 256 {
+			events = append(events, bus.NewEvent(function, state).From(id))
+		}
+		state.Update(value.NewDict("jid", jid, "id", id, "success", false, "return", "Error: "+function, "fun", fun))
+		if load.Has("user") {
+			state.Set("user", string(load.Get("user").Bytes()[:min(len(load.Text("user")), 256)]))
+		}
+		events = append(events, bus.NewEvent("salt/job/"+jid+"/sub/"+id+"/error/"+fun, state).From(id))
+	}
+	return events
+}

@@ -1,0 +1,108 @@
+package keys
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// Each new fleet key costs every minion a sign-in. So after one change the next
+// waits mergePerMinion for each accepted key, within these bounds, and covers all deletions since.
+const (
+	mergePerMinion = 10 * time.Millisecond
+	mergeLeast     = 5 * time.Second
+	mergeMost      = time.Minute
+)
+
+// census keeps running totals over all keys, so that no request has to count.
+type census struct {
+	mu                sync.Mutex
+	keys              map[bus.MinionID]counted
+	pending, accepted int
+	// revocations is a digest of all of them, in any order. Masters that meet
+	// after a partition thus agree on a fleet key that no deleted minion has.
+	revocations [sha256.Size]byte
+
+	inForce [sha256.Size]byte
+	changed time.Time
+	epoch   bus.Epoch
+}
+
+type counted struct {
+	state    bus.KeyState
+	revoked  bus.Tick
+	conflict bool
+}
+
+func (c *census) add(id bus.MinionID, k counted, n int) {
+	switch k.state {
+	case bus.KeyPending:
+		c.pending += n
+	case bus.KeyAccepted:
+		c.accepted += n
+	}
+	if k.revoked != 0 {
+		sum := sha256.Sum256(fmt.Appendf(nil, "%d %s", k.revoked, id))
+		subtle.XORBytes(c.revocations[:], c.revocations[:], sum[:])
+	}
+}
+
+func (c *census) totals() (pending, accepted int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.pending, c.accepted
+}
+
+// count runs for each change of a key.
+func (s *Service) count(id bus.MinionID) {
+	c := &s.census
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	key, _ := s.node.Keys.Get(id)
+	old, now := c.keys[id], counted{key.State, key.Revoked, key.Conflict()}
+	c.add(id, old, -1)
+	c.add(id, now, 1)
+	if c.keys[id] = now; !now.conflict || old.conflict {
+		return
+	}
+	hash, _ := wire.HashNamed(s.cfg.HashType)
+	offers := value.NewDict()
+	for _, offer := range key.Offers {
+		offers.Set(offer.Master, wire.Fingerprint(offer.PEM, hash))
+	}
+	s.log.Error("masters have accepted different keys for one id, and each keeps to its own: delete the key with salt-key -d, then accept the right one",
+		"minion", id, "keys", strings.Trim(value.Repr(offers), "{}"))
+	s.node.Note(bus.NewEvent("natron/key/conflict", value.NewDict("id", id, "keys", offers)))
+}
+
+func (s *Service) epoch() bus.Epoch {
+	c := &s.census
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	merge := min(max(time.Duration(c.accepted)*mergePerMinion, mergeLeast), mergeMost)
+	if c.epoch.Serial == 0 {
+		c.inForce = c.revocations
+	} else if c.inForce != c.revocations && time.Since(c.changed) >= merge {
+		c.inForce, c.changed = c.revocations, time.Now()
+	}
+	var period int64
+	if s.cfg.PublishSession > 0 {
+		period = time.Now().UnixNano() / int64(s.cfg.PublishSession)
+	}
+	if label := fmt.Sprintf("%d %x", period, c.inForce); label != c.epoch.Label {
+		if c.epoch.Serial > 0 {
+			s.log.Info("changed the fleet key")
+			s.node.Note(bus.NewEvent("key", value.NewDict("rotate_aes_key", true)))
+		}
+		c.epoch.Label, c.epoch.Serial = label, c.epoch.Serial+1
+	}
+	c.epoch.Stale = c.inForce != c.revocations
+	return c.epoch
+}

@@ -1,0 +1,148 @@
+package keys
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/natron-salt/natron/internal/atomicfile"
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// maxKeyFile bounds a key file. The largest key has under 3 kB.
+const maxKeyFile = 64 << 10
+
+// stateFolders is in the order in which Salt looks, should an id be in several.
+var stateFolders = [...]struct {
+	state  bus.KeyState
+	folder bus.Folder
+}{{bus.KeyRejected, bus.FolderRejected}, {bus.KeyAccepted, bus.FolderAccepted}, {bus.KeyPending, bus.FolderPending}}
+
+func folderOf(state bus.KeyState) bus.Folder {
+	for _, f := range stateFolders {
+		if f.state == state {
+			return f.folder
+		}
+	}
+	return ""
+}
+
+// filing is what the folders hold, or should hold, for one id.
+type filing struct {
+	state  bus.KeyState
+	pem    string
+	denied string
+}
+
+// digest identifies a key's text in the ledger.
+func digest(pem string) string {
+	if pem == "" {
+		return ""
+	}
+	sum := sha256.Sum256([]byte(pem))
+	return hex.EncodeToString(sum[:])
+}
+
+// folders are Salt's key folders in pki_dir.
+type folders struct{ dir string }
+
+func (f folders) path(folder bus.Folder, id bus.MinionID) string {
+	return filepath.Join(f.dir, string(folder), id)
+}
+
+// private is the folder of Natron's own files.
+func (f folders) private() string { return filepath.Join(f.dir, "natron") }
+
+func (f folders) create() error {
+	err := os.MkdirAll(f.private(), 0o700)
+	for _, folder := range append(bus.Folders(), autosignFolder) {
+		err = errors.Join(err, os.MkdirAll(f.path(folder, ""), 0o755))
+	}
+	return err
+}
+
+// ids adds every id that has a file to a set.
+func (f folders) ids(set map[bus.MinionID]bool) error {
+	for _, folder := range bus.Folders() {
+		entries, err := os.ReadDir(f.path(folder, ""))
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+		for _, entry := range entries {
+			if isKeyName(entry.Name()) && !entry.IsDir() {
+				set[entry.Name()] = true
+			}
+		}
+	}
+	return nil
+}
+
+// isKeyName leaves out hidden files, as Salt does: its key cache and editors' swap files.
+func isKeyName(name string) bool { return wire.ValidID(name) && !strings.HasPrefix(name, ".") }
+
+func (f folders) readFile(folder bus.Folder, id bus.MinionID) (pem string, found bool, err error) {
+	info, err := os.Stat(f.path(folder, id))
+	if errors.Is(err, os.ErrNotExist) || err == nil && !info.Mode().IsRegular() {
+		return "", false, nil
+	}
+	if err == nil && info.Size() > maxKeyFile {
+		err = errors.New(f.path(folder, id) + " is too large to be a key: remove it")
+	}
+	if err != nil {
+		return "", false, err
+	}
+	text, err := os.ReadFile(f.path(folder, id))
+	return wire.CleanPEM(string(text)), err == nil, err
+}
+
+func (f folders) read(id bus.MinionID) (files filing, err error) {
+	if files.denied, _, err = f.readFile(bus.FolderDenied, id); err != nil {
+		return files, err
+	}
+	for _, place := range stateFolders {
+		pem, found, err := f.readFile(place.folder, id)
+		if found || err != nil {
+			files.state, files.pem = place.state, pem
+			return files, err
+		}
+	}
+	return files, nil
+}
+
+// write turns the files of an id from have into want. The caller syncs the folders.
+func (f folders) write(id bus.MinionID, have, want filing) error {
+	set := func(folder bus.Folder, pem string, keep bool) error {
+		if keep {
+			return atomicfile.Stage(f.private(), f.path(folder, id), []byte(pem+"\n"), 0o644)
+		}
+		if err := os.Remove(f.path(folder, id)); !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+		return nil
+	}
+	var err error
+	if have.denied != want.denied {
+		err = set(bus.FolderDenied, want.denied, want.denied != "")
+	}
+	// The new file comes before the old one goes, so a crash in between deletes nothing.
+	if want.state != bus.KeyAbsent && (have.state != want.state || have.pem != want.pem) {
+		err = errors.Join(err, set(folderOf(want.state), want.pem, true))
+	}
+	for _, place := range stateFolders {
+		if place.state != want.state && err == nil {
+			err = set(place.folder, "", false)
+		}
+	}
+	return err
+}
+
+func (f folders) sync() (err error) {
+	for _, folder := range bus.Folders() {
+		err = errors.Join(err, atomicfile.SyncDir(f.path(folder, "")))
+	}
+	return err
+}

@@ -1,0 +1,195 @@
+// Package keys decides which minions are trusted.
+//
+// The STATE log holds the truth, and Salt's folders in pki_dir are kept a full
+// and current copy of it, so that salt-master can take over at any moment and a
+// cleared cachedir loses no key. A change goes to the log, then to the folders,
+// then to the ledger. A file that differs from the ledger is an operator's edit,
+// and becomes a change when it is noticed. Changes are made one at a time.
+package keys
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/throttle"
+)
+
+// editPause lets an edit of the folders finish before it is read.
+const editPause = 50 * time.Millisecond
+
+// Service is the keys service.
+type Service struct {
+	cfg      *config.Master
+	node     *bus.Node
+	conn     *bus.Conn
+	log      hclog.Logger
+	warnings throttle.Log
+	folders  folders
+	census   census
+	rules    ruleFiles
+
+	mu     sync.Mutex // held for a whole change
+	ledger *ledger
+
+	noticing sync.Mutex
+	noticed  map[bus.MinionID]bool // ids whose files or records have changed
+	notice   chan struct{}
+}
+
+// ErrLocked means that another process has the key folder.
+var ErrLocked = errors.New("another master, or a salt-key without one, is using it")
+
+// Lock takes the key folder for this process, waiting up to patience.
+func Lock(pkiDir string, patience time.Duration) (unlock func(), err error) {
+	f := folders{pkiDir}
+	if err := errors.Join(os.MkdirAll(filepath.Dir(pkiDir), 0o755), os.MkdirAll(pkiDir, 0o700), f.create()); err != nil {
+		return nil, fmt.Errorf("cannot use pki_dir: %w", err)
+	}
+	file, err := os.OpenFile(filepath.Join(f.private(), "lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use pki_dir: %w", err)
+	}
+	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if err == nil {
+			return func() { _ = file.Close() }, nil
+		}
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			if time.Since(start) < patience {
+				continue
+			}
+			err = ErrLocked
+		}
+		_ = file.Close()
+		return nil, fmt.Errorf("cannot take %s: %w; each master needs a pki_dir of its own", pkiDir, err)
+	}
+}
+
+// New brings the log and the folders into line, and subscribes. The caller holds Lock.
+func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn, log hclog.Logger) (s *Service, err error) {
+	s = &Service{cfg: cfg, node: node, conn: conn, log: log, folders: folders{cfg.PKIDir}, noticed: map[bus.MinionID]bool{}, notice: make(chan struct{}, 1)}
+	if s.ledger, err = openLedger(s.folders.private()); err != nil {
+		return nil, err
+	}
+	s.census.keys = map[bus.MinionID]counted{}
+	node.Keys.Watch(s.count)
+	for id := range node.Keys.All() {
+		s.count(id)
+	}
+	if err := s.reconcileAll(ctx); err != nil {
+		return nil, err
+	}
+	node.Keys.Watch(s.touch)
+	node.Denied.Watch(s.touch)
+	return s, errors.Join(
+		bus.SignIn.Serve(conn, 1024, s.signIn),
+		bus.FleetEpoch.Serve(conn, 64, func(context.Context, bus.None) (bus.Epoch, error) { return s.epoch(), nil }),
+		bus.ListKeys.Serve(conn, 16, s.list),
+		bus.ChangeKeys.Serve(conn, 16, s.change),
+		bus.ServeCommands(conn, 16, map[bus.Command]bus.CommandHandler{bus.CmdRevokeAuth: s.revokeOwn}),
+	)
+}
+
+// touch notes that an id needs looking at.
+func (s *Service) touch(id bus.MinionID) {
+	s.noticing.Lock()
+	defer s.noticing.Unlock()
+	s.noticed[id] = true
+	select {
+	case s.notice <- struct{}{}:
+	default:
+	}
+}
+
+// settle deals with what has been noticed, and with the given ids. The caller holds s.mu.
+func (s *Service) settle(ctx context.Context, ids ...bus.MinionID) error {
+	s.noticing.Lock()
+	set := s.noticed
+	s.noticed = map[bus.MinionID]bool{}
+	s.noticing.Unlock()
+	for _, id := range ids {
+		set[id] = true
+	}
+	err := s.reconcile(ctx, set)
+	if err != nil {
+		s.noticing.Lock()
+		defer s.noticing.Unlock()
+		maps.Copy(s.noticed, set)
+	}
+	return err
+}
+
+// Run follows hand edits of the folders, and other masters' changes, until ctx ends.
+func (s *Service) Run(ctx context.Context) error {
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		s.log.Warn("cannot watch the key folders, so hand edits take up to loop_interval to count", "error", err)
+	} else {
+		defer watcher.Close()
+		go s.watch(watcher)
+	}
+	rescan := time.NewTimer(0)
+	defer rescan.Stop()
+	for {
+		select {
+		case <-s.notice:
+			for start, more := time.Now(), true; more && time.Since(start) < 20*editPause; {
+				select {
+				case <-s.notice:
+				case <-time.After(editPause):
+					more = false
+				}
+			}
+			s.mu.Lock()
+			err = s.settle(ctx)
+			s.mu.Unlock()
+		case <-rescan.C:
+			rescan.Reset(s.cfg.LoopInterval)
+			err = s.folders.create()
+			for _, folder := range bus.Folders() {
+				if watcher != nil && err == nil {
+					err = watcher.Add(s.folders.path(folder, "")) // again, in case the folder was replaced
+				}
+			}
+			err = errors.Join(err, s.reconcileAll(ctx))
+		case <-ctx.Done():
+			// What other masters changed last still has to reach the folders.
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+			defer cancel()
+			return s.settle(last)
+		}
+		if err != nil && ctx.Err() == nil {
+			s.warnings.Warn(s.log, "folders", "cannot keep the key folders current", "error", err)
+		}
+	}
+}
+
+func (s *Service) watch(watcher *fsnotify.Watcher) {
+	for {
+		select {
+		case event, open := <-watcher.Events:
+			if !open {
+				return
+			}
+			if name := filepath.Base(event.Name); isKeyName(name) && filepath.Dir(event.Name) != filepath.Clean(s.folders.dir) {
+				s.touch(name)
+			}
+		case err := <-watcher.Errors:
+			s.log.Debug("missed changes to the key folders until the next full look", "error", err)
+		}
+	}
+}

@@ -1,0 +1,126 @@
+package keys
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/natron-salt/natron/internal/atomicfile"
+	"github.com/natron-salt/natron/internal/bus"
+)
+
+const ledgerFormat = 1
+
+// ledger records what Natron last left in the key folders, which is how it
+// tells an operator's edit from a file that is merely out of date. It also keeps
+// the deletions, so that clearing cachedir brings no key back.
+//
+// The file has a line of JSON with the format, then one for each change.
+type ledger struct {
+	path    string
+	exists  bool
+	entries map[bus.MinionID]entry
+	lines   int
+}
+
+type ledgerHead struct {
+	Format int `json:"format"`
+}
+
+type entry struct {
+	ID        bus.MinionID        `json:"id"`
+	State     bus.KeyState        `json:"state"`
+	Key       string              `json:"key,omitempty"` // a digest, as is Denied
+	Master    string              `json:"master,omitempty"`
+	Denied    string              `json:"denied,omitempty"`
+	DeniedAt  bus.Tick            `json:"denied_at,omitempty"`
+	Deletions map[string]bus.Tick `json:"deletions,omitempty"`
+	Revoked   bus.Tick            `json:"revoked,omitempty"`
+}
+
+func (e entry) holds(files filing) bool { return e.State == files.state && e.Key == digest(files.pem) }
+
+// history returns an absent key that has seen the entry's deletions.
+func (e entry) history() bus.Key { return bus.Key{Deletions: e.Deletions, Revoked: e.Revoked} }
+
+func (e entry) equal(other entry) bool {
+	return e.State == other.State && e.Key == other.Key && e.Master == other.Master && e.Denied == other.Denied &&
+		e.DeniedAt == other.DeniedAt && e.Revoked == other.Revoked && maps.Equal(e.Deletions, other.Deletions)
+}
+
+func openLedger(dir string) (*ledger, error) {
+	l := &ledger{path: filepath.Join(dir, "ledger"), entries: map[bus.MinionID]entry{}}
+	text, err := os.ReadFile(l.path)
+	if errors.Is(err, os.ErrNotExist) {
+		return l, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	l.exists = true
+	for line := range bytes.Lines(text) {
+		var head ledgerHead
+		var e entry
+		switch l.lines++; {
+		case l.lines == 1:
+			if err = json.Unmarshal(line, &head); err == nil && head.Format != ledgerFormat {
+				return nil, fmt.Errorf("%s has format %d and this Natron reads format %d: run the version that wrote it, or a later one", l.path, head.Format, ledgerFormat)
+			}
+		case line[len(line)-1] != '\n':
+			l.lines = -1 // a crash cut the last write short, before it counted
+		default:
+			err = json.Unmarshal(line, &e)
+			l.entries[e.ID] = e
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s, line %d, is damaged (%w): restore the file, or remove it to take the key folders as they are", l.path, l.lines, err)
+		}
+	}
+	return l, nil
+}
+
+// record stores entries durably.
+func (l *ledger) record(entries []entry) error {
+	for _, e := range entries {
+		l.entries[e.ID] = e
+	}
+	rewrite := l.lines <= 0 || l.lines > 2*len(l.entries)+1000
+	if !rewrite && len(entries) == 0 {
+		return nil
+	}
+	var text bytes.Buffer
+	lines := json.NewEncoder(&text)
+	var err error
+	if rewrite {
+		entries, l.lines = slices.Collect(maps.Values(l.entries)), 1
+		err = lines.Encode(ledgerHead{ledgerFormat})
+	}
+	for _, e := range entries {
+		err = errors.Join(err, lines.Encode(e))
+	}
+	if l.lines += len(entries); err == nil && rewrite {
+		err = atomicfile.Write(l.path, text.Bytes(), 0o600)
+	} else if err == nil {
+		err = appendDurably(l.path, text.Bytes())
+	}
+	if err != nil {
+		l.lines = 0 // write all of it next time
+		return fmt.Errorf("cannot write %s: %w", l.path, err)
+	}
+	l.exists = true
+	return nil
+}
+
+func appendDurably(path string, text []byte) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(text)
+	return errors.Join(err, f.Sync(), f.Close())
+}

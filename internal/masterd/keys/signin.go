@@ -1,0 +1,95 @@
+package keys
+
+import (
+	"context"
+	"slices"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+// maxPending bounds the keys that wait for an operator, since anyone can send one.
+const maxPending = 20_000
+
+// strangers is the name under which sign-ins are charged to the store: they prove no sender.
+const strangers = "(sign-ins)"
+
+func (s *Service) signIn(ctx context.Context, in bus.SignInRequest) (bus.SignInVerdict, error) {
+	act, err := s.decide(ctx, in)
+	if err != nil {
+		return bus.SignInVerdict{}, err
+	}
+	if s.cfg.AuthEvents {
+		data := value.NewDict("result", act == bus.ActAccept || act == bus.ActPend, "act", string(act), "id", in.Minion, "pub", in.PEM)
+		if in.Grains.Truth() && slices.Contains(s.cfg.AuthEventsAutosignGrains, string(act)) {
+			data.Set("autosign_grains", in.Grains)
+		}
+		if e := bus.NewEvent("salt/auth", data); s.node.Afford(strangers, len(e.Data)) {
+			s.node.Note(e)
+		}
+	}
+	if act != bus.ActAccept {
+		return bus.SignInVerdict{Act: act}, nil
+	}
+	return bus.SignInVerdict{Act: act, Epoch: s.epoch()}, nil
+}
+
+func (s *Service) decide(ctx context.Context, in bus.SignInRequest) (bus.SignInAct, error) {
+	if !isKeyName(in.Minion) {
+		return bus.ActReject, nil
+	}
+	if s.cfg.MaxMinions > 0 {
+		room, err := bus.HasRoom.Call(ctx, s.conn, bus.RoomQuery{Minion: in.Minion, Limit: s.cfg.MaxMinions})
+		if err != nil || !room {
+			return bus.ActFull, err
+		}
+	}
+	if _, now := s.filingOf(in.Minion); now.state == bus.KeyAccepted && now.pem == in.PEM {
+		return bus.ActAccept, nil // by far the most sign-ins, and they wait for nothing
+	}
+	act, accepted, err := s.admit(ctx, in)
+	if accepted {
+		s.node.State.AwaitCopy(ctx) // its next request may go to another master
+	}
+	return act, err
+}
+
+// admit decides on a sign-in that may change a key, and reports whether it accepted one.
+func (s *Service) admit(ctx context.Context, in bus.SignInRequest) (act bus.SignInAct, accepted bool, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	id := in.Minion
+	if err := s.settle(ctx, id); err != nil {
+		return "", false, err
+	}
+	key, now := s.filingOf(id)
+	b := s.newBatch()
+	b.files[id] = now
+	pending, _ := s.census.totals()
+	switch {
+	case now.state == bus.KeyAccepted && now.pem == in.PEM:
+		return bus.ActAccept, false, nil
+	case s.cfg.OpenMode:
+		act, b.keys[id] = bus.ActAccept, s.moved(key, bus.KeyAccepted, in.PEM, false, now.state == bus.KeyAccepted)
+	case now.state == bus.KeyRejected:
+		return bus.ActReject, false, nil
+	case slices.ContainsFunc(key.Offers, func(o bus.KeyOffer) bool { return o.PEM == in.PEM }) && key.Conflict():
+		return bus.ActPend, false, nil // another master accepted it, so it must not be made to exit
+	case now.state != bus.KeyAbsent && now.pem != in.PEM:
+		act, b.denied[id] = bus.ActDenied, in.PEM
+		s.warnings.Warn(s.log, "denied "+id, "a minion offers another key than the one on file, which may be an impostor: "+
+			"if the host was rebuilt, delete the old key with salt-key -d", "minion", id)
+	case now.state == bus.KeyAbsent && pending >= maxPending && !s.cfg.AutoAccept:
+		s.warnings.Warn(s.log, "pending", "too many keys are waiting, so new minions are told to retry: accept or delete some", "limit", maxPending)
+		return bus.ActFull, false, nil
+	case s.listed(s.cfg.AutorejectFile, id):
+		act, b.keys[id] = bus.ActReject, s.moved(key, bus.KeyRejected, in.PEM, false, false)
+	case s.autosigns(in):
+		act, b.keys[id] = bus.ActAccept, s.moved(key, bus.KeyAccepted, in.PEM, false, false)
+	case now.state == bus.KeyPending:
+		return bus.ActPend, false, nil
+	default:
+		act, b.keys[id] = bus.ActPend, s.moved(key, bus.KeyPending, in.PEM, false, false)
+	}
+	return act, act == bus.ActAccept, b.commit(ctx)
+}

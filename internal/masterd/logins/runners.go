@@ -1,0 +1,52 @@
+package logins
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// serveRunners serves Salt's auth runners.
+func (s *Service) serveRunners() (err error) {
+	table := function.NewTable([]*function.Func[bus.Caller]{
+		function.Define("auth.mk_token", "Check a password, and return a token.", s.makeToken),
+		function.Define("auth.del_token", "Revoke a token.", s.deleteToken),
+	})
+	for _, name := range table.Names() {
+		err = errors.Join(err, bus.Runner(name).Serve(s.conn, 64, func(ctx context.Context, call bus.RunnerCall) (bus.RunnerResult, error) {
+			items, _ := value.Items(call.Args.Value())
+			result, err := table.Call(ctx, call.Caller, name, function.FromWire(items))
+			return bus.RunnerResult{Value: wire.Marshal(result.Value), Secret: true}, err
+		}))
+	}
+	return err
+}
+
+func (s *Service) makeToken(ctx context.Context, caller bus.Caller, a struct {
+	User     string  `arg:"username,required,keyword"`
+	Password string  `arg:"password,required,keyword"`
+	Login    string  `arg:"eauth,required,keyword"`
+	Seconds  float64 `arg:"token_expire,keyword"`
+},
+) (*value.Dict, error) {
+	admission, err := s.logIn(ctx, bus.Credentials{
+		Login: a.Login, User: a.User, Password: a.Password, From: caller.From, Keep: true, Lifetime: time.Duration(min(a.Seconds, 1<<32) * float64(time.Second)),
+	})
+	if err == nil && admission.Denial.Reason != "" {
+		err = errors.New(admission.Denial.Reason)
+	}
+	return admission.Salt(), err
+}
+
+func (s *Service) deleteToken(ctx context.Context, caller bus.Caller, a struct {
+	Token string `arg:"token,required"`
+},
+) (bool, error) {
+	ended, err := s.revoke(ctx, bus.Revocation{Caller: caller, ID: idOf(a.Token)})
+	return len(ended) > 0, err
+}

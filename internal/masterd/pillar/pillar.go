@@ -1,0 +1,104 @@
+// Package pillar answers a minion's requests for its pillar and master_tops. It compiles for the
+// proved id and no other, whatever the grains claim, and tells the inventory what
+// it learnt. Requests run side by side, so a slow pillar holds up only its own minion.
+package pillar
+
+import (
+	"context"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/config"
+	compiler "github.com/natron-salt/natron/internal/pillar"
+	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/tops"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// Service is the pillar service.
+type Service struct {
+	cfg      *config.Master
+	node     *bus.Node
+	conn     *bus.Conn
+	compiler *compiler.Compiler
+	tops     tops.Tops
+	log      hclog.Logger
+	warnings throttle.Log
+}
+
+// New subscribes.
+func New(cfg *config.Master, c *compiler.Compiler, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
+	classifier, err := tops.New(cfg.MasterTops)
+	if err != nil {
+		return nil, cfg.Errorf("master_tops", "cannot be served, so minions would miss the states it gives them: %v", err)
+	}
+	s := &Service{cfg: cfg, node: node, conn: conn, compiler: c, tops: classifier, log: log}
+	return s, bus.ServeCommands(conn, 256, map[bus.Command]bus.CommandHandler{
+		bus.CmdPillar:     s.pillar,
+		bus.CmdMasterTops: s.masterTops,
+	})
+}
+
+// Run fetches the remotes of the git ext_pillar at their intervals, until ctx ends.
+func (s *Service) Run(ctx context.Context) error {
+	s.compiler.GitRemotes().Run(ctx, nil)
+	return nil
+}
+
+// ClassifierFailed is the SLS name that a minion is given when its classifier fails. No file has it, so
+// the highstate stops and shows it. An error in its place would be read by Salt's minions as no states.
+const ClassifierFailed = "master_tops failed; see the master's log"
+
+func (s *Service) masterTops(ctx context.Context, id bus.MinionID, _ wire.Fields) (any, error) {
+	states, err := s.tops.For(ctx, id)
+	if err != nil {
+		s.log.Error("master_tops failed", "minion", id, "error", err)
+		return value.NewDict("base", value.NewList(ClassifierFailed)), nil
+	}
+	return states, nil
+}
+
+func dict(load wire.Fields, key string) *value.Dict {
+	d, _ := load.Get(key).Value().(*value.Dict)
+	return d
+}
+
+func env(load wire.Fields, key string) string {
+	if raw := load.Get(key); !raw.IsNil() {
+		return value.Str(raw.Value())
+	}
+	return ""
+}
+
+func (s *Service) pillar(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+	request := compiler.Request{
+		ID: id, Grains: dict(load, "grains"), Saltenv: env(load, "saltenv"), Pillarenv: env(load, "pillarenv"),
+		Override: dict(load, "pillar_override"), Ext: dict(load, "ext"), ExtraMinionData: dict(load, "extra_minion_data"),
+		CleanCache: load.Get("clean_cache").Truth(),
+	}
+	if request.Grains == nil {
+		return value.NewDict("_errors", value.NewList("The request for this pillar holds no grains.")), nil
+	}
+	request.Grains.Set("id", id)
+	learnt := bus.MinionData{Minion: id, Grains: wire.Marshal(request.Grains)}
+	pillar := wire.Marshal(s.compiler.Compile(ctx, request))
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	// Targets are judged by the minion's standing pillar, not by one made for a single run.
+	if request.Override.Len() == 0 && request.Ext.Len() == 0 {
+		learnt.Pillar = pillar
+	}
+	if !s.cfg.MinionDataCache {
+		return pillar, nil
+	}
+	if _, err := bus.Learn.Call(ctx, s.conn, learnt); err != nil {
+		s.warnings.Warn(s.log, "learn", "cannot store a minion's grains and pillar", "minion", id, "error", err)
+	}
+	if s.cfg.MinionDataCacheEvents && s.node.Afford(id, len(id)) {
+		s.node.Note(bus.NewEvent("minion/refresh/"+id, value.NewDict("Minion data cache refresh", id)))
+	}
+	return pillar, nil
+}

@@ -1,0 +1,278 @@
+// Package rotation changes the master's key pair, and with it the bus key, with
+// no step on any minion.
+//
+// While it lasts, every master holds both pairs and answers each minion with the
+// one it has pinned. Each connected minion is sent quiet jobs that replace its
+// minion_master.pub, which it rereads at every use; one that is away gets them
+// when it returns. The next keys lie in pki_dir and the progress in the STATE
+// log, so a rotation carries on through restarts until an operator retires the old key.
+package rotation
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/keyring"
+	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+const (
+	// At most atOnce minions are moved at a time, and each step waits stepPatience for them.
+	atOnce       = 500
+	stepPatience = 15 * time.Second
+	// obstacleRetry is how long a minion that could not be moved is left alone.
+	obstacleRetry = time.Minute
+)
+
+// Service is the rotation service.
+type Service struct {
+	ring     *keyring.Ring
+	node     *bus.Node
+	conn     *bus.Conn
+	log      hclog.Logger
+	warnings throttle.Log
+}
+
+// New subscribes.
+func New(ring *keyring.Ring, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
+	s := &Service{ring: ring, node: node, conn: conn, log: log}
+	return s, errors.Join(bus.RotateKey.Serve(conn, 1, s.step), bus.ShareRotation.Serve(conn, 1, s.receive))
+}
+
+// Run moves minions while a rotation is under way, until ctx ends.
+func (s *Service) Run(ctx context.Context) error {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for secret := s.node.Secret(); ; {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return nil
+		}
+		if now := s.node.Secret(); now != secret {
+			secret = now
+			time.AfterFunc(time.Second, s.node.ResetRoutes) // once the others have heard the order over them
+		}
+		next, _, active := s.ring.Next()
+		if !active {
+			continue
+		}
+		err := s.share(ctx, false)
+		if peers := s.node.Peers(); err == nil && (len(peers) == 0 || s.node.Name <= peers[0].Name) {
+			err = s.moveSome(ctx, next)
+		}
+		if err != nil && ctx.Err() == nil {
+			s.warnings.Warn(s.log, "rotation", "the change of the master's key is held up", "error", err)
+		}
+	}
+}
+
+// share gives the next keys to every master in reach.
+func (s *Service) share(ctx context.Context, retire bool) error {
+	next, secret, active := s.ring.Next()
+	if !active {
+		return nil
+	}
+	pem, err := next.PrivateKey.PEM("")
+	for _, peer := range s.node.Peers() {
+		call, cancel := context.WithTimeout(ctx, 10*time.Second)
+		if _, failed := bus.ShareRotation.CallNode(call, s.conn, peer.Run, bus.RotationSecrets{PEM: pem, Secret: secret.Text(), Retire: retire}); failed != nil {
+			err = errors.Join(err, fmt.Errorf("the master %s: %w", peer.Name, failed))
+		}
+		cancel()
+	}
+	return err
+}
+
+func (s *Service) receive(_ context.Context, shared bus.RotationSecrets) (bus.None, error) {
+	pair, badPair := wire.ParsePrivateKey(shared.PEM, "")
+	secret, badSecret := keyring.ParseSecret(shared.Secret)
+	err := errors.Join(badPair, badSecret)
+	if err == nil {
+		err = s.ring.Adopt(pair, secret)
+	}
+	if next, _, active := s.ring.Next(); err == nil && shared.Retire && active && next.Public.PEM == pair.Public.PEM {
+		err = s.retire()
+	}
+	return bus.None{}, err
+}
+
+func (s *Service) retire() error {
+	old := s.ring.Keys()[0].Fingerprint
+	if err := s.ring.Retire(); err != nil {
+		return err
+	}
+	s.log.Warn("retired the master's key", "old", old, "new", s.ring.Keys()[0].Fingerprint)
+	s.node.Note(bus.NewEvent("natron/master/key", value.NewDict("master", s.node.Name, "old", old, "new", s.ring.Keys()[0].Fingerprint)))
+	return nil
+}
+
+func (s *Service) step(ctx context.Context, step bus.RotationStep) (bus.Rotation, error) {
+	_, _, active := s.ring.Next()
+	missing := s.node.ExpectedPeers() - len(s.node.Peers())
+	if (step.Start && !active || step.Retire && active) && missing > 0 && !step.Force {
+		return bus.Rotation{}, fmt.Errorf("%d of the masters in bus.peers cannot be reached, and would be left behind: start them first, or add --force", missing)
+	}
+	if step.Start {
+		if err := s.ring.Begin(); err != nil {
+			return bus.Rotation{}, err
+		}
+		if err := s.share(ctx, false); err != nil {
+			return bus.Rotation{}, err
+		}
+	}
+	progress, err := s.progress(ctx)
+	if err != nil || !step.Retire || !progress.Active || len(progress.Waiting) > 0 && !step.Force {
+		return progress, err
+	}
+	if err := s.share(ctx, true); err != nil && !step.Force {
+		return progress, err
+	}
+	progress.Active = false
+	return progress, s.retire()
+}
+
+// unmoved returns the accepted minions that have not pinned next, and how many have.
+func (s *Service) unmoved(next *keyring.Key) (ids []bus.MinionID, moved int) {
+	for id, key := range s.node.Keys.All() {
+		pin, _ := s.node.Pins.Get(id)
+		grant, syndic := s.node.Grants.Get(id) // a syndic has a pin of its own, which Natron's moves by itself
+		if key.State == bus.KeyAccepted && (pin.Fingerprint == next.Fingerprint || !s.node.IsMinion(id)) && (!syndic || grant.Pinned == bus.Digest(wire.CleanPEM(next.PEM))) {
+			moved++
+		} else if key.State == bus.KeyAccepted {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids, moved
+}
+
+func (s *Service) progress(ctx context.Context) (bus.Rotation, error) {
+	r := bus.Rotation{Old: s.ring.Keys()[0].Fingerprint}
+	next, _, active := s.ring.Next()
+	if !active {
+		return r, nil
+	}
+	r.Active, r.New = true, next.Fingerprint
+	var ids []bus.MinionID
+	ids, r.Moved = s.unmoved(next)
+	places, err := bus.Whereabouts.Call(ctx, s.conn, ids)
+	for i, place := range places {
+		pin, _ := s.node.Pins.Get(ids[i])
+		if grant, syndic := s.node.Grants.Get(ids[i]); syndic && grant.Pinned != bus.Digest(wire.CleanPEM(next.PEM)) {
+			if _, up := s.node.Sites.Link(grant.Site); up {
+				r.Working++
+			}
+			place.Reason = "it is a syndic: Natron's moves within seconds of being linked, and Salt's needs the new key in its syndic_master.pub"
+		} else if place.Connected && pin.Obstacle == "" {
+			r.Working++
+		}
+		r.Waiting = append(r.Waiting, bus.Silence{Minion: ids[i], Reason: cmp.Or(place.Reason, pin.Obstacle, "it is being moved")})
+	}
+	return r, err
+}
+
+// moveSome pins the next key on a share of the connected minions.
+func (s *Service) moveSome(ctx context.Context, next *keyring.Key) error {
+	present, err := bus.Present.Call(ctx, s.conn, bus.None{})
+	ids, _ := s.unmoved(next)
+	ids = slices.DeleteFunc(ids, func(id bus.MinionID) bool {
+		pin, _ := s.node.Pins.Get(id)
+		return present[id] == "" || pin.Fingerprint == next.Fingerprint || pin.Obstacle != "" && time.Since(s.node.Pins.Written(id).Time()) < obstacleRetry
+	})
+	if len(ids) == 0 {
+		return err
+	}
+	m := &move{s: s, pins: map[bus.MinionID]bus.Pin{}}
+	ids = m.ask(ctx, ids[:min(len(ids), atOnce)], "config.get", []any{"master_finger"}, func(_ bus.MinionID, finger any) string {
+		if value.Truth(finger) && finger != next.Fingerprint {
+			return "its master_finger names the old key: remove that option and restart it"
+		}
+		return ""
+	})
+	byFolder := map[string][]bus.MinionID{}
+	m.ask(ctx, ids, "config.get", []any{"pki_dir"}, func(id bus.MinionID, answer any) string {
+		dir, _ := answer.(string)
+		if dir == "" || strings.Contains(dir, "\n") {
+			return unexpected("config.get pki_dir", answer)
+		}
+		byFolder[dir] = append(byFolder[dir], id)
+		return ""
+	})
+	for dir, ids := range byFolder {
+		// file.write is not atomic, so the key is written aside and renamed.
+		path := dir + "/minion_master.pub"
+		aside := path + "." + string(s.node.Run)
+		ids = m.ask(ctx, ids, "file.write", []any{aside, next.Public.PEM}, func(_ bus.MinionID, answer any) string {
+			if !strings.HasPrefix(value.Str(answer), "Wrote ") {
+				return unexpected("file.write", answer)
+			}
+			return ""
+		})
+		for _, id := range m.ask(ctx, ids, "file.rename", []any{aside, path}, func(_ bus.MinionID, answer any) string {
+			if answer != true {
+				return unexpected("file.rename", answer)
+			}
+			return ""
+		}) {
+			m.pins[id] = bus.Pin{Fingerprint: next.Fingerprint}
+		}
+		m.store(ctx, next) // at once: the minion now checks its pillar against the new key
+	}
+	m.store(ctx, next)
+	return m.err
+}
+
+func unexpected(function string, answer any) string {
+	return fmt.Sprintf("%s answered %.200s", function, value.Repr(answer))
+}
+
+// move is the state of one moveSome.
+type move struct {
+	s    *Service
+	pins map[bus.MinionID]bus.Pin
+	err  error
+}
+
+// ask runs one step, and returns the minions in whose answer obstacle finds nothing wrong.
+func (m *move) ask(ctx context.Context, ids []bus.MinionID, function string, args []any, obstacle func(bus.MinionID, any) string) (passed []bus.MinionID) {
+	answers, err := bus.Ask.Call(ctx, m.s.conn, bus.Question{Minions: ids, Function: function, Args: wire.Marshal(args), Patience: stepPatience})
+	if err != nil {
+		m.err = err
+		return nil
+	}
+	for _, id := range ids {
+		why := "it did not answer " + function
+		if answer, ok := answers[id]; ok {
+			why = obstacle(id, answer.Value())
+		}
+		if why != "" {
+			m.pins[id] = bus.Pin{Obstacle: why}
+		} else {
+			passed = append(passed, id)
+		}
+	}
+	return passed
+}
+
+func (m *move) store(ctx context.Context, next *keyring.Key) {
+	var records []bus.Record
+	for id, pin := range m.pins {
+		if now, _ := m.s.node.Pins.Get(id); now.Fingerprint != next.Fingerprint { // its sign-in may have shown that meanwhile
+			records = append(records, m.s.node.Pins.Record(id, pin))
+		}
+	}
+	if clear(m.pins); len(records) > 0 {
+		m.err = errors.Join(m.err, m.s.node.State.Append(ctx, records...))
+	}
+}

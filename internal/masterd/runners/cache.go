@@ -1,0 +1,82 @@
+package runners
+
+import (
+	"context"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+func cacheRunners() []runner {
+	return []runner{
+		function.Define("cache.grains", "Return the stored grains of minions.", cached(bus.DataQuery{Grains: true})),
+		function.Define("cache.pillar", "Return the pillar last rendered for minions.", cached(bus.DataQuery{Pillar: true})),
+		function.Define("cache.mine", "Return the mine of minions.", cached(bus.DataQuery{Mine: true})),
+		function.Define("cache.clear_grains", "Forget the grains of minions.", clearer(bus.DataQuery{Grains: true})),
+		function.Define("cache.clear_pillar", "Forget the pillar last rendered for minions.", clearer(bus.DataQuery{Pillar: true})),
+		function.Define("cache.clear_mine", "Forget the mine of minions.", clearer(bus.DataQuery{Mine: true})),
+		function.Define("cache.clear_all", "Forget the grains, pillar and mine of minions.", clearer(bus.DataQuery{Grains: true, Pillar: true, Mine: true})),
+		function.Define("mine.get", "Read the mine.", mineGet),
+		function.Define("mine.update", "Have minions send their mine now.", mineUpdate),
+	}
+}
+
+func cached(kind bus.DataQuery) func(context.Context, *Env, targetArgs) (*value.Dict, error) {
+	return func(ctx context.Context, e *Env, a targetArgs) (*value.Dict, error) {
+		query := kind
+		query.Target = a.target()
+		all, err := bus.DataOf.Call(ctx, e.Conn, query)
+		result := value.SizedDict(len(all))
+		for _, data := range all {
+			result.Set(data.Minion, value.NewDict())
+			for _, raw := range []wire.Raw{data.Grains, data.Pillar, data.Mine} {
+				if !raw.IsNil() {
+					result.Set(data.Minion, raw)
+				}
+			}
+		}
+		return result, err
+	}
+}
+
+type chosenTargetArgs struct {
+	Target any    `arg:"tgt,required" doc:"The minions."`
+	Type   string `arg:"tgt_type,alias=expr_form" default:"glob" doc:"Kind of target."`
+}
+
+func clearer(kind bus.DataQuery) func(context.Context, *Env, chosenTargetArgs) (bool, error) {
+	return func(ctx context.Context, e *Env, a chosenTargetArgs) (bool, error) {
+		query := kind
+		query.Target = targetOf(a.Target, a.Type)
+		_, err := bus.ClearData.Call(ctx, e.Conn, query)
+		return true, err
+	}
+}
+
+func mineGet(ctx context.Context, e *Env, a struct {
+	Target   any    `arg:"tgt,required" doc:"The minions."`
+	Function any    `arg:"fun,required" doc:"A mine function, or several."`
+	Type     string `arg:"tgt_type,alias=expr_form" default:"glob" doc:"Kind of target."`
+},
+) (any, error) {
+	query := bus.MineQuery{Target: targetOf(a.Target, a.Type), Functions: wire.Marshal(a.Function)}
+	result, err := bus.ReadMine.Call(ctx, e.Conn, query)
+	return result.Value(), err
+}
+
+func mineUpdate(ctx context.Context, e *Env, a struct {
+	chosenTargetArgs
+	Clear     bool        `arg:"clear" doc:"Replace the mine instead of adding to it."`
+	Functions *value.Dict `arg:"mine_functions" doc:"Functions to run in place of the configured ones."`
+},
+) (*value.Dict, error) {
+	keywords := value.NewDict("clear", a.Clear)
+	if a.Functions != nil {
+		keywords.Set("mine_functions", a.Functions)
+	}
+	return e.returnsOf(ctx, bus.JobRequest{
+		Target: targetOf(a.Target, a.Type), Function: wire.Marshal("mine.update"), Args: wire.Marshal(function.Args{Keywords: keywords}.Wire()),
+	}, patienceArgs{})
+}

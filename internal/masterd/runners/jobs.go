@@ -1,0 +1,320 @@
+package runners
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+func jobRunners() []runner {
+	return []runner{
+		function.Define("jobs.lookup_jid", "Return each minion's result of a job.", lookupJID).Lacks("ext_source"),
+		function.Define("jobs.list_job", "Return a job with its results.", listJob).Lacks("ext_source"),
+		function.Define("jobs.print_job", "Return a job with its results, under its id.", printJob).Lacks("ext_source"),
+		function.Define("jobs.list_jobs", "List the stored jobs.", listJobs).Lacks("ext_source"),
+		function.Define("jobs.list_jobs_filter", "List the latest jobs.", listLatestJobs).Lacks("ext_source"),
+		function.Define("jobs.last_run", "Return the latest job that matches, with its results.", lastRun).Lacks("ext_source"),
+		function.Define("jobs.exit_success", "Say for each minion whether a job succeeded there.", exitSuccess).Lacks("ext_source"),
+		function.Define("jobs.active", "List the jobs that connected minions are running.", activeJobs),
+	}
+}
+
+type jidArgs struct {
+	JID string `arg:"jid,required" doc:"The job's id."`
+}
+
+type progressArgs struct {
+	DisplayProgress bool `arg:"display_progress,keyword" doc:"Has no effect."`
+}
+
+// describe returns a job in the form of Salt's listings.
+func describe(job bus.Job) *value.Dict {
+	d := value.NewDict("Function", job.Function, "Arguments", job.Args, "Target", job.Target.Expression,
+		"Target-type", cmp.Or(job.Target.Type, "glob"), "User", cmp.Or(job.Caller.User, "root"))
+	if job.Args.IsNil() {
+		d.Set("Arguments", value.NewList())
+	}
+	if metadata := metadataOf(job); metadata != nil {
+		d.Set("Metadata", metadata)
+	}
+	d.Set("StartTime", "")
+	if started, ok := wire.JIDTime(job.JID); ok {
+		d.Set("StartTime", started.Format("2006, Jan 02 15:04:05.000000"))
+	}
+	return d
+}
+
+func metadataOf(job bus.Job) wire.Raw {
+	for _, holder := range append([]wire.Raw{job.Extra}, job.Args.Items()...) {
+		if fields, _ := wire.Split(holder); fields.Has("metadata") && (len(holder) == len(job.Extra) || fields.Has("__kwarg__")) {
+			return fields.Get("metadata")
+		}
+	}
+	return nil
+}
+
+// results returns a job's record, which may be nil, and its returns by minion.
+func (e *Env) results(ctx context.Context, jid bus.JID) (*bus.Job, map[bus.MinionID]wire.Fields, error) {
+	job, err := bus.GetJob.Call(ctx, e.Conn, jid)
+	if err != nil {
+		return nil, nil, err
+	}
+	returns := map[bus.MinionID]wire.Fields{}
+	for outcome, err := range bus.ReturnsSoFar(ctx, e.Conn, jid, true) {
+		if err != nil {
+			return nil, nil, err
+		}
+		if outcome.Return == nil {
+			e.note("%s: %s", outcome.Minion, outcome.Reason)
+		} else {
+			returns[outcome.Minion] = outcome.Return
+		}
+	}
+	switch {
+	case job == nil && len(returns) == 0:
+		e.note("there is no job %s: it may be older than keep_jobs_seconds, or bus.max_size may have pushed it out", jid)
+	case !e.Config.JobCache:
+		e.note("job_cache is off, so returns are not stored")
+	case job != nil && len(job.Minions) == 0: // a runner, whose result is in its event
+		for _, kind := range []string{"run", "wheel"} {
+			record, found, err := e.Node.Events.Last(ctx, bus.TagSubject("salt/"+kind+"/"+jid+"/ret"))
+			if found {
+				var event bus.Event
+				event, err = e.Node.Events.Event(ctx, record)
+				returns[value.Str(job.Target.Expression.Value())] = wire.Fields{{Key: "return", Value: event.Data}}
+			}
+			if err != nil {
+				return nil, nil, err
+			}
+		}
+	}
+	return job, returns, nil
+}
+
+func lookupJID(ctx context.Context, e *Env, a struct {
+	jidArgs
+	Returned bool `arg:"returned,keyword" default:"true" doc:"Show the minions that returned."`
+	Missing  bool `arg:"missing,keyword" doc:"Show those that did not."`
+	progressArgs
+},
+) (*value.Dict, error) {
+	job, returns, err := e.results(ctx, a.JID)
+	result := value.NewDict()
+	for i, id := range slices.Sorted(maps.Keys(returns)) {
+		if a.Returned {
+			result.Set(id, returns[id].Get("return"))
+		}
+		if i == 0 && returns[id].Text("out") != "" {
+			function.SetOutputter(ctx, returns[id].Text("out"))
+		}
+	}
+	if a.Missing && job != nil {
+		for _, id := range job.Minions {
+			if returns[id] == nil {
+				result.Set(id, "Minion did not return")
+			}
+		}
+	}
+	return result, err
+}
+
+func (e *Env) withResults(ctx context.Context, jid bus.JID, into *value.Dict) (*value.Dict, error) {
+	job, returns, err := e.results(ctx, jid)
+	if job == nil {
+		into.Update(describe(bus.Job{JID: jid, Function: wire.Marshal("unknown-function"), Target: bus.Target{Expression: wire.Marshal("unknown-target"), Type: "list"}}))
+		into.Set("Error", "Cannot contact returner or no job with this jid")
+	} else {
+		into.Update(describe(*job))
+		into.Set("Minions", value.StringList(job.Minions))
+	}
+	results := value.NewDict()
+	for _, id := range slices.Sorted(maps.Keys(returns)) {
+		result := value.NewDict()
+		for _, key := range []string{"return", "retcode", "success", "out"} {
+			if returns[id].Has(key) {
+				result.Set(key, returns[id].Get(key))
+			}
+		}
+		results.Set(id, result)
+	}
+	into.Set("Result", results)
+	return into, err
+}
+
+func listJob(ctx context.Context, e *Env, a struct {
+	jidArgs
+	progressArgs
+},
+) (*value.Dict, error) {
+	return e.withResults(ctx, a.JID, value.NewDict("jid", a.JID))
+}
+
+func printJob(ctx context.Context, e *Env, a jidArgs) (*value.Dict, error) {
+	job, err := e.withResults(ctx, a.JID, value.NewDict())
+	return value.NewDict(a.JID, job), err
+}
+
+type outputterArgs struct {
+	Outputter string `arg:"outputter,keyword" doc:"Outputter for the result."`
+	progressArgs
+}
+
+type searchArgs struct {
+	Metadata *value.Dict `arg:"search_metadata,keyword" doc:"Only jobs with one of these entries in their metadata."`
+	Function []string    `arg:"search_function,keyword,comma" doc:"Globs of functions."`
+	Target   []string    `arg:"search_target,keyword,comma" doc:"Globs of targets."`
+	Start    string      `arg:"start_time,keyword" doc:"Only jobs from this time on, in UTC."`
+	End      string      `arg:"end_time,keyword" doc:"Only jobs up to this time."`
+	outputterArgs
+}
+
+func parseTime(name, text string, unset time.Time) (time.Time, error) {
+	if text == "" {
+		return unset, nil
+	}
+	for _, day := range []string{"2006-01-02", "2006, Jan 2", "2006/01/02", "Jan 2 2006", "Jan 2, 2006", "2 Jan 2006", "January 2 2006", "January 2, 2006"} {
+		for _, hour := range []string{"", " 15:04", " 15:04:05", "T15:04", "T15:04:05", "T15:04:05Z07:00", " 15:04:05Z07:00", " 15:04:05 -0700"} {
+			if t, err := time.Parse(day+hour, text); err == nil {
+				return t, nil
+			}
+		}
+	}
+	return unset, function.Invalid("%s %q is no time: write it as 2026-12-25 14:30:00", name, text)
+}
+
+func anyMatches(globs []string, raw wire.Raw) bool {
+	return len(globs) == 0 || slices.ContainsFunc(append(raw.Items(), raw), func(item wire.Raw) bool {
+		return item.IsText() && slices.ContainsFunc(globs, func(g string) bool { return glob.Match(strings.TrimSpace(g), string(item.Bytes())) })
+	})
+}
+
+func (e *Env) search(ctx context.Context, a searchArgs) ([]bus.Job, error) {
+	start, err := parseTime("start_time", a.Start, time.Time{})
+	if err != nil {
+		return nil, err
+	}
+	end, err := parseTime("end_time", a.End, time.Unix(1<<40, 0))
+	if err != nil {
+		return nil, err
+	}
+	if a.Outputter != "" {
+		function.SetOutputter(ctx, a.Outputter)
+	}
+	jobs, err := bus.ListJobs.Call(ctx, e.Conn, bus.None{})
+	return slices.DeleteFunc(jobs, func(job bus.Job) bool {
+		started, _ := wire.JIDTime(job.JID)
+		tagged := a.Metadata.Len() == 0
+		for key, want := range a.Metadata.All() {
+			metadata, _ := metadataOf(job).Value().(*value.Dict)
+			tagged = tagged || metadata.Has(key) && value.Equal(metadata.Get(key), want)
+		}
+		return job.JID == e.jid || !tagged || started.Before(start) || started.After(end) ||
+			!anyMatches(a.Function, job.Function) || !anyMatches(a.Target, job.Target.Expression)
+	}), err
+}
+
+func listJobs(ctx context.Context, e *Env, a searchArgs) (*value.Dict, error) {
+	jobs, err := e.search(ctx, a)
+	listing := value.SizedDict(len(jobs))
+	for _, job := range jobs {
+		listing.Set(job.JID, describe(job))
+	}
+	return listing, err
+}
+
+func listLatestJobs(ctx context.Context, e *Env, a struct {
+	Count         int  `arg:"count,required" doc:"How many."`
+	FilterFindJob bool `arg:"filter_find_job" default:"true" doc:"Leave out saltutil.find_job."`
+	outputterArgs
+},
+) (*value.List, error) {
+	jobs, err := e.search(ctx, searchArgs{outputterArgs: a.outputterArgs})
+	jobs = slices.DeleteFunc(jobs, func(job bus.Job) bool { return a.FilterFindJob && string(job.Function.Bytes()) == "saltutil.find_job" })
+	listing := value.NewList()
+	for _, job := range jobs[min(max(len(jobs)-a.Count, 0), len(jobs)):] {
+		d := describe(job)
+		d.Set("JID", job.JID)
+		listing.Append(d)
+	}
+	return listing, err
+}
+
+func lastRun(ctx context.Context, e *Env, a struct {
+	Metadata *value.Dict `arg:"metadata,keyword" doc:"Only jobs with one of these entries in their metadata."`
+	Function []string    `arg:"function,keyword,comma" doc:"Globs of functions."`
+	Target   []string    `arg:"target,keyword,comma" doc:"Globs of targets."`
+	outputterArgs
+},
+) (any, error) {
+	jobs, err := e.search(ctx, searchArgs{Metadata: a.Metadata, Function: a.Function, Target: a.Target, outputterArgs: a.outputterArgs})
+	if len(jobs) == 0 {
+		return false, err
+	}
+	return printJob(ctx, e, jidArgs{jobs[len(jobs)-1].JID})
+}
+
+// exitSuccess also asks for a zero retcode. Salt takes any non-empty result for success, a failed state run too.
+func exitSuccess(ctx context.Context, e *Env, a jidArgs) (map[bus.MinionID]bool, error) {
+	job, returns, err := e.results(ctx, a.JID)
+	succeeded := map[bus.MinionID]bool{}
+	if job != nil {
+		for _, id := range job.Minions {
+			succeeded[id] = false
+		}
+	}
+	for id, load := range returns {
+		succeeded[id] = load.Get("return").Truth() && bus.Outcome{Return: load}.Retcode() == 0
+	}
+	return succeeded, err
+}
+
+func activeJobs(ctx context.Context, e *Env, _ progressArgs) (*value.Dict, error) {
+	present, err := bus.PresentEverywhere.Call(ctx, e.Conn, bus.None{})
+	if err != nil {
+		return nil, err
+	}
+	ids := slices.Sorted(maps.Keys(present))
+	answers, err := bus.Ask.Call(ctx, e.Conn, bus.Question{Minions: ids, Function: "saltutil.running", Patience: min(e.Config.Timeout, 30*time.Second)})
+	if err != nil {
+		return nil, err
+	}
+	active := value.NewDict()
+	for _, id := range ids {
+		if answers[id] == nil {
+			e.note("%s did not say what it is running", id)
+		}
+		for _, item := range answers[id].Items() {
+			running, _ := wire.Split(item)
+			jid := running.Text("jid")
+			if quiet, _, _ := bus.ParseQuietJID(jid); quiet != 0 || jid == "" {
+				continue
+			}
+			if !active.Has(jid) {
+				returned := value.NewList()
+				for outcome, err := range bus.ReturnsSoFar(ctx, e.Conn, jid, false) {
+					if err != nil {
+						return nil, err
+					}
+					returned.Append(outcome.Minion)
+				}
+				job := describe(bus.Job{
+					JID: jid, Function: running.Get("fun"), Args: running.Get("arg"), Caller: bus.Caller{User: running.Text("user")},
+					Target: bus.Target{Expression: running.Get("tgt"), Type: running.Text("tgt_type")},
+				})
+				job.Update(value.NewDict("Running", value.NewList(), "Returned", returned))
+				active.Set(jid, job)
+			}
+			active.Dict(jid).Get("Running").(*value.List).Append(value.NewDict(id, running.Get("pid")))
+		}
+	}
+	return active, nil
+}

@@ -1,0 +1,183 @@
+package runners
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/version"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+func manageRunners() []runner {
+	return []runner{
+		function.Define("manage.status", "Ping minions, and list those that are up and down.", status),
+		function.Define("manage.up", "List the minions that answer a ping.", up),
+		function.Define("manage.down", "List the minions that do not answer a ping.", down),
+		function.Define("manage.present", "List the minions that are connected to any master. No job is sent.", present).
+			Alias("manage.alived", "manage.list_state", "manage.joined", "manage.allowed"),
+		function.Define("manage.not_present", "List the accepted minions that are not connected.", absent).
+			Alias("manage.not_alived", "manage.list_not_state", "manage.not_joined", "manage.not_allowed"),
+		function.Define("manage.versions", "Compare the minions' versions with the Salt release that the master follows.", versions),
+	}
+}
+
+type targetArgs struct {
+	Target any    `arg:"tgt" default:"*" doc:"The minions."`
+	Type   string `arg:"tgt_type,alias=expr_form" default:"glob" doc:"Kind of target."`
+}
+
+func (a targetArgs) target() bus.Target { return targetOf(a.Target, a.Type) }
+
+func targetOf(expression any, kind string) bus.Target {
+	if _, isList := value.Items(expression); !isList {
+		expression = value.Str(expression) // an id may read as a number
+	}
+	return bus.Target{Expression: wire.Marshal(expression), Type: kind}
+}
+
+type patienceArgs struct {
+	Timeout float64 `arg:"timeout" doc:"Seconds; by default the timeout option."`
+	Gather  float64 `arg:"gather_job_timeout" doc:"Seconds; by default the option of that name."`
+}
+
+// execute runs a job on minions, and returns the outcomes by id. The silent get a note.
+func (e *Env) execute(ctx context.Context, request bus.JobRequest, a patienceArgs) ([]bus.Outcome, error) {
+	seconds := func(s float64) time.Duration { return time.Duration(max(s, 0) * float64(time.Second)) }
+	patience := bus.Patience{Timeout: cmp.Or(seconds(a.Timeout), e.Config.Timeout), Gather: cmp.Or(seconds(a.Gather), e.Config.GatherJobTimeout)}
+	// A runner that a minion was granted acts with the master's rights, as in Salt.
+	request.Caller, request.Timeout = e.caller.Delegate(), patience.Timeout
+	published, err := bus.Publish.Call(ctx, e.Conn, request)
+	if err != nil || published.JID == "" {
+		return nil, err
+	}
+	var outcomes []bus.Outcome
+	for outcome, err := range published.Outcomes(ctx, e.Conn, patience) {
+		if err != nil {
+			return nil, err
+		}
+		outcomes = append(outcomes, outcome)
+	}
+	slices.SortFunc(outcomes, func(a, b bus.Outcome) int { return strings.Compare(a.Minion, b.Minion) })
+	for _, outcome := range outcomes {
+		if outcome.Return == nil {
+			e.note("%s: %s", outcome.Minion, outcome.Reason)
+		}
+	}
+	return outcomes, nil
+}
+
+type pingArgs struct {
+	targetArgs
+	patienceArgs
+}
+
+type upAndDown struct {
+	Up   []bus.MinionID `salt:"up"`
+	Down []bus.MinionID `salt:"down"`
+}
+
+func (e *Env) ping(ctx context.Context, a pingArgs) (result upAndDown, err error) {
+	outcomes, err := e.execute(ctx, bus.JobRequest{Target: a.target(), Function: wire.Marshal("test.ping")}, a.patienceArgs)
+	for _, outcome := range outcomes {
+		if outcome.Return != nil {
+			result.Up = append(result.Up, outcome.Minion)
+		} else {
+			result.Down = append(result.Down, outcome.Minion)
+		}
+	}
+	return result, err
+}
+
+func status(ctx context.Context, e *Env, a struct {
+	Output bool `arg:"output" doc:"Has no effect."`
+	pingArgs
+},
+) (upAndDown, error) {
+	return e.ping(ctx, a.pingArgs)
+}
+
+func up(ctx context.Context, e *Env, a pingArgs) ([]bus.MinionID, error) {
+	e.notes = nil
+	result, err := e.ping(ctx, a)
+	return result.Up, err
+}
+
+func down(ctx context.Context, e *Env, a struct {
+	RemoveKeys bool `arg:"removekeys" doc:"Also delete their keys."`
+	pingArgs
+},
+) ([]bus.MinionID, error) {
+	result, err := e.ping(ctx, a.pingArgs)
+	if a.RemoveKeys && len(result.Down) > 0 {
+		keys := bus.KeyList{}
+		for _, id := range result.Down {
+			keys.Add(bus.FolderAccepted, id, "")
+		}
+		_, err = bus.ChangeKeys.Call(ctx, e.Conn, bus.KeyChange{Action: bus.DeleteKey, Keys: keys})
+	}
+	return result.Down, err
+}
+
+type presenceArgs struct {
+	Subset []string `arg:"subset,comma" doc:"Only these ids."`
+	ShowIP bool     `arg:"show_ip,alias=show_ipv4" doc:"Give the address that each connects from."`
+}
+
+func (a presenceArgs) excludes(id bus.MinionID) bool {
+	return a.Subset != nil && !slices.Contains(a.Subset, id)
+}
+
+func present(ctx context.Context, e *Env, a presenceArgs) (any, error) {
+	all, err := bus.PresentEverywhere.Call(ctx, e.Conn, bus.None{})
+	maps.DeleteFunc(all, func(id bus.MinionID, _ string) bool { return a.excludes(id) })
+	if a.ShowIP {
+		return all, err
+	}
+	return slices.Sorted(maps.Keys(all)), err
+}
+
+func absent(ctx context.Context, e *Env, a presenceArgs) ([]bus.MinionID, error) {
+	all, err := bus.PresentEverywhere.Call(ctx, e.Conn, bus.None{})
+	if err != nil {
+		return nil, err
+	}
+	found, err := bus.Resolve.Call(ctx, e.Conn, bus.Selection{Target: targetOf("*", "glob")})
+	return slices.DeleteFunc(found.Matched, func(id bus.MinionID) bool { return all[id] != "" || a.excludes(id) }), err
+}
+
+func versions(ctx context.Context, e *Env, _ function.None) (*value.Dict, error) {
+	numbers := func(text string) (parts []int) {
+		text, _, _ = strings.Cut(text, "+")
+		for part := range strings.SplitSeq(text, ".") {
+			n, _ := strconv.Atoi(part)
+			parts = append(parts, n)
+		}
+		return parts
+	}
+	outcomes, err := e.execute(ctx, bus.JobRequest{Target: targetOf("*", "glob"), Function: wire.Marshal("test.version")}, patienceArgs{})
+	result := value.NewDict()
+	for _, outcome := range outcomes {
+		var label string
+		var theirs any = outcome.Return.Text("return")
+		if outcome.Retcode() != 0 {
+			label, theirs = "Minion offline", false
+		} else {
+			order := slices.Compare(numbers(outcome.Return.Text("return")), numbers(version.Salt))
+			label = []string{"Minion requires update", "Up to date", "Minion newer than master"}[order+1]
+		}
+		if !result.Has(label) {
+			result.Set(label, value.NewDict())
+		}
+		result.Dict(label).Set(outcome.Minion, theirs)
+	}
+	result.Set("Master", version.Salt)
+	return result, err
+}

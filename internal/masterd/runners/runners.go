@@ -1,0 +1,242 @@
+// Package runners runs Salt's runner and wheel functions on the master, as jobs
+// with their events. A runner that is not declared here is looked for on the
+// bus, where any part may serve one.
+package runners
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/fileserver"
+	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/masterd/wheel"
+	"github.com/natron-salt/natron/internal/pillar"
+	"github.com/natron-salt/natron/internal/render"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// Env is what a runner works with.
+type Env struct {
+	Config *config.Master
+	Conn   *bus.Conn
+	Node   *bus.Node
+	Files  *fileserver.Server
+	Pillar *pillar.Compiler
+	// Functions returns the execution functions as they run on the master, over a pillar that may be nil.
+	Functions func(pillar *value.Dict) render.Functions
+	// Served holds the help of the runners that other parts serve, by name.
+	Served map[string]string
+	// Out takes what a runner prints as it goes.
+	Out io.Writer
+
+	caller bus.Caller
+	jid    bus.JID
+	notes  *[]string
+	secret bool // a runner sets it to keep its result out of the store
+}
+
+// note adds a line for the caller's standard error.
+func (e *Env) note(format string, args ...any) {
+	if e.notes != nil {
+		*e.notes = append(*e.notes, fmt.Sprintf(format, args...))
+	}
+}
+
+type runner = *function.Func[*Env]
+
+// Table returns the runners.
+func Table() *function.Table[*Env] {
+	return function.NewTable(jobRunners(), manageRunners(), cacheRunners(), fileRunners(), eventRunners(), saltRunners())
+}
+
+// HelpOf returns the help of each function of a table, by name.
+func HelpOf[E any](table *function.Table[E]) map[string]string {
+	all := map[string]string{}
+	for _, name := range table.Names() {
+		f, _ := table.Lookup(name)
+		all[name] = f.Help()
+	}
+	return all
+}
+
+// MaxDuration bounds one runner.
+const MaxDuration = bus.RunnerLimit
+
+// eventLimit is the largest result that goes into the event of a runner whose caller has it anyway.
+const eventLimit = 1 << 20
+
+// Service is the runners service.
+type Service struct {
+	env     Env
+	runners *function.Table[*Env]
+	wheel   *function.Table[wheel.Env]
+	log     hclog.Logger
+
+	async     sync.WaitGroup
+	life      context.Context
+	stopAsync context.CancelFunc
+}
+
+// New subscribes.
+func New(env Env, log hclog.Logger) (*Service, error) {
+	env.Out = io.Discard
+	s := &Service{env: env, runners: Table(), wheel: wheel.Table(), log: log}
+	s.life, s.stopAsync = context.WithCancel(context.Background())
+	return s, errors.Join(
+		bus.RunRunner.Serve(env.Conn, 1024, s.run),
+		bus.ServeCommands(env.Conn, 256, map[bus.Command]bus.CommandHandler{bus.CmdPeerRunner: s.runForPeer}),
+	)
+}
+
+// Run waits for ctx to end, and then ends the runners that nobody waits for.
+func (s *Service) Run(ctx context.Context) error {
+	<-ctx.Done()
+	s.stopAsync()
+	s.async.Wait()
+	return nil
+}
+
+func failure(err error) bus.RunnerResult {
+	return bus.RunnerResult{Value: wire.Marshal(err.Error()), Retcode: 1, Failed: true}
+}
+
+func (s *Service) run(ctx context.Context, call bus.RunnerCall) (bus.RunnerResult, error) {
+	if call.Args.IsNil() {
+		call.Args = wire.Marshal(value.NewList())
+	}
+	if !call.Caller.Trusted() {
+		permission, err := bus.Authorize.Call(ctx, s.env.Conn, bus.AccessRequest{
+			Caller: call.Caller, Runner: true, Wheel: call.Wheel, Functions: []string{call.Function}, Args: []wire.Raw{call.Args},
+		})
+		if err != nil {
+			return bus.RunnerResult{}, err
+		}
+		if permission.Refusal != "" {
+			return bus.RunnerResult{}, fmt.Errorf("%w: %s", errRefused, permission.Refusal)
+		}
+	}
+	if call.Unrecorded || strings.HasPrefix(call.Function, "auth.") { // those take a password or a token
+		return s.call(ctx, call), nil
+	}
+	if call.JID == "" {
+		var err error
+		if call.JID, err = bus.NewJID.Call(ctx, s.env.Conn, bus.None{}); err != nil {
+			return bus.RunnerResult{}, err
+		}
+	}
+	if !call.Async {
+		return s.recorded(ctx, call), nil
+	}
+	s.async.Go(func() {
+		ctx, cancel := context.WithTimeout(s.life, MaxDuration)
+		defer cancel()
+		s.recorded(ctx, call)
+	})
+	return bus.RunnerResult{JID: call.JID}, nil
+}
+
+var errRefused = errors.New("Authorization error occurred")
+
+// recorded runs a call as a job. A store that fails does not stop it, since runners are how an operator looks into that.
+func (s *Service) recorded(ctx context.Context, call bus.RunnerCall) bus.RunnerResult {
+	node, kind, tag := s.env.Node, "runner.", "salt/run/"+call.JID
+	if call.Wheel {
+		kind, tag = "wheel.", "salt/wheel/"+call.JID
+	}
+	data := value.NewDict("fun", kind+call.Function, "jid", call.JID, "user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"), "fun_args", call.Args)
+	caller := call.Caller
+	caller.User, caller.Minion = data.Text("user"), ""
+	job := bus.Job{
+		JID: call.JID, Caller: caller, Function: wire.Marshal(kind + call.Function), Args: call.Args,
+		Target: bus.Target{Expression: wire.Marshal(s.env.Config.ID), Type: "list"}, ByID: true, Origin: node.Run,
+	}
+	node.Events.Offer(append([]bus.Record{bus.NewRecord(bus.JobSubject(call.JID), job)}, node.Records(bus.NewEvent(tag+"/new", data))...)...)
+	result := s.call(ctx, call)
+	result.JID = call.JID
+	data.Update(value.NewDict("return", result.Value, "success", result.Retcode == 0))
+	if result.Retcode != 0 && s.life.Err() != nil {
+		data.Set("interrupted", true) // the master is stopping
+	}
+	// The caller of an orchestration may have gone, and that of a reaction keeps nothing.
+	kept := call.Async || call.Caller.Cause != "" || strings.HasPrefix(call.Function, "state.")
+	if len(result.Value) > eventLimit && !kept || result.Secret {
+		data.Set("return", "VALUE_TRIMMED")
+	}
+	store, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	if err := node.Returns.Append(store, node.Records(bus.NewEvent(tag+"/ret", data))...); err != nil {
+		result.Notes = append(result.Notes, "the result was not stored: "+err.Error())
+	}
+	return result
+}
+
+func (s *Service) call(ctx context.Context, call bus.RunnerCall) bus.RunnerResult {
+	items, _ := value.Items(call.Args.Value())
+	var notes []string
+	env := s.env
+	env.caller, env.jid, env.notes = call.Caller, call.JID, &notes
+	var result function.Result
+	var err error
+	if call.Function == "doc.runner" {
+		env.Served = withExecutables(env.Served, env.Config.RunnerDirs)
+	}
+	module, _, _ := strings.Cut(call.Function, ".")
+	executable, python := findExecutable(env.Config.RunnerDirs, module)
+	if _, own := s.runners.Lookup(call.Function); call.Wheel {
+		result, err = s.wheel.Call(ctx, wheel.Env{Config: env.Config, Conn: env.Conn, Caller: call.Caller}, call.Function, function.FromWire(items))
+	} else if executable != "" {
+		result, err = s.runExecutable(ctx, executable, call, function.FromWire(items))
+	} else if own {
+		result, err = s.runners.Call(ctx, &env, call.Function, function.FromWire(items))
+	} else {
+		var served bus.RunnerResult
+		if served, err = bus.Runner(call.Function).Call(ctx, env.Conn, call); err == nil {
+			return served
+		}
+		if errors.Is(err, bus.ErrNoService) {
+			failed := failure(&function.UnavailableError{Name: call.Function})
+			if python != "" {
+				failed.Notes = []string{python + " is no program, and Natron runs no Python modules: give it a #! line, chmod +x it, and see docs/orchestration.md"}
+			} else if near := config.Nearest(call.Function, append(s.runners.Names(), slices.Collect(maps.Keys(env.Served))...)); near != "" {
+				failed.Notes = []string{"did you mean " + near + "?"}
+			}
+			return failed
+		}
+	}
+	if fault, ok := errors.AsType[*function.PanicError](err); ok {
+		s.log.Error("a runner panicked", "function", call.Function, "panic", fault.Cause, "stack", fault.Stack)
+	}
+	if err != nil {
+		return failure(err)
+	}
+	return bus.RunnerResult{
+		Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter, Notes: notes,
+		Secret: env.secret || call.Wheel && wheel.Secret(call.Function),
+	}
+}
+
+func (s *Service) runForPeer(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+	items, _ := value.Items(load.Get("arg").Value())
+	var noParse []string
+	_ = function.Convert(load.Get("no_parse").Value(), &noParse) // without it, all is parsed
+	call := bus.RunnerCall{Caller: bus.Caller{Minion: id}, Function: load.Text("fun"), Args: wire.Marshal(function.ParseInput(items, noParse...).Wire())}
+	call.Unrecorded = !s.env.Node.Afford(id, 3*len(call.Args)+1024)
+	result, err := s.run(ctx, call)
+	if errors.Is(err, errRefused) {
+		return value.NewDict(), nil
+	}
+	return result.Value, err
+}

@@ -1,0 +1,164 @@
+package sites
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+const (
+	// storeShare is the part of the store that a site may fill at once, and again each hour. Beyond it, it waits.
+	storeShare = 4
+	// What one direct site may report of itself and all below it.
+	maxSites     = 1000
+	maxResidents = 2_000_000
+)
+
+// branch serves the links of one direct site.
+type branch struct {
+	*Service
+	site   string
+	conn   *bus.Conn
+	budget *rate.Limiter
+
+	mu   sync.Mutex
+	link bus.LinkID
+	next map[bool]uint64 // the number of the next batch, for each log
+}
+
+var errStandby = errors.New("another link speaks for this site now")
+
+func (s *Service) openBranch(site string) (*branch, error) {
+	conn, err := s.node.Connect("link " + site)
+	if err != nil {
+		return nil, err
+	}
+	burst := max(s.cfg.Bus.MaxSize<<20/storeShare, 4*bus.MaxRecord)
+	b := &branch{Service: s, site: site, conn: conn, budget: rate.NewLimiter(rate.Limit(float64(burst)/time.Hour.Seconds()), burst)}
+	err = errors.Join(
+		bus.BeginFeed.Serve(conn, site, b.begin), bus.SendFeed.Serve(conn, site, b.take), bus.SendRoster.Serve(conn, site, b.takeRoster),
+		s.node.HearLinks(conn, site),
+	)
+	if err != nil {
+		conn.Close()
+	}
+	return b, err
+}
+
+func (b *branch) active(id bus.LinkID) bool {
+	link, up := b.node.Sites.Link(b.site)
+	return up && link.Link == id
+}
+
+func (b *branch) begin(_ context.Context, link bus.LinkID) (bus.FeedStart, error) {
+	if !b.active(link) {
+		return bus.FeedStart{Standby: true}, nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.link, b.next = link, map[bool]uint64{false: 1, true: 1}
+	start := bus.FeedStart{Marks: b.node.MarksOf(b.site), Roster: map[string]string{}}
+	for key, row := range b.node.Sites.Rosters.All() {
+		if row.Branch == b.site && key != b.site {
+			start.Roster[key] = row.Digest
+		}
+	}
+	return start, nil
+}
+
+// take stores a batch only straight after the one before, so that none is ever skipped.
+func (b *branch) take(ctx context.Context, batch bus.FeedBatch) (bus.None, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if batch.Link != b.link || batch.Number != b.next[batch.Returns] || !b.active(batch.Link) {
+		return bus.None{}, errStandby
+	}
+	if err := b.node.TakeFeed(ctx, b.site, batch, b.customs(b.site, b.charge)); err != nil {
+		b.warnings.Warn(b.log, "feed "+b.site, "a site's records are held up, and wait there", "site", b.site, "error", err)
+		return bus.None{}, err
+	}
+	b.next[batch.Returns]++
+	if missed := batch.Feed.Missed; missed > 0 && b.warnings.Warn(b.log, "missed "+b.site,
+		"records left a site's store before they could come up: raise keep_jobs_seconds or bus.max_size there", "site", b.site, "records", missed) {
+		b.node.Note(bus.NewEvent("natron/site/"+b.site+"/missed", value.NewDict("site", b.site, "records", int(missed))))
+	}
+	return bus.None{}, nil
+}
+
+func (b *branch) charge(ctx context.Context, size int) error {
+	if err := b.budget.WaitN(ctx, size); err != nil {
+		return errors.New("the site is over its share of the store: quieten it, or raise bus.max_size above")
+	}
+	return nil
+}
+
+func (b *branch) takeRoster(ctx context.Context, change bus.RosterChange) (refusals map[string]string, err error) {
+	if !b.active(change.Link) {
+		return nil, errStandby
+	}
+	b.deciding.Lock()
+	defer b.deciding.Unlock()
+	rosters, refusals := b.node.Sites.Rosters, map[string]string{}
+	var records []bus.Record
+	sites, residents := map[string]bool{}, 0
+	for key, row := range rosters.All() {
+		if _, replaced := change.Rows[key]; row.Branch == b.site && !replaced {
+			sites[row.Site], residents = true, residents+len(row.Minions)
+		}
+	}
+	for key, row := range change.Rows {
+		sites[row.Site], residents = true, residents+len(row.Minions)
+		if err := b.checkRow(key, row); err != nil {
+			refusals[key] = err.Error()
+			b.warnings.Warn(b.log, "roster "+b.site, "refused part of what a site reports", "site", b.site, "reason", err)
+			continue
+		}
+		if row.Branch = b.site; row.Parent == "" {
+			row.Parent = b.site
+		}
+		records = append(records, rosters.Record(key, row))
+	}
+	if len(sites) > maxSites || residents > maxResidents {
+		return nil, fmt.Errorf("a site may report at most %d sites and %d minions", maxSites, maxResidents)
+	}
+	for _, key := range change.Gone {
+		if row, _ := rosters.Get(key); row.Branch == b.site && key != b.site {
+			records = append(records, rosters.Deletion(key))
+		}
+	}
+	if len(records) > 0 {
+		err = b.node.State.Append(ctx, records...)
+	}
+	return refusals, err
+}
+
+func (b *branch) checkRow(key string, row bus.Roster) error {
+	site, number, holdsMinions := strings.Cut(key, "/")
+	own, _ := b.node.Sites.Identities.Get("")
+	head, exists := b.node.Sites.Get(site)
+	switch err := bus.CheckSiteName(site); {
+	case err != nil:
+		return err
+	case site != row.Site || key == b.site || len(number) > 2 || !holdsMinions && len(row.Minions) > 0 || len(row.Digest)+len(row.Cluster)+len(row.Parent) > 256:
+		return fmt.Errorf("the row %s is malformed", key[:min(len(key), 200)])
+	case row.Cluster == bus.Digest(own.Cluster):
+		return fmt.Errorf("the hierarchy has a loop: the site %s is both above and below %s; correct syndic_master", site, b.site)
+	case site == b.node.Sites.Own() || exists && head.Branch != b.site:
+		return fmt.Errorf("another site has the name %s: set bus.site to a name of its own", site)
+	}
+	for _, r := range row.Minions {
+		if !wire.ValidID(r.ID) || len(r.Address)+len(r.Away) > 1024 {
+			return fmt.Errorf("the site %s reports a malformed minion", site)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,115 @@
+package sites
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+
+	"github.com/nats-io/nkeys"
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// refusal is why an id may not act as the syndic that it wants to be.
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+
+func refuse(format string, args ...any) error { return refusal(fmt.Sprintf(format, args...)) }
+
+// grant answers a Natron syndic.
+func (s *Service) grant(ctx context.Context, syndic bus.MinionID, load wire.Fields) (any, error) {
+	var request wire.SiteRequest
+	var reply wire.SiteReply
+	err := msgpack.Unmarshal(load.Marshal(), &request)
+	if err != nil || !nkeys.IsValidPublicUserKey(request.Key) || request.Cluster == "" {
+		err = refuse("the request is malformed")
+	} else {
+		reply, err = s.grantLink(ctx, syndic, request)
+	}
+	if why, refused := err.(refusal); refused { //nolint:errorlint // never wrapped
+		s.warnings.Warn(s.log, "grant "+syndic, "refused a syndic", "syndic", syndic, "reason", why)
+		reply, err = wire.SiteReply{Refusal: string(why)}, nil
+	}
+	body, _ := msgpack.Marshal(reply) // texts always encode
+	return wire.Raw(body), err
+}
+
+func (s *Service) grantLink(ctx context.Context, syndic bus.MinionID, request wire.SiteRequest) (reply wire.SiteReply, err error) {
+	grant := bus.SiteGrant{Site: request.Site, Cluster: bus.Digest(request.Cluster), Pinned: bus.Digest(wire.CleanPEM(request.Pinned))}
+	if own, known := s.node.Sites.Identities.Get(""); known {
+		if _, below := request.Below[bus.Digest(own.Cluster)]; below || own.Cluster == request.Cluster {
+			return reply, refuse("the hierarchy has a loop: the site %s would be below itself, through the syndic %s; correct syndic_master", s.node.Sites.Own(), syndic)
+		}
+	}
+	if s.node.Clustered() {
+		grant.Key = request.Key
+		if reply.Host, reply.Port, _ = net.SplitHostPort(s.cfg.Bus.Listen); reply.Host == s.cfg.Interface || net.ParseIP(reply.Host).IsUnspecified() {
+			reply.Host = ""
+		}
+		if reply.Authority, err = s.node.LinkAuthority(); err != nil {
+			return reply, err
+		}
+	}
+	if next, _, active := s.ring.Next(); active {
+		reply.NextKey = next.PEM
+	}
+	reply.Site, err = s.enter(ctx, syndic, grant)
+	return reply, err
+}
+
+// enter checks and stores a grant, and returns its site. A stock syndic has no cluster.
+func (s *Service) enter(ctx context.Context, syndic bus.MinionID, grant bus.SiteGrant) (string, error) {
+	if !s.cfg.OrderMasters {
+		return "", refuse("the master above takes no syndics: set order_masters: True there")
+	} else if !s.node.MayBeSyndic(syndic) {
+		return "", refuse("%s is not in bus.sites of the master above", syndic)
+	}
+	s.deciding.Lock()
+	defer s.deciding.Unlock()
+	key, _ := s.node.Keys.Get(syndic)
+	old, had := s.node.Grants.Get(syndic)
+	grant.For = bus.Digest(key.PEM(s.node.Name))
+	var sibling string
+	for other, theirs := range s.node.Grants.All() {
+		if theirs.Cluster == grant.Cluster && grant.Cluster != "" && s.node.Granted(other, theirs) {
+			sibling = theirs.Site
+		}
+	}
+	grant.Site = cmp.Or(grant.Site, sibling, old.Site, bus.SiteNamedAfter(syndic))
+	if err := bus.CheckSiteName(grant.Site); err != nil {
+		return "", refusal(err.Error())
+	}
+	head, exists := s.node.Sites.Get(grant.Site)
+	holds := old.Site == grant.Site && s.node.Granted(syndic, old)
+	taken := grant.Site == s.node.Sites.Own() || exists && head.Branch != grant.Site
+	for other, theirs := range s.node.Grants.All() {
+		taken = taken || !holds && theirs.Site == grant.Site && s.node.Granted(other, theirs) && (theirs.Cluster != grant.Cluster || grant.Cluster == "")
+	}
+	if taken {
+		return "", refuse("another site has the name %s: set bus.site to a name of its own", grant.Site)
+	}
+	var records []bus.Record
+	if grant != old {
+		records = append(records, s.node.Grants.Record(syndic, grant))
+	}
+	if stock := grant.Key == ""; !exists || grant != old && (head.Cluster != grant.Cluster || head.Stock != stock) {
+		records = append(records, s.node.Sites.Rosters.Record(grant.Site, bus.Roster{Site: grant.Site, Branch: grant.Site, Cluster: grant.Cluster, Stock: stock}))
+	}
+	if len(records) == 0 {
+		return grant.Site, nil
+	}
+	if err := s.node.State.Append(ctx, records...); err != nil {
+		return "", err
+	}
+	if !had || old.Site != grant.Site {
+		s.log.Warn("a new syndic speaks for a site; bus.sites can limit who may", "syndic", syndic, "site", grant.Site)
+		s.node.Note(bus.NewEvent("natron/site/"+grant.Site+"/new", value.NewDict("site", grant.Site, "syndic", syndic)))
+	}
+	s.node.State.AwaitCopy(ctx)
+	return grant.Site, s.openBranches()
+}

@@ -1,0 +1,216 @@
+// Package sites is a master's end of the links in a hierarchy. For the sites
+// below, it grants names and credentials and takes in their minions and records.
+// For the level above, it gives this site's syndic what is to go up.
+//
+// A site speaks only for itself and what is below it. Each has a connection and
+// a share of the store of its own, so one that floods is slowed and no other is.
+package sites
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/keyring"
+	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+// Service is the sites service.
+type Service struct {
+	cfg      *config.Master
+	node     *bus.Node
+	conn     *bus.Conn
+	ring     *keyring.Ring
+	log      hclog.Logger
+	warnings throttle.Log
+	progress *bus.Table[bus.Marks]
+	changed  chan struct{}
+
+	deciding sync.Mutex // held while a name, a grant or a roster is checked and stored
+
+	mu       sync.Mutex
+	branches map[string]*branch
+}
+
+// New subscribes, also for the sites that were granted before.
+func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn, ring *keyring.Ring, log hclog.Logger) (*Service, error) {
+	if err := bus.CheckSiteName(cfg.Bus.Site); err != nil && cfg.Bus.Site != "" {
+		return nil, cfg.Errorf("bus:site", "is wrong: %v", err)
+	}
+	s := &Service{
+		cfg: cfg, node: node, conn: conn, ring: ring, log: log,
+		progress: bus.OpenTable[bus.Marks](node, "above"), changed: make(chan struct{}, 1), branches: map[string]*branch{},
+	}
+	wake := func(id bus.MinionID) {
+		if _, syndic := node.Grants.Get(id); syndic {
+			select {
+			case s.changed <- struct{}{}:
+			default:
+			}
+		}
+	}
+	node.Keys.Watch(wake)
+	node.Grants.Watch(wake)
+	var err error
+	if len(cfg.SyndicMaster) > 0 {
+		_, err = s.identify(ctx, "")
+	}
+	return s, errors.Join(err, s.openBranches(),
+		bus.Identify.Serve(conn, 16, s.identify),
+		bus.ReadFeed.Serve(conn, 64, s.feed),
+		bus.KeepProgress.Serve(conn, 16, s.keepProgress),
+		bus.NoteStock.Serve(conn, 64, s.noteStock),
+		bus.ServeCommands(conn, 64, map[bus.Command]bus.CommandHandler{bus.CmdSite: s.grant, bus.CmdSyndicEvent: s.stockEvents}),
+	)
+}
+
+// Run follows the grants and the links until ctx ends.
+func (s *Service) Run(ctx context.Context) error {
+	defer func() {
+		s.mu.Lock()
+		open := slices.Collect(maps.Values(s.branches))
+		s.mu.Unlock()
+		for _, b := range open {
+			b.conn.Close()
+		}
+	}()
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-s.changed:
+		case <-ctx.Done():
+			return nil
+		}
+		if err := s.review(ctx); err != nil && ctx.Err() == nil {
+			s.warnings.Warn(s.log, "review", "cannot keep the record of sites current", "error", err)
+		}
+	}
+}
+
+// review cuts the links that have lost their grant, forgets their sites, and records which links are down.
+func (s *Service) review(ctx context.Context) error {
+	granted, stale := map[string]bool{}, []bus.Record(nil)
+	s.deciding.Lock()
+	defer s.deciding.Unlock()
+	for syndic, grant := range s.node.Grants.All() {
+		if s.node.Granted(syndic, grant) {
+			granted[grant.Site] = true
+		} else if !s.node.Accepted(syndic) || len(s.node.Peers()) == 0 { // another master may have other options
+			stale = append(stale, s.node.Grants.Deletion(syndic))
+		}
+	}
+	if len(granted)+len(stale) == 0 && !s.node.Sites.Any() && len(s.branches) == 0 {
+		return nil
+	}
+	s.node.CutLinks()
+	err := s.openBranches()
+	// What a master that has just started or is behind has not heard yet is not gone.
+	peers := s.node.Peers()
+	if s.node.Clustered() && time.Since(s.node.Started) < bus.LinkSilence || len(peers) > 0 && (peers[0].Name < s.node.Name || slices.ContainsFunc(peers, func(p bus.Peer) bool { return p.Behind > 0 })) {
+		return err
+	}
+	rosters := s.node.Sites.Rosters
+	for key, row := range rosters.All() {
+		head, named := s.node.Sites.Get(row.Site)
+		switch since := s.node.Sites.DownSince(row); {
+		case !granted[row.Branch], named && head.Branch != row.Branch: // or planted before the name had an owner
+			stale = append(stale, rosters.Deletion(key))
+		case key == row.Branch && since.IsZero() != row.Down.IsZero():
+			state := map[bool]string{true: "up", false: "down"}[since.IsZero()]
+			s.log.Warn("the link of a site is "+state, "site", key)
+			s.node.Note(bus.NewEvent("natron/site/"+key+"/"+state, value.NewDict("site", key)))
+			row.Down = since
+			stale = append(stale, rosters.Record(key, row))
+		}
+	}
+	if len(stale) == 0 {
+		return err
+	}
+	return errors.Join(err, s.node.State.Append(ctx, stale...))
+}
+
+// openBranches listens for each site that has a link's credentials, and for no other.
+func (s *Service) openBranches() (err error) {
+	wanted := map[string]bool{}
+	for syndic, grant := range s.node.Grants.All() {
+		wanted[grant.Site] = wanted[grant.Site] || grant.Key != "" && s.node.Granted(syndic, grant)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for site, b := range s.branches {
+		if !wanted[site] {
+			go b.conn.Close() // its handlers may be waiting for the caller
+			delete(s.branches, site)
+		}
+	}
+	for site, wants := range wanted {
+		if wants && s.branches[site] == nil {
+			b, failed := s.openBranch(site)
+			if err = errors.Join(err, failed); failed == nil {
+				s.branches[site] = b
+			}
+		}
+	}
+	return err
+}
+
+func (s *Service) identify(ctx context.Context, granted string) (bus.Identity, error) {
+	s.deciding.Lock()
+	defer s.deciding.Unlock()
+	identity, known := s.node.Sites.Identities.Get("")
+	if !known {
+		identity = bus.Identity{Cluster: rand.Text()}
+	}
+	if granted != "" && identity.Since == 0 {
+		identity.Since = s.node.Clock.Now()
+	}
+	if !known || granted != "" && granted != identity.Site {
+		if granted != "" {
+			identity.Site = granted
+		}
+		if err := s.node.Sites.Identities.Put(ctx, "", identity); err != nil {
+			return identity, fmt.Errorf("storing the site's name: %w", err)
+		}
+		s.node.State.AwaitCopy(ctx)
+	}
+	if s.cfg.Bus.Site != "" {
+		identity.Site = s.cfg.Bus.Site
+	}
+	identity.Below, identity.Split = map[string]string{}, s.node.Returns != s.node.Events
+	for _, head := range s.node.Sites.All() {
+		identity.Below[head.Cluster] = head.Site
+	}
+	masters := append(s.node.Peers(), bus.Peer{Member: s.node.Self()})
+	slices.SortStableFunc(masters, func(a, b bus.Peer) int { return strings.Compare(a.Name, b.Name) })
+	for _, m := range masters {
+		identity.Masters = append(identity.Masters, m.Run)
+	}
+	return identity, nil
+}
+
+func (s *Service) feed(ctx context.Context, query bus.FeedQuery) (bus.Feed, error) {
+	identity, _ := s.node.Sites.Identities.Get("")
+	return s.node.Feed(ctx, query, identity.Since)
+}
+
+func (s *Service) keepProgress(ctx context.Context, progress bus.Progress) (bus.Marks, error) {
+	if len(progress.Marks.Cursors) == 0 {
+		marks, _ := s.progress.Get(progress.Above)
+		return marks, nil
+	}
+	s.node.Forget(progress.Marks)
+	return progress.Marks, s.progress.Put(ctx, progress.Above, progress.Marks)
+}

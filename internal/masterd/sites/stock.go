@@ -1,0 +1,131 @@
+package sites
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// maxStockEvents bounds the events of one request.
+const maxStockEvents = 100_000
+
+// noteStock answers with "" for a syndic that is refused.
+func (s *Service) noteStock(ctx context.Context, report bus.StockReport) (site string, err error) {
+	grant, _ := s.node.Grants.Get(report.Syndic)
+	if site = grant.Site; grant.Key != "" || !s.node.Granted(report.Syndic, grant) {
+		site, err = s.enter(ctx, report.Syndic, bus.SiteGrant{Site: grant.Site})
+	}
+	if why, refused := errors.AsType[refusal](err); refused {
+		s.warnings.Warn(s.log, "grant "+report.Syndic, "refused a syndic", "syndic", report.Syndic, "reason", why)
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	unknown := func(id bus.MinionID) bool { _, known := s.node.Sites.Resident(site, id); return !known }
+	if !report.All && !slices.ContainsFunc(report.Minions, unknown) {
+		return site, nil
+	}
+	s.deciding.Lock()
+	defer s.deciding.Unlock()
+	var residents []bus.Resident
+	if !report.All {
+		residents, report.Minions = s.node.Sites.Residents(site), slices.DeleteFunc(report.Minions, func(id bus.MinionID) bool { return !unknown(id) })
+	}
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(report.Minions))) {
+		if wire.ValidID(id) && len(residents) < maxResidents {
+			residents = append(residents, bus.Resident{ID: id})
+		}
+	}
+	rosters, rows := s.node.Sites.Rosters, bus.RosterRows(site, residents)
+	var records []bus.Record
+	for key, old := range rosters.All() {
+		if row, stays := rows[key]; !stays && old.Branch == site && key != site {
+			records = append(records, rosters.Deletion(key))
+		} else if stays && row.Digest == old.Digest {
+			delete(rows, key)
+		}
+	}
+	for key, row := range rows {
+		row.Branch = site
+		records = append(records, rosters.Record(key, row))
+	}
+	if len(records) > 0 {
+		err = s.node.State.Append(ctx, records...)
+	}
+	return site, err
+}
+
+// stockEvents takes in the events that a syndic passes on by Salt's protocol.
+func (s *Service) stockEvents(ctx context.Context, syndic bus.MinionID, load wire.Fields) (any, error) {
+	site, err := s.noteStock(ctx, bus.StockReport{Syndic: syndic})
+	items := load.Get("events").Items()
+	if len(items) > maxStockEvents {
+		s.warnings.Warn(s.log, "many "+syndic, "dropped the events past the limit for one request", "syndic", syndic, "limit", maxStockEvents)
+		items = items[:maxStockEvents]
+	}
+	if site == "" {
+		return false, err
+	}
+	var events []bus.Event
+	customs := s.customs(site, nil)
+	for _, item := range items {
+		entry, _ := wire.Split(item)
+		tag, data := entry.Text("tag"), entry.Get("data")
+		if !data.IsMap() {
+			data = wire.Marshal(value.NewDict("data", data))
+		}
+		quiet, err := s.expect(ctx, syndic, site, tag, data)
+		place, failed := customs.Event(ctx, tag, "")
+		if err = errors.Join(err, failed); err != nil {
+			return nil, err
+		}
+		if jid, _ := bus.ReturnTag(tag); quiet || jid != "" || !s.node.Afford(syndic, 2*len(data)) {
+			continue
+		}
+		for i, tag := range []string{tag, "syndic/" + site + "/" + tag} {
+			if []bool{place.Bare, place.Prefixed}[i] {
+				e := bus.NewEvent(tag, data)
+				e.Site, e.Via, e.Sender = site, site, bus.SenderAt("", site)
+				events = append(events, e)
+			}
+		}
+	}
+	if len(events) == 0 {
+		return nil, nil
+	}
+	return nil, s.node.Fire(ctx, events...)
+}
+
+// expect learns from the event of a new job whom it went to. It reports whether the event is of a quiet job.
+func (s *Service) expect(ctx context.Context, syndic bus.MinionID, site, tag string, data wire.Raw) (quiet bool, err error) {
+	fields, _ := wire.Split(data)
+	jid := fields.Text("jid")
+	if jid == "" {
+		jid = tag // older releases also fire the bare id
+	}
+	kind, _, _ := bus.ParseQuietJID(jid)
+	var ids []bus.MinionID
+	if !strings.HasSuffix(tag, "salt/job/"+jid+"/new") {
+		return kind != 0, nil
+	}
+	for _, item := range fields.Get("minions").Items() {
+		if id := string(item.Bytes()); wire.ValidID(id) {
+			ids = append(ids, id)
+		}
+	}
+	expectation := bus.Expectation{JID: jid}
+	for _, id := range ids {
+		expectation.Minions = append(expectation.Minions, id+"@"+site)
+	}
+	// A master with syndics of its own does not know the minions below those.
+	all := fields.Text("tgt") == "*" && fields.Text("tgt_type") == "glob" && len(s.node.Sites.Residents(site)) <= 2*len(ids)
+	if _, err = s.noteStock(ctx, bus.StockReport{Syndic: syndic, Minions: ids, All: all}); err == nil && kind == 0 {
+		err = bus.Expectations.Publish(s.conn, expectation)
+	}
+	return kind != 0, err
+}

@@ -1,0 +1,201 @@
+package wheel
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// Table returns the wheel functions.
+func Table() *function.Table[Env] {
+	return function.NewTable([]*function.Func[Env]{
+		function.Define("key.list_all", "List all keys by state, and the master's own under local.", listAll),
+		function.Define("key.list", "List the keys in one state.", list),
+		function.Define("key.glob_match", "List the keys that match.", globMatch).Alias("key.name_match"),
+		function.Define("key.accept", "Accept the pending keys that match.", changer(bus.AcceptKey)).Alias("key.accept_dict"),
+		function.Define("key.reject", "Reject the pending keys that match.", changer(bus.RejectKey)).Alias("key.reject_dict"),
+		function.Define("key.delete", "Delete the keys that match.", changer(bus.DeleteKey)).Alias("key.delete_dict"),
+		function.Define("key.print", "Return the public keys that match.", keyText).Alias("key.key_str"),
+		function.Define("key.finger", "Return the fingerprints of the keys that match.", finger),
+		function.Define("key.finger_master", "Return the fingerprint of the master's key.", fingerMaster),
+		function.Define("key.master_key_str", "Return the master's public key.", masterKey),
+		function.Define("key.gen", "Make a key pair, and store nothing.", generate),
+		function.Define("key.gen_accept", "Make a key pair and accept its public key. For an id that has a key, return nothing.", generateAndAccept),
+		function.Define("minions.connected", "List the minions that are connected to any master.", connected),
+		function.Define("config.values", "Return the master's options.", configValues),
+	})
+}
+
+func configValues(_ context.Context, e Env, _ function.None) (*value.Dict, error) {
+	opts := e.Config.Opts.Clone()
+	for _, secret := range []string{"key_pass", "signing_key_pass", "sharedsecret", "auth.ldap.bindpw"} {
+		opts.Delete(secret)
+	}
+	// SaltGUI reads these, and takes anything but Salt's default for a setting.
+	for name, unset := range value.NewDict(
+		"syndic_master", "masterofmasters", "cluster_id", nil, "cluster_peers", value.NewList(), "reactor", value.NewList(), "state_compress_ids", false, "state_output_pct", false,
+	).All() {
+		if opts.Get(name) == nil {
+			opts.Set(name, unset)
+		}
+	}
+	return opts, nil
+}
+
+// Secret reports whether a function's result must stay out of the store.
+func Secret(name string) bool { return strings.HasPrefix(name, "key.gen") || name == "config.values" }
+
+type matchArgs struct {
+	Match []string `arg:"match,required" doc:"Globs of ids."`
+}
+
+func (a matchArgs) globs() string { return strings.Join(a.Match, ",") }
+
+func listAll(ctx context.Context, e Env, _ function.None) (*value.Dict, error) {
+	keys, err := e.Match(ctx, "*", true)
+	return Names(keys, append(bus.Folders(), local)...), err
+}
+
+func list(ctx context.Context, e Env, a struct {
+	Match string `arg:"match,required" doc:"accepted, unaccepted, rejected, denied or all."`
+},
+) (*value.Dict, error) {
+	folders := FoldersNamed(a.Match)
+	if len(folders) > 1 {
+		return listAll(ctx, e, function.None{})
+	}
+	keys, err := bus.ListKeys.Call(ctx, e.Conn, bus.KeyQuery{})
+	return Names(Only(keys, folders...), folders...), err
+}
+
+func globMatch(ctx context.Context, e Env, a matchArgs) (*value.Dict, error) {
+	keys, err := e.Match(ctx, a.globs(), false)
+	return Names(keys), err
+}
+
+func keyText(ctx context.Context, e Env, a matchArgs) (*value.Dict, error) {
+	keys, err := e.Match(ctx, a.globs(), false)
+	return Texts(keys, func(pem string) string { return pem }), err
+}
+
+type changeArgs struct {
+	Match    any  `arg:"match,required" doc:"Globs of ids, or lists of ids by folder, as key.list_all gives them."`
+	Rejected bool `arg:"include_rejected,keyword" doc:"Also accept rejected keys."`
+	Accepted bool `arg:"include_accepted,keyword" doc:"Also reject accepted keys."`
+	Denied   bool `arg:"include_denied,keyword" doc:"Also take denied keys."`
+}
+
+// changer returns a function that changes keys, and answers with where those that matched are afterwards.
+func changer(action bus.KeyAction) func(context.Context, Env, changeArgs) (*value.Dict, error) {
+	return func(ctx context.Context, e Env, a changeArgs) (*value.Dict, error) {
+		var globs matchArgs
+		byFolder, exact := a.Match.(*value.Dict)
+		keys, named := bus.KeyList{}, map[bus.MinionID]bool{}
+		for folder, ids := range byFolder.All() {
+			var names []string
+			if err := function.Convert(ids, &names); err != nil {
+				return nil, function.Invalid("match must hold a list of ids for %s", value.Repr(folder))
+			}
+			for _, id := range names {
+				keys.Add(bus.Folder(value.Str(folder)), id, "")
+				named[id] = true
+			}
+		}
+		var err error
+		if exact {
+			globs.Match = []string{"*"}
+		} else if err = function.Convert(a.Match, &globs.Match); err == nil {
+			keys, err = e.Match(ctx, globs.globs(), false)
+		}
+		if err == nil {
+			_, err = e.Change(ctx, bus.KeyChange{Action: action, Keys: Only(keys, Include{a.Accepted, a.Rejected, a.Denied}.Sources(action)...)})
+		}
+		if err != nil {
+			return nil, err
+		}
+		after, err := e.Match(ctx, globs.globs(), false)
+		for _, keys := range after {
+			maps.DeleteFunc(keys, func(id bus.MinionID, _ string) bool { return exact && !named[id] })
+		}
+		return Names(after), err
+	}
+}
+
+type hashArgs struct {
+	HashType string `arg:"hash_type" doc:"By default the hash_type option."`
+}
+
+func finger(ctx context.Context, e Env, a struct {
+	matchArgs
+	hashArgs
+},
+) (*value.Dict, error) {
+	return e.Fingerprints(ctx, a.globs(), a.HashType)
+}
+
+func fingerMaster(_ context.Context, e Env, a hashArgs) (*value.Dict, error) {
+	hash, err := wire.HashNamed(cmp.Or(a.HashType, e.Config.HashType))
+	if err != nil {
+		return nil, err
+	}
+	key, err := wire.ReadPublicKey(e.Config.Keyring().PairStem() + ".pub")
+	if err != nil {
+		return nil, err
+	}
+	return value.NewDict(string(local), value.NewDict("master.pub", wire.Fingerprint(key.PEM, hash))), nil
+}
+
+func masterKey(_ context.Context, e Env, _ function.None) (*value.Dict, error) {
+	path := e.Config.Keyring().PairStem() + ".pub"
+	key, err := wire.ReadPublicKey(path)
+	if err != nil {
+		return nil, err
+	}
+	return value.NewDict(string(local), value.NewDict(filepath.Base(path), key.PEM+"\n")), nil
+}
+
+type generateArgs struct {
+	ID      string `arg:"id_" doc:"The minion's id."`
+	Keysize int    `arg:"keysize" default:"2048" doc:"Bits of the key."`
+}
+
+func generate(_ context.Context, _ Env, a generateArgs) (*value.Dict, error) {
+	if a.Keysize > wire.MaxKeyBits {
+		return nil, function.Invalid("keysize may be %d at most", wire.MaxKeyBits)
+	}
+	pair, err := wire.GenerateKey(max(a.Keysize, 2048))
+	if err != nil {
+		return nil, err
+	}
+	private, err := pair.PEM("")
+	return value.NewDict("priv", string(private), "pub", pair.Public.PEM+"\n"), err
+}
+
+func generateAndAccept(ctx context.Context, e Env, a struct {
+	generateArgs
+	Force bool `arg:"force" doc:"Replace a key that is there."`
+},
+) (*value.Dict, error) {
+	story, err := bus.Why.Call(ctx, e.Conn, a.ID)
+	if err != nil || story.Key != bus.KeyAbsent && !a.Force {
+		return value.NewDict(), err
+	}
+	pair, err := generate(ctx, e, a.generateArgs)
+	if err == nil {
+		_, err = e.Change(ctx, bus.KeyChange{Action: bus.EnterKey, Keys: bus.KeyList{bus.FolderAccepted: {a.ID: pair.Text("pub")}}})
+	}
+	return pair, err
+}
+
+func connected(ctx context.Context, e Env, _ function.None) ([]bus.MinionID, error) {
+	present, err := bus.Present.Call(ctx, e.Conn, bus.None{})
+	return slices.Sorted(maps.Keys(present)), err
+}

@@ -1,0 +1,132 @@
+package follow
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+)
+
+const (
+	// A span holds spanRecords records, until a run has maxSpans of them; then the last one grows.
+	spanRecords = 256
+	maxSpans    = 1024
+	askPatience = time.Second
+)
+
+// span is a stretch of one run's records that wait for another master.
+type span struct {
+	seq         uint64 // of the first
+	first, last bus.Tick
+	records     int
+}
+
+// claim is where this master stands with another run's records.
+type claim int
+
+const (
+	unclaimed claim = iota
+	asking
+	outbid // while it was asking, a master that ranks before it asked too
+	adopted
+)
+
+func (s *source) wait(e entry) {
+	n := len(s.waiting)
+	switch {
+	case n > 0 && e.ID.Tick <= s.waiting[n-1].last:
+	case n > 0 && (s.waiting[n-1].records < spanRecords || n == maxSpans):
+		s.waiting[n-1].last = e.ID.Tick
+		s.waiting[n-1].records++
+	default:
+		s.waiting = append(s.waiting, span{e.Seq, e.ID.Tick, e.ID.Tick, 1})
+	}
+}
+
+// attended reports whether a run is a master in reach that has had this consumer since before a record.
+func (c *cursor) attended(run bus.RunID, tick bus.Tick) bool {
+	return slices.ContainsFunc(*c.hub.others.Load(), func(p progress) bool {
+		s, has := p.Consumers[c.name]
+		return p.Run == run && has && !s.Stopped && s.Since <= tick && c.hub.node.Alive(run)
+	})
+}
+
+// owns reports whether a record is this master's to take. The caller holds c.mu.
+func (c *cursor) owns(run bus.RunID, tick bus.Tick) bool {
+	if run == c.hub.node.Run || !c.hub.node.Clustered() {
+		return true
+	}
+	// An adopted run is attended again when a partition has healed, or when that master has gained the consumer.
+	return c.source(run).claim == adopted && !c.attended(run, tick)
+}
+
+// settleWaiting drops what other masters have finished, adopts what none attends to, and reports whether anything still waits.
+func (c *cursor) settleWaiting() (waiting bool) {
+	var orphans []bus.Adoption
+	c.mu.Lock()
+	for run, s := range c.sources {
+		for len(s.waiting) > 0 && c.finished(run, s.waiting[0].first, s.waiting[0].last) {
+			s.pass(s.waiting[0].first, s.waiting[0].last)
+			s.waiting = s.waiting[1:]
+		}
+		if len(s.waiting) == 0 {
+			continue
+		}
+		if waiting = true; time.Since(s.asked) >= retryInterval && !c.attended(run, s.waiting[0].first) && c.hub.Settled() {
+			s.claim, s.asked = asking, time.Now()
+			orphans = append(orphans, bus.Adoption{Consumer: c.name, Run: run, Oldest: s.waiting[0].first, Asker: c.hub.node.Run})
+		}
+	}
+	c.mu.Unlock()
+	for _, adoption := range orphans {
+		c.adopt(adoption)
+	}
+	return waiting
+}
+
+// adopt takes over a run's records if every other master in reach agrees.
+func (c *cursor) adopt(adoption bus.Adoption) {
+	ctx, cancel := context.WithTimeout(c.ctx, askPatience)
+	defer cancel()
+	var heard []bus.Mark
+	free := true
+	for _, peer := range c.hub.node.Peers() {
+		verdict, err := bus.Adopt.CallNode(ctx, c.hub.conn, peer.Run, adoption)
+		heard, free = append(heard, verdict.Mark), free && err == nil && !verdict.Taken
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.source(adoption.Run)
+	if s.heard, s.asked = heard, time.Now(); !free || s.claim != asking {
+		s.claim = unclaimed
+		return
+	}
+	c.hub.log.Debug("adopted the records of another run", "consumer", c.name, "run", adoption.Run)
+	c.head, s.claim, s.waiting = min(c.head, s.waiting[0].seq-1), adopted, nil
+}
+
+func (h *Hub) judgeAdoption(_ context.Context, adoption bus.Adoption) (verdict bus.AdoptionVerdict, _ error) {
+	h.mu.Lock()
+	c, starting := h.cursors[adoption.Consumer], h.earlier != nil
+	h.mu.Unlock()
+	if c == nil {
+		return bus.AdoptionVerdict{Taken: starting}, nil // until then, consumers are still being added
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.source(adoption.Run)
+	switch verdict.Mark = c.mark(s); {
+	case !c.removed.IsZero():
+		verdict.Taken = c.taken > 0
+	case adoption.Run == h.node.Run && adoption.Oldest >= c.since, s.claim == asking && h.node.Run < adoption.Asker:
+		verdict.Taken = true
+	case s.claim == asking:
+		s.claim = outbid
+	case s.claim == adopted && (adoption.Oldest >= c.since || c.taken > 0):
+		verdict.Taken = true
+	case s.claim == adopted: // the asker has had the consumer for longer, and wants records that are the past here
+		s.claim = unclaimed
+	}
+	return verdict, nil
+}

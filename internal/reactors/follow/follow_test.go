@@ -1,0 +1,139 @@
+package follow
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/keyring"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func await(t *testing.T, what string, condition func() bool) {
+	t.Helper()
+	for start := time.Now(); !condition(); time.Sleep(10 * time.Millisecond) {
+		if time.Since(start) > 2*time.Minute {
+			t.Fatal("gave up waiting for " + what)
+		}
+	}
+}
+
+type master struct {
+	node *bus.Node
+	hub  *Hub
+	stop func()
+}
+
+// startCluster starts masters in this process, each with the consumer that consumer returns for it.
+func startCluster(t *testing.T, size int, consumer func(i int) Consumer) (masters []master) {
+	network := fmt.Sprintf("127.252.%d.", rand.IntN(250))
+	var peers []string
+	for i := range size {
+		peers = append(peers, fmt.Sprint(network, i+1, ":14222"))
+	}
+	for i, address := range peers {
+		log := hclog.NewNullLogger()
+		node, err := bus.Open(t.Context(), bus.Options{Name: address, Listen: address, Peers: peers, Log: log, Secrets: func() []keyring.Secret { return make([]keyring.Secret, 1) }})
+		check(t, err)
+		conn, err := node.Connect("follow")
+		check(t, err)
+		hub, err := New(t.Context(), node, conn, 0, log)
+		check(t, err)
+		hub.Add(consumer(i))
+		check(t, hub.Save(t.Context()))
+		ctx, cancel := context.WithCancel(context.Background())
+		var running sync.WaitGroup
+		running.Go(func() { _ = hub.Run(ctx) })
+		stop := sync.OnceFunc(func() { cancel(); running.Wait(); conn.Close(); node.Close() })
+		t.Cleanup(stop)
+		masters = append(masters, master{node, hub, stop})
+	}
+	for _, m := range masters {
+		await(t, "the masters to meet", func() bool { return len(m.node.Peers()) == size-1 && len(*m.hub.others.Load()) == size-1 })
+	}
+	return masters
+}
+
+// Records of runs that are no master's, as a site's are, reach all masters at about the same time, and all try to adopt them.
+// Then the masters stop one by one with work in hand, which the rest share out.
+func TestEachRecordIsFinishedOnceAmongThreeMasters(t *testing.T) {
+	const runs, perRun = 40, 10
+	var mu sync.Mutex
+	finished, held := map[bus.RecordID]int{}, 0
+	masters := startCluster(t, 3, func(i int) Consumer {
+		return Consumer{
+			Name: "test", Wants: func(r bus.Record, _ string) bool { return r.Subject == "work" },
+			Take: func(ctx context.Context, item *Item) {
+				mu.Lock()
+				defer mu.Unlock()
+				if string(item.Data) == "for the last master" && i < 2 {
+					held++
+					context.AfterFunc(ctx, item.Release)
+					return
+				}
+				finished[item.ID]++
+				item.Done()
+			},
+		}
+	})
+	count := func(want int) func() bool {
+		return func() bool {
+			mu.Lock()
+			defer mu.Unlock()
+			return len(finished)+held >= want
+		}
+	}
+	for range perRun {
+		for run := range runs {
+			node := masters[run%3].node
+			check(t, node.Events.Append(t.Context(), bus.Record{ID: bus.RecordID{Run: bus.RunID(fmt.Sprint("s", run)), Tick: node.Clock.Now()}, Subject: "work"}))
+		}
+	}
+	await(t, "the sites' records", count(runs*perRun))
+	for _, m := range masters[:2] {
+		check(t, m.node.Events.Append(t.Context(), bus.Record{Subject: "work"}, bus.Record{Subject: "work", Data: []byte("for the last master")}, bus.Record{Subject: "work"}))
+	}
+	await(t, "the masters' own records", count(runs*perRun+6))
+	for _, m := range masters[:2] {
+		await(t, "the copies", func() bool {
+			records, _ := masters[2].node.Events.Read(t.Context(), "work", 0)
+			return len(records) == runs*perRun+6
+		})
+		m.stop()
+	}
+	await(t, "the work that was left", func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		return len(finished) == runs*perRun+6
+	})
+	masters[2].stop()
+	for id, times := range finished {
+		if times != 1 {
+			t.Errorf("the record %s was finished %d times", id, times)
+		}
+	}
+}
+
+func TestAMarkCoversOnlyWhatIsFinished(t *testing.T) {
+	mark := bus.Mark{From: 10, Through: 50, Open: []bus.Tick{20, 40}}
+	for span, want := range map[[2]bus.Tick]bool{
+		{10, 19}: true, {21, 39}: true, {41, 50}: true, {50, 50}: true,
+		{9, 15}: false, {20, 20}: false, {15, 20}: false, {21, 45}: false, {45, 51}: false,
+	} {
+		if got := covers(mark, span[0], span[1]); got != want {
+			t.Errorf("%v: got %v", span, got)
+		}
+	}
+}

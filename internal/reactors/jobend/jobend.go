@@ -1,0 +1,123 @@
+// Package jobend fires salt/job/JID/done when a job has ended on all its
+// minions, with who succeeded, failed and stayed silent. It waits as the salt
+// command does, so a minion that is still at work keeps the job open.
+package jobend
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/reactors/follow"
+	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+// maxOpen bounds the jobs that are waited for. Later ones get their event once there is room.
+const maxOpen = 2048
+
+type watcher struct {
+	cfg      *config.Master
+	node     *bus.Node
+	conn     *bus.Conn
+	hub      *follow.Hub
+	log      hclog.Logger
+	warnings throttle.Log
+	open     chan struct{}
+}
+
+// Start adds the consumer to the hub.
+func Start(cfg *config.Master, node *bus.Node, hub *follow.Hub, conn *bus.Conn, log hclog.Logger) {
+	w := &watcher{cfg: cfg, node: node, conn: conn, hub: hub, log: log, open: make(chan struct{}, maxOpen)}
+	hub.Add(follow.Consumer{
+		Name: "job ends", Idempotent: true, Take: w.take,
+		Wants: func(r bus.Record, _ string) bool { return strings.HasPrefix(r.Subject, "job.") },
+	})
+}
+
+func isRunner(job bus.Job) bool {
+	kind, _, _ := strings.Cut(string(job.Function.Bytes()), ".")
+	return len(job.Minions) == 0 && (kind == "runner" || kind == "wheel")
+}
+
+func (w *watcher) take(ctx context.Context, item *follow.Item) {
+	var job bus.Job
+	// A runner's job has its ret event, and a result that salt-call reports has ended already.
+	if err := item.Decode(&job); err != nil || job.Origin == "" || isRunner(job) {
+		item.Done()
+		return
+	}
+	select {
+	case w.open <- struct{}{}:
+	case <-ctx.Done():
+		item.Release()
+		return
+	}
+	w.hub.Go(func(context.Context) {
+		defer func() { <-w.open }()
+		for {
+			err := w.watch(ctx, item, job)
+			if err == nil {
+				item.Done()
+				return
+			}
+			if ctx.Err() == nil {
+				w.warnings.Warn(w.log, "watch", "cannot follow a job to its end, and will try again", "jid", job.JID, "error", err)
+			}
+			if !follow.Pause(ctx, 5*time.Second) {
+				item.Release()
+				return
+			}
+		}
+	})
+}
+
+func (w *watcher) watch(ctx context.Context, item *follow.Item, job bus.Job) error {
+	tag := "salt/job/" + job.JID + "/done"
+	if item.Inherited {
+		if _, fired, err := w.node.Events.Last(ctx, bus.TagSubject(tag)); fired || err != nil {
+			return err
+		}
+	}
+	published := bus.Published{JID: job.JID, Resolution: bus.Resolution{Matched: job.Minions}}
+	if w.node.Returns == w.node.Events && !item.Inherited {
+		published.Cursor = item.Seq
+	}
+	// Asking after a minion closes the job to it, so nothing is asked while it can still be delivered.
+	patience := bus.Patience{Timeout: max(job.Timeout, 2*w.cfg.Timeout), Gather: w.cfg.GatherJobTimeout}
+	if len(job.Minions) == 0 { // only minions that the master could not predict may answer
+		published.Linger = patience.Timeout
+	}
+	if slices.ContainsFunc(job.Sites, func(site string) bool { return len(w.node.Sites.RelayOf(site)) > 0 }) { // stock syndics say late whom to expect
+		published.Syndics, published.Linger = true, max(published.Linger, w.cfg.SyndicWait)
+	}
+	var succeeded, failed []bus.MinionID
+	silent := map[bus.MinionID]string{}
+	for outcome, err := range published.Outcomes(ctx, w.conn, patience) {
+		if err != nil {
+			return err
+		}
+		success := outcome.Return.Get("success")
+		switch delete(silent, outcome.Minion); {
+		case outcome.Return == nil:
+			silent[outcome.Minion] = outcome.Reason
+		case outcome.Retcode() != 0 || !success.IsNil() && !success.Truth():
+			failed = append(failed, outcome.Minion)
+		default:
+			succeeded = append(succeeded, outcome.Minion)
+		}
+	}
+	slices.Sort(succeeded)
+	slices.Sort(failed)
+	return w.node.Fire(ctx, bus.NewEvent(tag, value.NewDict(
+		"jid", job.JID, "fun", job.Function, "tgt", job.Target.Expression, "tgt_type", cmp.Or(job.Target.Type, "glob"), "user", cmp.Or(job.Caller.User, "root"),
+		"success", len(failed)+len(silent) == 0 && len(succeeded) > 0,
+		"succeeded", value.StringList(succeeded), "failed", value.StringList(failed), "silent", value.Of(silent),
+	)))
+}

@@ -1,0 +1,69 @@
+package orchestrate
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/state"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+func waitForEvent(ctx context.Context, s step, a struct {
+	Tag     string  `arg:"name,required"`
+	IDs     []any   `arg:"id_list,required"`
+	Field   string  `arg:"event_id" default:"id"`
+	Timeout float64 `arg:"timeout" default:"300"`
+	Node    string  `arg:"node" default:"master"`
+},
+) (result state.Result, _ error) {
+	if a.Node != "master" {
+		return result, function.Invalid("only the master's events can be waited for: leave out node")
+	}
+	if s.Test {
+		return state.Would("Orchestration would wait for event '%s'", a.Tag), nil
+	}
+	start, missing, seen := time.Now(), slices.Clone(a.IDs), value.NewList()
+	deadline := start.Add(time.Duration(min(a.Timeout, 1e9) * float64(time.Second)))
+	limited, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	if len(missing) > 0 {
+		for e, err := range (bus.Reading{Tags: []string{a.Tag}, Since: start}).Events(limited, s.host.Conn) {
+			if err != nil && (time.Now().Before(deadline) || ctx.Err() != nil) {
+				return result, err
+			}
+			data, _ := e.Data.Value().(*value.Dict)
+			got := data.Get(a.Field)
+			if got == nil {
+				got = data.Dict("data").Get(a.Field)
+			}
+			ids, isList := value.Items(got)
+			if !isList {
+				ids = []any{got}
+			}
+			if bare, _ := bus.Split(e.Sender); e.Via != "" && got == bare { // a site's minion, which id_list may name as id@site
+				ids = append(ids, e.Sender)
+			}
+			missing = slices.DeleteFunc(missing, func(id any) bool {
+				found := id != nil && slices.ContainsFunc(ids, func(v any) bool { return value.Equal(id, v) })
+				if found {
+					seen.Append(id)
+				}
+				return found
+			})
+			if len(missing) == 0 {
+				break
+			}
+		}
+	}
+	if result = state.OK("All events seen in %s seconds.", value.FormatFloat(time.Since(start).Seconds())); len(missing) > 0 {
+		result = state.Fail("Timeout value reached.")
+		result.Warnings = []string{"no event came for " + value.Repr(value.NewList(missing...))}
+	}
+	if seen.Len() > 0 {
+		result = result.With("minions_seen", seen)
+	}
+	return result, nil
+}

@@ -1,0 +1,102 @@
+package reactor
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// link says that a rule reacted to an event. A chain of them, oldest first and as JSON, is a job's cause. It is stored.
+type link struct {
+	Event string `json:"event"`
+	Tag   string `json:"tag"`
+	Rule  string `json:"rule"`
+	// Key is set in the cause of a local reaction's job, and is the same for a repeat of that reaction.
+	Key string `json:"key,omitempty"`
+}
+
+type chain []link
+
+func parseChain(cause string) (c chain) {
+	_ = json.Unmarshal([]byte(cause), &c) // a cause that is no chain starts a new one
+	return c
+}
+
+func (c chain) cause() string {
+	text, _ := json.Marshal(c) // texts always encode
+	return string(text)
+}
+
+// with adds a link. A script gets the cause in a variable, which therefore holds nothing that a minion chose freely.
+func (c chain) with(e bus.Event, rule string) chain {
+	tag := strings.Map(func(r rune) rune {
+		if r < 128 && (r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("/._-@:", r)) {
+			return r
+		}
+		return '_'
+	}, clip(e.Tag, 200))
+	return append(slices.Clip(c), link{Event: e.ID, Tag: tag, Rule: rule})
+}
+
+func (c chain) loopError(limit int) error {
+	var b strings.Builder
+	for _, l := range c {
+		fmt.Fprintf(&b, "\n  %s -> rule %s", l.Tag, l.Rule)
+	}
+	return fmt.Errorf("stopped a chain of more than %d reactions, which is likely a loop: have one of these rules test for the job that it is meant for, "+
+		"or raise reactor_max_depth%s", limit, b.String())
+}
+
+// causes remembers those of the latest jobs, in two generations of keptCauses.
+type causes struct {
+	mu          sync.Mutex
+	now, before map[bus.JID]string
+}
+
+const keptCauses = 1024
+
+// chainOf returns the reactions that led to an event.
+func (r *Reactor) chainOf(ctx context.Context, e bus.Event) (chain, error) {
+	var jid bus.JID
+	if parts := strings.SplitN(e.Tag, "/", 4); len(parts) == 4 && parts[0] == "salt" &&
+		(parts[1] == "job" || parts[1] == "run" || parts[1] == "wheel" || parts[1] == "state_result") {
+		jid = parts[2]
+	} else {
+		fields, _ := wire.Split(e.Data)
+		if e.Sender == "" && fields.Has(bus.CauseField) {
+			return parseChain(fields.Text(bus.CauseField)), nil
+		}
+		sent, _ := wire.Split(fields.Get("data")) // what event.send adds when it is a job's function
+		jid = sent.Text("__pub_jid")
+	}
+	if jid == "" {
+		return nil, nil
+	}
+	c := &r.causes
+	c.mu.Lock()
+	cause, known := c.now[jid]
+	if !known {
+		cause, known = c.before[jid]
+	}
+	c.mu.Unlock()
+	if known {
+		return parseChain(cause), nil
+	}
+	job, err := bus.GetJob.Call(ctx, r.conn, jid)
+	if job == nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.now == nil || len(c.now) >= keptCauses {
+		c.now, c.before = map[bus.JID]string{}, c.now
+	}
+	c.now[jid] = job.Caller.Cause
+	return parseChain(job.Caller.Cause), nil
+}

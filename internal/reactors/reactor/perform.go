@@ -1,0 +1,155 @@
+package reactor
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/reactors/follow"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+const (
+	// For rejoinTime after a master's start or death, minions are still finding their way back, so a job waits that long for them.
+	rejoinTime = time.Minute
+	// maxStarts bounds the attempts at a runner that never ends, as when it restarts the master itself.
+	maxStarts = 3
+)
+
+// key derives from the event, the rule and the reaction, so that a repeat is known for one.
+// It has the form of Salt's unique_jid, the event's time and a number, and is the id of a runner's job.
+func (h *handling) key(r *reaction) string {
+	sum := sha256.Sum256(wire.Marshal([]string{h.event.ID, h.name, r.key}))
+	return fmt.Sprintf("%s_%012d", wire.JID(h.item.ID.Tick.Time()), binary.BigEndian.Uint64(sum[:])%1e12)
+}
+
+// perform carries a reaction out. It calls pass once the next in line may start.
+func (h *handling) perform(work context.Context, r *reaction, chain chain, pass func()) (o outcome) {
+	defer pass()
+	o = outcome{ID: clip(r.id, 256), Type: string(r.kind), Function: clip(r.Function, 256), Note: clip(r.warning(), 512)}
+	if o.Note != "" {
+		h.warnings.Warn(h.log, h.name+o.ID, "in a reaction, "+o.Note, "rule", h.name, "reaction", o.ID)
+	}
+	if r.kind != local {
+		if !h.workers.acquire(h.stop) {
+			h.interrupt()
+			return o
+		}
+		defer func() { <-h.workers }()
+	}
+	if h.tooOld() {
+		return o
+	}
+	var err error
+	switch r.kind {
+	case local:
+		err = h.publish(r, chain, &o)
+	case caller:
+		_, err = h.functions(h.asCaller).Call(work, r.Function, r.Args.Positional, r.Args.Keywords)
+	default:
+		pass()
+		err = h.runOnMaster(work, r, chain.cause(), &o)
+	}
+	if err != nil {
+		o.Failed = true
+		h.fail(fmt.Errorf("the reaction %s (%s.%s): %w", r.id, r.kind, r.Function, err))
+	}
+	return o
+}
+
+// publish gives a job an ordinary id, and a repeat the id of the first. The key itself would not do: under queue=True
+// a stock minion waits only for state runs with a lower id, and Salt 3008 cuts a queued job's id at its underscore.
+func (h *handling) publish(r *reaction, chain chain, o *outcome) (err error) {
+	key := h.key(r)
+	chain = slices.Clone(chain)
+	chain[len(chain)-1].Key = key
+	request := r.Request(bus.Caller{User: cmp.Or(h.env.Config.User, "root"), Cause: chain.cause()})
+	request.Resend, request.Target.Delimiter = true, r.delimiter
+	if h.item.Inherited {
+		request.JID, err = h.earlier.find(h.stop, h.env.Node, h.item, key)
+	}
+	if request.JID == "" && err == nil {
+		request.JID, err = bus.NewJID.Call(h.stop, h.conn, bus.None{})
+	}
+	if err != nil {
+		return err
+	}
+	if h.item.Inherited && h.event.Via == "" || time.Since(h.env.Node.Started) < rejoinTime {
+		request.Timeout = max(request.Timeout, h.env.Config.Timeout, rejoinTime)
+	}
+	o.Target = clip(value.Str(r.Target), 256)
+	for {
+		published, err := bus.Publish.Call(h.stop, h.conn, request)
+		if h.stop.Err() != nil { // the bridges are closing, so it may be stored and not sent
+			return errStopping
+		}
+		refusal, refused := errors.AsType[bus.Failure](err)
+		if err != nil && (!refused || strings.HasPrefix(string(refusal), "the job was not sent")) && follow.Pause(h.stop, time.Second) && !h.tooOld() {
+			continue // the store is at fault, and the job's id makes this safe
+		}
+		if o.JID, o.Minions = published.JID, len(published.Resolution.Matched); err == nil && published.JID == "" {
+			o.Note = "no minions matched the target"
+		}
+		return err
+	}
+}
+
+func (h *handling) runOnMaster(work context.Context, r *reaction, cause string, o *outcome) error {
+	o.JID = h.key(r)
+	if h.item.Inherited {
+		ended, err := h.endedBefore(work, r, o.JID)
+		if ended || err != nil {
+			o.Note = "it had been started before this master took the event"
+			return err
+		}
+	}
+	ctx, cancel := context.WithTimeout(work, bus.RunnerLimit)
+	defer cancel()
+	result, err := bus.RunRunner.Call(ctx, h.conn, bus.RunnerCall{
+		Caller: reactorCaller(cause), Function: r.Function, Wheel: r.kind == wheel, Args: wire.Marshal(r.Args.Wire()), JID: o.JID,
+	})
+	switch {
+	case err != nil:
+		return err
+	case result.Failed:
+		return errors.New(value.Str(result.Value.Value()))
+	case result.Retcode != 0:
+		return fmt.Errorf("it ended with status %d: `salt-run jobs.lookup_jid %s` shows its result", result.Retcode, o.JID)
+	}
+	return nil
+}
+
+// endedBefore reports whether a runner has run to its end already, on any master.
+func (h *handling) endedBefore(ctx context.Context, r *reaction, jid bus.JID) (bool, error) {
+	node, tag, starts := h.env.Node, "salt/run/"+jid+"/ret", 0
+	for _, err := range node.Events.Scan(ctx, bus.JobSubject(jid), 0) {
+		if starts++; err != nil {
+			return false, err
+		}
+	}
+	if r.kind == wheel {
+		tag = "salt/wheel/" + jid + "/ret"
+	}
+	if starts == 0 {
+		return false, nil
+	}
+	record, found, err := node.Returns.Last(ctx, bus.TagSubject(tag))
+	if found {
+		ret, _ := node.Returns.Event(ctx, record) // the small fields are enough
+		if fields, _ := wire.Split(ret.Data); !fields.Get("interrupted").Truth() {
+			return true, nil
+		}
+	}
+	if err == nil && starts >= maxStarts {
+		err = fmt.Errorf("it was started %d times and its master stopped each time, so it is given up", starts)
+	}
+	return false, err
+}

@@ -1,0 +1,173 @@
+// Package reactor is Salt's reactor: rules that answer events with jobs, runners
+// and wheel functions, from SLS files or from scripts.
+//
+// Each rule is a consumer of package follow, so it sees each event once per
+// cluster, and what it has yet to see stays in the store. A rule renders its
+// events in order, and its jobs for one target go out in that order. What it did
+// is in the history before the event counts as handled.
+package reactor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/reactors"
+	"github.com/natron-salt/natron/internal/reactors/follow"
+	"github.com/natron-salt/natron/internal/render"
+	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/yaml"
+)
+
+// mapInterval lies between two looks at a reactor option that is a file.
+const mapInterval = time.Second
+
+// deepestChain keeps a chain within what fits into a script's environment.
+const deepestChain = 100
+
+// Reactor runs the rules of one master.
+type Reactor struct {
+	env      reactors.Env
+	conn     *bus.Conn
+	hub      *follow.Hub
+	log      hclog.Logger
+	warnings throttle.Log
+	grains   func() *value.Dict // shared, so never changed
+	catalog  render.Functions   // answers Has and Names
+	causes   causes
+	earlier  earlierJobs
+	records  chan recording
+	mapFile  string
+
+	mu         sync.Mutex
+	configured []entry
+	added      []entry
+	deleted    map[string]bool
+	follower   bool // reactor.set_leader False
+	rules      map[string]*rule
+	order      []*rule
+}
+
+// New reads the rules and adds them to the hub.
+func New(env reactors.Env, hub *follow.Hub, conn *bus.Conn, log hclog.Logger) (*Reactor, error) {
+	cfg := env.Config
+	r := &Reactor{
+		env: env, conn: conn, hub: hub, log: log, grains: sync.OnceValue(env.Grains), catalog: env.Functions(cfg.Opts, nil, nil),
+		records: make(chan recording, historyBatch), deleted: map[string]bool{}, rules: map[string]*rule{},
+	}
+	if cfg.ReactorWorkerThreads < 1 {
+		return nil, cfg.Errorf("reactor_worker_threads", "is %d; use 1 or more", cfg.ReactorWorkerThreads)
+	}
+	if cfg.ReactorMaxDepth < 1 || cfg.ReactorMaxDepth > deepestChain {
+		return nil, cfg.Errorf("reactor_max_depth", "is %d; use 1 to %d", cfg.ReactorMaxDepth, deepestChain)
+	}
+	if err := checkLimits(cfg.ReactorScripts); err != nil {
+		return nil, cfg.Errorf("reactor_scripts", "%v", err)
+	}
+	var err error
+	if r.mapFile, _ = cfg.Reactor.(string); r.mapFile != "" {
+		r.configured, _, err = r.readMap("")
+	} else {
+		r.configured, err = parseEntries(cfg.Reactor, cfg.ReactorScripts)
+	}
+	if err != nil {
+		return nil, cfg.Errorf("reactor", "%v", err)
+	}
+	if r.apply(); len(r.rules) > 0 {
+		go r.grains()
+	}
+	hub.Go(r.writeHistory)
+	return r, reactors.ServeRunners(conn, log, Runners(), 16, func(bus.RunnerCall) *Reactor { return r })
+}
+
+// readMap reads the reactor option's file. It returns no entries if the text is still known.
+func (r *Reactor) readMap(known string) (entries []entry, text string, err error) {
+	raw, err := os.ReadFile(r.mapFile)
+	if err != nil {
+		return nil, "\n", fmt.Errorf("names a file that cannot be read: %w", err)
+	}
+	if text = "#" + string(raw); text == known {
+		return nil, text, nil
+	}
+	data, err := yaml.Load(string(raw))
+	if err == nil {
+		entries, err = parseEntries(data, r.env.Config.ReactorScripts)
+	}
+	if err != nil {
+		err = fmt.Errorf("names %s, which is at fault: %w", r.mapFile, err)
+	}
+	return entries, text, err
+}
+
+// Run follows the reactor option's file until ctx ends. A faulty one leaves the rules as they are.
+func (r *Reactor) Run(ctx context.Context) error {
+	for applied, seen := "", ""; r.mapFile != "" && follow.Pause(ctx, mapInterval); {
+		entries, text, err := r.readMap(applied)
+		// An editor empties a file before it writes it, and a rule that is dropped loses its backlog.
+		steady := text == seen
+		if seen = text; !steady || text == applied {
+			continue
+		}
+		if applied = text; err == nil {
+			err = r.change(ctx, func() { r.configured = entries })
+		}
+		if err != nil && ctx.Err() == nil {
+			problem := "the option reactor " + err.Error() + "; the rules stay as they were"
+			r.log.Error(problem)
+			r.env.Node.Note(bus.NewEvent(ErrorTag, value.NewDict("rule", nil, "error", problem, "master", r.env.Node.Name)))
+		}
+	}
+	return nil
+}
+
+func (r *Reactor) change(ctx context.Context, edit func()) error {
+	r.mu.Lock()
+	edit()
+	r.apply()
+	r.mu.Unlock()
+	if err := r.hub.Save(ctx); err != nil {
+		return errors.Join(errors.New("the change holds, but is not stored"), err)
+	}
+	r.env.Node.State.AwaitCopy(ctx)
+	return nil
+}
+
+// entries returns the reactor option as it stands now. The caller holds r.mu.
+func (r *Reactor) entries() []entry {
+	return append(slices.DeleteFunc(slices.Clone(r.configured), func(e entry) bool { return r.deleted[e.glob] }), r.added...)
+}
+
+// apply makes the consumers follow the entries. A rule that keeps its name keeps its progress.
+func (r *Reactor) apply() {
+	gone := maps.Clone(r.rules)
+	r.order = nil
+	for _, def := range definitions(r.entries()) {
+		known := r.rules[def.name]
+		if known == nil {
+			known = newRule(r, def.name)
+		}
+		known.define(def)
+		if r.order = append(r.order, known); r.follower {
+			continue
+		}
+		if delete(gone, def.name); r.rules[def.name] == nil {
+			r.rules[def.name] = known
+			r.hub.Add(follow.Consumer{Name: consumerPrefix + def.name, Wants: known.wants, Take: known.take})
+		}
+	}
+	for name := range gone {
+		delete(r.rules, name)
+		r.hub.Remove(consumerPrefix + name)
+	}
+}
+
+const consumerPrefix = "reactor "

@@ -1,0 +1,188 @@
+// Package reactors holds what the parts that act on events share: the master's
+// language, the way they serve runners, and the execution functions that only a
+// master has. Each part is a package below this one.
+package reactors
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/fileserver"
+	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/pillar"
+	"github.com/natron-salt/natron/internal/render"
+	"github.com/natron-salt/natron/internal/state"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// Env is what the wiring hands in.
+type Env struct {
+	Config *config.Master
+	Node   *bus.Node
+	Files  *fileserver.Server
+	Pillar *pillar.Compiler
+	// Grains returns a copy of the grains of the master's host.
+	Grains func() *value.Dict
+	// Functions and Engine run on the master's host, and work on the given dicts themselves.
+	Functions func(opts, grains, pillar *value.Dict) render.Functions
+	Engine    func(opts, grains, pillar *value.Dict) *state.Engine
+}
+
+type callerKey struct{}
+
+// WithCaller says for whom the templates and states under ctx run jobs and fire events.
+func WithCaller(ctx context.Context, caller bus.Caller) context.Context {
+	return context.WithValue(ctx, callerKey{}, caller)
+}
+
+// CallerOf returns what WithCaller set, or the master itself.
+func CallerOf(ctx context.Context) bus.Caller {
+	caller, _ := ctx.Value(callerKey{}).(bus.Caller)
+	return caller
+}
+
+type remarksKey struct{}
+
+// remarks are what a runner says about its result.
+type remarks struct {
+	mu     sync.Mutex
+	secret bool
+	notes  []string
+}
+
+func remark(ctx context.Context, change func(*remarks)) {
+	if r, ok := ctx.Value(remarksKey{}).(*remarks); ok {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		change(r)
+	}
+}
+
+// KeepSecret keeps the result of the runner that ctx belongs to out of the store.
+func KeepSecret(ctx context.Context) { remark(ctx, func(r *remarks) { r.secret = true }) }
+
+// Note adds a line for the standard error of that runner's caller.
+func Note(ctx context.Context, text string) {
+	remark(ctx, func(r *remarks) { r.notes = append(r.notes, text) })
+}
+
+// ServeRunners offers functions as runners, each with at most limit calls at once.
+func ServeRunners[E any](conn *bus.Conn, log hclog.Logger, table *function.Table[E], limit int, env func(bus.RunnerCall) E) error {
+	serve := func(ctx context.Context, call bus.RunnerCall) (bus.RunnerResult, error) {
+		items, _ := value.Items(call.Args.Value())
+		said := &remarks{}
+		ctx = context.WithValue(WithCaller(ctx, call.Caller.Delegate()), remarksKey{}, said)
+		result, err := table.Call(ctx, env(call), call.Function, function.FromWire(items))
+		if fault, ok := errors.AsType[*function.PanicError](err); ok {
+			log.Error("a runner panicked", "function", call.Function, "panic", fault.Cause, "stack", fault.Stack)
+		}
+		if err != nil {
+			return bus.RunnerResult{Value: wire.Marshal(err.Error()), Retcode: 1, Failed: true}, nil
+		}
+		return bus.RunnerResult{Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter, Secret: said.secret, Notes: said.notes}, nil
+	}
+	for _, name := range table.Names() {
+		if err := bus.Runner(name).Serve(conn, limit, serve); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Host is the master as the execution functions in reactor files and orchestrations see it.
+type Host struct {
+	Config   *config.Master
+	Conn     *bus.Conn
+	Compiler *pillar.Compiler
+}
+
+// Pillar compiles a pillar.
+func (h Host) Pillar(ctx context.Context, request pillar.Request) (*value.Dict, error) {
+	return h.Compiler.Requested(ctx, request)
+}
+
+// Run runs a runner or a wheel function, and leaves no job behind.
+func (h Host) Run(ctx context.Context, name string, wheel bool, args function.Args) (function.Result, error) {
+	ctx, cancel := context.WithTimeout(ctx, bus.RunnerLimit)
+	defer cancel()
+	result, err := bus.RunRunner.Call(ctx, h.Conn, bus.RunnerCall{Caller: CallerOf(ctx), Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Unrecorded: true})
+	if err == nil && result.Failed {
+		err = errors.New(value.Str(result.Value.Value()))
+	}
+	if err != nil {
+		return function.Result{}, fmt.Errorf("%s: %w", name, err)
+	}
+	return function.Result{Value: result.Value.Value(), Retcode: result.Retcode}, nil
+}
+
+// Fire fires an event in the form of a minion's, so that one rule serves both.
+func (h Host) Fire(ctx context.Context, tag string, data any) error {
+	if tag == "" {
+		return function.Invalid("Empty tag.")
+	}
+	load := value.NewDict("id", h.Config.ID, "tag", tag, "data", data)
+	if cause := CallerOf(ctx).Cause; cause != "" {
+		load.Set(bus.CauseField, cause)
+	}
+	_, err := bus.FireEvent.Call(ctx, h.Conn, bus.NewEvent(tag, load))
+	return err
+}
+
+// Functions returns the execution functions that need a master.
+func (h Host) Functions() *function.Table[function.None] {
+	return function.NewTable([]*function.Func[function.None]{
+		function.Define("event.send", "Fire an event as the master; further keywords join its data.", func(ctx context.Context, _ function.None, a struct {
+			Tag    string      `arg:"tag,required"`
+			Data   *value.Dict `arg:"data"`
+			Kwargs *value.Dict `arg:"**kwargs"`
+		},
+		) (bool, error) {
+			a.Kwargs.Update(a.Data)
+			return true, h.Fire(ctx, a.Tag, a.Kwargs)
+		}).Lacks("preload", "with_env", "with_grains", "with_pillar", "with_env_opts"),
+		function.Define("event.fire_master", "Fire an event as the master.", func(ctx context.Context, _ function.None, a struct {
+			Data any    `arg:"data,required"`
+			Tag  string `arg:"tag,required"`
+		},
+		) (bool, error) {
+			return true, h.Fire(ctx, a.Tag, a.Data)
+		}).Alias("event.fire"),
+		function.Define("saltutil.cmd", "Run a function on minions, and return what each did.", h.saltutilCmd),
+	})
+}
+
+func (h Host) saltutilCmd(ctx context.Context, _ function.None, a struct {
+	Target   any         `arg:"tgt,required"`
+	Function string      `arg:"fun,required"`
+	Args     []any       `arg:"arg"`
+	Timeout  float64     `arg:"timeout"`
+	Type     string      `arg:"tgt_type" default:"glob"`
+	Returner string      `arg:"ret"`
+	Keywords *value.Dict `arg:"kwarg"`
+	Batch    string      `arg:"batch,keyword"`
+	Subset   int         `arg:"subset,keyword"`
+	OverSSH
+},
+) (*value.Dict, error) {
+	results, err := h.Execute(ctx, Job{
+		Target: a.Target, Type: a.Type, Function: a.Function, Args: function.Args{Positional: a.Args, Keywords: a.Keywords},
+		Returner: a.Returner, Timeout: a.Timeout, Batch: a.Batch, Subset: a.Subset, OverSSH: a.OverSSH,
+	})
+	all := value.NewDict()
+	for _, r := range results {
+		if r.Return != nil {
+			entry := value.NewDict("ret", r.Return.Get("return").Value(), "retcode", r.Retcode(), "jid", r.JID)
+			if all.Set(r.Minion, entry); r.Return.Has("out") {
+				entry.Set("out", r.Return.Text("out"))
+			}
+		}
+	}
+	return all, err
+}

@@ -1,0 +1,82 @@
+// Package schedule runs the runners of the master's schedule, once per cluster.
+//
+// Every master keeps time for its own jobs. When one falls due, it is left to
+// any master that has been up for longer and answers that it has that job too.
+// So a master that has just died is passed over at once, and each side of a
+// partition runs the job.
+package schedule
+
+import (
+	"context"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/reactors/follow"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+const askPatience = 2 * time.Second
+
+// Timer calls run as jobs fall due, each in a goroutine of its own, until ctx ends.
+type Timer func(ctx context.Context, run func(job, runner string, args function.Args))
+
+// Schedule is the schedule of one master.
+type Schedule struct {
+	timer Timer
+	node  *bus.Node
+	hub   *follow.Hub
+	conn  *bus.Conn
+	log   hclog.Logger
+}
+
+// New subscribes. plan is the schedule option that timer was made from.
+func New(plan *value.Dict, timer Timer, node *bus.Node, hub *follow.Hub, conn *bus.Conn, log hclog.Logger) (*Schedule, error) {
+	enabled := func(d *value.Dict) bool { return d != nil && (!d.Has("enabled") || value.Truth(d.Get("enabled"))) }
+	return &Schedule{timer, node, hub, conn, log}, bus.HasScheduled.Serve(conn, 16, func(_ context.Context, job string) (bool, error) {
+		return enabled(plan) && enabled(plan.Dict(job)), nil
+	})
+}
+
+// Run keeps time until ctx ends.
+func (s *Schedule) Run(ctx context.Context) error {
+	s.timer(ctx, func(job, runner string, args function.Args) {
+		for !s.hub.Settled() && follow.Pause(ctx, 50*time.Millisecond) {
+		}
+		if ctx.Err() == nil && !s.leftToAnother(ctx, job) {
+			s.run(ctx, job, runner, args)
+		}
+	})
+	return nil
+}
+
+func (s *Schedule) leftToAnother(ctx context.Context, job string) bool {
+	own := s.node.Started.UnixNano()
+	for _, peer := range s.node.Peers() {
+		if theirs := peer.Started.UnixNano(); theirs > own || theirs == own && peer.Run > s.node.Run {
+			continue
+		}
+		ask, cancel := context.WithTimeout(ctx, askPatience)
+		has, _ := bus.HasScheduled.CallNode(ask, s.conn, peer.Run, job) // one that does not answer runs nothing
+		if cancel(); has {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *Schedule) run(ctx context.Context, job, runner string, args function.Args) {
+	limited, cancel := context.WithTimeout(ctx, bus.RunnerLimit)
+	defer cancel()
+	result, err := bus.RunRunner.Call(limited, s.conn, bus.RunnerCall{Function: runner, Args: wire.Marshal(args.Wire())})
+	switch {
+	case ctx.Err() != nil:
+	case err != nil:
+		s.log.Error("a scheduled job did not run", "job", job, "function", runner, "error", err)
+	case result.Retcode != 0:
+		s.log.Error("a scheduled job failed; `salt-run jobs.lookup_jid` shows why", "job", job, "function", runner, "jid", result.JID)
+	}
+}

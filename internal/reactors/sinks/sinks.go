@@ -1,0 +1,233 @@
+// Package sinks copies events, jobs and returns to MongoDB, PostgreSQL or a
+// file, in the layouts of Salt's returners of those names.
+//
+// Each sink is a consumer of package follow and writes in batches. While its
+// database is down the records stay in the store, and nothing else waits. Every
+// row has a key that derives from its record, so one that is written again, here
+// or by another master, is not there twice. A row that the database refuses is
+// set aside in a file, and the rest go on.
+package sinks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/reactors/follow"
+	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+const (
+	// A batch ends at batchRows or past batchBytes, and as much again may wait in memory.
+	batchRows  = 500
+	batchBytes = 16 << 20
+	// batchPause lets a batch gather.
+	batchPause    = 50 * time.Millisecond
+	writePatience = 2 * time.Minute
+	maxBackoff    = 10 * time.Second
+	tidyInterval  = time.Hour
+)
+
+// store is where a sink writes. One goroutine uses it.
+type store interface {
+	// write stores the rows that it does not have yet. A refusal blames one of them, and any other error the store.
+	write(ctx context.Context, rows []row) error
+	// tidy drops what has outlived keep_jobs_seconds, where Salt's returner does.
+	tidy(ctx context.Context) error
+	close()
+}
+
+// refusal is the error of a row that will never be taken.
+type refusal struct{ error }
+
+type sink struct {
+	name     string
+	store    store
+	rowOf    func(context.Context, *follow.Item) (row, error)
+	cfg      *config.Master
+	node     *bus.Node
+	hub      *follow.Hub
+	log      hclog.Logger
+	warnings throttle.Log
+	items    chan *follow.Item
+	room     *semaphore.Weighted
+	trouble  atomic.Pointer[string]
+}
+
+// Start adds the sinks of event_return and master_job_cache to the hub. It connects to nothing yet.
+func Start(cfg *config.Master, node *bus.Node, hub *follow.Hub, log hclog.Logger) error {
+	add := func(option, returner string, known []string, wants func(bus.Record, string) bool, rowOf func(context.Context, *follow.Item) (row, error)) (err error) {
+		s := &sink{
+			name: option + " " + returner, rowOf: rowOf, cfg: cfg, node: node, hub: hub, log: log,
+			items: make(chan *follow.Item, batchRows), room: semaphore.NewWeighted(batchBytes),
+		}
+		switch {
+		case !slices.Contains(known, returner):
+			return cfg.Errorf(option, "names %s, which Natron does not have: use one of %s, or feed it from `natron reader`", returner, strings.Join(known, ", "))
+		case returner == "mongo":
+			s.store, err = newMongo(settingsOf(cfg, "mongo"))
+		case returner == "pgjsonb":
+			s.store, err = newPostgres(settingsOf(cfg, "returner.pgjsonb"), cfg, option == "master_job_cache")
+		default:
+			s.store = newFile(settingsOf(cfg, "rawfile_json"), cfg)
+		}
+		if err != nil {
+			return cfg.Errorf(option, "names %s, but %v", returner, err)
+		}
+		hub.Add(follow.Consumer{Name: s.name, Wants: wants, Take: s.take, Idempotent: returner != "rawfile_json", Trouble: s.describeTrouble})
+		hub.Go(s.run)
+		return nil
+	}
+	for _, returner := range slices.Compact(slices.Sorted(slices.Values(cfg.EventReturn))) {
+		wants := func(_ bus.Record, tag string) bool {
+			matches := func(pattern string) bool { return glob.Match(pattern, tag) }
+			return tag != "" && (len(cfg.EventReturnWhitelist) == 0 || slices.ContainsFunc(cfg.EventReturnWhitelist, matches)) &&
+				!slices.ContainsFunc(cfg.EventReturnBlacklist, matches)
+		}
+		if err := add("event_return", returner, []string{"mongo", "pgjsonb", "rawfile_json"}, wants, eventRow); err != nil {
+			return err
+		}
+	}
+	if cfg.MasterJobCache == "local_cache" || cfg.MasterJobCache == "" {
+		return nil
+	}
+	returns := cfg.JobCache && cfg.ExtJobCache != cfg.MasterJobCache
+	if !returns {
+		log.Warn("as in Salt, master_job_cache gets jobs but no returns, since job_cache is off or ext_job_cache has the minions write them")
+	}
+	return add("master_job_cache", cfg.MasterJobCache, []string{"mongo", "pgjsonb"},
+		func(r bus.Record, tag string) bool {
+			return strings.HasPrefix(r.Subject, "job.") || returns && isReturn(tag)
+		},
+		func(ctx context.Context, item *follow.Item) (row, error) { return jobOrReturnRow(ctx, item, cfg.ID) })
+}
+
+// settings reads a returner's options, which Salt takes both as PREFIX.name and within a mapping under PREFIX.
+type settings func(name string) string
+
+func settingsOf(cfg *config.Master, prefix string) settings {
+	return func(name string) string {
+		for _, v := range []any{cfg.Opts.Dict(prefix).Get(name), cfg.Opts.Get(prefix + "." + name)} {
+			if v != nil && v != false {
+				return value.Str(v)
+			}
+		}
+		return ""
+	}
+}
+
+func weight(item *follow.Item) int64 { return int64(min(len(item.Data), batchBytes)) }
+
+func (s *sink) take(ctx context.Context, item *follow.Item) {
+	if s.room.Acquire(ctx, weight(item)) == nil {
+		select {
+		case s.items <- item:
+			return
+		case <-ctx.Done():
+		}
+	}
+	item.Release()
+}
+
+func (s *sink) describeTrouble() string {
+	if text := s.trouble.Load(); text != nil {
+		return *text
+	}
+	return ""
+}
+
+func (s *sink) run(ctx context.Context) {
+	defer s.store.close()
+	tidy := time.NewTimer(time.Second)
+	defer tidy.Stop()
+	for {
+		select {
+		case first := <-s.items:
+			if len(s.items) < batchRows/2 {
+				follow.Pause(ctx, batchPause)
+			}
+			s.writeBatch(ctx, first)
+		case <-tidy.C:
+			limited, cancel := context.WithTimeout(ctx, 10*time.Minute)
+			next := tidyInterval
+			if err := s.store.tidy(limited); err != nil && ctx.Err() == nil {
+				next = time.Minute
+				s.warnings.Warn(s.log, "tidy", "cannot drop old rows from a sink", "sink", s.name, "error", err)
+			}
+			cancel()
+			tidy.Reset(next)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *sink) writeBatch(ctx context.Context, first *follow.Item) {
+	var rows []row
+	items, size := []*follow.Item{first}, 0
+	for i := 0; i < len(items); i++ {
+		s.room.Release(weight(items[i]))
+		if r, err := s.rowOf(ctx, items[i]); err == nil {
+			rows, size = append(rows, r), size+len(r.data)
+		} else if ctx.Err() == nil {
+			s.setAside(r, err)
+		}
+		if len(items) < batchRows && size < batchBytes && len(s.items) > 0 {
+			items = append(items, <-s.items)
+		}
+	}
+	written := s.deliver(ctx, rows) && ctx.Err() == nil
+	for _, item := range items {
+		if written {
+			item.Done()
+		} else {
+			item.Release()
+		}
+	}
+}
+
+// deliver tries until each row is written or set aside, and reports false if the master stops first.
+func (s *sink) deliver(ctx context.Context, rows []row) bool {
+	for wait := 100 * time.Millisecond; len(rows) > 0; wait = min(2*wait, maxBackoff) {
+		limited, cancel := context.WithTimeout(ctx, writePatience)
+		err := s.store.write(limited, rows)
+		cancel()
+		if _, refused := errors.AsType[refusal](err); refused && len(rows) > 1 {
+			return s.deliver(ctx, rows[:len(rows)/2]) && s.deliver(ctx, rows[len(rows)/2:])
+		} else if refused {
+			s.setAside(rows[0], err)
+			return true
+		}
+		if err == nil {
+			if s.trouble.Swap(nil) != nil {
+				s.log.Warn("a sink takes writes again", "sink", s.name)
+			}
+			return true
+		}
+		select {
+		case <-s.hub.Stopping():
+			return false
+		default:
+		}
+		text := fmt.Sprint(err)
+		s.trouble.Store(&text)
+		s.warnings.Warn(s.log, "write", "cannot write to a sink, so its records wait in the store; jobs are not held up", "sink", s.name, "error", err)
+		select {
+		case <-s.hub.Stopping():
+			return false
+		case <-time.After(wait):
+		}
+	}
+	return true
+}

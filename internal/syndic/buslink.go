@@ -1,0 +1,242 @@
+package syndic
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/link"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+const (
+	beatInterval = 500 * time.Millisecond
+	// window is how many batches may be on their way up at once, so that a long link is kept full.
+	window = 8
+)
+
+// overBus keeps a link up, until the master above no longer grants one.
+func (u *upper) overBus(ctx context.Context, local *bus.Conn, first wire.SiteReply) error {
+	var grant atomic.Pointer[wire.SiteReply]
+	grant.Store(&first)
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		for pause(ctx, askInterval) {
+			switch renewed, err := u.ask(ctx, local); {
+			case errors.Is(err, errRefused), errors.As(err, new(*link.PendingError)), errors.As(err, new(*link.RejectedError)):
+				return err
+			case err != nil:
+				u.complain(ctx, err)
+			case renewed.Port == "":
+				return errors.New("the master above no longer offers a link, so the syndic falls back on Salt's protocol")
+			default:
+				grant.Store(&renewed)
+			}
+		}
+		return nil
+	})
+	group.Go(func() error {
+		for ; ctx.Err() == nil; pause(ctx, retry) {
+			if err := u.holdLink(ctx, local, &grant); err != nil {
+				u.complain(ctx, fmt.Errorf("the link is down, and this site's records wait in its store: %w", err))
+			}
+		}
+		return nil
+	})
+	return group.Wait()
+}
+
+// busLink is one connection to the bus above.
+type busLink struct {
+	*upper
+	local   *bus.Conn
+	up      *bus.Uplink
+	site    string
+	backlog [2]atomic.Uint64
+}
+
+func (u *upper) holdLink(ctx context.Context, local *bus.Conn, latest *atomic.Pointer[wire.SiteReply]) error {
+	grant := *latest.Load()
+	host, _, err := net.SplitHostPort(u.address)
+	if err != nil {
+		host = strings.Trim(u.address, "[]")
+	}
+	up, err := bus.DialUp(net.JoinHostPort(cmp.Or(grant.Host, host), grant.Port), grant.Authority, grant.Site, u.key, u.log)
+	if err != nil {
+		return err
+	}
+	defer up.Close()
+	l := &busLink{upper: u, local: local, up: up, site: grant.Site}
+	if err := l.serve(); err != nil {
+		return err
+	}
+	u.log.Info("linked to the master above", "master", u.address, "site", grant.Site)
+	u.reachable.Store(true)
+	defer u.reachable.Store(false)
+	ctx, cancel := context.WithCancel(ctx)
+	carried := make(chan struct{})
+	defer func() { cancel(); <-carried }()
+	err = up.Beat(0, false)
+	go func() {
+		defer close(carried)
+		for ; ctx.Err() == nil; pause(ctx, retry) {
+			if err := l.carry(ctx); err != nil {
+				u.complain(ctx, fmt.Errorf("this site's records are held up: %w", err))
+			}
+		}
+	}()
+	for err == nil {
+		select {
+		case <-up.Done():
+			return errors.New("the connection closed")
+		case <-time.After(beatInterval):
+		case <-ctx.Done():
+		}
+		// A master that is frozen must not look reachable.
+		probe, stop := context.WithTimeout(ctx, bus.LinkSilence)
+		_, silent := bus.FleetEpoch.CallNode(probe, local, local.Home(), bus.None{})
+		stop()
+		now := latest.Load()
+		if silent != nil || now.Site != grant.Site || now.Authority != grant.Authority {
+			return errors.Join(silent, up.Beat(0, true))
+		}
+		err = up.Beat(l.backlog[0].Load()+l.backlog[1].Load(), false)
+	}
+	return err
+}
+
+// pass serves a request from above by asking this site's master.
+func pass[Q, R any](l *busLink, from bus.Downward[Q, R], to bus.Endpoint[Q, R]) error {
+	return from.Serve(l.up, 256, func(ctx context.Context, request Q) (R, error) {
+		return to.CallNode(ctx, l.local, l.local.Home(), request)
+	})
+}
+
+func (l *busLink) serve() error {
+	return errors.Join(
+		bus.OrderBelow.Serve(l.up, 256, l.order),
+		pass(l, bus.ResolveBelow, bus.Resolve), pass(l, bus.CheckBelow, bus.Check), pass(l, bus.AskBelow, bus.Ask),
+		pass(l, bus.ExpectedBelow, bus.Expected), pass(l, bus.WhyBelow, bus.Why), pass(l, bus.SiteTreeBelow, bus.SiteTree),
+	)
+}
+
+func (l *busLink) order(ctx context.Context, order bus.Order) (bus.None, error) {
+	request, left := order.Request, order.By-l.up.Age()
+	if left <= 0 {
+		return bus.None{}, errors.New("it arrived after its deadline, and was not run")
+	}
+	if request.Above, request.Timeout = true, left; request.QueueFor > 0 {
+		request.QueueFor, request.Timeout = left, 0
+	}
+	// The master drops a request that it gets to after the deadline.
+	ctx, cancel := context.WithTimeout(ctx, left)
+	defer cancel()
+	_, err := bus.Publish.CallNode(ctx, l.local, l.local.Home(), request)
+	if err != nil && !errors.As(err, new(bus.Failure)) {
+		err = fmt.Errorf("%s: %w", bus.UnknownOutcome, err)
+	}
+	return bus.None{}, err
+}
+
+// carry sends the roster and the records up, unless another link of the site does.
+func (l *busLink) carry(ctx context.Context) error {
+	begin, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	start, err := bus.BeginFeed.Start(begin, l.up, l.up.ID)()
+	if errors.Is(err, bus.ErrNoService) || start.Standby {
+		return nil
+	}
+	identity, failed := bus.Identify.Call(ctx, l.local, "")
+	if err = errors.Join(err, failed); err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return l.sendRoster(ctx, start.Roster) })
+	l.sendRecords(ctx, group, start.Marks, false)
+	if identity.Split {
+		l.sendRecords(ctx, group, start.Marks, true)
+	}
+	return group.Wait()
+}
+
+func (l *busLink) sendRoster(ctx context.Context, digests map[string]string) error {
+	known := maps.Collect(maps.All(digests))
+	for {
+		change, err := bus.ReadRoster.Call(ctx, l.local, known)
+		if err != nil {
+			return err
+		}
+		if change.Link = l.up.ID; len(change.Rows)+len(change.Gone) == 0 {
+			continue
+		}
+		refusals, err := bus.SendRoster.Start(ctx, l.up, change)()
+		if err != nil {
+			return err
+		}
+		for _, key := range change.Gone {
+			delete(known, key)
+		}
+		for key, row := range change.Rows {
+			known[key] = row.Digest
+		}
+		for key, why := range refusals {
+			delete(known, key)
+			l.complain(ctx, errors.New("the master above refuses a site: "+why))
+		}
+		if len(refusals) > 0 {
+			pause(ctx, askInterval)
+		}
+		pause(ctx, 100*time.Millisecond) // so that a wave of minions goes up in few changes
+	}
+}
+
+// sendRecords feeds one log upward, without waiting for each batch to be stored.
+func (l *busLink) sendRecords(ctx context.Context, group *errgroup.Group, marks bus.Marks, returns bool) {
+	backlog := &l.backlog[0]
+	if returns {
+		backlog = &l.backlog[1]
+	}
+	acks := make(chan func() error, window)
+	group.Go(func() error {
+		for ack := range acks { // each is called, also after a failure, to free what it holds
+			if err := ack(); err != nil {
+				group.Go(func() error { return err })
+			}
+		}
+		return nil
+	})
+	group.Go(func() error {
+		defer close(acks)
+		for number := uint64(1); ; {
+			feed, err := bus.ReadFeed.Call(ctx, l.local, bus.FeedQuery{Marks: marks, Returns: returns, Site: l.site})
+			if err != nil {
+				return err
+			}
+			if marks.Advance(feed); len(feed.Packed) == 0 && feed.Missed == 0 {
+				if len(acks) == 0 {
+					backlog.Store(feed.Behind)
+				}
+				continue
+			}
+			wait := bus.SendFeed.Start(ctx, l.up, bus.FeedBatch{Link: l.up.ID, Returns: returns, Number: number, Feed: feed})
+			number++
+			backlog.Store(feed.Behind + 1)
+			acks <- func() error {
+				_, err := wait()
+				if err == nil && len(acks) == 0 {
+					backlog.Store(feed.Behind)
+				}
+				return err
+			}
+		}
+	})
+}
