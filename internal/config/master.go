@@ -27,6 +27,8 @@ type Master struct {
 	RetPort        int    `opt:"ret_port" default:"4506" doc:"Port for minions' requests."`
 	MaxRequestSize int    `opt:"max_request_size" default:"128" doc:"Largest request from a minion, such as a return, in MiB. Natron's own."`
 
+	MetricsListen string `opt:"metrics_listen" doc:"HOST:PORT of /metrics, /healthz and /readyz; none if unset. Natron's own."`
+
 	Bus Bus `opt:"bus"`
 
 	Keysize                  int           `opt:"keysize" default:"2048" doc:"Bits of a new key."`

@@ -26,6 +26,7 @@ import (
 	"github.com/natron-salt/natron/internal/masterd/keys"
 	"github.com/natron-salt/natron/internal/masterd/rotation"
 	"github.com/natron-salt/natron/internal/masterd/sites"
+	"github.com/natron-salt/natron/internal/monitor"
 	"github.com/natron-salt/natron/internal/wire"
 )
 
@@ -37,6 +38,7 @@ type master struct {
 	cfg     *config.Master
 	log     hclog.Logger
 	node    *bus.Node
+	monitor *monitor.Monitor // nil without metrics_listen
 	parts   []part
 	closers []func()
 }
@@ -93,6 +95,12 @@ func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 		return err
 	}
 	m.closers = append(m.closers, unlock)
+	if cfg.MetricsListen != "" {
+		if m.monitor, err = startMonitor(cfg, "metrics_listen", cfg.MetricsListen, log); err != nil {
+			return err
+		}
+		m.closers = append(m.closers, m.monitor.Close)
+	}
 	ring, err := keyring.Load(cfg.Keyring())
 	if err != nil {
 		return err
@@ -119,6 +127,10 @@ func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 	}
 	m.warn()
 	log.Info("the master is ready", "name", m.node.Name, "publish_port", cfg.PublishPort, "ret_port", cfg.RetPort, "key", ring.Keys()[0].Fingerprint)
+	if m.monitor != nil {
+		m.monitor.Ready(m.node.Fault)
+		defer context.AfterFunc(ctx, func() { m.monitor.Unready("stopping") })()
+	}
 	ready()
 	debug.FreeOSMemory() // what reading the store and the keys has left
 	group, ctx := errgroup.WithContext(ctx)
