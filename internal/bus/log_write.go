@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -176,6 +177,9 @@ func (l *Log) commit(ctx context.Context, records []Record) error {
 
 // send returns the position of the last record, or 0 if the batch proves to have been stored by an earlier try.
 func (l *Log) send(ctx context.Context, records []Record) (uint64, error) {
+	if broken := context.Cause(l.node.sound); broken != nil {
+		return 0, broken
+	}
 	if !l.shared {
 		return l.sendOnce(ctx, records, "", 5*time.Minute)
 	}
@@ -217,11 +221,11 @@ func (l *Log) sendOnce(ctx context.Context, records []Record, dedupe string, pat
 	if len(records) > 1 {
 		msg.Header.Set("Nats-Batch-Commit", "1")
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := l.node.whileSound(ctx, patience)
 	defer cancel()
 	reply, err := l.store.RequestMsgWithContext(ctx, msg)
 	if err != nil {
-		return 0, err
+		return 0, cmp.Or(context.Cause(l.node.sound), err)
 	}
 	var ack struct {
 		Seq   uint64              `json:"seq"`

@@ -99,6 +99,8 @@ type Node struct {
 	direct     sync.Map
 	budgets    sync.Map // sender to *rate.Limiter
 	closers    []func()
+	sound      context.Context // ends when the store breaks
+	breakStore context.CancelCauseFunc
 }
 
 // Open starts the embedded servers and loads the tables.
@@ -107,6 +109,7 @@ func Open(ctx context.Context, options Options) (*Node, error) {
 		Run: RunID(randomHex(runBytes)), Name: options.Name, Started: time.Now(), options: options, log: options.Log,
 		tables: map[string]folder{}, members: members{peers: map[RunID]*peer{}}, live: make(chan Record, 4096),
 	}
+	n.sound, n.breakStore = context.WithCancelCause(context.Background())
 	steps := []func(context.Context) error{n.startServers, n.openLogs, n.startWork}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
@@ -144,7 +147,7 @@ func (n *Node) Fault() error {
 			return f.err
 		}
 	}
-	return nil
+	return context.Cause(n.sound)
 }
 
 func (n *Node) complain(kind, message string, args ...any) {

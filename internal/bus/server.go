@@ -149,7 +149,8 @@ func (l *serverLog) Noticef(format string, v ...any) {
 func (l *serverLog) Warnf(format string, v ...any) { l.Errorf(format, v...) }
 
 func (l *serverLog) Errorf(format string, v ...any) {
-	switch text := fmt.Sprintf(format, v...); {
+	text := fmt.Sprintf(format, v...)
+	switch l.node.noticeBreak(text); {
 	case strings.Contains(text, "Error trying to connect to route"), strings.Contains(text, errOtherBusKey.Error()),
 		strings.Contains(text, "bad certificate"):
 		l.node.log.Debug(text) // reported in Natron's own words

@@ -86,8 +86,8 @@ func nodeName(cfg *config.Master) string {
 // lockPatience lets a salt-key that is working without a master finish.
 const lockPatience = time.Second
 
-// RunMaster serves until ctx ends. It calls ready once the ports are bound.
-func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready func()) error {
+// runMaster serves until ctx ends, or the store must be opened anew.
+func runMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready func()) error {
 	m := &master{cfg: cfg, log: log}
 	defer m.close()
 	unlock, err := keys.Lock(cfg.PKIDir, lockPatience)
@@ -137,6 +137,7 @@ func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 	for _, p := range m.parts {
 		group.Go(func() error { return p.Run(ctx) })
 	}
+	group.Go(func() error { return m.node.AwaitReopen(ctx) })
 	return group.Wait()
 }
 

@@ -1,0 +1,31 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/config"
+)
+
+// RunMaster serves until ctx ends. It calls ready whenever the ports have been bound.
+// A master whose disk has refused a write starts over in the same process, once the disk takes writes again.
+func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready func()) error {
+	err := runMaster(ctx, cfg, log, ready)
+	for errors.Is(err, bus.ErrStoreBroken) && ctx.Err() == nil {
+		log.Warn("the disk takes writes again, so the master opens its store anew")
+		err = runMaster(ctx, cfg, log, ready)
+		for err != nil && bus.ProbeDisk(cfg.StoreDir()) != nil { // it has filled up again meanwhile
+			select {
+			case <-time.After(time.Second):
+				err = bus.ErrStoreBroken
+			case <-ctx.Done():
+				return nil
+			}
+		}
+	}
+	return err
+}
