@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -89,6 +90,26 @@ func send(t testing.TB, minion *simulated.Minion, cmd string, fields ...any) str
 	}
 	harness.Check(t, err)
 	return value.Repr(reply)
+}
+
+// storedOn returns who has returned for each job, as one master's store has it.
+func storedOn(ctx context.Context, m *harness.Node, jids []bus.JID) (map[bus.JID][]bus.MinionID, error) {
+	conn, err := bus.Dial(m.Path("run"))
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	stored := map[bus.JID][]bus.MinionID{}
+	for _, jid := range jids {
+		for outcome, err := range bus.ReturnsSoFar(ctx, conn, jid, true) {
+			if err != nil {
+				return nil, err
+			}
+			stored[jid] = append(stored[jid], outcome.Minion)
+		}
+		slices.Sort(stored[jid])
+	}
+	return stored, nil
 }
 
 func equal[T comparable](t testing.TB, what string, got, want T) {

@@ -36,6 +36,8 @@ var built struct {
 	err  error
 }
 
+var keptLogs = flag.String("logs", "", "a folder in which to keep the daemons' whole logs")
+
 // Main is the TestMain of a package that uses Natron.
 func Main(m *testing.M) {
 	// These tests mostly wait, so more of them run at once than there are cores. -parallel still overrides this.

@@ -39,6 +39,8 @@ type Node struct {
 	Dir     string
 	Address string // of a master
 	ID      string // of a minion
+	// Env holds further variables for the daemon, as NAME=VALUE.
+	Env []string
 	// Quiet is how much more CPU than usual SettledCPU takes for idling, in half a second.
 	Quiet time.Duration
 
@@ -70,7 +72,9 @@ func (n *Node) finish() {
 	if strings.Contains(log, "DATA RACE") || strings.Contains(log, "panicked") {
 		n.T.Error("a daemon had a data race or a panic")
 	}
-	if n.T.Failed() {
+	if *keptLogs != "" {
+		_ = os.WriteFile(filepath.Join(*keptLogs, n.Role+"-"+cmp.Or(n.Address, n.ID+"-"+filepath.Base(n.Dir))+".log"), []byte(log), 0o600)
+	} else if n.T.Failed() {
 		n.T.Logf("log of the %s %s %s:\n%s", n.Programs.Name, n.Role, cmp.Or(n.ID, n.Address), log[max(0, len(log)-3000):])
 	}
 }
@@ -151,6 +155,7 @@ func (n *Node) Launch() *Node {
 	defer console.Close()
 	cmd, exited := exec.Command(filepath.Join(n.Programs.Dir, "salt-"+n.Role), "-c", n.Dir), make(chan struct{})
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = console, console, &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.Env = append(os.Environ(), n.Env...)
 	Check(n.T, cmd.Start())
 	n.cmd, n.exited = cmd, exited
 	go func() {

@@ -88,6 +88,15 @@ func (m *Minion) MoveTo(address string) {
 	m.address = address
 }
 
+// Twin returns a minion with the same identity and keys, whose requests go to another master.
+func (m *Minion) Twin(address string) *Minion {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	twin := New(m.ID, address)
+	twin.Key, twin.Grains, twin.master, twin.fleet, twin.session = m.Key, m.Grains, m.master, m.fleet, m.session
+	return twin
+}
+
 // OnAcknowledged has f told of each return of an ordinary job that a master has taken.
 func (m *Minion) OnAcknowledged(f func(jid string)) {
 	m.mu.Lock()

@@ -1,0 +1,237 @@
+package estate
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/bus"
+)
+
+var (
+	seed       = flag.Uint64("seed", 1, "seed of the faults; under an odd one the sites are nested, and under an even one side by side")
+	faultCount = flag.Int("faults", 30, "how many faults")
+	without    = flag.String("without", "", "kinds of fault to leave out, joined by commas")
+)
+
+// fault is one kind. begin says what it has hit, and how to end it.
+type fault struct {
+	name  string
+	suits func(*site) bool
+	begin func(s *site) (victim string, end func())
+}
+
+// storm draws the faults.
+type storm struct {
+	*estate
+	random  *rand.Rand
+	mounted bool
+	deck    []fault
+	counts  map[string]int
+}
+
+func (s *storm) kinds() []fault {
+	anySite, below, cluster := func(*site) bool { return true }, func(at *site) bool { return at.above != nil }, func(at *site) bool { return len(at.masters) > 1 }
+	onMaster := func(do func(*harness.Node) func()) func(*site) (string, func()) {
+		return func(at *site) (string, func()) {
+			m := pick(s.random.IntN, at.masters)
+			return m.Address, do(m)
+		}
+	}
+	onRoutes := func(do func(*harness.Proxy)) func(*site) (string, func()) {
+		return func(at *site) (string, func()) {
+			m, others := pick(s.random.IntN, at.masters), []*harness.Node(nil)
+			if s.random.IntN(3) == 0 { // of three masters, two then reach only the third
+				others = append(others, pick(s.random.IntN, at.masters, m))
+			}
+			at.routes.Of(m, do, others...)
+			return m.Address, func() { at.routes.Of(m, (*harness.Proxy).Heal) }
+		}
+	}
+	onLink := func(do func(*harness.Proxy)) func(*site) (string, func()) {
+		return func(at *site) (string, func()) {
+			at.wan.Each(do)
+			return "its link", func() { at.wan.Each((*harness.Proxy).Heal) }
+		}
+	}
+	limit := func(m *harness.Node) func() {
+		defer s.scribble(m)
+		return limitFiles(m, s.random.Uint64N(8192))
+	}
+	fill := limit
+	if s.mounted {
+		fill = func(m *harness.Node) func() {
+			defer s.scribble(m)
+			return fillDisk(m)
+		}
+	}
+	return []fault{
+		{"kill master", anySite, onMaster(kill)},
+		{"restart master", anySite, onMaster(restart)},
+		{"freeze master", anySite, onMaster(freeze)},
+		{"kill two masters", cluster, func(at *site) (string, func()) {
+			a := pick(s.random.IntN, at.masters)
+			b := pick(s.random.IntN, at.masters, a)
+			first, second := kill(a), kill(b)
+			return a.Address + " and " + b.Address, func() { first(); second() }
+		}},
+		{"cut routes", cluster, onRoutes((*harness.Proxy).Cut)},
+		{"stall routes", cluster, onRoutes((*harness.Proxy).Stall)},
+		{"cut link", below, onLink((*harness.Proxy).Cut)},
+		{"stall link", below, onLink((*harness.Proxy).Stall)},
+		{"kill syndic", below, func(at *site) (string, func()) { n := pick(s.random.IntN, at.syndics); return n.ID, kill(n) }},
+		{"freeze syndic", below, func(at *site) (string, func()) { n := pick(s.random.IntN, at.syndics); return n.ID, freeze(n) }},
+		{"kill minion", anySite, func(at *site) (string, func()) {
+			n, h := at.agents[0], s.history
+			h.with(func() { h.killed[h.agents[n]] = append(h.killed[h.agents[n]], uptime()) })
+			return n.ID, kill(n)
+		}},
+		{"freeze minion", anySite, func(at *site) (string, func()) { n := pick(s.random.IntN, at.agents); return n.ID, freeze(n) }},
+		{"fill disk", anySite, onMaster(fill)},
+		{"limit files", anySite, onMaster(limit)},
+		{"damage store", anySite, s.damage},
+	}
+}
+
+// scribble has a master write more than a page, so that even a short fault of its disk is felt.
+func (s *storm) scribble(m *harness.Node) {
+	_, _ = ask(s.t.Context(), m, bus.FireEvent, bus.NewEvent("scribble", map[string]string{"text": strings.Repeat("x", 5000)}))
+}
+
+func kill(n *harness.Node) func() {
+	n.Kill()
+	return func() { n.Start() }
+}
+
+func restart(n *harness.Node) func() {
+	if status := n.Stop(); status != 0 {
+		n.T.Errorf("%s stopped with status %d", n.Address, status)
+	}
+	return func() { n.Start() }
+}
+
+func freeze(n *harness.Node) func() {
+	n.Signal(syscall.SIGSTOP)
+	return func() { n.Signal(syscall.SIGCONT) }
+}
+
+// damage kills a master and spoils its store. A record survives only while a
+// disk holds it, so all that the master has stored so far is first seen to be copied.
+func (s *storm) damage(at *site) (string, func()) {
+	m, witness, h := pick(s.random.IntN, at.masters), at.above, s.history
+	if len(at.masters) > 1 {
+		witness = at
+	}
+	other := pick(s.random.IntN, witness.masters, m)
+	from := s.awaitCopy(m, other)
+	end := kill(m)
+	h.with(func() {
+		h.uncopied[at] = append(h.uncopied[at], span{from, uptime()})
+		if witness != at {
+			h.forgotten[at] = uptime()
+		}
+	})
+	return m.Address + ": " + damageStore(m, s.random), end
+}
+
+// awaitCopy returns a time before which all that one master has stored is on another too.
+func (e *estate) awaitCopy(from, to *harness.Node) (before time.Duration) {
+	var tag string
+	since := time.Now()
+	harness.Await(e.t, "a master to take an event", func() error {
+		before = uptime()
+		tag = fmt.Sprint("marker/", int64(before))
+		_, err := ask(e.t.Context(), from, bus.FireEvent, bus.NewEvent(tag, map[string]string{}))
+		return err
+	})
+	harness.Await(e.t, "the event "+tag+" of "+from.Address+" on "+to.Address, func() error {
+		events, err := stored(e.t.Context(), to, since, tag)
+		if err == nil && len(events) == 0 {
+			err = fmt.Errorf("it is not there")
+		}
+		return err
+	})
+	return before
+}
+
+// strike begins the next fault, and at times a second at another site. Kinds are dealt like cards, so that a short run has all.
+func (s *storm) strike(busy *site) {
+	if len(s.deck) == 0 {
+		s.deck = slices.DeleteFunc(s.kinds(), func(f fault) bool { return slices.Contains(strings.Split(*without, ","), f.name) })
+		s.random.Shuffle(len(s.deck), func(i, j int) { s.deck[i], s.deck[j] = s.deck[j], s.deck[i] })
+	}
+	f := s.deck[0]
+	if busy != nil && f.name == "damage store" { // which waits for a copy, and so for the other fault to end
+		return
+	}
+	s.deck = s.deck[1:]
+	at := pick(s.random.IntN, slices.DeleteFunc(slices.Clone(s.sites), func(at *site) bool { return !f.suits(at) }), busy)
+	// One in eight outlasts the time in which the others notice a silence.
+	lasts, second, revokes, on := time.Duration(s.random.IntN(500))*time.Millisecond, s.random.IntN(4) == 0, s.random.IntN(4) == 0, pick(s.random.IntN, at.masters)
+	if s.random.IntN(8) == 0 {
+		lasts += 4 * time.Second
+	}
+	victim, end := f.begin(at)
+	s.counts[f.name]++
+	s.t.Logf("%s, at %.2f: fault %d, %s at %s for %s: %s", time.Now().Format("15:04:05.000"), uptime().Seconds(), s.total(), f.name, at.name, lasts, victim)
+	if revokes && on.Running() && !strings.HasPrefix(f.name, "freeze master") {
+		s.revoke(at, on)
+	}
+	if second && busy == nil && s.total() < *faultCount {
+		s.strike(at)
+	}
+	time.Sleep(lasts)
+	end()
+}
+
+func (s *storm) total() (sum int) {
+	for _, n := range s.counts {
+		sum += n
+	}
+	return sum
+}
+
+func TestTheEstateKeepsItsPromisesUnderFaults(t *testing.T) {
+	e := layOut(t, *seed%2 == 1, "")
+	s := &storm{estate: e, random: rand.New(rand.NewPCG(*seed, 0)), mounted: true, counts: map[string]int{}}
+	for _, m := range e.masters() {
+		s.mounted = mountDisk(m) && s.mounted
+	}
+	if !s.mounted {
+		t.Log("mounting is not allowed here, so a limit on the size of files stands for a full disk")
+	}
+	e.acceptDoomed(*faultCount/8 + 3)
+	e.start()
+	go e.follow(t.Context(), e.addReader())
+	e.startLoad(time.Second)
+	for _, at := range e.sites {
+		e.nextDoomed(at)
+	}
+
+	for s.total() < *faultCount {
+		s.strike(nil)
+		time.Sleep(time.Duration(s.random.IntN(600)) * time.Millisecond)
+	}
+	e.awaitHealth()
+	e.revoke(e.top, e.top.masters[0])
+	e.stopLoad()
+	e.awaitPromises()
+	for _, at := range e.sites { // once all is calm, a reaction may no longer repeat
+		for range 5 {
+			harness.Await(t, "an event to be taken", func() error { return e.tick(t.Context(), at, true) })
+		}
+	}
+	found := e.awaitPromises()
+	t.Logf("%d faults: %v", s.total(), s.counts)
+	t.Logf("checked %+v", found)
+	if min(found.Jobs, found.Returns, found.Ticks) < *faultCount/2 || found.DeletedKeys == 0 {
+		t.Fatal("too little has happened to prove anything")
+	}
+	t.Run("the checker notices", e.breakEachPromise)
+}

@@ -1,0 +1,81 @@
+package estate
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/bus"
+)
+
+// breakEachPromise does to a sound estate what each promise rules out, and wants the checker to name that promise, and not before.
+func (e *estate) breakEachPromise(t *testing.T) {
+	ctx, a, b := t.Context(), e.top.masters[0], e.top.masters[1]
+	send := func(to target, token string) { harness.Check(t, publish(ctx, a, to, token)) }
+	steps := []struct {
+		promises []error
+		do       func()
+	}{
+		{[]error{errRunTwice}, func() {
+			to := only("native", e.ams)
+			token := e.history.ask(e.top, to)
+			send(to, token)
+			send(to, token)
+		}},
+		{[]error{errWrongMinion}, func() { send(only("sim0", e.ams), e.history.ask(e.top, only("sim0", e.eu))) }},
+		{[]error{errRevokedKey}, func() {
+			for m := range e.history.deleted {
+				keys := bus.KeyList{bus.FolderAccepted: {m.ID: m.Key.Public.PEM}}
+				_, err := ask(ctx, m.site.masters[0], bus.ChangeKeys, bus.KeyChange{Action: bus.EnterKey, Keys: keys})
+				harness.Check(t, err)
+			}
+		}},
+		{[]error{errReactor}, func() { removeAll(t, a.Path("reactions/tick*"), b.Path("reactions/tick*")) }},
+		{[]error{errSink}, func() { removeAll(t, a.Path("sink.json"), b.Path("sink.json")) }},
+		{[]error{errReader}, func() {
+			a.Run("natron", "reader", "remove", "checker").Want(0)
+			harness.Check(t, e.tick(ctx, e.top, true))
+		}},
+		{[]error{errViewsDiffer}, func() {
+			e.top.routes.Of(a, (*harness.Proxy).Cut)
+			a.Run("salt-run", "event.send", "one/side").Want(0)
+		}},
+		{[]error{errLostReturn, errLostEvent}, func() {
+			b.Kill()
+			removeAll(t, b.Path("cache/*"))
+			e.eu.wan.Each((*harness.Proxy).Cut)
+			e.ams.wan.Each((*harness.Proxy).Cut)
+			b.Start()
+		}},
+	}
+	var last error
+	for _, step := range steps {
+		for _, promise := range step.promises {
+			if errors.Is(last, promise) {
+				t.Fatalf("too early: %v", last)
+			}
+		}
+		step.do()
+		harness.Await(t, fmt.Sprint("the checker to say ", step.promises), func() error {
+			_, last = e.check()
+			for _, promise := range step.promises {
+				if !errors.Is(last, promise) {
+					return fmt.Errorf("it says: %w", last)
+				}
+			}
+			return nil
+		})
+	}
+}
+
+func removeAll(t *testing.T, patterns ...string) {
+	for _, pattern := range patterns {
+		paths, _ := filepath.Glob(pattern)
+		for _, path := range paths {
+			harness.Check(t, os.RemoveAll(path))
+		}
+	}
+}
