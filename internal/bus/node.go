@@ -93,6 +93,7 @@ type Node struct {
 	tables     map[string]folder
 	members    members
 	loaded     atomic.Bool // the tables may be read
+	salvaging  atomic.Bool
 	servers    servers
 	live       chan Record
 	liveBytes  atomic.Int64
@@ -110,7 +111,7 @@ func Open(ctx context.Context, options Options) (*Node, error) {
 		tables: map[string]folder{}, members: members{peers: map[RunID]*peer{}}, live: make(chan Record, 4096),
 	}
 	n.sound, n.breakStore = context.WithCancelCause(context.Background())
-	steps := []func(context.Context) error{n.startServers, n.openLogs, n.startWork}
+	steps := []func(context.Context) error{n.checkStore, n.startServers, n.openLogs, n.startWork, n.startSalvage}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			n.Close()
@@ -187,8 +188,8 @@ func (n *Node) openLogs(ctx context.Context) error {
 		storage = jetstream.MemoryStorage
 	}
 	configs := []jetstream.StreamConfig{
-		{Name: "STATE", Storage: storage, MaxMsgsPerSubject: 1},
-		{Name: "EVENTS", Storage: storage, MaxAge: n.options.MaxAge, MaxBytes: n.options.MaxBytes},
+		{Name: stateStream, Storage: storage, MaxMsgsPerSubject: 1},
+		{Name: eventStream, Storage: storage, MaxAge: n.options.MaxAge, MaxBytes: n.options.MaxBytes},
 	}
 	if n.options.TransientReturns {
 		configs = append(configs, jetstream.StreamConfig{Name: "RETURNS", Storage: jetstream.MemoryStorage, MaxAge: transientAge, MaxBytes: transientBytes})

@@ -138,6 +138,7 @@ func runMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 		group.Go(func() error { return p.Run(ctx) })
 	}
 	group.Go(func() error { return m.node.AwaitReopen(ctx) })
+	group.Go(func() error { return m.node.Guard(ctx) })
 	return group.Wait()
 }
 

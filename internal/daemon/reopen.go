@@ -13,10 +13,13 @@ import (
 
 // RunMaster serves until ctx ends. It calls ready whenever the ports have been bound.
 // A master whose disk has refused a write starts over in the same process, once the disk takes writes again.
+// So does one that finds its store damaged, at once.
 func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready func()) error {
 	err := runMaster(ctx, cfg, log, ready)
-	for errors.Is(err, bus.ErrStoreBroken) && ctx.Err() == nil {
-		log.Warn("the disk takes writes again, so the master opens its store anew")
+	for (errors.Is(err, bus.ErrStoreBroken) || errors.Is(err, bus.ErrStoreDamaged)) && ctx.Err() == nil {
+		if errors.Is(err, bus.ErrStoreBroken) {
+			log.Warn("the disk takes writes again, so the master opens its store anew")
+		}
 		err = runMaster(ctx, cfg, log, ready)
 		for err != nil && bus.ProbeDisk(cfg.StoreDir()) != nil { // it has filled up again meanwhile
 			select {

@@ -62,6 +62,13 @@ func (s *Service) status(ctx context.Context, _ bus.None) (bus.ClusterStatus, er
 		warn("%d of the masters in bus.peers cannot be reached", missing)
 	}
 	status.Warnings = append(append(status.Warnings, s.node.Refusals()...), s.compareTrees(ctx)...)
+	for _, aside := range s.node.Asides() {
+		if aside.Salvaged {
+			warn("the stream %s was found damaged, and has been refilled: check the disk, then remove %s", aside.Stream, aside.Dir)
+		} else {
+			warn("the stream %s was found damaged, and is being refilled, so some history is missing for now", aside.Stream)
+		}
+	}
 	var conflicts []bus.MinionID
 	for id, key := range s.node.Keys.All() {
 		if s.node.IsMinion(id) {

@@ -126,6 +126,9 @@ func (s *Service) stillOwed(ctx context.Context, offer bus.Offer) []bus.MinionID
 
 // informed reports whether this master has heard what the others in reach have delivered.
 func (s *Service) informed() bool {
+	if s.node.Salvaging() {
+		return false
+	}
 	return !s.node.Clustered() || time.Since(s.node.Started) > meetingTime &&
 		!slices.ContainsFunc(s.node.Peers(), func(p bus.Peer) bool { return p.Behind > 0 })
 }

@@ -1,0 +1,195 @@
+package bus
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natron-salt/natron/internal/bus/streamfiles"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+// A damaged stream moves to damaged/TIME-STREAM.new, and an empty one takes its
+// place. What is whole in the old files is then taken in like another master's
+// records, so that a salvage can be interrupted and repeated. At its end the
+// folder loses the suffix, and holds only the files that were damaged.
+
+const (
+	unsalvaged   = ".new"
+	asideTime    = "20060102T150405.000Z"
+	findingsFile = "findings"
+	keptAside    = 4
+	// refillPatience is how long the records behind a hole wait for another master to fill it.
+	refillPatience = 10 * time.Minute
+)
+
+// DamagedTag is the event that tells of a stream that was set aside.
+const DamagedTag = "natron/store/damaged"
+
+// Aside is a stream that was found damaged.
+type Aside struct {
+	Stream, Dir string
+	Found       time.Time
+	Salvaged    bool
+}
+
+// Asides returns the damaged streams that are still kept, newest first.
+func (n *Node) Asides() (asides []Aside) {
+	if !n.hasFiles() {
+		return nil
+	}
+	dir := filepath.Join(n.options.Dir, "damaged")
+	entries, _ := os.ReadDir(dir) // as a rule there is no such folder
+	for _, entry := range slices.Backward(entries) {
+		name, pending := strings.CutSuffix(entry.Name(), unsalvaged)
+		moment, stream, _ := strings.Cut(name, "-")
+		if found, err := time.Parse(asideTime, moment); err == nil && slices.Contains(fileStreams, stream) {
+			asides = append(asides, Aside{stream, filepath.Join(dir, entry.Name()), found, !pending})
+		}
+	}
+	return asides
+}
+
+func (n *Node) setAside(stream string, damage streamfiles.Damage) error {
+	for i, old := range n.Asides() {
+		if i >= keptAside-1 && old.Salvaged {
+			_ = os.RemoveAll(old.Dir) // it only takes up room
+		}
+	}
+	dir := filepath.Join(n.options.Dir, "damaged", time.Now().UTC().Format(asideTime)+"-"+stream+unsalvaged)
+	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
+		return fmt.Errorf("%w, and it cannot be set aside: %w", damage, err)
+	}
+	if err := os.Rename(n.streamDir(stream), dir); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return fmt.Errorf("%w, and it cannot be set aside: %w", damage, err)
+	}
+	// The log has the same words.
+	_ = os.MkdirAll(dir, 0o700)
+	_ = os.WriteFile(filepath.Join(dir, findingsFile), []byte(damage), 0o600)
+	n.log.Error("the store is damaged, so one stream is set aside and refilled from what is whole in it, the other masters and pki_dir: check the disk",
+		"stream", stream, "damage", string(damage), "folder", strings.TrimSuffix(dir, unsalvaged))
+	return nil
+}
+
+// startSalvage takes in STATE before the services read it, and EVENTS, which may be gigabytes, while they serve.
+// A newer folder holds the start of what an older one had, so it goes first.
+func (n *Node) startSalvage(ctx context.Context) error {
+	salvageAll := func(ctx context.Context, l *Log) {
+		for _, aside := range n.Asides() {
+			if aside.Stream != l.name || aside.Salvaged {
+				continue
+			}
+			if err := n.salvage(ctx, l, aside); err != nil {
+				if ctx.Err() == nil {
+					n.log.Error("cannot take in what is whole of a damaged stream; the next start tries again", "folder", aside.Dir, "error", err)
+				}
+				return
+			}
+		}
+	}
+	salvageAll(ctx, n.State)
+	n.salvaging.Store(slices.ContainsFunc(n.Asides(), func(a Aside) bool { return a.Stream == eventStream && !a.Salvaged }))
+	n.conn.spawn(func() {
+		salvageAll(n.conn.ctx, n.Events)
+		n.salvaging.Store(false)
+	})
+	return nil
+}
+
+// Salvaging reports whether some of this master's history is still on its way back from a damaged stream.
+func (n *Node) Salvaging() bool { return n.salvaging.Load() }
+
+func (n *Node) salvage(ctx context.Context, l *Log, aside Aside) error {
+	files := streamfiles.Open(aside.Dir, aside.Stream)
+	blocks, _ := files.Blocks() // a folder that cannot be listed has nothing to give
+	findings, _ := os.ReadFile(filepath.Join(aside.Dir, findingsFile)) // a full disk may not have taken them
+	var last uint64
+	whole, rubble, refilled := 0, 0, l == n.State
+	for _, path := range blocks {
+		block, unreadable := files.Read(path)
+		var records []Record
+		keep := unreadable != nil
+		for e := range files.Entries(block) {
+			if e.Kind == streamfiles.Rubble {
+				rubble, keep = rubble+e.Size, true
+			}
+			if e.Kind != streamfiles.Message {
+				continue
+			}
+			// A run's records are stored in order, so once those behind a hole are in, no copy can fill it.
+			if !refilled && e.Seq != last+1 {
+				if err := errors.Join(l.Import(ctx, records), n.awaitRefill(ctx)); err != nil {
+					return err
+				}
+				records, refilled = nil, true
+			}
+			last = e.Seq
+			if r, ok := salvageable(e); ok {
+				records, whole = append(records, r), whole+1
+			}
+		}
+		if err := l.Import(ctx, records); err != nil {
+			return err
+		}
+		if !keep && l != n.State {
+			_ = os.Remove(path) // it only takes up room
+		}
+	}
+	dir := strings.TrimSuffix(aside.Dir, unsalvaged)
+	n.log.Warn("took in what is whole of a damaged stream", "stream", l.name, "records", whole, "unreadable_bytes", rubble, "folder", dir)
+	n.Note(NewEvent(DamagedTag, value.NewDict("master", n.Name, "stream", l.name, "damage", string(findings), "folder", dir, "salvaged", whole, "unreadable_bytes", rubble)))
+	return os.Rename(aside.Dir, dir)
+}
+
+// salvageable returns the record of an entry. The files also hold values that were replaced, and one whose successor
+// is lost comes back. So whatever admits somebody is left out, but for keys, whose deletions are also in pki_dir.
+func salvageable(e streamfiles.Entry) (Record, bool) {
+	header, err := nats.DecodeHeadersMsg(e.Headers)
+	r := Record{ID: parseRecordID(header.Get(headerID)), Subject: string(e.Subject), Sender: untoken(header.Get(headerSender)), Data: bytes.Clone(e.Data)}
+	kind, _, _ := strings.Cut(r.Subject, ".")
+	return r, err == nil && r.ID.Run != "" && !private(r) && (len(r.Data) == 0 || kind != "token" && kind != "reader" && kind != "grant")
+}
+
+// Import stores those of the records that the log lacks, under their own ids. Each run's must be in order.
+func (l *Log) Import(ctx context.Context, records []Record) error {
+	if len(records) == 0 {
+		return nil
+	}
+	return l.storeCopies(ctx, "", pullReply{Records: records})
+}
+
+// awaitRefill waits until this master has all that another has, or none has been in reach for refillPatience.
+func (n *Node) awaitRefill(ctx context.Context) error {
+	if !n.Clustered() || n.ExpectedPeers() == 0 {
+		return nil
+	}
+	for start := time.Now(); time.Since(start) < refillPatience || len(n.Peers()) > 0; {
+		if n.Events.level() {
+			return nil
+		}
+		if !pause(ctx, 100*time.Millisecond) {
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// level reports whether the log has read another master's to its end.
+func (l *Log) level() bool {
+	l.copies.mu.Lock()
+	defer l.copies.mu.Unlock()
+	for _, behind := range l.copies.behind {
+		if behind == 0 {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,142 @@
+package bus
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus/streamfiles"
+)
+
+// filled returns the folder of a closed store with the events e/0 to e/99, and the notes n0 to n9, of which n3 has changed.
+func filled(t *testing.T) string {
+	dir := t.TempDir()
+	n := openTest(t, dir)
+	var events []Event
+	for i := range 100 {
+		events = append(events, NewEvent(fmt.Sprint("e/", i), map[string]string{"text": fmt.Sprintf("<event %d>", i)}))
+	}
+	must(0, n.Fire(t.Context(), events...))
+	notes := OpenTable[string](n, "note")
+	for i := range 10 {
+		must(0, notes.Put(t.Context(), fmt.Sprint("n", i), fmt.Sprintf("<note %d>", i)))
+	}
+	must(0, errors.Join(notes.Put(t.Context(), "n3", "<newer>"), n.Tokens().Put(t.Context(), "t", Token{User: "fred"})))
+	n.Close()
+	return dir
+}
+
+func tagsOf(t *testing.T, n *Node) (tags []string) {
+	for n.Salvaging() {
+		time.Sleep(time.Millisecond)
+	}
+	for r, err := range n.Events.Scan(t.Context(), "ev.e.>", 0) {
+		tags = append(tags, must(r, err).Tag())
+	}
+	return tags
+}
+
+func edit(dir, stream, file string, change func([]byte) []byte) {
+	path := filepath.Join(dir, "jetstream/$G/streams", stream, file)
+	if text := change(must(os.ReadFile(path))); text == nil {
+		must(0, os.Remove(path))
+	} else {
+		must(0, os.WriteFile(path, text, 0o600))
+	}
+}
+
+func flip(at string, offset int) func([]byte) []byte {
+	return func(b []byte) []byte { b[bytes.Index(b, []byte(at))+offset] ^= 0x40; return b }
+}
+
+func TestDamagedEventsAreSetAsideAndSalvaged(t *testing.T) {
+	for name, c := range map[string]struct {
+		file         string
+		change       func([]byte) []byte
+		asides, kept int
+	}{
+		"a bit of data":     {"msgs/1.blk", flip("<event 50>", 1), 1, 99},
+		"a bit of a length": {"msgs/1.blk", flip("ev.e.50", -20), 1, 99},
+		"the first record":  {"msgs/1.blk", flip("ev.e.0", -22), 1, 99},
+		"a stretch of zeros": {"msgs/1.blk", func(b []byte) []byte {
+			clear(b[bytes.Index(b, []byte("<event 20>")) : bytes.Index(b, []byte("<event 29>"))+5])
+			return b
+		}, 1, 90},
+		"cut short":       {"msgs/1.blk", func(b []byte) []byte { return b[:bytes.Index(b, []byte("<event 70>"))] }, 1, 70},
+		"a missing block": {"msgs/1.blk", func([]byte) []byte { return nil }, 1, 0},
+		"the settings":    {"meta.inf", flip("EVENTS", 0), 1, 100},
+		"no settings":     {"meta.sum", func([]byte) []byte { return nil }, 1, 100},
+		"the index":       {"msgs/index.db", flip("ev.e.", 0), 0, 100},
+		"half a write":    {"msgs/1.blk", func(b []byte) []byte { return append(b, b[:40]...) }, 0, 100},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir := filled(t)
+			edit(dir, eventStream, c.file, c.change)
+			for range 2 { // the second start finds nothing new
+				n := openTest(t, dir)
+				if tags := tagsOf(t, n); len(tags) != c.kept || len(n.Asides()) != c.asides {
+					t.Fatalf("%d events and %v, want %d and %d set aside", len(tags), n.Asides(), c.kept, c.asides)
+				}
+				n.Close()
+			}
+		})
+	}
+}
+
+func TestSalvageKeepsTheNewestValuesAndNoToken(t *testing.T) {
+	t.Parallel()
+	dir := filled(t)
+	edit(dir, stateStream, "msgs/1.blk", flip("<note 5>", 1))
+	n := openTest(t, dir)
+	var notes []string
+	for name := range OpenTable[string](n, "note").All() {
+		notes = append(notes, name)
+	}
+	slices.Sort(notes)
+	if changed, _ := OpenTable[string](n, "note").Get("n3"); changed != "<newer>" {
+		t.Errorf("n3 is %q", changed)
+	}
+	if _, token := n.Tokens().Get("t"); token || strings.Join(notes, " ") != "n0 n1 n2 n3 n4 n6 n7 n8 n9" || len(tagsOf(t, n)) != 100 {
+		t.Errorf("notes %v, token %v, %d events", notes, token, len(tagsOf(t, n)))
+	}
+}
+
+// What JetStream does to its files by itself must never pass for damage.
+func TestExpiryAndRemovalAreNoDamage(t *testing.T) {
+	t.Parallel()
+	options := testOptions(t.TempDir())
+	options.MaxAge, options.MaxBytes = 300*time.Millisecond, 1<<20
+	n := must(Open(t.Context(), options))
+	defer func() { n.Close() }()
+	check := func() {
+		t.Helper()
+		for _, l := range n.logs {
+			if damage := n.lastingDamage(t.Context(), l, streamfiles.Open(n.streamDir(l.name), l.name)); damage != "" {
+				t.Fatal(damage)
+			}
+		}
+	}
+	notes := OpenTable[[]byte](n, "note")
+	for i := range 60 {
+		must(0, errors.Join(notes.Put(t.Context(), fmt.Sprint(i%3), make([]byte, 200<<10)), n.Events.Append(t.Context(), Record{Subject: "x", Data: make([]byte, 100<<10)})))
+	}
+	check()
+	must(0, errors.Join(notes.Forget(t.Context(), "2"), notes.Forget(t.Context(), "1"), notes.Forget(t.Context(), "0")))
+	for must(n.Events.Start(t.Context())) <= n.Events.End() {
+		time.Sleep(10 * time.Millisecond)
+	}
+	check()
+	n.Close()
+	n = must(Open(context.Background(), options))
+	if check(); len(n.Asides()) > 0 {
+		t.Error(n.Asides())
+	}
+}
