@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -190,7 +191,7 @@ func startDirectory(t *testing.T) (address, dir string) {
 	address, dir = harness.Address(), t.TempDir()
 	certificate(t, dir, address)
 	schema := filepath.Join(filepath.Dir(slapd), "../../etc/ldap/schema")
-	harness.Write(t, dir, map[string]string{"data/.keep": "", "slapd.conf": strings.NewReplacer("SCHEMA", schema, "DIR", dir).Replace(`
+	harness.Write(t, dir, map[string]string{"data/.keep": "", "slapd.conf": strings.NewReplacer("SCHEMA", schema, "MODULES", filepath.Join(filepath.Dir(slapd), "../lib/ldap"), "DIR", dir).Replace(`
 include SCHEMA/core.schema
 include SCHEMA/cosine.schema
 include SCHEMA/nis.schema
@@ -198,7 +199,10 @@ pidfile DIR/pid
 TLSCertificateFile DIR/cert.pem
 TLSCertificateKeyFile DIR/key.pem
 allow bind_anon_dn
-database ldif
+moduleload MODULES/back_mdb
+sizelimit size.soft=260 size.hard=260 size.prtotal=unlimited
+database mdb
+dbnosync
 directory DIR/data
 suffix dc=test
 rootdn cn=root,dc=test
@@ -216,7 +220,7 @@ access to * by users read
 	harness.Check(t, err)
 	defer conn.Close()
 	harness.Check(t, conn.Bind("cn=root,dc=test", "root"))
-	for _, entry := range []string{
+	entries := []string{
 		"dc=test objectClass:domain dc:test",
 		"ou=People,dc=test objectClass:organizationalUnit ou:People",
 		"ou=Groups,dc=test objectClass:organizationalUnit ou:Groups",
@@ -226,7 +230,11 @@ access to * by users read
 		`cn=o\2Cdd(*),ou=People,dc=test objectClass:person cn:o,dd(*) sn:odd userPassword:three`,
 		"cn=ops,ou=Groups,dc=test objectClass:posixGroup cn:ops gidNumber:1 memberUid:ann",
 		"cn=admins,ou=Groups,dc=test objectClass:groupOfNames cn:admins member:cn=bob,ou=People,dc=test",
-	} {
+	}
+	for i := range 270 { // more than the server gives without paging
+		entries = slices.Insert(entries, 3, fmt.Sprintf("cn=g%d,ou=Groups,dc=test objectClass:posixGroup cn:g%[1]d gidNumber:2 memberUid:ann", i))
+	}
+	for _, entry := range entries {
 		words := strings.Fields(entry)
 		request := ldap.NewAddRequest(words[0], nil)
 		for _, word := range words[1:] {
@@ -242,7 +250,10 @@ func TestLDAPLogin(t *testing.T) {
 	t.Parallel()
 	address, dir := startDirectory(t)
 	options := func(settings ...string) string {
-		return "external_auth: {ldap: {'ops%': [test.ping], 'admins%': ['@wheel']}}\nauth.ldap." + strings.Join(append(settings, "basedn: dc=test", "server: "+address), "\nauth.ldap.")
+		if !strings.HasPrefix(settings[0], "basedn") {
+			settings = append(settings, "basedn: dc=test")
+		}
+		return "external_auth: {ldap: {'ops%': [test.ping], 'admins%': ['@wheel']}}\nauth.ldap." + strings.Join(append(settings, "server: "+address), "\nauth.ldap.")
 	}
 	direct, searcher, filter := "binddn: 'cn={{ username }},ou=People,dc=test'", "binddn: cn=search,dc=test", "filter: cn={{ username }}"
 	common := []login{
@@ -254,6 +265,11 @@ func TestLDAPLogin(t *testing.T) {
 	s.restart(options("port: 13389", "starttls: True", "ca_file: "+dir+"/cert.pem", searcher, "bindpw: finder", filter))
 	s.try("ldap", common...)
 
+	hollow := harness.Address() + ":13389" // a balancer with nothing behind it
+	harness.NewProxy(t, hollow)
+	s.restart(options("uri: ldap://"+hollow+" ldap://"+address+":13389", direct))
+	s.try("ldap", common[:4]...)
+
 	member := []login{{"bob", "two", 200, `"perms": ["@wheel"]`}, {"ann", "one", 200, `"perms": {}`}}
 	s.restart(options("uri: ldaps://"+address+":1 ldaps://"+address+":13636", "no_verify: True", direct, "activedirectory: True", "accountattributename: cn", "groupclass: groupOfNames"))
 	s.try("ldap", member...)
@@ -263,6 +279,7 @@ func TestLDAPLogin(t *testing.T) {
 	for reason, settings := range map[string][]string{
 		"certificate":              {"port: 13636", "tls: True", direct},
 		"refuses auth.ldap.binddn": {"port: 13389", searcher, "bindpw: stale", filter},
+		"correct auth.ldap.basedn": {"basedn: ou=Typo,dc=test", "port: 13389", searcher, "bindpw: finder", filter},
 		"finds 2 entries":          {"port: 13389", searcher, "bindpw: finder", "filter: sn={{ username }}"},
 	} {
 		s.restart(options(settings...))

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
@@ -46,6 +47,25 @@ func TestPostgresSink(t *testing.T) {
 	harness.Await(t, "the archive", func() error {
 		return same([3]int{db.count("salt_returns_archive", "true", nil), db.count("jids_archive", "true", nil), db.count("salt_returns", "fun = 'my.job'", nil)}, [3]int{2, 2, 0})
 	})
+}
+
+func TestPostgresSinkInAnotherEncoding(t *testing.T) {
+	t.Parallel()
+	db, conn := startPostgres(t)
+	_, err := conn.Exec(t.Context(), `CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0`)
+	harness.Check(t, err)
+	m := newMaster(t, "event_return: pgjsonb\nevent_return_whitelist: ['keep/*']\n"+strings.Replace(db.options, "db: postgres", "db: latin", 1), nil).start()
+	m.fire("keep/é")
+	m.fire("keep/€")
+	m.await("natron/sink/refused", "has no equivalent in encoding")
+	settings := conn.Config()
+	settings.Database = "latin"
+	latin, err := pgx.ConnectConfig(t.Context(), settings)
+	harness.Check(t, err)
+	defer latin.Close(t.Context())
+	var letters int
+	harness.Check(t, latin.QueryRow(t.Context(), `SELECT length(tag) FROM salt_events`).Scan(&letters))
+	equal(t, "the letters of the stored tag", letters, 6)
 }
 
 // exerciseSink has a pair of masters write through an outage of the database and the death of one of them, and returns the survivor.

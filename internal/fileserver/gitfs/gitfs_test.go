@@ -2,6 +2,7 @@ package gitfs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -103,6 +104,28 @@ func TestAnUnreachableRemoteServesItsLastFetch(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	wantFile(t, restarted, "base", "a", "2")
+}
+
+func TestACloneThatAPowerCutHasDamagedIsMadeAnew(t *testing.T) {
+	for _, emptied := range []string{"objects/??/*", "refs/remotes/origin/*", "HEAD"} {
+		states, cache := gittest.New(t), t.TempDir()
+		states.Commit("master", map[string]string{"a.sls": "old"})
+		config := "gitfs_remotes: [" + states.Dir + "]"
+		s, _ := serve(t, cache, config)
+		wantFile(t, s, "base", "a.sls", "old")
+		files, _ := filepath.Glob(cache + "/natron-git/*/*/git/" + emptied)
+		if len(files) == 0 {
+			t.Fatal("the clone has no", emptied)
+		}
+		for _, file := range files {
+			if err := errors.Join(os.Remove(file), os.WriteFile(file, nil, 0o600)); err != nil {
+				t.Fatal(err)
+			}
+		}
+		states.Commit("master", map[string]string{"a.sls": "new after " + emptied})
+		s, _ = serve(t, cache, config)
+		wantFile(t, s, "base", "a.sls", "new after "+emptied)
+	}
 }
 
 func TestTheTimerFetches(t *testing.T) {

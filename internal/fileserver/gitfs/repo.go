@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -156,15 +157,12 @@ func (r *repo) download(ctx context.Context) (map[string]string, error) {
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
-	if _, err := os.Stat(filepath.Join(r.dir, "git", "refs")); err != nil {
-		if _, err := r.git(ctx, nil, "init", "--quiet", "--bare", "--template="); err != nil {
-			return nil, err
+	err = r.fetchInto(ctx)
+	if err != nil && r.damaged(ctx, err) {
+		r.log.Warn("the clone of a git remote is damaged, and is made anew", "error", err)
+		if err = errors.Join(os.RemoveAll(filepath.Join(r.dir, "fetched")), os.RemoveAll(filepath.Join(r.dir, "git"))); err == nil {
+			err = r.fetchInto(ctx)
 		}
-	}
-	r.clearLocks()
-	spec, err := r.fetchCommand()
-	if err == nil {
-		_, err = program.Run(ctx, spec)
 	}
 	if err == nil {
 		err = os.WriteFile(filepath.Join(r.dir, "fetched"), []byte(r.url+"\n"), 0o600)
@@ -173,6 +171,31 @@ func (r *repo) download(ctx context.Context) (map[string]string, error) {
 		return nil, err
 	}
 	return r.readRefs(ctx)
+}
+
+func (r *repo) fetchInto(ctx context.Context) error {
+	if _, err := os.Stat(filepath.Join(r.dir, "git", "refs")); err != nil {
+		if _, err := r.git(ctx, nil, "init", "--quiet", "--bare", "--template="); err != nil {
+			return err
+		}
+	}
+	r.clearLocks()
+	spec, err := r.fetchCommand()
+	if err == nil {
+		_, err = program.Run(ctx, spec)
+	}
+	return err
+}
+
+// damaged reports whether a fetch has failed because of the clone. git does not sync its loose objects and refs, so
+// a power cut leaves empty ones, and it never mends them. The words may also be the remote's, so the clone is examined too.
+func (r *repo) damaged(ctx context.Context, failure error) bool {
+	said := func(words string) bool { return strings.Contains(failure.Error(), words) }
+	if !slices.ContainsFunc([]string{"not a git repository", "is empty", "corrupt", "bad object", "broken", "bad config", "necessary objects"}, said) {
+		return false
+	}
+	_, err := program.Run(ctx, program.Spec{Args: r.command("fsck", "--connectivity-only", "--no-dangling"), Timeout: fetchTimeout})
+	return errors.As(err, new(*exec.ExitError)) && ctx.Err() == nil
 }
 
 // clearLocks removes what a git that was killed left behind. The caller holds the clone.

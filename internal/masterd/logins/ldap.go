@@ -23,6 +23,9 @@ import (
 // ldapPatience bounds each step with one server, so that a dead one leaves time for the next.
 const ldapPatience = 8 * time.Second
 
+// ldapPage is below what servers give at once: 500 entries in OpenLDAP, 1,000 in Active Directory.
+const ldapPage = 250
+
 // directory checks passwords against LDAP servers, with one connection for each login.
 type directory struct {
 	config.LDAP
@@ -87,27 +90,34 @@ func fill(ctx context.Context, template, username string) (string, error) {
 	return (&jinja.Env{Globals: map[string]any{"username": username}}).Render(ctx, "auth.ldap", template)
 }
 
-func (d *directory) connect(ctx context.Context) (conn *ldap.Conn, failures error) {
+func (d *directory) connect(ctx context.Context, server *url.URL) (*ldap.Conn, error) {
+	secure := &tls.Config{ServerName: server.Hostname(), RootCAs: d.roots, InsecureSkipVerify: d.NoVerify}
+	conn, err := ldap.DialURL(server.String(), ldap.DialWithDialer(&net.Dialer{Timeout: ldapPatience}), ldap.DialWithTLSConfig(secure))
+	if err != nil {
+		return nil, err
+	}
+	conn.SetTimeout(ldapPatience)
+	context.AfterFunc(ctx, func() { _ = conn.Close() }) // the caller ends ctx after each login
+	if d.StartTLS && server.Scheme == "ldap" {
+		err = conn.StartTLS(secure)
+	}
+	return conn, err
+}
+
+// check goes on to the next server unless one has judged the password, since a server may take connections and still be out of order.
+func (d *directory) check(ctx context.Context, a attempt) (_ identity, failures error) {
 	for _, server := range d.servers {
-		secure := &tls.Config{ServerName: server.Hostname(), RootCAs: d.roots, InsecureSkipVerify: d.NoVerify}
-		conn, err := ldap.DialURL(server.String(), ldap.DialWithDialer(&net.Dialer{Timeout: ldapPatience}), ldap.DialWithTLSConfig(secure))
-		if err == nil {
-			conn.SetTimeout(ldapPatience)
-			context.AfterFunc(ctx, func() { _ = conn.Close() }) // the caller ends ctx after each login
-			if d.StartTLS && server.Scheme == "ldap" {
-				err = conn.StartTLS(secure)
-			}
-		}
-		if err == nil {
-			return conn, nil
+		who, err := d.checkOn(ctx, server, a)
+		if err == nil || errors.Is(err, errWrong) {
+			return who, err
 		}
 		failures = errors.Join(failures, fmt.Errorf("%s: %w", server.Redacted(), err))
 	}
-	return nil, failures
+	return identity{}, failures
 }
 
-func (d *directory) check(ctx context.Context, a attempt) (who identity, err error) {
-	conn, err := d.connect(ctx)
+func (d *directory) checkOn(ctx context.Context, server *url.URL, a attempt) (who identity, err error) {
+	conn, err := d.connect(ctx, server)
 	if err != nil {
 		return who, err
 	}
@@ -149,7 +159,7 @@ func search(conn *ldap.Conn, base string, scope int, filter string, attributes .
 	if !strings.HasPrefix(filter, "(") {
 		filter = "(" + filter + ")"
 	}
-	result, err := conn.Search(&ldap.SearchRequest{BaseDN: base, Scope: scope, Filter: filter, Attributes: attributes})
+	result, err := conn.SearchWithPaging(&ldap.SearchRequest{BaseDN: base, Scope: scope, Filter: filter, Attributes: attributes}, ldapPage)
 	switch {
 	case ldap.IsErrorWithCode(err, ldap.LDAPResultNoSuchObject):
 		return nil, nil
@@ -168,6 +178,9 @@ func (d *directory) find(ctx context.Context, conn *ldap.Conn, user string) (str
 	case err != nil:
 		return "", err
 	case len(entries) == 0:
+		if base, err := search(conn, d.BaseDN, ldap.ScopeBaseObject, "objectClass=*", "1.1"); d.BaseDN != "" && len(base) == 0 {
+			return "", errors.Join(fmt.Errorf("auth.ldap.binddn cannot see an entry %s: correct auth.ldap.basedn", d.BaseDN), err)
+		}
 		return "", errWrong
 	case len(entries) > 1:
 		return "", fmt.Errorf("auth.ldap.filter finds %d entries for %s", len(entries), user)

@@ -7,14 +7,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"sync"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
-	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
 
+	"github.com/natron-salt/natron/internal/mongodb"
 	"github.com/natron-salt/natron/internal/pillar"
 	"github.com/natron-salt/natron/internal/pyre"
 	"github.com/natron-salt/natron/internal/value"
@@ -40,11 +39,8 @@ func New(config any, opts pillar.Options) (pillar.Source, error) {
 		return nil, err
 	}
 	s := &source{args: args, opts: opts.Opts}
-	if s.option("uri") != "" && s.option("host") != "" {
-		return nil, errors.New("give either mongo.uri or mongo.host, not both")
-	}
-	if s.option("uri") == "" && s.option("db") == "" {
-		return nil, errors.New("set mongo.db, or mongo.uri")
+	if err := mongodb.Settings(s.option).Check(); err != nil {
+		return nil, err
 	}
 	if pattern := args.Text("re_pattern"); pattern != "" {
 		if s.rename, err = pyre.Compile(pattern, 0); err != nil {
@@ -68,31 +64,13 @@ func (s *source) option(name string) string {
 	return ""
 }
 
-func (s *source) connect() (*mongo.Database, error) {
+func (s *source) connect() (_ *mongo.Database, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.database != nil {
-		return s.database, nil
+	if s.database == nil {
+		s.database, err = mongodb.Settings(s.option).Connect(pillar.ExecTimeout)
 	}
-	settings, name := options.Client().SetServerSelectionTimeout(pillar.ExecTimeout), s.option("db")
-	if uri := s.option("uri"); uri != "" {
-		parsed, err := connstring.Parse(uri)
-		if err != nil || parsed.Database == "" { // the error may quote the password
-			return nil, errors.New("mongo.uri cannot be parsed or resolved, or names no database")
-		}
-		settings, name = settings.ApplyURI(uri), parsed.Database
-	} else {
-		settings.SetHosts([]string{net.JoinHostPort(cmp.Or(s.option("host"), "localhost"), cmp.Or(s.option("port"), "27017"))})
-		if user := s.option("user"); user != "" {
-			settings.SetAuth(options.Credential{Username: user, Password: s.option("password")})
-		}
-	}
-	client, err := mongo.Connect(settings)
-	if err != nil {
-		return nil, err
-	}
-	s.database = client.Database(name)
-	return s.database, nil
+	return s.database, err
 }
 
 // Close ends the connections.

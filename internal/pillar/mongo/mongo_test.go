@@ -41,6 +41,8 @@ func TestAgainstMongod(t *testing.T) {
 	for config, want := range map[string]string{
 		"{mongo.host: 127.0.0.1, mongo.port: %d, mongo.db: salt, ext_pillar: [mongo: {collection: vm, id_field: name, re_pattern: '\\..*'}]}": "{'_id': '7', 'name': 'web1', 'z': [1, 2.0, None], 'a': {'b': True}}",
 		"{mongo.uri: 'mongodb://127.0.0.1:%d/salt', ext_pillar: [mongo: [vm, name, '\\..*', '', [a]]]}":                                       "{'_id': '7', 'a': {'b': True}}",
+		"{mongo.host: '127.0.0.1:%d', mongo.db: salt, ext_pillar: [mongo: [vm, name, '\\..*', '', [a]]]}":                                     "{'_id': '7', 'a': {'b': True}}",
+		"{mongo.host: 'mongodb://127.0.0.1:%d', mongo.db: salt, ext_pillar: [mongo: [vm, name, '\\..*', '', [a]]]}":                           "{'_id': '7', 'a': {'b': True}}",
 		"{mongo.uri: 'mongodb://127.0.0.1:%d/salt', ext_pillar: [mongo: ]}":                                                                   "{}",
 		"{mongo.uri: 'mongodb://no:body@127.0.0.1:%d/salt', ext_pillar: [mongo: ]}":                                                           "{'_errors': ['Failed to load ext_pillar mongo: Please see master log for details.']}",
 	} {

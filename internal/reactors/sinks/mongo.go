@@ -1,13 +1,11 @@
 package sinks
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
 	"time"
@@ -15,8 +13,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
-	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
 
+	"github.com/natron-salt/natron/internal/mongodb"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -36,34 +34,15 @@ type mongoStore struct {
 }
 
 func newMongo(get settings) (*mongoStore, error) {
-	switch {
-	case get("uri") != "" && get("host") != "":
-		return nil, errors.New("both mongo.uri and mongo.host are set: remove one")
-	case get("uri") == "" && get("db") == "":
-		return nil, errors.New("no database is named: set mongo.db, or mongo.uri")
-	}
-	return &mongoStore{get: get}, nil
+	return &mongoStore{get: get}, mongodb.Settings(get).Check()
 }
 
-func (m *mongoStore) connect(ctx context.Context) error {
-	get := m.get
-	client, name := options.Client().SetServerSelectionTimeout(3*time.Second), get("db")
-	if uri := get("uri"); uri != "" {
-		parsed, err := connstring.Parse(uri)
-		if err != nil || parsed.Database == "" { // the error may quote the password
-			return errors.New("mongo.uri cannot be parsed or resolved, or names no database")
-		}
-		client, name = client.ApplyURI(uri), parsed.Database
-	} else if client.SetHosts([]string{net.JoinHostPort(cmp.Or(get("host"), "localhost"), cmp.Or(get("port"), "27017"))}); get("user") != "" {
-		client.SetAuth(options.Credential{Username: get("user"), Password: get("password")})
-	}
-	connected, err := mongo.Connect(client)
-	if err != nil {
+func (m *mongoStore) connect(ctx context.Context) (err error) {
+	if m.database, err = mongodb.Settings(m.get).Connect(3 * time.Second); err != nil {
 		return err
 	}
-	m.database = connected.Database(name)
 	for _, index := range [][2]string{{"saltReturns", "minion"}, {"saltReturns", "jid"}, {"jobs", "jid"}, {"events", "tag"}} {
-		if get("indexes") == "" {
+		if m.get("indexes") == "" {
 			break
 		}
 		if _, err := m.database.Collection(index[0]).Indexes().CreateOne(ctx, mongo.IndexModel{Keys: bson.D{{Key: index[1], Value: 1}}}); err != nil {

@@ -51,7 +51,8 @@ func newPostgres(get settings, cfg *config.Master, jobCache bool) (*postgres, er
 			pairs = append(pairs, option[1]+"='"+strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(text)+"'")
 		}
 	}
-	settings, err := pgx.ParseConfig(strings.Join(append(pairs, "connect_timeout=5 application_name=natron"), " "))
+	// pgx sends UTF-8 and does not say so. A database in another encoding would store it garbled.
+	settings, err := pgx.ParseConfig(strings.Join(append(pairs, "connect_timeout=5 application_name=natron client_encoding=UTF8"), " "))
 	if err != nil {
 		return nil, fmt.Errorf("the returner.pgjsonb options are at fault: %w", err)
 	}
