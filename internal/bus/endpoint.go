@@ -111,22 +111,29 @@ func (e Endpoint[Q, R]) Serve(c *Conn, limit int, handle func(context.Context, Q
 		return encoded(handleSafely(ctx, c.log, e.name, func(q *Q) error { return decode(msg.Data, q) }, handle))
 	}
 	accept := func(msg *nats.Msg) {
-		select {
-		case slots <- struct{}{}:
-		case <-c.ctx.Done():
-			return
-		}
-		c.spawn(func() {
-			defer func() { <-slots }()
-			ctx, cancel := context.WithDeadline(c.ctx, deadlineOf(msg))
-			defer cancel()
-			if ctx.Err() == nil {
-				body, err := run(ctx, msg)
-				c.reply(ctx, msg, body, err)
-			}
+		c.take(slots, msg, func(ctx context.Context) {
+			body, err := run(ctx, msg)
+			c.reply(ctx, msg, body, err)
 		})
 	}
 	return errors.Join(c.subscribe(e.subject(c.home), "", accept), c.subscribe(e.subject(anyNode), "masters", accept))
+}
+
+// take waits for a free slot, and then handles a request beside the caller unless its deadline has passed.
+func (c *Conn) take(slots chan struct{}, msg *nats.Msg, handle func(context.Context)) {
+	select {
+	case slots <- struct{}{}:
+	case <-c.ctx.Done():
+		return
+	}
+	c.spawn(func() {
+		defer func() { <-slots }()
+		ctx, cancel := context.WithDeadline(c.ctx, deadlineOf(msg))
+		defer cancel()
+		if ctx.Err() == nil {
+			handle(ctx)
+		}
+	})
 }
 
 // handleSafely runs a handler on the request that read gives, and turns a panic into an error.
@@ -224,4 +231,12 @@ func decode(body []byte, into any) error {
 		return fmt.Errorf("cannot read a %T from the bus: %w", into, err)
 	}
 	return nil
+}
+
+// decodeForeign is decode for what a site or a guest has written. The library trusts lengths and nesting, so they are checked first.
+func decodeForeign(body []byte, into any) error {
+	if _, err := wire.Split(append([]byte{0x81, 0xa0}, body...)); err != nil {
+		return err
+	}
+	return decode(body, into)
 }

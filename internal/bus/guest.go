@@ -3,7 +3,6 @@ package bus
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -14,8 +13,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/semaphore"
-
-	"github.com/natron-salt/natron/internal/wire"
 )
 
 // GuestSocketName is the Unix socket in sock_dir for the users who get no bus connection.
@@ -55,15 +52,7 @@ func readFrame(r io.Reader, limit int) (f frame, err error) {
 	if err != nil {
 		return f, err
 	}
-	return f, decodeChecked(body, &f)
-}
-
-// decodeChecked is decode for a stranger's bytes, which must be a map within the limits on nesting and size.
-func decodeChecked(body []byte, into any) error {
-	if _, err := wire.Split(body); err != nil {
-		return err
-	}
-	return decode(body, into)
+	return f, decodeForeign(body, &f)
 }
 
 // framer writes whole frames from any goroutine.
@@ -84,38 +73,12 @@ func (w *framer) write(f frame) error {
 	return err
 }
 
-// atGuestSocket calls use with a name for the socket that fits the 108 bytes of a socket address.
-func atGuestSocket(sockDir string, use func(path string) error) error {
-	if path := filepath.Join(sockDir, GuestSocketName); len(path) < 100 {
-		return use(path)
-	}
-	dir, err := os.Open(sockDir)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), GuestSocketName))
-}
-
 // ListenForGuests opens the guests' socket to every user. The caller removes the file.
-func ListenForGuests(sockDir string) (listener *net.UnixListener, err error) {
-	path := filepath.Join(sockDir, GuestSocketName)
-	if err = os.MkdirAll(sockDir, 0o755); err == nil {
-		err = atGuestSocket(sockDir, func(short string) (err error) {
-			if conn, err := net.Dial("unix", short); err == nil {
-				_ = conn.Close()
-				return errors.New("another master is running there: stop it, or give this one its own sock_dir")
-			}
-			_ = os.Remove(path) // left by a master that was killed
-			listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: short, Net: "unix"})
-			return err
-		})
+func ListenForGuests(sockDir string) (*net.UnixListener, error) {
+	if err := os.MkdirAll(sockDir, 0o755); err != nil {
+		return nil, fmt.Errorf("cannot use sock_dir: %w", err)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot listen on %s: %w", path, err)
-	}
-	listener.SetUnlinkOnClose(false)
-	return listener, os.Chmod(path, 0o666)
+	return listenUnix(filepath.Join(sockDir, GuestSocketName), 0o666)
 }
 
 // Guest is the master's end of one guest's connection.
@@ -137,15 +100,7 @@ func NewGuest(conn *net.UnixConn, log hclog.Logger) (g *Guest, err error) {
 // ServeGuest offers the endpoint to a guest. Nothing in a request is proved, and its wire.Raw fields may hold any bytes.
 func (e Endpoint[Q, R]) ServeGuest(g *Guest, handle func(context.Context, Q) (R, error)) {
 	g.handlers[e.name] = func(ctx context.Context, body []byte) ([]byte, error) {
-		var request Q
-		if err := decodeChecked(body, &request); err != nil {
-			return nil, err
-		}
-		reply, err := handle(ctx, request)
-		if err != nil {
-			return nil, err
-		}
-		return encode(reply)
+		return encoded(handleSafely(ctx, g.log, e.name, func(q *Q) error { return decodeForeign(body, q) }, handle))
 	}
 }
 
@@ -179,13 +134,7 @@ func (g *Guest) Run(ctx context.Context) {
 	}
 }
 
-func (g *Guest) call(ctx context.Context, request frame) (body []byte, err error) {
-	defer func() {
-		if fault := recover(); fault != nil {
-			g.log.Error("a handler panicked", "endpoint", request.Name, "panic", fault)
-			err = errors.New("internal error; the master's log has the details")
-		}
-	}()
+func (g *Guest) call(ctx context.Context, request frame) ([]byte, error) {
 	if handle := g.handlers[request.Name]; handle != nil {
 		return handle(ctx, request.Body)
 	}

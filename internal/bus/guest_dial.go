@@ -25,12 +25,8 @@ const guestHome = "guest"
 // The connection is attached to a bus of its own in this process, whose every
 // request crosses the socket. So a command works alike for root and for a guest.
 func DialGuest(sockDir string) (*Conn, error) {
-	var socket net.Conn
-	err := atGuestSocket(sockDir, func(path string) (err error) {
-		socket, err = net.Dial("unix", path)
-		return err
-	})
 	path := filepath.Join(sockDir, GuestSocketName)
+	socket, err := dialUnix(path)
 	switch {
 	case errors.Is(err, os.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
 		return nil, fmt.Errorf("%w for other users than its own: nothing listens on %s, which a master opens if publisher_acl or external_auth is set", ErrNoMaster, path)

@@ -1,9 +1,11 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -31,6 +33,27 @@ type Marks struct {
 	// Newest is the last tick held of each run. A run's records travel in order.
 	Newest  map[RunID]Tick    `msgpack:"newest"`
 	Cursors map[string]cursor `msgpack:"cursors"` // by the peer's name
+}
+
+// maxSources bounds the cursors that are kept for the masters of one site, whose names may be new at every deployment.
+const maxSources = 32
+
+// place sets a cursor, and past the bound drops the oldest of that site. That only costs reading a stream again.
+func (m Marks) place(source string, at cursor) {
+	siteOf := func(name string) string {
+		rest, below := strings.CutPrefix(name, "site/")
+		if site, _, _ := strings.Cut(rest, "/"); below {
+			return site
+		}
+		return ""
+	}
+	if _, known := m.Cursors[source]; !known {
+		others := slices.DeleteFunc(slices.Collect(maps.Keys(m.Cursors)), func(name string) bool { return siteOf(name) != siteOf(source) })
+		if len(others) >= maxSources {
+			delete(m.Cursors, slices.MinFunc(others, func(a, b string) int { return cmp.Compare(m.Cursors[a].Check.Tick, m.Cursors[b].Check.Tick) }))
+		}
+	}
+	m.Cursors[source] = at
 }
 
 // cursor is a place in a peer's stream.
@@ -227,7 +250,7 @@ func (l *Log) storeCopies(ctx context.Context, source string, reply pullReply) e
 		}
 		fresh = append(fresh, r)
 	}
-	m.Cursors[source] = reply.Cursor
+	m.place(source, reply.Cursor)
 	for batch := range slices.Chunk(fresh, copyRecords) {
 		// Each batch is followed by marks, but only the last by marks that cover the whole reply.
 		upTo := m

@@ -2,7 +2,6 @@ package bus
 
 import (
 	"crypto/rand"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net/url"
@@ -40,11 +39,8 @@ func (n *Node) ReaderAccess() (ReaderAccess, error) {
 	if !n.Clustered() {
 		return ReaderAccess{}, errors.New("this master has no port for readers: set bus.listen, such as 0.0.0.0:4222, and restart it")
 	}
-	ca, _, err := authorityOf(n.Secret(), clientAuthority)
-	if err != nil {
-		return ReaderAccess{}, err
-	}
-	return ReaderAccess{string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Raw})), n.options.Listen, n.options.StoreURL == ""}, nil
+	ca, err := n.LinkAuthority()
+	return ReaderAccess{ca, n.options.Listen, n.options.StoreURL == ""}, err
 }
 
 func (n *Node) readerNamed(key string) string {

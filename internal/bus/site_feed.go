@@ -24,9 +24,8 @@ const (
 	siteRunPrefix = "s"
 	// feedPatience is how long an empty ReadFeed is held.
 	feedPatience = 2 * time.Second
-	// maxUnpacked bounds a batch, and maxSources the masters of one site whose places are kept.
+	// maxUnpacked bounds a batch.
 	maxUnpacked = 4 * MaxRecord
-	maxSources  = 64
 	// maxAhead is how far a site's clock may be ahead. Its marks would otherwise never expire.
 	maxAhead = 24 * time.Hour
 )
@@ -60,7 +59,8 @@ func (n *Node) Feed(ctx context.Context, query FeedQuery, since Tick) (feed Feed
 	if err != nil {
 		return feed, err
 	}
-	if known := query.Marks.Cursors[feed.Source]; len(records) > 0 && known.Seq > 0 && records[0].Seq > known.Seq {
+	// A cursor also grows old while other masters, here or above, carry the site's records. The marks then reach past the gap.
+	if known := query.Marks.Cursors[feed.Source]; len(records) > 0 && known.Seq > 0 && records[0].Seq > known.Seq && !query.Marks.reach(records[0].ID.Tick) {
 		feed.Missed = records[0].Seq - known.Seq - 1
 	}
 	feed.Cursor = at.past(records)
@@ -95,10 +95,15 @@ func (n *Node) Feed(ctx context.Context, query FeedQuery, since Tick) (feed Feed
 	return feed, nil
 }
 
+// reach reports whether any record is held that is not older than a tick.
+func (m Marks) reach(t Tick) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(m.Newest)), func(newest Tick) bool { return newest >= t })
+}
+
 // Advance moves the marks past a feed.
 func (m *Marks) Advance(feed Feed) {
 	m.Cursors, m.Newest = withEntries(m.Cursors), withEntries(m.Newest)
-	m.Cursors[feed.Source] = feed.Cursor
+	m.place(feed.Source, feed.Cursor)
 	for _, e := range feed.Events {
 		id := parseRecordID(e.ID)
 		m.Newest[id.Run] = max(m.Newest[id.Run], id.Tick)
@@ -181,8 +186,8 @@ func ReturnTag(tag string) (JID, MinionID) {
 // TakeFeed stores a batch from a direct site, as customs allows.
 func (n *Node) TakeFeed(ctx context.Context, branch string, batch FeedBatch, customs Customs) error {
 	feed := batch.Feed
-	if known := n.MarksOf(branch).Cursors; len(feed.Source) > 512 || len(known) >= maxSources && known[feed.Source].Run == "" {
-		return fmt.Errorf("the site has had more than %d masters, or one has too long a name", maxSources)
+	if len(feed.Source) > 512 {
+		return errors.New("a master of the site has too long a name: set bus.name")
 	}
 	var sent, kept, transient []Record
 	if size, err := s2.DecodedLen(feed.Packed); len(feed.Packed) > 0 {

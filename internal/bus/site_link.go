@@ -15,8 +15,6 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
-
-	"github.com/natron-salt/natron/internal/wire"
 )
 
 // A syndic is a plain client of one master above. It may publish under up.SITE
@@ -76,7 +74,7 @@ func (n *Node) CutLinks() {
 	}
 }
 
-// LinkAuthority returns the certificate, in PEM, by which a syndic knows the masters' TLS port.
+// LinkAuthority returns the certificate, in PEM, by which syndics and readers know the masters' TLS port.
 func (n *Node) LinkAuthority() (string, error) {
 	ca, _, err := authorityOf(n.Secret(), clientAuthority)
 	if err != nil {
@@ -175,14 +173,6 @@ func (e Upward[Q, R]) Start(ctx context.Context, u *Uplink, request Q) func() (R
 	return startLink[R](ctx, u.Conn, up(u.site)+string(u.home)+"."+e.name, down(u.site), request)
 }
 
-// decodeForeign is decode for what another site has written. The library trusts lengths and nesting, so they are checked first.
-func decodeForeign(body []byte, into any) error {
-	if _, err := wire.Split(append([]byte{0x81, 0xa0}, body...)); err != nil {
-		return err
-	}
-	return decode(body, into)
-}
-
 func (c *Conn) subscribeLink(subject string, handle nats.MsgHandler) error {
 	sub, err := c.nc.Subscribe(subject, handle)
 	if err != nil {
@@ -198,15 +188,7 @@ func serveLink[Q, R any](c *Conn, subject, replies string, limit int, handle fun
 		if !strings.HasPrefix(msg.Reply, replies+"inbox.") {
 			return
 		}
-		select {
-		case slots <- struct{}{}:
-		case <-c.ctx.Done():
-			return
-		}
-		c.spawn(func() {
-			defer func() { <-slots }()
-			ctx, cancel := context.WithDeadline(c.ctx, deadlineOf(msg))
-			defer cancel()
+		c.take(slots, msg, func(ctx context.Context) {
 			body, err := encoded(handleSafely(ctx, c.log, subject, func(q *Q) error { return decodeForeign(msg.Data, q) }, handle))
 			if len(body) > MaxRecord {
 				err = fmt.Errorf("an answer of %d bytes is over a link's limit of %d", len(body), MaxRecord)

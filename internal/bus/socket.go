@@ -21,36 +21,55 @@ const SocketName = "natron.sock"
 // ErrNoMaster means that nothing listens on the socket.
 var ErrNoMaster = errors.New("no master is running")
 
-// viaShortPath calls use with a name for the socket that fits the 108 bytes of a socket address.
-func viaShortPath(sockDir string, use func(path string) error) error {
-	if path := filepath.Join(sockDir, SocketName); len(path) < 100 {
+// viaShortPath calls use with a name for a socket that fits the 108 bytes of a socket address.
+func viaShortPath(path string, use func(short string) error) error {
+	if len(path) < 100 {
 		return use(path)
 	}
-	dir, err := os.Open(sockDir)
+	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), SocketName))
+	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path)))
+}
+
+func dialUnix(path string) (conn net.Conn, _ error) {
+	err := viaShortPath(path, func(short string) (err error) {
+		conn, err = net.Dial("unix", short)
+		return err
+	})
+	return conn, err
+}
+
+// listenUnix takes the place of a socket that nobody listens on. The caller removes the file.
+func listenUnix(path string, mode os.FileMode) (listener *net.UnixListener, _ error) {
+	if conn, err := dialUnix(path); err == nil {
+		_ = conn.Close()
+		return nil, fmt.Errorf("cannot listen on %s: another master is running there: stop it, or give this one its own sock_dir", path)
+	}
+	_ = os.Remove(path) // left by a master that was killed
+	err := viaShortPath(path, func(short string) (err error) {
+		listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: short, Net: "unix"})
+		return err
+	})
+	if err == nil {
+		listener.SetUnlinkOnClose(false)
+		if err = os.Chmod(path, mode); err == nil {
+			return listener, nil
+		}
+		_ = listener.Close()
+	}
+	return nil, fmt.Errorf("cannot listen on %s: %w", path, err)
 }
 
 // Listen offers the bus on a Unix socket to root and to the master's own user, until the node closes.
 func (n *Node) Listen(sockDir string) error {
 	path := filepath.Join(sockDir, SocketName)
-	var listener *net.UnixListener
-	err := viaShortPath(sockDir, func(short string) (err error) {
-		if conn, err := net.Dial("unix", short); err == nil {
-			_ = conn.Close()
-			return errors.New("another master is running there: stop it, or give this one its own sock_dir")
-		}
-		_ = os.Remove(path) // left by a master that was killed
-		listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: short, Net: "unix"})
-		return err
-	})
+	listener, err := listenUnix(path, 0o600)
 	if err != nil {
-		return fmt.Errorf("cannot listen on %s: %w", path, err)
+		return err
 	}
-	listener.SetUnlinkOnClose(false)
 	n.closers = append(n.closers, func() { _, _ = listener.Close(), os.Remove(path) })
 	go func() {
 		for {
@@ -66,7 +85,7 @@ func (n *Node) Listen(sockDir string) error {
 			go n.relay(conn)
 		}
 	}()
-	return os.Chmod(path, 0o600)
+	return nil
 }
 
 func (n *Node) relay(conn *net.UnixConn) {
@@ -105,12 +124,8 @@ func (d dialled) Dial(_, _ string) (net.Conn, error) { return d.Conn, nil }
 
 // Dial connects to the master whose socket is in sockDir.
 func Dial(sockDir string) (*Conn, error) {
-	var conn net.Conn
-	err := viaShortPath(sockDir, func(path string) (err error) {
-		conn, err = net.Dial("unix", path)
-		return err
-	})
 	path := filepath.Join(sockDir, SocketName)
+	conn, err := dialUnix(path)
 	switch {
 	case errors.Is(err, os.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
 		return nil, fmt.Errorf("%w: nothing listens on %s; start `natron master`, or name its config folder with -c", ErrNoMaster, path)
