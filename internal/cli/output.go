@@ -106,8 +106,7 @@ func IsTerminal(stream any) bool {
 func (p *Printer) Print(data any, hint string) error {
 	if raw, ok := data.(wire.Raw); ok {
 		if cmp.Or(p.Name, hint) == "json" && p.Options.Indent == nil && !p.Options.SortKeys {
-			if text, exact := wire.IndentedJSON(raw); exact {
-				_, err := p.Out.Write(append(text, '\n'))
+			if exact, err := wire.IndentedJSON(p.Out, raw); exact {
 				return err
 			}
 		}

@@ -150,20 +150,22 @@ func (p *printer) datetime(t time.Time) {
 
 // FormatFloat is Python's repr of a float: the shortest digits that read back
 // as f, with an exponent below 1e-4 and from 1e16.
-func FormatFloat(f float64) string {
+func FormatFloat(f float64) string { return string(AppendFloat(make([]byte, 0, 24), f)) }
+
+// AppendFloat appends what FormatFloat returns.
+func AppendFloat(b []byte, f float64) []byte {
 	switch abs := math.Abs(f); {
 	case math.IsNaN(f):
-		return "nan"
+		return append(b, "nan"...)
 	case math.IsInf(f, 1):
-		return "inf"
+		return append(b, "inf"...)
 	case math.IsInf(f, -1):
-		return "-inf"
+		return append(b, "-inf"...)
 	case abs != 0 && (abs < 1e-4 || abs >= 1e16):
-		return strconv.FormatFloat(f, 'e', -1, 64)
+		return strconv.AppendFloat(b, f, 'e', -1, 64)
 	}
-	s := strconv.FormatFloat(f, 'f', -1, 64)
-	if !strings.Contains(s, ".") {
-		s += ".0"
+	if b = strconv.AppendFloat(b, f, 'f', -1, 64); f == math.Trunc(f) {
+		b = append(b, ".0"...)
 	}
-	return s
+	return b
 }

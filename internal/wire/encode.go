@@ -31,7 +31,31 @@ const (
 // and neither str8 nor bin appears. Go data goes through value.Of. An object of
 // a foreign type is written as its text, and what lies deeper than
 // value.MaxDepth, or inside itself, as a marker text.
-func Marshal(v any) Raw { return new(encoder).append(nil, v, 0) }
+func Marshal(v any) Raw { return new(encoder).append(make([]byte, 0, roomFor(v, 3)), v, 0) }
+
+// roomFor guesses the size of v from its first levels, so that large parts are copied only once.
+func roomFor(v any, levels int) int {
+	room := 9
+	switch v := v.(type) {
+	case Raw:
+		room += len(v)
+	case []byte:
+		room += len(v)
+	case string:
+		room += len(v)
+	case Fields:
+		for _, f := range v {
+			room += 3 + len(f.Key) + len(f.Value)
+		}
+	case *value.Dict:
+		if levels > 0 {
+			for k, item := range v.All() {
+				room += roomFor(k, 0) + roomFor(item, levels-1) - 12
+			}
+		}
+	}
+	return room
+}
 
 // MarshalModern encodes v with str8 and bin, as Salt does for what it signs
 // under minion_sign_messages and for its local event socket.

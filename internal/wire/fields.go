@@ -95,13 +95,7 @@ func (f Fields) Without(keys ...string) Fields {
 }
 
 // Marshal encodes the map.
-func (f Fields) Marshal() Raw {
-	size := 5
-	for _, x := range f {
-		size += 5 + len(x.Key) + len(x.Value)
-	}
-	return new(encoder).append(make([]byte, 0, size), f, 0)
-}
+func (f Fields) Marshal() Raw { return Marshal(f) }
 
 // IsNil reports whether r is absent or None.
 func (r Raw) IsNil() bool { return len(r) == 0 || r[0] == msgpcode.Nil }

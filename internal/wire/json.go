@@ -1,11 +1,11 @@
 package wire
 
 import (
-	"bytes"
 	"encoding/base64"
 	"encoding/binary"
-	"errors"
+	"io"
 	"math"
+	"math/bits"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -26,111 +26,147 @@ func AppendJSON(b []byte, r Raw) (out []byte, exact bool) {
 	if r.IsNil() {
 		return append(b, "null"...), true
 	}
-	w := jsonWriter{decoder: decoder{rest: r}, out: b, exact: true}
-	if err := w.write(0); err != nil {
+	w := jsonWriter{in: r, exact: true}
+	if out, _ = w.write(b, 0, 0); w.err != nil {
 		return append(b, "null"...), false
 	}
-	return w.out, w.exact
+	return out, w.exact
 }
 
-// IndentedJSON is AppendJSON with the layout of Python's json.dumps(indent=4).
-func IndentedJSON(r Raw) (out []byte, exact bool) {
-	w := jsonWriter{decoder: decoder{rest: r}, out: make([]byte, 0, 2*len(r)), exact: true, indent: "    "}
-	err := w.write(0)
-	return w.out, w.exact && err == nil
-}
+// jsonPiece is the size of the pieces in which IndentedJSON holds its text.
+const jsonPiece = 256 << 10
 
-func (w *jsonWriter) newline(depth int) {
-	if w.indent != "" {
-		w.out = append(w.out, '\n')
-		for range depth {
-			w.out = append(w.out, w.indent...)
+// IndentedJSON is AppendJSON with the layout of Python's json.dumps(indent=4),
+// and a final newline. It writes nothing unless the text is exact.
+func IndentedJSON(to io.Writer, r Raw) (exact bool, err error) {
+	// A large text is made twice, which costs less than the memory to hold it.
+	buffer := make([]byte, 0, min(2*len(r), jsonPiece+jsonPiece/4))
+	if len(r) > jsonPiece {
+		trial := jsonWriter{in: r, exact: true, to: io.Discard}
+		if _, _ = trial.write(buffer, 0, 0); !trial.exact || trial.err != nil {
+			return false, nil
 		}
 	}
-}
-
-type jsonWriter struct {
-	decoder
-	out   []byte
-	exact bool
-	// indent, if set, is that of each level, and makes the text as Python writes it.
-	indent string
-}
-
-func (w *jsonWriter) write(depth int) error {
-	if depth > jsonDepth {
-		w.out, w.exact = append(w.out, "null"...), false
-		_, err := w.skip(depth)
-		return err
+	w := jsonWriter{in: r, exact: true, indented: true}
+	if len(r) > jsonPiece {
+		w.to = to
 	}
-	t, err := w.next()
-	if err != nil {
-		return err
+	out, _ := w.write(buffer, 0, 0)
+	switch {
+	case w.to == nil && (!w.exact || w.err != nil):
+		return false, nil
+	case w.err == nil:
+		_, w.err = to.Write(append(out, '\n'))
+	}
+	return true, w.err
+}
+
+// jsonWriter's methods append what lies at a position of in, and return the
+// position after it. Both are passed along, since that keeps them in registers.
+type jsonWriter struct {
+	in       []byte
+	exact    bool
+	indented bool
+	to       io.Writer // if set, takes the text piece by piece
+	elements int
+	err      error
+}
+
+func (w *jsonWriter) write(out []byte, at, depth int) ([]byte, int) {
+	if in := w.in; at+3 <= len(in) && depth <= jsonDepth {
+		start, end := at+1, math.MaxInt
+		if c := in[at]; msgpcode.IsFixedString(c) {
+			end = start + int(c&msgpcode.FixedStrMask)
+		} else if c == msgpcode.Str16 {
+			start, end = at+3, at+3+int(in[at+1])<<8+int(in[at+2])
+		}
+		if end <= len(in) && plainPrefixOf(in[start:min(end+7, len(in))]) >= end-start {
+			return append(append(append(out, '"'), in[start:end]...), '"'), end
+		}
+	}
+	d := decoder{rest: w.in[at:], elements: w.elements}
+	var t token
+	var err error
+	if depth > jsonDepth {
+		_, err = d.skip(depth)
+		w.exact = false
+	} else {
+		t, err = d.next()
+	}
+	if at, w.elements = len(w.in)-len(d.rest), d.elements; err != nil {
+		w.err = err
+		return out, at
 	}
 	switch t.kind {
 	case kindNil:
-		w.out = append(w.out, "null"...)
+		out = append(out, "null"...)
 	case kindBool:
-		w.out = strconv.AppendBool(w.out, t.n == 1)
+		out = strconv.AppendBool(out, t.n == 1)
 	case kindUint:
-		w.out = strconv.AppendUint(w.out, t.n, 10)
+		out = strconv.AppendUint(out, t.n, 10)
 	case kindInt:
-		w.out = strconv.AppendInt(w.out, int64(t.n), 10)
+		out = strconv.AppendInt(out, int64(t.n), 10)
 	case kindFloat:
 		if f := math.Float64frombits(t.n); math.IsNaN(f) || math.IsInf(f, 0) {
-			w.out, w.exact = append(w.out, "null"...), false
+			out, w.exact = append(out, "null"...), false
 		} else {
-			w.out = append(w.out, value.FormatFloat(f)...)
+			out = value.AppendFloat(out, f)
 		}
 	case kindText:
-		if isPlain(t.body) {
-			w.out = append(append(append(w.out, '"'), t.body...), '"')
-			break
-		}
 		if !utf8.Valid(t.body) {
 			t.body, w.exact = base64.StdEncoding.AppendEncode(nil, t.body), false
 		}
-		w.out = appendQuoted(w.out, t.body)
+		out = appendQuoted(out, t.body)
 	case kindExt:
-		w.out, w.exact = appendQuoted(w.out, []byte(value.Str(extension(t)))), false
+		out, w.exact = appendQuoted(out, []byte(value.Str(extension(t)))), false
 	default:
-		return w.container(t, depth)
+		return w.container(out, at, depth, t.kind == kindMap, t.n)
 	}
-	return nil
+	return out, at
 }
 
-func (w *jsonWriter) container(t token, depth int) error {
+func (w *jsonWriter) container(out []byte, at, depth int, isMap bool, n uint64) ([]byte, int) {
 	brackets := "[]"
-	if t.kind == kindMap {
+	if isMap {
 		brackets = "{}"
 	}
-	w.out = append(w.out, brackets[0])
-	for i := range t.n {
+	out = append(out, brackets[0])
+	for i := uint64(0); i < n && w.err == nil; i++ {
 		if i > 0 {
-			w.out = append(w.out, ',')
+			out = append(out, ',')
 		}
-		if w.newline(depth + 1); t.kind == kindMap {
-			start := len(w.out)
-			if err := w.write(depth); err != nil {
-				return err
+		if len(out) > jsonPiece && w.to != nil && w.exact {
+			_, w.err = w.to.Write(out)
+			out = out[:0]
+		}
+		if w.indented {
+			out = newline(out, depth+1)
+		}
+		if isMap {
+			start := len(out)
+			if out, at = w.write(out, at, depth); w.err != nil {
+				break
 			}
-			if w.out[start] != '"' {
-				w.out, w.exact = appendQuoted(w.out[:start], []byte(string(w.out[start:]))), false
+			if start >= len(out) || out[start] != '"' {
+				w.exact = false
+				start = min(start, len(out))
+				out = appendQuoted(out[:start], []byte(string(out[start:])))
 			}
-			if w.out = append(w.out, ':'); w.indent != "" {
-				w.out = append(w.out, ' ')
+			if out = append(out, ':'); w.indented {
+				out = append(out, ' ')
 			}
 		}
-		if err := w.write(depth + 1); err != nil {
-			return err
-		}
+		out, at = w.write(out, at, depth+1)
 	}
-	if t.n > 0 {
-		w.newline(depth)
+	if n > 0 && w.indented {
+		out = newline(out, depth)
 	}
-	w.out = append(w.out, brackets[1])
-	return nil
+	return append(out, brackets[1]), at
 }
+
+var margin = "\n" + strings.Repeat("    ", jsonDepth+1)
+
+func newline(out []byte, depth int) []byte { return append(out, margin[:1+4*depth]...) }
 
 const (
 	hexDigits = "0123456789abcdef"
@@ -138,21 +174,20 @@ const (
 	escaped, escapes = "\"\\\n\r\t\b\f", `"\nrtbf`
 )
 
-// isPlain reports whether text is ASCII that needs no escape. It looks at eight bytes at a time.
-func isPlain(text []byte) bool {
+// plainPrefixOf returns how many bytes at the start of text are ASCII that needs no escape. It looks at eight at a time.
+func plainPrefixOf(text []byte) int {
 	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	for ; len(text) >= 8; text = text[8:] {
-		x := binary.LittleEndian.Uint64(text)
-		if (x|(x-ones*' ')|((x^ones*'"')-ones)|((x^ones*'\\')-ones))&highs != 0 {
-			return false
+	n := 0
+	for ; n+8 <= len(text); n += 8 {
+		x := binary.LittleEndian.Uint64(text[n:])
+		if odd := (x | (x - ones*' ') | ((x ^ ones*'"') - ones) | ((x ^ ones*'\\') - ones)) & highs; odd != 0 {
+			return n + bits.TrailingZeros64(odd)/8
 		}
 	}
-	for _, c := range text {
-		if c < ' ' || c >= utf8.RuneSelf || c == '"' || c == '\\' {
-			return false
-		}
+	for n < len(text) && text[n] >= ' ' && text[n] < utf8.RuneSelf && text[n] != '"' && text[n] != '\\' {
+		n++
 	}
-	return true
+	return n
 }
 
 func appendQuoted(b, text []byte) []byte {
@@ -170,127 +205,4 @@ func appendQuoted(b, text []byte) []byte {
 		}
 	}
 	return append(append(b, text[start:]...), '"')
-}
-
-var errJSON = errors.New("the JSON is not in the form that Natron writes")
-
-// FromJSON turns what AppendJSON wrote back into msgpack. It is no general JSON
-// reader: it takes no white space, and only the escapes that AppendJSON uses.
-func FromJSON(text []byte) (Raw, error) {
-	r := jsonReader{rest: text, out: make([]byte, 0, len(text)+len(text)/8)}
-	if !r.read(0) || len(r.rest) > 0 {
-		return nil, errJSON
-	}
-	return r.out, nil
-}
-
-type jsonReader struct {
-	rest, out, scratch []byte
-}
-
-func (r *jsonReader) eat(c byte) bool {
-	if len(r.rest) == 0 || r.rest[0] != c {
-		return false
-	}
-	r.rest = r.rest[1:]
-	return true
-}
-
-func (r *jsonReader) read(depth int) bool {
-	switch {
-	case depth > 2*jsonDepth:
-		return false
-	case r.eat('"'):
-		return r.text()
-	case r.eat('['):
-		return r.container(msgpcode.Array32, ']', depth)
-	case r.eat('{'):
-		return r.container(msgpcode.Map32, '}', depth)
-	}
-	n := 0
-	for n < len(r.rest) && r.rest[n] != ',' && r.rest[n] != ']' && r.rest[n] != '}' {
-		n++
-	}
-	word := string(r.rest[:n])
-	r.rest = r.rest[n:]
-	return r.scalar(word)
-}
-
-func (r *jsonReader) scalar(word string) bool {
-	var err error
-	switch {
-	case word == "null":
-		r.out = append(r.out, msgpcode.Nil)
-	case word == "true":
-		r.out = append(r.out, msgpcode.True)
-	case word == "false":
-		r.out = append(r.out, msgpcode.False)
-	case strings.ContainsAny(word, ".e"):
-		var f float64
-		f, err = strconv.ParseFloat(word, 64)
-		r.out = binary.BigEndian.AppendUint64(append(r.out, msgpcode.Double), math.Float64bits(f))
-	case len(word) > 18 && word[0] != '-':
-		var n uint64
-		n, err = strconv.ParseUint(word, 10, 64)
-		r.out = binary.BigEndian.AppendUint64(append(r.out, msgpcode.Uint64), n)
-	default:
-		var n int64
-		n, err = strconv.ParseInt(word, 10, 64)
-		r.out = appendInt(r.out, n)
-	}
-	return err == nil
-}
-
-func (r *jsonReader) container(code, closing byte, depth int) bool {
-	r.out = append(r.out, code, 0, 0, 0, 0)
-	lengthAt, n := len(r.out)-4, uint32(0)
-	for ; !r.eat(closing); n++ {
-		if n > 0 && !r.eat(',') {
-			return false
-		}
-		if code == msgpcode.Map32 && (!r.eat('"') || !r.text() || !r.eat(':')) || !r.read(depth+1) {
-			return false
-		}
-	}
-	binary.BigEndian.PutUint32(r.out[lengthAt:], n)
-	return true
-}
-
-func (r *jsonReader) text() bool {
-	r.scratch = r.scratch[:0]
-	for quote := -1; ; {
-		if quote < 0 { // found once, or a text of many escapes would be searched again for each
-			quote = bytes.IndexByte(r.rest, '"')
-		}
-		if quote < 0 {
-			return false
-		}
-		n, before := quote, len(r.rest)
-		if escape := bytes.IndexByte(r.rest[:quote], '\\'); escape >= 0 {
-			n = escape
-		}
-		plain := r.rest[:n]
-		if r.rest = r.rest[n:]; r.eat('"') {
-			r.out = append(append(new(encoder).textHeader(r.out, len(r.scratch)+n), r.scratch...), plain...)
-			return true
-		}
-		if !r.eat('\\') || len(r.rest) == 0 {
-			return false
-		}
-		r.scratch = append(r.scratch, plain...)
-		if k := strings.IndexByte(escapes, r.rest[0]); k >= 0 {
-			r.scratch, r.rest = append(r.scratch, escaped[k]), r.rest[1:]
-			quote -= before - len(r.rest)
-			continue
-		}
-		if !r.eat('u') || len(r.rest) < 4 {
-			return false
-		}
-		c, err := strconv.ParseUint(string(r.rest[:4]), 16, 7)
-		if err != nil {
-			return false
-		}
-		r.scratch, r.rest = append(r.scratch, byte(c)), r.rest[4:]
-		quote -= before - len(r.rest)
-	}
 }

@@ -35,7 +35,7 @@ type PrivateKey struct {
 
 // CleanPEM returns text in the form in which Salt compares and sends keys.
 func CleanPEM(text string) string {
-	return strings.TrimSpace(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text))
+	return strings.TrimSpace(strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n"))
 }
 
 // ParsePublicKey reads a PEM public key.
