@@ -74,12 +74,24 @@ func (c *Conn) Close() {
 
 // spawn runs f beside the caller unless the connection is closing.
 func (c *Conn) spawn(f func()) bool {
+	if !c.enter() {
+		return false
+	}
+	go func() {
+		defer c.handlers.Done()
+		f()
+	}()
+	return true
+}
+
+// enter counts one more handler, which Close waits for, unless the connection is closing.
+func (c *Conn) enter() bool {
 	c.closing.RLock()
 	defer c.closing.RUnlock()
 	if c.ctx.Err() != nil {
 		return false
 	}
-	c.handlers.Go(f)
+	c.handlers.Add(1)
 	return true
 }
 

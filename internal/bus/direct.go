@@ -3,7 +3,6 @@ package bus
 import (
 	"context"
 	"fmt"
-	"time"
 )
 
 // A request between two parts of one master is handed over in memory. Through the
@@ -16,6 +15,7 @@ type handedOver interface{ handedOver() }
 
 func (MinionRequest) handedOver() {}
 func (Page) handedOver()          {}
+func (RunnerResult) handedOver()  {}
 
 // copyOf returns the function that gives a message to its receiver.
 func copyOf[T any](message T) (func(*T) error, error) {
@@ -50,46 +50,58 @@ func findDirect[Q, R any](c *Conn, name string) *directHandler[Q, R] {
 	return h
 }
 
-// call runs the handler. As over the bus, it goes on if its caller stops waiting.
-func (h *directHandler[Q, R]) call(ctx context.Context, name string, deadline time.Time, request Q) (reply R, _ error) {
+// call runs the handler, under the deadline of ctx. As over the bus, it goes on if its caller stops waiting.
+func (h *directHandler[Q, R]) call(ctx context.Context, name string, request Q) (reply R, err error) {
 	read, err := copyOf(request)
 	if err != nil {
 		return reply, err
 	}
-	type answer struct {
-		read func(*R) error
-		err  error
-	}
 	select {
 	case h.slots <- struct{}{}:
+		if ctx.Err() != nil {
+			<-h.slots
+			return reply, fmt.Errorf("%s: no answer: %w", name, ctx.Err())
+		}
 	case <-ctx.Done():
 		return reply, fmt.Errorf("%s: no answer: %w", name, ctx.Err())
 	}
-	answered := make(chan answer, 1)
-	started := ctx.Err() == nil && h.conn.spawn(func() {
-		defer func() { <-h.slots }()
+	if !h.conn.enter() {
+		<-h.slots
+		return reply, fmt.Errorf("%s: %w", name, ErrNoService)
+	}
+	// A minion's request is the exception. Its connection has a goroutine that waits
+	// for nothing else, and stops waiting only at the deadline or with the master.
+	if _, ofMinion := any(request).(MinionRequest); ofMinion {
+		return h.run(ctx, name, read)
+	}
+	var answer R
+	answered := make(chan error, 1)
+	go func() {
+		deadline, _ := ctx.Deadline()
 		ctx, cancel := context.WithDeadline(h.conn.ctx, deadline)
 		defer cancel()
-		var a answer
-		result, err := handleSafely(ctx, h.conn.log, name, read, h.handle)
-		if a.err = err; err == nil {
-			a.read, a.err = copyOf(result)
-		}
-		answered <- a
-	})
-	if !started {
-		if <-h.slots; ctx.Err() == nil {
-			return reply, fmt.Errorf("%s: %w", name, ErrNoService)
-		}
-	}
+		var err error
+		answer, err = h.run(ctx, name, read)
+		answered <- err
+	}()
 	select {
-	case a := <-answered:
-		if a.err != nil {
-			return reply, Failure(a.err.Error())
-		}
-		err := a.read(&reply)
-		return reply, err
+	case err := <-answered:
+		return answer, err
 	case <-ctx.Done():
 		return reply, fmt.Errorf("%s: no answer: %w", name, ctx.Err())
 	}
+}
+
+func (h *directHandler[Q, R]) run(ctx context.Context, name string, read func(*Q) error) (reply R, err error) {
+	defer h.conn.handlers.Done()
+	defer func() { <-h.slots }()
+	result, err := handleSafely(ctx, h.conn.log, name, read, h.handle)
+	if err == nil {
+		var give func(*R) error
+		if give, err = copyOf(result); err == nil {
+			err = give(&reply)
+			return reply, err
+		}
+	}
+	return reply, Failure(err.Error())
 }

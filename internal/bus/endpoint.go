@@ -10,9 +10,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/nats-io/nats.go"
-	"github.com/vmihailenco/msgpack/v5"
-
-	"github.com/natron-salt/natron/internal/wire"
 )
 
 // DefaultTimeout bounds a request whose context has no deadline.
@@ -60,11 +57,12 @@ func (e Endpoint[Q, R]) CallNode(ctx context.Context, c *Conn, node RunID, reque
 	deadline, ok := ctx.Deadline()
 	if !ok {
 		deadline = time.Now().Add(DefaultTimeout)
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
 	}
-	ctx, cancel := context.WithDeadline(ctx, deadline)
-	defer cancel()
 	if h := findDirect[Q, R](c, e.name); h != nil && node == c.home {
-		return h.call(ctx, e.name, deadline, request)
+		return h.call(ctx, e.name, request)
 	}
 	msg := nats.NewMsg(e.subject(node))
 	if node == c.home || node == anyNode {
@@ -212,31 +210,4 @@ func (t Topic[T]) Subscribe(c *Conn, handle func(T)) error {
 			handle(notice)
 		}
 	})
-}
-
-// encode writes structs as maps, so that a later version can add fields.
-func encode(v any) ([]byte, error) {
-	if raw, ok := v.(wire.Raw); ok && len(raw) > 0 {
-		return raw, nil
-	}
-	return msgpack.Marshal(v)
-}
-
-func decode(body []byte, into any) error {
-	if raw, ok := into.(*wire.Raw); ok {
-		*raw = body
-		return nil
-	}
-	if err := msgpack.Unmarshal(body, into); err != nil {
-		return fmt.Errorf("cannot read a %T from the bus: %w", into, err)
-	}
-	return nil
-}
-
-// decodeForeign is decode for what a site or a guest has written. The library trusts lengths and nesting, so they are checked first.
-func decodeForeign(body []byte, into any) error {
-	if _, err := wire.Split(append([]byte{0x81, 0xa0}, body...)); err != nil {
-		return err
-	}
-	return decode(body, into)
 }

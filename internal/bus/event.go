@@ -57,9 +57,13 @@ func NewEvent(tag string, data any) Event {
 			return Event{Tag: tag, Data: raw} // a map with other keys than text stays as it is
 		}
 	}
-	fields = slices.Clone(fields)
+	return Event{Tag: tag, Data: stamped(fields).Marshal()}
+}
+
+func stamped(fields wire.Fields) wire.Fields {
+	fields = append(make(wire.Fields, 0, len(fields)+1), fields...)
 	fields.Set("_stamp", wire.Stamp(time.Now()))
-	return Event{Tag: tag, Data: fields.Marshal()}
+	return fields
 }
 
 // From returns the event with a minion as its proved sender.
@@ -87,22 +91,36 @@ func (n *Node) Note(e Event) { n.Events.Offer(n.Records(e)...) }
 
 // ReturnRecords returns the records that store a return. All returns of a job
 // share one subject, since each subject costs the store 170 bytes of memory.
-func (n *Node) ReturnRecords(jid JID, minion MinionID, e Event) []Record {
-	records := n.appendEvent(nil, e)
+// The event's data is load with a stamp.
+func (n *Node) ReturnRecords(jid JID, minion MinionID, e Event, load wire.Fields) []Record {
+	load = stamped(load)
+	brief := e
+	brief.Data = smallFields(load)
+	var records []Record
+	// Nearly every return fits into its record, and goes there with no copy in between.
+	if size := load.Size(); size <= inlineLimit {
+		if body, exact := load.AppendJSON(n.eventHead(RecordID{Run: n.Run}, e, size*9/8)); exact && len(body) <= inlineLimit {
+			records = []Record{eventRecord(e, body)}
+		}
+	}
+	if records == nil {
+		e.Data = load.Marshal()
+		records = n.appendEvent(nil, e)
+	}
 	last := &records[len(records)-1]
-	last.Subject, last.Sender = ReturnsOf(jid), minion
+	last.Subject, last.Sender, last.brief, last.whole = ReturnsOf(jid), minion, &brief, load.Size() < smallField
 	return records
 }
 
 // eventHead returns an event's JSON up to its data, with room for more.
 func (n *Node) eventHead(id RecordID, e Event, room int) []byte {
-	head := fmt.Appendf(make([]byte, 0, room+256), `%s%s"`, eventPrefix, id)
-	fields := [][2]string{{"tag", e.Tag}, {"site", e.Site}, {"sender", e.Sender}, {"via", e.Via}}
+	head := id.append(append(make([]byte, 0, room+2*len(e.Tag)+160), eventPrefix...))
+	fields := [][2]string{{`","tag":`, e.Tag}, {`,"site":`, e.Site}, {`,"sender":`, e.Sender}, {`,"via":`, e.Via}}
 	if e.Via == "" {
 		fields, fields[1][1] = fields[:3], n.Sites.Own()
 	}
 	for _, field := range fields {
-		head, _ = wire.AppendJSON(append(head, `,"`+field[0]+`":`...), wire.Marshal(field[1]))
+		head, _ = wire.AppendJSON(append(head, field[0]...), wire.Marshal(field[1]))
 	}
 	return append(head, `,"data":`...)
 }
@@ -121,21 +139,25 @@ func (n *Node) appendEvent(records []Record, e Event) []Record {
 		for part := range slices.Chunk(packed, storedPart) {
 			records = append(records, Record{Subject: subject, Data: part})
 		}
-		body, _ = wire.AppendJSON(head, smallFields(e.Data))
+		fields, _ := wire.Split(e.Data)
+		body, _ = wire.AppendJSON(head, smallFields(fields))
 		body = fmt.Appendf(body, `,"parts":{"subject":%q,"size":%d,"sha256":"%x"}`, subject, len(packed), sha256.Sum256(packed))
 	}
-	subject := TagSubject(e.Tag)
-	return append(records, Record{Subject: subject, Sender: e.Sender, Data: append(body, '}'), live: subject})
+	return append(records, eventRecord(e, body))
 }
 
-func smallFields(data wire.Raw) wire.Raw {
-	fields, _ := wire.Split(data)
-	fields = slices.DeleteFunc(fields, func(f wire.Field) bool { return len(f.Key)+len(f.Value) > smallField })
+func eventRecord(e Event, body []byte) Record {
+	subject := TagSubject(e.Tag)
+	return Record{Subject: subject, Sender: e.Sender, Data: append(body, '}'), live: subject}
+}
+
+func smallFields(fields wire.Fields) wire.Raw {
+	fields = slices.DeleteFunc(slices.Clone(fields), func(f wire.Field) bool { return len(f.Key)+len(f.Value) > smallField })
 	return fields[:min(len(fields), 64)].Marshal()
 }
 
 // stampEvent writes a record's id into the place that appendEvent left for it.
-func stampEvent(data []byte, id RecordID) { copy(data[len(eventPrefix):], id.String()) }
+func stampEvent(data []byte, id RecordID) { id.append(data[:len(eventPrefix)]) }
 
 // Event reads the event in a record of this log. If the error is ErrExpired,
 // the event is returned too, with only its small fields.
@@ -188,6 +210,9 @@ func (l *Log) assemble(ctx context.Context, subject, hash string) ([]byte, error
 // announce queues a stored event for live readers. One that stops reading
 // stalls the connection until it is cut off, and that must not reach the writer.
 func (n *Node) announce(r Record) {
+	if !n.router.GlobalAccount().SubscriptionInterest(r.live) { // which covers other masters' readers
+		return
+	}
 	if n.liveBytes.Add(int64(len(r.Data))) <= liveQueue {
 		select {
 		case n.live <- r:

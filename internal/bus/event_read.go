@@ -219,14 +219,22 @@ func (e Event) Time() time.Time { return parseRecordID(e.ID).Tick.Time() }
 // pageBytes is where a page of events ends. One event may be any size.
 const pageBytes = 1 << 20
 
-// Page reads the events among records, which came after a position.
-func (l *Log) Page(ctx context.Context, records []Record, after uint64) Page {
+// Page reads the events among records, which came after a position. With brief, a return may lack its large fields.
+func (l *Log) Page(ctx context.Context, records []Record, after uint64, brief bool) Page {
 	page, size := Page{Cursor: after}, 0
 	for _, r := range records {
 		if size > pageBytes {
 			break
 		}
 		if page.Cursor = r.Seq; !strings.HasPrefix(r.Subject, "ev.") {
+			continue
+		}
+		if r.brief != nil && (brief || r.whole) {
+			e := *r.brief
+			if e.ID = r.ID.String(); e.Via == "" {
+				e.Site = l.node.Sites.Own()
+			}
+			page.Events, size = append(page.Events, e), size+len(e.Data)
 			continue
 		}
 		e, err := l.Event(ctx, r)

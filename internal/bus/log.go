@@ -2,6 +2,8 @@ package bus
 
 import (
 	"context"
+	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"strconv"
@@ -34,7 +36,11 @@ type RecordID struct {
 	Tick Tick  `msgpack:"tick"`
 }
 
-func (id RecordID) String() string { return fmt.Sprintf("%s-%016x", id.Run, uint64(id.Tick)) }
+func (id RecordID) String() string { return string(id.append(make([]byte, 0, 32))) }
+
+func (id RecordID) append(b []byte) []byte {
+	return hex.AppendEncode(append(append(b, id.Run...), '-'), binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(id.Tick)))
+}
 
 func parseRecordID(text string) RecordID {
 	run, tick, _ := strings.Cut(text, "-")
@@ -50,7 +56,9 @@ type Record struct {
 	Data    []byte   `msgpack:"data"`
 	Seq     uint64   `msgpack:"-"` // its place in this master's stream
 
-	live string // for a new event, the subject to announce it on
+	live  string // for a new event, the subject to announce it on
+	brief *Event // for a return that was stored here, the same with only its small fields
+	whole bool   // it has no others
 }
 
 // NewRecord returns a record of one of the stored types of this package.

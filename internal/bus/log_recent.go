@@ -22,9 +22,9 @@ func (c *recent) add(r Record) {
 		c.records, c.bytes = nil, 0
 	}
 	r.live = ""
-	c.records, c.bytes = append(c.records, r), c.bytes+cap(r.Data)
+	c.records, c.bytes = append(c.records, r), c.bytes+r.weight()
 	for len(c.records) > recentRecords || c.bytes > recentBytes {
-		c.bytes -= cap(c.records[0].Data)
+		c.bytes -= c.records[0].weight()
 		c.records[0] = Record{}
 		c.records = c.records[1:]
 	}
@@ -47,4 +47,12 @@ func (c *recent) read(subject string, after uint64) (records []Record, complete 
 		}
 	}
 	return records, true
+}
+
+// weight is the memory that a record holds.
+func (r Record) weight() int {
+	if r.brief != nil {
+		return cap(r.Data) + cap(r.brief.Data)
+	}
+	return cap(r.Data)
 }

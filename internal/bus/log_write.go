@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
@@ -19,7 +18,12 @@ const (
 	queueLength = 16384
 	// A batch ends at JetStream's limit on records, or past batchBytes.
 	batchRecords = 1000
-	batchBytes   = 2 << 20
+	batchBytes   = 4 << 20
+	// No further write joins a batch past gatherBytes, so that JetStream stages it in a buffer of 1 MiB and not of 4.
+	gatherBytes = 896 << 10
+	// A wave of writes is waited for until it stops for gatherPause, and at most gatherPauses times.
+	gatherPause  = 2 * time.Millisecond
+	gatherPauses = 10
 	// copyRecords copied records and their marks always fit into the batch that they join.
 	copyRecords = 250
 	// An atomic batch costs four syncs and a plain message one, so up to plainLimit go one by one.
@@ -92,15 +96,30 @@ func (l *Log) writeLoop(ctx context.Context, stop <-chan struct{}) {
 	}
 }
 
-func (l *Log) commitQueued(ctx context.Context, first *write) {
-	writes, records, size := []*write{first}, slices.Clone(first.records), 0
-	for len(l.queue) > 0 && len(records) < batchRecords-copyRecords-1 && size < batchBytes {
-		w := <-l.queue
+// gather takes what is queued. In a wave of writes it waits for more while they keep coming,
+// since a batch costs as much CPU as a hundred small records in it.
+func (l *Log) gather(first *write) (writes []*write, records []Record) {
+	size := 0
+	for w, pauses := first, 0; ; w = <-l.queue {
 		writes, records = append(writes, w), append(records, w.records...)
 		for _, r := range w.records {
 			size += len(r.Data)
 		}
+		if len(records) >= batchRecords-copyRecords-1 || size >= gatherBytes {
+			return writes, records
+		}
+		if len(l.queue) == 0 && len(writes) > plainLimit && pauses < gatherPauses {
+			pauses++
+			time.Sleep(gatherPause)
+		}
+		if len(l.queue) == 0 {
+			return writes, records
+		}
 	}
+}
+
+func (l *Log) commitQueued(ctx context.Context, first *write) {
+	writes, records := l.gather(first)
 	for i := range records {
 		if r := &records[i]; r.ID.Run == "" {
 			r.ID = RecordID{l.node.Run, l.node.Clock.Now()}
@@ -135,7 +154,7 @@ func batchLength(records []Record) int {
 	}
 	size := 0
 	for i, r := range records {
-		if size += len(r.Data); i+1 == batchRecords || size >= 2*batchBytes {
+		if size += len(r.Data); i+1 == batchRecords || size >= batchBytes {
 			return i + 1
 		}
 	}

@@ -139,6 +139,8 @@ type FollowRequest struct {
 	Patience time.Duration
 	// Stored leaves out the returns that job_cache: False keeps only for the moment.
 	Stored bool
+	// Brief allows leaving out the large fields of a return, such as its value.
+	Brief bool
 }
 
 // Page is a run of events. A minion's return may be in a job's pages twice, if it reached two masters.

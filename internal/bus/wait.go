@@ -47,6 +47,8 @@ type Patience struct {
 	Timeout, Gather time.Duration
 	// Running, if set, is told each time who is still at work.
 	Running func([]MinionID)
+	// Brief is for a caller that reads only a return's small fields, such as its retcode.
+	Brief bool
 }
 
 // followPatience is how long one request for returns is held.
@@ -144,7 +146,7 @@ func (w *wait) tell(ctx context.Context, err error, apply func() bool) bool {
 
 func (w *wait) follow(ctx context.Context) {
 	for cursor := w.job.Cursor; ; {
-		page, err := Follow.Call(ctx, w.conn, FollowRequest{JID: w.job.JID, After: cursor, Patience: followPatience})
+		page, err := Follow.Call(ctx, w.conn, FollowRequest{JID: w.job.JID, After: cursor, Patience: followPatience, Brief: w.patience.Brief})
 		// No further request after the last return: the master would hold it long after this caller has gone.
 		var over bool
 		if cursor = page.Cursor; !w.tell(ctx, err, func() bool { goOn := w.take(page); over = len(w.waiting) == 0 && w.job.Linger == 0; return goOn }) || over {

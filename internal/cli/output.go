@@ -106,9 +106,7 @@ func IsTerminal(stream any) bool {
 func (p *Printer) Print(data any, hint string) error {
 	if raw, ok := data.(wire.Raw); ok {
 		if cmp.Or(p.Name, hint) == "json" && p.Options.Indent == nil && !p.Options.SortKeys {
-			if exact, err := wire.IndentedJSON(p.Out, raw); exact {
-				return err
-			}
+			return wire.IndentedJSON(p.Out, raw, func(part wire.Raw) (string, error) { return output.Format("json", part.Value(), p.Options) })
 		}
 		data = raw.Value()
 	}

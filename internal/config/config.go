@@ -191,7 +191,7 @@ func Nearest(name string, candidates []string) string {
 	best, limit := "", min(2, len(name)/5)+1
 	for _, candidate := range candidates {
 		if gap := len(name) - len(candidate); gap < limit && -gap < limit {
-			if d := distance(strings.ToLower(name), candidate); d < limit {
+			if d := distance(strings.ToLower(name), candidate, limit); d < limit {
 				best, limit = candidate, d
 			}
 		}
@@ -200,8 +200,10 @@ func Nearest(name string, candidates []string) string {
 }
 
 // distance counts insertions, deletions, changes and swaps of neighbours.
-func distance(a, b string) int {
-	before, last, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
+// It gives up at limit.
+func distance(a, b string, limit int) int {
+	rows := append(make([]int, 0, 128), make([]int, 3*len(b)+3)...)
+	before, last, row := rows[:len(b)+1], rows[len(b)+1:2*len(b)+2], rows[2*len(b)+2:]
 	for j := range last {
 		last[j] = j
 	}
@@ -216,6 +218,9 @@ func distance(a, b string) int {
 			if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
 				row[j+1] = min(row[j+1], before[j-1]+1)
 			}
+		}
+		if slices.Min(row) >= limit {
+			return limit
 		}
 		before, last, row = last, row, before
 	}

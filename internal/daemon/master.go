@@ -132,6 +132,7 @@ func runMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 		defer context.AfterFunc(ctx, func() { m.monitor.Unready("stopping") })()
 	}
 	ready()
+	paceCollector(ctx)
 	debug.FreeOSMemory() // what reading the store and the keys has left
 	group, ctx := errgroup.WithContext(ctx)
 	for _, p := range m.parts {

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"github.com/natron-salt/natron/internal/recycle"
 	"io"
 	"maps"
 	"os"
@@ -146,7 +147,8 @@ func (s *Server) Chunk(f *File, offset int64, size int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	buf := make([]byte, max(0, min(int64(size), info.Size()-offset)))
+	size = int(max(0, min(int64(size), info.Size()-offset)))
+	buf := recycle.Get(size)[:size]
 	n, err := in.ReadAt(buf, offset)
 	if errors.Is(err, io.EOF) {
 		err = nil

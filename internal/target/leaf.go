@@ -25,7 +25,7 @@ func (c *compiler) leaf(kind, pattern, delimiter string) (node, error) {
 		re, err := pyre.Compile(pattern, 0)
 		return idRegexp{re}, err
 	case "ipcidr":
-		c.matcher.grains = true
+		c.matcher.grains, c.matcher.paths = true, append(c.matcher.paths, "ipv4 ipv6")
 		return newSubnet(pattern)
 	case "grain", "grain_pcre", "pillar", "pillar_pcre", "pillar_exact":
 		n := &dataMatch{expr: pattern, delimiter: cmp.Or(delimiter, ":"), pillar: kind[0] == 'p'}
@@ -38,6 +38,7 @@ func (c *compiler) leaf(kind, pattern, delimiter string) (node, error) {
 		if !strings.Contains(pattern, n.delimiter) {
 			return nil, fmt.Errorf("write it as key%svalue", n.delimiter)
 		}
+		c.matcher.paths = append(c.matcher.paths, pattern)
 		c.matcher.pillar = c.matcher.pillar || n.pillar
 		c.matcher.grains = c.matcher.grains || !n.pillar
 		return n, nil

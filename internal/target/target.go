@@ -69,6 +69,7 @@ type Matcher struct {
 	root           node
 	words          []string
 	grains, pillar bool
+	paths          []string // the texts that name what is read of those
 }
 
 type node interface{ judge(m *Minion) Verdict }
@@ -98,6 +99,14 @@ func (t *Matcher) UsesGrains() bool { return t.grains }
 
 // UsesPillar reports whether the verdict may depend on pillar.
 func (t *Matcher) UsesPillar() bool { return t.pillar }
+
+// MayRead reports whether the verdict may depend on the grain, or the pillar's entry, of this name.
+func (t *Matcher) MayRead(name []byte) bool {
+	return slices.ContainsFunc(t.paths, func(path string) bool {
+		// A path may start at any key, or spell its first in YAML's quotes and escapes.
+		return path[0] == '*' || path[0] == '"' || path[0] == '\'' || strings.Contains(path, string(name))
+	})
+}
 
 // IDs returns the ids that match, in the target's order and without repeats, if
 // the target simply spells them out.

@@ -11,6 +11,8 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+
+	"github.com/natron-salt/natron/internal/recycle"
 )
 
 // KeySize is the size of a symmetric key: 24 bytes for AES-192, then 32 for HMAC-SHA256.
@@ -68,10 +70,10 @@ func (k *Key) Seal(nonce string, body []byte) []byte {
 	return k.appendSealed(make([]byte, 0, sealedSize(nonce, body)), nonce, body)
 }
 
-// SealRaw returns what Seal does, as a msgpack string.
+// SealRaw returns what Seal does, as a msgpack string, in a buffer that may be recycled.
 func (k *Key) SealRaw(nonce string, body []byte) Raw {
 	n := sealedSize(nonce, body)
-	return k.appendSealed(new(encoder).textHeader(make([]byte, 0, n+5), n), nonce, body)
+	return k.appendSealed(new(encoder).textHeader(recycle.Get(n+5), n), nonce, body)
 }
 
 func sealedSize(nonce string, body []byte) int {

@@ -247,4 +247,3 @@ func extension(t token) any {
 	}
 	return value.TextOrBytes(string(t.body))
 }
-

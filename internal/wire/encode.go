@@ -33,6 +33,9 @@ const (
 // value.MaxDepth, or inside itself, as a marker text.
 func Marshal(v any) Raw { return new(encoder).append(make([]byte, 0, roomFor(v, 3)), v, 0) }
 
+// Append is Marshal into a buffer of the caller's.
+func Append(b []byte, v any) Raw { return new(encoder).append(b, v, 0) }
+
 // roomFor guesses the size of v from its first levels, so that large parts are copied only once.
 func roomFor(v any, levels int) int {
 	room := 9
@@ -44,9 +47,7 @@ func roomFor(v any, levels int) int {
 	case string:
 		room += len(v)
 	case Fields:
-		for _, f := range v {
-			room += 3 + len(f.Key) + len(f.Value)
-		}
+		room += v.Size()
 	case *value.Dict:
 		if levels > 0 {
 			for k, item := range v.All() {

@@ -94,6 +94,14 @@ func (f Fields) Without(keys ...string) Fields {
 	return slices.DeleteFunc(slices.Clone(f), func(x Field) bool { return slices.Contains(keys, x.Key) })
 }
 
+// Size returns about how long the encoded map is.
+func (f Fields) Size() (size int) {
+	for _, x := range f {
+		size += 3 + len(x.Key) + len(x.Value)
+	}
+	return size
+}
+
 // Marshal encodes the map.
 func (f Fields) Marshal() Raw { return Marshal(f) }
 

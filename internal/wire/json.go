@@ -33,32 +33,60 @@ func AppendJSON(b []byte, r Raw) (out []byte, exact bool) {
 	return out, w.exact
 }
 
-// jsonPiece is the size of the pieces in which IndentedJSON holds its text.
-const jsonPiece = 256 << 10
-
-// IndentedJSON is AppendJSON with the layout of Python's json.dumps(indent=4),
-// and a final newline. It writes nothing unless the text is exact.
-func IndentedJSON(to io.Writer, r Raw) (exact bool, err error) {
-	// A large text is made twice, which costs less than the memory to hold it.
-	buffer := make([]byte, 0, min(2*len(r), jsonPiece+jsonPiece/4))
-	if len(r) > jsonPiece {
-		trial := jsonWriter{in: r, exact: true, to: io.Discard}
-		if _, _ = trial.write(buffer, 0, 0); !trial.exact || trial.err != nil {
-			return false, nil
+// AppendJSON is the function of that name for a map that has been taken apart. The text is of use only if it is exact.
+func (f Fields) AppendJSON(b []byte) (out []byte, exact bool) {
+	b = append(b, '{')
+	for i, field := range f {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		w := jsonWriter{in: field.Value, exact: utf8.ValidString(field.Key)}
+		if b, _ = w.write(append(appendQuoted(b, []byte(field.Key)), ':'), 0, 1); !w.exact || w.err != nil {
+			return b, false
 		}
 	}
-	w := jsonWriter{in: r, exact: true, indented: true}
-	if len(r) > jsonPiece {
-		w.to = to
+	return append(b, '}'), true
+}
+
+// jsonPiece is how much IndentedJSON gathers for one write.
+const jsonPiece = 128 << 10
+
+// IndentedJSON writes a map as Python's json.dumps(indent=4) does, and a newline. It never holds much more
+// than one entry's text. An entry that has no exact JSON goes, as a map of its own, to inexact for its text.
+func IndentedJSON(to io.Writer, r Raw, inexact func(entry Raw) (string, error)) error {
+	d := decoder{rest: r}
+	t, err := d.next()
+	if err != nil || t.kind != kindMap || t.n == 0 {
+		text, err := inexact(r)
+		if err == nil {
+			_, err = io.WriteString(to, text+"\n")
+		}
+		return err
 	}
-	out, _ := w.write(buffer, 0, 0)
-	switch {
-	case w.to == nil && (!w.exact || w.err != nil):
-		return false, nil
-	case w.err == nil:
-		_, w.err = to.Write(append(out, '\n'))
+	out, at, opening := make([]byte, 0, min(2*len(r), 2*jsonPiece)), len(r)-len(d.rest), byte('{')
+	for range t.n {
+		if len(out) > jsonPiece {
+			if _, err := to.Write(out); err != nil {
+				return err
+			}
+			out = out[:0]
+		}
+		w, start, from := jsonWriter{in: r, exact: true, indented: true}, len(out), at
+		if out, at = w.container(out, at, 0, true, 1); w.err != nil {
+			return w.err
+		}
+		if !w.exact {
+			text, err := inexact(append(appendMapHeader(nil, 1), r[from:at]...))
+			if err != nil {
+				return err
+			}
+			out = append(out[:start], text...)
+		}
+		out[start], opening = opening, ','
+		out = out[:len(out)-len("\n}")]
 	}
-	return true, w.err
+	_, err = to.Write(append(out, "\n}\n"...))
+	return err
 }
 
 // jsonWriter's methods append what lies at a position of in, and return the
@@ -67,7 +95,6 @@ type jsonWriter struct {
 	in       []byte
 	exact    bool
 	indented bool
-	to       io.Writer // if set, takes the text piece by piece
 	elements int
 	err      error
 }
@@ -135,10 +162,6 @@ func (w *jsonWriter) container(out []byte, at, depth int, isMap bool, n uint64) 
 		if i > 0 {
 			out = append(out, ',')
 		}
-		if len(out) > jsonPiece && w.to != nil && w.exact {
-			_, w.err = w.to.Write(out)
-			out = out[:0]
-		}
 		if w.indented {
 			out = newline(out, depth+1)
 		}
@@ -147,10 +170,8 @@ func (w *jsonWriter) container(out []byte, at, depth int, isMap bool, n uint64) 
 			if out, at = w.write(out, at, depth); w.err != nil {
 				break
 			}
-			if start >= len(out) || out[start] != '"' {
-				w.exact = false
-				start = min(start, len(out))
-				out = appendQuoted(out[:start], []byte(string(out[start:])))
+			if out[start] != '"' {
+				out, w.exact = appendQuoted(out[:start], []byte(string(out[start:]))), false
 			}
 			if out = append(out, ':'); w.indented {
 				out = append(out, ' ')

@@ -16,8 +16,8 @@ func TestIndentedJSONIsPythonsAndTextsComeBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		v := value.NewDict(letters.Draw(t, "key"), value.NewList(letters.Draw(t, "text"), rapid.Int().Draw(t, "n"), 1e22, nil, value.NewDict(), value.NewList()))
 		var got strings.Builder
-		exact, _ := IndentedJSON(&got, Marshal(v))
-		if want, _ := pyjson.Dumps(v, pyjson.Options{Indent: "    "}); got.String() != want+"\n" || !exact {
+		err := IndentedJSON(&got, Marshal(v), nil)
+		if want, _ := pyjson.Dumps(v, pyjson.Options{Indent: "    "}); got.String() != want+"\n" || err != nil {
 			t.Fatalf("got %s\nwant %s", &got, want)
 		}
 		compact, _ := AppendJSON(nil, Marshal(v))
@@ -27,16 +27,16 @@ func TestIndentedJSONIsPythonsAndTextsComeBack(t *testing.T) {
 	})
 }
 
-func TestLargeIndentedJSONIsWrittenWholeOrNotAtAll(t *testing.T) {
-	v := value.NewList(slices.Repeat([]any{value.NewDict("comment", "File /etc/motd is in the correct state", "duration", 7.25)}, 20_000)...)
+func TestIndentedJSONHandsOverOnlyTheInexactEntries(t *testing.T) {
+	states := value.NewList(slices.Repeat([]any{value.NewDict("comment", "File /etc/motd is in the correct state", "duration", 7.25)}, 5000)...)
+	v, options := value.NewDict(1, "first", "a", states, "b", value.NewList(value.Bytes("\xff")), "c", states), pyjson.Options{Indent: "    ", Default: pyjson.Repr}
 	var got strings.Builder
-	exact, err := IndentedJSON(&got, Marshal(v))
-	if want, _ := pyjson.Dumps(v, pyjson.Options{Indent: "    "}); got.String() != want+"\n" || !exact || err != nil {
-		t.Fatalf("got %d bytes, want %d: %v, %v", got.Len(), len(want)+1, exact, err)
-	}
-	got.Reset()
-	v.Append(value.Bytes("\xff"))
-	if exact, _ := IndentedJSON(&got, Marshal(v)); exact || got.Len() > 0 {
-		t.Fatalf("with bytes at the end: exact is %v, and %d bytes are written", exact, got.Len())
+	var handed []any
+	err := IndentedJSON(&got, Marshal(v), func(entry Raw) (string, error) {
+		handed = append(handed, entry.Value().(*value.Dict).Keys()...)
+		return pyjson.Dumps(entry.Value(), options)
+	})
+	if want, _ := pyjson.Dumps(v, options); got.String() != want+"\n" || err != nil || !slices.Equal(handed, []any{1, "b"}) {
+		t.Fatalf("got %d bytes, want %d; handed over %v: %v", got.Len(), len(want)+1, handed, err)
 	}
 }

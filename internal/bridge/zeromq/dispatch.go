@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/recycle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -24,9 +25,9 @@ type lane struct {
 const (
 	laneBytes = 32 << 20
 	// returnBytes is enough for two commits of the store. More would only wait there, in several copies.
-	returnBytes = 4 << 20
-	// heaviest is the most that one request counts for: a larger one crosses the bus in parts.
-	heaviest = 2 << 20
+	returnBytes = 2 << 20
+	// heaviest is the most that one request counts for: two always fit into a lane.
+	heaviest = 1 << 20
 )
 
 func newLane(requests, bytes int, timeout time.Duration) *lane {
@@ -85,11 +86,7 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 			}
 		}
 	}
-	size := 0
-	for _, field := range r.load {
-		size += len(field.Value)
-	}
-	weight := int64(min(max(size, lane.least), heaviest))
+	weight := int64(min(max(r.load.Size(), lane.least), heaviest))
 	if !lane.room.TryAcquire(weight) {
 		if err := lane.room.Acquire(ctx, weight); err != nil {
 			return nil, err
@@ -109,6 +106,8 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 		return nil, err
 	case cmd == bus.CmdPillar:
 		return b.sealPillar(ctx, p, r, reply)
+	case cmd == bus.CmdServeFile:
+		defer recycle.Put(reply)
 	}
 	return r.reply(reply), nil
 }

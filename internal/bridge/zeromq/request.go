@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/recycle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -59,6 +60,7 @@ func (b *Bridge) serveRequests(ctx context.Context, p *peer) error {
 		if err := p.conn.Send(frames...); err != nil {
 			return err
 		}
+		recycle.Put(*body)
 	}
 }
 

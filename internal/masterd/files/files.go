@@ -18,6 +18,7 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/fileserver"
 	"github.com/natron-salt/natron/internal/fileserver/gitfs"
+	"github.com/natron-salt/natron/internal/recycle"
 	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
@@ -109,6 +110,7 @@ func (s *Service) chunk(f *fileserver.File, load wire.Fields) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer recycle.Put(data)
 	reply := value.NewDict("data", data, "dest", f.Rel)
 	if level, _ := load.Get("gzip").Int(); load.Get("gzip").Truth() && len(data) > 0 {
 		var packed bytes.Buffer
@@ -117,7 +119,7 @@ func (s *Service) chunk(f *fileserver.File, load wire.Fields) (any, error) {
 		err = errors.Join(err, w.Close())
 		reply.Update(value.NewDict("data", packed.Bytes(), "gzip", load.Get("gzip")))
 	}
-	return reply, err
+	return wire.Append(recycle.Get(len(data)+len(f.Rel)+64), reply), err
 }
 
 // masterOpts gives the options that a state run takes from the master.

@@ -125,7 +125,7 @@ func (s *Service) unwrap(item wire.Raw, asker bus.MinionID) wire.Raw {
 	}
 	if entry.Has("allow_tgt") && !entry.Get("allow_tgt").IsNil() {
 		matcher, err := s.compile(bus.Target{Expression: entry.Get("allow_tgt"), Type: entry.Text("allow_tgt_type")}, false)
-		if err != nil || asker == "" || !matcher.Matches(s.minion(asker, bus.MinionData{})) {
+		if err != nil || asker == "" || !matcher.Matches(s.minion(matcher, asker, bus.MinionData{})) {
 			return nil
 		}
 	}

@@ -17,14 +17,13 @@ func (s *Service) compile(t bus.Target, exactPillar bool) (*target.Matcher, erro
 }
 
 // minion returns a minion for judging, with its stored data or else what it has just told.
-func (s *Service) minion(id bus.MinionID, told bus.MinionData) target.Minion {
+func (s *Service) minion(matcher *target.Matcher, id bus.MinionID, told bus.MinionData) target.Minion {
 	lazily := func(told wire.Raw, stored func(bus.MinionID) wire.Raw) func() *value.Dict {
 		return sync.OnceValue(func() *value.Dict {
 			if told == nil {
 				told = stored(id)
 			}
-			d, _ := told.Value().(*value.Dict)
-			return d
+			return wire.Pick(told, matcher.MayRead)
 		})
 	}
 	return target.Minion{ID: id, Grains: lazily(told.Grains, s.grains), Pillar: lazily(told.Pillar, s.pillar)}
@@ -53,7 +52,7 @@ func (s *Service) resolve(ctx context.Context, selection bus.Selection) (bus.Res
 			}
 			minion := target.Minion{ID: id}
 			if !r.ByID {
-				minion = s.minion(id, bus.MinionData{})
+				minion = s.minion(matcher, id, bus.MinionData{})
 			}
 			switch matcher.Judge(minion) {
 			case target.Match:
@@ -82,7 +81,7 @@ func (s *Service) judgeLive(ctx context.Context, matcher *target.Matcher, ids []
 	ids = slices.DeleteFunc(ids, func(id bus.MinionID) bool { return !s.presence.connected(id) })
 	told, err := s.ask(ctx, ids, matcher.UsesGrains(), matcher.UsesPillar(), patience)
 	for _, id := range ids {
-		switch matcher.Judge(s.minion(id, told[id])) {
+		switch matcher.Judge(s.minion(matcher, id, told[id])) {
 		case target.Unknown:
 			r.Unheard++
 			continue

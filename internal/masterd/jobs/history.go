@@ -52,7 +52,7 @@ func (s *Service) follow(ctx context.Context, request bus.FollowRequest) (bus.Pa
 		return bus.Page{}, nil
 	}
 	records, err := log.Await(ctx, bus.ReturnsOf(request.JID), request.After, min(request.Patience, maxFollowPatience))
-	page := log.Page(ctx, records, request.After)
+	page := log.Page(ctx, records, request.After, request.Brief)
 	if err != nil || !s.node.Sites.Any() && !slices.ContainsFunc(page.Events, func(e bus.Event) bool { return e.Via != "" }) {
 		return page, err
 	}

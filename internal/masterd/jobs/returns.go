@@ -87,12 +87,11 @@ func (s *Service) storeReturn(ctx context.Context, jid bus.JID, id bus.MinionID,
 		return err
 	}
 	defer release()
-	e := bus.NewEvent("salt/job/"+jid+"/ret/"+id, load).From(sender)
-	if solicited := record != nil && record.Origin != ""; !solicited && !s.node.Afford(cmp.Or(site, id), len(e.Data)) {
+	e := bus.Event{Tag: "salt/job/" + jid + "/ret/" + id, Sender: sender, Site: site, Via: site}
+	if solicited := record != nil && record.Origin != ""; !solicited && !s.node.Afford(cmp.Or(site, id), load.Size()) {
 		return nil
 	}
-	e.Site, e.Via = site, site
-	records := s.node.ReturnRecords(jid, bus.Returner(id, site), e)
+	records := s.node.ReturnRecords(jid, bus.Returner(id, site), e, load)
 	if site == "" { // a syndic passes on its own master's
 		records = append(records, s.node.Records(failedStates(jid, id, load)...)...)
 	}

@@ -4,9 +4,13 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"hash/maphash"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/natron-salt/natron/internal/atomicfile"
 	"github.com/natron-salt/natron/internal/bus"
@@ -65,21 +69,55 @@ func (f folders) create() error {
 	return err
 }
 
-// ids adds every id that has a file to a set.
-func (f folders) ids(set map[bus.MinionID]bool) error {
+// mark changes whenever the files of an id do. It is 0 for no files.
+type mark uint64
+
+// unsure is the mark of files that could change again without changing their times.
+const unsure mark = 1
+
+// survey returns the mark of every id that has a file.
+func (f folders) survey() (map[bus.MinionID]mark, error) {
+	marks := map[bus.MinionID]mark{}
 	for _, folder := range bus.Folders() {
-		entries, err := os.ReadDir(f.path(folder, ""))
-		if err != nil && !errors.Is(err, os.ErrNotExist) {
-			return err
+		dir, err := os.Open(f.path(folder, ""))
+		if errors.Is(err, os.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
 		}
-		for _, entry := range entries {
-			if isKeyName(entry.Name()) && !entry.IsDir() {
-				set[entry.Name()] = true
+		names, err := dir.Readdirnames(0)
+		now, fd := time.Now(), int(dir.Fd())
+		for _, name := range names {
+			var info unix.Stat_t
+			failed := unix.Fstatat(fd, name, &info, 0)
+			if !isKeyName(name) || info.Mode&unix.S_IFMT == unix.S_IFDIR {
+				continue
+			}
+			tick := 20 * time.Millisecond
+			if info.Ctim.Nsec == 0 { // the file system counts in seconds
+				tick = 2 * time.Second
+			}
+			if failed != nil || now.Sub(time.Unix(info.Ctim.Unix())) < tick || marks[name] == unsure {
+				marks[name] = unsure
+			} else {
+				marks[name] += mark(maphash.Comparable(markSeed, fileVersion{folder, info.Ino, info.Size, info.Ctim}))
 			}
 		}
+		if err = errors.Join(err, dir.Close()); err != nil {
+			return nil, err
+		}
 	}
-	return nil
+	return marks, nil
 }
+
+type fileVersion struct {
+	folder  bus.Folder
+	inode   uint64
+	size    int64
+	changed unix.Timespec
+}
+
+var markSeed = maphash.MakeSeed()
 
 // isKeyName leaves out hidden files, as Salt does: its key cache and editors' swap files.
 func isKeyName(name string) bool { return wire.ValidID(name) && !strings.HasPrefix(name, ".") }

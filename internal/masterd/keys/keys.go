@@ -42,6 +42,7 @@ type Service struct {
 
 	mu     sync.Mutex // held for a whole change
 	ledger *ledger
+	marks  map[bus.MinionID]mark // of the files at the last look at all of them
 
 	noticing sync.Mutex
 	noticed  map[bus.MinionID]bool // ids whose files or records have changed

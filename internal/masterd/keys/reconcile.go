@@ -87,20 +87,26 @@ func (b *batch) commit(ctx context.Context) error {
 	return err
 }
 
+// entryOf returns what the log says the ledger and the folders should hold.
+func (s *Service) entryOf(id bus.MinionID) (entry, filing) {
+	key, want := s.filingOf(id)
+	e := entry{ID: id, State: want.state, Key: digest(want.pem), Denied: digest(want.denied), Deletions: key.Deletions, Revoked: key.Revoked}
+	e.DeniedAt = max(s.ledger.entries[id].DeniedAt, s.node.Denied.Written(id))
+	for _, offer := range key.Offers {
+		if offer.PEM == want.pem && e.Master != s.node.Name {
+			e.Master = offer.Master
+		}
+	}
+	return e, want
+}
+
 func (b *batch) project() error {
 	s := b.s
 	var entries []entry
 	var failed error
 	written := false
 	for id, have := range b.files {
-		key, want := s.filingOf(id)
-		e := entry{ID: id, State: want.state, Key: digest(want.pem), Denied: digest(want.denied), Deletions: key.Deletions, Revoked: key.Revoked}
-		e.DeniedAt = max(s.ledger.entries[id].DeniedAt, s.node.Denied.Written(id))
-		for _, offer := range key.Offers {
-			if offer.PEM == want.pem && e.Master != s.node.Name {
-				e.Master = offer.Master
-			}
-		}
+		e, want := s.entryOf(id)
 		known := s.ledger.entries[id].equal(e)
 		if known && have == want {
 			continue
@@ -124,24 +130,44 @@ func (b *batch) project() error {
 	return errors.Join(failed, s.ledger.record(entries))
 }
 
-// reconcileAll looks at every id.
+// reconcileAll looks at every id whose files or records have changed since it last did.
 func (s *Service) reconcileAll(ctx context.Context) error {
-	all := map[bus.MinionID]bool{}
-	if err := s.folders.ids(all); err != nil {
+	marks, err := s.folders.survey()
+	if err != nil {
 		return err
-	}
-	for id := range s.node.Keys.All() {
-		all[id] = true
-	}
-	for id := range s.node.Denied.All() {
-		all[id] = true
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for id := range s.ledger.entries {
-		all[id] = true
+	ids := map[bus.MinionID]bool{}
+	for id, m := range marks {
+		if m == unsure || m != s.marks[id] {
+			ids[id] = true
+		}
 	}
-	return s.reconcile(ctx, all)
+	for id := range s.ledger.entries {
+		if s.marks == nil || marks[id] != s.marks[id] {
+			ids[id] = true
+		}
+	}
+	recorded := func(id bus.MinionID) {
+		if ids[id] {
+			return
+		}
+		if e, _ := s.entryOf(id); !e.equal(s.ledger.entries[id]) {
+			ids[id] = true
+		}
+	}
+	for id := range s.node.Keys.All() {
+		recorded(id)
+	}
+	for id := range s.node.Denied.All() {
+		recorded(id)
+	}
+	s.marks = marks
+	if err = s.reconcile(ctx, ids); err != nil {
+		s.marks = nil
+	}
+	return err
 }
 
 // lostFolderMinimum is the least number of missing keys that can count as a fault.
@@ -154,6 +180,9 @@ func (s *Service) reconcile(ctx context.Context, ids map[bus.MinionID]bool) erro
 		files, err := s.folders.read(id)
 		if err != nil {
 			s.warnings.Warn(s.log, "read "+id, "cannot read a key file, so that key stays as it was", "minion", id, "error", err)
+			if s.marks != nil {
+				s.marks[id] = unsure
+			}
 			continue
 		}
 		b.files[id] = files

@@ -90,7 +90,7 @@ func (w *watcher) watch(ctx context.Context, item *follow.Item, job bus.Job) err
 		published.Cursor = item.Seq
 	}
 	// Asking after a minion closes the job to it, so nothing is asked while it can still be delivered.
-	patience := bus.Patience{Timeout: max(job.Timeout, 2*w.cfg.Timeout), Gather: w.cfg.GatherJobTimeout}
+	patience := bus.Patience{Timeout: max(job.Timeout, 2*w.cfg.Timeout), Gather: w.cfg.GatherJobTimeout, Brief: true}
 	if len(job.Minions) == 0 { // only minions that the master could not predict may answer
 		published.Linger = patience.Timeout
 	}
