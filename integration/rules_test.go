@@ -24,7 +24,7 @@ func TestImportRules(t *testing.T) {
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}}|{{.Doc}}|{{join .Deps " "}}`, module+"...").Output()
 	harness.Check(t, err)
 	parts := []string{"bridge", "masterd", "syndic", "reactors"}
-	wiring := []string{"internal/command", "internal/daemon", "internal/demo", "cmd/natron", "integration"}
+	wiring := []string{"internal/command", "internal/daemon", "internal/demo", "internal/doctor", "cmd/natron", "integration"}
 	for line := range strings.Lines(strings.ReplaceAll(string(out), module, "")) {
 		fields := strings.Split(strings.TrimSpace(line), "|")
 		pkg, deps := fields[0], strings.Fields(fields[len(fields)-1])

@@ -36,6 +36,7 @@ func programs() []program {
 		{"cp", "salt-cp", "copy files to minions", runCopy},
 		{"call", "salt-call", "run a function on this host", minion.Call},
 		{"ssh", "salt-ssh", "run a function on hosts that have no minion", runSSH},
+		{"doctor", "", "tell whether it is safe to switch from salt-master", runDoctor},
 		{"why", "", "tell all that is known of one minion", runWhy},
 		{"status", "", "show the masters and the minions they hold", runStatus},
 		{"rotate-key", "", "change the master's key pair, with no step on any minion", runRotate},

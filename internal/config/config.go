@@ -22,6 +22,7 @@ package config
 
 import (
 	"fmt"
+	"maps"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -46,6 +47,8 @@ const DefaultDir = "/etc/salt"
 type Source struct {
 	Dir       string      // the folder of the main file; "" reads no file
 	Overrides *value.Dict // options that beat every file, such as flags
+
+	draft *Draft // stands in for the files
 }
 
 // Config is a struct of options that embeds Common.
@@ -68,15 +71,14 @@ func Load(dst Config, role Role, src Source, refusals ...Refusal) error {
 	c := dst.common()
 	c.Role, c.origins = role, map[string]origin{}
 	given := value.NewDict()
-	if src.Dir != "" {
-		dir, err := filepath.Abs(src.Dir)
-		if err != nil {
-			return fmt.Errorf("config folder %s: %w", src.Dir, err)
+	if draft := src.draft; draft != nil || src.Dir != "" {
+		if draft == nil {
+			if draft = ReadDraft(role, src.Dir); len(draft.Faults) > 0 {
+				return draft.Faults[0]
+			}
 		}
-		c.Dir, c.File = dir, filepath.Join(dir, string(role))
-		if given, err = c.readAll(); err != nil {
-			return err
-		}
+		c.Dir, c.File, c.Warnings, given = draft.dir, draft.file, slices.Clone(draft.warnings), draft.Given.Clone()
+		maps.Copy(c.origins, draft.origins)
 	}
 	for key, v := range src.Overrides.All() {
 		given.Set(key, v)
@@ -149,7 +151,14 @@ func (c *Common) Where(option string) string {
 // Errorf returns an error about an option, led by where it was set. Parts of a
 // nested option are joined by colons.
 func (c *Common) Errorf(option, format string, args ...any) error {
-	return fmt.Errorf("%s: option %s %s", c.Where(option), option, fmt.Sprintf(format, args...))
+	return &OptionError{c.Where(option), option, fmt.Sprintf(format, args...)}
+}
+
+// OptionError is a fault in one option.
+type OptionError struct{ Where, Option, Problem string }
+
+func (e *OptionError) Error() string {
+	return fmt.Sprintf("%s: option %s %s", e.Where, e.Option, e.Problem)
 }
 
 // Warnf adds a warning about an option, worded as Errorf words an error.

@@ -13,35 +13,54 @@ import (
 	"github.com/natron-salt/natron/internal/yaml"
 )
 
-// readAll merges as Salt does: included files merge with each other key by key
+// Draft is what the files of a configuration hold, before any option is judged.
+type Draft struct {
+	Given *value.Dict
+	// Faults names the files that could not be read, and that Given therefore lacks.
+	Faults []error
+
+	dir, file string
+	warnings  []string
+	origins   map[string]origin
+}
+
+// ReadDraft merges as Salt does: included files merge with each other key by key
 // and list by list, and the outcome replaces whole options of the main file.
-func (c *Common) readAll() (*value.Dict, error) {
-	opts, err := c.readFile(c.File)
-	if errors.Is(err, fs.ErrNotExist) {
-		opts, err = value.NewDict(), nil
+func ReadDraft(role Role, dir string) *Draft {
+	d := &Draft{Given: value.NewDict(), origins: map[string]origin{}}
+	var err error
+	if d.dir, err = filepath.Abs(dir); err != nil {
+		d.Faults = []error{fmt.Errorf("config folder %s: %w", dir, err)}
+		return d
 	}
-	if err != nil {
-		return nil, err
+	d.file = filepath.Join(d.dir, string(role))
+	if opts, err := d.readFile(d.file); err == nil {
+		d.Given = opts
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		d.Faults = append(d.Faults, err)
 	}
-	standard, ok := opts.Lookup("default_include")
+	standard, ok := d.Given.Lookup("default_include")
 	if !ok {
-		standard = string(c.Role) + ".d/*.conf"
+		standard = string(role) + ".d/*.conf"
 	}
-	for i, patterns := range []any{standard, opts.Get("include")} {
-		included, err := c.include(patterns, []string{c.File}, i == 1)
-		if err != nil {
-			return nil, err
-		}
-		opts.Update(included)
+	for i, patterns := range []any{standard, d.Given.Get("include")} {
+		d.Given.Update(d.include(patterns, []string{d.file}, i == 1))
 	}
-	return opts, nil
+	return d
+}
+
+// With returns a source that has these options in place of the draft's, and reads no file again.
+func (d *Draft) With(given *value.Dict) Source {
+	varied := *d
+	varied.Given = given
+	return Source{draft: &varied}
 }
 
 // include reads the files that the last of chain names.
-func (c *Common) include(patterns any, chain []string, warn bool) (*value.Dict, error) {
+func (d *Draft) include(patterns any, chain []string, warn bool) *value.Dict {
 	merged := value.NewDict()
 	if !value.Truth(patterns) {
-		return merged, nil
+		return merged
 	}
 	from := chain[len(chain)-1]
 	items, isList := value.Items(patterns)
@@ -59,32 +78,27 @@ func (c *Common) include(patterns any, chain []string, warn bool) (*value.Dict, 
 		}
 		files, err := expand(pattern)
 		if err != nil {
-			return nil, fmt.Errorf("%s: include %s: %w", from, pattern, err)
-		}
-		if len(files) == 0 && warn {
-			c.Warnings = append(c.Warnings, fmt.Sprintf("%s: include %s matches no files", from, pattern))
+			d.Faults = append(d.Faults, fmt.Errorf("%s: include %s: %w", from, pattern, err))
+		} else if len(files) == 0 && warn {
+			d.warnings = append(d.warnings, fmt.Sprintf("%s: include %s matches no files", from, pattern))
 		}
 		for _, file := range files {
 			if slices.Contains(chain, file) {
-				return nil, fmt.Errorf("%s: includes %s, which is already being read; remove the cycle", from, file)
-			}
-			opts, err := c.readFile(file)
-			if err != nil && strings.HasSuffix(file, "_schedule.conf") {
-				// The minion writes this file itself, so it must not block a start.
-				c.Warnings = append(c.Warnings, err.Error()+"; the saved schedule is left out")
+				d.Faults = append(d.Faults, fmt.Errorf("%s: includes %s, which is already being read; remove the cycle", from, file))
 				continue
-			} else if err != nil {
-				return nil, err
 			}
-			nested, err := c.include(opts.Get("include"), append(slices.Clip(chain), file), warn)
-			if err != nil {
-				return nil, err
+			switch opts, err := d.readFile(file); {
+			case err == nil:
+				opts.Update(d.include(opts.Get("include"), append(slices.Clip(chain), file), warn))
+				merge(merged, opts)
+			case strings.HasSuffix(file, "_schedule.conf"): // the minion writes this file itself, so it must not block a start
+				d.warnings = append(d.warnings, err.Error()+"; the saved schedule is left out")
+			default:
+				d.Faults = append(d.Faults, err)
 			}
-			opts.Update(nested)
-			merge(merged, opts)
 		}
 	}
-	return merged, nil
+	return merged
 }
 
 // expand globs as Python does, where a wildcard does not match a leading dot.
@@ -96,7 +110,7 @@ func expand(pattern string) ([]string, error) {
 	return files, err
 }
 
-func (c *Common) readFile(path string) (*value.Dict, error) {
+func (d *Draft) readFile(path string) (*value.Dict, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the configuration: %w", err)
@@ -113,7 +127,7 @@ func (c *Common) readFile(path string) (*value.Dict, error) {
 		return nil, fmt.Errorf("%s:1: holds a %s; write options as lines of the form 'name: value'", path, value.TypeName(doc))
 	}
 	for name, line := range lines {
-		c.origins[name] = origin{path, line}
+		d.origins[name] = origin{path, line}
 	}
 	return opts.Clone(), nil
 }

@@ -144,12 +144,20 @@ func (f *Func[E]) Call(ctx context.Context, env E, args Args) (Result, error) {
 	return result, err
 }
 
+// Lacked returns those of the keywords that would fail a call, since Lacks lists them.
+func (f *Func[E]) Lacked(keywords *value.Dict) (lacked []string) {
+	for _, name := range f.lacks {
+		if value.Truth(keywords.Get(name)) {
+			lacked = append(lacked, name)
+		}
+	}
+	return lacked
+}
+
 // Run is Call without the conversion: Value holds the function's own Go result.
 func (f *Func[E]) Run(ctx context.Context, env E, args Args) (Result, error) {
-	for _, name := range f.lacks {
-		if value.Truth(args.Keywords.Get(name)) {
-			return Result{}, &LacksError{Function: f.Name, Argument: name}
-		}
+	if lacked := f.Lacked(args.Keywords); lacked != nil {
+		return Result{}, &LacksError{Function: f.Name, Argument: lacked[0]}
 	}
 	var result Result
 	status := &status{}

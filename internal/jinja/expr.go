@@ -327,6 +327,10 @@ type filterExpr struct {
 }
 
 func (e *filterExpr) eval(r *run, f *frame) any {
+	if r.gate != nil {
+		r.offset = e.at
+		check(r.gate(e.name))
+	}
 	if e.builtin == nil {
 		r.offset = e.at
 		fail("No %s named '%s' found.", e.kind, e.name)

@@ -74,9 +74,20 @@ type Functions interface {
 // Filter returns a built-in filter as a function, for use as a global.
 func Filter(name string) any { return tables().filters[name] }
 
+// Gate is asked before each filter runs. Its error fails the template.
+type Gate func(filter string) error
+
+type gateKey struct{}
+
+// WithGate sets the gate of all that is rendered under ctx.
+func WithGate(ctx context.Context, gate Gate) context.Context {
+	return context.WithValue(ctx, gateKey{}, gate)
+}
+
 // Render renders text, which is called name in errors.
 func (e *Env) Render(ctx context.Context, name, text string) (out string, err error) {
 	r := &run{ctx: ctx, env: e, deadline: time.Now().Add(MaxTime), out: make([]byte, 0, len(text)+len(text)/2)}
+	r.gate, _ = ctx.Value(gateKey{}).(Gate)
 	defer func() {
 		if cause := recover(); cause != nil {
 			out, err = "", r.explain(cause)

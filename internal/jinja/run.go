@@ -14,9 +14,10 @@ import (
 
 // run is one rendering.
 type run struct {
-	ctx context.Context
-	env *Env
-	out []byte
+	ctx  context.Context
+	env  *Env
+	gate Gate
+	out  []byte
 
 	file   *file // where we are, for errors
 	offset int

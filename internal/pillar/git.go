@@ -2,6 +2,7 @@ package pillar
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/natron-salt/natron/internal/fileserver"
@@ -29,6 +30,29 @@ func (c *Compiler) GitRemotes() gitfs.Remotes {
 	return remotes
 }
 
+// Trees returns the files that pillar is rendered from: pillar_roots, and what
+// the git remotes give to a minion with no pillarenv. The error names the remotes that give nothing.
+func (c *Compiler) Trees() (trees []fileserver.Backend, err error) {
+	trees = []fileserver.Backend{c.roots}
+	for _, s := range c.sources {
+		if git, ok := s.source.(gitSource); ok && s.broken == nil {
+			found, fault := git.remotes.Trees("", "")
+			for _, tree := range found {
+				trees = append(trees, oneEnv{tree.Files, tree.Env})
+			}
+			err = errors.Join(err, fault)
+		}
+	}
+	return trees, err
+}
+
+type oneEnv struct {
+	fileserver.Backend
+	env string
+}
+
+func (o oneEnv) Envs() ([]string, error) { return []string{o.env}, nil }
+
 func (s gitSource) Pillar(ctx context.Context, job *Job) (*value.Dict, error) {
 	trees, err := s.remotes.Trees(job.Saltenv, job.Pillarenv)
 	if err != nil {
@@ -46,7 +70,7 @@ func (s gitSource) Pillar(ctx context.Context, job *Job) (*value.Dict, error) {
 			}
 		}
 		// As in Salt, its templates and top file see nothing of the pillar so far.
-		inner := job.compiler.newJob(Request{ID: job.ID, Grains: job.Grains, Saltenv: own.Env, Pillarenv: job.Pillarenv})
+		inner := job.compiler.newJob(Request{ID: job.ID, Grains: job.Grains, Saltenv: own.Env, Pillarenv: job.Pillarenv, Failed: job.Failed})
 		t := inner.newTree(fileserver.New(roots...), []string{own.Env})
 		inner.Pillar.Update(t.render(ctx, t.top(ctx), &value.Dict{}))
 		job.Merge(pillar, inner.Pillar)

@@ -51,6 +51,8 @@ type Request struct {
 	Ext                *value.Dict // an ext_pillar on demand, as from pillar.ext
 	ExtraMinionData    *value.Dict
 	CleanCache         bool // compile even if pillar_cache holds an answer
+	// Failed, if it is set, hears the cause behind a line of _errors. The cause may hold a secret.
+	Failed func(line string, cause error)
 }
 
 // Compiler compiles pillars under one config.
@@ -159,9 +161,15 @@ func (j *Job) report(format string, args ...any) {
 func (j *Job) reportFailure(what string, cause error) {
 	j.Log.Error(fmt.Sprintf("%s failed, render error:\n%s", what, loggable(cause)))
 	if j.safeErrors() {
-		j.errors = append(j.errors, what+" failed. Please see master log for details.")
+		j.fail(what+" failed. Please see master log for details.", cause)
 	} else {
-		j.errors = append(j.errors, fmt.Sprintf("%s failed, render error:\n%s", what, cause))
+		j.fail(fmt.Sprintf("%s failed, render error:\n%s", what, cause), cause)
+	}
+}
+
+func (j *Job) fail(line string, cause error) {
+	if j.errors = append(j.errors, line); j.Failed != nil {
+		j.Failed(line, cause)
 	}
 }
 
@@ -272,7 +280,7 @@ func (j *Job) decrypt(ctx context.Context) {
 			j.report("Failed to decrypt pillar key '%s': '%s' is not a valid decryption renderer. Valid choices are: gpg", path, name)
 		} else if plain, err := j.Scope.Chain(ctx, name, parent.Get(last), render.Source{Name: "decrypt_pillar"}); err != nil {
 			j.Log.Error("cannot decrypt pillar", "key", path, "error", err)
-			j.errors = append(j.errors, fmt.Sprintf("Failed to decrypt pillar key '%s': Please see master log for details.", path))
+			j.fail(fmt.Sprintf("Failed to decrypt pillar key '%s': Please see master log for details.", path), err)
 		} else {
 			parent.Set(last, plain)
 		}

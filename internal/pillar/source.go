@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"slices"
 
 	"github.com/natron-salt/natron/internal/pyjson"
@@ -33,7 +34,8 @@ type namedSource struct {
 	broken error
 }
 
-var errNoSuchSource = errors.New("it is not available here; for a source written in Python, use exec")
+// ErrNoSuchSource is the fault of an ext_pillar of an unknown kind.
+var ErrNoSuchSource = errors.New("it is not available here; for a source written in Python, use exec")
 
 func (c *Compiler) newSource(name string, config any) namedSource {
 	factory := c.Sources[name]
@@ -41,7 +43,7 @@ func (c *Compiler) newSource(name string, config any) namedSource {
 		factory = builtinSource(name)
 	}
 	if factory == nil {
-		return namedSource{name: name, broken: errNoSuchSource}
+		return namedSource{name: name, broken: ErrNoSuchSource}
 	}
 	source, err := factory(config, c.Options)
 	return namedSource{name, source, err}
@@ -68,6 +70,17 @@ func (c *Compiler) configuredSources() []namedSource {
 		}
 	}
 	return sources
+}
+
+// Broken yields each ext_pillar that could not be set up, with the reason.
+func (c *Compiler) Broken() iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		for _, s := range c.sources {
+			if s.broken != nil && !yield(s.name, s.broken) {
+				return
+			}
+		}
+	}
 }
 
 // Close ends the connections that sources hold.
@@ -113,10 +126,11 @@ func (j *Job) runSources(ctx context.Context) {
 			continue
 		}
 		j.Log.Error("ext_pillar failed", "name", s.name, "error", loggable(err))
-		if j.safeErrors() && !errors.Is(err, errNoSuchSource) {
-			err = errors.New("Please see master log for details.")
+		shown := err.Error()
+		if j.safeErrors() && !errors.Is(err, ErrNoSuchSource) {
+			shown = "Please see master log for details."
 		}
-		j.errors = append(j.errors, fmt.Sprintf("Failed to load ext_pillar %s: %s", s.name, err))
+		j.fail(fmt.Sprintf("Failed to load ext_pillar %s: %s", s.name, shown), err)
 	}
 }
 

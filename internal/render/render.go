@@ -12,12 +12,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/fileserver"
+	"github.com/natron-salt/natron/internal/jinja"
 	"github.com/natron-salt/natron/internal/pyjson"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/yaml"
@@ -91,25 +93,64 @@ func (s *Scope) Render(ctx context.Context, src Source) (any, error) {
 	if strings.TrimSpace(src.Text) == "" {
 		return &value.Dict{}, nil
 	}
-	chain := cmp.Or(src.Renderer, s.Opts.Text("renderer"), "jinja|yaml")
-	if strings.HasPrefix(src.Text, "#!") && !strings.HasPrefix(src.Text, "#!/") {
-		chain, _, _ = strings.Cut(src.Text[2:], "\n")
-	}
-	data, err := s.Chain(ctx, chain, src.Text, src)
+	data, err := s.Chain(ctx, s.chainOf(&src), src.Text, src)
 	if text, ok := data.(string); ok && strings.Contains(src.Text, "\r\n") && !strings.Contains(text, "\r\n") {
 		data = strings.ReplaceAll(text, "\n", "\r\n")
 	}
 	return data, err
 }
 
-// Chain runs data through a chain such as "jinja|yaml" or "gpg", in place of src.Text.
-func (s *Scope) Chain(ctx context.Context, chain string, data any, src Source) (any, error) {
+func (s *Scope) chainOf(src *Source) string {
+	if strings.HasPrefix(src.Text, "#!") && !strings.HasPrefix(src.Text, "#!/") {
+		chain, _, _ := strings.Cut(src.Text[2:], "\n")
+		return chain
+	}
+	return cmp.Or(src.Renderer, s.Opts.Text("renderer"), "jinja|yaml")
+}
+
+// steps yields each renderer of a chain, with its argument.
+func steps(chain string) iter.Seq2[string, string] {
 	chain = strings.TrimSpace(chain)
 	if format, ok := strings.CutSuffix(chain, "_jinja"); ok { // the old spelling
 		chain = "jinja|" + format
 	}
-	for step := range strings.SplitSeq(chain, "|") {
-		name, argument, _ := strings.Cut(strings.TrimSpace(step), " ")
+	return func(yield func(string, string) bool) {
+		for step := range strings.SplitSeq(chain, "|") {
+			if name, argument, _ := strings.Cut(strings.TrimSpace(step), " "); !yield(name, argument) {
+				return
+			}
+		}
+	}
+}
+
+// Inspect tells what src asks for, and runs nothing. Its error is one that Render would meet whatever the data.
+func (s *Scope) Inspect(ctx context.Context, src Source) (uses jinja.Uses, err error) {
+	for name, argument := range steps(s.chainOf(&src)) {
+		if err := s.permitted(name, argument); err != nil {
+			return uses, fmt.Errorf("%s: %w", src.name(), err)
+		}
+		if name == "jinja" {
+			uses, err = s.InspectTemplate(ctx, src)
+		}
+	}
+	return uses, err
+}
+
+// InspectTemplate is Inspect for a text that is Jinja whatever its first line says.
+func (s *Scope) InspectTemplate(ctx context.Context, src Source) (jinja.Uses, error) {
+	return jinja.Inspect(ctx, src.name(), src.Text, s.syntax(src.SLS != ""))
+}
+
+// NoRendererError names a renderer that Salt may have, and Natron does not.
+type NoRendererError struct{ Name string }
+
+func (e *NoRendererError) Error() string {
+	return fmt.Sprintf("the renderer %q is not available; Natron has jinja, yaml, json and gpg, and runs no Python", e.Name)
+}
+
+// Chain runs data through a chain such as "jinja|yaml" or "gpg", in place of src.Text.
+func (s *Scope) Chain(ctx context.Context, chain string, data any, src Source) (any, error) {
+	for name, argument := range steps(chain) {
 		if err := s.permitted(name, argument); err != nil {
 			return nil, fmt.Errorf("%s: %w", src.name(), err)
 		}
@@ -142,7 +183,7 @@ func (s *Scope) permitted(name, argument string) error {
 		return fmt.Errorf("the renderer %q is in renderer_blacklist", name)
 	}
 	if !slices.Contains([]string{"jinja", "yaml", "json", "gpg"}, name) {
-		return fmt.Errorf("the renderer %q is not available; Natron has jinja, yaml, json and gpg, and runs no Python", name)
+		return &NoRendererError{name}
 	}
 	if argument = strings.TrimSpace(argument); name == "jinja" && argument != "" && argument != "-s" {
 		return fmt.Errorf("Unknown renderer option: %s", argument)

@@ -39,7 +39,7 @@ type Node struct {
 	Dir     string
 	Address string // of a master
 	ID      string // of a minion
-	// Env holds further variables for the daemon, as NAME=VALUE.
+	// Env holds further variables for the daemon and for commands, as NAME=VALUE.
 	Env []string
 	// Quiet is how much more CPU than usual SettledCPU takes for idling, in half a second.
 	Quiet time.Duration
@@ -241,7 +241,7 @@ type Result struct {
 func (n *Node) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, filepath.Join(n.Programs.Dir, program), args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "SUDO_USER=") })
-	cmd.Env, cmd.WaitDelay = append(cmd.Env, "SALT_CONFIG_DIR="+n.Dir), time.Second
+	cmd.Env, cmd.WaitDelay = append(slices.Concat(cmd.Env, n.Env), "SALT_CONFIG_DIR="+n.Dir), time.Second
 	return cmd
 }
 

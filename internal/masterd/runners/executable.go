@@ -42,6 +42,12 @@ func findExecutable(dirs []string, module string) (found string, python string) 
 	return found, python
 }
 
+// IsExecutable reports whether a program in dirs serves a module of runners.
+func IsExecutable(dirs []string, module string) bool {
+	found, _ := findExecutable(dirs, module)
+	return found != ""
+}
+
 // withExecutables returns help with an entry for each program in runner_dirs.
 func withExecutables(help map[string]string, dirs []string) map[string]string {
 	help = maps.Collect(maps.All(help))

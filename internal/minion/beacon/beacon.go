@@ -66,6 +66,12 @@ func parse(name string, definition any) (*beacon, error) {
 	return b, err
 }
 
+// Check returns why a beacon would not run, if so.
+func Check(name string, definition any) error {
+	_, err := parse(name, definition)
+	return err
+}
+
 // Combined returns all beacons: the pillar's, and over them the minion's own.
 func Combined(m *env.Minion, pillar *value.Dict) *value.Dict {
 	all := pillar.Dict("beacons").Copy()

@@ -191,7 +191,20 @@ func (e *Env) Invoke(ctx context.Context, name string, args function.Args) (func
 		nested.Direct = false
 		e = &nested
 	}
+	if intercept, ok := ctx.Value(interceptorKey{}).(Interceptor); ok {
+		return intercept(name, args, func() (function.Result, error) { return e.dispatch(ctx, f, args) })
+	}
 	return e.dispatch(ctx, f, args)
+}
+
+// Interceptor answers a call itself, or lets it through with run.
+type Interceptor func(name string, args function.Args, run func() (function.Result, error)) (function.Result, error)
+
+type interceptorKey struct{}
+
+// WithInterceptor puts intercept before every function that a template or another function calls under ctx.
+func WithInterceptor(ctx context.Context, intercept Interceptor) context.Context {
+	return context.WithValue(ctx, interceptorKey{}, intercept)
 }
 
 // Call is Invoke for the value alone. With Has and Names it makes an Env the

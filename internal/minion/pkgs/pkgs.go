@@ -153,7 +153,7 @@ type memo struct {
 // For returns the package manager that the os_family grain calls for.
 func For(e *env.Env) (*Manager, error) {
 	m := &Manager{env: e, memo: env.Memo[memo](e)}
-	switch family := e.Grains().Text("os_family"); family {
+	switch family := e.Grains().Text("os_family"); family { // as in Serves
 	case "Debian":
 		m.backend = apt{e}
 	case "RedHat":
@@ -163,6 +163,9 @@ func For(e *env.Env) (*Manager, error) {
 	}
 	return m, nil
 }
+
+// Serves reports whether [For] has a back end for an os_family.
+func Serves(family string) bool { return family == "Debian" || family == "RedHat" }
 
 // Inventory asks the package manager only if its database has changed. The caller must not change the result.
 func (m *Manager) Inventory(ctx context.Context) (Inventory, error) {

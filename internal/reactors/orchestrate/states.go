@@ -31,6 +31,12 @@ func states() *function.Table[step] {
 	})
 }
 
+// HasState reports whether name is one of the states that only an orchestration has.
+func HasState(name string) bool {
+	_, ok := states().Lookup(name)
+	return ok
+}
+
 // onMinions are the arguments that salt.state and salt.function share.
 type onMinions struct {
 	Name        string                `arg:"name,required"`

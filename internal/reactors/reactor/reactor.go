@@ -73,20 +73,28 @@ func New(env reactors.Env, hub *follow.Hub, conn *bus.Conn, log hclog.Logger) (*
 	if err := checkLimits(cfg.ReactorScripts); err != nil {
 		return nil, cfg.Errorf("reactor_scripts", "%v", err)
 	}
-	var err error
-	if r.mapFile, _ = cfg.Reactor.(string); r.mapFile != "" {
-		r.configured, _, err = r.readMap("")
-	} else {
-		r.configured, err = parseEntries(cfg.Reactor, cfg.ReactorScripts)
-	}
-	if err != nil {
-		return nil, cfg.Errorf("reactor", "%v", err)
+	if err := r.configure(); err != nil {
+		return nil, err
 	}
 	if r.apply(); len(r.rules) > 0 {
 		go r.grains()
 	}
 	hub.Go(r.writeHistory)
 	return r, reactors.ServeRunners(conn, log, Runners(), 16, func(bus.RunnerCall) *Reactor { return r })
+}
+
+// configure reads the reactor option.
+func (r *Reactor) configure() (err error) {
+	cfg := r.env.Config
+	if r.mapFile, _ = cfg.Reactor.(string); r.mapFile != "" {
+		r.configured, _, err = r.readMap("")
+	} else {
+		r.configured, err = parseEntries(cfg.Reactor, cfg.ReactorScripts)
+	}
+	if err != nil {
+		return cfg.Errorf("reactor", "%v", err)
+	}
+	return nil
 }
 
 // readMap reads the reactor option's file. It returns no entries if the text is still known.

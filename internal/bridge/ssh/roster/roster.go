@@ -36,17 +36,28 @@ func (r Roster) File() string {
 	return cmp.Or(r.Config.RosterFile, filepath.Join(r.Config.Dir, "roster"))
 }
 
+func (r Roster) kinds() map[string]func(context.Context, bus.Target) (*value.Dict, error) {
+	return map[string]func(context.Context, bus.Target) (*value.Dict, error){"flat": r.flat, "sshconfig": r.sshConfig, "ansible": r.ansible, "cache": r.cache}
+}
+
+// CheckKinds checks the value of the roster option.
+func CheckKinds(option string) error {
+	for name := range strings.SplitSeq(option, ",") {
+		if (Roster{}).kinds()[strings.TrimSpace(name)] == nil {
+			return fmt.Errorf("there is no roster %q: use flat, sshconfig, ansible or cache, or make the roster file a program that prints the hosts", name)
+		}
+	}
+	return nil
+}
+
 // Hosts returns the hosts that t names, in the roster's order.
 func (r Roster) Hosts(ctx context.Context, t bus.Target) ([]Host, error) {
 	entries := value.NewDict()
+	if err := CheckKinds(r.Config.Roster); err != nil {
+		return nil, err
+	}
 	for name := range strings.SplitSeq(r.Config.Roster, ",") {
-		read := map[string]func(context.Context, bus.Target) (*value.Dict, error){
-			"flat": r.flat, "sshconfig": r.sshConfig, "ansible": r.ansible, "cache": r.cache,
-		}[strings.TrimSpace(name)]
-		if read == nil {
-			return nil, fmt.Errorf("there is no roster %q: use flat, sshconfig, ansible or cache, or make the roster file a program that prints the hosts", name)
-		}
-		found, err := read(ctx, t)
+		found, err := r.kinds()[strings.TrimSpace(name)](ctx, t)
 		if err != nil {
 			return nil, err
 		}
