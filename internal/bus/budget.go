@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/natron-salt/natron/internal/throttle"
 )
 
 const (
@@ -27,7 +29,7 @@ func (n *Node) Afford(sender string, size int) bool {
 	if budget.(*rate.Limiter).AllowN(time.Now(), size+overhead) {
 		return true
 	}
-	if n.complaints.Warn(n.log, "budget "+sender, "a sender is over its share of the store, so its events are dropped: quieten it, or raise bus.max_size", "sender", sender) {
+	if n.complaints.Warn(n.log, "budget "+sender, "a sender is over its share of the store, so its events are dropped: quieten it, or raise bus.max_size", "sender", sender, "dropped", throttle.DroppedEvent) {
 		n.Note(NewEvent("natron/dropped", map[string]string{"id": sender, "reason": "over its share of the store"}))
 	}
 	return false

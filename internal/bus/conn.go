@@ -8,6 +8,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/nats-io/nats.go"
+
+	"github.com/natron-salt/natron/internal/throttle"
 )
 
 // RunID names one run of one master. It is new at every start, so neither a
@@ -45,7 +47,7 @@ func connect(log hclog.Logger, url string, options ...nats.Option) (*Conn, error
 			if sub != nil {
 				err = fmt.Errorf("%s: %w", sub.Subject, err)
 			}
-			log.Error("the bus dropped messages", "error", err)
+			log.Error("the bus dropped messages", "error", err, "dropped", throttle.DroppedMessage)
 		}),
 		nats.ClosedHandler(func(*nats.Conn) { c.cancel() }),
 	)...)

@@ -10,6 +10,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/nats-io/nats.go"
+
+	"github.com/natron-salt/natron/internal/throttle"
 )
 
 // DefaultTimeout bounds a request whose context has no deadline.
@@ -100,7 +102,7 @@ func (e Endpoint[Q, R]) CallNode(ctx context.Context, c *Conn, node RunID, reque
 // Serve answers the endpoint until c closes, running at most limit handlers at
 // once. A request whose deadline passes while it waits is dropped unrun.
 func (e Endpoint[Q, R]) Serve(c *Conn, limit int, handle func(context.Context, Q) (R, error)) error {
-	slots := make(chan struct{}, limit)
+	slots, handle := make(chan struct{}, limit), e.observed(c, handle)
 	offerDirect(e.name, &directHandler[Q, R]{c, slots, handle})
 	run := func(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 		if err := c.join(ctx, msg); err != nil {
@@ -205,7 +207,7 @@ func (t Topic[T]) Subscribe(c *Conn, handle func(T)) error {
 	return c.subscribe(t.name, "", func(msg *nats.Msg) {
 		var notice T
 		if err := decode(msg.Data, &notice); err != nil {
-			c.log.Error("dropped a notice", "topic", t.name, "error", err)
+			c.log.Error("dropped a notice", "topic", t.name, "error", err, "dropped", throttle.DroppedMessage)
 		} else if c.ctx.Err() == nil {
 			handle(notice)
 		}

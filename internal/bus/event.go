@@ -13,6 +13,7 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -221,7 +222,7 @@ func (n *Node) announce(r Record) {
 		}
 	}
 	n.liveBytes.Add(-int64(len(r.Data)))
-	n.complain("live", "a slow reader holds up live events, so some are only in the store")
+	n.complain("live", "a slow reader holds up live events, so some are only in the store", "dropped", throttle.DroppedLiveEvent)
 }
 
 func (n *Node) publishLive(ctx context.Context, c *Conn) {
@@ -229,7 +230,7 @@ func (n *Node) publishLive(ctx context.Context, c *Conn) {
 		select {
 		case r := <-n.live:
 			if err := c.nc.Publish(r.live, r.Data); err != nil {
-				n.complain("live", "an event is only in the store", "error", err)
+				n.complain("live", "an event is only in the store", "error", err, "dropped", throttle.DroppedLiveEvent)
 			}
 			n.liveBytes.Add(-int64(len(r.Data)))
 		case <-ctx.Done():

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 )
 
@@ -147,7 +148,7 @@ func (n *Node) Replay(ctx context.Context, query ReplayQuery) (page Replay, err 
 		}
 		e, unreadable := l.Event(ctx, r)
 		if unreadable != nil {
-			n.complain("lost", "cannot read a stored event", "error", unreadable)
+			n.complain("lost", "cannot read a stored event", "error", unreadable, "dropped", throttle.DroppedRecord)
 		}
 		if placed := (Placed{e, r.Seq, unreadable != nil}); e.Data != nil {
 			if l != n.Events {
@@ -239,7 +240,7 @@ func (l *Log) Page(ctx context.Context, records []Record, after uint64, brief bo
 		}
 		e, err := l.Event(ctx, r)
 		if err != nil {
-			l.node.complain("lost", "cannot read a stored event", "error", err)
+			l.node.complain("lost", "cannot read a stored event", "error", err, "dropped", throttle.DroppedRecord)
 			page.Lost = append(page.Lost, e.Tag)
 		}
 		if e.Data != nil {

@@ -11,6 +11,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/natron-salt/natron/internal/throttle"
 )
 
 const (
@@ -71,7 +73,7 @@ func (l *Log) Offer(records ...Record) {
 	select {
 	case l.queue <- &write{records: records}:
 	default:
-		l.node.complain("full "+l.name, "the store cannot keep up, so records that nobody waits for are dropped", "subject", records[0].Subject)
+		l.node.complain("full "+l.name, "the store cannot keep up, so records that nobody waits for are dropped", "subject", records[0].Subject, "dropped", throttle.DroppedRecord)
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/natron-salt/natron/internal/throttle"
 )
 
 const (
@@ -115,7 +117,7 @@ func (n *Node) listensOn(host string) bool {
 
 // refuse reports why a peer is turned away.
 func (n *Node) refuse(reason string) {
-	n.complain(reason, reason)
+	n.complain(reason, reason, "refused", throttle.RefusedMaster)
 	n.members.mu.Lock()
 	defer n.members.mu.Unlock()
 	if n.members.refusals == nil {

@@ -7,6 +7,8 @@ import (
 	"net/url"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/natron-salt/natron/internal/throttle"
 )
 
 // Readers have an account of their own, which imports the live events and the
@@ -58,7 +60,7 @@ func (n *Node) admitReader(c server.ClientAuthentication, key string) bool {
 	}
 	account, err := n.router.LookupAccount(readersAccount)
 	if err != nil || account.NumLocalConnections() >= maxReaderConnections {
-		n.complain("readers", "refused a reader, since too many are connected", "limit", maxReaderConnections)
+		n.complain("readers", "refused a reader, since too many are connected", "limit", maxReaderConnections, "refused", throttle.RefusedConnection)
 		return false
 	}
 	c.RegisterUser(&server.User{Username: key, Account: account, Permissions: &server.Permissions{

@@ -13,6 +13,8 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+
+	"github.com/natron-salt/natron/internal/throttle"
 )
 
 // A connection is cut off when it takes no bytes for writeDeadline, or has maxPending waiting.
@@ -140,7 +142,7 @@ func (l *serverLog) Debugf(string, ...any) {}
 
 func (l *serverLog) Noticef(format string, v ...any) {
 	if text := fmt.Sprintf(format, v...); strings.Contains(text, "Slow Consumer") {
-		l.node.complain("slow reader", "cut off a listener that stopped reading", "detail", text)
+		l.node.complain("slow reader", "cut off a listener that stopped reading", "detail", text, "dropped", throttle.DroppedConnection)
 	} else {
 		l.node.log.Trace(text)
 	}
@@ -157,9 +159,9 @@ func (l *serverLog) Errorf(format string, v ...any) {
 	case strings.Contains(text, "Maximum payloads over"), strings.Contains(text, "solicited routes will not be verified"):
 		l.node.log.Trace(text) // neither holds: large messages go in parts, and verifyRoute does the checking
 	case strings.Contains(text, "authentication error"):
-		l.node.complain("credentials", "refused a connection to bus.listen whose key is no reader's or site's: see `natron reader list`", "detail", text)
+		l.node.complain("credentials", "refused a connection to bus.listen whose key is no reader's or site's: see `natron reader list`", "detail", text, "refused", throttle.RefusedConnection)
 	case strings.Contains(text, "TLS route handshake error"):
-		l.node.complain("handshake", "the handshake with a peer on the route port failed, so it may not be a Natron master: check bus.peers and bus.route_port", "detail", text)
+		l.node.complain("handshake", "the handshake with a peer on the route port failed, so it may not be a Natron master: check bus.peers and bus.route_port", "detail", text, "refused", throttle.RefusedMaster)
 	default:
 		l.node.complain(format[strings.LastIndex(format, " - ")+1:], text) // the start names a connection
 	}

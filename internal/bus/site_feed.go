@@ -12,6 +12,7 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/wire"
 )
 
@@ -261,7 +262,7 @@ func (n *Node) relabel(ctx context.Context, branch string, returns bool, r Recor
 		}
 		return records, err
 	}
-	n.complain("feed "+branch, "dropped a record of a site that is malformed or too large", "site", branch, "subject", r.Subject[:min(len(r.Subject), 200)])
+	n.complain("feed "+branch, "dropped a record of a site that is malformed or too large", "site", branch, "subject", r.Subject[:min(len(r.Subject), 200)], "dropped", throttle.DroppedRecord)
 	return nil, nil
 }
 

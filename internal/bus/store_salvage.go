@@ -109,7 +109,7 @@ func (n *Node) Salvaging() bool { return n.salvaging.Load() }
 
 func (n *Node) salvage(ctx context.Context, l *Log, aside Aside) error {
 	files := streamfiles.Open(aside.Dir, aside.Stream)
-	blocks, _ := files.Blocks() // a folder that cannot be listed has nothing to give
+	blocks, _ := files.Blocks()                                        // a folder that cannot be listed has nothing to give
 	findings, _ := os.ReadFile(filepath.Join(aside.Dir, findingsFile)) // a full disk may not have taken them
 	var last uint64
 	whole, rubble, refilled := 0, 0, l == n.State

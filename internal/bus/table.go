@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/wire"
 )
 
@@ -155,7 +156,7 @@ func (t *Table[T]) outcome(name string, r Record) (result row[T], changed, whole
 	}
 	if !arrived.deleted {
 		if err := decode(r.Data, &arrived.value); err != nil {
-			t.log.log.Error("skipped a damaged record", "subject", r.Subject, "error", err)
+			t.log.log.Error("skipped a damaged record", "subject", r.Subject, "error", err, "dropped", throttle.DroppedRecord)
 			return held, false, !known
 		}
 	}

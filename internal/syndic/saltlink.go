@@ -14,6 +14,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/link"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -93,7 +94,7 @@ func (l *saltLink) Job(_ link.Address, load *value.Dict) {
 	select {
 	case l.jobs <- load:
 	default:
-		l.warnings.Warn(l.log, "queue", "dropped a job from above, since this site's master does not keep up", "jid", load.Text("jid"))
+		l.warnings.Warn(l.log, "queue", "dropped a job from above, since this site's master does not keep up", "jid", load.Text("jid"), "dropped", throttle.DroppedJob)
 	}
 }
 

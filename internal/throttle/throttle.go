@@ -50,6 +50,7 @@ func (t *Log) Warn(log hclog.Logger, name, message string, args ...any) bool {
 	}
 	if time.Since(k.logged) < interval {
 		k.skipped++
+		log.Log(hclog.NoLevel, message, args...) // below every level, so that it is counted and not shown
 		return false
 	}
 	if k.skipped > 0 {

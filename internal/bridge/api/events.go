@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 )
 
@@ -122,7 +123,7 @@ func streamEvents(x *exchange) error {
 		if err := x.writePage(lead, p, p.shown[a], c.place); err != nil {
 			if errors.Is(err, os.ErrDeadlineExceeded) {
 				x.hub.stalled.Add(1)
-				x.warnings.Warn(x.log, "stalled "+x.from, "closed an event stream that stopped reading; it can resume with Last-Event-ID", "user", x.admission.Caller.User, "from", x.from)
+				x.warnings.Warn(x.log, "stalled "+x.from, "closed an event stream that stopped reading; it can resume with Last-Event-ID", "user", x.admission.Caller.User, "from", x.from, "dropped", throttle.DroppedConnection)
 			}
 			return nil
 		}

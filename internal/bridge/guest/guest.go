@@ -77,7 +77,7 @@ func (e *Edge) Run(ctx context.Context) error {
 			}
 			defer e.count(g.UID, -1)
 			if !e.count(g.UID, 1) {
-				e.warnings.Warn(e.log, "crowd", "closed a command's connection, since too many are open", "uid", g.UID, "limit", maxPerUser)
+				e.warnings.Warn(e.log, "crowd", "closed a command's connection, since too many are open", "uid", g.UID, "limit", maxPerUser, "dropped", throttle.DroppedConnection)
 				return
 			}
 			newVisit(e, g).Run(ctx)

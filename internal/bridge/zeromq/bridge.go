@@ -180,7 +180,7 @@ func (b *Bridge) accept(ctx context.Context, peers *sync.WaitGroup, l net.Listen
 		p := &peer{socket: socket}
 		p.address, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
 		if crowded := b.crowd.enter(p); crowded {
-			b.warnings.Warn(b.log, "crowd", "out of connections, so the oldest that has proved nothing is closed: raise the limit on open files", "limit", b.crowd.limit)
+			b.warnings.Warn(b.log, "crowd", "out of connections, so the oldest that has proved nothing is closed: raise the limit on open files", "limit", b.crowd.limit, "dropped", throttle.DroppedConnection)
 		}
 		peers.Go(func() {
 			defer context.AfterFunc(ctx, p.close)()

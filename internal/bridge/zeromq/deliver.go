@@ -9,6 +9,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/keyring"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -26,7 +27,7 @@ func (b *Bridge) offered(offer bus.Offer) {
 	}
 	go func() {
 		if err := b.deliver(context.Background(), offer); err != nil {
-			b.warnings.Warn(b.log, "offer", "did not write another master's job to the minions held here", "jid", offer.JID, "error", err)
+			b.warnings.Warn(b.log, "offer", "did not write another master's job to the minions held here", "jid", offer.JID, "error", err, "dropped", throttle.DroppedJob)
 		}
 	}()
 }
@@ -73,7 +74,7 @@ func (b *Bridge) deliver(ctx context.Context, offer bus.Offer) error {
 			frames[r.form] = frame(r.topic, r.filtered, envelopes[r.master])
 		}
 		if !r.to.send(outgoing{frames[r.form], deadline}) {
-			b.warnings.Warn(b.log, "laggard "+r.to.address, "closed a subscriber that has stopped reading", "minion", r.minion, "address", r.to.address)
+			b.warnings.Warn(b.log, "laggard "+r.to.address, "closed a subscriber that has stopped reading", "minion", r.minion, "address", r.to.address, "dropped", throttle.DroppedConnection)
 		}
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/recycle"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -65,7 +66,7 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 	lane, id := b.lanes.of[cmd], r.load.Text("id")
 	switch {
 	case lane == nil:
-		b.warnings.Warn(b.log, "command "+id, "a minion sent an unknown command", "minion", id, "cmd", cmd[:min(len(cmd), 40)])
+		b.warnings.Warn(b.log, "command "+id, "a minion sent an unknown command", "minion", id, "cmd", cmd[:min(len(cmd), 40)], "refused", throttle.RefusedRequest)
 		return r.reply(wire.Marshal(value.NewDict())), nil
 	case cmd == bus.CmdReturn && !b.signatureAcceptable(r):
 		return r.reply(wire.Marshal(false)), nil
@@ -158,7 +159,7 @@ func (b *Bridge) signatureAcceptable(r *request) bool {
 	id, signature := r.session.id, r.load.Get("sig").Bytes()
 	if signature == nil {
 		if b.options.RequireSignedReturns {
-			b.warnings.Warn(b.log, "unsigned "+id, "dropped an unsigned return: set minion_sign_messages on the minion", "minion", id)
+			b.warnings.Warn(b.log, "unsigned "+id, "dropped an unsigned return: set minion_sign_messages on the minion", "minion", id, "dropped", throttle.DroppedReturn)
 		}
 		return !b.options.RequireSignedReturns
 	}
@@ -169,6 +170,10 @@ func (b *Bridge) signatureAcceptable(r *request) bool {
 	if verifies(r.sig, "sig") || verifies(wire.PKCS1v15SHA1, "sig", "ts", "_stamp") {
 		return true
 	}
-	b.warnings.Warn(b.log, "signature "+id, "a return's signature does not verify", "minion", id, "dropped", b.options.DropBadSignatures)
+	fields := []any{"minion", id}
+	if b.options.DropBadSignatures {
+		fields = append(fields, "dropped", throttle.DroppedReturn)
+	}
+	b.warnings.Warn(b.log, "signature "+id, "a return's signature does not verify", fields...)
 	return !b.options.DropBadSignatures
 }

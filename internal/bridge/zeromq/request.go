@@ -11,6 +11,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/recycle"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -44,7 +45,7 @@ func (b *Bridge) serveRequests(ctx context.Context, p *peer) error {
 		frames, err := p.conn.Recv(b.options.MaxRequestSize)
 		if err != nil {
 			if !hungUp(err) {
-				b.warnings.Warn(b.log, "request "+p.address, "closed a connection; max_request_size limits a request", "address", p.address, "error", err)
+				b.warnings.Warn(b.log, "request "+p.address, "closed a connection; max_request_size limits a request", "address", p.address, "error", err, "refused", throttle.RefusedRequest)
 			}
 			return err
 		}
@@ -52,7 +53,7 @@ func (b *Bridge) serveRequests(ctx context.Context, p *peer) error {
 		body := &frames[len(frames)-1]
 		if *body, err = b.answer(ctx, p, *body); err != nil {
 			if !errors.Is(err, errGone) && ctx.Err() == nil {
-				b.warnings.Warn(b.log, "unanswered", "left a request unanswered, for the minion to send again", "address", p.address, "error", err)
+				b.warnings.Warn(b.log, "unanswered", "left a request unanswered, for the minion to send again", "address", p.address, "error", err, "dropped", throttle.DroppedRequest)
 			}
 			return err
 		}
@@ -71,7 +72,7 @@ func hungUp(err error) bool {
 
 // refuse logs why a request failed a check, and returns Salt's reply to that.
 func (b *Bridge) refuse(p *peer, id bus.MinionID, why string) wire.Raw {
-	b.warnings.Warn(b.log, "refused "+p.address, "refused a request", "minion", id[:min(len(id), wire.MaxIDLength)], "address", p.address, "reason", why)
+	b.warnings.Warn(b.log, "refused "+p.address, "refused a request", "minion", id[:min(len(id), wire.MaxIDLength)], "address", p.address, "reason", why, "refused", throttle.RefusedRequest)
 	return wire.Marshal(wire.BadLoad)
 }
 
@@ -134,7 +135,7 @@ func (b *Bridge) answerClear(ctx context.Context, p *peer, raw wire.Raw, tooOld 
 		return raw, nil
 	default:
 		// Salt's own command line sends its commands here. Natron's uses a Unix socket instead.
-		b.warnings.Warn(b.log, "clear "+p.address, "refused a command that this port does not serve", "address", p.address, "cmd", cmd[:min(len(cmd), 40)])
+		b.warnings.Warn(b.log, "clear "+p.address, "refused a command that this port does not serve", "address", p.address, "cmd", cmd[:min(len(cmd), 40)], "refused", throttle.RefusedRequest)
 		return wire.Marshal(value.NewDict()), nil
 	}
 }

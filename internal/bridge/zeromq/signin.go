@@ -7,6 +7,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/keyring"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -44,11 +45,11 @@ func (b *Bridge) signIn(ctx context.Context, p *peer, load wire.Fields) (reply w
 		enc: wire.EncAlgo(load.Text("enc_algo")), sig: wire.SigAlgo(load.Text("sig_algo")),
 	}
 	if _, unknown := in.sig.Hash(); unknown != nil {
-		b.warnings.Warn(b.log, "algorithm", "refused a sign-in", "address", p.address, "error", unknown)
+		b.warnings.Warn(b.log, "algorithm", "refused a sign-in", "address", p.address, "error", unknown, "refused", throttle.RefusedSignIn)
 		return unsigned("bad sig algo"), nil
 	}
 	if _, unknown := in.enc.Hash(); unknown != nil {
-		b.warnings.Warn(b.log, "algorithm", "refused a sign-in", "address", p.address, "error", unknown)
+		b.warnings.Warn(b.log, "algorithm", "refused a sign-in", "address", p.address, "error", unknown, "refused", throttle.RefusedSignIn)
 		return unsigned("bad enc algo"), nil
 	}
 	if !load.Get("id").IsText() || !load.Get("pub").IsText() || !in.nonce.IsText() {
@@ -56,7 +57,7 @@ func (b *Bridge) signIn(ctx context.Context, p *peer, load wire.Fields) (reply w
 	}
 	verdict := bus.SignInVerdict{Act: bus.ActReject}
 	if public, bad := wire.ParsePublicKey(load.Text("pub")); bad != nil || !wire.ValidID(in.id) {
-		b.warnings.Warn(b.log, "sign-in "+p.address, "refused a sign-in with an invalid id or key", "address", p.address, "error", bad)
+		b.warnings.Warn(b.log, "sign-in "+p.address, "refused a sign-in with an invalid id or key", "address", p.address, "error", bad, "refused", throttle.RefusedSignIn)
 	} else if verdict, err = bus.SignIn.Call(ctx, b.conn, bus.SignInRequest{Minion: in.id, PEM: public.PEM, Grains: load.Get("autosign_grains")}); err != nil {
 		return nil, err
 	}

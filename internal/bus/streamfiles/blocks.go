@@ -38,7 +38,7 @@ const (
 type Stream struct {
 	dir    string
 	name   string
-	hash   hash.Hash64 // of the block that was read last
+	hash   hash.Hash64        // of the block that was read last
 	known  map[string]summary // by path
 	buffer bytes.Buffer
 }

@@ -57,7 +57,7 @@ func (s *Service) add(ctx context.Context, entry bus.AuditEntry) (bus.None, erro
 	if entry.Kind == bus.AuditRefused {
 		who := cmp.Or(entry.Caller.Minion, entry.Caller.User)
 		details, _ := wire.Split(entry.Details)
-		s.warnings.Warn(s.log, who+details.Text("reason"), "refused a request", "caller", who, "from", entry.Caller.From, "reason", details.Text("reason"))
+		s.warnings.Warn(s.log, who+details.Text("reason"), "refused a request", "caller", who, "from", entry.Caller.From, "reason", details.Text("reason"), "refused", throttle.RefusedAccess)
 		if entry.Unproved {
 			who = "strangers"
 		}

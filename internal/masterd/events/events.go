@@ -60,16 +60,16 @@ func (s *Service) fromMinion(ctx context.Context, id bus.MinionID, load wire.Fie
 	var events []bus.Event
 	fire := func(tag string, data any) {
 		if !s.mayFire(id, tag) {
-			s.warnings.Warn(s.log, "tag "+id, "dropped an event whose tag a minion may not use", "minion", id, "tag", tag[:min(len(tag), 200)])
+			s.warnings.Warn(s.log, "tag "+id, "dropped an event whose tag a minion may not use", "minion", id, "tag", tag[:min(len(tag), 200)], "dropped", throttle.DroppedEvent)
 		} else if e := bus.NewEvent(tag, data).From(id); s.posesAsAnother(e) {
-			s.warnings.Warn(s.log, "id "+id, "dropped an event whose id names another minion than its sender", "minion", id, "tag", tag[:min(len(tag), 200)])
+			s.warnings.Warn(s.log, "id "+id, "dropped an event whose id names another minion than its sender", "minion", id, "tag", tag[:min(len(tag), 200)], "dropped", throttle.DroppedEvent)
 		} else if s.node.Afford(id, len(tag)+len(e.Data)) {
 			events = append(events, e)
 		}
 	}
 	items := load.Get("events").Items()
 	if len(items) > maxEvents {
-		s.warnings.Warn(s.log, "many "+id, "dropped the events past the limit for one request", "minion", id, "events", len(items), "limit", maxEvents)
+		s.warnings.Warn(s.log, "many "+id, "dropped the events past the limit for one request", "minion", id, "events", len(items), "limit", maxEvents, "dropped", throttle.DroppedEvent)
 		items = items[:maxEvents]
 	}
 	if !load.Has("events") {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/wire"
 )
 
@@ -15,7 +16,7 @@ import (
 func (s *Service) receive(_ context.Context, id bus.MinionID, load wire.Fields) (any, error) {
 	err := s.store(id, load)
 	if err != nil {
-		s.warnings.Warn(s.log, "push "+id, "refused a pushed file", "minion", id, "reason", err)
+		s.warnings.Warn(s.log, "push "+id, "refused a pushed file", "minion", id, "reason", err, "refused", throttle.RefusedData)
 	}
 	return err == nil, nil
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -52,7 +53,7 @@ func (s *Service) learn(ctx context.Context, all ...bus.MinionData) error {
 	}
 	for i, r := range records {
 		if len(r.Data) > maxDatum {
-			s.warnings.Warn(s.log, "large "+r.Subject, "too large to store, so the minion is asked whenever a target needs it", "record", r.Subject, "bytes", len(r.Data))
+			s.warnings.Warn(s.log, "large "+r.Subject, "too large to store, so the minion is asked whenever a target needs it", "record", r.Subject, "bytes", len(r.Data), "refused", throttle.RefusedData)
 			records[i].Data = nil
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/pyre"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -30,7 +31,7 @@ func (s *Service) changeMine(ctx context.Context, id bus.MinionID, change func(w
 	fields = change(fields)
 	mine := fields.Marshal()
 	if len(mine) > maxDatum || len(fields) > wire.MaxFields {
-		s.warnings.Warn(s.log, "mine "+id, "refused a mine that is too large: send less", "minion", id, "bytes", len(mine), "functions", len(fields))
+		s.warnings.Warn(s.log, "mine "+id, "refused a mine that is too large: send less", "minion", id, "bytes", len(mine), "functions", len(fields), "refused", throttle.RefusedData)
 		return false, nil
 	}
 	if bytes.Equal(mine, old) {
@@ -42,7 +43,7 @@ func (s *Service) changeMine(ctx context.Context, id bus.MinionID, change func(w
 func (s *Service) minePut(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
 	data, malformed := wire.Split(load.Get("data"))
 	if malformed != nil {
-		s.warnings.Warn(s.log, "mine "+id, "refused mine data", "minion", id, "error", malformed)
+		s.warnings.Warn(s.log, "mine "+id, "refused mine data", "minion", id, "error", malformed, "refused", throttle.RefusedData)
 		return false, nil
 	}
 	return s.changeMine(ctx, id, func(mine wire.Fields) wire.Fields {

@@ -9,13 +9,14 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/wire"
 )
 
 func (s *Service) decodeJob(r bus.Record) *bus.Job {
 	var record bus.Job
 	if err := r.Decode(&record); err != nil {
-		s.warnings.Warn(s.log, "damaged", "skipped a damaged job record", "record", r.Subject, "error", err)
+		s.warnings.Warn(s.log, "damaged", "skipped a damaged job record", "record", r.Subject, "error", err, "dropped", throttle.DroppedRecord)
 		return nil
 	}
 	record.Seq = r.Seq

@@ -8,6 +8,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/wire"
 )
 
@@ -114,7 +115,7 @@ func (b *batch) changeOne(change bus.KeyChange, folder bus.Folder, id bus.Minion
 // revokeOwn lets a minion delete its own key.
 func (s *Service) revokeOwn(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
 	if !s.cfg.AllowMinionKeyRevoke {
-		s.warnings.Warn(s.log, "revoke "+id, "a minion asked to delete its key, which allow_minion_key_revoke forbids", "minion", id)
+		s.warnings.Warn(s.log, "revoke "+id, "a minion asked to delete its key, which allow_minion_key_revoke forbids", "minion", id, "refused", throttle.RefusedRequest)
 		return false, nil
 	}
 	_, err := s.change(ctx, bus.KeyChange{

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/wire"
 )
 
@@ -65,7 +66,7 @@ func (c *customs) Event(ctx context.Context, tag, claimed string) (bus.Placement
 		// Of this level's jobs, a site may tell only what its minions did with those that it was given.
 		if job != nil && (parts[1] != "job" || parts[4] == "" || !slices.Contains(job.Sites, c.branch)) {
 			if place.Bare, place.Prefixed = false, false; jid != "" {
-				c.warnings.Warn(c.log, "stray "+c.branch, "dropped a return from a site that the job was not for", "site", c.branch, "jid", jid)
+				c.warnings.Warn(c.log, "stray "+c.branch, "dropped a return from a site that the job was not for", "site", c.branch, "jid", jid, "dropped", throttle.DroppedReturn)
 			}
 		}
 		return place, err

@@ -10,6 +10,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -32,7 +33,7 @@ func (s *Service) grant(ctx context.Context, syndic bus.MinionID, load wire.Fiel
 		reply, err = s.grantLink(ctx, syndic, request)
 	}
 	if why, refused := err.(refusal); refused { //nolint:errorlint // never wrapped
-		s.warnings.Warn(s.log, "grant "+syndic, "refused a syndic", "syndic", syndic, "reason", why)
+		s.warnings.Warn(s.log, "grant "+syndic, "refused a syndic", "syndic", syndic, "reason", why, "refused", throttle.RefusedSite)
 		reply, err = wire.SiteReply{Refusal: string(why)}, nil
 	}
 	body, _ := msgpack.Marshal(reply) // texts always encode

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -21,7 +22,7 @@ func (s *Service) noteStock(ctx context.Context, report bus.StockReport) (site s
 		site, err = s.enter(ctx, report.Syndic, bus.SiteGrant{Site: grant.Site})
 	}
 	if why, refused := errors.AsType[refusal](err); refused {
-		s.warnings.Warn(s.log, "grant "+report.Syndic, "refused a syndic", "syndic", report.Syndic, "reason", why)
+		s.warnings.Warn(s.log, "grant "+report.Syndic, "refused a syndic", "syndic", report.Syndic, "reason", why, "refused", throttle.RefusedSite)
 		return "", nil
 	} else if err != nil {
 		return "", err
@@ -65,7 +66,7 @@ func (s *Service) stockEvents(ctx context.Context, syndic bus.MinionID, load wir
 	site, err := s.noteStock(ctx, bus.StockReport{Syndic: syndic})
 	items := load.Get("events").Items()
 	if len(items) > maxStockEvents {
-		s.warnings.Warn(s.log, "many "+syndic, "dropped the events past the limit for one request", "syndic", syndic, "limit", maxStockEvents)
+		s.warnings.Warn(s.log, "many "+syndic, "dropped the events past the limit for one request", "syndic", syndic, "limit", maxStockEvents, "dropped", throttle.DroppedEvent)
 		items = items[:maxStockEvents]
 	}
 	if site == "" {

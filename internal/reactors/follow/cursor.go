@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 )
 
@@ -110,7 +111,7 @@ func (c *cursor) missed(records uint64) {
 		return
 	}
 	c.hub.warnings.Warn(c.hub.log, "missed "+c.name, "records left the store before a consumer read them, so it may have missed events: "+
-		"speed it up, or raise keep_jobs_seconds and bus.max_size", "consumer", c.name, "records", records)
+		"speed it up, or raise keep_jobs_seconds and bus.max_size", "consumer", c.name, "records", records, "dropped", throttle.DroppedUnread)
 	c.hub.node.Note(bus.NewEvent(bus.MissedTag, value.NewDict("consumer", c.name, "master", c.hub.node.Name, "records", int(records))))
 }
 

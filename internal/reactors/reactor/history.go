@@ -9,6 +9,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/reactors/follow"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 )
 
@@ -92,7 +93,7 @@ func (h *handling) tell() []bus.Record {
 		tag = ErrorTag
 		data.Set("error", strings.Join(h.record.Errors, "\n"))
 	case h.record.Skipped != "":
-		h.warnings.Warn(h.log, "old "+h.name, "a rule skipped an event: "+h.record.Skipped, "rule", h.name, "event", h.event.ID)
+		h.warnings.Warn(h.log, "old "+h.name, "a rule skipped an event: "+h.record.Skipped, "rule", h.name, "event", h.event.ID, "dropped", throttle.DroppedReaction)
 		data.Set("reason", h.record.Skipped)
 	default:
 		return nil
@@ -134,7 +135,7 @@ func (r *Reactor) writeHistory(ctx context.Context) {
 		}
 		data, _ := msgpack.Marshal(list)
 		if err := r.env.Node.Events.Append(ctx, append([]bus.Record{{Subject: bus.ReactionsSubject, Data: data}}, told...)...); err != nil {
-			r.warnings.Warn(r.log, "history", "reactions ran but are missing from reactor.history", "events", len(batch), "error", err)
+			r.warnings.Warn(r.log, "history", "reactions ran but are missing from reactor.history", "events", len(batch), "error", err, "dropped", throttle.DroppedRecord)
 		}
 		for _, b := range batch {
 			b.item.Done()
