@@ -14,6 +14,7 @@ import (
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/masterd/runners"
 	"github.com/natron-salt/natron/internal/masterd/wheel"
+	"github.com/natron-salt/natron/internal/monitor"
 )
 
 const module = "github.com/natron-salt/natron/"
@@ -68,6 +69,8 @@ func TestReferencesAreCurrent(t *testing.T) {
 	for path, want := range map[string]string{
 		"../docs/options.md": "# Master options\n\n" + note + "Salt's other options are accepted, and the master logs once which of them it ignores.\n" +
 			"One that it must not ignore, such as `transport: tcp`, stops the start.\n\n" + config.Markdown[config.Master](config.RoleMaster),
+		"../docs/metrics.md": "# Metrics\n\n" + note + "[Operations](operations.md#watching) says how to turn them on. Go's and the process's own come with them.\n" +
+			"`salt-api` and `salt-syndic` have the first five.\n\n" + monitor.Markdown(),
 		"../docs/runners.md": "# Runners\n\n" + note + "`salt-run doc.runner` also lists those of reactors, orchestration, logins and `runner_dirs`.\n\n" +
 			reference(t, runners.Table()) + "\n# Wheel functions\n\n" + reference(t, wheel.Table()),
 	} {

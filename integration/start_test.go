@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -64,4 +65,23 @@ func TestDaemonModeWithAStalePidFile(t *testing.T) {
 func TestTheDemo(t *testing.T) {
 	t.Parallel()
 	harness.NewMaster(t, harness.Natron(t), "").Run("natron", "demo").Want(0, "test.ping", "jobs.lookup_jid", "kill -9", "Summary for web1@ams")
+}
+
+func TestACommandNeedsNoFileThatIsKeptFromItsUser(t *testing.T) {
+	t.Parallel()
+	if os.Geteuid() != 0 {
+		t.Skip("this needs root, to act as another user")
+	}
+	m := harness.NewMaster(t, harness.Natron(t), "auto_accept: True\npublisher_acl: {nobody: [test.ping]}")
+	m.Configure("secret", "mongo.password: x")
+	harness.Check(t, errors.Join(os.Chmod(m.Dir, 0o755), os.Chmod(m.Path("master.d/secret.conf"), 0o600)))
+	fleet(t, m.Start(), 1)
+	asNobody := func(program string, args ...string) string {
+		cmd := m.Command(t.Context(), program, args...)
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+		out, _ := cmd.CombinedOutput()
+		return string(out)
+	}
+	equal(t, "a ping", asNobody("salt", "*", "test.ping"), "m0000:\n    True\n")
+	harness.Check(t, harness.Holds(asNobody("salt-master"), "secret.conf: permission denied"))
 }

@@ -2,10 +2,13 @@ package integration
 
 import (
 	"bytes"
+	"fmt"
 	"os"
+	"sync"
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/value"
 )
 
 // damage changes one byte in the first block of a stream, at the last place that holds text.
@@ -55,4 +58,36 @@ func TestDamageUnderARunningMasterIsRefilledFromItsPeer(t *testing.T) {
 		b.AwaitRun(0, a.Run("salt-run", "jobs.list_job", jid).Out, "salt-run", "jobs.list_job", jid)
 	}
 	b.AwaitPing("web")
+}
+
+func TestSIGTERMKeepsWhatWasAcknowledged(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, "")
+	var mu sync.Mutex
+	var senders sync.WaitGroup
+	var acknowledged []string
+	for _, minion := range fleet(t, m, 4) {
+		senders.Go(func() {
+			for i := 0; ; i++ {
+				tag := fmt.Sprintf("kept/%s/%d/", minion.ID, i)
+				if _, err := minion.Send(t.Context(), "_minion_event", "tag", tag, "data", value.NewDict()); err != nil {
+					return
+				}
+				mu.Lock()
+				acknowledged = append(acknowledged, tag)
+				mu.Unlock()
+			}
+		})
+	}
+	harness.Await(t, "events", func() error {
+		mu.Lock()
+		defer mu.Unlock()
+		if len(acknowledged) < 40 {
+			return fmt.Errorf("only %d", len(acknowledged))
+		}
+		return nil
+	})
+	equal(t, "the exit status", m.Stop(), 0)
+	senders.Wait()
+	m.Start().Run("natron", "events", "--all").Want(0, acknowledged...)
 }

@@ -144,12 +144,28 @@ func (n *Node) openLog(ctx context.Context, config jetstream.StreamConfig) (*Log
 
 func (l *Log) ingest(subject string) string { return "in." + l.name + "." + subject }
 
-func (l *Log) purge(ctx context.Context, subject string) error {
+// Name returns the stream's.
+func (l *Log) Name() string { return l.name }
+
+// Size returns how much the stream holds.
+func (l *Log) Size(ctx context.Context) (records, bytes uint64, err error) {
+	stream, err := l.stream(ctx)
+	if err != nil {
+		return 0, 0, err
+	}
+	return stream.CachedInfo().State.Msgs, stream.CachedInfo().State.Bytes, nil
+}
+
+func (l *Log) stream(ctx context.Context) (jetstream.Stream, error) {
 	js, err := jetstream.New(l.store)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	stream, err := js.Stream(ctx, l.name)
+	return js.Stream(ctx, l.name)
+}
+
+func (l *Log) purge(ctx context.Context, subject string) error {
+	stream, err := l.stream(ctx)
 	if err != nil {
 		return err
 	}

@@ -188,8 +188,8 @@ func (n *Node) openLogs(ctx context.Context) error {
 		storage = jetstream.MemoryStorage
 	}
 	configs := []jetstream.StreamConfig{
-		{Name: stateStream, Storage: storage, MaxMsgsPerSubject: 1},
-		{Name: eventStream, Storage: storage, MaxAge: n.options.MaxAge, MaxBytes: n.options.MaxBytes},
+		{Name: StateStream, Storage: storage, MaxMsgsPerSubject: 1},
+		{Name: EventStream, Storage: storage, MaxAge: n.options.MaxAge, MaxBytes: n.options.MaxBytes},
 	}
 	if n.options.TransientReturns {
 		configs = append(configs, jetstream.StreamConfig{Name: "RETURNS", Storage: jetstream.MemoryStorage, MaxAge: transientAge, MaxBytes: transientBytes})

@@ -20,9 +20,7 @@ const (
 	scrubInterval = 24 * time.Hour
 )
 
-const stateStream, eventStream = "STATE", "EVENTS"
-
-var fileStreams = []string{stateStream, eventStream}
+var fileStreams = []string{StateStream, EventStream}
 
 func (n *Node) hasFiles() bool { return n.options.Dir != "" && n.options.StoreURL == "" }
 
@@ -53,7 +51,7 @@ func (n *Node) checkStream(ctx context.Context, stream string) error {
 		return err // another format is not ours to judge, and openLog refuses it
 	}
 	end, indexed := files.IndexedEnd()
-	check := streamfiles.Check{End: end, Dense: stream == eventStream}
+	check := streamfiles.Check{End: end, Dense: stream == EventStream}
 	if check.Dense && !files.ChangedSince(indexed) {
 		check.Newest = 2 // after a clean stop JetStream reads no more either, and Guard checks the rest
 	}
@@ -78,8 +76,8 @@ func (n *Node) Guard(ctx context.Context) error {
 	for scrubbed := time.Now(); pause(ctx, checkInterval); {
 		if time.Since(scrubbed) > scrubInterval {
 			scrubbed = time.Now()
-			files[stateStream].Forget()
-			files[eventStream].Forget()
+			files[StateStream].Forget()
+			files[EventStream].Forget()
 		}
 		for _, l := range []*Log{n.State, n.Events} {
 			if damage := n.lastingDamage(ctx, l, files[l.name]); damage != "" {
@@ -104,7 +102,7 @@ func (n *Node) lastingDamage(ctx context.Context, l *Log, files *streamfiles.Str
 		}
 		_, err := files.Metadata()
 		if err == nil {
-			_, err = files.Check(ctx, streamfiles.Check{End: l.End(), Dense: l.name == eventStream})
+			_, err = files.Check(ctx, streamfiles.Check{End: l.End(), Dense: l.name == EventStream})
 		}
 		if !errors.As(err, &damage) {
 			if err != nil && ctx.Err() == nil {

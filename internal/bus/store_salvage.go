@@ -96,7 +96,7 @@ func (n *Node) startSalvage(ctx context.Context) error {
 		}
 	}
 	salvageAll(ctx, n.State)
-	n.salvaging.Store(slices.ContainsFunc(n.Asides(), func(a Aside) bool { return a.Stream == eventStream && !a.Salvaged }))
+	n.salvaging.Store(slices.ContainsFunc(n.Asides(), func(a Aside) bool { return a.Stream == EventStream && !a.Salvaged }))
 	n.conn.spawn(func() {
 		salvageAll(n.conn.ctx, n.Events)
 		n.salvaging.Store(false)
@@ -156,14 +156,6 @@ func salvageable(e streamfiles.Entry) (Record, bool) {
 	r := Record{ID: parseRecordID(header.Get(headerID)), Subject: string(e.Subject), Sender: untoken(header.Get(headerSender)), Data: bytes.Clone(e.Data)}
 	kind, _, _ := strings.Cut(r.Subject, ".")
 	return r, err == nil && r.ID.Run != "" && !private(r) && (len(r.Data) == 0 || kind != "token" && kind != "reader" && kind != "grant")
-}
-
-// Import stores those of the records that the log lacks, under their own ids. Each run's must be in order.
-func (l *Log) Import(ctx context.Context, records []Record) error {
-	if len(records) == 0 {
-		return nil
-	}
-	return l.storeCopies(ctx, "", pullReply{Records: records})
 }
 
 // awaitRefill waits until this master has all that another has, or none has been in reach for refillPatience.

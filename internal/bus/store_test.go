@@ -79,7 +79,7 @@ func TestDamagedEventsAreSetAsideAndSalvaged(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			dir := filled(t)
-			edit(dir, eventStream, c.file, c.change)
+			edit(dir, EventStream, c.file, c.change)
 			for range 2 { // the second start finds nothing new
 				n := openTest(t, dir)
 				if tags := tagsOf(t, n); len(tags) != c.kept || len(n.Asides()) != c.asides {
@@ -94,7 +94,7 @@ func TestDamagedEventsAreSetAsideAndSalvaged(t *testing.T) {
 func TestSalvageKeepsTheNewestValuesAndNoToken(t *testing.T) {
 	t.Parallel()
 	dir := filled(t)
-	edit(dir, stateStream, "msgs/1.blk", flip("<note 5>", 1))
+	edit(dir, StateStream, "msgs/1.blk", flip("<note 5>", 1))
 	n := openTest(t, dir)
 	var notes []string
 	for name := range OpenTable[string](n, "note").All() {

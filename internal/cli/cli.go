@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/pflag"
 
 	"github.com/natron-salt/natron/internal/config"
@@ -43,6 +44,8 @@ type Command struct {
 	Flags *pflag.FlagSet
 	// ConfigDir is -c, or else SALT_CONFIG_DIR, or else /etc/salt.
 	ConfigDir string
+	// Reload, if set, is what a daemon does on SIGHUP.
+	Reload func(hclog.Logger)
 
 	usage, description string
 	aliases            map[string]string
@@ -51,6 +54,7 @@ type Command struct {
 	report             bool
 	daemon             bool
 	output             outputFlags
+	log                logs
 }
 
 // optionFlag is a flag that, when given, overrides a configuration option.

@@ -6,12 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"os"
 	"os/exec"
 	"os/signal"
-	"os/user"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -88,22 +86,44 @@ func (c *Command) serve(ctx context.Context, cfg *config.Common, serve Serve, re
 	}
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	context.AfterFunc(ctx, func() {
+		stop() // a second signal ends the process at once
+		notifySystemd("STOPPING=1")
+	})
 	// Catching SIGHUP, unlike ignoring it, is not inherited by commands.
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
 
-	err = serve(ctx, log, ready)
+	var once sync.Once
+	err = serve(ctx, log, func() {
+		once.Do(func() { go c.answerHangups(ctx, hangups, log) })
+		ready()
+	})
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		return nil
 	}
 	if err != nil && cfg.LogFile != "" { // Fail tells the console
 		file := &logFile{path: cfg.LogFile, complaints: io.Discard}
-		(&sink{hclog.Error, cfg.LogFmtLogfile, cfg.LogDatefmtLogfile, file.write}).Accept("", hclog.Error, err.Error())
+		file.write(hclog.Error, c.log.file.style.Load().line("", hclog.Error, err.Error(), nil))
 		file.close()
 	}
 	return err
+}
+
+func (c *Command) answerHangups(ctx context.Context, hangups <-chan os.Signal, log hclog.Logger) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-hangups:
+		}
+		if c.Reload == nil {
+			log.Warn("SIGHUP reloads nothing here: restart this daemon for a change of its configuration")
+		} else {
+			c.Reload(log)
+		}
+	}
 }
 
 const readyReport = "ready"
@@ -181,76 +201,14 @@ func takePidfile(path, role string) (release func(), err error) {
 	}, nil
 }
 
+// SaltRuns reports whether the pid file names a running daemon of Salt's own.
+func SaltRuns(cfg *config.Common) bool {
+	text, _ := os.ReadFile(cfg.Pidfile) // no file, no daemon
+	pid, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return isSaltDaemon(pid, string(cfg.Role))
+}
+
 func isSaltDaemon(pid int, role string) bool {
 	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
 	return bytes.Contains(line, []byte("python")) && bytes.Contains(line, []byte("salt-"+role))
-}
-
-// SwitchUser makes the process the configured user, after handing that user
-// the daemon's folders. It does nothing if no user is set or it is that user.
-func SwitchUser(cfg *config.Common) error {
-	if cfg.User == "" {
-		return nil
-	}
-	account, err := user.Lookup(cfg.User)
-	if err != nil {
-		return cfg.Errorf("user", "names '%s', who is not in /etc/passwd; create that user or change the option", cfg.User)
-	}
-	uid, _ := strconv.Atoi(account.Uid)
-	gid, _ := strconv.Atoi(account.Gid)
-	if uid == os.Geteuid() {
-		return nil
-	}
-	if os.Geteuid() != 0 {
-		return cfg.Errorf("user", "names '%s'; start as that user or as root", cfg.User)
-	}
-	for _, dir := range []string{cfg.PKIDir, cfg.Cachedir, cfg.SockDir} {
-		if err := handOver(dir, uid, gid); err != nil {
-			return fmt.Errorf("cannot give %s to user %s: %w", dir, cfg.User, err)
-		}
-	}
-	if filepath.IsAbs(cfg.LogFile) && os.MkdirAll(filepath.Dir(cfg.LogFile), 0o755) == nil {
-		// The log reports its own faults when it is first written.
-		if file, err := os.OpenFile(cfg.LogFile, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640); err == nil {
-			_ = file.Chown(uid, gid)
-			file.Close()
-		}
-	}
-	groups := []int{gid}
-	ids, _ := account.GroupIds()
-	for _, id := range ids {
-		if n, err := strconv.Atoi(id); err == nil && n != gid {
-			groups = append(groups, n)
-		}
-	}
-	if err := errors.Join(syscall.Setgroups(groups), syscall.Setgid(gid), syscall.Setuid(uid)); err != nil {
-		return fmt.Errorf("cannot become user %s: %w", cfg.User, err)
-	}
-	return errors.Join(os.Setenv("HOME", account.HomeDir), os.Setenv("USER", cfg.User), os.Setenv("LOGNAME", cfg.User))
-}
-
-// handOver leaves alone a folder that the user owns already: root must not
-// walk a tree that another user can rearrange.
-func handOver(dir string, uid, gid int) error {
-	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
-		return err
-	}
-	if err := os.Mkdir(dir, 0o750); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	info, err := os.Stat(dir)
-	if err != nil || int(info.Sys().(*syscall.Stat_t).Uid) == uid {
-		return err
-	}
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	return fs.WalkDir(root.FS(), ".", func(path string, _ fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		return root.Lchown(path, uid, gid)
-	})
 }

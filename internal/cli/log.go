@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -46,26 +46,42 @@ func parseLevel(name string) (hclog.Level, bool) {
 	return hclog.NoLevel, false
 }
 
+// LogOptions are the options that SetLogOptions takes.
+var LogOptions = []string{"log_level", "log_level_logfile", "log_format", "log_fmt_console", "log_fmt_logfile", "log_datefmt", "log_datefmt_logfile"}
+
+// logs is a command's log, with the two places that it goes to.
+type logs struct {
+	hclog.InterceptLogger
+	console, file sink
+}
+
+// sink is one place of the log. hclog calls one at a time.
+type sink struct {
+	style atomic.Pointer[style]
+	write func(hclog.Level, string)
+}
+
+func (s *sink) Accept(name string, level hclog.Level, msg string, fields ...any) {
+	if style := s.style.Load(); level >= style.level {
+		s.write(level, style.line(name, level, msg, fields))
+	}
+}
+
 // Logger returns a log to standard error and to log_file, and a function that
 // closes it. The file is opened at its first line, and again once it has been
 // rotated away. The configuration's warnings are logged at once.
 func (c *Command) Logger(cfg *config.Common) (hclog.Logger, func(), error) {
-	console, ok := parseLevel(cfg.LogLevel)
-	if !ok {
-		return nil, nil, cfg.Errorf("log_level", "is '%s'; use %s", cfg.LogLevel, levelNames)
-	}
-	stored, ok := parseLevel(cmp.Or(cfg.LogLevelLogfile, cfg.LogLevel))
-	if !ok {
-		return nil, nil, cfg.Errorf("log_level_logfile", "is '%s'; use %s", cfg.LogLevelLogfile, levelNames)
+	log := hclog.NewInterceptLogger(&hclog.LoggerOptions{
+		Output: io.Discard, Exclude: func(hclog.Level, string, ...any) bool { return true }, // the sinks do the writing
+	})
+	c.log.InterceptLogger = log
+	if err := c.SetLogOptions(cfg); err != nil {
+		return nil, nil, err
 	}
 	file := &logFile{path: cfg.LogFile, complaints: c.Err}
-	log := hclog.NewInterceptLogger(&hclog.LoggerOptions{
-		Level: min(console, stored), Output: io.Discard,
-		Exclude: func(hclog.Level, string, ...any) bool { return true }, // the sinks do the writing
-	})
-	log.RegisterSink(&sink{console, cfg.LogFmtConsole, cfg.LogDatefmt, func(_ hclog.Level, line string) { fmt.Fprintln(c.Err, line) }})
-	if cfg.LogFile != "" {
-		log.RegisterSink(&sink{stored, cfg.LogFmtLogfile, cfg.LogDatefmtLogfile, file.write})
+	c.log.console.write, c.log.file.write = func(_ hclog.Level, line string) { fmt.Fprintln(c.Err, line) }, file.write
+	if log.RegisterSink(&c.log.console); cfg.LogFile != "" {
+		log.RegisterSink(&c.log.file)
 	}
 	for _, warning := range cfg.Warnings {
 		log.Warn(warning)
@@ -73,61 +89,20 @@ func (c *Command) Logger(cfg *config.Common) (hclog.Logger, func(), error) {
 	return log, file.close, nil
 }
 
-// sink writes lines in the format of Python's logging. hclog calls one sink at a time.
-type sink struct {
-	level           hclog.Level
-	format, datefmt string
-	write           func(hclog.Level, string)
-}
-
-func (s *sink) Accept(name string, level hclog.Level, msg string, args ...any) {
-	if level < s.level {
-		return
+// SetLogOptions gives the log that Logger returned its levels and formats.
+func (c *Command) SetLogOptions(cfg *config.Common) error {
+	console, ok := parseLevel(cfg.LogLevel)
+	if !ok {
+		return cfg.Errorf("log_level", "is '%s'; use %s", cfg.LogLevel, levelNames)
 	}
-	var message strings.Builder
-	message.WriteString(msg)
-	for i := 0; i+1 < len(args); i += 2 {
-		text := fmt.Sprint(args[i+1])
-		if text == "" || strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r == 0x7f }) {
-			text = fmt.Sprintf("%q", text)
-		}
-		fmt.Fprintf(&message, " %v=%s", args[i], text)
+	stored, ok := parseLevel(cmp.Or(cfg.LogLevelLogfile, cfg.LogLevel))
+	if !ok {
+		return cfg.Errorf("log_level_logfile", "is '%s'; use %s", cfg.LogLevelLogfile, levelNames)
 	}
-	now := time.Now()
-	var line strings.Builder
-	for rest := s.format; rest != ""; {
-		before, after, _ := strings.Cut(rest, "%(")
-		line.WriteString(before)
-		key, spec, _ := strings.Cut(after, ")")
-		end := strings.IndexAny(spec, "sdf")
-		if end < 0 {
-			break
-		}
-		var field any = ""
-		switch key {
-		case "message", "colormsg":
-			field = message.String()
-		case "levelname", "colorlevel":
-			field = strings.Replace(strings.ToUpper(level.String()), "WARN", "WARNING", 1)
-		case "name", "colorname", "module":
-			field = cmp.Or(name, "natron")
-		case "asctime":
-			field = now.Format(dateLayout(s.datefmt))
-		case "msecs":
-			field = now.Nanosecond() / 1e6
-		case "process", "colorprocess":
-			field = os.Getpid()
-		}
-		width, _, _ := strings.Cut(spec[:end], ".")
-		fmt.Fprintf(&line, "%"+width+"v", field)
-		rest = spec[end+1:]
-	}
-	s.write(level, line.String())
-}
-
-func dateLayout(format string) string {
-	return strings.NewReplacer("%Y", "2006", "%y", "06", "%m", "01", "%d", "02", "%H", "15", "%M", "04", "%S", "05",
-		"%b", "Jan", "%a", "Mon", "%z", "-0700", "%Z", "MST", "%F", "2006-01-02", "%T", "15:04:05").Replace(format)
+	c.log.console.style.Store(&style{console, cfg.LogFormat == "json", cfg.LogFmtConsole, cfg.LogDatefmt})
+	c.log.file.style.Store(&style{stored, cfg.LogFormat == "json", cfg.LogFmtLogfile, cfg.LogDatefmtLogfile})
+	c.log.SetLevel(min(console, stored))
+	return nil
 }
 
 // logFile is a file or a syslog address. A line that cannot be written is

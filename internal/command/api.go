@@ -7,8 +7,6 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
@@ -17,30 +15,21 @@ import (
 )
 
 func runAPI(ctx context.Context, args []string, stdio cli.Stdio) int {
-	c := cli.New("salt-api", "[options]", "Serve Salt's HTTP API, on the settings of rest_cherrypy, for the master on this host.", stdio)
-	c.AddDaemonFlags()
-	if status, done := c.Parse(args); done {
-		return status
-	}
-	if c.Flags.NArg() > 0 {
-		return c.UsageError("unexpected argument '%s'", c.Flags.Arg(0))
-	}
-	cfg, err := config.LoadMaster(c.Source())
-	if err != nil {
-		return c.Fail(err)
-	}
+	const description = "Serve Salt's HTTP API, on the settings of rest_cherrypy, for the master on this host."
+	return server{"salt-api", description, config.LoadMaster, ownOfAPI, daemon.RunAPI}.run(ctx, args, stdio)
+}
+
+func ownOfAPI(c *cli.Command, cfg *config.Master) *config.Common {
 	// The configuration is the master's, and the pid file and the log are not.
 	own := cfg.Common
-	own.Role, own.Ignored = "api", slices.DeleteFunc(own.Ignored, func(name string) bool { return !strings.HasPrefix(name, "rest_") })
+	own.Role, own.Ignored = "api", slices.DeleteFunc(slices.Clone(own.Ignored), func(name string) bool { return !strings.HasPrefix(name, "rest_") })
 	if !c.Flags.Changed("pid-file") {
 		own.Pidfile = cfg.APIPidfile
 	}
 	if !c.Flags.Changed("log-file") {
 		own.LogFile = cfg.APILogfile
 	}
-	return c.RunDaemon(ctx, &own, func(ctx context.Context, log hclog.Logger, ready func()) error {
-		return daemon.RunAPI(ctx, cfg, log, ready)
-	})
+	return &own
 }
 
 // shownID is how much of a token's id is listed.

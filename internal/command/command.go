@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/daemon"
@@ -39,6 +37,8 @@ func programs() []program {
 		{"doctor", "", "tell whether it is safe to switch from salt-master", runDoctor},
 		{"why", "", "tell all that is known of one minion", runWhy},
 		{"status", "", "show the masters and the minions they hold", runStatus},
+		{"backup", "", "write the master's keys and store to one file", runBackup},
+		{"restore", "", "put a backup in place, while the master is stopped", runRestore},
 		{"rotate-key", "", "change the master's key pair, with no step on any minion", runRotate},
 		{"demo", "", "start a small estate in a temporary folder, and tour it", runDemo},
 	})
@@ -92,21 +92,10 @@ func Main(ctx context.Context, args []string, stdio cli.Stdio) int {
 }
 
 func runMaster(ctx context.Context, args []string, stdio cli.Stdio) int {
-	c := cli.New("salt-master", "[options]", "Run a Natron master on Salt's configuration, keys and state tree.", stdio)
-	c.AddDaemonFlags()
-	if status, done := c.Parse(args); done {
-		return status
-	}
-	if c.Flags.NArg() > 0 {
-		return c.UsageError("unexpected argument '%s'", c.Flags.Arg(0))
-	}
-	cfg, err := config.LoadMasterDaemon(c.Source())
-	if err != nil {
-		return c.Fail(err)
-	}
-	return c.RunDaemon(ctx, &cfg.Common, func(ctx context.Context, log hclog.Logger, ready func()) error {
-		return daemon.RunMaster(ctx, cfg, log, ready)
-	})
+	return server{
+		"salt-master", "Run a Natron master on Salt's configuration, keys and state tree.", config.LoadMasterDaemon,
+		func(_ *cli.Command, cfg *config.Master) *config.Common { return &cfg.Common }, daemon.RunMaster,
+	}.run(ctx, args, stdio)
 }
 
 func count(n int, noun string) string {

@@ -30,7 +30,9 @@ func newSession(name, usage, description string, stdio cli.Stdio) *session {
 
 // load reads the configuration and sets up the output.
 func (s *session) load() (err error) {
-	if s.cfg, err = config.LoadMaster(s.Source()); err != nil {
+	source := s.Source()
+	source.SkipForbidden = true
+	if s.cfg, err = config.LoadMaster(source); err != nil {
 		return err
 	}
 	s.printer, err = s.Printer(&s.cfg.Common)
@@ -43,6 +45,9 @@ func (s *session) run(ctx context.Context, body func(context.Context) (int, erro
 		return s.Fail(err)
 	}
 	if err := s.connect(ctx); err != nil {
+		for _, file := range s.cfg.Unread {
+			s.note("%s is left out, since this user may not read it: keep root_dir and sock_dir in a file that all can", file)
+		}
 		return s.Fail(err)
 	}
 	defer s.conn.Close()

@@ -20,6 +20,9 @@ type Common struct {
 	// Warnings are for the log. Ignored lists Salt's options that have no effect here.
 	Warnings, Ignored []string
 
+	// Unread lists the included files that Source.SkipForbidden left out.
+	Unread []string
+
 	origins map[string]origin
 
 	RootDir        string   `opt:"root_dir" default:"/" doc:"Folder prepended to pki_dir, cachedir, sock_dir, pidfile and log_file."`
@@ -36,6 +39,7 @@ type Common struct {
 	LogLevelLogfile   string `opt:"log_level_logfile" doc:"Least level written to the log file; log_level if unset."`
 	LogFile           string `opt:"log_file,path" default:"/var/log/salt/{role}" doc:"Log file, or a syslog address: file:///dev/log, udp://host:port or tcp://host:port, with an optional /LOG_FACILITY."`
 	LogDir            string `opt:"log_dir" doc:"Folder of a relative log_file."`
+	LogFormat         string `opt:"log_format" default:"text" oneof:"text json" doc:"text for lines in the two formats below, or json for an object on each line. Natron's own."`
 	LogFmtConsole     string `opt:"log_fmt_console" default:"[%(levelname)-8s] %(message)s" doc:"Format of a console line."`
 	LogFmtLogfile     string `opt:"log_fmt_logfile" default:"%(asctime)s,%(msecs)03d [%(name)-17s][%(levelname)-8s][%(process)d] %(message)s" doc:"Format of a line in the log file."`
 	LogDatefmt        string `opt:"log_datefmt" default:"%H:%M:%S" doc:"Format of asctime on the console."`

@@ -21,7 +21,9 @@
 package config
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"path/filepath"
 	"reflect"
@@ -47,6 +49,9 @@ const DefaultDir = "/etc/salt"
 type Source struct {
 	Dir       string      // the folder of the main file; "" reads no file
 	Overrides *value.Dict // options that beat every file, such as flags
+	// SkipForbidden leaves out the included files that this user may not read. It is for
+	// commands, which need few options, and none of those that are kept from their user.
+	SkipForbidden bool
 
 	draft *Draft // stands in for the files
 }
@@ -73,8 +78,13 @@ func Load(dst Config, role Role, src Source, refusals ...Refusal) error {
 	given := value.NewDict()
 	if draft := src.draft; draft != nil || src.Dir != "" {
 		if draft == nil {
-			if draft = ReadDraft(role, src.Dir); len(draft.Faults) > 0 {
-				return draft.Faults[0]
+			draft = ReadDraft(role, src.Dir)
+			for _, fault := range draft.Faults {
+				file, ok := errors.AsType[*fs.PathError](fault)
+				if !src.SkipForbidden || !ok || !errors.Is(fault, fs.ErrPermission) || file.Path == draft.file {
+					return fault
+				}
+				c.Unread = append(c.Unread, file.Path)
 			}
 		}
 		c.Dir, c.File, c.Warnings, given = draft.dir, draft.file, slices.Clone(draft.warnings), draft.Given.Clone()

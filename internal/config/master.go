@@ -18,6 +18,7 @@ type Master struct {
 	MasterAccess
 	MasterEvents
 	MasterSites
+	reloads *reloads
 
 	ID             string `opt:"id" doc:"The master's id; by default the host's name and _master."`
 	MasterID       string `opt:"master_id" doc:"Sent with every job."`
@@ -27,7 +28,9 @@ type Master struct {
 	RetPort        int    `opt:"ret_port" default:"4506" doc:"Port for minions' requests."`
 	MaxRequestSize int    `opt:"max_request_size" default:"128" doc:"Largest request from a minion, such as a return, in MiB. Natron's own."`
 
-	MetricsListen string `opt:"metrics_listen" doc:"HOST:PORT of /metrics, /healthz and /readyz; none if unset. Natron's own."`
+	MetricsListen       string `opt:"metrics_listen" doc:"HOST:PORT of /metrics, /healthz and /readyz; none if unset. Natron's own."`
+	APIMetricsListen    string `opt:"api_metrics_listen" doc:"The same for salt-api."`
+	SyndicMetricsListen string `opt:"syndic_metrics_listen" doc:"The same for salt-syndic."`
 
 	Bus Bus `opt:"bus"`
 
@@ -139,7 +142,7 @@ func LoadMaster(src Source) (*Master, error) { return loadMaster(src, nil) }
 func LoadMasterDaemon(src Source) (*Master, error) { return loadMaster(src, masterRefusals()) }
 
 func loadMaster(src Source, refusals []Refusal) (*Master, error) {
-	m := &Master{}
+	m := &Master{reloads: &reloads{}}
 	if err := Load(m, RoleMaster, src, refusals...); err != nil {
 		return nil, err
 	}

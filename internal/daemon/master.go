@@ -105,17 +105,18 @@ func runMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 	if err != nil {
 		return err
 	}
-	m.node, err = bus.Open(ctx, bus.Options{
-		Name: nodeName(cfg), Site: cfg.Bus.Site, OrderMasters: cfg.OrderMasters, Syndics: cfg.Bus.Sites,
-		Dir: cfg.StoreDir(), Secrets: ring.Secrets, Log: log.Named("bus"),
-		MaxAge: cfg.KeepJobsSeconds, MaxBytes: int64(cfg.Bus.MaxSize) << 20, TransientReturns: !cfg.JobCache,
-		Listen: cfg.Bus.Listen, Peers: cfg.Bus.Peers, RoutePort: cfg.Bus.RoutePort, Advertise: cfg.Bus.Advertise,
-		StoreURL: cfg.Bus.StoreURL, StoreCredentials: cfg.Bus.StoreCredentials, StoreCA: cfg.Bus.StoreCA,
-	})
+	options := storeOptions(cfg, log.Named("bus"))
+	options.Site, options.OrderMasters, options.Syndics = cfg.Bus.Site, cfg.OrderMasters, cfg.Bus.Sites
+	options.Secrets, options.TransientReturns = ring.Secrets, !cfg.JobCache
+	options.Listen, options.Peers, options.RoutePort, options.Advertise = cfg.Bus.Listen, cfg.Bus.Peers, cfg.Bus.RoutePort, cfg.Bus.Advertise
+	m.node, err = bus.Open(ctx, options)
 	if err != nil {
 		return err
 	}
 	m.closers = append(m.closers, m.node.Close)
+	if m.logJobs(); m.monitor != nil {
+		m.countRequests()
+	}
 	if err := m.addServices(ctx, ring); err != nil {
 		return err
 	}
@@ -125,22 +126,25 @@ func runMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 	if err := m.node.Listen(cfg.SockDir); err != nil {
 		return err
 	}
+	group, ctx := errgroup.WithContext(ctx)
+	if m.monitor != nil {
+		if err := m.reportState(ctx); err != nil {
+			return err
+		}
+	}
 	m.warn()
 	log.Info("the master is ready", "name", m.node.Name, "publish_port", cfg.PublishPort, "ret_port", cfg.RetPort, "key", ring.Keys()[0].Fingerprint)
-	if m.monitor != nil {
-		m.monitor.Ready(m.node.Fault)
-		defer context.AfterFunc(ctx, func() { m.monitor.Unready("stopping") })()
-	}
 	ready()
 	paceCollector(ctx)
 	debug.FreeOSMemory() // what reading the store and the keys has left
-	group, ctx := errgroup.WithContext(ctx)
 	for _, p := range m.parts {
 		group.Go(func() error { return p.Run(ctx) })
 	}
 	group.Go(func() error { return m.node.AwaitReopen(ctx) })
 	group.Go(func() error { return m.node.Guard(ctx) })
-	return group.Wait()
+	err = group.Wait()
+	m.node.Events.AwaitCopy(context.WithoutCancel(ctx)) // this master may be gone for long
+	return err
 }
 
 func (m *master) addServices(ctx context.Context, ring *keyring.Ring) error {
@@ -155,6 +159,7 @@ func (m *master) addServices(ctx context.Context, ring *keyring.Ring) error {
 		service("inventory", func(c conn, log logger) (*inventory.Service, error) { return inventory.New(ctx, cfg, node, c, log) }),
 		service("jobs", func(c conn, log logger) (*jobs.Service, error) { return jobs.New(ctx, cfg, node, c, log) }),
 		service("sites", func(c conn, log logger) (*sites.Service, error) { return sites.New(ctx, cfg, node, c, ring, log) }),
+		service("backup", func(c conn, _ logger) (bus.None, error) { return bus.None{}, bus.ReadStore.Serve(c, 2, node.ReadStore) }),
 		service("rotation", func(c conn, log logger) (*rotation.Service, error) { return rotation.New(ring, node, c, log) }),
 	}, m.accessSteps(ctx, lang), m.languageSteps(ctx, lang), m.eventSteps(ctx, lang), []step{
 		service("zeromq", func(c conn, log logger) (*zeromq.Bridge, error) {

@@ -48,6 +48,11 @@ func RunSyndic(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 	if err != nil {
 		return err
 	}
+	stop, err := monitorBeside(cfg, "syndic_metrics_listen", cfg.SyndicMetricsListen, log)
+	if err != nil {
+		return err
+	}
+	defer stop()
 	ready()
 	return s.Run(ctx)
 }

@@ -29,9 +29,10 @@ const (
 
 // Monitor is one daemon's port and registry.
 type Monitor struct {
-	registry *prometheus.Registry
-	server   *http.Server
-	fault    atomic.Pointer[func() error]
+	registry     *prometheus.Registry
+	server       *http.Server
+	fault        atomic.Pointer[func() error]
+	stopCounting func()
 }
 
 // Start binds address and serves until Close. The daemon is healthy from now on, and not ready before Ready.
@@ -47,7 +48,8 @@ func Start(address string, log hclog.Logger) (*Monitor, error) {
 		report(BuildInfo, 1, version.Natron, version.Salt)
 		report(Ready, Flag((*m.fault.Load())() == nil))
 	})
-	complaints := log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug})
+	m.stopCounting = m.countLines(log)
+	complaints := log.Named("metrics").StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug})
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{
 		ErrorLog: complaints, ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: maxScrapes,
@@ -79,7 +81,10 @@ func (m *Monitor) Ready(fault func() error) { m.fault.Store(&fault) }
 func (m *Monitor) Unready(why string) { m.Ready(func() error { return errors.New(why) }) }
 
 // Close closes the port.
-func (m *Monitor) Close() { _ = m.server.Close() }
+func (m *Monitor) Close() {
+	_ = m.server.Close()
+	m.stopCounting()
+}
 
 // Report gives one value of a metric, with the values of its labels in order.
 type Report func(metric *Metric, value float64, labels ...string)
@@ -104,6 +109,30 @@ func (read reader) Collect(out chan<- prometheus.Metric) {
 		}
 		out <- sample
 	})
+}
+
+// Counter returns the function that adds 1 to a counter. It starts at 0 for each of the
+// values of its label, since Prometheus sees no rise in a series that has only just appeared.
+func (m *Monitor) Counter(metric *Metric, values ...string) func(labels ...string) {
+	counters := prometheus.NewCounterVec(prometheus.CounterOpts{Name: metric.Name, Help: metric.Help}, metric.Labels)
+	m.registry.MustRegister(counters)
+	if len(metric.Labels) == 0 {
+		counters.WithLabelValues()
+	}
+	for _, v := range values {
+		counters.WithLabelValues(v)
+	}
+	return func(labels ...string) { counters.WithLabelValues(labels...).Inc() }
+}
+
+// Histogram returns the function that notes one duration. The buckets reach from a file request to a long highstate.
+func (m *Monitor) Histogram(metric *Metric) func(took time.Duration, labels ...string) {
+	buckets := []float64{.001, .005, .025, .1, .25, 1, 2.5, 10, 30, 120, 600, 3600}
+	histograms := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: metric.Name, Help: metric.Help, Buckets: buckets}, metric.Labels)
+	m.registry.MustRegister(histograms)
+	return func(took time.Duration, labels ...string) {
+		histograms.WithLabelValues(labels...).Observe(took.Seconds())
+	}
 }
 
 // Flag is 1 for true.

@@ -57,7 +57,7 @@ func (x *exchange) readJob(f *fields) bus.JobRequest {
 	}
 	// expr_form is the old name of tgt_type, which Debian's pepper still sends.
 	expression, kind, delimiter := f.take("tgt"), cmp.Or(f.text("tgt_type"), f.text("expr_form"), "glob"), f.text("delimiter")
-	if _, err := target.Compile(expression, kind, target.Options{Delimiter: delimiter, Nodegroups: x.cfg.Nodegroups}); err != nil {
+	if _, err := target.Compile(expression, kind, target.Options{Delimiter: delimiter, Nodegroups: x.cfg.For("nodegroups").Nodegroups}); err != nil {
 		f.wrong("%v", err)
 	}
 	if value.IsNumber(expression) {

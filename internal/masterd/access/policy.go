@@ -168,7 +168,7 @@ func (p *Policy) rules(caller bus.Caller, onMaster bool) (applying []rule, optio
 
 func (p *Policy) supplied(grants wire.Raw) (r rule, err error) {
 	r.written, _ = value.Items(grants.Value())
-	r.grants, err = parseGrants(grants.Value(), p.cfg.Nodegroups)
+	r.grants, err = parseGrants(grants.Value(), p.cfg.For("nodegroups").Nodegroups)
 	return r, err
 }
 

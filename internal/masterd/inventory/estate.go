@@ -33,7 +33,7 @@ func (s *Service) read(selection bus.Selection) (*reading, error) {
 	r := &reading{s: s, target: selection.Target, words: matcher.Words(), real: map[string]bool{}}
 	text, _ := r.target.Expression.Value().(string)
 	switch {
-	case r.target.Type == "nodegroup" || r.words != nil && s.cfg.Nodegroups.Len() > 0 && !slices.Equal(r.words, strings.Fields(text)):
+	case r.target.Type == "nodegroup" || r.words != nil && s.cfg.For("nodegroups").Nodegroups.Len() > 0 && !slices.Equal(r.words, strings.Fields(text)):
 		r.target = bus.Target{Expression: wire.Marshal(r.words), Type: "compound"}
 	case r.target.Type == "list":
 		r.words, _ = matcher.IDs()

@@ -13,7 +13,7 @@ import (
 )
 
 func (s *Service) compile(t bus.Target, exactPillar bool) (*target.Matcher, error) {
-	return target.Compile(t.Expression.Value(), t.Type, target.Options{Delimiter: t.Delimiter, Nodegroups: s.cfg.Nodegroups, ExactPillar: exactPillar})
+	return target.Compile(t.Expression.Value(), t.Type, target.Options{Delimiter: t.Delimiter, Nodegroups: s.cfg.For("nodegroups").Nodegroups, ExactPillar: exactPillar})
 }
 
 // minion returns a minion for judging, with its stored data or else what it has just told.

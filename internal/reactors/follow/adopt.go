@@ -90,15 +90,16 @@ func (c *cursor) adopt(adoption bus.Adoption) {
 	ctx, cancel := context.WithTimeout(c.ctx, askPatience)
 	defer cancel()
 	var heard []bus.Mark
-	free := true
+	free, elsewhere := true, false
 	for _, peer := range c.hub.node.Peers() {
 		verdict, err := bus.Adopt.CallNode(ctx, c.hub.conn, peer.Run, adoption)
 		heard, free = append(heard, verdict.Mark), free && err == nil && !verdict.Taken
+		elsewhere = elsewhere || verdict.Taken
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.source(adoption.Run)
-	if s.heard, s.asked = heard, time.Now(); !free || s.claim != asking {
+	if s.heard, s.asked, s.elsewhere = heard, time.Now(), elsewhere; !free || s.claim != asking {
 		s.claim = unclaimed
 		return
 	}

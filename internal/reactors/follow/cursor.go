@@ -42,10 +42,11 @@ type source struct {
 	// open holds the position of each unfinished record, or 0 for one that the last run left and this one has not met.
 	open map[bus.Tick]uint64
 	// waiting holds the records that have been passed over because they are another master's to finish.
-	waiting []span
-	heard   []bus.Mark // from the other masters, at the last attempt to adopt
-	claim   claim
-	asked   time.Time
+	waiting   []span
+	heard     []bus.Mark // from the other masters, at the last attempt to adopt
+	claim     claim
+	asked     time.Time
+	elsewhere bool // at that attempt, another master had taken the run on
 }
 
 func newCursor(h *Hub, t *tail, name string, consumer Consumer, from standing) *cursor {
@@ -220,10 +221,16 @@ func (c *cursor) forgettable() bool {
 	return !c.removed.IsZero() && c.taken == 0 && time.Since(c.removed) > time.Hour
 }
 
-// backlog counts what lies beyond the head for this master, by reading it.
+// backlog counts what is left for this master, by reading it. That includes the records of
+// runs that are gone, until another master has taken them on. Near its deadline it stops counting.
 func (c *cursor) backlog(ctx context.Context) (bus.Backlog, error) {
 	c.mu.Lock()
 	backlog, after := bus.Backlog{Consumer: c.name, Master: c.hub.node.Name, Running: c.taken}, c.head
+	for run, s := range c.sources {
+		if len(s.waiting) > 0 && c.dueHere(run, s.waiting[0].first) {
+			after = min(after, s.waiting[0].seq-1)
+		}
+	}
 	c.mu.Unlock()
 	if c.Trouble != nil {
 		backlog.Trouble = c.Trouble()
@@ -236,13 +243,21 @@ func (c *cursor) backlog(ctx context.Context) (bus.Backlog, error) {
 		c.mu.Lock()
 		for _, e := range entries {
 			run, tick := e.ID.Run, e.ID.Tick
-			if after = e.Seq; tick >= c.since && c.Wants(e.Record, e.tag) && c.owns(run, tick) && !c.finished(run, tick, tick) && c.source(run).open[tick] == 0 {
+			if after = e.Seq; tick >= c.since && c.Wants(e.Record, e.tag) && c.dueHere(run, tick) && !c.finished(run, tick, tick) && c.source(run).open[tick] == 0 {
 				if backlog.Waiting++; backlog.Waiting == 1 {
 					backlog.Oldest = tick.Time()
 				}
 			}
 		}
 		c.mu.Unlock()
+		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < time.Second {
+			break
+		}
 	}
 	return backlog, nil
+}
+
+// dueHere reports whether a record is this master's, or will be once it has asked the others.
+func (c *cursor) dueHere(run bus.RunID, tick bus.Tick) bool {
+	return c.owns(run, tick) || !c.attended(run, tick) && !c.source(run).elsewhere
 }

@@ -137,3 +137,30 @@ func TestAMarkCoversOnlyWhatIsFinished(t *testing.T) {
 		}
 	}
 }
+
+func TestTheBacklogHoldsWhatAnEarlierRunLeftBeforeItIsAdopted(t *testing.T) {
+	address := fmt.Sprintf("127.253.%d.1:14222", rand.IntN(250))
+	log := hclog.NewNullLogger()
+	node, err := bus.Open(t.Context(), bus.Options{Name: "a", Listen: address, Peers: []string{address}, Log: log, Secrets: func() []keyring.Secret { return make([]keyring.Secret, 1) }})
+	check(t, err)
+	defer node.Close()
+	conn, err := node.Connect("follow")
+	check(t, err)
+	defer conn.Close()
+	hub, err := New(t.Context(), node, conn, 0, log)
+	check(t, err)
+	defer hub.Close()
+	hub.Add(Consumer{Name: "test", Wants: func(r bus.Record, _ string) bool { return r.Subject == "work" }})
+	for range 3 {
+		check(t, node.Events.Append(t.Context(), bus.Record{ID: bus.RecordID{Run: "earlier", Tick: node.Clock.Now()}, Subject: "work"}))
+	}
+	c := hub.cursors["test"]
+	entries, _, _, err := c.tail.read(t.Context(), 0)
+	check(t, err)
+	for _, e := range entries { // the backlog is the same however far the cursor has passed over them
+		if backlog, err := c.backlog(t.Context()); err != nil || backlog.Waiting != 3 {
+			t.Fatalf("%+v, %v", backlog, err)
+		}
+		c.visit(e)
+	}
+}

@@ -20,6 +20,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/reactors"
 	"github.com/natron-salt/natron/internal/reactors/follow"
 	"github.com/natron-salt/natron/internal/render"
@@ -80,16 +81,17 @@ func New(env reactors.Env, hub *follow.Hub, conn *bus.Conn, log hclog.Logger) (*
 		go r.grains()
 	}
 	hub.Go(r.writeHistory)
+	env.Config.OnReload("reactor", r.reload)
 	return r, reactors.ServeRunners(conn, log, Runners(), 16, func(bus.RunnerCall) *Reactor { return r })
 }
 
 // configure reads the reactor option.
 func (r *Reactor) configure() (err error) {
 	cfg := r.env.Config
-	if r.mapFile, _ = cfg.Reactor.(string); r.mapFile != "" {
+	if r.mapFile, _ = cfg.For("reactor").Reactor.(string); r.mapFile != "" {
 		r.configured, _, err = r.readMap("")
 	} else {
-		r.configured, err = parseEntries(cfg.Reactor, cfg.ReactorScripts)
+		r.configured, err = parseEntries(cfg.For("reactor").Reactor, cfg.ReactorScripts)
 	}
 	if err != nil {
 		return cfg.Errorf("reactor", "%v", err)
@@ -133,6 +135,26 @@ func (r *Reactor) Run(ctx context.Context) error {
 			r.log.Error(problem)
 			r.env.Node.Note(bus.NewEvent(ErrorTag, value.NewDict("rule", nil, "error", problem, "master", r.env.Node.Name)))
 		}
+	}
+	return nil
+}
+
+// reloadPatience bounds the wait for the store, after the rules have changed.
+const reloadPatience = 30 * time.Second
+
+// reload takes the rules of a changed configuration.
+func (r *Reactor) reload(fresh *config.Master) error {
+	if _, isFile := fresh.Reactor.(string); isFile || r.mapFile != "" {
+		return fresh.Errorf("reactor", "needs a restart to name another file, or none; changes in the file itself need nothing")
+	}
+	entries, err := parseEntries(fresh.Reactor, r.env.Config.ReactorScripts)
+	if err != nil {
+		return fresh.Errorf("reactor", "%v", err)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), reloadPatience)
+	defer cancel()
+	if err := r.change(ctx, func() { r.configured = entries }); err != nil {
+		r.log.Warn("reloaded the option reactor", "error", err)
 	}
 	return nil
 }

@@ -1,0 +1,225 @@
+// Package backup writes a master's keys and store to one file, and puts them back.
+//
+// The file is a tar archive under gzip. In order, it holds:
+//
+//	natron-backup.json   the Head
+//	pki/...              pki_dir
+//	EVENTS/000001 ...    lists of records in msgpack, in the order of the stream
+//	STATE/000001 ...
+//	SHA256SUMS           of every file before it, as sha256sum writes them
+//
+// It holds records and not JetStream's files, so it does not depend on that version.
+package backup
+
+import (
+	"archive/tar"
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strings"
+	"time"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/natron-salt/natron/internal/bus"
+)
+
+// Format is the version of the archive's layout. That of its records is bus.Format.
+const Format = 1
+
+const (
+	headName = "natron-backup.json"
+	sumsName = "SHA256SUMS"
+	pkiName  = "pki/"
+	// maxEntry bounds each file of the archive.
+	maxEntry = 64 << 20
+)
+
+// Head says what a backup is.
+type Head struct {
+	Format      int       `json:"format"`
+	StoreFormat int       `json:"store_format"`
+	Version     string    `json:"version"`
+	Master      string    `json:"master"`
+	Taken       time.Time `json:"taken"`
+}
+
+// Contents counts what a backup holds.
+type Contents struct {
+	Head
+	Accepted, Jobs, Records int
+}
+
+// entry is one file of the archive, or a link.
+type entry struct {
+	name, link string
+	mode       fs.FileMode
+	data       []byte
+	records    []bus.Record // of a stream's file
+}
+
+func (c *Contents) count(e entry) {
+	if strings.HasPrefix(e.name, pkiName+"minions/") && !e.mode.IsDir() {
+		c.Accepted++
+	}
+	for _, r := range e.records {
+		if c.Records++; strings.HasPrefix(r.Subject, "job.") {
+			c.Jobs++
+		}
+	}
+}
+
+// sum writes an entry's line of SHA256SUMS.
+func (e entry) sum(sums *bytes.Buffer) {
+	if !e.mode.IsRegular() {
+		return
+	}
+	name := strings.NewReplacer(`\`, `\\`, "\n", `\n`).Replace(e.name)
+	if name != e.name {
+		sums.WriteByte('\\')
+	}
+	fmt.Fprintf(sums, "%x  %s\n", sha256.Sum256(e.data), name)
+}
+
+type writer struct {
+	Contents
+	gzip *gzip.Writer
+	tar  *tar.Writer
+	sums bytes.Buffer
+}
+
+func newWriter(out io.Writer, head Head) (*writer, error) {
+	w := &writer{Contents: Contents{Head: head}}
+	w.gzip, _ = gzip.NewWriterLevel(out, gzip.BestSpeed) // the level is valid
+	w.tar = tar.NewWriter(w.gzip)
+	text, err := json.Marshal(head)
+	if err != nil {
+		return nil, err
+	}
+	return w, w.add(entry{name: headName, mode: 0o600, data: append(text, '\n')})
+}
+
+func (w *writer) add(e entry) (err error) {
+	if e.records != nil {
+		if e.data, err = msgpack.Marshal(e.records); err != nil {
+			return err
+		}
+	}
+	if len(e.data) > maxEntry {
+		return fmt.Errorf("%s is over %d MiB, which a backup does not take", e.name, maxEntry>>20)
+	}
+	header := &tar.Header{Typeflag: tar.TypeReg, Name: e.name, Linkname: e.link, Mode: int64(e.mode.Perm()), Size: int64(len(e.data)), ModTime: w.Taken.Truncate(time.Second)}
+	if e.mode.IsDir() {
+		header.Typeflag = tar.TypeDir
+	} else if e.link != "" {
+		header.Typeflag = tar.TypeSymlink
+	}
+	if err = w.tar.WriteHeader(header); err == nil {
+		_, err = w.tar.Write(e.data)
+	}
+	w.count(e)
+	e.sum(&w.sums)
+	return err
+}
+
+func (w *writer) close() error {
+	if err := w.add(entry{name: sumsName, mode: 0o600, data: bytes.Clone(w.sums.Bytes())}); err != nil {
+		return err
+	}
+	return errors.Join(w.tar.Close(), w.gzip.Close())
+}
+
+var errNoBackup = errors.New("it is no backup that `natron backup` wrote")
+
+func damaged(cause error) error {
+	if errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
+		return errors.New("it is cut short: copy it again, or use another backup")
+	}
+	return fmt.Errorf("it is damaged (%w): copy it again, or use another backup", cause)
+}
+
+// read hands each entry to take. Only when it returns nil are they known to be as they were written.
+func read(in io.Reader, take func(entry) error) (c Contents, _ error) {
+	unpacked, err := gzip.NewReader(in)
+	if errors.Is(err, gzip.ErrHeader) {
+		return c, errNoBackup
+	} else if err != nil {
+		return c, damaged(err)
+	}
+	var sums bytes.Buffer
+	for archive := tar.NewReader(unpacked); ; {
+		e, err := next(archive)
+		switch {
+		case errors.Is(err, tar.ErrHeader) && sums.Len() == 0:
+			return c, errNoBackup
+		case err != nil:
+			return c, damaged(err)
+		case sums.Len() == 0:
+			err = c.readHead(e)
+		case e.name == sumsName:
+			if !bytes.Equal(e.data, sums.Bytes()) {
+				return c, damaged(errors.New("a file does not match its hash"))
+			}
+			if _, err := io.CopyN(io.Discard, unpacked, maxEntry); !errors.Is(err, io.EOF) { // gzip's own checksum is at its end
+				return c, damaged(errors.Join(err, errors.New("its end is wrong")))
+			}
+			return c, nil
+		default:
+			if err = e.interpret(); err == nil {
+				c.count(e)
+				err = take(e)
+			}
+		}
+		if e.sum(&sums); err != nil {
+			return c, err
+		}
+		if sums.Len() > maxEntry {
+			return c, errNoBackup
+		}
+	}
+}
+
+func next(archive *tar.Reader) (entry, error) {
+	header, err := archive.Next()
+	if err != nil {
+		return entry{}, err
+	}
+	if header.Size > maxEntry {
+		return entry{}, fmt.Errorf("%q is over %d MiB", header.Name, maxEntry>>20)
+	}
+	data, err := io.ReadAll(archive)
+	return entry{name: header.Name, link: header.Linkname, mode: header.FileInfo().Mode(), data: data}, err
+}
+
+func (c *Contents) readHead(e entry) error {
+	if e.name != headName || json.Unmarshal(e.data, &c.Head) != nil || c.Format < 1 {
+		return errNoBackup
+	}
+	if c.Format > Format || c.StoreFormat > bus.Format {
+		return fmt.Errorf("it was written by the newer Natron %s, in the formats %d and %d, and this one reads %d and %d: restore it with that version",
+			c.Version, c.Format, c.StoreFormat, Format, bus.Format)
+	}
+	return nil
+}
+
+func (e *entry) interpret() error {
+	folder, rest, _ := strings.Cut(e.name, "/")
+	switch {
+	case folder+"/" == pkiName && fs.ValidPath(rest) && (e.mode.IsRegular() && e.link == "" || e.mode.IsDir() || e.mode.Type() == fs.ModeSymlink):
+		return nil
+	case (folder == bus.StateStream || folder == bus.EventStream) && e.mode.IsRegular():
+		if err := msgpack.Unmarshal(e.data, &e.records); err != nil {
+			return damaged(fmt.Errorf("%s: %w", e.name, err))
+		}
+		return nil
+	}
+	return damaged(fmt.Errorf("it holds %q", e.name))
+}
+
+// Verify reads a whole backup, and changes nothing.
+func Verify(in io.Reader) (Contents, error) { return read(in, func(entry) error { return nil }) }

@@ -1,0 +1,137 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/natron-salt/natron/internal/bus"
+)
+
+// A backup is unpacked into staging, and what it replaces goes to a folder whose name starts with
+// displaced. Both lie inside pki_dir and the store's folder, either of which may be a mount point.
+const (
+	staging   = ".restoring"
+	displaced = "before-restore-"
+)
+
+// Restored tells what Restore did.
+type Restored struct {
+	Contents
+	Queued, Tokens, Expired int      // that were left out
+	Displaced               []string // the folders that hold what was there before
+}
+
+// Restore unpacks a backup, and then puts it in place. options are the master's, which must not be running.
+// With a StoreURL only the keys are restored, unless that cluster's streams are empty.
+func Restore(ctx context.Context, in io.Reader, pkiDir string, options bus.Options) (r Restored, err error) {
+	dirs := []string{options.Dir, pkiDir}
+	for _, dir := range dirs {
+		stage := filepath.Join(dir, staging)
+		if err := errors.Join(os.RemoveAll(stage), os.MkdirAll(stage, 0o700)); err != nil {
+			return r, err
+		}
+		defer os.RemoveAll(stage)
+	}
+	if err := r.unpack(ctx, in, filepath.Join(pkiDir, staging), options); err != nil {
+		return r, err
+	}
+	moment := time.Now().UTC().Format("20060102T150405.000Z")
+	for _, dir := range dirs {
+		old := filepath.Join(dir, displaced+moment)
+		if err := swap(dir, old); err != nil {
+			return r, fmt.Errorf("%w; %s is half restored, with what it held in %s: remove the cause, and restore again", err, dir, old)
+		}
+		if os.Remove(old) != nil { // it is not empty
+			r.Displaced = append(r.Displaced, old)
+		}
+	}
+	return r, nil
+}
+
+func (r *Restored) unpack(ctx context.Context, in io.Reader, pkiDir string, options bus.Options) error {
+	keys, err := os.OpenRoot(pkiDir)
+	if err != nil {
+		return err
+	}
+	defer keys.Close()
+	options.Dir = filepath.Join(options.Dir, staging)
+	node, err := bus.Open(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+	inUse := node.State.End() > 0
+	if inUse {
+		options.Log.Warn("the cluster of bus.store_url holds records, so only pki_dir is restored")
+	}
+	r.Contents, err = read(in, func(e entry) error {
+		folder, name, _ := strings.Cut(e.name, "/")
+		switch {
+		case folder+"/" != pkiName && inUse:
+			return nil
+		case folder+"/" != pkiName:
+			l, err := node.Stream(folder)
+			if err != nil {
+				return err
+			}
+			return l.Import(ctx, slices.DeleteFunc(e.records, func(record bus.Record) bool { return r.leavesOut(folder, record, options.MaxAge) }))
+		case e.mode.IsDir():
+			return keys.Mkdir(name, e.mode.Perm()|0o700)
+		case e.link != "":
+			return keys.Symlink(e.link, name)
+		}
+		return errors.Join(keys.WriteFile(name, e.data, 0o600), keys.Chmod(name, e.mode.Perm()))
+	})
+	return err
+}
+
+// leavesOut names what has probably been dealt with since the backup, and must not come back:
+// a queued job would run again, as would the reactions that were waiting, and a token may have been revoked.
+func (r *Restored) leavesOut(stream string, record bus.Record, maxAge time.Duration) bool {
+	switch kind, _, _ := strings.Cut(record.Subject, "."); {
+	case stream == bus.EventStream && maxAge > 0 && time.Since(record.ID.Tick.Time()) > maxAge:
+		r.Expired++
+	case kind == "queued":
+		r.Queued++
+	case kind == "token" && len(record.Data) > 0:
+		r.Tokens++
+	case kind != "progress":
+		return false
+	}
+	return true
+}
+
+// swap moves what dir holds to old, and what its staging folder holds to dir.
+func swap(dir, old string) error {
+	stage := filepath.Join(dir, staging)
+	folder, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	if err := errors.Join(unix.Syncfs(int(folder.Fd())), os.Mkdir(old, 0o700), move(dir, old)); err != nil {
+		return err
+	}
+	return errors.Join(move(stage, dir), folder.Sync())
+}
+
+func move(from, to string) error {
+	entries, err := os.ReadDir(from)
+	entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return e.Name() == staging || strings.HasPrefix(e.Name(), displaced) })
+	for _, e := range entries {
+		if err == nil {
+			err = os.Rename(filepath.Join(from, e.Name()), filepath.Join(to, e.Name()))
+		}
+	}
+	return err
+}
