@@ -66,7 +66,10 @@ func reference[E any](t *testing.T, table *function.Table[E]) string {
 func TestReferencesAreCurrent(t *testing.T) {
 	t.Parallel()
 	const note = "This page is made from the code by `go test ./integration -run References -record`.\n\n"
+	m := harness.NewMaster(t, harness.Natron(t), "")
+	m.Run("natron", "__generate", m.Dir).Want(0)
 	for path, want := range map[string]string{
+		"../docs/commands.md": harness.Read(t, m.Path("commands.md")),
 		"../docs/options.md": "# Master options\n\n" + note + "Salt's other options are accepted, and the master logs once which of them it ignores.\n" +
 			"One that it must not ignore, such as `transport: tcp`, stops the start.\n\n" + config.Markdown[config.Master](config.RoleMaster),
 		"../docs/metrics.md": "# Metrics\n\n" + note + "[Operations](operations.md#watching) says how to turn them on. Go's and the process's own come with them.\n" +

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -32,29 +31,30 @@ const (
 type Stdio struct {
 	In       io.Reader
 	Out, Err io.Writer
+	// Describe, if set, is handed the command in place of its being run, once it has all its flags.
+	Describe func(*Command)
 }
 
 // OSStdio returns the streams of the process.
-func OSStdio() Stdio { return Stdio{os.Stdin, os.Stdout, os.Stderr} }
+func OSStdio() Stdio { return Stdio{In: os.Stdin, Out: os.Stdout, Err: os.Stderr} }
 
 // Command is one command line. Add flags to Flags, then call Parse.
 type Command struct {
 	Stdio
-	Name  string
-	Flags *pflag.FlagSet
+	Name, Usage, Description string
+	Flags                    *pflag.FlagSet
 	// ConfigDir is -c, or else SALT_CONFIG_DIR, or else /etc/salt.
 	ConfigDir string
 	// Reload, if set, is what a daemon does on SIGHUP.
 	Reload func(hclog.Logger)
 
-	usage, description string
-	aliases            map[string]string
-	options            []optionFlag
-	help, version      bool
-	report             bool
-	daemon             bool
-	output             outputFlags
-	log                logs
+	aliases       map[string]string
+	options       []optionFlag
+	help, version bool
+	report        bool
+	daemon        bool
+	output        outputFlags
+	log           logs
 }
 
 // optionFlag is a flag that, when given, overrides a configuration option.
@@ -68,7 +68,7 @@ type optionFlag struct {
 func New(name, usage, description string, stdio Stdio) *Command {
 	c := &Command{
 		Stdio: stdio, Name: name, Flags: pflag.NewFlagSet(name, pflag.ContinueOnError),
-		usage: usage, description: description, aliases: map[string]string{},
+		Usage: usage, Description: description, aliases: map[string]string{},
 	}
 	c.Flags.SetOutput(io.Discard)
 	c.Flags.SortFlags = false
@@ -113,6 +113,11 @@ func (c *Command) Source() config.Source {
 // Parse reads the arguments; what is left is in Flags.Args. If done is true
 // the command must return status: it has shown its help, or a usage error.
 func (c *Command) Parse(args []string) (status int, done bool) {
+	if describe := c.Describe; describe != nil {
+		c.Describe = nil
+		describe(c)
+		return ExitOK, true
+	}
 	args, err := c.expand(args)
 	if err == nil {
 		err = c.Flags.Parse(args)
@@ -121,13 +126,12 @@ func (c *Command) Parse(args []string) (status int, done bool) {
 	case err != nil:
 		return c.UsageError("%v", err), true
 	case c.help:
-		fmt.Fprintf(c.Out, "Usage: %s %s\n\n%s\n\nOptions:\n%s", c.Name, c.usage, c.description, c.Flags.FlagUsagesWrapped(100))
+		fmt.Fprintf(c.Out, "Usage: %s %s\n\n%s\n\nOptions:\n%s", c.Name, c.Usage, c.Description, c.Flags.FlagUsagesWrapped(100))
 	case c.version:
 		// Scripts take the second word for Salt's version.
 		fmt.Fprintf(c.Out, "%s %s (Natron %s)\n", c.Name, version.Salt, version.Natron)
 	case c.report:
-		fmt.Fprintf(c.Out, "Salt Version:\n          Salt: %s\n        Natron: %s\n\nSystem Versions:\n            go: %s\n       machine: %s\n        system: %s\n",
-			version.Salt, version.Natron, runtime.Version(), runtime.GOARCH, runtime.GOOS)
+		VersionsReport(c.Out)
 	default:
 		if c.Flags.Changed("config-dir") {
 			if info, err := os.Stat(c.ConfigDir); err != nil || !info.IsDir() {
@@ -204,7 +208,7 @@ func (c *Command) resolve(name string) (*pflag.Flag, error) {
 
 // UsageError reports a bad command line, and returns the status for it.
 func (c *Command) UsageError(format string, args ...any) int {
-	fmt.Fprintf(c.Err, "Usage: %s %s\n\n%s: error: %s\n", c.Name, c.usage, c.Name, fmt.Sprintf(format, args...))
+	fmt.Fprintf(c.Err, "Usage: %s %s\n\n%s: error: %s\n", c.Name, c.Usage, c.Name, fmt.Sprintf(format, args...))
 	return ExitUsage
 }
 

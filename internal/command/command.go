@@ -40,6 +40,8 @@ func programs() []program {
 		{"backup", "", "write the master's keys and store to one file", runBackup},
 		{"restore", "", "put a backup in place, while the master is stopped", runRestore},
 		{"rotate-key", "", "change the master's key pair, with no step on any minion", runRotate},
+		{"links", "", "take Salt's command and service names, or give them back", runLinks},
+		{"completion", "", "print the completion script for bash or zsh", runCompletion},
 		{"demo", "", "start a small estate in a temporary folder, and tour it", runDemo},
 	})
 }
@@ -51,6 +53,9 @@ func Main(ctx context.Context, args []string, stdio cli.Stdio) int {
 		return minion.Visit(ctx, args[2:], stdio)
 	} else if filepath.Base(args[0]) == "natron-minion" && (len(args) < 2 || args[1] != "call") {
 		return minion.Main(ctx, args[1:], stdio)
+	}
+	if len(args) > 1 && args[1] == completeWord {
+		return complete(ctx, filepath.Base(args[0]), args[2:], stdio)
 	}
 	var names []string
 	for _, p := range programs() {
@@ -72,6 +77,15 @@ func Main(ctx context.Context, args []string, stdio cli.Stdio) int {
 	switch word {
 	case "--version", "version":
 		fmt.Fprintf(stdio.Out, "natron %s, following Salt %s\n", version.Natron, version.Salt)
+		return cli.ExitOK
+	case "-V", "--versions-report":
+		cli.VersionsReport(stdio.Out)
+		return cli.ExitOK
+	case generateWord:
+		if err := generate(ctx, args[len(args)-1]); err != nil {
+			fmt.Fprintln(stdio.Err, "natron:", err)
+			return cli.ExitFailure
+		}
 		return cli.ExitOK
 	case "-h", "--help", "help":
 		out, status = stdio.Out, cli.ExitOK

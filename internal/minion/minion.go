@@ -31,3 +31,6 @@ func Visit(ctx context.Context, args []string, stdio cli.Stdio) int {
 
 // SettleID gives cfg the id that a minion on this host would take, if its options name none.
 func SettleID(ctx context.Context, cfg *config.Minion) error { return grains.SettleID(ctx, cfg, true) }
+
+// FunctionNames lists the execution functions.
+func FunctionNames() []string { return functions().Names() }
