@@ -78,7 +78,10 @@ func (n *Node) Feed(ctx context.Context, query FeedQuery, since Tick) (feed Feed
 		}
 		return kind != "ev" && kind != "part" && kind != "job" || r.ID.Tick < since || r.ID.Tick <= newest[r.ID.Run]
 	})
-	if query.Site != "" && len(records) > 0 {
+	if query.Site != "" {
+		if records, err = n.withoutEchoes(ctx, records); err != nil || len(records) == 0 {
+			return feed, err
+		}
 		body, err := encode(records)
 		feed.Packed = s2.Encode(nil, body)
 		return feed, err
@@ -94,6 +97,39 @@ func (n *Node) Feed(ctx context.Context, query FeedQuery, since Tick) (feed Feed
 		}
 	}
 	return feed, nil
+}
+
+// withoutEchoes leaves out what this site says of the jobs that came from above, which tells of them itself.
+// It cannot be left to the master above, whose copy of the job may not have arrived yet.
+func (n *Node) withoutEchoes(ctx context.Context, records []Record) (kept []Record, _ error) {
+	above := map[string]bool{} // by the job's subject
+	learn := func(r Record) {
+		var job struct {
+			Above bool `msgpack:"above"`
+		}
+		above[r.Subject] = r.Decode(&job) == nil && job.Above
+	}
+	for _, r := range records {
+		subject := ""
+		rest, ofJob := strings.CutPrefix(r.Subject, "ev.salt.job.")
+		if jid, what, _ := strings.Cut(rest, "."); ofJob && (what == "new" || what == "publish" || what == "done") {
+			subject = "job." + jid
+		} else if strings.HasPrefix(r.Subject, "job.") {
+			learn(r)
+			subject = r.Subject
+		}
+		if _, known := above[subject]; !known && subject != "" {
+			job, _, err := n.Events.Last(ctx, subject)
+			if job.Subject = subject; err != nil {
+				return nil, err
+			}
+			learn(job)
+		}
+		if !above[subject] {
+			kept = append(kept, r)
+		}
+	}
+	return kept, nil
 }
 
 // reach reports whether any record is held that is not older than a tick.

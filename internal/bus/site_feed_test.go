@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 	"time"
+
+	"github.com/klauspost/compress/s2"
 )
 
 func TestOnlyWhatNoMasterHasCarriedUpCountsAsMissed(t *testing.T) {
@@ -42,5 +44,32 @@ func TestASitesMastersMayHaveNewNamesForEver(t *testing.T) {
 	}
 	if busy := n.MarksOf("busy").Cursors; len(busy) != maxSources || busy["pod199"].Seq == 0 || len(n.MarksOf("quiet").Cursors) != 1 {
 		t.Errorf("the places that are kept: %v and %v", busy, n.MarksOf("quiet").Cursors)
+	}
+}
+
+func TestASiteDoesNotEchoTheJobsFromAbove(t *testing.T) {
+	n := openTest(t, t.TempDir())
+	var marks Marks
+	sent := func() (subjects []string) {
+		feed := must(n.Feed(t.Context(), FeedQuery{Marks: marks, Site: "ams"}, 0))
+		marks.Advance(feed)
+		var records []Record
+		must(0, decode(must(s2.Decode(nil, feed.Packed)), &records))
+		for _, r := range records {
+			subjects = append(subjects, r.Subject)
+		}
+		return subjects
+	}
+	fire := func(tags ...string) {
+		for _, tag := range tags {
+			must(0, n.Fire(t.Context(), NewEvent("salt/job/"+tag, map[string]int{})))
+		}
+	}
+	must(0, n.Events.Append(t.Context(), NewRecord(JobSubject("1"), Job{JID: "1", Above: true}), NewRecord(JobSubject("2"), Job{JID: "2"})))
+	fire("1/new", "1/publish", "2/new")
+	first := sent()
+	fire("1/prog/web/0", "1/done", "2/done")
+	if got := fmt.Sprint(first, sent()); got != "[job.2 ev.salt.job.2.new] [ev.salt.job.1.prog.web.0 ev.salt.job.2.done]" {
+		t.Error(got)
 	}
 }

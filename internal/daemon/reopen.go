@@ -16,7 +16,10 @@ import (
 // So does one that finds its store damaged, at once.
 func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready func()) error {
 	err := runMaster(ctx, cfg, log, ready)
-	for (errors.Is(err, bus.ErrStoreBroken) || errors.Is(err, bus.ErrStoreDamaged)) && ctx.Err() == nil {
+	for errors.Is(err, bus.ErrStoreBroken) || errors.Is(err, bus.ErrStoreDamaged) {
+		if ctx.Err() != nil {
+			return nil // it was told to stop while it was closing anyway
+		}
 		if errors.Is(err, bus.ErrStoreBroken) {
 			log.Warn("the disk takes writes again, so the master opens its store anew")
 		}
