@@ -51,7 +51,7 @@ func TestAMinionCanSpeakOnlyForItself(t *testing.T) {
 
 	for _, tag := range []string{
 		"salt/job/1/new", "salt/job/1/publish", "salt/job/1/ret/db", "salt/job/1/ret/web", "salt/job/1/prog/db/0", "salt/key", "salt/auth", "salt/run/1/ret",
-		"salt/wheel/1/new", "salt/cloud/x/created", "salt/cluster/x", "salt/minion/db/start", "salt/beacon/db/load/", "natron/key/conflict", "syndic/db/x",
+		"salt/job/1/return", "salt/wheel/1/new", "salt/wheel/1/return", "salt/cloud/x/created", "salt/cluster/x", "salt/minion/db/start", "salt/beacon/db/load/", "natron/key/conflict", "syndic/db/x",
 	} {
 		send(t, web, "_minion_event", "tag", tag, "data", value.NewDict("forged", true))
 		send(t, web, "_minion_event", "events", value.NewList(value.NewDict("tag", tag, "data", value.NewDict("forged", true))))

@@ -17,6 +17,7 @@ import (
 var (
 	seed       = flag.Uint64("seed", 1, "seed of the faults; under an odd one the sites are nested, and under an even one side by side")
 	faultCount = flag.Int("faults", 30, "how many faults")
+	interval   = flag.Duration("interval", time.Second, "time between two jobs of each master")
 	without    = flag.String("without", "", "kinds of fault to leave out, joined by commas")
 )
 
@@ -209,7 +210,7 @@ func TestTheEstateKeepsItsPromisesUnderFaults(t *testing.T) {
 	e.acceptDoomed(*faultCount/8 + 3)
 	e.start()
 	go e.follow(t.Context(), e.addReader())
-	e.startLoad(time.Second)
+	e.startLoad(*interval)
 	for _, at := range e.sites {
 		e.nextDoomed(at)
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -25,14 +24,7 @@ var build = sync.OnceValue(func() (err error) {
 	if binDir, err = os.MkdirTemp("", "natron-minion-"); err != nil {
 		return err
 	}
-	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", binDir, "github.com/natron-salt/natron/cmd/natron-minion")
-	if cmd.Env = append(os.Environ(), "CGO_ENABLED=0"); os.Getenv("NATRON_RACE") != "" {
-		cmd.Args, cmd.Env = append([]string{"go", "build", "-race"}, cmd.Args[2:]...), nil
-	}
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, out)
-	}
-	return errors.Join(os.Symlink("natron-minion", binDir+"/salt-minion"), os.Symlink("natron-minion", binDir+"/salt-call"))
+	return errors.Join(harness.Build(binDir, "natron-minion", "-trimpath"), os.Symlink("natron-minion", binDir+"/salt-minion"), os.Symlink("natron-minion", binDir+"/salt-call"))
 })
 
 // native returns the small binary that minions run, under Salt's names.

@@ -46,7 +46,7 @@ func serve(t *testing.T, cmd *exec.Cmd) {
 }
 
 func startMongo(t *testing.T) database {
-	need(t, "mongod")
+	harness.Need(t, "mongod")
 	host, front := harness.Address(), harness.Address()
 	serve(t, exec.Command("mongod", "--dbpath", t.TempDir(), "--bind_ip", host, "--port", "17017", "--nounixsocket", "--wiredTigerCacheSizeGB", "0.25"))
 	client, err := mongo.Connect(options.Client().SetHosts([]string{host + ":17017"}).SetServerSelectionTimeout(harness.Patience))
@@ -72,7 +72,7 @@ func postgresProgram(t *testing.T, name string) string {
 	if found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/" + name); len(found) > 0 {
 		return found[len(found)-1]
 	}
-	need(t, name)
+	harness.Need(t, name)
 	return name
 }
 

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -101,15 +100,6 @@ func TestFailHardStartsNoFurtherBatch(t *testing.T) {
 	m.Run("salt-run", "state.orch", "roll").Want(1, "failed on minions: a Function cmd.run ran on a.", "b: not started, since a failed")
 }
 
-func need(t testing.TB, programs ...string) {
-	t.Helper()
-	for _, program := range programs {
-		if _, err := exec.LookPath(program); err != nil {
-			t.Skip(program + " is not on PATH")
-		}
-	}
-}
-
 func example(t testing.TB, name string) string {
 	t.Helper()
 	path, err := filepath.Abs("../../examples/" + name)
@@ -134,7 +124,7 @@ func TestExecutableRunners(t *testing.T) {
 }
 
 func TestExamples(t *testing.T) {
-	need(t, "jq", "python3")
+	harness.Need(t, "jq", "python3")
 	m := newMaster(t, fmt.Sprintf("runner_dirs: [%s]\nreactor:\n- salt/auth: [%s]\n- 'salt/job/*/ret/*': [%s]\n- 'salt/beacon/*/service/*': [%s]", example(t, "runners"),
 		example(t, "reactors/accept-key.py"), example(t, "reactors/report-failed-highstate.sh"), example(t, "reactors/restart-service.sh")), map[string]string{
 		"states/top.sls": "base: {'*': [bad]}", "states/bad.sls": "doomed: test.fail_without_changes", "inventory.json": "{}",

@@ -155,7 +155,7 @@ func startWithPort(t *testing.T) master {
 // The commands are taken from the manual, so that it cannot drift from what works.
 func TestTheNATSCommandFollowsAndResumes(t *testing.T) {
 	t.Parallel()
-	need(t, "nats")
+	harness.Need(t, "nats")
 	m := startWithPort(t)
 	reader := m.addReader("dashboard")
 	manual := harness.Read(t, "../../docs/events.md")
@@ -193,7 +193,7 @@ func TestTheNATSCommandFollowsAndResumes(t *testing.T) {
 
 func TestANodeProgramFollowsAndResumes(t *testing.T) {
 	t.Parallel()
-	need(t, "node")
+	harness.Need(t, "node")
 	modules := os.Getenv("NATS_NODE_MODULES")
 	if modules == "" {
 		t.Skip("set NATS_NODE_MODULES to the node_modules folder that npm makes of examples/readers/package.json")

@@ -151,7 +151,7 @@ func TestRosters(t *testing.T) {
 	d.ssh("*", "-r", "true", "--roster=scan").want(1, `there is no roster "scan"`)
 	d.ssh("-G", "os:x", "test.ping").want(1, "cannot judge a grain target")
 	t.Run("ansible", func(t *testing.T) {
-		need(t, "ansible-inventory")
+		harness.Need(t, "ansible-inventory")
 		d.env = []string{"LC_ALL=C.UTF-8"}
 		d.ssh("-N", "all_web", "config.get", "colour", "--roster=ansible", "--roster-file=inventory", "--out=txt").prints(0, "played: blue\n")
 	})

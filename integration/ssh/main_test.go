@@ -39,18 +39,9 @@ var canIsolate = sync.OnceValue(func() bool {
 	return os.Geteuid() == 0 && exec.Command("unshare", "-m", "mount", "-t", "tmpfs", "none", "/run").Run() == nil
 })
 
-func need(t testing.TB, programs ...string) {
-	t.Helper()
-	for _, program := range programs {
-		if _, err := exec.LookPath(program); err != nil {
-			t.Skip(program + " is not installed")
-		}
-	}
-}
-
 func needAccounts(t testing.TB, programs ...string) {
 	t.Helper()
-	if need(t, programs...); !canIsolate() {
+	if harness.Need(t, programs...); !canIsolate() {
 		t.Skip("this needs root and a mount namespace")
 	}
 }
@@ -84,7 +75,7 @@ func line(key ssh.PublicKey) string { return string(ssh.MarshalAuthorizedKey(key
 // newHost starts sshd. setup is a script for its namespace, and options come first in its configuration.
 func newHost(t testing.TB, setup, options string) *host {
 	t.Helper()
-	need(t, "/usr/sbin/sshd")
+	harness.Need(t, "/usr/sbin/sshd")
 	if _, err := os.Stat("/run/sshd"); err != nil && os.Geteuid() == 0 && !canIsolate() {
 		t.Skip("root's sshd needs /run/sshd")
 	}

@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -47,19 +48,42 @@ func Main(m *testing.M) {
 	m.Run()
 }
 
-// Natron builds the binary, once, and returns it under Salt's names. With NATRON_RACE set it has the race detector.
+// Build builds one of the programs under cmd into dir. With NATRON_RACE set it has the race detector.
+func Build(dir, program string, flags ...string) error {
+	env := append(os.Environ(), "CGO_ENABLED=0")
+	if os.Getenv("NATRON_RACE") != "" {
+		flags, env = append(flags, "-race"), append(env, "CGO_ENABLED=1")
+	}
+	cmd := exec.Command("go", slices.Concat([]string{"build", "-ldflags=-s -w", "-o", dir}, flags, []string{"github.com/natron-salt/natron/cmd/" + program})...)
+	cmd.Env = env
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("building %s: %w: %s", program, err, out)
+	}
+	return nil
+}
+
+// Need skips the test unless all the programs are installed.
+func Need(t testing.TB, programs ...string) {
+	t.Helper()
+	for _, program := range programs {
+		if _, err := exec.LookPath(program); err != nil {
+			t.Skip(program + " is not installed")
+		}
+	}
+}
+
+// Natron returns the binary under Salt's names. It is built once, unless NATRON_BIN names one.
 func Natron(t testing.TB) Programs {
 	t.Helper()
 	built.once.Do(func() {
 		if built.dir, built.err = os.MkdirTemp("", "natron-bin-"); built.err != nil { //nolint:usetesting // it outlives one test
 			return
 		}
-		cmd := exec.Command("go", "build", "-ldflags=-s -w", "-o", built.dir, "github.com/natron-salt/natron/cmd/natron")
-		if cmd.Env = append(os.Environ(), "CGO_ENABLED=0"); os.Getenv("NATRON_RACE") != "" {
-			cmd.Args, cmd.Env = append([]string{"go", "build", "-race"}, cmd.Args[2:]...), nil
-		}
-		if out, err := cmd.CombinedOutput(); err != nil {
-			built.err = fmt.Errorf("%w: %s", err, out)
+		if given := os.Getenv("NATRON_BIN"); given != "" {
+			binary, err := os.ReadFile(given)
+			built.err = errors.Join(err, os.WriteFile(filepath.Join(built.dir, "natron"), binary, 0o755))
+		} else {
+			built.err = Build(built.dir, "natron")
 		}
 		for _, name := range []string{"salt", "salt-master", "salt-minion", "salt-call", "salt-key", "salt-run", "salt-cp", "salt-syndic"} {
 			built.err = errors.Join(built.err, os.Symlink("natron", filepath.Join(built.dir, name)))

@@ -1,0 +1,194 @@
+package integration
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/integration/internal/simulated"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/zmtp"
+)
+
+func TestEveryLineOnSecurityNamesATestThatExists(t *testing.T) {
+	t.Parallel()
+	tests, name := map[string]bool{}, regexp.MustCompile(`(?m)^func (Test\w+)\(`)
+	harness.Check(t, filepath.WalkDir("..", func(path string, _ fs.DirEntry, err error) error {
+		if strings.HasSuffix(path, "_test.go") {
+			for _, found := range name.FindAllStringSubmatch(harness.Read(t, path), -1) {
+				tests[found[1]] = true
+			}
+		}
+		return err
+	}))
+	rows, named := 0, regexp.MustCompile("`(Test\\w+)`")
+	for line := range strings.Lines(harness.Read(t, "../docs/security.md")) {
+		found := named.FindAllStringSubmatch(line, -1)
+		if strings.HasPrefix(line, "| ") && !strings.HasSuffix(line, "| Test |\n") {
+			if rows++; len(found) == 0 {
+				t.Errorf("no test stands behind %s", line)
+			}
+		}
+		for _, test := range found {
+			if !tests[test[1]] {
+				t.Errorf("there is no %s", test[1])
+			}
+		}
+	}
+	equal(t, "the page has rows", rows > 0, true)
+}
+
+// tap is a connection to the publish port that never says whose it is.
+type tap struct {
+	t testing.TB
+	*zmtp.Conn
+}
+
+// newTap returns once the master has sent its probe, and so counts the connection as subscribed.
+func newTap(t testing.TB, m *harness.Node) tap {
+	t.Helper()
+	conn, err := zmtp.Dial(t.Context(), nil, m.Address+":"+harness.PublishPort, zmtp.Sub)
+	harness.Check(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	conn.IdleTimeout = harness.Patience
+	harness.Check(t, conn.Subscribe(""))
+	p := tap{t, conn}
+	p.next()
+	return p
+}
+
+func (p tap) next() wire.Fields {
+	p.t.Helper()
+	frames, err := p.Recv(1 << 20)
+	harness.Check(p.t, err)
+	envelope, err := wire.Split(frames[len(frames)-1])
+	harness.Check(p.t, err)
+	return envelope
+}
+
+// job returns the next publication that is not a probe, as it is sent and as the fleet key opens it.
+func (p tap) job(fleet *wire.Key) (envelope, job wire.Fields) {
+	p.t.Helper()
+	for {
+		envelope = p.next()
+		plain, err := fleet.Open("", bytes.Clone(envelope.Get("load").Bytes())) // it decrypts in place
+		harness.Check(p.t, err)
+		if job, _ = wire.Split(plain); !strings.Contains(job.Text("jid"), "_") {
+			return envelope, job
+		}
+	}
+}
+
+func TestJobsAreSealedSignedAndNumbered(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, "")
+	web, _ := join(t, m, simulate(m, "web")), join(t, m, simulate(m, "db"))
+	fleet, _ := web.Keys()
+	var last int64
+	for round := range 3 {
+		if round == 2 {
+			m.Kill()
+			m.Start()
+		}
+		listener := newTap(t, m)
+		m.Run("salt", "db", "test.echo", "for-db-alone", "--async").Want(0)
+		envelope, job := listener.job(fleet)
+		equal(t, "a stranger can read the job", strings.Contains(string(envelope.Marshal()), "for-db-alone"), false)
+		equal(t, "what another minion can read", value.Repr(job.Get("arg").Value()), "['for-db-alone']")
+		harness.Check(t, harness.SharedKey().Public.Verify("", envelope.Get("load").Bytes(), envelope.Get("sig").Bytes()))
+		serial, _ := job.Get("serial").Int()
+		equal(t, "the serial rises", serial > last, true)
+		last = serial
+	}
+}
+
+func TestWhatAnAcceptedMinionCanAndCannotGet(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, "peer: {'.*': [test.ping]}\nfile_roots: {base: [@DIR@/states], prod: [@DIR@/prod]}")
+	harness.Write(t, m.Dir, map[string]string{
+		"prod/db.conf": "meant for db", "pillar/secret.sls": "password: hunter2",
+		"pillar/top.sls": "base: {'role:db': [match: grain, secret]}",
+	})
+	web, db := join(t, m, simulate(m, "web")), join(t, m, simulate(m, "db"))
+	m.AwaitConnected(2)
+	harness.Check(t, harness.Holds(send(t, web, "_serve_file", "path", "db.conf", "saltenv", "prod", "loc", 0), "meant for db"))
+	equal(t, "the pillar of a grain that it claims", send(t, web, "_pillar", "grains", value.NewDict("role", "db")), "{'password': 'hunter2'}")
+	equal(t, "a push without file_recv", send(t, web, "_file_recv", "path", value.NewList("x"), "loc", 0, "data", "x", "size", 1), "False")
+
+	published, err := web.Send(t.Context(), "minion_pub", "fun", "test.ping", "tgt", "db", "tgt_type", "glob", "arg", value.NewList())
+	harness.Check(t, err)
+	jid := published.(*value.Dict).Text("jid")
+	harness.Await(t, "the return of its own job", func() error { return harness.Holds(send(t, web, "pub_ret", "jid", jid), "'db'") })
+	equal(t, "the returns of another peer's job", send(t, db, "pub_ret", "jid", jid), "{}")
+
+	db.Disconnect()
+	jid = m.Run("salt", "*", "test.echo", "--async").Want(0).JID()
+	send(t, web, "_return", "jid", jid, "resource_id", "db", "return", true)
+	m.Run("salt-run", "jobs.lookup_jid", jid, "--out=txt").Prints(0, "web: True\n")
+}
+
+func TestARejectedKeyIsShutOutAndTheFleetKeyChanges(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, "")
+	stays, goes := join(t, m, simulate(m, "stays")), simulate(m, "goes")
+	harness.Check(t, goes.SignIn(t.Context()))
+	closed, err := goes.Subscribe(t.Context(), m.Address+":"+harness.PublishPort)
+	harness.Check(t, err)
+	m.AwaitConnected(2)
+	old, _ := goes.Keys()
+	m.Run("salt-key", "-y", "--include-accepted", "-r", "goes").Want(0)
+	<-closed
+	equal(t, "a request", send(t, goes, "_file_envs"), badLoad)
+	equal(t, "a sign-in", errors.As(goes.SignIn(t.Context()), new(simulated.Refusal)), true)
+	harness.Await(t, "a new fleet key", func() error {
+		m.AwaitPing("stays")
+		if now, _ := stays.Keys(); string(now.Text()) == string(old.Text()) {
+			return errors.New("it is the old one")
+		}
+		return nil
+	})
+}
+
+func TestTheBusPortTakesNobodyWithoutCredentials(t *testing.T) {
+	t.Parallel()
+	m := harness.NewCluster(t, 1, "", "")[0].Start()
+	m.Run("natron", "reader", "add", "other", "--dir", m.Path("creds")).Want(0)
+	for _, claim := range []nats.Option{nats.Name("store"), nats.UserInfo("store", ""), nats.Token("natron")} {
+		_, err := nats.Connect("tls://"+m.Address+":"+harness.BusPort, nats.RootCAs(m.Path("creds/natron-ca.pem")), nats.Timeout(harness.Patience), claim)
+		equal(t, "the refusal", fmt.Sprint(err), "nats: Authorization Violation")
+	}
+}
+
+func TestTheMastersFilesKeepItsSecrets(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, "")
+	harness.Write(t, m.Dir, map[string]string{"pillar/top.sls": "base: {'*': [own]}", "pillar/own.sls": "password: hunter2"})
+	web := join(t, m, simulate(m, "web", "mark", "a-plain-grain"))
+	m.AwaitRun(0, "hunter2", "salt-run", "cache.pillar", "web")
+	for _, name := range []string{"run/natron.sock", "cache/natron", "pki/natron-bus.key"} {
+		info, err := os.Stat(m.Path(name))
+		harness.Check(t, err)
+		equal(t, "what others may do with "+name, info.Mode().Perm()&0o077, 0)
+	}
+	m.Stop()
+	var state strings.Builder
+	blocks, _ := filepath.Glob(m.Path("cache/natron/jetstream/*/streams/STATE/msgs/*.blk"))
+	for _, path := range blocks {
+		state.WriteString(harness.Read(t, path))
+	}
+	harness.Check(t, harness.Holds(state.String(), "a-plain-grain"))
+	fleet, session := web.Keys()
+	for _, secret := range []string{"hunter2", "PRIVATE KEY", string(fleet.Text()), string(session.Text()), strings.TrimSpace(harness.Read(t, m.Path("pki/natron-bus.key")))} {
+		equal(t, "the store holds "+secret, strings.Contains(state.String(), secret), false)
+	}
+}
