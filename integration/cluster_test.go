@@ -213,3 +213,22 @@ func TestAPeerThatIsNotNatronIsNamed(t *testing.T) {
 	m.AwaitLog("may not be a Natron master", masters[1].Address)
 	m.AwaitPing(fleet(t, m, 1)[0].ID)
 }
+
+func TestALateOfferSkipsAMinionThatHasMovedMeanwhile(t *testing.T) {
+	t.Parallel()
+	masters := harness.NewCluster(t, 2, "auto_accept: True", "")
+	a, b, routes := masters[0], masters[1], harness.NewRoutes(masters...)
+	startAll(masters)
+	harness.AwaitCluster(masters...)
+	web := join(t, a, simulate(a, "web"))
+	a.AwaitConnected(1)
+	fleet, _ := web.Keys()
+	routes.Of(a, (*harness.Proxy).Stall)
+	a.Run("salt", "web", "test.echo", "first", "-t", "60").Want(0)
+	moved := newTap(t, b)
+	routes.Of(a, (*harness.Proxy).Heal)
+	harness.AwaitCluster(masters...)
+	a.Run("salt", "web", "test.echo", "second").Want(0)
+	_, job := moved.job(fleet)
+	equal(t, "the first job on the new connection", value.Repr(job.Get("arg").Value()), "['second']")
+}

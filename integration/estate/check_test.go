@@ -235,15 +235,15 @@ func (c *checker) checkTicks() {
 			reactions[strings.Fields(note.Name())[0]]++
 		}
 		text, _ := os.ReadFile(m.Path("sink.json")) // this master may have written nothing
-		own := map[string]bool{}
+		own := map[string]string{}
 		for line := range strings.Lines(string(text)) {
 			var event struct{ Tag string }
 			if err := json.Unmarshal([]byte(line), &event); err != nil {
 				c.breach(errSink, "%s has the line %q", m.Address, line)
-			} else if own[event.Tag] {
-				c.breach(errSink, "%s has %s twice", m.Address, event.Tag)
+			} else if first := own[event.Tag]; first != "" {
+				c.breach(errSink, "%s has an event twice:\n\t\t%s\t\t%s", m.Address, first, line)
 			}
-			own[event.Tag] = true
+			own[event.Tag] = line
 			written[path.Base(event.Tag)]++
 		}
 	}

@@ -124,8 +124,8 @@ func (c *copyState) snapshot() Marks {
 }
 
 // resume restores the marks. Behind the last stored ones lie only the previous
-// run's own records, and at most plainLimit copied ones, so the stream's last
-// few records complete them. They are stored again to keep that true.
+// run's own records, and the copied ones of a batch that was cut short, so the
+// stream's last records complete them. They are stored again to keep that true.
 func (l *Log) resume(ctx context.Context, end uint64) error {
 	l.copies.behind, l.copies.pulled = map[RunID]uint64{}, map[RunID]pulled{}
 	if end == 0 {
@@ -140,7 +140,7 @@ func (l *Log) resume(ctx context.Context, end uint64) error {
 	if err != nil {
 		return err
 	}
-	for r, err := range l.Scan(ctx, Everything, end-min(end, plainLimit+1)) {
+	for r, err := range l.Scan(ctx, Everything, max(end-min(end, copyRecords+1), stored.Seq-min(stored.Seq, plainLimit))) {
 		if err != nil {
 			return err
 		}

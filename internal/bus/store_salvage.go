@@ -158,13 +158,13 @@ func salvageable(e streamfiles.Entry) (Record, bool) {
 	return r, err == nil && r.ID.Run != "" && !private(r) && (len(r.Data) == 0 || kind != "token" && kind != "reader" && kind != "grant")
 }
 
-// awaitRefill waits until this master has all that another has, or none has been in reach for refillPatience.
+// awaitRefill waits until this master has all that the others in reach have, or none has been in reach for refillPatience.
 func (n *Node) awaitRefill(ctx context.Context) error {
 	if !n.Clustered() || n.ExpectedPeers() == 0 {
 		return nil
 	}
 	for start := time.Now(); time.Since(start) < refillPatience || len(n.Peers()) > 0; {
-		if n.Events.level() {
+		if n.Events.level(n.Peers()) {
 			return nil
 		}
 		if !pause(ctx, 100*time.Millisecond) {
@@ -174,14 +174,12 @@ func (n *Node) awaitRefill(ctx context.Context) error {
 	return nil
 }
 
-// level reports whether the log has read another master's to its end.
-func (l *Log) level() bool {
+// level reports whether the log has read each of some other masters' to its end. One alone may have just been emptied itself.
+func (l *Log) level(peers []Peer) bool {
 	l.copies.mu.Lock()
 	defer l.copies.mu.Unlock()
-	for _, behind := range l.copies.behind {
-		if behind == 0 {
-			return true
-		}
-	}
-	return false
+	return len(peers) > 0 && !slices.ContainsFunc(peers, func(p Peer) bool {
+		behind, heard := l.copies.behind[p.Run]
+		return behind > 0 || !heard
+	})
 }

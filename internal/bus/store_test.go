@@ -140,3 +140,36 @@ func TestExpiryAndRemovalAreNoDamage(t *testing.T) {
 		t.Error(n.Asides())
 	}
 }
+
+func TestAHoleWaitsForEveryMasterInReach(t *testing.T) {
+	l := &Log{copies: copyState{behind: map[RunID]uint64{"emptied": 0, "whole": 7000}}}
+	peers := func(runs ...RunID) (all []Peer) {
+		for _, run := range runs {
+			all = append(all, Peer{Member: Member{Run: run}})
+		}
+		return all
+	}
+	if l.level(peers("emptied", "whole")) || l.level(peers("emptied", "unread")) || l.level(nil) || !l.level(peers("emptied")) {
+		t.Error("the records behind a hole are taken in at the wrong time")
+	}
+}
+
+func TestABatchThatWasCutShortIsNotCopiedAgain(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	n := openTest(t, dir)
+	var batch []Record
+	for i := range 100 {
+		batch = append(batch, Record{ID: RecordID{RunID(fmt.Sprint("run", i/10)), n.Clock.Now()}, Subject: "copy", Data: fmt.Append(nil, "<copy ", i, ">")})
+	}
+	must(0, n.Events.Import(t.Context(), batch))
+	n.Close()
+	edit(dir, eventStream, "msgs/index.db", func([]byte) []byte { return nil }) // as after a kill
+	edit(dir, eventStream, "msgs/1.blk", func(b []byte) []byte { return b[:bytes.Index(b, []byte("<copy 70>"))] })
+
+	n = openTest(t, dir)
+	must(0, n.Events.Import(t.Context(), batch))
+	if held := must(n.Events.Read(t.Context(), "copy", 0)); len(held) != len(batch) {
+		t.Errorf("%d records, want %d", len(held), len(batch))
+	}
+}

@@ -203,6 +203,8 @@ type Grant struct {
 	Minions []MinionID
 	// Within is how long the job may still be written. Zero refuses all, blind writes too.
 	Within time.Duration
+	// Age is how long ago the job was published.
+	Age time.Duration
 }
 
 // Answer is the return of a quiet job.

@@ -63,7 +63,7 @@ func (b *Bridge) deliver(ctx context.Context, offer bus.Offer) error {
 	sealed := fleet.Seal("", load.Marshal())
 	// Nearly always all subscribers take the same form, and it is signed and framed once.
 	envelopes, frames := map[*keyring.Key][]byte{}, map[form][]byte{}
-	for _, r := range b.audience.recipients(offer.JID, grant.Minions, claim.Blind, deadline) {
+	for _, r := range b.audience.recipients(offer.JID, grant.Minions, claim.Blind, asked.Add(-grant.Age), deadline) {
 		r.master = b.pinnedKey(r.minion)
 		if envelopes[r.master] == nil {
 			if envelopes[r.master], err = b.envelope(sealed, r.master); err != nil {
@@ -120,7 +120,7 @@ func (a *audience) claim(offer bus.Offer) bus.Claim {
 	return claim
 }
 
-func (a *audience) recipients(jid bus.JID, granted []bus.MinionID, blind bool, deadline time.Time) []recipient {
+func (a *audience) recipients(jid bus.JID, granted []bus.MinionID, blind bool, published, deadline time.Time) []recipient {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	recipients := make([]recipient, 0, len(granted))
@@ -140,6 +140,10 @@ func (a *audience) recipients(jid bus.JID, granted []bus.MinionID, blind bool, d
 	for s := range a.nameless {
 		if !blind {
 			break
+		}
+		// A newer connection may be that of a minion which had the job elsewhere, and has restarted. If it is owed the job, it gets it by name.
+		if s.opened.After(published) {
+			continue
 		}
 		if add(s); len(s.blind) < maxBlind {
 			s.blind = merged(s.blind, map[bus.JID]time.Time{jid: deadline})

@@ -106,7 +106,7 @@ func (s *Service) claim(ctx context.Context, claim bus.Claim) (grant bus.Grant, 
 			grant.Minions, delivered = append(grant.Minions, id), append(delivered, recorded)
 		}
 	}
-	grant.Within = time.Until(d.deadline)
+	grant.Within, grant.Age = time.Until(d.deadline), time.Since(d.opened)
 	s.mu.Unlock()
 	if d.queued && len(grant.Minions) > 0 {
 		// Any master may deliver a queued job, so all must learn who has it before it is written.
