@@ -38,6 +38,8 @@ type Reading struct {
 	// Since starts at the first event that this master stored from then on, and After behind a position.
 	Since time.Time
 	After uint64
+	// FromStart makes an After of 0 count as a position.
+	FromStart bool
 	// Stored ends the reading at the last event that was stored when it began.
 	Stored bool
 	// Listening, if set, is called once no further event can be missed.
@@ -66,7 +68,7 @@ func (r Reading) Events(ctx context.Context, c *Conn) iter.Seq2[Placed, error] {
 				yield(Placed{}, err)
 				return
 			}
-			if r.After > 0 && !returns {
+			if (r.After > 0 || r.FromStart) && !returns {
 				start.Cursor = r.After
 			}
 			go r.pump(ctx, c, start, returns, batches)
@@ -227,7 +229,7 @@ func (l *Log) Page(ctx context.Context, records []Record, after uint64, brief bo
 		if size > pageBytes {
 			break
 		}
-		if page.Cursor = r.Seq; !strings.HasPrefix(r.Subject, "ev.") {
+		if page.Cursor = r.Seq; !strings.HasPrefix(r.Subject, "ev.") && !strings.HasPrefix(r.Subject, pastPrefix) {
 			continue
 		}
 		if r.brief != nil && (brief || r.whole) {

@@ -78,7 +78,7 @@ func ListenForGuests(sockDir string) (*net.UnixListener, error) {
 	if err := os.MkdirAll(sockDir, 0o755); err != nil {
 		return nil, fmt.Errorf("cannot use sock_dir: %w", err)
 	}
-	return listenUnix(filepath.Join(sockDir, GuestSocketName), 0o666)
+	return ListenUnix(filepath.Join(sockDir, GuestSocketName), 0o666)
 }
 
 // Guest is the master's end of one guest's connection.

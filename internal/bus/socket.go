@@ -44,8 +44,8 @@ func dialUnix(path string) (conn net.Conn, _ error) {
 	return conn, err
 }
 
-// listenUnix takes the place of a socket that nobody listens on. The caller removes the file.
-func listenUnix(path string, mode os.FileMode) (listener *net.UnixListener, _ error) {
+// ListenUnix takes the place of a socket that nobody listens on. The caller removes the file.
+func ListenUnix(path string, mode os.FileMode) (listener *net.UnixListener, _ error) {
 	if conn, err := dialUnix(path); err == nil {
 		_ = conn.Close()
 		return nil, fmt.Errorf("cannot listen on %s: another master is running there: stop it, or give this one its own sock_dir", path)
@@ -68,7 +68,7 @@ func listenUnix(path string, mode os.FileMode) (listener *net.UnixListener, _ er
 // Listen offers the bus on a Unix socket to root and to the master's own user, until the node closes.
 func (n *Node) Listen(sockDir string) error {
 	path := filepath.Join(sockDir, SocketName)
-	listener, err := listenUnix(path, 0o600)
+	listener, err := ListenUnix(path, 0o600)
 	if err != nil {
 		return err
 	}

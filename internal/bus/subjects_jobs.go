@@ -29,6 +29,9 @@ var (
 	Answers = Endpoint[Answer, None]{"jobs.answer"}
 	Probed  = Endpoint[Answer, None]{"bridge.probed"}
 
+	// PublishLocal takes the request of Salt's LocalClient, and answers as salt-master does.
+	PublishLocal = Endpoint[LocalRequest, wire.Raw]{"jobs.publish-local"}
+
 	// FireEvent fires an event as the master.
 	FireEvent = Endpoint[Event, None]{"events.fire"}
 )
@@ -91,6 +94,12 @@ type JobRequest struct {
 	QueueFor time.Duration
 }
 
+// LocalRequest is a load that came in the clear from one of the master's own addresses. Nothing in it is proved.
+type LocalRequest struct {
+	From string
+	Load wire.Raw
+}
+
 // Published answers a JobRequest. JID is empty if nothing matched.
 type Published struct {
 	JID        JID
@@ -137,7 +146,7 @@ type FollowRequest struct {
 	JID      JID
 	After    uint64
 	Patience time.Duration
-	// Stored leaves out the returns that job_cache: False keeps only for the moment.
+	// Stored asks for the history, with no wait. That lacks the returns that job_cache: False keeps only for the moment, and has those from before the switch.
 	Stored bool
 	// Brief allows leaving out the large fields of a return, such as its value.
 	Brief bool

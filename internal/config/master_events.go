@@ -14,6 +14,7 @@ type MasterEvents struct {
 	ReactorMaxDepth      int           `opt:"reactor_max_depth" default:"8" doc:"Most reactions in a chain of one causing the next. Natron's own."`
 	ReactorScripts       ScriptLimits  `opt:"reactor_scripts"`
 	JobDoneEvents        bool          `opt:"job_done_events" default:"true" doc:"Fire salt/job/JID/done when a job ends. Natron's own."`
+	EventSocketLengths   bool          `opt:"event_socket_lengths" doc:"Put its length before each event on master_event_pub.ipc, as the library of Salt 3006.26 expects and no other does. Natron's own."`
 
 	Schedule   *value.Dict `opt:"schedule" default:"{}" doc:"Runners to run at set times, once per cluster."`
 	RunnerDirs []string    `opt:"runner_dirs" default:"[]" doc:"Folders of executables that are runners."`

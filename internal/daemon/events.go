@@ -4,8 +4,10 @@ import (
 	"context"
 	"maps"
 
+	"github.com/natron-salt/natron/internal/bridge/socket"
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/masterd/events"
+	"github.com/natron-salt/natron/internal/masterd/localclient"
 	"github.com/natron-salt/natron/internal/masterd/runners"
 	"github.com/natron-salt/natron/internal/reactors"
 	"github.com/natron-salt/natron/internal/reactors/follow"
@@ -30,6 +32,14 @@ func (m *master) eventSteps(ctx context.Context, lang language) []step {
 	var hub *follow.Hub
 	return []step{
 		service("events", func(c conn, log logger) (*events.Service, error) { return events.New(cfg, node, c, log) }),
+		service("socket", func(c conn, log logger) (*socket.Bridge, error) {
+			bridge, err := socket.New(socket.Options{SockDir: cfg.SockDir, EventSocketLengths: cfg.EventSocketLengths}, node, c, log)
+			if err == nil {
+				m.closers = append(m.closers, bridge.Close)
+			}
+			return bridge, err
+		}),
+		service("localclient", func(c conn, log logger) (*localclient.Service, error) { return localclient.New(cfg, node, c, log) }),
 		service("runners", func(c conn, log logger) (*runners.Service, error) {
 			return runners.New(runners.Env{
 				Config: cfg, Conn: c, Node: node, Files: lang.files, Pillar: lang.pillar, Functions: lang.functions, Served: ServedRunners(),

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// maxClear bounds a request that is not encrypted.
+	// maxClear bounds a request that is not encrypted, unless it comes from this host and so may be a job.
 	maxClear = 64 << 10
 	// readingBudget, or twice the largest request if that is more, bounds the
 	// memory of all large requests together. Past it, the one that grows is closed.
@@ -84,7 +84,7 @@ func (b *Bridge) answer(ctx context.Context, p *peer, body []byte) (wire.Raw, er
 	version, _ := envelope.Get("version").Int()
 	tooOld := version < int64(max(oldestVersion, b.options.MinimumAuthVersion))
 	switch enc := envelope.Text("enc"); {
-	case enc == "clear" && len(body) <= maxClear:
+	case enc == "clear" && (len(body) <= maxClear || len(body) <= bus.MaxRecord/2 && fromThisHost(p.socket)):
 		return b.answerClear(ctx, p, envelope.Get("load"), tooOld)
 	case enc != "aes":
 		return b.refuse(p, "", "it is neither encrypted nor a small clear request"), nil
@@ -124,6 +124,8 @@ func (b *Bridge) answerClear(ctx context.Context, p *peer, raw wire.Raw, tooOld 
 		return b.refuse(p, "", malformed.Error()), nil
 	}
 	switch id, cmd := load.Text("id"), load.Text("cmd"); {
+	case cmd == "publish":
+		return b.publishLocal(ctx, p, raw)
 	case tooOld:
 		if cmd == "_auth" && wire.ValidID(id) {
 			b.remark(id, p, bus.OldProtocol, false)
@@ -134,7 +136,7 @@ func (b *Bridge) answerClear(ctx context.Context, p *peer, raw wire.Raw, tooOld 
 	case cmd == "ping":
 		return raw, nil
 	default:
-		// Salt's own command line sends its commands here. Natron's uses a Unix socket instead.
+		// Salt's library sends runner, wheel and token requests here. Natron serves those through salt-api.
 		b.warnings.Warn(b.log, "clear "+p.address, "refused a command that this port does not serve", "address", p.address, "cmd", cmd[:min(len(cmd), 40)], "refused", throttle.RefusedRequest)
 		return wire.Marshal(value.NewDict()), nil
 	}

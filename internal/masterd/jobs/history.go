@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"context"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -31,7 +32,7 @@ func (s *Service) record(ctx context.Context, jid bus.JID) (*bus.Job, error) {
 	if !validJID(jid) {
 		return nil, nil
 	}
-	for r, err := range s.node.Events.Scan(ctx, bus.JobSubject(jid), 0) {
+	for r, err := range s.jobRecords(ctx, jid) {
 		if err != nil {
 			return nil, err
 		}
@@ -42,17 +43,34 @@ func (s *Service) record(ctx context.Context, jid bus.JID) (*bus.Job, error) {
 	return j.record, nil
 }
 
+// jobRecords yields the records of a job, or of bus.AllJobs: Natron's own, and then those from before the switch.
+func (s *Service) jobRecords(ctx context.Context, jid bus.JID) iter.Seq2[bus.Record, error] {
+	return func(yield func(bus.Record, error) bool) {
+		for _, filter := range []string{bus.JobSubject(jid), bus.PastJobSubject(jid)} {
+			for r, err := range s.node.Events.Scan(ctx, filter, 0) {
+				if !yield(r, err) {
+					return
+				}
+			}
+		}
+	}
+}
+
 const maxFollowPatience = 30 * time.Second
 
 func (s *Service) follow(ctx context.Context, request bus.FollowRequest) (bus.Page, error) {
-	log := s.node.Returns
-	if request.Stored {
-		log = s.node.Events
-	}
 	if !validJID(request.JID) {
 		return bus.Page{}, nil
 	}
-	records, err := log.Await(ctx, bus.ReturnsOf(request.JID), request.After, min(request.Patience, maxFollowPatience))
+	log := s.node.Returns
+	var records []bus.Record
+	var err error
+	if request.Stored {
+		log = s.node.Events
+		records, err = log.Read(ctx, bus.AllReturnsOf(request.JID), request.After)
+	} else {
+		records, err = log.Await(ctx, bus.ReturnsOf(request.JID), request.After, min(request.Patience, maxFollowPatience))
+	}
 	page := log.Page(ctx, records, request.After, request.Brief)
 	if err != nil || !s.node.Sites.Any() && !slices.ContainsFunc(page.Events, func(e bus.Event) bool { return e.Via != "" }) {
 		return page, err
@@ -113,12 +131,11 @@ func (s *Service) list(ctx context.Context, _ bus.None) ([]bus.Job, error) {
 	x := &s.index
 	x.building.Lock()
 	defer x.building.Unlock()
-	filter := bus.JobSubject(bus.AllJobs)
 	if !x.built {
 		x.mu.Lock()
 		x.records = map[bus.JID]bus.Job{}
 		x.mu.Unlock()
-		for r, err := range s.node.Events.Scan(ctx, filter, 0) {
+		for r, err := range s.jobRecords(ctx, bus.AllJobs) {
 			if err != nil {
 				return nil, err
 			}

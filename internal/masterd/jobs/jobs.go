@@ -220,14 +220,14 @@ func (j *job) learn(record *bus.Job) {
 // fold keeps what is in memory in step with the log, which other masters' records reach too.
 func (s *Service) fold(r bus.Record) {
 	jid := bus.JobOf(r.Subject)
-	if jid == "" {
-		return
-	}
 	var record *bus.Job
-	if r.Subject == bus.JobSubject(jid) {
+	if bus.IsPastJob(r) || jid != "" && r.Subject == bus.JobSubject(jid) {
 		if record = s.decodeJob(r); record != nil {
 			s.index.add(*record)
 		}
+	}
+	if jid == "" {
+		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
