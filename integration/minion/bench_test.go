@@ -26,13 +26,16 @@ func beside(b *testing.B, run func(*testing.B, harness.Programs)) {
 	b.Run("salt", func(b *testing.B) { run(b, harness.Newest(b)) })
 }
 
-// measure reports the CPU time of a command, beside the wall time that every benchmark shows.
+// measure reports the mean CPU time and wall time of a command.
 func measure(b *testing.B, command func() harness.Result) {
-	var cpu time.Duration
-	for b.Loop() {
-		cpu += command().CPU
+	const runs = 10
+	var cpu, wall time.Duration
+	for range runs {
+		r := command()
+		cpu, wall = cpu+r.CPU, wall+r.Wall
 	}
-	b.ReportMetric(cpu.Seconds()*1000/float64(b.N), "cpu-ms/op")
+	b.ReportMetric(cpu.Seconds()*1000/runs, "cpu-ms/op")
+	b.ReportMetric(float64(wall)/runs, "ns/op")
 }
 
 func BenchmarkLocalPing(b *testing.B) {

@@ -64,24 +64,25 @@ func fleet(n int) *value.List {
 	return minions
 }
 
-// BenchmarkPillar compiles testdata/tree for b.N different minions. With SALT_BINS
+// BenchmarkPillar compiles testdata/tree for 1,000 different minions. With SALT_BINS
 // it does the same in Salt, compares every pillar, and reports the ratio of CPU times.
 func BenchmarkPillar(b *testing.B) {
-	dir, minions := b.TempDir(), fleet(b.N)
+	const size = 1000
+	dir, minions := b.TempDir(), fleet(size)
 	opts := value.NewDict("root_dir", dir, "pillar_roots", value.NewDict("base", value.NewList(must(filepath.Abs("testdata/tree")))),
 		"runner_dirs", value.NewList(must(filepath.Abs("testdata/modules"))), "enable_fqdns_grains", false, "interface", "127.0.0.1")
 	embedded := must(minion.Embed(fileserver.New(), dir, hclog.NewNullLogger()))
 	compiler := must(pillar.New(pillar.Options{Opts: opts, Functions: func(job *pillar.Job) render.Functions {
 		return embedded.For(job.Opts, job.Grains, job.Pillar)
 	}}))
-	pillars, start := make([]string, b.N), cpuTime()
+	pillars, start := make([]string, size), cpuTime()
 	for i, item := range minions.Items {
 		grains := item.(*value.Dict)
 		pillars[i] = toJSON(compiler.Compile(b.Context(), pillar.Request{ID: grains.Text("id"), Grains: grains, Saltenv: "base"}))
 	}
 	own := (cpuTime() - start).Seconds()
 	b.StopTimer()
-	b.ReportMetric(own*1000/float64(b.N), "cpu-ms/pillar")
+	b.ReportMetric(own*1000/size, "cpu-ms/pillar")
 	b.ReportMetric(float64(len(pillars[0]))/1000, "kB/pillar")
 	if os.Getenv("SALT_BINS") == "" {
 		return
@@ -97,7 +98,7 @@ func BenchmarkPillar(b *testing.B) {
 		}
 	}
 	salt := answer.Get("seconds").(float64)
-	b.ReportMetric(salt*1000/float64(b.N), "salt-cpu-ms/pillar")
+	b.ReportMetric(salt*1000/size, "salt-cpu-ms/pillar")
 	b.ReportMetric(salt/own, "salt/natron")
 }
 

@@ -13,7 +13,7 @@ import (
 )
 
 // compare times two commands in turn, after a run of each, and reports their medians.
-func compare(b *testing.B, other string, ours, theirs func() *exec.Cmd) {
+func compare(b *testing.B, runs int, other string, ours, theirs func() *exec.Cmd) {
 	timed := func(command func() *exec.Cmd) float64 {
 		start := time.Now()
 		if out, err := command().CombinedOutput(); err != nil {
@@ -24,7 +24,7 @@ func compare(b *testing.B, other string, ours, theirs func() *exec.Cmd) {
 	timed(ours)
 	timed(theirs)
 	var our, their []float64
-	for b.Loop() {
+	for range runs {
 		our, their = append(our, timed(ours)), append(their, timed(theirs))
 	}
 	slices.Sort(our)
@@ -43,7 +43,7 @@ func BenchmarkPing(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			h := newHost(b, "", kex)
 			d := newDesk(h, harness.Natron(b), "", "web1:")
-			compare(b, "ssh", func() *exec.Cmd { return d.command(b.Context(), "web1", "test.ping") }, func() *exec.Cmd {
+			compare(b, 15, "ssh", func() *exec.Cmd { return d.command(b.Context(), "web1", "test.ping") }, func() *exec.Cmd {
 				return exec.Command("ssh", "-F", "none", "-o", "UserKnownHostsFile="+d.Path(".ssh/known_hosts"), "-o", "UpdateHostKeys=no", "-i", h.key, "-p", port, h.address, "true")
 			})
 		})
@@ -57,7 +57,7 @@ func BenchmarkOneState(b *testing.B) {
 		d := newDesk(h, programs, "", "web1: {thin_dir: "+h.path(programs.Name)+"}")
 		return func() *exec.Cmd { return d.command(b.Context(), "web1", "state.apply", "ok") }
 	}
-	compare(b, "salt", apply(harness.Natron(b)), apply(salt))
+	compare(b, 3, "salt", apply(harness.Natron(b)), apply(salt))
 }
 
 // The hosts are 500 logins to one sshd. Each applies a state, and then waits until all have.
