@@ -26,8 +26,8 @@ type file struct {
 	written map[[sha256.Size]byte]bool // the lines at its end, while inherited rows come
 }
 
-func newFile(get settings, cfg *config.Master) *file {
-	return &file{path: cmp.Or(get("filename"), cfg.Rooted("/var/log/salt/events"))}
+func newFile(cfg *config.Master, _ string) (store, error) {
+	return &file{path: cmp.Or(settingsOf(cfg, "rawfile_json")("filename"), cfg.Rooted("/var/log/salt/events"))}, nil
 }
 
 func (f *file) write(_ context.Context, rows []row) (err error) {

@@ -14,6 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/mongodb"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
@@ -33,7 +34,8 @@ type mongoStore struct {
 	database *mongo.Database
 }
 
-func newMongo(get settings) (*mongoStore, error) {
+func newMongo(cfg *config.Master, _ string) (store, error) {
+	get := settingsOf(cfg, "mongo")
 	return &mongoStore{get: get}, mongodb.Settings(get).Check()
 }
 

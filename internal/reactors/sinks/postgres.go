@@ -38,7 +38,8 @@ type postgres struct {
 	conn     *pgx.Conn
 }
 
-func newPostgres(get settings, cfg *config.Master, jobCache bool) (*postgres, error) {
+func newPostgres(cfg *config.Master, option string) (store, error) {
+	get, jobCache := settingsOf(cfg, "returner.pgjsonb"), option == jobCacheOption
 	if get("sslcrl") != "" {
 		return nil, errors.New("returner.pgjsonb.sslcrl is set, and Natron checks no revocation list: remove it, or stay on salt-master")
 	}

@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -48,6 +49,25 @@ type store interface {
 	close()
 }
 
+// kindOfStore is one of Salt's returners.
+type kindOfStore struct {
+	// open reads the settings, and connects to nothing yet. option is the one that names the returner.
+	open func(cfg *config.Master, option string) (store, error)
+	// eventsOnly says that it cannot be a job cache, and keyless that it cannot always tell a row which it has already.
+	eventsOnly, keyless bool
+}
+
+const jobCacheOption = "master_job_cache"
+
+// returners lists the sinks by name. A new one adds its line here.
+func returners() map[string]kindOfStore {
+	return map[string]kindOfStore{
+		"mongo":        {open: newMongo},
+		"pgjsonb":      {open: newPostgres},
+		"rawfile_json": {open: newFile, eventsOnly: true, keyless: true},
+	}
+}
+
 // refusal is the error of a row that will never be taken.
 type refusal struct{ error }
 
@@ -67,25 +87,22 @@ type sink struct {
 
 // Start adds the sinks of event_return and master_job_cache to the hub. It connects to nothing yet.
 func Start(cfg *config.Master, node *bus.Node, hub *follow.Hub, log hclog.Logger) error {
-	add := func(option, returner string, known []string, wants func(bus.Record, string) bool, rowOf func(context.Context, *follow.Item) (row, error)) (err error) {
+	add := func(option, returner string, wants func(bus.Record, string) bool, rowOf func(context.Context, *follow.Item) (row, error)) (err error) {
 		s := &sink{
 			name: option + " " + returner, rowOf: rowOf, cfg: cfg, node: node, hub: hub, log: log,
 			items: make(chan *follow.Item, batchRows), room: semaphore.NewWeighted(batchBytes),
 		}
-		switch {
-		case !slices.Contains(known, returner):
-			return cfg.Errorf(option, "names %s, which Natron does not have: use one of %s, or feed it from `natron reader`", returner, strings.Join(known, ", "))
-		case returner == "mongo":
-			s.store, err = newMongo(settingsOf(cfg, "mongo"))
-		case returner == "pgjsonb":
-			s.store, err = newPostgres(settingsOf(cfg, "returner.pgjsonb"), cfg, option == "master_job_cache")
-		default:
-			s.store = newFile(settingsOf(cfg, "rawfile_json"), cfg)
+		known := returners()
+		maps.DeleteFunc(known, func(_ string, r kindOfStore) bool { return option == jobCacheOption && r.eventsOnly })
+		kind, ok := known[returner]
+		if !ok {
+			return cfg.Errorf(option, "names %s, which Natron does not have: use one of %s, or feed it from `natron reader`",
+				returner, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
 		}
-		if err != nil {
+		if s.store, err = kind.open(cfg, option); err != nil {
 			return cfg.Errorf(option, "names %s, but %v", returner, err)
 		}
-		hub.Add(follow.Consumer{Name: s.name, Wants: wants, Take: s.take, Idempotent: returner != "rawfile_json", Trouble: s.describeTrouble})
+		hub.Add(follow.Consumer{Name: s.name, Wants: wants, Take: s.take, Idempotent: !kind.keyless, Trouble: s.describeTrouble})
 		hub.Go(s.run)
 		return nil
 	}
@@ -95,7 +112,7 @@ func Start(cfg *config.Master, node *bus.Node, hub *follow.Hub, log hclog.Logger
 			return tag != "" && (len(cfg.EventReturnWhitelist) == 0 || slices.ContainsFunc(cfg.EventReturnWhitelist, matches)) &&
 				!slices.ContainsFunc(cfg.EventReturnBlacklist, matches)
 		}
-		if err := add("event_return", returner, []string{"mongo", "pgjsonb", "rawfile_json"}, wants, eventRow); err != nil {
+		if err := add("event_return", returner, wants, eventRow); err != nil {
 			return err
 		}
 	}
@@ -106,7 +123,7 @@ func Start(cfg *config.Master, node *bus.Node, hub *follow.Hub, log hclog.Logger
 	if !returns {
 		log.Warn("as in Salt, master_job_cache gets jobs but no returns, since job_cache is off or ext_job_cache has the minions write them")
 	}
-	return add("master_job_cache", cfg.MasterJobCache, []string{"mongo", "pgjsonb"},
+	return add(jobCacheOption, cfg.MasterJobCache,
 		func(r bus.Record, tag string) bool {
 			return strings.HasPrefix(r.Subject, "job.") || returns && isReturn(tag)
 		},
