@@ -135,7 +135,6 @@ func runMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 	m.warn()
 	log.Info("the master is ready", "name", m.node.Name, "publish_port", cfg.PublishPort, "ret_port", cfg.RetPort, "key", ring.Keys()[0].Fingerprint)
 	ready()
-	group, ctx := errgroup.WithContext(ctx)
 	paceCollector(ctx)
 	debug.FreeOSMemory() // what reading the store and the keys has left
 	for _, p := range m.parts {

@@ -17,6 +17,7 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/daemon"
 	"github.com/natron-salt/natron/internal/fileserver/gitfs"
+	"github.com/natron-salt/natron/internal/saltcache"
 )
 
 // Options say what to examine, and how.
@@ -123,23 +124,23 @@ func (e *exam) checkMinions(ctx context.Context, ids []string) []Minion {
 	return minions
 }
 
-func (e *exam) checkMinion(ctx context.Context, id string, cache saltCache, pillars *pillarCheck, natives *nativeCheck) Minion {
+func (e *exam) checkMinion(ctx context.Context, id string, cache *saltcache.Cache, pillars *pillarCheck, natives *nativeCheck) Minion {
 	m := Minion{ID: id, Pillar: NoData, Native: NativeUnknown}
-	data, faults := cache.read(id)
+	data, faults := cache.Read(id, saltcache.Since{})
 	for _, fault := range faults {
 		e.add(Finding{Level: Warning, Area: areaCache, Problem: fault.Error(), Remedy: refresh}, id)
 	}
-	if data.grains == nil {
+	if data.Grains.Data == nil {
 		e.add(Finding{Level: Warning, Area: areaKeys, Problem: "the key is accepted, but Salt's cache holds no grains for it, so its pillar was not checked",
 			Remedy: "if the host is gone, delete the key with `salt-key -d`; if not, " + refresh}, id)
 		return m
 	}
-	e.checkVersion(id, data.grains)
+	e.checkVersion(id, data.Grains.Data)
 	pillar := pillars.check(ctx, &m, data)
 	for _, settings := range e.minionSettings(id, pillar) {
 		e.checkFailover(settings, id)
 	}
-	natives.check(ctx, &m, data.grains, pillar)
+	natives.check(ctx, &m, data.Grains.Data, pillar)
 	return m
 }
 

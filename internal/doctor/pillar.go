@@ -12,6 +12,7 @@ import (
 	"github.com/natron-salt/natron/internal/jinja"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/pillar"
+	"github.com/natron-salt/natron/internal/saltcache"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -126,16 +127,16 @@ func head(line string) string {
 }
 
 // check fills in m, and returns the best pillar there is: Salt's, or else Natron's.
-func (p *pillarCheck) check(ctx context.Context, m *Minion, salt cached) *value.Dict {
-	own := p.compile(ctx, m.ID, salt.grains, salt.pillarenv)
-	if salt.pillar != nil {
-		if m.Differences = differences(salt.pillar, own.data, p.ignored...); matter(m.Differences) {
+func (p *pillarCheck) check(ctx context.Context, m *Minion, salt saltcache.Minion) *value.Dict {
+	own := p.compile(ctx, m.ID, salt.Grains.Data, salt.Pillarenv)
+	if salt.Pillar.Data != nil {
+		if m.Differences = differences(salt.Pillar.Data, own.data, p.ignored...); matter(m.Differences) {
 			own = p.lookCloser(ctx, m, salt, own)
 		}
 	}
 	switch p.reportErrors(m, salt, own); {
 	case m.Pillar != NoData:
-	case salt.pillar == nil:
+	case salt.Pillar.Data == nil:
 		m.Pillar = Rendered
 		p.add(Finding{Level: Warning, Area: areaCache, Problem: "Salt's cache holds grains but no pillar, so Natron's was compared with nothing", Remedy: refresh}, m.ID)
 	case own.guessed != "" && matter(m.Differences):
@@ -145,21 +146,21 @@ func (p *pillarCheck) check(ctx context.Context, m *Minion, salt cached) *value.
 	default:
 		p.reportDifferences(m)
 	}
-	return cmp.Or(salt.pillar, own.data)
+	return cmp.Or(salt.Pillar.Data, own.data)
 }
 
 // lookCloser tries the explanations that are no fault of Natron's.
-func (p *pillarCheck) lookCloser(ctx context.Context, m *Minion, salt cached, own *compiled) *compiled {
-	for i := 0; i < len(p.envs) && !salt.envKnown; i++ {
-		other := p.compile(ctx, m.ID, salt.grains, p.envs[i])
-		if found := differences(salt.pillar, other.data, p.ignored...); !matter(found) && len(other.errors) <= len(errorsOf(salt.pillar)) {
+func (p *pillarCheck) lookCloser(ctx context.Context, m *Minion, salt saltcache.Minion, own *compiled) *compiled {
+	for i := 0; i < len(p.envs) && !salt.EnvKnown; i++ {
+		other := p.compile(ctx, m.ID, salt.Grains.Data, p.envs[i])
+		if found := differences(salt.Pillar.Data, other.data, p.ignored...); !matter(found) && len(other.errors) <= len(errorsOf(salt.Pillar.Data)) {
 			p.add(Finding{Level: Note, Area: areaPillar, Problem: fmt.Sprintf("the pillar is equal under pillarenv %s, so the minion is taken to set that; Salt's cache does not say", p.envs[i])}, m.ID)
 			m.Differences = found
 			return other
 		}
 	}
 	if len(own.errors) == 0 {
-		unsteady := differences(own.data, p.compile(ctx, m.ID, salt.grains, salt.pillarenv).data)
+		unsteady := differences(own.data, p.compile(ctx, m.ID, salt.Grains.Data, salt.Pillarenv).data)
 		for i, d := range m.Differences {
 			if d.Change == Changed && slices.Contains(unsteady, d) {
 				m.Differences[i].Change = Unsteady
@@ -179,8 +180,8 @@ func paths(m *Minion) (all []string) {
 }
 
 // reportErrors sets m.Pillar if Natron's pillar has an error that Salt's has not.
-func (p *pillarCheck) reportErrors(m *Minion, salt cached, own *compiled) {
-	theirs := errorsOf(salt.pillar)
+func (p *pillarCheck) reportErrors(m *Minion, salt saltcache.Minion, own *compiled) {
+	theirs := errorsOf(salt.Pillar.Data)
 	for _, line := range own.errors {
 		what, err := head(line), own.causes[line]
 		f, isBroken := p.broken[what]

@@ -3,10 +3,6 @@ package inventory
 import (
 	"bytes"
 	"context"
-	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -163,83 +159,3 @@ func (s *Service) clear(ctx context.Context, query bus.DataQuery) (bus.None, err
 	return bus.None{}, err
 }
 
-// adopt takes in what salt-master cached for accepted minions, where that is
-// newer than the record. Salt 3008 keeps a file for each kind, and earlier
-// releases keep grains and pillar together.
-func (s *Service) adopt(ctx context.Context) error {
-	var records []bus.Record
-	layouts := func(id bus.MinionID, kind string, since bus.Tick) (data wire.Raw, at bus.Tick) {
-		older, inside := "data.p", kind
-		if kind == "mine" {
-			older, inside = "mine.p", ""
-		}
-		for path, key := range map[string]string{filepath.Join(kind, id+".p"): "", filepath.Join("minions", id, older): inside} {
-			found, written, err := readCached(filepath.Join(s.cfg.Cachedir, path), key, max(since, at))
-			if err != nil {
-				s.warnings.Warn(s.log, "adopt", "skipped a file of Salt's cache; the minion will be asked instead", "error", err)
-			} else if found != nil {
-				data, at = found, written
-			}
-		}
-		return data, at
-	}
-	if !slices.ContainsFunc([]string{"minions", "grains", "pillar", "mine"}, func(dir string) bool {
-		_, err := os.Stat(filepath.Join(s.cfg.Cachedir, dir))
-		return err == nil
-	}) {
-		return nil
-	}
-	for id, key := range s.node.Keys.All() {
-		if key.State != bus.KeyAccepted {
-			continue
-		}
-		// What was cached before the id's last deletion is another host's.
-		var deleted bus.Tick
-		for _, at := range key.Deletions {
-			deleted = max(deleted, at)
-		}
-		if data, at := layouts(id, "grains", max(deleted, s.node.Grains.Written(id))); data != nil && s.cfg.MinionDataCache {
-			records = append(records, s.node.Grains.RecordAt(id, data, at))
-		}
-		if data, at := layouts(id, "pillar", max(deleted, s.node.Pillars.Written(id))); data != nil && s.cfg.MinionDataCache {
-			records = append(records, s.node.Pillars.RecordAt(id, s.node.Secret().Seal(id, data), at))
-		}
-		if data, at := layouts(id, "mine", max(deleted, s.node.Mines.Written(id))); data != nil && s.keepsMine() {
-			records = append(records, s.node.Mines.RecordAt(id, data, at))
-		}
-	}
-	if len(records) == 0 {
-		return nil
-	}
-	s.log.Info("took in Salt's cache", "records", len(records))
-	return s.node.State.Append(ctx, records...)
-}
-
-// readCached returns the map in a file, or the one under key in it, if the file is newer than since.
-func readCached(path, key string, since bus.Tick) (wire.Raw, bus.Tick, error) {
-	info, err := os.Stat(path)
-	if errors.Is(err, os.ErrNotExist) || err == nil && bus.TickOf(info.ModTime()) <= since {
-		return nil, 0, nil
-	}
-	if err != nil {
-		return nil, 0, err
-	}
-	if info.Size() > maxDatum {
-		return nil, 0, fmt.Errorf("%s is over %d bytes", path, maxDatum)
-	}
-	raw, err := os.ReadFile(path)
-	if err != nil {
-		return nil, 0, err
-	}
-	d, err := wire.UnmarshalDict(raw)
-	if err != nil {
-		return nil, 0, fmt.Errorf("%s: %w", path, err)
-	}
-	if key != "" {
-		d = d.Dict(key)
-	}
-	if d == nil || d.Len() == 0 && key == "grains" {
-		return nil, 0, nil
-	}
-	return wire.Marshal(d), min(bus.TickOf(info.ModTime()), bus.TickOf(time.Now())), nil
-}

@@ -1,0 +1,76 @@
+package inventory
+
+import (
+	"context"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/saltcache"
+	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// adoptBatch is how many records of Salt's cache are held before they are stored.
+const adoptBatch = 1000
+
+// adopt takes in what salt-master cached for accepted minions, where that is newer than the record.
+func (s *Service) adopt(ctx context.Context) error {
+	skip := func(args ...any) {
+		s.warnings.Warn(s.log, "adopt", "skipped a part of Salt's cache; the minion will be asked instead", append(args, "dropped", throttle.DroppedRecord)...)
+	}
+	cache, err := saltcache.Open(s.cfg.Cachedir)
+	if err != nil {
+		skip("error", err)
+	}
+	if cache.Empty() {
+		return nil
+	}
+	var records []bus.Record
+	taken := 0
+	for id, key := range s.node.Keys.All() {
+		if key.State != bus.KeyAccepted {
+			continue
+		}
+		// What was cached before the id's last deletion is another host's.
+		var deleted bus.Tick
+		for _, at := range key.Deletions {
+			deleted = max(deleted, at)
+		}
+		// A tick is coarser than a file's time, so all of the last one counts as known.
+		since := func(written bus.Tick) time.Time { return max(deleted, written).Time().Add(time.Microsecond - 1) }
+		cached, faults := cache.Read(id, saltcache.Since{
+			Grains: since(s.node.Grains.Written(id)), Pillar: since(s.node.Pillars.Written(id)), Mine: since(s.node.Mines.Written(id)),
+		})
+		for _, err := range faults {
+			skip("minion", id, "error", err)
+		}
+		add := func(kept bool, item saltcache.Item, record func(wire.Raw, bus.Tick) bus.Record) {
+			if !kept || item.Data == nil {
+				return
+			}
+			if data := wire.Marshal(item.Data); len(data) > maxDatum {
+				skip("minion", id, "bytes", len(data), "limit", maxDatum)
+			} else {
+				records = append(records, record(data, min(bus.TickOf(item.At), bus.TickOf(time.Now()))))
+			}
+		}
+		add(s.cfg.MinionDataCache, cached.Grains, func(data wire.Raw, at bus.Tick) bus.Record { return s.node.Grains.RecordAt(id, data, at) })
+		add(s.keepsMine(), cached.Mine, func(data wire.Raw, at bus.Tick) bus.Record { return s.node.Mines.RecordAt(id, data, at) })
+		add(s.cfg.MinionDataCache, cached.Pillar, func(data wire.Raw, at bus.Tick) bus.Record {
+			return s.node.Pillars.RecordAt(id, s.node.Secret().Seal(id, data), at)
+		})
+		if len(records) >= adoptBatch {
+			if err := s.node.State.Append(ctx, records...); err != nil {
+				return err
+			}
+			records, taken = nil, taken+len(records)
+		}
+	}
+	if taken += len(records); taken > 0 {
+		s.log.Info("took in Salt's cache", "records", taken)
+	}
+	if len(records) == 0 {
+		return nil
+	}
+	return s.node.State.Append(ctx, records...)
+}
