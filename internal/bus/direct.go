@@ -3,6 +3,7 @@ package bus
 import (
 	"context"
 	"fmt"
+	"reflect"
 )
 
 // A request between two parts of one master is handed over in memory. Through the
@@ -18,90 +19,88 @@ func (Page) handedOver()          {}
 func (RunnerResult) handedOver()  {}
 
 // copyOf returns the function that gives a message to its receiver.
-func copyOf[T any](message T) (func(*T) error, error) {
-	if _, ok := any(message).(handedOver); ok {
-		return func(into *T) error { *into = message; return nil }, nil
+func copyOf(message any) (func(into any) error, error) {
+	if _, ok := message.(handedOver); ok {
+		return func(into any) error { reflect.ValueOf(into).Elem().Set(reflect.ValueOf(message)); return nil }, nil
 	}
 	body, err := encode(message)
-	return func(into *T) error { return decode(body, into) }, err
+	return func(into any) error { return decode(body, into) }, err
 }
 
 // directHandler is an endpoint's handler as a part of the same master reaches it.
-type directHandler[Q, R any] struct {
+type directHandler struct {
 	conn   *Conn
 	slots  chan struct{}
-	handle func(context.Context, Q) (R, error)
+	handle handler
 }
 
 // offerDirect enters a handler for the node's own connections, until its connection closes.
-func offerDirect[Q, R any](name string, h *directHandler[Q, R]) {
-	if direct := h.conn.direct; direct != nil {
+func (c *Conn) offerDirect(name string, h *directHandler) {
+	if direct := c.direct; direct != nil {
 		direct.Store(name, h)
-		context.AfterFunc(h.conn.ctx, func() { direct.CompareAndDelete(name, h) })
+		context.AfterFunc(c.ctx, func() { direct.CompareAndDelete(name, h) })
 	}
 }
 
-func findDirect[Q, R any](c *Conn, name string) *directHandler[Q, R] {
+func (c *Conn) findDirect(name string) *directHandler {
 	if c.direct == nil {
 		return nil
 	}
 	found, _ := c.direct.Load(name)
-	h, _ := found.(*directHandler[Q, R])
+	h, _ := found.(*directHandler)
 	return h
 }
 
 // call runs the handler, under the deadline of ctx. As over the bus, it goes on if its caller stops waiting.
-func (h *directHandler[Q, R]) call(ctx context.Context, name string, request Q) (reply R, err error) {
+func (h *directHandler) call(ctx context.Context, name string, request, reply any) error {
 	read, err := copyOf(request)
 	if err != nil {
-		return reply, err
+		return err
 	}
+	unanswered := func() error { return fmt.Errorf("%s: no answer: %w", name, ctx.Err()) }
 	select {
 	case h.slots <- struct{}{}:
-		if ctx.Err() != nil {
-			<-h.slots
-			return reply, fmt.Errorf("%s: no answer: %w", name, ctx.Err())
-		}
 	case <-ctx.Done():
-		return reply, fmt.Errorf("%s: no answer: %w", name, ctx.Err())
+		return unanswered()
+	}
+	if ctx.Err() != nil {
+		<-h.slots
+		return unanswered()
 	}
 	if !h.conn.enter() {
 		<-h.slots
-		return reply, fmt.Errorf("%s: %w", name, ErrNoService)
+		return fmt.Errorf("%s: %w", name, ErrNoService)
 	}
 	// A minion's request is the exception. Its connection has a goroutine that waits
 	// for nothing else, and stops waiting only at the deadline or with the master.
-	if _, ofMinion := any(request).(MinionRequest); ofMinion {
-		return h.run(ctx, name, read)
+	if _, ofMinion := request.(MinionRequest); ofMinion {
+		return h.run(ctx, name, read)(reply)
 	}
-	var answer R
-	answered := make(chan error, 1)
+	answered := make(chan func(any) error, 1)
 	go func() {
 		deadline, _ := ctx.Deadline()
 		ctx, cancel := context.WithDeadline(h.conn.ctx, deadline)
 		defer cancel()
-		var err error
-		answer, err = h.run(ctx, name, read)
-		answered <- err
+		answered <- h.run(ctx, name, read)
 	}()
 	select {
-	case err := <-answered:
-		return answer, err
+	case give := <-answered:
+		return give(reply)
 	case <-ctx.Done():
-		return reply, fmt.Errorf("%s: no answer: %w", name, ctx.Err())
+		return unanswered()
 	}
 }
 
-func (h *directHandler[Q, R]) run(ctx context.Context, name string, read func(*Q) error) (reply R, err error) {
+// run returns the function that gives the reply, or the error.
+func (h *directHandler) run(ctx context.Context, name string, read func(any) error) (give func(into any) error) {
 	defer h.conn.handlers.Done()
 	defer func() { <-h.slots }()
-	result, err := handleSafely(ctx, h.conn.log, name, read, h.handle)
+	result, err := h.handle.safely(ctx, h.conn.log, name, read)
 	if err == nil {
-		var give func(*R) error
-		if give, err = copyOf(result); err == nil {
-			err = give(&reply)
-			return reply, err
-		}
+		give, err = copyOf(result)
 	}
-	return reply, Failure(err.Error())
+	if err != nil {
+		return func(any) error { return Failure(err.Error()) }
+	}
+	return give
 }

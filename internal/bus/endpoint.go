@@ -40,22 +40,54 @@ type None struct{}
 // Endpoint is a subject that takes a Q and answers with an R, of any size up to MaxMessage.
 type Endpoint[Q, R any] struct{ name string }
 
-func (e Endpoint[Q, R]) subject(node RunID) string { return "svc." + string(node) + "." + e.name }
+func serviceSubject(node RunID, name string) string { return "svc." + string(node) + "." + name }
 
 // anyNode stands for the queue group that spans all masters.
 const anyNode RunID = "any"
 
 // Call asks the connection's own master and, if nothing serves the endpoint there, any other.
-func (e Endpoint[Q, R]) Call(ctx context.Context, c *Conn, request Q) (R, error) {
-	reply, err := e.CallNode(ctx, c, c.home, request)
-	if errors.Is(err, ErrNoService) {
-		return e.CallNode(ctx, c, anyNode, request)
-	}
+func (e Endpoint[Q, R]) Call(ctx context.Context, c *Conn, request Q) (reply R, err error) {
+	err = c.call(ctx, e.name, request, &reply)
 	return reply, err
 }
 
 // CallNode asks one master.
 func (e Endpoint[Q, R]) CallNode(ctx context.Context, c *Conn, node RunID, request Q) (reply R, err error) {
+	err = c.callNode(ctx, node, e.name, request, &reply)
+	return reply, err
+}
+
+// Serve answers the endpoint until c closes, running at most limit handlers at
+// once. A request whose deadline passes while it waits is dropped unrun.
+func (e Endpoint[Q, R]) Serve(c *Conn, limit int, handle func(context.Context, Q) (R, error)) error {
+	return c.serve(e.name, limit, untyped(handle))
+}
+
+// The work is done without the types. Generic code is compiled for each endpoint
+// in each package that imports this one, so more of it would double the time of a build.
+
+// handler answers the request that read puts into a pointer.
+type handler func(ctx context.Context, read func(into any) error) (reply any, err error)
+
+func untyped[Q, R any](handle func(context.Context, Q) (R, error)) handler {
+	return func(ctx context.Context, read func(any) error) (any, error) {
+		var request Q
+		if err := read(&request); err != nil {
+			return nil, err
+		}
+		return handle(ctx, request)
+	}
+}
+
+func (c *Conn) call(ctx context.Context, name string, request, reply any) error {
+	err := c.callNode(ctx, c.home, name, request, reply)
+	if errors.Is(err, ErrNoService) {
+		return c.callNode(ctx, anyNode, name, request, reply)
+	}
+	return err
+}
+
+func (c *Conn) callNode(ctx context.Context, node RunID, name string, request, reply any) (err error) {
 	deadline, ok := ctx.Deadline()
 	if !ok {
 		deadline = time.Now().Add(DefaultTimeout)
@@ -63,10 +95,10 @@ func (e Endpoint[Q, R]) CallNode(ctx context.Context, c *Conn, node RunID, reque
 		ctx, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()
 	}
-	if h := findDirect[Q, R](c, e.name); h != nil && node == c.home {
-		return h.call(ctx, e.name, request)
+	if h := c.findDirect(name); h != nil && node == c.home {
+		return h.call(ctx, name, request, reply)
 	}
-	msg := nats.NewMsg(e.subject(node))
+	msg := nats.NewMsg(serviceSubject(node, name))
 	if node == c.home || node == anyNode {
 		// A frozen master wakes up to old requests, and drops them by this.
 		msg.Header.Set(headerDeadline, strconv.FormatInt(deadline.UnixMilli(), 10))
@@ -75,11 +107,11 @@ func (e Endpoint[Q, R]) CallNode(ctx context.Context, c *Conn, node RunID, reque
 		msg.Header.Set(headerTimeout, strconv.FormatInt(time.Until(deadline).Milliseconds(), 10))
 	}
 	if msg.Data, err = encode(request); err != nil {
-		return reply, err
+		return err
 	}
 	withdraw, err := c.split(msg, nil)
 	if err != nil {
-		return reply, err
+		return err
 	}
 	defer withdraw()
 	answer, err := c.nc.RequestMsgWithContext(ctx, msg)
@@ -88,35 +120,31 @@ func (e Endpoint[Q, R]) CallNode(ctx context.Context, c *Conn, node RunID, reque
 	}
 	switch {
 	case errors.Is(err, nats.ErrNoResponders):
-		return reply, fmt.Errorf("%s: %w", e.name, ErrNoService)
+		return fmt.Errorf("%s: %w", name, ErrNoService)
 	case errors.Is(err, nats.ErrConnectionClosed):
-		return reply, ErrClosed
+		return ErrClosed
 	case err != nil:
-		return reply, fmt.Errorf("%s: no answer: %w", e.name, err)
+		return fmt.Errorf("%s: no answer: %w", name, err)
 	case answer.Header.Get(headerError) != "":
-		return reply, Failure(answer.Data)
+		return Failure(answer.Data)
 	}
-	return reply, decode(answer.Data, &reply)
+	return decode(answer.Data, reply)
 }
 
-// Serve answers the endpoint until c closes, running at most limit handlers at
-// once. A request whose deadline passes while it waits is dropped unrun.
-func (e Endpoint[Q, R]) Serve(c *Conn, limit int, handle func(context.Context, Q) (R, error)) error {
-	slots, handle := make(chan struct{}, limit), e.observed(c, handle)
-	offerDirect(e.name, &directHandler[Q, R]{c, slots, handle})
-	run := func(ctx context.Context, msg *nats.Msg) ([]byte, error) {
-		if err := c.join(ctx, msg); err != nil {
-			return nil, err
-		}
-		return encoded(handleSafely(ctx, c.log, e.name, func(q *Q) error { return decode(msg.Data, q) }, handle))
-	}
+func (c *Conn) serve(name string, limit int, handle handler) error {
+	slots, handle := make(chan struct{}, limit), c.observed(name, handle)
+	c.offerDirect(name, &directHandler{c, slots, handle})
 	accept := func(msg *nats.Msg) {
 		c.take(slots, msg, func(ctx context.Context) {
-			body, err := run(ctx, msg)
+			var body []byte
+			err := c.join(ctx, msg)
+			if err == nil {
+				body, err = encoded(handle.safely(ctx, c.log, name, func(into any) error { return decode(msg.Data, into) }))
+			}
 			c.reply(ctx, msg, body, err)
 		})
 	}
-	return errors.Join(c.subscribe(e.subject(c.home), "", accept), c.subscribe(e.subject(anyNode), "masters", accept))
+	return errors.Join(c.subscribe(serviceSubject(c.home, name), "", accept), c.subscribe(serviceSubject(anyNode, name), "masters", accept))
 }
 
 // take waits for a free slot, and then handles a request beside the caller unless its deadline has passed.
@@ -136,22 +164,18 @@ func (c *Conn) take(slots chan struct{}, msg *nats.Msg, handle func(context.Cont
 	})
 }
 
-// handleSafely runs a handler on the request that read gives, and turns a panic into an error.
-func handleSafely[Q, R any](ctx context.Context, log hclog.Logger, name string, read func(*Q) error, handle func(context.Context, Q) (R, error)) (reply R, err error) {
+// safely turns a panic into an error.
+func (h handler) safely(ctx context.Context, log hclog.Logger, name string, read func(any) error) (reply any, err error) {
 	defer func() {
 		if fault := recover(); fault != nil {
 			log.Error("a handler panicked", "endpoint", name, "panic", fault, "stack", string(debug.Stack()))
 			err = fmt.Errorf("internal error in %s; the master's log has the details", name)
 		}
 	}()
-	var request Q
-	if err := read(&request); err != nil {
-		return reply, err
-	}
-	return handle(ctx, request)
+	return h(ctx, read)
 }
 
-func encoded[R any](reply R, err error) ([]byte, error) {
+func encoded(reply any, err error) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -99,8 +99,12 @@ func NewGuest(conn *net.UnixConn, log hclog.Logger) (g *Guest, err error) {
 
 // ServeGuest offers the endpoint to a guest. Nothing in a request is proved, and its wire.Raw fields may hold any bytes.
 func (e Endpoint[Q, R]) ServeGuest(g *Guest, handle func(context.Context, Q) (R, error)) {
-	g.handlers[e.name] = func(ctx context.Context, body []byte) ([]byte, error) {
-		return encoded(handleSafely(ctx, g.log, e.name, func(q *Q) error { return decodeForeign(body, q) }, handle))
+	g.serve(e.name, untyped(handle))
+}
+
+func (g *Guest) serve(name string, handle handler) {
+	g.handlers[name] = func(ctx context.Context, body []byte) ([]byte, error) {
+		return encoded(handle.safely(ctx, g.log, name, func(into any) error { return decodeForeign(body, into) }))
 	}
 }
 

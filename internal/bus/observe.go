@@ -18,25 +18,35 @@ type observersOf string
 
 // Observe has f told of each request that this master answers. It must be called before Serve, and f must be quick.
 func (e Endpoint[Q, R]) Observe(n *Node, f func(Served[Q, R])) {
-	earlier, _ := n.direct.Load(observersOf(e.name))
-	observers, _ := earlier.([]func(Served[Q, R]))
-	n.direct.Store(observersOf(e.name), append(observers, f))
+	n.observe(e.name, func(request, reply any, err error, took time.Duration) {
+		answer, _ := reply.(R)
+		f(Served[Q, R]{*request.(*Q), answer, err, took})
+	})
 }
 
-func (e Endpoint[Q, R]) observed(c *Conn, handle func(context.Context, Q) (R, error)) func(context.Context, Q) (R, error) {
+type observer func(request, reply any, err error, took time.Duration)
+
+func (n *Node) observe(name string, f observer) {
+	earlier, _ := n.direct.Load(observersOf(name))
+	observers, _ := earlier.([]observer)
+	n.direct.Store(observersOf(name), append(observers, f))
+}
+
+func (c *Conn) observed(name string, handle handler) handler {
 	if c.direct == nil {
 		return handle
 	}
-	found, _ := c.direct.Load(observersOf(e.name))
-	observers, _ := found.([]func(Served[Q, R]))
+	found, _ := c.direct.Load(observersOf(name))
+	observers, _ := found.([]observer)
 	if len(observers) == 0 {
 		return handle
 	}
-	return func(ctx context.Context, request Q) (R, error) {
+	return func(ctx context.Context, read func(any) error) (any, error) {
+		var request any
 		start := time.Now()
-		reply, err := handle(ctx, request)
+		reply, err := handle(ctx, func(into any) error { request = into; return read(into) })
 		for _, observe := range observers {
-			observe(Served[Q, R]{request, reply, err, time.Since(start)})
+			observe(request, reply, err, time.Since(start))
 		}
 		return reply, err
 	}

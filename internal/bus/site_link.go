@@ -136,7 +136,7 @@ type Downward[Q, R any] struct{ name string }
 
 // Serve answers on a syndic's link until it closes.
 func (e Downward[Q, R]) Serve(u *Uplink, limit int, handle func(context.Context, Q) (R, error)) error {
-	return serveLink(u.Conn, down(u.site)+string(u.ID)+"."+e.name, up(u.site), limit, handle)
+	return serveLink(u.Conn, down(u.site)+string(u.ID)+"."+e.name, up(u.site), limit, untyped(handle))
 }
 
 // Call asks a direct site. If the error is ErrNoService, the request has surely not reached it.
@@ -165,7 +165,7 @@ type Upward[Q, R any] struct{ name string }
 
 // Serve answers one site until c closes, one request at a time and in order. A flood thus delays only its own site.
 func (e Upward[Q, R]) Serve(c *Conn, site string, handle func(context.Context, Q) (R, error)) error {
-	return serveLink(c, up(site)+string(c.home)+"."+e.name, down(site), 1, handle)
+	return serveLink(c, up(site)+string(c.home)+"."+e.name, down(site), 1, untyped(handle))
 }
 
 // Start sends a request, and returns the function that waits for the reply. That must be called.
@@ -181,7 +181,7 @@ func (c *Conn) subscribeLink(subject string, handle nats.MsgHandler) error {
 	return sub.SetPendingLimits(10_000, linkBacklog)
 }
 
-func serveLink[Q, R any](c *Conn, subject, replies string, limit int, handle func(context.Context, Q) (R, error)) error {
+func serveLink(c *Conn, subject, replies string, limit int, handle handler) error {
 	slots := make(chan struct{}, limit)
 	return c.subscribeLink(subject, func(msg *nats.Msg) {
 		// NATS does not check a reply subject, and an answer would be written wherever it points.
@@ -189,7 +189,7 @@ func serveLink[Q, R any](c *Conn, subject, replies string, limit int, handle fun
 			return
 		}
 		c.take(slots, msg, func(ctx context.Context) {
-			body, err := encoded(handleSafely(ctx, c.log, subject, func(q *Q) error { return decodeForeign(msg.Data, q) }, handle))
+			body, err := encoded(handle.safely(ctx, c.log, subject, func(into any) error { return decodeForeign(msg.Data, into) }))
 			if len(body) > MaxRecord {
 				err = fmt.Errorf("an answer of %d bytes is over a link's limit of %d", len(body), MaxRecord)
 			}
