@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -64,12 +65,16 @@ func TestCompletionKnowsMinionsAndFunctions(t *testing.T) {
 		"salt-run jobs.lookup":        "jobs.lookup_jid",
 		"salt-call test.pin":          "test.ping",
 	} {
-		cmd := m.Command(t.Context(), "natron")
-		bash := exec.Command("bash", "-c", script+`COMP_WORDS=("$@"); COMP_CWORD=$(($#-1)); _natron "$1"; echo "${COMPREPLY[*]}"`, "bash")
-		bash.Args, bash.Env = append(bash.Args, strings.Fields(line)...), append(cmd.Env, "PATH="+m.Programs.Dir, "XDG_CACHE_HOME="+m.Dir)
-		out, err := bash.Output()
-		harness.Check(t, err)
-		equal(t, line, strings.TrimSpace(string(out)), want)
+		harness.Await(t, line, func() error { // a minion may take longer than a key waits
+			cmd := m.Command(t.Context(), "natron")
+			bash := exec.Command("bash", "-c", script+`COMP_WORDS=("$@"); COMP_CWORD=$(($#-1)); _natron "$1"; echo "${COMPREPLY[*]}"`, "bash")
+			bash.Args, bash.Env = append(bash.Args, strings.Fields(line)...), append(cmd.Env, "PATH="+m.Programs.Dir, "XDG_CACHE_HOME="+m.Dir)
+			out, err := bash.Output()
+			if got := strings.TrimSpace(string(out)); err != nil || got != want {
+				return fmt.Errorf("got %q, want %q: %w", got, want, err)
+			}
+			return nil
+		})
 	}
 }
 

@@ -56,6 +56,8 @@ func Main(ctx context.Context, args []string, stdio cli.Stdio) int {
 	}
 	if len(args) > 1 && args[1] == completeWord {
 		return complete(ctx, filepath.Base(args[0]), args[2:], stdio)
+	} else if len(args) == 5 && args[1] == functionsWord {
+		return fetchFunctions(ctx, args[2], args[3], args[4])
 	}
 	var names []string
 	for _, p := range programs() {

@@ -8,13 +8,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 	"unicode"
 
 	"github.com/spf13/pflag"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
-	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/daemon"
@@ -167,52 +164,4 @@ func (s sight) targets(flags *pflag.FlagSet, last string) (all []string) {
 		all = append(all, last[:strings.LastIndex(last, ",")+1]+id)
 	}
 	return all
-}
-
-// A minion is asked for its functions once in functionsAge, since a stock one takes a second or more to list them.
-const (
-	functionsAge      = 24 * time.Hour
-	functionsPatience = 5 * time.Second
-)
-
-// functions returns those of the minion that the target names, or else of any that is connected, or else the native minion's.
-func (s sight) functions(ctx context.Context, target string) []string {
-	cfg := s.config()
-	if cfg == nil {
-		return minion.FunctionNames()
-	}
-	conn, err := bus.Dial(cfg.SockDir)
-	if err != nil {
-		return minion.FunctionNames()
-	}
-	defer conn.Close()
-	ctx, cancel := context.WithTimeout(ctx, functionsPatience)
-	defer cancel()
-	present, _ := bus.Present.Call(ctx, conn, bus.None{})
-	if len(present) == 0 {
-		return minion.FunctionNames()
-	}
-	if _, named := present[target]; !named {
-		target = slices.Min(slices.Collect(maps.Keys(present)))
-	}
-	cache, noCache := os.UserCacheDir()
-	path := filepath.Join(cache, "natron", "functions-"+bus.Digest(cfg.SockDir, target)[:16])
-	if info, err := os.Stat(path); noCache == nil && err == nil && time.Since(info.ModTime()) < functionsAge {
-		if text, err := os.ReadFile(path); err == nil {
-			return strings.Fields(string(text))
-		}
-	}
-	answers, _ := bus.Ask.Call(ctx, conn, bus.Question{Minions: []bus.MinionID{target}, Function: "sys.list_functions", Patience: functionsPatience})
-	items, isList := value.Items(answers[target].Value())
-	if !isList {
-		return minion.FunctionNames()
-	}
-	var names []string
-	for _, item := range items {
-		names = append(names, value.Str(item))
-	}
-	if noCache == nil && os.MkdirAll(filepath.Dir(path), 0o700) == nil {
-		_ = atomicfile.Write(path, []byte(strings.Join(names, "\n")), 0o600) // it only saves time
-	}
-	return names
 }
