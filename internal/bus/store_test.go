@@ -164,8 +164,8 @@ func TestABatchThatWasCutShortIsNotCopiedAgain(t *testing.T) {
 	}
 	must(0, n.Events.Import(t.Context(), batch))
 	n.Close()
-	edit(dir, eventStream, "msgs/index.db", func([]byte) []byte { return nil }) // as after a kill
-	edit(dir, eventStream, "msgs/1.blk", func(b []byte) []byte { return b[:bytes.Index(b, []byte("<copy 70>"))] })
+	edit(dir, EventStream, "msgs/index.db", func([]byte) []byte { return nil }) // as after a kill
+	edit(dir, EventStream, "msgs/1.blk", func(b []byte) []byte { return b[:bytes.Index(b, []byte("<copy 70>"))] })
 
 	n = openTest(t, dir)
 	must(0, n.Events.Import(t.Context(), batch))
