@@ -21,7 +21,7 @@ import (
 	"github.com/natron-salt/natron/internal/wire"
 )
 
-var fleetSize = flag.Int("minions", 300, "minions in BenchmarkFleet")
+var fleetSize = flag.Int("minions", 300, "minions in BenchmarkFleet and BenchmarkHistory")
 
 // phasePatience is how long a phase may take before it counts as failed.
 const phasePatience = 6 * time.Minute

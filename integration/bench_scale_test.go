@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,6 +17,7 @@ import (
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/integration/internal/simulated"
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
 
@@ -141,7 +145,7 @@ func BenchmarkInventory(b *testing.B) {
 	}
 	harness.Check(b, group.Wait())
 	w.m.Stop()
-	fmt.Printf("start: %s, then %.0f MiB\n", w.measure(w.start), mib(w.m.Memory()))
+	fmt.Printf("%.0f MiB on disk; start: %s, then %.0f MiB\n", storeSize(b, w.m), w.measure(w.start), mib(w.m.Memory()))
 	for _, c := range []struct {
 		text  string
 		times int
@@ -161,22 +165,71 @@ func BenchmarkInventory(b *testing.B) {
 	}
 }
 
-// BenchmarkHistory times jobs.list_jobs over 1,000 jobs of 1,000 returns (G17).
+// storeSize returns the MiB that a master's store takes on disk.
+func storeSize(b *testing.B, m *harness.Node) float64 {
+	size := 0
+	harness.Check(b, filepath.WalkDir(m.Path("cache/natron"), func(_ string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		info, err := entry.Info()
+		if err == nil {
+			size += int(info.Size())
+		}
+		return err
+	}))
+	return mib(size)
+}
+
+// BenchmarkHistory shows what history costs after 100 pings of all minions, and after 1,000.
 func BenchmarkHistory(b *testing.B) {
-	w := newWorkload(b, harness.NewMaster(b, harness.Natron(b), ""), 1000)
+	w := newWorkload(b, harness.NewMaster(b, harness.Natron(b), ""), *fleetSize)
+	w.m.Start()
+	done := 0
+	for _, jobs := range []int{100, 1000} {
+		w.connect()
+		for ; done < jobs; done++ {
+			harness.Check(b, w.ping(&cost{}))
+		}
+		ping := w.median(3, w.ping)
+		done += 3
+		for _, minion := range w.minions {
+			minion.Disconnect()
+		}
+		w.m.Stop()
+		fmt.Printf("\n%d jobs of %d returns: %.0f MiB on disk; a ping: %s; start: %s\n", jobs, len(w.minions), storeSize(b, w.m), ping, w.measure(w.start))
+		for range 2 {
+			listing := w.measure(func(c *cost) error {
+				_, err := w.command(c, "test.ping", done, "salt-run", "jobs.list_jobs", "--out=json")
+				return err
+			})
+			fmt.Printf("jobs.list_jobs: %s, then %.0f MiB\n", listing, mib(w.m.Memory()))
+			harness.Check(b, errors.Join(ping.failure, listing.failure))
+		}
+	}
+}
+
+// BenchmarkLargeReturns has 100 minions return a state run of the usual size, and of ten and a hundred times that.
+func BenchmarkLargeReturns(b *testing.B) {
+	w := newWorkload(b, harness.NewMaster(b, harness.Natron(b), ""), 100)
+	var runs atomic.Int64
+	for _, minion := range w.minions {
+		minion.Run = func(*value.Dict) any { return wire.Marshal(slices.Repeat([]any{stateRun()}, int(runs.Load()))) }
+	}
 	w.m.Start()
 	w.connect()
-	for range 1000 {
-		harness.Check(b, w.ping(&cost{}))
-	}
-	w.m.Stop()
-	fmt.Printf("\nstart: %s\n", w.measure(w.start))
-	for range 2 {
-		fmt.Printf("jobs.list_jobs: %s\n", w.measure(func(c *cost) error {
-			_, err := w.command(c, "test.ping", 1000, "salt-run", "jobs.list_jobs", "--out=json")
+	for _, times := range []int{1, 10, 100} {
+		runs.Store(int64(times))
+		var jid string
+		returns := w.measure(func(c *cost) error { return w.returns(c, &jid) })
+		lookup := w.measure(func(c *cost) error {
+			_, err := w.command(c, `"__run_num__": 97`, len(w.minions)*times, "salt-run", "jobs.lookup_jid", jid, "--out=json")
 			return err
-		}))
+		})
+		fmt.Printf("\n%d kB each: returns: %s; lookup: %s; then %.0f MiB", 30*times, returns, lookup, mib(w.m.Memory()))
+		harness.Check(b, errors.Join(returns.failure, lookup.failure))
 	}
+	fmt.Println()
 }
 
 // BenchmarkMasters measures what a second and a third master add to a state run on 300 minions.
@@ -195,9 +248,12 @@ func BenchmarkMasters(b *testing.B) {
 				return cpu
 			}
 			for name, work := range map[string]func(*cost) error{"ping": w.ping, "state run": func(c *cost) error { return w.returns(c, new(string)) }} {
-				before := others()
-				took := w.measure(work)
-				fmt.Printf("\n%d masters, %s: the first %s; the others together %s of CPU", size, name, took, (others() - before).Round(time.Millisecond))
+				var rest []time.Duration
+				took := w.median(3, func(c *cost) error {
+					rest = append(rest, others())
+					return work(c)
+				})
+				fmt.Printf("\n%d masters, %s: the first %s; the others together %s of CPU", size, name, took, ((others() - rest[0]) / 3).Round(time.Millisecond))
 				harness.Check(b, took.failure)
 			}
 			fmt.Println()

@@ -20,6 +20,9 @@ func token(text string) string {
 	if text == "" {
 		return "%"
 	}
+	if !strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r >= '~' || r == '.' || r == '%' || r == '*' || r == '>' }) {
+		return text
+	}
 	var b strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
