@@ -34,6 +34,11 @@ func TestEventSockets(t *testing.T) {
 	t.Parallel()
 	for _, lengths := range []bool{false, true} {
 		m := startMaster(t, fmt.Sprint("event_socket_lengths: ", lengths))
+		for name, mode := range map[string]fs.FileMode{"master_event_pub.ipc": 0o660, "master_event_pull.ipc": 0o600} {
+			info, err := os.Stat(m.Path("run/" + name))
+			harness.Check(t, err)
+			equal(t, "the mode of "+name, info.Mode().Perm(), mode)
+		}
 		dialSocket(t, m, "master_event_pub.ipc") // one that never reads holds up nobody
 		reader, writer := msgpack.NewDecoder(dialSocket(t, m, "master_event_pub.ipc")), dialSocket(t, m, "master_event_pull.ipc")
 		data := wire.MarshalModern(value.NewDict("text", "é", "bytes", value.Bytes("\xff"), "large", strings.Repeat("x", 1<<20)))
