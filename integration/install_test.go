@@ -33,7 +33,7 @@ func TestLinksComeAndGo(t *testing.T) {
 	links("add").Want(0) // again, with nothing more set aside
 	equal(t, "the minion is left alone", strings.Contains(listing(), "salt-minion") || strings.Contains(listing(), "salt-call"), false)
 	links("add", "minion").Want(0)
-	for _, name := range strings.Fields("salt salt-master salt-minion salt-call salt-key salt-run salt-cp salt-ssh salt-api salt-syndic") {
+	for name := range strings.FieldsSeq("salt salt-master salt-minion salt-call salt-key salt-run salt-cp salt-ssh salt-api salt-syndic") {
 		out, err := exec.Command(filepath.Join(root, "usr/local/bin", name), "--version").Output()
 		harness.Check(t, err)
 		harness.Check(t, harness.Holds(string(out), name+" 3008", "(Natron "))

@@ -70,9 +70,12 @@ func connectedMinion(ctx context.Context, sockDir, wanted string) string {
 // runDetached runs this binary, and leaves it running when ctx ends.
 func runDetached(ctx context.Context, args ...string) {
 	child := &exec.Cmd{Path: "/proc/self/exe", Args: append([]string{"natron"}, args...), SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
-	ended := make(chan error, 1)
+	ended := make(chan struct{})
 	if child.Start() == nil {
-		go func() { ended <- child.Wait() }()
+		go func() {
+			_ = child.Wait() // its file tells how it went
+			close(ended)
+		}()
 		select {
 		case <-ended:
 		case <-ctx.Done():
