@@ -31,6 +31,16 @@ func oneLine(n *harness.Node, program string, args ...string) harness.Result {
 	return n.Run(program, append(args, "--out=json", "--out-indent=-1")...)
 }
 
+func TestAProgramAsRunnerGetsOnlyTheTemplatesKeywords(t *testing.T) {
+	t.Parallel()
+	m, _ := estate(t, harness.Natron(t), "runner_dirs: [@DIR@/bin]", map[string]string{
+		"bin/echo":       "#!/bin/sh\nprintf '{\"return\": %s}' \"$(cat)\"",
+		"pillar/top.sls": "base: {'*': [a]}",
+		"pillar/a.sls":   "got: {{ salt['saltutil.runner']('echo.all', a=1).kwargs|json }}",
+	})
+	oneLine(m, "salt-run", "pillar.show_pillar", "web1").Prints(0, `{"got": {"a": 1}}`+"\n")
+}
+
 // TestMasterAnswersAsSalts holds both masters to the same answers.
 func TestMasterAnswersAsSalts(t *testing.T) {
 	t.Parallel()

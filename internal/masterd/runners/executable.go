@@ -78,8 +78,10 @@ func runsByItself(path string) bool {
 // runExecutable speaks the protocol of the minion's extensions: one JSON request in, one JSON reply out.
 func (s *Service) runExecutable(ctx context.Context, path string, call bus.RunnerCall, args function.Args) (function.Result, error) {
 	_, fun, _ := strings.Cut(call.Function, ".")
+	keywords := args.Keywords.Clone()
+	keywords.Delete("__nesting") // what a pillar template adds, for the built-in runners
 	request, _ := wire.AppendJSON(nil, wire.Marshal(value.NewDict("action", "call", "function", fun, "args", value.NewList(args.Positional...),
-		"kwargs", args.Keywords.Clone(), "id", s.env.Config.ID, "jid", call.JID, "user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"))))
+		"kwargs", keywords, "id", s.env.Config.ID, "jid", call.JID, "user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"))))
 	limit := MaxDuration
 	if deadline, ok := ctx.Deadline(); ok {
 		limit = time.Until(deadline)
