@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/minion/files"
+	"github.com/natron-salt/natron/internal/minion/fsedit"
 	"github.com/natron-salt/natron/internal/value"
 )
 
@@ -110,7 +111,7 @@ func (a apt) planRepo(ctx context.Context, r Repo) (RepoPlan, error) {
 		}
 	} else {
 		changes.Set("repo", r.Name)
-		if content, err = readConfig(want.file); strings.TrimSpace(content) != "" {
+		if content, err = fsedit.ReadOr(want.file, ""); strings.TrimSpace(content) != "" {
 			content = strings.TrimRight(content, "\n") + "\n" + strings.Join(when(filepath.Ext(want.file) == ".sources", "\n"), "")
 		}
 		content += want.render()
@@ -131,7 +132,7 @@ func (a apt) planRepo(ctx context.Context, r Repo) (RepoPlan, error) {
 		if err := storeKey(ctx); err != nil || content == "" {
 			return err
 		}
-		return writeConfig(want.file, content)
+		return fsedit.WriteConfig(want.file, content)
 	}}, nil
 }
 
@@ -146,7 +147,7 @@ func keyPath(s source) string {
 // planKey returns the change of key, if any, and what makes it.
 func (a apt) planKey(ctx context.Context, r Repo, s source) (*value.Dict, func(context.Context) error, error) {
 	path, nothing := keyPath(s), func(context.Context) error { return nil }
-	old, err := readConfig(path)
+	old, err := fsedit.ReadOr(path, "")
 	key := r.KeyText
 	switch given := slices.Concat(when(r.KeyURL != "", "key_url"), when(r.KeyText != "", "key_text"), when(len(r.KeyID) > 0, "keyid")); {
 	case err != nil, len(given) == 0:
@@ -174,7 +175,7 @@ func (a apt) planKey(ctx context.Context, r Repo, s source) (*value.Dict, func(c
 	} else if key == old {
 		return nil, nothing, nil
 	}
-	return value.NewDict("key", path), func(context.Context) error { return writeConfig(path, key) }, nil
+	return value.NewDict("key", path), func(context.Context) error { return fsedit.WriteConfig(path, key) }, nil
 }
 
 // keyForFile returns a key as apt reads it from that file: armoured in .asc, and binary otherwise.
@@ -222,7 +223,7 @@ func (a apt) receiveKeys(ctx context.Context, r Repo, path string) error {
 	if err != nil {
 		return err
 	}
-	return writeConfig(path, key)
+	return fsedit.WriteConfig(path, key)
 }
 
 func (a apt) planRepoRemoval(r Repo) (RepoPlan, error) {
@@ -244,7 +245,7 @@ func (a apt) planRepoRemoval(r Repo) (RepoPlan, error) {
 			if err == nil && strings.TrimSpace(content) == "" && s.file != mainSources {
 				err = os.Remove(s.file)
 			} else if err == nil {
-				err = writeConfig(s.file, content)
+				err = fsedit.WriteConfig(s.file, content)
 			}
 			if err != nil {
 				return err

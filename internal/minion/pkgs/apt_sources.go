@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/natron-salt/natron/internal/minion/fsedit"
 	"github.com/natron-salt/natron/internal/value"
 )
 
@@ -131,7 +132,7 @@ func readSources(extra string) ([]source, error) {
 	}
 	var sources []source
 	for _, file := range paths {
-		text, err := readConfig(file)
+		text, err := fsedit.ReadOr(file, "")
 		if err != nil {
 			return nil, err
 		}
@@ -156,7 +157,7 @@ func (s source) replaced(text string) (string, error) {
 	if s.shared {
 		return "", fmt.Errorf("%s holds %s in a stanza with other sources; give it a stanza of its own, or manage that file with file.managed", s.file, s.uri)
 	}
-	content, err := readConfig(s.file)
+	content, err := fsedit.ReadOr(s.file, "")
 	all := pieces(s.file, content)
 	if i := slices.Index(all, s.text); i >= 0 {
 		if all[i] = text; text != "" && strings.HasSuffix(s.text, "\n\n") {

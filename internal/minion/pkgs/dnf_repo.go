@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/natron-salt/natron/internal/minion/fsedit"
 	"github.com/natron-salt/natron/internal/value"
 )
 
@@ -30,7 +31,7 @@ func readSections(extra string) ([]section, error) {
 	}
 	var sections []section
 	for _, file := range paths {
-		text, err := readConfig(file)
+		text, err := fsedit.ReadOr(file, "")
 		if err != nil {
 			return nil, err
 		}
@@ -108,7 +109,7 @@ func (dnf) planRepo(_ context.Context, r Repo) (RepoPlan, error) {
 	s := section{id: r.Name, file: cmp.Or(r.File, filepath.Join(repoDir, r.Name+".repo")), settings: value.NewDict("name", r.Name)}
 	if found >= 0 {
 		s = sections[found]
-	} else if s.before, err = readConfig(s.file); s.before != "" && !strings.HasSuffix(s.before, "\n\n") {
+	} else if s.before, err = fsedit.ReadOr(s.file, ""); s.before != "" && !strings.HasSuffix(s.before, "\n\n") {
 		s.before += "\n"
 	}
 	want := r.Settings.Clone()
@@ -144,7 +145,9 @@ func (dnf) planRepo(_ context.Context, r Repo) (RepoPlan, error) {
 	} else if !s.settings.Has("baseurl") && !s.settings.Has("mirrorlist") && !s.settings.Has("metalink") {
 		return RepoPlan{}, errors.New("The repo needs one of baseurl, mirrorlist or metalink")
 	}
-	return RepoPlan{changes, func(context.Context) error { return writeConfig(s.file, s.before+s.render()+cmp.Or(s.after, "\n")) }}, nil
+	return RepoPlan{changes, func(context.Context) error {
+		return fsedit.WriteConfig(s.file, s.before+s.render()+cmp.Or(s.after, "\n"))
+	}}, nil
 }
 
 func (dnf) planRepoRemoval(r Repo) (RepoPlan, error) {
@@ -156,7 +159,7 @@ func (dnf) planRepoRemoval(r Repo) (RepoPlan, error) {
 	s := sections[found]
 	return RepoPlan{value.NewDict("repo", r.Name), func(context.Context) error {
 		if rest := s.before + strings.TrimLeft(s.after, "\n"); strings.TrimSpace(rest) != "" {
-			return writeConfig(s.file, rest)
+			return fsedit.WriteConfig(s.file, rest)
 		}
 		return os.Remove(s.file)
 	}}, nil

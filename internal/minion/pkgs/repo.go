@@ -1,14 +1,9 @@
 package pkgs
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/value"
@@ -82,27 +77,6 @@ func (m *Manager) PlanRepo(ctx context.Context, r Repo, present bool) (plan Repo
 		}
 	}
 	return plan, err
-}
-
-// readConfig takes a missing file for an empty one.
-func readConfig(path string) (string, error) {
-	text, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	return string(text), err
-}
-
-// writeConfig keeps the mode of an existing file, which may hold a password.
-func writeConfig(path, text string) error {
-	mode := fs.FileMode(0o644)
-	if real, err := filepath.EvalSymlinks(path); err == nil {
-		path = real
-	}
-	if info, err := os.Stat(path); err == nil {
-		mode = info.Mode().Perm()
-	}
-	return cmp.Or(os.MkdirAll(filepath.Dir(path), 0o755), atomicfile.Write(path, []byte(text), mode))
 }
 
 func repoFunctions() []*env.Func {

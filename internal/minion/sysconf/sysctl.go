@@ -12,6 +12,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/minion/env"
+	"github.com/natron-salt/natron/internal/minion/fsedit"
 	"github.com/natron-salt/natron/internal/minion/service"
 )
 
@@ -61,7 +62,7 @@ func (s Sysctl) assign() error {
 // Check tells whether the kernel and the file have the value, and returns the file as it should be.
 func (s Sysctl) Check(e *env.Env) (live, saved bool, content string, err error) {
 	current, getErr := s.Get()
-	old, err := readOr(s.file(e), "#\n# Kernel sysctl configuration\n#\n")
+	old, err := fsedit.ReadOr(s.file(e), "#\n# Kernel sysctl configuration\n#\n")
 	var b strings.Builder
 	listed, wanted := false, s.Name+" = "+s.Value+"\n"
 	saved = true
@@ -86,7 +87,7 @@ func (s Sysctl) Persist(e *env.Env) (changed bool, err error) {
 		err = s.assign()
 	}
 	if err == nil && !saved {
-		err = rewrite(s.file(e), content)
+		err = fsedit.WriteConfig(s.file(e), content)
 	}
 	return !live || !saved, err
 }

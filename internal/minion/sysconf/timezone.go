@@ -12,6 +12,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/minion/env"
+	"github.com/natron-salt/natron/internal/minion/fsedit"
 	"github.com/natron-salt/natron/internal/minion/service"
 )
 
@@ -27,7 +28,7 @@ func Zone() string {
 	if _, name, ok := strings.Cut(target, "zoneinfo/"); ok {
 		return name
 	}
-	text, _ := readOr("/etc/timezone", "")
+	text, _ := fsedit.ReadOr("/etc/timezone", "")
 	return cmp.Or(strings.TrimSpace(text), "UTC")
 }
 
@@ -37,7 +38,7 @@ func ZoneIs(name string) (bool, error) {
 	if err != nil || !filepath.IsLocal(name) {
 		return false, fmt.Errorf("Can't find a local timezone \"%s\"; is tzdata installed?", name)
 	}
-	have, err := readOr(localtime, "")
+	have, err := fsedit.ReadOr(localtime, "")
 	return have == string(want), err
 }
 
@@ -57,14 +58,14 @@ func SetZone(ctx context.Context, e *env.Env, name string) error {
 		return err
 	}
 	if _, err := os.Stat("/etc/timezone"); err == nil {
-		return rewrite("/etc/timezone", name+"\n")
+		return fsedit.WriteConfig("/etc/timezone", name+"\n")
 	}
 	return nil
 }
 
 // ClockIsUTC reports whether the hardware clock is taken to run in UTC.
 func ClockIsUTC() bool {
-	text, _ := readOr(adjtime, "")
+	text, _ := fsedit.ReadOr(adjtime, "")
 	return !strings.Contains(text, "LOCAL")
 }
 
@@ -74,14 +75,14 @@ func SetClock(ctx context.Context, e *env.Env, utc bool) error {
 		_, err := e.Output(ctx, "timedatectl", "set-local-rtc", fmt.Sprint(!utc))
 		return err
 	}
-	text, err := readOr(adjtime, "0.0 0 0.0\n0\nUTC\n")
+	text, err := fsedit.ReadOr(adjtime, "0.0 0 0.0\n0\nUTC\n")
 	if text = strings.Replace(text, "LOCAL", "UTC", 1); !utc {
 		text = strings.Replace(text, "UTC", "LOCAL", 1)
 	}
 	if err != nil {
 		return err
 	}
-	return rewrite(adjtime, text)
+	return fsedit.WriteConfig(adjtime, text)
 }
 
 func timezoneFunctions() []*env.Func {
