@@ -207,5 +207,8 @@ func FuzzRender(f *testing.F) {
 			env.Syntax, env.AllowUndefined = Syntax{LineStatement: "%", LineComment: "##", TrimBlocks: true, LstripBlocks: true}, true
 		}
 		mustNotCrash(t, env, text)
+		if _, err := Inspect(t.Context(), "t", text, env.Syntax); err != nil && strings.Contains(err.Error(), "internal error, ") && !strings.Contains(text, "internal") {
+			t.Error(err)
+		}
 	})
 }

@@ -1,0 +1,48 @@
+package bus
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/natron-salt/natron/internal/bus/streamfiles"
+	"github.com/natron-salt/natron/internal/wire"
+)
+
+// FuzzRecords feeds the same bytes to all that reads what a site, a guest, a minion or a damaged disk can supply.
+func FuzzRecords(f *testing.F) {
+	f.Add([]byte(`{"id":"r-01","tag":"salt/job/1/ret/a.b","site":"s","sender":"m","data":{"a":[1,2.5]},"msgpack":"gA==","parts":{"subject":"part.x"}}`))
+	for _, message := range []any{
+		Job{JID: "1", Function: wire.Marshal("test.ping")}, frame{ID: 1, Name: "n", Body: []byte{1}},
+		FeedBatch{}, RosterChange{}, []Record{{Subject: "ev.a", Data: []byte("{}")}},
+	} {
+		body, _ := encode(message)
+		f.Add(body)
+	}
+	stream := streamfiles.Open(f.TempDir(), "EVENTS")
+	f.Fuzz(func(t *testing.T, b []byte) {
+		for _, into := range []any{new(Job), new(Queued), new(frame), new(Feed), new(FeedBatch), new(RosterChange), new(Order), new(JobRequest), new([]Record)} {
+			_ = decodeForeign(b, into)
+		}
+		_, _ = readFrame(bytes.NewReader(b), 1<<16)
+		_ = Record{Subject: "ev.a", Data: b}.Tag()
+		if _, rest, ok := parseForeign(b); ok && !json.Valid(append([]byte(`{"data":`), rest...)) {
+			t.Fatalf("a site's event would be stored as %q", rest)
+		}
+		text := string(b)
+		if subject := TagSubject(text); untoken(token(text)) != text || strings.ContainsAny(subject, " \t\r\n*>") || strings.Contains(subject+".", "..") {
+			t.Fatalf("%q became the token %q and the subject %q", text, token(text), subject)
+		}
+		covered := 0
+		for entry := range stream.Entries(b) {
+			if entry.Offset != covered || entry.Size <= 0 {
+				t.Fatalf("after %d bytes of a block comes %+v", covered, entry)
+			}
+			covered += entry.Size
+		}
+		if covered != len(b) {
+			t.Fatalf("the entries cover %d of %d bytes", covered, len(b))
+		}
+	})
+}
