@@ -192,6 +192,26 @@ func TestSecretsAreDecryptedWithoutTouchingTheKeys(t *testing.T) {
 	}
 }
 
+func TestItRunsAsTheMastersUser(t *testing.T) {
+	t.Parallel()
+	if os.Geteuid() != 0 {
+		t.Skip("only root can become another user")
+	}
+	e := newEstate(t, harness.Natron(t), "user: nobody\next_pillar: [cmd_yaml: 'echo who: $(id -un)']", map[string]string{
+		"pillar/top.sls": "base: {web2: [private]}", "pillar/private.sls": "a: 1",
+	})
+	e.add("web1", "", "{who: nobody}")
+	e.add("web2", "", "{a: 1, who: nobody}")
+	harness.Check(t, exec.CommandContext(t.Context(), "sh", "-c", `chmod -R a+rX "$0" && chmod 600 "$0"/pillar/private.sls`, e.Dir).Run())
+	before := snapshot(t, e.Dir)
+	if r := e.examine().has(1, "blocker ... private.sls: the master's user may not read it ... [web2]"); r.minion("web1").Pillar != doctor.Equal {
+		t.Errorf("%+v", r.minion("web1"))
+	}
+	if diff := cmp.Diff(before, snapshot(t, e.Dir)); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestReactorsAndOrchestrationsAreRead(t *testing.T) {
 	t.Parallel()
 	newEstate(t, harness.Natron(t), "reactor: [{a: ['salt://r/*.sls', '@DIR@/gone.sls']}]", map[string]string{

@@ -9,6 +9,7 @@ import (
 	"github.com/natron-salt/natron/internal/daemon"
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/pillar"
 	"github.com/natron-salt/natron/internal/value"
 )
 
@@ -40,7 +41,7 @@ var (
 		pillar.file_exists pillar.filter_by pillar.get pillar.item pillar.items pillar.keys pillar.ls pillar.obfuscate pillar.raw
 		random.* shadow.gen_password slsutil.* sys.* test.arg* test.assertion test.echo test.exception test.false test.ping test.true test.version`)
 	// readers look at the host that they run on.
-	readers = newNames(`cmd.has_exec cmd.which* disk.* environ.get environ.has_value environ.item* file.*_exists file.*_to_* file.access file.check_hash
+	readers = newNames(`cmd.has_exec cmd.which* dig.A* disk.* dnsutil.A* environ.get environ.has_value environ.item* file.*_exists file.*_to_* file.access file.check_hash
 		file.contains* file.get_* file.is_* file.lstat file.path_exists_glob file.read* file.search file.stats group.getent group.info
 		hashutil.digest_file hosts.get_* hosts.has_pair hosts.list_hosts key.finger* minion.list network.* pkg.version pkg.version_cmp ssh.host_keys
 		status.* timezone.get_* user.getent user.info user.list_* user.primary_group`)
@@ -90,7 +91,7 @@ func (r *runners) call(name string, args function.Args) (function.Result, error)
 		if r.fault != nil {
 			return nil, r.fault
 		}
-		return r.master.Functions.For(r.cfg.Opts.Clone(), nil, nil).Call(r.ctx, name, args.Positional, args.Keywords)
+		return r.master.Functions.For(r.cfg.Opts.Clone(), nil, nil).Call(pillar.WithNesting(r.ctx, 1), name, args.Positional, args.Keywords)
 	}))
 	v, err := answer.(func() (any, error))()
 	return function.Result{Value: v}, err // templates get a copy

@@ -95,6 +95,8 @@ func explain(err error, file string) cause {
 		c.where, c.words = fault.Path, "the master's user may not read it"
 	} else if strings.Contains(err.Error(), "could not decrypt a message") {
 		c.words = "gpg cannot decrypt a message with the keys of gpg_keydir"
+	} else if strings.Contains(err.Error(), "lies outside pillar_roots") {
+		c.words = "it imports a file by a full path outside pillar_roots and file_roots"
 	} else if status := exitStatus.FindString(err.Error()); status != "" && c.where == file {
 		c.words = "it ends with " + status
 	}
