@@ -3,11 +3,15 @@ package render
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
+	"os"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 
+	"github.com/natron-salt/natron/internal/fileserver"
 	"github.com/natron-salt/natron/internal/jinja"
 	"github.com/natron-salt/natron/internal/value"
 )
@@ -30,6 +34,10 @@ func (s *Scope) jinja(ctx context.Context, text string, src *Source, asRenderer 
 	env := jinja.Env{Syntax: s.syntax(sls != ""), AllowUndefined: value.Truth(s.Opts.Get("allow_undefined")), Globals: globals}
 	if s.Files != nil {
 		env.Load = func(ctx context.Context, name string) (string, string, error) {
+			if path.IsAbs(name) {
+				text, err := s.hostFile(path.Clean(name))
+				return text, name, err
+			}
 			text, _, err := s.Files(ctx, saltenv, name)
 			return text, name, err
 		}
@@ -39,6 +47,33 @@ func (s *Scope) jinja(ctx context.Context, text string, src *Source, asRenderer 
 		out += "\n"
 	}
 	return out, err
+}
+
+// hostFile reads an import by its full path. On a master it must lie in the roots, since a grain may be part of the name.
+func (s *Scope) hostFile(name string) (string, error) {
+	info, err := os.Stat(name)
+	switch {
+	case !s.HostFiles && !s.inRoots(name):
+		return "", fmt.Errorf("%s lies outside pillar_roots and file_roots, so it is not imported here; move it there, or use salt['file.read']", name)
+	case err != nil:
+		return "", err
+	case !info.Mode().IsRegular() || info.Size() > fileserver.MaxTextSize:
+		return "", fmt.Errorf("%s is no file of at most %d MiB", name, fileserver.MaxTextSize>>20)
+	}
+	text, err := os.ReadFile(name)
+	return string(text), err
+}
+
+func (s *Scope) inRoots(name string) bool {
+	for _, option := range []string{"pillar_roots", "file_roots"} {
+		for _, list := range s.Opts.Dict(option).All() {
+			dirs, _ := value.Items(list)
+			if slices.ContainsFunc(dirs, func(dir any) bool { return strings.HasPrefix(name, path.Clean(value.Str(dir))+"/") }) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func lazyCopy(v any) any {

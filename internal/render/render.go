@@ -60,6 +60,8 @@ type Scope struct {
 	Owned     bool
 	Files     Files
 	Functions Functions
+	// HostFiles lets templates import any file of this host by its full path.
+	HostFiles bool
 	// Secrets remembers decrypted text, if gpg_cache is set.
 	Secrets *Secrets
 	Log     hclog.Logger
@@ -93,6 +95,10 @@ func (s *Scope) Render(ctx context.Context, src Source) (any, error) {
 	if strings.TrimSpace(src.Text) == "" {
 		return &value.Dict{}, nil
 	}
+	if fault, ok := errors.AsType[*yaml.Error](yaml.CheckEncoding(src.Text)); ok { // or no Jinja tag would be seen
+		return nil, &DataError{File: src.name(), Problem: fault.Problem, Line: fault.Line}
+	}
+	src.Text = strings.TrimPrefix(src.Text, byteOrderMark)
 	data, err := s.Chain(ctx, s.chainOf(&src), src.Text, src)
 	if text, ok := data.(string); ok && strings.Contains(src.Text, "\r\n") && !strings.Contains(text, "\r\n") {
 		data = strings.ReplaceAll(text, "\n", "\r\n")
@@ -100,9 +106,12 @@ func (s *Scope) Render(ctx context.Context, src Source) (any, error) {
 	return data, err
 }
 
+const byteOrderMark = "\uFEFF"
+
 func (s *Scope) chainOf(src *Source) string {
-	if strings.HasPrefix(src.Text, "#!") && !strings.HasPrefix(src.Text, "#!/") {
-		chain, _, _ := strings.Cut(src.Text[2:], "\n")
+	if rest, ok := strings.CutPrefix(strings.TrimPrefix(src.Text, byteOrderMark), "#!"); ok && !strings.HasPrefix(rest, "/") {
+		chain, _, _ := strings.Cut(rest, "\n")
+		chain, _, _ = strings.Cut(chain, "\r")
 		return chain
 	}
 	return cmp.Or(src.Renderer, s.Opts.Text("renderer"), "jinja|yaml")
@@ -268,7 +277,7 @@ func (e *DataError) Brief() string {
 
 func (e *DataError) Error() string {
 	lines := strings.Split(e.text, "\n")
-	if e.Line < 1 || e.Line > len(lines) {
+	if e.text == "" || e.Line < 1 || e.Line > len(lines) {
 		return e.Brief()
 	}
 	return fmt.Sprintf("%s\n\n%.300s    <======================", e.Brief(), lines[e.Line-1])

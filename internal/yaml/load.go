@@ -55,14 +55,17 @@ func Load(text string) (any, error) { return LoadWith(text, LoadOptions{}) }
 // LoadWith is Load with options. Its errors are of type *Error.
 func LoadWith(text string, opts LoadOptions) (any, error) {
 	l := loader{LoadOptions: opts}
+	if err := CheckEncoding(text); err != nil {
+		return nil, err
+	}
 	root, err := parse(text)
 	if err != nil {
 		masked, ok := mask(text)
-		if !ok {
-			return nil, err
+		if ok {
+			root, err = parse(masked)
 		}
-		if root, err = parse(masked); err != nil {
-			return nil, err
+		if err != nil {
+			return nil, nameCause(err, text)
 		}
 		unmask(root)
 	}

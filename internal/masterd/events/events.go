@@ -59,7 +59,9 @@ func (s *Service) fromMaster(ctx context.Context, e bus.Event) (bus.None, error)
 func (s *Service) fromMinion(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
 	var events []bus.Event
 	fire := func(tag string, data any) {
-		if !s.mayFire(id, tag) {
+		if len(tag) > maxTag {
+			s.warnings.Warn(s.log, "long tag "+id, "dropped an event whose tag is too long", "minion", id, "limit", maxTag, "tag", tag[:200], "dropped", throttle.DroppedEvent)
+		} else if !s.mayFire(id, tag) {
 			s.warnings.Warn(s.log, "tag "+id, "dropped an event whose tag a minion may not use", "minion", id, "tag", tag[:min(len(tag), 200)], "dropped", throttle.DroppedEvent)
 		} else if e := bus.NewEvent(tag, data).From(id); s.posesAsAnother(e) {
 			s.warnings.Warn(s.log, "id "+id, "dropped an event whose id names another minion than its sender", "minion", id, "tag", tag[:min(len(tag), 200)], "dropped", throttle.DroppedEvent)

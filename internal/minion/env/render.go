@@ -14,7 +14,7 @@ import (
 // functions. It serves one goroutine, and is worth keeping for a whole run.
 func (e *Env) Scope() *render.Scope {
 	return &render.Scope{
-		Opts: e.Opts, Grains: e.Grains(), Pillar: e.Pillar(), Owned: true, Functions: e, Log: e.Log,
+		Opts: e.Opts, Grains: e.Grains(), Pillar: e.Pillar(), Owned: true, Functions: e, HostFiles: e.Host == nil, Log: e.Log,
 		Files: func(ctx context.Context, saltenv, name string) (string, string, error) {
 			return e.Files.Text(ctx, "salt://|"+name, saltenv)
 		},

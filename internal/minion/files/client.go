@@ -206,7 +206,7 @@ func (c *Client) Text(ctx context.Context, location, saltenv string) (text, path
 		return "", "", err
 	}
 	if info, err := os.Stat(path); err == nil && info.Size() > fileserver.MaxTextSize {
-		return "", "", fmt.Errorf("%s has %d bytes, and at most %d are read as text", Redact(location), info.Size(), fileserver.MaxTextSize)
+		return "", "", fmt.Errorf("%s has %d bytes, and at most %d MiB are read as text", Redact(strings.Replace(location, "://|", "://", 1)), info.Size(), fileserver.MaxTextSize>>20)
 	}
 	content, err := os.ReadFile(path)
 	return string(content), path, err
