@@ -3,6 +3,7 @@ package doctor
 import (
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/natron-salt/natron/internal/value"
 )
@@ -52,14 +53,11 @@ func (d *differ) add(path []any, change Change) {
 	} else if change == Reordered {
 		d.reordered++
 	}
-	text := ""
+	keys := make([]string, len(path))
 	for i, key := range path {
-		if i > 0 {
-			text += ":"
-		}
-		text += value.Str(key)
+		keys[i] = value.Str(key)
 	}
-	d.found = append(d.found, Difference{text, change})
+	d.found = append(d.found, Difference{strings.Join(keys, ":"), change})
 }
 
 func (d *differ) dicts(path []any, salt, natron *value.Dict) {

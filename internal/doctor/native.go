@@ -38,7 +38,7 @@ func (e *exam) newNativeCheck(r *runners) *nativeCheck {
 	if defaults, err := config.LoadMinion(config.Source{}); err == nil {
 		n.opts.Update(defaults.Opts)
 	}
-	for _, option := range strings.Fields(`renderer state_top state_top_saltenv nodegroups file_roots top_file_merging_strategy env_order default_top
+	for option := range strings.FieldsSeq(`renderer state_top state_top_saltenv nodegroups file_roots top_file_merging_strategy env_order default_top
 		jinja_env jinja_sls_env jinja_lstrip_blocks jinja_trim_blocks`) {
 		n.opts.Set(option, e.cfg.Opts.Get(option))
 	}
