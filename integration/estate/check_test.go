@@ -235,15 +235,14 @@ func (c *checker) checkTicks() {
 			reactions[strings.Fields(note.Name())[0]]++
 		}
 		text, _ := os.ReadFile(m.Path("sink.json")) // this master may have written nothing
-		own := map[string]string{}
+		own := map[string]int{}
 		for line := range strings.Lines(string(text)) {
 			var event struct{ Tag string }
 			if err := json.Unmarshal([]byte(line), &event); err != nil {
 				c.breach(errSink, "%s has the line %q", m.Address, line)
-			} else if first := own[event.Tag]; first != "" {
-				c.breach(errSink, "%s has an event twice:\n\t\t%s\t\t%s", m.Address, first, line)
+			} else if own[event.Tag]++; own[event.Tag] > max(c.views[m].ticks[path.Base(event.Tag)], 1) {
+				c.breach(errSink, "%s has %s more often than its store has", m.Address, event.Tag)
 			}
-			own[event.Tag] = line
 			written[path.Base(event.Tag)]++
 		}
 	}

@@ -73,3 +73,17 @@ func TestASiteDoesNotEchoTheJobsFromAbove(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestANewMasterDoesNotResetItsSite(t *testing.T) {
+	identities := openTest(t, t.TempDir()).Sites.Identities
+	renamed := Identity{Cluster: "elder", Site: "ams", Since: 10, Named: 40}
+	for _, written := range []Identity{
+		{Cluster: "elder"}, {Cluster: "elder", Site: "zrh", Since: 10, Named: 10}, renamed,
+		{Cluster: "added"}, {Cluster: "added", Site: "other", Since: 50, Named: 50},
+	} {
+		must(0, identities.Put(t.Context(), "", written))
+	}
+	if got, _ := identities.Get(""); !got.same(renamed) {
+		t.Errorf("the site is %+v, so the records that wait for the level above would stay behind", got)
+	}
+}

@@ -68,6 +68,7 @@ func openSites(n *Node) *Sites {
 		heads: map[string]Roster{}, rows: map[string]map[string][]Resident{}, homes: map[MinionID][]home{},
 		links: map[string]map[LinkID]SiteLink{}, relays: map[MinionID]bool{}, heard: map[string]time.Time{},
 	}
+	s.Identities.merge, s.Identities.same = Identity.merge, Identity.same
 	s.Rosters.Watch(s.index)
 	return s
 }

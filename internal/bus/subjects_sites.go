@@ -1,6 +1,8 @@
 package bus
 
 import (
+	"cmp"
+	"math"
 	"time"
 
 	"github.com/natron-salt/natron/internal/wire"
@@ -57,11 +59,28 @@ type Identity struct {
 	Cluster string `msgpack:"cluster"`
 	Site    string `msgpack:"site"`  // "" until a name is configured or granted
 	Since   Tick   `msgpack:"since"` // earlier events stay in the site
+	Named   Tick   `msgpack:"named"` // when Site was set
 	// Below names each site below by the digest of its cluster. Masters are the live ones, in the order of their names.
 	Below   map[string]string `msgpack:"below,omitempty"`
 	Masters []RunID           `msgpack:"masters,omitempty"`
 	// Split says that returns have a log of their own, under job_cache: False.
 	Split bool `msgpack:"split,omitempty"`
+}
+
+// merge keeps the identity that was linked first. A master that is new, or has lost its store, makes one of its own before it hears the others'.
+func (a Identity) merge(b Identity) Identity {
+	linked := func(i Identity) Tick { return cmp.Or(i.Since, math.MaxInt64) }
+	if cmp.Or(cmp.Compare(linked(a), linked(b)), cmp.Compare(a.Cluster, b.Cluster)) > 0 {
+		a, b = b, a
+	}
+	if a.Cluster == b.Cluster && cmp.Or(cmp.Compare(b.Named, a.Named), cmp.Compare(b.Site, a.Site)) > 0 {
+		a.Site, a.Named = b.Site, b.Named
+	}
+	return a
+}
+
+func (a Identity) same(b Identity) bool {
+	return a.Cluster == b.Cluster && a.Site == b.Site && a.Since == b.Since && a.Named == b.Named
 }
 
 // SiteGrant is what a master has granted to one syndic, whose id names it in Node.Grants. It is stored.

@@ -179,7 +179,7 @@ func (s *Service) identify(ctx context.Context, granted string) (bus.Identity, e
 	}
 	if !known || granted != "" && granted != identity.Site {
 		if granted != "" {
-			identity.Site = granted
+			identity.Site, identity.Named = granted, s.node.Clock.Now()
 		}
 		if err := s.node.Sites.Identities.Put(ctx, "", identity); err != nil {
 			return identity, fmt.Errorf("storing the site's name: %w", err)
