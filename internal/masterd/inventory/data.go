@@ -158,4 +158,3 @@ func (s *Service) clear(ctx context.Context, query bus.DataQuery) (bus.None, err
 	}
 	return bus.None{}, err
 }
-
