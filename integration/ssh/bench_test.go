@@ -38,7 +38,7 @@ func compare(b *testing.B, runs int, other string, ours, theirs func() *exec.Cmd
 
 // OpenSSH's default key exchange may be a far slower one than Go's, so the second run holds both clients to the same.
 func BenchmarkPing(b *testing.B) {
-	need(b, "ssh")
+	harness.Need(b, "ssh")
 	for name, kex := range map[string]string{"default": "", "curve25519": "KexAlgorithms curve25519-sha256\n"} {
 		b.Run(name, func(b *testing.B) {
 			h := newHost(b, "", kex)
@@ -63,7 +63,7 @@ func BenchmarkOneState(b *testing.B) {
 // The hosts are 500 logins to one sshd. Each applies a state, and then waits until all have.
 func BenchmarkFiveHundredHosts(b *testing.B) {
 	const hosts = 500
-	need(b, "flock")
+	harness.Need(b, "flock")
 	h := newHost(b, "", "")
 	d := newDesk(h, harness.Natron(b), "", fmt.Sprintf("{%% for n in range(%d) %%}\nh{{ n }}: {timeout: 600}\n{%% endfor %%}", hosts))
 	harness.Write(b, d.Dir, map[string]string{"states/meet.sls": "'touch " + h.path("here-{{ grains.id }}") + "; exec flock -s " + h.path("key") + " true': cmd.run"})
