@@ -8,7 +8,6 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strconv"
 
 	"github.com/natron-salt/natron/internal/cli"
@@ -25,12 +24,17 @@ type program struct {
 }
 
 func programs() []program {
-	return slices.Concat([]program{
+	return []program{
 		{"master", "salt-master", "run a master", runMaster},
 		{"minion", "salt-minion", "run the native minion", minion.Main},
 		{"syndic", "salt-syndic", "link this master's site to the level above", runSyndic},
 		{"exec", "salt", "run a function on minions", runExec},
-	}, accessPrograms(), eventPrograms(), []program{
+		{"key", "salt-key", "list, accept and delete minions' keys", runKey},
+		{"api", "salt-api", "serve the HTTP API", runAPI},
+		{"tokens", "", "list and revoke the tokens of logins", runTokens},
+		{"run", "salt-run", "run a function on the master", runRunner},
+		{"events", "", "follow or replay the events", runEvents},
+		{"reader", "", "let outside programs read events", runReader},
 		{"cp", "salt-cp", "copy files to minions", runCopy},
 		{"call", "salt-call", "run a function on this host", minion.Call},
 		{"ssh", "salt-ssh", "run a function on hosts that have no minion", runSSH},
@@ -43,7 +47,7 @@ func programs() []program {
 		{"links", "", "take Salt's command and service names, or give them back", runLinks},
 		{"completion", "", "print the completion script for bash or zsh", runCompletion},
 		{"demo", "", "start a small estate in a temporary folder, and tour it", runDemo},
-	})
+	}
 }
 
 // Main runs the program that args name, by the binary's own name or by the first argument.

@@ -93,11 +93,3 @@ func (s *session) runnerHelp(match string) int {
 	}
 	return status
 }
-
-func eventPrograms() []program {
-	return []program{
-		{"run", "salt-run", "run a function on the master", runRunner},
-		{"events", "", "follow or replay the events", runEvents},
-		{"reader", "", "let outside programs read events", runReader},
-	}
-}

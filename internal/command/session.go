@@ -85,11 +85,3 @@ func caller() bus.Caller {
 	}
 	return c
 }
-
-func accessPrograms() []program {
-	return []program{
-		{"key", "salt-key", "list, accept and delete minions' keys", runKey},
-		{"api", "salt-api", "serve the HTTP API", runAPI},
-		{"tokens", "", "list and revoke the tokens of logins", runTokens},
-	}
-}

@@ -130,9 +130,6 @@ func (e *Env) WithPillar(pillar *value.Dict) *Env {
 // RenewGrains replaces the job's grains with the minion's current ones.
 func (e *Env) RenewGrains() { e.grains.renew(e.SharedGrains()) }
 
-// RenewPillar replaces the job's pillar with the minion's current one.
-func (e *Env) RenewPillar() { e.pillar.renew(e.HeldPillar()) }
-
 // SaltenvOr returns the environment that a call means by its saltenv argument.
 func (e *Env) SaltenvOr(given string) string { return cmp.Or(given, e.Saltenv, "base") }
 
