@@ -112,8 +112,8 @@ func TestPastEachLimitOfAMaster(t *testing.T) {
 		t.Error("a request over max_request_size is taken")
 	}
 	m.AwaitLog("max_request_size")
-	if simulated.New("large", address).SignIn(ctx, "autosign_grains", value.NewDict("a", mib(5))) == nil {
-		t.Error("a clear request of 5 MiB is taken")
+	if simulated.New("large", address).SignIn(ctx, "autosign_grains", value.NewDict("a", strings.Repeat("x", 65<<10))) == nil {
+		t.Error("a sign-in of 65 KiB is taken")
 	}
 	if simulated.New(strings.Repeat("i", 256), address).SignIn(ctx) == nil {
 		t.Error("an id of 256 bytes is taken")

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// maxClear bounds a request that is not encrypted, unless it comes from this host and so may be a job.
+	// maxClear bounds a request that is not encrypted, unless it is a job from this host.
 	maxClear = 64 << 10
 	// readingBudget, or twice the largest request if that is more, bounds the
 	// memory of all large requests together. Past it, the one that grows is closed.
@@ -126,6 +126,8 @@ func (b *Bridge) answerClear(ctx context.Context, p *peer, raw wire.Raw, tooOld 
 	switch id, cmd := load.Text("id"), load.Text("cmd"); {
 	case cmd == "publish":
 		return b.publishLocal(ctx, p, raw)
+	case len(raw) > maxClear:
+		return b.refuse(p, id, "it is neither encrypted nor a small clear request"), nil
 	case tooOld:
 		if cmd == "_auth" && wire.ValidID(id) {
 			b.remark(id, p, bus.OldProtocol, false)
