@@ -315,3 +315,10 @@ func TestBesideLiveSalt(t *testing.T) {
 		})
 	}
 }
+
+func TestAnEmptyCacheIsNoProofOfSafety(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, harness.Natron(t), "", nil)
+	e.accept("web1")
+	e.examine().has(2, "unchecked ... holds the grains of no minion", "warning ... holds no grains ... [web1]")
+}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -121,6 +122,9 @@ func (e *exam) checkMinions(ctx context.Context, ids []string) []Minion {
 		})
 	}
 	workers.Wait()
+	if len(ids) > 0 && e.cfg.MinionDataCache && !slices.ContainsFunc(minions, func(m Minion) bool { return m.Pillar != NoData }) {
+		e.add(Finding{Level: Unchecked, Area: areaCache, Where: e.cfg.Cachedir, Problem: "Salt's cache holds the grains of no minion, so no pillar was checked", Remedy: refresh})
+	}
 	return minions
 }
 

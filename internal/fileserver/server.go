@@ -9,13 +9,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"github.com/natron-salt/natron/internal/recycle"
 	"io"
 	"maps"
 	"os"
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/natron-salt/natron/internal/recycle"
 )
 
 // Backend is one source of files, such as roots or gitfs.

@@ -155,7 +155,7 @@ func (b *Binaries) build(ctx context.Context, self, arch, name string) (string, 
 // ownSource returns the folder that this program was built from, or else has Go fetch its version.
 func ownSource(ctx context.Context) (string, error) {
 	_, file, _, _ := runtime.Caller(0)
-	dir := filepath.Dir(filepath.Dir(filepath.Dir(file)))
+	dir := strings.TrimSuffix(filepath.Dir(file), "/internal/bridge/ssh")
 	// On another machine, anyone may have made a folder of that name.
 	if info, err := os.Lstat(dir); err == nil && filepath.IsAbs(dir) && info.IsDir() && info.Mode()&0o002 == 0 {
 		if owner := int(info.Sys().(*syscall.Stat_t).Uid); owner == os.Geteuid() || owner == 0 {

@@ -89,7 +89,7 @@ func keyText(ctx context.Context, e Env, a matchArgs) (*value.Dict, error) {
 type changeArgs struct {
 	Match    any  `arg:"match,required" doc:"Globs of ids, or lists of ids by folder, as key.list_all gives them."`
 	Rejected bool `arg:"include_rejected,keyword" doc:"Also accept rejected keys."`
-	Accepted bool `arg:"include_accepted,keyword" doc:"Also reject accepted keys."`
+	Accepted bool `arg:"include_accepted,keyword" doc:"For key.reject: also accepted keys."`
 	Denied   bool `arg:"include_denied,keyword" doc:"Also take denied keys."`
 }
 
