@@ -134,7 +134,7 @@ reactor: [{'*': ['@DIR@/bin/react']}]`, repo.Dir), map[string]string{
 		"pillar/top.sls": "base: {'*': [{{ grains.id }}]}",
 		"pillar/a.sls":   "ran: {{ salt['cmd.run']('touch @DIR@/ran')|json }}",
 		"pillar/b.sls":   "{% do salt['slsutil.renderer'](string=\"{{ salt['file.mkdir']('@DIR@/nested') }}\", default_renderer='jinja') %}",
-		"pillar/c.sls":   "{% do salt['saltutil.wheel']('key.delete', 'a') %}",
+		"pillar/c.sls":   "{% do salt['saltutil.wheel']('key.delete', 'b') %}",
 		"pillar/d.sls":   "ips: {{ salt['saltutil.runner']('mine.get', tgt='*', fun='ip')|json }}\nhere: {{ salt['file.file_exists']('@DIR@/master') }}",
 		"pillar/e.sls":   "{% do 'http://127.0.0.1:1/'|http_query %}",
 	})
@@ -158,7 +158,7 @@ reactor: [{'*': ['@DIR@/bin/react']}]`, repo.Dir), map[string]string{
 
 	harness.Check(t, os.Remove(e.Path("pki/minions/e")))
 	e.examine("--run-commands").has(0)
-	for name, want := range map[string]bool{"ran": true, "nested": true, "pki/minions/a": true, "state": false, "reacted": false} {
+	for name, want := range map[string]bool{"ran": true, "nested": true, "pki/minions/b": true, "state": false, "reacted": false} {
 		if _, err := os.Stat(e.Path(name)); (err == nil) != want {
 			t.Errorf("after --run-commands, %s: %v", name, err)
 		}
