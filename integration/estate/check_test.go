@@ -148,7 +148,8 @@ func (e *estate) check() (tally, error) {
 }
 
 // demand checks that every master at and above a site holds something that was acknowledged there within a span.
-func (c *checker) demand(promise error, what string, from *site, when span, count func(view) int) {
+// It may be there at most so many times.
+func (c *checker) demand(promise error, what string, from *site, when span, most int, count func(view) int) {
 	h := c.history
 	excused := slices.ContainsFunc(h.uncopied[from], func(s span) bool { return s.from <= when.to && when.from <= s.to+time.Second })
 	for s := from; s != nil; s = s.above {
@@ -159,7 +160,7 @@ func (c *checker) demand(promise error, what string, from *site, when span, coun
 				return
 			case n == 0 && when.from > h.forgotten[s]:
 				c.breach(promise, "%s of %s lacks %s, acknowledged at %.2f", m.Address, s.name, what, when.from.Seconds())
-			case n > len(from.masters) && !excused: // a minion may hand one return to each of its masters
+			case n > most && !excused:
 				c.breach(errStoredTwice, "%s of %s has %s %d times", m.Address, s.name, what, n)
 			}
 		}
@@ -199,7 +200,8 @@ func (c *checker) checkRuns() {
 	}
 	for r, when := range due {
 		name := r.String()
-		c.demand(errLostReturn, name, r.by.site, when, func(v view) int { return v.returns[name] })
+		// A minion may hand one return to each of its masters.
+		c.demand(errLostReturn, name, r.by.site, when, len(r.by.site.masters), func(v view) int { return v.returns[name] })
 	}
 }
 
@@ -248,7 +250,7 @@ func (c *checker) checkTicks() {
 	}
 	for name, tick := range c.history.ticks {
 		if at := tick.acknowledged; at > 0 {
-			c.demand(errLostEvent, name, tick.from, span{at, at}, func(v view) int { return v.ticks[name] })
+			c.demand(errLostEvent, name, tick.from, span{at, at}, 1, func(v view) int { return v.ticks[name] })
 		}
 		if c.views[c.top.masters[0]].ticks[name] == 0 {
 			continue

@@ -6,8 +6,9 @@ import "time"
 var (
 	// ReplayEvents answers with the next events that a query selects, waiting for some if there are none.
 	ReplayEvents = Endpoint[ReplayQuery, Replay]{"events.replay"}
-	// StoreMinionEvents takes a minion's events to the one master that merges their copies.
-	StoreMinionEvents = Endpoint[MinionEvents, None]{"events.store"}
+	// ClaimEvents asks, for each of a minion's events, whether another master has stored a copy. EventOutcomes says what became of the rest.
+	ClaimEvents   = Endpoint[EventClaim, []bool]{"events.claim"}
+	EventOutcomes = Topic[EventOutcome]{"event-outcomes"}
 
 	AddReader    = Endpoint[Reader, ReaderAccess]{"readers.add"}
 	RemoveReader = Endpoint[string, None]{"readers.remove"}
@@ -58,10 +59,23 @@ type Placed struct {
 	Partial bool
 }
 
-// MinionEvents are the events of one request of a minion.
-type MinionEvents struct {
-	Via    RunID // the master that the minion gave them to
-	Events []Event
+// EventClaim stands for the events of one request of a minion.
+type EventClaim struct {
+	Via     RunID // the master that the minion gave them to
+	Attempt string
+	Events  []Fingerprint
+}
+
+// Fingerprint is the same for the copies of an event.
+type Fingerprint struct {
+	Sum     []byte
+	OneSend bool // its like is a copy even at the same master
+}
+
+// EventOutcome ends an EventClaim.
+type EventOutcome struct {
+	Attempt string
+	Stored  bool
 }
 
 // Reader is an outside program's credential for the TLS port. It is stored.

@@ -2,6 +2,7 @@ package events
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"slices"
 	"sync"
@@ -12,31 +13,42 @@ import (
 )
 
 // A minion that lists several masters gives each of them a copy of an event.
-// All masters therefore pass a minion's events to the same one, which stores an
-// event unless it has just stored its like for another master.
+// All masters therefore ask the same one, the minion's keeper, whether another
+// has just stored its like. The keeper stores nothing for them, so an event that
+// reached one master is stored once, whatever becomes of the question.
 const (
 	copyWindow = 10 * time.Second
-	// maxRemembered bounds the events of one window; past it, copies are stored too.
+	// maxRemembered bounds the events of one window, and maxAlike those of one fingerprint; past them, copies are stored too.
 	maxRemembered = 200_000
-	// relayPatience is how long another master has to store events before this one does.
-	relayPatience = 4 * time.Second
+	maxAlike      = 100
+	// keeperPatience is how long a master waits for the keeper, and storePatience how long the keeper waits for an original to be stored.
+	keeperPatience = 4 * time.Second
+	storePatience  = 3 * time.Second
 )
 
-type fingerprint [sha256.Size]byte
+// attempt is one master's storing of the originals in one request.
+type attempt struct {
+	ended  chan struct{}
+	stored bool // set before ended closes
+}
 
 // original is an event that has been stored, or is about to be.
 type original struct {
-	at     time.Time
-	via    []bus.RunID
-	stored chan struct{} // closed after the attempt
-	failed bool
+	at  time.Time
+	via []bus.RunID
+	by  *attempt
 }
 
-// copies remembers originals for two windows at most.
+type window struct {
+	originals map[string][]*original // by fingerprint
+	open      map[string]*attempt
+	count     int
+}
+
+// copies is the keeper's memory, of two windows at most.
 type copies struct {
 	mu          sync.Mutex
-	now, before map[fingerprint][]*original
-	count       int
+	now, before window
 	turned      time.Time
 }
 
@@ -48,97 +60,122 @@ func oneSend(e bus.Event) bool {
 	return sent.Text("__pub_jid") != ""
 }
 
-// match returns the original that an event is a copy of, or else makes it one.
-func (c *copies) match(e bus.Event, via bus.RunID) (o *original, isCopy bool) {
+func fingerprint(e bus.Event) bus.Fingerprint {
 	data := e.Data
 	if fields, err := wire.Split(data); err == nil {
 		data = fields.Without("_stamp", "ts").Marshal()
 	}
-	key := fingerprint(sha256.Sum256(wire.Marshal([]any{e.Sender, e.Tag, data})))
-	unique := oneSend(e)
+	sum := sha256.Sum256(wire.Marshal([]any{e.Sender, e.Tag, data}))
+	return bus.Fingerprint{Sum: sum[:], OneSend: oneSend(e)}
+}
+
+// match returns, for each event, the attempt that stores its original, or nil if the asker is to.
+// A request is matched as a whole, so it only ever waits for earlier ones.
+func (c *copies) match(claim bus.EventClaim) (others []*attempt, own *attempt) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if time.Since(c.turned) > copyWindow {
-		c.now, c.before, c.count, c.turned = map[fingerprint][]*original{}, c.now, 0, time.Now()
+		c.now, c.before, c.turned = window{originals: map[string][]*original{}, open: map[string]*attempt{}}, c.now, time.Now()
 	}
-	for _, known := range [][]*original{c.before[key], c.now[key]} {
-		for _, o := range known {
-			if fresh := !slices.Contains(o.via, via); time.Since(o.at) < copyWindow && (fresh || unique) {
-				if fresh {
-					o.via = append(o.via, via)
-				}
-				return o, true
-			}
+	others, own = make([]*attempt, len(claim.Events)), &attempt{ended: make(chan struct{})}
+	for i, e := range claim.Events {
+		key := string(e.Sum)
+		if o := c.originalOf(e, claim.Via); o != nil {
+			others[i] = o.by
+		} else if c.now.count < maxRemembered && len(c.now.originals[key]) < maxAlike {
+			c.now.originals[key] = append(c.now.originals[key], &original{time.Now(), []bus.RunID{claim.Via}, own})
+			c.now.open[claim.Attempt] = own
+			c.now.count++
 		}
 	}
-	const maxAlike = 100
-	if o = (&original{at: time.Now(), via: []bus.RunID{via}, stored: make(chan struct{})}); c.count < maxRemembered && len(c.now[key]) < maxAlike {
-		c.now[key], c.count = append(c.now[key], o), c.count+1
-	}
-	return o, false
+	return others, own
 }
 
-func (s *Service) store(ctx context.Context, sender bus.MinionID, events []bus.Event) error {
-	peers := s.node.Peers()
-	if len(peers) == 0 && !oneSend(events[0]) {
-		return s.node.Fire(ctx, events...)
+func (c *copies) originalOf(e bus.Fingerprint, via bus.RunID) *original {
+	for _, o := range slices.Concat(c.before.originals[string(e.Sum)], c.now.originals[string(e.Sum)]) {
+		if fresh := !slices.Contains(o.via, via); time.Since(o.at) < copyWindow && (fresh || e.OneSend) {
+			if fresh {
+				o.via = append(o.via, via)
+			}
+			return o
+		}
 	}
+	return nil
+}
+
+// claim answers which events the asker can leave out, because their like is on a disk.
+func (c *copies) claim(ctx context.Context, claim bus.EventClaim) ([]bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	others, own := c.match(claim)
+	stored := make([]bool, len(others))
+	for i, other := range others {
+		if other == nil || other == own {
+			stored[i] = other == own
+			continue
+		}
+		select {
+		case <-other.ended:
+			stored[i] = other.stored
+		case <-ctx.Done():
+		}
+	}
+	return stored, nil
+}
+
+func (c *copies) settle(outcome bus.EventOutcome) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, w := range []window{c.now, c.before} {
+		if a := w.open[outcome.Attempt]; a != nil {
+			delete(w.open, outcome.Attempt)
+			a.stored = outcome.Stored
+			close(a.ended)
+		}
+	}
+}
+
+// keeper returns the master that all choose for a minion while they see one another.
+func (s *Service) keeper(id bus.MinionID) bus.RunID {
 	weight := func(run bus.RunID) string {
-		sum := sha256.Sum256([]byte(string(run) + sender))
+		sum := sha256.Sum256([]byte(string(run) + id))
 		return string(sum[:])
 	}
-	keeper, batch := s.node.Run, bus.MinionEvents{Via: s.node.Run, Events: events}
-	for _, peer := range peers {
+	keeper := s.node.Run
+	for _, peer := range s.node.Peers() {
 		if weight(peer.Run) > weight(keeper) {
 			keeper = peer.Run
 		}
 	}
-	if keeper != s.node.Run {
-		relay, cancel := context.WithTimeout(ctx, relayPatience)
-		defer cancel()
-		_, err := bus.StoreMinionEvents.CallNode(relay, s.conn, keeper, batch)
-		if err == nil {
-			return nil
-		}
-		s.log.Debug("another master did not take a minion's events, so they are stored here", "error", err)
-	}
-	_, err := s.storeOnce(ctx, batch)
-	return err
+	return keeper
 }
 
-func (s *Service) storeOnce(ctx context.Context, batch bus.MinionEvents) (bus.None, error) {
-	var fresh []bus.Event
-	var made []*original
-	copied := map[int]*original{}
-	for i, e := range batch.Events {
-		if o, isCopy := s.copies.match(e, batch.Via); isCopy {
-			copied[i] = o
-		} else {
-			fresh, made = append(fresh, e), append(made, o)
-		}
+// store fires those of a minion's events that are no copies.
+func (s *Service) store(ctx context.Context, sender bus.MinionID, events []bus.Event) error {
+	if len(s.node.Peers()) == 0 && !oneSend(events[0]) {
+		return s.node.Fire(ctx, events...)
 	}
-	err := s.fire(ctx, fresh)
-	for _, o := range made {
-		o.failed = err != nil
-		close(o.stored)
+	claim := bus.EventClaim{Via: s.node.Run, Attempt: rand.Text()}
+	for _, e := range events {
+		claim.Events = append(claim.Events, fingerprint(e))
 	}
+	asking, cancel := context.WithTimeout(ctx, keeperPatience)
+	defer cancel()
+	stored, err := bus.ClaimEvents.CallNode(asking, s.conn, s.keeper(sender), claim)
 	if err != nil {
-		return bus.None{}, err
+		s.log.Debug("another master did not say which of a minion's events are copies, so all are stored", "error", err)
 	}
-	fresh = nil
-	for i, e := range batch.Events {
-		if o := copied[i]; o != nil {
-			if <-o.stored; o.failed { // its request has a deadline too
-				fresh = append(fresh, e)
-			}
+	var fresh []bus.Event
+	for i, e := range events {
+		if i >= len(stored) || !stored[i] {
+			fresh = append(fresh, e)
 		}
 	}
-	return bus.None{}, s.fire(ctx, fresh)
-}
-
-func (s *Service) fire(ctx context.Context, events []bus.Event) error {
-	if len(events) == 0 {
+	if len(fresh) == 0 {
 		return nil
 	}
-	return s.node.Fire(ctx, events...)
+	err = s.node.Fire(ctx, fresh...)
+	// If this is lost, the keeper stops waiting and copies are stored too.
+	_ = bus.EventOutcomes.Publish(s.conn, bus.EventOutcome{Attempt: claim.Attempt, Stored: err == nil})
+	return err
 }

@@ -43,7 +43,8 @@ func New(cfg *config.Master, node *bus.Node, conn *bus.Conn, log hclog.Logger) (
 		bus.ServeCommands(conn, 1024, map[bus.Command]bus.CommandHandler{bus.CmdEvent: s.fromMinion}),
 		bus.FireEvent.Serve(conn, 256, s.fromMaster),
 		bus.ReplayEvents.Serve(conn, 1024, node.Replay),
-		bus.StoreMinionEvents.Serve(conn, 1024, s.storeOnce),
+		bus.ClaimEvents.Serve(conn, 1024, s.copies.claim),
+		bus.EventOutcomes.Subscribe(conn, s.copies.settle),
 		serveReaders(node, conn),
 	)
 }
