@@ -118,6 +118,14 @@ func TestReadersReadAndChangeNothing(t *testing.T) {
 	equal(t, "forged subjects and the first position", [2]int{len(info.State.Subjects), int(info.State.FirstSeq)}, [2]int{0, 1})
 	equal(t, "events since", len(b.stored("*"))-before, 1)
 
+	unread := make(chan *nats.Msg)
+	for range 10_001 {
+		_, err := conn.ChanSubscribe("ev.unused", unread)
+		harness.Check(t, err)
+	}
+	harness.Check(t, conn.Flush())
+	holds(t, fmt.Sprint(conn.LastError()), "maximum subscriptions exceeded")
+
 	a.Run("natron", "reader", "list", "--out=json").Want(0, `"connections": 1`)
 	a.Run("natron", "reader", "remove", "dash").Want(0)
 	<-closed

@@ -23,6 +23,9 @@ const (
 	maxPending    = 64 << 20
 )
 
+// maxSubscriptions bounds the subscriptions of one connection to bus.listen.
+const maxSubscriptions = 10_000
+
 // servers holds the embedded servers beside the router.
 type servers struct {
 	store *server.Server // nil under bus.store_url
@@ -41,6 +44,7 @@ func (n *Node) startServers(context.Context) (err error) {
 		if err != nil {
 			return err
 		}
+		options.MaxSubs = maxSubscriptions
 		if n.router, err = n.startServer(options, importForReaders); err != nil {
 			return fmt.Errorf("cannot open the ports of bus.listen: %w", err)
 		}
