@@ -51,19 +51,16 @@ func (e *estate) breakEachPromise(t *testing.T) {
 			b.Start()
 		}},
 	}
-	var last error
-	for _, step := range steps {
-		for _, promise := range step.promises {
-			if errors.Is(last, promise) {
-				t.Fatalf("too early: %v", last)
-			}
-		}
+	for done, step := range steps {
 		step.do()
-		harness.Await(t, fmt.Sprint("the checker to say ", step.promises), func() error {
-			_, last = e.check()
-			for _, promise := range step.promises {
-				if !errors.Is(last, promise) {
-					return fmt.Errorf("it says: %w", last)
+		// The views differ for a moment while a step's records travel.
+		harness.Await(t, fmt.Sprint("the checker to say ", step.promises, ", and nothing of later steps"), func() error {
+			_, said := e.check()
+			for i, later := range steps[done:] {
+				for _, promise := range later.promises {
+					if errors.Is(said, promise) != (i == 0) {
+						return fmt.Errorf("it says: %w", said)
+					}
 				}
 			}
 			return nil
