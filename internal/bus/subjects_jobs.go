@@ -25,6 +25,8 @@ var (
 	Deliver = Endpoint[Offer, None]{"bridge.deliver"}
 	// ClaimDelivery gives each minion to the first bridge that asks. That is what makes delivery at most once.
 	ClaimDelivery = Endpoint[Claim, Grant]{"jobs.claim"}
+	// Orphans answers with the addresses of one bridge's connections that got a job and closed before they said who they are.
+	Orphans = Endpoint[JID, []string]{"bridge.orphans"}
 	// Answers takes the return of a quiet job to the master that asked, and Probed that of a probe.
 	Answers = Endpoint[Answer, None]{"jobs.answer"}
 	Probed  = Endpoint[Answer, None]{"bridge.probed"}
@@ -203,8 +205,9 @@ type Offer struct {
 type Claim struct {
 	JID     JID
 	Minions []MinionID
-	// Blind says that the bridge will also write to connections that have not said who they are.
-	Blind bool
+	Bridge  RunID
+	// Blind holds the addresses of the connections that have not said who they are, to which the bridge will also write.
+	Blind []string
 }
 
 // Grant answers a Claim.
@@ -214,6 +217,8 @@ type Grant struct {
 	Within time.Duration
 	// Age is how long ago the job was published.
 	Age time.Duration
+	// Blind holds the Claim.Blind of other bridges.
+	Blind map[RunID][]string
 }
 
 // Answer is the return of a quiet job.

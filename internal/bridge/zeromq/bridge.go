@@ -85,6 +85,7 @@ func New(options Options, node *bus.Node, conn *bus.Conn, ring *keyring.Ring, lo
 		bus.Deliver.Serve(conn, 256, func(ctx context.Context, offer bus.Offer) (bus.None, error) { return bus.None{}, b.deliver(ctx, offer) }),
 		bus.Offers.Subscribe(conn, b.offered),
 		bus.Probed.Serve(conn, 256, func(_ context.Context, answer bus.Answer) (bus.None, error) { b.probed(answer); return bus.None{}, nil }),
+		bus.Orphans.Serve(conn, 256, b.audience.orphansOf),
 		bus.Holdings.Serve(conn, 8, b.holdings),
 		bus.Settle.Serve(conn, 1024, b.settle),
 	)

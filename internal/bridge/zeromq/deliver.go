@@ -36,7 +36,7 @@ func (b *Bridge) offered(offer bus.Offer) {
 // connection with no name, since any of those may be a minion that it targets.
 func (b *Bridge) deliver(ctx context.Context, offer bus.Offer) error {
 	claim := b.audience.claim(offer)
-	if len(claim.Minions) == 0 && !claim.Blind {
+	if claim.Bridge = b.node.Run; len(claim.Minions) == 0 && claim.Blind == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
@@ -45,17 +45,20 @@ func (b *Bridge) deliver(ctx context.Context, offer bus.Offer) error {
 	if err != nil {
 		return err
 	}
-	claim.Blind = claim.Blind && !stale
+	if stale {
+		claim.Blind = nil
+	}
 	asked := time.Now()
 	grant, err := bus.ClaimDelivery.CallNode(ctx, b.conn, offer.Origin, claim)
-	if err != nil || grant.Within <= 0 || len(grant.Minions) == 0 && !claim.Blind {
+	if err != nil || grant.Within <= 0 || len(grant.Minions) == 0 && claim.Blind == nil {
 		return err
 	}
 	load, err := wire.Split(offer.Load)
 	if err != nil {
 		return fmt.Errorf("the job is malformed: %w", err)
 	}
-	deadline := asked.Add(grant.Within)
+	published, deadline := asked.Add(-grant.Age), asked.Add(grant.Within)
+	b.spareRestarted(ctx, offer.JID, grant, published, deadline)
 
 	b.publishing.Lock()
 	defer b.publishing.Unlock()
@@ -63,7 +66,7 @@ func (b *Bridge) deliver(ctx context.Context, offer bus.Offer) error {
 	sealed := fleet.Seal("", load.Marshal())
 	// Nearly always all subscribers take the same form, and it is signed and framed once.
 	envelopes, frames := map[*keyring.Key][]byte{}, map[form][]byte{}
-	for _, r := range b.audience.recipients(offer.JID, grant.Minions, claim.Blind, asked.Add(-grant.Age), deadline) {
+	for _, r := range b.audience.recipients(offer.JID, grant.Minions, claim.Blind != nil, published, deadline) {
 		r.master = b.pinnedKey(r.minion)
 		if envelopes[r.master] == nil {
 			if envelopes[r.master], err = b.envelope(sealed, r.master); err != nil {
@@ -108,7 +111,14 @@ type recipient struct {
 func (a *audience) claim(offer bus.Offer) bus.Claim {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	claim := bus.Claim{JID: offer.JID, Blind: !offer.Again && len(a.nameless) > 0}
+	claim := bus.Claim{JID: offer.JID}
+	if !offer.Again {
+		for s := range a.nameless {
+			claim.Blind = append(claim.Blind, s.address)
+		}
+		slices.Sort(claim.Blind)
+		claim.Blind = slices.Compact(claim.Blind)
+	}
 	if offer.Everyone {
 		claim.Minions = slices.Collect(maps.Keys(a.byMinion))
 	}

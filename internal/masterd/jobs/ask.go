@@ -106,7 +106,7 @@ func (s *Service) check(ctx context.Context, j *job, request bus.CheckRequest) (
 	d := j.delivery
 	for i, id := range request.Minions {
 		written[i] = d != nil && d.written[id]
-		if states[i] = (bus.JobState{Minion: id, Undelivered: d != nil && !written[i] && !d.blind}); !states[i].Undelivered {
+		if states[i] = (bus.JobState{Minion: id, Undelivered: d != nil && !written[i] && len(d.blind) == 0}); !states[i].Undelivered {
 			reachable = append(reachable, id)
 		} else if !d.queued {
 			d.barred[id] = true // what the caller is told must stay true

@@ -3,6 +3,7 @@ package jobs
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -20,14 +21,14 @@ type delivery struct {
 	queued   bool
 	written  map[bus.MinionID]bool
 	barred   map[bus.MinionID]bool
-	// blind says that the job also went to connections that had not said who they are.
-	blind    bool
+	// blind holds, by bridge, the addresses of connections that got the job before they had said who they are.
+	blind    map[bus.RunID][]string
 	errands  map[string]*errand
 	expected []bus.MinionID // below stock syndics, as ID@SITE
 }
 
 func newDelivery(offer bus.Offer) *delivery {
-	return &delivery{offer: offer, opened: time.Now(), written: make(map[bus.MinionID]bool, len(offer.To)), barred: map[bus.MinionID]bool{}}
+	return &delivery{offer: offer, opened: time.Now(), written: make(map[bus.MinionID]bool, len(offer.To)), barred: map[bus.MinionID]bool{}, blind: map[bus.RunID][]string{}}
 }
 
 // first returns the first offer of a job.
@@ -94,7 +95,11 @@ func (s *Service) claim(ctx context.Context, claim bus.Claim) (grant bus.Grant, 
 		s.mu.Unlock()
 		return grant, nil
 	}
-	d.blind = d.blind || claim.Blind
+	grant.Blind = maps.Clone(d.blind)
+	delete(grant.Blind, claim.Bridge)
+	if len(claim.Blind) > 0 {
+		d.blind[claim.Bridge] = append(d.blind[claim.Bridge], claim.Blind...)
+	}
 	var delivered []bus.MinionID
 	for _, id := range claim.Minions {
 		granted, recorded := d.owes(id) && s.node.Accepted(id), id

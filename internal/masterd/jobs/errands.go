@@ -141,7 +141,7 @@ func (s *Service) noteExpected(notice bus.Expectation) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if j := s.jobs[notice.JID]; j != nil && j.delivery != nil && len(notice.Minions) > 0 {
-		if _, site := bus.Split(notice.Minions[0]); j.delivery.errands[site] != nil || j.delivery.blind {
+		if _, site := bus.Split(notice.Minions[0]); j.delivery.errands[site] != nil || len(j.delivery.blind) > 0 {
 			j.delivery.expected = slices.Compact(slices.Sorted(slices.Values(append(j.delivery.expected, notice.Minions...))))
 		}
 	}

@@ -108,7 +108,7 @@ func (s *Service) mayReturn(j *job, record *bus.Job, id bus.MinionID, site strin
 	if site != "" {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return record.Origin == "" || slices.Contains(record.Sites, site) || j.delivery != nil && j.delivery.blind
+		return record.Origin == "" || slices.Contains(record.Sites, site) || j.delivery != nil && len(j.delivery.blind) > 0
 	}
 	return !record.ByID || slices.ContainsFunc([]bus.MinionID{id, id + "@" + s.node.Sites.Own()}, func(name bus.MinionID) bool {
 		_, listed := slices.BinarySearch(record.Minions, name)
