@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -25,6 +26,7 @@ const maxStderr = 4096
 type Spec struct {
 	Args    []string
 	Env     []string // added to the process's own
+	Unset   []string // names of the process's own that are left out
 	Dir     string
 	Stdin   string
 	Stdout  io.Writer // if set, it gets the output, with no bound
@@ -55,7 +57,11 @@ func Run(ctx context.Context, spec Spec) (string, error) {
 
 	stdout, stderr := &bounded{stop: stop}, &tail{}
 	cmd := exec.CommandContext(ctx, spec.Args[0], spec.Args[1:]...)
-	cmd.Dir, cmd.Env = spec.Dir, append(os.Environ(), spec.Env...)
+	inherited := slices.DeleteFunc(os.Environ(), func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		return slices.Contains(spec.Unset, name)
+	})
+	cmd.Dir, cmd.Env = spec.Dir, append(inherited, spec.Env...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(spec.Stdin), stdout, stderr
 	if spec.Stdout != nil {
 		cmd.Stdout = spec.Stdout

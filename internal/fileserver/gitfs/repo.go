@@ -62,11 +62,18 @@ func newRepo(r role, a access, opts Options) *repo {
 }
 
 func (r *repo) git(ctx context.Context, stdout io.Writer, args ...string) (string, error) {
-	return program.Run(ctx, program.Spec{Args: r.command(args...), Stdout: stdout, Timeout: readTimeout})
+	spec := r.command(readTimeout, args...)
+	spec.Stdout = stdout
+	return program.Run(ctx, spec)
 }
 
-func (r *repo) command(args ...string) []string {
-	return append([]string{"git", "--git-dir", filepath.Join(r.dir, "git"), "-c", "gc.autoDetach=false"}, args...)
+// otherRepository are the variables that describe the repository of a hook, which may have run salt-call. --git-dir overrides only the first.
+var otherRepository = strings.Fields("GIT_DIR GIT_WORK_TREE GIT_COMMON_DIR GIT_INDEX_FILE GIT_PREFIX GIT_NAMESPACE GIT_SHALLOW_FILE GIT_GRAFT_FILE " +
+	"GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES GIT_QUARANTINE_PATH")
+
+func (r *repo) command(timeout time.Duration, args ...string) program.Spec {
+	args = append([]string{"git", "--git-dir", filepath.Join(r.dir, "git"), "-c", "gc.autoDetach=false"}, args...)
+	return program.Spec{Args: args, Unset: otherRepository, Timeout: timeout}
 }
 
 // fetchCommand hands secrets over in the environment, which only the same user can read.
@@ -96,8 +103,11 @@ func (r *repo) fetchCommand() (program.Spec, error) {
 	if r.skipVerify {
 		args = append(args, "-c", "http.sslVerify=false")
 	}
-	args = append(append(args, "fetch", "--quiet", "--prune", "--force", "--no-tags", "--", r.url), r.refspecs...)
-	return program.Spec{Args: r.command(args...), Env: env, Timeout: fetchTimeout}, nil
+	// Without --update-shallow, git takes no ref from a remote that is a shallow clone, and still succeeds.
+	args = append(append(args, "fetch", "--quiet", "--prune", "--force", "--no-tags", "--update-shallow", "--", r.url), r.refspecs...)
+	spec := r.command(fetchTimeout, args...)
+	spec.Env = env
+	return spec, nil
 }
 
 // fetch updates the clone. With a failure, the last fetch stays in service.
@@ -179,7 +189,7 @@ func (r *repo) fetchInto(ctx context.Context) error {
 			return err
 		}
 	}
-	r.clearLocks()
+	r.clearRemains()
 	spec, err := r.fetchCommand()
 	if err == nil {
 		_, err = program.Run(ctx, spec)
@@ -194,29 +204,37 @@ func (r *repo) damaged(ctx context.Context, failure error) bool {
 	if !slices.ContainsFunc([]string{"not a git repository", "is empty", "corrupt", "bad object", "broken", "bad config", "necessary objects"}, said) {
 		return false
 	}
-	_, err := program.Run(ctx, program.Spec{Args: r.command("fsck", "--connectivity-only", "--no-dangling"), Timeout: fetchTimeout})
+	_, err := program.Run(ctx, r.command(fetchTimeout, "fsck", "--connectivity-only", "--no-dangling"))
 	return errors.As(err, new(*exec.ExitError)) && ctx.Err() == nil
 }
 
-// clearLocks removes what a git that was killed left behind. The caller holds the clone.
-func (r *repo) clearLocks() {
-	_ = filepath.WalkDir(filepath.Join(r.dir, "git"), func(path string, entry os.DirEntry, _ error) error {
-		if entry != nil && entry.IsDir() && entry.Name() == "objects" {
+// clearRemains removes what a git that was killed left behind: locks, which fail each later fetch or silently
+// stop its garbage collection, and unfinished packs, of which each try adds one. The caller holds the clone.
+func (r *repo) clearRemains() {
+	clone := filepath.Join(r.dir, "git")
+	_ = filepath.WalkDir(clone, func(path string, _ os.DirEntry, _ error) error {
+		is := func(pattern string) bool {
+			ok, _ := filepath.Match(pattern, strings.TrimPrefix(path, clone+"/"))
+			return ok
+		}
+		if is("objects/??") {
 			return filepath.SkipDir
 		}
-		if strings.HasSuffix(path, ".lock") {
-			_ = os.Remove(path) // the fetch reports one that stays
+		if strings.HasSuffix(path, ".lock") || is("packed-refs.new") || is("objects/pack/tmp_*") || is("objects/pack/.tmp-*") {
+			_ = os.Remove(path) // the fetch reports a lock that stays
 		}
 		return nil
 	})
 }
 
+// readRefs leaves out the tags of single files, which have no tree to serve.
 func (r *repo) readRefs(ctx context.Context) (map[string]string, error) {
-	out, err := r.git(ctx, nil, "for-each-ref", "--format=%(refname) %(objectname)")
+	out, err := r.git(ctx, nil, "for-each-ref", "--format=%(refname) %(objectname) %(objecttype) %(*objecttype)")
 	refs := map[string]string{}
 	for line := range strings.Lines(out) {
-		name, id, _ := strings.Cut(strings.TrimSpace(line), " ")
-		refs[name] = id
+		if words := strings.Split(strings.TrimSuffix(line, "\n"), " "); len(words) == 4 && !slices.Contains(words[2:], "blob") {
+			refs[words[0]] = words[1]
+		}
 	}
 	return refs, err
 }
