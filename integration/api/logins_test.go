@@ -4,6 +4,8 @@ import (
 	"crypto/md5"
 	"crypto/sha256"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -207,6 +209,7 @@ directory DIR/data
 suffix dc=test
 rootdn cn=root,dc=test
 rootpw root
+limits dn.exact="cn=bob,ou=People,dc=test" size.prtotal=disabled
 access to attrs=userPassword by * auth
 access to * by users read
 `)})
@@ -246,6 +249,22 @@ access to * by users read
 	return address, dir
 }
 
+// stallsInStartTLS returns the address of a server that agrees to its first request, and says no more.
+func stallsInStartTLS(t *testing.T) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	harness.Check(t, err)
+	t.Cleanup(func() { listener.Close() })
+	go func() {
+		if conn, err := listener.Accept(); err == nil {
+			defer conn.Close()
+			_, _ = conn.Read(make([]byte, 512))
+			_, _ = conn.Write([]byte{0x30, 12, 2, 1, 1, 0x78, 7, 10, 1, 0, 4, 0, 4, 0}) // message 1, an extended response, success
+			_, _ = io.Copy(io.Discard, conn)
+		}
+	}()
+	return listener.Addr().String()
+}
+
 func TestLDAPLogin(t *testing.T) {
 	t.Parallel()
 	address, dir := startDirectory(t)
@@ -265,10 +284,17 @@ func TestLDAPLogin(t *testing.T) {
 	s.restart(options("port: 13389", "starttls: True", "ca_file: "+dir+"/cert.pem", searcher, "bindpw: finder", filter))
 	s.try("ldap", common...)
 
+	// OpenLDAP's library, which Salt uses, takes white space between the parts of a filter.
+	s.restart(options("port: 13389", searcher, "bindpw: finder", `filter: " (& (objectClass=person)\n\t(! (sn=no one)) (| ( cn={{ username }}) ) ) "`))
+	s.try("ldap", common...)
+
 	hollow := harness.Address() + ":13389" // a balancer with nothing behind it
 	harness.NewProxy(t, hollow)
 	s.restart(options("uri: ldap://"+hollow+" ldap://"+address+":13389", direct))
 	s.try("ldap", common[:4]...)
+
+	s.restart(options("uri: ldap://"+stallsInStartTLS(t)+" ldap://"+address+":13389", "starttls: True", "no_verify: True", direct))
+	s.try("ldap", common[0])
 
 	member := []login{{"bob", "two", 200, `"perms": ["@wheel"]`}, {"ann", "one", 200, `"perms": {}`}}
 	s.restart(options("uri: ldaps://"+address+":1 ldaps://"+address+":13636", "no_verify: True", direct, "activedirectory: True", "accountattributename: cn", "groupclass: groupOfNames"))

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -61,10 +62,8 @@ func (s *Service) newLDAP(*value.Dict) (checker, error) {
 	if other, _ := fill(context.Background(), template, "other"); one == other {
 		return wrong(option, "must hold {{ username }}, or one entry's password would admit every name")
 	}
-	if _, err := ldap.CompileFilter(one); err != nil && option == "filter" {
-		if _, err := ldap.CompileFilter("(" + one + ")"); err != nil {
-			return wrong(option, "is no LDAP filter: %v", err)
-		}
+	if _, err := ldap.CompileFilter(strictFilter(one)); err != nil && option == "filter" {
+		return wrong(option, "is no LDAP filter: %v", err)
 	}
 	uris := strings.Fields(strings.ReplaceAll(d.URI, ",", " "))
 	if len(uris) == 0 {
@@ -99,6 +98,7 @@ func (d *directory) connect(ctx context.Context, server *url.URL) (*ldap.Conn, e
 	conn.SetTimeout(ldapPatience)
 	context.AfterFunc(ctx, func() { _ = conn.Close() }) // the caller ends ctx after each login
 	if d.StartTLS && server.Scheme == "ldap" {
+		defer time.AfterFunc(ldapPatience, func() { _ = conn.Close() }).Stop() // SetTimeout does not cover the handshake
 		err = conn.StartTLS(secure)
 	}
 	return conn, err
@@ -154,12 +154,25 @@ func (d *directory) checkOn(ctx context.Context, server *url.URL, a attempt) (wh
 	return who, err
 }
 
-// search takes a base that is not there for one with no entries. Referrals are not followed, as in Salt.
-func search(conn *ldap.Conn, base string, scope int, filter string, attributes ...string) ([]*ldap.Entry, error) {
-	if !strings.HasPrefix(filter, "(") {
+// filterSpace is white space between the parts of a filter. A parenthesis within a value is always escaped.
+var filterSpace = regexp.MustCompile(`(?:(\()\s*([&|!]?)|(\)))\s*`)
+
+// strictFilter takes what OpenLDAP's library does, which Salt uses: such white space, and no outer parentheses.
+func strictFilter(filter string) string {
+	if filter = strings.TrimLeft(filter, " \t\n"); !strings.HasPrefix(filter, "(") {
 		filter = "(" + filter + ")"
 	}
-	result, err := conn.SearchWithPaging(&ldap.SearchRequest{BaseDN: base, Scope: scope, Filter: filter, Attributes: attributes}, ldapPage)
+	return filterSpace.ReplaceAllString(filter, "$1$2$3")
+}
+
+// search takes a base that is not there for one with no entries. Referrals are not followed, as in Salt.
+// It asks for pages only if it must, since a server may forbid them, or refuse their size.
+func search(conn *ldap.Conn, base string, scope int, filter string, attributes ...string) ([]*ldap.Entry, error) {
+	request := &ldap.SearchRequest{BaseDN: base, Scope: scope, Filter: strictFilter(filter), Attributes: attributes}
+	result, err := conn.Search(request)
+	if ldap.IsErrorWithCode(err, ldap.LDAPResultSizeLimitExceeded) {
+		result, err = conn.SearchWithPaging(request, ldapPage)
+	}
 	switch {
 	case ldap.IsErrorWithCode(err, ldap.LDAPResultNoSuchObject):
 		return nil, nil
