@@ -1,16 +1,19 @@
 package ssh
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 
+	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
 	"golang.org/x/sys/unix"
 
@@ -39,6 +42,55 @@ func TestHostKeys(t *testing.T) {
 	d.ssh("web1", "-r", "true", "-i").want(20, "has changed")
 	if h.logins() != before {
 		t.Error("it has logged in to a host whose key had changed")
+	}
+}
+
+// Each known_hosts is judged by OpenSSH's client too.
+func TestKnownHostsAsOpenSSHReadsThem(t *testing.T) {
+	t.Parallel()
+	harness.Need(t, "ssh")
+	dir := t.TempDir()
+	authority, err := ssh.NewSignerFromKey(newKey())
+	harness.Check(t, err)
+	certificate := &ssh.Certificate{Key: writeKey(t, dir+"/key", newKey(), ""), CertType: ssh.HostCert, ValidPrincipals: []string{harness.Address()}, ValidBefore: ssh.CertTimeInfinity}
+	plain := newHost(t, "", "")
+	harness.Check(t, certificate.SignCert(rand.Reader, authority))
+	harness.Write(t, dir, map[string]string{"key-cert.pub": line(certificate)})
+	certified := newHost(t, "", fmt.Sprintf("HostKey %s/key\nHostCertificate %[1]s/key-cert.pub\nListenAddress %s:%s\n", dir, certificate.ValidPrincipals[0], port))
+	certified.address = certificate.ValidPrincipals[0]
+	preferred, err := ssh.ParsePrivateKey([]byte(harness.Read(t, plain.path("host_key"))))
+	harness.Check(t, err)
+	const known, unknown, changed, revoked = "", "needs to be accepted", "has changed", "revoked"
+	for _, c := range []struct {
+		host       *host
+		file, want string
+	}{
+		{plain, "HOST PREFERRED", known},
+		{plain, "HOST OTHER", unknown},
+		{plain, "HOST PREFERRED[HOST]:PORT OTHER", changed},
+		{plain, "HOST PREFERRED@revoked * PREFERRED", revoked},
+		{plain, "old 1024 35 1234\n[HOST]:PORT KEY", known},
+		{plain, "@cert-authority [HOST]:PORT AUTHORITY", unknown},
+		{plain, "@cert-authority [HOST]:PORT KEY", unknown},
+		{plain, "@cert-authority [HOST]:PORT AUTHORITY[HOST]:PORT KEY", known},
+		{certified, "@cert-authority [HOST]:PORT AUTHORITY", known},
+		{certified, "@cert-authority 127.* AUTHORITY", known},
+		{certified, "@cert-authority * AUTHORITY@revoked * AUTHORITY", revoked},
+		{certified, "@cert-authority elsewhere AUTHORITY[HOST]:PORT KEY", known},
+		{certified, "@cert-authority [HOST]:PORT OTHER", unknown},
+	} {
+		h := c.host
+		d := newDesk(h, harness.Natron(t), "", "web1:")
+		harness.Write(t, d.Dir, map[string]string{".ssh/known_hosts": strings.NewReplacer("HOST", h.address, "PORT", port, "KEY", line(h.hostKey),
+			"PREFERRED", line(preferred.PublicKey()), "AUTHORITY", line(authority.PublicKey()), "OTHER", line(writeKey(t, dir+"/other", newKey(), ""))).Replace(c.file)})
+		said, err := exec.Command("ssh", "-F", "none", "-oBatchMode=yes", "-oUpdateHostKeys=no", "-oUserKnownHostsFile="+d.Path(".ssh/known_hosts"),
+			"-i", h.key, "-p", port, h.address, "true").CombinedOutput()
+		if (err == nil) != (c.want == known) || strings.Contains(string(said), "HAS CHANGED") != (c.want == changed) {
+			t.Errorf("%s: ssh gives %v: %s", c.file, err, said)
+		}
+		if err := d.ssh("web1", "-r", "true").Is(map[bool]int{false: 20}[c.want == known], c.want); err != nil {
+			t.Errorf("%s: %v", c.file, err)
+		}
 	}
 }
 
@@ -125,6 +177,27 @@ func TestJumpHost(t *testing.T) {
 	d.ssh("piped", "test.ping").want(0, "True")
 	if jump.logins() != 3 {
 		t.Errorf("%d logins to the jump host, want 3", jump.logins())
+	}
+}
+
+func TestALostJumpHostIsDialledAgain(t *testing.T) {
+	t.Parallel()
+	h, jump := newHost(t, "", ""), newHost(t, "", "")
+	front := harness.Address() + ":" + port
+	link := harness.NewProxy(t, front, jump.address+":"+port)
+	harness.Write(t, jump.dir, map[string]string{"authorized": harness.Read(t, h.path("authorized"))})
+	d := newDesk(h, harness.Natron(t), "", "web1:\nweb2:\nweb3:\n")
+	// The first host's command lasts until the test has seen it, and the connection is lost meanwhile.
+	cmd := d.command(t.Context(), "*", "-i", "--max-procs=1", "--ssh-option=ProxyJump="+front, "-r",
+		fmt.Sprintf("if mkdir %s; then while [ -d %[1]s ]; do sleep 0.1; done; fi; echo reached", h.path("first")))
+	var out strings.Builder
+	cmd.Stdout = &out
+	harness.Check(t, cmd.Start())
+	harness.Await(t, "the first host", func() error { _, err := os.Stat(h.path("first")); return err })
+	link.Drop()
+	_ = cmd.Wait() // the first host has failed
+	if strings.Count(out.String(), "reached") != 2 || jump.logins() != 2 {
+		t.Errorf("%d logins to the jump host, and: %s", jump.logins(), &out)
 	}
 }
 

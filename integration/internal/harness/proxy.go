@@ -41,6 +41,11 @@ func NewProxy(t testing.TB, address string, targets ...string) *Proxy {
 // Cut closes every connection, and each new one.
 func (p *Proxy) Cut() {
 	p.cut.Store(true)
+	p.Drop()
+}
+
+// Drop closes every connection, and takes new ones.
+func (p *Proxy) Drop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for conn := range p.open {

@@ -1,7 +1,6 @@
 package login
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/ed25519"
 	"errors"
@@ -30,22 +29,35 @@ func (e *hostKeyError) Error() string { return "Host key verification failed: " 
 
 // knownHosts is a set of files. New keys go to the first.
 type knownHosts struct {
-	first       string
-	check       ssh.HostKeyCallback
-	authorities bool
+	first string
+	check ssh.HostKeyCallback
+	// authorities are the @cert-authority lines, which check takes for keys of the hosts too.
+	authorities map[place]bool
 
 	mu    sync.Mutex
 	added map[string]ssh.PublicKey
 }
 
+type place struct {
+	file string
+	line int
+}
+
 func readKnownHosts(files []string) (*knownHosts, error) {
-	k := &knownHosts{first: files[0], added: map[string]ssh.PublicKey{}}
+	k := &knownHosts{first: files[0], authorities: map[place]bool{}, added: map[string]ssh.PublicKey{}}
 	var present []string
 	for _, file := range files {
-		if text, err := os.ReadFile(file); err == nil {
-			present, k.authorities = append(present, file), k.authorities || bytes.Contains(text, []byte("@cert-authority"))
-		} else if !errors.Is(err, os.ErrNotExist) {
+		text, err := os.ReadFile(file)
+		if errors.Is(err, os.ErrNotExist) {
+			continue
+		} else if err != nil {
 			return nil, &hostKeyError{err.Error()}
+		}
+		present = append(present, file)
+		for i, line := range strings.Split(string(text), "\n") {
+			if strings.HasPrefix(strings.TrimSpace(line), "@cert-authority") {
+				k.authorities[place{file, i + 1}] = true
+			}
 		}
 	}
 	var err error
@@ -53,6 +65,26 @@ func readKnownHosts(files []string) (*knownHosts, error) {
 		return nil, &hostKeyError{err.Error() + "; mend or remove that line"}
 	}
 	return k, nil
+}
+
+// nobody is a key that no host has, so that a check of it lists those on record.
+var nobody, _ = ssh.NewPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize))
+
+// onRecord returns a host's own keys, and whether some authority may vouch for it.
+func (k *knownHosts) onRecord(name string) (keys []knownhosts.KnownKey, hasAuthority bool) {
+	listed, ok := errors.AsType[*knownhosts.KeyError](k.check(name, &net.TCPAddr{}, nobody))
+	if !ok {
+		return nil, false
+	}
+	all := len(listed.Want)
+	keys = slices.DeleteFunc(listed.Want, func(key knownhosts.KnownKey) bool { return k.authorities[place{key.Filename, key.Line}] })
+	return keys, len(keys) < all
+}
+
+// withoutPort is the name under which OpenSSH looks next, if it has no key for a host at its port.
+func withoutPort(name string) string {
+	host, _, _ := net.SplitHostPort(name)
+	return net.JoinHostPort(host, "22")
 }
 
 // hostKeyCheck also returns the algorithms to ask for: first those of the keys on record, or another would look like a change.
@@ -79,19 +111,18 @@ func (d *Dialer) hostKeyCheck(r route) (ssh.HostKeyCallback, []string, error) {
 	if alias := r.get("HostKeyAlias"); alias != "" {
 		name = net.JoinHostPort(alias, "22")
 	}
-	nobody, err := ssh.NewPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize))
-	if err != nil {
-		return nil, nil, err
+	keys, hasAuthority := known.onRecord(name)
+	if len(keys) == 0 && !hasAuthority {
+		keys, hasAuthority = known.onRecord(withoutPort(name))
 	}
-	onRecord, _ := errors.AsType[*knownhosts.KeyError](known.check(name, &net.TCPAddr{}, nobody))
 	rank := func(algorithm string) int {
 		certificate := strings.Contains(algorithm, "-cert-")
 		switch {
-		case certificate && known.authorities:
+		case certificate && hasAuthority:
 			return 0
 		case certificate:
 			return 3
-		case onRecord != nil && slices.ContainsFunc(onRecord.Want, func(k knownhosts.KnownKey) bool {
+		case slices.ContainsFunc(keys, func(k knownhosts.KnownKey) bool {
 			return k.Key.Type() == algorithm || k.Key.Type() == ssh.KeyAlgoRSA && strings.HasPrefix(algorithm, "rsa-")
 		}):
 			return 1
@@ -105,23 +136,33 @@ func (d *Dialer) hostKeyCheck(r route) (ssh.HostKeyCallback, []string, error) {
 	}, algorithms, nil
 }
 
+// trusts reports whether the lines for one name hold the key, or the authority of its certificate, if there is one.
+func (k *knownHosts) trusts(name string, key ssh.PublicKey, certificate *ssh.Certificate) bool {
+	keys, _ := k.onRecord(name)
+	return certificate != nil && k.check(name, &net.TCPAddr{}, certificate) == nil ||
+		slices.ContainsFunc(keys, func(known knownhosts.KnownKey) bool { return sameKey(known.Key, key) })
+}
+
 func (k *knownHosts) judge(name string, key ssh.PublicKey, acceptNew, hashed bool) error {
-	err := k.check(name, &net.TCPAddr{}, key)
-	if certificate, ok := key.(*ssh.Certificate); ok && err != nil && !strings.Contains(err.Error(), "revoked") {
-		key = certificate.Key
-		err = k.check(name, &net.TCPAddr{}, key)
+	shown, involved := knownhosts.Normalize(name), []ssh.PublicKey{key}
+	certificate, _ := key.(*ssh.Certificate)
+	if certificate != nil {
+		key, involved = certificate.Key, []ssh.PublicKey{certificate.Key, certificate.SignatureKey}
 	}
-	shown := knownhosts.Normalize(name)
-	mismatch, isMismatch := errors.AsType[*knownhosts.KeyError](err)
-	switch {
-	case err == nil:
+	for _, one := range involved {
+		if bad, ok := errors.AsType[*knownhosts.RevokedError](k.check(name, &net.TCPAddr{}, one)); ok {
+			return &hostKeyError{fmt.Sprintf("the key of %s, or its authority, is revoked in %s:%d: give the host a new one", shown, bad.Revoked.Filename, bad.Revoked.Line)}
+		}
+	}
+	switch keys, _ := k.onRecord(name); {
+	case k.trusts(name, key, certificate):
 		return nil
-	case !isMismatch:
-		return &hostKeyError{err.Error()}
-	case len(mismatch.Want) > 0:
-		old := mismatch.Want[0]
+	case len(keys) > 0:
+		old := keys[0]
 		return &hostKeyError{fmt.Sprintf("the key of %s has changed to %s, from that in %s:%d. Someone may be posing as the host. If you expect the change, run: ssh-keygen -f '%s' -R '%s'",
 			shown, ssh.FingerprintSHA256(key), old.Filename, old.Line, old.Filename, shown)}
+	case k.trusts(withoutPort(name), key, certificate):
+		return nil
 	case !acceptNew:
 		kind, _, _ := strings.Cut(strings.TrimPrefix(key.Type(), "ssh-"), "-")
 		return &UnknownHostError{shown, strings.ToUpper(kind), ssh.FingerprintSHA256(key)}

@@ -97,6 +97,7 @@ type Client struct {
 	Direct   bool
 	forwards bool
 	silent   atomic.Bool
+	forget   func() // of a jump host: has the next dial log in to it anew
 }
 
 // Session opens a session.
@@ -166,8 +167,19 @@ func (d *Dialer) dial(ctx context.Context, t Target, depth int) (*Client, error)
 	r.Keepalive = cmp.Or(time.Duration(given.number("ServerAliveInterval"))*time.Second, t.Keepalive)
 	r.KeepaliveCount = cmp.Or(given.number("ServerAliveCountMax"), t.KeepaliveCount)
 
+	client, err := d.follow(ctx, r, depth)
+	if errors.Is(err, errJumpLost) {
+		client, err = d.follow(ctx, r, depth)
+	}
+	return client, err
+}
+
+var errJumpLost = errors.New("the connection to the jump host was lost")
+
+// follow logs in by a route, within its time limit.
+func (d *Dialer) follow(ctx context.Context, r route, depth int) (_ *Client, err error) {
 	var jump *Client
-	if via := s.get("ProxyJump"); via != "" && via != "none" && given.get("ProxyCommand") == "" {
+	if via := r.get("ProxyJump"); via != "" && via != "none" && cmp.Or(r.given["proxycommand"]...) == "" {
 		if jump, err = d.jumpHost(ctx, r, via, depth); err != nil {
 			return nil, err
 		}
@@ -204,9 +216,11 @@ func (d *Dialer) jumpHost(ctx context.Context, r route, chain string, depth int)
 	}
 	t.Address, t.User = hop.Hostname(), hop.User.Username()
 	t.Port, _ = strconv.Atoi(hop.Port())
-	client, err := d.jumps.get(fmt.Sprint(depth, t), func() (*Client, error) {
+	key := fmt.Sprint(depth, t)
+	client, err := d.jumps.get(key, func() (*Client, error) {
 		client, err := d.dial(ctx, t, depth+1)
 		if err == nil {
+			client.forget = sync.OnceFunc(func() { d.jumps.made.Delete(key) })
 			d.atClose(client.Close)
 		}
 		return client, err
@@ -234,6 +248,10 @@ func (d *Dialer) connect(ctx context.Context, r route, jump *Client) (*Client, e
 	switch command := r.get("ProxyCommand"); {
 	case jump != nil:
 		conn, err = jump.DialContext(ctx, "tcp", r.address())
+		if err != nil && ctx.Err() == nil && !errors.As(err, new(*ssh.OpenChannelError)) {
+			jump.forget()
+			return nil, fmt.Errorf("ssh: connect to host %s port %d: %w", r.host, r.Port, errJumpLost)
+		}
 	case command != "" && command != "none":
 		proxy, err = startProxy(r, command)
 		conn = proxy
