@@ -45,7 +45,7 @@ func serve(t *testing.T, cmd *exec.Cmd) {
 	})
 }
 
-func startMongo(t *testing.T) database {
+func startMongo(t *testing.T) (database, *mongo.Database) {
 	harness.Need(t, "mongod")
 	host, front := harness.Address(), harness.Address()
 	serve(t, exec.Command("mongod", "--dbpath", t.TempDir(), "--bind_ip", host, "--port", "17017", "--nounixsocket", "--wiredTigerCacheSizeGB", "0.25"))
@@ -64,7 +64,7 @@ func startMongo(t *testing.T) database {
 		refuse: func() {
 			harness.Check(t, db.CreateCollection(t.Context(), "events", options.CreateCollection().SetValidator(bson.M{"tag": bson.M{"$ne": "refused"}})))
 		},
-	}
+	}, db
 }
 
 // postgresProgram also looks where Debian keeps the server's programs.

@@ -9,6 +9,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/internal/value"
@@ -16,7 +18,7 @@ import (
 
 func TestMongoSink(t *testing.T) {
 	t.Parallel()
-	db := startMongo(t)
+	db, _ := startMongo(t)
 	m := exerciseSink(t, db)
 	for name, filter := range map[string]bson.M{
 		"a dotted key, as Salt writes it": {"return.nginx-conf": "dotted", "full_ret.return.nginx-conf": "dotted"},
@@ -66,6 +68,65 @@ func TestPostgresSinkInAnotherEncoding(t *testing.T) {
 	var letters int
 	harness.Check(t, latin.QueryRow(t.Context(), `SELECT length(tag) FROM salt_events`).Scan(&letters))
 	equal(t, "the letters of the stored tag", letters, 6)
+}
+
+// A master whose host dies closes no connection, and PostgreSQL takes hours to notice. The master that takes over writes the same keys.
+func TestASilentMasterHoldsNoLockInPostgres(t *testing.T) {
+	t.Parallel()
+	db, conn := startPostgres(t)
+	m := newMaster(t, "event_return: pgjsonb\nevent_return_whitelist: ['keep/*']\n"+db.options, nil).start()
+	m.fire("keep/first")
+	harness.Await(t, "the first row", func() error { return same(db.count("salt_events", "true", nil), 1) })
+	_, err := conn.Exec(t.Context(), `BEGIN; LOCK salt_events`)
+	harness.Check(t, err)
+	m.fire("keep/second")
+	harness.Await(t, "the write to be under way", func() error { return same(db.count("pg_locks", "NOT granted", nil), 1) })
+	db.link.Stall()
+	defer db.link.Heal()
+	_, err = conn.Exec(t.Context(), `COMMIT`)
+	harness.Check(t, err)
+	harness.Await(t, "the write to end by itself", func() error {
+		return same([2]int{db.count("salt_events", "true", nil), db.count("pg_locks", "locktype = 'transactionid'", nil)}, [2]int{2, 0})
+	})
+
+	// A sequence at its end would refuse every record, so they wait for it.
+	db.link.Heal()
+	_, err = conn.Exec(t.Context(), `ALTER SEQUENCE salt_events_id_seq MAXVALUE 2`)
+	harness.Check(t, err)
+	m.fire("keep/third")
+	harness.Await(t, "the trouble to show", func() error { return harness.Holds(m.backlog("event_return pgjsonb").Trouble, "2200H") })
+	_, err = conn.Exec(t.Context(), `ALTER SEQUENCE salt_events_id_seq NO MAXVALUE`)
+	harness.Check(t, err)
+	harness.Await(t, "the third row", func() error { return same(db.count("salt_events", "true", nil), 3) })
+}
+
+func TestMongoSinkPassesWhatAnIndexRefuses(t *testing.T) {
+	t.Parallel()
+	db, salt := startMongo(t)
+	_, err := salt.Collection("events").Indexes().CreateMany(t.Context(), []mongo.IndexModel{
+		{Keys: bson.D{{Key: "data.a", Value: 1}, {Key: "data.b", Value: 1}}}, {Keys: bson.M{"data.hashed": "hashed"}}, {Keys: bson.M{"data.list.0": 1}},
+		{Keys: bson.D{{Key: "data.group", Value: 1}, {Key: "$**", Value: "text"}}},
+		{Keys: bson.M{"tag": 1}, Options: options.Index().SetName("by_tag")}, // which mongo.indexes asks for under another name
+	})
+	harness.Check(t, err)
+	m := newMaster(t, "event_return: mongo\nevent_return_whitelist: ['keep/*']\n"+db.options, nil).start()
+	refused := map[string][]any{
+		"parallel": {"a", []int{1, 2}, "b", []int{1, 2}}, "hashed": {"hashed", []int{1}}, "ambiguous": {"list", []map[string]int{{"0": 1}}},
+		"language": {"language", "python"}, "languages": {"language", []string{"en"}}, "prefix": {"group", []int{1, 2}},
+	}
+	for name, data := range refused {
+		m.fire("keep/"+name, data...)
+	}
+	m.fire("keep/after", "$set", 1, "a.b", 2, "", 3)
+	harness.Await(t, "the next event", func() error {
+		if trouble := m.backlog("event_return mongo").Trouble; trouble != "" {
+			t.Fatal(trouble)
+		}
+		return same(db.count("salt_events", "", bson.M{"tag": "keep/after"}), 1)
+	})
+	for name := range refused {
+		m.await("natron/sink/refused", `"tag":"keep/`+name+`"`)
+	}
 }
 
 // exerciseSink has a pair of masters write through an outage of the database and the death of one of them, and returns the survivor.

@@ -39,6 +39,9 @@ func newMongo(cfg *config.Master, _ string) (store, error) {
 	return &mongoStore{get: get}, mongodb.Settings(get).Check()
 }
 
+// indexExists lists the server's codes for an index that is there under another name, or with other options.
+var indexExists = []int32{85, 86}
+
 func (m *mongoStore) connect(ctx context.Context) (err error) {
 	if m.database, err = mongodb.Settings(m.get).Connect(3 * time.Second); err != nil {
 		return err
@@ -47,7 +50,8 @@ func (m *mongoStore) connect(ctx context.Context) (err error) {
 		if m.get("indexes") == "" {
 			break
 		}
-		if _, err := m.database.Collection(index[0]).Indexes().CreateOne(ctx, mongo.IndexModel{Keys: bson.D{{Key: index[1], Value: 1}}}); err != nil {
+		_, err := m.database.Collection(index[0]).Indexes().CreateOne(ctx, mongo.IndexModel{Keys: bson.D{{Key: index[1], Value: 1}}})
+		if failed, _ := errors.AsType[mongo.CommandError](err); err != nil && !slices.Contains(indexExists, failed.Code) {
 			m.close()
 			return fmt.Errorf("creating the indexes that mongo.indexes asks for: %w", err)
 		}
@@ -80,8 +84,14 @@ func (m *mongoStore) write(ctx context.Context, rows []row) error {
 	return nil
 }
 
-// faultyDocument lists the server's codes that blame a document: its values, keys, size or depth, a validator, or a unique index.
-var faultyDocument = []int{2, 14, 15, 22, 52, 53, 55, 56, 57, 121, 10334, 11000, 16755, 17280}
+// faultyDocument lists the server's codes that blame a document.
+var faultyDocument = []int{
+	2, 14, 15, 22, 52, 53, 55, 56, 57, 10334, // its values, keys, size or depth
+	121,                 // a validator
+	11000, 16755, 17280, // a unique or geospatial index, or a key too long for one
+	171, 201, 16746, 16766, // an array that a compound, text or hashed index cannot take
+	17261, 17262, // a field called language, under a text index
+}
 
 // judgeMongo forgives the documents that are there already.
 func judgeMongo(err error) error {

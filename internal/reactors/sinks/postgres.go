@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -20,7 +19,7 @@ import (
 )
 
 // tables are made where they are missing. The first three have the columns of Salt's pgjsonb returner, which
-// has no unique key for returns and events; natron_written supplies one, in the same transaction.
+// has no unique key for returns and events; natron_written supplies one, in the same statement.
 var tables = []struct{ name, create string }{
 	{"jids", `CREATE TABLE jids (jid varchar(255) PRIMARY KEY, load jsonb NOT NULL)`},
 	{"salt_returns", `CREATE TABLE salt_returns (fun text NOT NULL, jid varchar(255) NOT NULL, return jsonb NOT NULL, id text NOT NULL,
@@ -31,6 +30,8 @@ var tables = []struct{ name, create string }{
 	{"natron_written", `CREATE TABLE natron_written (key text PRIMARY KEY, at timestamptz NOT NULL DEFAULT now())`},
 }
 
+// postgres sends each transaction whole, as one message or statement. One that waited for this master would keep its
+// locks if the master's host died, until the server noticed hours later, and the master that takes over needs those.
 type postgres struct {
 	settings *pgx.ConnConfig
 	cfg      *config.Master
@@ -69,27 +70,27 @@ func (p *postgres) connect(ctx context.Context) (err error) {
 	if p.conn, err = pgx.ConnectConfig(ctx, p.settings); err != nil {
 		return err
 	}
-	err = pgx.BeginFunc(ctx, p.conn, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtext('natron tables'))`); err != nil {
+	for _, table := range tables {
+		if err := p.ensure(ctx, table.name, table.create); err != nil {
+			p.close()
 			return err
 		}
-		for _, table := range tables {
-			var exists bool
-			err := tx.QueryRow(ctx, `SELECT to_regclass($1) IS NOT NULL`, table.name).Scan(&exists)
-			if err == nil && !exists {
-				_, err = tx.Exec(ctx, table.create)
-			}
-			if err != nil {
-				return fmt.Errorf("cannot create the table %s: %w; have the database's owner run this and grant all on it to %s: %s",
-					table.name, err, p.settings.User, strings.Join(strings.Fields(table.create), " "))
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		p.close()
 	}
-	return err
+	return nil
+}
+
+// ensure makes a table that is missing, unless another sink is faster.
+func (p *postgres) ensure(ctx context.Context, table, create string) error {
+	var exists bool
+	look := func() error { return p.conn.QueryRow(ctx, `SELECT to_regclass($1) IS NOT NULL`, table).Scan(&exists) }
+	if err := look(); err != nil || exists {
+		return err
+	}
+	if _, err := p.conn.Exec(ctx, create); err != nil && (look() != nil || !exists) {
+		return fmt.Errorf("cannot create the table %s: %w; have the database's owner run this and grant all on it to %s: %s",
+			table, err, p.settings.User, strings.Join(strings.Fields(create), " "))
+	}
+	return nil
 }
 
 // PostgreSQL stores no NUL, in text or in jsonb, so the four characters \x00 stand for one.
@@ -108,42 +109,24 @@ func pgJSON(raw wire.Raw) string {
 	return strings.NewReplacer(`\\`, `\\`, `\u0000`, `\\x00`).Replace(string(text))
 }
 
-func (p *postgres) write(ctx context.Context, rows []row) error {
-	if err := p.connect(ctx); err != nil {
-		return err
-	}
-	err := pgx.BeginFunc(ctx, p.conn, func(tx pgx.Tx) error {
-		keys := make([]string, len(rows))
-		for i, r := range rows {
-			keys[i] = pgText(r.key)
-		}
-		inserted, _ := tx.Query(ctx, `INSERT INTO natron_written (key) SELECT DISTINCT unnest($1::text[]) ORDER BY 1 ON CONFLICT DO NOTHING RETURNING key`, keys)
-		fresh, err := pgx.CollectRows(inserted, pgx.RowTo[string])
-		if err != nil {
-			return err
-		}
-		batch := &pgx.Batch{}
-		for i, r := range rows {
-			if at := slices.Index(fresh, keys[i]); at >= 0 {
-				fresh[at] = ""
-				p.queue(batch, r)
-			}
-		}
-		return tx.SendBatch(ctx, batch).Close()
-	})
-	// These classes blame a row: its data, a constraint, a limit, or a trigger.
-	if failed, ok := errors.AsType[*pgconn.PgError](err); ok && slices.Contains([]string{"22", "23", "54", "P0"}, failed.Code[:2]) {
-		return refusal{err}
-	} else if err != nil {
-		p.close() // the next connection looks at the tables again
-	}
-	return err
+// inserts take the rows of one kind as an array for each column, and store those whose key is fresh.
+var inserts = [...]string{
+	anEvent: `INSERT INTO salt_events (tag, data, alter_time, master_id) SELECT tag, data::jsonb, at, master
+		FROM unnest($1, $2::text[], $3::text[], $4::timestamptz[], $5::text[]) WITH ORDINALITY AS r (key, tag, data, at, master, n) JOIN fresh USING (key) ORDER BY n`,
+	aJob: `INSERT INTO jids (jid, load) SELECT jid, load::jsonb
+		FROM unnest($1, $2::text[], $3::text[]) AS r (key, jid, load) JOIN fresh USING (key) ON CONFLICT DO NOTHING`,
+	aReturn: `INSERT INTO salt_returns (fun, jid, return, id, success, full_ret, alter_time) SELECT fun, jid, ret::jsonb, id, success, full_ret::jsonb, at
+		FROM unnest($1, $2::text[], $3::text[], $4::text[], $5::text[], $6::boolean[], $7::text[], $8::timestamptz[])
+		WITH ORDINALITY AS r (key, fun, jid, ret, id, success, full_ret, at, n) JOIN fresh USING (key) ORDER BY n`,
 }
 
-func (p *postgres) queue(batch *pgx.Batch, r row) {
+// freshKeys takes its locks in order, so that two masters cannot wait for each other.
+const freshKeys = `WITH fresh AS (INSERT INTO natron_written (key) SELECT unnest($1::text[]) ORDER BY 1 ON CONFLICT DO NOTHING RETURNING key) `
+
+// cells returns a row's part of each array of its insert.
+func (p *postgres) cells(r row) []any {
 	if r.kind == anEvent {
-		batch.Queue(`INSERT INTO salt_events (tag, data, master_id, alter_time) VALUES ($1, $2, $3, $4)`, pgText(r.tag), pgJSON(r.data), p.cfg.ID, r.at)
-		return
+		return []any{pgText(r.key), pgText(r.tag), pgJSON(r.data), r.at, p.cfg.ID}
 	}
 	load := r.fields()
 	text := func(key string) string {
@@ -153,11 +136,52 @@ func (p *postgres) queue(batch *pgx.Batch, r row) {
 		return pgText(value.Str(load.Get(key).Value()))
 	}
 	if r.kind == aJob {
-		batch.Queue(`INSERT INTO jids (jid, load) VALUES ($1, $2) ON CONFLICT DO NOTHING`, text("jid"), pgJSON(r.data))
-		return
+		return []any{pgText(r.key), text("jid"), pgJSON(r.data)}
 	}
-	batch.Queue(`INSERT INTO salt_returns (fun, jid, return, id, success, full_ret, alter_time) VALUES ($1, $2, $3, $4, $5, $6, $7)`,
-		text("fun"), text("jid"), pgJSON(load.Get("return")), text("id"), strconv.FormatBool(load.Get("success").Truth()), pgJSON(r.data), r.at)
+	return []any{pgText(r.key), text("fun"), text("jid"), pgJSON(load.Get("return")), text("id"), load.Get("success").Truth(), pgJSON(r.data), r.at}
+}
+
+func (p *postgres) insert(ctx context.Context, k kind, rows []row) error {
+	var arrays []any
+	seen := map[string]bool{}
+	for _, r := range rows {
+		if r.kind != k || seen[r.key] {
+			continue
+		}
+		seen[r.key] = true
+		for i, cell := range p.cells(r) {
+			if i == len(arrays) {
+				arrays = append(arrays, make([]any, 0, len(rows)))
+			}
+			arrays[i] = append(arrays[i].([]any), cell)
+		}
+	}
+	if arrays == nil {
+		return nil
+	}
+	_, err := p.conn.Exec(ctx, freshKeys+inserts[k], arrays...)
+	return err
+}
+
+func (p *postgres) write(ctx context.Context, rows []row) error {
+	if err := p.connect(ctx); err != nil {
+		return err
+	}
+	for k := range inserts {
+		err := p.insert(ctx, kind(k), rows)
+		if failed, ok := errors.AsType[*pgconn.PgError](err); ok && blamesRow(failed.Code) {
+			return refusal{err}
+		} else if err != nil {
+			p.close() // the next connection looks at the tables again
+			return err
+		}
+	}
+	return nil
+}
+
+// blamesRow goes by the class of an error: a row's data, a constraint, a limit, or a trigger. A sequence at its end is no row's fault.
+func blamesRow(code string) bool {
+	return code != "2200H" && slices.ContainsFunc([]string{"22", "23", "54", "P0"}, func(class string) bool { return strings.HasPrefix(code, class) })
 }
 
 func (p *postgres) tidy(ctx context.Context) error {
@@ -165,26 +189,25 @@ func (p *postgres) tidy(ctx context.Context) error {
 		return err
 	}
 	keep := p.cfg.KeepJobsSeconds
-	return pgx.BeginFunc(ctx, p.conn, func(tx pgx.Tx) error {
-		// A key is needed for as long as its record can still be in a master's store.
-		_, err := tx.Exec(ctx, `DELETE FROM natron_written WHERE at < $1`, time.Now().Add(-cmp.Or(keep, 30*24*time.Hour)-time.Hour))
-		for _, old := range [][2]string{
-			{"jids", "jid IN (SELECT jid FROM salt_returns WHERE alter_time < $1)"}, {"salt_returns", "alter_time < $1"}, {"salt_events", "alter_time < $1"},
-		} {
-			if err != nil || !p.jobCache || keep == 0 {
-				break
-			}
-			statement := "DELETE FROM " + old[0] + " WHERE " + old[1]
-			if p.cfg.ArchiveJobs {
-				statement = fmt.Sprintf("WITH moved AS (%s RETURNING *) INSERT INTO %s_archive SELECT * FROM moved", statement, old[0])
-				_, err = tx.Exec(ctx, fmt.Sprintf("CREATE TABLE IF NOT EXISTS %[1]s_archive (LIKE %[1]s)", old[0]))
-			}
-			if err == nil {
-				_, err = tx.Exec(ctx, statement, time.Now().Add(-keep))
-			}
+	// A key is needed for as long as its record can still be in a master's store.
+	_, err := p.conn.Exec(ctx, `DELETE FROM natron_written WHERE at < $1`, time.Now().Add(-cmp.Or(keep, 30*24*time.Hour)-time.Hour))
+	before := time.Now().Add(-keep) // the same for all, since a job is found by its returns
+	for _, old := range [][2]string{
+		{"jids", "jid IN (SELECT jid FROM salt_returns WHERE alter_time < $1)"}, {"salt_returns", "alter_time < $1"}, {"salt_events", "alter_time < $1"},
+	} {
+		if err != nil || !p.jobCache || keep == 0 {
+			break
 		}
-		return err
-	})
+		statement := "DELETE FROM " + old[0] + " WHERE " + old[1]
+		if p.cfg.ArchiveJobs {
+			statement = fmt.Sprintf("WITH moved AS (%s RETURNING *) INSERT INTO %s_archive SELECT * FROM moved", statement, old[0])
+			err = p.ensure(ctx, old[0]+"_archive", fmt.Sprintf("CREATE TABLE %[1]s_archive (LIKE %[1]s)", old[0]))
+		}
+		if err == nil {
+			_, err = p.conn.Exec(ctx, statement, before)
+		}
+	}
+	return err
 }
 
 func (p *postgres) close() {
