@@ -3,8 +3,11 @@ package mongodb
 
 import (
 	"cmp"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -39,6 +42,7 @@ func (get Settings) Connect(patience time.Duration) (*mongo.Database, error) {
 		if client.ApplyURI(cmp.Or(uri, host)); uri != "" {
 			name = parsed.Database
 		}
+		relax(client.TLSConfig, parsed.UnknownOptions)
 	} else {
 		client.SetHosts(addresses(cmp.Or(host, "localhost"), cmp.Or(get("port"), "27017")))
 	}
@@ -52,6 +56,26 @@ func (get Settings) Connect(patience time.Duration) (*mongo.Database, error) {
 		return nil, err
 	}
 	return connected.Database(name), nil
+}
+
+// relax applies two options of a URI that pymongo has, and that the driver passes over.
+func relax(config *tls.Config, unknown map[string][]string) {
+	isSet := func(name string) bool { return slices.Contains(unknown[strings.ToLower(name)], "true") }
+	switch {
+	case config == nil || config.InsecureSkipVerify:
+	case isSet("tlsAllowInvalidCertificates"):
+		config.InsecureSkipVerify = true
+	case isSet("tlsAllowInvalidHostnames"):
+		config.InsecureSkipVerify = true
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			chain := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
+			for _, certificate := range state.PeerCertificates[1:] {
+				chain.Intermediates.AddCert(certificate)
+			}
+			_, err := state.PeerCertificates[0].Verify(chain)
+			return err
+		}
+	}
 }
 
 func addresses(hosts, port string) (all []string) {
