@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	sshconfig "github.com/kevinburke/ssh_config"
 )
 
 // Home expands a leading ~/.
@@ -21,19 +19,6 @@ func Home(path string) string {
 		}
 	}
 	return path
-}
-
-// ReadConfig reads a configuration file of OpenSSH's client.
-func ReadConfig(path string) (*sshconfig.Config, error) {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	file, err := sshconfig.DecodeBytes(text)
-	if err != nil {
-		return nil, fmt.Errorf("cannot use %s: %w; set ssh_config_file to a file without that line", path, err)
-	}
-	return file, nil
 }
 
 // honoured are the OpenSSH options that have their effect, and idle those that have nothing to change here.
@@ -47,9 +32,8 @@ const (
 
 // settings are OpenSSH's options for one host. The first source that has an option decides it.
 type settings struct {
-	alias string
-	given map[string][]string
-	files []*sshconfig.Config
+	alias          string
+	given, inFiles map[string][]string
 }
 
 func (d *Dialer) settingsOf(t Target) (settings, error) {
@@ -71,19 +55,19 @@ func (d *Dialer) settingsOf(t Target) (settings, error) {
 		}
 		s.given[name] = append(s.given[name], text)
 	}
-	var err error
-	s.files, err = d.configs()
+	files, err := d.configs()
+	s.inFiles = optionsOf(files, t.Address, s.get("HostName"), cmp.Or(s.get("User"), t.User))
 	return s, err
 }
 
-func (d *Dialer) readConfigs() (files []*sshconfig.Config, _ error) {
+func (d *Dialer) readConfigs() (files []ConfigFile, _ error) {
 	own, err := ReadConfig(Home(d.options.ConfigFile))
 	if err == nil {
 		files = append(files, own)
 	} else if !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
-	if system, err := ReadConfig("/etc/ssh/ssh_config"); err == nil {
+	if system, err := readConfig("/etc/ssh/ssh_config", "/etc/ssh", 0); err == nil {
 		files = append(files, system)
 	} else if !errors.Is(err, os.ErrNotExist) {
 		reason, _, _ := strings.Cut(err.Error(), "; set")
@@ -93,12 +77,7 @@ func (d *Dialer) readConfigs() (files []*sshconfig.Config, _ error) {
 }
 
 func (s settings) all(name string) []string {
-	values := slices.Clone(s.given[strings.ToLower(name)])
-	for _, file := range s.files {
-		more, _ := file.GetAll(s.alias, name) // it fails only for what ReadConfig has refused
-		values = append(values, more...)
-	}
-	return values
+	return slices.Concat(s.given[strings.ToLower(name)], s.inFiles[strings.ToLower(name)])
 }
 
 func (s settings) get(name string) string { return cmp.Or(s.all(name)...) }

@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/url"
 	"os"
-	"os/user"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,7 +19,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	sshconfig "github.com/kevinburke/ssh_config"
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
 )
@@ -50,7 +48,7 @@ type Target struct {
 // Dialer logs in to hosts, which share its keys and its connections to jump hosts.
 type Dialer struct {
 	options  Options
-	configs  func() ([]*sshconfig.Config, error)
+	configs  func() ([]ConfigFile, error)
 	hostKeys memo[*knownHosts]
 	signers  memo[ssh.Signer]
 	agents   memo[[]ssh.Signer]
@@ -158,11 +156,7 @@ func (d *Dialer) dial(ctx context.Context, t Target, depth int) (*Client, error)
 	r := route{Target: t, settings: s, isJump: depth > 0, host: strings.ReplaceAll(cmp.Or(s.get("HostName"), "%h"), "%h", t.Address)}
 	given := settings{given: s.given}
 	r.Port = cmp.Or(given.number("Port"), t.Port, s.number("Port"), 22)
-	if r.User = cmp.Or(given.get("User"), t.User, s.get("User")); r.User == "" {
-		if me, err := user.Current(); err == nil {
-			r.User = me.Username
-		}
-	}
+	r.User = cmp.Or(given.get("User"), t.User, s.get("User"), localUser())
 	r.Timeout = cmp.Or(time.Duration(given.number("ConnectTimeout"))*time.Second, t.Timeout)
 	r.Keepalive = cmp.Or(time.Duration(given.number("ServerAliveInterval"))*time.Second, t.Keepalive)
 	r.KeepaliveCount = cmp.Or(given.number("ServerAliveCountMax"), t.KeepaliveCount)

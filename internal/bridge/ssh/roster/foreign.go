@@ -20,20 +20,14 @@ func (r Roster) sshConfig(_ context.Context, t bus.Target) (*value.Dict, error) 
 		return nil, fmt.Errorf("the sshconfig roster: %w", err)
 	}
 	all := value.NewDict()
-	for _, host := range file.Hosts {
-		for _, pattern := range host.Patterns {
-			alias := pattern.String()
-			if strings.ContainsAny(alias, "*?!") || !host.Matches(alias) {
-				continue
+	for _, alias := range file.Aliases() {
+		entry := value.NewDict()
+		for field, option := range map[string]string{"user": "User", "port": "Port", "priv": "IdentityFile"} {
+			if text := file.Get(alias, option); text != "" {
+				entry.Set(field, text)
 			}
-			entry := value.NewDict()
-			for field, option := range map[string]string{"user": "User", "port": "Port", "priv": "IdentityFile"} {
-				if text, _ := file.Get(alias, option); text != "" {
-					entry.Set(field, text)
-				}
-			}
-			all.Set(alias, entry)
 		}
+		all.Set(alias, entry)
 	}
 	return r.match(all, t)
 }
