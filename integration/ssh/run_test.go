@@ -89,14 +89,25 @@ func TestWipe(t *testing.T) {
 	}
 }
 
+func TestKeyDeploymentWithOneSessionAtATime(t *testing.T) {
+	t.Parallel()
+	var roster strings.Builder
+	for i := range 20 { // whether sshd still counts the first session is a matter of chance
+		fmt.Fprintf(&roster, "web%d:\n", i)
+	}
+	newDesk(newHost(t, "", "MaxSessions 1\n"), harness.Natron(t), "", roster.String()).ssh("*", "--key-deploy", "-r", "true").want(0)
+}
+
 func TestInterrupt(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, "", "")
-	d := newDesk(h, harness.Natron(t), "", "web1:\nweb2:\n")
+	usual, strict := newHost(t, "", ""), newHost(t, "", "MaxSessions 1\n")
 	for _, c := range []struct {
+		host   *host
 		how    string
 		signal syscall.Signal
-	}{{"cmd.run", syscall.SIGINT}, {"-r", syscall.SIGINT}, {"cmd.run", syscall.SIGKILL}} {
+	}{{usual, "cmd.run", syscall.SIGINT}, {usual, "-r", syscall.SIGINT}, {strict, "-r", syscall.SIGINT}, {usual, "cmd.run", syscall.SIGKILL}} {
+		h := c.host
+		d := newDesk(h, harness.Natron(t), "", "web1:\nweb2:\n")
 		name := rand.Text()
 		harness.Write(t, h.dir, map[string]string{"work.sh": "sh -c 'sleep 600; :' " + name})
 		cmd := d.command(t.Context(), "*", "--max-procs=1", "--wipe", c.how, "sh "+h.path("work.sh"))

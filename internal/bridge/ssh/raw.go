@@ -31,6 +31,7 @@ const (
 type visit struct {
 	*Job
 	host   roster.Host
+	target login.Target
 	client *login.Client
 }
 
@@ -99,7 +100,7 @@ func (v *visit) shell(ctx context.Context, line, stdin string, tty bool) (stdout
 	}
 	ended := make(chan struct{})
 	defer close(ended)
-	defer context.AfterFunc(ctx, func() { v.kill(&out, mark, ended) })()
+	defer context.AfterFunc(ctx, func() { v.kill(ctx, &out, mark, ended) })()
 	err = session.Wait()
 	if exit, ok := errors.AsType[*ssh.ExitError](err); ok {
 		status, err = exit.ExitStatus(), nil
@@ -119,7 +120,7 @@ func (v *visit) shell(ctx context.Context, line, stdin string, tty bool) (stdout
 
 // kill ends the process group of a command's shell, whose id follows the mark.
 // sshd itself ends nothing when a session closes, and passes no signal to one of root's.
-func (v *visit) kill(out *capture, mark string, ended <-chan struct{}) {
+func (v *visit) kill(ctx context.Context, out *capture, mark string, ended <-chan struct{}) {
 	for signal, pause := "TERM", time.Duration(0); ; {
 		select {
 		case <-ended:
@@ -132,11 +133,26 @@ func (v *visit) kill(out *capture, mark string, ended <-chan struct{}) {
 		if pause = 50 * time.Millisecond; !marked || !whole || pid <= 1 {
 			continue
 		}
-		if session, err := v.client.NewSession(); err == nil {
-			_ = session.Run(fmt.Sprintf("/bin/sh -c 'kill -%s -%d'", signal, pid)) // it may have ended
-			session.Close()
-		}
+		v.beside(ctx, fmt.Sprintf("/bin/sh -c 'kill -%s -%d'", signal, pid))
 		signal, pause = "KILL", stopGrace/2
+	}
+}
+
+// beside runs a command while the job's session is open, if it can. Under MaxSessions 1 that takes a second login.
+func (v *visit) beside(ctx context.Context, command string) {
+	session, err := v.client.NewSession()
+	if errors.As(err, new(*ssh.OpenChannelError)) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
+		defer cancel()
+		var second *login.Client
+		if second, err = v.dialer.Dial(ctx, v.target); err == nil {
+			defer second.Close()
+			session, err = second.NewSession()
+		}
+	}
+	if err == nil {
+		_ = session.Run(command) // what it is to end may have ended
+		session.Close()
 	}
 }
 
@@ -165,7 +181,8 @@ const deployScript = `umask 077; read -r type key note && cd && mkdir -p .ssh &&
 	`while read -r line || [ -n "$line" ]; do case $line in "#"*) ;; *"$key"*) exit 0;; esac; done < $f; ` +
 	`if [ -n "$(tail -c 1 $f)" ]; then echo >> $f; fi; echo "$type $key $note" >> $f || exit; restorecon -F .ssh $f 2>/dev/null; exit 0`
 
-func (v *visit) deployKey(ctx context.Context, t login.Target) error {
+func (v *visit) deployKey(ctx context.Context) error {
+	t := v.target
 	if t.Key == login.AgentForwarding {
 		return errors.New("priv is agent-forwarding, so there is no key to deploy")
 	}

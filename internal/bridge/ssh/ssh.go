@@ -215,9 +215,9 @@ func (j *Job) runOn(ctx context.Context, h roster.Host) bus.SSHReturn {
 	}
 	// A host that has stopped answering must not hold up the end.
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, func() { client.Close() }) })()
-	v := &visit{Job: j, host: h, client: client}
+	v := &visit{Job: j, host: h, target: t, client: client}
 	if deploy {
-		if err := v.deployKey(ctx, t); err != nil {
+		if err := v.deployKey(ctx); err != nil {
 			return said("The key was not deployed, and the job did not run: "+err.Error(), 1)
 		}
 	}

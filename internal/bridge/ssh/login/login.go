@@ -101,6 +101,9 @@ type Client struct {
 // Session opens a session.
 func (c *Client) Session() (*ssh.Session, error) {
 	session, err := c.NewSession()
+	if errors.As(err, new(*ssh.OpenChannelError)) { // sshd counts a closed session against MaxSessions until it has next answered
+		session, err = c.NewSession()
+	}
 	if err == nil && c.forwards {
 		_ = agent.RequestAgentForwarding(session) // as with ssh, a host that refuses is used without
 	}
