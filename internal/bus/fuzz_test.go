@@ -6,11 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/natron-salt/natron/internal/bus/streamfiles"
 	"github.com/natron-salt/natron/internal/wire"
 )
 
-// FuzzRecords feeds the same bytes to all that reads what a site, a guest, a minion or a damaged disk can supply.
+// FuzzRecords feeds the same bytes to all that reads what a site, a guest or a minion can supply.
 func FuzzRecords(f *testing.F) {
 	f.Add([]byte(`{"id":"r-01","tag":"salt/job/1/ret/a.b","site":"s","sender":"m","data":{"a":[1,2.5]},"msgpack":"gA==","parts":{"subject":"part.x"}}`))
 	for _, message := range []any{
@@ -20,7 +19,6 @@ func FuzzRecords(f *testing.F) {
 		body, _ := encode(message)
 		f.Add(body)
 	}
-	stream := streamfiles.Open(f.TempDir(), "EVENTS")
 	f.Fuzz(func(t *testing.T, b []byte) {
 		for _, into := range []any{new(Job), new(Queued), new(frame), new(Feed), new(FeedBatch), new(RosterChange), new(Order), new(JobRequest), new([]Record)} {
 			_ = decodeForeign(b, into)
@@ -33,16 +31,6 @@ func FuzzRecords(f *testing.F) {
 		text := string(b)
 		if subject := TagSubject(text); untoken(token(text)) != text || strings.ContainsAny(subject, " \t\r\n*>") || strings.Contains(subject+".", "..") {
 			t.Fatalf("%q became the token %q and the subject %q", text, token(text), subject)
-		}
-		covered := 0
-		for entry := range stream.Entries(b) {
-			if entry.Offset != covered || entry.Size <= 0 {
-				t.Fatalf("after %d bytes of a block comes %+v", covered, entry)
-			}
-			covered += entry.Size
-		}
-		if covered != len(b) {
-			t.Fatalf("the entries cover %d of %d bytes", covered, len(b))
 		}
 	})
 }

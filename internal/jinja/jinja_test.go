@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -156,9 +157,8 @@ func mustNotCrash(t testing.TB, env *Env, text string) {
 	}
 }
 
-func TestNoBuiltinCrashesOnOddArguments(t *testing.T) {
-	odd := []string{"none", "nope", "-1", "0", "2.5", "''", "'é:a.0'", "[]", "[none, 'a']", "{'a': {}}", "((1, 2),)", "[1]|select", "2 ** 64"}
-	var calls []string
+// builtinCalls returns a call of each filter, test, global and method, less its arguments. X and Y stand for values.
+func builtinCalls() (calls []string) {
 	all := tables()
 	for name := range all.filters {
 		calls = append(calls, "(X)|"+name)
@@ -174,7 +174,13 @@ func TestNoBuiltinCrashesOnOddArguments(t *testing.T) {
 			calls = append(calls, owner+"."+name)
 		}
 	}
-	for _, call := range calls {
+	slices.Sort(calls)
+	return calls
+}
+
+func TestNoBuiltinCrashesOnOddArguments(t *testing.T) {
+	odd := []string{"none", "nope", "-1", "0", "2.5", "''", "'é:a.0'", "[]", "[none, 'a']", "{'a': {}}", "((1, 2),)", "[1]|select", "2 ** 64"}
+	for _, call := range builtinCalls() {
 		for i, x := range odd {
 			for j, y := range odd {
 				if (i+j)%2 == 0 || i < 3 {
@@ -200,6 +206,10 @@ func FuzzRender(f *testing.F) {
 	} {
 		f.Add(seed, false)
 		f.Add(seed, true)
+	}
+	for _, call := range builtinCalls() { // no mutation finds their names
+		f.Add(strings.NewReplacer("X", "'a1 b'", "Y", "2").Replace("{{ "+call+"(Y) }}"), false)
+		f.Add(strings.NewReplacer("X", "[{'a': 1}, 'b']", "Y", "'a'").Replace("{{ "+call+"(Y, 0) }}"), false)
 	}
 	f.Fuzz(func(t *testing.T, text string, other bool) {
 		env := withFiles(map[string]string{"t": text})

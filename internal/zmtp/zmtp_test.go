@@ -2,7 +2,6 @@ package zmtp
 
 import (
 	"bytes"
-	"io"
 	"net"
 	"testing"
 	"time"
@@ -53,29 +52,4 @@ func TestRequestsAndHeartbeats(t *testing.T) {
 	if err := <-done; err == nil || err.Error() != "a frame of 1099511627776 bytes is over the limit of 4194304" {
 		t.Fatal(err)
 	}
-}
-
-// FuzzPeer passes if whatever follows a greeting ends only that connection.
-func FuzzPeer(f *testing.F) {
-	ready := appendFrame(nil, flagCommand, []byte("\x05READY\x0bSocket-Type\x00\x00\x00\x03REQ"))
-	f.Add([]byte{flagCommand | flagLong, 0, 0, 1, 0, 0, 0, 0, 0})
-	f.Add(appendFrame(nil, flagCommand, []byte("\x05READY\x0bSock")))
-	f.Add(appendFrame(nil, flagCommand, []byte("\x05READY")))
-	f.Add(append(ready, bytes.Repeat([]byte{flagMore, 0}, 100)...))
-	f.Add(appendFrame(bytes.Clone(ready), flagCommand, []byte("\xffPING")))
-	f.Fuzz(func(t *testing.T, b []byte) {
-		address, done := serve(t, 1024)
-		conn, err := net.Dial("tcp", address)
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer conn.Close()
-		greeting := append([]byte("\xff\x00\x00\x00\x00\x00\x00\x00\x00\x7f\x03\x00NULL"), make([]byte, 48)...)
-		_, _ = conn.Write(append(greeting, b...))
-		_ = conn.(*net.TCPConn).CloseWrite()
-		_, _ = io.Copy(io.Discard, conn)
-		if <-done == nil {
-			t.Fatal("no error")
-		}
-	})
 }

@@ -74,36 +74,37 @@ func TestFormatFollowsAccept(t *testing.T) {
 
 // FuzzCommand checks that a body gives either commands or a refusal with a status of 400 to 499.
 func FuzzCommand(f *testing.F) {
+	types := []string{"application/json", "text/yaml", "application/x-www-form-urlencoded"}
 	for _, seed := range []string{
 		`{"tgt": ["a", 1], "tgt_type": "list", "fun": ["a.b"], "arg": [[{"a": 1e999}]], "timeout": NaN}`, "tgt=*&fun=a.b&arg=[&kwarg=%zz&arg=1&timeout=-1",
 		"- {tgt: &a [*a], fun: !!binary AA==}", `[{"fun": "a.b", "arg": "x=1", "kwarg": {"__user__": 1}}]`,
 	} {
-		f.Add(seed)
+		for kind := range types {
+			f.Add(seed, uint8(kind))
+		}
 	}
 	s := defaults(f)
 	s.signatures.Runner = func(_, keyword string) bool { return keyword == "tgt" }
-	f.Fuzz(func(t *testing.T, text string) {
+	f.Fuzz(func(t *testing.T, text string, kind uint8) {
 		check := func(err error) bool {
 			if err != nil && problemOf(err).status/100 != 4 {
 				t.Errorf("status %d: %v", problemOf(err).status, err)
 			}
 			return err == nil
 		}
-		for _, contentType := range []string{"application/json", "text/yaml", "application/x-www-form-urlencoded"} {
-			x, room := &exchange{Server: s}, 1<<20
-			var err error
-			if x.body, err = parseBody(contentType, text); !check(err) || !check(measure(x.body, 0, &room)) {
-				continue
-			}
-			commands, err := x.commands()
-			check(err)
-			for _, command := range commands {
-				job, runner := &fields{command: command.Clone()}, &fields{command: command.Clone()}
-				x.prepareJob(job, "batch")
-				x.prepareRunner(runner, "runner", false)
-				check(job.err)
-				check(runner.err)
-			}
+		x, room := &exchange{Server: s}, 1<<20
+		var err error
+		if x.body, err = parseBody(types[int(kind)%len(types)], text); !check(err) || !check(measure(x.body, 0, &room)) {
+			return
+		}
+		commands, err := x.commands()
+		check(err)
+		for _, command := range commands {
+			job, runner := &fields{command: command.Clone()}, &fields{command: command.Clone()}
+			x.prepareJob(job, "batch")
+			x.prepareRunner(runner, "runner", false)
+			check(job.err)
+			check(runner.err)
 		}
 	})
 }
