@@ -3,6 +3,7 @@ package pyjson
 import (
 	"encoding/json"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/natron-salt/natron/internal/value"
 )
@@ -13,7 +14,7 @@ func FuzzLoads(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		v, err := Loads(text)
 		if err != nil {
-			if json.Valid([]byte(text)) && len(text) < value.MaxDepth {
+			if json.Valid([]byte(text)) && utf8.ValidString(text) && len(text) < value.MaxDepth {
 				t.Fatalf("valid JSON is refused: %v", err)
 			}
 			return

@@ -28,6 +28,12 @@ func (e *Error) Error() string {
 // Loads reads one JSON value. Of a key that occurs twice, the last value counts.
 func Loads(text string) (any, error) {
 	r := reader{text: text}
+	if !utf8.ValidString(text) {
+		for c, size := utf8.DecodeRuneInString(text); c != utf8.RuneError || size != 1; c, size = utf8.DecodeRuneInString(text[r.at:]) {
+			r.at += size
+		}
+		return nil, r.fault("The text is not in UTF-8")
+	}
 	v, err := r.value(0)
 	if err != nil {
 		return nil, err

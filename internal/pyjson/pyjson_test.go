@@ -41,6 +41,7 @@ func TestLoadsErrors(t *testing.T) {
 		"":                       "Expecting value: line 1 column 1 (char 0)",
 		"[1,\n 2 3]":             "Expecting ',' delimiter: line 2 column 4 (char 7)",
 		"{a: 1}":                 "Expecting property name enclosed in double quotes: line 1 column 2 (char 1)",
+		"[\"é\",\n \"\xe9\"]":    "The text is not in UTF-8: line 2 column 3 (char 8)",
 		`"abc`:                   "Unterminated string starting at: line 1 column 1 (char 0)",
 		`"\q"`:                   `Invalid \escape: line 1 column 2 (char 1)`,
 		"01":                     "Extra data: line 1 column 2 (char 1)",
