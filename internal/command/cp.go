@@ -17,6 +17,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/cli"
+	"github.com/natron-salt/natron/internal/textfile"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -110,14 +111,14 @@ func (c *copying) whole(ctx context.Context) error {
 		if info, err := os.Stat(source); err == nil && (info.IsDir() || info.Size() > bus.MaxRecord/2) {
 			return fmt.Errorf("%s is a folder or a large file: add --chunked", source)
 		}
-		content, err := os.ReadFile(source)
+		content, err := textfile.Read(source)
 		if err != nil {
 			return err
 		}
-		if _, binary := value.TextOrBytes(string(content)).(value.Bytes); binary {
+		if _, binary := value.TextOrBytes(content).(value.Bytes); binary {
 			return fmt.Errorf("%s is not text: add --chunked", source)
 		}
-		files.Set(source, string(content))
+		files.Set(source, content)
 	}
 	return c.send(ctx, c.target, "cp.recv", []any{files, c.dest}, func(id bus.MinionID, result any) {
 		written, ok := result.(*value.Dict)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -14,6 +13,7 @@ import (
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/textfile"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -106,9 +106,9 @@ func (s *session) addArgumentFlags() func() (words, noParse []string, err error)
 	return func() (words, noParse []string, err error) {
 		words = s.Flags.Args()
 		if *fromStdin {
-			var text []byte
-			text, err = io.ReadAll(s.In)
-			for line := range strings.Lines(string(text)) {
+			var text string
+			text, err = textfile.ReadFrom("standard input", s.In, textfile.MaxSize)
+			for line := range strings.Lines(text) {
 				words = append(words, strings.TrimRight(line, "\r\n"))
 			}
 		}

@@ -176,6 +176,9 @@ func (x *sshRun) execute(ctx context.Context, parts *daemon.SSH) (int, error) {
 		return cli.ExitOK, x.printer.Print(value.NewDict(parts.Roster.File(), addresses), "nested")
 	case len(hosts) == 0:
 		parts.Runner.Log.Error("No matching targets found in roster.")
+		if info, err := os.Stat(parts.Roster.File()); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+			parts.Runner.Log.Error("the roster " + parts.Roster.File() + " is empty: list the hosts there")
+		}
 		return exitNoMatch, nil
 	}
 	if parts.Runner.DeployKey = x.deployKey; cli.IsTerminal(x.In) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/bridge/ssh/login"
+	"github.com/natron-salt/natron/internal/textfile"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/yaml"
 )
@@ -109,11 +110,11 @@ func (x *sshRun) readSaltfile() (*value.Dict, error) {
 	if path == "" {
 		return options, nil
 	}
-	text, err := os.ReadFile(path)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the Saltfile: %w", err)
 	}
-	data, err := yaml.Load(string(text))
+	data, err := yaml.Load(text)
 	if err != nil {
 		first, _, _ := strings.Cut(err.Error(), "\n") // the rest quotes the file
 		return nil, fmt.Errorf("%s: %s", path, first)

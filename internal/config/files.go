@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/natron-salt/natron/internal/textfile"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/yaml"
 )
@@ -111,12 +112,12 @@ func expand(pattern string) ([]string, error) {
 }
 
 func (d *Draft) readFile(path string) (*value.Dict, error) {
-	text, err := os.ReadFile(path)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the configuration: %w", err)
 	}
 	lines := map[string]int{}
-	doc, err := yaml.LoadWith(string(text), yaml.LoadOptions{KeyLines: lines})
+	doc, err := yaml.LoadWith(text, yaml.LoadOptions{KeyLines: lines})
 	if fault, ok := errors.AsType[*yaml.Error](err); ok {
 		return nil, fmt.Errorf("%s:%d: not valid YAML: %s", path, max(fault.Line, 1), fault.Problem)
 	} else if err != nil {

@@ -17,6 +17,7 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/recycle"
+	"github.com/natron-salt/natron/internal/textfile"
 )
 
 // Backend is one source of files, such as roots or gitfs.
@@ -47,7 +48,7 @@ type Listing struct {
 }
 
 // MaxTextSize bounds a file that is read whole, as templates are.
-const MaxTextSize = 64 << 20
+const MaxTextSize = textfile.MaxSize
 
 // Server serves the files of several back ends as one tree.
 type Server struct {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/fileserver"
 	"github.com/natron-salt/natron/internal/jinja"
+	"github.com/natron-salt/natron/internal/textfile"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/yaml"
 )
@@ -83,8 +84,8 @@ func stackEnv(job *Job, config string) *jinja.Env {
 			if name = strings.TrimLeft(name, "/"); !filepath.IsLocal(name) {
 				return "", "", fmt.Errorf("%s lies outside %s", name, dir)
 			}
-			text, err := os.ReadFile(filepath.Join(dir, name))
-			return string(text), filepath.Join(dir, name), err
+			text, err := textfile.Read(filepath.Join(dir, name))
+			return text, filepath.Join(dir, name), err
 		},
 	}
 }

@@ -69,7 +69,7 @@ func Run(ctx context.Context, spec Spec) (string, error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = 2 * time.Second // a daemon that it started may keep the pipes open
-	err := cmd.Run()
+	err := Explain(cmd, cmd.Run())
 	if ctx.Err() != nil && err != nil {
 		err = context.Cause(ctx)
 	}

@@ -122,6 +122,9 @@ func (v verifier) declaration(module string, raw any) {
 				v.add(`The function "%s" in state "%s" in SLS "%s" has whitespace, a function with whitespace is not `+
 					`supported, perhaps this is an argument that is missing a ":"`, function, v.id, v.sls)
 			}
+			if key, _, pasted := strings.Cut(function, ":\u00a0"); pasted {
+				v.add("The argument '%s' in state '%s' in SLS '%s' has a no-break space after its colon; type a plain one", key, v.id, v.sls)
+			}
 		}
 		key, content, _ := pair(arg)
 		items, isList := value.Items(content)

@@ -53,7 +53,7 @@ func (c *compiler) compound(words []string) (node, error) {
 	p := parser{compiler: c, words: expanded}
 	root, err := p.or(0)
 	if err == nil && len(p.words) > 0 {
-		err = fmt.Errorf("expected 'and' or 'or' before %q; parentheses need spaces around them", p.words[0])
+		err = fmt.Errorf("expected 'and' or 'or' before %.200q; parentheses need spaces around them", p.words[0])
 	}
 	return root, err
 }
@@ -85,7 +85,7 @@ func (c *compiler) nodegroup(name string, within []string) ([]string, error) {
 	}
 	definition, ok := c.opts.Nodegroups.Lookup(name)
 	if !ok {
-		return nil, fmt.Errorf("there is no nodegroup %s; define it under nodegroups in the config", name)
+		return nil, fmt.Errorf("there is no nodegroup %.200s; define it under nodegroups in the config", name)
 	}
 	var words []string
 	if items, ok := value.Items(definition); ok {
@@ -185,7 +185,7 @@ func (p *parser) word(word string) (node, error) {
 			kind := [...]string{"grain", "grain_pcre", "pillar", "pillar_pcre", "list", "ipcidr", "pcre"}[i]
 			n, err := p.leaf(kind, pattern, delimiter)
 			if err != nil {
-				return nil, fmt.Errorf("%s: %w", word, err)
+				return nil, fmt.Errorf("%.200s: %w", word, err)
 			}
 			return n, nil
 		}

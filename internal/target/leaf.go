@@ -105,7 +105,7 @@ func newSubnet(pattern string) (node, error) {
 	}
 	prefix, err := netip.ParsePrefix(pattern)
 	if err != nil {
-		return nil, fmt.Errorf("%s is not a prefix length or netmask", mask)
+		return nil, fmt.Errorf("%.200s is not a prefix length or netmask", mask)
 	}
 	if prefix.Masked() != prefix {
 		return nil, fmt.Errorf("it has host bits set; the network is %s", prefix.Masked())

@@ -22,6 +22,10 @@ const (
 	maxFormFields = 10_000
 	// maxGrowth bounds what YAML's aliases may make of a body, as a multiple of max_request_body_size.
 	maxGrowth = 4
+	// maxParsing bodies of over smallBody bytes are parsed at once, and further ones wait.
+	// YAML takes up to a hundred times its size meanwhile, and a login's body comes from anybody.
+	maxParsing = 2
+	smallBody  = 16 << 10
 )
 
 // readBody reads and parses the body. No error quotes it, since it may hold a password.
@@ -51,6 +55,14 @@ func (x *exchange) readBody() error {
 	_ = http.NewResponseController(x.w).SetReadDeadline(time.Time{}) // on a closed connection nothing more is read
 	if x.raw = string(raw); x.raw == "" {
 		return nil
+	}
+	if len(raw) > smallBody {
+		select {
+		case x.parsing <- struct{}{}:
+			defer func() { <-x.parsing }()
+		case <-x.r.Context().Done():
+			return invalid("the client left while its body waited to be parsed")
+		}
 	}
 	if x.body, err = parseBody(x.r.Header.Get("Content-Type"), strings.TrimPrefix(x.raw, "\ufeff")); err != nil {
 		return err

@@ -62,6 +62,7 @@ type Server struct {
 	stats      stats
 	working    chan struct{} // a place for each request at work
 	publishing chan struct{} // and for each job that is being published
+	parsing    chan struct{} // and for each large body that is being parsed
 	hub        *hub
 	// life ends with the server. Commands run under it, so a client that leaves does not stop a batch halfway.
 	life context.Context
@@ -76,6 +77,7 @@ func New(cfg *config.Master, signatures Signatures, log hclog.Logger) (s *Server
 	if err := s.checkSettings(); err != nil {
 		return nil, err
 	}
+	s.parsing = make(chan struct{}, maxParsing)
 	s.routes, s.working, s.hub = s.routeTable(), make(chan struct{}, s.rest.MaxRequests), newHub(s)
 	s.publishing = make(chan struct{}, maxPublishing)
 	if s.addresses, err = newAddressRules(cfg); err != nil {

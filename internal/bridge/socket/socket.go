@@ -217,9 +217,9 @@ func (b *Bridge) serveWriter(ctx context.Context, peer net.Conn, _ uint64) error
 func readBody(messages *msgpack.Decoder) (body []byte, err error) {
 	n, err := messages.DecodeMapLen()
 	for ; n > 0 && err == nil; n-- {
-		var key string
-		if key, err = messages.DecodeString(); key == "body" {
-			body, err = messages.DecodeBytes()
+		var key []byte
+		if key, err = readBytes(messages); string(key) == "body" {
+			body, err = readBytes(messages)
 		} else if err == nil {
 			var entries int
 			if entries, err = messages.DecodeMapLen(); entries > 0 {
@@ -228,4 +228,19 @@ func readBody(messages *msgpack.Decoder) (body []byte, err error) {
 		}
 	}
 	return body, err
+}
+
+// readBytes reads a text or bytes. The library would allocate whatever length they claim.
+func readBytes(messages *msgpack.Decoder) ([]byte, error) {
+	n, err := messages.DecodeBytesLen()
+	if err != nil {
+		return nil, err
+	} else if n > maxFired {
+		return nil, fmt.Errorf("it has %d bytes", n)
+	}
+	read, err := io.ReadAll(io.LimitReader(messages.Buffered(), int64(n)))
+	if err == nil && len(read) < n {
+		err = io.ErrUnexpectedEOF
+	}
+	return read, err
 }

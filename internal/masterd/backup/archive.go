@@ -27,6 +27,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/wire"
 )
 
 // Format is the version of the archive's layout. That of its records is bus.Format.
@@ -111,7 +112,7 @@ func (w *writer) add(e entry) (err error) {
 		}
 	}
 	if len(e.data) > maxEntry {
-		return fmt.Errorf("%s is over %d MiB, which a backup does not take", e.name, maxEntry>>20)
+		return tooLarge(e.name)
 	}
 	header := &tar.Header{Typeflag: tar.TypeReg, Name: e.name, Linkname: e.link, Mode: int64(e.mode.Perm()), Size: int64(len(e.data)), ModTime: w.Taken.Truncate(time.Second)}
 	if e.mode.IsDir() {
@@ -213,6 +214,9 @@ func (e *entry) interpret() error {
 	case folder+"/" == pkiName && fs.ValidPath(rest) && (e.mode.IsRegular() && e.link == "" || e.mode.IsDir() || e.mode.Type() == fs.ModeSymlink):
 		return nil
 	case (folder == bus.StateStream || folder == bus.EventStream) && e.mode.IsRegular():
+		if wire.Raw(e.data).Items() == nil { // the library would allocate whatever length it is told
+			return damaged(fmt.Errorf("%s is no list of records", e.name))
+		}
 		if err := msgpack.Unmarshal(e.data, &e.records); err != nil {
 			return damaged(fmt.Errorf("%s: %w", e.name, err))
 		}
@@ -223,3 +227,7 @@ func (e *entry) interpret() error {
 
 // Verify reads a whole backup, and changes nothing.
 func Verify(in io.Reader) (Contents, error) { return read(in, func(entry) error { return nil }) }
+
+func tooLarge(name string) error {
+	return fmt.Errorf("%s is over %d MiB, which a backup does not take", name, maxEntry>>20)
+}

@@ -56,6 +56,8 @@ func (w *writer) addKeys(from Source) error {
 			e := entry{name: pkiName + path, mode: info.Mode()}
 			if d.Type() == fs.ModeSymlink {
 				e.link, err = fs.ReadLink(dir, path)
+			} else if info.Size() > maxEntry {
+				err = tooLarge(e.name)
 			} else if !d.IsDir() {
 				e.data, err = fs.ReadFile(dir, path)
 			}

@@ -11,6 +11,7 @@ import (
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/glob"
 	"github.com/natron-salt/natron/internal/pyre"
+	"github.com/natron-salt/natron/internal/textfile"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -33,15 +34,15 @@ func (s *Service) lines(path string) []string {
 	if err == nil && (info.Mode()&0o002 != 0 || info.Mode()&0o020 != 0 && !s.cfg.PermissivePKIAccess) {
 		err = errors.New("others may write it: run chmod go-w")
 	}
-	var text []byte
+	var text string
 	if err == nil {
-		text, err = os.ReadFile(path)
+		text, err = textfile.Read(path)
 	}
 	if err != nil {
 		s.warnings.Warn(s.log, path, "ignored a file of rules for keys", "file", path, "reason", err)
 	}
 	var lines []string
-	for line := range strings.Lines(strings.TrimPrefix(string(text), "\ufeff")) {
+	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
 		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
 			lines = append(lines, line)
 		}

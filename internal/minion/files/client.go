@@ -20,6 +20,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/fileserver"
+	"github.com/natron-salt/natron/internal/textfile"
 )
 
 // Hash is a file's digest in hex, and the name of its algorithm.
@@ -208,8 +209,8 @@ func (c *Client) Text(ctx context.Context, location, saltenv string) (text, path
 	if info, err := os.Stat(path); err == nil && info.Size() > fileserver.MaxTextSize {
 		return "", "", fmt.Errorf("%s has %d bytes, and at most %d MiB are read as text", Redact(strings.Replace(location, "://|", "://", 1)), info.Size(), fileserver.MaxTextSize>>20)
 	}
-	content, err := os.ReadFile(path)
-	return string(content), path, err
+	text, err = textfile.Read(path)
+	return text, path, err
 }
 
 // Hash returns the digest of the file at location. For salt:// the server

@@ -12,11 +12,11 @@ import (
 
 // ReadOr returns a file's content, or fallback if there is no such file.
 func ReadOr(path, fallback string) (string, error) {
-	text, err := os.ReadFile(path)
+	text, err := ReadText(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return fallback, nil
 	}
-	return string(text), err
+	return text, err
 }
 
 // WriteConfig replaces a file of the system's configuration, or the one that it links to.

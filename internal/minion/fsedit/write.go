@@ -14,27 +14,14 @@ import (
 
 	"github.com/natron-salt/natron/internal/function"
 	"github.com/natron-salt/natron/internal/minion/files"
+	"github.com/natron-salt/natron/internal/textfile"
 )
 
 // MaxText bounds a file that is read whole to be edited.
 const MaxText = 256 << 20
 
 // ReadText returns the content of a file of up to MaxText bytes.
-func ReadText(path string) (string, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer f.Close()
-	var text strings.Builder
-	if _, err := io.CopyBuffer(&text, io.LimitReader(f, MaxText+1), make([]byte, 4096)); err != nil {
-		return "", err
-	}
-	if text.Len() > MaxText {
-		return "", fmt.Errorf("%s is larger than %d MiB, too large to edit as text", path, MaxText>>20)
-	}
-	return text.String(), nil
-}
+func ReadText(path string) (string, error) { return textfile.ReadUpTo(path, MaxText) }
 
 // WriteText replaces the file that path leads to. See Write.
 func WriteText(path, text string, perms Perms) error {

@@ -22,6 +22,7 @@ import (
 	"github.com/natron-salt/natron/internal/glob"
 	"github.com/natron-salt/natron/internal/minion/account"
 	"github.com/natron-salt/natron/internal/minion/command"
+	"github.com/natron-salt/natron/internal/textfile"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/version"
 	"github.com/natron-salt/natron/internal/yaml"
@@ -115,13 +116,13 @@ func filePath(cfg *config.Minion) string { return filepath.Join(cfg.Dir, "grains
 
 // ReadFile returns the content of the grains file, which may be absent.
 func ReadFile(cfg *config.Minion) (*value.Dict, error) {
-	text, err := os.ReadFile(filePath(cfg))
+	text, err := textfile.Read(filePath(cfg))
 	if cfg.Dir == "" || errors.Is(err, fs.ErrNotExist) {
 		return value.NewDict(), nil
 	} else if err != nil {
 		return nil, err
 	}
-	doc, err := yaml.Load(string(text))
+	doc, err := yaml.Load(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s is not valid YAML: %w", filePath(cfg), err)
 	}

@@ -1,11 +1,9 @@
 package reactor
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"runtime/debug"
 	"strings"
@@ -15,8 +13,10 @@ import (
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/fileserver"
 	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/program"
 	"github.com/natron-salt/natron/internal/render"
 	"github.com/natron-salt/natron/internal/state"
+	"github.com/natron-salt/natron/internal/textfile"
 	"github.com/natron-salt/natron/internal/value"
 )
 
@@ -74,19 +74,9 @@ func (r *Reactor) findServed(rest string) (files []file, err error) {
 
 // isScript goes by the first bytes, since an SLS file may have any name and be executable by accident.
 func isScript(f file, declared bool) (bool, error) {
-	opened, err := os.Open(f.path)
-	if err != nil {
+	info, err := os.Stat(f.path)
+	if err != nil || !declared && !program.Is(f.path) {
 		return false, err
-	}
-	defer opened.Close()
-	info, err := opened.Stat()
-	if err != nil {
-		return false, err
-	}
-	start := make([]byte, 4)
-	n, _ := io.ReadFull(opened, start) // a shorter file is no script
-	if start = start[:n]; !declared && !bytes.HasPrefix(start, []byte("#!/")) && string(start) != "#! /" && string(start) != "\x7fELF" {
-		return false, nil
 	}
 	if info.Mode()&0o111 == 0 {
 		return false, fmt.Errorf("%s is a script but not executable: run chmod +x on it", f.name)
@@ -143,11 +133,11 @@ func (r *Reactor) render(ctx context.Context, files []file, e bus.Event, functio
 var ownKeys = map[string]bool{"state": true, "fun": true, "order": true, "name_order": true, "require": true}
 
 func renderFile(ctx context.Context, scope *render.Scope, f file, vars *value.Dict) (high state.High, err error) {
-	text, err := os.ReadFile(f.path)
+	text, err := textfile.Read(f.path)
 	if err != nil {
 		return high, err
 	}
-	data, err := scope.Render(ctx, render.Source{Text: string(text), Name: f.name, Path: f.path, Saltenv: f.saltenv, Vars: vars})
+	data, err := scope.Render(ctx, render.Source{Text: text, Name: f.name, Path: f.path, Saltenv: f.saltenv, Vars: vars})
 	if err != nil {
 		return high, err
 	}

@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -24,6 +23,7 @@ import (
 	"github.com/natron-salt/natron/internal/reactors"
 	"github.com/natron-salt/natron/internal/reactors/follow"
 	"github.com/natron-salt/natron/internal/render"
+	"github.com/natron-salt/natron/internal/textfile"
 	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/yaml"
@@ -101,14 +101,14 @@ func (r *Reactor) configure() (err error) {
 
 // readMap reads the reactor option's file. It returns no entries if the text is still known.
 func (r *Reactor) readMap(known string) (entries []entry, text string, err error) {
-	raw, err := os.ReadFile(r.mapFile)
+	raw, err := textfile.Read(r.mapFile)
 	if err != nil {
 		return nil, "\n", fmt.Errorf("names a file that cannot be read: %w", err)
 	}
-	if text = "#" + string(raw); text == known {
+	if text = "#" + raw; text == known {
 		return nil, text, nil
 	}
-	data, err := yaml.Load(string(raw))
+	data, err := yaml.Load(raw)
 	if err == nil {
 		entries, err = parseEntries(data, r.env.Config.ReactorScripts)
 	}

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/program"
 	"github.com/natron-salt/natron/internal/target"
+	"github.com/natron-salt/natron/internal/textfile"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/yaml"
 )
@@ -78,13 +78,16 @@ func (r Roster) flat(ctx context.Context, t bus.Target) (*value.Dict, error) {
 	if err != nil {
 		return nil, err
 	}
-	content, err := os.ReadFile(path)
+	var text string
+	isProgram := program.Is(path)
+	if !isProgram {
+		text, err = textfile.Read(path)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the roster: %w; write one, or name another with --roster-file", err)
 	}
 	var data any
-	// No chain of renderers begins with a slash.
-	if text := string(content); strings.HasPrefix(text, "#!/") || strings.HasPrefix(text, "#! /") || strings.HasPrefix(text, "\x7fELF") {
+	if isProgram {
 		if text, err = program.Run(ctx, program.Spec{Args: []string{path}, Timeout: programPatience}); err == nil {
 			data, err = yaml.Load(text)
 		}
