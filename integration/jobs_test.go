@@ -232,7 +232,7 @@ func TestHistoryIsBoundedAndInFewFiles(t *testing.T) {
 // G12.
 func TestAListenerThatNeverReadsIsCutOff(t *testing.T) {
 	t.Parallel()
-	m := startMaster(t, "")
+	m := startCapped(t, "")
 	web := fleet(t, m, 1)[0]
 	conn, err := net.Dial("unix", m.Path("run/natron.sock"))
 	harness.Check(t, err)

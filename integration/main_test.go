@@ -28,6 +28,12 @@ func startMaster(t testing.TB, options string) *harness.Node {
 	return m.Start()
 }
 
+// startCapped is startMaster under the caps on memory and time.
+func startCapped(t testing.TB, options string) *harness.Node {
+	t.Helper()
+	return harness.NewMaster(t, harness.Capped(t), "auto_accept: True\n"+options).Start()
+}
+
 // simulate returns a simulated minion of a master, with grains as alternating keys and values.
 func simulate(m *harness.Node, id string, grains ...any) *simulated.Minion {
 	minion := simulated.New(id, m.Address+":"+harness.RetPort)

@@ -154,7 +154,7 @@ func TestProtocol2IsServedOnlyWhenAllowed(t *testing.T) {
 
 func TestBadPeersCostOnlyTheirOwnConnection(t *testing.T) {
 	t.Parallel()
-	m := startMaster(t, "max_request_size: 1")
+	m := startCapped(t, "max_request_size: 1")
 	web := join(t, m, simulate(m, "web"))
 	greeting := append(append([]byte{0xff, 0, 0, 0, 0, 0, 0, 0, 0, 0x7f, 3, 0}, "NULL"...), make([]byte, 48)...)
 	for _, port := range []string{harness.RetPort, harness.PublishPort} {
@@ -194,7 +194,7 @@ func TestBadPeersCostOnlyTheirOwnConnection(t *testing.T) {
 
 func TestASubscriberThatStopsReadingIsClosed(t *testing.T) {
 	t.Parallel()
-	m := startMaster(t, "")
+	m := startCapped(t, "")
 	deaf, address := simulate(m, "deaf"), harness.Address()+":"+harness.PublishPort
 	link := harness.NewProxy(t, address, m.Address+":"+harness.PublishPort)
 	harness.Check(t, deaf.SignIn(t.Context()))

@@ -222,7 +222,7 @@ func TestTokenWorksOnEveryMaster(t *testing.T) {
 
 func TestStalledStreamHarmsNoOther(t *testing.T) {
 	t.Parallel()
-	s := startSite(t, users, "transfer_timeout: 2")
+	s := serve(harness.NewMaster(t, harness.Capped(t), allClients+users), "transfer_timeout: 2")
 	token := s.login("admin")
 	stalled, err := s.open(t.Context(), "GET", "/events", "", tokenHeader, token)
 	harness.Check(t, err)

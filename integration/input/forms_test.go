@@ -6,6 +6,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/value"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -74,5 +75,36 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestReactorFilesAsPeopleSaveThem(t *testing.T) {
+	t.Parallel()
+	const (
+		sls    = "say:\n  local.test.echo:\n    - tgt: web\n    - arg: [René, {{ tag }}]\n"
+		script = "#!/bin/sh\necho '[{\"client\": \"local\", \"tgt\": \"web\", \"fun\": \"test.echo\", \"arg\": [\"René\", \"script\"]}]'\n"
+	)
+	crlf := strings.NewReplacer("\n", "\r\n").Replace
+	forms := map[string]struct{ text, cause string }{
+		"crlf.sls": {text: crlf(sls)}, "bom.sls": {text: "\uFEFF" + sls}, "CAPITALS.SLS": {text: sls}, "script": {text: script},
+		"utf-16.sls":     {inUTF16(sls), "UTF-16; save it as UTF-8"},
+		"no-break.sls":   {strings.Replace(sls, "tgt: ", "tgt:\u00a0", 1), "has a no-break space after its colon"},
+		"crlf-script":    {crlf(script), "save it with Unix line ends"},
+		"bom-script":     {"\uFEFF" + script, "begins with a byte order mark"},
+		"latin-1-script": {strings.Replace(script, "é", "\xe9", 1), "is not in UTF-8"},
+	}
+	options, files := "reactor:\n", map[string]string{}
+	for name, form := range forms {
+		options += "- " + name + ": [@DIR@/" + name + "]\n"
+		files[name] = form.text
+	}
+	m, minion := cappedMaster(t, options, files)
+	for name, form := range forms {
+		_, err := minion.Send(t.Context(), "_minion_event", "tag", name, "data", value.NewDict())
+		if harness.Check(t, err); form.cause == "" {
+			m.AwaitRun(0, `"fun_args":["René","`+name+`"]`, "natron", "events", "--all", "--json", "salt/job/*/ret/web")
+		} else {
+			m.AwaitRun(0, form.cause, "salt-run", "reactor.history", name, "errors=True", "--out=json")
+		}
 	}
 }

@@ -149,8 +149,8 @@ func TestScripts(t *testing.T) {
 
 func TestLoopsStop(t *testing.T) {
 	t.Parallel()
-	m := newMaster(t, "reactor_max_depth: 3\nreactor:\n- 'salt/job/*/ret/*': [@DIR@/again.sls]\n- ping: [@DIR@/pong.sls]\n- pong: [@DIR@/ping.sls]\n"+
-		"- natron/reactor/error: [@DIR@/alert.sls]", map[string]string{
+	m := adopt(t, harness.NewMaster(t, harness.Capped(t), "reactor_max_depth: 3\nreactor:\n- 'salt/job/*/ret/*': [@DIR@/again.sls]\n- ping: [@DIR@/pong.sls]\n- pong: [@DIR@/ping.sls]\n"+
+		"- natron/reactor/error: [@DIR@/alert.sls]"), map[string]string{
 		"again.sls": "again: {local.test.echo: [tgt: {{ sender }}]}", "pong.sls": "x: {runner.event.send: [tag: pong]}", "ping.sls": "x: {caller.event.send: [args: [ping]]}",
 		"alert.sls": appendTo("alerts", "{{ data.rule }}"), "alerts": "",
 	}).start()
