@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/integration/internal/simulated"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/version"
 )
@@ -73,7 +74,8 @@ func TestBackupAndRestore(t *testing.T) {
 	m.Run("salt", "-G", "role:front", "--preview-target").Prints(0, "- web\n")
 	equal(t, "runs of the queued job", away.Runs(queued), 0)
 	m.Stop()
-	m.Run("natron", "restore", m.Path("stopped.tgz")).Want(0, "pki/before-restore-")
+	harness.Check(t, simulated.NewPair().Write(m.Path("pki/master"), ""))
+	m.Run("natron", "restore", m.Path("stopped.tgz")).Want(0, "pki/before-restore-", "another master key")
 	m.Start().Run("salt-run", "jobs.list_job", later).Want(0, "later", "web:")
 }
 

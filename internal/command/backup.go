@@ -145,5 +145,8 @@ func reportRestore(out io.Writer, done backup.Restored) {
 	for _, dir := range done.Displaced {
 		fmt.Fprintf(out, "What was there before is in %s.\n", dir)
 	}
+	if done.OtherKey {
+		fmt.Fprintln(out, "The backup has another master key than this master had. Minions that trust the replaced one will refuse the master: to keep them, restore a newer backup, or put back what was there before.")
+	}
 	fmt.Fprintln(out, "Keys and readers that were removed since the backup are back, until another master tells otherwise: check `salt-key -L`.")
 }

@@ -73,7 +73,7 @@ func (n *Node) finish() {
 		n.T.Error("a daemon had a data race or a panic")
 	}
 	if *keptLogs != "" {
-		_ = os.WriteFile(filepath.Join(*keptLogs, n.Role+"-"+cmp.Or(n.Address, n.ID+"-"+filepath.Base(n.Dir))+".log"), []byte(log), 0o600)
+		Write(n.T, *keptLogs, map[string]string{n.Role + "-" + cmp.Or(n.Address, n.ID+"-"+filepath.Base(n.Dir)) + ".log": log})
 	} else if n.T.Failed() {
 		n.T.Logf("log of the %s %s %s:\n%s", n.Programs.Name, n.Role, cmp.Or(n.ID, n.Address), log[max(0, len(log)-3000):])
 	}

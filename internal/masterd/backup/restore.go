@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,7 @@ type Restored struct {
 	Contents
 	Queued, Tokens, Expired int      // that were left out
 	Displaced               []string // the folders that hold what was there before
+	OtherKey                bool     // the master's key pair is not the one that it had
 }
 
 // Restore unpacks a backup, and then puts it in place. options are the master's, which must not be running.
@@ -45,6 +47,9 @@ func Restore(ctx context.Context, in io.Reader, pkiDir string, options bus.Optio
 	if err := r.unpack(ctx, in, filepath.Join(pkiDir, staging), options); err != nil {
 		return r, err
 	}
+	had, _ := os.ReadFile(filepath.Join(pkiDir, "master.pub")) // a new host has none
+	gets, _ := os.ReadFile(filepath.Join(pkiDir, staging, "master.pub"))
+	r.OtherKey = len(had) > 0 && len(gets) > 0 && !bytes.Equal(bytes.TrimSpace(had), bytes.TrimSpace(gets))
 	moment := time.Now().UTC().Format("20060102T150405.000Z")
 	for _, dir := range dirs {
 		old := filepath.Join(dir, displaced+moment)
