@@ -216,5 +216,6 @@ func TestGuestCannotForgeARequest(t *testing.T) {
 		}
 		_ = socket.Close()
 	}
+	s.AwaitLog("its request cannot be read", "is over the limit")
 	s.AwaitPing("web1")
 }

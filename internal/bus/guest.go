@@ -3,6 +3,7 @@ package bus
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -108,8 +109,8 @@ func (g *Guest) serve(name string, handle handler) {
 	}
 }
 
-// Run serves the guest until the connection or ctx ends.
-func (g *Guest) Run(ctx context.Context) {
+// Run serves the guest until the connection or ctx ends, or a request cannot be read. Only the last is an error.
+func (g *Guest) Run(ctx context.Context) error {
 	var calls sync.WaitGroup
 	defer calls.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -118,9 +119,14 @@ func (g *Guest) Run(ctx context.Context) {
 	out, room := &framer{conn: g.conn}, semaphore.NewWeighted(maxGuestBytes)
 	for {
 		request, err := readFrame(g.conn, maxGuestFrame)
+		if _, broken := errors.AsType[*net.OpError](err); broken || errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
 		weight := max(int64(len(request.Body)), maxGuestBytes/maxGuestCalls)
-		if err != nil || room.Acquire(ctx, weight) != nil {
-			return
+		if ended := room.Acquire(ctx, weight) != nil; ended {
+			return nil
 		}
 		calls.Go(func() {
 			defer room.Release(weight)

@@ -80,7 +80,9 @@ func (e *Edge) Run(ctx context.Context) error {
 				e.warnings.Warn(e.log, "crowd", "closed a command's connection, since too many are open", "uid", g.UID, "limit", maxPerUser, "dropped", throttle.DroppedConnection)
 				return
 			}
-			newVisit(e, g).Run(ctx)
+			if err := newVisit(e, g).Run(ctx); err != nil {
+				e.warnings.Warn(e.log, "unreadable", "closed a command's connection, since its request cannot be read", "uid", g.UID, "error", err, "dropped", throttle.DroppedConnection)
+			}
 		})
 	}
 }
