@@ -45,6 +45,7 @@ func TestPastEachLimitOfTheLanguage(t *testing.T) {
 		"regex":           {sls: "{{ ('a' * 64 ~ 'b')|regex_match('(a+)+$') }}", want: "simplify its nested repeats"},
 		"template depth":  {sls: "{{ " + strings.Repeat("(", 1_000_000), want: "nests deeper than 2000"},
 		"YAML depth":      {sls: "a: " + strings.Repeat("[", 501) + strings.Repeat("]", 501), want: "500"},
+		"YAML items":      {sls: "a: [{{ '1,' * 30 * 10 ** 6 }}]", want: "too many items"},
 		"YAML aliases":    {sls: bomb, want: "aliases"},
 		"JSON depth":      {sls: "#!json\n" + strings.Repeat("[", 1_000_000), want: "500"},
 		"digits":          {sls: "#!json\n" + strings.Repeat("9", 1_000_000), want: "4300"},

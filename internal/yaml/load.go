@@ -3,8 +3,8 @@
 // occur twice. Syntax is left to go.yaml.in/yaml/v3; scalars, merge keys and
 // the emitter are our own.
 //
-// A document may nest value.MaxDepth levels, and its aliases may stand for
-// MaxAliasedNodes nodes and MaxAliasedBytes of text in all.
+// A document may hold maxMarks marks and nest value.MaxDepth levels, and its aliases
+// may stand for MaxAliasedNodes nodes and MaxAliasedBytes of text in all.
 package yaml
 
 import (
@@ -23,6 +23,13 @@ import (
 const (
 	MaxAliasedNodes = 1_000_000
 	MaxAliasedBytes = 64 << 20
+)
+
+// The syntax library holds all nodes of a document, at about 230 bytes each, before any can be counted.
+// Each needs one of these marks near it, so their number bounds the memory. Those within text count too.
+const (
+	marks    = ",:-?[{"
+	maxMarks = 2_000_000
 )
 
 // Error is a fault in a document. Line and Column count from 1. The syntax
@@ -58,6 +65,9 @@ func LoadWith(text string, opts LoadOptions) (any, error) {
 	if err := CheckEncoding(text); err != nil {
 		return nil, err
 	}
+	if err := checkSize(text); err != nil {
+		return nil, err
+	}
 	root, err := parse(text)
 	if err != nil {
 		masked, ok := mask(text)
@@ -78,6 +88,17 @@ func LoadWith(text string, opts LoadOptions) (any, error) {
 		}
 	}
 	return l.build(root, 0)
+}
+
+func checkSize(text string) error {
+	count := 0
+	for i := 0; i < len(marks) && len(text) > maxMarks; i++ {
+		count += strings.Count(text, marks[i:i+1])
+	}
+	if count > maxMarks {
+		return &Error{Problem: fmt.Sprintf("too many items: the document has over %d of the marks %s, so split it", maxMarks, marks), Line: 1}
+	}
+	return nil
 }
 
 func parse(text string) (*syntax.Node, error) {

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/crypto/ssh/agent"
 
 	"github.com/natron-salt/natron/internal/atomicfile"
+	"github.com/natron-salt/natron/internal/textfile"
 )
 
 // AgentForwarding stands in place of a key's path for the agent and the user's own keys.
@@ -61,10 +62,11 @@ func AuthorizedLine(key ssh.PublicKey) string {
 // Signer reads a private key, once.
 func (d *Dialer) Signer(path, passphrase string) (ssh.Signer, error) {
 	return d.signers.get(path+"\x00"+passphrase, func() (ssh.Signer, error) {
-		text, err := os.ReadFile(Home(path))
+		read, err := textfile.Read(Home(path))
 		if err != nil {
 			return nil, err
 		}
+		text := []byte(read)
 		signer, err := ssh.ParsePrivateKey(text)
 		if locked := errors.As(err, new(*ssh.PassphraseMissingError)); locked && passphrase == "" {
 			return nil, fmt.Errorf("%s needs a passphrase: give priv_passwd, or add the key to the agent", path)
@@ -79,8 +81,8 @@ func (d *Dialer) Signer(path, passphrase string) (ssh.Signer, error) {
 }
 
 func readPublic(path string) ssh.PublicKey {
-	text, _ := os.ReadFile(path)
-	key, _, _, _, _ := ssh.ParseAuthorizedKey(text)
+	text, _ := textfile.Read(path)
+	key, _, _, _, _ := ssh.ParseAuthorizedKey([]byte(text))
 	return key
 }
 

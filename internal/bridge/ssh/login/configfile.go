@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/textfile"
 )
 
 // maxIncludes bounds the depth of Include, as in OpenSSH.
@@ -38,11 +39,11 @@ type criterion struct {
 func ReadConfig(path string) (ConfigFile, error) { return readConfig(path, Home("~/.ssh"), 0) }
 
 func readConfig(path, includeDir string, depth int) (file ConfigFile, _ error) {
-	text, err := os.ReadFile(path)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
-	for i, line := range strings.Split(string(text), "\n") {
+	for i, line := range strings.Split(text, "\n") {
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
 			continue
 		}

@@ -14,6 +14,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
+
+	"github.com/natron-salt/natron/internal/textfile"
 )
 
 // UnknownHostError says that no file holds a key of the host.
@@ -47,14 +49,14 @@ func readKnownHosts(files []string) (*knownHosts, error) {
 	k := &knownHosts{first: files[0], authorities: map[place]bool{}, added: map[string]ssh.PublicKey{}}
 	var present []string
 	for _, file := range files {
-		text, err := os.ReadFile(file)
+		text, err := textfile.Read(file)
 		if errors.Is(err, os.ErrNotExist) {
 			continue
 		} else if err != nil {
 			return nil, &hostKeyError{err.Error()}
 		}
 		present = append(present, file)
-		for i, line := range strings.Split(string(text), "\n") {
+		for i, line := range strings.Split(text, "\n") {
 			if strings.HasPrefix(strings.TrimSpace(line), "@cert-authority") {
 				k.authorities[place{file, i + 1}] = true
 			}
