@@ -238,6 +238,9 @@ func BenchmarkMasters(b *testing.B) {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
 			masters := harness.NewCluster(b, size, "", "")
 			w := newWorkload(b, masters[0], 300)
+			for _, m := range masters {
+				m.Quiet = 15 * time.Millisecond // peers are never quite idle
+			}
 			startAll(masters)
 			harness.AwaitCluster(masters...)
 			w.connect()
