@@ -33,12 +33,12 @@ func TestPastTheEntriesOfAnArchive(t *testing.T) {
 	packer := gzip.NewWriter(&thousand)
 	archive := tar.NewWriter(packer)
 	for range 1000 {
-		harness.Check(t, archive.WriteHeader(&tar.Header{Name: "a"}))
+		harness.Check(t, archive.WriteHeader(&tar.Header{Name: "a", Format: tar.FormatGNU}))
 	}
 	harness.Check(t, errors.Join(archive.Flush(), packer.Close()))
-	n := capped(t, "", map[string]string{"a.tar.gz": strings.Repeat(thousand.String(), 2001)})
+	n := capped(t, "", map[string]string{"a.tar.gz": strings.Repeat(thousand.String(), 1001)})
 	r := n.Run("salt-call", "--skip-grains", "archive.list", n.Path("a.tar.gz"))
-	r.Refusal(1, "more than 2000000 entries")
+	r.Refusal(1, "more than 1000000 entries")
 	t.Log("CPU:", r.CPU)
 }
 

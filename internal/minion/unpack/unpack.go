@@ -20,7 +20,7 @@ import (
 )
 
 // MaxEntries bounds the entries of one archive.
-const MaxEntries = 2_000_000
+const MaxEntries = 1_000_000
 
 // Format is tar or zip.
 type Format string
