@@ -21,11 +21,6 @@ if ! command -v mongod > /dev/null; then
 		echo "the MongoDB tests will skip, since micromamba could not install it" >&2
 fi
 
-if ! command -v nats > /dev/null; then
-	GOBIN="$reactors_tools/bin" go install github.com/nats-io/natscli/nats@v0.5.0 ||
-		echo "the test of the nats command will skip, since it could not be built" >&2
-fi
-
 cp examples/readers/package.json "$reactors_tools/"
 if npm install --prefix "$reactors_tools" --silent --no-audit --no-fund --no-package-lock --ignore-scripts; then
 	export NATS_NODE_MODULES="$reactors_tools/node_modules"

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -25,10 +24,6 @@ func TestPastEachLimitUnderTheCaps(t *testing.T) {
 	s.minion("web1")
 	token := s.login("admin")
 	fill := func(part string) string { return strings.Repeat(part, (1<<20-200)/len(part)) }
-	bomb := "a0: &a0 [x, x]\n"
-	for i := range 60 {
-		bomb += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
-	}
 	const asJSON, asYAML = "application/json", "text/yaml"
 	for name, c := range map[string]struct {
 		path, kind, body string
@@ -39,7 +34,7 @@ func TestPastEachLimitUnderTheCaps(t *testing.T) {
 		"JSON nesting":  {"/", asJSON, fill("["), 400, "ested deeper"},
 		"YAML nesting":  {"/", asYAML, fill("["), 400, "nested too deep"},
 		"block nesting": {"/", asYAML, fill("- "), 400, "nested too deep"},
-		"YAML aliases":  {"/", asYAML, bomb, 400, "too many aliases"},
+		"YAML aliases":  {"/", asYAML, harness.AliasBomb, 400, "too many aliases"},
 		"aliased text":  {"/", asYAML, "a: &a " + fill("x") + "\nb: [*a, *a, *a, *a, *a]", 413, "aliases"},
 		"digits":        {"/", asJSON, fill("9"), 400, "4300"},
 		"commands":      {"/", asYAML, "[" + fill("{},") + "]", 400, "1000 commands"},

@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/internal/pyjson"
 	"github.com/natron-salt/natron/internal/value"
 )
@@ -68,11 +69,7 @@ func buildNatron(t *testing.T) string {
 		return ""
 	}
 	program := filepath.Join(t.TempDir(), "salt-call")
-	build := exec.CommandContext(t.Context(), "go", "build", "-o", program, "github.com/natron-salt/natron/cmd/natron-minion")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
+	harness.Check(t, harness.Build(program, "natron-minion"))
 	return program
 }
 

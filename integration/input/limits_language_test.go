@@ -20,10 +20,6 @@ func chain(folder string, n int) map[string]string {
 
 func TestPastEachLimitOfTheLanguage(t *testing.T) {
 	t.Parallel()
-	bomb := "a0: &a0 [x, x]\n"
-	for i := range 60 {
-		bomb += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
-	}
 	pillar := func(text string, large ...string) map[string]string {
 		files := map[string]string{"pillar/top.sls": "base: {'*': [p]}", "pillar/p.sls": text}
 		for _, name := range large {
@@ -46,7 +42,7 @@ func TestPastEachLimitOfTheLanguage(t *testing.T) {
 		"template depth":  {sls: "{{ " + strings.Repeat("(", 1_000_000), want: "nests deeper than 2000"},
 		"YAML depth":      {sls: "a: " + strings.Repeat("[", 501) + strings.Repeat("]", 501), want: "500"},
 		"YAML items":      {sls: "a: [{{ '1,' * 30 * 10 ** 6 }}]", want: "too many items"},
-		"YAML aliases":    {sls: bomb, want: "aliases"},
+		"YAML aliases":    {sls: harness.AliasBomb, want: "aliases"},
 		"JSON depth":      {sls: "#!json\n" + strings.Repeat("[", 1_000_000), want: "500"},
 		"digits":          {sls: "#!json\n" + strings.Repeat("9", 1_000_000), want: "4300"},
 		"file":            {call: []string{"state.apply", "huge"}, want: "64 MiB"},

@@ -100,10 +100,7 @@ func TestPastAMinionsShareOfTheStore(t *testing.T) {
 
 func TestPastEachLimitOfACommand(t *testing.T) {
 	t.Parallel()
-	groups := "nodegroups:\n  g0: 'a* or b*'\n"
-	for i := range 60 {
-		groups += fmt.Sprintf("  g%d: N@g%d or N@g%[2]d\n", i+1, i)
-	}
+	groups := harness.Doubling("nodegroups:\n  g0: 'a* or b*'", "  g%d: N@g%d or N@g%[2]d")
 	m, _ := cappedMaster(t, groups+"runner_dirs: [@DIR@/runners]", map[string]string{
 		"large": mib(5), "runners/loud": "#!/bin/sh\nexec yes", "runners/long": "#!/bin/sh\nprintf '{\"return\": \"%2000000s\"}' end",
 		"runners/latin":   "#!/bin/sh\necho '{\"return\": \"\xe9\"}'",
@@ -191,11 +188,11 @@ func TestPastEachLimitOfAReactor(t *testing.T) {
 		"many.sls": "over the limit of 1000", "names.sls": "over the limit of 1000", "job.sls": "the job has", "huge.sls": "64 MiB",
 		"loud": "max_output", "noisy": "the end",
 	}
-	options := "reactor:\n"
+	var rules strings.Builder
 	for name := range wants {
-		options += fmt.Sprintf("- %s: [@DIR@/%[1]s]\n", name)
+		fmt.Fprintf(&rules, "- %s: [@DIR@/%[1]s]\n", name)
 	}
-	m, minion := cappedMaster(t, options, files, "huge.sls")
+	m, minion := cappedMaster(t, "reactor:\n"+rules.String(), files, "huge.sls")
 	for name, want := range wants {
 		_, err := minion.Send(t.Context(), "_minion_event", "tag", name, "data", value.NewDict())
 		harness.Check(t, err)

@@ -24,7 +24,7 @@ var build = sync.OnceValue(func() (err error) {
 	if binDir, err = os.MkdirTemp("", "natron-minion-"); err != nil {
 		return err
 	}
-	return errors.Join(harness.Build(binDir, "natron-minion", "-trimpath"), os.Symlink("natron-minion", binDir+"/salt-minion"), os.Symlink("natron-minion", binDir+"/salt-call"))
+	return errors.Join(harness.Build(binDir, "natron-minion"), os.Symlink("natron-minion", binDir+"/salt-minion"), os.Symlink("natron-minion", binDir+"/salt-call"))
 })
 
 // native returns the small binary that minions run, under Salt's names.

@@ -85,15 +85,15 @@ func TestFaultsAreRecordedAndTheOtherRulesGoOn(t *testing.T) {
 		"crash": "exit status 3: it broke", "slow": "time limit of 1s", "loud": "max_output of 1048576 bytes", "chatty": "no JSON list of reactions",
 		"odd": "has name, which means nothing", "plain": "chmod +x",
 	}
-	options := "reactor:\n- 'bad/*': [@DIR@/good.sls]\n- 'natron/reactor/*': [@DIR@/list.sls]\n"
+	var rules strings.Builder
 	for name := range wants {
 		if name == "slow" {
-			options += "- bad/slow: [{script: @DIR@/slow, timeout: 1}]\n"
+			rules.WriteString("- bad/slow: [{script: @DIR@/slow, timeout: 1}]\n")
 		} else {
-			options += fmt.Sprintf("- bad/%s: [@DIR@/%[1]s]\n", name)
+			fmt.Fprintf(&rules, "- bad/%s: [@DIR@/%[1]s]\n", name)
 		}
 	}
-	m := newMaster(t, options, files)
+	m := newMaster(t, "reactor:\n- 'bad/*': [@DIR@/good.sls]\n- 'natron/reactor/*': [@DIR@/list.sls]\n"+rules.String(), files)
 	harness.Check(t, os.Chmod(m.Path("plain"), 0o644))
 	m.start()
 	for name := range wants {

@@ -153,10 +153,11 @@ func TestFaultsOfHosts(t *testing.T) {
 	harness.Check(t, os.Symlink(h.dir, h.path("thin-link/.natron-ssh-"+h.user)))
 	roster := "good:\nclosed: {port: 1}\nsilent: {host: " + address + ", port: " + silent + ", timeout: 0.3}\nrefused: {priv: " + h.path("stranger") + "}\n" +
 		"port: {port: many}\nhook: {ssh_pre_flight: /x}\noption: {ssh_options: [Tunnel=yes]}\nfile: {thin_dir: " + h.path("key/x") + "}\n"
+	entries := []string{roster}
 	for _, name := range []string{"vax", "cut", "damaged", "link"} {
-		roster += name + ": {thin_dir: " + h.path("thin-"+name) + "}\n"
+		entries = append(entries, name+": {thin_dir: "+h.path("thin-"+name)+"}\n")
 	}
-	d := newDesk(h, harness.Natron(t), "", roster)
+	d := newDesk(h, harness.Natron(t), "", strings.Join(entries, ""))
 	var got map[string]any
 	harness.Check(t, json.Unmarshal([]byte(d.ssh("*", "test.ping", "--static", "--out=json").want(73).Out), &got))
 	for id, want := range map[string]string{

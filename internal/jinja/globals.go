@@ -2,6 +2,7 @@ package jinja
 
 import (
 	"math/rand/v2"
+	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/value"
@@ -116,14 +117,7 @@ func globalIfElse(c *call) any {
 }
 
 func ofType(names ...string) func(*call) any {
-	return func(c *call) any {
-		for _, name := range names {
-			if value.TypeName(c.args[0]) == name {
-				return true
-			}
-		}
-		return false
-	}
+	return func(c *call) any { return slices.Contains(names, value.TypeName(c.args[0])) }
 }
 
 func related(op string) func(*call) any {

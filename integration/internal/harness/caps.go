@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -43,6 +44,18 @@ func Capped(t testing.TB) Programs {
 	Check(t, capped.err)
 	return Programs{plain.Name, dir}
 }
+
+// Doubling returns first and 60 lines in format, each of which gets its own number and that of the line before.
+func Doubling(first, format string) string {
+	lines := []string{first}
+	for i := range 60 {
+		lines = append(lines, fmt.Sprintf(format, i+1, i))
+	}
+	return strings.Join(lines, "\n") + "\n"
+}
+
+// AliasBomb is a short YAML document that stands for 2^61 items.
+var AliasBomb = Doubling("a0: &a0 [x, x]", "a%d: &a%[1]d [*a%d, *a%[2]d]")
 
 // Huge makes files below dir that are ten times the cap on memory, and take no room on the disk.
 func Huge(t testing.TB, dir string, names ...string) {

@@ -14,7 +14,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -48,13 +47,13 @@ func Main(m *testing.M) {
 	m.Run()
 }
 
-// Build builds one of the programs under cmd into dir. With NATRON_RACE set it has the race detector.
-func Build(dir, program string, flags ...string) error {
-	env := append(os.Environ(), "CGO_ENABLED=0")
+// Build builds one of the programs under cmd into a folder or a file. With NATRON_RACE set it has the race detector.
+func Build(into, program string) error {
+	flags, env := []string{"build", "-ldflags=-s -w", "-o", into}, append(os.Environ(), "CGO_ENABLED=0")
 	if os.Getenv("NATRON_RACE") != "" {
 		flags, env = append(flags, "-race"), append(env, "CGO_ENABLED=1")
 	}
-	cmd := exec.Command("go", slices.Concat([]string{"build", "-ldflags=-s -w", "-o", dir}, flags, []string{"github.com/natron-salt/natron/cmd/" + program})...)
+	cmd := exec.Command("go", append(flags, "github.com/natron-salt/natron/cmd/"+program)...)
 	cmd.Env = env
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("building %s: %w: %s", program, err, out)
