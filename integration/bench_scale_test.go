@@ -251,12 +251,9 @@ func BenchmarkMasters(b *testing.B) {
 				return cpu
 			}
 			for name, work := range map[string]func(*cost) error{"ping": w.ping, "state run": func(c *cost) error { return w.returns(c, new(string)) }} {
-				var rest []time.Duration
-				took := w.median(3, func(c *cost) error {
-					rest = append(rest, others())
-					return work(c)
-				})
-				fmt.Printf("\n%d masters, %s: the first %s; the others together %s of CPU", size, name, took, ((others() - rest[0]) / 3).Round(time.Millisecond))
+				before := others()
+				took := w.median(3, work)
+				fmt.Printf("\n%d masters, %s: the first %s; the others together %s of CPU", size, name, took, ((others() - before) / 3).Round(time.Millisecond))
 				harness.Check(b, took.failure)
 			}
 			fmt.Println()
