@@ -288,3 +288,30 @@ func TestASyndicSharesItsKeyWithAMinionAndFollowsANewMasterKey(t *testing.T) {
 	ams.syndics[0].Start()
 	top.AwaitPing("ams", "web")
 }
+
+// A syndic restarts in far less than the second between two reviews of the links.
+func TestEvenAShortOutageIsTold(t *testing.T) {
+	t.Parallel()
+	top := startSite(t, "top", 1, "", nil)
+	ams := startSite(t, "ams", 1, "", top)
+	events := listen(t, top.Node)
+	want := ""
+	for range 3 {
+		ams.syndics[0].Stop()
+		top.AwaitRun(1, "site ams unreachable since", "salt", "-G", "role:web", "test.ping")
+		ams.syndics[0].Start()
+		want += "down up "
+		harness.Await(t, "the outage's events", func() error {
+			got := ""
+			for line := range strings.Lines(events.String()) {
+				if rest, ok := strings.CutPrefix(line, "natron/site/ams/"); ok && !strings.HasPrefix(rest, "new") {
+					got += strings.Fields(rest)[0] + " "
+				}
+			}
+			if got != want {
+				return fmt.Errorf("got %q, want %q", got, want)
+			}
+			return nil
+		})
+	}
+}

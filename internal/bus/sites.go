@@ -20,12 +20,6 @@ const (
 	TopSite = "top"
 	// rosterRows is how many rows hold a site's minions, so that one minion's change rewrites only a few others.
 	rosterRows = 64
-	// LinkSilence is how long a link may go unheard before it counts as lost.
-	LinkSilence = 3500 * time.Millisecond
-	// linkGrace is how long the sites have to find a master that has just started.
-	linkGrace = 15 * time.Second
-	// maxLinks bounds the links of one site.
-	maxLinks = 32
 )
 
 // Sites is a master's view of the sites below it: their minions, from the STATE
@@ -45,6 +39,7 @@ type Sites struct {
 	links  map[string]map[LinkID]SiteLink
 	relays map[MinionID]bool
 	heard  map[string]time.Time // when each direct site was last up
+	lapsed map[string]bool      // the direct sites that were down and came back
 }
 
 type home struct {
@@ -52,21 +47,11 @@ type home struct {
 	*Resident
 }
 
-// SiteLink is a syndic's link, as its heartbeats tell.
-type SiteLink struct {
-	LinkBeat
-	Site  string
-	heard time.Time
-}
-
-// AgeAt returns the link's age at a moment, by the syndic's clock. It errs early, by the heartbeat's time on the way.
-func (l SiteLink) AgeAt(t time.Time) time.Duration { return l.Age + t.Sub(l.heard) }
-
 func openSites(n *Node) *Sites {
 	s := &Sites{
 		Rosters: OpenTable[Roster](n, "roster"), Identities: OpenTable[Identity](n, "identity"), node: n,
 		heads: map[string]Roster{}, rows: map[string]map[string][]Resident{}, homes: map[MinionID][]home{},
-		links: map[string]map[LinkID]SiteLink{}, relays: map[MinionID]bool{}, heard: map[string]time.Time{},
+		links: map[string]map[LinkID]SiteLink{}, relays: map[MinionID]bool{}, heard: map[string]time.Time{}, lapsed: map[string]bool{},
 	}
 	s.Identities.merge, s.Identities.same = Identity.merge, Identity.same
 	s.Rosters.Watch(s.index)
@@ -260,97 +245,6 @@ func (s *Sites) NameOf(job *Job, e Event) MinionID {
 		}
 	}
 	return s.Name(id, site)
-}
-
-// Hear takes in a heartbeat.
-func (s *Sites) Hear(site string, beat LinkBeat) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.links[site] == nil {
-		s.links[site] = map[LinkID]SiteLink{}
-	}
-	links := s.links[site]
-	maps.DeleteFunc(links, func(id LinkID, l SiteLink) bool { return id == beat.Link || time.Since(l.heard) > LinkSilence })
-	if s.heard[site] = time.Now(); !beat.Leaving && len(links) < maxLinks {
-		links[beat.Link] = SiteLink{beat, site, time.Now()}
-	}
-}
-
-// Link returns the link that speaks for a direct site, and whether any is up. Every master picks the same one.
-func (s *Sites) Link(site string) (active SiteLink, up bool) {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	for id, l := range s.links[site] {
-		if time.Since(l.heard) <= LinkSilence && (!up || id < active.Link) {
-			active, up = l, true
-		}
-	}
-	return active, up
-}
-
-// Relay returns the name under which a bridge holds a stock syndic's connection. No minion can have it.
-func Relay(syndic MinionID) MinionID { return "/" + syndic }
-
-// SyndicOf undoes Relay, and reports whether the name was one.
-func SyndicOf(name MinionID) (MinionID, bool) { return strings.CutPrefix(name, "/") }
-
-// SetRelay records whether any bridge holds a stock syndic.
-func (s *Sites) SetRelay(syndic MinionID, up bool) {
-	grant, _ := s.node.Grants.Get(syndic)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.relays[syndic], s.heard[grant.Site] = true, time.Now(); !up {
-		delete(s.relays, syndic)
-	}
-}
-
-// RelayOf returns the connected stock syndics of a direct site.
-func (s *Sites) RelayOf(site string) (relays []MinionID) {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	for syndic := range s.relays {
-		if grant, _ := s.node.Grants.Get(syndic); grant.Site == site {
-			relays = append(relays, Relay(syndic))
-		}
-	}
-	slices.Sort(relays)
-	return relays
-}
-
-// DownSince returns when the link from a site to its parent was lost, or zero.
-func (s *Sites) DownSince(head Roster) time.Time {
-	if head.Parent != "" {
-		return head.Down
-	}
-	if _, up := s.Link(head.Site); up || len(s.RelayOf(head.Site)) > 0 {
-		return time.Time{}
-	}
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	switch heard := s.heard[head.Site]; {
-	case heard.After(head.Down):
-		return heard.Truncate(time.Second)
-	case !head.Down.IsZero():
-		return head.Down
-	case time.Since(s.node.Started) < linkGrace || time.Since(s.Rosters.Written(head.Site).Time()) < linkGrace:
-		return time.Time{}
-	}
-	return s.node.Started.Truncate(time.Second)
-}
-
-// Unreachable says why a site cannot be reached, and is "" if it can.
-func (s *Sites) Unreachable(site string) (reason string) {
-	head, ok := s.Get(site)
-	for range 64 { // a site may report anything as its parent
-		if !ok {
-			break
-		}
-		if since := s.DownSince(head); !since.IsZero() {
-			reason = fmt.Sprintf("site %s unreachable since %s", head.Site, since.UTC().Format("2006-01-02 15:04:05 UTC"))
-		}
-		head, ok = s.Get(head.Parent)
-	}
-	return reason
 }
 
 // IsMinion reports whether an id is accepted, and is not just a syndic's.

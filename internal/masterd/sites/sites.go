@@ -117,9 +117,15 @@ func (s *Service) review(ctx context.Context) error {
 	}
 	s.node.CutLinks()
 	err := s.openBranches()
-	// What a master that has just started or is behind has not heard yet is not gone.
 	peers := s.node.Peers()
-	if s.node.Clustered() && time.Since(s.node.Started) < bus.LinkSilence || len(peers) > 0 && (peers[0].Name < s.node.Name || slices.ContainsFunc(peers, func(p bus.Peer) bool { return p.Behind > 0 })) {
+	if len(peers) > 0 && peers[0].Name < s.node.Name { // that one keeps the record, and tells of outages
+		for site := range granted {
+			s.node.Sites.Lapsed(site)
+		}
+		return err
+	}
+	// What a master that has just started or is behind has not heard yet is not gone.
+	if s.node.Clustered() && time.Since(s.node.Started) < bus.LinkSilence || slices.ContainsFunc(peers, func(p bus.Peer) bool { return p.Behind > 0 }) {
 		return err
 	}
 	rosters := s.node.Sites.Rosters
@@ -128,18 +134,27 @@ func (s *Service) review(ctx context.Context) error {
 		switch since := s.node.Sites.DownSince(row); {
 		case !granted[row.Branch], named && head.Branch != row.Branch: // or planted before the name had an owner
 			stale = append(stale, rosters.Deletion(key))
-		case key == row.Branch && since.IsZero() != row.Down.IsZero():
-			state := map[bool]string{true: "up", false: "down"}[since.IsZero()]
-			s.log.Warn("the link of a site is "+state, "site", key)
-			s.node.Note(bus.NewEvent("natron/site/"+key+"/"+state, value.NewDict("site", key)))
-			row.Down = since
-			stale = append(stale, rosters.Record(key, row))
+		case key == row.Branch:
+			lapsed := s.node.Sites.Lapsed(key) // after DownSince, or an outage that ends in between is told twice
+			if since.IsZero() != row.Down.IsZero() {
+				s.tell(key, map[bool]string{true: "up", false: "down"}[since.IsZero()])
+				row.Down = since
+				stale = append(stale, rosters.Record(key, row))
+			} else if lapsed && since.IsZero() { // it began and ended between two reviews
+				s.tell(key, "down")
+				s.tell(key, "up")
+			}
 		}
 	}
 	if len(stale) == 0 {
 		return err
 	}
 	return errors.Join(err, s.node.State.Append(ctx, stale...))
+}
+
+func (s *Service) tell(site, state string) {
+	s.log.Warn("the link of a site is "+state, "site", site)
+	s.node.Note(bus.NewEvent("natron/site/"+site+"/"+state, value.NewDict("site", site)))
 }
 
 // openBranches listens for each site that has a link's credentials, and for no other.
