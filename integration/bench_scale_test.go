@@ -55,7 +55,7 @@ func BenchmarkScale(b *testing.B) {
 				size, all, (all.cpu / time.Duration(size)).Round(time.Microsecond), one, ((w.m.CPU() - before) / 10).Round(100*time.Microsecond), mib(w.m.Memory()))
 			harness.Check(b, errors.Join(all.failure, one.failure))
 
-			// G15: jobs keep flowing while keys are deleted one by one.
+			// Jobs keep flowing while keys are deleted one by one.
 			signIns := w.minions[0].SignIns()
 			deletions := w.measure(func(c *cost) (err error) {
 				for _, minion := range w.minions[size-100:] {

@@ -39,7 +39,6 @@ func move(t testing.TB, minion *simulated.Minion, to *harness.Node) {
 	subscribe(t, to, minion)
 }
 
-// G4, G5.
 func TestAnyMasterReachesEveryMinion(t *testing.T) {
 	overBothLogs(t, func(t *testing.T, bus string) {
 		masters := startCluster(t, 3, "auto_accept: True", bus)

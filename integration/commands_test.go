@@ -99,7 +99,7 @@ func TestTheRecordedCommandsAreSalts(t *testing.T) {
 	}
 }
 
-// G20, and the other cases in which Salt reports success for a failure.
+// The cases in which Salt reports success for a failure.
 func TestAFailureNeverExitsZero(t *testing.T) {
 	t.Parallel()
 	m := startMaster(t, "timeout: 3\ngather_job_timeout: 3")

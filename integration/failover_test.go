@@ -36,7 +36,7 @@ func startAll(nodes []*harness.Node) {
 	}
 }
 
-// G1. Two masters with their own keys and one signing key, under master_type: failover.
+// Two masters with their own keys and one signing key, under master_type: failover.
 func TestFailoverBetweenSignedMasters(t *testing.T) {
 	const options = "auto_accept: True\nmaster_sign_pubkey: True\nmaster_use_pubkey_signature: True\nmaster_pubkey_signature: my_signature"
 	story := func(t *testing.T, kinds []harness.Programs, joined bool) {
@@ -93,7 +93,6 @@ func runOnce(t *testing.T, m *harness.Node, minions []*harness.Node) {
 	}
 }
 
-// G5.
 func TestMinionsThatHoldBothMasters(t *testing.T) {
 	overBothKinds(t, func(t *testing.T, kinds []harness.Programs) {
 		masters := startCluster(t, 2, "auto_accept: True", "")
@@ -108,7 +107,6 @@ func TestMinionsThatHoldBothMasters(t *testing.T) {
 	})
 }
 
-// G6.
 func TestOneAddressInFrontOfBothMasters(t *testing.T) {
 	overBothKinds(t, func(t *testing.T, kinds []harness.Programs) {
 		masters := startCluster(t, 2, "auto_accept: True", "")
@@ -154,7 +152,6 @@ func TestAReplacedMasterKeyStrandsNobodyInSilence(t *testing.T) {
 	})
 }
 
-// G16.
 func TestRotatingTheMasterKey(t *testing.T) {
 	overBothKinds(t, func(t *testing.T, kinds []harness.Programs) {
 		masters := startCluster(t, 2, "auto_accept: True", "")

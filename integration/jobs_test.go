@@ -26,7 +26,7 @@ func pinged(m *harness.Node, target ...string) (string, harness.Result) {
 	return strings.Join(ids, " "), r
 }
 
-// G13: a key without data matches nothing that needs data, and a live minion is never skipped for that.
+// A key without data matches nothing that needs data, and a live minion is never skipped for that.
 func TestTargets(t *testing.T) {
 	t.Parallel()
 	for _, setup := range []string{"cached", "wiped", "uncached"} {
@@ -104,7 +104,6 @@ func TestBothOfSaltsCacheLayoutsAreAdopted(t *testing.T) {
 	m.AwaitLog("damaged.p")
 }
 
-// G14, G19.
 func TestEverySilentMinionHasAReason(t *testing.T) {
 	t.Parallel()
 	m := startMaster(t, "timeout: 3\ngather_job_timeout: 3")
@@ -204,7 +203,6 @@ func TestWhatIsKeptOfJobs(t *testing.T) {
 	}
 }
 
-// G17.
 func TestHistoryIsBoundedAndInFewFiles(t *testing.T) {
 	t.Parallel()
 	m := startMaster(t, "bus: {max_size: 4}")
@@ -229,7 +227,6 @@ func TestHistoryIsBoundedAndInFewFiles(t *testing.T) {
 	}
 }
 
-// G12.
 func TestAListenerThatNeverReadsIsCutOff(t *testing.T) {
 	t.Parallel()
 	m := startCapped(t, "")
@@ -246,7 +243,6 @@ func TestAListenerThatNeverReadsIsCutOff(t *testing.T) {
 	m.AwaitPing(web.ID)
 }
 
-// G18.
 func TestASlowPillarDelaysNothingElse(t *testing.T) {
 	t.Parallel()
 	m := startMaster(t, "")

@@ -127,7 +127,6 @@ func TestHandEditsOfTheKeyFolders(t *testing.T) {
 	m.Run("salt-master").Want(1, "master.pem")
 }
 
-// G15.
 func TestDeletionsShareANewFleetKeyWhileJobsFlow(t *testing.T) {
 	t.Parallel()
 	m := harness.NewMaster(t, harness.Natron(t), "autosign_file: /sign").Start()

@@ -119,7 +119,6 @@ func TestUpstreamFiles(t *testing.T) {
 	served("shared", "'")
 }
 
-// G7, G8.
 func TestThreeLevelsAreOneEstate(t *testing.T) {
 	t.Parallel()
 	top := startSite(t, "top", 1, "nodegroups: {dbs: 'G@role:db'}\ntimeout: 10", nil)
@@ -226,7 +225,7 @@ func TestASiteIsCutOffAndCatchesUp(t *testing.T) {
 	top.AwaitRun(0, "True", "salt-run", "jobs.lookup_jid", queued)
 }
 
-// G9: two top masters, joined or not, and two syndics.
+// Two top masters, joined or not, and two syndics.
 func TestTwoTopMastersAndTwoSyndics(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct{ name, bus string }{{"one cluster", "joined"}, {"separate", "alone"}, {"Salt's protocol", "none"}} {

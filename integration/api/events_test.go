@@ -45,7 +45,7 @@ const viewers = users + `    narrow: [test.ping, test.echo]
     keeper: ['@key', test.ping]
 `
 
-// G23: a narrowly permitted user does not see other people's returns.
+// A narrowly permitted user does not see other people's returns.
 func TestUsersSeeOnlyWhatTheirGrantsCover(t *testing.T) {
 	t.Parallel()
 	for _, options := range []string{"job_cache: True\n", "job_cache: False\n"} {
@@ -177,7 +177,7 @@ func TestStreamResumesAndOutlivesTheMaster(t *testing.T) {
 	s.get(token, "/stats").want(401)
 }
 
-// G24: a token of one master's API works on another's.
+// A token of one master's API works on another's.
 func TestTokenWorksOnEveryMaster(t *testing.T) {
 	t.Parallel()
 	masters := harness.NewCluster(t, 2, allClients+users+"token_expire_user_override: {sharedsecret: [admin]}", "")

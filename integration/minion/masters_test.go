@@ -17,16 +17,16 @@ func TestFailover(t *testing.T) {
 	t.Parallel()
 	a, b := newMaster(t, "timeout: 1\ngather_job_timeout: 1"), newMaster(t, "timeout: 1\ngather_job_timeout: 1").Start()
 	minion := harness.NewMinion(t, native(t), "web1", failover+"master_alive_interval: 2\nrecon_randomize: Tru", a, b).Start()
-	b.AwaitPing("web1") // G3: its first master is down
+	b.AwaitPing("web1") // its first master is down
 	minion.AwaitLog("recon_randomize is 'Tru', which is neither True nor False")
 
 	a.Start()
-	b.Signal(syscall.SIGSTOP) // G2: no socket closes
+	b.Signal(syscall.SIGSTOP) // no socket closes
 	a.AwaitPing("web1")
 	minion.AwaitLog("has answered no heartbeat for 3s")
 	b.Signal(syscall.SIGCONT)
 
-	for _, turn := range [][2]*harness.Node{{a, b}, {b, a}, {a, b}} { // G1
+	for _, turn := range [][2]*harness.Node{{a, b}, {b, a}, {a, b}} {
 		turn[0].Kill()
 		turn[1].AwaitPing("web1")
 		turn[0].Start()

@@ -269,7 +269,7 @@ func TestMinionsCannotForgeEvents(t *testing.T) {
 	equal(t, "events stored", strings.Count(m.Run("natron", "events", "--all", "--sender", "e*").Want(0).Out, "\n"), 1)
 }
 
-// G10: more events than Salt's queue holds meet a reaction that is stuck.
+// More events than Salt's queue holds meet a reaction that is stuck.
 func TestG10ABacklogIsVisibleAndAllOfItRuns(t *testing.T) {
 	t.Parallel()
 	const events = 20_000

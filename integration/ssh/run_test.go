@@ -32,7 +32,7 @@ func TestStatesWithNoMaster(t *testing.T) {
 		t.Errorf("-r has left %v", left)
 	}
 
-	// G22, with the upload included.
+	// The upload is included.
 	before := h.logins()
 	d.ssh("*", "state.apply", "-p", "-l", "info").want(0, "Succeeded: 2 (changed=2)", "2/2 returned", "uploading")
 	if got := h.logins() - before; got != 2 {
@@ -46,7 +46,7 @@ func TestStatesWithNoMaster(t *testing.T) {
 	if r := d.ssh("web1", "state.apply", "ok", "-l", "info").want(0, "Succeeded: 1"); strings.Contains(r.Err, "uploading") {
 		t.Error("the minion was uploaded again")
 	}
-	d.ssh("web1", "state.apply", "broken").want(20, "Rendering SLS 'base:broken' failed") // G21
+	d.ssh("web1", "state.apply", "broken").want(20, "Rendering SLS 'base:broken' failed")
 	if info, err := os.Stat(h.files("thin/.natron-ssh-*")[0]); err != nil || info.Mode().Perm() != 0o700 {
 		t.Errorf("the folder is not private: %v %v", info, err)
 	}
