@@ -294,20 +294,18 @@ func TestEvenAShortOutageIsTold(t *testing.T) {
 	top := startSite(t, "top", 1, "", nil)
 	ams := startSite(t, "ams", 1, "", top)
 	events := listen(t, top.Node)
-	want := ""
-	for range 3 {
+	for round := range 3 {
 		ams.syndics[0].Stop()
 		top.AwaitRun(1, "site ams unreachable since", "salt", "-G", "role:web", "test.ping")
 		ams.syndics[0].Start()
-		want += "down up "
 		harness.Await(t, "the outage's events", func() error {
-			got := ""
+			var told []string
 			for line := range strings.Lines(events.String()) {
 				if rest, ok := strings.CutPrefix(line, "natron/site/ams/"); ok && !strings.HasPrefix(rest, "new") {
-					got += strings.Fields(rest)[0] + " "
+					told = append(told, strings.Fields(rest)[0]+" ")
 				}
 			}
-			if got != want {
+			if got, want := strings.Join(told, ""), strings.Repeat("down up ", round+1); got != want {
 				return fmt.Errorf("got %q, want %q", got, want)
 			}
 			return nil
