@@ -46,13 +46,19 @@ func (s *Sites) Hear(site string, beat LinkBeat) {
 
 // arrive notes a sign of life that ends an outage. The caller holds mu.
 func (s *Sites) arrive(site string) {
-	if _, up := s.link(site); !up && len(s.relaysOf(site)) == 0 && !s.heard[site].IsZero() {
+	if !s.reached(site) && !s.heard[site].IsZero() {
 		s.lapsed[site] = true
 	}
 }
 
-// Lapsed reports whether a direct site came back from an outage, however short, since the last call.
-func (s *Sites) Lapsed(site string) bool {
+// reached reports whether a link or a stock syndic joins a direct site. The caller holds mu.
+func (s *Sites) reached(site string) bool {
+	_, up := s.link(site)
+	return up || len(s.relaysOf(site)) > 0
+}
+
+// TakeLapse reports whether a direct site came back from an outage, however short, since the last call.
+func (s *Sites) TakeLapse(site string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer delete(s.lapsed, site)
@@ -116,12 +122,11 @@ func (s *Sites) DownSince(head Roster) time.Time {
 	if head.Parent != "" {
 		return head.Down
 	}
-	if _, up := s.Link(head.Site); up || len(s.RelayOf(head.Site)) > 0 {
-		return time.Time{}
-	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	switch heard := s.heard[head.Site]; {
+	case s.reached(head.Site):
+		return time.Time{}
 	case heard.After(head.Down):
 		return heard.Truncate(time.Second)
 	case !head.Down.IsZero():

@@ -120,7 +120,7 @@ func (s *Service) review(ctx context.Context) error {
 	peers := s.node.Peers()
 	if len(peers) > 0 && peers[0].Name < s.node.Name { // that one keeps the record, and tells of outages
 		for site := range granted {
-			s.node.Sites.Lapsed(site)
+			s.node.Sites.TakeLapse(site)
 		}
 		return err
 	}
@@ -135,7 +135,7 @@ func (s *Service) review(ctx context.Context) error {
 		case !granted[row.Branch], named && head.Branch != row.Branch: // or planted before the name had an owner
 			stale = append(stale, rosters.Deletion(key))
 		case key == row.Branch:
-			lapsed := s.node.Sites.Lapsed(key) // after DownSince, or an outage that ends in between is told twice
+			lapsed := s.node.Sites.TakeLapse(key) // after DownSince, or an outage that ends in between is told twice
 			if since.IsZero() != row.Down.IsZero() {
 				s.tell(key, map[bool]string{true: "up", false: "down"}[since.IsZero()])
 				row.Down = since
