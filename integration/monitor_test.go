@@ -59,6 +59,25 @@ func TestMetricsAndHealth(t *testing.T) {
 	harness.NewMaster(t, m.Programs, "metrics_listen: "+address).Run("salt-master").Want(1, "metrics_listen", "in use")
 }
 
+func TestMetricsFollowASiteAndItsSyndic(t *testing.T) {
+	t.Parallel()
+	above, below := harness.Address()+":19450", harness.Address()+":19450"
+	top := startSite(t, "top", 1, "metrics_listen: "+above, nil)
+	ams := startSite(t, "ams", 1, "syndic_metrics_listen: "+below, top)
+	join(t, ams.Node, simulate(ams.Node, "web"))
+	await := func(address, path string, status int, parts ...string) {
+		t.Helper()
+		harness.Await(t, path, func() error { return fetch(address, path, status, parts...) })
+	}
+	await(above, "/metrics", 200, `natron_site_up{site="ams"} 1`, `natron_site_minions_connected{site="ams"} 1`, `natron_site_backlog_records{site="ams"} 0`)
+	await(below, "/metrics", 200, "natron_ready 1", "natron_build_info")
+	ams.wan.Each((*harness.Proxy).Cut)
+	await(above, "/metrics", 200, `natron_site_up{site="ams"} 0`)
+	ams.Stop()
+	await(below, "/readyz", 503)
+	await(below, "/healthz", 200, "ok")
+}
+
 func TestAlertsNameRealMetrics(t *testing.T) {
 	t.Parallel()
 	rules := regexp.MustCompile(`expr: (.*)`).FindAllStringSubmatch(harness.Read(t, "../deploy/prometheus/alerts.yml"), -1)
