@@ -98,6 +98,28 @@ func TestPastAMinionsShareOfTheStore(t *testing.T) {
 	}
 }
 
+func TestPastTheLimitsOfKeys(t *testing.T) {
+	t.Parallel()
+	m := harness.NewMaster(t, harness.Capped(t), "autosign_file: @DIR@/autosign")
+	harness.Huge(t, m.Dir, "autosign")
+	pem, pending := simulated.NewPair().Public.PEM, map[string]string{}
+	for i := range 20_000 - 1 {
+		pending[fmt.Sprint("pki/minions_pre/m", i)] = pem
+	}
+	harness.Write(t, m.Dir, pending)
+	m.Start()
+	for _, id := range []string{"last", "beyond"} {
+		if simulated.New(id, m.Address+":"+harness.RetPort).SignIn(t.Context()) == nil {
+			t.Errorf("%s is let in", id)
+		}
+	}
+	m.AwaitLog("autosign is larger than 64 MiB")
+	m.AwaitLog("too many keys are waiting")
+	if listed := m.Run("salt-key", "-l", "pre").Want(0, "\nlast\n").Out; strings.Contains(listed, "beyond") {
+		t.Error("a key past the limit is kept")
+	}
+}
+
 func TestPastEachLimitOfACommand(t *testing.T) {
 	t.Parallel()
 	groups := harness.Doubling("nodegroups:\n  g0: 'a* or b*'", "  g%d: N@g%d or N@g%[2]d")

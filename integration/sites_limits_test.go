@@ -1,0 +1,39 @@
+package integration
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/klauspost/compress/s2"
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/bus"
+)
+
+func TestPastTheLimitsOfASite(t *testing.T) {
+	t.Parallel()
+	top := harness.NewMaster(t, harness.Capped(t), "auto_accept: True\norder_masters: True")
+	top.Configure("bus", fmt.Sprintf("bus: {listen: '%s:%s'}", top.Address, harness.BusPort))
+	link := simulateSite(t, top.Start(), "wide")
+	report := func(rows map[string]bus.Roster) error {
+		_, err := bus.SendRoster.Start(t.Context(), link.Uplink, bus.RosterChange{Link: link.ID, Rows: rows})()
+		return err
+	}
+
+	sites := map[string]bus.Roster{}
+	for i := range 1001 {
+		name := fmt.Sprint("dc", i)
+		sites[name] = bus.Roster{Site: name}
+	}
+	harness.Check(t, harness.Holds(fmt.Sprint(report(sites)), "at most 1000 sites"))
+
+	early, err := msgpack.Marshal([]bus.Record{{ID: bus.RecordID{Run: "run", Tick: bus.TickOf(time.Now().Add(25 * time.Hour))}, Subject: "ev.x", Data: []byte(`{"tag":"x"}`)}})
+	harness.Check(t, err)
+	_, err = bus.SendFeed.Start(t.Context(), link.Uplink, bus.FeedBatch{Link: link.ID, Number: 1, Feed: bus.Feed{Source: "m", Packed: s2.Encode(nil, early)}})()
+	harness.Check(t, harness.Holds(fmt.Sprint(err), "clock is 25h0m0s ahead: run NTP"))
+
+	harness.Check(t, report(bus.RosterRows("wide", []bus.Resident{{ID: "web"}})))
+	top.Run("salt", "*", "--preview-target").Prints(0, "- web\n")
+}
