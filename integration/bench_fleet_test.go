@@ -92,7 +92,7 @@ func newWorkload(b *testing.B, m *harness.Node, size int) *workload {
 	files := map[string]string{"states/random.bin": string(w.file)}
 	for i := range size {
 		minion := simulate(m, fmt.Sprintf("m%05d", i))
-		minion.Key, minion.Grains, minion.KeepsConnection = benchKeys()[i%16], benchGrains(minion.ID, i), true
+		minion.Key, minion.Grains, minion.KeepsConnection, minion.Retries = benchKeys()[i%16], benchGrains(minion.ID, i), true, 6
 		minion.Run = func(*value.Dict) any { return stateRun() }
 		w.minions, files["pki/minions/"+minion.ID] = append(w.minions, minion), minion.Key.Public.PEM+"\n"
 	}

@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io/fs"
 	"path/filepath"
@@ -40,9 +41,11 @@ func (w *workload) connect() {
 	time.Sleep(4 * time.Second) // until each has been asked for its mine
 }
 
+var mostMinions = flag.Int("most", 8000, "minions in the larger fleet of BenchmarkScale")
+
 // BenchmarkScale shows how the cost of a job grows with the fleet.
 func BenchmarkScale(b *testing.B) {
-	for _, size := range []int{800, 8000} {
+	for _, size := range []int{800, *mostMinions} {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
 			w := newWorkload(b, harness.NewMaster(b, harness.Natron(b), "").Start(), size)
 			w.m.Quiet = time.Duration(size) * 4 * time.Microsecond // the heartbeats
@@ -55,17 +58,31 @@ func BenchmarkScale(b *testing.B) {
 				size, all, (all.cpu / time.Duration(size)).Round(time.Microsecond), one, ((w.m.CPU() - before) / 10).Round(100*time.Microsecond), mib(w.m.Memory()))
 			harness.Check(b, errors.Join(all.failure, one.failure))
 
+			if size > 8000 {
+				fmt.Println("no keys are deleted at this size: the sign-ins would use up the load generator's own open files")
+				return
+			}
 			// Jobs keep flowing while keys are deleted one by one.
-			signIns := w.minions[0].SignIns()
+			signIns := func() (sum int) {
+				for _, minion := range w.minions[:size-100] {
+					sum += minion.SignIns()
+				}
+				return sum
+			}
+			earlier := signIns()
 			deletions := w.measure(func(c *cost) (err error) {
 				for _, minion := range w.minions[size-100:] {
 					_, failed := w.command(c, "deleted.", 1, "salt-key", "-y", "-d", minion.ID)
 					err = errors.Join(err, failed, w.pingOne(c))
 				}
+				for start := time.Now(); signIns()-earlier < size-100 && time.Since(start) < time.Minute; {
+					time.Sleep(100 * time.Millisecond)
+				}
 				return err
 			})
-			fmt.Printf("100 deletions, each followed by a ping: %s; sign-ins for each other minion: %d\n", deletions, w.minions[0].SignIns()-signIns)
-			harness.Check(b, deletions.failure)
+			fmt.Printf("100 deletions, each followed by a ping: %s; sign-ins for each other minion: %.2f\n", deletions, float64(signIns()-earlier)/float64(size-100))
+			_, silent := w.command(&cost{}, "true", size-100, "salt", "*", "test.ping", "--out=json")
+			harness.Check(b, errors.Join(deletions.failure, silent))
 		})
 	}
 }

@@ -59,6 +59,8 @@ type Minion struct {
 	KeepsConnection bool
 	// Run gives the result of a job that is not one of the built-in few. It may block.
 	Run func(job *value.Dict) any
+	// Retries is how often it tries again, 5 s apart, if a sign-in for a new fleet key fails. A stock minion has seven tries.
+	Retries int
 
 	mu             sync.Mutex
 	address        string // the master's request port
@@ -309,17 +311,20 @@ func (m *Minion) Subscribe(ctx context.Context, address string) (<-chan struct{}
 	m.mu.Lock()
 	m.subscriptions = append(m.subscriptions, conn)
 	m.mu.Unlock()
-	closed := make(chan struct{})
+	closed, queue := make(chan struct{}), make(chan []byte, 1000)
+	go func() { // as libzmq does, it reads on and answers heartbeats while the minion signs in
+		defer close(queue)
+		defer conn.Close()
+		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+		for frames, err := conn.Recv(maxReply); err == nil; frames, err = conn.Recv(maxReply) {
+			queue <- frames[len(frames)-1]
+		}
+	}()
 	go func() {
 		defer close(closed)
-		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-		for serial := 0; ; {
-			frames, err := conn.Recv(maxReply)
-			if err != nil {
-				_ = conn.Close()
-				return
-			}
-			job := m.open(ctx, frames[len(frames)-1])
+		serial := 0
+		for message := range queue {
+			job := m.open(ctx, message)
 			if n, numbered := job.Get("serial").(int); numbered && n <= serial {
 				continue
 			} else if numbered {
@@ -357,12 +362,22 @@ func (m *Minion) open(ctx context.Context, message []byte) *value.Dict {
 		return nil
 	}
 	plain, err := fleet.Open("", sealed)
-	if err != nil && m.SignIn(ctx) == nil {
+	if err != nil && m.signInAgain(ctx) == nil {
 		fleet, _ = m.Keys()
 		plain, _ = fleet.Open("", sealed)
 	}
 	job, _ := plain.Value().(*value.Dict)
 	return job
+}
+
+func (m *Minion) signInAgain(ctx context.Context) error {
+	for try := 0; ; try++ {
+		err := m.SignIn(ctx)
+		if err == nil || try == m.Retries || ctx.Err() != nil || errors.As(err, new(Refusal)) {
+			return err
+		}
+		time.Sleep(5 * time.Second)
+	}
 }
 
 func (m *Minion) serve(ctx context.Context, job *value.Dict) {
