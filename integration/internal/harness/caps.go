@@ -1,12 +1,12 @@
 package harness
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 )
@@ -17,32 +17,41 @@ const (
 	cpuCap    = 15
 )
 
-var capped struct {
-	once sync.Once
-	err  error
-}
-
 // Capped is Natron with a cap on each process's memory and CPU time, past which it dies.
 // With NATRON_RACE there is no cap, since the race detector alone takes more.
 func Capped(t testing.TB) Programs {
 	t.Helper()
-	plain := Natron(t)
+	return Natron(t).Limited(t, Caps{})
+}
+
+// Caps are what one process may use. Zero stands for the usual cap, and leaves open files as they are.
+type Caps struct {
+	GiB, CPUSeconds, OpenFiles int
+}
+
+// Limited returns the same programs under caps, for a limit that cannot be reached within the usual ones.
+func (p Programs) Limited(t testing.TB, caps Caps) Programs {
+	t.Helper()
+	limits := fmt.Sprintf("ulimit -d %d\nulimit -t %d\n", cmp.Or(caps.GiB<<30, memoryCap)>>10, cmp.Or(caps.CPUSeconds, cpuCap))
 	if os.Getenv("NATRON_RACE") != "" {
-		return plain
+		limits = ""
 	}
-	dir := filepath.Join(plain.Dir, "capped")
-	capped.once.Do(func() {
-		programs, err := os.ReadDir(plain.Dir)
-		capped.err = errors.Join(err, os.Mkdir(dir, 0o755))
-		syscall.ForkLock.RLock() // a child that held a script open would keep it from running
-		defer syscall.ForkLock.RUnlock()
-		for _, program := range programs {
-			script := fmt.Sprintf("#!/bin/sh -e\nulimit -d %d\nulimit -t %d\nexec '%s' \"$@\"\n", memoryCap>>10, cpuCap, filepath.Join(plain.Dir, program.Name()))
-			capped.err = errors.Join(capped.err, os.WriteFile(filepath.Join(dir, program.Name()), []byte(script), 0o755))
+	if caps.OpenFiles > 0 {
+		limits += fmt.Sprintf("ulimit -n %d\n", caps.OpenFiles)
+	}
+	programs, err := os.ReadDir(p.Dir)
+	Check(t, err)
+	dir, err := os.MkdirTemp(p.Dir, "capped") //nolint:usetesting // other users must be able to enter it
+	Check(t, errors.Join(err, os.Chmod(dir, 0o755)))
+	syscall.ForkLock.RLock() // a child that held a script open would keep it from running
+	defer syscall.ForkLock.RUnlock()
+	for _, program := range programs {
+		if !program.IsDir() {
+			script := fmt.Sprintf("#!/bin/sh -e\n%sexec '%s' \"$@\"\n", limits, filepath.Join(p.Dir, program.Name()))
+			Check(t, os.WriteFile(filepath.Join(dir, program.Name()), []byte(script), 0o755))
 		}
-	})
-	Check(t, capped.err)
-	return Programs{plain.Name, dir}
+	}
+	return Programs{p.Name, dir}
 }
 
 // Doubling returns first and 60 lines in format, each of which gets its own number and that of the line before.

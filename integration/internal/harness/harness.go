@@ -42,6 +42,10 @@ var keptLogs = flag.String("logs", "", "a folder in which to keep the daemons' w
 func Main(m *testing.M) {
 	// These tests mostly wait, so more of them run at once than there are cores. -parallel still overrides this.
 	_ = flag.Set("test.parallel", "6")
+	flag.BoolFunc("slow", "also run the tests that wait for a long limit, or need much work to reach one", func(string) error {
+		slow = true
+		return flag.Set("test.parallel", "12")
+	})
 	flag.DurationVar(&Patience, "patience", Patience, "how long to wait for a condition")
 	defer func() { _ = os.RemoveAll(built.dir) }()
 	m.Run()
