@@ -130,7 +130,7 @@ func (g *Guest) Run(ctx context.Context) error {
 		}
 		calls.Go(func() {
 			defer room.Release(weight)
-			ctx, stop := context.WithTimeout(ctx, min(request.Timeout, RunnerLimit))
+			ctx, stop := context.WithTimeout(ctx, min(request.Timeout, RunnerPatience))
 			defer stop()
 			body, err := g.call(ctx, request)
 			reply := frame{ID: request.ID, Body: body}

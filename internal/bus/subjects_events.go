@@ -128,8 +128,5 @@ type Backlog struct {
 	Trouble          string
 }
 
-// RunnerLimit bounds the time of one runner.
-const RunnerLimit = 24 * time.Hour
-
 // CauseField holds, in an event that a reaction has fired, what Caller.Cause holds in its jobs.
 const CauseField = "_cause"

@@ -264,6 +264,8 @@ type RunnerCall struct {
 	Async    bool
 	// Unrecorded leaves no job and no events, for a call made while rendering.
 	Unrecorded bool
+	// Depth counts the runners that wait for this one. See RunnerDepth.
+	Depth uint
 }
 
 // RunnerResult answers a RunnerCall.

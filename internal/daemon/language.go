@@ -79,7 +79,7 @@ func (h templateHost) Run(ctx context.Context, name string, wheel bool, args fun
 		args.Keywords = args.Keywords.Clone()
 		args.Keywords.Set("__nesting", n)
 	}
-	result, err := bus.RunRunner.Call(ctx, h.conn, bus.RunnerCall{Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Unrecorded: true})
+	result, err := bus.RunRunner.Call(ctx, h.conn, bus.RunnerCall{Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Unrecorded: true, Depth: bus.RunnerDepth(ctx)})
 	if err == nil && result.Failed {
 		err = errors.New(value.Str(result.Value.Value()))
 	}

@@ -73,9 +73,9 @@ func Note(ctx context.Context, text string) {
 	remark(ctx, func(r *remarks) { r.notes = append(r.notes, text) })
 }
 
-// ServeRunners offers functions as runners, each with at most limit calls at once.
+// ServeRunners offers functions as runners, with at most limit calls at work at each depth.
 func ServeRunners[E any](conn *bus.Conn, log hclog.Logger, table *function.Table[E], limit int, env func(bus.RunnerCall) E) error {
-	serve := func(ctx context.Context, call bus.RunnerCall) (bus.RunnerResult, error) {
+	work := func(ctx context.Context, call bus.RunnerCall) bus.RunnerResult {
 		items, _ := value.Items(call.Args.Value())
 		said := &remarks{}
 		ctx = context.WithValue(WithCaller(ctx, call.Caller.Delegate()), remarksKey{}, said)
@@ -84,12 +84,16 @@ func ServeRunners[E any](conn *bus.Conn, log hclog.Logger, table *function.Table
 			log.Error("a runner panicked", "function", call.Function, "panic", fault.Cause, "stack", fault.Stack)
 		}
 		if err != nil {
-			return bus.RunnerResult{Value: wire.Marshal(err.Error()), Retcode: 1, Failed: true}, nil
+			return bus.RunnerFailure(err)
 		}
-		return bus.RunnerResult{Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter, Secret: said.secret, Notes: said.notes}, nil
+		return bus.RunnerResult{Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter, Secret: said.secret, Notes: said.notes}
+	}
+	turns := bus.NewRunnerTurns(limit)
+	serve := func(ctx context.Context, call bus.RunnerCall) (bus.RunnerResult, error) {
+		return turns.Run(ctx, call, func(ctx context.Context) bus.RunnerResult { return work(ctx, call) }), nil
 	}
 	for _, name := range table.Names() {
-		if err := bus.Runner(name).Serve(conn, limit, serve); err != nil {
+		if err := bus.Runner(name).Serve(conn, bus.MaxRunners, serve); err != nil {
 			return err
 		}
 	}
@@ -110,9 +114,11 @@ func (h Host) Pillar(ctx context.Context, request pillar.Request) (*value.Dict, 
 
 // Run runs a runner or a wheel function, and leaves no job behind.
 func (h Host) Run(ctx context.Context, name string, wheel bool, args function.Args) (function.Result, error) {
-	ctx, cancel := context.WithTimeout(ctx, bus.RunnerLimit)
+	ctx, cancel := context.WithTimeout(ctx, bus.RunnerPatience)
 	defer cancel()
-	result, err := bus.RunRunner.Call(ctx, h.Conn, bus.RunnerCall{Caller: CallerOf(ctx), Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Unrecorded: true})
+	result, err := bus.RunRunner.Call(ctx, h.Conn, bus.RunnerCall{
+		Caller: CallerOf(ctx), Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Unrecorded: true, Depth: bus.RunnerDepth(ctx),
+	})
 	if err == nil && result.Failed {
 		err = errors.New(value.Str(result.Value.Value()))
 	}

@@ -86,7 +86,7 @@ func (x *exchange) prepareRunner(f *fields, kind string, async bool) action {
 // awaitRunner waits for patience. As in Salt the runner goes on after that, since an orchestration must not stop halfway.
 func (x *exchange) awaitRunner(conn *bus.Conn, call bus.RunnerCall, patience time.Duration) (result bus.RunnerResult, err error) {
 	// The master goes by the deadline, and hears nothing of the cancelling.
-	ctx, cancel := context.WithTimeout(x.life, bus.RunnerLimit)
+	ctx, cancel := context.WithTimeout(x.life, bus.RunnerPatience)
 	defer cancel()
 	timer := time.AfterFunc(patience, cancel)
 	result, err = bus.RunFor.Call(ctx, conn, call)

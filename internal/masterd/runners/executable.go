@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/function"
@@ -82,12 +81,8 @@ func (s *Service) runExecutable(ctx context.Context, path string, call bus.Runne
 	keywords.Delete("__nesting") // what a pillar template adds, for the built-in runners
 	request, _ := wire.AppendJSON(nil, wire.Marshal(value.NewDict("action", "call", "function", fun, "args", value.NewList(args.Positional...),
 		"kwargs", keywords, "id", s.env.Config.ID, "jid", call.JID, "user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"))))
-	limit := MaxDuration
-	if deadline, ok := ctx.Deadline(); ok {
-		limit = time.Until(deadline)
-	}
 	output, err := program.Run(ctx, program.Spec{
-		Args: []string{path}, Dir: "/", Stdin: string(request) + "\n", Timeout: limit,
+		Args: []string{path}, Dir: "/", Stdin: string(request) + "\n", Timeout: bus.RunnerLimit,
 		Env: []string{"SALT_CONFIG_DIR=" + s.env.Config.Dir, "NATRON_CAUSE=" + call.Caller.Cause},
 	})
 	if err != nil {

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
@@ -72,8 +73,8 @@ func HelpOf[E any](table *function.Table[E]) map[string]string {
 	return all
 }
 
-// MaxDuration bounds one runner.
-const MaxDuration = bus.RunnerLimit
+// atOnce bounds the runners that work here at each depth. Those that other parts serve have bounds of their own.
+const atOnce = 1024
 
 // eventLimit is the largest result that goes into the event of a runner whose caller has it anyway.
 const eventLimit = 1 << 20
@@ -85,6 +86,9 @@ type Service struct {
 	wheel   *function.Table[wheel.Env]
 	log     hclog.Logger
 
+	underWay *semaphore.Weighted
+	turns    bus.RunnerTurns
+
 	async     sync.WaitGroup
 	life      context.Context
 	stopAsync context.CancelFunc
@@ -93,10 +97,10 @@ type Service struct {
 // New subscribes.
 func New(env Env, log hclog.Logger) (*Service, error) {
 	env.Out = io.Discard
-	s := &Service{env: env, runners: Table(), wheel: wheel.Table(), log: log}
+	s := &Service{env: env, runners: Table(), wheel: wheel.Table(), log: log, underWay: semaphore.NewWeighted(bus.MaxRunners), turns: bus.NewRunnerTurns(atOnce)}
 	s.life, s.stopAsync = context.WithCancel(context.Background())
 	return s, errors.Join(
-		bus.RunRunner.Serve(env.Conn, 1024, s.run),
+		bus.RunRunner.Serve(env.Conn, bus.MaxRunners+atOnce, s.run), // with room to refuse
 		bus.ServeCommands(env.Conn, 256, map[bus.Command]bus.CommandHandler{bus.CmdPeerRunner: s.runForPeer}),
 	)
 }
@@ -107,10 +111,6 @@ func (s *Service) Run(ctx context.Context) error {
 	s.stopAsync()
 	s.async.Wait()
 	return nil
-}
-
-func failure(err error) bus.RunnerResult {
-	return bus.RunnerResult{Value: wire.Marshal(err.Error()), Retcode: 1, Failed: true}
 }
 
 func (s *Service) run(ctx context.Context, call bus.RunnerCall) (bus.RunnerResult, error) {
@@ -128,20 +128,26 @@ func (s *Service) run(ctx context.Context, call bus.RunnerCall) (bus.RunnerResul
 			return bus.RunnerResult{}, fmt.Errorf("%w: %s", errRefused, permission.Refusal)
 		}
 	}
-	if call.Unrecorded || strings.HasPrefix(call.Function, "auth.") { // those take a password or a token
-		return s.call(ctx, call), nil
-	}
-	if call.JID == "" {
+	unrecorded := call.Unrecorded || strings.HasPrefix(call.Function, "auth.") // those take a password or a token
+	if call.JID == "" && !unrecorded {
 		var err error
 		if call.JID, err = bus.NewJID.Call(ctx, s.env.Conn, bus.None{}); err != nil {
 			return bus.RunnerResult{}, err
 		}
 	}
-	if !call.Async {
+	if !s.underWay.TryAcquire(1) {
+		return bus.RunnerResult{}, fmt.Errorf("%.200s was not run, since %d runners are under way on this master: wait for some to end", call.Function, bus.MaxRunners)
+	}
+	if unrecorded || !call.Async {
+		defer s.underWay.Release(1)
+		if unrecorded {
+			return s.call(ctx, call), nil
+		}
 		return s.recorded(ctx, call), nil
 	}
 	s.async.Go(func() {
-		ctx, cancel := context.WithTimeout(s.life, MaxDuration)
+		defer s.underWay.Release(1)
+		ctx, cancel := context.WithTimeout(s.life, bus.RunnerPatience)
 		defer cancel()
 		s.recorded(ctx, call)
 	})
@@ -183,44 +189,53 @@ func (s *Service) recorded(ctx context.Context, call bus.RunnerCall) bus.RunnerR
 	return result
 }
 
+// call finds who does a call's work.
 func (s *Service) call(ctx context.Context, call bus.RunnerCall) bus.RunnerResult {
+	module, _, _ := strings.Cut(call.Function, ".")
+	executable, python := findExecutable(s.env.Config.RunnerDirs, module)
+	if _, own := s.runners.Lookup(call.Function); own || call.Wheel || executable != "" {
+		return s.turns.Run(ctx, call, func(ctx context.Context) bus.RunnerResult { return s.work(ctx, call, executable) })
+	}
+	served, err := bus.Runner(call.Function).Call(ctx, s.env.Conn, call)
+	switch {
+	case err == nil:
+		return served
+	case !errors.Is(err, bus.ErrNoService):
+		return bus.RunnerFailure(err)
+	}
+	failed := bus.RunnerFailure(&function.UnavailableError{Name: call.Function})
+	if python != "" {
+		failed.Notes = []string{python + " is no program, and Natron runs no Python modules: give it a #! line, chmod +x it, and see docs/orchestration.md"}
+	} else if near := config.Nearest(call.Function, append(s.runners.Names(), slices.Collect(maps.Keys(s.env.Served))...)); near != "" {
+		failed.Notes = []string{"did you mean " + near + "?"}
+	}
+	return failed
+}
+
+// work runs a wheel function, an executable, or a runner of this package.
+func (s *Service) work(ctx context.Context, call bus.RunnerCall, executable string) bus.RunnerResult {
 	items, _ := value.Items(call.Args.Value())
 	var notes []string
 	env := s.env
 	env.caller, env.jid, env.notes = call.Caller, call.JID, &notes
-	var result function.Result
-	var err error
 	if call.Function == "doc.runner" {
 		env.Served = withExecutables(env.Served, env.Config.RunnerDirs)
 	}
-	module, _, _ := strings.Cut(call.Function, ".")
-	executable, python := findExecutable(env.Config.RunnerDirs, module)
-	if _, own := s.runners.Lookup(call.Function); call.Wheel {
-		result, err = s.wheel.Call(ctx, wheel.Env{Config: env.Config, Conn: env.Conn, Caller: call.Caller}, call.Function, function.FromWire(items))
-	} else if executable != "" {
-		result, err = s.runExecutable(ctx, executable, call, function.FromWire(items))
-	} else if own {
-		result, err = s.runners.Call(ctx, &env, call.Function, function.FromWire(items))
-	} else {
-		var served bus.RunnerResult
-		if served, err = bus.Runner(call.Function).Call(ctx, env.Conn, call); err == nil {
-			return served
-		}
-		if errors.Is(err, bus.ErrNoService) {
-			failed := failure(&function.UnavailableError{Name: call.Function})
-			if python != "" {
-				failed.Notes = []string{python + " is no program, and Natron runs no Python modules: give it a #! line, chmod +x it, and see docs/orchestration.md"}
-			} else if near := config.Nearest(call.Function, append(s.runners.Names(), slices.Collect(maps.Keys(env.Served))...)); near != "" {
-				failed.Notes = []string{"did you mean " + near + "?"}
-			}
-			return failed
-		}
+	var result function.Result
+	var err error
+	switch args := function.FromWire(items); {
+	case call.Wheel:
+		result, err = s.wheel.Call(ctx, wheel.Env{Config: env.Config, Conn: env.Conn, Caller: call.Caller}, call.Function, args)
+	case executable != "":
+		result, err = s.runExecutable(ctx, executable, call, args)
+	default:
+		result, err = s.runners.Call(ctx, &env, call.Function, args)
 	}
 	if fault, ok := errors.AsType[*function.PanicError](err); ok {
 		s.log.Error("a runner panicked", "function", call.Function, "panic", fault.Cause, "stack", fault.Stack)
 	}
 	if err != nil {
-		return failure(err)
+		return bus.RunnerFailure(err)
 	}
 	return bus.RunnerResult{
 		Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter, Notes: notes,

@@ -54,7 +54,7 @@ func saltCmd(ctx context.Context, e *Env, a struct {
 	if (a.Function == "saltutil.wheel" || a.Function == "saltutil.runner") && len(a.Args) > 0 {
 		result, err := bus.RunRunner.Call(ctx, e.Conn, bus.RunnerCall{
 			Caller: e.caller.Delegate(), Function: value.Str(a.Args[0]), Wheel: a.Function == "saltutil.wheel",
-			Args: wire.Marshal(function.Args{Positional: a.Args[1:], Keywords: a.Keywords}.Wire()),
+			Args: wire.Marshal(function.Args{Positional: a.Args[1:], Keywords: a.Keywords}.Wire()), Depth: bus.RunnerDepth(ctx),
 		})
 		if err == nil && result.Failed {
 			err = errors.New(string(result.Value.Bytes()))

@@ -23,7 +23,7 @@ import (
 	"github.com/natron-salt/natron/internal/value"
 )
 
-// maxRuns bounds the orchestrations under way on one master; further ones wait.
+// maxRuns bounds the orchestrations at work on one master, at each depth of those that start one another; further ones wait.
 const maxRuns = 256
 
 // Call is one call of a runner of this package.
@@ -71,7 +71,6 @@ type run struct {
 	scope    *render.Scope
 	compiler *state.Compiler
 	engine   *state.Engine
-	depth    int // of orchestrations that have started one another
 }
 
 func (c Call) newRun(ctx context.Context, o options, p pillarOptions, jid bus.JID) (*run, error) {
@@ -181,15 +180,13 @@ func orchestrate(ctx context.Context, c Call, a struct {
 	options
 	Exclude any `arg:"exclude" doc:"SLS globs with commas, or a list of {sls: x} and {id: y}."`
 	pillarOptions
-	JID   string `arg:"orchestration_jid,keyword" doc:"The id for its events; by default the runner's own."`
-	Depth int    `arg:"__orchestration_depth"`
+	JID string `arg:"orchestration_jid,keyword" doc:"The id for its events; by default the runner's own."`
 },
 ) (*value.Dict, error) {
 	var high state.High
 	var result any
 	r, err := c.newRun(ctx, a.options, a.pillarOptions, a.JID)
 	if err == nil {
-		r.depth = a.Depth
 		high, err = r.render(ctx, a.Mods)
 	}
 	if err == nil {

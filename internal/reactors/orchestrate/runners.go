@@ -3,7 +3,6 @@ package orchestrate
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -16,11 +15,6 @@ import (
 	"github.com/natron-salt/natron/internal/wire"
 )
 
-// maxNesting bounds orchestrations that start one another.
-const maxNesting = 16
-
-const nestingKey = "__orchestration_depth"
-
 // onMaster runs a runner or a wheel function as a job, and reports whether it succeeded.
 func (s step) onMaster(ctx context.Context, name string, wheel bool, args function.Args) (result bus.RunnerResult, returned any, ok bool, err error) {
 	args.Keywords = args.Keywords.Clone()
@@ -28,17 +22,16 @@ func (s step) onMaster(ctx context.Context, name string, wheel bool, args functi
 		s.announce(value.NewDict("type", "wheel", "name", name, "args", args.Keywords))
 	} else {
 		if slices.Contains([]string{"state.orchestrate", "state.orch", "state.sls"}, name) {
-			if s.depth >= maxNesting {
-				return result, nil, false, fmt.Errorf("orchestrations start one another more than %d deep, which is likely a loop", maxNesting)
-			}
-			args.Keywords.Update(value.NewDict("orchestration_jid", s.jid, nestingKey, s.depth+1))
+			args.Keywords.Set("orchestration_jid", s.jid)
 			if !args.Keywords.Has("saltenv") && len(args.Positional) < 2 {
 				args.Keywords.Set("saltenv", s.Saltenv)
 			}
 		}
 		s.announce(value.NewDict("type", "runner", "name", name, "args", value.NewList(args.Positional...), "kwargs", args.Keywords))
 	}
-	result, err = bus.RunRunner.Call(ctx, s.host.Conn, bus.RunnerCall{Caller: reactors.CallerOf(ctx), Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire())})
+	result, err = bus.RunRunner.Call(ctx, s.host.Conn, bus.RunnerCall{
+		Caller: reactors.CallerOf(ctx), Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Depth: bus.RunnerDepth(ctx),
+	})
 	returned = result.Value.Value()
 	if result.Secret { // or the orchestration's own result would carry it into the store
 		reactors.KeepSecret(ctx)

@@ -69,7 +69,7 @@ func (s *Schedule) leftToAnother(ctx context.Context, job string) bool {
 }
 
 func (s *Schedule) run(ctx context.Context, job, runner string, args function.Args) {
-	limited, cancel := context.WithTimeout(ctx, bus.RunnerLimit)
+	limited, cancel := context.WithTimeout(ctx, bus.RunnerPatience)
 	defer cancel()
 	result, err := bus.RunRunner.Call(limited, s.conn, bus.RunnerCall{Function: runner, Args: wire.Marshal(args.Wire())})
 	switch {
