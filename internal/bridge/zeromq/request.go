@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"syscall"
 	"time"
 
@@ -37,7 +38,7 @@ func (b *Bridge) serveRequests(ctx context.Context, p *peer) error {
 	p.conn.Reserve = func(n int) error {
 		reserved += int64(n)
 		if b.reading.Add(int64(n)) > max(readingBudget, 2*int64(b.options.MaxRequestSize)) {
-			return errors.New("too many large requests at once")
+			return errCrowded
 		}
 		return nil
 	}
@@ -45,7 +46,7 @@ func (b *Bridge) serveRequests(ctx context.Context, p *peer) error {
 		frames, err := p.conn.Recv(b.options.MaxRequestSize)
 		if err != nil {
 			if !hungUp(err) {
-				b.warnings.Warn(b.log, "request "+p.address, "closed a connection; max_request_size limits a request", "address", p.address, "error", err, "refused", throttle.RefusedRequest)
+				b.warnings.Warn(b.log, "request "+p.address, whyClosed(err), "address", p.address, "error", err, "refused", throttle.RefusedRequest)
 			}
 			return err
 		}
@@ -63,6 +64,18 @@ func (b *Bridge) serveRequests(ctx context.Context, p *peer) error {
 		}
 		recycle.Put(*body)
 	}
+}
+
+var errCrowded = errors.New("too many large requests at once")
+
+func whyClosed(err error) string {
+	switch {
+	case errors.Is(err, errCrowded):
+		return "closed a connection, for the minion to send again: run jobs with large returns in batches"
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return "closed a connection on which a request stopped arriving: check the network to it"
+	}
+	return "closed a connection; max_request_size limits a request"
 }
 
 func hungUp(err error) bool {

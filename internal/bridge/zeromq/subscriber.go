@@ -3,6 +3,7 @@ package zeromq
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -57,6 +58,9 @@ func (b *Bridge) serveSubscriber(ctx context.Context, p *peer) error {
 	defer b.audience.leave(s)
 	for {
 		frames, err := p.conn.Recv(maxSubscription)
+		if errors.Is(err, os.ErrDeadlineExceeded) { // as a rule its host is off, which is no fault of the master
+			b.log.Info("closed a subscriber that answers no heartbeat", "address", p.address)
+		}
 		if err != nil {
 			return err
 		}
