@@ -20,6 +20,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -263,10 +264,17 @@ func (r reply) want(status int, parts ...string) reply {
 	return r
 }
 
+// randomID matches the ids of events and runs, and tokens, whose digits may spell a name such as db1.
+var randomID = regexp.MustCompile(`[0-9a-f]{12,}`)
+
 func lacks(t testing.TB, what, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
-		if at := strings.Index(text, part); at >= 0 {
+		searched := text
+		if !randomID.MatchString(part) {
+			searched = randomID.ReplaceAllStringFunc(text, func(id string) string { return strings.Repeat("#", len(id)) })
+		}
+		if at := strings.Index(searched, part); at >= 0 {
 			t.Errorf("%s holds %q: %s", what, part, text[max(0, at-300):min(len(text), at+300)])
 		}
 	}
