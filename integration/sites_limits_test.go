@@ -37,3 +37,28 @@ func TestPastTheLimitsOfASite(t *testing.T) {
 	harness.Check(t, report(bus.RosterRows("wide", []bus.Resident{{ID: "web"}})))
 	top.Run("salt", "*", "--preview-target").Prints(0, "- web\n")
 }
+
+func TestPastTheMinionsOfASite(t *testing.T) {
+	harness.Slow(t)
+	top := harness.NewMaster(t, harness.Capped(t), "auto_accept: True\norder_masters: True")
+	top.Configure("bus", fmt.Sprintf("bus: {listen: '%s:%s'}", top.Address, harness.BusPort))
+	link := simulateSite(t, top.Start(), "wide")
+	report := func(site string, count int) error {
+		minions := make([]bus.Resident, count)
+		for i := range minions {
+			minions[i] = bus.Resident{ID: fmt.Sprintf("web%d.%s.example.com", i, site), Address: "10.10.10.10"}
+		}
+		rows := bus.RosterRows(site, minions)
+		rows[site] = bus.Roster{Site: site}
+		refusals, err := bus.SendRoster.Start(t.Context(), link.Uplink, bus.RosterChange{Link: link.ID, Rows: rows})()
+		equal(t, "refused rows", len(refusals), 0)
+		return err
+	}
+	for i := range 40 {
+		harness.Check(t, report(fmt.Sprint("dc", i), 50_000))
+	}
+	harness.Check(t, harness.Holds(fmt.Sprint(report("more", 1)), "2000000 minions"))
+	top.Run("salt", "-L", "web7.dc39.example.com", "--preview-target").Prints(0, "- web7.dc39.example.com\n")
+	top.AwaitLog("2000000 minions")
+	t.Log("the master's CPU and memory:", top.CPU(), top.Memory())
+}

@@ -142,6 +142,7 @@ func TestASiteThatFloodsSlowsOnlyItself(t *testing.T) {
 	t.Parallel()
 	top := layOutSite(t, "top", 1, "", nil)
 	top.Configure("bus", fmt.Sprintf("bus: {listen: '%s:%s', max_size: 128}", top.Address, harness.BusPort))
+	top.Programs = harness.Capped(t)
 	ams := startSite(t, "ams", 1, "", top.start("top", nil))
 	join(t, ams.Node, simulate(ams.Node, "web"))
 	top.AwaitPing("web")

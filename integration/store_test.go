@@ -2,10 +2,14 @@ package integration
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/internal/value"
@@ -58,6 +62,45 @@ func TestDamageUnderARunningMasterIsRefilledFromItsPeer(t *testing.T) {
 		b.AwaitRun(0, a.Run("salt-run", "jobs.list_job", jid).Out, "salt-run", "jobs.list_job", jid)
 	}
 	b.AwaitPing("web")
+}
+
+func TestPastTheDamagedStreamsThatAreKept(t *testing.T) {
+	t.Parallel()
+	m := harness.NewMaster(t, harness.Capped(t), "").Start()
+	var first string
+	for i := range 6 {
+		m.Run("salt-run", "test.arg", fmt.Sprint("unlucky", i)).Want(0)
+		m.Kill()
+		damage(t, m, "EVENTS", "unlucky")
+		m.Start()
+		harness.Await(t, "the salvage", func() error {
+			if count := strings.Count(m.Log(), "took in what is whole"); count != i+1 {
+				return fmt.Errorf("%d have ended", count)
+			}
+			return nil
+		})
+		kept, err := filepath.Glob(m.Path("cache/natron/damaged/*"))
+		harness.Check(t, err)
+		first = cmp.Or(first, strings.TrimSuffix(kept[0], ".new"))
+		equal(t, "streams kept", len(kept), min(i+1, 4))
+		equal(t, "the first is kept", strings.HasPrefix(kept[0], first), i < 4)
+	}
+}
+
+func TestPastTheWaitForAPeerToFillAHole(t *testing.T) {
+	harness.Slow(t)
+	masters := startCluster(t, 2, "auto_accept: True", "")
+	m := masters[0]
+	fleetOf(t, m, simulate(m, "web"))
+	before, _, after := echo(m, "before"), echo(m, "unlucky"), echo(m, "after")
+	masters[1].Kill()
+	m.Kill()
+	damage(t, m, "EVENTS", "unlucky")
+	m.Programs = harness.Capped(t)
+	start := time.Now()
+	m.Start().AwaitRun(0, "web:", "salt-run", "jobs.lookup_jid", before)
+	harness.AwaitLimit(t, "the job behind the hole", start, 10*time.Minute, func() error { return m.Run("salt-run", "jobs.lookup_jid", after).Is(0, "web:") })
+	t.Log("CPU of the master:", m.CPU())
 }
 
 func TestSIGTERMKeepsWhatWasAcknowledged(t *testing.T) {

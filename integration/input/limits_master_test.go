@@ -22,7 +22,13 @@ import (
 // A file that holds #!/ is executable.
 func cappedMaster(t *testing.T, options string, files map[string]string, huge ...string) (*harness.Node, *simulated.Minion) {
 	t.Helper()
-	m := harness.NewMaster(t, harness.Capped(t), "auto_accept: True\n"+options)
+	return masterOf(t, harness.Capped(t), options, files, huge...)
+}
+
+// masterOf is cappedMaster for programs under other caps.
+func masterOf(t *testing.T, p harness.Programs, options string, files map[string]string, huge ...string) (*harness.Node, *simulated.Minion) {
+	t.Helper()
+	m := harness.NewMaster(t, p, "auto_accept: True\n"+options)
 	harness.Write(t, m.Dir, files)
 	harness.Huge(t, m.Dir, huge...)
 	for name, text := range files {
@@ -53,7 +59,9 @@ func nils(n int) wire.Raw {
 
 func TestPastEachLimitOfAMinionsRequests(t *testing.T) {
 	t.Parallel()
-	m, minion := cappedMaster(t, "max_request_size: 16\nfile_recv: True\nfile_recv_max_size: 1", nil)
+	m, minion := cappedMaster(t, "max_request_size: 16\nfile_recv: True\nfile_recv_max_size: 1", map[string]string{
+		"pillar/top.sls": "base: {'role:large': [match: grain, large]}", "pillar/large.sls": "#!json\n" + `{"large": "` + mib(9) + `"}`,
+	})
 	ctx, address := t.Context(), m.Address+":"+harness.RetPort
 
 	if _, err := minion.Send(ctx, "_return", "jid", "req", "return", mib(17)); err == nil {
@@ -82,7 +90,13 @@ func TestPastEachLimitOfAMinionsRequests(t *testing.T) {
 	minion.Grains.Set("large", mib(9))
 	_, err := minion.Pillar(ctx)
 	harness.Check(t, err)
-	m.AwaitLog("too large to store")
+	m.AwaitLog("too large to store", "record=grains.web")
+
+	minion.Grains = value.NewDict("id", "web", "role", "large")
+	_, err = minion.Pillar(ctx)
+	harness.Check(t, err)
+	m.AwaitLog("record=pillar.web")
+	m.Run("salt", "-I", "large:x*", "test.ping", "--out=txt").Prints(0, "web: True\n")
 }
 
 func TestPastAMinionsShareOfTheStore(t *testing.T) {

@@ -52,8 +52,8 @@ func Main(m *testing.M) {
 }
 
 // Build builds one of the programs under cmd into a folder or a file. With NATRON_RACE set it has the race detector.
-func Build(into, program string) error {
-	flags, env := []string{"build", "-ldflags=-s -w", "-o", into}, append(os.Environ(), "CGO_ENABLED=0")
+func Build(into, program string, more ...string) error {
+	flags, env := append([]string{"build", "-ldflags=-s -w", "-o", into}, more...), append(os.Environ(), "CGO_ENABLED=0")
 	if os.Getenv("NATRON_RACE") != "" {
 		flags, env = append(flags, "-race"), append(env, "CGO_ENABLED=1")
 	}
@@ -88,13 +88,17 @@ func Natron(t testing.TB) Programs {
 		} else {
 			built.err = Build(built.dir, "natron")
 		}
-		for _, name := range []string{"salt", "salt-master", "salt-minion", "salt-call", "salt-key", "salt-run", "salt-cp", "salt-syndic"} {
-			built.err = errors.Join(built.err, os.Symlink("natron", filepath.Join(built.dir, name)))
-		}
-		built.err = errors.Join(built.err, os.Chmod(built.dir, 0o755))
+		built.err = errors.Join(built.err, linkSaltNames(built.dir), os.Chmod(built.dir, 0o755))
 	})
 	Check(t, built.err)
 	return Programs{"natron", built.dir}
+}
+
+func linkSaltNames(dir string) (err error) {
+	for _, name := range []string{"salt", "salt-master", "salt-minion", "salt-call", "salt-key", "salt-run", "salt-cp", "salt-syndic"} {
+		err = errors.Join(err, os.Symlink("natron", filepath.Join(dir, name)))
+	}
+	return err
 }
 
 var salts = sync.OnceValues(func() (all []Programs, err error) {

@@ -1,6 +1,11 @@
 package harness
 
 import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 )
@@ -28,4 +33,22 @@ func AwaitLimit(t testing.TB, what string, since time.Time, limit time.Duration,
 		}
 	}
 	Await(t, what, condition)
+}
+
+// Hastened builds Natron with one constant changed, for a time limit that nobody can wait for. file is relative to the module.
+func Hastened(t testing.TB, file, declaration, shorter string) Programs {
+	t.Helper()
+	module, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}").Output()
+	Check(t, err)
+	file, dir := filepath.Join(strings.TrimSpace(string(module)), file), t.TempDir()
+	source := Read(t, file)
+	Check(t, Holds(source, declaration))
+	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {file: filepath.Join(dir, "source")}})
+	Check(t, err)
+	Write(t, dir, map[string]string{"source": strings.Replace(source, declaration, shorter, 1), "overlay": string(overlay)})
+	programs := filepath.Join(dir, "bin")
+	Check(t, os.Mkdir(programs, 0o755))
+	Check(t, Build(programs, "natron", "-overlay", filepath.Join(dir, "overlay")))
+	Check(t, linkSaltNames(programs))
+	return Programs{"natron", programs}
 }

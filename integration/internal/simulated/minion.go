@@ -4,6 +4,7 @@
 package simulated
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,6 +62,8 @@ type Minion struct {
 	Run func(job *value.Dict) any
 	// Retries is how often it tries again, 5 s apart, if a sign-in for a new fleet key fails. A stock minion has seven tries.
 	Retries int
+	// Patience is how long it waits for a reply; zero is a minute.
+	Patience time.Duration
 
 	mu             sync.Mutex
 	address        string // the master's request port
@@ -160,7 +163,7 @@ func (m *Minion) Exchange(ctx context.Context, message any) (wire.Raw, error) {
 }
 
 func (m *Minion) exchange(ctx context.Context, message any, lasting bool) (reply wire.Raw, err error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(m.Patience, requestTimeout))
 	defer cancel()
 	var conn *zmtp.Conn
 	m.mu.Lock()

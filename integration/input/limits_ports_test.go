@@ -1,0 +1,142 @@
+package input
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/natron-salt/natron/bus/client"
+	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/integration/internal/simulated"
+	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/zmtp"
+)
+
+// dialPort connects to one of the minions' ports, and does the handshake unless role is empty.
+func dialPort(t *testing.T, m *harness.Node, port string, role zmtp.SocketType) net.Conn {
+	t.Helper()
+	socket, err := net.Dial("tcp", m.Address+":"+port)
+	harness.Check(t, err)
+	t.Cleanup(func() { _ = socket.Close() })
+	if role != "" {
+		conn, err := zmtp.Open(socket, role, harness.Patience)
+		if err == nil && role == zmtp.Sub {
+			err = conn.Subscribe("")
+		}
+		harness.Check(t, errors.Join(err, socket.SetDeadline(time.Time{})))
+	}
+	return socket
+}
+
+// hungUp reads what has come, and returns nil if the master has closed the connection.
+func hungUp(conn net.Conn) error {
+	_ = conn.SetReadDeadline(time.Now().Add(50 * time.Millisecond))
+	if _, err := io.Copy(io.Discard, conn); errors.Is(err, os.ErrDeadlineExceeded) {
+		return errors.New("it is open")
+	}
+	return nil
+}
+
+func masterClient(t *testing.T, m *harness.Node) *client.Client {
+	t.Helper()
+	c, err := client.Dial(m.Dir)
+	harness.Check(t, err)
+	t.Cleanup(c.Close)
+	return c
+}
+
+// minionThat joins a simulated minion whose jobs go to run.
+func minionThat(t *testing.T, m *harness.Node, id string, run func(job *value.Dict) any) *simulated.Minion {
+	t.Helper()
+	minion := simulated.New(id, m.Address+":"+harness.RetPort)
+	minion.Run = run
+	harness.Check(t, minion.SignIn(t.Context()))
+	_, err := minion.Subscribe(t.Context(), m.Address+":"+harness.PublishPort)
+	harness.Check(t, err)
+	m.AwaitPing(id)
+	return minion
+}
+
+func TestPastEachTimeOfTheMinionsPorts(t *testing.T) {
+	harness.Slow(t)
+	m, _ := cappedMaster(t, "log_level: info", nil)
+	start := time.Now()
+	silent, deaf, stalled := dialPort(t, m, harness.RetPort, ""), dialPort(t, m, harness.PublishPort, zmtp.Sub), dialPort(t, m, harness.RetPort, zmtp.Req)
+	_, err := stalled.Write(zmtp.Frame(nil, []byte("half a request"))[:10])
+	harness.Check(t, err)
+	harness.AwaitLimit(t, "the end of a handshake", start, 20*time.Second, func() error { return hungUp(silent) })
+	harness.AwaitLimit(t, "the end of a subscriber", start, 35*time.Second, func() error { return hungUp(deaf) })
+	m.AwaitLog("answers no heartbeat")
+	harness.AwaitLimit(t, "the end of a request", start, time.Minute, func() error { return hungUp(stalled) })
+	m.AwaitLog("stopped arriving")
+}
+
+func TestPastAMastersConnections(t *testing.T) {
+	t.Parallel()
+	m, _ := masterOf(t, harness.Natron(t).Limited(t, harness.Caps{OpenFiles: 600}), "", nil)
+	m.AwaitPing("web")
+	var strangers []net.Conn
+	for range 700 {
+		strangers = append(strangers, dialPort(t, m, harness.RetPort, zmtp.Req))
+	}
+	m.AwaitLog("out of connections", "limit=344")
+	harness.Check(t, hungUp(strangers[0]))
+	if hungUp(strangers[699]) == nil {
+		t.Error("the newest connection is closed")
+	}
+	minionThat(t, m, "late", nil)
+}
+
+func TestPastWhatWaitsForASubscriber(t *testing.T) {
+	harness.Slow(t)
+	for name, jobs := range map[string]struct{ large, small int }{"bytes": {30, 0}, "count": {4, 2100}} {
+		t.Run(name, func(t *testing.T) {
+			m, _ := cappedMaster(t, "", nil)
+			harness.Check(t, simulated.New("away", m.Address+":"+harness.RetPort).SignIn(t.Context()))
+			c, deaf := masterClient(t, m), dialPort(t, m, harness.PublishPort, zmtp.Sub) // with no name it is sent every job
+			_, err := deaf.Read(make([]byte, 1))
+			harness.Check(t, err)
+			for i := range jobs.large + jobs.small { // the large ones fill the socket
+				text := ""
+				if i < jobs.large {
+					text = mib(3)
+				}
+				_, err := c.Start(t.Context(), client.Job{Target: "away", Function: "test.echo", Args: []any{text}})
+				harness.Check(t, err)
+			}
+			m.AwaitLog("closed a subscriber that has stopped reading")
+			closes(t, deaf, strings.NewReader(""))
+		})
+	}
+}
+
+func TestPastAllLargeRequests(t *testing.T) {
+	harness.Slow(t)
+	m, minion := masterOf(t, harness.Natron(t).Limited(t, harness.Caps{GiB: 2}), "", nil)
+	request := zmtp.Frame(nil, []byte(mib(127)))
+	var senders sync.WaitGroup
+	conns, faults := make([]net.Conn, 24), make([]error, 24)
+	for i := range conns {
+		conns[i] = dialPort(t, m, harness.RetPort, zmtp.Req)
+		senders.Go(func() { _, faults[i] = conns[i].Write(request[:len(request)-1]) })
+	}
+	senders.Wait()
+	m.AwaitLog("large requests")
+	if cut := strings.Count(fmt.Sprint(faults), "write"); cut < len(conns)-8 || cut == len(conns) {
+		t.Errorf("%d of %d requests of 127 MiB are cut off", cut, len(conns))
+	}
+	m.AwaitPing("web")
+	for _, conn := range conns {
+		_ = conn.Close()
+	}
+	harness.Await(t, "room for a large request", func() error {
+		_, err := minion.Send(t.Context(), "_minion_event", "tag", "large", "data", value.NewDict("text", mib(20)))
+		return err
+	})
+}
