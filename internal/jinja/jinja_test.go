@@ -222,3 +222,16 @@ func FuzzRender(f *testing.F) {
 		}
 	})
 }
+
+func TestWhatEndsAfterTheDeadlineIsNotUsed(t *testing.T) {
+	late := errors.New("too late")
+	ctx, cancel := context.WithCancelCause(t.Context())
+	defer cancel(nil)
+	env := &Env{Load: func(context.Context, string) (string, string, error) {
+		cancel(late)
+		return "half of it", "cut", nil
+	}}
+	if out, err := env.Render(ctx, "t", "{% include 'cut' %}"); err == nil || !strings.Contains(err.Error(), "too late") {
+		t.Errorf("got %q, %v", out, err)
+	}
+}

@@ -168,6 +168,7 @@ func (r *run) weigh(v any) {
 func (r *run) outside(work func()) {
 	start := time.Now()
 	work()
+	check(context.Cause(r.ctx)) // a program that was killed returns part of its output, and no error
 	r.deadline = r.deadline.Add(time.Since(start))
 }
 

@@ -23,6 +23,8 @@ import (
 // renderLimit bounds the time of one rule's templates for one event.
 const renderLimit = 5 * time.Minute
 
+var errRenderLimit = fmt.Errorf("rendering passed its time limit of %v: move slow work into a runner or a script", renderLimit)
+
 // file is a reactor file or a script, as found on this master's disk for one event.
 type file struct {
 	name, path, saltenv string
@@ -87,7 +89,7 @@ func isScript(f file, declared bool) (bool, error) {
 // render returns the reactions of SLS files. As in Salt, a file that fails leaves the others to react,
 // an ID replaces the same one of an earlier file, and the order is that of states without state_auto_order.
 func (r *Reactor) render(ctx context.Context, files []file, e bus.Event, functions render.Functions) (reactions []reaction, faults []error) {
-	ctx, cancel := context.WithTimeout(ctx, renderLimit)
+	ctx, cancel := context.WithTimeoutCause(ctx, renderLimit, errRenderLimit)
 	defer cancel()
 	defer func() { // a minion chooses the data, and the event would come again after a restart
 		if fault := recover(); fault != nil {
