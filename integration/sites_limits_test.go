@@ -17,33 +17,38 @@ func TestPastTheLimitsOfASite(t *testing.T) {
 	top := harness.NewMaster(t, harness.Capped(t), "auto_accept: True\norder_masters: True")
 	top.Configure("bus", fmt.Sprintf("bus: {listen: '%s:%s'}", top.Address, harness.BusPort))
 	link := simulateSite(t, top.Start(), "wide")
-	report := func(rows map[string]bus.Roster) error {
-		_, err := bus.SendRoster.Start(t.Context(), link.Uplink, bus.RosterChange{Link: link.ID, Rows: rows})()
-		return err
+	report := func(rows map[string]bus.Roster, gone ...string) map[string]string {
+		refusals, err := bus.SendRoster.Start(t.Context(), link.Uplink, bus.RosterChange{Link: link.ID, Rows: rows, Gone: gone})()
+		harness.Check(t, err)
+		return refusals
 	}
 
 	sites := map[string]bus.Roster{}
-	for i := range 1001 {
+	for i := range 999 { // and the site itself
 		name := fmt.Sprint("dc", i)
 		sites[name] = bus.Roster{Site: name}
 	}
-	harness.Check(t, harness.Holds(fmt.Sprint(report(sites)), "at most 1000 sites"))
+	equal(t, "refused sites", len(report(sites)), 0)
+	more := map[string]bus.Roster{"more": {Site: "more"}}
+	harness.Check(t, harness.Holds(report(more)["more"], "wide may report at most 1000 sites"))
+	top.AwaitLog("at most 1000 sites")
+	equal(t, "refused in another's place", len(report(more, "dc0")), 0)
 
 	early, err := msgpack.Marshal([]bus.Record{{ID: bus.RecordID{Run: "run", Tick: bus.TickOf(time.Now().Add(25 * time.Hour))}, Subject: "ev.x", Data: []byte(`{"tag":"x"}`)}})
 	harness.Check(t, err)
 	_, err = bus.SendFeed.Start(t.Context(), link.Uplink, bus.FeedBatch{Link: link.ID, Number: 1, Feed: bus.Feed{Source: "m", Packed: s2.Encode(nil, early)}})()
 	harness.Check(t, harness.Holds(fmt.Sprint(err), "clock is 25h0m0s ahead: run NTP"))
 
-	harness.Check(t, report(bus.RosterRows("wide", []bus.Resident{{ID: "web"}})))
+	equal(t, "refused minions", len(report(bus.RosterRows("wide", []bus.Resident{{ID: "web"}}))), 0)
 	top.Run("salt", "*", "--preview-target").Prints(0, "- web\n")
 }
 
 func TestPastTheMinionsOfASite(t *testing.T) {
 	harness.Slow(t)
-	top := harness.NewMaster(t, harness.Capped(t), "auto_accept: True\norder_masters: True")
+	top := harness.NewMaster(t, harness.Natron(t).Limited(t, harness.Caps{GiB: 4, CPUSeconds: 60}), "auto_accept: True\norder_masters: True")
 	top.Configure("bus", fmt.Sprintf("bus: {listen: '%s:%s'}", top.Address, harness.BusPort))
 	link := simulateSite(t, top.Start(), "wide")
-	report := func(site string, count int) error {
+	report := func(site string, count int) map[string]string {
 		minions := make([]bus.Resident, count)
 		for i := range minions {
 			minions[i] = bus.Resident{ID: fmt.Sprintf("web%d.%s.example.com", i, site), Address: "10.10.10.10"}
@@ -51,13 +56,13 @@ func TestPastTheMinionsOfASite(t *testing.T) {
 		rows := bus.RosterRows(site, minions)
 		rows[site] = bus.Roster{Site: site}
 		refusals, err := bus.SendRoster.Start(t.Context(), link.Uplink, bus.RosterChange{Link: link.ID, Rows: rows})()
-		equal(t, "refused rows", len(refusals), 0)
-		return err
+		harness.Check(t, err)
+		return refusals
 	}
 	for i := range 40 {
-		harness.Check(t, report(fmt.Sprint("dc", i), 50_000))
+		equal(t, "refused rows", len(report(fmt.Sprint("dc", i), 50_000)), 0)
 	}
-	harness.Check(t, harness.Holds(fmt.Sprint(report("more", 1)), "2000000 minions"))
+	harness.Check(t, harness.Holds(report("more", 1)["more"], "2000000 minions"))
 	top.Run("salt", "-L", "web7.dc39.example.com", "--preview-target").Prints(0, "- web7.dc39.example.com\n")
 	top.AwaitLog("2000000 minions")
 	t.Log("the master's CPU and memory:", top.CPU(), top.Memory())

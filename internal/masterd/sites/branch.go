@@ -1,9 +1,11 @@
 package sites
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"sync"
 	"time"
@@ -110,15 +112,9 @@ func (b *branch) takeRoster(ctx context.Context, change bus.RosterChange) (refus
 	defer b.deciding.Unlock()
 	rosters, refusals := b.node.Sites.Rosters, map[string]string{}
 	var records []bus.Record
-	sites, residents := map[string]bool{}, 0
-	for key, row := range rosters.All() {
-		if _, replaced := change.Rows[key]; row.Branch == b.site && !replaced {
-			sites[row.Site], residents = true, residents+len(row.Minions)
-		}
-	}
+	tooLarge := b.checkSize(change)
 	for key, row := range change.Rows {
-		sites[row.Site], residents = true, residents+len(row.Minions)
-		if err := b.checkRow(key, row); err != nil {
+		if err := cmp.Or(tooLarge, b.checkRow(key, row)); err != nil {
 			refusals[key] = err.Error()
 			b.warnings.Warn(b.log, "roster "+b.site, "refused part of what a site reports", "site", b.site, "reason", err, "refused", throttle.RefusedSite)
 			continue
@@ -127,9 +123,6 @@ func (b *branch) takeRoster(ctx context.Context, change bus.RosterChange) (refus
 			row.Parent = b.site
 		}
 		records = append(records, rosters.Record(key, row))
-	}
-	if len(sites) > maxSites || residents > maxResidents {
-		return nil, fmt.Errorf("a site may report at most %d sites and %d minions", maxSites, maxResidents)
 	}
 	for _, key := range change.Gone {
 		if row, _ := rosters.Get(key); row.Branch == b.site && key != b.site {
@@ -140,6 +133,28 @@ func (b *branch) takeRoster(ctx context.Context, change bus.RosterChange) (refus
 		err = b.node.State.Append(ctx, records...)
 	}
 	return refusals, err
+}
+
+// checkSize counts what the site would have after the change.
+func (b *branch) checkSize(change bus.RosterChange) error {
+	rows := map[string]bus.Roster{}
+	for key, row := range b.node.Sites.Rosters.All() {
+		if row.Branch == b.site {
+			rows[key] = row
+		}
+	}
+	for _, key := range change.Gone {
+		delete(rows, key)
+	}
+	maps.Copy(rows, change.Rows)
+	sites, residents := map[string]bool{}, 0
+	for _, row := range rows {
+		sites[row.Site], residents = true, residents+len(row.Minions)
+	}
+	if len(sites) > maxSites || residents > maxResidents {
+		return fmt.Errorf("%s may report at most %d sites and %d minions: link some of its sites to the master above", b.site, maxSites, maxResidents)
+	}
+	return nil
 }
 
 func (b *branch) checkRow(key string, row bus.Roster) error {
