@@ -70,6 +70,29 @@ func TestPostgresSinkInAnotherEncoding(t *testing.T) {
 	equal(t, "the letters of the stored tag", letters, 6)
 }
 
+func TestPastTheRefusedRecordsThatAreKept(t *testing.T) {
+	t.Parallel()
+	db, _ := startPostgres(t)
+	db.refuse()
+	m := adopt(t, harness.NewMaster(t, harness.Capped(t), "event_return: pgjsonb\nevent_return_whitelist: [refused]\n"+db.options), nil).start()
+	dir, earlier := m.Path("cache/natron-refused"), map[string]string{}
+	for i := range 1000 {
+		earlier[fmt.Sprintf("1999-%03d.json", i)] = "{}"
+	}
+	harness.Write(t, dir, earlier)
+	refuseOne := func(number, kept int, oldest string) {
+		m.fire("refused")
+		harness.Await(t, "the refusal", func() error { return same(len(m.stored("natron/sink/refused")), number) })
+		files, err := os.ReadDir(dir)
+		harness.Check(t, err)
+		equal(t, "records kept", len(files), kept)
+		equal(t, "the oldest", files[0].Name(), oldest)
+	}
+	refuseOne(1, 1000, "1999-001.json")
+	harness.Check(t, os.Truncate(filepath.Join(dir, "1999-998.json"), 1<<30))
+	refuseOne(2, 3, "1999-999.json")
+}
+
 // A master whose host dies closes no connection, and PostgreSQL takes hours to notice. The master that takes over writes the same keys.
 func TestASilentMasterHoldsNoLockInPostgres(t *testing.T) {
 	t.Parallel()
