@@ -53,3 +53,16 @@ func TestRequestsAndHeartbeats(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+// libzmq writes a PONG as soon as it is due, even within a message.
+func TestACommandBetweenFrames(t *testing.T) {
+	address, _ := serve(t, 100)
+	c, err := Dial(t.Context(), nil, address, Req)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = c.Write([]byte{flagMore, 1, 'a', flagCommand, 5, 4, 'P', 'O', 'N', 'G', 0, 1, 'b'})
+	if frames, err := c.Recv(100); err != nil || string(bytes.Join(frames, []byte{'|'})) != "a|b" {
+		t.Errorf("%q, %v", frames, err)
+	}
+}
