@@ -168,7 +168,7 @@ func (r *run) weigh(v any) {
 func (r *run) outside(work func()) {
 	start := time.Now()
 	work()
-	check(context.Cause(r.ctx)) // a program that was killed returns part of its output, and no error
+	check(context.Cause(r.ctx)) // the cause names the limit, which the error of a stopped function does not
 	r.deadline = r.deadline.Add(time.Since(start))
 }
 
