@@ -42,13 +42,16 @@ func TestPostgresSink(t *testing.T) {
 	equal(t, "escaped returns", db.count("salt_returns", `return->>'nul\x00key' = 'a\x00b' AND return->>'path' = 'c:\u0000' AND success = 'true'`, nil), 2)
 
 	// As under Salt, rows older than keep_jobs_seconds leave the tables.
-	_, err := conn.Exec(t.Context(), `UPDATE salt_returns SET alter_time = now() - interval '2 days' WHERE fun = 'my.job'`)
+	_, err := conn.Exec(t.Context(), `UPDATE salt_returns SET alter_time = now() - interval '2 days' WHERE fun = 'my.job';
+		INSERT INTO salt_events (tag, data, alter_time, master_id) SELECT 'old', '{}', now() - interval '2 days', 'm' FROM generate_series(0, 50000)`)
 	harness.Check(t, err)
 	m.Stop()
 	m.start()
 	harness.Await(t, "the archive", func() error {
 		return same([3]int{db.count("salt_returns_archive", "true", nil), db.count("jids_archive", "true", nil), db.count("salt_returns", "fun = 'my.job'", nil)}, [3]int{2, 2, 0})
 	})
+	harness.Await(t, "more events than one statement moves", func() error { return same(db.count("salt_events_archive", "true", nil), 50_001) })
+	equal(t, "old and new events", [2]int{db.count("salt_events", "tag = 'old'", nil), db.count("salt_events", "tag = 'keep/it'", nil)}, [2]int{0, 1203})
 }
 
 func TestPostgresSinkInAnotherEncoding(t *testing.T) {

@@ -92,6 +92,6 @@ func (f *file) lines(rows []row, old *io.SectionReader) (text []byte, _ error) {
 	return text, nil
 }
 
-func (f *file) tidy(context.Context) error { return nil }
+func (f *file) tidy(context.Context) (bool, error) { return false, nil }
 
 func (f *file) close() {}

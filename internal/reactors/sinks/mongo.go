@@ -202,7 +202,7 @@ func toBSON(v any, keys *strings.Replacer, depth int) (_ any, err error) {
 	return value.Str(v), nil // a number beyond 64 bits
 }
 
-func (m *mongoStore) tidy(context.Context) error { return nil }
+func (m *mongoStore) tidy(context.Context) (bool, error) { return false, nil }
 
 func (m *mongoStore) close() {
 	if m.database != nil {

@@ -184,30 +184,40 @@ func blamesRow(code string) bool {
 	return code != "2200H" && slices.ContainsFunc([]string{"22", "23", "54", "P0"}, func(class string) bool { return strings.HasPrefix(code, class) })
 }
 
-func (p *postgres) tidy(ctx context.Context) error {
+// tidyRows bounds what one statement drops. Records wait meanwhile, and a statement that runs out of time drops nothing.
+const tidyRows = 50_000
+
+func (p *postgres) tidy(ctx context.Context) (more bool, err error) {
 	if err := p.connect(ctx); err != nil {
-		return err
+		return false, err
 	}
 	keep := p.cfg.KeepJobsSeconds
-	// A key is needed for as long as its record can still be in a master's store.
-	_, err := p.conn.Exec(ctx, `DELETE FROM natron_written WHERE at < $1`, time.Now().Add(-cmp.Or(keep, 30*24*time.Hour)-time.Hour))
-	before := time.Now().Add(-keep) // the same for all, since a job is found by its returns
-	for _, old := range [][2]string{
-		{"jids", "jid IN (SELECT jid FROM salt_returns WHERE alter_time < $1)"}, {"salt_returns", "alter_time < $1"}, {"salt_events", "alter_time < $1"},
-	} {
-		if err != nil || !p.jobCache || keep == 0 {
-			break
+	drop := func(table, column string, age time.Duration, also string) {
+		if err != nil {
+			return
 		}
-		statement := "DELETE FROM " + old[0] + " WHERE " + old[1]
-		if p.cfg.ArchiveJobs {
-			statement = fmt.Sprintf("WITH moved AS (%s RETURNING *) INSERT INTO %s_archive SELECT * FROM moved", statement, old[0])
-			err = p.ensure(ctx, old[0]+"_archive", fmt.Sprintf("CREATE TABLE %[1]s_archive (LIKE %[1]s)", old[0]))
-		}
-		if err == nil {
-			_, err = p.conn.Exec(ctx, statement, before)
-		}
+		// The age is asked twice, since the partitions of a table share their ctids.
+		statement := fmt.Sprintf(`WITH old AS (DELETE FROM %[1]s WHERE %[2]s < $1 AND ctid = ANY(ARRAY(SELECT ctid FROM %[1]s WHERE %[2]s < $1 LIMIT %d)) RETURNING *)%s
+			SELECT count(*) FROM old`, table, column, tidyRows, also)
+		var count int
+		err = p.conn.QueryRow(ctx, statement, time.Now().Add(-age)).Scan(&count)
+		more = more || count >= tidyRows
 	}
-	return err
+	archive := func(table, rows string) string {
+		if !p.cfg.ArchiveJobs || err != nil {
+			return ""
+		}
+		err = p.ensure(ctx, table+"_archive", fmt.Sprintf("CREATE TABLE %[1]s_archive (LIKE %[1]s)", table))
+		return fmt.Sprintf(", kept_%[1]s AS (INSERT INTO %[1]s_archive SELECT * FROM %s)", table, rows)
+	}
+	// A key is needed for as long as its record can still be in a master's store.
+	drop("natron_written", "at", cmp.Or(keep, 30*24*time.Hour)+time.Hour, "")
+	if p.jobCache && keep > 0 {
+		const jobs = ", jobs AS (DELETE FROM jids WHERE jid IN (SELECT jid FROM old) RETURNING *)" // a job is found by its returns
+		drop("salt_returns", "alter_time", keep, jobs+archive("jids", "jobs")+archive("salt_returns", "old"))
+		drop("salt_events", "alter_time", keep, archive("salt_events", "old"))
+	}
+	return more, err
 }
 
 func (p *postgres) close() {

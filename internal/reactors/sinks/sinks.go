@@ -44,8 +44,8 @@ const (
 type store interface {
 	// write stores the rows that it does not have yet. A refusal blames one of them, and any other error the store.
 	write(ctx context.Context, rows []row) error
-	// tidy drops what has outlived keep_jobs_seconds, where Salt's returner does.
-	tidy(ctx context.Context) error
+	// tidy drops what has outlived keep_jobs_seconds, where Salt's returner does. It may drop a part, and say that there is more.
+	tidy(ctx context.Context) (more bool, err error)
 	close()
 }
 
@@ -178,9 +178,11 @@ func (s *sink) run(ctx context.Context) {
 		case <-tidy.C:
 			limited, cancel := context.WithTimeout(ctx, 10*time.Minute)
 			next := tidyInterval
-			if err := s.store.tidy(limited); err != nil && ctx.Err() == nil {
+			if more, err := s.store.tidy(limited); err != nil && ctx.Err() == nil {
 				next = time.Minute
 				s.warnings.Warn(s.log, "tidy", "cannot drop old rows from a sink", "sink", s.name, "error", err)
+			} else if more {
+				next = batchPause
 			}
 			cancel()
 			tidy.Reset(next)
