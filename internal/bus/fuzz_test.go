@@ -23,7 +23,7 @@ func FuzzRecords(f *testing.F) {
 		for _, into := range []any{new(Job), new(Queued), new(frame), new(Feed), new(FeedBatch), new(RosterChange), new(Order), new(JobRequest), new([]Record)} {
 			_ = decodeForeign(b, into)
 		}
-		_, _ = readFrame(bytes.NewReader(b), 1<<16)
+		_, _ = readFrame(bytes.NewReader(b), int64(len(b)))
 		_ = Record{Subject: "ev.a", Data: b}.Tag()
 		if _, rest, ok := parseForeign(b); ok && !json.Valid(append([]byte(`{"data":`), rest...)) {
 			t.Fatalf("a site's event would be stored as %q", rest)

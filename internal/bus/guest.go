@@ -29,10 +29,38 @@ const (
 	maxGuestFrame = MaxRecord
 	maxGuestCalls = 1024
 	maxGuestBytes = 2 * maxGuestFrame
-	// guestPatience is how long a guest may take to read a reply.
+	// guestPatience is how long a guest may take to read a reply, or to send a request that it has begun.
 	guestPatience = time.Minute
 )
 
+// GuestRoom bounds the bytes of requests in flight, for all the connections that share it. While it is full, they are not read.
+type GuestRoom struct {
+	free  *semaphore.Weighted
+	least int64 // what a small request counts as
+}
+
+// NewGuestRoom returns room for so many requests, or fewer large ones. bytes must be at least MaxRecord.
+func NewGuestRoom(requests, bytes int64) GuestRoom {
+	return GuestRoom{semaphore.NewWeighted(bytes), bytes / requests}
+}
+
+// enterAll waits for a request's place in each room. leave is needed even after an error.
+func enterAll(ctx context.Context, rooms []GuestRoom, size int64) (leave func(), err error) {
+	entered := 0
+	for _, room := range rooms {
+		if err = room.free.Acquire(ctx, max(size, room.least)); err != nil {
+			break
+		}
+		entered++
+	}
+	return func() {
+		for _, room := range rooms[:entered] {
+			room.free.Release(max(size, room.least))
+		}
+	}, err
+}
+
+// frame is a request or its reply. One with no ID refuses the whole connection.
 type frame struct {
 	ID      uint64
 	Name    string
@@ -41,16 +69,20 @@ type frame struct {
 	Error   string
 }
 
-func readFrame(r io.Reader, limit int) (f frame, err error) {
+func readFrameSize(r io.Reader, limit int64) (int64, error) {
 	var size uint32
 	if err := binary.Read(r, binary.BigEndian, &size); err != nil {
-		return f, err
+		return 0, err
 	}
-	if int64(size) > int64(limit) {
-		return f, fmt.Errorf("a frame of %d bytes is over the limit of %d", size, limit)
+	if int64(size) > limit {
+		return 0, fmt.Errorf("a frame of %d bytes is over the limit of %d", size, limit)
 	}
-	body, err := io.ReadAll(io.LimitReader(r, int64(size)))
-	if err != nil {
+	return int64(size), nil
+}
+
+func readFrame(r io.Reader, size int64) (f frame, err error) {
+	body := make([]byte, size)
+	if _, err := io.ReadFull(r, body); err != nil {
 		return f, err
 	}
 	return f, decodeForeign(body, &f)
@@ -109,27 +141,41 @@ func (g *Guest) serve(name string, handle handler) {
 	}
 }
 
-// Run serves the guest until the connection or ctx ends, or a request cannot be read. Only the last is an error.
-func (g *Guest) Run(ctx context.Context) error {
+// Why a guest that stalls is cut off.
+var (
+	errGuestDeaf    = fmt.Errorf("it has not read a reply within %v, so it may be stopped", guestPatience)
+	errGuestStalled = fmt.Errorf("it has not sent all of a request within %v, so it may be stopped", guestPatience)
+)
+
+// Refuse tells a guest why it is not served.
+func (g *Guest) Refuse(why error) {
+	_ = (&framer{conn: g.conn}).write(frame{Error: why.Error()}) // it may have gone
+}
+
+// Run serves the guest until the connection or ctx ends. It is an error if the guest stalls, or a request cannot be read.
+// Its requests also take up the shared rooms, in their order.
+func (g *Guest) Run(ctx context.Context, shared ...GuestRoom) error {
 	var calls sync.WaitGroup
 	defer calls.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	context.AfterFunc(ctx, func() { _ = g.conn.Close() })
-	out, room := &framer{conn: g.conn}, semaphore.NewWeighted(maxGuestBytes)
+	out, rooms := &framer{conn: g.conn}, append([]GuestRoom{NewGuestRoom(maxGuestCalls, maxGuestBytes)}, shared...)
 	for {
-		request, err := readFrame(g.conn, maxGuestFrame)
-		if _, broken := errors.AsType[*net.OpError](err); broken || errors.Is(err, io.EOF) {
+		request, leave, err := g.next(ctx, rooms)
+		switch {
+		case err == nil:
+		case errors.Is(context.Cause(ctx), errGuestDeaf):
+			return errGuestDeaf
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			return errGuestStalled
+		case ctx.Err() != nil, errors.Is(err, io.EOF), errors.As(err, new(*net.OpError)):
 			return nil
-		} else if err != nil {
-			return err
-		}
-		weight := max(int64(len(request.Body)), maxGuestBytes/maxGuestCalls)
-		if ended := room.Acquire(ctx, weight) != nil; ended {
-			return nil
+		default:
+			return fmt.Errorf("its request cannot be read: %w", err)
 		}
 		calls.Go(func() {
-			defer room.Release(weight)
+			defer leave()
 			ctx, stop := context.WithTimeout(ctx, min(request.Timeout, RunnerPatience))
 			defer stop()
 			body, err := g.call(ctx, request)
@@ -137,11 +183,30 @@ func (g *Guest) Run(ctx context.Context) error {
 			if err != nil {
 				reply.Error = err.Error()
 			}
-			if out.write(reply) != nil {
-				cancel()
+			if err := out.write(reply); errors.Is(err, os.ErrDeadlineExceeded) {
+				cancel(errGuestDeaf)
+			} else if err != nil {
+				cancel(nil)
 			}
 		})
 	}
+}
+
+// next reads a request once there is room for it.
+func (g *Guest) next(ctx context.Context, rooms []GuestRoom) (request frame, leave func(), err error) {
+	size, err := readFrameSize(g.conn, maxGuestFrame)
+	if err != nil {
+		return request, nil, err
+	}
+	if leave, err = enterAll(ctx, rooms, size); err == nil {
+		_ = g.conn.SetReadDeadline(time.Now().Add(guestPatience)) // fails only on a closed connection, as the read then does
+		request, err = readFrame(g.conn, size)
+		_ = g.conn.SetReadDeadline(time.Time{})
+	}
+	if err != nil {
+		leave()
+	}
+	return request, leave, err
 }
 
 func (g *Guest) call(ctx context.Context, request frame) ([]byte, error) {

@@ -49,6 +49,7 @@ func DialGuest(sockDir string) (*Conn, error) {
 	}
 	context.AfterFunc(c.ctx, func() { _ = socket.Close(); private.Shutdown() })
 	f := &forwarder{conn: c, out: framer{conn: socket}, waiting: map[uint64]chan frame{}}
+	f.refused, f.refuse = context.WithCancelCause(context.Background())
 	go f.read(socket)
 	if err := c.subscribe("svc."+guestHome+".>", "", func(msg *nats.Msg) { c.spawn(func() { f.forward(msg) }) }); err != nil {
 		c.Close()
@@ -61,6 +62,9 @@ func DialGuest(sockDir string) (*Conn, error) {
 type forwarder struct {
 	conn *Conn
 	out  framer
+	// refused ends, with the master's reason, if that does not serve this connection.
+	refused context.Context
+	refuse  context.CancelCauseFunc
 
 	mu      sync.Mutex
 	last    uint64
@@ -69,9 +73,17 @@ type forwarder struct {
 
 func (f *forwarder) read(socket net.Conn) {
 	for {
-		reply, err := readFrame(socket, MaxMessage)
+		var reply frame
+		size, err := readFrameSize(socket, MaxMessage)
+		if err == nil {
+			reply, err = readFrame(socket, size)
+		}
 		if err != nil {
 			f.conn.Close()
+			return
+		}
+		if reply.ID == 0 {
+			f.refuse(errors.New(reply.Error))
 			return
 		}
 		f.mu.Lock()
@@ -100,10 +112,10 @@ func (f *forwarder) forward(msg *nats.Msg) {
 	request := frame{ID: f.last, Name: strings.TrimPrefix(msg.Subject, "svc."+guestHome+"."), Timeout: time.Until(deadline), Body: msg.Data}
 	f.waiting[request.ID] = answered
 	f.mu.Unlock()
-	if f.out.write(request) != nil {
-		return // read meets the same fault, and closes the connection
-	}
+	_ = f.out.write(request) // read meets the same fault, or the refusal behind it
 	select {
+	case <-f.refused.Done():
+		f.conn.reply(ctx, msg, nil, context.Cause(f.refused))
 	case reply := <-answered:
 		if reply.Error != "" {
 			err = errors.New(reply.Error)

@@ -9,9 +9,11 @@ package guest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,10 +23,18 @@ import (
 	"github.com/natron-salt/natron/internal/throttle"
 )
 
-// Further connections are closed at once.
 const (
+	// Further connections are refused at once.
 	maxPerUser     = 64
 	maxConnections = 1024
+	// What one user may have in flight, and how many users can have as much at once. Further requests wait.
+	userRequests, userBytes = 4096, 32 << 20
+	busyUsers               = 4
+)
+
+var (
+	errUserFull = fmt.Errorf("%d commands of this user are connected to the master, which is the limit: try again when some have ended", maxPerUser)
+	errAllFull  = fmt.Errorf("%d commands of unprivileged users are connected to the master, which is the limit: try again when some have ended", maxConnections)
 )
 
 // Options describe the edge.
@@ -41,16 +51,24 @@ type Edge struct {
 	log      hclog.Logger
 	warnings throttle.Log
 	listener *net.UnixListener
+	room     bus.GuestRoom
 
 	mu    sync.Mutex
-	open  map[int]int // connections by user id
+	users map[int]*share // by user id
 	total int
+}
+
+// share is what one user holds.
+type share struct {
+	connections int
+	room        bus.GuestRoom
 }
 
 // New opens the socket.
 func New(options Options, conn *bus.Conn, log hclog.Logger) (*Edge, error) {
 	listener, err := bus.ListenForGuests(options.SockDir)
-	return &Edge{options: options, conn: conn, log: log, listener: listener, open: map[int]int{}}, err
+	room := bus.NewGuestRoom(busyUsers*userRequests, busyUsers*userBytes)
+	return &Edge{options: options, conn: conn, log: log, listener: listener, room: room, users: map[int]*share{}}, err
 }
 
 // Run serves guests until ctx ends.
@@ -69,31 +87,53 @@ func (e *Edge) Run(ctx context.Context) error {
 			time.Sleep(50 * time.Millisecond)
 			continue
 		}
-		guests.Go(func() {
-			defer conn.Close()
-			g, err := bus.NewGuest(conn, e.log)
-			if err != nil {
-				return
-			}
-			defer e.count(g.UID, -1)
-			if !e.count(g.UID, 1) {
-				e.warnings.Warn(e.log, "crowd", "closed a command's connection, since too many are open", "uid", g.UID, "limit", maxPerUser, "dropped", throttle.DroppedConnection)
-				return
-			}
-			if err := newVisit(e, g).Run(ctx); err != nil {
-				e.warnings.Warn(e.log, "unreadable", "closed a command's connection, since its request cannot be read", "uid", g.UID, "error", err, "dropped", throttle.DroppedConnection)
-			}
-		})
+		guests.Go(func() { e.serve(ctx, conn) })
 	}
 }
 
-// count notes a change in a user's connections, and reports whether they are within the limits.
-func (e *Edge) count(uid, change int) bool {
+func (e *Edge) serve(ctx context.Context, conn *net.UnixConn) {
+	defer conn.Close()
+	g, err := bus.NewGuest(conn, e.log)
+	if err != nil {
+		return
+	}
+	own, err := e.enter(g.UID)
+	if err != nil {
+		e.warnings.Warn(e.log, err.Error(), "closed a command's connection, since too many are open", "uid", g.UID, "error", err, "dropped", throttle.DroppedConnection)
+		g.Refuse(err)
+		return
+	}
+	defer e.leave(g.UID)
+	if err := newVisit(e, g).Run(ctx, own, e.room); err != nil {
+		kind, _, _ := strings.Cut(err.Error(), ":") // the rest is the guest's doing
+		e.warnings.Warn(e.log, kind, "closed a command's connection", "uid", g.UID, "error", err, "dropped", throttle.DroppedConnection)
+	}
+}
+
+// enter counts a connection that is within the limits, and returns its user's room.
+func (e *Edge) enter(uid int) (bus.GuestRoom, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.total += change
-	if e.open[uid] += change; e.open[uid] == 0 {
-		delete(e.open, uid)
+	own := e.users[uid]
+	switch {
+	case own != nil && own.connections >= maxPerUser:
+		return bus.GuestRoom{}, errUserFull
+	case e.total >= maxConnections:
+		return bus.GuestRoom{}, errAllFull
+	case own == nil:
+		own = &share{room: bus.NewGuestRoom(userRequests, userBytes)}
+		e.users[uid] = own
 	}
-	return e.open[uid] <= maxPerUser && e.total <= maxConnections
+	own.connections++
+	e.total++
+	return own.room, nil
+}
+
+func (e *Edge) leave(uid int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.total--
+	if e.users[uid].connections--; e.users[uid].connections == 0 {
+		delete(e.users, uid)
+	}
 }
