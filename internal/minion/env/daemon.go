@@ -63,11 +63,19 @@ func (e *Env) AskDaemon(ctx context.Context, name string, args function.Args) (a
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	if _, err := conn.Write(wire.Marshal(value.NewDict("fun", name, "args", args.Positional, "kwargs", args.Keywords.Clone()))); err != nil {
+	tooLarge := fmt.Errorf("%s passes over %d MiB between salt-call and the minion daemon: keep large data in a file or in pillar", name, MaxControlMessage>>20)
+	request := wire.Marshal(value.NewDict("fun", name, "args", args.Positional, "kwargs", args.Keywords.Clone()))
+	if len(request) > MaxControlMessage {
+		return nil, tooLarge
+	}
+	if _, err := conn.Write(request); err != nil {
 		return nil, err
 	}
 	_ = conn.CloseWrite() // the read below tells whether it arrived
-	raw, _ := io.ReadAll(io.LimitReader(conn, MaxControlMessage))
+	raw, _ := io.ReadAll(io.LimitReader(conn, MaxControlMessage+1))
+	if len(raw) > MaxControlMessage {
+		return nil, tooLarge
+	}
 	reply, _ := wire.UnmarshalDict(raw)
 	if problem := reply.Text("error"); problem != "" {
 		return nil, errors.New(problem)
