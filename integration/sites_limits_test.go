@@ -10,6 +10,7 @@ import (
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
 )
 
 func TestPastTheLimitsOfASite(t *testing.T) {
@@ -65,5 +66,28 @@ func TestPastTheMinionsOfASite(t *testing.T) {
 	harness.Check(t, harness.Holds(report("more", 1)["more"], "2000000 minions"))
 	top.Run("salt", "-L", "web7.dc39.example.com", "--preview-target").Prints(0, "- web7.dc39.example.com\n")
 	top.AwaitLog("2000000 minions")
+	t.Log("the master's CPU and memory:", top.CPU(), top.Memory())
+}
+
+func TestPastTheLimitsOfAStockSyndic(t *testing.T) {
+	harness.Slow(t)
+	top := harness.NewMaster(t, harness.Natron(t).Limited(t, harness.Caps{GiB: 4, CPUSeconds: 60}), "auto_accept: True\norder_masters: True").Start()
+	syndic := simulate(top, "stock")
+	harness.Check(t, syndic.SignIn(t.Context()))
+	events := value.NewList()
+	for range 100_001 {
+		events.Append(value.NewDict("tag", "salt/job/20260101000000000000/ret/web")) // which comes as a return too, and is not stored again
+	}
+	send(t, syndic, "_minion_event", "pretag", "syndic/stock", "events", events)
+	top.AwaitLog("dropped the events past the limit", "limit=100000")
+
+	ids := make([]string, 2_000_001)
+	for i := range ids {
+		ids[i] = fmt.Sprint("web", i)
+	}
+	job := value.NewDict("jid", "20260101000000000001", "minions", ids)
+	send(t, syndic, "_minion_event", "pretag", "syndic/stock", "events", value.NewList(value.NewDict("tag", "salt/job/20260101000000000001/new", "data", job)))
+	top.AwaitLog("left out the minions past the limit", "limit=2000000")
+	top.Run("natron", "status").Want(1, "of 2000000 seen") // it takes no jobs, so it counts as unreachable
 	t.Log("the master's CPU and memory:", top.CPU(), top.Memory())
 }

@@ -12,8 +12,12 @@ import (
 	"github.com/natron-salt/natron/internal/wire"
 )
 
-// maxStockEvents bounds the events of one request.
-const maxStockEvents = 100_000
+const (
+	// maxStockEvents bounds the events of one request.
+	maxStockEvents = 100_000
+	// noticeSize names of the greatest length fit in one notice.
+	noticeSize = 20_000
+)
 
 // noteStock answers with "" for a syndic that is refused.
 func (s *Service) noteStock(ctx context.Context, report bus.StockReport) (site string, err error) {
@@ -38,9 +42,13 @@ func (s *Service) noteStock(ctx context.Context, report bus.StockReport) (site s
 		residents, report.Minions = s.node.Sites.Residents(site), slices.DeleteFunc(report.Minions, func(id bus.MinionID) bool { return !unknown(id) })
 	}
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(report.Minions))) {
-		if wire.ValidID(id) && len(residents) < maxResidents {
+		if wire.ValidID(id) {
 			residents = append(residents, bus.Resident{ID: id})
 		}
+	}
+	if len(residents) > maxResidents {
+		residents = residents[:maxResidents]
+		s.warnings.Warn(s.log, "roster "+site, "left out the minions past the limit for one site", "site", site, "limit", maxResidents, "refused", throttle.RefusedSite)
 	}
 	rosters, rows := s.node.Sites.Rosters, bus.RosterRows(site, residents)
 	var records []bus.Record
@@ -119,14 +127,17 @@ func (s *Service) expect(ctx context.Context, syndic bus.MinionID, site, tag str
 			ids = append(ids, id)
 		}
 	}
-	expectation := bus.Expectation{JID: jid}
-	for _, id := range ids {
-		expectation.Minions = append(expectation.Minions, id+"@"+site)
+	expected := make([]bus.MinionID, len(ids))
+	for i, id := range ids {
+		expected[i] = id + "@" + site
 	}
 	// A master with syndics of its own does not know the minions below those.
 	all := fields.Text("tgt") == "*" && fields.Text("tgt_type") == "glob" && len(s.node.Sites.Residents(site)) <= 2*len(ids)
-	if _, err = s.noteStock(ctx, bus.StockReport{Syndic: syndic, Minions: ids, All: all}); err == nil && kind == 0 {
-		err = bus.Expectations.Publish(s.conn, expectation)
+	if _, err = s.noteStock(ctx, bus.StockReport{Syndic: syndic, Minions: ids, All: all}); err != nil || kind != 0 {
+		return kind != 0, err
 	}
-	return kind != 0, err
+	for part := range slices.Chunk(expected, noticeSize) {
+		err = errors.Join(err, bus.Expectations.Publish(s.conn, bus.Expectation{JID: jid, Minions: part}))
+	}
+	return false, err
 }
