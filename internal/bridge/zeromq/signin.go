@@ -56,8 +56,10 @@ func (b *Bridge) signIn(ctx context.Context, p *peer, load wire.Fields) (reply w
 		return b.refuse(p, "", "a sign-in lacks id, pub or nonce"), nil
 	}
 	verdict := bus.SignInVerdict{Act: bus.ActReject}
-	if public, bad := wire.ParsePublicKey(load.Text("pub")); bad != nil || !wire.ValidID(in.id) {
-		b.warnings.Warn(b.log, "sign-in "+p.address, "refused a sign-in with an invalid id or key", "address", p.address, "error", bad, "refused", throttle.RefusedSignIn)
+	if !wire.ValidID(in.id) {
+		b.warnings.Warn(b.log, "id "+p.address, "refused a sign-in: give the minion an id of 1 to 255 bytes of UTF-8, without slashes", "address", p.address, "refused", throttle.RefusedSignIn)
+	} else if public, bad := wire.ParsePublicKey(load.Text("pub")); bad != nil {
+		b.warnings.Warn(b.log, "key "+p.address, "refused a sign-in: make a new key on the minion", "minion", in.id, "address", p.address, "error", bad, "refused", throttle.RefusedSignIn)
 	} else if verdict, err = bus.SignIn.Call(ctx, b.conn, bus.SignInRequest{Minion: in.id, PEM: public.PEM, Grains: load.Get("autosign_grains")}); err != nil {
 		return nil, err
 	}
