@@ -27,6 +27,10 @@ func TestPastEachLimitOfTheLanguage(t *testing.T) {
 		}
 		return files
 	}
+	var variables strings.Builder
+	for i := range 2001 {
+		fmt.Fprintf(&variables, "{%% set a%d = 1 %%}", i)
+	}
 	for name, c := range map[string]struct {
 		sls, options, want string
 		files              map[string]string
@@ -40,6 +44,7 @@ func TestPastEachLimitOfTheLanguage(t *testing.T) {
 		"integer":         {sls: "{{ 9 ** (9 ** 9) }}", want: "65536 bits"},
 		"regex":           {sls: "{{ ('a' * 64 ~ 'b')|regex_match('(a+)+$') }}", want: "simplify its nested repeats"},
 		"template depth":  {sls: "{{ " + strings.Repeat("(", 1_000_000), want: "nests deeper than 2000"},
+		"variables":       {sls: "{% macro m() %}" + variables.String() + "{% endmacro %}", want: "2000 variables"},
 		"YAML depth":      {sls: "a: " + strings.Repeat("[", 501) + strings.Repeat("]", 501), want: "500"},
 		"YAML items":      {sls: "a: [{{ '1,' * 30 * 10 ** 6 }}]", want: "too many items"},
 		"YAML aliases":    {sls: harness.AliasBomb, want: "aliases"},

@@ -2,10 +2,14 @@ package input
 
 import (
 	"context"
+	"crypto/rsa"
+	"crypto/x509"
 	"encoding/binary"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
+	"math/big"
 	"net"
 	"os"
 	"strings"
@@ -74,6 +78,20 @@ func TestPastEachLimitOfAMinionsRequests(t *testing.T) {
 	if simulated.New(strings.Repeat("i", 256), address).SignIn(ctx) == nil {
 		t.Error("an id of 256 bytes is taken")
 	}
+	m.AwaitLog("an id of 1 to 255 bytes")
+	long, err := x509.MarshalPKIXPublicKey(&rsa.PublicKey{N: new(big.Int).SetBit(big.NewInt(1), 16384, 1), E: 65537})
+	harness.Check(t, err)
+	if simulated.New("long", address).SignIn(ctx, "pub", string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: long}))) == nil {
+		t.Error("a key of 16,385 bits is taken")
+	}
+	m.AwaitLog("16384 bits")
+	fields := []any{"jid", "req", "return", true}
+	for i := range 1025 {
+		fields = append(fields, fmt.Sprint("field", i), i)
+	}
+	if _, err := minion.Send(ctx, "_return", fields...); !errors.As(err, new(simulated.Refusal)) {
+		t.Errorf("a request of over 1,024 fields: %v", err)
+	}
 	for name, result := range map[string]wire.Raw{"15 million items": nils(15 << 20), "a million levels": wire.Raw(strings.Repeat("\x91", 1<<20) + "\xc0")} {
 		if _, err := minion.Send(ctx, "_return", "jid", "req", "return", result); !errors.As(err, new(simulated.Refusal)) {
 			t.Errorf("a return of %s: %v", name, err)
@@ -88,7 +106,7 @@ func TestPastEachLimitOfAMinionsRequests(t *testing.T) {
 	_, _ = minion.Send(ctx, "_mine", "data", value.NewDict("large", mib(9)))
 	m.AwaitLog("mine that is too large")
 	minion.Grains.Set("large", mib(9))
-	_, err := minion.Pillar(ctx)
+	_, err = minion.Pillar(ctx)
 	harness.Check(t, err)
 	m.AwaitLog("too large to store", "record=grains.web")
 

@@ -326,10 +326,11 @@ func (p *parser) variable(name string) *target {
 	if p.scope == nil {
 		return &target{name: name, index: -1}
 	}
+	index := p.scope.declare(name)
 	if len(p.scope.names) > maxLocals {
 		p.fail("a block may have %d variables at most", maxLocals)
 	}
-	return &target{name: name, index: p.scope.declare(name)}
+	return &target{name: name, index: index}
 }
 
 // targets parses what is assigned to: a name, namespace.attribute, or a tuple of those.
