@@ -30,6 +30,8 @@ const (
 	// maxChecks passwords are checked at once, each within checkPatience.
 	maxChecks     = 16
 	checkPatience = 30 * time.Second
+	// turnPatience is how long further ones wait. With checkPatience it stays below the minute after which callers give up.
+	turnPatience = 25 * time.Second
 	// failureFloor is the least time that a wrong password takes, so that the time does not tell whether the user exists.
 	failureFloor = 500 * time.Millisecond
 	maxName      = 256
@@ -38,6 +40,8 @@ const (
 
 // errWrong is what a checker returns for a wrong name or password. Any other error is a fault of the checker.
 var errWrong = errors.New("the name or the password is wrong")
+
+var errBusy = fmt.Errorf("%d other passwords are being checked, and this one got no turn within %v: try again, and keep a token for later requests", maxChecks, turnPatience)
 
 // attempt is a login that is to be checked.
 type attempt struct{ user, password, from string }
@@ -149,6 +153,8 @@ func (s *Service) byPassword(ctx context.Context, given bus.Credentials) (bus.Ad
 		admission := denied("too many logins have failed: try again in %s", wait)
 		admission.Denial.RetryAfter = wait
 		return admission, nil
+	case errors.Is(err, errBusy):
+		return bus.Admission{Denial: bus.Denial{Reason: err.Error(), RetryAfter: checkPatience - turnPatience}}, nil
 	case errors.Is(err, errWrong):
 		select {
 		case <-floor:
@@ -173,6 +179,8 @@ func (s *Service) check(ctx context.Context, check checker, given bus.Credential
 	select {
 	case s.checks <- struct{}{}:
 		defer func() { <-s.checks }()
+	case <-time.After(turnPatience):
+		return who, 0, errBusy
 	case <-ctx.Done():
 		return who, 0, ctx.Err()
 	}
@@ -183,6 +191,8 @@ func (s *Service) check(ctx context.Context, check checker, given bus.Credential
 	defer cancel()
 	if who, err = check(ctx, attempt{given.User, given.Password, given.From}); errors.Is(err, errWrong) {
 		s.failures.add(given)
+	} else if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		err = fmt.Errorf("no verdict within %v, so see whether what checks this login is up and in reach: %w", checkPatience, err)
 	}
 	return who, 0, err
 }
