@@ -10,6 +10,8 @@ import (
 )
 
 const (
+	// RecordOverhead is about what the store adds to a record's data.
+	RecordOverhead = 256
 	// budgetShare is the part of the EVENTS log that one sender may fill at once, and again each hour.
 	budgetShare = 16
 	// unboundedStore stands for the log's size where it has no bound.
@@ -25,8 +27,7 @@ func (n *Node) Afford(sender string, size int) bool {
 		burst := min(cmp.Or(n.options.MaxBytes, unboundedStore)/budgetShare, 1<<30)
 		budget, _ = n.budgets.LoadOrStore(sender, rate.NewLimiter(rate.Limit(float64(burst)/time.Hour.Seconds()), int(burst)))
 	}
-	const overhead = 256 // what the store adds to a record
-	if budget.(*rate.Limiter).AllowN(time.Now(), size+overhead) {
+	if budget.(*rate.Limiter).AllowN(time.Now(), size+RecordOverhead) {
 		return true
 	}
 	if n.complaints.Warn(n.log, "budget "+sender, "a sender is over its share of the store, so its events are dropped: quieten it, or raise bus.max_size", "sender", sender, "dropped", throttle.DroppedEvent) {

@@ -156,6 +156,15 @@ func (l *Log) Size(ctx context.Context) (records, bytes uint64, err error) {
 	return stream.CachedInfo().State.Msgs, stream.CachedInfo().State.Bytes, nil
 }
 
+// Since returns when the stream's oldest record was stored. It is zero if there is none.
+func (l *Log) Since(ctx context.Context) (time.Time, error) {
+	stream, err := l.stream(ctx)
+	if err != nil {
+		return time.Time{}, err
+	}
+	return stream.CachedInfo().State.FirstTime, nil
+}
+
 func (l *Log) stream(ctx context.Context) (jetstream.Stream, error) {
 	js, err := jetstream.New(l.store)
 	if err != nil {

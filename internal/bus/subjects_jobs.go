@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
@@ -51,6 +52,14 @@ func JobSubject(jid JID) string       { return "job." + jidToken(jid) }
 func QueuedSubject(jid JID) string    { return "queued." + jidToken(jid) }
 func DeliveredSubject(jid JID) string { return "delivered." + jidToken(jid) }
 func ReturnsOf(jid JID) string        { return "ev.salt.job." + jidToken(jid) + ".ret._" }
+
+// CheckJobSize refuses the load of a job that is too large to be stored and sent.
+func CheckJobSize(load wire.Raw) error {
+	if len(load) > MaxRecord/2 {
+		return fmt.Errorf("the job has %d bytes, over the limit of %d: serve large data from salt://, or use salt-cp --chunked", len(load), MaxRecord/2)
+	}
+	return nil
+}
 
 // AllJobs stands for every job id in a filter.
 const AllJobs JID = "*"

@@ -32,5 +32,9 @@ func (b *Bridge) publishLocal(ctx context.Context, p *peer, load wire.Raw) (wire
 		b.warnings.Warn(b.log, "publish "+p.address, "refused a job from another host: use salt-api", "address", p.address, "refused", throttle.RefusedRequest)
 		return wire.Marshal(value.NewDict("error", value.NewDict("name", "AuthenticationError", "message", "Authentication error occurred."))), nil
 	}
+	if err := bus.CheckJobSize(load); err != nil {
+		b.warnings.Warn(b.log, "large job", "refused a job of Salt's LocalClient", "error", err, "refused", throttle.RefusedRequest)
+		return wire.Marshal(value.NewDict("error", err.Error())), nil
+	}
 	return bus.PublishLocal.Call(ctx, b.conn, bus.LocalRequest{From: p.address, Load: load})
 }

@@ -19,7 +19,8 @@ import (
 
 const (
 	// maxClear bounds a request that is not encrypted, unless it is a job from this host.
-	maxClear = 64 << 10
+	maxClear         = 64 << 10
+	tooLargeForClear = "it is not encrypted, and has over 64 KiB: if it is a sign-in, name fewer autosign_grains"
 	// readingBudget, or twice the largest request if that is more, bounds the
 	// memory of all large requests together. Past it, the one that grows is closed.
 	readingBudget = 1 << 30
@@ -97,10 +98,12 @@ func (b *Bridge) answer(ctx context.Context, p *peer, body []byte) (wire.Raw, er
 	version, _ := envelope.Get("version").Int()
 	tooOld := version < int64(max(oldestVersion, b.options.MinimumAuthVersion))
 	switch enc := envelope.Text("enc"); {
-	case enc == "clear" && (len(body) <= maxClear || len(body) <= bus.MaxRecord/2 && fromThisHost(p.socket)):
+	case enc == "clear" && (len(body) <= maxClear || fromThisHost(p.socket)):
 		return b.answerClear(ctx, p, envelope.Get("load"), tooOld)
+	case enc == "clear":
+		return b.refuse(p, "", tooLargeForClear), nil
 	case enc != "aes":
-		return b.refuse(p, "", "it is neither encrypted nor a small clear request"), nil
+		return b.refuse(p, "", "its enc is neither aes nor clear, so it is not from Salt"), nil
 	case tooOld:
 		return b.refuse(p, "", fmt.Sprintf("protocol version %d is below minimum_auth_version", version)), nil
 	}
@@ -140,7 +143,7 @@ func (b *Bridge) answerClear(ctx context.Context, p *peer, raw wire.Raw, tooOld 
 	case cmd == "publish":
 		return b.publishLocal(ctx, p, raw)
 	case len(raw) > maxClear:
-		return b.refuse(p, id, "it is neither encrypted nor a small clear request"), nil
+		return b.refuse(p, id, tooLargeForClear), nil
 	case tooOld:
 		if cmd == "_auth" && wire.ValidID(id) {
 			b.remark(id, p, bus.OldProtocol, false)

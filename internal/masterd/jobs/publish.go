@@ -126,8 +126,8 @@ func (s *Service) plan(record bus.Job, found bus.Resolution, queueFor time.Durat
 		// A connection that has not said who it is may be a stock syndic, which would run the job on its own minions of those names.
 		Again: s.cfg.OrderMasters && (found.Plan.Narrowed || record.Caller.Minion != ""),
 	})
-	if len(d.offer.Load) > bus.MaxRecord/2 {
-		return nil, nil, fmt.Errorf("the job has %d bytes, over the limit of %d: serve large data from salt://, or use salt-cp --chunked", len(d.offer.Load), bus.MaxRecord/2)
+	if err := bus.CheckJobSize(d.offer.Load); err != nil {
+		return nil, nil, err
 	}
 	d.queued = queueFor > 0
 	d.addErrands(found.Plan.Errands)

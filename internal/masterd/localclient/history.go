@@ -33,24 +33,53 @@ func (s *Service) takeInHistory(ctx context.Context) error {
 	if len(jobs) == 0 {
 		return err
 	}
-	// The newest first, since history may fill only half of the store.
+	taken, failed := s.takeInNewest(ctx, jobs)
+	if failed == nil && taken > 0 {
+		s.log.Info("took in Salt's job history", "jobs", taken)
+	}
+	return cmp.Or(failed, err)
+}
+
+// takeInNewest adds up to half of bus.max_size to the store. Jobs that are older than all it holds only fill it up to that half:
+// otherwise each start would take in more of them, or those that the store has dropped, and push newer ones out.
+func (s *Service) takeInNewest(ctx context.Context, jobs []cachedJob) (taken int, err error) {
+	_, used, err := s.node.Events.Size(ctx)
+	since, failed := s.node.Events.Since(ctx)
+	if err = cmp.Or(err, failed); err != nil {
+		return 0, err
+	}
 	slices.SortFunc(jobs, func(a, b cachedJob) int { return b.started.Compare(a.started) })
-	h := history{Service: s}
+	h, half := history{Service: s}, s.cfg.Bus.MaxSize<<19
 	for i, job := range jobs {
-		if room := s.cfg.Bus.MaxSize << 19; room > 0 && h.stored+h.size > room {
+		room, size := half-h.stored-h.size, storedSize(job.folder)
+		if job.started.Before(since) {
+			room -= int(used)
+		}
+		if size > half {
+			s.log.Warn("left out a job of Salt's that alone would fill over half of the store: raise bus.max_size and restart to take it in", "jid", job.jid, "bytes", size)
+			continue
+		} else if size > room {
 			s.log.Warn("left out the oldest of Salt's jobs: raise bus.max_size and restart to take them in", "jobs", len(jobs)-i)
-			jobs = jobs[:i]
 			break
 		}
-		if failed := h.add(ctx, job); failed != nil {
-			return failed
+		if err := h.add(ctx, job); err != nil {
+			return taken, err
+		}
+		taken++
+	}
+	return taken, h.flush(ctx)
+}
+
+// storedSize estimates what a job will take in the store. What cannot be read is reported when it is taken in.
+func storedSize(folder string) int {
+	size := bus.RecordOverhead
+	entries, _ := os.ReadDir(folder)
+	for _, entry := range entries {
+		if info, err := os.Stat(filepath.Join(folder, entry.Name(), returnFile)); err == nil && info.Size() <= maxFile {
+			size += int(info.Size()) + bus.RecordOverhead
 		}
 	}
-	if failed := h.flush(ctx); failed != nil {
-		return failed
-	}
-	s.log.Info("took in Salt's job history", "jobs", len(jobs))
-	return err
+	return size
 }
 
 // newToTheStore also picks up the copies of an earlier run.
@@ -156,7 +185,7 @@ func pastJob(jid bus.JID, load wire.Fields) bus.Job {
 
 func (h *history) gather(ctx context.Context, records ...bus.Record) error {
 	for _, r := range records {
-		h.records, h.size = append(h.records, r), h.size+len(r.Data)
+		h.records, h.size = append(h.records, r), h.size+len(r.Data)+bus.RecordOverhead
 	}
 	if len(h.records) < historyRecords && h.size < historyBytes {
 		return nil
