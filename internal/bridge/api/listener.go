@@ -20,15 +20,19 @@ type listener struct {
 	net.Listener
 	secure *tls.Config // nil for plain HTTP
 	places chan struct{}
+	onFull func()
 	closed chan struct{}
 	once   sync.Once
 }
 
-func newListener(inner net.Listener, secure *tls.Config, limit int) *listener {
-	return &listener{Listener: inner, secure: secure, places: make(chan struct{}, limit), closed: make(chan struct{})}
+func newListener(inner net.Listener, secure *tls.Config, limit int, onFull func()) *listener {
+	return &listener{Listener: inner, secure: secure, places: make(chan struct{}, limit), onFull: onFull, closed: make(chan struct{})}
 }
 
 func (l *listener) Accept() (net.Conn, error) {
+	if len(l.places) == cap(l.places) {
+		l.onFull()
+	}
 	select {
 	case l.places <- struct{}{}:
 	case <-l.closed:

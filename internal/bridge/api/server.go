@@ -98,7 +98,10 @@ func New(cfg *config.Master, signatures Signatures, log hclog.Logger) (s *Server
 	if err != nil {
 		return nil, cfg.Errorf("rest_cherrypy:port", "cannot be opened: %v; stop the other salt-api, or choose another host or port", err)
 	}
-	s.listener = newListener(inner, secure, s.rest.MaxRequests+s.rest.MaxStreams+spareConnections)
+	limit := s.rest.MaxRequests + s.rest.MaxStreams + spareConnections
+	s.listener = newListener(inner, secure, limit, func() {
+		s.warnings.Warn(s.log, "connections", "all connections are taken, so further ones wait: find the client that leaves them open, or raise max_requests", "limit", limit)
+	})
 	return s, nil
 }
 
