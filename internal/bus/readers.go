@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"strings"
 
 	"github.com/nats-io/nats-server/v2/server"
 
@@ -23,8 +24,9 @@ const (
 	StoreDomain = "natron"
 	readerAPI   = "$JS." + StoreDomain + ".API."
 	readerAcks  = "$JS.ACK.EVENTS.>"
-	// maxReaderConnections bounds the connections of all readers to one master.
+	// The bounds of all readers on one master.
 	maxReaderConnections = 1000
+	maxReaderConsumers   = 1000
 )
 
 // Readers returns the table of outside readers, by name.
@@ -58,9 +60,13 @@ func (n *Node) admitReader(c server.ClientAuthentication, key string) bool {
 	if !n.loaded.Load() || n.readerNamed(key) == "" {
 		return false
 	}
+	n.servers.admitting.Lock()
+	defer n.servers.admitting.Unlock()
 	account, err := n.router.LookupAccount(readersAccount)
 	if err != nil || account.NumLocalConnections() >= maxReaderConnections {
-		n.complain("readers", "refused a reader, since too many are connected", "limit", maxReaderConnections, "refused", throttle.RefusedConnection)
+		n.servers.crowdedOut.Store(c.RemoteAddress().String(), true)
+		n.complain("readers", "refused a reader, since too many are connected: `natron reader list` shows who holds them",
+			"reader", n.readerNamed(key), "limit", maxReaderConnections, "refused", throttle.RefusedConnection)
 		return false
 	}
 	c.RegisterUser(&server.User{Username: key, Account: account, Permissions: &server.Permissions{
@@ -68,6 +74,13 @@ func (n *Node) admitReader(c server.ClientAuthentication, key string) bool {
 		Subscribe: &server.SubjectPermission{Allow: []string{"ev.>", "_INBOX.>"}},
 	}})
 	return n.readerNamed(key) != "" // a removal may have looked for connections just before this one was entered
+}
+
+// wasCrowdedOut reports whether the server's line on a failed authentication is about a reader whose key was good.
+func (n *Node) wasCrowdedOut(line string) bool {
+	address, _, _ := strings.Cut(line, " - ")
+	_, found := n.servers.crowdedOut.LoadAndDelete(address)
+	return found
 }
 
 func (n *Node) readerConnections() []*server.ConnInfo {

@@ -32,6 +32,8 @@ type servers struct {
 
 	readersOnce sync.Once
 	readers     *Table[Reader]
+	admitting   sync.Mutex // makes counting the readers' connections and adding one a single step
+	crowdedOut  sync.Map   // the addresses of those that were just refused for their number
 }
 
 func (n *Node) startServers(context.Context) (err error) {
@@ -97,6 +99,7 @@ func (n *Node) storeOptions() *server.Options {
 	o := n.serverOptions()
 	o.NoSystemAccount = false
 	o.JetStream, o.StoreDir, o.DisableJetStreamBanner = true, n.options.Dir, true
+	o.JetStreamLimits.DefaultMaxConsumers = maxReaderConsumers
 	// By default JetStream acknowledges first and syncs every two minutes.
 	o.SyncAlways = true
 	// The streams carry the bounds. These would only refuse to open one on a disk that is filling up.
@@ -145,7 +148,7 @@ func (l *serverLog) Tracef(string, ...any) {}
 func (l *serverLog) Debugf(string, ...any) {}
 
 func (l *serverLog) Noticef(format string, v ...any) {
-	if text := fmt.Sprintf(format, v...); strings.Contains(text, "Slow Consumer") {
+	if text := fmt.Sprintf(format, v...); strings.Contains(text, "Slow Consumer") && !strings.Contains(text, "Recovered") {
 		l.node.complain("slow reader", "cut off a listener that stopped reading", "detail", text, "dropped", throttle.DroppedConnection)
 	} else {
 		l.node.log.Trace(text)
@@ -158,12 +161,15 @@ func (l *serverLog) Errorf(format string, v ...any) {
 	text := fmt.Sprintf(format, v...)
 	switch l.node.noticeBreak(text); {
 	case strings.Contains(text, "Error trying to connect to route"), strings.Contains(text, errOtherBusKey.Error()),
-		strings.Contains(text, "bad certificate"):
+		strings.Contains(text, "bad certificate"), strings.Contains(text, "authentication error") && l.node.wasCrowdedOut(text):
 		l.node.log.Debug(text) // reported in Natron's own words
 	case strings.Contains(text, "Maximum payloads over"), strings.Contains(text, "solicited routes will not be verified"):
 		l.node.log.Trace(text) // neither holds: large messages go in parts, and verifyRoute does the checking
 	case strings.Contains(text, "authentication error"):
 		l.node.complain("credentials", "refused a connection to bus.listen whose key is no reader's or site's: see `natron reader list`", "detail", text, "refused", throttle.RefusedConnection)
+	case strings.Contains(text, server.ErrTooManySubs.Error()):
+		l.node.complain("subscriptions", "refused a subscription on bus.listen, since its connection has too many: have that program use a wildcard, or end those it is done with",
+			"detail", text, "limit", maxSubscriptions, "refused", throttle.RefusedRequest)
 	case strings.Contains(text, "TLS route handshake error"):
 		l.node.complain("handshake", "the handshake with a peer on the route port failed, so it may not be a Natron master: check bus.peers and bus.route_port", "detail", text, "refused", throttle.RefusedMaster)
 	default:

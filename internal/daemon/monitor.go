@@ -12,6 +12,7 @@ import (
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/monitor"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 	"github.com/natron-salt/natron/internal/wire"
 )
@@ -137,11 +138,16 @@ func (m *master) reportState(ctx context.Context) error {
 	}
 	m.closers = append(m.closers, conn.Close)
 	expected := sync.OnceValue(m.node.ExpectedPeers) // it may ask DNS
-	for _, read := range []func(context.Context, *bus.Conn, monitor.Report){m.reportMinions, m.reportStore, m.reportSites, m.reportBacklogs} {
+	log, warnings := m.log.Named("metrics"), new(throttle.Log)
+	for name, read := range map[string]func(context.Context, *bus.Conn, monitor.Report){
+		"minions": m.reportMinions, "store": m.reportStore, "sites": m.reportSites, "backlogs": m.reportBacklogs,
+	} {
 		m.monitor.Read(func(report monitor.Report) {
 			ctx, cancel := context.WithTimeout(ctx, scrapePatience)
 			defer cancel()
-			read(ctx, conn, report)
+			if read(ctx, conn, report); errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				warnings.Warn(log, name, "left metrics out of a scrape, for lack of an answer within "+scrapePatience.String()+": check the load on this master and on its store", "of", name)
+			}
 		})
 	}
 	m.monitor.Read(func(report monitor.Report) {
