@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -30,7 +31,7 @@ func TestPastTheJobsBeingPublished(t *testing.T) {
 // greet asks for the welcome on a connection, with so many bytes of further header.
 func greet(conn net.Conn, padding int, patience time.Duration) error {
 	_ = conn.SetDeadline(time.Now().Add(patience)) // a closed connection fails the write
-	if _, err := io.WriteString(conn, "GET / HTTP/1.1\r\nHost: x\r\nX-Long: "+strings.Repeat("x", padding)+"\r\n\r\n"); err != nil {
+	if _, err := io.WriteString(conn, headerStart+"X-Long: "+strings.Repeat("x", padding)+"\r\n\r\n"); err != nil {
 		return err
 	}
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
@@ -77,5 +78,51 @@ func TestPastTheConnectionsAndTheirIdleTime(t *testing.T) {
 	_ = conns[0].SetDeadline(time.Now().Add(harness.Patience))
 	if n, err := io.Copy(io.Discard, conns[0]); n > 0 || errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("an idle connection is sent %d bytes, and ends with %v", n, err)
+	}
+}
+
+func fields(n int) string {
+	var text strings.Builder
+	for i := range n {
+		fmt.Fprintf(&text, "%x:\r\n", i)
+	}
+	return text.String()
+}
+
+const headerStart = "GET / HTTP/1.1\r\nHost: x\r\n"
+
+func TestPastTheFieldsOfAHeader(t *testing.T) {
+	t.Parallel()
+	s := serve(harness.NewMaster(t, harness.Capped(t), allClients+users), "")
+	s.raw(true, headerStart+fields(199)+"\r\n").want(200)
+	s.raw(true, headerStart+fields(200)+"\r\n").want(431, "200 fields")
+	s.raw(true, headerStart+fields(9000)).want(431, "200 fields")
+	s.raw(true, "POST /run HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: 20000\r\n\r\n"+strings.Repeat("\n", 19997)+"[1]").want(400, "item 1")
+}
+
+// Read all at once, these headers would take more than the cap.
+func TestManyUnfinishedHeaders(t *testing.T) {
+	harness.Slow(t)
+	for name, rest := range map[string]string{"fields": fields(9000), "bytes": "X-Long: " + strings.Repeat("x", 63<<10)} {
+		t.Run(name, func(t *testing.T) {
+			s := serve(harness.NewMaster(t, harness.Capped(t), allClients+users), "disable_ssl: True, header_timeout: 600")
+			var conns []net.Conn
+			for range 4990 {
+				conn, err := net.Dial("tcp", s.Address+":"+apiPort)
+				harness.Check(t, err)
+				defer conn.Close()
+				_, _ = io.WriteString(conn, headerStart+rest) // the refusal may come before all is sent
+				conns = append(conns, conn)
+			}
+			s.get("", "/").want(200, "Welcome")
+			large := headerStart + "X-Long: " + strings.Repeat("x", 20<<10) + "\r\n\r\n"
+			if name == "bytes" {
+				s.raw(false, large).want(503, "256 other headers of over 8 KiB", "try again")
+			}
+			for _, conn := range conns {
+				_ = conn.Close()
+			}
+			harness.Await(t, "a place for a large header", func() error { return s.raw(false, large).is(200) })
+		})
 	}
 }

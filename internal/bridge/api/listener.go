@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -20,13 +21,14 @@ type listener struct {
 	net.Listener
 	secure *tls.Config // nil for plain HTTP
 	places chan struct{}
+	large  chan struct{} // a place for each large header that is arriving
 	onFull func()
 	closed chan struct{}
 	once   sync.Once
 }
 
 func newListener(inner net.Listener, secure *tls.Config, limit int, onFull func()) *listener {
-	return &listener{Listener: inner, secure: secure, places: make(chan struct{}, limit), onFull: onFull, closed: make(chan struct{})}
+	return &listener{Listener: inner, secure: secure, places: make(chan struct{}, limit), large: make(chan struct{}, maxLargeHeaders), onFull: onFull, closed: make(chan struct{})}
 }
 
 func (l *listener) Accept() (net.Conn, error) {
@@ -43,7 +45,7 @@ func (l *listener) Accept() (net.Conn, error) {
 		<-l.places
 		return nil, err
 	}
-	c := &connection{Conn: inner, release: sync.OnceFunc(func() { <-l.places })}
+	c := &connection{Conn: inner, release: sync.OnceFunc(func() { <-l.places }), header: arrival{large: l.large}}
 	if l.secure != nil {
 		c.Conn = tls.Server(inner, l.secure)
 	}
@@ -60,6 +62,7 @@ func (l *listener) Close() error {
 type connection struct {
 	net.Conn
 	release  func()
+	header   arrival
 	handling atomic.Bool // a handler has the request
 	begun    atomic.Bool // part of the next request has come
 }
@@ -71,7 +74,10 @@ func withConnection(ctx context.Context, c net.Conn) context.Context {
 }
 
 func noteState(c net.Conn, state http.ConnState) {
-	if c, ok := c.(*connection); ok && state == http.StateIdle {
+	if c, ok := c.(*connection); ok && state == http.StateActive {
+		c.header.end()
+	} else if ok && state == http.StateIdle {
+		c.header.end()
 		c.handling.Store(false)
 		c.begun.Store(false)
 	}
@@ -90,11 +96,15 @@ func refuseEarly(c net.Conn, status int, reason string) {
 }
 
 func (c *connection) Read(p []byte) (int, error) {
+	if refusal := c.header.goOn(); refusal != nil {
+		return 0, refusal // net/http answers that with 400, which Write replaces
+	}
 	n, err := c.Conn.Read(p)
 	if c.handling.Load() {
 		return n, err
 	}
 	if n > 0 {
+		c.header.add(p[:n])
 		c.begun.Store(true)
 	}
 	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil && !c.handling.Swap(true) {
@@ -112,11 +122,16 @@ func (c *connection) Write(p []byte) (int, error) {
 		return c.Conn.Write(p)
 	}
 	status, _ := strconv.Atoi(string(rest[:3]))
-	reason := "this is no HTTP/1.1 request that is served here"
-	if status == http.StatusRequestHeaderFieldsTooLarge {
-		reason = fmt.Sprintf("the header is over the limit of %d KiB", maxHeaderBytes>>10)
+	switch refusal := c.header.refused(); {
+	case refusal != nil:
+		refuseEarly(c.Conn, refusal.status, refusal.reason)
+		_, _ = c.CloseWrite(), c.SetReadDeadline(time.Now().Add(time.Second))
+		_, _ = io.CopyN(io.Discard, c.Conn, maxHeaderBytes) // unread bytes would reset the connection, and the reply with it
+	case status == http.StatusRequestHeaderFieldsTooLarge:
+		refuseEarly(c.Conn, status, fmt.Sprintf("the header is over the limit of %d KiB", maxHeaderBytes>>10))
+	default:
+		refuseEarly(c.Conn, status, "this is no HTTP/1.1 request that is served here")
 	}
-	refuseEarly(c.Conn, status, reason)
 	return len(p), nil
 }
 
@@ -130,5 +145,6 @@ func (c *connection) CloseWrite() error {
 
 func (c *connection) Close() error {
 	defer c.release()
+	defer c.header.end()
 	return c.Conn.Close()
 }

@@ -113,6 +113,9 @@ func (x *exchange) serve() error {
 	if !x.addresses.admits(x.from) {
 		return x.refuse(http.StatusForbidden, "Bad IP: authorized_ips does not name "+x.from)
 	}
+	if err := checkFields(x.r.Header); err != nil {
+		return err
+	}
 	if x.answerCORS(); x.r.Method == http.MethodOptions {
 		x.w.WriteHeader(http.StatusOK)
 		return nil

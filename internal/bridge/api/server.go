@@ -32,8 +32,7 @@ import (
 )
 
 const (
-	maxHeaderBytes = 64 << 10
-	idleTimeout    = 2 * time.Minute
+	idleTimeout = 2 * time.Minute
 	// spareConnections may be open besides max_requests and max_streams. Further ones wait in the kernel's queue.
 	spareConnections = 2000
 	// maxPublishing jobs are handed to the master at once. Further ones wait here, where their time does not run:
