@@ -72,6 +72,24 @@ func TestEventSockets(t *testing.T) {
 	}
 }
 
+func TestEventSocketGivesReturnsThatAreNotStored(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, "job_cache: False")
+	fleet(t, m, 1)
+	earlier := m.Run("salt", "*", "test.ping", "--show-jid").Want(0).JID()
+	reader := msgpack.NewDecoder(dialSocket(t, m, "master_event_pub.ipc"))
+	jid := m.Run("salt", "*", "test.ping", "--show-jid").Want(0).JID()
+	for missing := map[string]bool{"salt/job/" + jid + "/new": true, "salt/job/" + jid + "/ret/m0000": true}; len(missing) > 0; {
+		var frame struct {
+			Body []byte `msgpack:"body"`
+		}
+		harness.Check(t, reader.Decode(&frame))
+		tag, _, _ := strings.Cut(string(frame.Body), "\n\n")
+		equal(t, "a return from before the connection", strings.Contains(tag, earlier+"/ret/"), false)
+		delete(missing, tag)
+	}
+}
+
 func TestClearPublishNeedsTheRootKey(t *testing.T) {
 	t.Parallel()
 	m := startMaster(t, "publisher_acl_blacklist: {modules: [cmd.run]}\nkeep_jobs_seconds: 3600")

@@ -1,8 +1,10 @@
 package input
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
+	"io"
 	"net"
 	"os"
 	"runtime"
@@ -120,17 +122,19 @@ func TestPastTheTimesOfACommand(t *testing.T) {
 	}
 }
 
+func dialEvents(t *testing.T, m *harness.Node) net.Conn {
+	t.Helper()
+	conn, err := net.Dial("unix", m.Path("run/master_event_pub.ipc"))
+	harness.Check(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
 func TestPastTheTimeOfAnEventSocketsReader(t *testing.T) {
 	harness.Slow(t)
 	m, _ := cappedMaster(t, "", nil)
 	m.AwaitPing("web")
-	dial := func() net.Conn {
-		conn, err := net.Dial("unix", m.Path("run/master_event_pub.ipc"))
-		harness.Check(t, err)
-		t.Cleanup(func() { _ = conn.Close() })
-		return conn
-	}
-	deaf, slow, c := dial(), dial(), masterClient(t, m)
+	deaf, slow, c := dialEvents(t, m), dialEvents(t, m), masterClient(t, m)
 	m.AwaitPing("web") // both are accepted by now
 	start := time.Now()
 	for range 20 {
@@ -157,4 +161,55 @@ func TestPastTheTimeOfAnEventSocketsReader(t *testing.T) {
 	if got := strings.Count(taken.String(), "large\n\n"); got != 20 {
 		t.Errorf("a slow reader gets %d of 20 events", got)
 	}
+}
+
+// With a copy for each reader, this event would take more than the cap.
+func TestALargeEventForManyReadersOfTheSocket(t *testing.T) {
+	t.Parallel()
+	m, _ := cappedMaster(t, "", nil)
+	m.AwaitPing("web")
+	readers := make([]net.Conn, 512)
+	for i := range readers {
+		readers[i] = dialEvents(t, m)
+	}
+	closes(t, dialEvents(t, m), strings.NewReader("")) // so all before it are accepted
+	harness.Check(t, masterClient(t, m).Fire(t.Context(), "large", map[string]any{"text": mib(3)}))
+	for _, reader := range readers {
+		harness.Check(t, reader.SetReadDeadline(time.Now().Add(harness.Patience)))
+		_, err := io.CopyN(io.Discard, reader, 64<<10)
+		harness.Check(t, err)
+	}
+}
+
+// Made all at once, these replies would take more than the cap.
+func TestManyLargeRepliesToACommand(t *testing.T) {
+	harness.Slow(t)
+	m, _ := cappedMaster(t, "external_auth: {auto: {ann: ['.*', '@runner', '@wheel', '@jobs']}}", nil)
+	minionThat(t, m, "loud", func(*value.Dict) any { return mib(1) })
+	conn, err := bus.DialGuest(m.Path("run"))
+	harness.Check(t, err)
+	defer conn.Close()
+	_, err = bus.Greet.Call(t.Context(), conn, bus.Credentials{Login: "auto", User: "ann", Password: "word"})
+	harness.Check(t, err)
+	job, err := bus.Publish.Call(t.Context(), conn, bus.JobRequest{Target: bus.ListTarget([]string{"loud"}), Function: wire.Marshal("test.echo")})
+	harness.Check(t, err)
+	_, err = bus.Follow.Call(t.Context(), conn, bus.FollowRequest{JID: job.JID, Patience: time.Minute})
+	harness.Check(t, err)
+
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	defer cancel()
+	var answered tally
+	for range 500 {
+		go func() {
+			if page, _ := bus.Follow.Call(ctx, conn, bus.FollowRequest{JID: job.JID}); len(page.Events) == 1 {
+				answered.Add(1)
+			}
+		}()
+		go func() {
+			if page, _ := bus.ReplayEvents.Call(ctx, conn, bus.ReplayQuery{Tags: []string{"*/ret/loud"}}); len(page.Events) > 0 {
+				answered.Add(1)
+			}
+		}()
+	}
+	answered.await(t, "all replies", 2*500)
 }

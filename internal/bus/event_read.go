@@ -107,16 +107,27 @@ func (r Reading) pump(ctx context.Context, c *Conn, start Replay, returns bool, 
 	}
 	for b := (replayed{}); b.err == nil && !b.last; {
 		page, err := ReplayEvents.CallNode(ctx, c, c.home, query)
-		b = replayed{page.Events, err, r.Stored && (page.Cursor >= start.End || page.Cursor == query.After)}
-		if query.After = page.Cursor; page.Missed > 0 {
-			b.events = slices.Insert(b.events, 0, Placed{Event: NewEvent(MissedTag, map[string]any{"consumer": "this reader", "records": int(page.Missed)})})
-		}
+		b = replayed{page.withMissed(), err, r.Stored && (page.Cursor >= start.End || page.Cursor == query.After)}
+		query.After = page.Cursor
 		select {
 		case batches <- b:
 		case <-ctx.Done():
 			return
 		}
 	}
+}
+
+// NextEvents is one step of a Reading in one log: it waits a while for events behind a position, and returns the position behind them.
+func NextEvents(ctx context.Context, c *Conn, returns bool, after uint64) ([]Placed, uint64, error) {
+	page, err := ReplayEvents.CallNode(ctx, c, c.home, ReplayQuery{After: after, Returns: returns, Patience: followPatience})
+	return page.withMissed(), page.Cursor, err
+}
+
+func (r Replay) withMissed() []Placed {
+	if r.Missed == 0 {
+		return r.Events
+	}
+	return slices.Insert(r.Events, 0, Placed{Event: NewEvent(MissedTag, map[string]any{"consumer": "this reader", "records": int(r.Missed)})})
 }
 
 // Replay answers a query from this master's store.

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"golang.org/x/sync/semaphore"
 )
 
 // GuestSocketName is the Unix socket in sock_dir for the users who get no bus connection.
@@ -32,33 +31,6 @@ const (
 	// guestPatience is how long a guest may take to read a reply, or to send a request that it has begun.
 	guestPatience = time.Minute
 )
-
-// GuestRoom bounds the bytes of requests in flight, for all the connections that share it. While it is full, they are not read.
-type GuestRoom struct {
-	free  *semaphore.Weighted
-	least int64 // what a small request counts as
-}
-
-// NewGuestRoom returns room for so many requests, or fewer large ones. bytes must be at least MaxRecord.
-func NewGuestRoom(requests, bytes int64) GuestRoom {
-	return GuestRoom{semaphore.NewWeighted(bytes), bytes / requests}
-}
-
-// enterAll waits for a request's place in each room. leave is needed even after an error.
-func enterAll(ctx context.Context, rooms []GuestRoom, size int64) (leave func(), err error) {
-	entered := 0
-	for _, room := range rooms {
-		if err = room.free.Acquire(ctx, max(size, room.least)); err != nil {
-			break
-		}
-		entered++
-	}
-	return func() {
-		for _, room := range rooms[:entered] {
-			room.free.Release(max(size, room.least))
-		}
-	}, err
-}
 
 // frame is a request or its reply. One with no ID refuses the whole connection.
 type frame struct {
@@ -121,11 +93,13 @@ type Guest struct {
 	conn     *net.UnixConn
 	log      hclog.Logger
 	handlers map[string]func(context.Context, []byte) ([]byte, error)
+	turns    turns
 }
 
 // NewGuest returns a guest to whom nothing is served yet.
 func NewGuest(conn *net.UnixConn, log hclog.Logger) (g *Guest, err error) {
 	g = &Guest{conn: conn, log: log, handlers: map[string]func(context.Context, []byte) ([]byte, error){}}
+	g.turns.lines = map[string]*line{}
 	g.UID, err = peerUID(conn)
 	return g, err
 }
@@ -176,7 +150,9 @@ func (g *Guest) Run(ctx context.Context, shared ...GuestRoom) error {
 		}
 		calls.Go(func() {
 			defer leave()
-			ctx, stop := context.WithTimeout(ctx, min(request.Timeout, RunnerPatience))
+			sending, sent := context.WithCancel(ctx)
+			defer sent()
+			ctx, stop := context.WithTimeout(context.WithValue(ctx, sentKey{}, sending), min(request.Timeout, RunnerPatience))
 			defer stop()
 			body, err := g.call(ctx, request)
 			reply := frame{ID: request.ID, Body: body}

@@ -130,6 +130,9 @@ func (v *visit) follow(ctx context.Context, _ bus.Viewer, request bus.FollowRequ
 	if err := v.own(request.JID); err != nil {
 		return bus.Page{}, err
 	}
+	if err := v.TakeTurn(ctx, "returns of "+request.JID); err != nil {
+		return bus.Page{}, err
+	}
 	return bus.Follow.Call(ctx, v.edge.conn, request)
 }
 
@@ -173,6 +176,9 @@ func (v *visit) run(ctx context.Context, who bus.Viewer, asked bus.RunnerCall) (
 func (v *visit) replay(ctx context.Context, who bus.Viewer, query bus.ReplayQuery) (page bus.Replay, err error) {
 	if query.Locate {
 		return bus.ReplayEvents.CallNode(ctx, v.edge.conn, v.edge.conn.Home(), bus.ReplayQuery{Locate: true, Since: query.Since, Returns: query.Returns})
+	}
+	if err := v.TakeTurn(ctx, fmt.Sprint("events ", query.Returns)); err != nil {
+		return page, err
 	}
 	after, cursor := bus.Place{Events: query.After, Returns: math.MaxInt64}, func(p bus.Place) uint64 { return p.Events }
 	if query.Returns {

@@ -47,7 +47,7 @@ type Options struct {
 
 // Bridge serves the sockets.
 type Bridge struct {
-	options  Options
+	pages    *pages
 	node     *bus.Node
 	conn     *bus.Conn
 	log      hclog.Logger
@@ -58,25 +58,25 @@ type Bridge struct {
 type socket struct {
 	path     string
 	listener *net.UnixListener
-	// serve is given the end of the log at the moment of the connection.
-	serve func(ctx context.Context, peer net.Conn, end uint64) error
+	// serve is given the end of each log at the moment of the connection.
+	serve func(ctx context.Context, peer net.Conn, ends []position) error
 }
 
 // New binds the sockets. Close removes them.
 func New(options Options, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Bridge, error) {
-	b := &Bridge{options: options, node: node, conn: conn, log: log}
+	b := &Bridge{pages: newPages(conn, options.EventSocketLengths), node: node, conn: conn, log: log}
 	if err := os.MkdirAll(options.SockDir, 0o755); err != nil {
 		return nil, fmt.Errorf("cannot use sock_dir: %w", err)
 	}
 	for _, s := range []struct {
 		name  string
 		mode  os.FileMode
-		serve func(context.Context, net.Conn, uint64) error
+		serve func(context.Context, net.Conn, []position) error
 	}{
 		{"master_event_pub.ipc", 0o660, b.serveReader},
 		{"master_event_pull.ipc", 0o600, b.serveWriter},
 		// LocalClient takes this one's presence for a running master. Only Salt's own workers ever write to it.
-		{"publish_pull.ipc", 0o600, func(context.Context, net.Conn, uint64) error {
+		{"publish_pull.ipc", 0o600, func(context.Context, net.Conn, []position) error {
 			return errors.New("publish_pull.ipc takes no jobs: use LocalClient")
 		}},
 	} {
@@ -120,7 +120,10 @@ func (b *Bridge) accept(ctx context.Context, all *sync.WaitGroup, s socket) {
 			time.Sleep(50 * time.Millisecond)
 			continue
 		}
-		end := b.node.Events.End()
+		ends := []position{{after: b.node.Events.End()}}
+		if b.node.Returns != b.node.Events {
+			ends = append(ends, position{returns: true, after: b.node.Returns.End()})
+		}
 		select {
 		case places <- struct{}{}:
 		default:
@@ -133,34 +136,50 @@ func (b *Bridge) accept(ctx context.Context, all *sync.WaitGroup, s socket) {
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
 			context.AfterFunc(ctx, func() { _ = peer.Close() })
-			if err := s.serve(ctx, peer, end); err != nil && ctx.Err() == nil {
+			if err := s.serve(ctx, peer, ends); err != nil && ctx.Err() == nil {
 				b.warnings.Warn(b.log, s.path, "closed a connection", "socket", s.path, "error", err, "refused", throttle.RefusedConnection)
 			}
 		})
 	}
 }
 
-func (b *Bridge) serveReader(ctx context.Context, peer net.Conn, end uint64) error {
-	ctx, hungUp := context.WithCancel(ctx)
-	defer hungUp()
+func (b *Bridge) serveReader(ctx context.Context, peer net.Conn, ends []position) error {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
 	go func() {
 		_, _ = io.Copy(io.Discard, peer)
-		hungUp()
+		end(nil)
 	}()
-	for e, err := range (bus.Reading{After: end, FromStart: end == 0}).Events(ctx, b.conn) {
-		if err == nil {
-			err = write(peer, frame(e.Event, b.options.EventSocketLengths))
+	var writing sync.Mutex
+	send := func(frames [][]byte) error {
+		writing.Lock()
+		defer writing.Unlock()
+		for _, message := range frames {
+			if err := write(peer, message); err != nil {
+				return err
+			}
 		}
-		switch {
-		case errors.Is(err, os.ErrDeadlineExceeded):
-			return fmt.Errorf("its program has read nothing for %s", stallLimit)
-		case ctx.Err() != nil, errors.As(err, new(*net.OpError)):
-			return nil
-		case err != nil:
-			return err
-		}
+		return nil
 	}
-	return nil
+	for _, at := range ends {
+		go func() {
+			for ctx.Err() == nil {
+				var err error
+				if at, err = b.pages.pass(ctx, at, send); err != nil {
+					end(err)
+				}
+			}
+		}()
+	}
+	<-ctx.Done()
+	switch err := context.Cause(ctx); {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("its program has read nothing for %s, so it may be stopped or stuck", stallLimit)
+	case errors.Is(err, context.Canceled), errors.As(err, new(*net.OpError)):
+		return nil
+	default:
+		return err
+	}
 }
 
 func write(peer net.Conn, message []byte) (err error) {
@@ -182,7 +201,7 @@ func frame(e bus.Event, withLength bool) []byte {
 }
 
 // serveWriter fires each event that a program writes. It is read again only once that is stored.
-func (b *Bridge) serveWriter(ctx context.Context, peer net.Conn, _ uint64) error {
+func (b *Bridge) serveWriter(ctx context.Context, peer net.Conn, _ []position) error {
 	in := &io.LimitedReader{R: peer}
 	messages := msgpack.NewDecoder(in)
 	for {
