@@ -7,6 +7,7 @@ import (
 	"maps"
 	"path"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/natron-salt/natron/internal/value"
@@ -25,6 +26,8 @@ type run struct {
 
 	work, nextCheck int
 	deadline        time.Time
+	alarm           *time.Timer // sets due at the deadline, since a few slow steps may count for little work
+	due             atomic.Bool
 
 	loaded     map[string]*file
 	pathVars   map[string]any // tpldir and its kin, as of the last file loaded
@@ -127,7 +130,7 @@ const (
 
 // spend counts work, and looks at the clock now and then.
 func (r *run) spend(units int) {
-	if r.work += units; r.work >= r.nextCheck {
+	if r.work += units; r.work >= r.nextCheck || r.due.Load() {
 		r.checkLimits()
 	}
 }
@@ -139,7 +142,9 @@ func (r *run) checkLimits() {
 		fail("the template does too much work: it passed the limit of %d million loop turns and calls, or %d MiB of text and lists made",
 			MaxWork/stepCost/1_000_000, MaxWork>>20)
 	case time.Now().After(r.deadline):
-		fail("the template passed its time limit of %v", MaxTime)
+		fail("the template passed its time limit of %v: give it less to do, or move that work to an execution function", MaxTime)
+	case r.due.Swap(false): // the deadline has moved
+		r.alarm.Reset(time.Until(r.deadline))
 	}
 	check(context.Cause(r.ctx))
 }

@@ -20,6 +20,13 @@ const (
 	ExecTimeout   = 10 * time.Second // unless its entry gives another
 )
 
+// Asking bounds a source's question to a server.
+func Asking(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, SourceTimeout, errSilentServer)
+}
+
+var errSilentServer = fmt.Errorf("no whole answer came within the time limit of %v; check the server", SourceTimeout)
+
 // loadDict reads a source's answer. Its errors quote none of it.
 func loadDict(load func(string) (any, error), answer string) (*value.Dict, error) {
 	data, err := load(answer)
@@ -107,7 +114,9 @@ func newExec(config any, _ Options) (Source, error) {
 		own := spec
 		own.Stdin = request + "\n"
 		out, err := program.Run(ctx, own)
-		if err != nil {
+		if errors.Is(err, program.ErrTimeLimit) {
+			return nil, fmt.Errorf("%w; or raise timeout in its entry", err)
+		} else if err != nil {
 			return nil, err
 		}
 		return loadDict(pyjson.Loads, out)

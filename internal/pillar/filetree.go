@@ -1,6 +1,7 @@
 package pillar
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,11 +18,29 @@ import (
 	"github.com/natron-salt/natron/internal/value"
 )
 
-// maxTreeDepth bounds the folders of a file_tree, which links may join in a ring.
-const maxTreeDepth = 32
+// The bounds of what a file_tree gives one minion. Links may join its folders in a ring, or lead to one many times.
+const (
+	maxTreeDepth   = 32
+	maxTreeEntries = 100_000
+)
 
 // fileTree makes keys of folders and values of files, from hosts/ID and nodegroups/NAME.
-type fileTree struct{ args *value.Dict }
+type fileTree struct {
+	args  *value.Dict
+	taken *treeSize // by one compilation
+}
+
+type treeSize struct{ entries, bytes int64 }
+
+func (s *treeSize) add(top string, info fs.FileInfo) error {
+	if s.entries++; !info.IsDir() && info.Size() <= fileserver.MaxTextSize { // a larger one is refused by name
+		s.bytes += info.Size()
+	}
+	if s.entries > maxTreeEntries || s.bytes > MaxSize {
+		return fmt.Errorf("%s takes the pillar past %d files and folders, or %d MiB; serve large data from salt://, and check its links", top, maxTreeEntries, MaxSize>>20)
+	}
+	return nil
+}
 
 func newFileTree(config any, _ Options) (Source, error) {
 	args, err := Arguments(config, "root_dir", "follow_dir_links", "debug", "keep_newline",
@@ -33,7 +52,7 @@ func newFileTree(config any, _ Options) (Source, error) {
 	case !slices.Contains([]string{"NoneType", "bool", "list"}, value.TypeName(args.Get("keep_newline"))):
 		err = errors.New("keep_newline must be True, False or a list of globs")
 	}
-	return fileTree{args}, err
+	return fileTree{args: args}, err
 }
 
 func (s fileTree) roots(job *Job) ([]string, error) {
@@ -62,6 +81,7 @@ func (s fileTree) Pillar(ctx context.Context, job *Job) (*value.Dict, error) {
 	}
 	groups := job.Opts.Dict("nodegroups")
 	pillar := &value.Dict{}
+	s.taken = &treeSize{}
 	for _, root := range roots {
 		var dirs []string
 		for _, name := range slices.Sorted(slices.Values(texts(value.NewList(groups.Keys()...)))) {
@@ -89,7 +109,7 @@ func (s fileTree) Pillar(ctx context.Context, job *Job) (*value.Dict, error) {
 }
 
 func (s fileTree) read(ctx context.Context, job *Job, top, rel string) (*value.Dict, error) {
-	if strings.Count(rel, "/") > maxTreeDepth {
+	if strings.Count(rel, "/") >= maxTreeDepth {
 		return nil, fmt.Errorf("%s nests deeper than %d folders; do its links form a ring?", top, maxTreeDepth)
 	}
 	entries, err := os.ReadDir(filepath.Join(top, rel))
@@ -101,6 +121,9 @@ func (s fileTree) read(ctx context.Context, job *Job, top, rel string) (*value.D
 		name := rel + "/" + entry.Name()
 		var v any
 		info, err := os.Stat(filepath.Join(top, name))
+		if err == nil {
+			err = cmp.Or(context.Cause(ctx), s.taken.add(top, info))
+		}
 		switch {
 		case err != nil:
 		case !info.IsDir():

@@ -1,6 +1,7 @@
 package pillar
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,7 +71,7 @@ func (s httpSource) Pillar(ctx context.Context, job *Job) (*value.Dict, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, SourceTimeout)
+	ctx, cancel := Asking(ctx)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
@@ -86,7 +87,7 @@ func (s httpSource) Pillar(ctx context.Context, job *Job) (*value.Dict, error) {
 	}
 	body, err := get(request)
 	if err != nil { // the query and the login may be secrets
-		return nil, fmt.Errorf("%s://%s%s: %w", request.URL.Scheme, request.URL.Host, request.URL.EscapedPath(), err)
+		return nil, fmt.Errorf("%s://%s%s: %w", request.URL.Scheme, request.URL.Host, request.URL.EscapedPath(), cmp.Or(context.Cause(ctx), err))
 	}
 	if namespace := s.args.Get("namespace"); value.Truth(namespace) {
 		data, err := s.load(body)

@@ -25,6 +25,8 @@ import (
 // Timeout bounds one compilation.
 const Timeout = 5 * time.Minute
 
+var errLate = fmt.Errorf("the compilation passed its time limit of %v", Timeout)
+
 // Options configure a [Compiler].
 type Options struct {
 	// Opts is the config of the master, or of a masterless minion, with its paths
@@ -192,7 +194,7 @@ func (c *Compiler) Compile(ctx context.Context, req Request) *value.Dict {
 }
 
 func (c *Compiler) compile(ctx context.Context, req Request) *value.Dict {
-	ctx, cancel := context.WithTimeout(WithNesting(ctx, Nesting(ctx)+1), Timeout)
+	ctx, cancel := context.WithTimeoutCause(WithNesting(ctx, Nesting(ctx)+1), Timeout, errLate)
 	defer cancel()
 	j := c.newJob(req)
 	t := j.rootsTree()
@@ -220,6 +222,9 @@ func (c *Compiler) compile(ctx context.Context, req Request) *value.Dict {
 		j.report("The pillar is larger than %d MiB, or holds itself", MaxSize>>20)
 	}
 	j.decrypt(ctx)
+	if errors.Is(context.Cause(ctx), errLate) { // a function that was cut short may have given a template half an answer
+		j.report("The pillar passed its time limit of %v: look for a slow function in its templates, or a slow ext_pillar", Timeout)
+	}
 	if len(j.errors) > 0 {
 		j.Pillar.Set("_errors", value.StringList(j.errors))
 	}
@@ -231,7 +236,7 @@ const MaxSize = 128 << 20
 
 // Top returns the merged top files as they render for the minion, and the errors met on the way.
 func (c *Compiler) Top(ctx context.Context, req Request) (*value.Dict, []string) {
-	ctx, cancel := context.WithTimeout(WithNesting(ctx, Nesting(ctx)+1), Timeout)
+	ctx, cancel := context.WithTimeoutCause(WithNesting(ctx, Nesting(ctx)+1), Timeout, errLate)
 	defer cancel()
 	j, out := c.newJob(req), &value.Dict{}
 	for _, env := range j.rootsTree().top(ctx) {

@@ -144,7 +144,7 @@ func (t *tree) renderSLS(ctx context.Context, env, sls string, defaults *value.D
 		err = fmt.Errorf("includes nest deeper than %d", maxIncludeDepth)
 	}
 	var data any
-	if err = cmp.Or(err, ctx.Err()); err == nil {
+	if err = cmp.Or(err, context.Cause(ctx)); err == nil {
 		src.Vars = defaults
 		data, err = t.Scope.Render(ctx, src)
 	}

@@ -22,6 +22,12 @@ const MaxOutput = 64 << 20
 // maxStderr is how much of the end of standard error is kept.
 const maxStderr = 4096
 
+// These are in the error of a program that passed [Spec.Timeout] or [MaxOutput].
+var (
+	ErrTimeLimit   = errors.New("killed at its time limit")
+	ErrOutputLimit = errors.New("killed at its output limit")
+)
+
 // Spec says what to run.
 type Spec struct {
 	Args    []string
@@ -52,7 +58,7 @@ func Run(ctx context.Context, spec Spec) (string, error) {
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	ctx, cancel := context.WithTimeoutCause(ctx, spec.Timeout, fmt.Errorf("killed at its time limit of %v", spec.Timeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, spec.Timeout, fmt.Errorf("%w of %v; run it by hand to see what it waits for", ErrTimeLimit, spec.Timeout))
 	defer cancel()
 
 	stdout, stderr := &bounded{stop: stop}, &tail{}
@@ -86,7 +92,7 @@ type bounded struct {
 
 func (b *bounded) Write(p []byte) (int, error) {
 	if b.text.Len()+len(p) > MaxOutput {
-		err := fmt.Errorf("killed at its output limit of %d MiB", MaxOutput>>20)
+		err := fmt.Errorf("%w of %d MiB", ErrOutputLimit, MaxOutput>>20)
 		b.stop(err)
 		return 0, err
 	}

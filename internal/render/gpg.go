@@ -137,9 +137,9 @@ func runGPG(ctx context.Context, keyDir, message string) (string, error) {
 	if errors.Is(err, exec.ErrNotFound) {
 		return "", errors.New("GPG unavailable: install the gpg program")
 	}
-	reason := failure.Err.Error()
+	reason := "gpg: " + failure.Err.Error()
 	for line := range strings.Lines(failure.Stderr) {
-		if strings.HasPrefix(line, "gpg: ") {
+		if strings.HasPrefix(line, "gpg: ") && errors.As(err, new(*exec.ExitError)) { // else it was stopped, and what it had said is not the cause
 			reason = strings.TrimSpace(line)
 		}
 	}

@@ -92,7 +92,7 @@ func (s *source) Pillar(ctx context.Context, job *pillar.Job) (*value.Dict, erro
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, pillar.SourceTimeout)
+	ctx, cancel := pillar.Asking(ctx)
 	defer cancel()
 	find := options.FindOne()
 	if s.projection != nil {
@@ -102,7 +102,7 @@ func (s *source) Pillar(ctx context.Context, job *pillar.Job) (*value.Dict, erro
 	err = database.Collection(cmp.Or(s.args.Text("collection"), "pillar")).
 		FindOne(ctx, bson.D{{Key: cmp.Or(s.args.Text("id_field"), "_id"), Value: id}}, find).Decode(&document)
 	if err != nil && !errors.Is(err, mongo.ErrNoDocuments) {
-		return nil, err
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	data := convert(document).(*value.Dict)
 	if key, ok := data.Lookup("_id"); ok {
