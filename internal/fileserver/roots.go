@@ -62,12 +62,12 @@ type Roots struct {
 	ignore []*pyre.Regexp
 
 	mu    sync.Mutex
-	scans map[string]*scan // by the folders scanned
+	scans map[string]*lastScan // by the folders scanned
 }
 
 // NewRoots fails if an ignore pattern is invalid. Folders need not exist.
 func NewRoots(opts RootsOptions) (*Roots, error) {
-	r := &Roots{opts: opts, scans: map[string]*scan{}}
+	r := &Roots{opts: opts, scans: map[string]*lastScan{}}
 	for _, pattern := range opts.IgnoreRegex {
 		re, err := pyre.Compile(pattern, 0)
 		if err != nil {

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,6 +21,7 @@ const (
 // scan is a listing, with all that must be unchanged for it to hold.
 type scan struct {
 	Listing
+	failure   error
 	watched   []watch
 	started   time.Time
 	unsettled bool
@@ -43,21 +46,54 @@ func (s *scan) current() bool {
 	})
 }
 
+// lastScan lets one request at a time read the same folders, since each scan may take hundreds of MiB.
+type lastScan struct {
+	reading sync.Mutex
+	atomic.Pointer[scan]
+}
+
 // List reads the folders again only if one of them has changed.
 func (r *Roots) List(env string) (*Listing, error) {
-	dirs := r.Dirs(env)
-	key := strings.Join(dirs, "\x00")
-	r.mu.Lock()
-	s := r.scans[key]
-	r.mu.Unlock()
-	if s != nil && s.current() {
-		return &s.Listing, nil
+	asked, dirs := time.Now(), r.Dirs(env)
+	last := r.lastScan(strings.Join(dirs, "\x00"))
+	s := last.Load()
+	if s == nil || !s.current() {
+		last.reading.Lock()
+		defer last.reading.Unlock()
+		if newer := last.Load(); newer != s && (newer.started.After(asked) || newer.current()) {
+			s = newer
+		} else {
+			s = r.scan(dirs)
+			last.Store(s)
+		}
 	}
-	s = &scan{started: time.Now(), Listing: Listing{Symlinks: map[string]string{}}}
+	if s.failure != nil {
+		return nil, fmt.Errorf("listing environment %s: %w", env, s.failure)
+	}
+	return &s.Listing, nil
+}
+
+func (r *Roots) lastScan(key string) *lastScan {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.scans[key] == nil {
+		if len(r.scans) >= maxScans {
+			clear(r.scans)
+		}
+		r.scans[key] = &lastScan{}
+	}
+	return r.scans[key]
+}
+
+func (r *Roots) scan(dirs []string) *scan {
+	s := &scan{started: time.Now(), Listing: Listing{Symlinks: map[string]string{}}}
 	for _, dir := range slices.Backward(dirs) {
 		if st := s.watch(dir); st.isDir() {
-			if _, err := r.walk(s, dir, "", []Stat{st}); err != nil {
-				return nil, fmt.Errorf("listing environment %s: %w", env, err)
+			if _, s.failure = r.walk(s, dir, "", []Stat{st}); s.failure != nil {
+				// Too many entries stay too many until a folder changes. Any other fault may pass by itself.
+				s.unsettled = s.unsettled || !s.full()
+				s.Listing = Listing{}
+				return s
 			}
 		}
 	}
@@ -65,14 +101,11 @@ func (r *Roots) List(env string) (*Listing, error) {
 		slices.Sort(*names)
 		*names = slices.Compact(*names)
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if len(r.scans) >= maxScans {
-		clear(r.scans)
-	}
-	r.scans[key] = s
-	return &s.Listing, nil
+	return s
 }
+
+// full counts ignored folders too, since they are read and watched.
+func (s *scan) full() bool { return max(len(s.Files)+len(s.Dirs), len(s.watched)) > maxEntries }
 
 // walk adds what lies below root/rel. Above holds the folders on the way there,
 // so that a link to one of them is not followed for ever.
@@ -84,10 +117,10 @@ func (r *Roots) walk(s *scan, root, rel string, above []Stat) (empty bool, err e
 	if err != nil {
 		return false, err
 	}
-	if len(s.Files)+len(s.Dirs) > maxEntries {
-		return false, fmt.Errorf("%s holds more than %d entries; is there a link to a large tree?", root, maxEntries)
-	}
 	for _, entry := range entries {
+		if s.full() {
+			break
+		}
 		name := path.Join(rel, entry.Name())
 		isLink := entry.Type()&fs.ModeSymlink != 0
 		listed := !r.Hides(name) && (!isLink || !r.opts.IgnoreSymlinks)
@@ -117,6 +150,9 @@ func (r *Roots) walk(s *scan, root, rel string, above []Stat) (empty bool, err e
 				s.EmptyDirs = append(s.EmptyDirs, name)
 			}
 		}
+	}
+	if s.full() {
+		return false, fmt.Errorf("%s takes it past %d files and folders, at %.200q: remove any link to a large tree, or split the environment", root, maxEntries, rel)
 	}
 	return len(entries) == 0, nil
 }

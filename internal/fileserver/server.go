@@ -200,9 +200,11 @@ func (s *Server) list(env, prefix string, part func(*Listing) []string) ([]strin
 		}
 		names := part(listing)
 		first, _ := slices.BinarySearch(names, prefix)
-		for i := first; i < len(names) && strings.HasPrefix(names[i], prefix); i++ {
-			all = append(all, names[i])
+		end := first
+		for end < len(names) && strings.HasPrefix(names[end], prefix) {
+			end++
 		}
+		all = append(all, names[first:end]...)
 	}
 	slices.Sort(all)
 	return slices.Compact(all), nil

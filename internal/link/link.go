@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"hash/crc32"
 	"io/fs"
 	"math/rand/v2"
@@ -205,6 +206,9 @@ func (l *Link) try(ctx context.Context, timeout time.Duration, attempt func(cont
 	select {
 	case <-ctx.Done():
 	case <-time.After(200 * time.Millisecond):
+	}
+	if errors.Is(err, io.EOF) { // the protocol has no way to send a failure
+		return fmt.Errorf("master %s hung up without an answer (%w); see the master's log", m.address, err)
 	}
 	return fmt.Errorf("master %s: %w", m.address, err)
 }

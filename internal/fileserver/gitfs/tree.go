@@ -2,6 +2,7 @@ package gitfs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/fileserver"
+	"github.com/natron-salt/natron/internal/program"
 )
 
 // The modes of git's tree entries.
@@ -56,7 +58,9 @@ func (r *repo) tree(commit string) (tree, error) {
 func (r *repo) readTree(commit string) (tree, error) {
 	r.repair()
 	out, err := r.git(context.Background(), nil, "ls-tree", "-r", "-t", "-z", commit)
-	if err != nil {
+	if errors.Is(err, program.ErrOutputLimit) {
+		return nil, fmt.Errorf("its list of files is larger than %d MiB: split the repository", program.MaxOutput>>20)
+	} else if err != nil {
 		return nil, err
 	}
 	t := tree{"": {mode: modeDir}}

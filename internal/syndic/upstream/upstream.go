@@ -187,6 +187,9 @@ func (b *Backend) List(env string) (*fileserver.Listing, error) {
 // Find implements fileserver.Backend.
 func (b *Backend) Find(env, rel string) (*fileserver.File, error) {
 	v, err := b.version(env, rel, maxFile)
+	if large, ok := errors.AsType[tooLarge](err); ok && large.limit < maxFile { // the look-up was shared with Update
+		v, err = b.version(env, rel, maxFile)
+	}
 	if errors.Is(err, errUnreachable) && v.Hash == "" {
 		if listing, _ := b.list(env); slices.Contains(listing.Files, rel) {
 			return nil, fmt.Errorf("%s has not been fetched yet, and %w", rel, err)
@@ -205,29 +208,54 @@ func (b *Backend) filePath(v version) string {
 	return filepath.Join(b.dir, "files", bus.Digest(v.HashType, v.Hash))
 }
 
-var errLarge = errors.New("it is too large to fetch")
+type tooLarge struct {
+	rel   string
+	limit int
+}
+
+func (e tooLarge) Error() string {
+	return fmt.Sprintf("%s is larger than the %g GiB that a site fetches from upstream: copy it to the site's own file_roots", e.rel, float64(e.limit)/(1<<30))
+}
+
+// mode asks for a file's mode, and checks its size.
+func (b *Backend) mode(rel string, file []any, limit int) (mode uint32, exists bool, _ error) {
+	var found wire.Fields
+	if err := ask(b, bus.CmdFileFind, &found, file...); err != nil || found.Text("path") == "" {
+		return 0, false, err
+	}
+	stat := found.Get("stat").Items()
+	if len(stat) <= 6 {
+		return 0o100644, true, nil
+	}
+	if size, _ := stat[6].Int(); size > int64(limit) {
+		return 0, true, tooLarge{rel, limit}
+	}
+	given, _ := stat[0].Int()
+	return uint32(given), true, nil
+}
 
 func (b *Backend) version(env, rel string, limit int) (version, error) {
-	return current(b, "file\x00"+env+"\x00"+rel, func(last version) (v version, _ bool, _ error) {
-		var hash, found wire.Fields
-		file := []any{"path", "|" + rel, "saltenv", env}
+	return current(b, "file\x00"+env+"\x00"+rel, func(last version) (v version, exists bool, err error) {
+		var hash wire.Fields
+		file, mode := []any{"path", "|" + rel, "saltenv", env}, last.Mode
+		// The size of a new file comes first: the hash of a huge one outlasts patience, which would pass for a dead link.
+		isNew := last.Hash == ""
+		if isNew {
+			if mode, exists, err = b.mode(rel, file, limit); err != nil || !exists {
+				return v, false, err
+			}
+		}
 		if err := ask(b, bus.CmdFileHash, &hash, file...); err != nil || hash.Text("hsum") == "" {
 			return v, false, err
 		}
-		v = version{hash.Text("hsum"), hash.Text("hash_type"), last.Mode}
+		v = version{hash.Text("hsum"), hash.Text("hash_type"), mode}
 		if _, err := os.Stat(b.filePath(v)); err == nil && v == last {
 			return v, true, nil
 		}
-		if err := ask(b, bus.CmdFileFind, &found, file...); err != nil {
-			return v, false, err
-		}
-		v.Mode = 0o100644
-		if stat := found.Get("stat").Items(); len(stat) > 6 {
-			mode, _ := stat[0].Int()
-			if size, _ := stat[6].Int(); size > int64(limit) {
-				return v, false, fmt.Errorf("%s: %w", rel, errLarge)
+		if !isNew {
+			if v.Mode, exists, err = b.mode(rel, file, limit); err != nil || !exists {
+				return version{}, false, err
 			}
-			v.Mode = uint32(mode)
 		}
 		return v, true, b.download(v, rel, file, limit)
 	})
@@ -253,7 +281,7 @@ func (b *Backend) download(v version, rel string, file []any, limit int) error {
 		}
 		n, err := io.MultiWriter(out, hash).Write(chunk.Get("data").Bytes())
 		if size += n; size > limit {
-			err = fmt.Errorf("%s: %w", rel, errLarge)
+			err = tooLarge{rel, limit}
 		}
 		if err != nil {
 			return err
@@ -287,7 +315,7 @@ func (b *Backend) Update(ctx context.Context) error {
 			}
 			group.Go(func() error {
 				v, err := b.version(env, rel, maxPrefetch)
-				if used.Store(b.filePath(v), true); errors.Is(err, errLarge) {
+				if used.Store(b.filePath(v), true); errors.As(err, new(tooLarge)) {
 					return nil
 				}
 				return err
