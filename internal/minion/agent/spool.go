@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -61,7 +63,7 @@ func (s *spool) wake() {
 
 // deliver sends a return while it is being written to disk, so that the disk adds nothing to a job's time.
 func (s *spool) deliver(ctx context.Context, to link.Address, ret *value.Dict) {
-	name := wire.JID(time.Now()) + "-" + rand.Text()[:8] + spoolSuffix
+	name := fmt.Sprintf("%s-%s-%.100s%s", wire.JID(time.Now()), rand.Text()[:8], url.PathEscape(value.Str(ret.Get("jid"))), spoolSuffix)
 	path := filepath.Join(s.dir, name)
 	s.sending.Store(name, true)
 	stored := make(chan error, 1)
@@ -113,11 +115,18 @@ func (s *spool) flush(ctx context.Context, timeout time.Duration) bool {
 			s.log.Warn("returns still wait: "+problem.Error(), "folder", s.dir)
 		}
 	}()
-	for _, path := range s.waiting() {
+	paths, bounded := s.waiting(), time.Now()
+	for _, path := range paths {
 		if len(s.masters.Up()) == 0 || ctx.Err() != nil {
 			return false
 		}
+		if time.Since(bounded) > time.Second { // a master that takes nothing makes this loop last for hours, while returns still come
+			_, bounded = s.waiting(), time.Now()
+		}
 		content, err := os.ReadFile(path)
+		if errors.Is(err, os.ErrNotExist) {
+			continue
+		}
 		record, _ := wire.UnmarshalDict(content)
 		if err == nil && record.Dict("load") == nil {
 			s.log.Error("a stored return is damaged, and is dropped", "path", path)
@@ -145,7 +154,10 @@ func (s *spool) waiting() []string {
 		}
 	}
 	for len(paths) > maxSpooled || total > maxSpoolBytes {
-		s.log.Error("too many returns wait for a master; the oldest is dropped", "path", paths[0])
+		_, jid, _ := strings.Cut(strings.TrimSuffix(filepath.Base(paths[0]), spoolSuffix), "-")
+		_, jid, _ = strings.Cut(jid, "-")
+		s.log.Error(fmt.Sprintf("the oldest return is dropped, since more than %d or %d MiB wait for a master: check the link to it", maxSpooled, maxSpoolBytes>>20),
+			"jid", jid, "folder", s.dir)
 		os.Remove(paths[0])
 		paths, sizes, total = paths[1:], sizes[1:], total-sizes[0]
 	}
