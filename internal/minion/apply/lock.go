@@ -23,8 +23,9 @@ import (
 const (
 	// maxQueue bounds the runs that wait under queue=True.
 	maxQueue = 1000
-	// pollInterval is how often a waiting or paused run looks again.
+	// pollInterval is how often a waiting or paused run looks again. One far back in the queue does so less often.
 	pollInterval = 50 * time.Millisecond
+	longestPoll  = 3 * time.Second
 )
 
 // holding marks the context of a run, so that a state which applies more states does not wait for itself.
@@ -75,6 +76,7 @@ func lock(ctx context.Context, e *env.Env, o options) (_ context.Context, unlock
 	}, nil
 }
 
+// queueLength returns how many runs ahead, the one under way included, are too many.
 func queueLength(e *env.Env, o options) int {
 	queue := o.Queue
 	if queue == nil {
@@ -83,34 +85,59 @@ func queueLength(e *env.Env, o options) int {
 	if n, ok := queue.(int); ok && n > 0 {
 		return n
 	} else if value.Truth(queue) {
-		return maxQueue
+		return 1 + maxQueue
 	}
 	return 0
 }
 
+func tryLock(file *os.File) (busy bool, err error) {
+	if err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
+		return true, nil
+	}
+	return false, err
+}
+
+// acquire lets the waiting runs go in the order of their ids. A job that has no turn
+// under process_count_max yet is not among them, since those that hold the turns would wait for it for ever.
 func acquire(ctx context.Context, e *env.Env, file *os.File, queue int) error {
+	if queue <= 1 {
+		return acquireNow(file)
+	}
+	place, err := proc.Join(filepath.Join(e.Config.Cachedir, "state_waiting"), e.Job.JID)
+	defer place.Leave()
+	if err != nil {
+		e.Log.Warn("later state runs may overtake this one, which has no place in the queue: "+err.Error(), "jid", e.Job.JID)
+	}
+	if 1+place.Ahead() >= queue && 1+place.Count() >= queue {
+		return append(underWay(file), fmt.Sprintf("The queue of state runs is full, at its limit of %d waiting: try again later, or see state.running and saltutil.kill_job", queue-1))
+	}
 	for {
-		ahead := 0
-		if queue > 0 {
-			ahead = len(slices.DeleteFunc(others(e), func(job *value.Dict) bool { return job.Text("jid") > e.Job.JID }))
-		}
-		if ahead == 0 || ahead >= queue {
-			if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
+		ahead := place.Ahead()
+		if ahead == 0 {
+			if busy, err := tryLock(file); !busy {
 				return err
 			}
-		}
-		if ahead >= queue {
-			if holder, _ := os.ReadFile(file.Name()); len(holder) > 0 {
-				return state.Errors{string(holder)}
-			}
-			return state.Errors{"Another state run is starting; try again, or pass queue=True"}
 		}
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(pollInterval):
+		case <-time.After(min(max(pollInterval, time.Duration(ahead)*pollInterval), longestPoll)):
 		}
 	}
+}
+
+func acquireNow(file *os.File) error {
+	if busy, err := tryLock(file); !busy {
+		return err
+	}
+	return underWay(file)
+}
+
+func underWay(file *os.File) state.Errors {
+	if holder, _ := os.ReadFile(file.Name()); len(holder) > 0 {
+		return state.Errors{string(holder)}
+	}
+	return state.Errors{"Another state run is starting; try again, or pass queue=True"}
 }
 
 // allStates stands in a pause file for whichever state is next.

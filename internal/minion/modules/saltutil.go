@@ -103,12 +103,10 @@ func otherJobs(e *Env) []*value.Dict {
 }
 
 func findJob(e *Env, jid string) *value.Dict {
-	for _, job := range otherJobs(e) {
-		if value.Str(job.Get("jid")) == jid {
-			return job
-		}
+	if jid == e.Job.JID {
+		return nil
 	}
-	return nil
+	return proc.Find(e.Config.Cachedir, jid)
 }
 
 func signalJob(ctx context.Context, e *Env, jid string, signal syscall.Signal) (string, error) {

@@ -4,7 +4,6 @@
 package proc
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -55,13 +54,21 @@ func Running(cachedir string) []*value.Dict {
 	return jobs
 }
 
+// Find returns the load of one running job, or nil. A master asks after each long job, so this reads no other.
+func Find(cachedir, jid string) *value.Dict {
+	if !wire.ValidID(jid) {
+		return nil
+	}
+	return read(filepath.Join(cachedir, "proc", jid))
+}
+
 func read(path string) *value.Dict {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil
 	}
 	defer file.Close()
-	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
+	if !held(file) {
 		// A young file may be one whose job is just about to lock it.
 		if info, err := file.Stat(); err == nil && time.Since(info.ModTime()) > time.Minute {
 			os.Remove(path)
