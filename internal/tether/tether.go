@@ -109,7 +109,7 @@ func (s *Stream) Send(f Frame) error {
 	}
 	packed := fields.Marshal()
 	if len(packed) > MaxFrame {
-		return fmt.Errorf("the %s has %d bytes, over the limit of %d", f.Kind, len(packed), MaxFrame)
+		return fmt.Errorf("the %s has %d bytes, over the limit of %d MiB for an SSH host: move large data as a file", f.Kind, len(packed), MaxFrame>>20)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -23,8 +23,8 @@ import (
 const (
 	// maxRequests bounds one host's requests in progress.
 	maxRequests = 8
-	// requestPatience bounds one of them. A pillar or a peer's job may be slow.
-	requestPatience = 5 * time.Minute
+	// requestPatience bounds one of them. It outlasts a pillar's compilation and a peer's job, which say why they ended.
+	requestPatience = 6 * time.Minute
 )
 
 // call starts the minion, and serves it until it gives its result.

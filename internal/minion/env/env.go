@@ -106,6 +106,9 @@ func (e *Env) Pillar() *value.Dict {
 		if e.HeldPillar() == nil {
 			if err := e.LoadPillar(context.Background(), false); err != nil {
 				e.Log.Error("there is no pillar: " + err.Error())
+				if e.NoPillar != nil {
+					e.NoPillar(err)
+				}
 				return value.NewDict("_errors", value.NewList(err.Error()))
 			}
 		}

@@ -45,6 +45,8 @@ type Minion struct {
 	Host   Host   // nil outside a master
 	// SkipGrains leaves detection out, for salt-call --skip-grains.
 	SkipGrains bool
+	// NoPillar, if it is set, hears why a job goes on without a pillar.
+	NoPillar func(error)
 
 	grainsMu sync.Mutex // held while detecting, and while the grains file changes
 	core     *value.Dict

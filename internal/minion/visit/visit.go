@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -104,6 +105,8 @@ func run(ctx context.Context, home *folder, job tether.Job, master *master, func
 	}
 	minion := env.NewMinion(cfg, master.log(job.Debug), functions)
 	minion.Master = master
+	var noPillar atomic.Pointer[error]
+	minion.NoPillar = func(err error) { noPillar.Store(&err) }
 	load := value.NewDict("fun", job.Function, "arg", job.Args.Value(), "pid", os.Getpid(), "jid", job.JID, "tgt", job.ID, "user", job.User)
 	e := minion.NewEnv(env.Job{JID: job.JID, Fun: job.Function, Load: load})
 	items, _ := value.Items(job.Args.Value())
@@ -127,7 +130,9 @@ func run(ctx context.Context, home *folder, job tether.Job, master *master, func
 		}
 	}
 	// The words are salt-call's, which is what Salt runs on the host.
-	switch {
+	switch cause := noPillar.Load(); {
+	case err == nil && result.Retcode == 0 && cause != nil: // its defaults must not pass for the pillar's values
+		return tether.Result{Error: fmt.Sprintf("the job ran, but without its pillar: %v", *cause), Retcode: 1}
 	case err == nil:
 		return tether.Result{Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter}
 	case errors.As(err, new(*function.ArgumentError)):

@@ -80,8 +80,11 @@ func (d *Dialer) Signer(path, passphrase string) (ssh.Signer, error) {
 	})
 }
 
-func readPublic(path string) ssh.PublicKey {
-	text, _ := textfile.Read(path)
+func (a *attempt) readPublic(path string) ssh.PublicKey {
+	text, err := textfile.Read(path)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		a.troubles = append(a.troubles, "A public key or certificate was not read: "+err.Error())
+	}
 	key, _, _, _, _ := ssh.ParseAuthorizedKey([]byte(text))
 	return key
 }
@@ -154,7 +157,7 @@ func (a *attempt) keys() (signers []ssh.Signer, _ error) {
 		path = a.expand(path)
 		signer, err := a.Signer(path, a.Passphrase)
 		if err != nil {
-			public := readPublic(strings.TrimSuffix(path, ".pub") + ".pub")
+			public := a.readPublic(strings.TrimSuffix(path, ".pub") + ".pub")
 			i := slices.IndexFunc(held, func(s ssh.Signer) bool { return public != nil && sameKey(s.PublicKey(), public) })
 			if i < 0 {
 				if named || !usual || !errors.Is(err, os.ErrNotExist) {
@@ -165,7 +168,7 @@ func (a *attempt) keys() (signers []ssh.Signer, _ error) {
 			signer = held[i]
 		}
 		for _, file := range append(a.all("CertificateFile"), path+"-cert.pub") {
-			if certificate, ok := readPublic(a.expand(file)).(*ssh.Certificate); ok {
+			if certificate, ok := a.readPublic(a.expand(file)).(*ssh.Certificate); ok {
 				if certified, err := ssh.NewCertSigner(certificate, signer); err == nil { // else it is another key's
 					add(certified)
 				}
