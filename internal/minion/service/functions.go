@@ -47,30 +47,19 @@ func Functions() []*env.Func {
 			return answer == want, err
 		}
 	}
-	those := func(question func(Manager, context.Context, string) (bool, error), want bool) func(context.Context, Manager, function.None) ([]string, error) {
-		return func(ctx context.Context, m Manager, _ function.None) (names []string, err error) {
-			all, err := m.All(ctx)
-			for _, name := range all {
-				if answer, err := question(m, ctx, name); err != nil {
-					return nil, err
-				} else if answer == want {
-					names = append(names, name)
-				}
-			}
-			return names, err
-		}
+	list := func(which Listing) func(context.Context, Manager, function.None) ([]string, error) {
+		return func(ctx context.Context, m Manager, _ function.None) ([]string, error) { return m.List(ctx, which) }
 	}
-	running := func(m Manager, ctx context.Context, name string) (bool, error) { return m.Running(ctx, name, "") }
 	functions := []*env.Func{
 		define("status", "Tell whether a service runs; for a glob, which of the matching ones do.", status),
 		define("available", "Tell whether a service exists.", ask(Manager.Available, true)),
 		define("missing", "Tell whether a service does not exist.", ask(Manager.Available, false)),
 		define("enabled", "Tell whether a service starts at boot.", ask(Manager.Enabled, true)),
 		define("disabled", "Tell whether a service does not start at boot.", ask(Manager.Enabled, false)),
-		define("get_all", "Return every service.", func(ctx context.Context, m Manager, _ function.None) ([]string, error) { return m.All(ctx) }),
-		define("get_enabled", "Return the services that start at boot.", those(Manager.Enabled, true)),
-		define("get_disabled", "Return the services that do not start at boot.", those(Manager.Enabled, false)),
-		define("get_running", "Return the services that run.", those(running, true)),
+		define("get_all", "Return every service.", list(All)),
+		define("get_enabled", "Return the services that start at boot.", list(Enabled)),
+		define("get_disabled", "Return the services that do not start at boot.", list(Disabled)),
+		define("get_running", "Return the services that run.", list(Running)),
 		define("offline", "Tell whether systemd is installed but not running.", func(_ context.Context, m Manager, _ function.None) (bool, error) { return m.Offline(), nil }),
 		define("masked", "Tell whether a unit is masked.", func(ctx context.Context, m Manager, a maskArgs) (bool, error) {
 			return m.Masked(ctx, a.Name, a.Runtime)
@@ -98,7 +87,7 @@ func status(ctx context.Context, m Manager, a statusArgs) (any, error) {
 	if !glob.HasWildcard(a.Name) {
 		return m.Running(ctx, a.Name, a.Sig)
 	}
-	all, err := m.All(ctx)
+	all, err := m.List(ctx, All)
 	running := map[string]bool{}
 	for _, name := range glob.Filter(a.Name, all) {
 		if err == nil {

@@ -45,7 +45,7 @@ type Options struct {
 type Manager interface {
 	// Offline reports whether services cannot be started here, as in an image that is being built.
 	Offline() bool
-	All(ctx context.Context) ([]string, error)
+	List(ctx context.Context, which Listing) ([]string, error)
 	Available(ctx context.Context, name string) (bool, error)
 	// Running tells by the process pattern sig where the init system has no better way.
 	Running(ctx context.Context, name, sig string) (bool, error)
@@ -109,22 +109,10 @@ func unit(name string) string {
 
 func (s systemd) Offline() bool { return s.offline }
 
-func (s systemd) All(ctx context.Context) ([]string, error) {
-	text, err := s.Output(ctx, "systemctl", "list-unit-files", "--no-legend", "--no-pager", "--plain")
-	var names []string
-	for line := range strings.Lines(text) {
-		if words := strings.Fields(line); len(words) > 0 {
-			names = append(names, strings.TrimSuffix(words[0], ".service"))
-		}
-	}
-	slices.Sort(names)
-	return names, err
-}
-
 // Available also has systemd read a unit file that a state has just written or changed.
 func (s systemd) Available(ctx context.Context, name string) (bool, error) {
 	if s.offline {
-		all, err := s.All(ctx)
+		all, err := s.List(ctx, All)
 		template, _, isInstance := strings.Cut(strings.TrimSuffix(name, ".service"), "@")
 		return slices.Contains(all, template) || isInstance && slices.Contains(all, template+"@"), err
 	}
@@ -203,19 +191,8 @@ func Scripted(m Manager) bool {
 	return ok
 }
 
-func (sysv) All(context.Context) ([]string, error) {
-	entries, _ := os.ReadDir("/etc/init.d") // a host without the folder has no services
-	var names []string
-	for _, entry := range entries {
-		if name := entry.Name(); name != "README" && name != "skeleton" && !strings.HasPrefix(name, ".") {
-			names = append(names, name)
-		}
-	}
-	return names, nil
-}
-
 func (s sysv) Available(ctx context.Context, name string) (bool, error) {
-	all, err := s.All(ctx)
+	all, err := s.List(ctx, All)
 	return slices.Contains(all, name), err
 }
 
@@ -227,8 +204,12 @@ func (s sysv) Running(ctx context.Context, name, sig string) (bool, error) {
 }
 
 func (sysv) Enabled(_ context.Context, name string) (bool, error) {
-	links, err := filepath.Glob("/etc/rc[S2-5].d/S[0-9][0-9]*")
-	return slices.ContainsFunc(links, func(link string) bool { return filepath.Base(link)[3:] == name }), err
+	return startsIn("[S2-5]", name), nil
+}
+
+func startsIn(runlevels, script string) bool {
+	links, _ := filepath.Glob("/etc/rc" + runlevels + ".d/S[0-9][0-9]*") // only a malformed pattern fails
+	return slices.ContainsFunc(links, func(link string) bool { return filepath.Base(link)[3:] == script })
 }
 
 func (sysv) Masked(context.Context, string, bool) (bool, error) { return false, errNoMask }

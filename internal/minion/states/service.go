@@ -47,10 +47,16 @@ func serviceStates() []*Func {
 		})
 	}
 	mask := func(want bool) func(context.Context, *Env, maskArgs) (state.Result, error) {
-		return func(ctx context.Context, e *Env, a maskArgs) (state.Result, error) { return a.ensure(ctx, e, want) }
+		return func(ctx context.Context, e *Env, a maskArgs) (state.Result, error) {
+			m, err := service.For(e.Env)
+			if err != nil {
+				return state.Result{}, err
+			}
+			return a.ensure(ctx, m, e.Test, want)
+		}
 	}
 	return []*Func{
-		define("running", "Keep a service running.", func(u unit, ctx context.Context) (state.Result, error) { return u.ensure(ctx, true) }),
+		define("running", "Keep a service running.", unit.run),
 		define("dead", "Keep a service stopped.", func(u unit, ctx context.Context) (state.Result, error) { return u.ensure(ctx, false) }),
 		define("enabled", "Start a service at boot.", func(u unit, ctx context.Context) (state.Result, error) { return u.ensureBoot(ctx, true) }),
 		define("disabled", "Do not start a service at boot.", func(u unit, ctx context.Context) (state.Result, error) { return u.ensureBoot(ctx, false) }),
@@ -81,6 +87,23 @@ func (u unit) settle(ctx context.Context) {
 	case <-time.After(time.Duration(u.InitDelay * float64(time.Second))):
 	case <-ctx.Done():
 	}
+}
+
+// run also unmasks a service that is running already, if asked to.
+func (u unit) run(ctx context.Context) (state.Result, error) {
+	if !u.Unmask || u.Offline() || service.Scripted(u.Manager) {
+		return u.ensure(ctx, true)
+	}
+	if ok, err := u.Available(ctx, u.Name); !ok {
+		return u.absent(true, "started"), err
+	}
+	unmasked, err := maskArgs{u.named, u.UnmaskRuntime}.ensure(ctx, u.Manager, u.test, false)
+	if err != nil {
+		return unmasked, err
+	}
+	result, err := u.ensure(ctx, true)
+	result.Comment += "\n" + unmasked.Comment
+	return result, err
 }
 
 func (u unit) ensure(ctx context.Context, want bool) (state.Result, error) {
@@ -191,20 +214,16 @@ type maskArgs struct {
 	Runtime bool `arg:"runtime" doc:"Until the next boot."`
 }
 
-func (a maskArgs) ensure(ctx context.Context, e *Env, want bool) (state.Result, error) {
-	m, err := service.For(e.Env)
-	if err != nil {
-		return state.Result{}, err
-	}
+func (a maskArgs) ensure(ctx context.Context, m service.Manager, test, want bool) (state.Result, error) {
 	kind := either(a.Runtime, "runtime ", "")
 	word := kind + either(want, "masked", "unmasked")
 	changes := value.NewDict(kind+"masked", oldNew(!want, want))
 	if masked, err := m.Masked(ctx, a.Name, a.Runtime); err != nil || masked == want {
 		return state.OK("Service %s %s already %s", a.Name, either(want, "is", "was"), word), err
-	} else if e.Test {
+	} else if test {
 		return state.Would("Service %s would be %s", a.Name, word).WithChanges(changes), nil
 	}
-	err = m.Do(ctx, either(want, service.Mask, service.Unmask), a.Name, service.Options{Runtime: a.Runtime})
+	err := m.Do(ctx, either(want, service.Mask, service.Unmask), a.Name, service.Options{Runtime: a.Runtime})
 	return state.OK("Service %s was %s", a.Name, word).WithChanges(changes), err
 }
 
