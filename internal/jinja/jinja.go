@@ -87,8 +87,6 @@ func WithGate(ctx context.Context, gate Gate) context.Context {
 // Render renders text, which is called name in errors.
 func (e *Env) Render(ctx context.Context, name, text string) (out string, err error) {
 	r := &run{ctx: ctx, env: e, deadline: time.Now().Add(MaxTime), out: make([]byte, 0, len(text)+len(text)/2)}
-	r.alarm = time.AfterFunc(MaxTime, func() { r.due.Store(true) })
-	defer r.alarm.Stop()
 	r.gate, _ = ctx.Value(gateKey{}).(Gate)
 	defer func() {
 		if cause := recover(); cause != nil {

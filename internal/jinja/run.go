@@ -7,7 +7,6 @@ import (
 	"maps"
 	"path"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/natron-salt/natron/internal/value"
@@ -26,8 +25,6 @@ type run struct {
 
 	work, nextCheck int
 	deadline        time.Time
-	alarm           *time.Timer // sets due at the deadline, since a few slow steps may count for little work
-	due             atomic.Bool
 
 	loaded     map[string]*file
 	pathVars   map[string]any // tpldir and its kin, as of the last file loaded
@@ -130,7 +127,7 @@ const (
 
 // spend counts work, and looks at the clock now and then.
 func (r *run) spend(units int) {
-	if r.work += units; r.work >= r.nextCheck || r.due.Load() {
+	if r.work += units; r.work >= r.nextCheck {
 		r.checkLimits()
 	}
 }
@@ -143,8 +140,6 @@ func (r *run) checkLimits() {
 			MaxWork/stepCost/1_000_000, MaxWork>>20)
 	case time.Now().After(r.deadline):
 		fail("the template passed its time limit of %v: give it less to do, or move that work to an execution function", MaxTime)
-	case r.due.Swap(false): // the deadline has moved
-		r.alarm.Reset(time.Until(r.deadline))
 	}
 	check(context.Cause(r.ctx))
 }
