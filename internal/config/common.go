@@ -52,6 +52,10 @@ type Common struct {
 	StateVerbose       bool   `opt:"state_verbose" default:"true" doc:"Also show states that succeeded without changes."`
 	StateOutputDiff    bool   `opt:"state_output_diff" doc:"Show only states that changed or failed."`
 	StateOutputProfile bool   `opt:"state_output_profile" default:"true" doc:"Show when each state started and how long it took."`
+	StateOutputPct     bool   `opt:"state_output_pct" doc:"Add percentages to the summary of states."`
+	StateTabular       any    `opt:"state_tabular" default:"false" doc:"Show terse states in columns. A format string counts as True."`
+	StateCompressIDs   bool   `opt:"state_compress_ids" doc:"Show the names of one state as one entry."`
+	StripColors        bool   `opt:"strip_colors" default:"true" doc:"Keep the escape codes in results from reaching the terminal."`
 }
 
 func (c *Common) common() *Common { return c }

@@ -102,6 +102,7 @@ type Master struct {
 	Failhard               bool     `opt:"failhard" doc:"Stop a state run, or a batch, at the first failure."`
 	StateAutoOrder         bool     `opt:"state_auto_order" default:"true" doc:"Run states in the order written."`
 	StateEvents            bool     `opt:"state_events" doc:"Have minions fire an event for each state."`
+	StateMaxParallel       int      `opt:"state_max_parallel" default:"0" doc:"Most parallel states of an orchestration at once; 0 means 256."`
 	StateAggregate         any      `opt:"state_aggregate" default:"false" doc:"Passed on to minions."`
 }
 

@@ -71,6 +71,7 @@ type Minion struct {
 	ProcessCountMax  int      `opt:"process_count_max" default:"-1" doc:"Jobs that run at once; -1 means 256."`
 	DisableModules   []string `opt:"disable_modules" default:"[]" doc:"Modules or functions to leave out."`
 	WhitelistModules []string `opt:"whitelist_modules" default:"[]" doc:"If set, the only modules or functions offered."`
+	CmdSafe          bool     `opt:"cmd_safe" default:"true" doc:"False gives the cmd functions a shell unless they say otherwise."`
 	CmdBlacklistGlob []string `opt:"cmd_blacklist_glob" doc:"Command lines that cmd functions refuse."`
 	CmdWhitelistGlob []string `opt:"cmd_whitelist_glob" doc:"If set, the only command lines that cmd functions run."`
 
@@ -106,6 +107,7 @@ type Minion struct {
 	ModuleDirs         []string `opt:"module_dirs" default:"[]" doc:"Further folders of executable modules."`
 	StatesDirs         []string `opt:"states_dirs" default:"[]" doc:"Further folders of executable states."`
 	GrainsDirs         []string `opt:"grains_dirs" default:"[]" doc:"Further folders of executable grains."`
+	CleanModules       bool     `opt:"clean_dynamic_modules" default:"true" doc:"Remove extensions that the master no longer serves."`
 	AutoloadModules    bool     `opt:"autoload_dynamic_modules" default:"true" doc:"Sync extensions before a highstate."`
 
 	Saltenv              string      `opt:"saltenv" doc:"The only environment that states come from."`
@@ -139,6 +141,11 @@ type Minion struct {
 	Test            bool     `opt:"test" doc:"Make state runs dry unless they say test=False."`
 	BackupMode      string   `opt:"backup_mode" default:"" doc:"minion keeps a copy of each replaced file."`
 
+	MasterTopsFirst       bool        `opt:"master_tops_first" doc:"Put the states of master_tops before those of the top file."`
+	StateMaxParallel      int         `opt:"state_max_parallel" default:"0" doc:"Most parallel states at once; 0 means 256."`
+	DisabledRequisites    []string    `opt:"disabled_requisites" default:"[]" doc:"Requisites that are not followed."`
+	GlobalStateConditions *value.Dict `opt:"global_state_conditions" doc:"Compound targets by state, module or *. A state that has some runs only if one matches."`
+
 	HTTPConnectTimeout time.Duration `opt:"http_connect_timeout" default:"20" doc:"Seconds to connect to a web server."`
 	HTTPRequestTimeout time.Duration `opt:"http_request_timeout" default:"3600" doc:"Seconds for a whole download."`
 	HTTPMaxBody        int           `opt:"http_max_body" default:"107374182400" doc:"Most bytes of a download."`
@@ -165,8 +172,6 @@ func minionRefusals() []Refusal {
 		{"renderer_blacklist", nil, "renderers cannot be switched off" + remove},
 		{"extmod_whitelist", nil, "extensions are synced without a filter" + remove},
 		{"extmod_blacklist", nil, "extensions are synced without a filter" + remove},
-		{"global_state_conditions", nil, "states would run that it holds back" + remove},
-		{"disabled_requisites", nil, "every requisite is honoured" + remove},
 	}
 }
 

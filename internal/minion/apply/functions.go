@@ -264,7 +264,8 @@ func (s *session) finish(ctx context.Context, report state.Report) *value.Dict {
 	if !report.Succeeded() {
 		function.SetRetcode(ctx, stateFailed)
 	}
-	if s.Terse == true || s.Opts.Text("state_data") == "terse" {
+	data, _ := s.Call(ctx, "config.option", []any{"state_data"}, nil) // without an answer, all is reported
+	if s.Terse == true || data == "terse" {
 		report = slices.DeleteFunc(report, func(o *state.Outcome) bool { return o.Status == state.Succeeded && !o.Changed() })
 	}
 	return report.Value()

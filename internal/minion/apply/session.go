@@ -181,7 +181,7 @@ func (s *session) top(ctx context.Context, file string) (state.Matches, error) {
 	for saltenv, names := range assigned.All() {
 		external.Add(value.Str(saltenv), texts(names)...)
 	}
-	if value.Truth(s.Opts.Get("master_tops_first")) {
+	if s.Config.MasterTopsFirst {
 		return external.Merge(matches), nil
 	}
 	return matches.Merge(external), nil
@@ -211,10 +211,10 @@ func (s *session) engine() *state.Engine {
 		Test: s.Opts.Get("test") == true, Mock: s.Mock, FailHard: s.FailHard || value.Truth(s.Opts.Get("failhard")),
 		Progress: s.StateEvents.Or(value.Truth(s.Opts.Get("state_events"))), LockSaltenv: value.Truth(s.Opts.Get("lock_saltenv")),
 		Shell: s.Grains().Text("shell"), Disabled: texts(s.Grains().Get(disabledGrain)),
-		DisabledRequisites: texts(s.Opts.Get("disabled_requisites")), Conditions: s.Opts.Dict("global_state_conditions"),
-		JID: s.Job.JID, MinionID: s.Config.ID, OrchestrationJID: s.ParentJID,
+		DisabledRequisites: s.Config.DisabledRequisites, Conditions: s.Config.GlobalStateConditions,
+		MaxParallel: s.Config.StateMaxParallel,
+		JID:         s.Job.JID, MinionID: s.Config.ID, OrchestrationJID: s.ParentJID,
 	}
-	engine.MaxParallel, _ = s.Opts.Get("state_max_parallel").(int)
 	engine.Fire = func(ctx context.Context, tag string, data *value.Dict) {
 		if err := s.Fire(ctx, tag, data); err != nil {
 			s.Log.Warn("the event " + tag + " did not reach the master: " + err.Error())

@@ -170,7 +170,7 @@ func runCommand(ctx context.Context, e *Env, a runArgs) (runResult, error) {
 		return runResult{}, fmt.Errorf("The shell command \"%s\" is not permitted", line)
 	}
 	shown := value.Repr(value.StringList(spec.Args))
-	if spec.Args == nil && a.PythonShell.Or(e.Direct || e.Opts.Get("cmd_safe") == false) {
+	if spec.Args == nil && a.PythonShell.Or(e.Direct || !e.Config.CmdSafe) {
 		spec.Line, shown = line, line
 	} else if spec.Args == nil {
 		var err error

@@ -150,7 +150,7 @@ func syncKind(ctx context.Context, e *Env, kind extension.Kind, saltenvs []strin
 		}
 	}
 	touched = len(changed) > 0
-	if e.Opts.Get("clean_dynamic_modules") != false {
+	if e.Config.CleanModules {
 		err = filepath.WalkDir(dir, func(name string, entry fs.DirEntry, _ error) error {
 			if entry == nil || entry.IsDir() || wanted[name] {
 				return nil

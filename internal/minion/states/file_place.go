@@ -106,10 +106,11 @@ func head(r io.ReadCloser, err error) (string, error) {
 // diff describes the change from the file at path, or from nothing if path is empty.
 func (a placeArgs) diff(ctx context.Context, e *Env, path string, wanted content) (string, error) {
 	after, err := head(wanted.open(ctx))
-	switch {
+	obfuscate, failed := e.Call(ctx, "config.option", []any{"obfuscate_templates"}, nil)
+	switch err = cmp.Or(err, failed); {
 	case err != nil:
 		return "", err
-	case value.Truth(e.Opts.Get("obfuscate_templates")):
+	case value.Truth(obfuscate):
 		return "<Obfuscated Template>", nil
 	case !a.ShowChanges:
 		return hiddenDiff, nil
