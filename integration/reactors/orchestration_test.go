@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/internal/value"
@@ -40,6 +41,18 @@ func TestJobDoneSaysWhoSucceededFailedAndStayedSilent(t *testing.T) {
 	m.await("salt/job/"+jid+"/done", `"success":true`, `"succeeded":["good"]`)
 	m.awaitIdle("job ends")
 	equal(t, "done events", len(m.stored("salt/job/*/done")), len(m.stored("salt/job/*/new")))
+}
+
+func TestALongJobIsAskedAfterLessAndLessOften(t *testing.T) {
+	t.Parallel()
+	m, end := newMaster(t, "timeout: 1", nil).start(), make(chan struct{})
+	minion := m.simulate("web", func(*value.Dict) any { <-end; return true })
+	m.AwaitConnected(1)
+	start := time.Now()
+	jid := m.Run("salt", "--async", "web", "my.job").Want(0).JID()
+	harness.AwaitLimit(t, "the third question", start, (2+4+8)*time.Second, func() error { return same(minion.Questions.Load() >= 3, true) })
+	close(end)
+	m.await("salt/job/"+jid+"/done", `"succeeded":["web"]`)
 }
 
 func TestOrchestrationWaitsBatchesAndStops(t *testing.T) {

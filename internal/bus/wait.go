@@ -45,6 +45,8 @@ type Patience struct {
 	// Timeout passes before the silent minions are asked whether the job is still
 	// running, and Gather is their time to answer. One that is running it is asked again.
 	Timeout, Gather time.Duration
+	// Longest, if set, lets the time between two questions double until it is this long.
+	Longest time.Duration
 	// Running, if set, is told each time who is still at work.
 	Running func([]MinionID)
 	// Brief is for a caller that reads only a return's small fields, such as its retcode.
@@ -182,7 +184,7 @@ func (w *wait) take(page Page) bool {
 
 // check looks after the minions that stay silent, in rounds.
 func (w *wait) check(ctx context.Context) {
-	for pause(ctx, w.patience.Timeout) {
+	for interval := w.patience.Timeout; pause(ctx, interval); interval = max(interval, min(2*interval, w.patience.Longest)) {
 		states, err := w.ask(ctx, 0)
 		if !w.giveUp(ctx, states, err, func(s JobState) bool { return s.Undelivered }) {
 			return

@@ -11,6 +11,7 @@ import (
 	"hash/maphash"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/natron-salt/natron/internal/target"
@@ -64,6 +65,8 @@ type Minion struct {
 	Retries int
 	// Patience is how long it waits for a reply; zero is a minute.
 	Patience time.Duration
+	// Questions counts how often it is asked whether it is running a job.
+	Questions atomic.Int64
 
 	mu             sync.Mutex
 	address        string // the master's request port
@@ -402,6 +405,7 @@ func (m *Minion) serve(ctx context.Context, job *value.Dict) {
 	case "pillar.raw":
 		result = pillar
 	case "saltutil.find_job":
+		m.Questions.Add(1)
 		if result = value.NewDict(); m.running[value.Str(args[0])] {
 			result = value.NewDict("jid", args[0])
 		}

@@ -22,6 +22,9 @@ import (
 // maxOpen bounds the jobs that are waited for. Later ones get their event once there is room.
 const maxOpen = 2048
 
+// longestPause is the most time between two questions after a long job. Each costs every minion a job, and nobody is watching.
+const longestPause = 2 * time.Minute
+
 type watcher struct {
 	cfg      *config.Master
 	node     *bus.Node
@@ -90,7 +93,7 @@ func (w *watcher) watch(ctx context.Context, item *follow.Item, job bus.Job) err
 		published.Cursor = item.Seq
 	}
 	// Asking after a minion closes the job to it, so nothing is asked while it can still be delivered.
-	patience := bus.Patience{Timeout: max(job.Timeout, 2*w.cfg.Timeout), Gather: w.cfg.GatherJobTimeout, Brief: true}
+	patience := bus.Patience{Timeout: max(job.Timeout, 2*w.cfg.Timeout), Gather: w.cfg.GatherJobTimeout, Longest: longestPause, Brief: true}
 	if len(job.Minions) == 0 { // only minions that the master could not predict may answer
 		published.Linger = patience.Timeout
 	}
