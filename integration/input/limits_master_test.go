@@ -29,6 +29,9 @@ func cappedMaster(t *testing.T, options string, files map[string]string, huge ..
 	return masterOf(t, harness.Capped(t), options, files, huge...)
 }
 
+// unhurried keeps a master from asking after its jobs, which would take the more CPU time the slower the machine is.
+const unhurried = "timeout: 600"
+
 // masterOf is cappedMaster for programs under other caps.
 func masterOf(t *testing.T, p harness.Programs, options string, files map[string]string, huge ...string) (*harness.Node, *simulated.Minion) {
 	t.Helper()

@@ -44,7 +44,7 @@ func TestPastTheEntriesOfAnArchive(t *testing.T) {
 
 func TestPastTheJobsThatMayWaitOnAMinion(t *testing.T) {
 	t.Parallel()
-	m, _ := cappedMaster(t, "", nil)
+	m, _ := cappedMaster(t, unhurried, nil)
 	minion := harness.NewMinion(t, harness.Capped(t), "busy", "process_count_max: 1", m).Start()
 	m.AwaitPing("busy")
 	c, err := client.Dial(m.Dir)

@@ -97,12 +97,13 @@ func TestPastWhatWaitsForASubscriber(t *testing.T) {
 	harness.Slow(t)
 	for name, jobs := range map[string]struct{ large, small int }{"bytes": {30, 0}, "count": {4, 2100}} {
 		t.Run(name, func(t *testing.T) {
-			m, _ := cappedMaster(t, "", nil)
+			m, _ := cappedMaster(t, unhurried, nil)
 			harness.Check(t, simulated.New("away", m.Address+":"+harness.RetPort).SignIn(t.Context()))
 			c, deaf := masterClient(t, m), dialPort(t, m, harness.PublishPort, zmtp.Sub) // with no name it is sent every job
 			_, err := deaf.Read(make([]byte, 1))
 			harness.Check(t, err)
 			for i := range jobs.large + jobs.small { // the large ones fill the socket
+				_, _ = deaf.Write([]byte("\x04\x05\x04PONG")) // it is not to be closed as silent
 				text := ""
 				if i < jobs.large {
 					text = mib(3)

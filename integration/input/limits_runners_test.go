@@ -79,7 +79,7 @@ func TestPastTheTimeOfAPeersJob(t *testing.T) {
 
 func TestPastTheJobsThatAwaitTheirEnd(t *testing.T) {
 	harness.Slow(t)
-	m, _ := cappedMaster(t, "timeout: 600", nil) // so that nothing asks after the jobs
+	m, _ := cappedMaster(t, unhurried, nil)
 	stuck, c := newGate(t, m, "stuck"), masterClient(t, m)
 	for range 2048 {
 		_, err := c.Start(t.Context(), client.Job{Target: "stuck", Function: "test.sleep"})
@@ -157,7 +157,7 @@ func TestPastTheOrchestrationsAtOnce(t *testing.T) {
 
 func TestPastTheRunnersUnderWay(t *testing.T) {
 	harness.Slow(t)
-	m, _ := cappedMaster(t, "", nil)
+	m, _ := masterOf(t, harness.Natron(t).Limited(t, harness.Caps{CPUSeconds: 30}), unhurried, nil)
 	conn, err := bus.Dial(m.Path("run"))
 	harness.Check(t, err)
 	defer conn.Close()

@@ -57,9 +57,9 @@ const holder = "held: {cmd.run: [name: ': > held; exec flock -s latch true', cwd
 func TestPastTheStateRunsThatMayWait(t *testing.T) {
 	harness.Slow(t)
 	harness.Need(t, "flock")
-	// Besides the 1,000 runs, the master asks after each job every few seconds, for as long as the test takes.
+	// The waiting runs look at the queue for as long as the test takes.
 	programs := harness.Natron(t).Limited(t, harness.Caps{CPUSeconds: 60})
-	m, _ := masterOf(t, programs, "", map[string]string{"states/holder.sls": holder})
+	m, _ := masterOf(t, programs, unhurried, map[string]string{"states/holder.sls": holder})
 	minion := harness.NewMinion(t, programs, "busy", "process_count_max: 2000", m).Start()
 	m.AwaitPing("busy")
 	open, c := latch(t, minion.Path("latch")), masterClient(t, m)
