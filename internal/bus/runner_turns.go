@@ -52,6 +52,7 @@ func (t RunnerTurns) Run(ctx context.Context, call RunnerCall, work func(context
 	if call.Depth > maxRunnerDepth {
 		return RunnerFailure(fmt.Errorf("runners and orchestrations start one another more than %d deep: look for a loop through %s", maxRunnerDepth, call.Function))
 	}
+	start := time.Now()
 	ctx, cancel := context.WithTimeoutCause(context.WithValue(ctx, depthKey{}, call.Depth+1), RunnerLimit, errRunnerLimit)
 	defer cancel()
 	select {
@@ -61,7 +62,9 @@ func (t RunnerTurns) Run(ctx context.Context, call RunnerCall, work func(context
 	case <-ctx.Done():
 		result = RunnerFailure(fmt.Errorf("%s was still waiting for other runners to end: %w", call.Function, ctx.Err()))
 	}
-	if !errors.Is(context.Cause(ctx), errRunnerLimit) {
+	// A part that the runner waits for has the same deadline, and may give up just before it.
+	gaveUp := result.Retcode != 0 && time.Since(start) > RunnerLimit-time.Second
+	if !gaveUp && !errors.Is(context.Cause(ctx), errRunnerLimit) {
 		return result
 	}
 	late := fmt.Errorf("%s was stopped at a runner's time limit of %v: split it into shorter runs", call.Function, RunnerLimit)
