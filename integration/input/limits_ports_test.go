@@ -95,15 +95,21 @@ func TestPastAMastersConnections(t *testing.T) {
 
 func TestPastWhatWaitsForASubscriber(t *testing.T) {
 	harness.Slow(t)
-	for name, jobs := range map[string]struct{ large, small int }{"bytes": {30, 0}, "count": {4, 2100}} {
+	for name, jobs := range map[string]struct {
+		large, small int
+		reason       string
+	}{"bytes": {30, 0, "64 MiB wait"}, "count": {15, 2100, "2048 jobs"}, "time": {8, 0, "nothing for 30s"}} {
 		t.Run(name, func(t *testing.T) {
-			m, _ := cappedMaster(t, unhurried, nil)
+			m, _ := masterOf(t, harness.Natron(t).Limited(t, harness.Caps{CPUSeconds: 30}), unhurried, nil)
 			harness.Check(t, simulated.New("away", m.Address+":"+harness.RetPort).SignIn(t.Context()))
 			c, deaf := masterClient(t, m), dialPort(t, m, harness.PublishPort, zmtp.Sub) // with no name it is sent every job
 			_, err := deaf.Read(make([]byte, 1))
 			harness.Check(t, err)
 			for i := range jobs.large + jobs.small { // the large ones fill the socket
 				_, _ = deaf.Write([]byte("\x04\x05\x04PONG")) // it is not to be closed as silent
+				if i%200 == 199 {                             // nor for taking nothing
+					_, _ = io.CopyN(io.Discard, deaf, 2<<20)
+				}
 				text := ""
 				if i < jobs.large {
 					text = mib(3)
@@ -111,7 +117,7 @@ func TestPastWhatWaitsForASubscriber(t *testing.T) {
 				_, err := c.Start(t.Context(), client.Job{Target: "away", Function: "test.echo", Args: []any{text}})
 				harness.Check(t, err)
 			}
-			m.AwaitLog("closed a subscriber that has stopped reading")
+			m.AwaitLog("closed a subscriber that has stopped reading", jobs.reason)
 			closes(t, deaf, strings.NewReader(""))
 		})
 	}

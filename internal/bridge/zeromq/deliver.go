@@ -76,9 +76,7 @@ func (b *Bridge) deliver(ctx context.Context, offer bus.Offer) error {
 		if frames[r.form] == nil {
 			frames[r.form] = frame(r.topic, r.filtered, envelopes[r.master])
 		}
-		if !r.to.send(outgoing{frames[r.form], deadline}) {
-			b.warnings.Warn(b.log, "laggard "+r.to.address, "closed a subscriber that has stopped reading", "minion", r.minion, "address", r.to.address, "dropped", throttle.DroppedConnection)
-		}
+		r.to.send(outgoing{frames[r.form], deadline})
 	}
 	return nil
 }

@@ -1,14 +1,17 @@
 package zeromq
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/wire"
 	"github.com/natron-salt/natron/internal/zmtp"
 )
@@ -45,6 +48,7 @@ type subscriber struct {
 	outbox  []outgoing
 	queued  int
 	writing bool
+	lag     string // why it was closed, if it read too slowly
 }
 
 type outgoing struct {
@@ -58,10 +62,8 @@ func (b *Bridge) serveSubscriber(ctx context.Context, p *peer) error {
 	defer b.audience.leave(s)
 	for {
 		frames, err := p.conn.Recv(maxSubscription)
-		if errors.Is(err, os.ErrDeadlineExceeded) { // as a rule its host is off, which is no fault of the master
-			b.log.Info("closed a subscriber that answers no heartbeat", "address", p.address)
-		}
 		if err != nil {
+			b.logEnd(s, err)
 			return err
 		}
 		if message := frames[0]; len(message) > 0 && message[0] == 1 {
@@ -73,6 +75,21 @@ func (b *Bridge) serveSubscriber(ctx context.Context, p *peer) error {
 				go b.probe(ctx, s)
 			}
 		}
+	}
+}
+
+func (b *Bridge) logEnd(s *subscriber, err error) {
+	s.mu.Lock()
+	lag := s.lag
+	s.mu.Unlock()
+	switch {
+	case lag != "":
+		b.audience.mu.Lock()
+		minion := s.minion
+		b.audience.mu.Unlock()
+		b.warnings.Warn(b.log, "laggard "+s.address, "closed a subscriber that has stopped reading", "minion", minion, "address", s.address, "reason", lag, "dropped", throttle.DroppedConnection)
+	case errors.Is(err, os.ErrDeadlineExceeded): // as a rule its host is off, which is no fault of the master
+		b.log.Info("closed a subscriber that answers no heartbeat", "address", s.address)
 	}
 }
 
@@ -96,20 +113,20 @@ func frame(topic string, filtered bool, envelope []byte) []byte {
 	return zmtp.Frame(envelope)
 }
 
-// send queues a message, and reports false if it closed the subscriber instead.
-func (s *subscriber) send(message outgoing) bool {
+// send queues a message, or closes a subscriber for which too much is waiting.
+func (s *subscriber) send(message outgoing) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.outbox) >= outboxMessages || s.queued > outboxBytes {
+		s.lag = cmp.Or(s.lag, fmt.Sprintf("%d jobs or %d MiB wait for it", outboxMessages, outboxBytes>>20))
 		s.close()
-		return false
+		return
 	}
 	s.outbox, s.queued = append(s.outbox, message), s.queued+len(message.framed)
 	if !s.writing {
 		s.writing = true
 		go s.drain()
 	}
-	return true
 }
 
 func (s *subscriber) drain() {
@@ -124,7 +141,15 @@ func (s *subscriber) drain() {
 		s.outbox[0] = outgoing{}
 		s.outbox, s.queued = s.outbox[1:], s.queued-len(message.framed)
 		s.mu.Unlock()
-		if (message.by.IsZero() || time.Now().Before(message.by)) && s.conn.Write(message.framed) != nil {
+		if !message.by.IsZero() && time.Now().After(message.by) {
+			continue
+		}
+		if err := s.conn.Write(message.framed); err != nil {
+			if errors.Is(err, os.ErrDeadlineExceeded) {
+				s.mu.Lock()
+				s.lag = cmp.Or(s.lag, "it took next to nothing for "+s.conn.WriteTimeout.String())
+				s.mu.Unlock()
+			}
 			s.close()
 		}
 	}
