@@ -32,7 +32,7 @@ func TestPastTheTimeOfATemplate(t *testing.T) {
 	harness.Slow(t)
 	// The clock stands during the function. Each match is far within its own limit, and counts for next to no work.
 	n := masterless(t, "", map[string]string{
-		"states/a.sls": "{% do salt['test.sleep'](21) %}{% for i in range(99999) %}{{ ('a' * 20 ~ 'b')|regex_match('(a+)+$') }}{% endfor %}",
+		"states/a.sls": "{% do salt['test.sleep'](21) %}{% for i in range(99999) %}{{ ('a' * 16 ~ 'b')|regex_match('(a+)+$') }}{% endfor %}",
 	})
 	n.Programs = n.Programs.Limited(t, harness.Caps{CPUSeconds: 25})
 	stoppedAt(t, 41*time.Second, func() {

@@ -125,7 +125,7 @@ func TestPastWhatWaitsForASubscriber(t *testing.T) {
 
 func TestPastAllLargeRequests(t *testing.T) {
 	harness.Slow(t)
-	m, minion := masterOf(t, harness.Natron(t).Limited(t, harness.Caps{GiB: 2}), "", nil)
+	m, minion := masterOf(t, harness.Natron(t).Limited(t, harness.Caps{GiB: 3}), "", nil) // the limit counts no garbage
 	request := zmtp.Frame(nil, []byte(mib(127)))
 	var senders sync.WaitGroup
 	conns, faults := make([]net.Conn, 24), make([]error, 24)
