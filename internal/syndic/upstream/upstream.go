@@ -40,6 +40,9 @@ const (
 	// A request has patience. After a failure nothing is asked for restAfter, so that a dead link delays one look-up and not each.
 	patience  = 10 * time.Second
 	restAfter = 2 * time.Second
+	// The hash of a large file has hashPatience, as long as the level above answers another request every checkEvery.
+	hashPatience = 3 * time.Minute
+	checkEvery   = 2 * time.Second
 	// updateInterval is how often Run calls Update, which leaves files over maxPrefetch until a minion asks.
 	updateInterval = 5 * time.Minute
 	maxPrefetch    = 64 << 20
@@ -52,7 +55,7 @@ const (
 // Backend implements fileserver.Backend.
 type Backend struct {
 	dir      string
-	conn     *bus.Conn
+	above    func(context.Context, bus.FileRequest) (wire.Raw, error)
 	log      hclog.Logger
 	warnings throttle.Log
 	flights  singleflight.Group
@@ -75,7 +78,8 @@ type version struct {
 
 // New keeps what it fetches below dir.
 func New(dir string, conn *bus.Conn, log hclog.Logger) (*Backend, error) {
-	b := &Backend{dir: filepath.Join(dir, format), conn: conn, log: log, answers: map[string]answer{}}
+	b := &Backend{dir: filepath.Join(dir, format), log: log, answers: map[string]answer{}}
+	b.above = func(ctx context.Context, r bus.FileRequest) (wire.Raw, error) { return bus.AskAbove.Call(ctx, conn, r) }
 	return b, errors.Join(os.MkdirAll(filepath.Join(b.dir, "index"), 0o700), os.MkdirAll(filepath.Join(b.dir, "files"), 0o700))
 }
 
@@ -86,12 +90,16 @@ func (*Backend) Name() string { return "upstream" }
 var errUnreachable = errors.New("the level above cannot be reached")
 
 func ask[T any](b *Backend, cmd bus.Command, into *T, fields ...any) error {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	return askUntil(ctx, b, cmd, into, fields...)
+}
+
+func askUntil[T any](ctx context.Context, b *Backend, cmd bus.Command, into *T, fields ...any) error {
 	if time.Since(time.Unix(0, b.failed.Load())) < restAfter {
 		return errUnreachable
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	reply, err := bus.AskAbove.Call(ctx, b.conn, bus.FileRequest{Command: cmd, Load: wire.Marshal(value.NewDict(fields...))})
+	reply, err := b.above(ctx, bus.FileRequest{Command: cmd, Load: wire.Marshal(value.NewDict(fields...))})
 	if err != nil {
 		if ctx.Err() != nil {
 			b.failed.Store(time.Now().UnixNano())
@@ -234,18 +242,38 @@ func (b *Backend) mode(rel string, file []any, limit int) (mode uint32, exists b
 	return uint32(given), true, nil
 }
 
+// hash asks for a file's hash. That of a large file may outlast patience, and must not pass for a dead link.
+func (b *Backend) hash(file []any) (hash wire.Fields, _ error) {
+	ctx, cancel := context.WithTimeout(context.Background(), hashPatience)
+	defer cancel()
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(checkEvery):
+			}
+			if ask(b, bus.CmdFileFind, new(wire.Fields), file...) != nil {
+				cancel()
+			}
+		}
+	}()
+	err := askUntil(ctx, b, bus.CmdFileHash, &hash, file...)
+	return hash, err
+}
+
 func (b *Backend) version(env, rel string, limit int) (version, error) {
 	return current(b, "file\x00"+env+"\x00"+rel, func(last version) (v version, exists bool, err error) {
-		var hash wire.Fields
 		file, mode := []any{"path", "|" + rel, "saltenv", env}, last.Mode
-		// The size of a new file comes first: the hash of a huge one outlasts patience, which would pass for a dead link.
+		// The size of a new file comes first, so that one which is too large is refused without the wait for its hash.
 		isNew := last.Hash == ""
 		if isNew {
 			if mode, exists, err = b.mode(rel, file, limit); err != nil || !exists {
 				return v, false, err
 			}
 		}
-		if err := ask(b, bus.CmdFileHash, &hash, file...); err != nil || hash.Text("hsum") == "" {
+		hash, err := b.hash(file)
+		if err != nil || hash.Text("hsum") == "" {
 			return v, false, err
 		}
 		v = version{hash.Text("hsum"), hash.Text("hash_type"), mode}
