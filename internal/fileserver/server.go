@@ -192,7 +192,7 @@ func (s *Server) EmptyDirs(env, prefix string) ([]string, error) {
 
 func (s *Server) list(env, prefix string, part func(*Listing) []string) ([]string, error) {
 	prefix = strings.Trim(prefix, "/")
-	all := []string{}
+	all, mixed := []string{}, false
 	for _, b := range s.backends {
 		listing, err := b.List(env)
 		if err != nil {
@@ -204,10 +204,14 @@ func (s *Server) list(env, prefix string, part func(*Listing) []string) ([]strin
 		for end < len(names) && strings.HasPrefix(names[end], prefix) {
 			end++
 		}
+		mixed = mixed || len(all) > 0 && end > first
 		all = append(all, names[first:end]...)
 	}
-	slices.Sort(all)
-	return slices.Compact(all), nil
+	if mixed {
+		slices.Sort(all)
+		all = slices.Compact(all)
+	}
+	return all, nil
 }
 
 // Symlinks returns the links that begin with prefix, and their targets.

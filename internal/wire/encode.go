@@ -48,6 +48,10 @@ func roomFor(v any, levels int) int {
 		room += len(v)
 	case Fields:
 		room += v.Size()
+	case []string:
+		for _, text := range v {
+			room += 3 + len(text)
+		}
 	case *value.Dict:
 		if levels > 0 {
 			for k, item := range v.All() {
@@ -113,6 +117,12 @@ func (e *encoder) append(b []byte, v any, depth int) []byte {
 		return e.items(b, v, depth)
 	case []any:
 		return e.items(b, v, depth)
+	case []string: // a listing may have millions, which value.Of would copy one by one
+		b = appendListHeader(b, len(v))
+		for _, text := range v {
+			b = append(e.textHeader(b, len(text)), text...)
+		}
+		return b
 	case *value.List, *value.Dict:
 		return e.container(b, v, depth)
 	case value.Object:
@@ -144,12 +154,15 @@ func (e *encoder) container(b []byte, v any, depth int) []byte {
 	return b
 }
 
-func (e *encoder) items(b []byte, items []any, depth int) []byte {
-	if len(items) < 16 {
-		b = append(b, msgpcode.FixedArrayLow|byte(len(items)))
-	} else {
-		b = appendLength(b, msgpcode.Array16, len(items))
+func appendListHeader(b []byte, n int) []byte {
+	if n < 16 {
+		return append(b, msgpcode.FixedArrayLow|byte(n))
 	}
+	return appendLength(b, msgpcode.Array16, n)
+}
+
+func (e *encoder) items(b []byte, items []any, depth int) []byte {
+	b = appendListHeader(b, len(items))
 	for _, item := range items {
 		b = e.append(b, item, depth+1)
 	}

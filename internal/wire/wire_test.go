@@ -48,6 +48,18 @@ func TestMsgpackEqualsSalts(t *testing.T) {
 	}
 }
 
+func TestStringsAreWrittenAsAnyListIs(t *testing.T) {
+	var texts []string
+	for size := range 20 {
+		for _, marshal := range []func(any) Raw{Marshal, MarshalModern} {
+			if got, want := marshal(texts), marshal(value.Of(texts)); !bytes.Equal(got, want) {
+				t.Fatalf("%d strings begin with %.8x, not %.8x", len(texts), got, want)
+			}
+		}
+		texts = append(texts, strings.Repeat("x", 1<<size-1))
+	}
+}
+
 func TestCryptographyEqualsSalts(t *testing.T) {
 	r := recorded()
 	pair := must(ParsePrivateKey([]byte(r.Private), ""))
