@@ -16,6 +16,7 @@ import (
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/zmtp"
 )
 
 // thousand returns that many empty files in a folder.
@@ -64,6 +65,27 @@ func TestPastTheServedFilesOfAnEnvironment(t *testing.T) {
 	minion.Run("salt-call", "--skip-grains", "cp.get_file_str", "salt://sound.sls").Want(0, "test.nop")
 	harness.Check(t, os.RemoveAll(m.Path("states/links")))
 	minion.Run("salt-call", "--skip-grains", "cp.list_master").Want(0, "sound.sls")
+}
+
+func TestManyListingsOfALargeEnvironment(t *testing.T) {
+	harness.Slow(t)
+	dir := t.TempDir()
+	harness.Write(t, dir, thousand("files"))
+	linkMany(t, dir+"/links", dir+"/files", 1990)
+	m, minion := masterOf(t, harness.Natron(t).Limited(t, harness.Caps{CPUSeconds: 30}), "file_roots: {base: ["+dir+"/links]}", nil)
+	var askers sync.WaitGroup
+	for range 16 {
+		conn := dialPort(t, m, harness.RetPort, zmtp.Req)
+		askers.Go(func() {
+			if _, err := conn.Write(minion.Message("_file_list", "saltenv", "base")); err != nil {
+				t.Error(err)
+			}
+			if size, err := discardReply(conn); size < 1990*1000*len("0/0") || err != nil {
+				t.Errorf("a listing of %d bytes: %v", size, err)
+			}
+		})
+	}
+	askers.Wait()
 }
 
 // gitRepo is a bare repository, filled by git's plumbing.

@@ -2,12 +2,10 @@ package input
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"os"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -121,29 +119,4 @@ func TestPastWhatWaitsForASubscriber(t *testing.T) {
 			closes(t, deaf, strings.NewReader(""))
 		})
 	}
-}
-
-func TestPastAllLargeRequests(t *testing.T) {
-	harness.Slow(t)
-	m, minion := masterOf(t, harness.Natron(t).Limited(t, harness.Caps{GiB: 3}), "", nil) // the limit counts no garbage
-	request := zmtp.Frame(nil, []byte(mib(127)))
-	var senders sync.WaitGroup
-	conns, faults := make([]net.Conn, 24), make([]error, 24)
-	for i := range conns {
-		conns[i] = dialPort(t, m, harness.RetPort, zmtp.Req)
-		senders.Go(func() { _, faults[i] = conns[i].Write(request[:len(request)-1]) })
-	}
-	senders.Wait()
-	m.AwaitLog("large requests")
-	if cut := strings.Count(fmt.Sprint(faults), "write"); cut < len(conns)-8 || cut == len(conns) {
-		t.Errorf("%d of %d requests of 127 MiB are cut off", cut, len(conns))
-	}
-	m.AwaitPing("web")
-	for _, conn := range conns {
-		_ = conn.Close()
-	}
-	harness.Await(t, "room for a large request", func() error {
-		_, err := minion.Send(t.Context(), "_minion_event", "tag", "large", "data", value.NewDict("text", mib(20)))
-		return err
-	})
 }

@@ -29,7 +29,7 @@ const (
 	maxFrames = 4
 	// maxCommand bounds a command frame, such as READY or PING.
 	maxCommand = 1024
-	// freeBytes of a message are read without asking Conn.Reserve.
+	// A frame of up to freeBytes is read without asking Conn.Reserve.
 	freeBytes = 256 << 10
 	// stallLimit is how long a peer may take over each next part of a message it has begun.
 	stallLimit = 60 * time.Second
@@ -46,7 +46,7 @@ type Conn struct {
 	WriteTimeout time.Duration
 	// OnPong, if set, is called from Recv with the token of the Ping that was answered.
 	OnPong func(token uint64)
-	// Reserve, if set, is asked before a large message takes n more bytes, and may refuse.
+	// Reserve, if set, is asked before a large frame of n bytes is read. It may wait, or refuse.
 	Reserve func(n int) error
 
 	conn    net.Conn
@@ -130,16 +130,15 @@ func (c *Conn) header(begun bool) (flags byte, size uint64, err error) {
 }
 
 func (c *Conn) body(size int) ([]byte, error) {
-	body := make([]byte, 0, min(size, freeBytes))
+	if size > freeBytes && c.Reserve != nil {
+		if err := c.Reserve(size); err != nil {
+			return nil, err
+		}
+	}
+	body := []byte{}
 	for len(body) < size {
 		if len(body) == cap(body) {
-			more := min(size-len(body), 3*len(body))
-			if c.Reserve != nil {
-				if err := c.Reserve(more); err != nil {
-					return nil, err
-				}
-			}
-			body = slices.Grow(body, more)[: len(body) : len(body)+more]
+			body = append(make([]byte, 0, grown(len(body), size)), body...)
 		}
 		part := body[len(body):min(cap(body), len(body)+freeBytes)]
 		c.allow(len(part), stallLimit)
@@ -149,6 +148,15 @@ func (c *Conn) body(size int) ([]byte, error) {
 		body = body[:len(body)+len(part)]
 	}
 	return body, nil
+}
+
+// grown returns the next capacity for a frame of which some bytes have arrived: at most 16 times as many.
+// The steps are counted back from its size, so those before the last leave only a fifteenth as garbage.
+func grown(arrived, size int) int {
+	for size > max(16*arrived, freeBytes) {
+		size = (size + 15) / 16
+	}
+	return size
 }
 
 func (c *Conn) command(size uint64) error {

@@ -66,3 +66,19 @@ func TestACommandBetweenFrames(t *testing.T) {
 		t.Errorf("%q, %v", frames, err)
 	}
 }
+
+func TestAFrameGrowsWithWhatArrivesAndLeavesLittleGarbage(t *testing.T) {
+	for size := 1; size < 1<<31; size += 1 + size/7 {
+		garbage := 0
+		for arrived := 0; arrived < size; {
+			next := grown(arrived, size)
+			if next <= arrived || next > min(size, max(16*arrived, freeBytes)) {
+				t.Fatalf("with %d of %d bytes it grows to %d", arrived, size, next)
+			}
+			garbage, arrived = garbage+arrived, next
+		}
+		if garbage > size/14 {
+			t.Fatalf("%d bytes leave %d", size, garbage)
+		}
+	}
+}

@@ -255,10 +255,14 @@ func (m *Minion) unwrap(sealed wire.Raw) (*wire.Key, error) {
 	return wire.ParseKey(text)
 }
 
-// Send sends one command, with fields as alternating keys and values that may also replace id, tok and ts.
-func (m *Minion) Send(ctx context.Context, cmd string, fields ...any) (any, error) {
+// Message returns what Send would send, as it goes on the network.
+func (m *Minion) Message(cmd string, fields ...any) []byte {
+	envelope, _ := m.seal(wire.NewNonce(), cmd, fields)
+	return zmtp.Frame(nil, wire.Marshal(envelope))
+}
+
+func (m *Minion) seal(nonce, cmd string, fields []any) (*value.Dict, *wire.Key) {
 	fleet, key := m.Keys()
-	nonce := wire.NewNonce()
 	load := value.NewDict("cmd", cmd, "id", m.ID, "nonce", nonce, "ts", int(time.Now().Unix()), "tok", m.Key.Token)
 	load.Update(value.NewDict(fields...))
 	envelope := value.NewDict("enc", "aes", "version", m.version())
@@ -268,6 +272,13 @@ func (m *Minion) Send(ctx context.Context, cmd string, fields ...any) (any, erro
 		envelope.Set("id", m.ID)
 	}
 	envelope.Set("load", key.Seal("", wire.Marshal(load)))
+	return envelope, key
+}
+
+// Send sends one command, with fields as alternating keys and values that may also replace id, tok and ts.
+func (m *Minion) Send(ctx context.Context, cmd string, fields ...any) (any, error) {
+	nonce := wire.NewNonce()
+	envelope, key := m.seal(nonce, cmd, fields)
 	reply, err := m.exchange(ctx, envelope, m.KeepsConnection && cmd == "_return")
 	switch {
 	case err != nil:

@@ -62,9 +62,8 @@ type Bridge struct {
 	crowd     crowd
 	lanes     lanes
 	// rsa admits as many private-key operations as there are cores, in order of arrival.
-	rsa *semaphore.Weighted
-	// reading counts the bytes of large requests that are in memory.
-	reading  atomic.Int64
+	rsa      *semaphore.Weighted
+	budgets  budgets
 	sessions sync.Map // bus.MinionID to *session
 	fleet    atomic.Pointer[fleetKey]
 	audience audience
@@ -76,7 +75,7 @@ type Bridge struct {
 func New(options Options, node *bus.Node, conn *bus.Conn, ring *keyring.Ring, log hclog.Logger) (*Bridge, error) {
 	b := &Bridge{
 		options: options, node: node, conn: conn, ring: ring, log: log,
-		lanes: newLanes(), rsa: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
+		lanes: newLanes(), budgets: newBudgets(options.MaxRequestSize), rsa: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
 	}
 	b.crowd.init()
 	b.audience.init()
@@ -178,8 +177,7 @@ func (b *Bridge) accept(ctx context.Context, peers *sync.WaitGroup, l net.Listen
 			time.Sleep(50 * time.Millisecond)
 			continue
 		}
-		p := &peer{socket: socket}
-		p.address, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
+		p := newPeer(ctx, socket)
 		if crowded := b.crowd.enter(p); crowded {
 			b.warnings.Warn(b.log, "crowd", "out of connections, so the oldest that has proved nothing is closed: raise the limit on open files", "limit", b.crowd.limit, "dropped", throttle.DroppedConnection)
 		}

@@ -2,10 +2,12 @@ package zeromq
 
 import (
 	"container/list"
+	"context"
 	"net"
 	"sync"
 	"syscall"
 
+	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/zmtp"
 )
 
@@ -15,9 +17,26 @@ type peer struct {
 	conn    *zmtp.Conn
 	address string
 	place   *list.Element // among the strangers, until a minion proves itself on it
+
+	open   context.Context // ends when this side closes the connection
+	cancel context.CancelFunc
+
+	// Only the connection's own goroutine uses these:
+	minion bus.MinionID // the last to prove itself in a request
+	holds  []func()     // each gives back room in a budget
 }
 
-func (p *peer) close() { _ = p.socket.Close() }
+func newPeer(ctx context.Context, socket net.Conn) *peer {
+	p := &peer{socket: socket}
+	p.address, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
+	p.open, p.cancel = context.WithCancel(ctx)
+	return p
+}
+
+func (p *peer) close() {
+	_ = p.socket.Close()
+	p.cancel()
+}
 
 // crowd keeps the connections within the limit on open files. When it is
 // reached, the oldest stranger makes room, so idle strangers cannot lock minions out.

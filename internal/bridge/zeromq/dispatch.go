@@ -37,22 +37,25 @@ func newLane(requests, bytes int, timeout time.Duration) *lane {
 
 // lanes is also the fixed list of the commands that a minion may send.
 type lanes struct {
-	of    map[bus.Command]*lane
-	files *lane
+	of              map[bus.Command]*lane
+	files, listings *lane
+	// What peers ask for must not be done twice, so their replies are never dropped for want of room.
+	peers *lane
 }
 
 func newLanes() lanes {
-	l := lanes{of: map[bus.Command]*lane{}, files: newLane(16, laneBytes, time.Minute)}
+	l := lanes{
+		of: map[bus.Command]*lane{}, files: newLane(32, laneBytes, time.Minute),
+		listings: newLane(4, 4*heaviest, time.Minute), peers: newLane(256, laneBytes, time.Hour),
+	}
 	for lane, commands := range map[*lane][]bus.Command{
-		l.files: {
-			bus.CmdFileHash, bus.CmdFileFind, bus.CmdFileHashAndStat, bus.CmdServeFile, bus.CmdFileList,
-			bus.CmdDirList, bus.CmdEmptyDirList, bus.CmdSymlinkList, bus.CmdFileEnvs, bus.CmdMasterOpts,
-		},
+		l.files:                                 {bus.CmdFileHash, bus.CmdFileFind, bus.CmdFileHashAndStat, bus.CmdServeFile, bus.CmdFileEnvs, bus.CmdMasterOpts},
+		l.listings:                              {bus.CmdFileList, bus.CmdDirList, bus.CmdEmptyDirList, bus.CmdSymlinkList},
 		newLane(64, laneBytes, 6*time.Minute):   {bus.CmdPillar, bus.CmdMasterTops},
 		newLane(4096, returnBytes, time.Minute): {bus.CmdReturn, bus.CmdSyndicReturn},
 		newLane(1024, laneBytes, time.Minute):   {bus.CmdEvent, bus.CmdMine, bus.CmdMineDelete, bus.CmdMineFlush, bus.CmdRegisterResources, bus.CmdRevokeAuth, bus.CmdSite},
 		newLane(32, laneBytes, time.Minute):     {bus.CmdMineGet, bus.CmdFileRecv, bus.CmdPeerReturns},
-		newLane(256, laneBytes, time.Hour):      {bus.CmdPeerPublish, bus.CmdPeerPublishWait, bus.CmdPeerRunner},
+		l.peers:                                 {bus.CmdPeerPublish, bus.CmdPeerPublishWait, bus.CmdPeerRunner},
 	} {
 		for _, cmd := range commands {
 			l.of[cmd] = lane
@@ -101,6 +104,9 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 	call, cancel := context.WithTimeout(ctx, lane.timeout)
 	reply, err := cmd.Endpoint().Call(call, b.conn, bus.MinionRequest{Minion: id, Load: r.load})
 	cancel()
+	if err == nil && lane != b.lanes.peers {
+		err = b.budgets.forReply(p, len(reply)) // in the lane, so that no more are made meanwhile
+	}
 	lane.room.Release(weight)
 	switch {
 	case err != nil:

@@ -21,28 +21,14 @@ const (
 	// maxClear bounds a request that is not encrypted, unless it is a job from this host.
 	maxClear         = 64 << 10
 	tooLargeForClear = "it is not encrypted, and has over 64 KiB: if it is a sign-in, name fewer autosign_grains"
-	// readingBudget, or twice the largest request if that is more, bounds the
-	// memory of all large requests together. Past it, the one that grows is closed.
-	readingBudget = 1 << 30
 	// oldestVersion is the first protocol with nonces and signed replies.
 	oldestVersion = 2
 )
 
 // serveRequests answers one connection's requests, in turn.
 func (b *Bridge) serveRequests(ctx context.Context, p *peer) error {
-	var reserved int64
-	release := func() {
-		b.reading.Add(-reserved)
-		reserved = 0
-	}
-	defer release()
-	p.conn.Reserve = func(n int) error {
-		reserved += int64(n)
-		if b.reading.Add(int64(n)) > max(readingBudget, 2*int64(b.options.MaxRequestSize)) {
-			return errCrowded
-		}
-		return nil
-	}
+	defer p.release()
+	p.conn.Reserve = func(n int) error { return b.budgets.forRequest(p, n) }
 	for {
 		frames, err := p.conn.Recv(b.options.MaxRequestSize)
 		if err != nil {
@@ -59,19 +45,17 @@ func (b *Bridge) serveRequests(ctx context.Context, p *peer) error {
 			}
 			return err
 		}
-		release()
 		if err := p.conn.Send(frames...); err != nil {
 			return err
 		}
+		p.release()
 		recycle.Put(*body)
 	}
 }
 
-var errCrowded = errors.New("too many large requests at once")
-
 func whyClosed(err error) string {
 	switch {
-	case errors.Is(err, errCrowded):
+	case errors.Is(err, errCrowded), errors.Is(err, errGreedy):
 		return "closed a connection, for the minion to send again: run jobs with large returns in batches"
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return "closed a connection on which a request stopped arriving: check the network to it"
@@ -127,6 +111,7 @@ func (b *Bridge) answer(ctx context.Context, p *peer, body []byte) (wire.Raw, er
 	}
 	b.crowd.trust(p)
 	if r.session != nil {
+		p.minion = r.session.id
 		if err := b.proved(ctx, p, r.session); err != nil {
 			return nil, err
 		}
@@ -220,7 +205,7 @@ func (b *Bridge) openShared(envelope wire.Fields, fleet *wire.Key) (*request, er
 	if err != nil {
 		return nil, err
 	}
-	if !r.load.Has("id") && b.lanes.of[bus.Command(r.load.Text("cmd"))] == b.lanes.files {
+	if lane := b.lanes.of[bus.Command(r.load.Text("cmd"))]; !r.load.Has("id") && (lane == b.lanes.files || lane == b.lanes.listings) {
 		return r, nil
 	}
 	if r.session, err = b.session(r.load.Text("id")); err == nil && tok != nil && !r.session.proves(tok) {

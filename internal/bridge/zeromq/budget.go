@@ -1,0 +1,134 @@
+package zeromq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/natron-salt/natron/internal/bus"
+)
+
+const (
+	// requestBudget, or twice the largest request if that is more, bounds all large requests from their header to their answer.
+	requestBudget = 1 << 30
+	// replyBudget bounds all replies of over largeReply until they are sent.
+	replyBudget = 512 << 20
+	largeReply  = 1 << 20
+	// roomPatience is how long a large message waits for room.
+	roomPatience = time.Minute
+)
+
+var (
+	errCrowded = fmt.Errorf("other large messages left it no room for %v", roomPatience)
+	errGreedy  = errors.New("this minion's other large messages fill its share of the memory")
+)
+
+// budget bounds the memory of large messages, which get room in order of arrival.
+// No holder may have over half, so that one who stalls keeps nobody out.
+type budget struct {
+	share int
+	all   *semaphore.Weighted
+
+	mu   sync.Mutex
+	held map[bus.MinionID]int
+}
+
+func newBudget(bytes int) *budget {
+	return &budget{share: bytes / 2, all: semaphore.NewWeighted(int64(bytes)), held: map[bus.MinionID]int{}}
+}
+
+// take waits for n bytes. It fails at once if they would take the holder past its share.
+func (b *budget) take(ctx context.Context, holder bus.MinionID, n int) (release func(), err error) {
+	n = min(n, b.share)
+	if !b.count(holder, n) {
+		return nil, errGreedy
+	}
+	if err := acquire(ctx, b.all, n); err != nil {
+		b.count(holder, -n)
+		return nil, err
+	}
+	return func() {
+		b.count(holder, -n)
+		b.all.Release(int64(n))
+	}, nil
+}
+
+func (b *budget) count(holder bus.MinionID, n int) (fits bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.held[holder]+n > b.share {
+		return false
+	}
+	if b.held[holder] += n; b.held[holder] == 0 {
+		delete(b.held, holder)
+	}
+	return true
+}
+
+func acquire(ctx context.Context, room *semaphore.Weighted, n int) error {
+	err := room.Acquire(ctx, int64(n))
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return errCrowded
+	case err != nil:
+		return net.ErrClosed
+	}
+	return nil
+}
+
+// budgets are those of one bridge.
+type budgets struct {
+	requests, replies *budget
+	// strangers lines up the connections on which no minion has proved itself, as one holder of requests.
+	// A minion's first request on a new connection is among them, so they wait where a minion would be refused.
+	strangers *semaphore.Weighted
+}
+
+func newBudgets(largestRequest int) budgets {
+	requests := newBudget(max(requestBudget, 2*largestRequest))
+	return budgets{requests, newBudget(replyBudget), semaphore.NewWeighted(int64(requests.share))}
+}
+
+// forRequest waits until a peer may send a message of n bytes. The room is the peer's until it releases it.
+func (b budgets) forRequest(p *peer, n int) error {
+	ctx, cancel := context.WithTimeout(p.open, roomPatience)
+	defer cancel()
+	if p.minion == "" {
+		if err := acquire(ctx, b.strangers, n); err != nil {
+			return err
+		}
+		p.holds = append(p.holds, func() { b.strangers.Release(int64(n)) })
+	}
+	return p.hold(b.requests.take(ctx, p.minion, n))
+}
+
+// forReply is forRequest for a reply that has been made.
+func (b budgets) forReply(p *peer, n int) error {
+	if n <= largeReply {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(p.open, roomPatience)
+	defer cancel()
+	return p.hold(b.replies.take(ctx, p.minion, n))
+}
+
+func (p *peer) hold(release func(), err error) error {
+	if err == nil {
+		p.holds = append(p.holds, release)
+	}
+	return err
+}
+
+// release gives back the room that a peer holds, the last first.
+func (p *peer) release() {
+	for _, release := range slices.Backward(p.holds) {
+		release()
+	}
+	p.holds = nil
+}
