@@ -74,6 +74,24 @@ func TestConfigFilesAsOpenSSHReadsThem(t *testing.T) {
 	}
 }
 
+func TestTokensAsOpenSSHExpandsThem(t *testing.T) {
+	if _, err := exec.LookPath("ssh"); err != nil {
+		t.Skip("ssh is not on PATH")
+	}
+	const path = "/%%h/%h/%n/%k/%p/%r/%u/%i/%l/%L"
+	for _, option := range []string{"HostKeyAlias=other", "BatchMode=yes"} {
+		out, err := exec.Command("ssh", "-G", "-F", os.DevNull, "-p", "2", "-l", "ann", "-o", "HostName=real", "-o", option, "-o", "UserKnownHostsFile="+path, "web").Output()
+		target := Target{Address: "web", Port: 2, User: "ann", Options: []string{option}}
+		s, unread := NewDialer(Options{ConfigFile: os.DevNull}).settingsOf(target)
+		if err = cmp.Or(err, unread); err != nil {
+			t.Fatal(err)
+		}
+		if got := (route{Target: target, settings: s, host: "real"}).expand(path); !strings.Contains(string(out), "\nuserknownhostsfile "+got+"\n") {
+			t.Errorf("with %s, %s is not in:\n%s", option, got, out)
+		}
+	}
+}
+
 func TestABadConfigFileSaysWhere(t *testing.T) {
 	home := t.TempDir()
 	t.Setenv("HOME", home)

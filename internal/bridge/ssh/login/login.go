@@ -145,7 +145,12 @@ func (r route) address() string { return net.JoinHostPort(r.host, strconv.Itoa(r
 
 // expand replaces OpenSSH's tokens.
 func (r route) expand(text string) string {
-	return Home(strings.NewReplacer("%%", "%", "%h", r.host, "%n", r.alias, "%p", strconv.Itoa(r.Port), "%r", r.User, "%d", Home("~/")).Replace(text))
+	here, _ := os.Hostname() // without one, its tokens are empty
+	short, _, _ := strings.Cut(here, ".")
+	return Home(strings.NewReplacer(
+		"%%", "%", "%h", r.host, "%n", r.alias, "%k", cmp.Or(r.get("HostKeyAlias"), r.alias), "%p", strconv.Itoa(r.Port), "%r", r.User,
+		"%d", Home("~/"), "%u", localUser(), "%i", strconv.Itoa(os.Getuid()), "%l", here, "%L", short,
+	).Replace(text))
 }
 
 // Dial logs in.
