@@ -3,6 +3,7 @@ package integration
 import (
 	"crypto/rand"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
@@ -72,6 +73,22 @@ func TestSwapAndSwapBack(t *testing.T) {
 	m.Start().AwaitPing(append(ids, late.ID)...)
 	for _, minion := range minions {
 		equal(t, minion.ID+" is still the same process", minion.Running(), true)
+	}
+}
+
+func TestRealMinionsTakeAndReturnLargeMessages(t *testing.T) {
+	t.Parallel()
+	programs, large := append(harness.Salts(t), harness.Natron(t)), strings.Repeat(rand.Text(), 200_000)
+	m := harness.NewMaster(t, harness.Natron(t), "auto_accept: True")
+	harness.Write(t, m.Dir, map[string]string{"pillar/top.sls": "base: {'*': [large]}", "pillar/large.sls": "large: x" + large})
+	m.Start()
+	minions, ids := layOut(t, programs, "v", "max_event_size: 10000000", m) // a stock minion trims its return to that
+	startAll(minions)
+	m.AwaitPing(ids...)
+	var returned map[string]string
+	m.Run("salt", "*", "pillar.raw", "large", "--out=json", "--static", "-t", "60").Want(0).JSON(&returned)
+	for _, id := range ids {
+		equal(t, "the 5 MB that "+id+" returns are its pillar's", returned[id] == "x"+large, true)
 	}
 }
 
