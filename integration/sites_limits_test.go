@@ -45,7 +45,7 @@ func TestPastTheLimitsOfASite(t *testing.T) {
 }
 
 func TestPastTheMinionsOfASite(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	top := harness.NewMaster(t, harness.Natron(t).Limited(t, harness.Caps{GiB: 4, CPUSeconds: 60}), "auto_accept: True\norder_masters: True")
 	top.Configure("bus", fmt.Sprintf("bus: {listen: '%s:%s'}", top.Address, harness.BusPort))
 	link := simulateSite(t, top.Start(), "wide")
@@ -70,7 +70,7 @@ func TestPastTheMinionsOfASite(t *testing.T) {
 }
 
 func TestPastTheLimitsOfAStockSyndic(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	top := harness.NewMaster(t, harness.Natron(t).Limited(t, harness.Caps{GiB: 4, CPUSeconds: 60}), "auto_accept: True\norder_masters: True").Start()
 	syndic := simulate(top, "stock")
 	harness.Check(t, syndic.SignIn(t.Context()))

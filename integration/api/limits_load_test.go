@@ -102,7 +102,7 @@ func TestPastTheFieldsOfAHeader(t *testing.T) {
 
 // Read all at once, these headers would take more than the cap.
 func TestManyUnfinishedHeaders(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	for name, rest := range map[string]string{"fields": fields(9000), "bytes": "X-Long: " + strings.Repeat("x", 63<<10)} {
 		t.Run(name, func(t *testing.T) {
 			s := serve(harness.NewMaster(t, harness.Capped(t), allClients+users), "disable_ssl: True, header_timeout: 600")

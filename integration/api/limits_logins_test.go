@@ -107,7 +107,7 @@ func TestPastTheTokensOfAUser(t *testing.T) {
 }
 
 func TestPastTheRefusalsInTheAuditTrail(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	s := serve(harness.NewMaster(t, harness.Capped(t), allClients+users+"    ann: [test.ping]\n    bob: [test.ping]\nbus: {max_size: 4}"), "")
 	const share, tries = 4 << 20 / 16, 500
 	ann, bob, long := s.login("ann"), s.login("bob"), strings.Repeat("n", 250)

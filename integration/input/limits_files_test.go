@@ -29,7 +29,7 @@ func thousand(folder string) map[string]string {
 }
 
 func TestPastThePathsThatFindReturns(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	n := capped(t, "", thousand("files"))
 	linkMany(t, n.Path("links"), n.Path("files"), 1001)
 	r := n.Run("salt-call", "--skip-grains", "file.find", n.Path("links/*"), "type=f", "delete")
@@ -41,7 +41,7 @@ func TestPastThePathsThatFindReturns(t *testing.T) {
 }
 
 func TestPastTheServedFilesOfAnEnvironment(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	files := thousand("files")
 	files["states/sound.sls"], files["other/one"] = "a: test.nop", ""
 	m, _ := cappedMaster(t, "file_roots: {base: [@DIR@/states], other: [@DIR@/other]}", files)
@@ -68,7 +68,7 @@ func TestPastTheServedFilesOfAnEnvironment(t *testing.T) {
 }
 
 func TestManyListingsOfALargeEnvironment(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	dir := t.TempDir()
 	harness.Write(t, dir, thousand("files"))
 	linkMany(t, dir+"/links", dir+"/files", 1990)

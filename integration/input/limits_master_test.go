@@ -134,7 +134,7 @@ func TestPastAMinionsShareOfTheStore(t *testing.T) {
 }
 
 func TestPastTheLimitsOfKeys(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	m := harness.NewMaster(t, harness.Capped(t), "autosign_file: @DIR@/autosign")
 	harness.Huge(t, m.Dir, "autosign")
 	pem, pending := simulated.NewPair().Public.PEM, map[string]string{}

@@ -60,7 +60,7 @@ func signedIn(t *testing.T, m *harness.Node, id string) *simulated.Minion {
 }
 
 func TestPastAllLargeRequests(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	m, minion := masterOf(t, harness.Natron(t).Limited(t, harness.Caps{GiB: 2}), "", nil)
 	request := zmtp.Frame(nil, []byte(mib(127)))
 	unfinished, event := request[:len(request)-1], minion.Message("_minion_event", "tag", "large", "data", value.NewDict("text", mib(2)))
@@ -124,7 +124,7 @@ func TestPastTheWaitForRoom(t *testing.T) {
 }
 
 func TestManyLargeRequestsAtOnce(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	m, minion := masterOf(t, harness.Natron(t).Limited(t, harness.Caps{GiB: 2, CPUSeconds: 30}), "", nil)
 	request := minion.Message("_file_envs", "padding", mib(7))
 	var senders sync.WaitGroup
@@ -140,7 +140,7 @@ func TestManyLargeRequestsAtOnce(t *testing.T) {
 }
 
 func TestPastAllLargeReplies(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	const size = 60 // MiB, so four are one minion's share
 	m, minion := masterOf(t, harness.Natron(t).Limited(t, harness.Caps{GiB: 2}), fmt.Sprint("file_buffer_size: ", size<<20), map[string]string{"states/large": mib(size), "states/small": ""})
 	fetch := func(asker *simulated.Minion, name string) []byte {

@@ -28,7 +28,7 @@ func TestPastEachLimitOfAMinion(t *testing.T) {
 }
 
 func TestPastTheEntriesOfAnArchive(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	var thousand bytes.Buffer // gzip reads such parts in a row as one stream
 	packer := gzip.NewWriter(&thousand)
 	archive := tar.NewWriter(packer)
@@ -43,7 +43,7 @@ func TestPastTheEntriesOfAnArchive(t *testing.T) {
 }
 
 func TestPastTheJobsThatMayWaitOnAMinion(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	m, _ := cappedMaster(t, unhurried, nil)
 	minion := harness.NewMinion(t, harness.Capped(t), "busy", "process_count_max: 1", m).Start()
 	m.AwaitPing("busy")

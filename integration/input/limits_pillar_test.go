@@ -29,7 +29,7 @@ func stoppedAt(t *testing.T, limit time.Duration, work func()) {
 }
 
 func TestPastTheTimeOfATemplate(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	// The clock stands during the function. Each match is far within its own limit, and counts for next to no work.
 	n := masterless(t, "", map[string]string{
 		"states/a.sls": "{% do salt['test.sleep'](21) %}{% for i in range(99999) %}{{ ('a' * 16 ~ 'b')|regex_match('(a+)+$') }}{% endfor %}",

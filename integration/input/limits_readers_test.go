@@ -43,7 +43,7 @@ func hears(t *testing.T, m *harness.Node, conn *nats.Conn, sub *nats.Subscriptio
 }
 
 func TestPastTheConnectionsOfReaders(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	m, connect := readersMaster(t)
 	first, err := connect()
 	harness.Check(t, err)
@@ -74,7 +74,7 @@ func TestPastTheConnectionsOfReaders(t *testing.T) {
 }
 
 func TestPastTheConsumersOfReaders(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	m, connect := readersMaster(t)
 	conn, err := connect()
 	harness.Check(t, err)

@@ -10,7 +10,7 @@ import (
 
 // At their real sizes these results would take many times the cap, so each limit is made smaller.
 func TestPastTheSizeOfAResult(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	for _, c := range []struct{ file, name, size, out, want string }{
 		{"internal/bus/parts.go", "MaxMessage", "2<<30 - 1", "nested", "ask for less at once"},
 		{"internal/yaml/dump.go", "MaxDumpBytes", "256 << 20", "yaml", "16 MiB"},

@@ -156,7 +156,7 @@ func TestPastTheOrchestrationsAtOnce(t *testing.T) {
 }
 
 func TestPastTheRunnersUnderWay(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	m, _ := masterOf(t, harness.Natron(t).Limited(t, harness.Caps{CPUSeconds: 30}), unhurried, nil)
 	conn, err := bus.Dial(m.Path("run"))
 	harness.Check(t, err)
@@ -180,7 +180,7 @@ func TestPastTheRunnersUnderWay(t *testing.T) {
 }
 
 func TestPastARunnersTime(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	hastened := harness.Hastened(t, "internal/bus/runner_turns.go", "RunnerLimit = 24 * time.Hour", "RunnerLimit = 5 * time.Second")
 	m, _ := masterOf(t, hastened.Limited(t, harness.Caps{}), "runner_dirs: [@DIR@/runners]", map[string]string{
 		"runners/endless":    "#!/bin/sh\necho $$ > \"$SALT_CONFIG_DIR/pid\"; exec sleep 3600",

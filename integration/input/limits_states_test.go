@@ -55,7 +55,7 @@ last: {file.managed: [name: {{ opts.root_dir }}/last, contents: a]}`})
 const holder = "held: {cmd.run: [name: ': > held; exec flock -s latch true', cwd: {{ opts.root_dir }}]}"
 
 func TestPastTheStateRunsThatMayWait(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	harness.Need(t, "flock")
 	// The waiting runs look at the queue for as long as the test takes.
 	programs := harness.Natron(t).Limited(t, harness.Caps{CPUSeconds: 60})

@@ -183,7 +183,7 @@ func TestALargeEventForManyReadersOfTheSocket(t *testing.T) {
 
 // Made all at once, these replies would take more than the cap.
 func TestManyLargeRepliesToACommand(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	m, _ := cappedMaster(t, "external_auth: {auto: {ann: ['.*', '@runner', '@wheel', '@jobs']}}", nil)
 	minionThat(t, m, "loud", func(*value.Dict) any { return mib(1) })
 	conn, err := bus.DialGuest(m.Path("run"))

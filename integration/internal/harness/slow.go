@@ -12,13 +12,20 @@ import (
 
 var slow bool
 
-// Slow skips the test unless -slow is given, and otherwise runs it beside the others.
+// Slow is for a test that mostly waits. It skips it unless -slow is given, and otherwise runs it beside the others.
 func Slow(t *testing.T) {
+	t.Helper()
+	Heavy(t)
+	t.Parallel()
+}
+
+// Heavy is Slow for a test that keeps a core busy. It runs alone in its package,
+// since a crowd of them would slow one another until they met a time limit.
+func Heavy(t *testing.T) {
 	t.Helper()
 	if !slow {
 		t.Skip("it takes long: add -slow")
 	}
-	t.Parallel()
 }
 
 // AwaitLimit is Await for what a time limit brings about. The limit's clock must have started after since.
