@@ -51,7 +51,7 @@ func masterOf(t *testing.T, p harness.Programs, options string, files map[string
 	t.Cleanup(func() {
 		defer minion.Disconnect()
 		if !m.Running() {
-			t.Fatal("the master has died")
+			t.Fatal("the master has died:", m.End())
 		}
 		m.AwaitPing("web")
 		t.Log("CPU of the master:", m.CPU())

@@ -92,7 +92,7 @@ func TestPastAMastersConnections(t *testing.T) {
 }
 
 func TestPastWhatWaitsForASubscriber(t *testing.T) {
-	harness.Slow(t)
+	harness.Heavy(t)
 	for name, jobs := range map[string]struct {
 		large, small int
 		reason       string

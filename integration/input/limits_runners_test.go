@@ -78,8 +78,8 @@ func TestPastTheTimeOfAPeersJob(t *testing.T) {
 }
 
 func TestPastTheJobsThatAwaitTheirEnd(t *testing.T) {
-	harness.Slow(t)
-	m, _ := cappedMaster(t, unhurried, nil)
+	harness.Heavy(t)
+	m, _ := masterOf(t, harness.Natron(t).Limited(t, harness.Caps{CPUSeconds: 30}), unhurried, nil) // 2,048 jobs at 5 ms
 	stuck, c := newGate(t, m, "stuck"), masterClient(t, m)
 	for range 2048 {
 		_, err := c.Start(t.Context(), client.Job{Target: "stuck", Function: "test.sleep"})

@@ -198,6 +198,15 @@ func (n *Node) Running() bool {
 	}
 }
 
+// End says how a daemon that is not running came to its end. The cap on CPU time kills it with no word in its log.
+func (n *Node) End() string {
+	if n.cmd == nil {
+		return "the test ended it"
+	}
+	state := n.cmd.ProcessState
+	return fmt.Sprintf("%v, after %v of CPU", state, state.UserTime()+state.SystemTime())
+}
+
 // Signal signals the daemon and its children.
 func (n *Node) Signal(signal syscall.Signal) {
 	if n.cmd != nil {
