@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"os/exec"
 	"os/user"
@@ -213,7 +214,7 @@ limits dn.exact="cn=bob,ou=People,dc=test" size.prtotal=disabled
 access to attrs=userPassword by * auth
 access to * by users read
 `)})
-	server := exec.Command(slapd, "-d", "0", "-f", dir+"/slapd.conf", "-h", "ldap://"+address+":13389 ldaps://"+address+":13636")
+	server := exec.Command(slapd, "-d", "0", "-f", dir+"/slapd.conf", "-h", "ldap://"+address+":13389 ldaps://"+address+":13636 ldapi://"+url.PathEscape(dir+"/ldapi"))
 	if own, _ := filepath.Glob(filepath.Join(filepath.Dir(slapd), "../lib/*/libslapi*")); len(own) > 0 { // the package may only be unpacked
 		server.Env = append(os.Environ(), "LD_LIBRARY_PATH="+filepath.Dir(own[0]))
 	}
@@ -287,6 +288,9 @@ func TestLDAPLogin(t *testing.T) {
 	// OpenLDAP's library, which Salt uses, takes white space between the parts of a filter.
 	s.restart(options("port: 13389", searcher, "bindpw: finder", `filter: " (& (objectClass=person)\n\t(! (sn=no one)) (| ( cn={{ username }}) ) ) "`))
 	s.try("ldap", common...)
+
+	s.restart(options("uri: ldapi://"+url.PathEscape(dir+"/ldapi")+"/", direct))
+	s.try("ldap", common[:4]...)
 
 	hollow := harness.Address() + ":13389" // a balancer with nothing behind it
 	harness.NewProxy(t, hollow)

@@ -70,7 +70,7 @@ func (s *Service) newLDAP(*value.Dict) (checker, error) {
 		uris = []string{map[bool]string{false: "ldap://", true: "ldaps://"}[d.TLS] + net.JoinHostPort(d.Server, d.Port)}
 	}
 	for _, uri := range uris {
-		server, err := url.Parse(uri)
+		server, err := parseServer(uri)
 		if err != nil || !slices.Contains([]string{"ldap", "ldaps", "ldapi"}, server.Scheme) {
 			return wrong("uri", "has %q: write ldap://HOST, ldaps://HOST or ldapi:///PATH", uri)
 		}
@@ -83,6 +83,17 @@ func (s *Service) newLDAP(*value.Dict) (checker, error) {
 		}
 	}
 	return d.check, nil
+}
+
+// parseServer also reads OpenLDAP's form for a socket, whose escaped path stands in the place of the host.
+func parseServer(uri string) (*url.URL, error) {
+	if rest, ok := strings.CutPrefix(uri, "ldapi://"); ok {
+		if escaped, _, _ := strings.Cut(rest, "/"); escaped != "" {
+			path, err := url.PathUnescape(escaped)
+			return &url.URL{Scheme: "ldapi", Path: path}, err
+		}
+	}
+	return url.Parse(uri)
 }
 
 func fill(ctx context.Context, template, username string) (string, error) {
