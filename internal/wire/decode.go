@@ -241,7 +241,7 @@ func extension(t token) any {
 		d := decoder{rest: t.body}
 		if list, err := d.next(); err == nil && list.kind == kindList {
 			if name, err := d.next(); err == nil && name.kind == kindText {
-				return "<Constant.name=" + string(name.body) + ">"
+				return value.TextOrBytes("<Constant.name=" + string(name.body) + ">")
 			}
 		}
 	}
