@@ -104,6 +104,21 @@ func (e *estate) awaitPromises() (found tally) {
 	return found
 }
 
+// awaitCalm is awaitPromises for an estate without faults or load, where a reaction may no longer repeat.
+func (e *estate) awaitCalm() tally {
+	e.t.Helper()
+	e.awaitPromises()
+	for _, at := range e.sites {
+		for range 5 {
+			harness.Await(e.t, "an event to be taken", func() error {
+				_, err := e.tick(e.t.Context(), at, true)
+				return err
+			})
+		}
+	}
+	return e.awaitPromises()
+}
+
 // checker holds the history against what the masters, minions, reactor and sink have now.
 type checker struct {
 	*estate

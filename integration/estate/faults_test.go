@@ -18,6 +18,7 @@ var (
 	seed       = flag.Uint64("seed", 1, "seed of the faults; under an odd one the sites are nested, and under an even one side by side")
 	faultCount = flag.Int("faults", 30, "how many faults")
 	interval   = flag.Duration("interval", time.Second, "time between two jobs of each master")
+	checkEvery = flag.Int("check-every", 0, "also pause and check after so many faults; 0 checks only at the end")
 	without    = flag.String("without", "", "kinds of fault to leave out, joined by commas")
 )
 
@@ -215,20 +216,23 @@ func TestTheEstateKeepsItsPromisesUnderFaults(t *testing.T) {
 		e.nextDoomed(at)
 	}
 
-	for s.total() < *faultCount {
+	for checked := 0; s.total() < *faultCount; {
+		// The next restart would hide a fault that has left a process wrong for as long as it runs.
+		if *checkEvery > 0 && s.total() >= checked+*checkEvery {
+			checked = s.total()
+			e.awaitHealth()
+			e.stopLoad()
+			e.awaitCalm()
+			e.history.endCalm()
+			e.startLoad(*interval)
+		}
 		s.strike(nil)
 		time.Sleep(time.Duration(s.random.IntN(600)) * time.Millisecond)
 	}
 	e.awaitHealth()
 	e.revoke(e.top, e.top.masters[0])
 	e.stopLoad()
-	e.awaitPromises()
-	for _, at := range e.sites { // once all is calm, a reaction may no longer repeat
-		for range 5 {
-			harness.Await(t, "an event to be taken", func() error { return e.tick(t.Context(), at, true) })
-		}
-	}
-	found := e.awaitPromises()
+	found := e.awaitCalm()
 	t.Logf("%d faults: %v", s.total(), s.counts)
 	t.Logf("checked %+v", found)
 	if min(found.Jobs, found.Returns, found.Ticks) < *faultCount/2 || found.DeletedKeys == 0 {

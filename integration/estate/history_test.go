@@ -72,6 +72,16 @@ func (h *history) with(f func()) {
 	f()
 }
 
+// endCalm allows repeats of all ticks so far, since faults are to follow.
+func (h *history) endCalm() {
+	h.with(func() {
+		for name, t := range h.ticks {
+			t.calm = false
+			h.ticks[name] = t
+		}
+	})
+}
+
 // ask notes a job, and returns its token.
 func (h *history) ask(from *site, to target) (token string) {
 	h.with(func() {

@@ -65,7 +65,7 @@ func (e *estate) startLoad(interval time.Duration) {
 		}
 		e.steady.Go(func() {
 			for pause(ctx, interval) {
-				_ = e.tick(ctx, s, false) // as above
+				_, _ = e.tick(ctx, s, false) // as above
 			}
 		})
 	}
@@ -80,19 +80,19 @@ func publish(ctx context.Context, m *harness.Node, to target, token string) erro
 }
 
 // tick sends an event from a site, and does not send it again, since that would be a second one.
-func (e *estate) tick(ctx context.Context, s *site, calm bool) error {
-	h, name := e.history, ""
+func (e *estate) tick(ctx context.Context, s *site, calm bool) (name string, err error) {
+	h := e.history
 	h.with(func() {
 		name = fmt.Sprint("tick", len(h.ticks))
 		h.ticks[name] = tick{from: s}
 	})
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	_, err := s.ticker.Send(ctx, "_minion_event", "tag", "estate/tick/"+name, "data", value.NewDict("name", name))
+	_, err = s.ticker.Send(ctx, "_minion_event", "tag", "estate/tick/"+name, "data", value.NewDict("name", name))
 	if err == nil {
 		h.with(func() { h.ticks[name] = tick{s, uptime(), calm} })
 	}
-	return err
+	return name, err
 }
 
 // reader is how a program outside reaches the first master of the top.

@@ -37,7 +37,8 @@ func (e *estate) breakEachPromise(t *testing.T) {
 		{[]error{errSink}, func() { removeAll(t, a.Path("sink.json"), b.Path("sink.json")) }},
 		{[]error{errReader}, func() {
 			a.Run("natron", "reader", "remove", "checker").Want(0)
-			harness.Check(t, e.tick(ctx, e.top, true))
+			_, err := e.tick(ctx, e.top, true)
+			harness.Check(t, err)
 		}},
 		{[]error{errViewsDiffer}, func() {
 			e.top.routes.Of(a, (*harness.Proxy).Cut)

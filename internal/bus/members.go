@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/natron-salt/natron/internal/throttle"
@@ -49,6 +50,7 @@ type members struct {
 	peers    map[RunID]*peer
 	routes   []net.Conn
 	refusals map[string]time.Time // why peers were turned away, and when last
+	meetings atomic.Uint64
 }
 
 type peer struct {
@@ -82,6 +84,9 @@ func (n *Node) Alive(run RunID) bool {
 	defer n.members.mu.Unlock()
 	return run == n.Run || n.members.peers[run] != nil
 }
+
+// Meetings counts how often a master has come into reach. What was agreed with Peers at a lower count, some master may not have heard of.
+func (n *Node) Meetings() uint64 { return n.members.meetings.Load() }
 
 // Clustered reports whether the master is set up to have peers.
 func (n *Node) Clustered() bool { return n.options.Listen != "" }
@@ -198,6 +203,7 @@ func (n *Node) hear(m Member) {
 		ctx, stop := context.WithCancel(n.conn.ctx)
 		p = &peer{stop: stop}
 		n.members.peers[m.Run] = p
+		n.members.meetings.Add(1)
 		for _, l := range n.logs {
 			if !l.shared {
 				n.conn.spawn(func() { l.follow(ctx, m) })

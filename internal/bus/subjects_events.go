@@ -112,6 +112,7 @@ type Adoption struct {
 	Run      RunID
 	Oldest   Tick // of the records that the asker has waiting
 	Asker    RunID
+	Held     bool // the asker has adopted the run already, and asks whether another master has too
 }
 
 // AdoptionVerdict answers an Adoption.

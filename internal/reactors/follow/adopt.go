@@ -85,26 +85,60 @@ func (c *cursor) settleWaiting() (waiting bool) {
 	return waiting
 }
 
-// adopt takes over a run's records if every other master in reach agrees.
-func (c *cursor) adopt(adoption bus.Adoption) {
+// poll is what the masters in reach have said to an adoption.
+type poll struct {
+	meetings      uint64
+	marks         []bus.Mark
+	taken, silent bool // by one of them at least
+}
+
+func (c *cursor) ask(adoption bus.Adoption) poll {
 	ctx, cancel := context.WithTimeout(c.ctx, askPatience)
 	defer cancel()
-	var heard []bus.Mark
-	free, elsewhere := true, false
+	p := poll{meetings: c.hub.node.Meetings()} // before Peers, so that it counts no master that is not asked
 	for _, peer := range c.hub.node.Peers() {
 		verdict, err := bus.Adopt.CallNode(ctx, c.hub.conn, peer.Run, adoption)
-		heard, free = append(heard, verdict.Mark), free && err == nil && !verdict.Taken
-		elsewhere = elsewhere || verdict.Taken
+		p.marks, p.taken, p.silent = append(p.marks, verdict.Mark), p.taken || verdict.Taken, p.silent || err != nil
 	}
+	return p
+}
+
+// adopt takes over a run's records if every other master in reach agrees.
+func (c *cursor) adopt(adoption bus.Adoption) {
+	p := c.ask(adoption)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.source(adoption.Run)
-	if s.heard, s.asked, s.elsewhere = heard, time.Now(), elsewhere; !free || s.claim != asking {
+	if s.heard, s.asked, s.elsewhere = p.marks, time.Now(), p.taken; p.taken || p.silent || s.claim != asking {
 		s.claim = unclaimed
 		return
 	}
 	c.hub.log.Debug("adopted the records of another run", "consumer", c.name, "run", adoption.Run)
-	c.head, s.claim, s.waiting = min(c.head, s.waiting[0].seq-1), adopted, nil
+	c.head, s.claim, s.agreed, s.waiting = min(c.head, s.waiting[0].seq-1), adopted, p.meetings, nil
+}
+
+// confirm gives up an adopted run if a master that has since come into reach has adopted it too, as both sides of a
+// partition do. Until one says so the run stays here, or a master that starts would have work in hand taken over.
+func (c *cursor) confirm(id bus.RecordID) {
+	c.mu.Lock()
+	s := c.source(id.Run)
+	due := s.claim == adopted && s.agreed != c.hub.node.Meetings() && time.Since(s.unanswered) >= retryInterval && c.owns(id.Run, id.Tick)
+	c.mu.Unlock()
+	if !due {
+		return
+	}
+	p := c.ask(bus.Adoption{Consumer: c.name, Run: id.Run, Oldest: id.Tick, Asker: c.hub.node.Run, Held: true})
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s = c.source(id.Run)
+	switch s.heard, s.elsewhere = p.marks, p.taken; {
+	case p.taken:
+		s.claim = unclaimed
+	case p.silent:
+		s.unanswered = time.Now()
+	default:
+		s.agreed = p.meetings
+	}
 }
 
 func (h *Hub) judgeAdoption(_ context.Context, adoption bus.Adoption) (verdict bus.AdoptionVerdict, _ error) {
@@ -112,12 +146,18 @@ func (h *Hub) judgeAdoption(_ context.Context, adoption bus.Adoption) (verdict b
 	c, starting := h.cursors[adoption.Consumer], h.earlier != nil
 	h.mu.Unlock()
 	if c == nil {
-		return bus.AdoptionVerdict{Taken: starting}, nil // until then, consumers are still being added
+		return bus.AdoptionVerdict{Taken: starting && !adoption.Held}, nil // until then, consumers are still being added
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.source(adoption.Run)
 	switch verdict.Mark = c.mark(s); {
+	case adoption.Held:
+		// Of two holders, one that is sure of its claim may just have taken the same record, and so goes first.
+		verdict.Taken = s.claim == adopted && c.removed.IsZero() && (s.agreed == h.node.Meetings() || h.node.Run < adoption.Asker)
+		if s.claim == adopted && !verdict.Taken {
+			s.claim = unclaimed
+		}
 	case !c.removed.IsZero():
 		verdict.Taken = c.taken > 0
 	case adoption.Run == h.node.Run && adoption.Oldest >= c.since, s.claim == asking && h.node.Run < adoption.Asker:

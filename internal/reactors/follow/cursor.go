@@ -42,11 +42,13 @@ type source struct {
 	// open holds the position of each unfinished record, or 0 for one that the last run left and this one has not met.
 	open map[bus.Tick]uint64
 	// waiting holds the records that have been passed over because they are another master's to finish.
-	waiting   []span
-	heard     []bus.Mark // from the other masters, at the last attempt to adopt
-	claim     claim
-	asked     time.Time
-	elsewhere bool // at that attempt, another master had taken the run on
+	waiting    []span
+	heard      []bus.Mark // from the other masters, at the last attempt to adopt
+	claim      claim
+	agreed     uint64 // the count of Meetings at which all other masters last left the run to this one
+	asked      time.Time
+	unanswered time.Time // when a master last failed to answer confirm
+	elsewhere  bool      // at that attempt, another master had taken the run on
 }
 
 func newCursor(h *Hub, t *tail, name string, consumer Consumer, from standing) *cursor {
@@ -125,6 +127,9 @@ func (c *cursor) warnOfLag(e entry) {
 // visit moves the head over an entry, and returns it as an item if it is to be taken here.
 func (c *cursor) visit(e entry) *Item {
 	wanted := e.ID.Tick >= c.since && c.Wants(e.Record, e.tag)
+	if wanted {
+		c.confirm(e.ID)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.head = e.Seq; !wanted {

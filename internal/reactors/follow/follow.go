@@ -3,9 +3,12 @@
 //
 // A master takes the records that it stored first. Those of a master that has
 // died or lacks the consumer, and those of a site, go to the first master that
-// adopts them, after it has asked all the others. A record that was taken and
-// not finished is taken again after a restart or by the adopter. So is one that
-// was finished within saveInterval of a crash, or on the far side of a partition.
+// adopts them, after it has asked all the others. It asks again whenever a master
+// has come into reach, so that after a partition one adopter is left.
+//
+// A record that was taken and not finished is taken again after a restart or by
+// the adopter. So is one that was finished within saveInterval of a crash, or on
+// the far side of a partition.
 //
 // Each consumer reads at its own pace, and what it has yet to take stays in the
 // store, so a slow one costs no memory and delays no other. One that falls

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -123,6 +124,64 @@ func TestEachRecordIsFinishedOnceAmongThreeMasters(t *testing.T) {
 		if times != 1 {
 			t.Errorf("the record %s was finished %d times", id, times)
 		}
+	}
+}
+
+// All three masters come out of a partition as the adopters of every run. Some have not noticed that the others were away.
+func TestOneAdopterIsLeftAfterAPartition(t *testing.T) {
+	const runs, perRun = 40, 5
+	var mu sync.Mutex
+	taken := map[bus.RecordID]int{}
+	masters := startCluster(t, 3, func(int) Consumer {
+		return Consumer{
+			Name: "test", Wants: func(r bus.Record, _ string) bool { return r.Subject == "work" },
+			Take: func(_ context.Context, item *Item) {
+				mu.Lock()
+				defer mu.Unlock()
+				taken[item.ID]++
+				item.Done()
+			},
+		}
+	})
+	name := func(run int) bus.RunID { return bus.RunID(fmt.Sprint("s", run)) }
+	for i, m := range masters {
+		c := m.hub.snapshot()[0]
+		c.mu.Lock()
+		for run := range runs {
+			s := c.source(name(run))
+			if s.claim = adopted; run%4 == i {
+				s.agreed = m.node.Meetings()
+			}
+		}
+		c.mu.Unlock()
+	}
+	for range perRun {
+		for run := range runs {
+			node := masters[run%3].node
+			check(t, node.Events.Append(t.Context(), bus.Record{ID: bus.RecordID{Run: name(run), Tick: node.Clock.Now()}, Subject: "work"}))
+		}
+	}
+	for _, m := range masters {
+		await(t, "every master to have passed every record", func() bool {
+			c := m.hub.snapshot()[0]
+			records, _ := m.node.Events.Read(t.Context(), "work", 0)
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			return len(records) == runs*perRun && !slices.ContainsFunc(records, func(r bus.Record) bool {
+				s := c.source(r.ID.Run)
+				return s.through < r.ID.Tick || len(s.open) > 0
+			})
+		})
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	for id, times := range taken {
+		if times != 1 {
+			t.Errorf("the record %s was taken %d times", id, times)
+		}
+	}
+	if len(taken) != runs*perRun {
+		t.Errorf("%d records were taken", len(taken))
 	}
 }
 
