@@ -110,10 +110,7 @@ func (e *estate) awaitCalm() tally {
 	e.awaitPromises()
 	for _, at := range e.sites {
 		for range 5 {
-			harness.Await(e.t, "an event to be taken", func() error {
-				_, err := e.tick(e.t.Context(), at, true)
-				return err
-			})
+			e.awaitTick(at, true)
 		}
 	}
 	return e.awaitPromises()

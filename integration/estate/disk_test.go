@@ -97,3 +97,25 @@ func TestAMasterSaysThatItsDiskIsFullAndCarriesOn(t *testing.T) {
 		t.Error("the master's process has ended")
 	}
 }
+
+// STATE has the time of a site's first link, before which its events stay at home.
+func TestASiteThatLosesItsStateStillSendsItsBacklog(t *testing.T) {
+	e := layOut(t, false, "")
+	e.start()
+	go e.follow(t.Context(), e.addReader())
+	m := e.ams.masters[0]
+	e.awaitCopy(m, e.top.masters[0])
+	e.ams.wan.Each((*harness.Proxy).Cut)
+	e.awaitTick(e.ams, false)
+
+	start := kill(m)
+	blocks, _ := filepath.Glob(m.Path("cache/natron/jetstream/*/streams/STATE/msgs/*.blk"))
+	for _, path := range blocks {
+		harness.Check(t, os.WriteFile(path, make([]byte, len(harness.Read(t, path))), 0o600))
+	}
+	start()
+	m.AwaitLog("the store is damaged")
+	e.awaitTick(e.ams, false)
+	e.ams.wan.Each((*harness.Proxy).Heal)
+	e.awaitPromises()
+}

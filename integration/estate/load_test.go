@@ -95,6 +95,15 @@ func (e *estate) tick(ctx context.Context, s *site, calm bool) (name string, err
 	return name, err
 }
 
+// awaitTick sends ticks until one is acknowledged, and returns its name.
+func (e *estate) awaitTick(s *site, calm bool) (name string) {
+	harness.Await(e.t, "an event to be taken", func() (err error) {
+		name, err = e.tick(e.t.Context(), s, calm)
+		return err
+	})
+	return name
+}
+
 // reader is how a program outside reaches the first master of the top.
 type reader struct{ URL, CA, Nkey string }
 

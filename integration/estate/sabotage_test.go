@@ -37,8 +37,7 @@ func (e *estate) breakEachPromise(t *testing.T) {
 		{[]error{errSink}, func() { removeAll(t, a.Path("sink.json"), b.Path("sink.json")) }},
 		{[]error{errReader}, func() {
 			a.Run("natron", "reader", "remove", "checker").Want(0)
-			_, err := e.tick(ctx, e.top, true)
-			harness.Check(t, err)
+			e.awaitTick(e.top, true)
 		}},
 		{[]error{errViewsDiffer}, func() {
 			e.top.routes.Of(a, (*harness.Proxy).Cut)

@@ -15,11 +15,7 @@ func TestMastersThatMeetAgainReactOnceToASitesEvents(t *testing.T) {
 	go e.follow(t.Context(), e.addReader())
 	for i, m := range e.top.masters {
 		thaw := freeze(e.top.masters[1-i])
-		var name string
-		harness.Await(t, "an event to be taken", func() (err error) {
-			name, err = e.tick(t.Context(), e.ams, false)
-			return err
-		})
+		name := e.awaitTick(e.ams, false)
 		harness.Await(t, "the other master to react", func() error {
 			if notes, _ := filepath.Glob(m.Path("reactions/" + name + " *")); len(notes) == 0 {
 				return fmt.Errorf("%s has no note of %s", m.Address, name)

@@ -45,8 +45,12 @@ const (
 
 func (id RecordID) fromSite() bool { return strings.HasPrefix(string(id.Run), siteRunPrefix) }
 
-// Feed answers ReadFeed.
+// Feed answers ReadFeed. Records from before since, the time of the site's first link, stay in the site.
 func (n *Node) Feed(ctx context.Context, query FeedQuery, since Tick) (feed Feed, err error) {
+	// A site that has lost its STATE takes its next link for the first. What has gone up already shows that there was an earlier one.
+	for _, carried := range query.Marks.Newest {
+		since = min(since, carried)
+	}
 	l := n.Events
 	if query.Returns {
 		l = n.Returns

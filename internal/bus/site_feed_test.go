@@ -32,6 +32,33 @@ func TestOnlyWhatNoMasterHasCarriedUpCountsAsMissed(t *testing.T) {
 	}
 }
 
+func TestOnlyWhatCameBeforeTheRealFirstLinkStaysInTheSite(t *testing.T) {
+	n := openTest(t, t.TempDir())
+	var marks Marks
+	fire := func(tag string) { must(0, n.Fire(t.Context(), NewEvent(tag, map[string]int{}))) }
+	carry := func(since Tick) (tags []string) {
+		feed := must(n.Feed(t.Context(), FeedQuery{Marks: marks}, since))
+		marks.Advance(feed)
+		marks.Cursors = nil
+		for _, e := range feed.Events {
+			tags = append(tags, e.Tag)
+		}
+		return tags
+	}
+	fire("private")
+	linked := n.Clock.Now()
+	fire("carried")
+	first := carry(linked)
+	fire("waiting")
+	n.Close()
+
+	n = openTest(t, n.options.Dir)
+	fire("restarted")
+	if got := fmt.Sprint(first, carry(n.Clock.Now())); got != "[carried] [waiting restarted]" {
+		t.Error(got)
+	}
+}
+
 func TestASitesMastersMayHaveNewNamesForEver(t *testing.T) {
 	n := openTest(t, t.TempDir())
 	take := func(site, master string) {
