@@ -36,6 +36,8 @@ type Sites struct {
 	heads  map[string]Roster
 	rows   map[string]map[string][]Resident // by site and row
 	homes  map[MinionID][]home
+	sent   map[string]map[string]string // the digests of the rows that each direct site has sent
+	sender map[string]string            // that site, by row
 	links  map[string]map[LinkID]SiteLink
 	relays map[MinionID]bool
 	heard  map[string]time.Time // when each direct site was last up
@@ -51,6 +53,7 @@ func openSites(n *Node) *Sites {
 	s := &Sites{
 		Rosters: OpenTable[Roster](n, "roster"), Identities: OpenTable[Identity](n, "identity"), node: n,
 		heads: map[string]Roster{}, rows: map[string]map[string][]Resident{}, homes: map[MinionID][]home{},
+		sent: map[string]map[string]string{}, sender: map[string]string{},
 		links: map[string]map[LinkID]SiteLink{}, relays: map[MinionID]bool{}, heard: map[string]time.Time{}, lapsed: map[string]bool{},
 	}
 	s.Identities.merge, s.Identities.same = Identity.merge, Identity.same
@@ -63,6 +66,7 @@ func (s *Sites) index(key string) {
 	site, _, holdsMinions := strings.Cut(key, "/")
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.indexSent(key, row, exists && key != row.Branch)
 	if !holdsMinions {
 		if s.heads[site] = row; !exists {
 			delete(s.heads, site)
@@ -83,6 +87,33 @@ func (s *Sites) index(key string) {
 	for i, r := range row.Minions {
 		s.homes[r.ID] = append(s.homes[r.ID], home{site, &row.Minions[i]})
 	}
+}
+
+func (s *Sites) indexSent(key string, row Roster, sent bool) {
+	delete(s.sent[s.sender[key]], key)
+	if delete(s.sender, key); !sent {
+		return
+	}
+	if s.sent[row.Branch] == nil {
+		s.sent[row.Branch] = map[string]string{}
+	}
+	s.sent[row.Branch][key], s.sender[key] = row.Digest, row.Branch
+}
+
+// Sent returns the digests, by row, of what a direct site has reported of its minions and of the sites below it.
+func (s *Sites) Sent(branch string) map[string]string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return withEntries(s.sent[branch])
+}
+
+// RosterSum sums up the digests of a roster's rows.
+func RosterSum(digests map[string]string) string {
+	var texts []string
+	for _, key := range slices.Sorted(maps.Keys(digests)) {
+		texts = append(texts, key, digests[key])
+	}
+	return Digest(texts...)
 }
 
 // Digest returns a short hash of texts.

@@ -51,6 +51,8 @@ var (
 	BeginFeed  = Upward[LinkID, FeedStart]{"begin"}
 	SendFeed   = Upward[FeedBatch, None]{"feed"}
 	SendRoster = Upward[RosterChange, map[string]string]{"roster"} // the reply says why rows were refused
+	// CheckRoster is given the RosterSum of what the syndic takes the master above to hold.
+	CheckRoster = Upward[string, RosterCheck]{"check"}
 )
 
 // Identity tells a site from all others, whichever of its masters is asked. It is stored.
@@ -121,6 +123,12 @@ type RosterChange struct {
 	Link LinkID
 	Rows map[string]Roster
 	Gone []string
+}
+
+// RosterCheck says whether the master above holds other rows than a syndic thinks, and then which.
+type RosterCheck struct {
+	Differs bool
+	Roster  map[string]string // digests by row
 }
 
 // LinkID names one connection of a syndic to the level above.

@@ -20,6 +20,8 @@ import (
 
 const (
 	beatInterval = 500 * time.Millisecond
+	// checkInterval lies between two comparisons of the roster with its copy above.
+	checkInterval = 2 * time.Second
 	// window is how many batches may be on their way up at once, so that a long link is kept full.
 	window = 8
 )
@@ -170,7 +172,17 @@ func (l *busLink) carry(ctx context.Context) error {
 
 func (l *busLink) sendRoster(ctx context.Context, digests map[string]string) error {
 	known := maps.Collect(maps.All(digests))
-	for {
+	for checked := time.Now(); ; {
+		// A row that an earlier link gave to another master may reach this one at any time, and replace a truer one.
+		if time.Since(checked) >= checkInterval {
+			check, err := bus.CheckRoster.Start(ctx, l.up, bus.RosterSum(known))()
+			if err != nil {
+				return err
+			}
+			if checked = time.Now(); check.Differs {
+				known = maps.Collect(maps.All(check.Roster))
+			}
+		}
 		change, err := bus.ReadRoster.Call(ctx, l.local, known)
 		if err != nil {
 			return err

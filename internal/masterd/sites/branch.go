@@ -49,7 +49,7 @@ func (s *Service) openBranch(site string) (*branch, error) {
 	b := &branch{Service: s, site: site, conn: conn, budget: rate.NewLimiter(rate.Limit(float64(burst)/time.Hour.Seconds()), burst)}
 	err = errors.Join(
 		bus.BeginFeed.Serve(conn, site, b.begin), bus.SendFeed.Serve(conn, site, b.take), bus.SendRoster.Serve(conn, site, b.takeRoster),
-		s.node.HearLinks(conn, site),
+		bus.CheckRoster.Serve(conn, site, b.checkRoster), s.node.HearLinks(conn, site),
 	)
 	if err != nil {
 		conn.Close()
@@ -69,13 +69,14 @@ func (b *branch) begin(_ context.Context, link bus.LinkID) (bus.FeedStart, error
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.link, b.next = link, map[bool]uint64{false: 1, true: 1}
-	start := bus.FeedStart{Marks: b.node.MarksOf(b.site), Roster: map[string]string{}}
-	for key, row := range b.node.Sites.Rosters.All() {
-		if row.Branch == b.site && key != b.site {
-			start.Roster[key] = row.Digest
-		}
+	return bus.FeedStart{Marks: b.node.MarksOf(b.site), Roster: b.node.Sites.Sent(b.site)}, nil
+}
+
+func (b *branch) checkRoster(_ context.Context, sum string) (bus.RosterCheck, error) {
+	if held := b.node.Sites.Sent(b.site); bus.RosterSum(held) != sum {
+		return bus.RosterCheck{Differs: true, Roster: held}, nil
 	}
-	return start, nil
+	return bus.RosterCheck{}, nil
 }
 
 // take stores a batch only straight after the one before, so that none is ever skipped.
