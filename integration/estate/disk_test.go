@@ -98,7 +98,7 @@ func TestAMasterSaysThatItsDiskIsFullAndCarriesOn(t *testing.T) {
 	}
 }
 
-// STATE has the time of a site's first link, before which its events stay at home.
+// STATE has the site's name, and the time of its first link, before which its events stay at home.
 func TestASiteThatLosesItsStateStillSendsItsBacklog(t *testing.T) {
 	e := layOut(t, false, "")
 	e.start()
@@ -116,6 +116,16 @@ func TestASiteThatLosesItsStateStillSendsItsBacklog(t *testing.T) {
 	start()
 	m.AwaitLog("the store is damaged")
 	e.awaitTick(e.ams, false)
+	m.AwaitPing("sim0", "sim1", "native")
+	harness.Check(t, publish(t.Context(), m, everyone(), e.history.ask(e.ams, everyone())))
+	harness.Await(t, "a return", func() (err error) {
+		e.history.with(func() {
+			if len(e.history.acknowledged) == 0 {
+				err = errors.New("none is acknowledged")
+			}
+		})
+		return err
+	})
 	e.ams.wan.Each((*harness.Proxy).Heal)
 	e.awaitPromises()
 }

@@ -8,12 +8,9 @@ package sites
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -180,40 +177,6 @@ func (s *Service) openBranches() (err error) {
 		}
 	}
 	return err
-}
-
-func (s *Service) identify(ctx context.Context, granted string) (bus.Identity, error) {
-	s.deciding.Lock()
-	defer s.deciding.Unlock()
-	identity, known := s.node.Sites.Identities.Get("")
-	if !known {
-		identity = bus.Identity{Cluster: rand.Text()}
-	}
-	if granted != "" && identity.Since == 0 {
-		identity.Since = s.node.Clock.Now()
-	}
-	if !known || granted != "" && granted != identity.Site {
-		if granted != "" {
-			identity.Site, identity.Named = granted, s.node.Clock.Now()
-		}
-		if err := s.node.Sites.Identities.Put(ctx, "", identity); err != nil {
-			return identity, fmt.Errorf("storing the site's name: %w", err)
-		}
-		s.node.State.AwaitCopy(ctx)
-	}
-	if s.cfg.Bus.Site != "" {
-		identity.Site = s.cfg.Bus.Site
-	}
-	identity.Below, identity.Split = map[string]string{}, s.node.Returns != s.node.Events
-	for _, head := range s.node.Sites.All() {
-		identity.Below[head.Cluster] = head.Site
-	}
-	masters := append(s.node.Peers(), bus.Peer{Member: s.node.Self()})
-	slices.SortStableFunc(masters, func(a, b bus.Peer) int { return strings.Compare(a.Name, b.Name) })
-	for _, m := range masters {
-		identity.Masters = append(identity.Masters, m.Run)
-	}
-	return identity, nil
 }
 
 func (s *Service) feed(ctx context.Context, query bus.FeedQuery) (bus.Feed, error) {
