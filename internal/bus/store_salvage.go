@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natron-salt/natron/internal/bus/streamfiles"
+	"github.com/natron-salt/natron/internal/throttle"
 	"github.com/natron-salt/natron/internal/value"
 )
 
@@ -132,7 +133,7 @@ func (n *Node) salvage(ctx context.Context, l *Log, aside Aside) error {
 				records, refilled = nil, true
 			}
 			last = e.Seq
-			if r, ok := salvageable(e); ok {
+			if r, ok := salvageable(e); ok && !n.abandons(r) {
 				records, whole = append(records, r), whole+1
 			}
 		}
@@ -158,9 +159,24 @@ func salvageable(e streamfiles.Entry) (Record, bool) {
 	return r, err == nil && r.ID.Run != "" && !private(r) && (len(r.Data) == 0 || kind != "token" && kind != "reader" && kind != "grant")
 }
 
+// abandons reports whether a record is of a queued job that a lone master must give up, since the note of a delivery may be among the lost.
+func (n *Node) abandons(r Record) bool {
+	if !strings.HasPrefix(r.Subject, "queued.") || !n.lone() {
+		return false
+	}
+	var queued Queued
+	if r.Decode(&queued) == nil && time.Now().Before(queued.Until) {
+		n.log.Error("a queued job is not delivered further, since the damaged store may have lost who has had it: send it again to the minions that have not run it",
+			"jid", queued.Offer.JID, "dropped", throttle.DroppedJob)
+	}
+	return true
+}
+
+func (n *Node) lone() bool { return !n.Clustered() || n.ExpectedPeers() == 0 }
+
 // awaitRefill waits until this master has all that the others in reach have, or none has been in reach for refillPatience.
 func (n *Node) awaitRefill(ctx context.Context) error {
-	if !n.Clustered() || n.ExpectedPeers() == 0 {
+	if n.lone() {
 		return nil
 	}
 	for start := time.Now(); time.Since(start) < refillPatience || len(n.Peers()) > 0; {

@@ -173,3 +173,19 @@ func TestABatchThatWasCutShortIsNotCopiedAgain(t *testing.T) {
 		t.Errorf("%d records, want %d", len(held), len(batch))
 	}
 }
+
+func TestALoneMasterGivesUpQueuedJobsWhoseDeliveriesMayBeLost(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	n := openTest(t, dir)
+	queued := Queued{Offer: Offer{JID: "1"}, Until: time.Now().Add(time.Hour)}
+	must(0, n.Events.Append(t.Context(), NewRecord(QueuedSubject("1"), queued), NewRecord(DeliveredSubject("1"), []MinionID{"<web>"})))
+	must(0, n.Fire(t.Context(), NewEvent("e/later", map[string]int{})))
+	n.Close()
+	edit(dir, EventStream, "msgs/1.blk", flip("<web>", 1))
+	n = openTest(t, dir)
+	tags := tagsOf(t, n)
+	if _, found, err := n.Events.Last(t.Context(), QueuedSubject("1")); found || err != nil || len(tags) != 1 {
+		t.Errorf("still queued: %v, error %v, events %v", found, err, tags)
+	}
+}
