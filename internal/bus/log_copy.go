@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -25,6 +26,7 @@ const (
 	pullPatience = 500 * time.Millisecond // how long an empty pull is held
 	pullTimeout  = 10 * time.Second
 	copyPatience = 250 * time.Millisecond // how long AwaitCopy waits
+	metPatience  = time.Minute            // how long after a meeting awaitMet waits for that master
 )
 
 // Marks is how far a master has got with the others' records. It is stored
@@ -88,6 +90,7 @@ type copyState struct {
 	marks  Marks
 	behind map[RunID]uint64
 	pulled map[RunID]pulled
+	unread map[RunID]time.Time // the masters whose log has not been read to its end since they were met, and when that was
 }
 
 // pulled is what a peer's last pull proved to be on its disk.
@@ -127,7 +130,7 @@ func (c *copyState) snapshot() Marks {
 // run's own records, and the copied ones of a batch that was cut short, so the
 // stream's last records complete them. They are stored again to keep that true.
 func (l *Log) resume(ctx context.Context, end uint64) error {
-	l.copies.behind, l.copies.pulled = map[RunID]uint64{}, map[RunID]pulled{}
+	l.copies.behind, l.copies.pulled, l.copies.unread = map[RunID]uint64{}, map[RunID]pulled{}, map[RunID]time.Time{}
 	if end == 0 {
 		return nil
 	}
@@ -205,6 +208,27 @@ func (l *Log) servePull(ctx context.Context, request pullRequest) (pullReply, er
 	return pullReply{records, at, l.End() - min(l.End(), at.Seq)}, nil
 }
 
+// meet notes a master whose log is about to be followed.
+func (l *Log) meet(peer RunID) {
+	l.copies.mu.Lock()
+	defer l.copies.mu.Unlock()
+	maps.DeleteFunc(l.copies.unread, func(_ RunID, met time.Time) bool { return time.Since(met) > metPatience })
+	l.copies.unread[peer] = time.Now()
+}
+
+// awaitMet waits until the log has all that each master in reach had when it was met, and reports whether it has.
+func (l *Log) awaitMet(ctx context.Context, patience time.Duration) bool {
+	for start := time.Now(); ; {
+		l.copies.mu.Lock()
+		unread := maps.Clone(l.copies.unread)
+		l.copies.mu.Unlock()
+		maps.DeleteFunc(unread, func(peer RunID, met time.Time) bool { return time.Since(met) > metPatience || !l.node.Alive(peer) })
+		if len(unread) == 0 || time.Since(start) > patience || !pause(ctx, 5*time.Millisecond) {
+			return len(unread) == 0
+		}
+	}
+}
+
 // follow copies a peer's log until ctx ends.
 func (l *Log) follow(ctx context.Context, peer Member) {
 	defer func() {
@@ -213,7 +237,7 @@ func (l *Log) follow(ctx context.Context, peer Member) {
 		delete(l.copies.behind, peer.Run)
 		delete(l.copies.pulled, peer.Run)
 	}()
-	at := l.copies.snapshot().Cursors[peer.Name]
+	at, firstEnd := l.copies.snapshot().Cursors[peer.Name], uint64(math.MaxUint64)
 	for ctx.Err() == nil {
 		attempt, cancel := context.WithTimeout(ctx, pullTimeout)
 		reply, err := l.pullEndpoint().CallNode(attempt, l.node.conn, peer.Run, pullRequest{l.node.Run, at, l.copies.snapshot().Newest})
@@ -230,6 +254,9 @@ func (l *Log) follow(ctx context.Context, peer Member) {
 		at = reply.Cursor
 		l.copies.mu.Lock()
 		l.copies.behind[peer.Run] = reply.Behind
+		if firstEnd = min(firstEnd, at.Seq+reply.Behind); at.Seq >= firstEnd {
+			delete(l.copies.unread, peer.Run)
+		}
 		l.copies.mu.Unlock()
 	}
 }

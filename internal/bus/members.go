@@ -204,6 +204,9 @@ func (n *Node) hear(m Member) {
 		p = &peer{stop: stop}
 		n.members.peers[m.Run] = p
 		n.members.meetings.Add(1)
+		if !n.State.shared {
+			n.State.meet(m.Run)
+		}
 		for _, l := range n.logs {
 			if !l.shared {
 				n.conn.spawn(func() { l.follow(ctx, m) })

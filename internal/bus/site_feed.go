@@ -45,16 +45,38 @@ const (
 
 func (id RecordID) fromSite() bool { return strings.HasPrefix(string(id.Run), siteRunPrefix) }
 
-// Feed answers ReadFeed. Records from before since, the time of the site's first link, stay in the site.
-func (n *Node) Feed(ctx context.Context, query FeedQuery, since Tick) (feed Feed, err error) {
-	// A site that has lost its STATE takes its next link for the first. What has gone up already shows that there was an earlier one.
-	for _, carried := range query.Marks.Newest {
-		since = min(since, carried)
+// Floor says which records are not to go up, whatever the marks of a query.
+type Floor struct {
+	Since Tick           // the time of the site's first link
+	Gone  map[RunID]Tick // how far each run has gone up by other ways
+}
+
+func (n *Node) fedLog(returns bool) *Log {
+	if returns {
+		return n.Returns
 	}
-	l := n.Events
-	if query.Returns {
-		l = n.Returns
+	return n.Events
+}
+
+// heldAbove returns how far the marks of a master above reach in one of the site's own runs.
+func heldAbove(marks map[RunID]Tick, site string, returns bool, run RunID) Tick {
+	return max(marks[siteRun(site, returns, run, bareLane)], marks[siteRun(site, returns, run, prefixedLane)])
+}
+
+// OwnRuns returns a Holding of one log by the runs that the records have here.
+func (n *Node) OwnRuns(h Holding, returns bool) map[RunID]Tick {
+	own := map[RunID]Tick{}
+	for run := range n.fedLog(returns).copies.snapshot().Newest {
+		if tick := heldAbove(h.Held, h.Site, returns, run); tick > 0 {
+			own[run] = tick
+		}
 	}
+	return own
+}
+
+// Feed answers ReadFeed. It asks for the floor when it has the records, since they may come from a master that has just changed it.
+func (n *Node) Feed(ctx context.Context, query FeedQuery, floorOf func(FeedQuery) (Floor, error)) (feed Feed, err error) {
+	l := n.fedLog(query.Returns)
 	feed.Source = n.Name + "/" + l.name
 	at, err := l.verified(ctx, query.Marks.Cursors[feed.Source])
 	if err != nil {
@@ -64,8 +86,18 @@ func (n *Node) Feed(ctx context.Context, query FeedQuery, since Tick) (feed Feed
 	if err != nil {
 		return feed, err
 	}
+	if !n.State.awaitMet(ctx, feedPatience) {
+		records = nil
+	}
+	floor, err := floorOf(query)
+	if err != nil {
+		return feed, err
+	}
+	// A site that has lost its STATE takes its next link for the first. What has gone up already shows that there was an earlier one.
+	carried := slices.AppendSeq(slices.Collect(maps.Values(query.Marks.Newest)), maps.Values(floor.Gone))
+	since, reach := slices.Min(append(carried, floor.Since)), slices.Max(append(carried, 0))
 	// A cursor also grows old while other masters, here or above, carry the site's records. The marks then reach past the gap.
-	if known := query.Marks.Cursors[feed.Source]; len(records) > 0 && known.Seq > 0 && records[0].Seq > known.Seq && !query.Marks.reach(records[0].ID.Tick) {
+	if known := query.Marks.Cursors[feed.Source]; len(records) > 0 && known.Seq > 0 && records[0].Seq > known.Seq && reach < records[0].ID.Tick {
 		feed.Missed = records[0].Seq - known.Seq - 1
 	}
 	feed.Cursor = at.past(records)
@@ -75,12 +107,11 @@ func (n *Node) Feed(ctx context.Context, query FeedQuery, since Tick) (feed Feed
 		kind, _, _ := strings.Cut(r.Subject, ".")
 		if _, known := newest[r.ID.Run]; !known && query.Site != "" {
 			// The record at the mark itself may be stored under only one of its tags.
-			marks := query.Marks.Newest
-			newest[r.ID.Run] = max(marks[siteRun(query.Site, query.Returns, r.ID.Run, bareLane)], marks[siteRun(query.Site, query.Returns, r.ID.Run, prefixedLane)]) - 1
+			newest[r.ID.Run] = heldAbove(query.Marks.Newest, query.Site, query.Returns, r.ID.Run) - 1
 		} else if !known {
 			newest[r.ID.Run] = query.Marks.Newest[r.ID.Run]
 		}
-		return kind != "ev" && kind != "part" && kind != "job" || r.ID.Tick < since || r.ID.Tick <= newest[r.ID.Run]
+		return kind != "ev" && kind != "part" && kind != "job" || r.ID.Tick < since || r.ID.Tick <= max(newest[r.ID.Run], floor.Gone[r.ID.Run])
 	})
 	if query.Site != "" {
 		if records, err = n.withoutEchoes(ctx, records); err != nil || len(records) == 0 {
@@ -136,11 +167,6 @@ func (n *Node) withoutEchoes(ctx context.Context, records []Record) (kept []Reco
 	return kept, nil
 }
 
-// reach reports whether any record is held that is not older than a tick.
-func (m Marks) reach(t Tick) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(m.Newest)), func(newest Tick) bool { return newest >= t })
-}
-
 // Advance moves the marks past a feed.
 func (m *Marks) Advance(feed Feed) {
 	m.Cursors, m.Newest = withEntries(m.Cursors), withEntries(m.Newest)
@@ -164,17 +190,33 @@ func (n *Node) Forget(m Marks) {
 // MarksOf returns how far this master has got with a site's records.
 func (n *Node) MarksOf(site string) Marks {
 	all, own := n.Events.copies.snapshot(), Marks{map[RunID]Tick{}, map[string]cursor{}}
-	for run, tick := range all.Newest {
-		if strings.HasPrefix(string(run), siteRuns(site)) {
-			own.Newest[run] = tick
-		}
-	}
+	addRunsOf(site, all.Newest, own.Newest)
 	for name, at := range all.Cursors {
 		if source, ok := strings.CutPrefix(name, sourcesOf(site)); ok {
 			own.Cursors[source] = at
 		}
 	}
 	return own
+}
+
+// HeldOf returns the last tick that this master has of each run of a site, in either log.
+func (n *Node) HeldOf(site string) map[RunID]Tick {
+	held := map[RunID]Tick{}
+	for _, l := range []*Log{n.Events, n.Returns} {
+		l.copies.mu.Lock()
+		addRunsOf(site, l.copies.marks.Newest, held)
+		l.copies.mu.Unlock()
+	}
+	return held
+}
+
+func addRunsOf(site string, from, to map[RunID]Tick) {
+	prefix := siteRuns(site)
+	for run, tick := range from {
+		if strings.HasPrefix(string(run), prefix) {
+			to[run] = max(to[run], tick)
+		}
+	}
 }
 
 func sourcesOf(site string) string { return "site/" + site + "/" }

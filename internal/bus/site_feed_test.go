@@ -13,11 +13,11 @@ func TestOnlyWhatNoMasterHasCarriedUpCountsAsMissed(t *testing.T) {
 	fire := func(tag string) { must(0, n.Fire(t.Context(), NewEvent(tag, map[string]int{}))) }
 	var old Marks
 	fire("carried")
-	old.Advance(must(n.Feed(t.Context(), FeedQuery{}, 0)))
+	old.Advance(must(n.Feed(t.Context(), FeedQuery{}, linkedAt(0))))
 	fire("expired")
 	fire("kept")
 	current := old
-	current.Advance(must(n.Feed(t.Context(), FeedQuery{Marks: old}, 0)))
+	current.Advance(must(n.Feed(t.Context(), FeedQuery{Marks: old}, linkedAt(0))))
 	current.Cursors = old.Cursors // as when another master of the site has done the carrying
 	n.Close()
 
@@ -26,7 +26,7 @@ func TestOnlyWhatNoMasterHasCarriedUpCountsAsMissed(t *testing.T) {
 		must(0, n.Events.purge(t.Context(), TagSubject(tag)))
 	}
 	for want, marks := range []Marks{current, old} {
-		if feed := must(n.Feed(t.Context(), FeedQuery{Marks: marks}, 0)); int(feed.Missed) != want {
+		if feed := must(n.Feed(t.Context(), FeedQuery{Marks: marks}, linkedAt(0))); int(feed.Missed) != want {
 			t.Errorf("%d records count as missed, want %d", feed.Missed, want)
 		}
 	}
@@ -37,7 +37,7 @@ func TestOnlyWhatCameBeforeTheRealFirstLinkStaysInTheSite(t *testing.T) {
 	var marks Marks
 	fire := func(tag string) { must(0, n.Fire(t.Context(), NewEvent(tag, map[string]int{}))) }
 	carry := func(since Tick) (tags []string) {
-		feed := must(n.Feed(t.Context(), FeedQuery{Marks: marks}, since))
+		feed := must(n.Feed(t.Context(), FeedQuery{Marks: marks}, linkedAt(since)))
 		marks.Advance(feed)
 		marks.Cursors = nil
 		for _, e := range feed.Events {
@@ -56,6 +56,21 @@ func TestOnlyWhatCameBeforeTheRealFirstLinkStaysInTheSite(t *testing.T) {
 	fire("restarted")
 	if got := fmt.Sprint(first, carry(n.Clock.Now())); got != "[carried] [waiting restarted]" {
 		t.Error(got)
+	}
+}
+
+// That master's STATE may say that its records have gone up already.
+func TestNothingGoesUpUntilTheStateOfAMasterJustMetIsRead(t *testing.T) {
+	t.Parallel()
+	n := openTest(t, t.TempDir())
+	must(0, n.Fire(t.Context(), NewEvent("waiting", map[string]int{})))
+	var marks Marks
+	for want, met := range []time.Time{time.Now(), time.Now().Add(-metPatience)} {
+		n.State.copies.unread[n.Run] = met
+		feed := must(n.Feed(t.Context(), FeedQuery{Marks: marks}, linkedAt(0)))
+		if marks.Advance(feed); len(feed.Events) != want {
+			t.Errorf("%d events went up, want %d", len(feed.Events), want)
+		}
 	}
 }
 
@@ -78,7 +93,7 @@ func TestASiteDoesNotEchoTheJobsFromAbove(t *testing.T) {
 	n := openTest(t, t.TempDir())
 	var marks Marks
 	sent := func() (subjects []string) {
-		feed := must(n.Feed(t.Context(), FeedQuery{Marks: marks, Site: "ams"}, 0))
+		feed := must(n.Feed(t.Context(), FeedQuery{Marks: marks, Site: "ams"}, linkedAt(0)))
 		marks.Advance(feed)
 		var records []Record
 		must(0, decode(must(s2.Decode(nil, feed.Packed)), &records))
@@ -113,4 +128,8 @@ func TestANewMasterDoesNotResetItsSite(t *testing.T) {
 	if got, _ := identities.Get(""); !got.same(renamed) {
 		t.Errorf("the site is %+v, so the records that wait for the level above would stay behind", got)
 	}
+}
+
+func linkedAt(since Tick) func(FeedQuery) (Floor, error) {
+	return func(FeedQuery) (Floor, error) { return Floor{Since: since}, nil }
 }

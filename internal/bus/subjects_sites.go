@@ -10,14 +10,18 @@ import (
 
 // What a syndic asks the master beside it.
 var (
-	// Identify answers with this site's identity. A name in the request is the one that the level above has granted.
-	Identify = Endpoint[string, Identity]{"sites.identify"}
+	// Identify answers with this site's identity, after it has taken a name that is given.
+	Identify = Endpoint[Naming, Identity]{"sites.identify"}
 	// ReadRoster answers with the rows that differ from the given digests, waiting for some if none do.
 	ReadRoster = Endpoint[map[string]string, RosterChange]{"inventory.roster"}
 	// ReadFeed answers with the next records for the level above, waiting for some if there are none.
 	ReadFeed = Endpoint[FeedQuery, Feed]{"sites.feed"}
 	// KeepProgress stores how far a master that speaks only Salt's protocol has been fed, and answers with that. Empty marks only ask.
 	KeepProgress = Endpoint[Progress, Marks]{"sites.progress"}
+	// NoteHeld stores how far a link has fed a master.
+	NoteHeld = Endpoint[Holding, None]{"sites.held"}
+	// ListAbove is told a syndic's masters before any is fed.
+	ListAbove = Endpoint[Listing, None]{"sites.above"}
 	// Syndics is how the syndics of one site learn of one another.
 	Syndics = Topic[SyndicBeat]{"syndics"}
 	// AskAbove is served by a syndic: it passes a file request of Salt's protocol to the level above.
@@ -53,6 +57,8 @@ var (
 	SendRoster = Upward[RosterChange, map[string]string]{"roster"} // the reply says why rows were refused
 	// CheckRoster is given the RosterSum of what the syndic takes the master above to hold.
 	CheckRoster = Upward[string, RosterCheck]{"check"}
+	// AskHeld answers with Node.HeldOf.
+	AskHeld = Upward[None, map[RunID]Tick]{"held"}
 )
 
 // Identity tells a site from all others, whichever of its masters is asked. It is stored.
@@ -67,6 +73,12 @@ type Identity struct {
 	Masters []RunID           `msgpack:"masters,omitempty"`
 	// Split says that returns have a log of their own, under job_cache: False.
 	Split bool `msgpack:"split,omitempty"`
+}
+
+// Naming is a name that the level above has granted, or "", and the identity that had asked for it.
+type Naming struct {
+	Granted string
+	Asked   Identity
 }
 
 // merge keeps the identity that was linked first. A master that is new, or has lost its store, makes one of its own before it hears the others'.
@@ -158,6 +170,7 @@ type FeedStart struct {
 
 // FeedQuery reads records for the level above.
 type FeedQuery struct {
+	Above   string // the master, as syndic_master has it
 	Marks   Marks
 	Returns bool // read the log of job_cache: False
 	// Site is the name under which they go up a link. Without it they come as Events.
@@ -186,8 +199,21 @@ type FeedBatch struct {
 
 // Progress is a master above, and how far it has been fed.
 type Progress struct {
-	Above string
-	Marks Marks
+	Above   string
+	Returns bool
+	Marks   Marks
+}
+
+// Holding is what a master above has answered to AskHeld, on a link under the name Site.
+type Holding struct {
+	Above, Site string
+	Held        map[RunID]Tick
+}
+
+// Listing is the syndic_master of one syndic.
+type Listing struct {
+	Syndic MinionID
+	Above  []string
 }
 
 // FileRequest is a command of the file server with its fields.

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -22,6 +23,8 @@ const (
 	beatInterval = 500 * time.Millisecond
 	// checkInterval lies between two comparisons of the roster with its copy above.
 	checkInterval = 2 * time.Second
+	// noteInterval is the least time between two notes of what the master above holds.
+	noteInterval = 200 * time.Millisecond
 	// window is how many batches may be on their way up at once, so that a long link is kept full.
 	window = 8
 )
@@ -64,6 +67,7 @@ type busLink struct {
 	up      *bus.Uplink
 	site    string
 	backlog [2]atomic.Uint64
+	stored  chan struct{} // a batch has been acknowledged
 }
 
 func (u *upper) holdLink(ctx context.Context, local *bus.Conn, latest *atomic.Pointer[wire.SiteReply]) error {
@@ -77,7 +81,7 @@ func (u *upper) holdLink(ctx context.Context, local *bus.Conn, latest *atomic.Po
 		return err
 	}
 	defer up.Close()
-	l := &busLink{upper: u, local: local, up: up, site: grant.Site}
+	l := &busLink{upper: u, local: local, up: up, site: grant.Site, stored: make(chan struct{}, 1)}
 	if err := l.serve(); err != nil {
 		return err
 	}
@@ -85,17 +89,17 @@ func (u *upper) holdLink(ctx context.Context, local *bus.Conn, latest *atomic.Po
 	u.reachable.Store(true)
 	defer u.reachable.Store(false)
 	ctx, cancel := context.WithCancel(ctx)
-	carried := make(chan struct{})
-	defer func() { cancel(); <-carried }()
+	var work sync.WaitGroup
+	defer func() { cancel(); work.Wait() }()
 	err = up.Beat(0, false)
-	go func() {
-		defer close(carried)
+	work.Go(func() { l.noteHeld(ctx) })
+	work.Go(func() {
 		for ; ctx.Err() == nil; pause(ctx, retry) {
 			if err := l.carry(ctx); err != nil {
 				u.complain(ctx, fmt.Errorf("this site's records are held up: %w", err))
 			}
 		}
-	}()
+	})
 	for err == nil {
 		select {
 		case <-up.Done():
@@ -149,6 +153,28 @@ func (l *busLink) order(ctx context.Context, order bus.Order) (bus.None, error) 
 	return bus.None{}, err
 }
 
+// noteHeld keeps in the site how far the master above has got, for a later way under another name or protocol.
+// A link that stands by does so too, since its master copies what another link carries.
+func (l *busLink) noteHeld(ctx context.Context) {
+	var noted map[bus.RunID]bus.Tick
+	for ctx.Err() == nil {
+		held, err := bus.AskHeld.Start(ctx, l.up, bus.None{})()
+		if err == nil && !maps.Equal(held, noted) { // a link that fails is complained of elsewhere
+			if _, err = bus.NoteHeld.Call(ctx, l.local, bus.Holding{Above: l.address, Site: l.site, Held: held}); err == nil {
+				noted = held
+			} else {
+				l.complain(ctx, fmt.Errorf("cannot note which records have gone up: %w", err))
+			}
+		}
+		pause(ctx, noteInterval)
+		select {
+		case <-l.stored:
+		case <-time.After(beatInterval):
+		case <-ctx.Done():
+		}
+	}
+}
+
 // carry sends the roster and the records up, unless another link of the site does.
 func (l *busLink) carry(ctx context.Context) error {
 	begin, cancel := context.WithTimeout(ctx, 10*time.Second)
@@ -157,7 +183,7 @@ func (l *busLink) carry(ctx context.Context) error {
 	if errors.Is(err, bus.ErrNoService) || start.Standby {
 		return nil
 	}
-	identity, failed := bus.Identify.Call(ctx, l.local, "")
+	identity, failed := bus.Identify.Call(ctx, l.local, bus.Naming{})
 	if err = errors.Join(err, failed); err != nil {
 		return err
 	}
@@ -229,7 +255,7 @@ func (l *busLink) sendRecords(ctx context.Context, group *errgroup.Group, marks 
 	group.Go(func() error {
 		defer close(acks)
 		for number := uint64(1); ; {
-			feed, err := bus.ReadFeed.Call(ctx, l.local, bus.FeedQuery{Marks: marks, Returns: returns, Site: l.site})
+			feed, err := bus.ReadFeed.Call(ctx, l.local, bus.FeedQuery{Above: l.address, Marks: marks, Returns: returns, Site: l.site})
 			if err != nil {
 				return err
 			}
@@ -246,6 +272,10 @@ func (l *busLink) sendRecords(ctx context.Context, group *errgroup.Group, marks 
 				_, err := wait()
 				if err == nil && len(acks) == 0 {
 					backlog.Store(feed.Behind)
+				}
+				select {
+				case l.stored <- struct{}{}:
+				default:
 				}
 				return err
 			}

@@ -66,7 +66,7 @@ func (u *upper) overSalt(ctx context.Context, shared *bus.Conn) error {
 			}
 		}
 	})
-	identity, err := bus.Identify.Call(ctx, local, "")
+	identity, err := bus.Identify.Call(ctx, local, bus.Naming{})
 	for _, returns := range []bool{false, true} {
 		if err == nil && (!returns || identity.Split) {
 			group.Go(func() error {
@@ -166,7 +166,7 @@ func upperJID(text string) string {
 }
 
 func (l *saltLink) publish(ctx context.Context, job *value.Dict) error {
-	identity, err := bus.Identify.Call(ctx, l.local, "")
+	identity, err := bus.Identify.Call(ctx, l.local, bus.Naming{})
 	if err != nil {
 		return err
 	}
@@ -193,11 +193,11 @@ func (l *saltLink) publish(ctx context.Context, job *value.Dict) error {
 
 // carry sends one log upward for as long as this syndic leads. A batch whose acknowledgement is lost goes again.
 func (l *saltLink) carry(ctx context.Context, returns bool) error {
-	progress := bus.Progress{Above: fmt.Sprint(l.address, " ", returns)}
+	progress := bus.Progress{Above: l.address, Returns: returns}
 	marks, err := bus.KeepProgress.Call(ctx, l.local, progress)
 	for err == nil && l.leads() {
 		var feed bus.Feed
-		if feed, err = bus.ReadFeed.Call(ctx, l.local, bus.FeedQuery{Marks: marks, Returns: returns}); err != nil || !l.leads() {
+		if feed, err = bus.ReadFeed.Call(ctx, l.local, bus.FeedQuery{Above: l.address, Marks: marks, Returns: returns}); err != nil || !l.leads() {
 			break
 		}
 		if feed.Missed > 0 {

@@ -46,6 +46,7 @@ type Syndic struct {
 	log      hclog.Logger
 	warnings throttle.Log
 	uppers   []*upper
+	listing  bus.Listing
 }
 
 // upper is one master above.
@@ -79,6 +80,7 @@ func New(sockDir string, above []*config.Minion, log hclog.Logger) (*Syndic, err
 			return nil, err
 		}
 		s.uppers = append(s.uppers, &upper{Syndic: s, cfg: cfg, address: cfg.Masters[0], link: l, key: key})
+		s.listing = bus.Listing{Syndic: cfg.ID, Above: append(s.listing.Above, cfg.Masters[0])}
 	}
 	return s, nil
 }
@@ -87,6 +89,11 @@ func New(sockDir string, above []*config.Minion, log hclog.Logger) (*Syndic, err
 func (s *Syndic) Run(ctx context.Context) error {
 	for ; ctx.Err() == nil; pause(ctx, retry) {
 		local, err := bus.Dial(s.sockDir)
+		if err == nil {
+			if _, err = bus.ListAbove.CallNode(ctx, local, local.Home(), s.listing); err != nil {
+				local.Close()
+			}
+		}
 		if err != nil {
 			s.warnings.Warn(s.log, "local", "waiting for this site's master", "error", err)
 			continue
@@ -153,7 +160,7 @@ func (u *upper) run(ctx context.Context, local *bus.Conn) {
 func (u *upper) ask(ctx context.Context, local *bus.Conn) (grant wire.SiteReply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	identity, err := bus.Identify.Call(ctx, local, "")
+	identity, err := bus.Identify.Call(ctx, local, bus.Naming{})
 	if err != nil {
 		return grant, err
 	}
@@ -182,7 +189,7 @@ func (u *upper) ask(ctx context.Context, local *bus.Conn) (grant wire.SiteReply,
 	} else if grant.Site == "" {
 		grant.Site = identity.Site
 	}
-	_, failed := bus.Identify.Call(ctx, local, grant.Site)
+	_, failed := bus.Identify.Call(ctx, local, bus.Naming{Granted: grant.Site, Asked: identity})
 	return grant, errors.Join(err, failed)
 }
 

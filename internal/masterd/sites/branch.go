@@ -49,7 +49,7 @@ func (s *Service) openBranch(site string) (*branch, error) {
 	b := &branch{Service: s, site: site, conn: conn, budget: rate.NewLimiter(rate.Limit(float64(burst)/time.Hour.Seconds()), burst)}
 	err = errors.Join(
 		bus.BeginFeed.Serve(conn, site, b.begin), bus.SendFeed.Serve(conn, site, b.take), bus.SendRoster.Serve(conn, site, b.takeRoster),
-		bus.CheckRoster.Serve(conn, site, b.checkRoster), s.node.HearLinks(conn, site),
+		bus.CheckRoster.Serve(conn, site, b.checkRoster), bus.AskHeld.Serve(conn, site, b.held), s.node.HearLinks(conn, site),
 	)
 	if err != nil {
 		conn.Close()
@@ -70,6 +70,10 @@ func (b *branch) begin(_ context.Context, link bus.LinkID) (bus.FeedStart, error
 	defer b.mu.Unlock()
 	b.link, b.next = link, map[bool]uint64{false: 1, true: 1}
 	return bus.FeedStart{Marks: b.node.MarksOf(b.site), Roster: b.node.Sites.Sent(b.site)}, nil
+}
+
+func (b *branch) held(context.Context, bus.None) (map[bus.RunID]bus.Tick, error) {
+	return b.node.HeldOf(b.site), nil
 }
 
 func (b *branch) checkRoster(_ context.Context, sum string) (bus.RosterCheck, error) {

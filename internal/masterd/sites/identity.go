@@ -14,12 +14,12 @@ import (
 	"github.com/natron-salt/natron/internal/bus"
 )
 
-// nameFile, beside the store, repeats the site's name on one line. A lone master
+// nameFile, beside the store, repeats the site's name on its first line. A lone master
 // that has lost its STATE would otherwise label its events as the top's until it is linked again.
 const nameFile = "site"
 
-// identify answers bus.Identify. granted is the name that the level above has just given, or "".
-func (s *Service) identify(ctx context.Context, granted string) (bus.Identity, error) {
+// identify answers bus.Identify.
+func (s *Service) identify(ctx context.Context, naming bus.Naming) (bus.Identity, error) {
 	s.deciding.Lock()
 	defer s.deciding.Unlock()
 	identity, known := s.node.Sites.Identities.Get("")
@@ -30,8 +30,10 @@ func (s *Service) identify(ctx context.Context, granted string) (bus.Identity, e
 	if identity.Site == "" {
 		identity.Site = s.keptName()
 	}
-	if granted != "" && (identity.Since == 0 || granted != identity.Site) {
-		identity.Site, identity.Named = granted, s.node.Clock.Now()
+	// While the syndic was asking, this master may have heard the true identity from another. The answer is then not for this site.
+	current := naming.Asked.Cluster == identity.Cluster && naming.Asked.Site == cmp.Or(s.cfg.Bus.Site, identity.Site)
+	if naming.Granted != "" && current && (identity.Since == 0 || naming.Granted != identity.Site) {
+		identity.Site, identity.Named = naming.Granted, s.node.Clock.Now()
 		identity.Since = cmp.Or(identity.Since, identity.Named)
 	}
 	if !known || identity.Site != stored.Site || identity.Since != stored.Since {
@@ -57,7 +59,7 @@ func (s *Service) identify(ctx context.Context, granted string) (bus.Identity, e
 
 func (s *Service) keptName() string {
 	text, _ := os.ReadFile(filepath.Join(s.cfg.StoreDir(), nameFile)) // there is none before the first link
-	if name := strings.TrimSpace(string(text)); bus.CheckSiteName(name) == nil {
+	if name, _, _ := strings.Cut(string(text), "\n"); bus.CheckSiteName(name) == nil {
 		return name
 	}
 	return ""
@@ -67,7 +69,8 @@ func (s *Service) keepName(name string) {
 	if name == "" || name == s.keptName() {
 		return
 	}
-	if err := atomicfile.Write(filepath.Join(s.cfg.StoreDir(), nameFile), []byte(name+"\n"), 0o600); err != nil {
+	dir := s.cfg.StoreDir() // under bus.store_url nothing else makes it
+	if err := cmp.Or(os.MkdirAll(dir, 0o700), atomicfile.Write(filepath.Join(dir, nameFile), []byte(name+"\n"), 0o600)); err != nil {
 		s.warnings.Warn(s.log, "name", "cannot keep a spare copy of the site's name: check the disk under cachedir", "error", err)
 	}
 }

@@ -31,7 +31,6 @@ type Service struct {
 	ring     *keyring.Ring
 	log      hclog.Logger
 	warnings throttle.Log
-	progress *bus.Table[bus.Marks]
 	changed  chan struct{}
 
 	deciding sync.Mutex // held while a name, a grant or a roster is checked and stored
@@ -47,7 +46,7 @@ func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn
 	}
 	s := &Service{
 		cfg: cfg, node: node, conn: conn, ring: ring, log: log,
-		progress: bus.OpenTable[bus.Marks](node, "above"), changed: make(chan struct{}, 1), branches: map[string]*branch{},
+		changed: make(chan struct{}, 1), branches: map[string]*branch{},
 	}
 	wake := func(id bus.MinionID) {
 		if _, syndic := node.Grants.Get(id); syndic {
@@ -61,12 +60,11 @@ func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn
 	node.Grants.Watch(wake)
 	var err error
 	if len(cfg.SyndicMaster) > 0 {
-		_, err = s.identify(ctx, "")
+		_, err = s.identify(ctx, bus.Naming{})
 	}
 	return s, errors.Join(err, s.openBranches(),
 		bus.Identify.Serve(conn, 16, s.identify),
-		bus.ReadFeed.Serve(conn, 64, s.feed),
-		bus.KeepProgress.Serve(conn, 16, s.keepProgress),
+		serveFeeds(node, conn),
 		bus.NoteStock.Serve(conn, 64, s.noteStock),
 		bus.ServeCommands(conn, 64, map[bus.Command]bus.CommandHandler{bus.CmdSite: s.grant, bus.CmdSyndicEvent: s.stockEvents}),
 	)
@@ -177,18 +175,4 @@ func (s *Service) openBranches() (err error) {
 		}
 	}
 	return err
-}
-
-func (s *Service) feed(ctx context.Context, query bus.FeedQuery) (bus.Feed, error) {
-	identity, _ := s.node.Sites.Identities.Get("")
-	return s.node.Feed(ctx, query, identity.Since)
-}
-
-func (s *Service) keepProgress(ctx context.Context, progress bus.Progress) (bus.Marks, error) {
-	if len(progress.Marks.Cursors) == 0 {
-		marks, _ := s.progress.Get(progress.Above)
-		return marks, nil
-	}
-	s.node.Forget(progress.Marks)
-	return progress.Marks, s.progress.Put(ctx, progress.Above, progress.Marks)
 }

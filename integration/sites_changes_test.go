@@ -1,0 +1,179 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/value"
+)
+
+// mark stores an event at a site's master.
+func mark(m *harness.Node, name string) {
+	m.T.Helper()
+	m.AwaitRun(0, "True", "salt-run", "event.send", "mark/"+name, "{a: 1}")
+}
+
+// awaitMarks waits until a master has the last of some marks, and then demands that it has each once and no other.
+func awaitMarks(t *testing.T, m *harness.Node, names ...string) {
+	t.Helper()
+	var stored []string
+	harness.Await(t, fmt.Sprint("the marks ", names), func() error {
+		stored = nil
+		for _, found := range regexp.MustCompile(`"tag": ?"mark/(\w+)"`).FindAllStringSubmatch(m.Run("natron", "events", "--all", "--json", "mark/*").Out, -1) {
+			stored = append(stored, found[1])
+		}
+		return harness.Holds(strings.Join(stored, " "), names[len(names)-1])
+	})
+	equal(t, "the marks above", fmt.Sprint(slices.Sorted(slices.Values(stored))), fmt.Sprint(slices.Sorted(slices.Values(names))))
+}
+
+// awaitNoted waits until a site knows that the master above has its marks. Within a second of their arrival it need not.
+func awaitNoted(t *testing.T, m *harness.Node, above string) {
+	t.Helper()
+	conn, err := bus.Dial(m.Path("run"))
+	harness.Check(t, err)
+	defer conn.Close()
+	harness.Await(t, "the note of what has gone up", func() error {
+		for query := (bus.FeedQuery{Above: above}); ; {
+			feed, err := bus.ReadFeed.Call(t.Context(), conn, query)
+			if slices.ContainsFunc(feed.Events, func(e bus.Event) bool { return strings.HasPrefix(e.Tag, "mark/") }) {
+				return os.ErrNotExist
+			} else if query.Marks.Advance(feed); err != nil || feed.Behind == 0 {
+				return err
+			}
+		}
+	})
+}
+
+func TestEventsGoUpOnceWhenTheProtocolOrTheAddressChanges(t *testing.T) {
+	t.Parallel()
+	top := harness.NewMaster(t, harness.Natron(t), "auto_accept: True\norder_masters: True").Start()
+	ams, wan := harness.NewMaster(t, harness.Natron(t), ""), harness.NewWAN(top)
+	above := top.Address
+	syndic := harness.NewSyndic(ams, "ams", above)
+	startAll([]*harness.Node{ams, syndic})
+	awaitSite(top, "ams")
+	mark(ams, "first")
+	names := []string{"first"}
+	awaitMarks(t, top, names...)
+
+	for _, next := range []struct{ name, bus, above string }{
+		{"linked", "bus: {listen: '" + top.Address + ":" + harness.BusPort + "'}", top.Address},
+		{"back", "", top.Address},
+		{"moved", "", wan.Address},
+		{"returned", "", top.Address},
+	} {
+		awaitNoted(t, ams, above)
+		top.Stop()
+		mark(ams, "waiting_"+next.name)
+		if next.above != above {
+			syndic.Stop()
+			above, syndic = next.above, harness.NewSyndic(ams, "ams", next.above).Start()
+		}
+		top.Configure("bus", next.bus)
+		top.Start()
+		mark(ams, next.name)
+		names = append(names, "waiting_"+next.name, next.name)
+		awaitMarks(t, top, names...)
+	}
+}
+
+// The link that stood by carries after the change, and the separate master was down before it.
+func TestARenamedSiteSendsEachMasterOnlyWhatItLacks(t *testing.T) {
+	t.Parallel()
+	top, apart := startSite(t, "top", 2, "", nil), startSite(t, "apart", 1, "", nil)
+	first, second := top.masters[0], top.masters[1]
+	apart.Stop()
+	for _, key := range []string{"master.pem", "master.pub"} { // a syndic pins one key
+		harness.Write(t, apart.Dir, map[string]string{"pki/" + key: harness.Read(t, first.Path("pki/"+key))})
+	}
+	second.Stop()
+	ams := harness.NewMaster(t, harness.Natron(t), "")
+	startAll([]*harness.Node{ams, harness.NewSyndic(ams, "ams", first.Address, second.Address, apart.Address)})
+	awaitSite(first, "ams")
+	second.Start()
+	mark(ams, "old")
+	awaitMarks(t, second, "old")
+	awaitNoted(t, ams, second.Address)
+
+	first.Stop()
+	ams.Stop()
+	ams.Configure("bus", "bus: {site: nl}")
+	startAll([]*harness.Node{ams, apart.Node})
+	mark(ams, "new")
+	awaitMarks(t, second, "old", "new")
+	awaitMarks(t, apart.Node, "old", "new")
+}
+
+func TestTwoSitesThatAreJoinedSendNothingTwice(t *testing.T) {
+	t.Parallel()
+	top := startSite(t, "top", 1, "", nil)
+	ams := layOutSite(t, "ams", 2, "", top)
+	routes := harness.NewRoutes(ams.masters...)
+	routes.Of(ams.masters[1], (*harness.Proxy).Cut)
+	var names []string
+	for i, m := range ams.masters {
+		startAll([]*harness.Node{m, ams.syndics[i]})
+		awaitSite(top.Node, ams.syndics[i].ID)
+		web := join(t, m, simulate(m, fmt.Sprint("web", i)))
+		filler := value.NewList()
+		for range 1500 { // so that the history takes several batches
+			filler.Append(value.NewDict("tag", "filler", "data", value.NewDict()))
+		}
+		send(t, web, "_minion_event", "events", filler)
+		names = append(names, fmt.Sprint("apart", i))
+		mark(m, names[i])
+		awaitMarks(t, top.Node, names...)
+		awaitNoted(t, m, ams.wan.Address)
+	}
+
+	routes.Of(ams.masters[1], (*harness.Proxy).Heal)
+	harness.AwaitCluster(ams.masters...)
+	harness.Await(t, "one site", func() error {
+		if status := top.Run("natron", "status").Out; strings.Contains(status, "ams-b") {
+			return fmt.Errorf("the status is %s", status)
+		}
+		return nil
+	})
+	for i, m := range ams.masters {
+		names = append(names, fmt.Sprint("joined", i))
+		mark(m, names[len(names)-1])
+		awaitMarks(t, top.Node, names...)
+	}
+}
+
+func TestASiteUsesNoNameThatWasGrantedToAnotherIdentity(t *testing.T) {
+	t.Parallel()
+	m := harness.NewMaster(t, harness.Natron(t), "").Start()
+	conn, err := bus.Dial(m.Path("run"))
+	harness.Check(t, err)
+	defer conn.Close()
+	identify := func(granted string, asked bus.Identity) bus.Identity {
+		identity, err := bus.Identify.Call(t.Context(), conn, bus.Naming{Granted: granted, Asked: asked})
+		harness.Check(t, err)
+		return identity
+	}
+	unnamed := identify("", bus.Identity{})
+	equal(t, "the name for another cluster", identify("ams-b", bus.Identity{Cluster: "other"}).Site, "")
+	equal(t, "the first name", identify("ams", unnamed).Site, "ams")
+	equal(t, "the name after a late answer", identify("ams-b", unnamed).Site, "ams")
+	_, err = bus.ReadFeed.Call(t.Context(), conn, bus.FeedQuery{Site: "ams-b"})
+	harness.Check(t, harness.Holds(fmt.Sprint(err), "the site is now named ams"))
+}
+
+func TestASiteWithAnOutsideStoreKeepsItsName(t *testing.T) {
+	t.Parallel()
+	top := startSite(t, "top", 1, "", nil)
+	ams := harness.NewCluster(t, 1, "", "store_url: '"+harness.NewNATS(t).URL()+"'")[0]
+	startAll([]*harness.Node{ams, harness.NewSyndic(ams, "ams", top.Address)})
+	awaitSite(top.Node, "ams")
+	mark(ams, "up")
+	awaitMarks(t, top.Node, "up")
+	equal(t, "the spare copy", harness.Read(t, ams.Path("cache/natron/site")), "ams\n")
+}

@@ -1,0 +1,138 @@
+package sites
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/natron-salt/natron/internal/bus"
+)
+
+// A master above knows what it has of a site only by the site's name, and only on a link. So the site
+// keeps how far each way up has got, and what has gone by one way is not sent again by the next.
+
+// way is how one of the site's logs goes to one master above. It is stored.
+type way struct {
+	Above   string `msgpack:"above"` // as syndic_master has it
+	Returns bool   `msgpack:"returns"`
+	// Cluster keeps the rows of two sites apart when they are joined. It is "" for what had gone up before Above was listed.
+	Cluster string `msgpack:"cluster"`
+	Link    string `msgpack:"link"` // the site's name there; "" on Salt's protocol
+}
+
+func (w way) key() string { return bus.Digest(w.Above, fmt.Sprint(w.Returns), w.Cluster, w.Link) }
+
+// progress is how far a way has got, by the site's own runs. It is stored.
+type progress struct {
+	Way   way       `msgpack:"way"`
+	Marks bus.Marks `msgpack:"marks"`
+}
+
+// feeds gives the site's syndics what is to go up.
+type feeds struct {
+	node     *bus.Node
+	progress *bus.Table[progress]
+	listed   *bus.Table[[]string] // the masters above, by syndic
+	writing  sync.Mutex
+}
+
+func serveFeeds(node *bus.Node, conn *bus.Conn) error {
+	f := &feeds{node: node, progress: bus.OpenTable[progress](node, "above"), listed: bus.OpenTable[[]string](node, "listed")}
+	return errors.Join(
+		bus.ReadFeed.Serve(conn, 64, f.read), bus.KeepProgress.Serve(conn, 16, f.keep),
+		bus.NoteHeld.Serve(conn, 16, f.noteHeld), bus.ListAbove.Serve(conn, 16, f.list),
+	)
+}
+
+func (f *feeds) identity() bus.Identity {
+	identity, _ := f.node.Sites.Identities.Get("")
+	return identity
+}
+
+func (f *feeds) read(ctx context.Context, query bus.FeedQuery) (bus.Feed, error) {
+	return f.node.Feed(ctx, query, f.floor)
+}
+
+func (f *feeds) floor(query bus.FeedQuery) (bus.Floor, error) {
+	identity := f.identity()
+	if query.Site != "" && identity.Site != "" && query.Site != identity.Site {
+		return bus.Floor{}, fmt.Errorf("the site is now named %s, and they go up once it is linked under that name", identity.Site)
+	}
+	// A link goes by the marks above for its own name, so that it refills a master that has lost records.
+	gone := f.gone(func(w way) bool {
+		return w.Above == query.Above && w.Returns == query.Returns && (w.Link == "" || w.Link != query.Site)
+	})
+	return bus.Floor{Since: identity.Since, Gone: gone}, nil
+}
+
+// gone returns how far any of some ways has got.
+func (f *feeds) gone(counts func(way) bool) map[bus.RunID]bus.Tick {
+	gone := map[bus.RunID]bus.Tick{}
+	for _, p := range f.progress.All() {
+		if counts(p.Way) {
+			raise(gone, p.Marks.Newest)
+		}
+	}
+	return gone
+}
+
+func raise(ticks, to map[bus.RunID]bus.Tick) {
+	for run, tick := range to {
+		ticks[run] = max(ticks[run], tick)
+	}
+}
+
+// advance stores marks unless they tell nothing new. No tick goes back.
+func (f *feeds) advance(ctx context.Context, w way, marks bus.Marks) error {
+	f.writing.Lock()
+	defer f.writing.Unlock()
+	old, _ := f.progress.Get(w.key())
+	next := bus.Marks{Newest: map[bus.RunID]bus.Tick{}, Cursors: marks.Cursors}
+	raise(next.Newest, old.Marks.Newest)
+	raise(next.Newest, marks.Newest)
+	if f.node.Forget(next); maps.Equal(next.Newest, old.Marks.Newest) && maps.Equal(next.Cursors, old.Marks.Cursors) {
+		return nil
+	}
+	return f.progress.Put(ctx, w.key(), progress{w, next})
+}
+
+func (f *feeds) keep(ctx context.Context, p bus.Progress) (_ bus.Marks, err error) {
+	w := way{Above: p.Above, Returns: p.Returns, Cluster: f.identity().Cluster}
+	if len(p.Marks.Cursors) > 0 {
+		err = f.advance(ctx, w, p.Marks)
+	}
+	kept, _ := f.progress.Get(w.key())
+	return kept.Marks, err
+}
+
+func (f *feeds) noteHeld(ctx context.Context, h bus.Holding) (_ bus.None, err error) {
+	for _, returns := range []bool{false, true} {
+		w := way{Above: h.Above, Returns: returns, Cluster: f.identity().Cluster, Link: h.Site}
+		err = errors.Join(err, f.advance(ctx, w, bus.Marks{Newest: f.node.OwnRuns(h, returns)}))
+	}
+	return bus.None{}, err
+}
+
+// list starts a master that no syndic has listed behind all that has gone up. It may be an earlier one under another address, or have copied from one.
+func (f *feeds) list(ctx context.Context, listing bus.Listing) (bus.None, error) {
+	if old, _ := f.listed.Get(listing.Syndic); slices.Equal(old, listing.Above) {
+		return bus.None{}, nil
+	}
+	added := slices.Clone(listing.Above)
+	for _, known := range f.listed.All() {
+		added = slices.DeleteFunc(added, func(above string) bool { return slices.Contains(known, above) })
+	}
+	for _, returns := range []bool{false, true} {
+		// If the lists were lost with a damaged STATE, all look new, and none is to skip what only another has had.
+		gone := f.gone(func(w way) bool { return w.Returns == returns && !slices.Contains(added, w.Above) })
+		for _, above := range added {
+			if err := f.advance(ctx, way{Above: above, Returns: returns}, bus.Marks{Newest: gone}); err != nil {
+				return bus.None{}, err
+			}
+		}
+	}
+	return bus.None{}, f.listed.Put(ctx, listing.Syndic, listing.Above)
+}
