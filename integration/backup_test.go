@@ -79,7 +79,7 @@ func TestBackupAndRestore(t *testing.T) {
 	m.Start().Run("salt-run", "jobs.list_job", later).Want(0, "later", "web:")
 }
 
-var keepStore = flag.Bool("keep-store", false, "write testdata/stores/VERSION, which every later version must open")
+var keepStore = flag.Bool("keep-store", false, "write the stores of this version under testdata, which every later version must open")
 
 const keptOptions = "keep_jobs_seconds: 0\nbus: {name: kept}\n"
 

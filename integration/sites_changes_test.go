@@ -3,6 +3,8 @@ package integration
 import (
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,6 +13,7 @@ import (
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/version"
 )
 
 // mark stores an event at a site's master.
@@ -49,6 +52,13 @@ func awaitNoted(t *testing.T, m *harness.Node, above string) {
 			}
 		}
 	})
+}
+
+// shareKey is needed because a syndic pins one key for all masters above.
+func shareKey(from, to *harness.Node) {
+	for _, key := range []string{"pki/master.pem", "pki/master.pub"} {
+		harness.Write(to.T, to.Dir, map[string]string{key: harness.Read(to.T, from.Path(key))})
+	}
 }
 
 func TestEventsGoUpOnceWhenTheProtocolOrTheAddressChanges(t *testing.T) {
@@ -90,9 +100,7 @@ func TestARenamedSiteSendsEachMasterOnlyWhatItLacks(t *testing.T) {
 	top, apart := startSite(t, "top", 2, "", nil), startSite(t, "apart", 1, "", nil)
 	first, second := top.masters[0], top.masters[1]
 	apart.Stop()
-	for _, key := range []string{"master.pem", "master.pub"} { // a syndic pins one key
-		harness.Write(t, apart.Dir, map[string]string{"pki/" + key: harness.Read(t, first.Path("pki/"+key))})
-	}
+	shareKey(first, apart.Node)
 	second.Stop()
 	ams := harness.NewMaster(t, harness.Natron(t), "")
 	startAll([]*harness.Node{ams, harness.NewSyndic(ams, "ams", first.Address, second.Address, apart.Address)})
@@ -109,6 +117,55 @@ func TestARenamedSiteSendsEachMasterOnlyWhatItLacks(t *testing.T) {
 	mark(ams, "new")
 	awaitMarks(t, second, "old", "new")
 	awaitMarks(t, apart.Node, "old", "new")
+}
+
+func TestAMasterAboveKeepsItsBacklogUnderANewAddress(t *testing.T) {
+	t.Parallel()
+	var tops []*harness.Node
+	for range 2 { // on Salt's protocol, with one key
+		tops = append(tops, harness.NewMaster(t, harness.Natron(t), "auto_accept: True\norder_masters: True"))
+	}
+	steady, moving := tops[0].Start(), tops[1]
+	shareKey(steady, moving)
+	ams, address := harness.NewMaster(t, harness.Natron(t), ""), harness.NewWAN(moving).Address
+	syndic := harness.NewSyndic(ams, "ams", steady.Address, moving.Address)
+	startAll([]*harness.Node{moving, ams, syndic})
+	awaitSite(moving, "ams")
+	mark(ams, "both")
+	awaitNoted(t, ams, moving.Address)
+	names := []string{"both"}
+	for i, lists := range [][][]string{
+		{{steady.Address, address}},
+		{{steady.Address}, {steady.Address, address}}, // out of the list for a while
+	} {
+		moving.Stop()
+		for j, above := range lists {
+			names = append(names, fmt.Sprint("backlog", i, "_", j))
+			mark(ams, names[len(names)-1])
+			awaitNoted(t, ams, steady.Address)
+			syndic.Stop()
+			syndic = harness.NewSyndic(ams, "ams", above...).Start()
+		}
+		awaitMarks(t, moving.Start(), names...)
+		awaitNoted(t, ams, address)
+	}
+}
+
+func TestARestoredTopIsRefilledUnderANewAddress(t *testing.T) {
+	t.Parallel()
+	top := startSite(t, "top", 1, "", nil)
+	ams, backup := startSite(t, "ams", 1, "", top), top.Path("backup.tgz")
+	mark(ams.Node, "saved")
+	awaitMarks(t, top.Node, "saved")
+	top.Run("natron", "backup", backup).Want(0)
+	mark(ams.Node, "since")
+	awaitNoted(t, ams.Node, ams.wan.Address)
+	ams.syndics[0].Stop()
+	top.Stop()
+	top.Run("natron", "restore", backup).Want(0)
+	startAll([]*harness.Node{top.Node, harness.NewSyndic(ams.Node, "ams", top.Address)})
+	mark(ams.Node, "after")
+	awaitMarks(t, top.Node, "saved", "since", "after")
 }
 
 func TestTwoSitesThatAreJoinedSendNothingTwice(t *testing.T) {
@@ -176,4 +233,40 @@ func TestASiteWithAnOutsideStoreKeepsItsName(t *testing.T) {
 	mark(ams, "up")
 	awaitMarks(t, top.Node, "up")
 	equal(t, "the spare copy", harness.Read(t, ams.Path("cache/natron/site")), "ams\n")
+}
+
+func writeKeptSite(t *testing.T, file string) {
+	top := startSite(t, "top", 1, "", nil)
+	ams := harness.NewMaster(t, harness.Natron(t), keptOptions).Start()
+	mark(ams, "private")
+	syndic := harness.NewSyndic(ams, "ams", top.Address).Start()
+	awaitSite(top.Node, "ams")
+	mark(ams, "carried")
+	awaitMarks(t, top.Node, "carried")
+	awaitNoted(t, ams, top.Address)
+	syndic.Stop()
+	mark(ams, "waiting")
+	ams.Stop()
+	harness.Check(t, exec.Command("tar", "-czf", file, "-C", ams.Dir, "--exclude=cache/natron/site", "pki", "cache/natron").Run())
+}
+
+// A site's name, its backlog and the note of what has gone up outlive an upgrade.
+func TestEveryKeptStoreOfASiteGoesOn(t *testing.T) {
+	t.Parallel()
+	if *keepStore {
+		harness.Check(t, os.MkdirAll("testdata/sites", 0o755))
+		writeKeptSite(t, "testdata/sites/"+version.Natron+".tgz")
+	}
+	files, _ := filepath.Glob("testdata/sites/*.tgz")
+	equal(t, "there is a store", len(files) > 0, true)
+	for _, file := range files {
+		// On Salt's protocol, where the site's note alone decides.
+		top := harness.NewMaster(t, harness.Natron(t), "auto_accept: True\norder_masters: True\nkeep_jobs_seconds: 0").Start()
+		ams := harness.NewMaster(t, harness.Natron(t), keptOptions)
+		harness.Check(t, exec.Command("tar", "-xzf", file, "--no-same-owner", "-C", ams.Dir).Run())
+		startAll([]*harness.Node{ams, harness.NewSyndic(ams, "other", top.Address)})
+		awaitSite(top, "ams")
+		mark(ams, "new")
+		awaitMarks(t, top, "waiting", "new")
+	}
 }

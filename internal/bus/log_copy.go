@@ -90,7 +90,7 @@ type copyState struct {
 	marks  Marks
 	behind map[RunID]uint64
 	pulled map[RunID]pulled
-	unread map[RunID]time.Time // the masters whose log has not been read to its end since they were met, and when that was
+	unread map[RunID]time.Time // the masters whose log has not been read to its end since they were first met, and when that was
 }
 
 // pulled is what a peer's last pull proved to be on its disk.
@@ -208,15 +208,18 @@ func (l *Log) servePull(ctx context.Context, request pullRequest) (pullReply, er
 	return pullReply{records, at, l.End() - min(l.End(), at.Seq)}, nil
 }
 
-// meet notes a master whose log is about to be followed.
-func (l *Log) meet(peer RunID) {
+// meet notes a master whose log is about to be followed, unless that has been done before.
+func (l *Log) meet(peer Member) {
 	l.copies.mu.Lock()
 	defer l.copies.mu.Unlock()
+	if _, known := l.copies.marks.Cursors[peer.Name]; known {
+		return
+	}
 	maps.DeleteFunc(l.copies.unread, func(_ RunID, met time.Time) bool { return time.Since(met) > metPatience })
-	l.copies.unread[peer] = time.Now()
+	l.copies.unread[peer.Run] = time.Now()
 }
 
-// awaitMet waits until the log has all that each master in reach had when it was met, and reports whether it has.
+// awaitMet waits until the log has all that each new master in reach had when it was met, and reports whether it has.
 func (l *Log) awaitMet(ctx context.Context, patience time.Duration) bool {
 	for start := time.Now(); ; {
 		l.copies.mu.Lock()

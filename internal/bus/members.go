@@ -205,7 +205,7 @@ func (n *Node) hear(m Member) {
 		n.members.peers[m.Run] = p
 		n.members.meetings.Add(1)
 		if !n.State.shared {
-			n.State.meet(m.Run)
+			n.State.meet(m)
 		}
 		for _, l := range n.logs {
 			if !l.shared {

@@ -189,7 +189,10 @@ func (u *upper) ask(ctx context.Context, local *bus.Conn) (grant wire.SiteReply,
 	} else if grant.Site == "" {
 		grant.Site = identity.Site
 	}
-	_, failed := bus.Identify.Call(ctx, local, bus.Naming{Granted: grant.Site, Asked: identity})
+	named, failed := bus.Identify.Call(ctx, local, bus.Naming{Granted: grant.Site, Asked: identity})
+	if failed == nil && named.Since == 0 {
+		failed = errors.New("this site's master has met another meanwhile, so the syndic asks for a name again")
+	}
 	return grant, errors.Join(err, failed)
 }
 

@@ -18,7 +18,7 @@ import (
 type way struct {
 	Above   string `msgpack:"above"` // as syndic_master has it
 	Returns bool   `msgpack:"returns"`
-	// Cluster keeps the rows of two sites apart when they are joined. It is "" for what had gone up before Above was listed.
+	// Cluster keeps the rows of two sites apart when they are joined. It is "" for the start that Above was given.
 	Cluster string `msgpack:"cluster"`
 	Link    string `msgpack:"link"` // the site's name there; "" on Salt's protocol
 }
@@ -116,23 +116,51 @@ func (f *feeds) noteHeld(ctx context.Context, h bus.Holding) (_ bus.None, err er
 	return bus.None{}, err
 }
 
-// list starts a master that no syndic has listed behind all that has gone up. It may be an earlier one under another address, or have copied from one.
+// list gives a start to each master that no syndic has listed. One that replaces others may be one of them under another address,
+// and one that is new altogether may have copied from any. So it counts as having what all of those have had.
 func (f *feeds) list(ctx context.Context, listing bus.Listing) (bus.None, error) {
-	if old, _ := f.listed.Get(listing.Syndic); slices.Equal(old, listing.Above) {
+	old, _ := f.listed.Get(listing.Syndic)
+	if slices.Equal(old, listing.Above) {
 		return bus.None{}, nil
 	}
-	added := slices.Clone(listing.Above)
-	for _, known := range f.listed.All() {
-		added = slices.DeleteFunc(added, func(above string) bool { return slices.Contains(known, above) })
+	var known []string
+	for _, above := range f.listed.All() {
+		known = append(known, above...)
 	}
-	for _, returns := range []bool{false, true} {
-		// If the lists were lost with a damaged STATE, all look new, and none is to skip what only another has had.
-		gone := f.gone(func(w way) bool { return w.Returns == returns && !slices.Contains(added, w.Above) })
-		for _, above := range added {
-			if err := f.advance(ctx, way{Above: above, Returns: returns}, bus.Marks{Newest: gone}); err != nil {
+	replaced, ways, fed := without(old, listing.Above), map[way]bool{}, map[string]bool{}
+	for _, p := range f.progress.All() {
+		ways[way{Returns: p.Way.Returns, Link: p.Way.Link}], fed[p.Way.Above] = true, true
+	}
+	for _, above := range without(listing.Above, known) {
+		sources := replaced
+		if len(sources) == 0 && !fed[above] { // one that is back in the list goes on where it was
+			sources = known
+		}
+		for w := range ways {
+			w.Above = above
+			if err := f.advance(ctx, w, bus.Marks{Newest: f.goneToAll(sources, w)}); err != nil {
 				return bus.None{}, err
 			}
 		}
 	}
 	return bus.None{}, f.listed.Put(ctx, listing.Syndic, listing.Above)
+}
+
+// goneToAll returns how far the ways like one have got with the slowest of some masters.
+func (f *feeds) goneToAll(masters []string, like way) (least map[bus.RunID]bus.Tick) {
+	for i, above := range masters {
+		gone := f.gone(func(w way) bool { return w.Above == above && w.Returns == like.Returns && w.Link == like.Link })
+		if i == 0 {
+			least = gone
+		}
+		for run, tick := range least {
+			least[run] = min(tick, gone[run])
+		}
+	}
+	maps.DeleteFunc(least, func(_ bus.RunID, tick bus.Tick) bool { return tick == 0 })
+	return least
+}
+
+func without(all, some []string) []string {
+	return slices.DeleteFunc(slices.Clone(all), func(one string) bool { return slices.Contains(some, one) })
 }
