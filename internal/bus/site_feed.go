@@ -138,11 +138,16 @@ func (n *Node) Feed(ctx context.Context, query FeedQuery, floorOf func(FeedQuery
 // It cannot be left to the master above, whose copy of the job may not have arrived yet.
 func (n *Node) withoutEchoes(ctx context.Context, records []Record) (kept []Record, _ error) {
 	above := map[string]bool{} // by the job's subject
-	learn := func(r Record) {
+	// Beside a job's own record may lie one that another master made up from a return. That has no origin.
+	learn := func(r Record) (own bool) {
 		var job struct {
-			Above bool `msgpack:"above"`
+			Origin RunID `msgpack:"origin"`
+			Above  bool  `msgpack:"above"`
 		}
-		above[r.Subject] = r.Decode(&job) == nil && job.Above
+		if own = r.Decode(&job) == nil && job.Origin != ""; own {
+			above[r.Subject] = job.Above
+		}
+		return own
 	}
 	for _, r := range records {
 		subject := ""
@@ -154,11 +159,15 @@ func (n *Node) withoutEchoes(ctx context.Context, records []Record) (kept []Reco
 			subject = r.Subject
 		}
 		if _, known := above[subject]; !known && subject != "" {
-			job, _, err := n.Events.Last(ctx, subject)
-			if job.Subject = subject; err != nil {
-				return nil, err
+			above[subject] = false
+			for job, err := range n.Events.Scan(ctx, subject, 0) {
+				if err != nil {
+					return nil, err
+				}
+				if learn(job) {
+					break
+				}
 			}
-			learn(job)
 		}
 		if !above[subject] {
 			kept = append(kept, r)

@@ -107,11 +107,19 @@ func TestASiteDoesNotEchoTheJobsFromAbove(t *testing.T) {
 			must(0, n.Fire(t.Context(), NewEvent("salt/job/"+tag, map[string]int{})))
 		}
 	}
-	must(0, n.Events.Append(t.Context(), NewRecord(JobSubject("1"), Job{JID: "1", Above: true}), NewRecord(JobSubject("2"), Job{JID: "2"})))
+	must(0, n.Events.Append(t.Context(), NewRecord(JobSubject("1"), Job{JID: "1", Origin: n.Run, Above: true}), NewRecord(JobSubject("2"), Job{JID: "2", Origin: n.Run})))
 	fire("1/new", "1/publish", "2/new")
 	first := sent()
 	fire("1/prog/web/0", "1/done", "2/done")
 	if got := fmt.Sprint(first, sent()); got != "[job.2 ev.salt.job.2.new] [ev.salt.job.1.prog.web.0 ev.salt.job.2.done]" {
+		t.Error(got)
+	}
+
+	// A master that has a return before the job's record makes one up.
+	must(0, n.Events.Append(t.Context(), NewRecord(JobSubject("1"), Job{JID: "1"}), NewRecord(JobSubject("3"), Job{JID: "3"})))
+	first = sent()
+	fire("1/done", "3/done")
+	if got := fmt.Sprint(first, sent()); got != "[job.3] [ev.salt.job.3.done]" {
 		t.Error(got)
 	}
 }
