@@ -88,6 +88,6 @@ func TestPastTheLimitsOfAStockSyndic(t *testing.T) {
 	job := value.NewDict("jid", "20260101000000000001", "minions", ids)
 	send(t, syndic, "_minion_event", "pretag", "syndic/stock", "events", value.NewList(value.NewDict("tag", "salt/job/20260101000000000001/new", "data", job)))
 	top.AwaitLog("left out the minions past the limit", "limit=2000000")
-	top.Run("natron", "status").Want(1, "of 2000000 seen") // it takes no jobs, so it counts as unreachable
+	top.AwaitRun(1, "of 2000000 seen", "natron", "status") // it takes no jobs, so after its grace it counts as unreachable
 	t.Log("the master's CPU and memory:", top.CPU(), top.Memory())
 }
