@@ -13,8 +13,8 @@ import (
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/integration/internal/simulated"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/version"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/version"
 )
 
 // rewritten returns a backup with one change in its archive, and a sound gzip around it.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/integration/internal/simulated"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // overBothLogs runs a test on masters that copy their own stores, and on masters that share a three-node NATS cluster.

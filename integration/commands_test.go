@@ -11,7 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/shlex"
+	"github.com/natron-salt/natron/internal/python/shlex"
 )
 
 var record = flag.Bool("record", false, "rewrite the references in docs, and testdata/commands.txt from the newest Salt in SALT_BINS")

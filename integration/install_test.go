@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 func TestLinksComeAndGo(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/monitor"
+	"github.com/natron-salt/natron/internal/sys/monitor"
 )
 
 // fetch returns nil if a GET has this status and holds all the parts.

@@ -11,10 +11,10 @@ import (
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/masterd/runners"
 	"github.com/natron-salt/natron/internal/masterd/wheel"
-	"github.com/natron-salt/natron/internal/monitor"
+	"github.com/natron-salt/natron/internal/sys/monitor"
 )
 
 const module = "github.com/natron-salt/natron/"
@@ -25,7 +25,7 @@ func TestImportRules(t *testing.T) {
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}}|{{.Doc}}|{{join .Deps " "}}`, module+"...").Output()
 	harness.Check(t, err)
 	parts := []string{"bridge", "masterd", "syndic", "reactors"}
-	wiring := []string{"internal/command", "internal/daemon", "internal/demo", "internal/doctor", "cmd/natron", "integration"}
+	wiring := []string{"internal/app", "cmd/natron", "integration"}
 	for line := range strings.Lines(strings.ReplaceAll(string(out), module, "")) {
 		fields := strings.Split(strings.TrimSpace(line), "|")
 		pkg, deps := fields[0], strings.Fields(fields[len(fields)-1])

@@ -12,8 +12,8 @@ import (
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/version"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/version"
 )
 
 // mark stores an event at a site's master.

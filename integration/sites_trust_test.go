@@ -18,7 +18,7 @@ import (
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // askForLink signs in as a syndic would, and asks for a site.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // ErrNoMatch means that no minion matches a job's target, so that nothing was sent.

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/bus/client"
+	"github.com/natron-salt/natron/internal/app/command"
 	"github.com/natron-salt/natron/internal/cli"
-	"github.com/natron-salt/natron/internal/command"
 )
 
 // TestMain gives the examples a master and the minion web1, both in this process.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/minion"
-	"github.com/natron-salt/natron/internal/tether"
+	"github.com/natron-salt/natron/internal/protocol/sshrpc"
 )
 
 func main() {
@@ -19,7 +19,7 @@ func main() {
 		run = minion.Call
 	} else if len(args) > 0 && args[0] == "call" {
 		run, args = minion.Call, args[1:]
-	} else if len(args) > 0 && args[0] == tether.Word {
+	} else if len(args) > 0 && args[0] == sshrpc.Word {
 		run, args = minion.Visit, args[1:]
 	}
 	os.Exit(run(context.Background(), args, cli.OSStdio()))

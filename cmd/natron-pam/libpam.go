@@ -9,7 +9,7 @@ import (
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
 
-	"github.com/natron-salt/natron/internal/pam"
+	"github.com/natron-salt/natron/internal/protocol/pam"
 )
 
 // Constants of security/_pam_types.h.

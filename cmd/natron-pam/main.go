@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/natron-salt/natron/internal/pam"
+	"github.com/natron-salt/natron/internal/protocol/pam"
 )
 
 const maxQuestion = 64 << 10

@@ -6,8 +6,8 @@ import (
 	"context"
 	"os"
 
+	"github.com/natron-salt/natron/internal/app/command"
 	"github.com/natron-salt/natron/internal/cli"
-	"github.com/natron-salt/natron/internal/command"
 )
 
 func main() {

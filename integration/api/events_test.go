@@ -9,7 +9,7 @@ import (
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/integration/internal/simulated"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 var jidPattern = regexp.MustCompile(`\b\d{20}\b`)

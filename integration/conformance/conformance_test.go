@@ -19,8 +19,8 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/pyjson"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/pyjson"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 var (

@@ -13,9 +13,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/doctor"
-	"github.com/natron-salt/natron/internal/fileserver/gitfs/gittest"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/app/doctor"
+	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs/gittest"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 func TestEveryLayoutOfTheCacheIsRead(t *testing.T) {

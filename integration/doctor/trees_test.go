@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/doctor"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/app/doctor"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // isolated is set in the copy of the test that has only loopback, and mounts of its own.

@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 var soakTime = flag.Duration("soak", 0, "how long TestSoak runs; it needs 30m to judge")

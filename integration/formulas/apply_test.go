@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // applied names the SLS files that are applied for real, by formula.

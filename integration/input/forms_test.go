@@ -6,7 +6,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }

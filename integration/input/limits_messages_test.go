@@ -12,8 +12,8 @@ import (
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/integration/internal/simulated"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/zmtp"
+	"github.com/natron-salt/natron/internal/protocol/zmtp"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // replySize reads up to the body of a reply, past its empty envelope.

@@ -12,8 +12,8 @@ import (
 	"github.com/natron-salt/natron/bus/client"
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/integration/internal/simulated"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/zmtp"
+	"github.com/natron-salt/natron/internal/protocol/zmtp"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // dialPort connects to one of the minions' ports, and does the handshake unless role is empty.

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // At their real sizes these results would take many times the cap, so each limit is made smaller.
@@ -13,7 +13,7 @@ func TestPastTheSizeOfAResult(t *testing.T) {
 	harness.Heavy(t)
 	for _, c := range []struct{ file, name, size, out, want string }{
 		{"internal/bus/parts.go", "MaxMessage", "2<<30 - 1", "nested", "ask for less at once"},
-		{"internal/yaml/dump.go", "MaxDumpBytes", "256 << 20", "yaml", "16 MiB"},
+		{"internal/lang/yaml/dump.go", "MaxDumpBytes", "256 << 20", "yaml", "16 MiB"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			smaller := harness.Hastened(t, c.file, "const "+c.name+" = "+c.size, "const "+c.name+" = 16 << 20")

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 const failover = "master_type: failover\nrecon_default: 100\nrecon_max: 200\n"

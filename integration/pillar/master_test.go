@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/fileserver/gitfs/gittest"
+	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs/gittest"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }

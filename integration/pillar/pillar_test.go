@@ -12,13 +12,13 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/fileserver"
-	"github.com/natron-salt/natron/internal/fileserver/gitfs/gittest"
+	"github.com/natron-salt/natron/internal/lang/fileserver"
+	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs/gittest"
+	"github.com/natron-salt/natron/internal/lang/pillar"
+	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/minion"
-	"github.com/natron-salt/natron/internal/pillar"
-	"github.com/natron-salt/natron/internal/pyjson"
-	"github.com/natron-salt/natron/internal/render"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/pyjson"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 func must[T any](v T, err error) T {

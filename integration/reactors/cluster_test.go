@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 var seed = flag.Uint64("seed", 1, "seed of the kills in TestKillingMastersMissesNoEvent")

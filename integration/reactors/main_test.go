@@ -14,7 +14,7 @@ import (
 	"github.com/natron-salt/natron/bus/client"
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/integration/internal/simulated"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }

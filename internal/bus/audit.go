@@ -3,8 +3,8 @@ package bus
 import (
 	"fmt"
 
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Audit adds an entry to the audit trail, and answers once it is stored.

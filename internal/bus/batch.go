@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // Publisher publishes a job.

@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/nats-io/nats.go"
 
-	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // RunID names one run of one master. It is new at every start, so neither a
@@ -47,7 +47,7 @@ func connect(log hclog.Logger, url string, options ...nats.Option) (*Conn, error
 			if sub != nil {
 				err = fmt.Errorf("%s: %w", sub.Subject, err)
 			}
-			log.Error("the bus dropped messages", "error", err, "dropped", throttle.DroppedMessage)
+			log.Error("the bus dropped messages", "error", err, "dropped", loglimit.DroppedMessage)
 		}),
 		nats.ClosedHandler(func(*nats.Conn) { c.cancel() }),
 	)...)

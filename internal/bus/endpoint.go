@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/nats-io/nats.go"
 
-	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // DefaultTimeout bounds a request whose context has no deadline.
@@ -231,7 +231,7 @@ func (t Topic[T]) Subscribe(c *Conn, handle func(T)) error {
 	return c.subscribe(t.name, "", func(msg *nats.Msg) {
 		var notice T
 		if err := decode(msg.Data, &notice); err != nil {
-			c.log.Error("dropped a notice", "topic", t.name, "error", err, "dropped", throttle.DroppedMessage)
+			c.log.Error("dropped a notice", "topic", t.name, "error", err, "dropped", loglimit.DroppedMessage)
 		} else if c.ctx.Err() == nil {
 			handle(notice)
 		}

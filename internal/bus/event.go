@@ -13,9 +13,9 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // Event is one of Salt's events.
@@ -222,7 +222,7 @@ func (n *Node) announce(r Record) {
 		}
 	}
 	n.liveBytes.Add(-int64(len(r.Data)))
-	n.complain("live", "a slow reader holds up live events, so some are only in the store", "dropped", throttle.DroppedLiveEvent)
+	n.complain("live", "a slow reader holds up live events, so some are only in the store", "dropped", loglimit.DroppedLiveEvent)
 }
 
 func (n *Node) publishLive(ctx context.Context, c *Conn) {
@@ -230,7 +230,7 @@ func (n *Node) publishLive(ctx context.Context, c *Conn) {
 		select {
 		case r := <-n.live:
 			if err := c.nc.Publish(r.live, r.Data); err != nil {
-				n.complain("live", "an event is only in the store", "error", err, "dropped", throttle.DroppedLiveEvent)
+				n.complain("live", "an event is only in the store", "error", err, "dropped", loglimit.DroppedLiveEvent)
 			}
 			n.liveBytes.Add(-int64(len(r.Data)))
 		case <-ctx.Done():

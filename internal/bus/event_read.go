@@ -13,9 +13,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/natron-salt/natron/internal/glob"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // Events yields the master's events from now on, until ctx ends or an error. It
@@ -156,12 +156,12 @@ func (n *Node) Replay(ctx context.Context, query ReplayQuery) (page Replay, err 
 			break
 		}
 		page.Cursor = r.Seq
-		if tag := r.Tag(); tag == "" || len(query.Tags) > 0 && !slices.ContainsFunc(query.Tags, func(g string) bool { return glob.Match(g, tag) }) {
+		if tag := r.Tag(); tag == "" || len(query.Tags) > 0 && !slices.ContainsFunc(query.Tags, func(g string) bool { return fnmatch.Match(g, tag) }) {
 			continue
 		}
 		e, unreadable := l.Event(ctx, r)
 		if unreadable != nil {
-			n.complain("lost", "cannot read a stored event", "error", unreadable, "dropped", throttle.DroppedRecord)
+			n.complain("lost", "cannot read a stored event", "error", unreadable, "dropped", loglimit.DroppedRecord)
 		}
 		if placed := (Placed{e, r.Seq, unreadable != nil}); e.Data != nil {
 			if l != n.Events {
@@ -253,7 +253,7 @@ func (l *Log) Page(ctx context.Context, records []Record, after uint64, brief bo
 		}
 		e, err := l.Event(ctx, r)
 		if err != nil {
-			l.node.complain("lost", "cannot read a stored event", "error", err, "dropped", throttle.DroppedRecord)
+			l.node.complain("lost", "cannot read a stored event", "error", err, "dropped", loglimit.DroppedRecord)
 			page.Lost = append(page.Lost, e.Tag)
 		}
 		if e.Data != nil {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // FuzzRecords feeds the same bytes to all that reads what a site, a guest or a minion can supply.

@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -73,7 +73,7 @@ func (l *Log) Offer(records ...Record) {
 	select {
 	case l.queue <- &write{records: records}:
 	default:
-		l.node.complain("full "+l.name, "the store cannot keep up, so records that nobody waits for are dropped", "subject", records[0].Subject, "dropped", throttle.DroppedRecord)
+		l.node.complain("full "+l.name, "the store cannot keep up, so records that nobody waits for are dropped", "subject", records[0].Subject, "dropped", loglimit.DroppedRecord)
 	}
 }
 

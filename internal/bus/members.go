@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -122,7 +122,7 @@ func (n *Node) listensOn(host string) bool {
 
 // refuse reports why a peer is turned away.
 func (n *Node) refuse(reason string) {
-	n.complain(reason, reason, "refused", throttle.RefusedMaster)
+	n.complain(reason, reason, "refused", loglimit.RefusedMaster)
 	n.members.mu.Lock()
 	defer n.members.mu.Unlock()
 	if n.members.refusals == nil {

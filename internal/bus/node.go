@@ -15,9 +15,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/natron-salt/natron/internal/keyring"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // Options describe a Node.
@@ -84,7 +84,7 @@ type Node struct {
 
 	options    Options
 	log        hclog.Logger
-	complaints throttle.Log
+	complaints loglimit.Log
 	router     *server.Server
 	store      *nats.Conn
 	conn       *Conn

@@ -3,7 +3,7 @@ package bus
 import (
 	"strings"
 
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // What salt-master ran before the switch is stored under subjects of its own. It

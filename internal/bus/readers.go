@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // Readers have an account of their own, which imports the live events and the
@@ -66,7 +66,7 @@ func (n *Node) admitReader(c server.ClientAuthentication, key string) bool {
 	if err != nil || account.NumLocalConnections() >= maxReaderConnections {
 		n.servers.crowdedOut.Store(c.RemoteAddress().String(), true)
 		n.complain("readers", "refused a reader, since too many are connected: `natron reader list` shows who holds them",
-			"reader", n.readerNamed(key), "limit", maxReaderConnections, "refused", throttle.RefusedConnection)
+			"reader", n.readerNamed(key), "limit", maxReaderConnections, "refused", loglimit.RefusedConnection)
 		return false
 	}
 	c.RegisterUser(&server.User{Username: key, Account: account, Permissions: &server.Permissions{

@@ -19,7 +19,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/natron-salt/natron/internal/keyring"
+	"github.com/natron-salt/natron/internal/protocol/keyring"
 )
 
 // routePortOffset gives a master's route port from its bus port, unless bus.route_port is set.

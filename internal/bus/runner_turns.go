@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 const (

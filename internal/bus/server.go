@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
-	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // A connection is cut off when it takes no bytes for writeDeadline, or has maxPending waiting.
@@ -149,7 +149,7 @@ func (l *serverLog) Debugf(string, ...any) {}
 
 func (l *serverLog) Noticef(format string, v ...any) {
 	if text := fmt.Sprintf(format, v...); strings.Contains(text, "Slow Consumer") && !strings.Contains(text, "Recovered") {
-		l.node.complain("slow reader", "cut off a listener that stopped reading", "detail", text, "dropped", throttle.DroppedConnection)
+		l.node.complain("slow reader", "cut off a listener that stopped reading", "detail", text, "dropped", loglimit.DroppedConnection)
 	} else {
 		l.node.log.Trace(text)
 	}
@@ -166,12 +166,12 @@ func (l *serverLog) Errorf(format string, v ...any) {
 	case strings.Contains(text, "Maximum payloads over"), strings.Contains(text, "solicited routes will not be verified"):
 		l.node.log.Trace(text) // neither holds: large messages go in parts, and verifyRoute does the checking
 	case strings.Contains(text, "authentication error"):
-		l.node.complain("credentials", "refused a connection to bus.listen whose key is no reader's or site's: see `natron reader list`", "detail", text, "refused", throttle.RefusedConnection)
+		l.node.complain("credentials", "refused a connection to bus.listen whose key is no reader's or site's: see `natron reader list`", "detail", text, "refused", loglimit.RefusedConnection)
 	case strings.Contains(text, server.ErrTooManySubs.Error()):
 		l.node.complain("subscriptions", "refused a subscription on bus.listen, since its connection has too many: have that program use a wildcard, or end those it is done with",
-			"detail", text, "limit", maxSubscriptions, "refused", throttle.RefusedRequest)
+			"detail", text, "limit", maxSubscriptions, "refused", loglimit.RefusedRequest)
 	case strings.Contains(text, "TLS route handshake error"):
-		l.node.complain("handshake", "the handshake with a peer on the route port failed, so it may not be a Natron master: check bus.peers and bus.route_port", "detail", text, "refused", throttle.RefusedMaster)
+		l.node.complain("handshake", "the handshake with a peer on the route port failed, so it may not be a Natron master: check bus.peers and bus.route_port", "detail", text, "refused", loglimit.RefusedMaster)
 	default:
 		l.node.complain(format[strings.LastIndex(format, " - ")+1:], text) // the start names a connection
 	}

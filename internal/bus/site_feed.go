@@ -12,8 +12,8 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // A site's records keep their ticks above, under runs that derive from the site's
@@ -353,7 +353,7 @@ func (n *Node) relabel(ctx context.Context, branch string, returns bool, r Recor
 		}
 		return records, err
 	}
-	n.complain("feed "+branch, "dropped a record of a site that is malformed or too large", "site", branch, "subject", r.Subject[:min(len(r.Subject), 200)], "dropped", throttle.DroppedRecord)
+	n.complain("feed "+branch, "dropped a record of a site that is malformed or too large", "site", branch, "subject", r.Subject[:min(len(r.Subject), 200)], "dropped", loglimit.DroppedRecord)
 	return nil, nil
 }
 

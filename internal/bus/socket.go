@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sys/unix"
 
-	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // SocketName is the bus's Unix socket in sock_dir.
@@ -93,7 +93,7 @@ func (n *Node) Listen(sockDir string) error {
 func (n *Node) relay(conn *net.UnixConn) {
 	defer conn.Close()
 	if uid, err := peerUID(conn); err != nil || uid != 0 && uid != os.Geteuid() {
-		n.complain("socket user", "refused a connection to the bus from another user", "uid", uid, "error", err, "refused", throttle.RefusedConnection)
+		n.complain("socket user", "refused a connection to the bus from another user", "uid", uid, "error", err, "refused", loglimit.RefusedConnection)
 		return
 	}
 	pipe, err := n.router.InProcessConn()

@@ -14,8 +14,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natron-salt/natron/internal/bus/streamfiles"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // A damaged stream moves to damaged/TIME-STREAM.new, and an empty one takes its
@@ -167,7 +167,7 @@ func (n *Node) abandons(r Record) bool {
 	var queued Queued
 	if r.Decode(&queued) == nil && time.Now().Before(queued.Until) {
 		n.log.Error("a queued job is not delivered further, since the damaged store may have lost who has had it: send it again to the minions that have not run it",
-			"jid", queued.Offer.JID, "dropped", throttle.DroppedJob)
+			"jid", queued.Offer.JID, "dropped", loglimit.DroppedJob)
 	}
 	return true
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // The subjects of the jobs service.

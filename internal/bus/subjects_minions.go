@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // Command is a command of Salt's protocol that a minion may send once it has signed in.

@@ -5,7 +5,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // What a syndic asks the master beside it.

@@ -1,6 +1,6 @@
 package bus
 
-import "github.com/natron-salt/natron/internal/wire"
+import "github.com/natron-salt/natron/internal/protocol/wire"
 
 // The subjects of the SSH bridge.
 var (

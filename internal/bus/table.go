@@ -8,8 +8,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // Table is the view in memory of one kind of record in the STATE log, by name.
@@ -156,7 +156,7 @@ func (t *Table[T]) outcome(name string, r Record) (result row[T], changed, whole
 	}
 	if !arrived.deleted {
 		if err := decode(r.Data, &arrived.value); err != nil {
-			t.log.log.Error("skipped a damaged record", "subject", r.Subject, "error", err, "dropped", throttle.DroppedRecord)
+			t.log.log.Error("skipped a damaged record", "subject", r.Subject, "error", err, "dropped", loglimit.DroppedRecord)
 			return held, false, !known
 		}
 	}

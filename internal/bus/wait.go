@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // Outcome is what one minion did with a job.

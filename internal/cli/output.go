@@ -12,8 +12,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/output"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/lang/output"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 type outputFlags struct {

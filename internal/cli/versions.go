@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/natron-salt/natron/internal/version"
+	"github.com/natron-salt/natron/internal/sys/version"
 )
 
 // reported are the modules whose version bears on what a daemon says or stores.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Common holds the options of every daemon, and what Load learnt on the way.

@@ -30,7 +30,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Role names a daemon, and so its main file.

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 func folderOf(t *testing.T, files ...string) Source {

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/textfile"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/yaml"
+	"github.com/natron-salt/natron/internal/lang/yaml"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/textfile"
 )
 
 // Draft is what the files of a configuration hold, before any option is judged.

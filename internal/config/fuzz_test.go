@@ -7,8 +7,8 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/yaml"
+	"github.com/natron-salt/natron/internal/lang/yaml"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // FuzzOptions wants each refusal to name its option. A number picks the option, since no mutation finds a name.

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/natron-salt/natron/internal/keyring"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Master is the configuration of the master and of the commands that talk to it.

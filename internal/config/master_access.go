@@ -3,7 +3,7 @@ package config
 import (
 	"time"
 
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // MasterAccess holds the options that say who may run what, how they log in, and how salt-api serves them.

@@ -3,7 +3,7 @@ package config
 import (
 	"time"
 
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // MasterEvents holds the options of what acts on events and returns.

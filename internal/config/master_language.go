@@ -1,6 +1,6 @@
 package config
 
-import "github.com/natron-salt/natron/internal/value"
+import "github.com/natron-salt/natron/internal/python/value"
 
 // MasterLanguage holds the master's options for templates and pillar. The
 // compilers read them from Opts; declaring them here checks and documents them.

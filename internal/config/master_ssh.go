@@ -3,7 +3,7 @@ package config
 import (
 	"time"
 
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // MasterSSH holds the options of salt-ssh.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Minion is the configuration of the minion daemon and of salt-call.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // reloads holds how each option that can change in a running daemon is applied, and where its value now comes from.

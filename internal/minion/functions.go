@@ -3,7 +3,7 @@ package minion
 import (
 	"sync"
 
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/apply"
 	"github.com/natron-salt/natron/internal/minion/beacon"
 	"github.com/natron-salt/natron/internal/minion/crontab"

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/link"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/masterconn"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 const (
@@ -37,7 +37,7 @@ func (u *upper) overBus(ctx context.Context, local *bus.Conn, first wire.SiteRep
 	group.Go(func() error {
 		for pause(ctx, askInterval) {
 			switch renewed, err := u.ask(ctx, local); {
-			case errors.Is(err, errRefused), errors.As(err, new(*link.PendingError)), errors.As(err, new(*link.RejectedError)):
+			case errors.Is(err, errRefused), errors.As(err, new(*masterconn.PendingError)), errors.As(err, new(*masterconn.RejectedError)):
 				return err
 			case err != nil:
 				u.complain(ctx, err)

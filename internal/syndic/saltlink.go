@@ -13,10 +13,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/link"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/masterconn"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -82,7 +82,7 @@ func (u *upper) overSalt(ctx context.Context, shared *bus.Conn) error {
 }
 
 // Connected implements link.Listener.
-func (l *saltLink) Connected(link.Address, bool) {
+func (l *saltLink) Connected(masterconn.Address, bool) {
 	select {
 	case l.connected <- struct{}{}:
 	default:
@@ -90,11 +90,11 @@ func (l *saltLink) Connected(link.Address, bool) {
 }
 
 // Job implements link.Listener.
-func (l *saltLink) Job(_ link.Address, load *value.Dict) {
+func (l *saltLink) Job(_ masterconn.Address, load *value.Dict) {
 	select {
 	case l.jobs <- load:
 	default:
-		l.warnings.Warn(l.log, "queue", "dropped a job from above, since this site's master does not keep up", "jid", load.Text("jid"), "dropped", throttle.DroppedJob)
+		l.warnings.Warn(l.log, "queue", "dropped a job from above, since this site's master does not keep up", "jid", load.Text("jid"), "dropped", loglimit.DroppedJob)
 	}
 }
 

@@ -24,13 +24,13 @@ import (
 	"github.com/nats-io/nkeys"
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/link"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/masterconn"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/atomicfile"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -44,7 +44,7 @@ const (
 type Syndic struct {
 	sockDir  string
 	log      hclog.Logger
-	warnings throttle.Log
+	warnings loglimit.Log
 	uppers   []*upper
 	listing  bus.Listing
 }
@@ -54,7 +54,7 @@ type upper struct {
 	*Syndic
 	cfg     *config.Minion
 	address string
-	link    *link.Link
+	link    *masterconn.Link
 	key     nkeys.KeyPair
 	// reachable is set while requests to it can be expected to be answered.
 	reachable atomic.Bool
@@ -64,7 +64,7 @@ type upper struct {
 func New(sockDir string, above []*config.Minion, log hclog.Logger) (*Syndic, error) {
 	s := &Syndic{sockDir: sockDir, log: log}
 	for _, cfg := range above {
-		l, err := link.New(cfg, log, func() *value.Dict { return value.NewDict() })
+		l, err := masterconn.New(cfg, log, func() *value.Dict { return value.NewDict() })
 		if err != nil {
 			return nil, err
 		}
@@ -149,7 +149,7 @@ func (u *upper) run(ctx context.Context, local *bus.Conn) {
 			err = u.overSalt(ctx, local)
 		}
 		u.complain(ctx, err)
-		if errors.Is(err, errRefused) || errors.As(err, new(*link.PendingError)) || errors.As(err, new(*link.RejectedError)) || errors.As(err, new(*link.KeyChangedError)) {
+		if errors.Is(err, errRefused) || errors.As(err, new(*masterconn.PendingError)) || errors.As(err, new(*masterconn.RejectedError)) || errors.As(err, new(*masterconn.KeyChangedError)) {
 			pause(ctx, u.cfg.AcceptanceWaitTime)
 		}
 		pause(ctx, retry)

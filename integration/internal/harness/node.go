@@ -19,7 +19,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // The ports of every master. They are not Salt's, so that a real master on this host is not in the way.

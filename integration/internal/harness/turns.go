@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/integration/internal/simulated"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // JoinMute joins a minion that stays connected, but whose answers get nowhere.

@@ -14,10 +14,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/natron-salt/natron/internal/target"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
-	"github.com/natron-salt/natron/internal/zmtp"
+	"github.com/natron-salt/natron/internal/lang/target"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/protocol/zmtp"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 const (

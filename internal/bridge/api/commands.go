@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // clientNames are the clients that netapi_enable_clients may name.

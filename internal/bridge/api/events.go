@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // page is a run of events, written out once for all the streams that show them.
@@ -123,7 +123,7 @@ func streamEvents(x *exchange) error {
 		if err := x.writePage(lead, p, p.shown[a], c.place); err != nil {
 			if errors.Is(err, os.ErrDeadlineExceeded) {
 				x.hub.stalled.Add(1)
-				x.warnings.Warn(x.log, "stalled "+x.from, "closed an event stream that stopped reading; it can resume with Last-Event-ID", "user", x.admission.Caller.User, "from", x.from, "dropped", throttle.DroppedConnection)
+				x.warnings.Warn(x.log, "stalled "+x.from, "closed an event stream that stopped reading; it can resume with Last-Event-ID", "user", x.admission.Caller.User, "from", x.from, "dropped", loglimit.DroppedConnection)
 			}
 			return nil
 		}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // fields takes the fields out of a command, so that those which nothing reads are left over.

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // addressOf returns the address of the connection. No header is believed, since any client can send one.

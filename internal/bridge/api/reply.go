@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/pyjson"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
-	"github.com/natron-salt/natron/internal/yaml"
+	"github.com/natron-salt/natron/internal/lang/yaml"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/pyjson"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // format is the media type of a reply.
@@ -176,7 +176,7 @@ func (x *exchange) refuse(status int, reason string) error {
 		entry = entry.Claimed()
 	}
 	if _, err := ask(x.life, x.Server, bus.Audit, entry); err != nil {
-		x.warnings.Warn(x.log, "audit", "a refusal is missing from the audit trail", "from", x.from, "reason", reason, "error", err, "dropped", throttle.DroppedEvent)
+		x.warnings.Warn(x.log, "audit", "a refusal is missing from the audit trail", "from", x.from, "reason", reason, "error", err, "dropped", loglimit.DroppedEvent)
 	}
 	return &problem{status: status, reason: reason}
 }

@@ -28,7 +28,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -53,7 +53,7 @@ type Server struct {
 	rest       config.REST
 	signatures Signatures
 	log        hclog.Logger
-	warnings   throttle.Log
+	warnings   loglimit.Log
 	routes     []route
 	addresses  addressRules
 	listener   net.Listener

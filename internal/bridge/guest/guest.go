@@ -20,7 +20,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -49,7 +49,7 @@ type Edge struct {
 	options  Options
 	conn     *bus.Conn
 	log      hclog.Logger
-	warnings throttle.Log
+	warnings loglimit.Log
 	listener *net.UnixListener
 	room     bus.GuestRoom
 
@@ -99,14 +99,14 @@ func (e *Edge) serve(ctx context.Context, conn *net.UnixConn) {
 	}
 	own, err := e.enter(g.UID)
 	if err != nil {
-		e.warnings.Warn(e.log, err.Error(), "closed a command's connection, since too many are open", "uid", g.UID, "error", err, "dropped", throttle.DroppedConnection)
+		e.warnings.Warn(e.log, err.Error(), "closed a command's connection, since too many are open", "uid", g.UID, "error", err, "dropped", loglimit.DroppedConnection)
 		g.Refuse(err)
 		return
 	}
 	defer e.leave(g.UID)
 	if err := newVisit(e, g).Run(ctx, own, e.room); err != nil {
 		kind, _, _ := strings.Cut(err.Error(), ":") // the rest is the guest's doing
-		e.warnings.Warn(e.log, kind, "closed a command's connection", "uid", g.UID, "error", err, "dropped", throttle.DroppedConnection)
+		e.warnings.Warn(e.log, kind, "closed a command's connection", "uid", g.UID, "error", err, "dropped", loglimit.DroppedConnection)
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/program"
+	"github.com/natron-salt/natron/internal/sys/subprocess"
 )
 
 const lookupPatience = 10 * time.Second
@@ -22,14 +22,14 @@ func (e *Edge) localCaller(ctx context.Context, uid int) (bus.Caller, error) {
 	if err == nil {
 		caller.User = account.Username
 	} else {
-		line, _ := program.Run(ctx, program.Spec{Args: []string{"getent", "passwd", strconv.Itoa(uid)}, Timeout: lookupPatience})
+		line, _ := subprocess.Run(ctx, subprocess.Spec{Args: []string{"getent", "passwd", strconv.Itoa(uid)}, Timeout: lookupPatience})
 		caller.User, _, _ = strings.Cut(line, ":")
 	}
 	if caller.User == "" {
 		return caller, fmt.Errorf("the user id %d has no name, and publisher_acl goes by names", uid)
 	}
 	if e.options.Groups != nil {
-		names, err := program.Run(ctx, program.Spec{Args: []string{"id", "-Gnz", "--", caller.User}, Timeout: lookupPatience})
+		names, err := subprocess.Run(ctx, subprocess.Spec{Args: []string{"id", "-Gnz", "--", caller.User}, Timeout: lookupPatience})
 		if names == "" && err != nil { // it also fails for one group that has no name
 			return caller, fmt.Errorf("cannot find the groups of %s: %w", caller.User, err)
 		}

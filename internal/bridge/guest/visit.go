@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/glob"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
 )
 
 // maxPatience bounds how long a guest's job can be delivered, and how long it can have minions asked.
@@ -194,7 +194,7 @@ func (v *visit) replay(ctx context.Context, who bus.Viewer, query bus.ReplayQuer
 	page.Cursor, page.Missed = cursor(views.End), views.Missed
 	for _, i := range views.Lists[views.ListOf[0]] {
 		e := views.Events[i]
-		if len(query.Tags) == 0 || slices.ContainsFunc(query.Tags, func(g string) bool { return glob.Match(g, e.Event.Tag) }) {
+		if len(query.Tags) == 0 || slices.ContainsFunc(query.Tags, func(g string) bool { return fnmatch.Match(g, e.Event.Tag) }) {
 			if query.Returns {
 				e.Place.Events = 0 // it is not on disk
 			}

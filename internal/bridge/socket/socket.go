@@ -24,9 +24,9 @@ import (
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -51,7 +51,7 @@ type Bridge struct {
 	node     *bus.Node
 	conn     *bus.Conn
 	log      hclog.Logger
-	warnings throttle.Log
+	warnings loglimit.Log
 	sockets  []socket
 }
 
@@ -127,7 +127,7 @@ func (b *Bridge) accept(ctx context.Context, all *sync.WaitGroup, s socket) {
 		select {
 		case places <- struct{}{}:
 		default:
-			b.warnings.Warn(b.log, "full "+s.path, "refused a connection: a program may be leaving its connections open", "socket", s.path, "limit", maxPeers, "refused", throttle.RefusedConnection)
+			b.warnings.Warn(b.log, "full "+s.path, "refused a connection: a program may be leaving its connections open", "socket", s.path, "limit", maxPeers, "refused", loglimit.RefusedConnection)
 			_ = peer.Close()
 			continue
 		}
@@ -137,7 +137,7 @@ func (b *Bridge) accept(ctx context.Context, all *sync.WaitGroup, s socket) {
 			defer cancel()
 			context.AfterFunc(ctx, func() { _ = peer.Close() })
 			if err := s.serve(ctx, peer, ends); err != nil && ctx.Err() == nil {
-				b.warnings.Warn(b.log, s.path, "closed a connection", "socket", s.path, "error", err, "refused", throttle.RefusedConnection)
+				b.warnings.Warn(b.log, s.path, "closed a connection", "socket", s.path, "error", err, "refused", loglimit.RefusedConnection)
 			}
 		})
 	}

@@ -21,8 +21,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
-	"github.com/natron-salt/natron/internal/program"
+	"github.com/natron-salt/natron/internal/sys/atomicfile"
+	"github.com/natron-salt/natron/internal/sys/subprocess"
 )
 
 const buildPatience = 15 * time.Minute
@@ -137,7 +137,7 @@ func (b *Binaries) build(ctx context.Context, self, arch, name string) (string, 
 	b.Log.Warn("building " + name + " from " + source + "; this happens once")
 	aside := filepath.Join(b.Cache, "building-"+rand.Text())
 	defer os.Remove(aside)
-	if _, err := program.Run(ctx, program.Spec{
+	if _, err := subprocess.Run(ctx, subprocess.Spec{
 		Args: []string{"go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", aside, "./cmd/natron-minion"},
 		Env:  []string{"CGO_ENABLED=0", "GOOS=linux", "GOARCH=" + arch, "GOARM=6"}, Dir: source, Timeout: buildPatience,
 	}); err != nil {
@@ -166,7 +166,7 @@ func ownSource(ctx context.Context) (string, error) {
 	if !ok || info.Main.Sum == "" {
 		return "", errors.New("this program's source is not on this machine")
 	}
-	text, err := program.Run(ctx, program.Spec{Args: []string{"go", "mod", "download", "-json", info.Main.Path + "@" + info.Main.Version}, Dir: "/", Timeout: buildPatience})
+	text, err := subprocess.Run(ctx, subprocess.Spec{Args: []string{"go", "mod", "download", "-json", info.Main.Path + "@" + info.Main.Version}, Dir: "/", Timeout: buildPatience})
 	var module struct{ Dir string }
 	if err == nil {
 		err = json.Unmarshal([]byte(text), &module)

@@ -15,9 +15,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/tether"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/sshrpc"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 const (
@@ -43,11 +43,11 @@ func (v *visit) call(ctx context.Context) bus.SSHReturn {
 		return said("The host refused the command: "+err.Error(), retcodeSSH)
 	}
 	s.in, s.out = in, bufio.NewReader(out)
-	stream := tether.NewStream(s.out, in)
+	stream := sshrpc.NewStream(s.out, in)
 	var ready atomic.Bool
 	defer context.AfterFunc(ctx, func() {
 		if ready.Load() {
-			_ = stream.Send(tether.Frame{Kind: tether.KindCancel}) // a lost connection ends the job too
+			_ = stream.Send(sshrpc.Frame{Kind: sshrpc.KindCancel}) // a lost connection ends the job too
 		} else {
 			session.Close()
 		}
@@ -71,60 +71,60 @@ func (v *visit) call(ctx context.Context) bus.SSHReturn {
 	return v.serve(ctx, stream)
 }
 
-func (s *starter) job() tether.Job {
+func (s *starter) job() sshrpc.Job {
 	options := s.Config.SSHMinionOpts.Copy()
 	options.Update(s.host.MinionOptions.Copy())
 	grains := s.Config.SSHGrains.Copy()
 	grains.Update(options.Dict("grains"))
 	grains.Update(s.host.Grains)
 	options.Set("grains", grains)
-	job := tether.Job{
+	job := sshrpc.Job{
 		ID: s.host.ID, JID: s.JID, User: cmp.Or(s.Caller.User, "root"), Function: s.function(), Args: s.Args, Options: wire.Marshal(options), Path: s.host.Path,
 		Wipe: s.wipes(), OwnParent: s.host.ThinDir != "", Debug: s.Log.IsDebug(), Master: s.master,
 	}
 	if s.Config.SSHWipe {
 		job.Standing = s.standing
 	}
-	if job.Function == tether.Bootstrap && job.Master.Address == "" && s.client.Direct {
+	if job.Function == sshrpc.Bootstrap && job.Master.Address == "" && s.client.Direct {
 		job.Master.Address, _, _ = net.SplitHostPort(s.client.LocalAddr().String())
 	}
 	return job
 }
 
-func (v *visit) serve(ctx context.Context, stream *tether.Stream) bus.SSHReturn {
+func (v *visit) serve(ctx context.Context, stream *sshrpc.Stream) bus.SSHReturn {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var requests errgroup.Group
 	requests.SetLimit(maxRequests)
 	for {
 		frame, err := stream.Receive()
-		if stray, ok := errors.AsType[*tether.StrayError](err); ok {
+		if stray, ok := errors.AsType[*sshrpc.StrayError](err); ok {
 			return failure("", "The minion broke off, so it is unknown how the job ended. It said: "+stray.Text, 1)
 		} else if err != nil {
 			return failure("", v.lost(), retcodeSSH)
 		}
 		switch frame.Kind {
-		case tether.KindLog:
+		case sshrpc.KindLog:
 			if line := fmt.Sprintf("%s: %.2000q", v.host.ID, frame.Text); strings.Contains(frame.Text, "the wipe has left") {
 				v.Log.Warn(line)
 			} else {
 				v.Log.Info(line)
 			}
-		case tether.KindRequest:
+		case sshrpc.KindRequest:
 			requests.Go(func() error {
-				answer := tether.Frame{Kind: tether.KindAnswer, ID: frame.ID}
+				answer := sshrpc.Frame{Kind: sshrpc.KindAnswer, ID: frame.ID}
 				var err error
 				if answer.Body, err = v.answer(ctx, bus.Command(frame.Text), frame.Body); err == nil {
 					err = stream.Send(answer)
 				}
 				if err != nil {
-					_ = stream.Send(tether.Frame{Kind: tether.KindAnswer, ID: frame.ID, Text: err.Error()}) // Receive tells of a lost connection
+					_ = stream.Send(sshrpc.Frame{Kind: sshrpc.KindAnswer, ID: frame.ID, Text: err.Error()}) // Receive tells of a lost connection
 				}
 				return nil
 			})
 		default:
 			result, err := frame.Result()
-			if err != nil || frame.Kind != tether.KindResult || len(result.Value) == 0 {
+			if err != nil || frame.Kind != sshrpc.KindResult || len(result.Value) == 0 {
 				return failure("", "The minion's result cannot be read.", 1)
 			} else if result.Error != "" {
 				return failure(result.Usage, result.Error, cmp.Or(result.Retcode, 1))
@@ -157,7 +157,7 @@ func (v *visit) answer(ctx context.Context, cmd bus.Command, body wire.Raw) (wir
 	load.Set("id", v.host.ID)
 	conn := v.Conn
 	switch {
-	case cmd == tether.CmdEnrol && v.function() == tether.Bootstrap:
+	case cmd == sshrpc.CmdEnrol && v.function() == sshrpc.Bootstrap:
 		return wire.Marshal(true), v.Enrol(ctx, v.host.ID, load.Text("pub"))
 	case slices.Contains(treeCommands, cmd):
 		if conn == nil {
@@ -166,7 +166,7 @@ func (v *visit) answer(ctx context.Context, cmd bus.Command, body wire.Raw) (wir
 			}
 		}
 	case !slices.Contains(masterCommands, cmd):
-		return nil, fmt.Errorf("%.40s is for minions with a key, and not for SSH hosts: install a minion with %s", cmd, tether.Bootstrap)
+		return nil, fmt.Errorf("%.40s is for minions with a key, and not for SSH hosts: install a minion with %s", cmd, sshrpc.Bootstrap)
 	case conn == nil && cmd == bus.CmdEvent: // nobody listens, as under salt-call --local
 		return wire.Marshal(value.NewDict()), nil
 	case conn == nil:

@@ -16,8 +16,8 @@ import (
 	"github.com/natron-salt/natron/internal/bridge/ssh/login"
 	"github.com/natron-salt/natron/internal/bridge/ssh/roster"
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/shlex"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/shlex"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 	"github.com/natron-salt/natron/internal/bridge/ssh/roster"
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // maxJobs bounds the jobs that a master runs at once for the API and for orchestration.

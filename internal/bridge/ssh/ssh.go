@@ -23,9 +23,9 @@ import (
 	"github.com/natron-salt/natron/internal/bridge/ssh/roster"
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/tether"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/sshrpc"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Salt's retcodes for what keeps a job from running.
@@ -62,7 +62,7 @@ type Job struct {
 	hosts  []roster.Host
 	dialer *login.Dialer
 	key    string
-	master tether.Master
+	master sshrpc.Master
 }
 
 // Open checks access, stores the job if a master runs, and makes the key at its first use.
@@ -80,7 +80,7 @@ func (r *Runner) Open(ctx context.Context, request bus.SSHRequest, hosts []roste
 		j.Minions = append(j.Minions, h.ID)
 	}
 	slices.Sort(j.Minions)
-	if request.Function == tether.Bootstrap {
+	if request.Function == sshrpc.Bootstrap {
 		if err := j.describeMaster(); err != nil {
 			return nil, err
 		}
@@ -118,13 +118,13 @@ func (j *Job) findKey() error {
 
 func (j *Job) describeMaster() error {
 	if j.Enrol == nil {
-		return errors.New(tether.Bootstrap + " accepts keys, so only the salt-ssh command may run it")
+		return errors.New(sshrpc.Bootstrap + " accepts keys, so only the salt-ssh command may run it")
 	}
 	key, err := os.ReadFile(filepath.Join(j.Config.PKIDir, "master.pub"))
 	if err != nil {
-		return fmt.Errorf("%s needs the master's key: %w; run it on a master that has been started once", tether.Bootstrap, err)
+		return fmt.Errorf("%s needs the master's key: %w; run it on a master that has been started once", sshrpc.Bootstrap, err)
 	}
-	j.master = tether.Master{Key: string(key), Port: j.Config.RetPort}
+	j.master = sshrpc.Master{Key: string(key), Port: j.Config.RetPort}
 	if !slices.Contains([]string{"", "0.0.0.0", "::"}, j.Config.Interface) {
 		j.master.Address = j.Config.Interface
 	}

@@ -14,24 +14,24 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/natron-salt/natron/internal/shlex"
-	"github.com/natron-salt/natron/internal/tether"
+	"github.com/natron-salt/natron/internal/protocol/sshrpc"
+	"github.com/natron-salt/natron/internal/python/shlex"
 )
 
 // startScript runs the minion from the private folder $1, after taking an upload if
 // it is not there. $0 is the run's word, and $2 is set if the folder is this run's alone.
 // It is one line with no ! or backslash, so that it passes through any login shell.
 const startScript = `d=$1; once=$2; o=$PWD; t=; ` +
-	`say() { printf "%s" "` + tether.MarkPrefix + `$0 $1;"; }; ` +
+	`say() { printf "%s" "` + sshrpc.MarkPrefix + `$0 $1;"; }; ` +
 	`fail() { [ -z "$t" ] || rm -f "$t"; [ -z "$once" ] || { cd "$o"; rmdir "$d" 2>/dev/null; }; say "fault $1"; exit 1; }; ` +
 	`trap "fail interrupted" HUP INT TERM PIPE; ` +
 	`say "system $(uname -sm)"; read -r name hash size || exit 1; ` +
 	`[ -d "$d" ] || mkdir -p -m 700 "$d" || [ -d "$d" ] || fail folder; ` +
 	`if [ -h "$d" ]; then fail foreign; fi; [ -O "$d" ] || fail foreign; cd "$d" || fail folder; [ -O . ] || fail foreign; ` +
 	`if [ -x "$name" ] && [ -O "$name" ]; then :; else ` +
-	`t=./` + tether.UploadPrefix + `$0; say upload; head -c "$size" > "$t" && chmod 700 "$t" || fail write; [ -x "$t" ] || fail noexec; ` +
-	`"$t" ` + tether.Word + ` check "$hash" "$name" || fail "check $?"; fi; ` +
-	`exec "./$name" ` + tether.Word + ` serve "$0" "$o" "$once"`
+	`t=./` + sshrpc.UploadPrefix + `$0; say upload; head -c "$size" > "$t" && chmod 700 "$t" || fail write; [ -x "$t" ] || fail noexec; ` +
+	`"$t" ` + sshrpc.Word + ` check "$hash" "$name" || fail "check $?"; fi; ` +
+	`exec "./$name" ` + sshrpc.Word + ` serve "$0" "$o" "$once"`
 
 // maxNoise bounds what a profile may print, and keptNoise what an error shows of it.
 const maxNoise, keptNoise = 16 << 20, 2048
@@ -84,7 +84,7 @@ func (s *starter) command() string {
 	sudo, once := "", ""
 	if s.host.Sudo {
 		if sudo = "sudo -n "; s.sudoPassword() != "" {
-			sudo = `sudo -S -p "` + tether.MarkPrefix + `$0 password;" `
+			sudo = `sudo -S -p "` + sshrpc.MarkPrefix + `$0 password;" `
 		}
 		if s.host.SudoUser != "" {
 			sudo += "-u " + shlex.Quote(s.host.SudoUser) + " "
@@ -102,7 +102,7 @@ func (s *starter) command() string {
 
 // next returns the next marked message. What came before it is in noise.
 func (s *starter) next() (string, error) {
-	mark := []byte(tether.Mark(s.word))
+	mark := []byte(sshrpc.Mark(s.word))
 	s.noise = nil
 	for total := 0; total < maxNoise; {
 		piece, err := s.out.ReadSlice(';')
@@ -153,7 +153,7 @@ func (s *starter) start(ctx context.Context, abort func()) *fault {
 			if pushed, err = s.Binaries.For(ctx, rest); err != nil {
 				return &fault{err.Error(), RetcodeNoBinary}
 			}
-			fmt.Fprintf(s.in, "%s%s %s %d\n", tether.BinaryPrefix, pushed.Hash[:32], pushed.Hash, pushed.Size)
+			fmt.Fprintf(s.in, "%s%s %s %d\n", sshrpc.BinaryPrefix, pushed.Hash[:32], pushed.Hash, pushed.Size)
 		case verb == "upload" && pushed != nil:
 			file, err := os.Open(pushed.Path)
 			if err != nil {
@@ -168,7 +168,7 @@ func (s *starter) start(ctx context.Context, abort func()) *fault {
 			}()
 		case verb == "fault":
 			return s.scriptFault(rest, pushed)
-		case message == tether.Ready:
+		case message == sshrpc.Ready:
 			return nil
 		default:
 			return s.faultf(RetcodeNoBinary, "The minion said %.40q, which this salt-ssh does not know: use a natron-minion of the same release.", message)

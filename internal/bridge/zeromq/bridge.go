@@ -26,10 +26,10 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/keyring"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/wire"
-	"github.com/natron-salt/natron/internal/zmtp"
+	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/protocol/zmtp"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // Options are the master's options of the same names.
@@ -56,7 +56,7 @@ type Bridge struct {
 	conn     *bus.Conn
 	ring     *keyring.Ring
 	log      hclog.Logger
-	warnings throttle.Log
+	warnings loglimit.Log
 
 	listeners [2]net.Listener
 	crowd     crowd
@@ -179,7 +179,7 @@ func (b *Bridge) accept(ctx context.Context, peers *sync.WaitGroup, l net.Listen
 		}
 		p := newPeer(ctx, socket)
 		if crowded := b.crowd.enter(p); crowded {
-			b.warnings.Warn(b.log, "crowd", "out of connections, so the oldest that has proved nothing is closed: raise the limit on open files", "limit", b.crowd.limit, "dropped", throttle.DroppedConnection)
+			b.warnings.Warn(b.log, "crowd", "out of connections, so the oldest that has proved nothing is closed: raise the limit on open files", "limit", b.crowd.limit, "dropped", loglimit.DroppedConnection)
 		}
 		peers.Go(func() {
 			defer context.AfterFunc(ctx, p.close)()

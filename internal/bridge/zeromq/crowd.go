@@ -8,7 +8,7 @@ import (
 	"syscall"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/zmtp"
+	"github.com/natron-salt/natron/internal/protocol/zmtp"
 )
 
 // peer is one connection on either port.

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/keyring"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -27,7 +27,7 @@ func (b *Bridge) offered(offer bus.Offer) {
 	}
 	go func() {
 		if err := b.deliver(context.Background(), offer); err != nil {
-			b.warnings.Warn(b.log, "offer", "did not write another master's job to the minions held here", "jid", offer.JID, "error", err, "dropped", throttle.DroppedJob)
+			b.warnings.Warn(b.log, "offer", "did not write another master's job to the minions held here", "jid", offer.JID, "error", err, "dropped", loglimit.DroppedJob)
 		}
 	}()
 }

@@ -9,10 +9,10 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/recycle"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/bufpool"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // lane bounds what one kind of request has on the bus at once. Kinds do not wait
@@ -69,7 +69,7 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 	lane, id := b.lanes.of[cmd], r.load.Text("id")
 	switch {
 	case lane == nil:
-		b.warnings.Warn(b.log, "command "+id, "a minion sent an unknown command", "minion", id, "cmd", cmd[:min(len(cmd), 40)], "refused", throttle.RefusedRequest)
+		b.warnings.Warn(b.log, "command "+id, "a minion sent an unknown command", "minion", id, "cmd", cmd[:min(len(cmd), 40)], "refused", loglimit.RefusedRequest)
 		return r.reply(wire.Marshal(value.NewDict())), nil
 	case cmd == bus.CmdReturn && !b.signatureAcceptable(r):
 		return r.reply(wire.Marshal(false)), nil
@@ -114,7 +114,7 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 	case cmd == bus.CmdPillar:
 		return b.sealPillar(ctx, p, r, reply)
 	case cmd == bus.CmdServeFile:
-		defer recycle.Put(reply)
+		defer bufpool.Put(reply)
 	}
 	return r.reply(reply), nil
 }
@@ -165,7 +165,7 @@ func (b *Bridge) signatureAcceptable(r *request) bool {
 	id, signature := r.session.id, r.load.Get("sig").Bytes()
 	if signature == nil {
 		if b.options.RequireSignedReturns {
-			b.warnings.Warn(b.log, "unsigned "+id, "dropped an unsigned return: set minion_sign_messages on the minion", "minion", id, "dropped", throttle.DroppedReturn)
+			b.warnings.Warn(b.log, "unsigned "+id, "dropped an unsigned return: set minion_sign_messages on the minion", "minion", id, "dropped", loglimit.DroppedReturn)
 		}
 		return !b.options.RequireSignedReturns
 	}
@@ -178,7 +178,7 @@ func (b *Bridge) signatureAcceptable(r *request) bool {
 	}
 	fields := []any{"minion", id}
 	if b.options.DropBadSignatures {
-		fields = append(fields, "dropped", throttle.DroppedReturn)
+		fields = append(fields, "dropped", loglimit.DroppedReturn)
 	}
 	b.warnings.Warn(b.log, "signature "+id, "a return's signature does not verify", fields...)
 	return !b.options.DropBadSignatures

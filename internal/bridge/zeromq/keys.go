@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/keyring"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // session is what serves one accepted key. All of it derives from that key and

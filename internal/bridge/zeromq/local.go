@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // fromThisHost reports whether a connection comes from one of this host's own addresses.
@@ -29,11 +29,11 @@ func fromThisHost(socket net.Conn) bool {
 // publishLocal passes on a job from Salt's LocalClient. The service checks its secret.
 func (b *Bridge) publishLocal(ctx context.Context, p *peer, load wire.Raw) (wire.Raw, error) {
 	if !fromThisHost(p.socket) {
-		b.warnings.Warn(b.log, "publish "+p.address, "refused a job from another host: use salt-api", "address", p.address, "refused", throttle.RefusedRequest)
+		b.warnings.Warn(b.log, "publish "+p.address, "refused a job from another host: use salt-api", "address", p.address, "refused", loglimit.RefusedRequest)
 		return wire.Marshal(value.NewDict("error", value.NewDict("name", "AuthenticationError", "message", "Authentication error occurred."))), nil
 	}
 	if err := bus.CheckJobSize(load); err != nil {
-		b.warnings.Warn(b.log, "large job", "refused a job of Salt's LocalClient", "error", err, "refused", throttle.RefusedRequest)
+		b.warnings.Warn(b.log, "large job", "refused a job of Salt's LocalClient", "error", err, "refused", loglimit.RefusedRequest)
 		return wire.Marshal(value.NewDict("error", err.Error())), nil
 	}
 	return bus.PublishLocal.Call(ctx, b.conn, bus.LocalRequest{From: p.address, Load: load})

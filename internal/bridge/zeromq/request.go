@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/recycle"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/bufpool"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -33,7 +33,7 @@ func (b *Bridge) serveRequests(ctx context.Context, p *peer) error {
 		frames, err := p.conn.Recv(b.options.MaxRequestSize)
 		if err != nil {
 			if !hungUp(err) {
-				b.warnings.Warn(b.log, "request "+p.address, whyClosed(err), "address", p.address, "error", err, "refused", throttle.RefusedRequest)
+				b.warnings.Warn(b.log, "request "+p.address, whyClosed(err), "address", p.address, "error", err, "refused", loglimit.RefusedRequest)
 			}
 			return err
 		}
@@ -41,7 +41,7 @@ func (b *Bridge) serveRequests(ctx context.Context, p *peer) error {
 		body := &frames[len(frames)-1]
 		if *body, err = b.answer(ctx, p, *body); err != nil {
 			if !errors.Is(err, errGone) && ctx.Err() == nil {
-				b.warnings.Warn(b.log, "unanswered", "left a request unanswered, for the minion to send again", "address", p.address, "error", err, "dropped", throttle.DroppedRequest)
+				b.warnings.Warn(b.log, "unanswered", "left a request unanswered, for the minion to send again", "address", p.address, "error", err, "dropped", loglimit.DroppedRequest)
 			}
 			return err
 		}
@@ -49,7 +49,7 @@ func (b *Bridge) serveRequests(ctx context.Context, p *peer) error {
 			return err
 		}
 		p.release()
-		recycle.Put(*body)
+		bufpool.Put(*body)
 	}
 }
 
@@ -70,7 +70,7 @@ func hungUp(err error) bool {
 
 // refuse logs why a request failed a check, and returns Salt's reply to that.
 func (b *Bridge) refuse(p *peer, id bus.MinionID, why string) wire.Raw {
-	b.warnings.Warn(b.log, "refused "+p.address, "refused a request", "minion", id[:min(len(id), wire.MaxIDLength)], "address", p.address, "reason", why, "refused", throttle.RefusedRequest)
+	b.warnings.Warn(b.log, "refused "+p.address, "refused a request", "minion", id[:min(len(id), wire.MaxIDLength)], "address", p.address, "reason", why, "refused", loglimit.RefusedRequest)
 	return wire.Marshal(wire.BadLoad)
 }
 
@@ -140,7 +140,7 @@ func (b *Bridge) answerClear(ctx context.Context, p *peer, raw wire.Raw, tooOld 
 		return raw, nil
 	default:
 		// Salt's library sends runner, wheel and token requests here. Natron serves those through salt-api.
-		b.warnings.Warn(b.log, "clear "+p.address, "refused a command that this port does not serve", "address", p.address, "cmd", cmd[:min(len(cmd), 40)], "refused", throttle.RefusedRequest)
+		b.warnings.Warn(b.log, "clear "+p.address, "refused a command that this port does not serve", "address", p.address, "cmd", cmd[:min(len(cmd), 40)], "refused", loglimit.RefusedRequest)
 		return wire.Marshal(value.NewDict()), nil
 	}
 }

@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/keyring"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 var errGone = errors.New("the sender has hung up")
@@ -45,11 +45,11 @@ func (b *Bridge) signIn(ctx context.Context, p *peer, load wire.Fields) (reply w
 		enc: wire.EncAlgo(load.Text("enc_algo")), sig: wire.SigAlgo(load.Text("sig_algo")),
 	}
 	if _, unknown := in.sig.Hash(); unknown != nil {
-		b.warnings.Warn(b.log, "algorithm", "refused a sign-in", "address", p.address, "error", unknown, "refused", throttle.RefusedSignIn)
+		b.warnings.Warn(b.log, "algorithm", "refused a sign-in", "address", p.address, "error", unknown, "refused", loglimit.RefusedSignIn)
 		return unsigned("bad sig algo"), nil
 	}
 	if _, unknown := in.enc.Hash(); unknown != nil {
-		b.warnings.Warn(b.log, "algorithm", "refused a sign-in", "address", p.address, "error", unknown, "refused", throttle.RefusedSignIn)
+		b.warnings.Warn(b.log, "algorithm", "refused a sign-in", "address", p.address, "error", unknown, "refused", loglimit.RefusedSignIn)
 		return unsigned("bad enc algo"), nil
 	}
 	if !load.Get("id").IsText() || !load.Get("pub").IsText() || !in.nonce.IsText() {
@@ -57,9 +57,9 @@ func (b *Bridge) signIn(ctx context.Context, p *peer, load wire.Fields) (reply w
 	}
 	verdict := bus.SignInVerdict{Act: bus.ActReject}
 	if !wire.ValidID(in.id) {
-		b.warnings.Warn(b.log, "id "+p.address, "refused a sign-in: give the minion an id of 1 to 255 bytes of UTF-8, without slashes", "address", p.address, "refused", throttle.RefusedSignIn)
+		b.warnings.Warn(b.log, "id "+p.address, "refused a sign-in: give the minion an id of 1 to 255 bytes of UTF-8, without slashes", "address", p.address, "refused", loglimit.RefusedSignIn)
 	} else if public, bad := wire.ParsePublicKey(load.Text("pub")); bad != nil {
-		b.warnings.Warn(b.log, "key "+p.address, "refused a sign-in: make a new key on the minion", "minion", in.id, "address", p.address, "error", bad, "refused", throttle.RefusedSignIn)
+		b.warnings.Warn(b.log, "key "+p.address, "refused a sign-in: make a new key on the minion", "minion", in.id, "address", p.address, "error", bad, "refused", loglimit.RefusedSignIn)
 	} else if verdict, err = bus.SignIn.Call(ctx, b.conn, bus.SignInRequest{Minion: in.id, PEM: public.PEM, Grains: load.Get("autosign_grains")}); err != nil {
 		return nil, err
 	}

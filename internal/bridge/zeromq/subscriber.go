@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/wire"
-	"github.com/natron-salt/natron/internal/zmtp"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/protocol/zmtp"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -87,7 +87,7 @@ func (b *Bridge) logEnd(s *subscriber, err error) {
 		b.audience.mu.Lock()
 		minion := s.minion
 		b.audience.mu.Unlock()
-		b.warnings.Warn(b.log, "laggard "+s.address, "closed a subscriber that has stopped reading", "minion", minion, "address", s.address, "reason", lag, "dropped", throttle.DroppedConnection)
+		b.warnings.Warn(b.log, "laggard "+s.address, "closed a subscriber that has stopped reading", "minion", minion, "address", s.address, "reason", lag, "dropped", loglimit.DroppedConnection)
 	case errors.Is(err, os.ErrDeadlineExceeded): // as a rule its host is off, which is no fault of the master
 		b.log.Info("closed a subscriber that answers no heartbeat", "address", s.address)
 	}

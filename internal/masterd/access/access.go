@@ -19,8 +19,8 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Service is the access service.

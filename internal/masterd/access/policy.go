@@ -8,11 +8,11 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
-	"github.com/natron-salt/natron/internal/pyre"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/pyre"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Policy holds the access lists of a configuration.
@@ -44,7 +44,7 @@ func newName(text string) name {
 
 // match also reports whether the regular expression ran out of time.
 func (n name) match(text string) (matched, undecided bool) {
-	if n.text == text || glob.Match(n.text, text) {
+	if n.text == text || fnmatch.Match(n.text, text) {
 		return true, false
 	}
 	if n.re == nil {

@@ -13,16 +13,16 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // Service is the audit service.
 type Service struct {
 	node     *bus.Node
 	log      hclog.Logger
-	warnings throttle.Log
+	warnings loglimit.Log
 }
 
 // New subscribes.
@@ -57,7 +57,7 @@ func (s *Service) add(ctx context.Context, entry bus.AuditEntry) (bus.None, erro
 	if entry.Kind == bus.AuditRefused {
 		who := cmp.Or(entry.Caller.Minion, entry.Caller.User)
 		details, _ := wire.Split(entry.Details)
-		s.warnings.Warn(s.log, who+details.Text("reason"), "refused a request", "caller", who, "from", entry.Caller.From, "reason", details.Text("reason"), "refused", throttle.RefusedAccess)
+		s.warnings.Warn(s.log, who+details.Text("reason"), "refused a request", "caller", who, "from", entry.Caller.From, "reason", details.Text("reason"), "refused", loglimit.RefusedAccess)
 		if entry.Unproved {
 			who = "strangers"
 		}

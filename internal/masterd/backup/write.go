@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/version"
+	"github.com/natron-salt/natron/internal/sys/version"
 )
 
 // Source is a master to back up.

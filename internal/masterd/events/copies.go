@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // A minion that lists several masters gives each of them a copy of an event.

@@ -15,9 +15,9 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -33,7 +33,7 @@ type Service struct {
 	conn     *bus.Conn
 	log      hclog.Logger
 	copies   copies
-	warnings throttle.Log
+	warnings loglimit.Log
 }
 
 // New subscribes.
@@ -61,18 +61,18 @@ func (s *Service) fromMinion(ctx context.Context, id bus.MinionID, load wire.Fie
 	var events []bus.Event
 	fire := func(tag string, data any) {
 		if len(tag) > maxTag {
-			s.warnings.Warn(s.log, "long tag "+id, "dropped an event whose tag is too long", "minion", id, "limit", maxTag, "tag", tag[:200], "dropped", throttle.DroppedEvent)
+			s.warnings.Warn(s.log, "long tag "+id, "dropped an event whose tag is too long", "minion", id, "limit", maxTag, "tag", tag[:200], "dropped", loglimit.DroppedEvent)
 		} else if !s.mayFire(id, tag) {
-			s.warnings.Warn(s.log, "tag "+id, "dropped an event whose tag a minion may not use", "minion", id, "tag", tag[:min(len(tag), 200)], "dropped", throttle.DroppedEvent)
+			s.warnings.Warn(s.log, "tag "+id, "dropped an event whose tag a minion may not use", "minion", id, "tag", tag[:min(len(tag), 200)], "dropped", loglimit.DroppedEvent)
 		} else if e := bus.NewEvent(tag, data).From(id); s.posesAsAnother(e) {
-			s.warnings.Warn(s.log, "id "+id, "dropped an event whose id names another minion than its sender", "minion", id, "tag", tag[:min(len(tag), 200)], "dropped", throttle.DroppedEvent)
+			s.warnings.Warn(s.log, "id "+id, "dropped an event whose id names another minion than its sender", "minion", id, "tag", tag[:min(len(tag), 200)], "dropped", loglimit.DroppedEvent)
 		} else if s.node.Afford(id, len(tag)+len(e.Data)) {
 			events = append(events, e)
 		}
 	}
 	items := load.Get("events").Items()
 	if len(items) > maxEvents {
-		s.warnings.Warn(s.log, "many "+id, "dropped the events past the limit for one request", "minion", id, "events", len(items), "limit", maxEvents, "dropped", throttle.DroppedEvent)
+		s.warnings.Warn(s.log, "many "+id, "dropped the events past the limit for one request", "minion", id, "events", len(items), "limit", maxEvents, "dropped", loglimit.DroppedEvent)
 		items = items[:maxEvents]
 	}
 	if !load.Has("events") {

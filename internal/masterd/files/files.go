@@ -16,12 +16,12 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/fileserver"
-	"github.com/natron-salt/natron/internal/fileserver/gitfs"
-	"github.com/natron-salt/natron/internal/recycle"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/lang/fileserver"
+	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/bufpool"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // Service is the files service.
@@ -30,7 +30,7 @@ type Service struct {
 	server   *fileserver.Server
 	node     *bus.Node
 	log      hclog.Logger
-	warnings throttle.Log
+	warnings loglimit.Log
 }
 
 // New subscribes.
@@ -110,7 +110,7 @@ func (s *Service) chunk(f *fileserver.File, load wire.Fields) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer recycle.Put(data)
+	defer bufpool.Put(data)
 	reply := value.NewDict("data", data, "dest", f.Rel)
 	if level, _ := load.Get("gzip").Int(); load.Get("gzip").Truth() && len(data) > 0 {
 		var packed bytes.Buffer
@@ -119,7 +119,7 @@ func (s *Service) chunk(f *fileserver.File, load wire.Fields) (any, error) {
 		err = errors.Join(err, w.Close())
 		reply.Update(value.NewDict("data", packed.Bytes(), "gzip", load.Get("gzip")))
 	}
-	return wire.Append(recycle.Get(len(data)+len(f.Rel)+64), reply), err
+	return wire.Append(bufpool.Get(len(data)+len(f.Rel)+64), reply), err
 }
 
 // masterOpts gives the options that a state run takes from the master.

@@ -8,15 +8,15 @@ import (
 	"path/filepath"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // receive stores a part of a file that a minion pushes.
 func (s *Service) receive(_ context.Context, id bus.MinionID, load wire.Fields) (any, error) {
 	err := s.store(id, load)
 	if err != nil {
-		s.warnings.Warn(s.log, "push "+id, "refused a pushed file", "minion", id, "reason", err, "refused", throttle.RefusedData)
+		s.warnings.Warn(s.log, "push "+id, "refused a pushed file", "minion", id, "reason", err, "refused", loglimit.RefusedData)
 	}
 	return err == nil, nil
 }

@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/saltcache"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/saltcache"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // adoptBatch is how many records of Salt's cache are held before they are stored.
@@ -16,7 +16,7 @@ const adoptBatch = 1000
 // adopt takes in what salt-master cached for accepted minions, where that is newer than the record.
 func (s *Service) adopt(ctx context.Context) error {
 	skip := func(args ...any) {
-		s.warnings.Warn(s.log, "adopt", "skipped a part of Salt's cache; the minion will be asked instead", append(args, "dropped", throttle.DroppedRecord)...)
+		s.warnings.Warn(s.log, "adopt", "skipped a part of Salt's cache; the minion will be asked instead", append(args, "dropped", loglimit.DroppedRecord)...)
 	}
 	cache, err := saltcache.Open(s.cfg.Cachedir)
 	if err != nil {

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 func (s *Service) grains(id bus.MinionID) wire.Raw {
@@ -49,7 +49,7 @@ func (s *Service) learn(ctx context.Context, all ...bus.MinionData) error {
 	}
 	for i, r := range records {
 		if len(r.Data) > maxDatum {
-			s.warnings.Warn(s.log, "large "+r.Subject, "too large to store, so the minion is asked whenever a target needs it", "record", r.Subject, "bytes", len(r.Data), "refused", throttle.RefusedData)
+			s.warnings.Warn(s.log, "large "+r.Subject, "too large to store, so the minion is asked whenever a target needs it", "record", r.Subject, "bytes", len(r.Data), "refused", loglimit.RefusedData)
 			records[i].Data = nil
 		}
 	}

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/glob"
-	"github.com/natron-salt/natron/internal/target"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/lang/target"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // sitePatience is what a site gets to answer in, besides the time for which it may ask its minions.
@@ -54,12 +54,12 @@ func (r *reading) at(word, site string) (text string, here, elsewhere bool) {
 		isReal = len(r.s.node.Sites.Homes(word)) > 0
 		if strings.ContainsAny(word, "*?[") {
 			for id := range r.s.node.Keys.All() {
-				isReal = isReal || strings.Contains(id, "@") && glob.Match(word, id) && r.s.node.Accepted(id)
+				isReal = isReal || strings.Contains(id, "@") && fnmatch.Match(word, id) && r.s.node.Accepted(id)
 			}
 		}
 		r.real[word] = isReal
 	}
-	if _, isSite := r.s.node.Sites.Get(named); isReal || !glob.Match(named, site) {
+	if _, isSite := r.s.node.Sites.Get(named); isReal || !fnmatch.Match(named, site) {
 		return word, false, !isReal && (isSite || named == r.s.node.Sites.Own())
 	}
 	return id, true, false

@@ -17,8 +17,8 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // Service is the inventory service.
@@ -27,7 +27,7 @@ type Service struct {
 	node      *bus.Node
 	conn      *bus.Conn
 	log       hclog.Logger
-	warnings  throttle.Log
+	warnings  loglimit.Log
 	presence  presence
 	mineRules []mineRule
 

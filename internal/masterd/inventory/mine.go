@@ -9,11 +9,11 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/pyre"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/pyre"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 func (s *Service) keepsMine() bool { return s.cfg.MinionDataCache || s.cfg.EnforceMineCache }
@@ -31,7 +31,7 @@ func (s *Service) changeMine(ctx context.Context, id bus.MinionID, change func(w
 	fields = change(fields)
 	mine := fields.Marshal()
 	if len(mine) > maxDatum || len(fields) > wire.MaxFields {
-		s.warnings.Warn(s.log, "mine "+id, "refused a mine that is too large: send less", "minion", id, "bytes", len(mine), "functions", len(fields), "refused", throttle.RefusedData)
+		s.warnings.Warn(s.log, "mine "+id, "refused a mine that is too large: send less", "minion", id, "bytes", len(mine), "functions", len(fields), "refused", loglimit.RefusedData)
 		return false, nil
 	}
 	if bytes.Equal(mine, old) {
@@ -43,7 +43,7 @@ func (s *Service) changeMine(ctx context.Context, id bus.MinionID, change func(w
 func (s *Service) minePut(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
 	data, malformed := wire.Split(load.Get("data"))
 	if malformed != nil {
-		s.warnings.Warn(s.log, "mine "+id, "refused mine data", "minion", id, "error", malformed, "refused", throttle.RefusedData)
+		s.warnings.Warn(s.log, "mine "+id, "refused mine data", "minion", id, "error", malformed, "refused", loglimit.RefusedData)
 		return false, nil
 	}
 	return s.changeMine(ctx, id, func(mine wire.Fields) wire.Fields {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // bridgeSilence is how long another master's bridge may go unheard before its minions count as gone.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/version"
+	"github.com/natron-salt/natron/internal/sys/version"
 )
 
 func (s *Service) describe() bus.MasterStatus {

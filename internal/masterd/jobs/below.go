@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // linkPatience is what a site gets to answer in, besides the time for which it asks its minions.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // delivery tracks who has been given a job. Its fields are under Service.mu.
@@ -84,7 +84,7 @@ func (s *Service) send(ctx context.Context, offer bus.Offer) {
 		err = errors.Join(err, bus.Offers.Publish(s.conn, offer))
 	}
 	if err != nil {
-		s.warnings.Warn(s.log, "send", "a job may not have reached all bridges", "jid", offer.JID, "error", err, "dropped", throttle.DroppedJob)
+		s.warnings.Warn(s.log, "send", "a job may not have reached all bridges", "jid", offer.JID, "error", err, "dropped", loglimit.DroppedJob)
 	}
 }
 

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -102,7 +102,7 @@ func (s *Service) order(record bus.Job, d *delivery, e *errand, link bus.SiteLin
 	if refused = refused && !strings.HasPrefix(string(refusal), bus.UnknownOutcome); err == nil && d.queued {
 		s.node.Events.Offer(bus.NewRecord(bus.DeliveredSubject(record.JID), []bus.MinionID{bus.Relay(e.Site)}))
 	} else if refused {
-		s.warnings.Warn(s.log, "order "+e.Site, "a site did not take a job", "site", e.Site, "jid", record.JID, "reason", refusal, "dropped", throttle.DroppedJob)
+		s.warnings.Warn(s.log, "order "+e.Site, "a site did not take a job", "site", e.Site, "jid", record.JID, "reason", refusal, "dropped", loglimit.DroppedJob)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -201,7 +201,7 @@ func (s *Service) takeSyndicReturns(ctx context.Context, syndic bus.MinionID, lo
 		for _, entry := range returns {
 			ret, malformed := wire.Split(entry.Value)
 			if malformed != nil || !wire.ValidID(entry.Key) || !validJID(jid) {
-				s.warnings.Warn(s.log, "below "+syndic, "dropped a syndic's return that is malformed", "syndic", syndic, "dropped", throttle.DroppedReturn)
+				s.warnings.Warn(s.log, "below "+syndic, "dropped a syndic's return that is malformed", "syndic", syndic, "dropped", loglimit.DroppedReturn)
 				continue
 			}
 			ret.Set("jid", jid)

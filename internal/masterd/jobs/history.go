@@ -10,14 +10,14 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 func (s *Service) decodeJob(r bus.Record) *bus.Job {
 	var record bus.Job
 	if err := r.Decode(&record); err != nil {
-		s.warnings.Warn(s.log, "damaged", "skipped a damaged job record", "record", r.Subject, "error", err, "dropped", throttle.DroppedRecord)
+		s.warnings.Warn(s.log, "damaged", "skipped a damaged job record", "record", r.Subject, "error", err, "dropped", loglimit.DroppedRecord)
 		return nil
 	}
 	record.Seq = r.Seq

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // A queued job is in the log, with a record of each delivery, so that it
@@ -61,7 +61,7 @@ func (s *Service) foldQueued(jid bus.JID, r bus.Record) {
 	}
 	if err != nil {
 		delete(s.open, jid)
-		s.log.Error("a record of a queued job is damaged, so the job is not delivered further", "jid", jid, "error", err, "dropped", throttle.DroppedJob)
+		s.log.Error("a record of a queued job is damaged, so the job is not delivered further", "jid", jid, "error", err, "dropped", loglimit.DroppedJob)
 	}
 }
 
@@ -113,7 +113,7 @@ func (s *Service) stillOwed(ctx context.Context, offer bus.Offer) []bus.MinionID
 	defer s.mu.Unlock()
 	d := s.open[offer.JID]
 	if !found && d != nil && time.Since(d.opened) > time.Minute { // not one that is just being stored
-		s.log.Error("a queued job has been pushed out of the store, and is not delivered further: raise bus.max_size", "jid", offer.JID, "dropped", throttle.DroppedJob)
+		s.log.Error("a queued job has been pushed out of the store, and is not delivered further: raise bus.max_size", "jid", offer.JID, "dropped", loglimit.DroppedJob)
 		delete(s.open, offer.JID)
 	}
 	if !found || d == nil {

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // copyPatience is how long a return waits for its job to be copied from the master that published it.
@@ -23,7 +23,7 @@ func (s *Service) takeReturn(ctx context.Context, id bus.MinionID, load wire.Fie
 		jid = value.Str(value.Of(n))
 	}
 	if !validJID(jid) || !load.Has("return") {
-		s.warnings.Warn(s.log, "return "+id, "dropped a return with no valid jid or no value", "minion", id, "dropped", throttle.DroppedReturn)
+		s.warnings.Warn(s.log, "return "+id, "dropped a return with no valid jid or no value", "minion", id, "dropped", loglimit.DroppedReturn)
 		return false, nil
 	}
 	if jid == "req" || jid == "nocache" { // from salt-call or a schedule
@@ -80,7 +80,7 @@ func (s *Service) storeReturn(ctx context.Context, jid bus.JID, id bus.MinionID,
 		sender += "@" + site
 	}
 	if record != nil && !s.mayReturn(j, record, id, site) {
-		s.warnings.Warn(s.log, "stray "+sender, "dropped a return from a minion that the job did not target", "minion", sender, "jid", jid, "dropped", throttle.DroppedReturn)
+		s.warnings.Warn(s.log, "stray "+sender, "dropped a return from a minion that the job did not target", "minion", sender, "jid", jid, "dropped", loglimit.DroppedReturn)
 		return nil
 	}
 	release, first, err := s.reserve(ctx, j, bus.Returner(id, site))

@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/glob"
-	"github.com/natron-salt/natron/internal/pyre"
-	"github.com/natron-salt/natron/internal/textfile"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/pyre"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/textfile"
 )
 
 const autosignFolder bus.Folder = "minions_autosign"
@@ -53,7 +53,7 @@ func (s *Service) lines(path string) []string {
 // listed reports whether a line of a file is the id, or matches it as a glob or a regular expression.
 func (s *Service) listed(path string, id bus.MinionID) bool {
 	return slices.ContainsFunc(s.lines(path), func(line string) bool {
-		if line == id || glob.Match(line, id) {
+		if line == id || fnmatch.Match(line, id) {
 			return true
 		}
 		re, known := s.rules[line]

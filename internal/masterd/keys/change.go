@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/glob"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 func (s *Service) list(ctx context.Context, query bus.KeyQuery) (bus.KeyList, error) {
@@ -23,7 +23,7 @@ func (s *Service) list(ctx context.Context, query bus.KeyQuery) (bus.KeyList, er
 		if !query.PEM {
 			pem = ""
 		}
-		if folder != "" && (len(query.Globs) == 0 || slices.ContainsFunc(query.Globs, func(g string) bool { return g == id || glob.Match(g, id) })) {
+		if folder != "" && (len(query.Globs) == 0 || slices.ContainsFunc(query.Globs, func(g string) bool { return g == id || fnmatch.Match(g, id) })) {
 			list.Add(folder, id, pem)
 		}
 	}
@@ -115,7 +115,7 @@ func (b *batch) changeOne(change bus.KeyChange, folder bus.Folder, id bus.Minion
 // revokeOwn lets a minion delete its own key.
 func (s *Service) revokeOwn(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
 	if !s.cfg.AllowMinionKeyRevoke {
-		s.warnings.Warn(s.log, "revoke "+id, "a minion asked to delete its key, which allow_minion_key_revoke forbids", "minion", id, "refused", throttle.RefusedRequest)
+		s.warnings.Warn(s.log, "revoke "+id, "a minion asked to delete its key, which allow_minion_key_revoke forbids", "minion", id, "refused", loglimit.RefusedRequest)
 		return false, nil
 	}
 	_, err := s.change(ctx, bus.KeyChange{

@@ -23,7 +23,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // editPause lets an edit of the folders finish before it is read.
@@ -35,7 +35,7 @@ type Service struct {
 	node     *bus.Node
 	conn     *bus.Conn
 	log      hclog.Logger
-	warnings throttle.Log
+	warnings loglimit.Log
 	folders  folders
 	census   census
 	rules    ruleFiles

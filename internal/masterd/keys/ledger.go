@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/sys/atomicfile"
 )
 
 const ledgerFormat = 1

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // maxPending bounds the keys that wait for an operator, since anyone can send one.
@@ -79,9 +79,9 @@ func (s *Service) admit(ctx context.Context, in bus.SignInRequest) (act bus.Sign
 	case now.state != bus.KeyAbsent && now.pem != in.PEM:
 		act, b.denied[id] = bus.ActDenied, in.PEM
 		s.warnings.Warn(s.log, "denied "+id, "a minion offers another key than the one on file, which may be an impostor: "+
-			"if the host was rebuilt, delete the old key with salt-key -d", "minion", id, "refused", throttle.RefusedSignIn)
+			"if the host was rebuilt, delete the old key with salt-key -d", "minion", id, "refused", loglimit.RefusedSignIn)
 	case now.state == bus.KeyAbsent && pending >= maxPending && !s.cfg.AutoAccept:
-		s.warnings.Warn(s.log, "pending", "too many keys are waiting, so new minions are told to retry: accept or delete some", "limit", maxPending, "refused", throttle.RefusedSignIn)
+		s.warnings.Warn(s.log, "pending", "too many keys are waiting, so new minions are told to retry: accept or delete some", "limit", maxPending, "refused", loglimit.RefusedSignIn)
 		return bus.ActFull, false, nil
 	case s.listed(s.cfg.AutorejectFile, id):
 		act, b.keys[id] = bus.ActReject, s.moved(key, bus.KeyRejected, in.PEM, false, false)

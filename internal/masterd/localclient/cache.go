@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // The files of a job, as salt/returners/local_cache.py lays them out. Each minion has a folder with the last two.

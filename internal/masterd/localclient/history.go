@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // History is stored in appends of about so many records or bytes, so that live returns get their turn in between.
@@ -118,7 +118,7 @@ func (s *Service) newToTheStore(ctx context.Context) (jobs []cachedJob, err erro
 // skip reports a file that is left out. Salt leaves folders without files for jobs that never started or returned.
 func (s *Service) skip(err error) {
 	if !errors.Is(err, os.ErrNotExist) {
-		s.warnings.Warn(s.log, "history", "skipped a file of Salt's job cache", "error", err, "dropped", throttle.DroppedRecord)
+		s.warnings.Warn(s.log, "history", "skipped a file of Salt's job cache", "error", err, "dropped", loglimit.DroppedRecord)
 	}
 }
 

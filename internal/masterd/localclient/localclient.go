@@ -20,12 +20,12 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/atomicfile"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // Service is the service for Salt's library.
@@ -34,7 +34,7 @@ type Service struct {
 	node     *bus.Node
 	conn     *bus.Conn
 	log      hclog.Logger
-	warnings throttle.Log
+	warnings loglimit.Log
 	cache    cache
 	copies   copies
 
@@ -100,7 +100,7 @@ func (s *Service) publish(ctx context.Context, request bus.LocalRequest) (wire.R
 	load, _ := wire.Split(request.Load)
 	if s.secret == nil || subtle.ConstantTimeCompare(load.Get("key").Bytes(), s.secret) != 1 {
 		s.warnings.Warn(s.log, "key", "refused a job of Salt's LocalClient without the secret of the root key file: run it as root or as the master's user, "+
-			"or use Natron's own salt command", "file", s.keyFile, "user", fmt.Sprintf("%.64s", load.Text("user")), "address", request.From, "refused", throttle.RefusedAccess)
+			"or use Natron's own salt command", "file", s.keyFile, "user", fmt.Sprintf("%.64s", load.Text("user")), "address", request.From, "refused", loglimit.RefusedAccess)
 		return refusal("AuthenticationError", "Authentication error occurred."), nil
 	}
 	job, err := jobOf(load, request.From)

@@ -12,8 +12,8 @@ import (
 
 	"github.com/tg123/go-htpasswd"
 
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // passwordFile is a file with a user on each line. It is read at each login, so an edit needs no restart.

@@ -17,8 +17,8 @@ import (
 	"github.com/go-ldap/ldap/v3"
 
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/jinja"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/lang/jinja"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // ldapPatience bounds each step with one server, so that a dead one leaves time for the next.

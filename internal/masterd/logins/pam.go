@@ -9,9 +9,9 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"github.com/natron-salt/natron/internal/pam"
-	"github.com/natron-salt/natron/internal/program"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/protocol/pam"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/subprocess"
 )
 
 func (s *Service) pamProgram() (string, error) {
@@ -50,7 +50,7 @@ func (s *Service) checkPAM(ctx context.Context, a attempt) (who identity, err er
 	if err != nil {
 		return who, err
 	}
-	output, err := program.Run(ctx, program.Spec{Args: []string{path}, Stdin: string(input), Timeout: checkPatience})
+	output, err := subprocess.Run(ctx, subprocess.Spec{Args: []string{path}, Stdin: string(input), Timeout: checkPatience})
 	if err != nil {
 		return who, err
 	}

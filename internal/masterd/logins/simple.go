@@ -11,9 +11,9 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/pyjson"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/pyjson"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // same compares secrets in a time that tells nothing of them, not even their length.

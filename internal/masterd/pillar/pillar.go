@@ -10,11 +10,11 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	compiler "github.com/natron-salt/natron/internal/pillar"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/tops"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/lang/mastertops"
+	compiler "github.com/natron-salt/natron/internal/lang/pillar"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // Service is the pillar service.
@@ -23,14 +23,14 @@ type Service struct {
 	node     *bus.Node
 	conn     *bus.Conn
 	compiler *compiler.Compiler
-	tops     tops.Tops
+	tops     mastertops.Tops
 	log      hclog.Logger
-	warnings throttle.Log
+	warnings loglimit.Log
 }
 
 // New subscribes.
 func New(cfg *config.Master, c *compiler.Compiler, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
-	classifier, err := tops.New(cfg.MasterTops)
+	classifier, err := mastertops.New(cfg.MasterTops)
 	if err != nil {
 		return nil, cfg.Errorf("master_tops", "cannot be served, so minions would miss the states it gives them: %v", err)
 	}

@@ -20,10 +20,10 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/keyring"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -40,7 +40,7 @@ type Service struct {
 	node     *bus.Node
 	conn     *bus.Conn
 	log      hclog.Logger
-	warnings throttle.Log
+	warnings loglimit.Log
 }
 
 // New subscribes.

@@ -5,11 +5,11 @@ import (
 	"fmt"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
-	"github.com/natron-salt/natron/internal/pyjson"
-	"github.com/natron-salt/natron/internal/pyre"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/pyjson"
+	"github.com/natron-salt/natron/internal/python/pyre"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Streaming is the runner that prints as it goes. It needs only Conn and Out, so salt-run calls it itself.
@@ -42,7 +42,7 @@ func printEvents(ctx context.Context, e *Env, a struct {
 		if err != nil {
 			return nil, err
 		}
-		if !glob.Match(a.Tagmatch, event.Tag) {
+		if !fnmatch.Match(a.Tagmatch, event.Tag) {
 			if re == nil {
 				continue
 			}

@@ -11,11 +11,11 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/program"
-	"github.com/natron-salt/natron/internal/pyjson"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/pyjson"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/subprocess"
 )
 
 // findExecutable returns the file in runner_dirs that has a module's name, less any extension, or "".
@@ -81,7 +81,7 @@ func (s *Service) runExecutable(ctx context.Context, path string, call bus.Runne
 	keywords.Delete("__nesting") // what a pillar template adds, for the built-in runners
 	request, _ := wire.AppendJSON(nil, wire.Marshal(value.NewDict("action", "call", "function", fun, "args", value.NewList(args.Positional...),
 		"kwargs", keywords, "id", s.env.Config.ID, "jid", call.JID, "user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"))))
-	output, err := program.Run(ctx, program.Spec{
+	output, err := subprocess.Run(ctx, subprocess.Spec{
 		Args: []string{path}, Dir: "/", Stdin: string(request) + "\n", Timeout: bus.RunnerLimit,
 		Env: []string{"SALT_CONFIG_DIR=" + s.env.Config.Dir, "NATRON_CAUSE=" + call.Caller.Cause},
 	})

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 func jobRunners() []runner {
@@ -193,7 +193,7 @@ func parseTime(name, text string, unset time.Time) (time.Time, error) {
 
 func anyMatches(globs []string, raw wire.Raw) bool {
 	return len(globs) == 0 || slices.ContainsFunc(append(raw.Items(), raw), func(item wire.Raw) bool {
-		return item.IsText() && slices.ContainsFunc(globs, func(g string) bool { return glob.Match(strings.TrimSpace(g), string(item.Bytes())) })
+		return item.IsText() && slices.ContainsFunc(globs, func(g string) bool { return fnmatch.Match(strings.TrimSpace(g), string(item.Bytes())) })
 	})
 }
 

@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/fileserver/gitfs"
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/pillar"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/pillar"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 func pillarRunners() []runner {

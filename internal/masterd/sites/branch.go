@@ -13,9 +13,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -96,7 +96,7 @@ func (b *branch) take(ctx context.Context, batch bus.FeedBatch) (bus.None, error
 	}
 	b.next[batch.Returns]++
 	if missed := batch.Feed.Missed; missed > 0 && b.warnings.Warn(b.log, "missed "+b.site,
-		"records left a site's store before they could come up: raise keep_jobs_seconds or bus.max_size there", "site", b.site, "records", missed, "dropped", throttle.DroppedUnread) {
+		"records left a site's store before they could come up: raise keep_jobs_seconds or bus.max_size there", "site", b.site, "records", missed, "dropped", loglimit.DroppedUnread) {
 		b.node.Note(bus.NewEvent("natron/site/"+b.site+"/missed", value.NewDict("site", b.site, "records", int(missed))))
 	}
 	return bus.None{}, nil
@@ -121,7 +121,7 @@ func (b *branch) takeRoster(ctx context.Context, change bus.RosterChange) (refus
 	for key, row := range change.Rows {
 		if err := cmp.Or(tooLarge, b.checkRow(key, row)); err != nil {
 			refusals[key] = err.Error()
-			b.warnings.Warn(b.log, "roster "+b.site, "refused part of what a site reports", "site", b.site, "reason", err, "refused", throttle.RefusedSite)
+			b.warnings.Warn(b.log, "roster "+b.site, "refused part of what a site reports", "site", b.site, "reason", err, "refused", loglimit.RefusedSite)
 			continue
 		}
 		if row.Branch = b.site; row.Parent == "" {

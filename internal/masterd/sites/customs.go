@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const maxTag = 4096
@@ -66,7 +66,7 @@ func (c *customs) Event(ctx context.Context, tag, claimed string) (bus.Placement
 		// Of this level's jobs, a site may tell only what its minions did with those that it was given.
 		if job != nil && (parts[1] != "job" || parts[4] == "" || !slices.Contains(job.Sites, c.branch)) {
 			if place.Bare, place.Prefixed = false, false; jid != "" {
-				c.warnings.Warn(c.log, "stray "+c.branch, "dropped a return from a site that the job was not for", "site", c.branch, "jid", jid, "dropped", throttle.DroppedReturn)
+				c.warnings.Warn(c.log, "stray "+c.branch, "dropped a return from a site that the job was not for", "site", c.branch, "jid", jid, "dropped", loglimit.DroppedReturn)
 			}
 		}
 		return place, err

@@ -10,9 +10,9 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // refusal is why an id may not act as the syndic that it wants to be.
@@ -33,7 +33,7 @@ func (s *Service) grant(ctx context.Context, syndic bus.MinionID, load wire.Fiel
 		reply, err = s.grantLink(ctx, syndic, request)
 	}
 	if why, refused := err.(refusal); refused { //nolint:errorlint // never wrapped
-		s.warnings.Warn(s.log, "grant "+syndic, "refused a syndic", "syndic", syndic, "reason", why, "refused", throttle.RefusedSite)
+		s.warnings.Warn(s.log, "grant "+syndic, "refused a syndic", "syndic", syndic, "reason", why, "refused", loglimit.RefusedSite)
 		reply, err = wire.SiteReply{Refusal: string(why)}, nil
 	}
 	body, _ := msgpack.Marshal(reply) // texts always encode

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/sys/atomicfile"
 )
 
 // nameFile, beside the store, repeats the site's name on its first line. A lone master

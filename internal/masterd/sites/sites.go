@@ -18,9 +18,9 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/keyring"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // Service is the sites service.
@@ -30,7 +30,7 @@ type Service struct {
 	conn     *bus.Conn
 	ring     *keyring.Ring
 	log      hclog.Logger
-	warnings throttle.Log
+	warnings loglimit.Log
 	changed  chan struct{}
 
 	deciding sync.Mutex // held while a name, a grant or a roster is checked and stored

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -26,7 +26,7 @@ func (s *Service) noteStock(ctx context.Context, report bus.StockReport) (site s
 		site, err = s.enter(ctx, report.Syndic, bus.SiteGrant{Site: grant.Site})
 	}
 	if why, refused := errors.AsType[refusal](err); refused {
-		s.warnings.Warn(s.log, "grant "+report.Syndic, "refused a syndic", "syndic", report.Syndic, "reason", why, "refused", throttle.RefusedSite)
+		s.warnings.Warn(s.log, "grant "+report.Syndic, "refused a syndic", "syndic", report.Syndic, "reason", why, "refused", loglimit.RefusedSite)
 		return "", nil
 	} else if err != nil {
 		return "", err
@@ -48,7 +48,7 @@ func (s *Service) noteStock(ctx context.Context, report bus.StockReport) (site s
 	}
 	if len(residents) > maxResidents {
 		residents = residents[:maxResidents]
-		s.warnings.Warn(s.log, "roster "+site, "left out the minions past the limit for one site", "site", site, "limit", maxResidents, "refused", throttle.RefusedSite)
+		s.warnings.Warn(s.log, "roster "+site, "left out the minions past the limit for one site", "site", site, "limit", maxResidents, "refused", loglimit.RefusedSite)
 	}
 	rosters, rows := s.node.Sites.Rosters, bus.RosterRows(site, residents)
 	var records []bus.Record
@@ -74,7 +74,7 @@ func (s *Service) stockEvents(ctx context.Context, syndic bus.MinionID, load wir
 	site, err := s.noteStock(ctx, bus.StockReport{Syndic: syndic})
 	items := load.Get("events").Items()
 	if len(items) > maxStockEvents {
-		s.warnings.Warn(s.log, "many "+syndic, "dropped the events past the limit for one request", "syndic", syndic, "limit", maxStockEvents, "dropped", throttle.DroppedEvent)
+		s.warnings.Warn(s.log, "many "+syndic, "dropped the events past the limit for one request", "syndic", syndic, "limit", maxStockEvents, "dropped", loglimit.DroppedEvent)
 		items = items[:maxStockEvents]
 	}
 	if site == "" {

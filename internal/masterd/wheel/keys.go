@@ -15,12 +15,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/glob"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/atomicfile"
 )
 
 // Env is what wheel functions work with. Making keys needs no Conn.
@@ -67,7 +67,7 @@ func (e Env) Match(ctx context.Context, match string, withLocal bool) (bus.KeyLi
 	entries, err := os.ReadDir(e.Config.PKIDir)
 	for _, entry := range entries {
 		name := entry.Name()
-		if ext := filepath.Ext(name); ext != ".pub" && ext != ".pem" || !slices.ContainsFunc(globs, func(g string) bool { return glob.Match(g, name) }) {
+		if ext := filepath.Ext(name); ext != ".pub" && ext != ".pem" || !slices.ContainsFunc(globs, func(g string) bool { return fnmatch.Match(g, name) }) {
 			continue
 		}
 		if text, unreadable := os.ReadFile(filepath.Join(e.Config.PKIDir, name)); unreadable == nil { // not a dangling link

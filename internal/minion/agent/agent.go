@@ -18,12 +18,12 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/link"
+	"github.com/natron-salt/natron/internal/masterconn"
 	"github.com/natron-salt/natron/internal/minion/command"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/minion/grains"
 	"github.com/natron-salt/natron/internal/minion/schedule"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // stopGrace is how long running jobs may go on once the daemon is told to stop.
@@ -32,7 +32,7 @@ const stopGrace = 3 * time.Second
 // Agent is one minion daemon.
 type Agent struct {
 	*env.Minion
-	link    *link.Link // nil without a master
+	link    *masterconn.Link // nil without a master
 	spool   *spool
 	jobs    *jobs
 	control *net.UnixListener
@@ -58,7 +58,7 @@ func New(ctx context.Context, cfg *config.Minion, log hclog.Logger, functions *e
 	a.Daemon, a.scheduler = a, schedule.New(log, a.startScheduled)
 	if cfg.HasMaster() {
 		var err error
-		if a.link, err = link.New(cfg, log, a.SharedGrains); err != nil {
+		if a.link, err = masterconn.New(cfg, log, a.SharedGrains); err != nil {
 			return nil, err
 		}
 		a.Master = a.link
@@ -116,13 +116,13 @@ func pause(ctx context.Context, d time.Duration) bool {
 
 // Connected implements link.Listener. A master that is new to the minion gets
 // its grains, through the pillar request, and then the start event.
-func (a *Agent) Connected(from link.Address, again bool) {
+func (a *Agent) Connected(from masterconn.Address, again bool) {
 	a.spool.wake()
 	if again {
 		return
 	}
 	a.tasks.Go(func() {
-		ctx := link.Prefer(a.life, from)
+		ctx := masterconn.Prefer(a.life, from)
 		a.fetchPillar(ctx)
 		a.announce(ctx)
 		a.updateMine(ctx)

@@ -9,17 +9,17 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/link"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/target"
+	"github.com/natron-salt/natron/internal/masterconn"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/minion/proc"
-	"github.com/natron-salt/natron/internal/target"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Job implements link.Listener.
-func (a *Agent) Job(from link.Address, load *value.Dict) {
+func (a *Agent) Job(from masterconn.Address, load *value.Dict) {
 	jid := value.Str(load.Get("jid"))
 	if !load.Has("jid") || !load.Has("fun") || !load.Has("tgt") || !wire.ValidID(jid) {
 		a.Log.Warn("a publication that is no job was dropped", "master", from)
@@ -37,7 +37,7 @@ func (a *Agent) Job(from link.Address, load *value.Dict) {
 	if verdict == target.NoMatch || !a.jobs.first(jid) {
 		return
 	}
-	a.start(link.Prefer(a.life, from), jid, func(ctx context.Context, refusal error) {
+	a.start(masterconn.Prefer(a.life, from), jid, func(ctx context.Context, refusal error) {
 		if verdict == target.Unknown { // the first pillar is still on its way
 			if refusal != nil || a.awaitPillar(ctx) != nil || judge() != target.Match {
 				return

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 const (

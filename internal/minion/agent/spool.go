@@ -15,11 +15,11 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/link"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/masterconn"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/atomicfile"
 )
 
 // Past either bound the oldest returns are dropped, each with an error in the log.
@@ -33,7 +33,7 @@ const (
 // sender is the part of the link that the spool needs.
 type sender interface {
 	Send(ctx context.Context, timeout time.Duration, cmd string, load *value.Dict) error
-	Up() []link.Address
+	Up() []masterconn.Address
 }
 
 // spool keeps each return in a file until a master has acknowledged it.
@@ -62,7 +62,7 @@ func (s *spool) wake() {
 }
 
 // deliver sends a return while it is being written to disk, so that the disk adds nothing to a job's time.
-func (s *spool) deliver(ctx context.Context, to link.Address, ret *value.Dict) {
+func (s *spool) deliver(ctx context.Context, to masterconn.Address, ret *value.Dict) {
 	name := fmt.Sprintf("%s-%s-%.100s%s", wire.JID(time.Now()), rand.Text()[:8], url.PathEscape(value.Str(ret.Get("jid"))), spoolSuffix)
 	path := filepath.Join(s.dir, name)
 	s.sending.Store(name, true)
@@ -71,10 +71,10 @@ func (s *spool) deliver(ctx context.Context, to link.Address, ret *value.Dict) {
 		_ = os.MkdirAll(s.dir, 0o700) // operators clear caches; the write reports a failure
 		stored <- atomicfile.Write(path, wire.Marshal(value.NewDict("master", string(to), "load", ret)), 0o600)
 	}()
-	sendErr := s.masters.Send(link.Prefer(ctx, to), s.timeout, "_return", ret)
+	sendErr := s.masters.Send(masterconn.Prefer(ctx, to), s.timeout, "_return", ret)
 	storeErr := <-stored
 	for storeErr != nil && sendErr != nil && pause(ctx, time.Second) { // memory is all that holds it
-		sendErr = s.masters.Send(link.Prefer(ctx, to), s.timeout, "_return", ret)
+		sendErr = s.masters.Send(masterconn.Prefer(ctx, to), s.timeout, "_return", ret)
 	}
 	switch jid := ret.Get("jid"); {
 	case sendErr == nil:
@@ -131,7 +131,7 @@ func (s *spool) flush(ctx context.Context, timeout time.Duration) bool {
 		if err == nil && record.Dict("load") == nil {
 			s.log.Error("a stored return is damaged, and is dropped", "path", path)
 		} else if err == nil {
-			err = s.masters.Send(link.Prefer(ctx, link.Address(record.Text("master"))), timeout, "_return", record.Dict("load"))
+			err = s.masters.Send(masterconn.Prefer(ctx, masterconn.Address(record.Text("master"))), timeout, "_return", record.Dict("load"))
 		}
 		if err == nil {
 			err = os.Remove(path)

@@ -12,14 +12,14 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/link"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/masterconn"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // deafMaster is connected, and takes nothing.
 type deafMaster struct{}
 
-func (deafMaster) Up() []link.Address { return []link.Address{"master"} }
+func (deafMaster) Up() []masterconn.Address { return []masterconn.Address{"master"} }
 
 func (deafMaster) Send(ctx context.Context, timeout time.Duration, _ string, _ *value.Dict) error {
 	pause(ctx, timeout)

@@ -5,12 +5,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/minion/extension"
 	"github.com/natron-salt/natron/internal/minion/modules"
 	"github.com/natron-salt/natron/internal/minion/states"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // stateHelp returns the help of every state function by name, those of extensions included.

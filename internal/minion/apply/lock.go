@@ -11,13 +11,13 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/minion/proc"
-	"github.com/natron-salt/natron/internal/pyjson"
-	"github.com/natron-salt/natron/internal/state"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/pyjson"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/atomicfile"
 )
 
 const (

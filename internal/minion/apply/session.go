@@ -12,16 +12,16 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/mastertops"
+	"github.com/natron-salt/natron/internal/lang/render"
+	"github.com/natron-salt/natron/internal/lang/state"
+	"github.com/natron-salt/natron/internal/lang/target"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/minion/extension"
 	"github.com/natron-salt/natron/internal/minion/files"
 	"github.com/natron-salt/natron/internal/minion/states"
-	"github.com/natron-salt/natron/internal/render"
-	"github.com/natron-salt/natron/internal/state"
-	"github.com/natron-salt/natron/internal/target"
-	"github.com/natron-salt/natron/internal/tops"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Salt's retcodes.
@@ -189,7 +189,7 @@ func (s *session) top(ctx context.Context, file string) (state.Matches, error) {
 
 func (s *session) masterTops(ctx context.Context) (*value.Dict, error) {
 	if s.Config.LocalFiles() {
-		classifier, err := tops.New(s.Opts.Dict("master_tops"))
+		classifier, err := mastertops.New(s.Opts.Dict("master_tops"))
 		if err != nil {
 			return nil, err
 		}

@@ -6,10 +6,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/minion/env"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/yaml"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 type listArgs struct {

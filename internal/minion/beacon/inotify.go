@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/natron-salt/natron/internal/glob"
 	"github.com/natron-salt/natron/internal/minion/env"
-	"github.com/natron-salt/natron/internal/pyre"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/pyre"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // inotifyBuffer bounds one look. What does not fit waits in the kernel's queue, whose overflow is reported.
@@ -94,7 +94,7 @@ func (p *watchedPath) excludes(path string) bool {
 				return match != nil
 			}
 		}
-		return strings.HasPrefix(path, text) || glob.Match(text, path)
+		return strings.HasPrefix(path, text) || fnmatch.Match(text, path)
 	})
 }
 

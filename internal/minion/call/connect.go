@@ -3,7 +3,7 @@ package call
 import (
 	"context"
 
-	"github.com/natron-salt/natron/internal/link"
+	"github.com/natron-salt/natron/internal/masterconn"
 	"github.com/natron-salt/natron/internal/minion/env"
 )
 
@@ -12,7 +12,7 @@ func connect(ctx context.Context, minion *env.Minion) (disconnect func(), err er
 	if !minion.Config.HasMaster() {
 		return func() {}, nil
 	}
-	masters, err := link.New(minion.Config, minion.Log, minion.SharedGrains)
+	masters, err := masterconn.New(minion.Config, minion.Log, minion.SharedGrains)
 	if err != nil {
 		return nil, err
 	}

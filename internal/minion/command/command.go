@@ -24,7 +24,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/natron-salt/natron/internal/minion/account"
-	"github.com/natron-salt/natron/internal/program"
+	"github.com/natron-salt/natron/internal/sys/subprocess"
 )
 
 // MaxOutput bounds what is kept of each stream. A last line says what was cut.
@@ -153,7 +153,7 @@ func (Host) Run(ctx context.Context, spec Spec) (Result, error) {
 		}
 	}
 	if err == nil {
-		err = program.Explain(cmd, start(cmd))
+		err = subprocess.Explain(cmd, start(cmd))
 	}
 	closeAll(theirs)
 	if err != nil {

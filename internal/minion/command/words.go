@@ -1,6 +1,6 @@
 package command
 
-import "github.com/natron-salt/natron/internal/shlex"
+import "github.com/natron-salt/natron/internal/python/shlex"
 
 // Split takes a line apart as Python's shlex.split does.
 func Split(line string) ([]string, error) { return shlex.Split(line) }

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/account"
 	"github.com/natron-salt/natron/internal/minion/command"
 	"github.com/natron-salt/natron/internal/minion/env"

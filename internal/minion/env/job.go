@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // RunJob calls the function that the job names. Like Salt, it passes the

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/natron-salt/natron/internal/pillar"
-	"github.com/natron-salt/natron/internal/render"
-	"github.com/natron-salt/natron/internal/target"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/lang/pillar"
+	"github.com/natron-salt/natron/internal/lang/render"
+	"github.com/natron-salt/natron/internal/lang/target"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Scope returns a renderer over the job's options, grains, pillar, files and

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // OrNone returns None for an empty text.

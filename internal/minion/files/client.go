@@ -19,8 +19,8 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/fileserver"
-	"github.com/natron-salt/natron/internal/textfile"
+	"github.com/natron-salt/natron/internal/lang/fileserver"
+	"github.com/natron-salt/natron/internal/sys/textfile"
 )
 
 // Hash is a file's digest in hex, and the name of its algorithm.

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Requester sends one of Salt's commands to a master.

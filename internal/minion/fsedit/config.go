@@ -7,7 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
+	"github.com/natron-salt/natron/internal/sys/atomicfile"
 )
 
 // ReadOr returns a file's content, or fallback if there is no such file.

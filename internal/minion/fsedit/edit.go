@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/textedit"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Suffix is the argument backup of the editing functions: what to add to the name of the copy, or False for no copy.

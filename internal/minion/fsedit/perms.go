@@ -16,7 +16,7 @@ import (
 	"syscall"
 
 	"github.com/natron-salt/natron/internal/minion/account"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Mode is a file mode as states write it: 644, "0644" or "keep". The zero value asks for none.

@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/files"
-	"github.com/natron-salt/natron/internal/textfile"
+	"github.com/natron-salt/natron/internal/sys/textfile"
 )
 
 // MaxText bounds a file that is read whole to be edited.

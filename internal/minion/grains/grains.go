@@ -17,15 +17,15 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/minion/account"
 	"github.com/natron-salt/natron/internal/minion/command"
-	"github.com/natron-salt/natron/internal/textfile"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/version"
-	"github.com/natron-salt/natron/internal/yaml"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/atomicfile"
+	"github.com/natron-salt/natron/internal/sys/textfile"
+	"github.com/natron-salt/natron/internal/sys/version"
 )
 
 // probeTimeout bounds each program that detection runs.
@@ -159,7 +159,7 @@ func Combine(cfg *config.Minion, layers ...*value.Dict) *value.Dict {
 		layer = layer.Copy()
 		for _, key := range layer.Keys() {
 			for _, pattern := range cfg.GrainsBlacklist {
-				if i < len(layers) && glob.Match(pattern, value.Str(key)) {
+				if i < len(layers) && fnmatch.Match(pattern, value.Str(key)) {
 					layer.Delete(key)
 				}
 			}

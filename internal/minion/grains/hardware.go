@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 func (p probe) hardware() *value.Dict {

@@ -8,10 +8,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/minion/netinfo"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/sys/atomicfile"
 )
 
 // SettleID gives cfg an id if it has none: that in the minion_id file, or else

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/minion/netinfo"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 func (p probe) names() *value.Dict {

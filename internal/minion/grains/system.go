@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/natron-salt/natron/internal/minion/command"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 func uname() (name unix.Utsname) {

@@ -11,14 +11,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/minion/account"
 	"github.com/natron-salt/natron/internal/minion/command"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/minion/files"
-	"github.com/natron-salt/natron/internal/render"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 type runOptions struct {
@@ -213,7 +213,7 @@ func permitted(e *Env, line string) bool {
 	matches := func(option string) (listed, matched bool) {
 		var patterns []string
 		_ = function.Convert(configValue(e, option, nil), &patterns) // a malformed list permits nothing below
-		return value.Truth(configValue(e, option, nil)), slices.ContainsFunc(patterns, func(p string) bool { return glob.Match(p, line) })
+		return value.Truth(configValue(e, option, nil)), slices.ContainsFunc(patterns, func(p string) bool { return fnmatch.Match(p, line) })
 	}
 	_, denied := matches("cmd_blacklist_glob")
 	restricted, allowed := matches("cmd_whitelist_glob")

@@ -14,11 +14,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/minion/fsedit"
-	"github.com/natron-salt/natron/internal/pyrandom"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/pyrandom"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // computeFunctions work a value out for a template.

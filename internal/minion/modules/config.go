@@ -9,10 +9,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/env"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 type omitArgs struct {
@@ -129,7 +129,7 @@ func configOption(_ context.Context, e *Env, a configOptionArgs) (any, error) {
 			return value.Copy(v), nil
 		}
 		for key, v := range source.All() {
-			if a.Wildcard && !found.Has(key) && glob.Match(a.Name, value.Str(key)) {
+			if a.Wildcard && !found.Has(key) && fnmatch.Match(a.Name, value.Str(key)) {
 				found.Set(key, value.Copy(v))
 			}
 		}

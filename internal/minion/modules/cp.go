@@ -14,13 +14,13 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/minion/files"
-	"github.com/natron-salt/natron/internal/pyre"
-	"github.com/natron-salt/natron/internal/render"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/pyre"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 type sourceArgs struct {
@@ -169,7 +169,7 @@ func listDir(ctx context.Context, e *Env, a sourceArgs, listing files.Listing) (
 func matchesPattern(pattern, name string) (bool, error) {
 	expression, isRegex := strings.CutPrefix(pattern, "E@")
 	if !isRegex {
-		return glob.Match(pattern, name), nil
+		return fnmatch.Match(pattern, name), nil
 	}
 	re, err := pyre.Compile(expression, 0)
 	if err != nil {

@@ -14,10 +14,10 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/env"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 const (
@@ -142,7 +142,7 @@ func cpPushDir(ctx context.Context, e *Env, a struct {
 	UploadPath string `arg:"upload_path"`
 }) (bool, error) {
 	return true, filepath.WalkDir(a.Path, func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() || !glob.Match(a.Glob, entry.Name()) {
+		if err != nil || !entry.Type().IsRegular() || !fnmatch.Match(a.Glob, entry.Name()) {
 			return err
 		}
 		below, _ := filepath.Rel(a.Path, name)

@@ -12,13 +12,13 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/files"
 	"github.com/natron-salt/natron/internal/minion/fsedit"
 	"github.com/natron-salt/natron/internal/minion/textedit"
-	"github.com/natron-salt/natron/internal/pyre"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/pyre"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // maxFound bounds the result of file.find.
@@ -83,7 +83,7 @@ func (a findArgs) matches(path string, st *syscall.Stat_t) (bool, error) {
 			return id == int(have)
 		})
 	}
-	if a.Name != "" && !glob.Match(a.Name, name) || a.IName != "" && !glob.Match(strings.ToLower(a.IName), strings.ToLower(name)) ||
+	if a.Name != "" && !fnmatch.Match(a.Name, name) || a.IName != "" && !fnmatch.Match(strings.ToLower(a.IName), strings.ToLower(name)) ||
 		a.Type != "" && !strings.Contains(a.Type, letter) || !a.size.admits(float64(st.Size)) ||
 		!a.age.admits(time.Since(time.Unix(st.Mtim.Unix())).Seconds()) ||
 		!owned(a.Owner, fsedit.Owner.UID, st.Uid) || !owned(a.Group, fsedit.Owner.GID, st.Gid) {

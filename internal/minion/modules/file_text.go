@@ -9,15 +9,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/minion/fsedit"
 	"github.com/natron-salt/natron/internal/minion/source"
 	"github.com/natron-salt/natron/internal/minion/textedit"
-	"github.com/natron-salt/natron/internal/pyre"
-	"github.com/natron-salt/natron/internal/render"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/pyre"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 type editOptions struct {
@@ -109,7 +109,7 @@ func fileTextFunctions() []*env.Func {
 			onePath
 			Glob string `arg:"glob_expr,required"`
 		}, text string) (bool, error) {
-			return glob.Match(a.Glob, text), nil
+			return fnmatch.Match(a.Glob, text), nil
 		}),
 		holds("file.contains_regex", "Tell whether a line of a file matches.", func(a struct {
 			onePath

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/env"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 type keyArgs struct {
@@ -145,7 +145,7 @@ func (f filterArgs) choose(choices *value.Dict, by any) (any, error) {
 	var choice any
 	for i := 0; i < len(candidates) && choice == nil; i++ {
 		for pattern, v := range choices.All() {
-			if glob.Match(value.Str(pattern), value.Str(candidates[i])) {
+			if fnmatch.Match(value.Str(pattern), value.Str(candidates[i])) {
 				choice = v
 				break
 			}

@@ -11,11 +11,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/minion/netinfo"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 type addressArgs struct {
@@ -134,7 +134,7 @@ func (a addressArgs) choose(v6 bool) ([]netip.Prefix, error) {
 	}
 	interfaces, err := netinfo.Interfaces()
 	for _, i := range interfaces {
-		named := slices.ContainsFunc(a.Interfaces, func(pattern string) bool { return glob.Match(pattern, i.Name) })
+		named := slices.ContainsFunc(a.Interfaces, func(pattern string) bool { return fnmatch.Match(pattern, i.Name) })
 		if v6 {
 			i.V4 = i.V6
 		}

@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/minion/env"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/yaml"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // given is an argument for which None differs from leaving it out.

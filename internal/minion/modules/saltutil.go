@@ -10,12 +10,12 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/minion/files"
 	"github.com/natron-salt/natron/internal/minion/proc"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 type jidArgs struct {
@@ -48,7 +48,7 @@ func saltutilFunctions() []*env.Func {
 		function.Define("saltutil.is_running", "Return the running jobs whose function matches a glob.", func(_ context.Context, e *Env, a struct {
 			Fun string `arg:"fun,required"`
 		}) ([]*value.Dict, error) {
-			return slices.DeleteFunc(otherJobs(e), func(job *value.Dict) bool { return !glob.Match(a.Fun, job.Text("fun")) }), nil
+			return slices.DeleteFunc(otherJobs(e), func(job *value.Dict) bool { return !fnmatch.Match(a.Fun, job.Text("fun")) }), nil
 		}),
 		function.Define("saltutil.find_job", "Return a running job, or {}.", func(_ context.Context, e *Env, a jidArgs) (*value.Dict, error) {
 			return findJob(e, a.JID), nil

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/env"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 var errNotOnMaster = errors.New("this works only in templates that the master renders; from a minion, use publish.runner")

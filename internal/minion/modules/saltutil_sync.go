@@ -12,11 +12,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/minion/extension"
 	"github.com/natron-salt/natron/internal/minion/files"
+	"github.com/natron-salt/natron/internal/sys/atomicfile"
 )
 
 type syncArgs struct {

@@ -11,15 +11,15 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/render"
+	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/minion/files"
 	"github.com/natron-salt/natron/internal/minion/serialize"
-	"github.com/natron-salt/natron/internal/pyjson"
-	"github.com/natron-salt/natron/internal/pytext"
-	"github.com/natron-salt/natron/internal/render"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/yaml"
+	"github.com/natron-salt/natron/internal/python/pyjson"
+	"github.com/natron-salt/natron/internal/python/pytext"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 var errNotDicts = errors.New("Cannot update using non-dict types in dictupdate.update()")

@@ -12,13 +12,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
-	"github.com/natron-salt/natron/internal/jinja"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/jinja"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/minion/sysinfo"
-	"github.com/natron-salt/natron/internal/pyre"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/pyre"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 func statusFunctions() []*env.Func {
@@ -119,7 +119,7 @@ func statusDiskUsage(_ context.Context, _ *Env, a struct {
 	mounts, err := sysinfo.Mounts()
 	paths := slices.DeleteFunc(slices.Clone(a.Wanted), func(text string) bool { return !filepath.IsAbs(text) })
 	for _, mount := range mounts {
-		if len(a.Wanted) == 0 || slices.ContainsFunc(a.Wanted, func(kind string) bool { return glob.Match(kind, mount.Type) }) {
+		if len(a.Wanted) == 0 || slices.ContainsFunc(a.Wanted, func(kind string) bool { return fnmatch.Match(kind, mount.Type) }) {
 			paths = append(paths, mount.Path)
 		}
 	}

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/env"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // NameArgs select functions by name, module or glob.
@@ -20,7 +20,7 @@ type NameArgs struct {
 func (a NameArgs) Select(names []string) []string {
 	return slices.DeleteFunc(names, func(name string) bool {
 		return len(a.Patterns) > 0 && !slices.ContainsFunc(a.Patterns, func(pattern string) bool {
-			return glob.Match(pattern, name) || strings.HasPrefix(name, strings.TrimSuffix(pattern, ".")+".")
+			return fnmatch.Match(pattern, name) || strings.HasPrefix(name, strings.TrimSuffix(pattern, ".")+".")
 		})
 	})
 }

@@ -16,12 +16,12 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/account"
 	"github.com/natron-salt/natron/internal/minion/command"
 	"github.com/natron-salt/natron/internal/minion/env"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Place says which pip to run, and how.
@@ -153,7 +153,7 @@ func (r Requirement) MetBy(version string) bool {
 		order, family := slices.Compare(a, b), wanted[:strings.LastIndexByte(wanted, '.')+1]
 		met := map[string]bool{"==": order == 0, "!=": order != 0, "<": order < 0, "<=": order <= 0, ">": order > 0, ">=": order >= 0,
 			"~=": order >= 0 && strings.HasPrefix(version+".", family)}[operator]
-		if (!met || !plainA || !plainB) && (!strings.HasPrefix(operator, "==") || !glob.Match(wanted, version)) {
+		if (!met || !plainA || !plainB) && (!strings.HasPrefix(operator, "==") || !fnmatch.Match(wanted, version)) {
 			return false
 		}
 	}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/minion/files"
 	"github.com/natron-salt/natron/internal/minion/fsedit"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 func (apt) repos() (*value.Dict, error) {

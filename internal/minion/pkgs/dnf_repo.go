@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/minion/fsedit"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 const repoDir = "/etc/yum.repos.d"

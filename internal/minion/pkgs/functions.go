@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/env"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 type namesArgs struct {
@@ -58,7 +58,7 @@ func define[A, R any](name, doc string, run func(context.Context, *Manager, A) (
 func oneOrMany(names []string, values map[string]string) any {
 	if len(names) == 0 {
 		return ""
-	} else if len(names) == 1 && !glob.HasWildcard(names[0]) {
+	} else if len(names) == 1 && !fnmatch.HasWildcard(names[0]) {
 		return values[names[0]]
 	}
 	return values
@@ -177,8 +177,8 @@ func installedVersion(ctx context.Context, m *Manager, a namesArgs) (any, error)
 	versions := map[string]string{}
 	for _, pattern := range a.Names {
 		names := []string{pattern}
-		if glob.HasWildcard(pattern) {
-			names = glob.Filter(pattern, slices.Collect(maps.Keys(have.Installed)))
+		if fnmatch.HasWildcard(pattern) {
+			names = fnmatch.Filter(pattern, slices.Collect(maps.Keys(have.Installed)))
 		}
 		for _, name := range names {
 			versions[name] = have.Installed.Of(m.Normalize(name))

@@ -15,11 +15,11 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/output"
 	"github.com/natron-salt/natron/internal/minion/env"
-	"github.com/natron-salt/natron/internal/output"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Target is a package, and the version wished for or the file that holds it; either may be empty.
@@ -343,7 +343,7 @@ func (i Inventory) Present(names []string, purge bool) []string {
 	}
 	slices.Sort(all)
 	return slices.DeleteFunc(all, func(name string) bool {
-		return !slices.ContainsFunc(names, func(pattern string) bool { return glob.Match(pattern, name) })
+		return !slices.ContainsFunc(names, func(pattern string) bool { return fnmatch.Match(pattern, name) })
 	})
 }
 

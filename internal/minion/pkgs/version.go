@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
 )
 
 func isDigit(c byte) bool  { return c >= '0' && c <= '9' }
@@ -128,7 +128,7 @@ func (m *Manager) Fulfils(version, wish string, rule Rule) (bool, error) {
 			have, wanted = have[strings.IndexByte(have, ':')+1:], wanted[strings.IndexByte(wanted, ':')+1:]
 		}
 		order := m.Compare(have, wanted)
-		equal := order == 0 || glob.Match(wanted, have)
+		equal := order == 0 || fnmatch.Match(wanted, have)
 		met, known := map[string]bool{"<": order < 0, "<=": order <= 0, ">": order > 0, ">=": order >= 0, "!=": !equal}[operator]
 		if strings.Trim(operator, "=") == "" {
 			met, known = equal || rule.AllowUpdates && len(conditions) == 1 && order > 0, true

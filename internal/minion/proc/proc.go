@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Announce lists a job, whose load holds at least a jid, until done is called.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/netresearch/go-cron"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Job is one entry of the schedule.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // moment is a time of day: on one date, on one day of each week, or daily.

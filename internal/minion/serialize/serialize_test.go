@@ -3,8 +3,8 @@ package serialize
 import (
 	"testing"
 
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/yaml"
+	"github.com/natron-salt/natron/internal/lang/yaml"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 func TestTOML(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/pyjson"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/pyjson"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 type tomlTable struct {

@@ -4,9 +4,9 @@ import (
 	"context"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/env"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
 )
 
 type nameArgs struct {
@@ -84,12 +84,12 @@ func Functions() []*env.Func {
 }
 
 func status(ctx context.Context, m Manager, a statusArgs) (any, error) {
-	if !glob.HasWildcard(a.Name) {
+	if !fnmatch.HasWildcard(a.Name) {
 		return m.Running(ctx, a.Name, a.Sig)
 	}
 	all, err := m.List(ctx, All)
 	running := map[string]bool{}
-	for _, name := range glob.Filter(a.Name, all) {
+	for _, name := range fnmatch.Filter(a.Name, all) {
 		if err == nil {
 			running[name], err = m.Running(ctx, name, "")
 		}

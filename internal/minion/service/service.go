@@ -14,7 +14,7 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/minion/env"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Action is something done to a service, in systemctl's words.

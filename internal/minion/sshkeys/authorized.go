@@ -15,7 +15,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/natron-salt/natron/internal/fileserver"
+	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/minion/account"
 	"github.com/natron-salt/natron/internal/minion/fsedit"
 	"github.com/natron-salt/natron/internal/minion/textedit"

@@ -13,14 +13,14 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/minion/command"
 	"github.com/natron-salt/natron/internal/minion/files"
 	"github.com/natron-salt/natron/internal/minion/fsedit"
 	"github.com/natron-salt/natron/internal/minion/source"
 	"github.com/natron-salt/natron/internal/minion/unpack"
-	"github.com/natron-salt/natron/internal/state"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 func archiveStates() []*Func {

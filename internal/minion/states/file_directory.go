@@ -10,12 +10,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/minion/fsedit"
 	"github.com/natron-salt/natron/internal/minion/textedit"
-	"github.com/natron-salt/natron/internal/state"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // walk visits what lies below a folder, at most depth levels down, as Python's os.walk does:
@@ -59,7 +59,7 @@ func (p patterns) match(path string) (bool, error) {
 			if found, err := textedit.Search(regex, 0, path); found || err != nil {
 				return found, err
 			}
-		} else if glob.Match(pattern, path) {
+		} else if fnmatch.Match(pattern, path) {
 			return true, nil
 		}
 	}

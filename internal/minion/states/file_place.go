@@ -13,6 +13,7 @@ import (
 	"strings"
 	"unicode/utf16"
 
+	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/minion/command"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/minion/files"
@@ -20,8 +21,7 @@ import (
 	"github.com/natron-salt/natron/internal/minion/serialize"
 	"github.com/natron-salt/natron/internal/minion/source"
 	"github.com/natron-salt/natron/internal/minion/textedit"
-	"github.com/natron-salt/natron/internal/state"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 const hiddenDiff = "<show_changes=False>"

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/minion/pip"
-	"github.com/natron-salt/natron/internal/state"
 )
 
 type pipArgs struct {

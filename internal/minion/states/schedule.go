@@ -3,9 +3,9 @@ package states
 import (
 	"context"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/state"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/state"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 type scheduleArgs struct {

@@ -19,9 +19,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/minion/env"
-	"github.com/natron-salt/natron/internal/state"
 )
 
 // Env is what a state function receives: the job's environment, and the state that it serves.

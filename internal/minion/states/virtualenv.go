@@ -7,11 +7,11 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/minion/command"
 	"github.com/natron-salt/natron/internal/minion/fsedit"
 	"github.com/natron-salt/natron/internal/minion/pip"
-	"github.com/natron-salt/natron/internal/state"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 type virtualenvArgs struct {

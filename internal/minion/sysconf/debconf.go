@@ -5,7 +5,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/command"
 	"github.com/natron-salt/natron/internal/minion/env"
 )

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // INI is a file of sections and options. It is written as Salt writes it: comments stay,

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/pyre"
-	"github.com/natron-salt/natron/internal/pytext"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/python/pyre"
+	"github.com/natron-salt/natron/internal/python/pytext"
 )
 
 // Line is the edit of file.line.

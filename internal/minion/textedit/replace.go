@@ -7,10 +7,10 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/pyre"
-	"github.com/natron-salt/natron/internal/pytext"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/python/pyre"
+	"github.com/natron-salt/natron/internal/python/pytext"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Flags are the flags of Python's re as an argument: a number, a name or a list of names.

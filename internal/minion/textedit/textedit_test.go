@@ -3,7 +3,7 @@ package textedit
 import (
 	"testing"
 
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
 )
 
 func TestReplaceKeepsBytesThatAreNotUTF8(t *testing.T) {

@@ -10,14 +10,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/minion/env"
-	"github.com/natron-salt/natron/internal/tether"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
-	"github.com/natron-salt/natron/internal/yaml"
+	"github.com/natron-salt/natron/internal/protocol/sshrpc"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/atomicfile"
 )
 
 const unitName = "natron-minion.service"
@@ -45,8 +45,8 @@ type bootstrapArgs struct {
 	Root    string      `arg:"root" default:"/" doc:"Folder to install below."`
 }
 
-func bootstrapFunc(binary string, master tether.Master) *env.Func {
-	return function.Define(tether.Bootstrap, "Install the native minion, with its key accepted and the master's key pinned.",
+func bootstrapFunc(binary string, master sshrpc.Master) *env.Func {
+	return function.Define(sshrpc.Bootstrap, "Install the native minion, with its key accepted and the master's key pinned.",
 		func(ctx context.Context, e *env.Env, a bootstrapArgs) (*value.Dict, error) {
 			if len(a.Masters) == 0 && master.Address != "" {
 				a.Masters = []string{master.Address}
@@ -82,7 +82,7 @@ func (a bootstrapArgs) check(ctx context.Context, e *env.Env) error {
 type installation struct {
 	bootstrapArgs
 	e       *env.Env
-	master  tether.Master
+	master  sshrpc.Master
 	changed []string
 }
 
@@ -161,7 +161,7 @@ func (i *installation) enrol(ctx context.Context, cfg *config.Minion) error {
 	if err != nil {
 		return err
 	}
-	if _, err := i.e.Request(ctx, tether.CmdEnrol, value.NewDict("pub", key.Public.PEM)); err != nil {
+	if _, err := i.e.Request(ctx, sshrpc.CmdEnrol, value.NewDict("pub", key.Public.PEM)); err != nil {
 		return err
 	}
 	return i.put(pin, i.master.Key, 0o644)

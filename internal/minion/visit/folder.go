@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/natron-salt/natron/internal/tether"
+	"github.com/natron-salt/natron/internal/protocol/sshrpc"
 )
 
 // folder is the private folder. Each run holds a shared lock on it, which keeps another's wipe away.
@@ -48,7 +48,7 @@ func enter() (*folder, error) {
 }
 
 // wipe removes this run's own folder, and the standing one unless another run is using it.
-func (f *folder) wipe(job tether.Job) error {
+func (f *folder) wipe(job sshrpc.Job) error {
 	parent := filepath.Dir(f.path)
 	err := os.RemoveAll(f.path)
 	if job.Standing != "" {
@@ -74,7 +74,7 @@ func removeIdle(path string) error {
 	busy := errors.Is(syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK)
 	entries, _ := dir.ReadDir(-1)
 	for _, entry := range entries {
-		busy = busy || strings.HasPrefix(entry.Name(), tether.UploadPrefix) && !olderThan(entry, time.Hour)
+		busy = busy || strings.HasPrefix(entry.Name(), sshrpc.UploadPrefix) && !olderThan(entry, time.Hour)
 	}
 	if busy {
 		return fmt.Errorf("another run is using %s", path)
@@ -107,7 +107,7 @@ func settleUpload(upload, hash, name string) error {
 	}
 	entries, _ := os.ReadDir(".")
 	for _, entry := range entries {
-		if (strings.HasPrefix(entry.Name(), tether.UploadPrefix) || strings.HasPrefix(entry.Name(), tether.BinaryPrefix)) && olderThan(entry, 24*time.Hour) {
+		if (strings.HasPrefix(entry.Name(), sshrpc.UploadPrefix) || strings.HasPrefix(entry.Name(), sshrpc.BinaryPrefix)) && olderThan(entry, 24*time.Hour) {
 			_ = os.Remove(entry.Name()) // whoever still wants it uploads it again
 		}
 	}

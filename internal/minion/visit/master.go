@@ -6,30 +6,30 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/natron-salt/natron/internal/tether"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/sshrpc"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // master is salt-ssh, as an env.Master.
 type master struct {
-	stream *tether.Stream
+	stream *sshrpc.Stream
 	gone   chan struct{}
 
 	mu      sync.Mutex
 	last    int64
-	waiting map[int64]chan tether.Frame
+	waiting map[int64]chan sshrpc.Frame
 }
 
 // newMaster reads answers, and calls cancel when salt-ssh asks for that or goes away.
-func newMaster(stream *tether.Stream, cancel func()) *master {
-	m := &master{stream: stream, gone: make(chan struct{}), waiting: map[int64]chan tether.Frame{}}
+func newMaster(stream *sshrpc.Stream, cancel func()) *master {
+	m := &master{stream: stream, gone: make(chan struct{}), waiting: map[int64]chan sshrpc.Frame{}}
 	go func() {
 		defer close(m.gone)
 		defer cancel()
 		for {
 			frame, err := stream.Receive()
-			if err != nil || frame.Kind != tether.KindAnswer {
+			if err != nil || frame.Kind != sshrpc.KindAnswer {
 				return
 			}
 			m.mu.Lock()
@@ -44,13 +44,13 @@ func newMaster(stream *tether.Stream, cancel func()) *master {
 }
 
 func (m *master) Request(ctx context.Context, cmd string, load *value.Dict) (any, error) {
-	answer := make(chan tether.Frame, 1)
+	answer := make(chan sshrpc.Frame, 1)
 	m.mu.Lock()
 	m.last++
 	id := m.last
 	m.waiting[id] = answer
 	m.mu.Unlock()
-	if err := m.stream.Send(tether.Frame{Kind: tether.KindRequest, ID: id, Text: cmd, Body: wire.Marshal(load.Clone())}); err != nil {
+	if err := m.stream.Send(sshrpc.Frame{Kind: sshrpc.KindRequest, ID: id, Text: cmd, Body: wire.Marshal(load.Clone())}); err != nil {
 		return nil, err
 	}
 	select {
@@ -77,5 +77,5 @@ func (m *master) Pillar(ctx context.Context, load *value.Dict) (*value.Dict, err
 
 // Write sends one line of the log.
 func (m *master) Write(line []byte) (int, error) {
-	return len(line), m.stream.Send(tether.Frame{Kind: tether.KindLog, Text: strings.TrimSpace(string(line))})
+	return len(line), m.stream.Send(sshrpc.Frame{Kind: sshrpc.KindLog, Text: strings.TrimSpace(string(line))})
 }

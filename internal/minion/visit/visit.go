@@ -19,12 +19,12 @@ import (
 
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/function"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/minion/env"
 	"github.com/natron-salt/natron/internal/minion/proc"
-	"github.com/natron-salt/natron/internal/tether"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/sshrpc"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // stopGrace is how long a cancelled job has to end its programs.
@@ -63,8 +63,8 @@ func serve(ctx context.Context, word, loginDir string, once bool, stdio cli.Stdi
 	if os.Chdir(loginDir) != nil { // sudo_user may not be allowed there
 		_ = os.Chdir("/")
 	}
-	fmt.Fprint(stdio.Out, tether.Mark(word)+tether.Ready+";")
-	stream := tether.NewStream(stdio.In, stdio.Out)
+	fmt.Fprint(stdio.Out, sshrpc.Mark(word)+sshrpc.Ready+";")
+	stream := sshrpc.NewStream(stdio.In, stdio.Out)
 	first, err := stream.Receive()
 	if err != nil {
 		return err
@@ -76,9 +76,9 @@ func serve(ctx context.Context, word, loginDir string, once bool, stdio cli.Stdi
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	master := newMaster(stream, cancel)
-	ended := make(chan tether.Result, 1)
+	ended := make(chan sshrpc.Result, 1)
 	go func() { ended <- run(ctx, home, job, master, functions) }()
-	result := tether.Result{Error: "the job was interrupted", Retcode: 1}
+	result := sshrpc.Result{Error: "the job was interrupted", Retcode: 1}
 	select {
 	case result = <-ended:
 	case <-ctx.Done():
@@ -93,15 +93,15 @@ func serve(ctx context.Context, word, loginDir string, once bool, stdio cli.Stdi
 		}
 	}
 	if err := stream.Send(result.Frame()); err != nil {
-		return stream.Send(tether.Result{Error: "the job ran, but " + err.Error(), Retcode: 1}.Frame())
+		return stream.Send(sshrpc.Result{Error: "the job ran, but " + err.Error(), Retcode: 1}.Frame())
 	}
 	return nil
 }
 
-func run(ctx context.Context, home *folder, job tether.Job, master *master, functions *env.Table) tether.Result {
+func run(ctx context.Context, home *folder, job sshrpc.Job, master *master, functions *env.Table) sshrpc.Result {
 	cfg, err := configure(home, job)
 	if err != nil {
-		return tether.Result{Error: err.Error(), Retcode: 1}
+		return sshrpc.Result{Error: err.Error(), Retcode: 1}
 	}
 	minion := env.NewMinion(cfg, master.log(job.Debug), functions)
 	minion.Master = master
@@ -114,11 +114,11 @@ func run(ctx context.Context, home *folder, job tether.Job, master *master, func
 
 	var result function.Result
 	f, err := e.Lookup(job.Function)
-	if job.Function == tether.Bootstrap {
+	if job.Function == sshrpc.Bootstrap {
 		f = bootstrapFunc(filepath.Join(home.path, filepath.Base(os.Args[0])), job.Master)
 		result, err = f.Call(ctx, e, args)
 	} else if err != nil {
-		return tether.Result{Error: err.Error(), Retcode: 255}
+		return sshrpc.Result{Error: err.Error(), Retcode: 255}
 	} else {
 		if done, err := proc.Announce(cfg.Cachedir, load); err == nil {
 			defer done()
@@ -132,19 +132,19 @@ func run(ctx context.Context, home *folder, job tether.Job, master *master, func
 	// The words are salt-call's, which is what Salt runs on the host.
 	switch cause := noPillar.Load(); {
 	case err == nil && result.Retcode == 0 && cause != nil: // its defaults must not pass for the pillar's values
-		return tether.Result{Error: fmt.Sprintf("the job ran, but without its pillar: %v", *cause), Retcode: 1}
+		return sshrpc.Result{Error: fmt.Sprintf("the job ran, but without its pillar: %v", *cause), Retcode: 1}
 	case err == nil:
-		return tether.Result{Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter}
+		return sshrpc.Result{Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter}
 	case errors.As(err, new(*function.ArgumentError)):
-		return tether.Result{Error: fmt.Sprintf("\nPassed invalid arguments: %v.\n\nUsage:", err), Usage: f.Help(), Retcode: 1}
+		return sshrpc.Result{Error: fmt.Sprintf("\nPassed invalid arguments: %v.\n\nUsage:", err), Usage: f.Help(), Retcode: 1}
 	case errors.As(err, new(*function.InvocationError)):
-		return tether.Result{Error: err.Error(), Retcode: 1}
+		return sshrpc.Result{Error: err.Error(), Retcode: 1}
 	}
-	return tether.Result{Error: fmt.Sprintf("Error running '%s': %v", job.Function, err), Retcode: 1}
+	return sshrpc.Result{Error: fmt.Sprintf("Error running '%s': %v", job.Function, err), Retcode: 1}
 }
 
 // configure gives each id a configuration and a cache of its own, apart from any minion on the host.
-func configure(home *folder, job tether.Job) (*config.Minion, error) {
+func configure(home *folder, job sshrpc.Job) (*config.Minion, error) {
 	if job.Path != "" {
 		old := os.Getenv("PATH")
 		if err := os.Setenv("PATH", strings.NewReplacer("${PATH}", old, "$PATH", old).Replace(job.Path)); err != nil {

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -114,7 +114,7 @@ func (c *cursor) missed(records uint64) {
 		return
 	}
 	c.hub.warnings.Warn(c.hub.log, "missed "+c.name, "records left the store before a consumer read them, so it may have missed events: "+
-		"speed it up, or raise keep_jobs_seconds and bus.max_size", "consumer", c.name, "records", records, "dropped", throttle.DroppedUnread)
+		"speed it up, or raise keep_jobs_seconds and bus.max_size", "consumer", c.name, "records", records, "dropped", loglimit.DroppedUnread)
 	c.hub.node.Note(bus.NewEvent(bus.MissedTag, value.NewDict("consumer", c.name, "master", c.hub.node.Name, "records", int(records))))
 }
 

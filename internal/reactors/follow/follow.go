@@ -28,7 +28,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -91,7 +91,7 @@ type Hub struct {
 	node     *bus.Node
 	conn     *bus.Conn
 	log      hclog.Logger
-	warnings throttle.Log
+	warnings loglimit.Log
 	keep     time.Duration
 	table    *bus.Table[progress]
 	tails    []*tail

@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/keyring"
+	"github.com/natron-salt/natron/internal/protocol/keyring"
 )
 
 func check(t *testing.T, err error) {

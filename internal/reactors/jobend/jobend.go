@@ -14,9 +14,9 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/reactors/follow"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // maxOpen bounds the jobs that are waited for. Later ones get their event once there is room.
@@ -31,7 +31,7 @@ type watcher struct {
 	conn     *bus.Conn
 	hub      *follow.Hub
 	log      hclog.Logger
-	warnings throttle.Log
+	warnings loglimit.Log
 	open     chan struct{}
 }
 

@@ -15,12 +15,12 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/pillar"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/pillar"
+	"github.com/natron-salt/natron/internal/lang/render"
+	"github.com/natron-salt/natron/internal/lang/state"
+	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/reactors"
-	"github.com/natron-salt/natron/internal/render"
-	"github.com/natron-salt/natron/internal/state"
-	"github.com/natron-salt/natron/internal/value"
 )
 
 // maxRuns bounds the orchestrations at work on one master, at each depth of those that start one another; further ones wait.

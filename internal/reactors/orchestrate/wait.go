@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/state"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/state"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 func waitForEvent(ctx context.Context, s step, a struct {

@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // link says that a rule reacted to an event. A chain of them, oldest first and as JSON, is a job's cause. It is stored.

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // entry is one item of the reactor option.
@@ -141,7 +141,7 @@ func definitions(entries []entry) (all []definition) {
 func (d *definition) refsFor(tag string) []ref {
 	return slices.DeleteFunc(slices.Clone(d.refs), func(r ref) bool {
 		return slices.ContainsFunc(d.before, func(e entry) bool {
-			return slices.ContainsFunc(e.refs, func(other ref) bool { return other.path == r.path }) && glob.Match(e.glob, tag)
+			return slices.ContainsFunc(e.refs, func(other ref) bool { return other.path == r.path }) && fnmatch.Match(e.glob, tag)
 		})
 	})
 }

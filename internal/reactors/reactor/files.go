@@ -11,13 +11,13 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/fileserver"
-	"github.com/natron-salt/natron/internal/glob"
-	"github.com/natron-salt/natron/internal/program"
-	"github.com/natron-salt/natron/internal/render"
-	"github.com/natron-salt/natron/internal/state"
-	"github.com/natron-salt/natron/internal/textfile"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/lang/fileserver"
+	"github.com/natron-salt/natron/internal/lang/render"
+	"github.com/natron-salt/natron/internal/lang/state"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/subprocess"
+	"github.com/natron-salt/natron/internal/sys/textfile"
 )
 
 // renderLimit bounds the time of one rule's templates for one event.
@@ -54,13 +54,13 @@ func (r *Reactor) find(ref ref, mayBeScript bool) (files []file, err error) {
 func (r *Reactor) findServed(rest string) (files []file, err error) {
 	saltenv, pattern := fileserver.SplitQuery("base", rest)
 	names := []string{pattern}
-	if glob.HasWildcard(pattern) {
+	if fnmatch.HasWildcard(pattern) {
 		if names, err = r.env.Files.Files(saltenv, ""); err != nil {
 			return nil, err
 		}
 	}
 	for _, name := range names {
-		if name != pattern && (!glob.Match(pattern, name) || strings.Count(name, "/") != strings.Count(pattern, "/")) {
+		if name != pattern && (!fnmatch.Match(pattern, name) || strings.Count(name, "/") != strings.Count(pattern, "/")) {
 			continue
 		}
 		found, err := r.env.Files.Find(saltenv, "|"+name)
@@ -77,7 +77,7 @@ func (r *Reactor) findServed(rest string) (files []file, err error) {
 // isScript goes by the first bytes, since an SLS file may have any name and be executable by accident.
 func isScript(f file, declared bool) (bool, error) {
 	info, err := os.Stat(f.path)
-	if err != nil || !declared && !program.Is(f.path) {
+	if err != nil || !declared && !subprocess.Is(f.path) {
 		return false, err
 	}
 	if info.Mode()&0o111 == 0 {

@@ -8,9 +8,9 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/reactors/follow"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // The reactor's own events.
@@ -93,7 +93,7 @@ func (h *handling) tell() []bus.Record {
 		tag = ErrorTag
 		data.Set("error", strings.Join(h.record.Errors, "\n"))
 	case h.record.Skipped != "":
-		h.warnings.Warn(h.log, "old "+h.name, "a rule skipped an event: "+h.record.Skipped, "rule", h.name, "event", h.event.ID, "dropped", throttle.DroppedReaction)
+		h.warnings.Warn(h.log, "old "+h.name, "a rule skipped an event: "+h.record.Skipped, "rule", h.name, "event", h.event.ID, "dropped", loglimit.DroppedReaction)
 		data.Set("reason", h.record.Skipped)
 	default:
 		return nil
@@ -135,7 +135,7 @@ func (r *Reactor) writeHistory(ctx context.Context) {
 		}
 		data, _ := msgpack.Marshal(list)
 		if err := r.env.Node.Events.Append(ctx, append([]bus.Record{{Subject: bus.ReactionsSubject, Data: data}}, told...)...); err != nil {
-			r.warnings.Warn(r.log, "history", "reactions ran but are missing from reactor.history", "events", len(batch), "error", err, "dropped", throttle.DroppedRecord)
+			r.warnings.Warn(r.log, "history", "reactions ran but are missing from reactor.history", "events", len(batch), "error", err, "dropped", loglimit.DroppedRecord)
 		}
 		for _, b := range batch {
 			b.item.Done()

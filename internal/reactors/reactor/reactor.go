@@ -20,13 +20,13 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/lang/render"
+	"github.com/natron-salt/natron/internal/lang/yaml"
+	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/reactors"
 	"github.com/natron-salt/natron/internal/reactors/follow"
-	"github.com/natron-salt/natron/internal/render"
-	"github.com/natron-salt/natron/internal/textfile"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/yaml"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
+	"github.com/natron-salt/natron/internal/sys/textfile"
 )
 
 // mapInterval lies between two looks at a reactor option that is a file.
@@ -41,7 +41,7 @@ type Reactor struct {
 	conn     *bus.Conn
 	hub      *follow.Hub
 	log      hclog.Logger
-	warnings throttle.Log
+	warnings loglimit.Log
 	grains   func() *value.Dict // shared, so never changed
 	catalog  render.Functions   // answers Has and Names
 	causes   causes

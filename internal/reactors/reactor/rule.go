@@ -13,10 +13,10 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/reactors"
 	"github.com/natron-salt/natron/internal/reactors/follow"
-	"github.com/natron-salt/natron/internal/wire"
 )
 
 const (
@@ -78,7 +78,7 @@ func (u *rule) define(d definition) {
 }
 
 func (u *rule) wants(_ bus.Record, tag string) bool {
-	return tag != "" && glob.Match(u.current.Load().glob, tag)
+	return tag != "" && fnmatch.Match(u.current.Load().glob, tag)
 }
 
 // handling is one rule's work on one event.

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/function"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/reactors"
-	"github.com/natron-salt/natron/internal/value"
 )
 
 // Runners returns the reactor.* runners.
@@ -125,7 +125,7 @@ func history(ctx context.Context, r *Reactor, a struct {
 			return nil, err
 		}
 		latest = append(latest, slices.DeleteFunc(batch, func(h record) bool {
-			return !glob.Match(a.Tag, h.Tag) || a.Rule != h.Rule && !glob.Match(a.Rule, h.Rule) || a.Event != "" && a.Event != h.Event ||
+			return !fnmatch.Match(a.Tag, h.Tag) || a.Rule != h.Rule && !fnmatch.Match(a.Rule, h.Rule) || a.Event != "" && a.Event != h.Event ||
 				a.Errors && len(h.Errors) == 0 && h.Skipped == "" || a.JID != "" && !slices.ContainsFunc(h.Reactions, func(o outcome) bool { return o.JID == a.JID })
 		})...)
 		latest = latest[max(0, len(latest)-a.Count):]
@@ -197,7 +197,7 @@ func dryRun(ctx context.Context, r *Reactor, a struct {
 	r.mu.Unlock()
 	all := value.NewDict()
 	for _, u := range rules {
-		if def := u.current.Load(); glob.Match(def.glob, e.Tag) && !ownEvent(e) && len(def.refsFor(e.Tag)) > 0 {
+		if def := u.current.Load(); fnmatch.Match(def.glob, e.Tag) && !ownEvent(e) && len(def.refsFor(e.Tag)) > 0 {
 			all.Set(u.name, u.try(ctx, e, a.Execute))
 		}
 	}
@@ -231,7 +231,7 @@ func (u *rule) try(ctx context.Context, e bus.Event, execute bool) *value.Dict {
 		}
 	}
 	rendered, failed := u.render(ctx, templates, e, u.functions(func(ctx context.Context, name string) (context.Context, error) {
-		if execute || slices.ContainsFunc(readOnly, func(g string) bool { return glob.Match(g, name) }) {
+		if execute || slices.ContainsFunc(readOnly, func(g string) bool { return fnmatch.Match(g, name) }) {
 			return ctx, nil
 		}
 		return ctx, fmt.Errorf("reactor.test does not call %s, which may change something: allow that with execute=True", name)

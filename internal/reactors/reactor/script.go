@@ -11,10 +11,10 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/program"
-	"github.com/natron-salt/natron/internal/pyjson"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/pyjson"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/subprocess"
 )
 
 const maxBackoff = 5 * time.Minute
@@ -41,10 +41,10 @@ func (r *Reactor) runScript(ctx context.Context, f file, limits config.ScriptLim
 	defer stop(nil)
 	input, _ := wire.AppendJSON(nil, wire.Marshal(e.Object()))
 	output := &capped{limit: limits.MaxOutput, stop: stop}
-	_, err := program.Run(ctx, program.Spec{
+	_, err := subprocess.Run(ctx, subprocess.Spec{
 		Args: []string{f.path}, Dir: "/", Env: append(env, "SALT_CONFIG_DIR="+r.env.Config.Dir), Stdin: string(input) + "\n", Stdout: output, Timeout: limits.Timeout,
 	})
-	if failure, ok := errors.AsType[*program.Error](err); ok {
+	if failure, ok := errors.AsType[*subprocess.Error](err); ok {
 		failure.Program = f.name
 	}
 	if err != nil {

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/atomicfile"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // RefusedTag is that of the event which tells of a row that was set aside.
@@ -34,7 +34,7 @@ func (s *sink) setAside(r row, cause error) {
 	}
 	trimFolder(dir)
 	// The reason may quote the row, and so a secret; it is in the file.
-	s.warnings.Warn(s.log, "refused", "a sink refused a record, which is set aside", "sink", s.name, "record", r.id, "file", path, "dropped", throttle.DroppedSinkRecord)
+	s.warnings.Warn(s.log, "refused", "a sink refused a record, which is set aside", "sink", s.name, "record", r.id, "file", path, "dropped", loglimit.DroppedSinkRecord)
 	if r.tag != RefusedTag { // or a store that refuses all would be fed without end
 		s.node.Note(bus.NewEvent(RefusedTag, value.NewDict("sink", s.name, "event", r.id, "tag", r.tag, "reason", reason, "file", path, "master", s.node.Name)))
 	}

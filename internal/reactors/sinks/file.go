@@ -13,8 +13,8 @@ import (
 	"syscall"
 
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/pyjson"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/pyjson"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // recall is how much of the file's end is searched for the lines that a master wrote just before it died.

@@ -15,9 +15,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/mongodb"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/mongoconfig"
 )
 
 // MongoDB's limits on one document.
@@ -36,14 +36,14 @@ type mongoStore struct {
 
 func newMongo(cfg *config.Master, _ string) (store, error) {
 	get := settingsOf(cfg, "mongo")
-	return &mongoStore{get: get}, mongodb.Settings(get).Check()
+	return &mongoStore{get: get}, mongoconfig.Settings(get).Check()
 }
 
 // indexExists lists the server's codes for an index that is there under another name, or with other options.
 var indexExists = []int32{85, 86}
 
 func (m *mongoStore) connect(ctx context.Context) (err error) {
-	if m.database, err = mongodb.Settings(m.get).Connect(3 * time.Second); err != nil {
+	if m.database, err = mongoconfig.Settings(m.get).Connect(3 * time.Second); err != nil {
 		return err
 	}
 	for _, index := range [][2]string{{"saltReturns", "minion"}, {"saltReturns", "jid"}, {"jobs", "jid"}, {"events", "tag"}} {

@@ -23,10 +23,10 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/glob"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/reactors/follow"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -79,7 +79,7 @@ type sink struct {
 	node     *bus.Node
 	hub      *follow.Hub
 	log      hclog.Logger
-	warnings throttle.Log
+	warnings loglimit.Log
 	items    chan *follow.Item
 	room     *semaphore.Weighted
 	trouble  atomic.Pointer[string]
@@ -108,7 +108,7 @@ func Start(cfg *config.Master, node *bus.Node, hub *follow.Hub, log hclog.Logger
 	}
 	for _, returner := range slices.Compact(slices.Sorted(slices.Values(cfg.EventReturn))) {
 		wants := func(_ bus.Record, tag string) bool {
-			matches := func(pattern string) bool { return glob.Match(pattern, tag) }
+			matches := func(pattern string) bool { return fnmatch.Match(pattern, tag) }
 			return tag != "" && (len(cfg.EventReturnWhitelist) == 0 || slices.ContainsFunc(cfg.EventReturnWhitelist, matches)) &&
 				!slices.ContainsFunc(cfg.EventReturnBlacklist, matches)
 		}

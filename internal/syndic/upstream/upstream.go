@@ -26,12 +26,12 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/natron-salt/natron/internal/atomicfile"
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/fileserver"
-	"github.com/natron-salt/natron/internal/throttle"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/wire"
+	"github.com/natron-salt/natron/internal/lang/fileserver"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/atomicfile"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
@@ -57,7 +57,7 @@ type Backend struct {
 	dir      string
 	above    func(context.Context, bus.FileRequest) (wire.Raw, error)
 	log      hclog.Logger
-	warnings throttle.Log
+	warnings loglimit.Log
 	flights  singleflight.Group
 	failed   atomic.Int64 // when a request last did, in Unix nanoseconds
 

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/natron-salt/natron/internal/glob"
-	"github.com/natron-salt/natron/internal/textfile"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/sys/textfile"
 )
 
 // maxIncludes bounds the depth of Include, as in OpenSSH.
@@ -166,7 +166,7 @@ func (f ConfigFile) Get(alias, option string) string {
 func matches(patterns []string, name string) (matched bool) {
 	for _, pattern := range patterns {
 		pattern, negated := strings.CutPrefix(pattern, "!")
-		if glob.Match(strings.ReplaceAll(pattern, "[", "[[]"), name) {
+		if fnmatch.Match(strings.ReplaceAll(pattern, "[", "[[]"), name) {
 			if matched = !negated; negated {
 				break
 			}

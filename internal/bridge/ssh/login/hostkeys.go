@@ -15,7 +15,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
 
-	"github.com/natron-salt/natron/internal/textfile"
+	"github.com/natron-salt/natron/internal/sys/textfile"
 )
 
 // UnknownHostError says that no file holds a key of the host.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/natron-salt/natron/internal/bridge/ssh/login"
 	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/program"
-	"github.com/natron-salt/natron/internal/pyjson"
-	"github.com/natron-salt/natron/internal/value"
+	"github.com/natron-salt/natron/internal/python/pyjson"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/subprocess"
 )
 
 // sshConfig lists the hosts that OpenSSH's configuration names without a wildcard.
@@ -44,7 +44,7 @@ func (r Roster) ansible(ctx context.Context, t bus.Target) (*value.Dict, error) 
 	if _, err := os.Stat(r.File()); err != nil { // ansible-inventory would list no hosts, and succeed
 		return nil, fmt.Errorf("cannot read the inventory: %w; name one with --roster-file", err)
 	}
-	text, err := program.Run(ctx, program.Spec{
+	text, err := subprocess.Run(ctx, subprocess.Spec{
 		Args: []string{"ansible-inventory", "--inventory=" + r.File(), "--list"}, Env: []string{"ANSIBLE_INVENTORY_UNPARSED_FAILED=true"}, Timeout: programPatience,
 	})
 	if err != nil {

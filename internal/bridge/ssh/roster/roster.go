@@ -12,11 +12,11 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/program"
-	"github.com/natron-salt/natron/internal/target"
-	"github.com/natron-salt/natron/internal/textfile"
-	"github.com/natron-salt/natron/internal/value"
-	"github.com/natron-salt/natron/internal/yaml"
+	"github.com/natron-salt/natron/internal/lang/target"
+	"github.com/natron-salt/natron/internal/lang/yaml"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/subprocess"
+	"github.com/natron-salt/natron/internal/sys/textfile"
 )
 
 // programPatience bounds an executable roster and ansible-inventory.
@@ -79,7 +79,7 @@ func (r Roster) flat(ctx context.Context, t bus.Target) (*value.Dict, error) {
 		return nil, err
 	}
 	var text string
-	isProgram := program.Is(path)
+	isProgram := subprocess.Is(path)
 	if !isProgram {
 		text, err = textfile.Read(path)
 	}
@@ -88,7 +88,7 @@ func (r Roster) flat(ctx context.Context, t bus.Target) (*value.Dict, error) {
 	}
 	var data any
 	if isProgram {
-		if text, err = program.Run(ctx, program.Spec{Args: []string{path}, Timeout: programPatience}); err == nil {
+		if text, err = subprocess.Run(ctx, subprocess.Spec{Args: []string{path}, Timeout: programPatience}); err == nil {
 			data, err = yaml.Load(text)
 		}
 	} else {

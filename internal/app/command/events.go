@@ -1,0 +1,112 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/cli"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+)
+
+func runEvents(ctx context.Context, args []string, stdio cli.Stdio) int {
+	s := newSession("natron events", "[options] [tag glob ...]", "Follow the master's events, or replay the stored ones.", stdio)
+	since := s.Flags.String("since", "", "replay from a time, such as 2026-12-25T14:30:00Z, or from so long ago, such as 90m")
+	after := s.Flags.Uint64("after", 0, "replay from behind this position")
+	all := s.Flags.Bool("all", false, "replay from the oldest stored event")
+	follow := s.Flags.BoolP("follow", "f", false, "after a replay, go on with new events")
+	sender := s.Flags.String("sender", "*", "only events whose proved sender matches this glob; '' is the master")
+	site := s.Flags.String("site", "*", "only events whose site matches this glob")
+	limit := s.Flags.IntP("count", "n", 0, "end after so many events")
+	asJSON := s.Flags.Bool("json", false, "print a JSON object on each line")
+	if status, done := s.Parse(args); done {
+		return status
+	}
+	reading, starts := bus.Reading{Tags: s.Flags.Args(), After: *after}, 0
+	for _, flag := range []string{"since", "after", "all"} {
+		if s.Flags.Changed(flag) {
+			starts++
+		}
+	}
+	if starts > 1 {
+		return s.UsageError("give only one of --since, --after and --all")
+	}
+	if reading.Stored = starts > 0 && !*follow; *all || s.Flags.Changed("after") {
+		reading.Since = time.Unix(0, 0)
+	} else if starts > 0 {
+		var err error
+		if reading.Since, err = parseSince(*since); err != nil {
+			return s.UsageError("%v", err)
+		}
+	} else {
+		reading.Listening = func() { s.note("waiting for events; --since and --all replay stored ones") }
+	}
+	return s.run(ctx, func(ctx context.Context) (int, error) {
+		for e, err := range reading.Events(ctx, s.conn) {
+			switch {
+			case errors.Is(err, context.Canceled):
+				return cli.ExitOK, nil
+			case err != nil:
+				return 0, err
+			case e.ID == "":
+				missed, _ := wire.Split(e.Data)
+				s.note("%v records left the store before they were read", missed.Get("records").Value())
+			case !fnmatch.Match(*sender, e.Sender) || !fnmatch.Match(*site, e.Site):
+				continue
+			case e.Partial:
+				s.note("of the event %s only the small fields are still in the store", e.ID)
+			}
+			if _, err := s.Out.Write(eventLine(e, *asJSON)); err != nil {
+				return 0, err
+			}
+			if *limit--; *limit == 0 {
+				break
+			}
+		}
+		return cli.ExitOK, nil
+	})
+}
+
+func parseSince(text string) (time.Time, error) {
+	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 {
+		return time.Now().Add(-ago), nil
+	}
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateTime, "2006-01-02 15:04", time.DateOnly} {
+		if t, err := time.Parse(layout, text); err == nil {
+			return t, nil
+		}
+	}
+	return time.Time{}, fmt.Errorf("--since %q is no time: write 90m, 48h, or 2026-12-25 14:30:00 in UTC", text)
+}
+
+func eventLine(e bus.Placed, asJSON bool) (line []byte) {
+	data := e.Data
+	if asJSON {
+		object := e.Object()
+		object.Set("position", int(e.Position))
+		data = wire.Marshal(object)
+	} else {
+		at := time.Now()
+		if e.ID != "" {
+			at = e.Time()
+		}
+		line = fmt.Appendf(nil, "%s\t%d\t%s\t%s\t", at.UTC().Format("2006-01-02T15:04:05.000Z"), e.Position, printable(cmp.Or(e.Sender, "-")), printable(e.Tag))
+	}
+	line, _ = wire.AppendJSON(line, data)
+	return append(line, '\n')
+}
+
+// printable quotes text with which a minion could add a line or steer the terminal.
+func printable(text string) string {
+	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
+}

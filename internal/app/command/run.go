@@ -1,0 +1,95 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/natron-salt/natron/internal/app/daemon"
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/cli"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/masterd/runners"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
+)
+
+func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
+	s := newSession("salt-run", "[options] <function> [arguments]", "Run a function on the master.", stdio)
+	doc := s.Flags.BoolP("doc", "d", false, "show the help of a runner or module, or of all")
+	async := s.Flags.Bool("async", false, "print the job's id and do not wait")
+	quiet := s.Flags.Bool("quiet", false, "do not print the result")
+	s.Flags.IntP("timeout", "t", 0, "has no effect, as in Salt: give timeout= to the runners that take it")
+	s.Flags.Bool("skip-grains", false, "has no effect: no grains are loaded")
+	s.OptionSwitch("show-jid", "", "show_jid", true, "print the job's id")
+	s.Alias("doc", "documentation")
+	readWords := s.addArgumentFlags()
+	s.addLoginFlags()
+	s.AddOutputFlags()
+	s.AddLogFlags()
+	if status, done := s.Parse(args); done {
+		return status
+	}
+	words, noParse, err := readWords()
+	switch {
+	case err != nil:
+		return s.Fail(err)
+	case *doc:
+		return s.runnerHelp(strings.Join(words, " "))
+	case len(words) == 0:
+		return s.UsageError("give a function, as in: salt-run manage.status")
+	}
+	arguments := function.ParseWords(words[1:], noParse...)
+	return s.run(ctx, func(ctx context.Context) (int, error) {
+		if words[0] == runners.Streaming && !*async {
+			_, err := runners.Table().Call(ctx, &runners.Env{Conn: s.conn, Out: s.printer.Out}, words[0], arguments)
+			return cli.ExitOK, err
+		}
+		ctx, cancel := context.WithTimeout(ctx, bus.RunnerPatience)
+		defer cancel()
+		result, err := bus.RunRunner.Call(ctx, s.conn, bus.RunnerCall{Caller: caller(), Function: words[0], Args: wire.Marshal(arguments.Wire()), Async: *async})
+		if errors.Is(err, context.Canceled) {
+			s.note("the runner goes on in the master; `salt-run jobs.last_run function=runner.%s` shows its result", words[0])
+		}
+		if err != nil {
+			return 0, err
+		}
+		if *async {
+			s.note("running in the background; `salt-run jobs.lookup_jid %s` shows the result", result.JID)
+			return cli.ExitOK, nil
+		}
+		if s.cfg.ShowJID {
+			s.say("jid: %s", result.JID)
+		}
+		if !*quiet {
+			err = s.printer.Print(result.Value, result.Outputter)
+		} else if result.Failed {
+			s.note("%s", value.Str(result.Value.Value()))
+		}
+		for _, note := range result.Notes {
+			s.note("%s", note)
+		}
+		if result.Retcode < 0 || result.Retcode > 255 {
+			return cli.ExitFailure, err
+		}
+		return result.Retcode, err
+	})
+}
+
+func (s *session) runnerHelp(match string) int {
+	all, status := daemon.ServedRunners(), cli.ExitFailure
+	maps.Copy(all, runners.HelpOf(runners.Table()))
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		if match == "" || fnmatch.Match(match, name) || strings.HasPrefix(name, match+".") {
+			s.say("%s:\n%s", name, all[name])
+			status = cli.ExitOK
+		}
+	}
+	if status != cli.ExitOK {
+		s.note("there is no runner %s; `salt-run -d` lists them", match)
+	}
+	return status
+}

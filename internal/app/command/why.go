@@ -1,0 +1,141 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/cli"
+	"github.com/natron-salt/natron/internal/python/value"
+)
+
+func moment(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
+
+// recentJobs is how many of a minion's jobs why shows, out of the latest searchedJobs of all.
+const (
+	recentJobs   = 5
+	searchedJobs = 200
+)
+
+func runWhy(ctx context.Context, args []string, stdio cli.Stdio) int {
+	s := newSession("natron why", "[options] <minion id>", "Tell all that the masters know of one minion. The exit status is 0 if it is connected.", stdio)
+	s.AddOutputFlags()
+	if status, done := s.Parse(args); done {
+		return status
+	}
+	if s.Flags.NArg() != 1 {
+		return s.UsageError("give one minion id")
+	}
+	id := s.Flags.Arg(0)
+	return s.run(ctx, func(ctx context.Context) (int, error) {
+		story, err := bus.Why.Call(ctx, s.conn, id)
+		if err != nil {
+			return 0, err
+		}
+		lines := tell(id, story)
+		jobs, err := s.jobsOf(ctx, id)
+		if err != nil {
+			return 0, err
+		}
+		if len(jobs) > 0 {
+			lines.Set("latest jobs", value.StringList(jobs))
+		}
+		status := cli.ExitFailure
+		if story.Whereabout.Connected && story.Whereabout.Reason == "" {
+			status = cli.ExitOK
+		}
+		if s.Flags.Changed("out") {
+			return status, s.printer.Print(value.NewDict(id, lines), "")
+		}
+		w := tabwriter.NewWriter(s.printer.Out, 0, 0, 2, ' ', 0)
+		fmt.Fprintln(w, id)
+		for label, text := range lines.All() {
+			texts, ok := value.Items(text)
+			if !ok {
+				texts = []any{text}
+			}
+			for _, text := range texts {
+				fmt.Fprintf(w, "  %s\t%s\n", label, text)
+				label = ""
+			}
+		}
+		return status, w.Flush()
+	})
+}
+
+func tell(id bus.MinionID, story bus.Story) *value.Dict {
+	lines := value.NewDict("key", "none: it has never signed in, or its key was deleted")
+	if story.Key != bus.KeyAbsent {
+		lines.Set("key", strings.TrimSuffix(story.Key.String()+", "+story.Fingerprint, ", "))
+	}
+	for _, line := range [][2]string{{"site", story.Site}, {"same id", strings.Join(story.Others, ", ")}, {"syndic of", story.Syndic}} {
+		if line[1] != "" {
+			lines.Set(line[0], line[1])
+		}
+	}
+	switch story.Key {
+	case bus.KeyPending:
+		lines.Set("to do", "compare that with `salt-call key.finger --local` on the host, then run `salt-key -a "+id+"`")
+	case bus.KeyRejected:
+		lines.Set("to do", "to let it in, run `salt-key --include-rejected -a "+id+"` and start the minion again")
+	}
+	if story.DeniedKey != "" {
+		lines.Set("denied key", story.DeniedKey+" was offered under this id: a rebuilt host, or an impostor")
+	}
+	if story.Conflict != "" {
+		lines.Set("conflict", story.Conflict+": delete the key, then accept the right one")
+	}
+	if lines.Set("connection", story.Whereabout.Reason); story.Whereabout.Connected {
+		lines.Set("connection", "connected "+strings.Join(story.Holders, "; and "))
+		if story.Whereabout.Reason != "" {
+			lines.Set("trouble", story.Whereabout.Reason)
+		}
+	} else if seen := story.Sighting; !seen.Connected.IsZero() {
+		lines.Set("last connected", fmt.Sprintf("to %s from %s, at %s", seen.Master, seen.Address, moment(seen.Connected)))
+	}
+	if seen := story.Sighting; seen.Trouble != bus.NoTrouble {
+		lines.Set("first refused", fmt.Sprintf("from %s, at %s", seen.Address, moment(seen.TroubleSince)))
+	}
+	if story.Version != "" {
+		lines.Set("runs", story.Version)
+	}
+	for _, data := range []struct {
+		label string
+		at    time.Time
+	}{{"grains", story.Grains}, {"pillar", story.Pillar}, {"mine", story.Mine}} {
+		if lines.Set(data.label, "none stored"); !data.at.IsZero() {
+			lines.Set(data.label, "unchanged since "+moment(data.at))
+		}
+	}
+	return lines
+}
+
+// jobsOf describes the latest jobs that expected a minion.
+func (s *session) jobsOf(ctx context.Context, id bus.MinionID) (lines []string, err error) {
+	jobs, err := bus.ListJobs.Call(ctx, s.conn, bus.None{})
+	for _, listed := range slices.Backward(jobs[max(len(jobs)-searchedJobs, 0):]) {
+		job, err := bus.GetJob.Call(ctx, s.conn, listed.JID)
+		if err != nil || len(lines) == recentJobs {
+			return lines, err
+		}
+		if job == nil || !slices.Contains(job.Minions, id) {
+			continue
+		}
+		result := "no return"
+		for outcome, err := range bus.ReturnsSoFar(ctx, s.conn, job.JID, false) {
+			if err != nil {
+				return nil, err
+			}
+			if outcome.Minion == id {
+				result = fmt.Sprintf("returned %d", outcome.Retcode())
+				break
+			}
+		}
+		lines = append(lines, fmt.Sprintf("%s %s: %s", job.JID, value.Str(job.Function.Value()), result))
+	}
+	return lines, err
+}

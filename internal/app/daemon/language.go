@@ -1,0 +1,141 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/lang/fileserver"
+	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/pillar"
+	"github.com/natron-salt/natron/internal/lang/pillar/mongo"
+	"github.com/natron-salt/natron/internal/lang/render"
+	"github.com/natron-salt/natron/internal/masterd/files"
+	pillard "github.com/natron-salt/natron/internal/masterd/pillar"
+	"github.com/natron-salt/natron/internal/minion"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+)
+
+// language is what reads and renders Salt's trees on a master.
+type language struct {
+	files     *fileserver.Server
+	pillar    *pillar.Compiler
+	functions func(pillar *value.Dict) render.Functions
+	// embedded holds the execution functions, and grains returns a copy of those of the master's own host.
+	embedded *minion.Embedded
+	grains   func() *value.Dict
+}
+
+func (m *master) newLanguage() (lang language, err error) {
+	cfg := m.cfg
+	if lang.files, err = m.newFileserver(); err != nil {
+		return lang, err
+	}
+	embedded, err := minion.Embed(lang.files, cfg.Cachedir, m.log.Named("functions"))
+	if err != nil {
+		return lang, err
+	}
+	grains := sync.OnceValue(func() *value.Dict { return embedded.Grains(cfg.Opts) })
+	lang.embedded, lang.grains = embedded, func() *value.Dict { return grains().Copy() }
+	lang.functions = func(data *value.Dict) render.Functions {
+		return embedded.For(cfg.Opts.Copy(), grains().Copy(), data.Clone())
+	}
+	lang.pillar, err = pillar.New(pillar.Options{
+		Opts: cfg.Opts, Log: m.log.Named("pillar"), Sources: map[string]pillar.SourceFactory{"mongo": mongo.New},
+		Functions: func(job *pillar.Job) render.Functions { return embedded.For(job.Opts, job.Grains, job.Pillar) },
+	})
+	if err != nil {
+		return lang, err
+	}
+	conn, err := m.node.Connect("templates")
+	if err != nil {
+		return lang, err
+	}
+	m.closers = append(m.closers, conn.Close, func() { _ = lang.pillar.Close() })
+	embedded.Attach(templateHost{conn, lang.pillar})
+	return lang, nil
+}
+
+// templateHost is the master as the functions in its templates see it.
+type templateHost struct {
+	conn     *bus.Conn
+	compiler *pillar.Compiler
+}
+
+func (h templateHost) Pillar(ctx context.Context, request pillar.Request) (*value.Dict, error) {
+	return h.compiler.Requested(ctx, request)
+}
+
+// Run leaves no job behind, since every pillar of every minion may call it.
+func (h templateHost) Run(ctx context.Context, name string, wheel bool, args function.Args) (function.Result, error) {
+	if n := pillar.Nesting(ctx); n > 0 {
+		args.Keywords = args.Keywords.Clone()
+		args.Keywords.Set("__nesting", n)
+	}
+	result, err := bus.RunRunner.Call(ctx, h.conn, bus.RunnerCall{Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Unrecorded: true, Depth: bus.RunnerDepth(ctx)})
+	if err == nil && result.Failed {
+		err = errors.New(value.Str(result.Value.Value()))
+	}
+	if err != nil {
+		return function.Result{}, fmt.Errorf("%s: %w", name, err)
+	}
+	return function.Result{Value: result.Value.Value(), Retcode: result.Retcode}, nil
+}
+
+// backends returns what may stand in fileserver_backend. Each is given the roots for their rules on what to hide.
+func (m *master) backends() map[string]func(*fileserver.Roots) (fileserver.Backend, error) {
+	git := func(roots *fileserver.Roots) (fileserver.Backend, error) {
+		return gitfs.New(gitfs.Options{Opts: m.cfg.Opts, Hides: roots.Hides, Log: m.log.Named("gitfs")})
+	}
+	return map[string]func(*fileserver.Roots) (fileserver.Backend, error){
+		"roots": func(roots *fileserver.Roots) (fileserver.Backend, error) { return roots, nil },
+		"gitfs": git, "git": git,
+		"upstream": m.upstreamBackend,
+	}
+}
+
+func (m *master) newFileserver() (*fileserver.Server, error) {
+	cfg := m.cfg
+	envs, err := fileserver.ParseRoots(cfg.FileRoots.Dict())
+	if err != nil {
+		return nil, cfg.Errorf("file_roots", "cannot be read: %v", err)
+	}
+	roots, err := fileserver.NewRoots(fileserver.RootsOptions{
+		Envs: envs, IgnoreGlob: cfg.FileIgnoreGlob, IgnoreRegex: cfg.FileIgnoreRegex,
+		ConfineSymlinks: !cfg.FileserverFollowSymlinks, IgnoreSymlinks: cfg.FileserverIgnoreSymlinks,
+	})
+	if err != nil {
+		return nil, cfg.Errorf("file_ignore_regex", "cannot be read: %v", err)
+	}
+	var backends []fileserver.Backend
+	known := m.backends()
+	for _, name := range cfg.FileserverBackend {
+		if known[name] == nil {
+			return nil, cfg.Errorf("fileserver_backend", "names %s, which Natron does not have, so minions would miss its files: remove it, or stay on salt-master (there are %s)",
+				name, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+		}
+		backend, err := known[name](roots)
+		if err != nil {
+			return nil, cfg.Errorf("fileserver_backend", "names %s, which cannot be set up: %v", name, err)
+		}
+		backends = append(backends, backend)
+	}
+	return fileserver.New(backends...), nil
+}
+
+// languageSteps adds the services that serve files and pillar.
+func (m *master) languageSteps(_ context.Context, lang language) []step {
+	cfg, node := m.cfg, m.node
+	return []step{
+		service("files", func(c conn, log logger) (*files.Service, error) { return files.New(cfg, lang.files, node, c, log) }),
+		service("pillar", func(c conn, log logger) (*pillard.Service, error) { return pillard.New(cfg, lang.pillar, node, c, log) }),
+		service("ssh", func(c conn, log logger) (bus.None, error) { return bus.None{}, m.serveSSH(lang, c, log) }),
+	}
+}

@@ -1,0 +1,110 @@
+package doctor
+
+import (
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/natron-salt/natron/internal/app/daemon"
+	"github.com/natron-salt/natron/internal/lang/function"
+	mastersRunners "github.com/natron-salt/natron/internal/masterd/runners"
+)
+
+var builtInRunners = sync.OnceValue(func() []string {
+	all := append(mastersRunners.Table().Names(), "auth.mk_token", "auth.del_token")
+	for name := range daemon.ServedRunners() {
+		all = append(all, name)
+	}
+	return all
+})
+
+func (e *exam) hasRunner(name string) bool {
+	return slices.Contains(builtInRunners(), name) || e.isProgram(name)
+}
+
+// isProgram reports whether an executable of runner_dirs serves a runner or its module.
+func (e *exam) isProgram(name string) bool {
+	module, _, _ := strings.Cut(name, ".")
+	return mastersRunners.IsExecutable(e.cfg.RunnerDirs, module)
+}
+
+// extension is a file in a folder such as _modules.
+type extension struct {
+	where  string
+	python bool
+}
+
+func moduleName(file string) (name string, python bool) {
+	name, _, _ = strings.Cut(strings.TrimSuffix(file, "/__init__.py"), ".")
+	if strings.HasPrefix(name, "_") || strings.Contains(name, "/") {
+		return "", false
+	}
+	return name, strings.HasSuffix(file, ".py")
+}
+
+// served returns the extensions in a folder of the state tree, by name. A program beats its Python twin.
+func (e *exam) served(folder string) map[string]extension {
+	all := map[string]extension{}
+	for _, saltenv := range e.mainEnvs() {
+		files, _ := e.master.Files.Files(saltenv, folder) // the scan reports an environment that cannot be listed
+		for _, file := range files {
+			rest, inside := strings.CutPrefix(file, folder+"/")
+			name, python := moduleName(rest)
+			if old, known := all[name]; !inside || name == "" || known && !old.python {
+				continue
+			}
+			if !python {
+				if text, _, _ := e.master.Files.Text(saltenv, file); !strings.HasPrefix(text, "#!") && !strings.HasPrefix(text, "\x7fELF") {
+					continue
+				}
+			}
+			all[name] = extension{"salt://" + file, python}
+		}
+	}
+	return all
+}
+
+// masterModules returns the Python modules of one kind that salt-master would load, by name.
+func (e *exam) masterModules(folder, option string) map[string]extension {
+	all := e.served("_" + folder)
+	var dirs, moduleDirs []string
+	_ = function.Convert(e.cfg.Given.Get(option), &dirs) // Salt takes only lists
+	_ = function.Convert(e.cfg.Given.Get("module_dirs"), &moduleDirs)
+	synced := filepath.Join(e.cfg.Cachedir, "extmods")
+	if dir := e.cfg.Given.Text("extension_modules"); dir != "" {
+		synced = e.cfg.Rooted(dir)
+	}
+	for _, dir := range append(moduleDirs, synced) {
+		dirs = append(dirs, path.Join(dir, folder), path.Join(dir, "_"+folder))
+	}
+	for _, dir := range dirs {
+		entries, _ := os.ReadDir(dir) // most are not there
+		for _, entry := range entries {
+			if name, python := moduleName(entry.Name()); python && name != "" && all[name].where == "" {
+				all[name] = extension{filepath.Join(dir, entry.Name()), true}
+			}
+		}
+	}
+	return all
+}
+
+// checkPython names the master's own modules that no option or template need mention for them to be in use.
+func (e *exam) checkPython() {
+	for name, x := range e.masterModules("runners", "runner_dirs") {
+		if x.python && !e.isProgram(name) {
+			e.add(Finding{Level: Blocker, Area: areaRunner, Where: x.where, Problem: "the runner module " + name + " is Python, which a Natron master does not run",
+				Remedy: "put a program of that name in runner_dirs (docs/orchestration.md), or remove it if nobody uses it"})
+		}
+	}
+	for folder, option := range map[string]string{"wheel": "wheel_dirs", "output": "outputter_dirs", "roster": "roster_dirs", "thorium": "thorium_dirs"} {
+		for name, x := range e.masterModules(folder, option) {
+			if x.python {
+				e.add(Finding{Level: Warning, Area: areaPython, Where: x.where, Problem: "the " + folder + " module " + name + " is Python, which a Natron master does not run",
+					Remedy: "find out whether a script or a person uses it"})
+			}
+		}
+	}
+}

@@ -1,0 +1,225 @@
+// Package gitfs serves git repositories: their branches and tags as file server
+// environments ([Backend]), and as pillar trees ([Pillar]).
+//
+// It runs the git program on bare clones below cachedir/natron-git. Requests are
+// answered from the refs of the last good fetch, which change all at once, so an
+// unreachable remote keeps serving, also after a restart. Passwords and
+// passphrases reach git through its environment, and never its arguments.
+package gitfs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/lang/fileserver"
+	"github.com/natron-salt/natron/internal/python/value"
+)
+
+// Options configure the remotes.
+type Options struct {
+	// Opts is the daemon's config, for cachedir and the gitfs_ and git_pillar_ options.
+	Opts *value.Dict
+	// Hides reports whether a path is under file_ignore_glob or file_ignore_regex. It may be nil.
+	Hides func(path string) bool
+	Log   hclog.Logger
+}
+
+// Backend is the gitfs file server back end. The first remote that holds a file wins.
+type Backend struct {
+	Remotes
+	hides func(string) bool
+}
+
+// New checks gitfs_remotes, and fetches nothing yet.
+func New(opts Options) (*Backend, error) {
+	remotes, err := parseRemotes(forFiles, opts.Opts.Get("gitfs_remotes"), opts)
+	if err != nil {
+		return nil, fmt.Errorf("gitfs_remotes: %w", err)
+	}
+	if opts.Hides == nil {
+		opts.Hides = func(string) bool { return false }
+	}
+	return &Backend{remotes, opts.Hides}, nil
+}
+
+// Name returns "gitfs".
+func (b *Backend) Name() string { return string(forFiles) }
+
+// Update fetches every remote.
+func (b *Backend) Update(ctx context.Context) error { return Failure(b.Fetch(ctx)) }
+
+// refs leaves out a remote that was never reached, so that the others are
+// served. Each failed fetch is logged, and fails Update.
+func (r *Remote) refs() map[string]string {
+	refs, _ := r.repo.current(r.interval)
+	return refs
+}
+
+// Envs returns the branches and tags of all remotes, with gitfs_base as base.
+func (b *Backend) Envs() ([]string, error) {
+	var envs []string
+	for _, remote := range b.Remotes {
+		envs = append(envs, remote.envs(remote.refs())...)
+	}
+	slices.Sort(envs)
+	return slices.Compact(envs), nil
+}
+
+func (b *Backend) checkout(remote *Remote, env string) (*checkout, error) {
+	at, refs := remote.locate(env), remote.refs()
+	if at.ref == "" || refs == nil || !remote.exposes(env) {
+		return nil, nil
+	}
+	if remote.lendsOnly(env) && remote.fallback == "" && !isCommitID(env) {
+		if envs, _ := b.Envs(); !slices.Contains(envs, env) {
+			return nil, nil
+		}
+	}
+	t, err := remote.treeOf(refs, at.ref, remote.fallback)
+	if t == nil {
+		return nil, err
+	}
+	return &checkout{at, remote.repo, t, forFiles}, nil
+}
+
+// Find takes the file out of its repository on first use.
+func (b *Backend) Find(env, rel string) (*fileserver.File, error) {
+	if b.hides(rel) {
+		return nil, nil
+	}
+	for _, remote := range b.Remotes {
+		c, err := b.checkout(remote, env)
+		if err != nil {
+			return nil, err
+		}
+		if c != nil {
+			if f, err := c.Find(env, rel); f != nil || err != nil {
+				return f, err
+			}
+		}
+	}
+	return nil, nil
+}
+
+// List merges the remotes. Git has no empty folders.
+func (b *Backend) List(env string) (*fileserver.Listing, error) {
+	l := &fileserver.Listing{Symlinks: map[string]string{}}
+	for _, remote := range slices.Backward(b.Remotes) {
+		c, err := b.checkout(remote, env)
+		if err != nil {
+			return nil, err
+		}
+		if c != nil {
+			c.addTo(l)
+		}
+	}
+	l.Files, l.Dirs = slices.DeleteFunc(l.Files, b.hides), slices.DeleteFunc(l.Dirs, b.hides)
+	return sorted(l), nil
+}
+
+// Pillar is one git entry of ext_pillar.
+type Pillar struct{ Remotes }
+
+// NewPillar checks the remotes of that entry, and fetches nothing yet.
+func NewPillar(remotes any, opts Options) (*Pillar, error) {
+	parsed, err := parseRemotes(forPillar, remotes, opts)
+	return &Pillar{parsed}, err
+}
+
+// PillarTree is what one remote gives to one pillar environment.
+type PillarTree struct {
+	Env   string
+	Files fileserver.Backend
+	// Mounted says that it only lends its files to the other trees of its environment.
+	Mounted bool
+}
+
+// Trees returns the trees for one minion, in order. A remote that was never
+// reached, or that lacks its branch or root, is an error; under __env__, a
+// missing branch or root only means that the remote has no part in that environment.
+func (p *Pillar) Trees(saltenv, pillarenv string) ([]PillarTree, error) {
+	var trees []PillarTree
+	var errs []error
+	for _, remote := range p.Remotes {
+		env, ref := remote.pillarEnv(cmp.Or(pillarenv, saltenv, "base"))
+		if pillarenv != "" && env != pillarenv {
+			continue
+		}
+		refs, err := remote.repo.current(time.Second)
+		var t tree
+		if err == nil {
+			t, err = remote.treeOf(refs, ref, remote.fallback)
+		}
+		_, hasRoot := t.resolve(remote.usual.root)
+		switch {
+		case err != nil:
+			errs = append(errs, err)
+		case hasRoot:
+			trees = append(trees, PillarTree{env, &checkout{remote.usual, remote.repo, t, forPillar}, remote.usual.mountpoint != ""})
+		case remote.Branch == fileserver.AnyEnv:
+		case t == nil:
+			errs = append(errs, fmt.Errorf("%s has no branch or tag %s; write the one to use before the address", remote.repo.url, ref))
+		default:
+			errs = append(errs, fmt.Errorf("%s has no folder %s, which is its root", remote.ID, remote.usual.root))
+		}
+	}
+	return trees, errors.Join(errs...)
+}
+
+func (r *Remote) pillarEnv(requested string) (env, ref string) {
+	ref = r.Branch
+	if ref == fileserver.AnyEnv {
+		if r.usual.ref != "" {
+			return requested, r.usual.ref
+		}
+		if ref = requested; ref == "base" {
+			ref = r.base
+		}
+	}
+	switch {
+	case r.env == fileserver.AnyEnv:
+		return requested, ref
+	case r.env == "" && ref == r.base:
+		return "base", ref
+	}
+	return cmp.Or(r.env, ref), ref
+}
+
+// NewServer returns a server of the back ends that names lists, as the option
+// fileserver_backend does, and the git remotes behind it.
+func NewServer(names []string, roots *fileserver.Roots, opts Options) (*fileserver.Server, Remotes, error) {
+	var backends []fileserver.Backend
+	var remotes Remotes
+	opts.Hides = roots.Hides
+	for _, name := range names {
+		switch name {
+		case "roots":
+			backends = append(backends, roots)
+		case "gitfs", "git":
+			b, err := New(opts)
+			if err != nil {
+				return nil, nil, err
+			}
+			backends, remotes = append(backends, b), b.Remotes
+		default:
+			return nil, nil, fmt.Errorf("fileserver_backend: %s is not available; use roots or gitfs", name)
+		}
+	}
+	return fileserver.New(backends...), remotes, nil
+}
+
+// RemotesOf returns the git remotes behind a server.
+func RemotesOf(server *fileserver.Server) (remotes Remotes) {
+	for _, backend := range server.Backends() {
+		if git, ok := backend.(*Backend); ok {
+			remotes = append(remotes, git.Remotes...)
+		}
+	}
+	return remotes
+}

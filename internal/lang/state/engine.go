@@ -1,0 +1,306 @@
+package state
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/python/value"
+)
+
+// DefaultMaxParallel bounds the parallel states that run at once, where Engine.MaxParallel does not.
+const DefaultMaxParallel = 256
+
+// Engine orders and applies states. Its hooks may be nil, and are called from several goroutines when states are parallel.
+type Engine struct {
+	States Functions
+	// Exec calls an execution function, for onlyif, unless, check_cmd and slots. Commands go to cmd.retcode.
+	Exec func(ctx context.Context, name string, args function.Args) (function.Result, error)
+	// WhyMissing explains a state function that States lacks.
+	WhyMissing func(name string) error
+	// Before is asked before each state, and may wait. If it returns false, the run ends there.
+	Before func(ctx context.Context, c *Chunk) bool
+	// After is told each outcome, which it must not change.
+	After func(ctx context.Context, o *Outcome)
+	// Fire sends an event: for a state with fire_event, and for every state under Progress.
+	Fire func(ctx context.Context, tag string, data *value.Dict)
+
+	Test        bool
+	Mock        bool // call no state function
+	FailHard    bool
+	Progress    bool // state_events
+	LockSaltenv bool
+	MaxParallel int    // state_max_parallel
+	Shell       string // for onlyif, unless and check_cmd
+
+	Disabled           []string    // globs of state functions: the grain state_runs_disabled
+	DisabledRequisites []string    // disabled_requisites
+	Conditions         *value.Dict // global_state_conditions
+
+	JID, MinionID    string // for the tags of events
+	OrchestrationJID string
+}
+
+// run is one application of a plan.
+type run struct {
+	*Engine
+	chunks  []*Chunk
+	slots   map[*node]*slot // complete before any state runs
+	numbers atomic.Int64
+	shared  sync.Map
+	workers chan struct{}
+	running sync.WaitGroup
+}
+
+// slot holds the outcome of a node, once done is closed.
+type slot struct {
+	done    chan struct{}
+	outcome *Outcome
+}
+
+// Run applies a plan, and then the listeners that its changes call for. When
+// ctx ends, the state that is next fails and the others are left out.
+func (e *Engine) Run(ctx context.Context, plan *Plan) Report {
+	r := &run{
+		Engine: e, chunks: plan.Chunks(), slots: make(map[*node]*slot, len(plan.order)),
+		workers: make(chan struct{}, cmp.Or(max(e.MaxParallel, 0), DefaultMaxParallel)),
+	}
+	var report Report
+	for _, c := range plan.disabled {
+		report = append(report, r.notRun(c, Fail("%s", e.disabledBy(c))))
+	}
+	report = append(report, r.all(ctx, plan.order)...)
+	if ctx.Err() != nil {
+		return report
+	}
+	listeners, faults := listeners(r.chunks, report)
+	report = append(report, r.all(ctx, listeners)...)
+	for _, fault := range faults {
+		fault.Number, fault.Started = r.nextNumber(), time.Now()
+	}
+	return append(report, faults...)
+}
+
+func (r *run) nextNumber() int { return int(r.numbers.Add(1)) - 1 }
+
+func (r *run) all(ctx context.Context, order []*node) Report {
+	for _, n := range order {
+		r.slots[n] = &slot{done: make(chan struct{})}
+	}
+	for _, n := range order {
+		s := r.slots[n]
+		if r.Before != nil && !r.Before(ctx, n.Chunk) {
+			break
+		}
+		if ctx.Err() != nil {
+			s.outcome = r.notRun(n.Chunk, Fail("The state run was stopped before this state: %v", context.Cause(ctx)))
+			break
+		}
+		if n.real == nil && value.Truth(n.Low.Get("parallel")) {
+			number := r.nextNumber()
+			r.running.Go(func() {
+				defer close(s.done)
+				s.outcome = r.decide(ctx, n, true)
+				s.outcome.Number, s.outcome.parallel = number, true
+				r.announce(ctx, s.outcome)
+			})
+			continue
+		}
+		s.outcome = r.decide(ctx, n, false)
+		close(s.done)
+		if n.real == nil {
+			if r.announce(ctx, s.outcome); r.stops(s.outcome) {
+				break
+			}
+		}
+	}
+	r.running.Wait()
+	var report Report
+	for _, n := range order {
+		if o := r.slots[n].outcome; o != nil && (n.real == nil || ctx.Err() != nil && o.Status == Failed) {
+			report = append(report, o)
+		}
+	}
+	return report
+}
+
+func (r *run) stops(o *Outcome) bool {
+	failHard, own := o.Chunk.Low.Lookup("failhard")
+	return o.Status == Failed && !r.Test && (value.Truth(failHard) || !own && r.FailHard)
+}
+
+// wait returns the outcome of a node that comes earlier in the order.
+func (r *run) wait(n *node) *Outcome {
+	s := r.slots[n]
+	<-s.done
+	return s.outcome
+}
+
+// decide runs a node, or not, as its requisites say.
+func (r *run) decide(ctx context.Context, n *node, parallel bool) *Outcome {
+	if n.probe != nil {
+		if probed := r.wait(n.probe); probed.skipped {
+			return probed
+		} else if probed.Status == Failed { // which has failed its prereq states, so it tells the cause
+			return r.notRun(n.Chunk, probed.WithChanges(nil))
+		}
+	}
+	v := r.judge(n)
+	if v.skip != nil {
+		return r.notRun(n.Chunk, *v.skip)
+	}
+	if parallel {
+		r.workers <- struct{}{}
+		defer func() { <-r.workers }()
+	}
+	step := &Step{Chunk: n.Chunk, Test: r.Test || n.real != nil, run: r, needs: n.needs}
+	o := r.retrying(ctx, step)
+	if n.real != nil {
+		return o
+	}
+	if v.watched != nil && !o.Changed() && !o.guarded {
+		r.nextNumber()
+		o = r.retrying(ctx, &Step{Chunk: n.watcher(n.ID), Test: r.Test, Watched: v.watched, run: r})
+		o.Chunk = n.Chunk
+	}
+	if !parallel {
+		o.Number = r.nextNumber()
+	}
+	return o
+}
+
+func (r *run) notRun(c *Chunk, result Result) *Outcome {
+	return &Outcome{Result: result, Chunk: c, Number: r.nextNumber(), Started: time.Now(), skipped: true}
+}
+
+func (r *run) announce(ctx context.Context, o *Outcome) {
+	if r.After != nil {
+		r.After(ctx, o)
+	}
+	asked := o.Chunk.Low.Get("fire_event")
+	if r.Fire == nil || !r.Progress && !value.Truth(asked) {
+		return
+	}
+	data := value.NewDict("ret", o.Value())
+	parts := []string{"salt", "state_result", r.JID, r.MinionID, value.Str(asked)}
+	if asked == true {
+		parts[4] = o.Chunk.Name
+	} else if !value.Truth(asked) {
+		parts = []string{"salt", "job", r.JID, "prog", r.MinionID, strconv.Itoa(o.Number)}
+		data.Set("len", len(r.chunks))
+	}
+	r.Fire(ctx, strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "/"), data)
+}
+
+// verdict is what a node's requisites say.
+type verdict struct {
+	skip    *Result  // the result of a state that must not run
+	watched []*Chunk // the watched states that changed
+}
+
+// tally counts how the targets of one kind of requisite ended.
+type tally struct{ failed, met, unmet bool }
+
+func (r *run) judge(n *node) (v verdict) {
+	if len(n.needs) == 0 {
+		return v
+	}
+	tallies := map[kind]tally{}
+	var failures []string
+	for _, need := range n.needs {
+		o, t, base := r.wait(need.node), tallies[need.kind], need.kind.base()
+		if name := need.SLS + "." + need.ID; o.Status == Failed && base != onFail && !slices.Contains(failures, name) {
+			failures = append(failures, name)
+		}
+		switch {
+		case base == onFail:
+			t.unmet, t.met = t.unmet || o.Status == Succeeded, t.met || o.Status != Succeeded
+		case o.Status == Failed:
+			t.failed = true
+		case base == onChanges:
+			t.unmet, t.met = t.unmet || !o.Changed(), t.met || o.Changed()
+		case base == prereq:
+			t.unmet, t.met = t.unmet || o.Status != Pending, t.met || o.Status == Pending
+		case base == watch && o.Changed():
+			t.met, v.watched = true, append(v.watched, need.Chunk)
+		default:
+			t.met = t.met || !o.skipped
+		}
+		tallies[need.kind] = t
+	}
+	var failed, nothingFailed bool
+	for k, t := range tallies {
+		failed = failed || t.failed && (!t.met || k == k.base())
+		nothingFailed = nothingFailed || k.base() == onFail && t.unmet && (!t.met || k == onFailAll)
+	}
+	changed := tallies[onChanges].met || tallies[onChangesAny].met
+	skip := func(result Result) verdict { return verdict{skip: &result} }
+	switch pre := tallies[prereq]; {
+	case failed:
+		return skip(Fail("One or more requisite failed: %s", strings.Join(failures, ", ")))
+	case pre.unmet && !pre.met:
+		return skip(OK("No changes detected"))
+	case nothingFailed && (!changed || v.watched == nil):
+		return skip(OK("State was not run because onfail req did not change"))
+	case !changed && (tallies[onChanges].unmet || tallies[onChangesAny].unmet):
+		return skip(OK("State was not run because none of the onchanges reqs changed"))
+	}
+	return v
+}
+
+// listeners returns the mod_watch calls that listen and listen_in ask for, and a failure for each that names nothing.
+func listeners(chunks []*Chunk, report Report) (calls []*node, faults Report) {
+	changed := map[*Chunk]bool{}
+	for _, o := range report {
+		changed[o.Chunk] = o.Changed()
+	}
+	seen := map[string]bool{}
+	var g *graph
+	resolve := func(entry any) []*node {
+		if g == nil {
+			g = newGraph(chunks)
+		}
+		module, target, ok := pair(entry)
+		if !ok {
+			module, target = "id", entry
+		}
+		name := value.Str(target)
+		found, ok := g.find(module, name)
+		fault := NewChunk(value.NewDict("state", "Listen_Error", "fun", "Listen_Error", "__id__", "listen_"+name, "name", "listen_"+module))
+		if !ok && module != "id" && !seen[fault.Tag()] {
+			seen[fault.Tag()] = true
+			result := Fail("Referenced state %s: %s does not exist", module, name)
+			result.Name = fmt.Sprintf("listen_%s:%s", module, name)
+			faults = append(faults, &Outcome{Result: result, Chunk: fault})
+		}
+		return found
+	}
+	notify := func(c *Chunk) {
+		if call := c.watcher("listener_" + c.ID); !seen[call.Tag()] {
+			seen[call.Tag()] = true
+			calls = append(calls, &node{Chunk: call})
+		}
+	}
+	for _, c := range chunks {
+		for _, entry := range list(c.Low.Get("listen")) {
+			if slices.ContainsFunc(resolve(entry), func(n *node) bool { return changed[n.Chunk] }) {
+				notify(c)
+			}
+		}
+		if changed[c] {
+			for _, entry := range list(c.Low.Get("listen_in")) {
+				for _, n := range resolve(entry) {
+					notify(n.Chunk)
+				}
+			}
+		}
+	}
+	return calls, faults
+}
