@@ -16,8 +16,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/lang/target"
-	"github.com/natron-salt/natron/internal/minion/env"
-	"github.com/natron-salt/natron/internal/minion/files"
+	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -86,7 +85,7 @@ func (c *candidate) checkHighstate(ctx context.Context) {
 	h := &highstate{candidate: c, Functions: c.master.Functions.For(opts, c.grains, c.pillar)}
 	h.scope = &render.Scope{Opts: opts, Grains: c.grains, Pillar: c.pillar, Owned: true, Files: c.read, Functions: h}
 	plain := ctx
-	ctx = jinja.WithGate(env.WithInterceptor(ctx, h.intercept), func(filter string) error {
+	ctx = jinja.WithGate(minion.WithInterceptor(ctx, h.intercept), func(filter string) error {
 		if hostFilters.has(filter) {
 			return &withheldError{"the filter " + filter}
 		}
@@ -133,7 +132,7 @@ func (h *highstate) walk(ctx context.Context, high *value.Dict) {
 			items, _ := value.Items(list)
 			if i := slices.IndexFunc(items, func(item any) bool { _, ok := item.(string); return ok }); i >= 0 && !strings.HasPrefix(value.Str(module), "_") {
 				args := value.NewDict("name", id)
-				args.Update(env.Flatten(value.Tuple(slices.Concat(items[:i], items[i+1:]))))
+				args.Update(minion.Flatten(value.Tuple(slices.Concat(items[:i], items[i+1:]))))
 				h.checkState(ctx, "SLS "+body.Text("__sls__"), body.Text("__env__"), value.Str(module)+"."+value.Str(items[i]), args)
 			}
 		}
@@ -156,7 +155,7 @@ func (c *candidate) checkSources(ctx context.Context, where, saltenv string, isF
 		if found := scheme.FindStringSubmatch(location); found != nil && !slices.Contains([]string{"salt", "http", "https", "file"}, found[1]) {
 			c.hold(true, where, "the native minion fetches nothing from "+found[0])
 		}
-		saltenv, name, served := files.ParseSalt(location, saltenv)
+		saltenv, name, served := minion.ParseSaltURL(location, saltenv)
 		if !served || engine != "jinja" {
 			continue
 		}

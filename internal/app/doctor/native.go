@@ -12,11 +12,7 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/mastertops"
 	"github.com/natron-salt/natron/internal/lang/render"
-	"github.com/natron-salt/natron/internal/minion/beacon"
-	"github.com/natron-salt/natron/internal/minion/env"
-	"github.com/natron-salt/natron/internal/minion/pkgs"
-	"github.com/natron-salt/natron/internal/minion/schedule"
-	"github.com/natron-salt/natron/internal/minion/states"
+	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -100,7 +96,7 @@ func (n *nativeCheck) lack(needed need) string {
 		found = n.functions.Has(needed.name)
 	case kindState:
 		x, extended = n.states[module]
-		_, found = states.Table().Lookup(needed.name)
+		_, found = minion.State(needed.name)
 	}
 	switch {
 	case x.python:
@@ -135,17 +131,17 @@ func (c *candidate) checkSettings() {
 			c.hold(true, s.where, "the native minion has no engines")
 		}
 		for name, definition := range s.Dict("beacons").All() {
-			if name != "enabled" && beacon.Check(value.Str(name), definition) != nil {
+			if name != "enabled" && minion.CheckBeacon(value.Str(name), definition) != nil {
 				c.hold(true, s.where, "the native minion cannot run the beacon "+value.Str(name))
 			}
 		}
 		for name, definition := range s.Dict("mine_functions").All() {
-			c.need(s.where+", mine_functions", need{kindFunction, cmp.Or(env.Flatten(definition).Text("mine_function"), value.Str(name))})
+			c.need(s.where+", mine_functions", need{kindFunction, cmp.Or(minion.Flatten(definition).Text("mine_function"), value.Str(name))})
 		}
 		for key := range s.Dict("schedule").All() {
-			if name := value.Str(key); !schedule.IsJob(name) {
+			if name := value.Str(key); !minion.IsScheduledJob(name) {
 				continue
-			} else if job, err := schedule.Parse(name, s.Dict("schedule").Dict(key)); err != nil {
+			} else if job, err := minion.ParseScheduledJob(name, s.Dict("schedule").Dict(key)); err != nil {
 				c.hold(true, s.where, "the native minion cannot run the scheduled job "+name)
 			} else if c.need(s.where+", schedule", need{kindFunction, job.Function}); len(job.Returner) > 0 {
 				c.hold(true, s.where+", schedule", "the native minion has no returners")
@@ -161,7 +157,7 @@ func (c *candidate) checkSettings() {
 func (c *candidate) checkState(ctx context.Context, where, saltenv, name string, args *value.Dict) {
 	module, _, _ := strings.Cut(name, ".")
 	c.need(where, need{kindState, name})
-	f, builtIn := states.Table().Lookup(name)
+	f, builtIn := minion.State(name)
 	if _, extended := c.states[module]; extended || !builtIn {
 		return
 	}
@@ -174,7 +170,7 @@ func (c *candidate) checkState(ctx context.Context, where, saltenv, name string,
 	for _, key := range lacked {
 		c.need(where, need{kindArgument, key + " of " + name})
 	}
-	if family := c.grains.Text("os_family"); (module == "pkg" || module == "pkgrepo") && !pkgs.Serves(family) {
+	if family := c.grains.Text("os_family"); (module == "pkg" || module == "pkgrepo") && !minion.ManagesPackagesOn(family) {
 		c.hold(true, where, "the native minion manages no packages on "+family)
 	}
 	if module == "module" {

@@ -11,7 +11,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/jinja"
 	"github.com/natron-salt/natron/internal/lang/pillar"
-	"github.com/natron-salt/natron/internal/minion/env"
+	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/protocol/saltcache"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -67,7 +67,7 @@ type compiled struct {
 
 func (p *pillarCheck) compile(ctx context.Context, id string, grains *value.Dict, pillarenv string) *compiled {
 	c := &compiled{causes: map[string]error{}}
-	ctx = env.WithInterceptor(ctx, func(name string, args function.Args, run func() (function.Result, error)) (function.Result, error) {
+	ctx = minion.WithInterceptor(ctx, func(name string, args function.Args, run func() (function.Result, error)) (function.Result, error) {
 		switch {
 		case name == "saltutil.runner", name == "saltutil.wheel":
 			return p.runner(c, name, args)

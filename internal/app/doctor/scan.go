@@ -13,7 +13,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/masterd/wheel"
-	"github.com/natron-salt/natron/internal/minion/states"
+	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/reactors"
 	"github.com/natron-salt/natron/internal/reactors/orchestrate"
@@ -118,7 +118,7 @@ func (e *exam) serves(n need, functions render.Functions) (found bool) {
 	case kindWheel:
 		_, found = wheel.Table().Lookup(n.name)
 	case kindState:
-		_, found = states.Table().Lookup(n.name)
+		_, found = minion.State(n.name)
 		found = found || orchestrate.HasState(n.name)
 	}
 	return found
