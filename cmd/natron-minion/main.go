@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 
 	"github.com/natron-salt/natron/internal/cli"
-	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/protocol/sshrpc"
+	"github.com/natron-salt/natron/minion"
 )
 
 func main() {

@@ -15,9 +15,9 @@ import (
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/pillar"
 	"github.com/natron-salt/natron/internal/lang/render"
-	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/python/pyjson"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/minion"
 )
 
 const (

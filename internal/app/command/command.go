@@ -13,9 +13,9 @@ import (
 	"github.com/natron-salt/natron/internal/app/daemon"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/protocol/sshrpc"
 	"github.com/natron-salt/natron/internal/sys/version"
+	"github.com/natron-salt/natron/minion"
 )
 
 type program struct {

@@ -16,8 +16,8 @@ import (
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/masterd/runners"
-	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/minion"
 )
 
 // completeWord, as any program's first argument, prints what may stand for the last of the words behind it.

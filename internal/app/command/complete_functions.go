@@ -13,9 +13,9 @@ import (
 
 	"github.com/natron-salt/natron/internal/bus"
 	"github.com/natron-salt/natron/internal/cli"
-	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
+	"github.com/natron-salt/natron/minion"
 )
 
 // A stock minion takes seconds to list its functions. So a process of its own asks, once

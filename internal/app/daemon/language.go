@@ -18,9 +18,9 @@ import (
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/masterd/files"
 	pillard "github.com/natron-salt/natron/internal/masterd/pillar"
-	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/minion"
 )
 
 // language is what reads and renders Salt's trees on a master.

@@ -14,8 +14,8 @@ import (
 	"github.com/natron-salt/natron/internal/masterd/inventory"
 	"github.com/natron-salt/natron/internal/masterd/jobs"
 	"github.com/natron-salt/natron/internal/masterd/keys"
-	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/minion"
 )
 
 // Rehearsal is a master that is put together but never started. It has no ports and no peers, its store is in memory,

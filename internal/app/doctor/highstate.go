@@ -16,8 +16,8 @@ import (
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/lang/target"
-	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/minion"
 )
 
 // once returns what compute gave for this key the first time.

@@ -12,8 +12,8 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/mastertops"
 	"github.com/natron-salt/natron/internal/lang/render"
-	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/minion"
 )
 
 // nativeCheck finds what would keep hosts from running the native minion.

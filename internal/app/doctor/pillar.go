@@ -11,10 +11,10 @@ import (
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/jinja"
 	"github.com/natron-salt/natron/internal/lang/pillar"
-	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/protocol/saltcache"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/minion"
 )
 
 // pillarCheck compiles pillars and compares them with Salt's.

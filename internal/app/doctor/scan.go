@@ -13,11 +13,11 @@ import (
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/masterd/wheel"
-	"github.com/natron-salt/natron/internal/minion"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/reactors"
 	"github.com/natron-salt/natron/internal/reactors/orchestrate"
 	"github.com/natron-salt/natron/internal/reactors/reactor"
+	"github.com/natron-salt/natron/minion"
 )
 
 // scanner reads templates without running them, together with the files that they import by a written name.

@@ -1,0 +1,48 @@
+package minion
+
+import (
+	"fmt"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/lang/fileserver"
+	"github.com/natron-salt/natron/internal/lang/render"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/minion/internal/env"
+	"github.com/natron-salt/natron/minion/internal/files"
+)
+
+// Embedded runs execution functions inside another daemon, as a master does
+// for pillar templates, reactors and orchestration. It is safe for concurrent use.
+type Embedded struct{ minion *env.Minion }
+
+// Embed returns the execution functions for a host whose salt:// is served by
+// server, and which may keep files in cachedir.
+func Embed(server *fileserver.Server, cachedir string, log hclog.Logger) (*Embedded, error) {
+	cfg, err := config.LoadMinion(config.Source{Overrides: value.NewDict("id", "master", "file_client", "local", "cachedir", cachedir)})
+	if err != nil {
+		return nil, fmt.Errorf("embedded execution functions: %w", err)
+	}
+	m := env.NewMinion(cfg, log, functions())
+	m.Source = files.NewLocal(server, cfg.HashType)
+	return &Embedded{m}, nil
+}
+
+// For returns the salt[...] of one rendering. The functions work on the given
+// dicts themselves, and take the minion's id and the saltenv from opts.
+func (h *Embedded) For(opts, grains, pillar *value.Dict) render.Functions {
+	e := h.minion.NewEnv(env.Job{}).WithGrains(grains).WithPillar(pillar)
+	e.Opts, e.Saltenv = opts, opts.Text("saltenv")
+	return e
+}
+
+// Attach gives saltutil.runner, saltutil.wheel and pillar.items their master. Call it before the first For.
+func (h *Embedded) Attach(host env.Host) { h.minion.Host = host }
+
+// Grains detects the grains of this host, with the id, the grains option and the grains file of a master's opts.
+func (h *Embedded) Grains(opts *value.Dict) *value.Dict {
+	cfg := *h.minion.Config
+	cfg.ID, cfg.Dir, cfg.Grains = opts.Text("id"), opts.Text("config_dir"), opts.Dict("grains")
+	return env.NewMinion(&cfg, h.minion.Log, functions()).SharedGrains()
+}

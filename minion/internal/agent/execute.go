@@ -1,0 +1,230 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/target"
+	"github.com/natron-salt/natron/internal/masterconn"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/minion/internal/env"
+	"github.com/natron-salt/natron/minion/internal/proc"
+)
+
+// Job implements link.Listener.
+func (a *Agent) Job(from masterconn.Address, load *value.Dict) {
+	jid := value.Str(load.Get("jid"))
+	if !load.Has("jid") || !load.Has("fun") || !load.Has("tgt") || !wire.ValidID(jid) {
+		a.Log.Warn("a publication that is no job was dropped", "master", from)
+		return
+	}
+	matcher, err := target.Compile(load.Get("tgt"), load.Text("tgt_type"), target.Options{Delimiter: load.Text("delimiter"), Nodegroups: a.Config.Nodegroups})
+	if err != nil {
+		a.Log.Error("a job's target cannot be judged: "+err.Error(), "jid", jid)
+		return
+	}
+	judge := func() target.Verdict {
+		return matcher.Judge(target.Minion{ID: a.Config.ID, Grains: a.SharedGrains, Pillar: a.HeldPillar})
+	}
+	verdict := judge()
+	if verdict == target.NoMatch || !a.jobs.first(jid) {
+		return
+	}
+	a.start(masterconn.Prefer(a.life, from), jid, func(ctx context.Context, refusal error) {
+		if verdict == target.Unknown { // the first pillar is still on its way
+			if refusal != nil || a.awaitPillar(ctx) != nil || judge() != target.Match {
+				return
+			}
+		}
+		if value.Truth(load.Get("start_event")) {
+			data := pick(load, "jid", "fun", "tgt", "tgt_type", "user")
+			data.Set("id", a.Config.ID)
+			if err := a.NewEnv(env.Job{}).Fire(ctx, "salt/job/"+jid+"/start/"+a.Config.ID, data); err != nil {
+				a.Log.Warn("a job's start event was not sent: "+err.Error(), "jid", jid)
+			}
+		}
+		a.spool.deliver(a.life, from, a.execute(ctx, jid, load, refusal))
+	})
+}
+
+// startOwn runs a job that no master has published, and calls done after it.
+func (a *Agent) startOwn(load *value.Dict, report bool, done func()) {
+	jid := a.jobs.newJID()
+	load.Set("jid", jid)
+	a.start(a.life, jid, func(ctx context.Context, refusal error) {
+		ret := a.execute(ctx, jid, load, refusal)
+		done()
+		if report && a.spool != nil {
+			ret.Set("jid", "req") // the master gives it a job of its own
+			a.spool.deliver(a.life, "", ret)
+		}
+	})
+}
+
+func (a *Agent) start(ctx context.Context, jid string, run func(ctx context.Context, refusal error)) {
+	ctx, kill := context.WithCancelCause(ctx)
+	leave, refusal := a.jobs.enter(jid, kill)
+	go func() {
+		defer leave()
+		defer kill(nil)
+		run(ctx, refusal)
+	}()
+}
+
+// KillJob implements env.Daemon.
+func (a *Agent) KillJob(jid string) bool { return a.jobs.kill(jid) }
+
+func pick(from *value.Dict, keys ...string) *value.Dict {
+	picked := value.NewDict()
+	for _, key := range keys {
+		if v, ok := from.Lookup(key); ok {
+			picked.Set(key, v)
+		}
+	}
+	return picked
+}
+
+// execute runs a job's function, or each of its functions, and returns the load of its return.
+func (a *Agent) execute(ctx context.Context, jid string, load *value.Dict, refusal error) *value.Dict {
+	a.Log.Info("running a job", "jid", jid, "fun", value.Str(load.Get("fun")), "user", load.Text("user"))
+	ret := pick(load, "jid", "fun", "user", "master_id", "metadata", "schedule")
+	ret.Set("fun_args", cmp.Or(load.Get("arg"), any(value.NewList())))
+	if executors := load.Get("module_executors"); value.Truth(executors) && !strings.Contains(" direct_call ['direct_call'] ", " "+value.Str(executors)+" ") {
+		refusal = errors.New("natron-minion has no module executors; run the job without --module-executors")
+	}
+	if returner := load.Text("ret"); returner != "" {
+		a.Log.Warn("natron-minion has no returners, so this job's return goes to the master alone", "jid", jid, "returner", returner)
+	}
+	// One that only asks after other jobs is not itself news, and must not wait behind them.
+	if !urgent(load.Text("fun")) && refusal == nil {
+		if unlist, err := proc.Announce(a.Config.Cachedir, load); err != nil {
+			a.Log.Warn("the job is not listed as running: "+err.Error(), "jid", jid)
+		} else {
+			defer unlist()
+		}
+		var done func()
+		if done, refusal = a.jobs.turn(ctx); refusal == nil {
+			defer done()
+		}
+	}
+
+	args, _ := value.Items(value.Copy(load.Get("arg")))
+	if funs, several := value.Items(load.Get("fun")); several {
+		returns, retcodes, successes := value.NewDict(), value.NewDict(), value.NewDict()
+		for i, fun := range funs {
+			var own []any
+			if i < len(args) {
+				own, _ = value.Items(args[i])
+			}
+			result := a.call(ctx, env.Job{JID: jid, Fun: value.Str(fun), Load: load}, own, refusal)
+			returns.Set(value.Str(fun), result.Value)
+			retcodes.Set(value.Str(fun), result.Retcode)
+			successes.Set(value.Str(fun), result.Retcode == 0)
+		}
+		ret.Update(value.NewDict("return", returns, "retcode", retcodes, "success", successes))
+	} else {
+		result := a.call(ctx, env.Job{JID: jid, Fun: load.Text("fun"), Load: load}, args, refusal)
+		ret.Update(value.NewDict("return", result.Value, "retcode", result.Retcode, "success", result.Retcode == 0))
+		if result.Outputter != "" {
+			ret.Set("out", result.Outputter)
+		}
+	}
+	ret.Set("_stamp", wire.Stamp(time.Now()))
+	return ret
+}
+
+func urgent(fun string) bool {
+	return slices.Contains([]string{"test.ping", "saltutil.find_job", "saltutil.running", "saltutil.is_running",
+		"saltutil.kill_job", "saltutil.term_job", "saltutil.signal_job", "saltutil.kill_all_jobs", "saltutil.term_all_jobs"}, fun)
+}
+
+// call turns every failure into a result, worded as Salt words it.
+func (a *Agent) call(ctx context.Context, job env.Job, args []any, err error) function.Result {
+	e := a.NewEnv(job)
+	if err == nil {
+		err = a.admit(ctx, job.Fun)
+	}
+	var result function.Result
+	if err == nil {
+		if result, err = runUntilKilled(ctx, e, args); err == nil {
+			return result
+		}
+	}
+	text := "ERROR: " + err.Error()
+	if unavailable, ok := errors.AsType[*function.UnavailableError](err); ok && unavailable.Name == job.Fun {
+		text = err.Error()
+		if docs := e.Docs(job.Fun); docs.Len() > 0 {
+			docs.Set(job.Fun, text)
+			return function.Result{Value: docs, Retcode: 1, Outputter: "nested"}
+		}
+	} else if errors.As(err, new(*function.ArgumentError)) {
+		text = fmt.Sprintf("Passed invalid arguments to %s: %v\n%s", job.Fun, err, e.Docs(job.Fun).Text(job.Fun))
+	} else if errors.As(err, new(*function.InvocationError)) {
+		text = fmt.Sprintf("ERROR executing '%s': %v", job.Fun, err)
+	} else if errors.As(err, new(*function.PanicError)) {
+		text = "The minion function caused an exception: " + err.Error()
+	}
+	a.Log.Warn("a job failed; its return says why", "jid", job.JID, "fun", job.Fun)
+	return function.Result{Value: text, Retcode: 1, Outputter: "nested"}
+}
+
+// runUntilKilled stops waiting for a function that is stuck where no context
+// reaches, such as on a dead NFS mount.
+func runUntilKilled(ctx context.Context, e *env.Env, args []any) (function.Result, error) {
+	type outcome struct {
+		result function.Result
+		err    error
+	}
+	ended := make(chan outcome, 1)
+	go func() {
+		result, err := e.RunJob(ctx, e.Job.Fun, function.FromWire(args))
+		ended <- outcome{result, err}
+	}()
+	select {
+	case o := <-ended:
+		return o.result, o.err
+	case <-ctx.Done():
+	}
+	select {
+	case o := <-ended:
+		return o.result, o.err
+	case <-time.After(stopGrace / 2):
+		return function.Result{}, context.Cause(ctx)
+	}
+}
+
+func (a *Agent) awaitPillar(ctx context.Context) error {
+	select {
+	case <-a.prepared:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// admit applies minion_blackout, for which it needs the pillar.
+func (a *Agent) admit(ctx context.Context, fun string) error {
+	if fun == "saltutil.refresh_pillar" {
+		return nil
+	}
+	if !urgent(fun) {
+		if err := a.awaitPillar(ctx); err != nil {
+			return err
+		}
+	}
+	for _, source := range []*value.Dict{a.HeldPillar(), a.SharedGrains()} {
+		allowed, _ := value.Items(source.Get("minion_blackout_whitelist"))
+		if value.Truth(source.Get("minion_blackout")) && !slices.ContainsFunc(allowed, func(v any) bool { return value.Equal(v, fun) }) {
+			return function.Invalid("Minion in blackout mode. Set 'minion_blackout' to False in pillar or grains to resume operations. " +
+				"Only saltutil.refresh_pillar allowed in blackout mode.")
+		}
+	}
+	return nil
+}

@@ -1,0 +1,172 @@
+// Package beacon watches the host and reports to the master, as the beacons
+// option and the pillar's beacons describe it, and declares the beacons
+// execution functions.
+//
+// Each beacon is looked at in turn with its own sending, so a master that is
+// slow or away holds back the looks and nothing piles up. What could not be
+// sent is counted in the log.
+package beacon
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/minion/internal/env"
+	"github.com/natron-salt/natron/minion/internal/proc"
+)
+
+// A probe returns what has happened since its last look. An event's "tag" extends the beacon's.
+type probe interface {
+	look(ctx context.Context, e *env.Env) ([]*value.Dict, error)
+}
+
+func kinds() map[string]func(settings *value.Dict) (probe, error) {
+	return map[string]func(*value.Dict) (probe, error){
+		"diskusage": newDiskUsage, "inotify": newInotify, "load": newLoad, "memusage": newMemUsage, "service": newService,
+	}
+}
+
+// beacon is one configured beacon.
+type beacon struct {
+	Kind        string      `arg:"beacon_module"`
+	Enabled     bool        `arg:"enabled" default:"true"`
+	Interval    float64     `arg:"interval"`
+	Once        bool        `arg:"run_once"`
+	QuietStates bool        `arg:"disable_during_state_run"`
+	Settings    *value.Dict `arg:"**kwargs"`
+
+	name  string
+	probe probe
+}
+
+// bind reads settings into a struct, with errors that speak of settings.
+func bind[A any](settings *value.Dict, dst *A) error {
+	if err := function.Bind("it", function.Args{Keywords: settings}, dst); err != nil {
+		return fmt.Errorf("%s", strings.NewReplacer("it() missing 1 required positional argument:", "it lacks", "it() argument ", "", "keyword arguments", "settings").Replace(err.Error()))
+	}
+	return nil
+}
+
+func parse(name string, definition any) (*beacon, error) {
+	b := &beacon{name: name}
+	err := bind(env.Flatten(definition), b)
+	if build, ok := kinds()[cmp.Or(b.Kind, name)]; !ok {
+		err = fmt.Errorf("natron-minion has only the beacons %s", strings.Join(slices.Sorted(maps.Keys(kinds())), ", "))
+	} else if err == nil {
+		b.probe, err = build(b.Settings)
+	}
+	return b, err
+}
+
+// Check returns why a beacon would not run, if so.
+func Check(name string, definition any) error {
+	_, err := parse(name, definition)
+	return err
+}
+
+// Combined returns all beacons: the pillar's, and over them the minion's own.
+func Combined(m *env.Minion, pillar *value.Dict) *value.Dict {
+	all := pillar.Dict("beacons").Copy()
+	all.Update(m.Plan(env.Beacons))
+	return all
+}
+
+// Set is the beacons at work. One goroutine uses it.
+type Set struct {
+	minion  *env.Minion
+	running map[string]started
+	group   sync.WaitGroup
+}
+
+type started struct {
+	definition any
+	stop       context.CancelFunc
+}
+
+// NewSet returns an empty set.
+func NewSet(m *env.Minion) *Set { return &Set{minion: m, running: map[string]started{}} }
+
+// Follow starts and stops beacons to match definitions. They run until ctx ends.
+func (s *Set) Follow(ctx context.Context, definitions *value.Dict) {
+	if enabled, ok := definitions.Delete("enabled"); ok && !value.Truth(enabled) {
+		definitions = nil
+	}
+	for name, old := range s.running {
+		if definition, ok := definitions.Lookup(name); !ok || !value.Equal(definition, old.definition) {
+			old.stop()
+			delete(s.running, name)
+		}
+	}
+	for key, definition := range definitions.All() {
+		name := value.Str(key)
+		if _, ok := s.running[name]; ok {
+			continue
+		}
+		ctx, stop := context.WithCancel(ctx)
+		s.running[name] = started{definition, stop}
+		if b, err := parse(name, definition); err != nil {
+			s.minion.Log.Error(fmt.Sprintf("the beacon %s will not run: %v", name, err))
+		} else if b.Enabled {
+			s.group.Go(func() { b.run(ctx, s.minion) })
+		}
+	}
+}
+
+// Wait returns once every beacon has stopped.
+func (s *Set) Wait() { s.group.Wait() }
+
+func (b *beacon) run(ctx context.Context, m *env.Minion) {
+	if closer, ok := b.probe.(interface{ close() }); ok {
+		defer closer.close()
+	}
+	tick := time.NewTicker(max(cmp.Or(time.Duration(b.Interval*float64(time.Second)), m.Config.LoopInterval), 100*time.Millisecond))
+	defer tick.Stop()
+	applying := func() bool {
+		return b.QuietStates && slices.ContainsFunc(proc.Running(m.Config.Cachedir), func(job *value.Dict) bool { return strings.HasPrefix(job.Text("fun"), "state.") })
+	}
+	complaint, wasApplying := "", false
+	for {
+		e := m.NewEnv(env.Job{})
+		events, err := b.probe.look(ctx, e)
+		// The look after a state run still shows what the run did.
+		quiet := wasApplying
+		if wasApplying = applying(); len(events) > 0 && !quiet && !wasApplying {
+			err = cmp.Or(b.send(ctx, e, events), err)
+		}
+		if text := fmt.Sprint(err); text != complaint && ctx.Err() == nil {
+			if complaint = text; err != nil {
+				m.Log.Error("a beacon failed: "+text, "beacon", b.name)
+			}
+		}
+		if b.Once {
+			return
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		}
+	}
+}
+
+func (b *beacon) send(ctx context.Context, e *env.Env, events []*value.Dict) error {
+	batch := value.NewList()
+	for _, data := range events {
+		tag := "salt/beacon/" + e.Config.ID + "/" + b.name + "/" + data.Text("tag")
+		data.Delete("tag")
+		data.Set("id", e.Config.ID)
+		batch.Append(value.NewDict("tag", tag, "data", data, "beacon_name", cmp.Or(b.Kind, b.name)))
+	}
+	if _, err := e.Request(ctx, "_minion_event", value.NewDict("events", batch, "pretag", nil)); err != nil {
+		return fmt.Errorf("%d events were not sent: %w", len(events), err)
+	}
+	return nil
+}

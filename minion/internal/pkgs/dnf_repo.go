@@ -1,0 +1,166 @@
+package pkgs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/minion/internal/fsedit"
+)
+
+const repoDir = "/etc/yum.repos.d"
+
+// section is one repository of a .repo file.
+type section struct {
+	id, file      string
+	before, after string // the rest of the file
+	comments      []string
+	settings      *value.Dict
+}
+
+func readSections(extra string) ([]section, error) {
+	paths, _ := filepath.Glob(repoDir + "/*.repo")
+	if extra != "" && !slices.Contains(paths, extra) {
+		paths = append(paths, extra)
+	}
+	var sections []section
+	for _, file := range paths {
+		text, err := fsedit.ReadOr(file, "")
+		if err != nil {
+			return nil, err
+		}
+		var current *section
+		var key string
+		offset := 0
+		for line := range strings.Lines(text) {
+			trimmed := strings.TrimSpace(line)
+			name, setting, isSetting := strings.Cut(trimmed, "=")
+			switch {
+			case strings.HasPrefix(line, "["):
+				sections = append(sections, section{id: strings.Trim(trimmed, "[]"), file: file, before: text[:offset], settings: value.NewDict()})
+				current, key = &sections[len(sections)-1], ""
+			case current == nil || trimmed == "":
+			case trimmed[0] == '#':
+				current.comments = append(current.comments, strings.TrimSpace(trimmed[1:]))
+			case key != "" && (line[0] == ' ' || line[0] == '\t'):
+				current.settings.Set(key, current.settings.Text(key)+"\n"+trimmed)
+			case isSetting:
+				key = strings.TrimSpace(name)
+				current.settings.Set(key, strings.TrimSpace(setting))
+			}
+			if offset += len(line); current != nil && trimmed != "" {
+				current.after = text[offset:]
+			}
+		}
+	}
+	return sections, nil
+}
+
+func (s section) render() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "[%s]\n", s.id)
+	for key, v := range s.settings.All() {
+		fmt.Fprintf(&b, "%s=%s\n", key, strings.ReplaceAll(value.Str(v), "\n", "\n    "))
+	}
+	for _, comment := range s.comments {
+		fmt.Fprintf(&b, "# %s\n", strings.ReplaceAll(comment, "\n", " "))
+	}
+	return b.String()
+}
+
+func (dnf) repos() (*value.Dict, error) {
+	sections, err := readSections("")
+	all := value.NewDict()
+	for _, s := range sections {
+		s.settings.Set("file", s.file)
+		all.Set(s.id, s.settings)
+	}
+	return all, err
+}
+
+// settingText writes a value as a .repo file holds it.
+func settingText(v any) string {
+	if items, ok := value.Items(v); ok {
+		texts := make([]string, len(items))
+		for i := range items {
+			texts[i] = settingText(items[i])
+		}
+		return strings.Join(texts, "\n")
+	}
+	return cmp.Or(map[string]string{"true": "1", "yes": "1", "false": "0", "no": "0"}[strings.ToLower(value.Str(v))], strings.TrimSpace(value.Str(v)))
+}
+
+func (dnf) planRepo(_ context.Context, r Repo) (RepoPlan, error) {
+	sections, err := readSections(r.File)
+	if err != nil {
+		return RepoPlan{}, err
+	} else if strings.ContainsAny(r.Name, "/[] \n") {
+		return RepoPlan{}, fmt.Errorf("'%s' is not a repository id", r.Name)
+	} else if r.Settings.Get("baseurl") != nil && r.Settings.Get("mirrorlist") != nil {
+		return RepoPlan{}, errors.New("Only one of 'mirrorlist' and 'baseurl' can be specified")
+	}
+	found := slices.IndexFunc(sections, func(s section) bool { return s.id == r.Name })
+	s := section{id: r.Name, file: cmp.Or(r.File, filepath.Join(repoDir, r.Name+".repo")), settings: value.NewDict("name", r.Name)}
+	if found >= 0 {
+		s = sections[found]
+	} else if s.before, err = fsedit.ReadOr(s.file, ""); s.before != "" && !strings.HasSuffix(s.before, "\n\n") {
+		s.before += "\n"
+	}
+	want := r.Settings.Clone()
+	if r.HumanName != "" {
+		want.Set("name", r.HumanName)
+	}
+	if s.settings.Has("enabled") || !r.enabled() || found < 0 {
+		want.Set("enabled", r.enabled())
+	}
+	for one, other := range map[string]string{"baseurl": "mirrorlist", "mirrorlist": "baseurl"} {
+		if r.Settings.Get(one) != nil {
+			want.Set(other, "")
+		}
+	}
+	changes := value.NewDict()
+	for key, v := range want.All() {
+		if old, text := s.settings.Text(key), settingText(v); v != nil && settingText(old) != text {
+			changes.Set(key, value.NewDict("new", text, "old", s.settings.Get(key)))
+			if s.settings.Set(key, text); text == "" {
+				s.settings.Delete(key)
+			}
+		}
+	}
+	if r.Comments != nil && !slices.Equal(r.Comments, s.comments) {
+		changes.Set("comments", value.NewDict("new", value.StringList(r.Comments), "old", value.StringList(s.comments)))
+		s.comments = r.Comments
+	}
+	if found < 0 {
+		changes = value.NewDict("repo", r.Name)
+	}
+	if err != nil || changes.Len() == 0 {
+		return RepoPlan{}, err
+	} else if !s.settings.Has("baseurl") && !s.settings.Has("mirrorlist") && !s.settings.Has("metalink") {
+		return RepoPlan{}, errors.New("The repo needs one of baseurl, mirrorlist or metalink")
+	}
+	return RepoPlan{changes, func(context.Context) error {
+		return fsedit.WriteConfig(s.file, s.before+s.render()+cmp.Or(s.after, "\n"))
+	}}, nil
+}
+
+func (dnf) planRepoRemoval(r Repo) (RepoPlan, error) {
+	sections, err := readSections(r.File)
+	found := slices.IndexFunc(sections, func(s section) bool { return s.id == r.Name })
+	if found < 0 {
+		return RepoPlan{}, err
+	}
+	s := sections[found]
+	return RepoPlan{value.NewDict("repo", r.Name), func(context.Context) error {
+		if rest := s.before + strings.TrimLeft(s.after, "\n"); strings.TrimSpace(rest) != "" {
+			return fsedit.WriteConfig(s.file, rest)
+		}
+		return os.Remove(s.file)
+	}}, nil
+}

@@ -1,0 +1,308 @@
+package states
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/render"
+	"github.com/natron-salt/natron/internal/lang/state"
+	"github.com/natron-salt/natron/internal/python/pytext"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/minion/internal/fsedit"
+	"github.com/natron-salt/natron/minion/internal/source"
+)
+
+type templateArgs struct {
+	Context  *value.Dict `arg:"context" doc:"Variables of the template."`
+	Defaults *value.Dict `arg:"defaults" doc:"Variables of the template, where context lacks them."`
+}
+
+// variables returns base, and on top of it defaults and context.
+func (a templateArgs) variables(base *value.Dict) *value.Dict {
+	vars := base.Clone()
+	vars.Update(a.Defaults)
+	vars.Update(a.Context)
+	return vars
+}
+
+func renderSource(ctx context.Context, e *Env, from *source.File, engine string, vars *value.Dict) (string, error) {
+	path, err := from.Path(ctx)
+	if err != nil {
+		return "", err
+	}
+	text, err := fsedit.ReadText(path)
+	if err != nil || engine == "" {
+		return text, err
+	}
+	return e.Scope().Template(ctx, engine, render.Source{Text: text, Name: from.String(), Path: path, Saltenv: e.Saltenv, Vars: vars})
+}
+
+type contentArgs struct {
+	Contents   any    `arg:"contents" doc:"The content: a text, or a list of lines."`
+	Pillar     any    `arg:"contents_pillar" doc:"Pillar key of the content, or a list of keys."`
+	Grains     any    `arg:"contents_grains" doc:"Grain that is the content, or a list of grains."`
+	Newline    bool   `arg:"contents_newline" default:"true" doc:"End the content with a newline."`
+	Delimiter  string `arg:"contents_delimiter" default:":" doc:"Separates the parts of a pillar key or grain."`
+	AllowEmpty bool   `arg:"allow_empty" default:"true" doc:"Accept empty content."`
+}
+
+func (a contentArgs) count() (n int) {
+	for _, given := range []any{a.Contents, a.Pillar, a.Grains} {
+		if given != nil {
+			n++
+		}
+	}
+	return n
+}
+
+// text returns the content that the arguments spell out.
+func (a contentArgs) text(e *Env) (string, error) {
+	content, origin := a.Contents, "'contents'"
+	for _, from := range []struct {
+		keys          any
+		data          func() *value.Dict
+		label, option string
+	}{{a.Pillar, e.Pillar, "Pillar", "contents_pillar "}, {a.Grains, e.Grains, "Grain", "contents_grains "}} {
+		if from.keys == nil {
+			continue
+		}
+		var parts []string
+		for _, key := range lines(from.keys) {
+			var found bool
+			if content, found = value.Traverse(from.data(), key, a.Delimiter); !found {
+				return "", fmt.Errorf("%s %s does not exist", from.label, key)
+			}
+			parts = append(parts, lines(content)...)
+		}
+		if _, several := value.Items(from.keys); several {
+			content = strings.Join(parts, "\n")
+		}
+		origin = from.option + value.Str(from.keys)
+	}
+	if !a.AllowEmpty && !value.Truth(content) {
+		return "", fmt.Errorf("%s value would result in empty contents. Set allow_empty to True to allow the managed file to be empty.", origin)
+	}
+	if binary, ok := content.(value.Bytes); ok && !utf8.ValidString(string(binary)) {
+		return string(binary), nil
+	}
+	if content == nil {
+		return "", fmt.Errorf("%s is None; give it a value, or '' for an empty file", origin)
+	}
+	var text strings.Builder
+	for _, part := range lines(content) {
+		for _, line := range pytext.SplitLines(part, false) {
+			text.WriteString(line + "\n")
+		}
+	}
+	if !a.Newline {
+		return strings.TrimRight(text.String(), "\n"), nil
+	}
+	return text.String(), nil
+}
+
+type managedArgs struct {
+	placeArgs
+	Source any `arg:"source" doc:"A salt://, http, https or local file, or a list of which the first that exists counts."`
+	source.Options
+	contentArgs
+	Template string `arg:"template" doc:"Render the content with this engine: jinja."`
+	templateArgs
+	Replace bool        `arg:"replace" default:"true" doc:"False leaves the content of an existing file alone."`
+	Kwargs  *value.Dict `arg:"**kwargs" doc:"Further variables of a template."`
+}
+
+func fileManaged(ctx context.Context, e *Env, a managedArgs) (state.Result, error) {
+	result, err := a.manage(ctx, e)
+	if err != nil {
+		result = state.Fail("%v", err)
+	}
+	for key := range a.Kwargs.All() {
+		if key == "file_mode" {
+			result.Warnings = append(result.Warnings, "The 'file_mode' argument will be ignored.  Please use 'mode' instead to set file permissions.")
+		} else if a.Template == "" && (!e.Step.Low.Has("unless") && !e.Step.Low.Has("onlyif") || !state.IsCommandOption(value.Str(key))) {
+			result.Warnings = append(result.Warnings, fmt.Sprintf("file.managed has no argument '%s'. Like Salt, Natron ignores it.", key))
+		}
+	}
+	if location := value.Str(a.Source); a.Hash != "" && strings.HasPrefix(location, "salt://") {
+		result.Warnings = append(result.Warnings, "source_hash has no effect on a salt:// source, which the file server vouches for.")
+	}
+	return result, nil
+}
+
+func (a managedArgs) check() error {
+	const spelled = "'contents', 'contents_pillar', or 'contents_grains'"
+	switch n := a.count(); {
+	case n > 0 && value.Truth(a.Source):
+		return errors.New("'source' cannot be used in combination with " + spelled)
+	case n > 0 && a.Mode.Keep:
+		return errors.New("Mode preservation cannot be used in combination with " + spelled)
+	case n > 1:
+		return errors.New("Only one of 'contents', 'contents_pillar', and 'contents_grains' is permitted")
+	}
+	return nil
+}
+
+func (a managedArgs) manage(ctx context.Context, e *Env) (result state.Result, err error) {
+	if err := a.check(); err != nil {
+		return result, err
+	}
+	var wanted content
+	if a.count() > 0 {
+		if wanted.text, err = a.text(e); err == nil && a.Template != "" {
+			wanted.text, err = e.Scope().Template(ctx, a.Template, render.Source{
+				Text: wanted.text, Name: "contents", Saltenv: e.Saltenv, Vars: a.variables(accumulatorVariable(e, a.path())),
+			})
+		}
+		if err == nil {
+			wanted.text, err = encode(wanted.text, a.Encoding, a.EncodingErrors)
+		}
+	}
+	if err != nil {
+		return result, err
+	}
+	if early, err := a.admit(e); early != nil || err != nil {
+		return *cmp.Or(early, &result), err
+	}
+	wanted.empty = a.count() == 0 && !value.Truth(a.Source)
+	if (wanted.empty || !a.Replace) && fsedit.Exists(a.path()) {
+		return a.onlyPerms(e)
+	}
+	if value.Truth(a.Source) {
+		from, err := source.Choose(ctx, e.Files, e.Saltenv, a.Source, a.path(), a.Options)
+		if err == nil {
+			defer from.Release()
+			wanted, err = a.fromSource(ctx, e, from)
+		}
+		if _, mismatch := errors.AsType[*source.MismatchError](err); mismatch || err != nil && e.Test && from != nil {
+			return result, err
+		} else if err != nil {
+			return result, fmt.Errorf("Unable to manage file: %w", err)
+		}
+		if from.IsWeb() && from.Hash != "" && wanted.file != nil && wanted.equals(a.path()) {
+			return a.onlyPerms(e)
+		}
+	}
+	return a.place(ctx, e, wanted)
+}
+
+// fromSource also settles "mode: keep".
+func (a *managedArgs) fromSource(ctx context.Context, e *Env, from *source.File) (wanted content, err error) {
+	if !from.IsWeb() && !from.IsLocal() {
+		from.Hash = ""
+	}
+	if a.Mode.Keep {
+		if a.Mode, err = from.Mode(ctx); err != nil {
+			return wanted, err
+		}
+	}
+	if wanted.sourced = true; a.Template == "" {
+		wanted.file = from
+		wanted.digest, err = from.Digest(ctx)
+		return wanted, err
+	}
+	vars := value.NewDict("name", a.path(), "source", from.Location, "user", a.User.Value(), "group", a.Group.Value(), "mode", nil, "attrs", nil)
+	if a.Mode.Set {
+		vars.Set("mode", a.Mode.String())
+	}
+	vars.Update(a.Kwargs)
+	vars.Update(accumulatorVariable(e, a.path()))
+	wanted.text, err = renderSource(ctx, e, from, a.Template, a.variables(vars))
+	return wanted, err
+}
+
+// admit checks the path and the owner. It returns a result if there is nothing more to do.
+func (a placeArgs) admit(e *Env) (*state.Result, error) {
+	if !a.Create && !fsedit.IsFile(a.path()) {
+		return new(state.OK("File %s is not present and is not set for creation", a.path())), nil
+	}
+	if err := a.check(e); err != nil {
+		return nil, err
+	}
+	path, err := a.absolute()
+	if fsedit.IsDir(path) {
+		return nil, fmt.Errorf("Specified target %s is a directory", path)
+	}
+	return nil, err
+}
+
+func (a placeArgs) onlyPerms(e *Env) (state.Result, error) {
+	path := a.path()
+	have, _ := fsedit.Stat(path, a.Follow)
+	changes, err := a.with(a.Mode).Apply(path, a.Follow, e.Test)
+	switch {
+	case e.Test && changes.Has("mode"):
+		return state.Would("File %s will be updated with permissions %s from its current state of %s", path, a.Mode, have.Mode).WithChanges(changes), err
+	case e.Test && changes.Len() > 0:
+		return state.Would("File %s not updated", path).WithChanges(changes), err
+	case e.Test:
+		return state.OK("File %s not updated", path), err
+	case changes.Len() > 0:
+		return state.OK("").WithChanges(changes), err
+	}
+	return state.OK("File %s exists with proper permissions. No changes made.", path), err
+}
+
+// encode returns text in one of the encodings that Natron knows.
+func encode(text, encoding, onError string) (string, error) {
+	var out []byte
+	switch name := strings.NewReplacer("-", "", "_", "").Replace(strings.ToLower(encoding)); name {
+	case "", "utf8":
+		return text, nil
+	case "utf8sig":
+		return "\ufeff" + text, nil
+	case "utf16", "utf16le", "utf16be":
+		return utf16Text(text, name), nil
+	case "ascii", "usascii", "latin1", "iso88591":
+		for _, r := range text {
+			switch {
+			case r < 0x80 || r < 0x100 && !strings.HasSuffix(name, "ascii"):
+				out = append(out, byte(r))
+			case onError == "replace":
+				out = append(out, '?')
+			case onError != "ignore":
+				return "", fmt.Errorf("the content holds %U, which %s cannot encode; see encoding_errors", r, encoding)
+			}
+		}
+		return string(out), nil
+	}
+	return "", &function.LacksError{Function: "the file states", Argument: "encoding: " + encoding}
+}
+
+func fileCached(ctx context.Context, e *Env, a struct {
+	named
+	source.Options
+}) (state.Result, error) {
+	from, err := source.Choose(ctx, e.Files, e.Saltenv, a.Name, "", a.Options)
+	if err != nil {
+		return state.Result{}, err
+	}
+	if e.Test {
+		return state.Would("File will be cached: %s", from), nil
+	}
+	if from.IsLocal() {
+		path, err := from.Path(ctx)
+		return state.OK("File %s is present on the minion", filepath.Clean(path)), err
+	}
+	cached, err := e.Files.CachePath(a.Name, e.Saltenv)
+	if err != nil {
+		return state.Result{}, err
+	}
+	before := digestOrNone(cached, "sha256")
+	if _, err := from.Path(ctx); err != nil {
+		return state.Result{}, err
+	}
+	if !from.IsWeb() {
+		_, err = e.Files.Cache(ctx, a.Name, e.Saltenv)
+	}
+	result := state.OK("File is cached to %s", cached)
+	if after := digestOrNone(cached, "sha256"); after != before {
+		result = result.With("hash", value.NewDict("old", before, "new", after))
+	}
+	return result, err
+}
