@@ -33,21 +33,16 @@ const callTimeout = 2 * time.Minute
 func TestCases(t *testing.T) {
 	defer syscall.Umask(syscall.Umask(0o022))
 	natron := buildNatron(t)
-	paths, err := filepath.Glob("testdata/*.jsonl")
+	paths, err := filepath.Glob("testdata/*/*.txtar")
 	if err != nil || len(paths) == 0 {
 		t.Fatalf("no cases: %v", err)
 	}
-	recorded := map[string][]*value.Dict{}
 	for _, path := range paths {
-		recorded[path] = load(t, path)
-	}
-	for _, path := range paths {
-		for _, c := range recorded[path] {
-			t.Run(c.Text("name"), func(t *testing.T) { check(t, cmp.Or(natron, saltCall(t, c.Text("release"))), c) })
-		}
-		if *record {
-			store(t, path, recorded[path])
-		}
+		name := strings.TrimSuffix(strings.TrimPrefix(path, "testdata/"), ".txtar")
+		t.Run(strings.ReplaceAll(name, "/", "-"), func(t *testing.T) {
+			c := load(t, path)
+			check(t, cmp.Or(natron, saltCall(t, c.Text("release"))), path, c)
+		})
 	}
 }
 
@@ -80,33 +75,12 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func load(t *testing.T, path string) (cases []*value.Dict) {
-	for line := range strings.Lines(string(must(os.ReadFile(path)))) {
-		c, err := pyjson.Loads(line)
-		if err != nil {
-			t.Fatalf("%s, case %d: %v", path, len(cases)+1, err)
-		}
-		cases = append(cases, c.(*value.Dict))
-	}
-	return cases
-}
-
-func store(t *testing.T, path string, cases []*value.Dict) {
-	var text []byte
-	for _, c := range cases {
-		text = append(must(pyjson.Append(text, c, pyjson.Options{ASCII: true})), '\n')
-	}
-	if err := os.WriteFile(path, text, 0o644); err != nil {
-		t.Fatal(err)
-	}
-}
-
 func items(v any) []any {
 	all, _ := value.Items(v)
 	return all
 }
 
-func check(t *testing.T, program string, c *value.Dict) {
+func check(t *testing.T, program, path string, c *value.Dict) {
 	s := newSite(t, c)
 	if c.Text("kind") == "system" {
 		s.enter = enterSandbox(t, s.root, program)
@@ -133,7 +107,7 @@ func check(t *testing.T, program string, c *value.Dict) {
 			t.Errorf("want a failure that says %q, got exit status %v and:\n%s", c.Text("error"), last.Get("exit"), printed)
 		}
 	case *record:
-		c.Set("expect", answers)
+		storeAnswers(t, path, answers)
 	default:
 		compare(t, "calls", expected(t, c), answers, c.Get("ordered") == true)
 	}
@@ -228,7 +202,7 @@ func (s site) call(t *testing.T, program string, words []any) (*value.Dict, stri
 		args, words = []string{"sh", "-ec"}, words[1:]
 	}
 	for _, word := range words {
-		args = append(args, s.fill.Replace(word.(string)))
+		args = append(args, s.fill.Replace(value.Str(word)))
 	}
 	out, complaints, status := s.run(t, args...)
 	answer := value.NewDict("exit", status)
