@@ -63,7 +63,7 @@ func (s *Server) Hash(f *File, hashType string) (string, error) {
 		return "", err
 	}
 	if !st.settled(now) {
-		return hashFile(f.Path, hashType)
+		return HashFile(f.Path, hashType)
 	}
 	c, key := s.hashes, hashKey{st.stamp(), hashType}
 	c.mu.Lock()
@@ -72,7 +72,7 @@ func (s *Server) Hash(f *File, hashType string) (string, error) {
 	if ok {
 		return sum, nil
 	}
-	shared, err, _ := c.reading.Do(fmt.Sprint(key), func() (any, error) { return hashFile(f.Path, hashType) })
+	shared, err, _ := c.reading.Do(fmt.Sprint(key), func() (any, error) { return HashFile(f.Path, hashType) })
 	sum = shared.(string)
 	if after, _ := StatOf(f.Path); err == nil && after.stamp() == key.stamp {
 		c.mu.Lock()
@@ -85,7 +85,8 @@ func (s *Server) Hash(f *File, hashType string) (string, error) {
 	return sum, err
 }
 
-func hashFile(path, hashType string) (string, error) {
+// HashFile returns the digest of a local file in hex.
+func HashFile(path, hashType string) (string, error) {
 	h, err := NewHash(hashType)
 	if err != nil {
 		return "", err

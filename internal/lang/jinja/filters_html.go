@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/python/pyre"
+	"github.com/natron-salt/natron/internal/python/pytext"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -44,7 +45,7 @@ func stripTags(s string) string {
 		}
 		s = out.String() + s
 	}
-	return html.UnescapeString(strings.Join(strings.FieldsFunc(s, isSpace), " "))
+	return html.UnescapeString(strings.Join(strings.FieldsFunc(s, pytext.IsSpace), " "))
 }
 
 func urlQuote(s string, inQuery bool) string {

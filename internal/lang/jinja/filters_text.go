@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/natron-salt/natron/internal/python/pytext"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -40,7 +41,7 @@ func textFilters() library {
 				if first {
 					change = unicode.ToUpper
 				}
-				first = isSpace(r) || strings.ContainsRune("-({[<", r)
+				first = pytext.IsSpace(r) || strings.ContainsRune("-({[<", r)
 				return change(r)
 			}, s)
 		}),
@@ -166,7 +167,7 @@ func (w wrapper) chunks(text []rune) [][]rune {
 }
 
 func (w wrapper) wrap(text []rune) (lines []any) {
-	isBlank := func(chunk []rune) bool { return len(chunk) == 0 || isSpace(chunk[0]) }
+	isBlank := func(chunk []rune) bool { return len(chunk) == 0 || pytext.IsSpace(chunk[0]) }
 	for chunks := w.chunks(text); len(chunks) > 0; {
 		if len(lines) > 0 && isBlank(chunks[0]) {
 			chunks = chunks[1:]
@@ -199,7 +200,7 @@ func (w wrapper) wrap(text []rune) (lines []any) {
 
 // parseInt is int(s, base).
 func parseInt(s string, base int) (any, bool) {
-	s = strings.ToLower(strings.TrimFunc(s, isSpace))
+	s = strings.ToLower(strings.TrimFunc(s, pytext.IsSpace))
 	sign := ""
 	if strings.IndexAny(s, "+-") == 0 {
 		sign, s = s[:1], s[1:]
@@ -227,7 +228,7 @@ func parseFloat(v any) (float64, bool) {
 		return toFloat(v), true
 	}
 	s, _ := value.Text(v)
-	s = strings.TrimFunc(s, isSpace)
+	s = strings.TrimFunc(s, pytext.IsSpace)
 	if strings.ContainsAny(s, "xX") || strings.Contains("_"+s+"_", "__") {
 		return 0, false
 	}

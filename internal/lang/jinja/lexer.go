@@ -9,6 +9,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/natron-salt/natron/internal/python/pytext"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -116,7 +117,9 @@ func (l *lexer) take(prefix string) bool {
 	return found
 }
 
-func (l *lexer) skipSpace() { l.pos = len(l.src) - len(strings.TrimLeftFunc(l.src[l.pos:], isSpace)) }
+func (l *lexer) skipSpace() {
+	l.pos = len(l.src) - len(strings.TrimLeftFunc(l.src[l.pos:], pytext.IsSpace))
+}
 
 // nextOpener returns where the text ends, and where the next tag's delimiter starts.
 func (l *lexer) nextOpener() (textEnd, start int, found opener) {
@@ -143,10 +146,10 @@ func (l *lexer) text(start, end int, kind tokenKind) {
 	switch {
 	case kind == tokEOF || l.take("+"):
 	case l.take("-"):
-		text = strings.TrimRightFunc(text, isSpace)
+		text = strings.TrimRightFunc(text, pytext.IsSpace)
 	case l.LstripBlocks && kind != tokVariableStart:
 		line := strings.LastIndexByte(text, '\n') + 1
-		if (line > 0 || start == 0 || l.src[start-1] == '\n') && strings.TrimFunc(text[line:], isSpace) == "" {
+		if (line > 0 || start == 0 || l.src[start-1] == '\n') && strings.TrimFunc(text[line:], pytext.IsSpace) == "" {
 			text = text[:line]
 		}
 	}

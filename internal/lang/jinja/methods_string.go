@@ -7,10 +7,9 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/natron-salt/natron/internal/python/pytext"
 	"github.com/natron-salt/natron/internal/python/value"
 )
-
-func isSpace(r rune) bool { return unicode.IsSpace(r) || 0x1c <= r && r <= 0x1f }
 
 func isCased(r rune) bool { return unicode.IsUpper(r) || unicode.IsLower(r) || unicode.IsTitle(r) }
 
@@ -74,7 +73,7 @@ func stringMethods() library {
 			return unicode.IsDigit(r) || strings.ContainsRune("⁰¹²³⁴⁵⁶⁷⁸⁹₀₁₂₃₄₅₆₇₈₉", r)
 		})),
 		"isnumeric(s)":    onString(allRunes(unicode.IsNumber)),
-		"isspace(s)":      onString(allRunes(isSpace)),
+		"isspace(s)":      onString(allRunes(pytext.IsSpace)),
 		"isascii(s)":      onString(isASCII),
 		"isprintable(s)":  onString(func(s string) bool { return s == "" || allRunes(unicode.IsPrint)(s) }),
 		"isidentifier(s)": onString(func(s string) bool { return allRunes(isNameRune)(s) && !unicode.IsDigit(rune(s[0])) }),
@@ -153,7 +152,7 @@ func (r *run) replace(s, old, replacement string, count int) string {
 }
 
 func stringStrip(c *call) any {
-	s, unwanted := c.text(0), isSpace
+	s, unwanted := c.text(0), pytext.IsSpace
 	if c.args[1] != nil {
 		chars := c.string(1)
 		unwanted = func(r rune) bool {
@@ -174,9 +173,9 @@ func stringSplit(c *call) any {
 	s, limit, fromRight := c.string(0), c.int(2), c.name == "rsplit"
 	var parts []any
 	find := func() (start, end int) {
-		start = strings.IndexFunc(s, isSpace)
+		start = strings.IndexFunc(s, pytext.IsSpace)
 		if fromRight {
-			start = strings.LastIndexFunc(s, isSpace)
+			start = strings.LastIndexFunc(s, pytext.IsSpace)
 		}
 		_, n := utf8.DecodeRuneInString(s[max(0, start):])
 		return start, start + n
@@ -191,9 +190,9 @@ func stringSplit(c *call) any {
 	}
 	for {
 		if onSpace && fromRight {
-			s = strings.TrimRightFunc(s, isSpace)
+			s = strings.TrimRightFunc(s, pytext.IsSpace)
 		} else if onSpace {
-			s = strings.TrimLeftFunc(s, isSpace)
+			s = strings.TrimLeftFunc(s, pytext.IsSpace)
 		}
 		start, end := find()
 		if start < 0 || len(parts) == limit {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/natron-salt/natron/internal/python/ipaddress"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -31,8 +32,11 @@ func networkFilters() library {
 		"filter_by_networks(values, networks)":             filterByNetworks,
 		"ipwrap(data)": func(c *call) any {
 			wrap := func(v any) any {
-				if p, _, ok := parseInterface(v); ok && p.Addr().Is6() {
-					return "[" + c.str(v) + "]"
+				if p, hasMask, ok := parseInterface(v); ok && p.Addr().Is6() {
+					if hasMask {
+						fail("%s does not appear to be an IPv4 or IPv6 address", c.repr(v))
+					}
+					return "[" + netip.MustParseAddr(c.str(v)).String() + "]"
 				}
 				return v
 			}
@@ -69,36 +73,22 @@ func parseInterface(v any) (p netip.Prefix, hasMask, ok bool) {
 		return netip.PrefixFrom(netip.AddrFrom4([4]byte{byte(n >> 24), byte(n >> 16), byte(n >> 8), byte(n)}), 32), false, true
 	}
 	text, _ := v.(string)
-	host, mask, hasMask := strings.Cut(text, "/")
-	addr, err := netip.ParseAddr(host)
-	if err != nil || !hasMask {
-		return netip.PrefixFrom(addr, addr.BitLen()), false, err == nil
-	}
-	if dotted, err := netip.ParseAddr(mask); err == nil && addr.Is4() {
-		ones, size := net.IPMask(dotted.AsSlice()).Size()
-		return netip.PrefixFrom(addr, ones), true, size == 32
-	}
-	p, err = netip.ParsePrefix(text)
-	return p, true, err == nil
+	p, ok = ipaddress.ParseInterface(text)
+	return p, strings.Contains(text, "/"), ok
 }
 
-func within(addr netip.Addr, networks string) bool {
-	return slices.ContainsFunc(strings.Fields(networks), func(n string) bool { return netip.MustParsePrefix(n).Contains(addr) })
-}
-
-// isPrivate means not globally reachable, by the IANA special-purpose registries.
-func isPrivate(addr netip.Addr) bool {
-	return within(addr.Unmap(), `0.0.0.0/8 10.0.0.0/8 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24
-		192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 240.0.0.0/4
-		::/127 64:ff9b:1::/48 100::/64 2001::/23 2001:db8::/32 2002::/16 fc00::/7 fe80::/10`)
-}
+var (
+	reservedIPv4  = ipaddress.MustNetworks("240.0.0.0/4")
+	allocatedIPv6 = ipaddress.MustNetworks("2000::/3 fc00::/7 fe80::/9 ff00::/8")
+	siteLocal     = ipaddress.MustNetworks("fec0::/10")
+)
 
 func hasProperty(addr netip.Addr, option string) bool {
 	switch strings.TrimSpace(option) {
 	case "global", "public":
-		return !isPrivate(addr)
+		return !ipaddress.IsPrivate(addr)
 	case "private":
-		return isPrivate(addr)
+		return ipaddress.IsPrivate(addr)
 	case "link-local", "linklocal", "ll", "link_local":
 		return addr.IsLinkLocalUnicast()
 	case "loopback", "lo":
@@ -106,9 +96,9 @@ func hasProperty(addr netip.Addr, option string) bool {
 	case "multicast":
 		return addr.IsMulticast()
 	case "reserved":
-		return within(addr, "240.0.0.0/4") || addr.Is6() && !within(addr, "2000::/3 fc00::/7 fe80::/9 ff00::/8")
+		return reservedIPv4.Contains(addr) || addr.Is6() && !allocatedIPv6.Contains(addr)
 	case "site-local", "sl", "site_local":
-		return within(addr, "fec0::/10")
+		return siteLocal.Contains(addr)
 	case "unspecified":
 		return addr.IsUnspecified()
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/pyre"
+	"github.com/natron-salt/natron/internal/python/pytext"
 	"github.com/natron-salt/natron/internal/python/shlex"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -37,7 +38,7 @@ func saltTextFilters() library {
 			_, ok := parseInt(s, 16)
 			return ok
 		},
-		"contains_whitespace(text)": onString(func(s string) bool { return strings.ContainsFunc(s, isSpace) }),
+		"contains_whitespace(text)": onString(func(s string) bool { return strings.ContainsFunc(s, pytext.IsSpace) }),
 		"quote(txt)": func(c *call) any {
 			if !c.flag(0) {
 				return "''"

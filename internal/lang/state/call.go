@@ -166,7 +166,7 @@ func (a *attempt) meetsConditions(ctx context.Context) (bool, error) {
 		if scope != "*" && scope != a.step.Module && scope != a.step.FullName() {
 			continue
 		}
-		for _, target := range list(targets) {
+		for _, target := range value.AsList(targets) {
 			answer, err := a.Exec(ctx, "match.compound", function.Args{Positional: []any{target}})
 			if met = value.Truth(answer.Value); met || err != nil {
 				return met, err
@@ -188,7 +188,7 @@ func (a *attempt) succeeds(ctx context.Context, command string, options []string
 		keywords.Set("shell", a.Shell)
 	}
 	for _, option := range options {
-		if v := a.step.Low.Get(option); v != nil && !contains(list(a.step.Low.Get("cmd_opts_exclude")), option) {
+		if v := a.step.Low.Get(option); v != nil && !contains(value.AsList(a.step.Low.Get("cmd_opts_exclude")), option) {
 			keywords.Set(option, v)
 		}
 	}
@@ -201,7 +201,7 @@ func (a *attempt) guards(ctx context.Context) (result Result, guarded bool, err 
 	var comments []string
 	for _, guard := range []string{"onlyif", "unless"} {
 		if entries, ok := a.step.Low.Lookup(guard); ok && entries != nil {
-			holds, usable, err := a.allHold(ctx, guard, list(entries))
+			holds, usable, err := a.allHold(ctx, guard, value.AsList(entries))
 			if err != nil {
 				return result, false, err
 			}
@@ -262,7 +262,7 @@ func (a *attempt) functionHolds(ctx context.Context, call *value.Dict) (bool, er
 	name, _ := call.Delete("fun")
 	args, _ := call.Delete("args")
 	path, _ := call.Delete("get_return")
-	answer, err := a.Exec(ctx, value.Str(name), function.Args{Positional: list(args), Keywords: call})
+	answer, err := a.Exec(ctx, value.Str(name), function.Args{Positional: value.AsList(args), Keywords: call})
 	if value.Truth(path) {
 		answer.Value, _ = value.Traverse(answer.Value, value.Str(path), ":")
 	}

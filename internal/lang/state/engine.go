@@ -289,13 +289,13 @@ func listeners(chunks []*Chunk, report Report) (calls []*node, faults Report) {
 		}
 	}
 	for _, c := range chunks {
-		for _, entry := range list(c.Low.Get("listen")) {
+		for _, entry := range value.AsList(c.Low.Get("listen")) {
 			if slices.ContainsFunc(resolve(entry), func(n *node) bool { return changed[n.Chunk] }) {
 				notify(c)
 			}
 		}
 		if changed[c] {
-			for _, entry := range list(c.Low.Get("listen_in")) {
+			for _, entry := range value.AsList(c.Low.Get("listen_in")) {
 				for _, n := range resolve(entry) {
 					notify(n.Chunk)
 				}

@@ -101,16 +101,8 @@ func ResultOf(v any) (Result, error) {
 	return r, nil
 }
 
-// list returns the items of a list, and anything else as a list of one.
-func list(v any) []any {
-	if items, ok := value.Items(v); ok || v == nil {
-		return items
-	}
-	return []any{v}
-}
-
 func texts(v any) (all []string) {
-	for _, item := range list(v) {
+	for _, item := range value.AsList(v) {
 		all = append(all, value.Str(item))
 	}
 	return all
@@ -177,7 +169,7 @@ func (r Report) Succeeded() bool {
 	forgiven := map[[2]string]bool{}
 	for _, o := range r {
 		if o.Chunk.Low.Get("onfail_stop") == false && o.Status == Succeeded {
-			for _, entry := range list(o.Chunk.Low.Get(string(onFail))) {
+			for _, entry := range value.AsList(o.Chunk.Low.Get(string(onFail))) {
 				module, id, _ := pair(entry)
 				forgiven[[2]string{module, value.Str(id)}] = true
 			}

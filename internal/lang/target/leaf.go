@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/ipaddress"
 	"github.com/natron-salt/natron/internal/python/pyre"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -88,23 +89,12 @@ func fetch(source func() *value.Dict) *value.Dict {
 type subnet struct{ netip.Prefix }
 
 func newSubnet(pattern string) (node, error) {
-	address, mask, hasMask := strings.Cut(pattern, "/")
-	addr, err := netip.ParseAddr(address)
-	if err != nil {
+	address, mask, _ := strings.Cut(pattern, "/")
+	if _, err := netip.ParseAddr(address); err != nil {
 		return nil, errors.New("write an address or a network, such as 10.0.0.0/24")
 	}
-	if !hasMask {
-		return subnet{netip.PrefixFrom(addr, addr.BitLen())}, nil
-	}
-	if dotted, err := netip.ParseAddr(mask); err == nil && dotted.Is4() {
-		for bits := range 33 {
-			if netip.PrefixFrom(netip.AddrFrom4([4]byte{255, 255, 255, 255}), bits).Masked().Addr() == dotted {
-				pattern = fmt.Sprintf("%s/%d", address, bits)
-			}
-		}
-	}
-	prefix, err := netip.ParsePrefix(pattern)
-	if err != nil {
+	prefix, ok := ipaddress.ParseInterface(pattern)
+	if !ok {
 		return nil, fmt.Errorf("%.200s is not a prefix length or netmask", mask)
 	}
 	if prefix.Masked() != prefix {

@@ -21,15 +21,12 @@ func FuzzCompile(f *testing.F) {
 		if err != nil {
 			return
 		}
-		matches, err := re.FindAll(text)
-		if err != nil {
-			return
-		}
-		for _, m := range matches {
-			if start, end := m.Span(0); start < 0 || start > end || end > len(text) || len(m.Groups()) != re.NumGroups() {
-				t.Fatalf("a match spans %d to %d of %d bytes, with %d of %d groups", start, end, len(text), len(m.Groups()), re.NumGroups())
+		_ = re.each(text, 0, func(m *Match) error { // a pattern may be too slow
+			if start, end := m.Span(0); start < 0 || start > end || end > len(text) || len(m.Groups()) != re.groups {
+				t.Fatalf("a match spans %d to %d of %d bytes, with %d of %d groups", start, end, len(text), len(m.Groups()), re.groups)
 			}
-		}
+			return nil
+		})
 		_, _, _ = re.Sub(replacement, text, 0)
 	})
 }

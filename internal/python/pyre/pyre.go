@@ -143,9 +143,6 @@ func compile(pattern string, flags Flags) (*Regexp, error) {
 // String returns the pattern as it was written.
 func (re *Regexp) String() string { return re.pattern }
 
-// NumGroups returns the number of capturing groups.
-func (re *Regexp) NumGroups() int { return re.groups }
-
 // GroupIndex returns the number of a named group, or -1.
 func (re *Regexp) GroupIndex(name string) int { return re.search.GroupNumberFromName(name) }
 
@@ -211,16 +208,6 @@ func (re *Regexp) each(s string, limit int, visit func(*Match) error) error {
 		return re.tooSlow()
 	}
 	return nil
-}
-
-// FindAll is re.finditer: every match that overlaps no earlier one.
-func (re *Regexp) FindAll(s string) ([]*Match, error) {
-	var all []*Match
-	err := re.each(s, 0, func(m *Match) error {
-		all = append(all, m)
-		return nil
-	})
-	return all, err
 }
 
 // Sub is re.subn: it replaces count matches, or all if count is 0, and returns

@@ -83,6 +83,14 @@ func Items(v any) ([]any, bool) {
 	return nil, false
 }
 
+// AsList returns the items of a list or tuple, none for None, and anything else as a list of one.
+func AsList(v any) []any {
+	if items, ok := Items(v); ok || v == nil {
+		return items
+	}
+	return []any{v}
+}
+
 // Text returns the content of a str or bytes.
 func Text(v any) (string, bool) {
 	switch v := v.(type) {

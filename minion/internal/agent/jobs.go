@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -131,7 +132,7 @@ func (j *jobs) rest() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.resting == nil {
-		j.resting = time.AfterFunc(restAfter, releaseMemory)
+		j.resting = time.AfterFunc(restAfter, debug.FreeOSMemory)
 	} else {
 		j.resting.Reset(restAfter)
 	}

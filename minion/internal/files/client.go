@@ -8,6 +8,7 @@ package files
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -113,8 +114,8 @@ func (c *Client) CachePath(location, saltenv string) (string, error) {
 		if u.RawQuery != "" {
 			query := strings.ReplaceAll(u.RawQuery, "/", "%2F")
 			if len(query) > 64 { // a signed URL would not fit in a file name
-				sum, _ := hashOf(strings.NewReader(query), "sha256")
-				query = sum.Sum[:32]
+				sum := sha256.Sum256([]byte(query))
+				query = hex.EncodeToString(sum[:16])
 			}
 			path += "-" + query
 		}
@@ -228,21 +229,9 @@ func (c *Client) Hash(ctx context.Context, location, saltenv string) (Hash, erro
 
 // HashFile returns the digest of a local file.
 func HashFile(path, hashType string) (Hash, error) {
-	file, err := os.Open(path)
+	sum, err := fileserver.HashFile(path, hashType)
 	if err != nil {
 		return Hash{}, err
 	}
-	defer file.Close()
-	return hashOf(file, hashType)
-}
-
-func hashOf(r io.Reader, hashType string) (Hash, error) {
-	digest, err := fileserver.NewHash(hashType)
-	if err == nil {
-		_, err = io.Copy(digest, r)
-	}
-	if err != nil {
-		return Hash{}, err
-	}
-	return Hash{hex.EncodeToString(digest.Sum(nil)), hashType}, nil
+	return Hash{sum, hashType}, nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/ipaddress"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/netinfo"
@@ -70,7 +71,7 @@ func networkFunctions() []*env.Func {
 			return value.NewDict("network", network.Masked().Addr().String(), "netmask", netmask, "broadcast", broadcast), err
 		}),
 	}
-	for name, is := range map[string]func(netip.Addr) bool{"private": isPrivate, "loopback": netip.Addr.IsLoopback} {
+	for name, is := range map[string]func(netip.Addr) bool{"private": ipaddress.IsPrivate, "loopback": netip.Addr.IsLoopback} {
 		functions = append(functions, function.Define("network.is_"+name, "Tell whether an address is a "+name+" one.", func(_ context.Context, _ *Env, a struct {
 			Address string `arg:"ip_addr,required"`
 		}) (bool, error) {
@@ -95,21 +96,9 @@ func networkFunctions() []*env.Func {
 	return functions
 }
 
-func isPrivate(a netip.Addr) bool { return a.IsPrivate() || a.IsLoopback() || a.IsLinkLocalUnicast() }
-
 // parseNetwork reads an address, alone or with a prefix length or a netmask.
 func parseNetwork(text string) (netip.Prefix, error) {
-	host, length, hasLength := strings.Cut(text, "/")
-	address, _ := netip.ParseAddr(host)
-	bits, err := strconv.Atoi(length)
-	if mask := net.ParseIP(length).To4(); mask != nil {
-		bits, _ = net.IPMask(mask).Size()
-	} else if !hasLength {
-		bits = address.BitLen()
-	} else if err != nil {
-		bits = -1
-	}
-	if prefix := netip.PrefixFrom(address, bits); prefix.IsValid() {
+	if prefix, ok := ipaddress.ParseInterface(text); ok {
 		return prefix, nil
 	}
 	return netip.Prefix{}, function.Invalid("'%s' does not appear to be an IPv4 or IPv6 address or network", text)
@@ -140,7 +129,7 @@ func (a addressArgs) choose(v6 bool) ([]netip.Prefix, error) {
 		}
 		for _, prefix := range i.V4 {
 			address := prefix.Addr()
-			if (named || len(a.Interfaces) == 0) && (!address.IsLoopback() || a.Loopback) && (a.Type == "" || isPrivate(address) == (a.Type == "private")) &&
+			if (named || len(a.Interfaces) == 0) && (!address.IsLoopback() || a.Loopback) && (a.Type == "" || ipaddress.IsPrivate(address) == (a.Type == "private")) &&
 				(networks == nil || slices.ContainsFunc(networks, func(n netip.Prefix) bool { return n.Contains(address) })) {
 				chosen = append(chosen, prefix)
 			}
