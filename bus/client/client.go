@@ -35,7 +35,8 @@ type Client struct {
 // Dial connects to the master whose configuration is in dir. With "", that is
 // $SALT_CONFIG_DIR, or else /etc/salt.
 func Dial(dir string) (*Client, error) {
-	cfg, err := config.LoadMaster(config.Source{Dir: cmp.Or(dir, os.Getenv("SALT_CONFIG_DIR"), "/etc/salt")})
+	dir = cmp.Or(dir, os.Getenv("SALT_CONFIG_DIR"), "/etc/salt")
+	cfg, err := config.LoadMaster(config.Source{Dir: dir, SkipForbidden: true})
 	if err != nil {
 		return nil, err
 	}

@@ -49,8 +49,8 @@ const DefaultDir = "/etc/salt"
 type Source struct {
 	Dir       string      // the folder of the main file; "" reads no file
 	Overrides *value.Dict // options that beat every file, such as flags
-	// SkipForbidden leaves out the included files that this user may not read. It is for
-	// commands, which need few options, and none of those that are kept from their user.
+	// SkipForbidden leaves out the included files that this user may not read, and the sdb:// values that
+	// cannot be had. It is for commands, which need few options, and none of those that are kept from their user.
 	SkipForbidden bool
 
 	draft *Draft // stands in for the files
@@ -89,6 +89,9 @@ func Load(dst Config, role Role, src Source, refusals ...Refusal) error {
 		}
 		c.Dir, c.File, c.Warnings, given = draft.dir, draft.file, slices.Clone(draft.warnings), draft.Given.Clone()
 		maps.Copy(c.origins, draft.origins)
+		if err := c.resolveAddresses(given, src.SkipForbidden); err != nil {
+			return err
+		}
 	}
 	for key, v := range src.Overrides.All() {
 		given.Set(key, v)

@@ -14,6 +14,9 @@ import (
 	"github.com/natron-salt/natron/internal/sys/textfile"
 )
 
+// savedSchedule is a file that the minion writes itself, so it must not block a start.
+const savedSchedule = "_schedule.conf"
+
 // Draft is what the files of a configuration hold, before any option is judged.
 type Draft struct {
 	Given *value.Dict
@@ -92,7 +95,7 @@ func (d *Draft) include(patterns any, chain []string, warn bool) *value.Dict {
 			case err == nil:
 				opts.Update(d.include(opts.Get("include"), append(slices.Clip(chain), file), warn))
 				merge(merged, opts)
-			case strings.HasSuffix(file, "_schedule.conf"): // the minion writes this file itself, so it must not block a start
+			case strings.HasSuffix(file, savedSchedule):
 				d.warnings = append(d.warnings, err.Error()+"; the saved schedule is left out")
 			default:
 				d.Faults = append(d.Faults, err)

@@ -53,6 +53,9 @@ func (c *Secrets) put(key [sha256.Size]byte, text string, ttl time.Duration) {
 	c.size += len(key) + len(text)
 }
 
+// Decrypt is the gpg renderer. It changes data in place where data is a container.
+func (s *Scope) Decrypt(ctx context.Context, data any) (any, error) { return s.decrypt(ctx, data, 0) }
+
 // decrypt replaces every PGP message in data, in place where data is a container.
 func (s *Scope) decrypt(ctx context.Context, data any, depth int) (any, error) {
 	if depth > value.MaxDepth {

@@ -2,7 +2,6 @@ package modules
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -93,7 +92,7 @@ func configValue(e *Env, key string, fallback any) any {
 	return fallback
 }
 
-func configGet(_ context.Context, e *Env, a configGetArgs) (any, error) {
+func configGet(ctx context.Context, e *Env, a configGetArgs) (any, error) {
 	sources := a.sources(e)
 	if a.Merge != "" {
 		strategy, merged := value.Recurse, value.NewDict()
@@ -110,10 +109,7 @@ func configGet(_ context.Context, e *Env, a configGetArgs) (any, error) {
 	}
 	for source := range sources {
 		if v, ok := value.Traverse(source, a.Key, a.Delimiter); ok {
-			if text, _ := v.(string); strings.HasPrefix(text, "sdb://") {
-				return nil, fmt.Errorf("%s is an sdb:// reference, which Natron does not resolve; put the value in pillar", a.Key)
-			}
-			return value.Copy(v), nil
+			return sdbResolver(e).Lookup(ctx, value.Copy(v))
 		}
 	}
 	return a.Default, nil

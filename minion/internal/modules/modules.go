@@ -39,6 +39,7 @@ func All() []*env.Func {
 		mineFunctions(),
 		saltutilFunctions(),
 		pillarFunctions(),
+		sdbFunctions(),
 		slsutilFunctions(),
 		sshFunctions(),
 		sysFunctions(),
