@@ -167,12 +167,13 @@ func (r *repo) download(ctx context.Context) (map[string]string, error) {
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
-	err = r.fetchInto(ctx)
+	err = r.fetchInto(ctx, "sha1")
 	if err != nil && r.damaged(ctx, err) {
 		r.log.Warn("the clone of a git remote is damaged, and is made anew", "error", err)
-		if err = errors.Join(os.RemoveAll(filepath.Join(r.dir, "fetched")), os.RemoveAll(filepath.Join(r.dir, "git"))); err == nil {
-			err = r.fetchInto(ctx)
-		}
+		err = r.cloneAnew(ctx, "sha1")
+	}
+	if err != nil && hashesDiffer(err) {
+		err = r.cloneAnew(ctx, r.otherHash(ctx))
 	}
 	if err == nil {
 		err = os.WriteFile(filepath.Join(r.dir, "fetched"), []byte(r.url+"\n"), 0o600)
@@ -183,9 +184,33 @@ func (r *repo) download(ctx context.Context) (map[string]string, error) {
 	return r.readRefs(ctx)
 }
 
-func (r *repo) fetchInto(ctx context.Context) error {
+func (r *repo) cloneAnew(ctx context.Context, hash string) error {
+	err := errors.Join(os.RemoveAll(filepath.Join(r.dir, "fetched")), os.RemoveAll(filepath.Join(r.dir, "git")))
+	if err != nil {
+		return err
+	}
+	return r.fetchInto(ctx, hash)
+}
+
+// hashesDiffer reports whether a fetch has failed because the remote names its objects by another hash than the clone.
+func hashesDiffer(failure error) bool {
+	return strings.Contains(failure.Error(), "mismatched algorithms") || strings.Contains(failure.Error(), "object format")
+}
+
+// otherHash returns the one of git's two hashes that the clone does not use.
+func (r *repo) otherHash(ctx context.Context) string {
+	if format, _ := r.git(ctx, nil, "rev-parse", "--show-object-format"); strings.TrimSpace(format) == "sha256" {
+		return "sha1"
+	}
+	return "sha256"
+}
+
+// fetchInto fetches into the clone. If there is none, it makes one with the given hash, whatever git's default is.
+func (r *repo) fetchInto(ctx context.Context, hash string) error {
 	if _, err := os.Stat(filepath.Join(r.dir, "git", "refs")); err != nil {
-		if _, err := r.git(ctx, nil, "init", "--quiet", "--bare", "--template="); err != nil {
+		create := r.command(readTimeout, "init", "--quiet", "--bare", "--template=")
+		create.Env = []string{"GIT_DEFAULT_HASH=" + hash} // an old git would refuse --object-format
+		if _, err := subprocess.Run(ctx, create); err != nil {
 			return err
 		}
 	}

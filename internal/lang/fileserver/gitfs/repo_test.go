@@ -100,3 +100,21 @@ func TestTheRepositoryOfACallingHookIsLeftAlone(t *testing.T) {
 		t.Errorf("the hook's repository was given %v", written)
 	}
 }
+
+func TestEitherHashOnEitherSide(t *testing.T) {
+	for _, remoteHash := range []string{"sha1", "sha256"} {
+		t.Setenv("GIT_DEFAULT_HASH", remoteHash)
+		repo := gittest.New(t)
+		repo.Commit("master", map[string]string{"a": remoteHash})
+		for _, defaultHash := range []string{"sha1", "sha256"} {
+			t.Setenv("GIT_DEFAULT_HASH", defaultHash)
+			s, _ := serve(t, t.TempDir(), "gitfs_remotes: ['file://"+repo.Dir+"']")
+			for _, text := range []string{"first " + defaultHash, "second"} {
+				commit := repo.Commit("master", map[string]string{"a": text})
+				update(t, s, "[base]")
+				wantFile(t, s, "base", "a", text)
+				wantFile(t, s, commit, "a", text)
+			}
+		}
+	}
+}
