@@ -46,20 +46,34 @@ func split(text []byte, width int) [][]string {
 	return entries
 }
 
-// find returns the entry whose given column holds key.
+// The columns by which an entry is found, in both databases.
+const (
+	nameColumn = 0
+	idColumn   = 2
+)
+
+// find returns the entry with a name or an id.
 func find(database string, width, column int, key string) []string {
-	pick := func(text []byte, _ error) []string {
-		for _, entry := range split(text, width) {
-			if entry[column] == key {
-				return entry
-			}
+	text, _ := os.ReadFile("/etc/" + database) // getent is asked next
+	for _, entry := range split(text, width) {
+		if entry[column] == key {
+			return entry
 		}
+	}
+	if key == "" {
 		return nil
 	}
-	if entry := pick(os.ReadFile("/etc/" + database)); entry != nil || key == "" {
-		return entry
+	text, _ = exec.Command("getent", database, "--", key).Output() // it fails for an unknown key
+	entries := split(text, width)
+	if len(entries) == 0 {
+		return nil
 	}
-	return pick(exec.Command("getent", database, "--", key).Output())
+	// A directory answers in its own spelling, such as "domain users" for "CORP\Domain Users", so any answer counts.
+	// The exception is a number: getent takes it for an id, which is no answer to a question about a name.
+	if _, err := strconv.Atoi(strings.TrimSpace(key)); err == nil && entries[0][column] != key {
+		return nil
+	}
+	return entries[0]
 }
 
 func all(database string, width int) [][]string {
@@ -85,16 +99,33 @@ func findGroup(column int, key string) (Group, bool) {
 }
 
 // UserNamed returns the user of that name.
-func UserNamed(name string) (User, bool) { return findUser(0, name) }
+func UserNamed(name string) (User, bool) { return findUser(nameColumn, name) }
 
 // UserWithID returns the first user with that uid.
-func UserWithID(uid int) (User, bool) { return findUser(2, strconv.Itoa(uid)) }
+func UserWithID(uid int) (User, bool) { return findUser(idColumn, strconv.Itoa(uid)) }
 
 // GroupNamed returns the group of that name.
-func GroupNamed(name string) (Group, bool) { return findGroup(0, name) }
+func GroupNamed(name string) (Group, bool) { return findGroup(nameColumn, name) }
 
 // GroupWithID returns the first group with that gid.
-func GroupWithID(gid int) (Group, bool) { return findGroup(2, strconv.Itoa(gid)) }
+func GroupWithID(gid int) (Group, bool) { return findGroup(idColumn, strconv.Itoa(gid)) }
+
+// UserNames returns each name as the host's databases spell it, so that it can be compared with what they list.
+// An unknown name stays as it is.
+func UserNames(names []string) []string { return respell("passwd", 7, names) }
+
+// GroupNames is UserNames for groups.
+func GroupNames(names []string) []string { return respell("group", 4, names) }
+
+func respell(database string, width int, names []string) []string {
+	spelled := slices.Clone(names)
+	for i, name := range names {
+		if entry := find(database, width, nameColumn, name); entry != nil {
+			spelled[i] = entry[nameColumn]
+		}
+	}
+	return spelled
+}
 
 // Current returns the user that the process runs as. One with no entry is named by its uid.
 func Current() User {
@@ -128,7 +159,7 @@ func (u User) Groups() []Group {
 	// A directory may answer for one user and still refuse to list its groups.
 	ids, _ := exec.Command("id", "-G", "--", u.Name).Output()
 	for _, id := range append(strings.Fields(string(ids)), strconv.Itoa(u.GID)) {
-		if group, ok := findGroup(2, id); ok {
+		if group, ok := findGroup(idColumn, id); ok {
 			groups = append(groups, group)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -20,6 +21,18 @@ type groupArgs struct {
 }
 
 func (a groupArgs) edits(ctx context.Context, e *Env, have account.Group) (edits []accountEdit) {
+	// A member from a directory has several spellings, and the group may list another than the state does.
+	listed := sync.OnceValue(func() []string { return account.UserNames(have.Members) })
+	asListed := func(names []string) []string {
+		spelled := account.UserNames(names)
+		for i, name := range spelled {
+			if at := slices.Index(listed(), name); at >= 0 {
+				spelled[i] = have.Members[at]
+			}
+		}
+		return spelled
+	}
+	a.Members, a.Add, a.Delete = asListed(a.Members), asListed(a.Add), asListed(a.Delete)
 	if a.GID.Or(have.GID) != have.GID {
 		flags := append([]string{"-g", strconv.Itoa(a.GID.Value)}, either(a.NonUnique, []string{"-o"}, nil)...)
 		edits = append(edits, accountEdit{"gid", a.GID.Value, func() error { return users.Tool(ctx, e.Env, "groupmod", a.Name, flags...) }})

@@ -89,7 +89,7 @@ func userPresent(ctx context.Context, e *Env, a userArgs) (state.Result, error) 
 		return state.Fail("The following group(s) are not present: %s", strings.Join(missing, ",")), nil
 	}
 	a.RemoveGroups = a.RemoveGroups && (a.Groups != nil || len(a.OptionalGroups) > 0)
-	a.Groups = slices.DeleteFunc(slices.Concat(a.Groups, a.OptionalGroups), groupMissing)
+	a.Groups = account.GroupNames(slices.DeleteFunc(slices.Concat(a.Groups, a.OptionalGroups), groupMissing))
 	slices.Sort(a.Groups)
 	a.Groups = slices.Compact(a.Groups)
 	shadow := users.ShadowOf(a.Name)
