@@ -98,6 +98,10 @@ func Main(ctx context.Context, args []string, stdio cli.Stdio, functions *env.Ta
 	}
 	if c.Flags.NArg() == 0 && !c.showGrains && !c.showDoc {
 		return c.UsageError("Requires function, --grains or --doc")
+	} else if c.showGrains && c.Flags.NArg() > 0 {
+		return c.UsageError("-g/--grains does not accept any arguments")
+	} else if c.showDoc && c.Flags.NArg() > 1 {
+		return c.UsageError("You can only get documentation for one method at one time")
 	} else if c.returner != "" {
 		return c.UsageError("--return: natron-minion has no returners; read the return on the master")
 	}
@@ -133,6 +137,9 @@ func Main(ctx context.Context, args []string, stdio cli.Stdio, functions *env.Ta
 		return c.show(value.NewDict("local", minion.SharedGrains()), "", cli.ExitOK)
 	case c.showDoc:
 		docs := minion.NewEnv(env.Job{}).Docs(c.Flags.Arg(0))
+		if docs.Len() == 0 {
+			return c.Fail(fmt.Errorf("no function begins with '%s'; -d only shows help, and sys.list_functions lists all", c.Flags.Arg(0)))
+		}
 		for name, text := range docs.All() {
 			fmt.Fprintf(c.Out, "%s:\n%s\n", name, text)
 		}
