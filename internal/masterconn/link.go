@@ -54,6 +54,11 @@ type Link struct {
 	sigAlgo wire.SigAlgo
 	masters []*master
 
+	pinning    sync.Mutex
+	untried    []*master // by Connect
+	joining    sync.Once
+	broadcasts sync.WaitGroup
+
 	mu      sync.Mutex
 	changed chan struct{} // closed, and replaced, when a master comes up
 }
@@ -106,12 +111,11 @@ func loadKey(cfg *config.Minion) (*wire.PrivateKey, error) {
 	if err := os.MkdirAll(cfg.PKIDir, 0o700); err != nil {
 		return nil, err
 	}
-	dir, err := os.Open(cfg.PKIDir)
+	unlock, err := lockFolder(cfg.PKIDir)
 	if err != nil {
 		return nil, err
 	}
-	defer dir.Close()
-	_ = syscall.Flock(int(dir.Fd()), syscall.LOCK_EX) // some file systems have no locks
+	defer unlock()
 	stem := filepath.Join(cfg.PKIDir, "minion")
 	key, err := wire.ReadPrivateKey(stem+".pem", "")
 	if errors.Is(err, fs.ErrNotExist) {
@@ -120,6 +124,16 @@ func loadKey(cfg *config.Minion) (*wire.PrivateKey, error) {
 		}
 	}
 	return key, err
+}
+
+// lockFolder keeps other processes from changing the keys in a folder.
+func lockFolder(path string) (unlock func(), err error) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	_ = syscall.Flock(int(dir.Fd()), syscall.LOCK_EX) // some file systems have no locks
+	return func() { dir.Close() }, nil
 }
 
 type preferKey struct{}
@@ -160,16 +174,24 @@ func (m *master) markUp() (down func()) {
 	}
 }
 
+// preferred returns the master that takes ctx's requests, or nil if none is up. The caller holds mu.
+func (l *Link) preferred(ctx context.Context) (chosen *master) {
+	for _, m := range l.masters {
+		if m.up != nil && (chosen == nil || ctx.Value(preferKey{}) == m.address) {
+			chosen = m
+		}
+	}
+	return chosen
+}
+
 // pick waits for a master that is up, and returns a context that ends when it no longer is.
 func (l *Link) pick(ctx context.Context) (*master, context.Context, error) {
 	for {
 		l.mu.Lock()
-		var chosen *master
+		chosen := l.preferred(ctx)
 		var up context.Context
-		for _, m := range l.masters {
-			if m.up != nil && (chosen == nil || ctx.Value(preferKey{}) == m.address) {
-				chosen, up = m, m.up
-			}
+		if chosen != nil {
+			up = chosen.up
 		}
 		changed := l.changed
 		l.mu.Unlock()
@@ -255,13 +277,16 @@ func (l *Link) tellOthers(ctx context.Context, cmd string, load *value.Dict) {
 
 // Send makes one attempt to have a master take a load, such as a return.
 func (l *Link) Send(ctx context.Context, timeout time.Duration, cmd string, load *value.Dict) error {
-	return l.try(ctx, timeout, func(ctx context.Context, m *master) error {
-		answer, err := m.request(ctx, cmd, load)
-		if err == nil && answer == "" { // how Salt answers when its handler fails
-			return fmt.Errorf("it failed to handle %s; see its log", cmd)
-		}
-		return err
-	})
+	return l.try(ctx, timeout, func(ctx context.Context, m *master) error { return m.deliver(ctx, cmd, load) })
+}
+
+// deliver is a request whose answer only says that it was taken.
+func (m *master) deliver(ctx context.Context, cmd string, load *value.Dict) error {
+	answer, err := m.request(ctx, cmd, load)
+	if err == nil && answer == "" { // how Salt answers when its handler fails
+		return fmt.Errorf("it failed to handle %s; see its log", cmd)
+	}
+	return err
 }
 
 // Pillar sends a _pillar request and returns the verified pillar.
@@ -278,13 +303,20 @@ func (l *Link) Pillar(ctx context.Context, load *value.Dict) (pillar *value.Dict
 func (l *Link) Connect(ctx context.Context) (disconnect func(), err error) {
 	for round := 1; ; round++ {
 		var problems []error
-		for _, m := range l.masters {
+		for i, m := range l.masters {
 			_, err := m.signIn(ctx, nil)
 			for try := 1; len(l.masters) == 1 && try < l.config.AuthTries && errors.Is(err, errSilent); try++ {
 				_, err = m.signIn(ctx, nil)
 			}
 			if err == nil {
-				return m.markUp(), nil
+				if l.config.MasterType == "str" {
+					l.untried = l.masters[i+1:]
+				}
+				down := m.markUp()
+				return func() {
+					l.broadcasts.Wait()
+					down()
+				}, nil
 			}
 			problems = append(problems, err)
 		}

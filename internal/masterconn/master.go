@@ -30,6 +30,8 @@ type master struct {
 	address Address
 
 	up          context.Context // nil while down; guarded by Link.mu
+	ip          string          // guarded by Link.mu
+	outbox      outbox
 	drop        atomic.Pointer[context.CancelCauseFunc]
 	signingIn   sync.Mutex
 	credentials atomic.Pointer[credentials]
@@ -59,7 +61,11 @@ func (m *master) dial(ctx context.Context, address string, role zmtp.SocketType)
 	} else if cfg.IPv6 != nil && !*cfg.IPv6 {
 		dialer.LocalAddr = &net.TCPAddr{IP: net.IPv4zero} // which limits the dial to IPv4
 	}
-	return zmtp.Dial(ctx, dialer, address, role)
+	conn, err := zmtp.Dial(ctx, dialer, address, role)
+	if err == nil {
+		m.noteIP(conn.RemoteAddr())
+	}
+	return conn, err
 }
 
 func (m *master) takeIdle() *zmtp.Conn {

@@ -111,11 +111,33 @@ func (m *master) authenticate(ctx context.Context) (*credentials, error) {
 	}
 	fresh, err := m.unpack(reply, offered)
 	if err == nil && !known {
-		if err = atomicfile.Write(m.pinPath(), []byte(offered.PEM), 0o644); err != nil {
-			err = fmt.Errorf("cannot pin its key: %w", err)
-		}
+		err = m.pin(offered, reply)
 	}
 	return fresh, err
+}
+
+// pin saves a new key. Another sign-in, of this process or of salt-call, may have pinned one since this one began,
+// so the key is judged once more against what the file now holds.
+func (m *master) pin(offered *wire.PublicKey, reply wire.Fields) error {
+	m.pinning.Lock()
+	defer m.pinning.Unlock()
+	unlock, err := lockFolder(m.config.PKIDir)
+	if err != nil {
+		return fmt.Errorf("cannot pin its key: %w", err)
+	}
+	defer unlock()
+	pinned, err := m.pinned()
+	if err != nil {
+		return err
+	}
+	known := pinned != nil && pinned.RSA.Equal(offered.RSA)
+	if err := m.trust(offered, pinned, known, reply); err != nil || known {
+		return err
+	}
+	if err := atomicfile.Write(m.pinPath(), []byte(offered.PEM), 0o644); err != nil {
+		return fmt.Errorf("cannot pin its key: %w", err)
+	}
+	return nil
 }
 
 // refusal reads an answer without keys. Only a rejection that the pinned key

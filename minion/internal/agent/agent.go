@@ -150,12 +150,14 @@ func (a *Agent) announce(ctx context.Context) {
 	if a.Config.LegacyStartEvents {
 		tags = []string{"minion_start", tags[0]}
 	}
+	text := fmt.Sprintf("Minion %s started at %s", a.Config.ID, time.Now().Format(time.ANSIC))
+	current := a.NewEnvFor(ctx, env.Job{}).CurrentGrains()
 	for _, tag := range tags {
-		load := value.NewDict("tag", tag, "data", fmt.Sprintf("Minion %s started at %s", a.Config.ID, time.Now().Format(time.ANSIC)), "pretag", nil)
+		load := env.EventLoad(tag, text)
 		if len(a.Config.StartEventGrains) > 0 {
 			chosen := value.NewDict()
 			for _, name := range a.Config.StartEventGrains {
-				if v, ok := a.SharedGrains().Lookup(name); ok {
+				if v, ok := current.Lookup(name); ok {
 					chosen.Set(name, v)
 				}
 			}

@@ -18,6 +18,9 @@ import (
 	"github.com/natron-salt/natron/minion/internal/proc"
 )
 
+// scheduledJobFailed is Salt's retcode for a scheduled job whose function gave no result.
+const scheduledJobFailed = 254
+
 // Job implements link.Listener.
 func (a *Agent) Job(from masterconn.Address, load *value.Dict) {
 	jid := value.Str(load.Get("jid"))
@@ -30,23 +33,26 @@ func (a *Agent) Job(from masterconn.Address, load *value.Dict) {
 		a.Log.Error("a job's target cannot be judged: "+err.Error(), "jid", jid)
 		return
 	}
+	fromMaster := masterconn.Prefer(a.life, from)
+	grains := func() *value.Dict { return a.NewEnvFor(fromMaster, env.Job{}).CurrentGrains() }
 	judge := func() target.Verdict {
-		return matcher.Judge(target.Minion{ID: a.Config.ID, Grains: a.SharedGrains, Pillar: a.HeldPillar})
+		return matcher.Judge(target.Minion{ID: a.Config.ID, Grains: grains, Pillar: a.HeldPillar})
 	}
 	verdict := judge()
 	if verdict == target.NoMatch || !a.jobs.first(jid) {
 		return
 	}
-	a.start(masterconn.Prefer(a.life, from), jid, func(ctx context.Context, refusal error) {
+	a.start(fromMaster, jid, func(ctx context.Context, refusal error) {
 		if verdict == target.Unknown { // the first pillar is still on its way
 			if refusal != nil || a.awaitPillar(ctx) != nil || judge() != target.Match {
 				return
 			}
 		}
 		if value.Truth(load.Get("start_event")) {
-			data := pick(load, "jid", "fun", "tgt", "tgt_type", "user")
+			data := pick(load, "jid", "fun", "tgt", "tgt_type", "user", "master_id", "metadata")
 			data.Set("id", a.Config.ID)
-			if err := a.NewEnv(env.Job{}).Fire(ctx, "salt/job/"+jid+"/start/"+a.Config.ID, data); err != nil {
+			event := env.EventLoad("salt/job/"+jid+"/start/"+a.Config.ID, data)
+			if _, err := a.link.Request(ctx, "_minion_event", event); err != nil {
 				a.Log.Warn("a job's start event was not sent: "+err.Error(), "jid", jid)
 			}
 		}
@@ -94,8 +100,11 @@ func pick(from *value.Dict, keys ...string) *value.Dict {
 // execute runs a job's function, or each of its functions, and returns the load of its return.
 func (a *Agent) execute(ctx context.Context, jid string, load *value.Dict, refusal error) *value.Dict {
 	a.Log.Info("running a job", "jid", jid, "fun", value.Str(load.Get("fun")), "user", load.Text("user"))
-	ret := pick(load, "jid", "fun", "user", "master_id", "metadata", "schedule")
-	ret.Set("fun_args", cmp.Or(load.Get("arg"), any(value.NewList())))
+	ret := pick(load, "jid", "fun", "user", "master_id", "schedule", "pid")
+	ret.Set("fun_args", cmp.Or(load.Get("fun_args"), load.Get("arg"), any(value.NewList())))
+	if metadata := load.Dict("metadata"); metadata != nil {
+		ret.Set("metadata", metadata)
+	}
 	if executors := load.Get("module_executors"); value.Truth(executors) && !strings.Contains(" direct_call ['direct_call'] ", " "+value.Str(executors)+" ") {
 		refusal = errors.New("natron-minion has no module executors; run the job without --module-executors")
 	}
@@ -123,14 +132,14 @@ func (a *Agent) execute(ctx context.Context, jid string, load *value.Dict, refus
 			if i < len(args) {
 				own, _ = value.Items(args[i])
 			}
-			result := a.call(ctx, env.Job{JID: jid, Fun: value.Str(fun), Load: load}, own, refusal)
+			result := a.call(ctx, env.Job{JID: jid, Fun: value.Str(fun), Load: load, Published: load.Has("tgt")}, own, refusal)
 			returns.Set(value.Str(fun), result.Value)
 			retcodes.Set(value.Str(fun), result.Retcode)
 			successes.Set(value.Str(fun), result.Retcode == 0)
 		}
 		ret.Update(value.NewDict("return", returns, "retcode", retcodes, "success", successes))
 	} else {
-		result := a.call(ctx, env.Job{JID: jid, Fun: load.Text("fun"), Load: load}, args, refusal)
+		result := a.call(ctx, env.Job{JID: jid, Fun: load.Text("fun"), Load: load, Published: load.Has("tgt")}, args, refusal)
 		ret.Update(value.NewDict("return", result.Value, "retcode", result.Retcode, "success", result.Retcode == 0))
 		if result.Outputter != "" {
 			ret.Set("out", result.Outputter)
@@ -147,7 +156,7 @@ func urgent(fun string) bool {
 
 // call turns every failure into a result, worded as Salt words it.
 func (a *Agent) call(ctx context.Context, job env.Job, args []any, err error) function.Result {
-	e := a.NewEnv(job)
+	e := a.NewEnvFor(ctx, job)
 	if err == nil {
 		err = a.admit(ctx, job.Fun)
 	}
@@ -172,6 +181,9 @@ func (a *Agent) call(ctx context.Context, job env.Job, args []any, err error) fu
 		text = "The minion function caused an exception: " + err.Error()
 	}
 	a.Log.Warn("a job failed; its return says why", "jid", job.JID, "fun", job.Fun)
+	if job.Load.Has("schedule") {
+		return function.Result{Value: text, Retcode: scheduledJobFailed, Outputter: "nested"}
+	}
 	return function.Result{Value: text, Retcode: 1, Outputter: "nested"}
 }
 

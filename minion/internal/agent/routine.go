@@ -2,6 +2,8 @@ package agent
 
 import (
 	"context"
+	"os"
+	"slices"
 	"time"
 
 	"github.com/natron-salt/natron/internal/lang/function"
@@ -29,7 +31,7 @@ func (a *Agent) routine() {
 	a.every(cfg.MineInterval, a.updateMine)
 	a.every(cfg.GrainsRefreshEvery, a.refreshGrains)
 	a.every(cfg.PingInterval, func(ctx context.Context) {
-		if err := a.NewEnv(env.Job{}).Fire(ctx, "minion_ping", "ping"); err != nil {
+		if err := a.NewEnv(env.Job{}).Announce(ctx, env.EventLoad("minion_ping", "ping")); err != nil {
 			a.Log.Warn("the minion_ping event was not sent: " + err.Error())
 		}
 	})
@@ -100,9 +102,20 @@ func (a *Agent) Reconfigure() {
 
 func (a *Agent) startScheduled(job *schedule.Job, done func()) {
 	args := function.Args{Positional: job.Args, Keywords: job.Kwargs}
-	load := value.NewDict("fun", job.Function, "arg", value.NewList(args.Wire()...), "schedule", job.Name)
+	// Salt lists the keywords as a plain dict, without the mark that a published job's have.
+	shown := value.NewList(slices.Clone(job.Args)...)
+	if job.Kwargs != nil {
+		shown.Append(job.Kwargs)
+	}
+	load := value.NewDict("id", a.Config.ID, "fun", job.Function, "arg", value.NewList(args.Wire()...), "fun_args", shown,
+		"schedule", job.Title, "pid", os.Getpid())
 	if job.Metadata != nil {
-		load.Set("metadata", job.Metadata)
+		now := time.Now()
+		metadata := job.Metadata.Copy()
+		metadata.Set("_TOS", now.Format("-0700"))
+		metadata.Set("_TS", now.Format(time.ANSIC))
+		metadata.Set("_TT", now.UTC().Format("2006 January 02 Mon 15 01")) // Salt's ends in the month
+		load.Set("metadata", metadata)
 	}
 	a.startOwn(load, job.ReturnJob, done)
 }

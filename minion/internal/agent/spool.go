@@ -33,6 +33,7 @@ const (
 // sender is the part of the link that the spool needs.
 type sender interface {
 	Send(ctx context.Context, timeout time.Duration, cmd string, load *value.Dict) error
+	Broadcast(ctx context.Context, timeout time.Duration, cmd string, load *value.Dict) error
 	Up() []masterconn.Address
 }
 
@@ -61,6 +62,14 @@ func (s *spool) wake() {
 	}
 }
 
+// send gives a return to the master that published its job, and to every master if the minion started the job itself.
+func (s *spool) send(ctx context.Context, to masterconn.Address, timeout time.Duration, ret *value.Dict) error {
+	if to == "" {
+		return s.masters.Broadcast(ctx, timeout, "_return", ret)
+	}
+	return s.masters.Send(masterconn.Prefer(ctx, to), timeout, "_return", ret)
+}
+
 // deliver sends a return while it is being written to disk, so that the disk adds nothing to a job's time.
 func (s *spool) deliver(ctx context.Context, to masterconn.Address, ret *value.Dict) {
 	name := fmt.Sprintf("%s-%s-%.100s%s", wire.JID(time.Now()), rand.Text()[:8], url.PathEscape(value.Str(ret.Get("jid"))), spoolSuffix)
@@ -71,10 +80,10 @@ func (s *spool) deliver(ctx context.Context, to masterconn.Address, ret *value.D
 		_ = os.MkdirAll(s.dir, 0o700) // operators clear caches; the write reports a failure
 		stored <- atomicfile.Write(path, wire.Marshal(value.NewDict("master", string(to), "load", ret)), 0o600)
 	}()
-	sendErr := s.masters.Send(masterconn.Prefer(ctx, to), s.timeout, "_return", ret)
+	sendErr := s.send(ctx, to, s.timeout, ret)
 	storeErr := <-stored
 	for storeErr != nil && sendErr != nil && pause(ctx, time.Second) { // memory is all that holds it
-		sendErr = s.masters.Send(masterconn.Prefer(ctx, to), s.timeout, "_return", ret)
+		sendErr = s.send(ctx, to, s.timeout, ret)
 	}
 	switch jid := ret.Get("jid"); {
 	case sendErr == nil:
@@ -131,7 +140,7 @@ func (s *spool) flush(ctx context.Context, timeout time.Duration) bool {
 		if err == nil && record.Dict("load") == nil {
 			s.log.Error("a stored return is damaged, and is dropped", "path", path)
 		} else if err == nil {
-			err = s.masters.Send(masterconn.Prefer(ctx, masterconn.Address(record.Text("master"))), timeout, "_return", record.Dict("load"))
+			err = s.send(ctx, masterconn.Address(record.Text("master")), timeout, record.Dict("load"))
 		}
 		if err == nil {
 			err = os.Remove(path)

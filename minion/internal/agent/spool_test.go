@@ -17,7 +17,7 @@ import (
 )
 
 // deafMaster is connected, and takes nothing.
-type deafMaster struct{}
+type deafMaster struct{ sender }
 
 func (deafMaster) Up() []masterconn.Address { return []masterconn.Address{"master"} }
 

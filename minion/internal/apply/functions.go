@@ -14,6 +14,7 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
+	"github.com/natron-salt/natron/minion/internal/proc"
 )
 
 const disabledGrain = "state_runs_disabled"
@@ -41,6 +42,11 @@ func applying[A arguments](name, doc string, run func(context.Context, *session,
 			return orCompileErrors(ctx, nil, err)
 		}
 		defer unlock()
+		if done, err := proc.MarkStateRun(e.Config.Cachedir); err == nil {
+			defer done()
+		} else {
+			e.Log.Debug("beacons cannot tell that states are running", "error", err)
+		}
 		result, err := inSession(locked, e, a, run)
 		if faults, ok := errors.AsType[pillarErrors](err); ok {
 			function.SetRetcode(ctx, pillarFailed)

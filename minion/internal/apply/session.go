@@ -216,7 +216,9 @@ func (s *session) engine() *state.Engine {
 		JID:         s.Job.JID, MinionID: s.Config.ID, OrchestrationJID: s.ParentJID,
 	}
 	engine.Fire = func(ctx context.Context, tag string, data *value.Dict) {
-		if err := s.Fire(ctx, tag, data); err != nil {
+		load := env.EventLoad(tag, data)
+		load.Set("jid", s.Job.JID)
+		if err := s.FireForJob(ctx, load); err != nil {
 			s.Log.Warn("the event " + tag + " did not reach the master: " + err.Error())
 		}
 	}
@@ -235,7 +237,7 @@ func (s *session) envFor(step *state.Step) *env.Env {
 		e.Opts.Set("test", true)
 	}
 	if value.Truth(step.Low.Get("parallel")) { // a template may change them
-		return e.WithGrains(s.SharedGrains().Copy()).WithPillar(e.Pillar().Copy())
+		return e.WithGrains(s.CurrentGrains().Copy()).WithPillar(e.Pillar().Copy())
 	}
 	return &e
 }

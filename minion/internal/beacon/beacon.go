@@ -43,8 +43,10 @@ type beacon struct {
 	QuietStates bool        `arg:"disable_during_state_run"`
 	Settings    *value.Dict `arg:"**kwargs"`
 
-	name  string
-	probe probe
+	name    string
+	probe   probe
+	looked  bool
+	lastRun time.Time // lastStateRun, as of the last look
 }
 
 // bind reads settings into a struct, with errors that speak of settings.
@@ -129,16 +131,11 @@ func (b *beacon) run(ctx context.Context, m *env.Minion) {
 	}
 	tick := time.NewTicker(max(cmp.Or(time.Duration(b.Interval*float64(time.Second)), m.Config.LoopInterval), 100*time.Millisecond))
 	defer tick.Stop()
-	applying := func() bool {
-		return b.QuietStates && slices.ContainsFunc(proc.Running(m.Config.Cachedir), func(job *value.Dict) bool { return strings.HasPrefix(job.Text("fun"), "state.") })
-	}
-	complaint, wasApplying := "", false
+	complaint := ""
 	for {
 		e := m.NewEnv(env.Job{})
-		events, err := b.probe.look(ctx, e)
-		// The look after a state run still shows what the run did.
-		quiet := wasApplying
-		if wasApplying = applying(); len(events) > 0 && !quiet && !wasApplying {
+		events, err := b.look(ctx, e)
+		if len(events) > 0 {
 			err = cmp.Or(b.send(ctx, e, events), err)
 		}
 		if text := fmt.Sprint(err); text != complaint && ctx.Err() == nil {
@@ -146,7 +143,7 @@ func (b *beacon) run(ctx context.Context, m *env.Minion) {
 				m.Log.Error("a beacon failed: "+text, "beacon", b.name)
 			}
 		}
-		if b.Once {
+		if b.Once && b.looked {
 			return
 		}
 		select {
@@ -157,6 +154,28 @@ func (b *beacon) run(ctx context.Context, m *env.Minion) {
 	}
 }
 
+// look asks the probe, and applies disable_during_state_run.
+func (b *beacon) look(ctx context.Context, e *env.Env) ([]*value.Dict, error) {
+	cachedir := e.Config.Cachedir
+	watcher, isInotify := b.probe.(*inotify)
+	switch {
+	case !b.QuietStates:
+	case isInotify && watcher.runs == nil:
+		watcher.runs = &runTracker{cachedir: cachedir}
+	case isInotify:
+	case len(proc.StateRuns(cachedir)) > 0:
+		return nil, nil // what still holds after the run is reported then
+	default:
+		lastRun := lastStateRun(cachedir)
+		if watched, ok := b.probe.(services); ok && b.looked && !lastRun.Equal(b.lastRun) {
+			watched.afterStateRun()
+		}
+		b.lastRun = lastRun
+	}
+	b.looked = true
+	return b.probe.look(ctx, e)
+}
+
 func (b *beacon) send(ctx context.Context, e *env.Env, events []*value.Dict) error {
 	batch := value.NewList()
 	for _, data := range events {
@@ -165,7 +184,7 @@ func (b *beacon) send(ctx context.Context, e *env.Env, events []*value.Dict) err
 		data.Set("id", e.Config.ID)
 		batch.Append(value.NewDict("tag", tag, "data", data, "beacon_name", cmp.Or(b.Kind, b.name)))
 	}
-	if _, err := e.Request(ctx, "_minion_event", value.NewDict("events", batch, "pretag", nil)); err != nil {
+	if err := e.Announce(ctx, value.NewDict("events", batch, "pretag", nil)); err != nil {
 		return fmt.Errorf("%d events were not sent: %w", len(events), err)
 	}
 	return nil

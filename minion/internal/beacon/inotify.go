@@ -16,6 +16,7 @@ import (
 	"github.com/natron-salt/natron/internal/python/pyre"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/env"
+	"github.com/natron-salt/natron/minion/internal/fsedit"
 )
 
 // inotifyBuffer bounds one look. What does not fit waits in the kernel's queue, whose overflow is reported.
@@ -50,6 +51,7 @@ type inotify struct {
 	fd      int
 	watches map[int32]watch // nil until the first look
 	buffer  []byte
+	runs    *runTracker // nil without disable_during_state_run
 }
 
 func newInotify(settings *value.Dict) (probe, error) {
@@ -80,8 +82,9 @@ func (n *inotify) close() {
 	}
 }
 
+// excludes also covers the files in which states stage their writes, which would make each repair look like an edit.
 func (p *watchedPath) excludes(path string) bool {
-	return slices.ContainsFunc(p.Exclude, func(rule any) bool {
+	return fsedit.IsStaging(path) || slices.ContainsFunc(p.Exclude, func(rule any) bool {
 		text := value.Str(rule)
 		if d, ok := rule.(*value.Dict); ok && d.Len() > 0 {
 			key, _ := d.At(0)
@@ -122,13 +125,18 @@ func (n *inotify) look(context.Context, *env.Env) (events []*value.Dict, problem
 		}
 		n.watches, n.buffer = map[int32]watch{}, make([]byte, inotifyBuffer)
 	}
+	if n.runs != nil {
+		problem = n.runs.watch(n.fd)
+	}
 	size, _ := unix.Read(n.fd, n.buffer) // with nothing to read it is -1
 	seen := map[string]bool{}
 	for rest := n.buffer[:max(size, 0)]; len(rest) > 0; {
 		id, bits, end := int32(binary.NativeEndian.Uint32(rest)), binary.NativeEndian.Uint32(rest[4:]), unix.SizeofInotifyEvent+binary.NativeEndian.Uint32(rest[12:])
 		w, known := n.watches[id]
-		path := filepath.Join(w.at, unix.ByteSliceToString(rest[unix.SizeofInotifyEvent:end]))
+		name := unix.ByteSliceToString(rest[unix.SizeofInotifyEvent:end])
+		path := filepath.Join(w.at, name)
 		rest = rest[end:]
+		quiet := n.runs != nil && n.runs.ignores(id, bits, name)
 		switch {
 		case bits&unix.IN_Q_OVERFLOW != 0:
 			problem = errors.New("changes came faster than they were sent, and some are lost; see fs.inotify.max_queued_events")
@@ -142,7 +150,7 @@ func (n *inotify) look(context.Context, *env.Env) (events []*value.Dict, problem
 		case bits&unix.IN_ISDIR != 0 && bits&(unix.IN_CREATE|unix.IN_MOVED_TO) != 0 && w.AutoAdd:
 			problem = errors.Join(problem, n.add(w.watchedPath, path))
 		}
-		if change := changeName(bits); known && bits&(w.bits|unix.IN_IGNORED) != 0 && !seen[change+path] {
+		if change := changeName(bits); known && !quiet && bits&(w.bits|unix.IN_IGNORED) != 0 && !seen[change+path] {
 			seen[change+path] = n.Coalesce
 			events = append(events, value.NewDict("tag", w.at, "path", path, "change", change))
 		}

@@ -133,9 +133,10 @@ type watchedService struct {
 	Unclean   string             `arg:"uncleanshutdown"`
 	OnlyIf    function.Opt[bool] `arg:"is_running_state"`
 
-	name    string
-	last    function.Opt[bool]
-	changed time.Time // of a change that is not yet reported
+	name     string
+	last     function.Opt[bool]
+	repaired bool
+	changed  time.Time // of a change that is not yet reported
 }
 
 type services []*watchedService
@@ -155,6 +156,13 @@ func newService(settings *value.Dict) (probe, error) {
 	return all, nil
 }
 
+// afterStateRun makes the next look take a service that has come up for the run's own repair, which is no news.
+func (all services) afterStateRun() {
+	for _, s := range all {
+		s.repaired = true
+	}
+}
+
 func (all services) look(ctx context.Context, e *env.Env) (events []*value.Dict, _ error) {
 	for _, s := range all {
 		status, err := e.Call(ctx, "service.status", []any{s.name}, nil)
@@ -162,6 +170,10 @@ func (all services) look(ctx context.Context, e *env.Env) (events []*value.Dict,
 			return events, err
 		}
 		running := value.Truth(status)
+		if s.repaired && running {
+			s.last = function.Some(true)
+		}
+		s.repaired = false
 		if s.last.Set && s.last.Value != running || !s.last.Set && s.AtStartup {
 			s.changed = time.Now()
 		}

@@ -35,6 +35,8 @@ type Job struct {
 	JID, Fun string
 	// Load is the whole publication, or what stands for it in salt-call.
 	Load *value.Dict
+	// Published is true if a master sent the job.
+	Published bool
 }
 
 // Env is one job's view of the minion. To vary it, copy the struct.
@@ -84,20 +86,40 @@ func (s *slot) renew(from *value.Dict) {
 }
 
 // NewEnv returns the view of one job.
-func (m *Minion) NewEnv(job Job) *Env {
+func (m *Minion) NewEnv(job Job) *Env { return m.NewEnvFor(context.Background(), job) }
+
+// NewEnvFor is NewEnv for a job whose context may prefer one of several masters. Its options and grains name that one.
+func (m *Minion) NewEnvFor(ctx context.Context, job Job) *Env {
+	opts := m.Config.Opts
+	if m.Master != nil {
+		opts = opts.Clone()
+		opts.Update(m.Master.InUse(ctx))
+	}
 	source := m.Source
 	if source == nil {
 		source = files.NewRemote(m.Master)
 	}
 	return &Env{
-		Minion: m, Job: job, Files: files.New(m.Config, source), Opts: m.Config.Opts, Saltenv: m.Config.Saltenv,
+		Minion: m, Job: job, Files: files.New(m.Config, source), Opts: opts, Saltenv: m.Config.Saltenv,
 		grains: &slot{}, pillar: &slot{}, memo: &sync.Map{},
 	}
 }
 
 // Grains returns the job's grains.
 func (e *Env) Grains() *value.Dict {
-	return e.grains.get(func() *value.Dict { return e.SharedGrains().Copy() })
+	return e.grains.get(func() *value.Dict { return e.CurrentGrains().Copy() })
+}
+
+// CurrentGrains is SharedGrains, in which the grain master names the job's master, unless the operator has set it.
+func (e *Env) CurrentGrains() *value.Dict {
+	grains, inUse := e.SharedGrains(), e.Opts.Get("master")
+	configured := e.Config.Opts.Get("master")
+	if value.Equal(inUse, configured) || !value.Equal(grains.Get("master"), configured) {
+		return grains
+	}
+	grains = grains.Clone()
+	grains.Set("master", inUse)
+	return grains
 }
 
 // Pillar returns the job's pillar. One that could not be had holds only _errors.
@@ -131,7 +153,7 @@ func (e *Env) WithPillar(pillar *value.Dict) *Env {
 }
 
 // RenewGrains replaces the job's grains with the minion's current ones.
-func (e *Env) RenewGrains() { e.grains.renew(e.SharedGrains()) }
+func (e *Env) RenewGrains() { e.grains.renew(e.CurrentGrains()) }
 
 // SaltenvOr returns the environment that a call means by its saltenv argument.
 func (e *Env) SaltenvOr(given string) string { return cmp.Or(given, e.Saltenv, "base") }
@@ -267,11 +289,25 @@ func (e *Env) Request(ctx context.Context, cmd string, load *value.Dict) (any, e
 	return e.Master.Request(ctx, cmd, load)
 }
 
-// Fire sends an event to the master. Without a master there is nobody to hear it, which is no error.
-func (e *Env) Fire(ctx context.Context, tag string, data any) error {
+// Announce sends a _minion_event to every master. Without a master there is nobody to hear it, which is no error.
+func (e *Env) Announce(ctx context.Context, load *value.Dict) error {
 	if e.Master == nil {
 		return nil
 	}
-	_, err := e.Master.Request(ctx, "_minion_event", value.NewDict("tag", tag, "data", data, "pretag", nil))
+	return e.Master.Announce(ctx, load)
+}
+
+// FireForJob sends an event about the job itself to the master that published it, as Salt does, and to every master if
+// none did.
+func (e *Env) FireForJob(ctx context.Context, load *value.Dict) error {
+	if e.Master == nil || !e.Job.Published {
+		return e.Announce(ctx, load)
+	}
+	_, err := e.Master.Request(ctx, "_minion_event", load)
 	return err
+}
+
+// EventLoad returns the load of a _minion_event.
+func EventLoad(tag string, data any) *value.Dict {
+	return value.NewDict("tag", tag, "data", data, "pretag", nil)
 }

@@ -22,6 +22,10 @@ type Master interface {
 	files.Requester
 	// Pillar sends a _pillar request and returns the verified pillar.
 	Pillar(ctx context.Context, load *value.Dict) (*value.Dict, error)
+	// Announce sends a _minion_event to every master that the minion holds.
+	Announce(ctx context.Context, load *value.Dict) error
+	// InUse returns the options that name the master which takes ctx's requests, if there are any.
+	InUse(ctx context.Context) *value.Dict
 }
 
 // Host is the master that execution functions are embedded in.
@@ -156,7 +160,7 @@ func (m *Minion) HeldPillar() *value.Dict {
 func (m *Minion) LoadPillar(ctx context.Context, cleanCache bool) error {
 	m.pillarMu.Lock()
 	defer m.pillarMu.Unlock()
-	pillar, err := m.NewEnv(Job{}).CompilePillar(ctx, PillarRequest{Saltenv: m.Config.Saltenv, CleanCache: cleanCache})
+	pillar, err := m.NewEnvFor(ctx, Job{}).CompilePillar(ctx, PillarRequest{Saltenv: m.Config.Saltenv, CleanCache: cleanCache})
 	if err != nil {
 		return err
 	}

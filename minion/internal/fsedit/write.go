@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 
@@ -22,6 +23,12 @@ const MaxText = 256 << 20
 
 // ReadText returns the content of a file of up to MaxText bytes.
 func ReadText(path string) (string, error) { return textfile.ReadUpTo(path, MaxText) }
+
+// stagingName matches the temporary names that Write, Symlink and package atomicfile make.
+var stagingName = regexp.MustCompile(`(?s)^(\..+)?\.natron-?\d+$`)
+
+// IsStaging reports whether path is where new content waits until it is renamed into place.
+func IsStaging(path string) bool { return stagingName.MatchString(filepath.Base(path)) }
 
 // WriteText replaces the file that path leads to. See Write.
 func WriteText(path, text string, perms Perms) error {

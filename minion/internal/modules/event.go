@@ -68,11 +68,13 @@ func fireMaster(ctx context.Context, e *Env, tag string, data any, preload *valu
 		e.Log.Warn("Local mode detected. Event with tag " + tag + " will NOT be sent.")
 		return false, nil
 	}
-	load := value.NewDict("tag", tag, "data", data, "pretag", nil)
+	if !value.Truth(data) {
+		data = value.NewDict()
+	}
+	load := env.EventLoad(tag, data)
 	load.Update(preload)
 	load.Delete("cmd")
-	_, err := e.Request(ctx, "_minion_event", load)
-	return true, err
+	return true, e.Announce(ctx, load)
 }
 
 func eventSend(ctx context.Context, e *Env, a eventArgs) (bool, error) {

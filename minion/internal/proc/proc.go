@@ -69,13 +69,17 @@ func read(path string) *value.Dict {
 	}
 	defer file.Close()
 	if !held(file) {
-		// A young file may be one whose job is just about to lock it.
-		if info, err := file.Stat(); err == nil && time.Since(info.ModTime()) > time.Minute {
-			os.Remove(path)
-		}
+		removeIfAbandoned(file)
 		return nil
 	}
 	content, _ := io.ReadAll(file)
 	load, _ := wire.UnmarshalDict(content)
 	return load
+}
+
+// removeIfAbandoned removes a file that nobody has locked. A young one may be about to be locked, and stays.
+func removeIfAbandoned(file *os.File) {
+	if info, err := file.Stat(); err == nil && time.Since(info.ModTime()) > time.Minute {
+		os.Remove(file.Name())
+	}
 }

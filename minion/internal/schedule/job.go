@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -15,7 +16,8 @@ import (
 
 // Job is one entry of the schedule.
 type Job struct {
-	Name      string      `arg:"name"`
+	Name      string      // its key in the schedule
+	Title     string      `arg:"name"` // what its returns call it
 	Function  string      `arg:"function,required"`
 	Args      []any       `arg:"args,alias=job_args"`
 	Kwargs    *value.Dict `arg:"kwargs,alias=job_kwargs"`
@@ -74,6 +76,7 @@ func Parse(name string, definition *value.Dict) (*Job, error) {
 		return nil, errors.New(strings.NewReplacer("job() missing 1 required positional argument:", "it lacks", "job() argument ", "").Replace(err.Error()))
 	}
 	j.Name, j.interval = name, seconds(j.Seconds+60*j.Minutes+3600*j.Hours+86400*j.Days)
+	j.Title = cmp.Or(j.Title, name)
 	kinds := 0
 	for _, given := range []bool{j.interval != 0, j.Cron != "", len(j.When) > 0, j.Once != ""} {
 		if given {

@@ -79,3 +79,12 @@ func (m *master) Pillar(ctx context.Context, load *value.Dict) (*value.Dict, err
 func (m *master) Write(line []byte) (int, error) {
 	return len(line), m.stream.Send(sshrpc.Frame{Kind: sshrpc.KindLog, Text: strings.TrimSpace(string(line))})
 }
+
+// Announce implements env.Master.
+func (m *master) Announce(ctx context.Context, load *value.Dict) error {
+	_, err := m.Request(ctx, "_minion_event", load)
+	return err
+}
+
+// InUse implements env.Master. salt-ssh has no address that a host could use.
+func (m *master) InUse(context.Context) *value.Dict { return nil }
