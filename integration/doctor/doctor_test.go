@@ -61,7 +61,7 @@ file_rots: {}`, map[string]string{
 		"master.d/broken.conf": "a: [\n", "master.d/folder.conf/x": "",
 		"runners/deploy.py": "", "runners/ported.py": "", "bin/ported": "#!/bin/sh\n", "states/_runners/acme.py": "",
 		"pillar/top.sls": "base: {'*': [a]}", "pillar/a.sls": "a: 1",
-		"states/top.sls": "base: {'*': [s]}", "states/s.sls": "x: mysql_user.present",
+		"states/top.sls": "base: {'*': [s]}", "states/s.sls": "x: rabbitmq_user.present",
 	})
 	e.add("web1", "", "{a: 1, from_vault: x}")
 	r := e.examine().has(1,
@@ -237,11 +237,11 @@ func TestWhatHoldsEachMinion(t *testing.T) {
 	}{
 		"plain":    {sls: "a: {pkg.installed: []}\n{% if grains.os == 'Windows' %}b: reg.present{% endif %}\nc: program.present", want: doctor.Ready},
 		"windows":  {grains: "kernel: Windows", want: doctor.Held, holds: []string{"needs Linux"}},
-		"suse":     {sls: "a: pkg.installed", grains: "os_family: Suse", want: doctor.Held, holds: []string{"no packages on Suse"}},
-		"state":    {sls: "include: [lib]", pillar: "db: mysql", want: doctor.Held, holds: []string{"no state mysql_user.present"}},
+		"arch":     {sls: "a: pkg.installed", grains: "os_family: Arch", want: doctor.Held, holds: []string{"no packages on Arch"}},
+		"state":    {sls: "include: [lib]", pillar: "db: rabbitmq", want: doctor.Held, holds: []string{"no state rabbitmq_user.present"}},
 		"own":      {sls: "{{ salt.acme.name() }}:\n  acme.present: []", want: doctor.Held, holds: []string{"acme.name comes from salt://_modules/acme.py", "no state acme.present"}},
 		"args":     {sls: "/a: {file.managed: [template: mako, source: 's3://b/c', selinux: {seuser: x}]}", want: doctor.Held, holds: []string{"s3://", "argument selinux of file.managed", "renderer mako"}},
-		"module":   {sls: "a: {module.run: [{mysql.query: []}, unless: [fun: redis.ping]]}", want: doctor.Held, holds: []string{"mysql.query", "redis.ping"}},
+		"module":   {sls: "a: {module.run: [{mongodb.find: []}, unless: [fun: redis.ping]]}", want: doctor.Held, holds: []string{"mongodb.find", "redis.ping"}},
 		"settings": {pillar: "{beacons: {wtmp: []}, mine_functions: {ip: [mine_function: ec2.ip]}, salt: {minion: {sudo_user: x}}}", want: doctor.Held, holds: []string{"beacon wtmp", "ec2.ip", "option sudo_user"}},
 		"asks":     {sls: "{% if salt['cmd.run']('id') %}\na:\n  lvm.lv_present: []\n{% endif %}", want: doctor.Try, holds: []string{"depend on cmd.run", "no state lvm.lv_present"}},
 		"template": {sls: "/a: {file.managed: [template: jinja, source: 'salt://t.j2']}", want: doctor.Try, holds: []string{"no function consul.get"}},

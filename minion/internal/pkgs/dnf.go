@@ -4,38 +4,48 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"path"
 	"slices"
 	"strings"
 
+	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/command"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/service"
 )
 
-// rpmVersion is the query format of a version as Salt shows it: with the epoch only if there is one.
-const rpmVersion = "%|EPOCH?{%{EPOCH}:}|%{VERSION}-%{RELEASE}"
-
-// dnf also drives yum, which takes the same words.
+// dnf drives dnf 4, dnf5 and yum, which mostly take the same words.
 type dnf struct {
-	*env.Env
-	program string
+	rpm
+	program string // yum, dnf or dnf5
 }
 
-func (dnf) Compare(a, b string) int { return compareRPM(a, b) }
-func (dnf) database() string        { return "/var/lib/rpm/*" }
-
-func (d dnf) Normalize(name string) string {
-	if arch := path.Ext(name); arch == ".noarch" || arch == "."+d.Grains().Text("osarch") {
-		return strings.TrimSuffix(name, arch)
+// newDNF prefers dnf5, as Salt does. Where dnf5 is the default, dnf and yum are links to it.
+func newDNF(e *env.Env) dnf {
+	for _, program := range []string{"dnf5", "dnf"} {
+		if e.Runner.Which(program) != "" {
+			return dnf{rpm{e}, program}
+		}
 	}
-	return name
+	return dnf{rpm{e}, "yum"}
+}
+
+// excludesFlag returns the flag for disableexcludes. dnf5 has only a setting, in which * means all.
+func (d dnf) excludesFlag(which string) []string {
+	switch {
+	case which == "":
+		return nil
+	case d.program != "dnf5":
+		return []string{"--disableexcludes=" + which}
+	case which == "all":
+		which = "*"
+	}
+	return []string{"--setopt=disable_excludes=" + which}
 }
 
 // run takes the listed statuses, besides 0, for success.
 func (d dnf) run(ctx context.Context, o Options, fine []int, args ...string) (string, error) {
-	line := slices.Concat([]string{d.program, "-y"}, when(o.SkipVerify, "--nogpgcheck"), when(o.DisableExcludes != "", "--disableexcludes="+o.DisableExcludes),
-		when(o.Recommends.Set && !o.Recommends.Value, "--setopt=install_weak_deps=False"))
+	line := slices.Concat([]string{d.program, "-y"}, when(o.SkipVerify, "--nogpgcheck"),
+		d.excludesFlag(o.DisableExcludes), when(!o.Recommends.Or(true), "--setopt=install_weak_deps=False"))
 	if o.FromRepo != "" {
 		o.DisableRepo, o.EnableRepo = []string{"*"}, []string{o.FromRepo}
 	}
@@ -54,19 +64,6 @@ func (d dnf) run(ctx context.Context, o Options, fine []int, args ...string) (st
 	return result.Stdout, err
 }
 
-func (d dnf) inventory(ctx context.Context) (Inventory, error) {
-	text, err := d.Output(ctx, "rpm", "-qa", "--queryformat", "%{NAME}.%{ARCH} "+rpmVersion+"\n")
-	have := Inventory{Installed: Versions{}}
-	for line := range strings.Lines(text) {
-		if words := strings.Fields(line); len(words) == 2 && !strings.HasPrefix(line, "gpg-pubkey.") {
-			name := d.Normalize(words[0])
-			have.Installed[name] = append(have.Installed[name], strings.TrimPrefix(words[1], "0:"))
-			slices.SortFunc(have.Installed[name], compareRPM)
-		}
-	}
-	return have, err
-}
-
 func (d dnf) refresh(ctx context.Context, o Options) (any, error) {
 	if _, err := d.run(ctx, o, nil, "--quiet", "clean", "expire-cache"); err != nil {
 		return nil, err
@@ -78,21 +75,19 @@ func (d dnf) refresh(ctx context.Context, o Options) (any, error) {
 	return true, err
 }
 
-// listing reads rows of name.arch, version and repository, which a long name wraps over two lines.
+// listing reads rows of name.arch, version and repository. Before dnf5, a long name wraps its row over two lines.
 func (d dnf) listing(text string) Versions {
-	text, _, _ = strings.Cut(text, "\nObsoleting ")
+	text, _, _ = strings.Cut("\n"+text, "\nObsoleting ")
 	found := Versions{}
-	words := strings.Fields(text)
-	for i := 0; i+2 < len(words); i++ {
-		if strings.Contains(words[i], ".") && isDigit(words[i+1][0]) && strings.Contains(words[i+1], "-") {
-			name, version := d.Normalize(words[i]), strings.TrimPrefix(words[i+1], "0:")
-			if i += 2; !slices.Contains(found[name], version) {
-				found[name] = append(found[name], version)
-			}
+	var words []string
+	for line := range strings.Lines(text) {
+		if len(words) != 1 || line[0] != ' ' {
+			words = nil
 		}
-	}
-	for _, versions := range found {
-		slices.SortFunc(versions, func(a, b string) int { return compareRPM(b, a) })
+		words = append(words, strings.Fields(line)...)
+		if len(words) >= 2 && strings.Contains(words[0], ".") && isDigit(words[1][0]) && strings.Contains(words[1], "-") {
+			found.offer(d.Normalize(words[0]), words[1])
+		}
 	}
 	return found
 }
@@ -124,11 +119,8 @@ func (d dnf) install(ctx context.Context, targets Targets, reinstall bool, o Opt
 	for _, t := range targets {
 		verb, spec, current := "install", t.Name, have.Installed[t.Name]
 		if t.Version != "" {
-			arch := path.Ext(t.Name)
-			if !slices.Contains(strings.Fields(".i386 .i686 .x86_64 .aarch64 .ppc64le .s390x"), arch) {
-				arch = ""
-			}
-			spec = strings.TrimSuffix(t.Name, arch) + "-" + t.Version + arch
+			name, arch := splitArch(t.Name)
+			spec = name + "-" + t.Version + arch
 		}
 		switch {
 		case len(current) == 0:
@@ -143,7 +135,9 @@ func (d dnf) install(ctx context.Context, targets Targets, reinstall bool, o Opt
 	}
 	for _, verb := range []string{"install", "upgrade", "downgrade", "reinstall"} {
 		if specs := byVerb[verb]; len(specs) > 0 && err == nil {
-			_, err = d.run(ctx, o, nil, append([]string{verb}, specs...)...)
+			// Salt's flags, which dnf5 takes only after the verb.
+			flags := when(d.program != "yum" && (verb == "install" || verb == "upgrade"), "--best", "--allowerasing")
+			_, err = d.run(ctx, o, nil, slices.Concat([]string{verb}, flags, specs)...)
 		}
 	}
 	return err
@@ -159,22 +153,49 @@ func (d dnf) upgrade(ctx context.Context, names []string, o Options) error {
 	return err
 }
 
-// Held reads name-epoch:version-release.* from dnf, and epoch:name-version-release.* from yum.
 func (d dnf) Held(ctx context.Context) ([]string, error) {
 	text, err := d.run(ctx, Options{}, nil, "--quiet", "versionlock", "list")
-	var held []string
+	if d.program == "dnf5" {
+		return dnf5Holds(text), err
+	}
+	return pluginHolds(text), err
+}
+
+// pluginHolds reads name-epoch:version-release.* from dnf 4, and epoch:name-version-release.* from yum.
+// An entry that begins with ! excludes one version, and is no hold.
+func pluginHolds(text string) (held []string) {
 	for entry := range strings.FieldsSeq(text) {
 		if digits, rest := span(entry, isDigit); digits != "" && strings.HasPrefix(rest, ":") {
 			entry = rest[1:]
 		}
-		if pieces := strings.Split(entry, "-"); len(pieces) > 2 {
+		if pieces := strings.Split(entry, "-"); len(pieces) > 2 && entry[0] != '!' {
 			held = append(held, strings.Join(pieces[:len(pieces)-2], "-"))
 		}
 	}
-	return held, err
+	return held
+}
+
+// dnf5Holds reads entries of a comment, "Package name: NAME", and conditions such as "evr = 1.0-1".
+// An entry that only excludes versions is no hold, and neither is one that dnf5 marks as invalid.
+func dnf5Holds(text string) (held []string) {
+	name := ""
+	for line := range strings.Lines(text) {
+		words := strings.Fields(line)
+		switch {
+		case strings.HasPrefix(line, "Package name: "):
+			name = ""
+			if len(words) == 3 {
+				name = words[2]
+			}
+		case name != "" && len(words) == 3 && words[0] != "#" && words[1] != "!=" && !slices.Contains(held, name):
+			held = append(held, name)
+		}
+	}
+	return held
 }
 
 func (d dnf) SetHeld(ctx context.Context, name string, held bool) error {
+	name, _ = splitArch(name)
 	if !held && d.program == "yum" {
 		name = "*:" + name + "-[0-9]*"
 	}
@@ -182,7 +203,15 @@ func (d dnf) SetHeld(ctx context.Context, name string, held bool) error {
 	return err
 }
 
-func (d dnf) Inspect(ctx context.Context, file string) (string, error) {
-	version, err := d.Output(ctx, "rpm", "-qp", "--queryformat", rpmVersion, file)
-	return strings.TrimPrefix(version, "0:"), err
+func (d dnf) repoFiles() repoFiles {
+	files := repoFiles{dirs: []string{"/etc/yum.repos.d"}}
+	if d.program == "dnf5" {
+		files.dirs = append(files.dirs, "/etc/distro.repos.d", "/usr/share/dnf5/repos.d")
+		files.overrideDirs = []string{"/etc/dnf/repos.override.d", "/usr/share/dnf5/repos.override.d"}
+	}
+	return files
 }
+
+func (d dnf) repos() (*value.Dict, error)                          { return d.repoFiles().repos() }
+func (d dnf) planRepo(_ context.Context, r Repo) (RepoPlan, error) { return d.repoFiles().plan(r) }
+func (d dnf) planRepoRemoval(r Repo) (RepoPlan, error)             { return d.repoFiles().planRemoval(r) }

@@ -162,6 +162,8 @@ func listPackages(ctx context.Context, m *Manager, a struct {
 	if a.Removed {
 		versions = have.Removed
 	}
+	versions = maps.Clone(versions)
+	maps.DeleteFunc(versions, func(name string, _ []string) bool { return isBundle(name) })
 	if a.AsList {
 		return versions, err
 	}
@@ -203,6 +205,11 @@ func install(ctx context.Context, m *Manager, a struct {
 	}
 	if err := cmp.Or(checkNames(r.Targets.Names()), m.RefreshIf(ctx, function.Some(a.Refresh), a.Options)); err != nil {
 		return nil, err
+	}
+	if !r.Files {
+		if err := m.ResolveCapabilities(ctx, r.Targets, function.Some(false), a.Options); err != nil {
+			return nil, err
+		}
 	}
 	return m.Install(ctx, r)
 }

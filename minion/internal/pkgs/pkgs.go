@@ -1,6 +1,6 @@
 // Package pkgs manages the host's packages and repositories, through apt on
-// the Debian family and dnf or yum on the RedHat family. It also declares the
-// pkg execution functions.
+// the Debian family, dnf or yum on the RedHat family, and zypper on the Suse
+// family. It also declares the pkg execution functions.
 package pkgs
 
 import (
@@ -80,7 +80,7 @@ type Rule struct {
 
 // Options are passed on to the package manager.
 type Options struct {
-	FromRepo        string             `arg:"fromrepo,keyword,alias=repo" doc:"The release (apt) or repository (dnf) to take packages from."`
+	FromRepo        string             `arg:"fromrepo,keyword,alias=repo" doc:"The release (apt) or repository (dnf, zypper) to take packages from."`
 	SkipVerify      bool               `arg:"skip_verify,keyword" doc:"Accept unsigned packages."`
 	Recommends      function.Opt[bool] `arg:"install_recommends,keyword"`
 	OnlyUpgrade     bool               `arg:"only_upgrade,keyword"`
@@ -93,6 +93,12 @@ type Options struct {
 	DisableExcludes string             `arg:"disableexcludes,keyword"`
 	Setopt          []string           `arg:"setopt,keyword"`
 	Env             any                `arg:"env,keyword"`
+
+	// For zypper alone.
+	ResolveCapabilities bool `arg:"resolve_capabilities,keyword" doc:"With zypper, a name may be something that a package provides."`
+	NoRecommends        bool `arg:"no_recommends,keyword"`
+	NoVendorChange      bool `arg:"novendorchange,keyword"`
+	IgnoreRepoFailure   bool `arg:"ignore_repo_failure,keyword"`
 }
 
 // Versions maps package names to versions.
@@ -157,15 +163,17 @@ func For(e *env.Env) (*Manager, error) {
 	case "Debian":
 		m.backend = apt{e}
 	case "RedHat":
-		m.backend = dnf{e, filepath.Base(cmp.Or(e.Runner.Which("dnf"), "yum"))}
+		m.backend = newDNF(e)
+	case "Suse":
+		m.backend = zypper{rpm{e}}
 	default:
-		return nil, fmt.Errorf("Natron manages packages with apt, dnf or yum, and has no back end for os_family %s", family)
+		return nil, fmt.Errorf("Natron manages packages with apt, dnf, yum or zypper, and has no back end for os_family %s", family)
 	}
 	return m, nil
 }
 
 // Serves reports whether [For] has a back end for an os_family.
-func Serves(family string) bool { return family == "Debian" || family == "RedHat" }
+func Serves(family string) bool { return family == "Debian" || family == "RedHat" || family == "Suse" }
 
 // Inventory asks the package manager only if its database has changed. The caller must not change the result.
 func (m *Manager) Inventory(ctx context.Context) (Inventory, error) {
@@ -316,7 +324,7 @@ func (m *Manager) Install(ctx context.Context, r Request) (*value.Dict, error) {
 			}
 		}
 		held, _ := m.Held(ctx) // without dnf's versionlock plugin, nothing is held
-		held = slices.DeleteFunc(held, func(name string) bool { return !slices.Contains(r.Targets.Names(), name) })
+		held = slices.DeleteFunc(r.Targets.Names(), func(name string) bool { return !isHeld(held, name) })
 		for _, name := range held {
 			err = errors.Join(err, m.SetHeld(ctx, name, false))
 		}
@@ -367,39 +375,6 @@ func (m *Manager) Upgrade(ctx context.Context, names []string, o Options) (*valu
 	}
 	before, after, err := m.change(ctx, "upgrading", func(Inventory) error { return m.upgrade(ctx, names, o) })
 	return Changes(before.Installed, after.Installed), err
-}
-
-// Hold is the outcome of holding or releasing one package.
-type Hold struct {
-	Name    string      `salt:"name"`
-	Changes *value.Dict `salt:"changes"`
-	Result  any         `salt:"result"` // nil in a dry run
-	Comment string      `salt:"comment"`
-}
-
-// Hold holds or releases packages.
-func (m *Manager) Hold(ctx context.Context, names []string, want, dry bool) ([]Hold, error) {
-	held, err := m.Held(ctx)
-	if err = cmp.Or(err, checkNames(names)); err != nil {
-		return nil, err
-	}
-	already, would, done, change := "set to be held", "is set to be held", "now being held", value.NewDict("old", "install", "new", "hold")
-	if !want {
-		already, would, done, change = "set not to be held", "is set not to be held", "no longer being held", value.NewDict("old", "hold", "new", "install")
-	}
-	var outcomes []Hold
-	for _, name := range names {
-		outcome := Hold{name, change.Clone(), true, fmt.Sprintf("Package %s is %s.", name, done)}
-		if slices.Contains(held, name) == want {
-			outcome = Hold{name, nil, true, fmt.Sprintf("Package %s is already %s.", name, already)}
-		} else if dry {
-			outcome = Hold{name, nil, nil, fmt.Sprintf("Package %s %s.", name, would)}
-		} else if err := m.SetHeld(ctx, name, want); err != nil {
-			return outcomes, err
-		}
-		outcomes = append(outcomes, outcome)
-	}
-	return outcomes, nil
 }
 
 // when returns args if the condition holds.

@@ -11,14 +11,14 @@ import (
 
 // Repo is a repository as an operator declares it.
 type Repo struct {
-	Name      string             `arg:"name,required,alias=repo" doc:"A line of sources.list (apt), or the repository's id (dnf)."`
+	Name      string             `arg:"name,required,alias=repo" doc:"A line of sources.list (apt), or the repository's id (dnf, zypper)."`
 	File      string             `arg:"file,keyword" doc:"The file to hold it; a .sources file gets the deb822 form."`
 	CleanFile bool               `arg:"clean_file,keyword" doc:"Keep nothing else in that file."`
 	Enabled   function.Opt[bool] `arg:"enabled,keyword"`
 	Disabled  function.Opt[bool] `arg:"disabled,keyword"`
 	HumanName string             `arg:"humanname,keyword" doc:"The name that dnf shows."`
 	Comments  []string           `arg:"comments,keyword"`
-	Refresh   bool               `arg:"refresh,keyword,alias=refresh_db" default:"true" doc:"Update apt's lists after a change."`
+	Refresh   function.Opt[bool] `arg:"refresh,keyword,alias=refresh_db" doc:"Update apt's lists after a change, as by default; for zypper, autorefresh."`
 
 	PPA           string   `arg:"ppa,keyword" doc:"owner/name, added with apt-add-repository."`
 	Dist          string   `arg:"dist,keyword"`
@@ -33,7 +33,7 @@ type Repo struct {
 	InsecureKey   bool     `arg:"allow_insecure_key,keyword" default:"true" doc:"False refuses a key_url over http."`
 	Saltenv       string   `arg:"saltenv,keyword"`
 
-	Settings *value.Dict `arg:"**kwargs" doc:"For dnf, any setting of a .repo file, such as baseurl or gpgcheck."`
+	Settings *value.Dict `arg:"**kwargs" doc:"For dnf and zypper, any setting of a .repo file, such as baseurl or gpgcheck."`
 }
 
 // RepoLacks are the arguments of a repository that Salt implements and Natron does not.
@@ -73,7 +73,7 @@ func (m *Manager) PlanRepo(ctx context.Context, r Repo, present bool) (plan Repo
 				return err
 			}
 			_, isApt := m.backend.(apt)
-			return m.RefreshIf(ctx, function.Some(isApt && r.Refresh), Options{})
+			return m.RefreshIf(ctx, function.Some(isApt && r.Refresh.Or(true)), Options{})
 		}
 	}
 	return plan, err

@@ -44,7 +44,7 @@ func pkgState[A any](name, doc string, run func(context.Context, *Env, *pkgs.Man
 }
 
 func pkgStates() []*Func {
-	lacks := []string{"pkg_verify", "resolve_capabilities", "debconf", "downloadonly"}
+	lacks := []string{"pkg_verify", "debconf", "downloadonly"}
 	return append(pkgUpkeepStates(),
 		pkgState("pkg.installed", "Keep packages installed.", pkgInstalled).Lacks(lacks...),
 		pkgState("pkg.latest", "Keep packages at the latest version on offer.", pkgLatest).Lacks(lacks...),
@@ -102,6 +102,8 @@ func pkgInstalled(ctx context.Context, e *Env, m *pkgs.Manager, a pkgInstallArgs
 	in := &installation{a, e, m, a.targets(m)}
 	if len(a.Sources) > 0 {
 		in.desired = slices.Clone(a.Sources)
+	} else if err := m.ResolveCapabilities(ctx, in.desired, a.Refresh, a.Options); err != nil {
+		return state.Result{}, err
 	}
 	have, err := m.Inventory(ctx)
 	if err == nil {
@@ -238,7 +240,11 @@ func (in *installation) install(ctx context.Context, due pkgs.Targets, before pk
 }
 
 func pkgLatest(ctx context.Context, e *Env, m *pkgs.Manager, a pkgInstallArgs) (state.Result, error) {
-	names := slices.Sorted(slices.Values(a.targets(m).Names()))
+	targets := a.targets(m)
+	if err := m.ResolveCapabilities(ctx, targets, a.Refresh, a.Options); err != nil {
+		return state.Result{}, err
+	}
+	names := slices.Sorted(slices.Values(targets.Names()))
 	if len(a.Sources) > 0 {
 		return state.Fail(`The "sources" parameter is not supported.`), nil
 	} else if len(names) == 0 {

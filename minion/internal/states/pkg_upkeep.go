@@ -119,6 +119,9 @@ func pkgUptodate(ctx context.Context, e *Env, m *pkgs.Manager, a struct {
 	if err := m.RefreshIf(ctx, function.Some(a.Refresh), a.Options); err != nil {
 		return state.Result{}, err
 	}
+	if err := m.ResolveCapabilities(ctx, a.Pkgs, function.Some(false), a.Options); err != nil {
+		return state.Result{}, err
+	}
 	upgrades, err := m.Upgrades(ctx, a.Options)
 	maps.DeleteFunc(upgrades, func(name, _ string) bool { return a.Pkgs != nil && !slices.Contains(a.Pkgs.Names(), name) })
 	if err != nil || len(upgrades) == 0 {

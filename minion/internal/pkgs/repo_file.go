@@ -5,16 +5,71 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
 )
 
-const repoDir = "/etc/yum.repos.d"
+// repoFiles are the .repo files of dnf or zypper.
+type repoFiles struct {
+	// dirs hold the files. Only the first is written to; a file there hides one of the same name in a later folder.
+	dirs []string
+	// overrideDirs hold dnf5's overrides, as "dnf5 config-manager setopt" writes them. They beat the files.
+	overrideDirs []string
+	// fresh are the settings that a new repository starts with, besides its name.
+	fresh *value.Dict
+}
+
+// visibleFiles returns the .repo files of some folders that no earlier folder hides, in the order of their names.
+func visibleFiles(dirs []string) (paths []string) {
+	byName := map[string]string{}
+	for _, dir := range slices.Backward(dirs) {
+		found, _ := filepath.Glob(dir + "/*.repo")
+		for _, path := range found {
+			byName[filepath.Base(path)] = path
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		paths = append(paths, byName[name])
+	}
+	return paths
+}
+
+// target returns the file to write in place of one that was read, which may be the distribution's.
+func (f repoFiles) target(file string) string {
+	if slices.Contains(f.dirs[1:], filepath.Dir(file)) {
+		return filepath.Join(f.dirs[0], filepath.Base(file))
+	}
+	return file
+}
+
+// overridesOf returns the overrides whose glob matches a repository. The last one counts.
+func (f repoFiles) overridesOf(id string) ([]section, error) {
+	overrides, err := readSections(f.overrideDirs, "")
+	return slices.DeleteFunc(overrides, func(s section) bool { return !fnmatch.Match(s.id, id) }), err
+}
+
+// checkOverrides fails if an override would keep a wanted setting from taking effect.
+func (f repoFiles) checkOverrides(id string, want *value.Dict) error {
+	overrides, err := f.overridesOf(id)
+	settled := map[any]bool{}
+	for _, override := range slices.Backward(overrides) {
+		for key, v := range override.settings.All() {
+			if !settled[key] && want.Get(key) != nil && settingText(want.Get(key)) != settingText(v) {
+				return fmt.Errorf("%s overrides %s of this repository; remove that line, as with "+
+					"`dnf5 config-manager unsetopt %s.%[2]s`", override.file, key, override.id)
+			}
+			settled[key] = true
+		}
+	}
+	return err
+}
 
 // section is one repository of a .repo file.
 type section struct {
@@ -24,8 +79,8 @@ type section struct {
 	settings      *value.Dict
 }
 
-func readSections(extra string) ([]section, error) {
-	paths, _ := filepath.Glob(repoDir + "/*.repo")
+func readSections(dirs []string, extra string) ([]section, error) {
+	paths := visibleFiles(dirs)
 	if extra != "" && !slices.Contains(paths, extra) {
 		paths = append(paths, extra)
 	}
@@ -74,10 +129,17 @@ func (s section) render() string {
 	return b.String()
 }
 
-func (dnf) repos() (*value.Dict, error) {
-	sections, err := readSections("")
+func (f repoFiles) repos() (*value.Dict, error) {
+	sections, err := readSections(f.dirs, "")
 	all := value.NewDict()
 	for _, s := range sections {
+		overrides, err := f.overridesOf(s.id)
+		if err != nil {
+			return nil, err
+		}
+		for _, override := range overrides {
+			s.settings.Update(override.settings)
+		}
 		s.settings.Set("file", s.file)
 		all.Set(s.id, s.settings)
 	}
@@ -96,8 +158,8 @@ func settingText(v any) string {
 	return cmp.Or(map[string]string{"true": "1", "yes": "1", "false": "0", "no": "0"}[strings.ToLower(value.Str(v))], strings.TrimSpace(value.Str(v)))
 }
 
-func (dnf) planRepo(_ context.Context, r Repo) (RepoPlan, error) {
-	sections, err := readSections(r.File)
+func (f repoFiles) plan(r Repo) (RepoPlan, error) {
+	sections, err := readSections(f.dirs, r.File)
 	if err != nil {
 		return RepoPlan{}, err
 	} else if strings.ContainsAny(r.Name, "/[] \n") {
@@ -106,7 +168,9 @@ func (dnf) planRepo(_ context.Context, r Repo) (RepoPlan, error) {
 		return RepoPlan{}, errors.New("Only one of 'mirrorlist' and 'baseurl' can be specified")
 	}
 	found := slices.IndexFunc(sections, func(s section) bool { return s.id == r.Name })
-	s := section{id: r.Name, file: cmp.Or(r.File, filepath.Join(repoDir, r.Name+".repo")), settings: value.NewDict("name", r.Name)}
+	s := section{id: r.Name, file: cmp.Or(r.File, filepath.Join(f.dirs[0], r.Name+".repo"))}
+	s.settings = value.NewDict("name", r.Name)
+	s.settings.Update(f.fresh)
 	if found >= 0 {
 		s = sections[found]
 	} else if s.before, err = fsedit.ReadOr(s.file, ""); s.before != "" && !strings.HasSuffix(s.before, "\n\n") {
@@ -115,6 +179,11 @@ func (dnf) planRepo(_ context.Context, r Repo) (RepoPlan, error) {
 	want := r.Settings.Clone()
 	if r.HumanName != "" {
 		want.Set("name", r.HumanName)
+	}
+	declared := want.Clone()
+	declared.Set("enabled", r.enabled())
+	if err := f.checkOverrides(r.Name, declared); err != nil {
+		return RepoPlan{}, err
 	}
 	if s.settings.Has("enabled") || !r.enabled() || found < 0 {
 		want.Set("enabled", r.enabled())
@@ -146,20 +215,24 @@ func (dnf) planRepo(_ context.Context, r Repo) (RepoPlan, error) {
 		return RepoPlan{}, errors.New("The repo needs one of baseurl, mirrorlist or metalink")
 	}
 	return RepoPlan{changes, func(context.Context) error {
-		return fsedit.WriteConfig(s.file, s.before+s.render()+cmp.Or(s.after, "\n"))
+		return fsedit.WriteConfig(f.target(s.file), s.before+s.render()+cmp.Or(s.after, "\n"))
 	}}, nil
 }
 
-func (dnf) planRepoRemoval(r Repo) (RepoPlan, error) {
-	sections, err := readSections(r.File)
+func (f repoFiles) planRemoval(r Repo) (RepoPlan, error) {
+	sections, err := readSections(f.dirs, r.File)
 	found := slices.IndexFunc(sections, func(s section) bool { return s.id == r.Name })
 	if found < 0 {
 		return RepoPlan{}, err
 	}
 	s := sections[found]
 	return RepoPlan{value.NewDict("repo", r.Name), func(context.Context) error {
-		if rest := s.before + strings.TrimLeft(s.after, "\n"); strings.TrimSpace(rest) != "" {
-			return fsedit.WriteConfig(s.file, rest)
+		rest := s.before + strings.TrimLeft(s.after, "\n")
+		hides := slices.ContainsFunc(f.dirs[1:], func(dir string) bool {
+			return fsedit.Exists(filepath.Join(dir, filepath.Base(s.file)))
+		})
+		if hides || strings.TrimSpace(rest) != "" {
+			return fsedit.WriteConfig(f.target(s.file), rest)
 		}
 		return os.Remove(s.file)
 	}}, nil
