@@ -44,6 +44,7 @@ type Spec struct {
 	User, Group string
 	Umask       string   // in octal
 	Env         []string // NAME=value, on top of the minion's own
+	Inherited   []string // in place of the minion's own variables, unless nil
 	CleanEnv    bool     // inherit nothing
 	PrependPath string
 	KeepLocale  bool

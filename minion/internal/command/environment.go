@@ -15,7 +15,11 @@ import (
 func environment(ctx context.Context, spec Spec, user account.User, shell string) []string {
 	env := []string{}
 	if !spec.CleanEnv {
-		env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "NOTIFY_SOCKET=") })
+		env = slices.Clone(spec.Inherited)
+		if env == nil {
+			env = os.Environ()
+		}
+		env = slices.DeleteFunc(env, func(entry string) bool { return strings.HasPrefix(entry, "NOTIFY_SOCKET=") })
 	}
 	if spec.User != "" {
 		env = append(env, "USER="+user.Name, "LOGNAME="+user.Name, "HOME="+user.Home)

@@ -264,6 +264,7 @@ func extensionFunc(program *extension.Program, name string) *Func {
 // Run runs a program. It fails only if the program could not start or ctx ended.
 func (e *Env) Run(ctx context.Context, spec command.Spec) (command.Result, error) {
 	spec.User, spec.Umask = cmp.Or(spec.User, e.RunAs), cmp.Or(spec.Umask, e.Umask)
+	spec.Inherited = e.Environ()
 	return e.Runner.Run(ctx, spec)
 }
 

@@ -2,7 +2,6 @@ package modules
 
 import (
 	"context"
-	"os"
 	"slices"
 	"strings"
 
@@ -43,18 +42,6 @@ func configFunctions() []*env.Func {
 		function.Define("config.option", "As config.get, for a top-level name.", configOption),
 		function.Define("config.merge", "Return a top-level setting, with lists and dicts from the options and the pillar joined.", configMerge),
 		function.Define("config.items", "Return the minion's options.", configItems),
-		function.Define("environ.get", "Return one of the minion's environment variables.", func(_ context.Context, _ *Env, a struct {
-			Key     string `arg:"key,required"`
-			Default any    `arg:"default" default:""`
-		}) (any, error) {
-			if text, ok := os.LookupEnv(a.Key); ok {
-				return text, nil
-			}
-			return a.Default, nil
-		}),
-		function.Define("environ.items", "Return the minion's environment.", func(context.Context, *Env, none) (*value.Dict, error) {
-			return environment(), nil
-		}),
 	}
 	levels := map[string]hclog.Level{"trace": hclog.Trace, "debug": hclog.Debug, "info": hclog.Info, "warning": hclog.Warn,
 		"error": hclog.Error, "critical": hclog.Error, "exception": hclog.Error}
@@ -165,13 +152,4 @@ func configMerge(_ context.Context, e *Env, a struct {
 		return a.Default, nil
 	}
 	return merged, nil
-}
-
-func environment() *value.Dict {
-	all := value.NewDict()
-	for _, entry := range os.Environ() {
-		name, text, _ := strings.Cut(entry, "=")
-		all.Set(name, text)
-	}
-	return all
 }

@@ -92,7 +92,7 @@ func eventSend(ctx context.Context, e *Env, a eventArgs) (bool, error) {
 		}
 		data.Set(key, chosen)
 	}
-	add("environ", a.WithEnv, environment)
+	add("environ", a.WithEnv, func() *value.Dict { return environment(e) })
 	add("grains", a.WithGrains, e.Grains)
 	add("pillar", a.WithPillar, e.Pillar)
 	if a.WithEnvOpts {

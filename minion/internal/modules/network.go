@@ -3,7 +3,7 @@ package modules
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"math/big"
 	"net"
 	"net/netip"
 	"os"
@@ -40,7 +40,6 @@ func networkFunctions() []*env.Func {
 		function.Define("network.get_fqdn", "Return the host's full name.", func(ctx context.Context, _ *Env, _ none) (string, error) { return netinfo.FQDN(ctx), nil }),
 		function.Define("network.routes", "Return the main routing table.", routes(false)),
 		function.Define("network.default_route", "Return the default routes.", routes(true)),
-		function.Define("network.connect", "Tell whether a TCP port takes a connection.", networkConnect),
 		function.Define("network.in_subnet", "Tell whether the host has an address in a network.", func(_ context.Context, _ *Env, a struct {
 			CIDR []string `arg:"cidr,required"`
 		}) (bool, error) {
@@ -91,7 +90,8 @@ func networkFunctions() []*env.Func {
 					networks = append(networks, prefix.Masked().String())
 				}
 				return slices.Compact(networks), err
-			}).Alias("network.ip_networks"+suffix))
+			}),
+			function.Define("network.ip_networks"+suffix, "Return the host's "+family+" networks.", ipNetworks(suffix == "6")))
 	}
 	return functions
 }
@@ -200,20 +200,27 @@ func routes(defaultOnly bool) func(context.Context, *Env, familyArgs) ([]*value.
 	}
 }
 
-func networkConnect(ctx context.Context, _ *Env, a struct {
-	Host    string  `arg:"host,required"`
-	Port    int     `arg:"port,required"`
-	Timeout float64 `arg:"timeout,keyword" default:"5"`
-	Proto   string  `arg:"proto,keyword" default:"tcp"`
-}) (*value.Dict, error) {
-	if a.Proto != "tcp" {
-		return nil, function.Invalid("only tcp can be tried, since udp has no connections")
+// ipNetworks returns the networks of the host's addresses of one family.
+func ipNetworks(v6 bool) func(context.Context, *Env, networksArgs) (any, error) {
+	return func(_ context.Context, _ *Env, a networksArgs) (any, error) {
+		chosen, err := addressArgs{Interfaces: a.Interfaces, Loopback: a.Loopback}.choose(v6)
+		networks := value.NewDict()
+		for _, prefix := range chosen {
+			prefix = prefix.Masked()
+			netmask, _ := maskOf(prefix)
+			size := new(big.Int).Lsh(big.NewInt(1), uint(prefix.Addr().BitLen()-prefix.Bits()))
+			networks.Set(prefix.String(), value.NewDict("address", prefix.Addr().String(), "netmask", netmask,
+				"prefixlen", prefix.Bits(), "num_addresses", value.Int(size)))
+		}
+		if a.Verbose {
+			return networks, err
+		}
+		return networks.Keys(), err
 	}
-	conn, err := (&net.Dialer{Timeout: seconds(a.Timeout)}).DialContext(ctx, "tcp", net.JoinHostPort(a.Host, strconv.Itoa(a.Port)))
-	outcome, address := "Unable to connect", a.Host
-	if err == nil {
-		outcome, address = "Successfully connected", conn.RemoteAddr().(*net.TCPAddr).IP.String()
-		conn.Close()
-	}
-	return value.NewDict("result", err == nil, "comment", fmt.Sprintf("%s to %s (%s) on tcp port %d", outcome, a.Host, address, a.Port)), nil
+}
+
+type networksArgs struct {
+	Interfaces []string `arg:"interface,comma" doc:"Globs of interfaces; all by default."`
+	Loopback   bool     `arg:"include_loopback"`
+	Verbose    bool     `arg:"verbose" doc:"Give each network's netmask and size too."`
 }

@@ -43,12 +43,15 @@ var Table = sync.OnceValue(func() *function.Table[*Env] {
 		archiveStates(),
 		cmdStates(),
 		cronStates(),
+		environStates(),
 		eventStates(),
 		fileStates(),
 		gitStates(),
 		grainsStates(),
 		hostStates(),
+		httpStates(),
 		iniStates(),
+		loopStates(),
 		moduleStates(),
 		pipStates(),
 		pkgStates(),
@@ -67,7 +70,8 @@ const strict = `alias.absent alias.present file.append file.blockreplace file.ca
 	git.config_unset git.detached git.latest git.present host.absent host.only host.present ssh_auth.absent
 	ssh_known_hosts.absent ssh_known_hosts.present test.check_pillar test.configurable_test_state
 	alternatives.auto alternatives.install alternatives.remove alternatives.set cron.env_absent cron.env_present cron.present
-	group.absent group.present sysctl.present timezone.system user.absent user.present`
+	group.absent group.present sysctl.present timezone.system user.absent user.present
+	environ.setenv loop.until loop.until_no_eval`
 
 // Library serves the built-in state functions to an engine. job returns the environment for one state.
 func Library(job func(*state.Step) *env.Env) *state.Library[*Env] {
