@@ -137,9 +137,9 @@ func BenchmarkSiteTargeting(b *testing.B) {
 	top := startSite(b, "top", 1, "", nil)
 	var group errgroup.Group
 	for s := range sites {
-		name, residents, qualified := fmt.Sprint("dc", s), []bus.Resident(nil), []bus.MinionID(nil)
+		name, residents, qualified := fmt.Sprint("dc", s), []bus.SiteMinion(nil), []bus.MinionID(nil)
 		for i := range each {
-			residents = append(residents, bus.Resident{ID: fmt.Sprintf("web%04d.%s.example.com", i, name), Address: fmt.Sprintf("10.%d.%d.%d", s, i>>8, i&255)})
+			residents = append(residents, bus.SiteMinion{ID: fmt.Sprintf("web%04d.%s.example.com", i, name), Address: fmt.Sprintf("10.%d.%d.%d", s, i>>8, i&255)})
 			qualified = append(qualified, residents[i].ID+"@"+name)
 		}
 		link := simulateSite(b, top.Node, name)
@@ -148,7 +148,7 @@ func BenchmarkSiteTargeting(b *testing.B) {
 		}))
 		harness.Check(b, bus.OrderBelow.Serve(link.Uplink, 1, func(context.Context, bus.Order) (bus.None, error) { return bus.None{}, nil }))
 		group.Go(func() error {
-			_, err := bus.SendRoster.Start(b.Context(), link.Uplink, bus.RosterChange{Link: link.ID, Rows: bus.RosterRows(name, residents)})()
+			_, err := bus.SendInventory.Start(b.Context(), link.Uplink, bus.InventoryChange{Link: link.ID, Rows: bus.InventoryRows(name, residents)})()
 			return err
 		})
 	}

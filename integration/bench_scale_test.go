@@ -154,7 +154,7 @@ func BenchmarkInventory(b *testing.B) {
 	for range jobs {
 		group.Go(func() error {
 			published, err := bus.Publish.Call(b.Context(), conn, bus.JobRequest{Target: bus.ListTarget(ids), Function: wire.Marshal("test.ping")})
-			for _, failed := range published.Outcomes(b.Context(), conn, bus.Patience{Timeout: time.Minute, Gather: time.Minute}) {
+			for _, failed := range published.Outcomes(b.Context(), conn, bus.Timeouts{Timeout: time.Minute, Gather: time.Minute}) {
 				err = errors.Join(err, failed)
 			}
 			return err

@@ -206,7 +206,7 @@ func TestASubscriberThatStopsReadingIsClosed(t *testing.T) {
 	conn, err := bus.Dial(m.Path("run"))
 	harness.Check(t, err)
 	defer conn.Close()
-	large := bus.Question{Minions: []string{"deaf"}, Function: "test.echo", Args: wire.Marshal([]any{strings.Repeat("x", 3<<20)}), Patience: time.Minute}
+	large := bus.Question{Minions: []string{"deaf"}, Function: "test.echo", Args: wire.Marshal([]any{strings.Repeat("x", 3<<20)}), Timeout: time.Minute}
 	for range 45 {
 		go bus.Ask.Call(t.Context(), conn, large) //nolint:errcheck // none is ever answered
 	}

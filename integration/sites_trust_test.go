@@ -69,7 +69,7 @@ func (s *simulatedSite) feed(ctx context.Context, events ...string) error {
 	var records []bus.Record
 	for _, members := range events {
 		time.Sleep(time.Microsecond)
-		records = append(records, bus.Record{ID: bus.RecordID{Run: "run", Tick: bus.TickOf(time.Now())}, Subject: "ev.x", Data: []byte("{" + members + "}")})
+		records = append(records, bus.Record{ID: bus.RecordID{Boot: "run", Tick: bus.TickOf(time.Now())}, Subject: "ev.x", Data: []byte("{" + members + "}")})
 	}
 	body, err := msgpack.Marshal(records)
 	harness.Check(s.t, err)
@@ -94,7 +94,7 @@ func TestASiteSpeaksOnlyForItself(t *testing.T) {
 	}
 	rogue := simulateSite(t, top.Node, "rogue")
 	events.await("natron/site/rogue/new")
-	refusals, err := bus.SendRoster.Start(t.Context(), rogue.Uplink, bus.RosterChange{Link: rogue.ID, Rows: bus.RosterRows("ams", []bus.Resident{{ID: "planted"}}), Gone: []string{"ams"}})()
+	refusals, err := bus.SendInventory.Start(t.Context(), rogue.Uplink, bus.InventoryChange{Link: rogue.ID, Rows: bus.InventoryRows("ams", []bus.SiteMinion{{ID: "planted"}}), Gone: []string{"ams"}})()
 	harness.Check(t, err)
 	equal(t, "refused rows", len(refusals), 1)
 	harness.Check(t, rogue.feed(t.Context(),
@@ -108,7 +108,7 @@ func TestASiteSpeaksOnlyForItself(t *testing.T) {
 	top.Run("salt-run", "jobs.lookup_jid", jid, "--out=txt").Prints(0, "hq: True\nweb: True\n")
 	top.Run("salt", "*", "--preview-target").Prints(0, "- hq\n- thief\n- web\n")
 
-	_, err = bus.SendRoster.Start(t.Context(), rogue.Uplink, bus.RosterChange{Link: rogue.ID, Rows: bus.RosterRows("plain", []bus.Resident{{ID: "planted"}})})()
+	_, err = bus.SendInventory.Start(t.Context(), rogue.Uplink, bus.InventoryChange{Link: rogue.ID, Rows: bus.InventoryRows("plain", []bus.SiteMinion{{ID: "planted"}})})()
 	harness.Check(t, err)
 
 	// With a plain client, its credentials open its own subjects and nothing else.

@@ -61,7 +61,7 @@ func (c *Client) Runner(ctx context.Context, name string, args []any, kwargs map
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, bus.RunnerPatience)
+	ctx, cancel := context.WithTimeout(ctx, bus.RunnerTimeout)
 	defer cancel()
 	result, err := bus.RunRunner.Call(ctx, c.conn, bus.RunnerCall{Caller: c.caller, Function: name, Args: encoded})
 	switch {

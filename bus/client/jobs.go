@@ -54,7 +54,7 @@ func (c *Client) Run(ctx context.Context, job Job) iter.Seq2[Result, error] {
 			yield(Result{}, err)
 			return
 		}
-		for outcome, err := range published.Outcomes(ctx, c.conn, bus.Patience{Timeout: cmp.Or(job.Timeout, c.cfg.Timeout), Gather: c.cfg.GatherJobTimeout}) {
+		for outcome, err := range published.Outcomes(ctx, c.conn, bus.Timeouts{Timeout: cmp.Or(job.Timeout, c.cfg.Timeout), Gather: c.cfg.GatherJobTimeout}) {
 			result := Result{JID: published.JID, Minion: outcome.Minion, Silence: outcome.Reason, Retcode: outcome.Retcode()}
 			if outcome.Return != nil {
 				result.Return = toJSON(outcome.Return.Get("return"))

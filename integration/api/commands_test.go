@@ -169,7 +169,7 @@ func TestGuestCannotForgeARequest(t *testing.T) {
 	s := startSite(t, users+"    narrow: [test.echo]\n", "")
 	s.fleet()
 	other := s.run("web1", "cmd.run", "root's")
-	conn, err := bus.DialGuest(s.Path("run"))
+	conn, err := bus.DialUser(s.Path("run"))
 	harness.Check(t, err)
 	defer conn.Close()
 	ctx := t.Context()
@@ -208,7 +208,7 @@ func TestGuestCannotForgeARequest(t *testing.T) {
 
 	deep := append(wire.Marshal(value.NewDict("X", nil))[:3], bytes.Repeat([]byte{0x91}, 4<<20)...)
 	for _, frame := range [][]byte{{0xff, 0xff, 0xff, 0xff}, append(binary.BigEndian.AppendUint32(nil, uint32(len(deep))), deep...)} {
-		socket, err := net.Dial("unix", s.Path("run/"+bus.GuestSocketName))
+		socket, err := net.Dial("unix", s.Path("run/"+bus.UserSocketName))
 		harness.Check(t, err)
 		_, _ = socket.Write(frame) // it may be closed first
 		if n, _ := io.Copy(io.Discard, socket); n > 0 {

@@ -66,7 +66,7 @@ type Batch struct {
 	Conn     *Conn
 	Publish  Publisher
 	Request  JobRequest
-	Patience Patience
+	Timeouts Timeouts
 
 	// Waiting are the minions on which the job has not been started. Emptying it starts no more.
 	Waiting []MinionID
@@ -82,7 +82,7 @@ func (b *Batch) RollCall(ctx context.Context) (down []Outcome, err error) {
 	if err != nil || published.JID == "" {
 		return nil, err
 	}
-	for outcome, err := range published.Outcomes(ctx, b.Conn, b.Patience) {
+	for outcome, err := range published.Outcomes(ctx, b.Conn, b.Timeouts) {
 		if err != nil {
 			return nil, err
 		}
@@ -118,8 +118,8 @@ func (b *Batch) Outcomes(ctx context.Context) iter.Seq2[BatchOutcome, error] {
 			case <-ctx.Done():
 			}
 		}
-		for room, running := b.Size, 0; len(b.Waiting) > 0 || running > 0; {
-			if n := min(room, len(b.Waiting)); n > 0 {
+		for budget, running := b.Size, 0; len(b.Waiting) > 0 || running > 0; {
+			if n := min(budget, len(b.Waiting)); n > 0 {
 				request, ids := b.Request, b.Waiting[:n]
 				request.Target = ListTarget(ids)
 				published, err := b.Publish(ctx, request)
@@ -127,17 +127,17 @@ func (b *Batch) Outcomes(ctx context.Context) iter.Seq2[BatchOutcome, error] {
 					yield(BatchOutcome{}, err)
 					return
 				}
-				b.Waiting, room, running = b.Waiting[n:], room-n, running+n
+				b.Waiting, budget, running = b.Waiting[n:], budget-n, running+n
 				published.Linger = 0 // the list is all there is to wait for
 				go func() {
-					for outcome, err := range published.Outcomes(ctx, b.Conn, Patience{Timeout: b.Patience.Timeout, Gather: b.Patience.Gather}) {
+					for outcome, err := range published.Outcomes(ctx, b.Conn, Timeouts{Timeout: b.Timeouts.Timeout, Gather: b.Timeouts.Gather}) {
 						send(result{BatchOutcome{outcome, published.JID}, err})
 					}
 				}()
 			}
 			select {
 			case <-freed:
-				room++
+				budget++
 			case <-ctx.Done():
 				yield(BatchOutcome{}, ctx.Err())
 				return

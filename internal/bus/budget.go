@@ -30,7 +30,7 @@ func (n *Node) Afford(sender string, size int) bool {
 	if budget.(*rate.Limiter).AllowN(time.Now(), size+RecordOverhead) {
 		return true
 	}
-	if n.complaints.Warn(n.log, "budget "+sender, "a sender is over its share of the store, so its events are dropped: quieten it, or raise bus.max_size", "sender", sender, "dropped", loglimit.DroppedEvent) {
+	if n.warnings.Warn(n.log, "budget "+sender, "a sender is over its share of the store, so its events are dropped: quieten it, or raise bus.max_size", "sender", sender, "dropped", loglimit.DroppedEvent) {
 		n.Note(NewEvent("natron/dropped", map[string]string{"id": sender, "reason": "over its share of the store"}))
 	}
 	return false

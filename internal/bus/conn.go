@@ -12,11 +12,11 @@ import (
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
-// RunID names one run of one master. It is new at every start, so neither a
+// BootID names one run of one master. It is new at every start, so neither a
 // copied folder nor a restored store can make two runs pass for each other.
-type RunID string
+type BootID string
 
-const runBytes = 6
+const bootIDBytes = 6
 
 // MinionID names a minion.
 type MinionID = string
@@ -27,7 +27,7 @@ type JID = string
 // Conn is a connection to the bus.
 type Conn struct {
 	nc   *nats.Conn
-	home RunID // the master that this connection is attached to
+	home BootID // the master that this connection is attached to
 	log  hclog.Logger
 	// direct holds the handlers of the master's parts by endpoint, and is nil outside its process.
 	direct *sync.Map
@@ -55,12 +55,12 @@ func connect(log hclog.Logger, url string, options ...nats.Option) (*Conn, error
 		c.cancel()
 		return nil, err
 	}
-	c.nc, c.home = nc, RunID(nc.ConnectedServerName())
+	c.nc, c.home = nc, BootID(nc.ConnectedServerName())
 	return c, nil
 }
 
 // Home returns the master that the connection is attached to.
-func (c *Conn) Home() RunID { return c.home }
+func (c *Conn) Home() BootID { return c.home }
 
 // Done returns a channel that closes with the connection.
 func (c *Conn) Done() <-chan struct{} { return c.ctx.Done() }

@@ -40,10 +40,10 @@ type None struct{}
 // Endpoint is a subject that takes a Q and answers with an R, of any size up to MaxMessage.
 type Endpoint[Q, R any] struct{ name string }
 
-func serviceSubject(node RunID, name string) string { return "svc." + string(node) + "." + name }
+func serviceSubject(node BootID, name string) string { return "svc." + string(node) + "." + name }
 
 // anyNode stands for the queue group that spans all masters.
-const anyNode RunID = "any"
+const anyNode BootID = "any"
 
 // Call asks the connection's own master and, if nothing serves the endpoint there, any other.
 func (e Endpoint[Q, R]) Call(ctx context.Context, c *Conn, request Q) (reply R, err error) {
@@ -52,7 +52,7 @@ func (e Endpoint[Q, R]) Call(ctx context.Context, c *Conn, request Q) (reply R, 
 }
 
 // CallNode asks one master.
-func (e Endpoint[Q, R]) CallNode(ctx context.Context, c *Conn, node RunID, request Q) (reply R, err error) {
+func (e Endpoint[Q, R]) CallNode(ctx context.Context, c *Conn, node BootID, request Q) (reply R, err error) {
 	err = c.callNode(ctx, node, e.name, request, &reply)
 	return reply, err
 }
@@ -87,7 +87,7 @@ func (c *Conn) call(ctx context.Context, name string, request, reply any) error 
 	return err
 }
 
-func (c *Conn) callNode(ctx context.Context, node RunID, name string, request, reply any) (err error) {
+func (c *Conn) callNode(ctx context.Context, node BootID, name string, request, reply any) (err error) {
 	deadline, ok := ctx.Deadline()
 	if !ok {
 		deadline = time.Now().Add(DefaultTimeout)

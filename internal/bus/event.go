@@ -100,7 +100,7 @@ func (n *Node) ReturnRecords(jid JID, minion MinionID, e Event, load wire.Fields
 	var records []Record
 	// Nearly every return fits into its record, and goes there with no copy in between.
 	if size := load.Size(); size <= inlineLimit {
-		if body, exact := load.AppendJSON(n.eventHead(RecordID{Run: n.Run}, e, size*9/8)); exact && len(body) <= inlineLimit {
+		if body, exact := load.AppendJSON(n.eventHead(RecordID{Boot: n.Boot}, e, size*9/8)); exact && len(body) <= inlineLimit {
 			records = []Record{eventRecord(e, body)}
 		}
 	}
@@ -114,8 +114,8 @@ func (n *Node) ReturnRecords(jid JID, minion MinionID, e Event, load wire.Fields
 }
 
 // eventHead returns an event's JSON up to its data, with room for more.
-func (n *Node) eventHead(id RecordID, e Event, room int) []byte {
-	head := id.append(append(make([]byte, 0, room+2*len(e.Tag)+160), eventPrefix...))
+func (n *Node) eventHead(id RecordID, e Event, capacity int) []byte {
+	head := id.append(append(make([]byte, 0, capacity+2*len(e.Tag)+160), eventPrefix...))
 	fields := [][2]string{{`","tag":`, e.Tag}, {`,"site":`, e.Site}, {`,"sender":`, e.Sender}, {`,"via":`, e.Via}}
 	if e.Via == "" {
 		fields, fields[1][1] = fields[:3], n.Sites.Own()
@@ -127,7 +127,7 @@ func (n *Node) eventHead(id RecordID, e Event, room int) []byte {
 }
 
 func (n *Node) appendEvent(records []Record, e Event) []Record {
-	head := n.eventHead(RecordID{Run: n.Run}, e, min(len(e.Data), inlineLimit)*5/4)
+	head := n.eventHead(RecordID{Boot: n.Boot}, e, min(len(e.Data), inlineLimit)*5/4)
 	var body []byte
 	if len(e.Data) <= inlineLimit {
 		var exact bool
@@ -222,7 +222,7 @@ func (n *Node) announce(r Record) {
 		}
 	}
 	n.liveBytes.Add(-int64(len(r.Data)))
-	n.complain("live", "a slow reader holds up live events, so some are only in the store", "dropped", loglimit.DroppedLiveEvent)
+	n.warn("live", "a slow reader holds up live events, so some are only in the store", "dropped", loglimit.DroppedLiveEvent)
 }
 
 func (n *Node) publishLive(ctx context.Context, c *Conn) {
@@ -230,7 +230,7 @@ func (n *Node) publishLive(ctx context.Context, c *Conn) {
 		select {
 		case r := <-n.live:
 			if err := c.nc.Publish(r.live, r.Data); err != nil {
-				n.complain("live", "an event is only in the store", "error", err, "dropped", loglimit.DroppedLiveEvent)
+				n.warn("live", "an event is only in the store", "error", err, "dropped", loglimit.DroppedLiveEvent)
 			}
 			n.liveBytes.Add(-int64(len(r.Data)))
 		case <-ctx.Done():

@@ -101,9 +101,9 @@ func (r Reading) Events(ctx context.Context, c *Conn) iter.Seq2[Placed, error] {
 }
 
 func (r Reading) pump(ctx context.Context, c *Conn, start Replay, returns bool, batches chan<- replayed) {
-	query := ReplayQuery{After: start.Cursor, Returns: returns, Tags: r.Tags, Patience: followPatience}
+	query := ReplayQuery{After: start.Cursor, Returns: returns, Tags: r.Tags, Timeout: followWait}
 	if r.Stored {
-		query.Patience = 0
+		query.Timeout = 0
 	}
 	for b := (replayed{}); b.err == nil && !b.last; {
 		page, err := ReplayEvents.CallNode(ctx, c, c.home, query)
@@ -119,7 +119,7 @@ func (r Reading) pump(ctx context.Context, c *Conn, start Replay, returns bool, 
 
 // NextEvents is one step of a Reading in one log: it waits a while for events behind a position, and returns the position behind them.
 func NextEvents(ctx context.Context, c *Conn, returns bool, after uint64) ([]Placed, uint64, error) {
-	page, err := ReplayEvents.CallNode(ctx, c, c.home, ReplayQuery{After: after, Returns: returns, Patience: followPatience})
+	page, err := ReplayEvents.CallNode(ctx, c, c.home, ReplayQuery{After: after, Returns: returns, Timeout: followWait})
 	return page.withMissed(), page.Cursor, err
 }
 
@@ -143,7 +143,7 @@ func (n *Node) Replay(ctx context.Context, query ReplayQuery) (page Replay, err 
 		}
 		return page, err
 	}
-	records, err := l.Await(ctx, Everything, query.After, min(query.Patience, 30*time.Second))
+	records, err := l.Await(ctx, Everything, query.After, min(query.Timeout, 30*time.Second))
 	if err != nil {
 		return page, err
 	}
@@ -161,7 +161,7 @@ func (n *Node) Replay(ctx context.Context, query ReplayQuery) (page Replay, err 
 		}
 		e, unreadable := l.Event(ctx, r)
 		if unreadable != nil {
-			n.complain("lost", "cannot read a stored event", "error", unreadable, "dropped", loglimit.DroppedRecord)
+			n.warn("lost", "cannot read a stored event", "error", unreadable, "dropped", loglimit.DroppedRecord)
 		}
 		if placed := (Placed{e, r.Seq, unreadable != nil}); e.Data != nil {
 			if l != n.Events {
@@ -253,7 +253,7 @@ func (l *Log) Page(ctx context.Context, records []Record, after uint64, brief bo
 		}
 		e, err := l.Event(ctx, r)
 		if err != nil {
-			l.node.complain("lost", "cannot read a stored event", "error", err, "dropped", loglimit.DroppedRecord)
+			l.node.warn("lost", "cannot read a stored event", "error", err, "dropped", loglimit.DroppedRecord)
 			page.Lost = append(page.Lost, e.Tag)
 		}
 		if e.Data != nil {

@@ -14,13 +14,13 @@ func FuzzRecords(f *testing.F) {
 	f.Add([]byte(`{"id":"r-01","tag":"salt/job/1/ret/a.b","site":"s","sender":"m","data":{"a":[1,2.5]},"msgpack":"gA==","parts":{"subject":"part.x"}}`))
 	for _, message := range []any{
 		Job{JID: "1", Function: wire.Marshal("test.ping")}, frame{ID: 1, Name: "n", Body: []byte{1}},
-		FeedBatch{}, RosterChange{}, []Record{{Subject: "ev.a", Data: []byte("{}")}},
+		FeedBatch{}, InventoryChange{}, []Record{{Subject: "ev.a", Data: []byte("{}")}},
 	} {
 		body, _ := encode(message)
 		f.Add(body)
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
-		for _, into := range []any{new(Job), new(Queued), new(frame), new(Feed), new(FeedBatch), new(RosterChange), new(Order), new(JobRequest), new([]Record)} {
+		for _, into := range []any{new(Job), new(Queued), new(frame), new(Feed), new(FeedBatch), new(InventoryChange), new(Order), new(JobRequest), new([]Record)} {
 			_ = decodeForeign(b, into)
 		}
 		_, _ = readFrame(bytes.NewReader(b), int64(len(b)))

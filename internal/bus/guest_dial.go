@@ -17,15 +17,15 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// guestHome is the name of the master, as a guest's connection knows it.
-const guestHome = "guest"
+// proxyName is the name of the master, as a guest's connection knows it.
+const proxyName = "guest"
 
-// DialGuest connects to the guests' socket in sockDir. The first call must be Greet.
+// DialUser connects to the guests' socket in sockDir. The first call must be Greet.
 //
 // The connection is attached to a bus of its own in this process, whose every
 // request crosses the socket. So a command works alike for root and for a guest.
-func DialGuest(sockDir string) (*Conn, error) {
-	path := filepath.Join(sockDir, GuestSocketName)
+func DialUser(sockDir string) (*Conn, error) {
+	path := filepath.Join(sockDir, UserSocketName)
 	socket, err := dialUnix(path)
 	switch {
 	case errors.Is(err, os.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
@@ -36,7 +36,7 @@ func DialGuest(sockDir string) (*Conn, error) {
 		return nil, err
 	}
 	private, err := server.NewServer(&server.Options{
-		ServerName: guestHome, NoSigs: true, NoLog: true, DontListen: true, NoSystemAccount: true, MaxPayload: MaxRecord, MaxPending: maxPending,
+		ServerName: proxyName, NoSigs: true, NoLog: true, DontListen: true, NoSystemAccount: true, MaxPayload: MaxRecord, MaxPending: maxPending,
 	})
 	if err != nil {
 		return nil, errors.Join(err, socket.Close())
@@ -51,7 +51,7 @@ func DialGuest(sockDir string) (*Conn, error) {
 	f := &forwarder{conn: c, out: framer{conn: socket}, waiting: map[uint64]chan frame{}}
 	f.refused, f.refuse = context.WithCancelCause(context.Background())
 	go f.read(socket)
-	if err := c.subscribe("svc."+guestHome+".>", "", func(msg *nats.Msg) { c.spawn(func() { f.forward(msg) }) }); err != nil {
+	if err := c.subscribe("svc."+proxyName+".>", "", func(msg *nats.Msg) { c.spawn(func() { f.forward(msg) }) }); err != nil {
 		c.Close()
 		return nil, err
 	}
@@ -100,8 +100,8 @@ func (f *forwarder) forward(msg *nats.Msg) {
 	ctx, cancel := context.WithDeadline(f.conn.ctx, deadline)
 	defer cancel()
 	err := f.conn.join(ctx, msg)
-	if len(msg.Data) > maxGuestFrame-1024 {
-		err = fmt.Errorf("the request has %d bytes, over the limit of %d MiB", len(msg.Data), maxGuestFrame>>20)
+	if len(msg.Data) > maxUserFrame-1024 {
+		err = fmt.Errorf("the request has %d bytes, over the limit of %d MiB", len(msg.Data), maxUserFrame>>20)
 	}
 	if err != nil {
 		f.conn.reply(ctx, msg, nil, err)
@@ -109,7 +109,7 @@ func (f *forwarder) forward(msg *nats.Msg) {
 	}
 	f.mu.Lock()
 	f.last++
-	request := frame{ID: f.last, Name: strings.TrimPrefix(msg.Subject, "svc."+guestHome+"."), Timeout: time.Until(deadline), Body: msg.Data}
+	request := frame{ID: f.last, Name: strings.TrimPrefix(msg.Subject, "svc."+proxyName+"."), Timeout: time.Until(deadline), Body: msg.Data}
 	f.waiting[request.ID] = answered
 	f.mu.Unlock()
 	_ = f.out.write(request) // read meets the same fault, or the refusal behind it

@@ -32,20 +32,20 @@ const (
 // RecordID is a record's identity on every master. A position in a stream is
 // not one: a damaged stream gives its numbers out again.
 type RecordID struct {
-	Run  RunID `msgpack:"run"`
-	Tick Tick  `msgpack:"tick"`
+	Boot BootID `msgpack:"run"`
+	Tick Tick   `msgpack:"tick"`
 }
 
 func (id RecordID) String() string { return string(id.append(make([]byte, 0, 32))) }
 
 func (id RecordID) append(b []byte) []byte {
-	return hex.AppendEncode(append(append(b, id.Run...), '-'), binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(id.Tick)))
+	return hex.AppendEncode(append(append(b, id.Boot...), '-'), binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(id.Tick)))
 }
 
 func parseRecordID(text string) RecordID {
-	run, tick, _ := strings.Cut(text, "-")
+	boot, tick, _ := strings.Cut(text, "-")
 	n, _ := strconv.ParseUint(tick, 16, 64)
-	return RecordID{RunID(run), Tick(n)}
+	return RecordID{BootID(boot), Tick(n)}
 }
 
 // Record is one entry of a Log.
@@ -83,7 +83,7 @@ type Log struct {
 	queue   chan *write
 	failing atomic.Pointer[storeFault]
 
-	folding  sync.Mutex // held while records go to the watchers
+	applying sync.Mutex // held while records go to the watchers
 	watchers []func(Record)
 	applied  atomic.Uint64
 
@@ -184,16 +184,16 @@ func (l *Log) purge(ctx context.Context, subject string) error {
 // Watch calls f for each record from now on, in order. f holds up the writer,
 // so it must be quick and must not wait for an Append.
 func (l *Log) Watch(f func(Record)) {
-	l.folding.Lock()
-	defer l.folding.Unlock()
+	l.applying.Lock()
+	defer l.applying.Unlock()
 	l.watchers = append(l.watchers, f)
 }
 
 // End returns the position of the last record that the watchers have seen.
 func (l *Log) End() uint64 { return l.applied.Load() }
 
-// fold hands on the records that are new. The caller holds l.folding.
-func (l *Log) fold(records []Record) {
+// apply hands on the records that are new. The caller holds l.folding.
+func (l *Log) apply(records []Record) {
 	for _, r := range records {
 		if r.Seq <= l.applied.Load() {
 			continue
@@ -222,13 +222,13 @@ func (l *Log) fold(records []Record) {
 
 // catchUp folds what the stream holds beyond End.
 func (l *Log) catchUp(ctx context.Context) error {
-	l.folding.Lock()
-	defer l.folding.Unlock()
+	l.applying.Lock()
+	defer l.applying.Unlock()
 	for r, err := range l.Scan(ctx, Everything, l.End()) {
 		if err != nil {
 			return err
 		}
-		l.fold([]Record{r})
+		l.apply([]Record{r})
 	}
 	return nil
 }

@@ -23,17 +23,17 @@ const (
 )
 
 const (
-	pullPatience = 500 * time.Millisecond // how long an empty pull is held
-	pullTimeout  = 10 * time.Second
-	copyPatience = 250 * time.Millisecond // how long AwaitCopy waits
-	metPatience  = time.Minute            // how long after a meeting awaitMet waits for that master
+	pullWait    = 500 * time.Millisecond // how long an empty pull is held
+	pullTimeout = 10 * time.Second
+	copyTimeout = 250 * time.Millisecond // how long AwaitCopy waits
+	metTimeout  = time.Minute            // how long after a meeting awaitMet waits for that master
 )
 
 // Marks is how far a master has got with the others' records. It is stored
 // behind each copied batch, so a stream that loses its tail loses both.
 type Marks struct {
 	// Newest is the last tick held of each run. A run's records travel in order.
-	Newest  map[RunID]Tick    `msgpack:"newest"`
+	Newest  map[BootID]Tick   `msgpack:"newest"`
 	Cursors map[string]cursor `msgpack:"cursors"` // by the peer's name
 }
 
@@ -60,17 +60,17 @@ func (m Marks) place(source string, at cursor) {
 
 // cursor is a place in a peer's stream.
 type cursor struct {
-	Run RunID  `msgpack:"run"` // the peer's run that Seq is known to hold for
-	Seq uint64 `msgpack:"seq"`
+	Boot BootID `msgpack:"run"` // the peer's run that Seq is known to hold for
+	Seq  uint64 `msgpack:"seq"`
 	// Check is a record that was seen at CheckSeq. A later run that still has it there has the same stream.
 	Check    RecordID `msgpack:"check"`
 	CheckSeq uint64   `msgpack:"check_seq"`
 }
 
 type pullRequest struct {
-	From   RunID          `msgpack:"from"`
-	Cursor cursor         `msgpack:"cursor"`
-	Newest map[RunID]Tick `msgpack:"newest"`
+	From   BootID          `msgpack:"from"`
+	Cursor cursor          `msgpack:"cursor"`
+	Newest map[BootID]Tick `msgpack:"newest"`
 }
 
 type pullReply struct {
@@ -88,9 +88,9 @@ type copyState struct {
 
 	mu     sync.Mutex
 	marks  Marks
-	behind map[RunID]uint64
-	pulled map[RunID]pulled
-	unread map[RunID]time.Time // the masters whose log has not been read to its end since they were first met, and when that was
+	behind map[BootID]uint64
+	pulled map[BootID]pulled
+	unread map[BootID]time.Time // the masters whose log has not been read to its end since they were first met, and when that was
 }
 
 // pulled is what a peer's last pull proved to be on its disk.
@@ -112,15 +112,15 @@ func (c *copyState) note(r Record) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.marks.Newest == nil {
-		c.marks.Newest = map[RunID]Tick{}
+		c.marks.Newest = map[BootID]Tick{}
 	}
-	c.marks.Newest[r.ID.Run] = max(c.marks.Newest[r.ID.Run], r.ID.Tick)
+	c.marks.Newest[r.ID.Boot] = max(c.marks.Newest[r.ID.Boot], r.ID.Tick)
 }
 
 func (c *copyState) snapshot() Marks {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	m := Marks{map[RunID]Tick{}, map[string]cursor{}}
+	m := Marks{map[BootID]Tick{}, map[string]cursor{}}
 	maps.Copy(m.Newest, c.marks.Newest)
 	maps.Copy(m.Cursors, c.marks.Cursors)
 	return m
@@ -130,7 +130,7 @@ func (c *copyState) snapshot() Marks {
 // run's own records, and the copied ones of a batch that was cut short, so the
 // stream's last records complete them. They are stored again to keep that true.
 func (l *Log) resume(ctx context.Context, end uint64) error {
-	l.copies.behind, l.copies.pulled, l.copies.unread = map[RunID]uint64{}, map[RunID]pulled{}, map[RunID]time.Time{}
+	l.copies.behind, l.copies.pulled, l.copies.unread = map[BootID]uint64{}, map[BootID]pulled{}, map[BootID]time.Time{}
 	if end == 0 {
 		return nil
 	}
@@ -157,7 +157,7 @@ func (l *Log) resume(ctx context.Context, end uint64) error {
 }
 
 func (l *Log) marksRecord(m Marks) Record {
-	maps.DeleteFunc(m.Newest, func(_ RunID, t Tick) bool { return l.expired(t) })
+	maps.DeleteFunc(m.Newest, func(_ BootID, t Tick) bool { return l.expired(t) })
 	data, _ := encode(m) // plain maps always encode
 	return Record{Subject: marksSubject, Data: data}
 }
@@ -167,16 +167,16 @@ func (l *Log) expired(t Tick) bool { return l.maxAge > 0 && time.Since(t.Time())
 
 // verified returns a cursor as it holds for this run: where it was if the stream is still the same, and otherwise at the start.
 func (l *Log) verified(ctx context.Context, at cursor) (cursor, error) {
-	if at.Run == l.node.Run {
+	if at.Boot == l.node.Boot {
 		return at, nil
 	}
 	if at.CheckSeq > 0 {
 		r, _, err := l.one(ctx, directGet{Seq: at.CheckSeq})
 		if err != nil || r.ID == at.Check {
-			return cursor{l.node.Run, at.CheckSeq, at.Check, at.CheckSeq}, err
+			return cursor{l.node.Boot, at.CheckSeq, at.Check, at.CheckSeq}, err
 		}
 	}
-	return cursor{Run: l.node.Run}, nil
+	return cursor{Boot: l.node.Boot}, nil
 }
 
 func (at cursor) past(records []Record) cursor {
@@ -197,13 +197,13 @@ func (l *Log) servePull(ctx context.Context, request pullRequest) (pullReply, er
 	l.copies.pulled[request.From] = pulled{at.Seq, time.Now()}
 	l.copies.mu.Unlock()
 
-	records, err := l.Await(ctx, Everything, at.Seq, pullPatience)
+	records, err := l.Await(ctx, Everything, at.Seq, pullWait)
 	if err != nil {
 		return pullReply{}, err
 	}
 	at = at.past(records)
 	records = slices.DeleteFunc(records, func(r Record) bool {
-		return private(r) || r.ID.Run == request.From || r.ID.Tick <= request.Newest[r.ID.Run]
+		return private(r) || r.ID.Boot == request.From || r.ID.Tick <= request.Newest[r.ID.Boot]
 	})
 	return pullReply{records, at, l.End() - min(l.End(), at.Seq)}, nil
 }
@@ -215,18 +215,18 @@ func (l *Log) meet(peer Member) {
 	if _, known := l.copies.marks.Cursors[peer.Name]; known {
 		return
 	}
-	maps.DeleteFunc(l.copies.unread, func(_ RunID, met time.Time) bool { return time.Since(met) > metPatience })
-	l.copies.unread[peer.Run] = time.Now()
+	maps.DeleteFunc(l.copies.unread, func(_ BootID, met time.Time) bool { return time.Since(met) > metTimeout })
+	l.copies.unread[peer.Boot] = time.Now()
 }
 
 // awaitMet waits until the log has all that each new master in reach had when it was met, and reports whether it has.
-func (l *Log) awaitMet(ctx context.Context, patience time.Duration) bool {
+func (l *Log) awaitMet(ctx context.Context, timeout time.Duration) bool {
 	for start := time.Now(); ; {
 		l.copies.mu.Lock()
 		unread := maps.Clone(l.copies.unread)
 		l.copies.mu.Unlock()
-		maps.DeleteFunc(unread, func(peer RunID, met time.Time) bool { return time.Since(met) > metPatience || !l.node.Alive(peer) })
-		if len(unread) == 0 || time.Since(start) > patience || !pause(ctx, 5*time.Millisecond) {
+		maps.DeleteFunc(unread, func(peer BootID, met time.Time) bool { return time.Since(met) > metTimeout || !l.node.Alive(peer) })
+		if len(unread) == 0 || time.Since(start) > timeout || !pause(ctx, 5*time.Millisecond) {
 			return len(unread) == 0
 		}
 	}
@@ -237,13 +237,13 @@ func (l *Log) follow(ctx context.Context, peer Member) {
 	defer func() {
 		l.copies.mu.Lock()
 		defer l.copies.mu.Unlock()
-		delete(l.copies.behind, peer.Run)
-		delete(l.copies.pulled, peer.Run)
+		delete(l.copies.behind, peer.Boot)
+		delete(l.copies.pulled, peer.Boot)
 	}()
 	at, firstEnd := l.copies.snapshot().Cursors[peer.Name], uint64(math.MaxUint64)
 	for ctx.Err() == nil {
 		attempt, cancel := context.WithTimeout(ctx, pullTimeout)
-		reply, err := l.pullEndpoint().CallNode(attempt, l.node.conn, peer.Run, pullRequest{l.node.Run, at, l.copies.snapshot().Newest})
+		reply, err := l.pullEndpoint().CallNode(attempt, l.node.conn, peer.Boot, pullRequest{l.node.Boot, at, l.copies.snapshot().Newest})
 		cancel()
 		if err == nil {
 			// The write outlives the peer: given up on, it would be stored all the same, and then fetched again.
@@ -256,9 +256,9 @@ func (l *Log) follow(ctx context.Context, peer Member) {
 		}
 		at = reply.Cursor
 		l.copies.mu.Lock()
-		l.copies.behind[peer.Run] = reply.Behind
+		l.copies.behind[peer.Boot] = reply.Behind
 		if firstEnd = min(firstEnd, at.Seq+reply.Behind); at.Seq >= firstEnd {
-			delete(l.copies.unread, peer.Run)
+			delete(l.copies.unread, peer.Boot)
 		}
 		l.copies.mu.Unlock()
 	}
@@ -273,8 +273,8 @@ func (l *Log) storeCopies(ctx context.Context, source string, reply pullReply) e
 	for _, r := range reply.Records {
 		switch {
 		case c.admit != nil && c.admit(r):
-		case c.admit == nil && r.ID.Tick > m.Newest[r.ID.Run] && !l.expired(r.ID.Tick):
-			m.Newest[r.ID.Run] = r.ID.Tick
+		case c.admit == nil && r.ID.Tick > m.Newest[r.ID.Boot] && !l.expired(r.ID.Tick):
+			m.Newest[r.ID.Boot] = r.ID.Tick
 		default:
 			continue
 		}
@@ -288,7 +288,7 @@ func (l *Log) storeCopies(ctx context.Context, source string, reply pullReply) e
 			upTo = c.snapshot()
 			for _, r := range batch {
 				if c.admit == nil {
-					upTo.Newest[r.ID.Run] = r.ID.Tick
+					upTo.Newest[r.ID.Boot] = r.ID.Tick
 				}
 			}
 		}
@@ -306,7 +306,7 @@ func (l *Log) storeCopies(ctx context.Context, source string, reply pullReply) e
 // It returns at once if no other master is following.
 func (l *Log) AwaitCopy(ctx context.Context) {
 	end := l.End()
-	for start := time.Now(); time.Since(start) < copyPatience; {
+	for start := time.Now(); time.Since(start) < copyTimeout; {
 		following, copied := false, false
 		l.copies.mu.Lock()
 		for _, p := range l.copies.pulled {
@@ -320,7 +320,7 @@ func (l *Log) AwaitCopy(ctx context.Context) {
 	}
 }
 
-func (l *Log) behind(peer RunID) uint64 {
+func (l *Log) behind(peer BootID) uint64 {
 	l.copies.mu.Lock()
 	defer l.copies.mu.Unlock()
 	return l.copies.behind[peer]

@@ -21,8 +21,8 @@ const (
 	readBytes   = 1 << 20
 )
 
-// readPatience is how long a read waits for a replica, which may have just died, before it asks again.
-const readPatience = time.Second
+// readTimeout is how long a read waits for a replica, which may have just died, before it asks again.
+const readTimeout = time.Second
 
 type directGet struct {
 	Seq      uint64 `json:"seq,omitempty"`
@@ -80,10 +80,10 @@ func (l *Log) Scan(ctx context.Context, filter string, after uint64) iter.Seq2[R
 	}
 }
 
-// Await is Read, but waits up to patience for a record to arrive. subject is
+// Await is Read, but waits up to timeout for a record to arrive. subject is
 // literal, or Everything.
-func (l *Log) Await(ctx context.Context, subject string, after uint64, patience time.Duration) ([]Record, error) {
-	timeout := time.After(patience)
+func (l *Log) Await(ctx context.Context, subject string, after uint64, wait time.Duration) ([]Record, error) {
+	timeout := time.After(wait)
 	for {
 		var lagging <-chan time.Time
 		if l.shared {
@@ -133,18 +133,18 @@ func (l *Log) changes(subject string) (changed <-chan struct{}, release func()) 
 
 func (l *Log) get(ctx context.Context, request directGet) (records []Record, err error) {
 	for try, start := 1, time.Now(); ; try++ {
-		patience := DefaultTimeout
+		timeout := DefaultTimeout
 		if l.shared {
-			patience = readPatience
+			timeout = readTimeout
 		}
-		attempt, cancel := context.WithTimeout(ctx, patience)
+		attempt, cancel := context.WithTimeout(ctx, timeout)
 		records, err = l.getOnce(attempt, request)
 		cancel()
 		if err == nil || len(records) > 0 {
 			return records, nil
 		}
 		// Nobody answers for a stream that another master has only just made.
-		again := try < 5 || errors.Is(err, nats.ErrNoResponders) && time.Since(start) < sharedPatience
+		again := try < 5 || errors.Is(err, nats.ErrNoResponders) && time.Since(start) < sharedTimeout
 		if !l.shared || !again || !pause(ctx, 100*time.Millisecond) {
 			break
 		}

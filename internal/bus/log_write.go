@@ -30,8 +30,8 @@ const (
 	copyRecords = 250
 	// An atomic batch costs four syncs and a plain message one, so up to plainLimit go one by one.
 	plainLimit = 4
-	// sharedPatience covers the election of a new stream leader, which takes 4 to 8 s.
-	sharedPatience = 20 * time.Second
+	// sharedTimeout covers the election of a new stream leader, which takes 4 to 8 s.
+	sharedTimeout = 20 * time.Second
 	// codeDuplicateInBatch is how JetStream says that it has stored this very batch before.
 	codeDuplicateInBatch = 10201
 )
@@ -73,7 +73,7 @@ func (l *Log) Offer(records ...Record) {
 	select {
 	case l.queue <- &write{records: records}:
 	default:
-		l.node.complain("full "+l.name, "the store cannot keep up, so records that nobody waits for are dropped", "subject", records[0].Subject, "dropped", loglimit.DroppedRecord)
+		l.node.warn("full "+l.name, "the store cannot keep up, so records that nobody waits for are dropped", "subject", records[0].Subject, "dropped", loglimit.DroppedRecord)
 	}
 }
 
@@ -123,8 +123,8 @@ func (l *Log) gather(first *write) (writes []*write, records []Record) {
 func (l *Log) commitQueued(ctx context.Context, first *write) {
 	writes, records := l.gather(first)
 	for i := range records {
-		if r := &records[i]; r.ID.Run == "" {
-			r.ID = RecordID{l.node.Run, l.node.Clock.Now()}
+		if r := &records[i]; r.ID.Boot == "" {
+			r.ID = RecordID{l.node.Boot, l.node.Clock.Now()}
 			if r.live != "" {
 				stampEvent(r.Data, r.ID)
 			}
@@ -170,21 +170,21 @@ func (l *Log) commit(ctx context.Context, records []Record) error {
 		return err
 	}
 	first := last - uint64(len(records)) + 1
-	l.folding.Lock()
+	l.applying.Lock()
 	next := last > 0 && first == l.End()+1
 	if next {
 		for i := range records {
 			records[i].Seq = first + uint64(i)
 		}
-		l.fold(records)
+		l.apply(records)
 	}
-	l.folding.Unlock()
+	l.applying.Unlock()
 	// Otherwise another master wrote in between, or an earlier write that seemed to fail did not.
 	for start := time.Now(); !next; next = l.End() >= last {
 		if err := l.catchUp(ctx); err != nil {
 			return err
 		}
-		if l.End() < last && (time.Since(start) > sharedPatience || !pause(ctx, time.Millisecond)) {
+		if l.End() < last && (time.Since(start) > sharedTimeout || !pause(ctx, time.Millisecond)) {
 			return errors.New("the records were acknowledged but cannot be read back")
 		}
 	}
@@ -198,7 +198,7 @@ func (l *Log) commit(ctx context.Context, records []Record) error {
 
 // send returns the position of the last record, or 0 if the batch proves to have been stored by an earlier try.
 func (l *Log) send(ctx context.Context, records []Record) (uint64, error) {
-	if broken := context.Cause(l.node.sound); broken != nil {
+	if broken := context.Cause(l.node.healthy); broken != nil {
 		return 0, broken
 	}
 	if !l.shared {
@@ -212,13 +212,13 @@ func (l *Log) send(ctx context.Context, records []Record) (uint64, error) {
 		if errors.As(err, &refusal) && refusal.ErrorCode == codeDuplicateInBatch {
 			return 0, nil
 		}
-		if err == nil || time.Since(start) > sharedPatience || !pause(ctx, 100*time.Millisecond) {
+		if err == nil || time.Since(start) > sharedTimeout || !pause(ctx, 100*time.Millisecond) {
 			return last, err
 		}
 	}
 }
 
-func (l *Log) sendOnce(ctx context.Context, records []Record, dedupe string, patience time.Duration) (uint64, error) {
+func (l *Log) sendOnce(ctx context.Context, records []Record, dedupe string, timeout time.Duration) (uint64, error) {
 	batch := randomHex(8)
 	var msg *nats.Msg
 	for i, r := range records {
@@ -242,11 +242,11 @@ func (l *Log) sendOnce(ctx context.Context, records []Record, dedupe string, pat
 	if len(records) > 1 {
 		msg.Header.Set("Nats-Batch-Commit", "1")
 	}
-	ctx, cancel := l.node.whileSound(ctx, patience)
+	ctx, cancel := l.node.whileHealthy(ctx, timeout)
 	defer cancel()
 	reply, err := l.store.RequestMsgWithContext(ctx, msg)
 	if err != nil {
-		return 0, cmp.Or(context.Cause(l.node.sound), err)
+		return 0, cmp.Or(context.Cause(l.node.healthy), err)
 	}
 	var ack struct {
 		Seq   uint64              `json:"seq"`

@@ -27,7 +27,7 @@ const (
 
 // Member is a master of the cluster, as its heartbeat tells.
 type Member struct {
-	Run     RunID     `msgpack:"run"`
+	Boot    BootID    `msgpack:"run"`
 	Name    string    `msgpack:"name"`
 	Format  int       `msgpack:"format"`
 	Shared  bool      `msgpack:"shared"` // it keeps its streams on an outside cluster
@@ -47,7 +47,7 @@ var heartbeats = Topic[Member]{"members"}
 
 type members struct {
 	mu       sync.Mutex
-	peers    map[RunID]*peer
+	peers    map[BootID]*peer
 	routes   []net.Conn
 	refusals map[string]time.Time // why peers were turned away, and when last
 	meetings atomic.Uint64
@@ -62,7 +62,7 @@ type peer struct {
 
 // Self returns this master as the others see it.
 func (n *Node) Self() Member {
-	return Member{Run: n.Run, Name: n.Name, Format: Format, Shared: n.options.StoreURL != "", Started: n.Started, Now: time.Now()}
+	return Member{Boot: n.Boot, Name: n.Name, Format: Format, Shared: n.options.StoreURL != "", Started: n.Started, Now: time.Now()}
 }
 
 // Peers returns the other masters that are in reach, by name.
@@ -70,19 +70,19 @@ func (n *Node) Peers() []Peer {
 	n.members.mu.Lock()
 	defer n.members.mu.Unlock()
 	var peers []Peer
-	for run, p := range n.members.peers {
-		p.Behind = n.State.behind(run) + n.Events.behind(run)
+	for boot, p := range n.members.peers {
+		p.Behind = n.State.behind(boot) + n.Events.behind(boot)
 		peers = append(peers, p.Peer)
 	}
-	slices.SortFunc(peers, func(a, b Peer) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Run, b.Run)) })
+	slices.SortFunc(peers, func(a, b Peer) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Boot, b.Boot)) })
 	return peers
 }
 
 // Alive reports whether a master is this one or in reach.
-func (n *Node) Alive(run RunID) bool {
+func (n *Node) Alive(boot BootID) bool {
 	n.members.mu.Lock()
 	defer n.members.mu.Unlock()
-	return run == n.Run || n.members.peers[run] != nil
+	return boot == n.Boot || n.members.peers[boot] != nil
 }
 
 // Meetings counts how often a master has come into reach. What was agreed with Peers at a lower count, some master may not have heard of.
@@ -122,7 +122,7 @@ func (n *Node) listensOn(host string) bool {
 
 // refuse reports why a peer is turned away.
 func (n *Node) refuse(reason string) {
-	n.complain(reason, reason, "refused", loglimit.RefusedMaster)
+	n.warn(reason, reason, "refused", loglimit.RefusedMaster)
 	n.members.mu.Lock()
 	defer n.members.mu.Unlock()
 	if n.members.refusals == nil {
@@ -175,12 +175,12 @@ func (n *Node) beat() {
 func (n *Node) drop(p *peer, why string) {
 	n.log.Warn(why, "master", p.Name)
 	p.stop()
-	delete(n.members.peers, p.Run)
+	delete(n.members.peers, p.Boot)
 }
 
 func (n *Node) hear(m Member) {
 	switch self := n.Self(); {
-	case m.Run == n.Run:
+	case m.Boot == n.Boot:
 		return
 	case m.Format != Format:
 		n.refuse(fmt.Sprintf("the master %s uses format %d and this one format %d, so they share nothing: upgrade the older one", m.Name, m.Format, Format))
@@ -191,7 +191,7 @@ func (n *Node) hear(m Member) {
 	}
 	n.members.mu.Lock()
 	defer n.members.mu.Unlock()
-	p := n.members.peers[m.Run]
+	p := n.members.peers[m.Boot]
 	if m.Leaving {
 		if p != nil {
 			n.drop(p, "a master has stopped")
@@ -202,7 +202,7 @@ func (n *Node) hear(m Member) {
 		n.log.Info("a master is in reach", "master", m.Name)
 		ctx, stop := context.WithCancel(n.conn.ctx)
 		p = &peer{stop: stop}
-		n.members.peers[m.Run] = p
+		n.members.peers[m.Boot] = p
 		n.members.meetings.Add(1)
 		if !n.State.shared {
 			n.State.meet(m)
@@ -218,7 +218,7 @@ func (n *Node) hear(m Member) {
 		p.Skew, p.skewedBeats = 0, 0
 	} else if p.skewedBeats++; p.skewedBeats >= skewBeats {
 		p.Skew = skew.Round(time.Second)
-		n.complain("skew "+m.Name, "a master's clock differs from this one's, so job ids and times will be out of order: run NTP on both",
+		n.warn("skew "+m.Name, "a master's clock differs from this one's, so job ids and times will be out of order: run NTP on both",
 			"master", m.Name, "ahead_by", p.Skew)
 	}
 }

@@ -59,12 +59,12 @@ const (
 	transientBytes = 256 << 20
 )
 
-// faultPatience is how long writes may fail before the master counts as unable to serve.
-const faultPatience = 3 * time.Second
+// faultGrace is how long writes may fail before the master counts as unable to serve.
+const faultGrace = 3 * time.Second
 
 // Node is one master's part of the bus.
 type Node struct {
-	Run     RunID
+	Boot    BootID
 	Name    string
 	Started time.Time
 	Clock   Clock
@@ -77,20 +77,20 @@ type Node struct {
 	Grains  *Table[wire.Raw] // as the minion sent them
 	Pillars *Table[[]byte]   // the last rendered pillar, sealed under the bus key
 	Mines   *Table[wire.Raw] // function to value
-	Seen    *Table[Sighting]
+	Seen    *Table[LastSeen]
 	Pins    *Table[Pin]
 	Grants  *Table[SiteGrant]
 	Sites   *Sites
 
 	options    Options
 	log        hclog.Logger
-	complaints loglimit.Log
+	warnings   loglimit.Log
 	router     *server.Server
 	store      *nats.Conn
 	conn       *Conn
 	logs       []*Log
 	tablesMu   sync.Mutex
-	tables     map[string]folder
+	tables     map[string]anyTable
 	members    members
 	loaded     atomic.Bool // the tables may be read
 	salvaging  atomic.Bool
@@ -100,17 +100,17 @@ type Node struct {
 	direct     sync.Map
 	budgets    sync.Map // sender to *rate.Limiter
 	closers    []func()
-	sound      context.Context // ends when the store breaks
+	healthy    context.Context // ends when the store breaks
 	breakStore context.CancelCauseFunc
 }
 
 // Open starts the embedded servers and loads the tables.
 func Open(ctx context.Context, options Options) (*Node, error) {
 	n := &Node{
-		Run: RunID(randomHex(runBytes)), Name: options.Name, Started: time.Now(), options: options, log: options.Log,
-		tables: map[string]folder{}, members: members{peers: map[RunID]*peer{}}, live: make(chan Record, 4096),
+		Boot: BootID(randomHex(bootIDBytes)), Name: options.Name, Started: time.Now(), options: options, log: options.Log,
+		tables: map[string]anyTable{}, members: members{peers: map[BootID]*peer{}}, live: make(chan Record, 4096),
 	}
-	n.sound, n.breakStore = context.WithCancelCause(context.Background())
+	n.healthy, n.breakStore = context.WithCancelCause(context.Background())
 	steps := []func(context.Context) error{n.checkStore, n.startServers, n.openLogs, n.startWork, n.startSalvage}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
@@ -144,15 +144,15 @@ func (n *Node) Secret() keyring.Secret { return n.options.Secrets()[0] }
 // Fault returns why the master cannot serve, or nil.
 func (n *Node) Fault() error {
 	for _, l := range n.logs {
-		if f := l.failing.Load(); f != nil && time.Since(f.since) > faultPatience {
+		if f := l.failing.Load(); f != nil && time.Since(f.since) > faultGrace {
 			return f.err
 		}
 	}
-	return context.Cause(n.sound)
+	return context.Cause(n.healthy)
 }
 
-func (n *Node) complain(kind, message string, args ...any) {
-	n.complaints.Warn(n.log, kind, message, args...)
+func (n *Node) warn(kind, message string, args ...any) {
+	n.warnings.Warn(n.log, kind, message, args...)
 }
 
 func (n *Node) dialStore() (err error) {
@@ -160,7 +160,7 @@ func (n *Node) dialStore() (err error) {
 		nats.Name("natron " + n.Name), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.IgnoreAuthErrorAbort(),
 		nats.ReconnectBufSize(-1), nats.PingInterval(time.Second), nats.MaxPingsOutstanding(2),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			n.complain("store", "the cluster of bus.store_url reports an error", "error", err)
+			n.warn("store", "the cluster of bus.store_url reports an error", "error", err)
 		}),
 	}
 	if n.options.StoreCredentials != "" {
@@ -225,7 +225,7 @@ func (n *Node) openLogs(ctx context.Context) error {
 func (n *Node) loadTables(ctx context.Context) error {
 	n.Keys = OpenTable[Key](n, "key")
 	n.Keys.merge, n.Keys.same = Key.Merge, Key.Same
-	n.Denied, n.Seen, n.Pins = OpenTable[string](n, "denied"), OpenTable[Sighting](n, "seen"), OpenTable[Pin](n, "pin")
+	n.Denied, n.Seen, n.Pins = OpenTable[string](n, "denied"), OpenTable[LastSeen](n, "seen"), OpenTable[Pin](n, "pin")
 	n.Grains, n.Pillars, n.Mines = OpenTable[wire.Raw](n, "grains"), OpenTable[[]byte](n, "pillar"), OpenTable[wire.Raw](n, "mine")
 	n.Grants, n.Sites = OpenTable[SiteGrant](n, "grant"), openSites(n)
 	n.State.copies.admit = func(r Record) bool {
@@ -235,7 +235,7 @@ func (n *Node) loadTables(ctx context.Context) error {
 	n.State.Watch(func(r Record) {
 		if !private(r) {
 			table, name := n.tableOf(r)
-			table.fold(name, r)
+			table.apply(name, r)
 		}
 	})
 	err := n.State.catchUp(ctx)
@@ -243,8 +243,8 @@ func (n *Node) loadTables(ctx context.Context) error {
 	return err
 }
 
-// drainPatience is how long Close waits for queued records to be stored.
-const drainPatience = 10 * time.Second
+// drainTimeout is how long Close waits for queued records to be stored.
+const drainTimeout = 10 * time.Second
 
 func (n *Node) startWork(context.Context) error {
 	ctx, cancel := context.WithCancel(context.Background())
@@ -255,7 +255,7 @@ func (n *Node) startWork(context.Context) error {
 	}
 	n.closers = append(n.closers, func() {
 		close(stop)
-		defer time.AfterFunc(drainPatience, cancel).Stop()
+		defer time.AfterFunc(drainTimeout, cancel).Stop()
 		writers.Wait()
 		cancel()
 	})

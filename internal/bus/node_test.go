@@ -82,10 +82,10 @@ func TestAStoreOfAnotherFormatIsRefused(t *testing.T) {
 
 func TestPeersWithAnotherFormatOrClockAreNamed(t *testing.T) {
 	n := openTest(t, "")
-	n.hear(Member{Run: "a", Name: "newer", Format: Format + 1, Now: time.Now()})
-	n.hear(Member{Run: "b", Name: "outside", Format: Format, Shared: true, Now: time.Now()})
+	n.hear(Member{Boot: "a", Name: "newer", Format: Format + 1, Now: time.Now()})
+	n.hear(Member{Boot: "b", Name: "outside", Format: Format, Shared: true, Now: time.Now()})
 	for range skewBeats {
-		n.hear(Member{Run: "c", Name: "fast", Format: Format, Now: time.Now().Add(time.Hour)})
+		n.hear(Member{Boot: "c", Name: "fast", Format: Format, Now: time.Now().Add(time.Hour)})
 	}
 	refusals, peers := strings.Join(n.Refusals(), "\n"), n.Peers()
 	if !strings.Contains(refusals, "the master newer uses format 2") || !strings.Contains(refusals, "outside has bus.store_url") || len(peers) != 1 || peers[0].Skew.Round(time.Minute) != time.Hour {
@@ -137,7 +137,7 @@ func TestEndpoints(t *testing.T) {
 
 func TestWhatASiteWritesCannotExhaustTheReader(t *testing.T) {
 	for _, body := range []string{"\x81\xa1x" + strings.Repeat("\x91", 1<<20), "\x81\xa4Gone\xdd\xff\xff\xff\xff", "\x81\xa4Rows\xdf\x01\x00\x00\x00", ""} {
-		if decodeForeign([]byte(body), new(RosterChange)) == nil {
+		if decodeForeign([]byte(body), new(InventoryChange)) == nil {
 			t.Errorf("%.20q is accepted", body)
 		}
 	}
@@ -155,7 +155,7 @@ func TestMarksCoverWhatTheirMasterWroteWhileTheyWaited(t *testing.T) {
 	must(0, n.Events.Append(t.Context(), append(batch, stale)...))
 	own := must(n.Events.Read(t.Context(), "ev.own", 0))[0].ID
 	n.Close()
-	if held := openTest(t, dir).Events.copies.snapshot().Newest[own.Run]; held < own.Tick {
+	if held := openTest(t, dir).Events.copies.snapshot().Newest[own.Boot]; held < own.Tick {
 		t.Fatalf("the marks end at %d, before %d", held, own.Tick)
 	}
 }

@@ -11,7 +11,7 @@ import (
 const pastPrefix = "past."
 
 // SaltMaster is the origin of such a job.
-const SaltMaster RunID = "salt-master"
+const SaltMaster BootID = "salt-master"
 
 // PastJobSubject is JobSubject for such a job.
 func PastJobSubject(jid JID) string { return pastPrefix + JobSubject(jid) }

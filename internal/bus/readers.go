@@ -64,8 +64,8 @@ func (n *Node) admitReader(c server.ClientAuthentication, key string) bool {
 	defer n.servers.admitting.Unlock()
 	account, err := n.router.LookupAccount(readersAccount)
 	if err != nil || account.NumLocalConnections() >= maxReaderConnections {
-		n.servers.crowdedOut.Store(c.RemoteAddress().String(), true)
-		n.complain("readers", "refused a reader, since too many are connected: `natron reader list` shows who holds them",
+		n.servers.overLimit.Store(c.RemoteAddress().String(), true)
+		n.warn("readers", "refused a reader, since too many are connected: `natron reader list` shows who holds them",
 			"reader", n.readerNamed(key), "limit", maxReaderConnections, "refused", loglimit.RefusedConnection)
 		return false
 	}
@@ -76,10 +76,10 @@ func (n *Node) admitReader(c server.ClientAuthentication, key string) bool {
 	return n.readerNamed(key) != "" // a removal may have looked for connections just before this one was entered
 }
 
-// wasCrowdedOut reports whether the server's line on a failed authentication is about a reader whose key was good.
-func (n *Node) wasCrowdedOut(line string) bool {
+// wasOverLimit reports whether the server's line on a failed authentication is about a reader whose key was good.
+func (n *Node) wasOverLimit(line string) bool {
 	address, _, _ := strings.Cut(line, " - ")
-	_, found := n.servers.crowdedOut.LoadAndDelete(address)
+	_, found := n.servers.overLimit.LoadAndDelete(address)
 	return found
 }
 

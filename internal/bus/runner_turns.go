@@ -12,8 +12,8 @@ import (
 const (
 	// RunnerLimit bounds the time of one runner, with the wait for its turn.
 	RunnerLimit = 24 * time.Hour
-	// RunnerPatience is the deadline for a call of a runner. It leaves one that is stopped at its limit the time to say so.
-	RunnerPatience = RunnerLimit + time.Minute
+	// RunnerTimeout is the deadline for a call of a runner. It leaves one that is stopped at its limit the time to say so.
+	RunnerTimeout = RunnerLimit + time.Minute
 	// MaxRunners bounds the runners under way on one master, at work or waiting. Further ones are refused.
 	MaxRunners = 10_000
 	// maxRunnerDepth bounds runners that start one another.
@@ -30,16 +30,16 @@ func RunnerDepth(ctx context.Context) uint {
 	return depth
 }
 
-// RunnerTurns lets so many runners work at once at each depth. With one count for
+// RunnerSlots lets so many runners work at once at each depth. With one count for
 // all depths, runners could take every turn and then wait for those that they start.
-type RunnerTurns [maxRunnerDepth + 1]chan struct{}
+type RunnerSlots [maxRunnerDepth + 1]chan struct{}
 
-// NewRunnerTurns returns turns for atOnce runners.
-func NewRunnerTurns(atOnce int) (turns RunnerTurns) {
-	for depth := range turns {
-		turns[depth] = make(chan struct{}, atOnce)
+// NewRunnerSlots returns turns for atOnce runners.
+func NewRunnerSlots(atOnce int) (slots RunnerSlots) {
+	for depth := range slots {
+		slots[depth] = make(chan struct{}, atOnce)
 	}
-	return turns
+	return slots
 }
 
 // RunnerFailure returns the result of a runner that ended with an error.
@@ -48,7 +48,7 @@ func RunnerFailure(err error) RunnerResult {
 }
 
 // Run does a call's work when it is its turn, within RunnerLimit.
-func (t RunnerTurns) Run(ctx context.Context, call RunnerCall, work func(context.Context) RunnerResult) (result RunnerResult) {
+func (t RunnerSlots) Run(ctx context.Context, call RunnerCall, work func(context.Context) RunnerResult) (result RunnerResult) {
 	if call.Depth > maxRunnerDepth {
 		return RunnerFailure(fmt.Errorf("runners and orchestrations start one another more than %d deep: look for a loop through %s", maxRunnerDepth, call.Function))
 	}

@@ -33,7 +33,7 @@ type servers struct {
 	readersOnce sync.Once
 	readers     *Table[Reader]
 	admitting   sync.Mutex // makes counting the readers' connections and adding one a single step
-	crowdedOut  sync.Map   // the addresses of those that were just refused for their number
+	overLimit   sync.Map   // the addresses of those that were just refused for their number
 }
 
 func (n *Node) startServers(context.Context) (err error) {
@@ -88,7 +88,7 @@ func (n *Node) startStore(options *server.Options) (err error) {
 
 func (n *Node) serverOptions() *server.Options {
 	return &server.Options{
-		ServerName: string(n.Run), NoSigs: true, DontListen: true, NoSystemAccount: true,
+		ServerName: string(n.Boot), NoSigs: true, DontListen: true, NoSystemAccount: true,
 		MaxPayload: MaxRecord + 64<<10, MaxPending: maxPending, WriteDeadline: writeDeadline,
 	}
 }
@@ -149,7 +149,7 @@ func (l *serverLog) Debugf(string, ...any) {}
 
 func (l *serverLog) Noticef(format string, v ...any) {
 	if text := fmt.Sprintf(format, v...); strings.Contains(text, "Slow Consumer") && !strings.Contains(text, "Recovered") {
-		l.node.complain("slow reader", "cut off a listener that stopped reading", "detail", text, "dropped", loglimit.DroppedConnection)
+		l.node.warn("slow reader", "cut off a listener that stopped reading", "detail", text, "dropped", loglimit.DroppedConnection)
 	} else {
 		l.node.log.Trace(text)
 	}
@@ -161,19 +161,19 @@ func (l *serverLog) Errorf(format string, v ...any) {
 	text := fmt.Sprintf(format, v...)
 	switch l.node.noticeBreak(text); {
 	case strings.Contains(text, "Error trying to connect to route"), strings.Contains(text, errOtherBusKey.Error()),
-		strings.Contains(text, "bad certificate"), strings.Contains(text, "authentication error") && l.node.wasCrowdedOut(text):
+		strings.Contains(text, "bad certificate"), strings.Contains(text, "authentication error") && l.node.wasOverLimit(text):
 		l.node.log.Debug(text) // reported in Natron's own words
 	case strings.Contains(text, "Maximum payloads over"), strings.Contains(text, "solicited routes will not be verified"):
 		l.node.log.Trace(text) // neither holds: large messages go in parts, and verifyRoute does the checking
 	case strings.Contains(text, "authentication error"):
-		l.node.complain("credentials", "refused a connection to bus.listen whose key is no reader's or site's: see `natron reader list`", "detail", text, "refused", loglimit.RefusedConnection)
+		l.node.warn("credentials", "refused a connection to bus.listen whose key is no reader's or site's: see `natron reader list`", "detail", text, "refused", loglimit.RefusedConnection)
 	case strings.Contains(text, server.ErrTooManySubs.Error()):
-		l.node.complain("subscriptions", "refused a subscription on bus.listen, since its connection has too many: have that program use a wildcard, or end those it is done with",
+		l.node.warn("subscriptions", "refused a subscription on bus.listen, since its connection has too many: have that program use a wildcard, or end those it is done with",
 			"detail", text, "limit", maxSubscriptions, "refused", loglimit.RefusedRequest)
 	case strings.Contains(text, "TLS route handshake error"):
-		l.node.complain("handshake", "the handshake with a peer on the route port failed, so it may not be a Natron master: check bus.peers and bus.route_port", "detail", text, "refused", loglimit.RefusedMaster)
+		l.node.warn("handshake", "the handshake with a peer on the route port failed, so it may not be a Natron master: check bus.peers and bus.route_port", "detail", text, "refused", loglimit.RefusedMaster)
 	default:
-		l.node.complain(format[strings.LastIndex(format, " - ")+1:], text) // the start names a connection
+		l.node.warn(format[strings.LastIndex(format, " - ")+1:], text) // the start names a connection
 	}
 }
 

@@ -23,8 +23,8 @@ import (
 
 const (
 	siteRunPrefix = "s"
-	// feedPatience is how long an empty ReadFeed is held.
-	feedPatience = 2 * time.Second
+	// feedWait is how long an empty ReadFeed is held.
+	feedWait = 2 * time.Second
 	// maxUnpacked bounds a batch.
 	maxUnpacked = 4 * MaxRecord
 	// maxAhead is how far a site's clock may be ahead. Its marks would otherwise never expire.
@@ -33,8 +33,8 @@ const (
 
 func siteRuns(site string) string { return siteRunPrefix + Digest(site)[:16] }
 
-func siteRun(site string, returns bool, run RunID, lane byte) RunID {
-	return RunID(siteRuns(site) + Digest(string(run), fmt.Sprint(returns))[:12] + string(lane))
+func siteRun(site string, returns bool, boot BootID, lane byte) BootID {
+	return BootID(siteRuns(site) + Digest(string(boot), fmt.Sprint(returns))[:12] + string(lane))
 }
 
 // The lanes of a site's run.
@@ -43,12 +43,12 @@ const (
 	prefixedLane = 'b'
 )
 
-func (id RecordID) fromSite() bool { return strings.HasPrefix(string(id.Run), siteRunPrefix) }
+func (id RecordID) fromSite() bool { return strings.HasPrefix(string(id.Boot), siteRunPrefix) }
 
 // Floor says which records are not to go up, whatever the marks of a query.
 type Floor struct {
-	Since Tick           // the time of the site's first link
-	Gone  map[RunID]Tick // how far each run has gone up by other ways
+	Since Tick            // the time of the site's first link
+	Gone  map[BootID]Tick // how far each run has gone up by other ways
 }
 
 func (n *Node) fedLog(returns bool) *Log {
@@ -59,16 +59,16 @@ func (n *Node) fedLog(returns bool) *Log {
 }
 
 // heldAbove returns how far the marks of a master above reach in one of the site's own runs.
-func heldAbove(marks map[RunID]Tick, site string, returns bool, run RunID) Tick {
-	return max(marks[siteRun(site, returns, run, bareLane)], marks[siteRun(site, returns, run, prefixedLane)])
+func heldAbove(marks map[BootID]Tick, site string, returns bool, boot BootID) Tick {
+	return max(marks[siteRun(site, returns, boot, bareLane)], marks[siteRun(site, returns, boot, prefixedLane)])
 }
 
 // OwnRuns returns a Holding of one log by the runs that the records have here.
-func (n *Node) OwnRuns(h Holding, returns bool) map[RunID]Tick {
-	own := map[RunID]Tick{}
-	for run := range n.fedLog(returns).copies.snapshot().Newest {
-		if tick := heldAbove(h.Held, h.Site, returns, run); tick > 0 {
-			own[run] = tick
+func (n *Node) OwnRuns(h Holding, returns bool) map[BootID]Tick {
+	own := map[BootID]Tick{}
+	for boot := range n.fedLog(returns).copies.snapshot().Newest {
+		if tick := heldAbove(h.Held, h.Site, returns, boot); tick > 0 {
+			own[boot] = tick
 		}
 	}
 	return own
@@ -82,11 +82,11 @@ func (n *Node) Feed(ctx context.Context, query FeedQuery, floorOf func(FeedQuery
 	if err != nil {
 		return feed, err
 	}
-	records, err := l.Await(ctx, Everything, at.Seq, feedPatience)
+	records, err := l.Await(ctx, Everything, at.Seq, feedWait)
 	if err != nil {
 		return feed, err
 	}
-	if !n.State.awaitMet(ctx, feedPatience) {
+	if !n.State.awaitMet(ctx, feedWait) {
 		records = nil
 	}
 	floor, err := floorOf(query)
@@ -102,16 +102,16 @@ func (n *Node) Feed(ctx context.Context, query FeedQuery, floorOf func(FeedQuery
 	}
 	feed.Cursor = at.past(records)
 	feed.Behind = l.End() - min(l.End(), feed.Cursor.Seq)
-	newest := map[RunID]Tick{}
+	newest := map[BootID]Tick{}
 	records = slices.DeleteFunc(records, func(r Record) bool {
 		kind, _, _ := strings.Cut(r.Subject, ".")
-		if _, known := newest[r.ID.Run]; !known && query.Site != "" {
+		if _, known := newest[r.ID.Boot]; !known && query.Site != "" {
 			// The record at the mark itself may be stored under only one of its tags.
-			newest[r.ID.Run] = heldAbove(query.Marks.Newest, query.Site, query.Returns, r.ID.Run) - 1
+			newest[r.ID.Boot] = heldAbove(query.Marks.Newest, query.Site, query.Returns, r.ID.Boot) - 1
 		} else if !known {
-			newest[r.ID.Run] = query.Marks.Newest[r.ID.Run]
+			newest[r.ID.Boot] = query.Marks.Newest[r.ID.Boot]
 		}
-		return kind != "ev" && kind != "part" && kind != "job" || r.ID.Tick < since || r.ID.Tick <= max(newest[r.ID.Run], floor.Gone[r.ID.Run])
+		return kind != "ev" && kind != "part" && kind != "job" || r.ID.Tick < since || r.ID.Tick <= max(newest[r.ID.Boot], floor.Gone[r.ID.Boot])
 	})
 	if query.Site != "" {
 		if records, err = n.withoutEchoes(ctx, records); err != nil || len(records) == 0 {
@@ -141,8 +141,8 @@ func (n *Node) withoutEchoes(ctx context.Context, records []Record) (kept []Reco
 	// Beside a job's own record may lie one that another master made up from a return. That has no origin.
 	learn := func(r Record) (own bool) {
 		var job struct {
-			Origin RunID `msgpack:"origin"`
-			Above  bool  `msgpack:"above"`
+			Origin BootID `msgpack:"origin"`
+			Above  bool   `msgpack:"above"`
 		}
 		if own = r.Decode(&job) == nil && job.Origin != ""; own {
 			above[r.Subject] = job.Above
@@ -182,7 +182,7 @@ func (m *Marks) Advance(feed Feed) {
 	m.place(feed.Source, feed.Cursor)
 	for _, e := range feed.Events {
 		id := parseRecordID(e.ID)
-		m.Newest[id.Run] = max(m.Newest[id.Run], id.Tick)
+		m.Newest[id.Boot] = max(m.Newest[id.Boot], id.Tick)
 	}
 }
 
@@ -193,12 +193,12 @@ func withEntries[K comparable, V any](entries map[K]V) map[K]V {
 
 // Forget drops the marks of runs whose records have all expired.
 func (n *Node) Forget(m Marks) {
-	maps.DeleteFunc(m.Newest, func(_ RunID, t Tick) bool { return n.Events.expired(t) })
+	maps.DeleteFunc(m.Newest, func(_ BootID, t Tick) bool { return n.Events.expired(t) })
 }
 
 // MarksOf returns how far this master has got with a site's records.
 func (n *Node) MarksOf(site string) Marks {
-	all, own := n.Events.copies.snapshot(), Marks{map[RunID]Tick{}, map[string]cursor{}}
+	all, own := n.Events.copies.snapshot(), Marks{map[BootID]Tick{}, map[string]cursor{}}
 	addRunsOf(site, all.Newest, own.Newest)
 	for name, at := range all.Cursors {
 		if source, ok := strings.CutPrefix(name, sourcesOf(site)); ok {
@@ -209,8 +209,8 @@ func (n *Node) MarksOf(site string) Marks {
 }
 
 // HeldOf returns the last tick that this master has of each run of a site, in either log.
-func (n *Node) HeldOf(site string) map[RunID]Tick {
-	held := map[RunID]Tick{}
+func (n *Node) HeldOf(site string) map[BootID]Tick {
+	held := map[BootID]Tick{}
 	for _, l := range []*Log{n.Events, n.Returns} {
 		l.copies.mu.Lock()
 		addRunsOf(site, l.copies.marks.Newest, held)
@@ -219,11 +219,11 @@ func (n *Node) HeldOf(site string) map[RunID]Tick {
 	return held
 }
 
-func addRunsOf(site string, from, to map[RunID]Tick) {
+func addRunsOf(site string, from, to map[BootID]Tick) {
 	prefix := siteRuns(site)
-	for run, tick := range from {
-		if strings.HasPrefix(string(run), prefix) {
-			to[run] = max(to[run], tick)
+	for boot, tick := range from {
+		if strings.HasPrefix(string(boot), prefix) {
+			to[boot] = max(to[boot], tick)
 		}
 	}
 }
@@ -236,8 +236,8 @@ type Placement struct {
 	Bare, Prefixed bool
 }
 
-// Customs judges what a site sends.
-type Customs interface {
+// IngressFilter judges what a site sends.
+type IngressFilter interface {
 	// Event is given the site that the event claims, or "" for the sending site itself.
 	Event(ctx context.Context, tag, site string) (Placement, error)
 	// Job returns the record to keep of a job that was started below, or nil.
@@ -276,7 +276,7 @@ func ReturnTag(tag string) (JID, MinionID) {
 }
 
 // TakeFeed stores a batch from a direct site, as customs allows.
-func (n *Node) TakeFeed(ctx context.Context, branch string, batch FeedBatch, customs Customs) error {
+func (n *Node) TakeFeed(ctx context.Context, branch string, batch FeedBatch, ingress IngressFilter) error {
 	feed := batch.Feed
 	if len(feed.Source) > 512 {
 		return errors.New("a master of the site has too long a name: set bus.name")
@@ -287,7 +287,7 @@ func (n *Node) TakeFeed(ctx context.Context, branch string, batch FeedBatch, cus
 			return errors.New("a batch is damaged or too large")
 		}
 		body, err := s2.Decode(nil, feed.Packed)
-		if err = errors.Join(err, decodeForeign(body, &sent), customs.Charge(ctx, size)); err != nil {
+		if err = errors.Join(err, decodeForeign(body, &sent), ingress.Charge(ctx, size)); err != nil {
 			return err
 		}
 	}
@@ -295,7 +295,7 @@ func (n *Node) TakeFeed(ctx context.Context, branch string, batch FeedBatch, cus
 		if ahead := time.Until(r.ID.Tick.Time()); ahead > maxAhead {
 			return fmt.Errorf("the site's clock is %s ahead: run NTP there", ahead.Round(time.Hour))
 		}
-		records, err := n.relabel(ctx, branch, batch.Returns, r, customs)
+		records, err := n.relabel(ctx, branch, batch.Returns, r, ingress)
 		if err != nil {
 			return err
 		}
@@ -318,14 +318,14 @@ func (n *Node) TakeFeed(ctx context.Context, branch string, batch FeedBatch, cus
 }
 
 // relabel returns what one record of a site becomes here. A record that cannot be read is dropped and logged.
-func (n *Node) relabel(ctx context.Context, branch string, returns bool, r Record, customs Customs) (records []Record, _ error) {
-	id := RecordID{siteRun(branch, returns, r.ID.Run, bareLane), r.ID.Tick}
+func (n *Node) relabel(ctx context.Context, branch string, returns bool, r Record, ingress IngressFilter) (records []Record, _ error) {
+	id := RecordID{siteRun(branch, returns, r.ID.Boot, bareLane), r.ID.Tick}
 	var job Job
 	switch {
 	case isPartSubject(r.Subject) && len(r.Data) <= storedPart:
 		return []Record{{ID: id, Subject: r.Subject, Data: r.Data}}, nil
 	case strings.HasPrefix(r.Subject, "job.") && decodeForeign(r.Data, &job) == nil:
-		kept, err := customs.Job(ctx, job)
+		kept, err := ingress.Job(ctx, job)
 		if kept == nil {
 			return nil, err
 		}
@@ -342,18 +342,18 @@ func (n *Node) relabel(ctx context.Context, branch string, returns bool, r Recor
 		if e.Via != "" {
 			claimed = cmp.Or(e.Site, branch)
 		}
-		place, err := customs.Event(ctx, e.Tag, claimed)
+		place, err := ingress.Event(ctx, e.Tag, claimed)
 		e.Site, e.Via, e.Sender = place.Site, branch, SenderAt(e.Sender, place.Site)
 		if place.Bare {
 			records = append(records, n.foreignRecord(id, e, rest))
 		}
 		if place.Prefixed {
-			e.Tag, id.Run = "syndic/"+place.Site+"/"+e.Tag, siteRun(branch, returns, r.ID.Run, prefixedLane)
+			e.Tag, id.Boot = "syndic/"+place.Site+"/"+e.Tag, siteRun(branch, returns, r.ID.Boot, prefixedLane)
 			records = append(records, n.foreignRecord(id, e, rest))
 		}
 		return records, err
 	}
-	n.complain("feed "+branch, "dropped a record of a site that is malformed or too large", "site", branch, "subject", r.Subject[:min(len(r.Subject), 200)], "dropped", loglimit.DroppedRecord)
+	n.warn("feed "+branch, "dropped a record of a site that is malformed or too large", "site", branch, "subject", r.Subject[:min(len(r.Subject), 200)], "dropped", loglimit.DroppedRecord)
 	return nil, nil
 }
 

@@ -65,8 +65,8 @@ func TestNothingGoesUpUntilTheStateOfAMasterJustMetIsRead(t *testing.T) {
 	n := openTest(t, t.TempDir())
 	must(0, n.Fire(t.Context(), NewEvent("waiting", map[string]int{})))
 	var marks Marks
-	for want, met := range []time.Time{time.Now(), time.Now().Add(-metPatience)} {
-		n.State.copies.unread[n.Run] = met
+	for want, met := range []time.Time{time.Now(), time.Now().Add(-metTimeout)} {
+		n.State.copies.unread[n.Boot] = met
 		feed := must(n.Feed(t.Context(), FeedQuery{Marks: marks}, linkedAt(0)))
 		if marks.Advance(feed); len(feed.Events) != want {
 			t.Errorf("%d events went up, want %d", len(feed.Events), want)
@@ -107,7 +107,7 @@ func TestASiteDoesNotEchoTheJobsFromAbove(t *testing.T) {
 			must(0, n.Fire(t.Context(), NewEvent("salt/job/"+tag, map[string]int{})))
 		}
 	}
-	must(0, n.Events.Append(t.Context(), NewRecord(JobSubject("1"), Job{JID: "1", Origin: n.Run, Above: true}), NewRecord(JobSubject("2"), Job{JID: "2", Origin: n.Run})))
+	must(0, n.Events.Append(t.Context(), NewRecord(JobSubject("1"), Job{JID: "1", Origin: n.Boot, Above: true}), NewRecord(JobSubject("2"), Job{JID: "2", Origin: n.Boot})))
 	fire("1/new", "1/publish", "2/new")
 	first := sent()
 	fire("1/prog/web/0", "1/done", "2/done")

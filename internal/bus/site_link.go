@@ -64,7 +64,7 @@ func (n *Node) CutLinks() {
 	}
 	open, err := n.router.Connz(&server.ConnzOptions{Limit: 1 << 20})
 	if err != nil {
-		n.complain("links", "cannot list the links of sites", "error", err)
+		n.warn("links", "cannot list the links of sites", "error", err)
 		return
 	}
 	for _, conn := range open.Conns {

@@ -118,7 +118,7 @@ func (s *Sites) relaysOf(site string) (relays []MinionID) {
 }
 
 // DownSince returns when the link from a site to its parent was lost, or zero.
-func (s *Sites) DownSince(head Roster) time.Time {
+func (s *Sites) DownSince(head SiteInventory) time.Time {
 	if head.Parent != "" {
 		return head.Down
 	}
@@ -131,7 +131,7 @@ func (s *Sites) DownSince(head Roster) time.Time {
 		return heard.Truncate(time.Second)
 	case !head.Down.IsZero():
 		return head.Down
-	case time.Since(s.node.Started) < linkGrace || time.Since(s.Rosters.Written(head.Site).Time()) < linkGrace:
+	case time.Since(s.node.Started) < linkGrace || time.Since(s.Inventories.Written(head.Site).Time()) < linkGrace:
 		return time.Time{}
 	}
 	return s.node.Started.Truncate(time.Second)

@@ -18,8 +18,8 @@ import (
 const (
 	// TopSite is the name of a site that has been given none.
 	TopSite = "top"
-	// rosterRows is how many rows hold a site's minions, so that one minion's change rewrites only a few others.
-	rosterRows = 64
+	// inventoryRows is how many rows hold a site's minions, so that one minion's change rewrites only a few others.
+	inventoryRows = 64
 )
 
 // Sites is a master's view of the sites below it: their minions, from the STATE
@@ -27,14 +27,14 @@ const (
 //
 // Within the estate a minion is ID@SITE. It is shown by its bare id where no other minion has that.
 type Sites struct {
-	// Rosters has the rows, and Identities this site's own under "".
-	Rosters    *Table[Roster]
-	Identities *Table[Identity]
+	// Inventories has the rows, and Identities this site's own under "".
+	Inventories *Table[SiteInventory]
+	Identities  *Table[Identity]
 
 	node   *Node
 	mu     sync.RWMutex
-	heads  map[string]Roster
-	rows   map[string]map[string][]Resident // by site and row
+	heads  map[string]SiteInventory
+	rows   map[string]map[string][]SiteMinion // by site and row
 	homes  map[MinionID][]home
 	sent   map[string]map[string]string // the digests of the rows that each direct site has sent
 	sender map[string]string            // that site, by row
@@ -46,23 +46,23 @@ type Sites struct {
 
 type home struct {
 	site string
-	*Resident
+	*SiteMinion
 }
 
 func openSites(n *Node) *Sites {
 	s := &Sites{
-		Rosters: OpenTable[Roster](n, "roster"), Identities: OpenTable[Identity](n, "identity"), node: n,
-		heads: map[string]Roster{}, rows: map[string]map[string][]Resident{}, homes: map[MinionID][]home{},
+		Inventories: OpenTable[SiteInventory](n, "roster"), Identities: OpenTable[Identity](n, "identity"), node: n,
+		heads: map[string]SiteInventory{}, rows: map[string]map[string][]SiteMinion{}, homes: map[MinionID][]home{},
 		sent: map[string]map[string]string{}, sender: map[string]string{},
 		links: map[string]map[LinkID]SiteLink{}, relays: map[MinionID]bool{}, heard: map[string]time.Time{}, lapsed: map[string]bool{},
 	}
 	s.Identities.merge, s.Identities.same = Identity.merge, Identity.same
-	s.Rosters.Watch(s.index)
+	s.Inventories.Watch(s.index)
 	return s
 }
 
 func (s *Sites) index(key string) {
-	row, exists := s.Rosters.Get(key)
+	row, exists := s.Inventories.Get(key)
 	site, _, holdsMinions := strings.Cut(key, "/")
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -76,12 +76,12 @@ func (s *Sites) index(key string) {
 	old := s.rows[site][key]
 	for i := range old {
 		id := old[i].ID
-		if s.homes[id] = slices.DeleteFunc(s.homes[id], func(h home) bool { return h.Resident == &old[i] }); len(s.homes[id]) == 0 {
+		if s.homes[id] = slices.DeleteFunc(s.homes[id], func(h home) bool { return h.SiteMinion == &old[i] }); len(s.homes[id]) == 0 {
 			delete(s.homes, id)
 		}
 	}
 	if s.rows[site] == nil {
-		s.rows[site] = map[string][]Resident{}
+		s.rows[site] = map[string][]SiteMinion{}
 	}
 	s.rows[site][key] = row.Minions
 	for i, r := range row.Minions {
@@ -89,7 +89,7 @@ func (s *Sites) index(key string) {
 	}
 }
 
-func (s *Sites) indexSent(key string, row Roster, sent bool) {
+func (s *Sites) indexSent(key string, row SiteInventory, sent bool) {
 	delete(s.sent[s.sender[key]], key)
 	if delete(s.sender, key); !sent {
 		return
@@ -107,8 +107,8 @@ func (s *Sites) Sent(branch string) map[string]string {
 	return withEntries(s.sent[branch])
 }
 
-// RosterSum sums up the digests of a roster's rows.
-func RosterSum(digests map[string]string) string {
+// InventorySum sums up the digests of a roster's rows.
+func InventorySum(digests map[string]string) string {
 	var texts []string
 	for _, key := range slices.Sorted(maps.Keys(digests)) {
 		texts = append(texts, key, digests[key])
@@ -148,25 +148,25 @@ func SiteNamedAfter(syndic MinionID) string {
 	return string(name) + "__"[:max(0, 2-len(name))]
 }
 
-// RosterRows spreads a site's minions over its rows.
-func RosterRows(site string, minions []Resident) map[string]Roster {
-	slices.SortFunc(minions, func(a, b Resident) int { return strings.Compare(a.ID, b.ID) })
-	var spread [rosterRows][]Resident
+// InventoryRows spreads a site's minions over its rows.
+func InventoryRows(site string, minions []SiteMinion) map[string]SiteInventory {
+	slices.SortFunc(minions, func(a, b SiteMinion) int { return strings.Compare(a.ID, b.ID) })
+	var spread [inventoryRows][]SiteMinion
 	for _, r := range minions {
-		i := crc32.ChecksumIEEE([]byte(r.ID)) % rosterRows
+		i := crc32.ChecksumIEEE([]byte(r.ID)) % inventoryRows
 		spread[i] = append(spread[i], r)
 	}
-	rows := map[string]Roster{}
-	for i, residents := range spread {
-		if len(residents) > 0 {
-			rows[site+"/"+strconv.Itoa(i)] = Roster{Site: site, Minions: residents}.Sealed()
+	rows := map[string]SiteInventory{}
+	for i, members := range spread {
+		if len(members) > 0 {
+			rows[site+"/"+strconv.Itoa(i)] = SiteInventory{Site: site, Minions: members}.Sealed()
 		}
 	}
 	return rows
 }
 
 // Sealed returns the row with its Digest.
-func (r Roster) Sealed() Roster {
+func (r SiteInventory) Sealed() SiteInventory {
 	r.Digest = ""
 	body, _ := encode(r) // plain values always encode
 	r.Digest = Digest(string(body))
@@ -187,37 +187,37 @@ func (s *Sites) Any() bool {
 }
 
 // All returns the sites below, by name.
-func (s *Sites) All() []Roster {
+func (s *Sites) All() []SiteInventory {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return slices.SortedFunc(maps.Values(s.heads), func(a, b Roster) int { return strings.Compare(a.Site, b.Site) })
+	return slices.SortedFunc(maps.Values(s.heads), func(a, b SiteInventory) int { return strings.Compare(a.Site, b.Site) })
 }
 
 // Get returns a site below, and whether there is one.
-func (s *Sites) Get(site string) (Roster, bool) {
+func (s *Sites) Get(site string) (SiteInventory, bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	head, ok := s.heads[site]
 	return head, ok
 }
 
-// Residents returns a site's minions, in no order.
-func (s *Sites) Residents(site string) []Resident {
+// Minions returns a site's minions, in no order.
+func (s *Sites) Minions(site string) []SiteMinion {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return slices.Concat(slices.Collect(maps.Values(s.rows[site]))...)
 }
 
-// Resident returns one minion of a site, and whether it has it.
-func (s *Sites) Resident(site string, id MinionID) (Resident, bool) {
+// SiteMinion returns one minion of a site, and whether it has it.
+func (s *Sites) Minion(site string, id MinionID) (SiteMinion, bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	for _, h := range s.homes[id] {
 		if h.site == site {
-			return *h.Resident, true
+			return *h.SiteMinion, true
 		}
 	}
-	return Resident{}, false
+	return SiteMinion{}, false
 }
 
 // Homes returns the sites that have a minion with this id, this master's own first.

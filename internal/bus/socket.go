@@ -80,7 +80,7 @@ func (n *Node) Listen(sockDir string) error {
 				return
 			}
 			if err != nil {
-				n.complain("accept", "cannot accept a command's connection", "error", err)
+				n.warn("accept", "cannot accept a command's connection", "error", err)
 				time.Sleep(50 * time.Millisecond)
 				continue
 			}
@@ -93,7 +93,7 @@ func (n *Node) Listen(sockDir string) error {
 func (n *Node) relay(conn *net.UnixConn) {
 	defer conn.Close()
 	if uid, err := peerUID(conn); err != nil || uid != 0 && uid != os.Geteuid() {
-		n.complain("socket user", "refused a connection to the bus from another user", "uid", uid, "error", err, "refused", loglimit.RefusedConnection)
+		n.warn("socket user", "refused a connection to the bus from another user", "uid", uid, "error", err, "refused", loglimit.RefusedConnection)
 		return
 	}
 	pipe, err := n.router.InProcessConn()

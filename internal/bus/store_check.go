@@ -36,7 +36,7 @@ func (n *Node) checkStore(ctx context.Context) error {
 	for _, stream := range fileStreams {
 		err := n.checkStream(ctx, stream)
 		if damage, ok := errors.AsType[streamfiles.Damage](err); ok {
-			err = n.setAside(stream, damage)
+			err = n.quarantine(stream, damage)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot open the store in %s: %w", n.options.Dir, err)
@@ -83,7 +83,7 @@ func (n *Node) Guard(ctx context.Context) error {
 			if damage := n.lastingDamage(ctx, l, files[l.name]); damage != "" {
 				// Closers run backwards, so this one runs once the servers have stopped.
 				n.closers = append([]func(){func() {
-					if err := n.setAside(l.name, damage); err != nil {
+					if err := n.quarantine(l.name, damage); err != nil {
 						n.log.Error("cannot set the damaged stream aside", "stream", l.name, "error", err)
 					}
 				}}, n.closers...)
@@ -106,7 +106,7 @@ func (n *Node) lastingDamage(ctx context.Context, l *Log, files *streamfiles.Str
 		}
 		if !errors.As(err, &damage) {
 			if err != nil && ctx.Err() == nil {
-				n.complain("check", "cannot check the store's files", "error", err)
+				n.warn("check", "cannot check the store's files", "error", err)
 			}
 			return ""
 		}

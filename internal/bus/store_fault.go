@@ -17,8 +17,8 @@ import (
 // ErrStoreBroken means that a write to the store's disk has failed. The node stores nothing more.
 var ErrStoreBroken = errors.New("the store's disk refused a write")
 
-// roomProbe is the size of JetStream's largest file.
-const roomProbe = 8 << 20
+// probeBytes is the size of JetStream's largest file.
+const probeBytes = 8 << 20
 
 // noticeBreak is given each error that the embedded servers log.
 func (n *Node) noticeBreak(line string) {
@@ -29,25 +29,25 @@ func (n *Node) noticeBreak(line string) {
 	}
 }
 
-// whileSound returns a context that also ends when the store breaks.
-func (n *Node) whileSound(ctx context.Context, patience time.Duration) (context.Context, func()) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	stop := context.AfterFunc(n.sound, cancel)
+// whileHealthy returns a context that also ends when the store breaks.
+func (n *Node) whileHealthy(ctx context.Context, timeout time.Duration) (context.Context, func()) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	stop := context.AfterFunc(n.healthy, cancel)
 	return ctx, func() { stop(); cancel() }
 }
 
 // AwaitReopen returns an ErrStoreBroken once the store has broken and its disk has room again, and nil when ctx ends.
 func (n *Node) AwaitReopen(ctx context.Context) error {
 	select {
-	case <-n.sound.Done():
+	case <-n.healthy.Done():
 	case <-ctx.Done():
 		return nil
 	}
 	n.log.Error("this master stores nothing and sends no job until its disk takes writes: make room under cachedir, and it carries on by itself",
-		"folder", n.options.Dir, "error", context.Cause(n.sound))
+		"folder", n.options.Dir, "error", context.Cause(n.healthy))
 	for pause(ctx, time.Second) {
 		if ProbeDisk(n.options.Dir) == nil {
-			return context.Cause(n.sound)
+			return context.Cause(n.healthy)
 		}
 	}
 	return nil
@@ -60,6 +60,6 @@ func ProbeDisk(dir string) error {
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(make([]byte, roomProbe))
+	_, err = file.Write(make([]byte, probeBytes))
 	return errors.Join(err, file.Sync(), file.Close(), os.Remove(path))
 }

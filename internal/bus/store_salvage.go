@@ -24,26 +24,26 @@ import (
 // folder loses the suffix, and holds only the files that were damaged.
 
 const (
-	unsalvaged   = ".new"
-	asideTime    = "20060102T150405.000Z"
-	findingsFile = "findings"
-	keptAside    = 4
-	// refillPatience is how long the records behind a hole wait for another master to fill it.
-	refillPatience = 10 * time.Minute
+	unsalvaged      = ".new"
+	quarantineTime  = "20060102T150405.000Z"
+	findingsFile    = "findings"
+	keptQuarantines = 4
+	// refillTimeout is how long the records behind a hole wait for another master to fill it.
+	refillTimeout = 10 * time.Minute
 )
 
 // DamagedTag is the event that tells of a stream that was set aside.
 const DamagedTag = "natron/store/damaged"
 
-// Aside is a stream that was found damaged.
-type Aside struct {
+// Quarantine is a stream that was found damaged.
+type Quarantine struct {
 	Stream, Dir string
 	Found       time.Time
 	Salvaged    bool
 }
 
-// Asides returns the damaged streams that are still kept, newest first.
-func (n *Node) Asides() (asides []Aside) {
+// Quarantines returns the damaged streams that are still kept, newest first.
+func (n *Node) Quarantines() (quarantines []Quarantine) {
 	if !n.hasFiles() {
 		return nil
 	}
@@ -52,20 +52,20 @@ func (n *Node) Asides() (asides []Aside) {
 	for _, entry := range slices.Backward(entries) {
 		name, pending := strings.CutSuffix(entry.Name(), unsalvaged)
 		moment, stream, _ := strings.Cut(name, "-")
-		if found, err := time.Parse(asideTime, moment); err == nil && slices.Contains(fileStreams, stream) {
-			asides = append(asides, Aside{stream, filepath.Join(dir, entry.Name()), found, !pending})
+		if found, err := time.Parse(quarantineTime, moment); err == nil && slices.Contains(fileStreams, stream) {
+			quarantines = append(quarantines, Quarantine{stream, filepath.Join(dir, entry.Name()), found, !pending})
 		}
 	}
-	return asides
+	return quarantines
 }
 
-func (n *Node) setAside(stream string, damage streamfiles.Damage) error {
-	for i, old := range n.Asides() {
-		if i >= keptAside-1 && old.Salvaged {
+func (n *Node) quarantine(stream string, damage streamfiles.Damage) error {
+	for i, old := range n.Quarantines() {
+		if i >= keptQuarantines-1 && old.Salvaged {
 			_ = os.RemoveAll(old.Dir) // it only takes up room
 		}
 	}
-	dir := filepath.Join(n.options.Dir, "damaged", time.Now().UTC().Format(asideTime)+"-"+stream+unsalvaged)
+	dir := filepath.Join(n.options.Dir, "damaged", time.Now().UTC().Format(quarantineTime)+"-"+stream+unsalvaged)
 	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
 		return fmt.Errorf("%w, and it cannot be set aside: %w", damage, err)
 	}
@@ -84,20 +84,20 @@ func (n *Node) setAside(stream string, damage streamfiles.Damage) error {
 // A newer folder holds the start of what an older one had, so it goes first.
 func (n *Node) startSalvage(ctx context.Context) error {
 	salvageAll := func(ctx context.Context, l *Log) {
-		for _, aside := range n.Asides() {
-			if aside.Stream != l.name || aside.Salvaged {
+		for _, damaged := range n.Quarantines() {
+			if damaged.Stream != l.name || damaged.Salvaged {
 				continue
 			}
-			if err := n.salvage(ctx, l, aside); err != nil {
+			if err := n.salvage(ctx, l, damaged); err != nil {
 				if ctx.Err() == nil {
-					n.log.Error("cannot take in what is whole of a damaged stream; the next start tries again", "folder", aside.Dir, "error", err)
+					n.log.Error("cannot take in what is whole of a damaged stream; the next start tries again", "folder", damaged.Dir, "error", err)
 				}
 				return
 			}
 		}
 	}
 	salvageAll(ctx, n.State)
-	n.salvaging.Store(slices.ContainsFunc(n.Asides(), func(a Aside) bool { return a.Stream == EventStream && !a.Salvaged }))
+	n.salvaging.Store(slices.ContainsFunc(n.Quarantines(), func(a Quarantine) bool { return a.Stream == EventStream && !a.Salvaged }))
 	n.conn.spawn(func() {
 		salvageAll(n.conn.ctx, n.Events)
 		n.salvaging.Store(false)
@@ -108,19 +108,19 @@ func (n *Node) startSalvage(ctx context.Context) error {
 // Salvaging reports whether some of this master's history is still on its way back from a damaged stream.
 func (n *Node) Salvaging() bool { return n.salvaging.Load() }
 
-func (n *Node) salvage(ctx context.Context, l *Log, aside Aside) error {
-	files := streamfiles.Open(aside.Dir, aside.Stream)
-	blocks, _ := files.Blocks()                                        // a folder that cannot be listed has nothing to give
-	findings, _ := os.ReadFile(filepath.Join(aside.Dir, findingsFile)) // a full disk may not have taken them
+func (n *Node) salvage(ctx context.Context, l *Log, damaged Quarantine) error {
+	files := streamfiles.Open(damaged.Dir, damaged.Stream)
+	blocks, _ := files.Blocks()                                          // a folder that cannot be listed has nothing to give
+	findings, _ := os.ReadFile(filepath.Join(damaged.Dir, findingsFile)) // a full disk may not have taken them
 	var last uint64
-	whole, rubble, refilled := 0, 0, l == n.State
+	whole, corrupt, refilled := 0, 0, l == n.State
 	for _, path := range blocks {
 		block, unreadable := files.Read(path)
 		var records []Record
 		keep := unreadable != nil
 		for e := range files.Entries(block) {
-			if e.Kind == streamfiles.Rubble {
-				rubble, keep = rubble+e.Size, true
+			if e.Kind == streamfiles.Corrupt {
+				corrupt, keep = corrupt+e.Size, true
 			}
 			if e.Kind != streamfiles.Message {
 				continue
@@ -144,10 +144,10 @@ func (n *Node) salvage(ctx context.Context, l *Log, aside Aside) error {
 			_ = os.Remove(path) // it only takes up room
 		}
 	}
-	dir := strings.TrimSuffix(aside.Dir, unsalvaged)
-	n.log.Warn("took in what is whole of a damaged stream", "stream", l.name, "records", whole, "unreadable_bytes", rubble, "folder", dir)
-	n.Note(NewEvent(DamagedTag, value.NewDict("master", n.Name, "stream", l.name, "damage", string(findings), "folder", dir, "salvaged", whole, "unreadable_bytes", rubble)))
-	return os.Rename(aside.Dir, dir)
+	dir := strings.TrimSuffix(damaged.Dir, unsalvaged)
+	n.log.Warn("took in what is whole of a damaged stream", "stream", l.name, "records", whole, "unreadable_bytes", corrupt, "folder", dir)
+	n.Note(NewEvent(DamagedTag, value.NewDict("master", n.Name, "stream", l.name, "damage", string(findings), "folder", dir, "salvaged", whole, "unreadable_bytes", corrupt)))
+	return os.Rename(damaged.Dir, dir)
 }
 
 // salvageable returns the record of an entry. The files also hold values that were replaced, and one whose successor
@@ -156,7 +156,7 @@ func salvageable(e streamfiles.Entry) (Record, bool) {
 	header, err := nats.DecodeHeadersMsg(e.Headers)
 	r := Record{ID: parseRecordID(header.Get(headerID)), Subject: string(e.Subject), Sender: untoken(header.Get(headerSender)), Data: bytes.Clone(e.Data)}
 	kind, _, _ := strings.Cut(r.Subject, ".")
-	return r, err == nil && r.ID.Run != "" && !private(r) && (len(r.Data) == 0 || kind != "token" && kind != "reader" && kind != "grant")
+	return r, err == nil && r.ID.Boot != "" && !private(r) && (len(r.Data) == 0 || kind != "token" && kind != "reader" && kind != "grant")
 }
 
 // abandons reports whether a record is of a queued job that a lone master must give up, since the note of a delivery may be among the lost.
@@ -174,12 +174,12 @@ func (n *Node) abandons(r Record) bool {
 
 func (n *Node) lone() bool { return !n.Clustered() || n.ExpectedPeers() == 0 }
 
-// awaitRefill waits until this master has all that the others in reach have, or none has been in reach for refillPatience.
+// awaitRefill waits until this master has all that the others in reach have, or none has been in reach for refillTimeout.
 func (n *Node) awaitRefill(ctx context.Context) error {
 	if n.lone() {
 		return nil
 	}
-	for start := time.Now(); time.Since(start) < refillPatience || len(n.Peers()) > 0; {
+	for start := time.Now(); time.Since(start) < refillTimeout || len(n.Peers()) > 0; {
 		if n.Events.level(n.Peers()) {
 			return nil
 		}
@@ -195,7 +195,7 @@ func (l *Log) level(peers []Peer) bool {
 	l.copies.mu.Lock()
 	defer l.copies.mu.Unlock()
 	return len(peers) > 0 && !slices.ContainsFunc(peers, func(p Peer) bool {
-		behind, heard := l.copies.behind[p.Run]
+		behind, heard := l.copies.behind[p.Boot]
 		return behind > 0 || !heard
 	})
 }

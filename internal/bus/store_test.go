@@ -58,9 +58,9 @@ func flip(at string, offset int) func([]byte) []byte {
 
 func TestDamagedEventsAreSetAsideAndSalvaged(t *testing.T) {
 	for name, c := range map[string]struct {
-		file         string
-		change       func([]byte) []byte
-		asides, kept int
+		file              string
+		change            func([]byte) []byte
+		quarantines, kept int
 	}{
 		"a bit of data":     {"msgs/1.blk", flip("<event 50>", 1), 1, 99},
 		"a bit of a length": {"msgs/1.blk", flip("ev.e.50", -20), 1, 99},
@@ -82,8 +82,8 @@ func TestDamagedEventsAreSetAsideAndSalvaged(t *testing.T) {
 			edit(dir, EventStream, c.file, c.change)
 			for range 2 { // the second start finds nothing new
 				n := openTest(t, dir)
-				if tags := tagsOf(t, n); len(tags) != c.kept || len(n.Asides()) != c.asides {
-					t.Fatalf("%d events and %v, want %d and %d set aside", len(tags), n.Asides(), c.kept, c.asides)
+				if tags := tagsOf(t, n); len(tags) != c.kept || len(n.Quarantines()) != c.quarantines {
+					t.Fatalf("%d events and %v, want %d and %d set aside", len(tags), n.Quarantines(), c.kept, c.quarantines)
 				}
 				n.Close()
 			}
@@ -136,16 +136,16 @@ func TestExpiryAndRemovalAreNoDamage(t *testing.T) {
 	check()
 	n.Close()
 	n = must(Open(context.Background(), options))
-	if check(); len(n.Asides()) > 0 {
-		t.Error(n.Asides())
+	if check(); len(n.Quarantines()) > 0 {
+		t.Error(n.Quarantines())
 	}
 }
 
 func TestAHoleWaitsForEveryMasterInReach(t *testing.T) {
-	l := &Log{copies: copyState{behind: map[RunID]uint64{"emptied": 0, "whole": 7000}}}
-	peers := func(runs ...RunID) (all []Peer) {
+	l := &Log{copies: copyState{behind: map[BootID]uint64{"emptied": 0, "whole": 7000}}}
+	peers := func(runs ...BootID) (all []Peer) {
 		for _, run := range runs {
-			all = append(all, Peer{Member: Member{Run: run}})
+			all = append(all, Peer{Member: Member{Boot: run}})
 		}
 		return all
 	}
@@ -160,7 +160,7 @@ func TestABatchThatWasCutShortIsNotCopiedAgain(t *testing.T) {
 	n := openTest(t, dir)
 	var batch []Record
 	for i := range 100 {
-		batch = append(batch, Record{ID: RecordID{RunID(fmt.Sprint("run", i/10)), n.Clock.Now()}, Subject: "copy", Data: fmt.Append(nil, "<copy ", i, ">")})
+		batch = append(batch, Record{ID: RecordID{BootID(fmt.Sprint("run", i/10)), n.Clock.Now()}, Subject: "copy", Data: fmt.Append(nil, "<copy ", i, ">")})
 	}
 	must(0, n.Events.Import(t.Context(), batch))
 	n.Close()

@@ -191,9 +191,9 @@ type Viewer struct {
 
 // ViewQuery reads events for several viewers at once.
 type ViewQuery struct {
-	After    Place
-	Patience time.Duration
-	Viewers  []Viewer
+	After   Place
+	Timeout time.Duration `msgpack:"Patience"`
+	Viewers []Viewer
 }
 
 // Views answers a ViewQuery.

@@ -36,10 +36,10 @@ type ReplayQuery struct {
 	Locate bool
 	Since  time.Time
 
-	After    uint64
-	Returns  bool     // read the log of job_cache: False
-	Tags     []string // globs; none selects all
-	Patience time.Duration
+	After   uint64
+	Returns bool          // read the log of job_cache: False
+	Tags    []string      // globs; none selects all
+	Timeout time.Duration `msgpack:"Patience"`
 }
 
 // Replay answers a ReplayQuery.
@@ -61,7 +61,7 @@ type Placed struct {
 
 // EventClaim stands for the events of one request of a minion.
 type EventClaim struct {
-	Via     RunID // the master that the minion gave them to
+	Via     BootID // the master that the minion gave them to
 	Attempt string
 	Events  []Fingerprint
 }
@@ -109,9 +109,9 @@ type Mark struct {
 // Adoption asks to take over the records of a run that has died, or that lacks a consumer.
 type Adoption struct {
 	Consumer string
-	Run      RunID
-	Oldest   Tick // of the records that the asker has waiting
-	Asker    RunID
+	Boot     BootID `msgpack:"Run"`
+	Oldest   Tick   // of the records that the asker has waiting
+	Asker    BootID
 	Held     bool // the asker has adopted the run already, and asks whether another master has too
 }
 

@@ -140,23 +140,23 @@ type Job struct {
 	// ByID says that only Minions may return.
 	ByID bool `msgpack:"by_id"`
 	// Origin published the job, and is "" for one that only reports a result, as salt-call does.
-	Origin RunID `msgpack:"origin,omitempty"`
+	Origin BootID `msgpack:"origin,omitempty"`
 	// Seq is the record's place in this master's log.
 	Seq uint64 `msgpack:"-"`
 }
 
 // Queued is the stored record of a job that is kept for minions that are away.
 type Queued struct {
-	Offer   Offer     `msgpack:"offer"`
-	Until   time.Time `msgpack:"until"`
-	Errands []Errand  `msgpack:"errands,omitempty"`
+	Offer          Offer          `msgpack:"offer"`
+	Until          time.Time      `msgpack:"until"`
+	SiteDeliveries []SiteDelivery `msgpack:"errands,omitempty"`
 }
 
 // FollowRequest reads a job's returns.
 type FollowRequest struct {
-	JID      JID
-	After    uint64
-	Patience time.Duration
+	JID     JID
+	After   uint64
+	Timeout time.Duration `msgpack:"Patience"`
 	// Stored asks for the history, with no wait. That lacks the returns that job_cache: False keeps only for the moment, and has those from before the switch.
 	Stored bool
 	// Brief allows leaving out the large fields of a return, such as its value.
@@ -177,8 +177,8 @@ type Page struct {
 type CheckRequest struct {
 	JID     JID
 	Minions []MinionID
-	// Patience is how long to wait for the minions' word. With zero, none is asked.
-	Patience time.Duration
+	// Timeout is how long to wait for the minions' word. With zero, none is asked.
+	Timeout time.Duration `msgpack:"Patience"`
 }
 
 // JobState is what became of a job on one minion.
@@ -195,13 +195,13 @@ type Question struct {
 	Minions  []MinionID
 	Function string
 	Args     wire.Raw
-	Patience time.Duration
+	Timeout  time.Duration `msgpack:"Patience"`
 }
 
 // Offer is a job on its way to the bridges.
 type Offer struct {
 	JID    JID      `msgpack:"jid"`
-	Origin RunID    `msgpack:"origin"` // takes the claims
+	Origin BootID   `msgpack:"origin"` // takes the claims
 	Load   wire.Raw `msgpack:"load"`
 	// To are the minions concerned, unless Everyone is, because only they can judge the target.
 	To       []MinionID `msgpack:"to"`
@@ -214,7 +214,7 @@ type Offer struct {
 type Claim struct {
 	JID     JID
 	Minions []MinionID
-	Bridge  RunID
+	Bridge  BootID
 	// Blind holds the addresses of the connections that have not said who they are, to which the bridge will also write.
 	Blind []string
 }
@@ -227,7 +227,7 @@ type Grant struct {
 	// Age is how long ago the job was published.
 	Age time.Duration
 	// Blind holds the Claim.Blind of other bridges.
-	Blind map[RunID][]string
+	Blind map[BootID][]string
 }
 
 // Answer is the return of a quiet job.
@@ -250,17 +250,17 @@ const (
 func NewQuietToken() string { return randomHex(quietToken / 2) }
 
 // QuietJID returns an id for a quiet job.
-func QuietJID(kind byte, node RunID, token string) JID {
+func QuietJID(kind byte, node BootID, token string) JID {
 	return wire.JID(time.Now()) + "_" + string(kind) + token + string(node)
 }
 
 // ParseQuietJID undoes QuietJID. kind is 0 for an ordinary job.
-func ParseQuietJID(jid JID) (kind byte, node RunID, token string) {
+func ParseQuietJID(jid JID) (kind byte, node BootID, token string) {
 	_, rest, _ := strings.Cut(jid, "_")
-	if len(rest) != 1+quietToken+2*runBytes || rest[0] != QuietProbe && rest[0] != QuietQuestion || strings.Trim(rest[1:], "0123456789abcdef") != "" {
+	if len(rest) != 1+quietToken+2*bootIDBytes || rest[0] != QuietProbe && rest[0] != QuietQuestion || strings.Trim(rest[1:], "0123456789abcdef") != "" {
 		return 0, "", ""
 	}
-	return rest[0], RunID(rest[1+quietToken:]), rest[1 : 1+quietToken]
+	return rest[0], BootID(rest[1+quietToken:]), rest[1 : 1+quietToken]
 }
 
 // RunnerCall is a call of a runner or wheel function.

@@ -83,21 +83,21 @@ var (
 	Holdings = Endpoint[None, Presence]{"bridge.holdings"}
 	// Settle waits a little for the connections that have just opened to identify themselves.
 	// It answers with the version of the Presence that shows the result.
-	Settle  = Endpoint[None, uint64]{"bridge.settle"}
-	Remarks = Topic[Remark]{"remarks"}
+	Settle            = Endpoint[None, uint64]{"bridge.settle"}
+	ConnectionReports = Topic[ConnectionReport]{"remarks"}
 )
 
 // Presence is a change in what one bridge holds. Versions count up from 1 without gaps.
 type Presence struct {
-	Node    RunID
-	Version uint64
-	Links   []Link
+	Node        BootID
+	Version     uint64
+	Connections []Connection `msgpack:"Links"`
 	// Arriving counts the connections that opened lately and have not said who they are.
 	Arriving int
 }
 
-// Link is a minion that has come or gone.
-type Link struct {
+// Connection is a minion that has come or gone.
+type Connection struct {
 	Minion  MinionID
 	Address string
 	Up      bool
@@ -114,9 +114,9 @@ const (
 	OtherMasterKey Trouble = "other master key"
 )
 
-// Remark is something that a bridge saw of a minion outside a job.
-type Remark struct {
-	Node    RunID
+// ConnectionReport is something that a bridge saw of a minion outside a job.
+type ConnectionReport struct {
+	Node    BootID
 	Minion  MinionID
 	Address string
 	Trouble Trouble
@@ -124,8 +124,8 @@ type Remark struct {
 	Proved bool
 }
 
-// Sighting is the lasting part of a minion's story.
-type Sighting struct {
+// LastSeen is the lasting part of a minion's story.
+type LastSeen struct {
 	Address      string    `msgpack:"address"`
 	Master       string    `msgpack:"master"`
 	Connected    time.Time `msgpack:"connected"`
@@ -137,10 +137,10 @@ type Sighting struct {
 // The subjects of the inventory service.
 var (
 	Resolve = Endpoint[Selection, Resolution]{"inventory.resolve"}
-	// Whereabouts answers for each minion, in order.
-	Whereabouts = Endpoint[[]MinionID, []Whereabout]{"inventory.whereabouts"}
-	// HasRoom says whether a minion may sign in under a limit on connected minions.
-	HasRoom = Endpoint[RoomQuery, bool]{"inventory.has-room"}
+	// ReadReachability answers for each minion, in order.
+	ReadReachability = Endpoint[[]MinionID, []Reachability]{"inventory.whereabouts"}
+	// MaySignIn says whether a minion may sign in under a limit on connected minions.
+	MaySignIn = Endpoint[MinionLimitQuery, bool]{"inventory.has-room"}
 	// Present answers with the connected minions and their addresses.
 	Present = Endpoint[None, map[MinionID]string]{"inventory.present"}
 	// PresentEverywhere also has those of the sites below that are in reach, as they are shown.
@@ -151,7 +151,7 @@ var (
 	ClearData = Endpoint[DataQuery, None]{"inventory.clear"}
 	// ReadMine answers as mine.get does.
 	ReadMine = Endpoint[MineQuery, wire.Raw]{"inventory.mine"}
-	Why      = Endpoint[MinionID, Story]{"inventory.why"}
+	Why      = Endpoint[MinionID, Diagnosis]{"inventory.why"}
 	Status   = Endpoint[None, ClusterStatus]{"inventory.status"}
 	// Describe is one master's part of Status.
 	Describe = Endpoint[None, MasterStatus]{"inventory.describe"}
@@ -159,8 +159,8 @@ var (
 	TreeDigest = Endpoint[None, map[string]string]{"files.digest"}
 )
 
-// RoomQuery asks about max_minions.
-type RoomQuery struct {
+// MinionLimitQuery asks about max_minions.
+type MinionLimitQuery struct {
 	Minion MinionID
 	Limit  int
 }
@@ -178,8 +178,8 @@ func ListTarget(ids []MinionID) Target { return Target{Expression: wire.Marshal(
 // Selection asks which minions a target names.
 type Selection struct {
 	Target Target
-	// Patience is how long to wait for connected minions to supply data that the master lacks. Zero asks none.
-	Patience time.Duration
+	// Timeout is how long to wait for connected minions to supply data that the master lacks. Zero asks none.
+	Timeout time.Duration `msgpack:"Patience"`
 	// ExactPillar keeps a minion from probing others' pillar with patterns.
 	ExactPillar bool
 	// Named lets the minions of sites match only where the target names their site.
@@ -211,8 +211,8 @@ type Plan struct {
 	Target        Target
 	Minions, Away []MinionID
 	// Narrowed says that Target would name other minions at another site.
-	Narrowed bool
-	Errands  []Errand
+	Narrowed       bool
+	SiteDeliveries []SiteDelivery `msgpack:"Errands"`
 	// Stock says that the job may reach minions below a stock syndic, which cannot be predicted.
 	Stock bool
 }
@@ -223,8 +223,8 @@ type Silence struct {
 	Reason string
 }
 
-// Whereabout is what is known of a minion's connection.
-type Whereabout struct {
+// Reachability is what is known of a minion's connection.
+type Reachability struct {
 	Connected bool
 	Reason    string // why not, or what else is in its way
 }
@@ -248,24 +248,24 @@ type MineQuery struct {
 	Asker     MinionID // "" for the master, which as in Salt is on no entry's access list
 }
 
-// Story is all that the masters know of one minion id.
-type Story struct {
+// Diagnosis is all that the masters know of one minion id.
+type Diagnosis struct {
 	// Site is set where there are several, and Others names the minions that share the id.
 	Site   string
 	Others []MinionID
 	// Syndic is the site that the key is a syndic of.
-	Syndic      string
-	Key         KeyState
-	Fingerprint string
-	Conflict    string // the keys that different masters accepted, if they differ
-	DeniedKey   string // the fingerprint of another key that was offered
-	Holders     []string
-	Whereabout  Whereabout
-	Sighting    Sighting
-	Grains      time.Time // when they last changed
-	Pillar      time.Time
-	Mine        time.Time
-	Version     string
+	Syndic       string
+	Key          KeyState
+	Fingerprint  string
+	Conflict     string // the keys that different masters accepted, if they differ
+	DeniedKey    string // the fingerprint of another key that was offered
+	Holders      []string
+	Reachability Reachability `msgpack:"Whereabout"`
+	LastSeen     LastSeen     `msgpack:"Sighting"`
+	Grains       time.Time    // when they last changed
+	Pillar       time.Time
+	Mine         time.Time
+	Version      string
 }
 
 // ClusterStatus describes the masters.

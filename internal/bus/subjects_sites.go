@@ -12,8 +12,8 @@ import (
 var (
 	// Identify answers with this site's identity, after it has taken a name that is given.
 	Identify = Endpoint[Naming, Identity]{"sites.identify"}
-	// ReadRoster answers with the rows that differ from the given digests, waiting for some if none do.
-	ReadRoster = Endpoint[map[string]string, RosterChange]{"inventory.roster"}
+	// ReadInventory answers with the rows that differ from the given digests, waiting for some if none do.
+	ReadInventory = Endpoint[map[string]string, InventoryChange]{"inventory.roster"}
 	// ReadFeed answers with the next records for the level above, waiting for some if there are none.
 	ReadFeed = Endpoint[FeedQuery, Feed]{"sites.feed"}
 	// KeepProgress stores how far a master that speaks only Salt's protocol has been fed, and answers with that. Empty marks only ask.
@@ -46,19 +46,19 @@ var (
 	CheckBelow    = Downward[CheckRequest, []JobState]{"check"}
 	AskBelow      = Downward[Question, map[MinionID]wire.Raw]{"ask"}
 	ExpectedBelow = Downward[JID, []MinionID]{"expected"}
-	WhyBelow      = Downward[MinionID, Story]{"why"}
+	WhyBelow      = Downward[MinionID, Diagnosis]{"why"}
 	SiteTreeBelow = Downward[None, []SiteStatus]{"sites"}
 )
 
 // What a site tells the master that holds its link.
 var (
-	BeginFeed  = Upward[LinkID, FeedStart]{"begin"}
-	SendFeed   = Upward[FeedBatch, None]{"feed"}
-	SendRoster = Upward[RosterChange, map[string]string]{"roster"} // the reply says why rows were refused
-	// CheckRoster is given the RosterSum of what the syndic takes the master above to hold.
-	CheckRoster = Upward[string, RosterCheck]{"check"}
+	BeginFeed     = Upward[LinkID, FeedStart]{"begin"}
+	SendFeed      = Upward[FeedBatch, None]{"feed"}
+	SendInventory = Upward[InventoryChange, map[string]string]{"roster"} // the reply says why rows were refused
+	// CheckInventory is given the RosterSum of what the syndic takes the master above to hold.
+	CheckInventory = Upward[string, InventoryCheck]{"check"}
 	// AskHeld answers with Node.HeldOf.
-	AskHeld = Upward[None, map[RunID]Tick]{"held"}
+	AskHeld = Upward[None, map[BootID]Tick]{"held"}
 )
 
 // Identity tells a site from all others, whichever of its masters is asked. It is stored.
@@ -70,7 +70,7 @@ type Identity struct {
 	Named   Tick   `msgpack:"named"` // when Site was set
 	// Below names each site below by the digest of its cluster. Masters are the live ones, in the order of their names.
 	Below   map[string]string `msgpack:"below,omitempty"`
-	Masters []RunID           `msgpack:"masters,omitempty"`
+	Masters []BootID          `msgpack:"masters,omitempty"`
 	// Split says that returns have a log of their own, under job_cache: False.
 	Split bool `msgpack:"split,omitempty"`
 }
@@ -107,9 +107,9 @@ type SiteGrant struct {
 	Pinned string `msgpack:"pinned"`
 }
 
-// Roster is one row of what a master knows of the sites below. It is stored. The
+// SiteInventory is one row of what a master knows of the sites below. It is stored. The
 // row under a site's name describes the site, and those under NAME/N hold its minions.
-type Roster struct {
+type SiteInventory struct {
 	Site string `msgpack:"site"`
 	// Branch is the site directly below this master through which Site is reached, and Parent the one directly above Site.
 	Branch  string `msgpack:"branch,omitempty"`
@@ -118,29 +118,29 @@ type Roster struct {
 	// Stock says that its syndic speaks only Salt's protocol, so that its minions are known only from their returns.
 	Stock bool `msgpack:"stock,omitempty"`
 	// Down is when the link to its parent was lost.
-	Down    time.Time  `msgpack:"down,omitempty"`
-	Minions []Resident `msgpack:"minions,omitempty"`
-	Digest  string     `msgpack:"digest,omitempty"` // of the row as the site sent it
+	Down    time.Time    `msgpack:"down,omitempty"`
+	Minions []SiteMinion `msgpack:"minions,omitempty"`
+	Digest  string       `msgpack:"digest,omitempty"` // of the row as the site sent it
 }
 
-// Resident is a minion of a site.
-type Resident struct {
+// SiteMinion is a minion of a site.
+type SiteMinion struct {
 	ID      MinionID `msgpack:"i"`
 	Address string   `msgpack:"a,omitempty"` // "" unless it is connected
 	Away    string   `msgpack:"w,omitempty"` // the reason, if it has been gone too long to wait for
 }
 
-// RosterChange brings a copy of a roster up to date.
-type RosterChange struct {
+// InventoryChange brings a copy of a roster up to date.
+type InventoryChange struct {
 	Link LinkID
-	Rows map[string]Roster
+	Rows map[string]SiteInventory
 	Gone []string
 }
 
-// RosterCheck says whether the master above holds other rows than a syndic thinks, and then which.
-type RosterCheck struct {
-	Differs bool
-	Roster  map[string]string // digests by row
+// InventoryCheck says whether the master above holds other rows than a syndic thinks, and then which.
+type InventoryCheck struct {
+	Differs       bool
+	SiteInventory map[string]string `msgpack:"Roster"` // digests by row
 }
 
 // LinkID names one connection of a syndic to the level above.
@@ -149,7 +149,7 @@ type LinkID string
 // LinkBeat is a syndic's heartbeat.
 type LinkBeat struct {
 	Link    LinkID
-	Holder  RunID         // the master that it is connected to
+	Holder  BootID        // the master that it is connected to
 	Age     time.Duration // of the link, by the syndic's clock
 	Backlog uint64        // records that wait to go up
 	Leaving bool
@@ -163,9 +163,9 @@ type SyndicBeat struct {
 
 // FeedStart says where a site's records are to go on from.
 type FeedStart struct {
-	Standby bool // another link of the site carries them
-	Marks   Marks
-	Roster  map[string]string // digests by row
+	Standby       bool // another link of the site carries them
+	Marks         Marks
+	SiteInventory map[string]string `msgpack:"Roster"` // digests by row
 }
 
 // FeedQuery reads records for the level above.
@@ -207,7 +207,7 @@ type Progress struct {
 // Holding is what a master above has answered to AskHeld, on a link under the name Site.
 type Holding struct {
 	Above, Site string
-	Held        map[RunID]Tick
+	Held        map[BootID]Tick
 }
 
 // Listing is the syndic_master of one syndic.
@@ -222,8 +222,8 @@ type FileRequest struct {
 	Load    wire.Raw
 }
 
-// Errand is a job's part for one site directly below. It is stored with a queued job.
-type Errand struct {
+// SiteDelivery is a job's part for one site directly below. It is stored with a queued job.
+type SiteDelivery struct {
 	Site   string `msgpack:"site"`
 	Target Target `msgpack:"target"`
 	// Barred are the minions whose caller has heard that they did not get the job.

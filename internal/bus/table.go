@@ -33,16 +33,16 @@ type row[T any] struct {
 	deleted bool // a deletion stays, or an older record could bring the value back
 }
 
-// folder is a Table of any type.
-type folder interface {
+// anyTable is a Table of any type.
+type anyTable interface {
 	admits(name string, r Record) bool
-	fold(name string, r Record)
+	apply(name string, r Record)
 }
 
 // OpenTable returns the table of a kind, which is one word. Only one type may be used for a kind.
 func OpenTable[T any](n *Node, kind string) *Table[T] {
-	n.State.folding.Lock()
-	defer n.State.folding.Unlock()
+	n.State.applying.Lock()
+	defer n.State.applying.Unlock()
 	n.tablesMu.Lock()
 	defer n.tablesMu.Unlock()
 	if open, ok := n.tables[kind].(*Table[T]); ok {
@@ -51,7 +51,7 @@ func OpenTable[T any](n *Node, kind string) *Table[T] {
 	t := newTable[T](n, kind)
 	if unread, ok := n.tables[kind].(*Table[wire.Raw]); ok {
 		for name, r := range unread.rows {
-			t.fold(name, Record{ID: r.id, Subject: kind + "." + token(name), Data: r.value})
+			t.apply(name, Record{ID: r.id, Subject: kind + "." + token(name), Data: r.value})
 		}
 	}
 	n.tables[kind] = t
@@ -64,7 +64,7 @@ func newTable[T any](n *Node, kind string) *Table[T] {
 
 // tableOf returns the table that a STATE record belongs to. Records of a kind
 // that nobody has opened, as a later version may write, are merged and passed on unread.
-func (n *Node) tableOf(r Record) (folder, string) {
+func (n *Node) tableOf(r Record) (anyTable, string) {
 	kind, name, _ := strings.Cut(r.Subject, ".")
 	n.tablesMu.Lock()
 	defer n.tablesMu.Unlock()
@@ -137,7 +137,7 @@ func (t *Table[T]) Record(name string, v T) Record {
 // RecordAt is Record for a value that dates from an earlier time.
 func (t *Table[T]) RecordAt(name string, v T, at Tick) Record {
 	r := t.Record(name, v)
-	r.ID = RecordID{t.log.node.Run, at}
+	r.ID = RecordID{t.log.node.Boot, at}
 	return r
 }
 
@@ -171,7 +171,7 @@ func (t *Table[T]) outcome(name string, r Record) (result row[T], changed, whole
 }
 
 func (id RecordID) after(other RecordID) bool {
-	return id.Tick > other.Tick || id.Tick == other.Tick && id.Run > other.Run
+	return id.Tick > other.Tick || id.Tick == other.Tick && id.Boot > other.Boot
 }
 
 func (t *Table[T]) admits(name string, r Record) bool {
@@ -179,7 +179,7 @@ func (t *Table[T]) admits(name string, r Record) bool {
 	return changed
 }
 
-func (t *Table[T]) fold(name string, r Record) {
+func (t *Table[T]) apply(name string, r Record) {
 	result, changed, whole := t.outcome(name, r)
 	if !whole {
 		// The stream keeps one record of a subject, and r has just pushed out a better one.

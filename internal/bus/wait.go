@@ -40,8 +40,8 @@ func (o Outcome) Retcode() int {
 	return worst
 }
 
-// Patience says how long to wait for returns.
-type Patience struct {
+// Timeout says how long to wait for returns.
+type Timeouts struct {
 	// Timeout passes before the silent minions are asked whether the job is still
 	// running, and Gather is their time to answer. One that is running it is asked again.
 	Timeout, Gather time.Duration
@@ -53,17 +53,17 @@ type Patience struct {
 	Brief bool
 }
 
-// followPatience is how long one request for returns is held.
-const followPatience = 20 * time.Second
+// followWait is how long one request for returns is held.
+const followWait = 20 * time.Second
 
 // Outcomes yields one outcome for each minion: a return as it arrives, also
 // from a minion that was not expected, or the reason for its silence. It ends
 // with the last of those, or after an error.
-func (p Published) Outcomes(ctx context.Context, c *Conn, patience Patience) iter.Seq2[Outcome, error] {
+func (p Published) Outcomes(ctx context.Context, c *Conn, timeout Timeouts) iter.Seq2[Outcome, error] {
 	return func(yield func(Outcome, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		w := &wait{job: p, conn: c, patience: patience, yield: yield, waiting: map[MinionID]bool{}, returned: map[MinionID]bool{}, news: make(chan func() bool)}
+		w := &wait{job: p, conn: c, timeout: timeout, yield: yield, waiting: map[MinionID]bool{}, returned: map[MinionID]bool{}, news: make(chan func() bool)}
 		if err := w.run(ctx); err != nil {
 			yield(Outcome{}, err)
 		}
@@ -74,7 +74,7 @@ func (p Published) Outcomes(ctx context.Context, c *Conn, patience Patience) ite
 type wait struct {
 	job      Published
 	conn     *Conn
-	patience Patience
+	timeout  Timeouts
 	yield    func(Outcome, error) bool
 	waiting  map[MinionID]bool
 	returned map[MinionID]bool
@@ -148,7 +148,7 @@ func (w *wait) tell(ctx context.Context, err error, apply func() bool) bool {
 
 func (w *wait) follow(ctx context.Context) {
 	for cursor := w.job.Cursor; ; {
-		page, err := Follow.Call(ctx, w.conn, FollowRequest{JID: w.job.JID, After: cursor, Patience: followPatience, Brief: w.patience.Brief})
+		page, err := Follow.Call(ctx, w.conn, FollowRequest{JID: w.job.JID, After: cursor, Timeout: followWait, Brief: w.timeout.Brief})
 		// No further request after the last return: the master would hold it long after this caller has gone.
 		var over bool
 		if cursor = page.Cursor; !w.tell(ctx, err, func() bool { goOn := w.take(page); over = len(w.waiting) == 0 && w.job.Linger == 0; return goOn }) || over {
@@ -184,24 +184,24 @@ func (w *wait) take(page Page) bool {
 
 // check looks after the minions that stay silent, in rounds.
 func (w *wait) check(ctx context.Context) {
-	for interval := w.patience.Timeout; pause(ctx, interval); interval = max(interval, min(2*interval, w.patience.Longest)) {
+	for interval := w.timeout.Timeout; pause(ctx, interval); interval = max(interval, min(2*interval, w.timeout.Longest)) {
 		states, err := w.ask(ctx, 0)
 		if !w.giveUp(ctx, states, err, func(s JobState) bool { return s.Undelivered }) {
 			return
 		}
 		asked := time.Now()
-		states, err = w.ask(ctx, w.patience.Gather)
+		states, err = w.ask(ctx, w.timeout.Gather)
 		var running []MinionID
 		for _, s := range states {
 			if s.Running {
 				running = append(running, s.Minion)
 			}
 		}
-		if len(running) > 0 && w.patience.Running != nil {
-			w.tell(ctx, nil, func() bool { w.patience.Running(running); return true })
+		if len(running) > 0 && w.timeout.Running != nil {
+			w.tell(ctx, nil, func() bool { w.timeout.Running(running); return true })
 		}
 		if len(running) < len(states) {
-			pause(ctx, w.patience.Gather-time.Since(asked)) // a job that has just ended may still be on its way back
+			pause(ctx, w.timeout.Gather-time.Since(asked)) // a job that has just ended may still be on its way back
 		}
 		if !w.giveUp(ctx, states, err, func(s JobState) bool { return !s.Running }) {
 			return
@@ -209,12 +209,12 @@ func (w *wait) check(ctx context.Context) {
 	}
 }
 
-func (w *wait) ask(ctx context.Context, patience time.Duration) ([]JobState, error) {
-	request := CheckRequest{JID: w.job.JID, Patience: patience}
+func (w *wait) ask(ctx context.Context, timeout time.Duration) ([]JobState, error) {
+	request := CheckRequest{JID: w.job.JID, Timeout: timeout}
 	if !w.tell(ctx, nil, func() bool { request.Minions = slices.Sorted(maps.Keys(w.waiting)); return true }) {
 		return nil, ctx.Err()
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience+DefaultTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout+DefaultTimeout)
 	defer cancel()
 	return Check.CallNode(ctx, w.conn, w.conn.home, request)
 }

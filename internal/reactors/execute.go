@@ -65,13 +65,13 @@ func (j Job) Request(caller bus.Caller) bus.JobRequest {
 // Execute runs a job for the caller in ctx, and returns a result for each minion that it targets, in the order of their ids.
 func (h Host) Execute(ctx context.Context, job Job) (results []Result, err error) {
 	request := job.Request(CallerOf(ctx))
-	patience := bus.Patience{Timeout: cmp.Or(request.Timeout, h.Config.Timeout), Gather: h.Config.GatherJobTimeout}
+	timeout := bus.Timeouts{Timeout: cmp.Or(request.Timeout, h.Config.Timeout), Gather: h.Config.GatherJobTimeout}
 	if job.SSH {
 		results, err = h.overSSH(ctx, job, request)
 	} else if job.Batch == "" && job.Subset <= 0 {
-		results, err = h.atOnce(ctx, request, patience)
+		results, err = h.atOnce(ctx, request, timeout)
 	} else {
-		results, err = h.inBatches(ctx, job, &bus.Batch{Conn: h.Conn, Publish: h.publish, Request: request, Patience: patience})
+		results, err = h.inBatches(ctx, job, &bus.Batch{Conn: h.Conn, Publish: h.publish, Request: request, Timeouts: timeout})
 	}
 	slices.SortFunc(results, func(a, b Result) int { return strings.Compare(a.Minion, b.Minion) })
 	return results, err
@@ -88,12 +88,12 @@ func stoppedWaiting(jid bus.JID, err error) error {
 	return fmt.Errorf("stopped waiting for the job %s, which may still be running: %w", jid, err)
 }
 
-func (h Host) atOnce(ctx context.Context, request bus.JobRequest, patience bus.Patience) (results []Result, _ error) {
+func (h Host) atOnce(ctx context.Context, request bus.JobRequest, timeout bus.Timeouts) (results []Result, _ error) {
 	published, err := h.publish(ctx, request)
 	if err != nil || published.JID == "" {
 		return nil, err
 	}
-	for outcome, err := range published.Outcomes(ctx, h.Conn, patience) {
+	for outcome, err := range published.Outcomes(ctx, h.Conn, timeout) {
 		if err != nil {
 			return nil, stoppedWaiting(published.JID, err)
 		}

@@ -48,17 +48,17 @@ func CallerOf(ctx context.Context) bus.Caller {
 	return caller
 }
 
-type remarksKey struct{}
+type notesKey struct{}
 
-// remarks are what a runner says about its result.
-type remarks struct {
+// notes are what a runner says about its result.
+type notes struct {
 	mu     sync.Mutex
 	secret bool
 	notes  []string
 }
 
-func remark(ctx context.Context, change func(*remarks)) {
-	if r, ok := ctx.Value(remarksKey{}).(*remarks); ok {
+func annotate(ctx context.Context, change func(*notes)) {
+	if r, ok := ctx.Value(notesKey{}).(*notes); ok {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		change(r)
@@ -66,19 +66,19 @@ func remark(ctx context.Context, change func(*remarks)) {
 }
 
 // KeepSecret keeps the result of the runner that ctx belongs to out of the store.
-func KeepSecret(ctx context.Context) { remark(ctx, func(r *remarks) { r.secret = true }) }
+func KeepSecret(ctx context.Context) { annotate(ctx, func(r *notes) { r.secret = true }) }
 
 // Note adds a line for the standard error of that runner's caller.
 func Note(ctx context.Context, text string) {
-	remark(ctx, func(r *remarks) { r.notes = append(r.notes, text) })
+	annotate(ctx, func(r *notes) { r.notes = append(r.notes, text) })
 }
 
 // ServeRunners offers functions as runners, with at most limit calls at work at each depth.
 func ServeRunners[E any](conn *bus.Conn, log hclog.Logger, table *function.Table[E], limit int, env func(bus.RunnerCall) E) error {
 	work := func(ctx context.Context, call bus.RunnerCall) bus.RunnerResult {
 		items, _ := value.Items(call.Args.Value())
-		said := &remarks{}
-		ctx = context.WithValue(WithCaller(ctx, call.Caller.Delegate()), remarksKey{}, said)
+		said := &notes{}
+		ctx = context.WithValue(WithCaller(ctx, call.Caller.Delegate()), notesKey{}, said)
 		result, err := table.Call(ctx, env(call), call.Function, function.FromWire(items))
 		if fault, ok := errors.AsType[*function.PanicError](err); ok {
 			log.Error("a runner panicked", "function", call.Function, "panic", fault.Cause, "stack", fault.Stack)
@@ -88,9 +88,9 @@ func ServeRunners[E any](conn *bus.Conn, log hclog.Logger, table *function.Table
 		}
 		return bus.RunnerResult{Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter, Secret: said.secret, Notes: said.notes}
 	}
-	turns := bus.NewRunnerTurns(limit)
+	slots := bus.NewRunnerSlots(limit)
 	serve := func(ctx context.Context, call bus.RunnerCall) (bus.RunnerResult, error) {
-		return turns.Run(ctx, call, func(ctx context.Context) bus.RunnerResult { return work(ctx, call) }), nil
+		return slots.Run(ctx, call, func(ctx context.Context) bus.RunnerResult { return work(ctx, call) }), nil
 	}
 	for _, name := range table.Names() {
 		if err := bus.Runner(name).Serve(conn, bus.MaxRunners, serve); err != nil {
@@ -114,7 +114,7 @@ func (h Host) Pillar(ctx context.Context, request pillar.Request) (*value.Dict, 
 
 // Run runs a runner or a wheel function, and leaves no job behind.
 func (h Host) Run(ctx context.Context, name string, wheel bool, args function.Args) (function.Result, error) {
-	ctx, cancel := context.WithTimeout(ctx, bus.RunnerPatience)
+	ctx, cancel := context.WithTimeout(ctx, bus.RunnerTimeout)
 	defer cancel()
 	result, err := bus.RunRunner.Call(ctx, h.Conn, bus.RunnerCall{
 		Caller: CallerOf(ctx), Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Unrecorded: true, Depth: bus.RunnerDepth(ctx),

@@ -40,7 +40,7 @@ func (u *upper) overBus(ctx context.Context, local *bus.Conn, first wire.SiteRep
 			case errors.Is(err, errRefused), errors.As(err, new(*masterconn.PendingError)), errors.As(err, new(*masterconn.RejectedError)):
 				return err
 			case err != nil:
-				u.complain(ctx, err)
+				u.warn(ctx, err)
 			case renewed.Port == "":
 				return errors.New("the master above no longer offers a link, so the syndic falls back on Salt's protocol")
 			default:
@@ -52,7 +52,7 @@ func (u *upper) overBus(ctx context.Context, local *bus.Conn, first wire.SiteRep
 	group.Go(func() error {
 		for ; ctx.Err() == nil; pause(ctx, retry) {
 			if err := u.holdLink(ctx, local, &grant); err != nil {
-				u.complain(ctx, fmt.Errorf("the link is down, and this site's records wait in its store: %w", err))
+				u.warn(ctx, fmt.Errorf("the link is down, and this site's records wait in its store: %w", err))
 			}
 		}
 		return nil
@@ -96,7 +96,7 @@ func (u *upper) holdLink(ctx context.Context, local *bus.Conn, latest *atomic.Po
 	work.Go(func() {
 		for ; ctx.Err() == nil; pause(ctx, retry) {
 			if err := l.carry(ctx); err != nil {
-				u.complain(ctx, fmt.Errorf("this site's records are held up: %w", err))
+				u.warn(ctx, fmt.Errorf("this site's records are held up: %w", err))
 			}
 		}
 	})
@@ -156,14 +156,14 @@ func (l *busLink) order(ctx context.Context, order bus.Order) (bus.None, error) 
 // noteHeld keeps in the site how far the master above has got, for a later way under another name or protocol.
 // A link that stands by does so too, since its master copies what another link carries.
 func (l *busLink) noteHeld(ctx context.Context) {
-	var noted map[bus.RunID]bus.Tick
+	var noted map[bus.BootID]bus.Tick
 	for ctx.Err() == nil {
 		held, err := bus.AskHeld.Start(ctx, l.up, bus.None{})()
 		if err == nil && !maps.Equal(held, noted) { // a link that fails is complained of elsewhere
 			if _, err = bus.NoteHeld.Call(ctx, l.local, bus.Holding{Above: l.address, Site: l.site, Held: held}); err == nil {
 				noted = held
 			} else {
-				l.complain(ctx, fmt.Errorf("cannot note which records have gone up: %w", err))
+				l.warn(ctx, fmt.Errorf("cannot note which records have gone up: %w", err))
 			}
 		}
 		pause(ctx, noteInterval)
@@ -188,7 +188,7 @@ func (l *busLink) carry(ctx context.Context) error {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return l.sendRoster(ctx, start.Roster) })
+	group.Go(func() error { return l.sendInventory(ctx, start.SiteInventory) })
 	l.sendRecords(ctx, group, start.Marks, false)
 	if identity.Split {
 		l.sendRecords(ctx, group, start.Marks, true)
@@ -196,27 +196,27 @@ func (l *busLink) carry(ctx context.Context) error {
 	return group.Wait()
 }
 
-func (l *busLink) sendRoster(ctx context.Context, digests map[string]string) error {
+func (l *busLink) sendInventory(ctx context.Context, digests map[string]string) error {
 	known := maps.Collect(maps.All(digests))
 	for checked := time.Now(); ; {
 		// A row that an earlier link gave to another master may reach this one at any time, and replace a truer one.
 		if time.Since(checked) >= checkInterval {
-			check, err := bus.CheckRoster.Start(ctx, l.up, bus.RosterSum(known))()
+			check, err := bus.CheckInventory.Start(ctx, l.up, bus.InventorySum(known))()
 			if err != nil {
 				return err
 			}
 			if checked = time.Now(); check.Differs {
-				known = maps.Collect(maps.All(check.Roster))
+				known = maps.Collect(maps.All(check.SiteInventory))
 			}
 		}
-		change, err := bus.ReadRoster.Call(ctx, l.local, known)
+		change, err := bus.ReadInventory.Call(ctx, l.local, known)
 		if err != nil {
 			return err
 		}
 		if change.Link = l.up.ID; len(change.Rows)+len(change.Gone) == 0 {
 			continue
 		}
-		refusals, err := bus.SendRoster.Start(ctx, l.up, change)()
+		refusals, err := bus.SendInventory.Start(ctx, l.up, change)()
 		if err != nil {
 			return err
 		}
@@ -228,7 +228,7 @@ func (l *busLink) sendRoster(ctx context.Context, digests map[string]string) err
 		}
 		for key, why := range refusals {
 			delete(known, key)
-			l.complain(ctx, errors.New("the master above refuses a site: "+why))
+			l.warn(ctx, errors.New("the master above refuses a site: "+why))
 		}
 		if len(refusals) > 0 {
 			pause(ctx, askInterval)

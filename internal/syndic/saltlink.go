@@ -53,13 +53,13 @@ func (u *upper) overSalt(ctx context.Context, shared *bus.Conn) error {
 	defer u.reachable.Store(false)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return u.link.Run(ctx, l) })
-	group.Go(func() error { return l.tend(ctx, shared) })
+	group.Go(func() error { return l.announce(ctx, shared) })
 	group.Go(func() error {
 		for {
 			select {
 			case job := <-l.jobs:
 				if err := l.publish(ctx, job); err != nil {
-					l.complain(ctx, fmt.Errorf("a job from above was not run: %w", err))
+					l.warn(ctx, fmt.Errorf("a job from above was not run: %w", err))
 				}
 			case <-ctx.Done():
 				return nil
@@ -71,7 +71,7 @@ func (u *upper) overSalt(ctx context.Context, shared *bus.Conn) error {
 		if err == nil && (!returns || identity.Split) {
 			group.Go(func() error {
 				for pause(ctx, 2*beatInterval) { // in which the others are heard
-					l.complain(ctx, l.carry(ctx, returns))
+					l.warn(ctx, l.carry(ctx, returns))
 				}
 				return nil
 			})
@@ -98,12 +98,12 @@ func (l *saltLink) Job(_ masterconn.Address, load *value.Dict) {
 	}
 }
 
-// tend announces the syndic to both levels, and asks for a link at each new connection.
-func (l *saltLink) tend(ctx context.Context, shared *bus.Conn) error {
+// announce announces the syndic to both levels, and asks for a link at each new connection.
+func (l *saltLink) announce(ctx context.Context, shared *bus.Conn) error {
 	for first := true; ; {
 		up := len(l.link.Up()) > 0
 		if l.reachable.Store(up); up {
-			l.complain(ctx, bus.Syndics.Publish(l.local, l.self))
+			l.warn(ctx, bus.Syndics.Publish(l.local, l.self))
 		}
 		select {
 		case <-l.connected:
@@ -120,7 +120,7 @@ func (l *saltLink) tend(ctx context.Context, shared *bus.Conn) error {
 		first = false
 		for _, tag := range []string{"syndic_start", "salt/syndic/" + l.cfg.ID + "/start"} {
 			started := fmt.Sprintf("Syndic %s started at %s", l.cfg.ID, time.Now().Format(time.ANSIC))
-			l.complain(ctx, l.link.Send(ctx, 5*time.Second, string(bus.CmdEvent), value.NewDict("tag", tag, "data", started, "pretag", nil)))
+			l.warn(ctx, l.link.Send(ctx, 5*time.Second, string(bus.CmdEvent), value.NewDict("tag", tag, "data", started, "pretag", nil)))
 		}
 	}
 }
@@ -174,7 +174,7 @@ func (l *saltLink) publish(ctx context.Context, job *value.Dict) error {
 		return fmt.Errorf("%s is limited by an access list of Salt's that this site cannot check; run it as root there, or on this site's master", job.Text("jid"))
 	}
 	if kind, _, _ := bus.ParseQuietJID(job.Text("jid")); kind == bus.QuietProbe { // answered even if the site has no minion
-		l.complain(ctx, l.send(ctx, bus.CmdSyndicReturn, value.NewDict("load", value.NewList(value.NewDict("jid", job.Text("jid"), "return", value.NewDict())))))
+		l.warn(ctx, l.send(ctx, bus.CmdSyndicReturn, value.NewDict("load", value.NewList(value.NewDict("jid", job.Text("jid"), "return", value.NewDict())))))
 	}
 	extra := value.NewDict()
 	for _, key := range []string{"metadata", "ret_config", "ret_kwargs", "module_executors", "executor_opts", "start_event"} {

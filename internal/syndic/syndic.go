@@ -125,7 +125,7 @@ func pause(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-func (u *upper) complain(ctx context.Context, err error) {
+func (u *upper) warn(ctx context.Context, err error) {
 	if ctx.Err() == nil && err != nil && !errors.Is(err, context.Canceled) {
 		text := err.Error() // whose end may hold a port that differs each time
 		u.warnings.Warn(u.log, u.address+text[:min(len(text), 80)], text, "master", u.address)
@@ -148,7 +148,7 @@ func (u *upper) run(ctx context.Context, local *bus.Conn) {
 		if err == nil && grant.Port == "" {
 			err = u.overSalt(ctx, local)
 		}
-		u.complain(ctx, err)
+		u.warn(ctx, err)
 		if errors.Is(err, errRefused) || errors.As(err, new(*masterconn.PendingError)) || errors.As(err, new(*masterconn.RejectedError)) || errors.As(err, new(*masterconn.KeyChangedError)) {
 			pause(ctx, u.cfg.AcceptanceWaitTime)
 		}

@@ -16,7 +16,7 @@ func batchSize(text string, n int) (int, error) { return bus.BatchSize(text, n) 
 func (x *execution) newBatch() *bus.Batch {
 	return &bus.Batch{
 		Conn: x.conn, Publish: x.publish, Request: x.request, Pause: time.Duration(x.batchWait * float64(time.Second)),
-		Patience: bus.Patience{Timeout: x.cfg.Timeout, Gather: x.cfg.GatherJobTimeout},
+		Timeouts: bus.Timeouts{Timeout: x.cfg.Timeout, Gather: x.cfg.GatherJobTimeout},
 	}
 }
 

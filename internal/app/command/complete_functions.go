@@ -19,17 +19,17 @@ import (
 )
 
 // A stock minion takes seconds to list its functions. So a process of its own asks, once
-// in functionsAge, and the key that was pressed waits for it only for keyPatience.
+// in functionsAge, and the key that was pressed waits for it only for keyTimeout.
 const (
-	functionsWord     = "__functions" // with sock_dir, the minion, and the file for its answer
-	functionsAge      = 24 * time.Hour
-	functionsPatience = time.Minute
-	keyPatience       = 2 * time.Second
+	functionsWord    = "__functions" // with sock_dir, the minion, and the file for its answer
+	functionsAge     = 24 * time.Hour
+	functionsTimeout = time.Minute
+	keyTimeout       = 2 * time.Second
 )
 
 // functions returns those of the minion that the target names, or else of any that is connected, or else the native minion's.
 func (s sight) functions(ctx context.Context, target string) []string {
-	ctx, cancel := context.WithTimeout(ctx, keyPatience)
+	ctx, cancel := context.WithTimeout(ctx, keyTimeout)
 	defer cancel()
 	cfg := s.config()
 	cache, err := os.UserCacheDir()
@@ -41,7 +41,7 @@ func (s sight) functions(ctx context.Context, target string) []string {
 	}
 	path := filepath.Join(cache, "natron", "functions-"+bus.Digest(cfg.SockDir, target)[:16])
 	// An empty file stands for a question that is under way.
-	if info, err := os.Stat(path); err != nil || time.Since(info.ModTime()) > functionsAge || info.Size() == 0 && time.Since(info.ModTime()) > functionsPatience {
+	if info, err := os.Stat(path); err != nil || time.Since(info.ModTime()) > functionsAge || info.Size() == 0 && time.Since(info.ModTime()) > functionsTimeout {
 		if os.MkdirAll(filepath.Dir(path), 0o700) == nil && os.WriteFile(path, nil, 0o600) == nil {
 			runDetached(ctx, functionsWord, cfg.SockDir, target, path)
 		}
@@ -89,7 +89,7 @@ func fetchFunctions(ctx context.Context, sockDir, id, path string) int {
 		return cli.ExitFailure
 	}
 	defer conn.Close()
-	answers, _ := bus.Ask.Call(ctx, conn, bus.Question{Minions: []bus.MinionID{id}, Function: "sys.list_functions", Patience: functionsPatience})
+	answers, _ := bus.Ask.Call(ctx, conn, bus.Question{Minions: []bus.MinionID{id}, Function: "sys.list_functions", Timeout: functionsTimeout})
 	items, _ := value.Items(answers[id].Value())
 	var names []string
 	for _, item := range items {

@@ -202,7 +202,7 @@ func (x *execution) execute(ctx context.Context) (int, error) {
 	}
 	x.request.Timeout = x.cfg.Timeout
 	if x.preview || x.cfg.BatchSafeLimit > 1 && x.batch == "" && x.subset == 0 {
-		found, err := bus.Resolve.Call(ctx, x.conn, bus.Selection{Target: x.request.Target, Patience: min(x.cfg.Timeout, 5*time.Second)})
+		found, err := bus.Resolve.Call(ctx, x.conn, bus.Selection{Target: x.request.Target, Timeout: min(x.cfg.Timeout, 5*time.Second)})
 		if err != nil {
 			return 0, err
 		}

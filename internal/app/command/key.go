@@ -102,7 +102,7 @@ func runKey(ctx context.Context, args []string, stdio cli.Stdio) int {
 			k.note("wrote %s", path)
 		}
 	case k.login.kind != "" || !k.mayUseKeyFolder():
-		err = k.asGuest(ctx, action, match, stdio.Out)
+		err = k.asUser(ctx, action, match, stdio.Out)
 	default:
 		err = k.withKeys(ctx, action, match, stdio.Out)
 	}

@@ -20,12 +20,12 @@ func (k *keyCommand) mayUseKeyFolder() bool {
 	return !errors.Is(unix.Faccessat(unix.AT_FDCWD, k.cfg.PKIDir, unix.W_OK, unix.AT_EACCESS), os.ErrPermission)
 }
 
-// asGuest does the work through wheel functions, so that the user's grants for those decide.
-func (k *keyCommand) asGuest(ctx context.Context, action, match string, terminal io.Writer) error {
+// asUser does the work through wheel functions, so that the user's grants for those decide.
+func (k *keyCommand) asUser(ctx context.Context, action, match string, terminal io.Writer) error {
 	if k.change.KeepData || k.change.KeepFleetKey {
 		return errors.New("--preserve-minions and --rotate-aes-key are for root and the master's user only")
 	}
-	if err := k.connectAsGuest(ctx); err != nil {
+	if err := k.connectAsUser(ctx); err != nil {
 		return err
 	}
 	defer k.conn.Close()
@@ -39,7 +39,7 @@ func (k *keyCommand) asGuest(ctx context.Context, action, match string, terminal
 	case action == "list" || action == "print" || action == "finger":
 		result, err = k.wheel(ctx, "key."+action, "match", match)
 	default:
-		return k.changeAsGuest(ctx, bus.KeyAction(action), match, terminal)
+		return k.changeAsUser(ctx, bus.KeyAction(action), match, terminal)
 	}
 	if err != nil {
 		return err
@@ -59,7 +59,7 @@ func (k *keyCommand) wheel(ctx context.Context, name string, keywords ...any) (*
 	return d, nil
 }
 
-func (k *keyCommand) changeAsGuest(ctx context.Context, action bus.KeyAction, match string, terminal io.Writer) error {
+func (k *keyCommand) changeAsUser(ctx context.Context, action bus.KeyAction, match string, terminal io.Writer) error {
 	k.change.Action = action
 	k.include.Accepted, k.include.Rejected = k.include.Accepted || k.includeAll, k.include.Rejected || k.includeAll
 	matched, err := k.wheel(ctx, "key.glob_match", "match", match)

@@ -42,11 +42,11 @@ func (s *session) connect(ctx context.Context) (err error) {
 		s.conn, err = bus.Dial(s.cfg.SockDir)
 		return err
 	}
-	return s.connectAsGuest(ctx)
+	return s.connectAsUser(ctx)
 }
 
-func (s *session) connectAsGuest(ctx context.Context) (err error) {
-	if s.conn, err = bus.DialGuest(s.cfg.SockDir); err != nil {
+func (s *session) connectAsUser(ctx context.Context) (err error) {
+	if s.conn, err = bus.DialUser(s.cfg.SockDir); err != nil {
 		return err
 	}
 	if err = s.greet(ctx); err != nil {

@@ -22,7 +22,7 @@ const lookupAdvice = "The minions may not have all finished running and any rema
 // outcomes waits for a job, and says once who is still running it.
 func (s *session) outcomes(ctx context.Context, published bus.Published) iter.Seq2[bus.Outcome, error] {
 	told := false
-	return published.Outcomes(ctx, s.conn, bus.Patience{Timeout: s.cfg.Timeout, Gather: s.cfg.GatherJobTimeout, Running: func(ids []bus.MinionID) {
+	return published.Outcomes(ctx, s.conn, bus.Timeouts{Timeout: s.cfg.Timeout, Gather: s.cfg.GatherJobTimeout, Running: func(ids []bus.MinionID) {
 		if !told {
 			s.note("the job was delivered, and is still running on %s", some(ids))
 		}

@@ -48,7 +48,7 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 			_, err := runners.Table().Call(ctx, &runners.Env{Conn: s.conn, Out: s.printer.Out}, words[0], arguments)
 			return cli.ExitOK, err
 		}
-		ctx, cancel := context.WithTimeout(ctx, bus.RunnerPatience)
+		ctx, cancel := context.WithTimeout(ctx, bus.RunnerTimeout)
 		defer cancel()
 		result, err := bus.RunRunner.Call(ctx, s.conn, bus.RunnerCall{Caller: caller(), Function: words[0], Args: wire.Marshal(arguments.Wire()), Async: *async})
 		if errors.Is(err, context.Canceled) {

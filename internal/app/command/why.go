@@ -32,11 +32,11 @@ func runWhy(ctx context.Context, args []string, stdio cli.Stdio) int {
 	}
 	id := s.Flags.Arg(0)
 	return s.run(ctx, func(ctx context.Context) (int, error) {
-		story, err := bus.Why.Call(ctx, s.conn, id)
+		diagnosis, err := bus.Why.Call(ctx, s.conn, id)
 		if err != nil {
 			return 0, err
 		}
-		lines := tell(id, story)
+		lines := tell(id, diagnosis)
 		jobs, err := s.jobsOf(ctx, id)
 		if err != nil {
 			return 0, err
@@ -45,7 +45,7 @@ func runWhy(ctx context.Context, args []string, stdio cli.Stdio) int {
 			lines.Set("latest jobs", value.StringList(jobs))
 		}
 		status := cli.ExitFailure
-		if story.Whereabout.Connected && story.Whereabout.Reason == "" {
+		if diagnosis.Reachability.Connected && diagnosis.Reachability.Reason == "" {
 			status = cli.ExitOK
 		}
 		if s.Flags.Changed("out") {
@@ -67,46 +67,46 @@ func runWhy(ctx context.Context, args []string, stdio cli.Stdio) int {
 	})
 }
 
-func tell(id bus.MinionID, story bus.Story) *value.Dict {
+func tell(id bus.MinionID, diagnosis bus.Diagnosis) *value.Dict {
 	lines := value.NewDict("key", "none: it has never signed in, or its key was deleted")
-	if story.Key != bus.KeyAbsent {
-		lines.Set("key", strings.TrimSuffix(story.Key.String()+", "+story.Fingerprint, ", "))
+	if diagnosis.Key != bus.KeyAbsent {
+		lines.Set("key", strings.TrimSuffix(diagnosis.Key.String()+", "+diagnosis.Fingerprint, ", "))
 	}
-	for _, line := range [][2]string{{"site", story.Site}, {"same id", strings.Join(story.Others, ", ")}, {"syndic of", story.Syndic}} {
+	for _, line := range [][2]string{{"site", diagnosis.Site}, {"same id", strings.Join(diagnosis.Others, ", ")}, {"syndic of", diagnosis.Syndic}} {
 		if line[1] != "" {
 			lines.Set(line[0], line[1])
 		}
 	}
-	switch story.Key {
+	switch diagnosis.Key {
 	case bus.KeyPending:
 		lines.Set("to do", "compare that with `salt-call key.finger --local` on the host, then run `salt-key -a "+id+"`")
 	case bus.KeyRejected:
 		lines.Set("to do", "to let it in, run `salt-key --include-rejected -a "+id+"` and start the minion again")
 	}
-	if story.DeniedKey != "" {
-		lines.Set("denied key", story.DeniedKey+" was offered under this id: a rebuilt host, or an impostor")
+	if diagnosis.DeniedKey != "" {
+		lines.Set("denied key", diagnosis.DeniedKey+" was offered under this id: a rebuilt host, or an impostor")
 	}
-	if story.Conflict != "" {
-		lines.Set("conflict", story.Conflict+": delete the key, then accept the right one")
+	if diagnosis.Conflict != "" {
+		lines.Set("conflict", diagnosis.Conflict+": delete the key, then accept the right one")
 	}
-	if lines.Set("connection", story.Whereabout.Reason); story.Whereabout.Connected {
-		lines.Set("connection", "connected "+strings.Join(story.Holders, "; and "))
-		if story.Whereabout.Reason != "" {
-			lines.Set("trouble", story.Whereabout.Reason)
+	if lines.Set("connection", diagnosis.Reachability.Reason); diagnosis.Reachability.Connected {
+		lines.Set("connection", "connected "+strings.Join(diagnosis.Holders, "; and "))
+		if diagnosis.Reachability.Reason != "" {
+			lines.Set("trouble", diagnosis.Reachability.Reason)
 		}
-	} else if seen := story.Sighting; !seen.Connected.IsZero() {
+	} else if seen := diagnosis.LastSeen; !seen.Connected.IsZero() {
 		lines.Set("last connected", fmt.Sprintf("to %s from %s, at %s", seen.Master, seen.Address, moment(seen.Connected)))
 	}
-	if seen := story.Sighting; seen.Trouble != bus.NoTrouble {
+	if seen := diagnosis.LastSeen; seen.Trouble != bus.NoTrouble {
 		lines.Set("first refused", fmt.Sprintf("from %s, at %s", seen.Address, moment(seen.TroubleSince)))
 	}
-	if story.Version != "" {
-		lines.Set("runs", story.Version)
+	if diagnosis.Version != "" {
+		lines.Set("runs", diagnosis.Version)
 	}
 	for _, data := range []struct {
 		label string
 		at    time.Time
-	}{{"grains", story.Grains}, {"pillar", story.Pillar}, {"mine", story.Mine}} {
+	}{{"grains", diagnosis.Grains}, {"pillar", diagnosis.Pillar}, {"mine", diagnosis.Mine}} {
 		if lines.Set(data.label, "none stored"); !data.at.IsZero() {
 			lines.Set(data.label, "unchanged since "+moment(data.at))
 		}

@@ -42,7 +42,7 @@ func Backup(ctx context.Context, cfg *config.Master, out io.Writer, log hclog.Lo
 	if _, absent := os.Stat(cfg.StoreDir()); absent != nil && cfg.Bus.StoreURL == "" {
 		return backup.Contents{}, fmt.Errorf("no Natron master has run on this configuration: %w", absent)
 	}
-	unlock, err := keys.Lock(cfg.PKIDir, lockPatience)
+	unlock, err := keys.Lock(cfg.PKIDir, lockTimeout)
 	if err != nil {
 		return backup.Contents{}, err
 	}
@@ -61,7 +61,7 @@ var ErrRunning = errors.New("a master is running on these folders, so nothing wa
 
 // Restore replaces the keys and the store of a master that is stopped.
 func Restore(ctx context.Context, cfg *config.Master, in io.Reader, log hclog.Logger) (backup.Restored, error) {
-	unlock, err := keys.Lock(cfg.PKIDir, lockPatience)
+	unlock, err := keys.Lock(cfg.PKIDir, lockTimeout)
 	if errors.Is(err, keys.ErrLocked) {
 		err = ErrRunning
 	}

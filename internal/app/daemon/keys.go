@@ -14,8 +14,8 @@ import (
 	"github.com/natron-salt/natron/internal/masterd/keys"
 )
 
-// startingPatience is how long ConnectKeys waits for a master that has the key folder but does not listen yet.
-const startingPatience = 30 * time.Second
+// startingTimeout is how long ConnectKeys waits for a master that has the key folder but does not listen yet.
+const startingTimeout = 30 * time.Second
 
 // ConnectKeys connects to the master. If none is running it starts the keys
 // service alone, on a private bus in memory; the ledger carries what that
@@ -32,7 +32,7 @@ func ConnectKeys(ctx context.Context, cfg *config.Master, log hclog.Logger, prep
 			return nil, nil, err
 		}
 		unlock, err := keys.Lock(cfg.PKIDir, 50*time.Millisecond)
-		if errors.Is(err, keys.ErrLocked) && time.Since(start) < startingPatience && ctx.Err() == nil {
+		if errors.Is(err, keys.ErrLocked) && time.Since(start) < startingTimeout && ctx.Err() == nil {
 			continue
 		}
 		if err != nil {

@@ -83,14 +83,14 @@ func nodeName(cfg *config.Master) string {
 	return cmp.Or(cfg.Bus.Name, net.JoinHostPort(host, strconv.Itoa(cfg.RetPort)))
 }
 
-// lockPatience lets a salt-key that is working without a master finish.
-const lockPatience = time.Second
+// lockTimeout lets a salt-key that is working without a master finish.
+const lockTimeout = time.Second
 
 // runMaster serves until ctx ends, or the store must be opened anew.
 func runMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready func()) error {
 	m := &master{cfg: cfg, log: log}
 	defer m.close()
-	unlock, err := keys.Lock(cfg.PKIDir, lockPatience)
+	unlock, err := keys.Lock(cfg.PKIDir, lockTimeout)
 	if err != nil {
 		return err
 	}

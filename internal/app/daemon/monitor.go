@@ -41,7 +41,7 @@ func monitorBeside(cfg *config.Master, option, address string, log hclog.Logger)
 			return err
 		}
 		defer conn.Close()
-		ctx, cancel := context.WithTimeout(context.Background(), scrapePatience)
+		ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 		defer cancel()
 		status, err := bus.Describe.CallNode(ctx, conn, conn.Home(), bus.None{})
 		if err == nil && status.Fault != "" {
@@ -127,8 +127,8 @@ func (m *master) countRequests() {
 	})
 }
 
-// scrapePatience bounds each question that a scrape asks. What does not answer is left out.
-const scrapePatience = 3 * time.Second
+// scrapeTimeout bounds each question that a scrape asks. What does not answer is left out.
+const scrapeTimeout = 3 * time.Second
 
 // reportState has each scrape ask the services, until ctx ends.
 func (m *master) reportState(ctx context.Context) error {
@@ -143,10 +143,10 @@ func (m *master) reportState(ctx context.Context) error {
 		"minions": m.reportMinions, "store": m.reportStore, "sites": m.reportSites, "backlogs": m.reportBacklogs,
 	} {
 		m.monitor.Read(func(report monitor.Report) {
-			ctx, cancel := context.WithTimeout(ctx, scrapePatience)
+			ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
 			defer cancel()
 			if read(ctx, conn, report); errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				warnings.Warn(log, name, "left metrics out of a scrape, for lack of an answer within "+scrapePatience.String()+": check the load on this master and on its store", "of", name)
+				warnings.Warn(log, name, "left metrics out of a scrape, for lack of an answer within "+scrapeTimeout.String()+": check the load on this master and on its store", "of", name)
 			}
 		})
 	}
@@ -178,17 +178,17 @@ func (m *master) reportMinions(ctx context.Context, conn *bus.Conn, report monit
 	for _, state := range []bus.KeyState{bus.KeyAccepted, bus.KeyPending, bus.KeyRejected} {
 		report(monitor.Keys, float64(keys[state]), state.String())
 	}
-	if status, err := bus.Describe.CallNode(ctx, conn, m.node.Run, bus.None{}); err == nil {
+	if status, err := bus.Describe.CallNode(ctx, conn, m.node.Boot, bus.None{}); err == nil {
 		report(monitor.MinionsConnected, float64(status.Minions))
 	}
-	if present, err := bus.Present.CallNode(ctx, conn, m.node.Run, bus.None{}); err == nil {
+	if present, err := bus.Present.CallNode(ctx, conn, m.node.Boot, bus.None{}); err == nil {
 		report(monitor.MinionsPresent, float64(len(present)))
 	}
 }
 
 func (m *master) reportStore(ctx context.Context, _ *bus.Conn, report monitor.Report) {
 	report(monitor.StoreLimit, float64(int64(m.cfg.Bus.MaxSize)<<20))
-	report(monitor.StoreDamaged, float64(len(m.node.Asides())))
+	report(monitor.StoreDamaged, float64(len(m.node.Quarantines())))
 	var disk unix.Statfs_t
 	if unix.Statfs(m.cfg.Cachedir, &disk) == nil {
 		report(monitor.StoreFree, float64(disk.Bavail)*float64(disk.Bsize))
@@ -202,7 +202,7 @@ func (m *master) reportStore(ctx context.Context, _ *bus.Conn, report monitor.Re
 }
 
 func (m *master) reportSites(ctx context.Context, conn *bus.Conn, report monitor.Report) {
-	sites, _ := bus.SiteTree.CallNode(ctx, conn, m.node.Run, bus.None{})
+	sites, _ := bus.SiteTree.CallNode(ctx, conn, m.node.Boot, bus.None{})
 	for _, site := range sites {
 		report(monitor.SiteUp, monitor.Flag(site.Trouble == "" && !site.Awaited), site.Name)
 		report(monitor.SiteMinions, float64(site.Connected), site.Name)
@@ -211,7 +211,7 @@ func (m *master) reportSites(ctx context.Context, conn *bus.Conn, report monitor
 }
 
 func (m *master) reportBacklogs(ctx context.Context, conn *bus.Conn, report monitor.Report) {
-	backlogs, _ := bus.Backlogs.CallNode(ctx, conn, m.node.Run, bus.None{})
+	backlogs, _ := bus.Backlogs.CallNode(ctx, conn, m.node.Boot, bus.None{})
 	for _, b := range backlogs {
 		age := time.Duration(0)
 		if b.Waiting > 0 {

@@ -35,7 +35,7 @@ func Rehearse(ctx context.Context, cfg *config.Master, log hclog.Logger) (_ *Reh
 			m.close()
 		}
 	}()
-	unlock, err := keys.Lock(cfg.PKIDir, lockPatience)
+	unlock, err := keys.Lock(cfg.PKIDir, lockTimeout)
 	if err != nil {
 		return nil, err
 	}

@@ -28,8 +28,8 @@ const (
 )
 
 const (
-	startPatience = time.Minute
-	siteMinion    = Site + "-web1"
+	startTimeout = time.Minute
+	siteMinion   = Site + "-web1"
 )
 
 var minions = []struct{ id, role string }{{"web1", "web"}, {"web2", "web"}, {"db1", "db"}}
@@ -108,7 +108,7 @@ func (e *Estate) await(ctx context.Context, master, text string, times int, word
 		if err == nil && strings.Count(out, text) >= times {
 			return nil
 		}
-		if time.Since(start) > startPatience {
+		if time.Since(start) > startTimeout {
 			log, _ := os.ReadFile(filepath.Join(e.Dir, "daemons.log"))
 			return fmt.Errorf("the demo did not come up. `%s` said:\n%s\nThe daemons said:\n%s", strings.Join(words, " "), out, log)
 		}

@@ -92,9 +92,9 @@ func FuzzCommand(f *testing.F) {
 			}
 			return err == nil
 		}
-		x, room := &exchange{Server: s}, 1<<20
+		x, capacity := &exchange{Server: s}, 1<<20
 		var err error
-		if x.body, err = parseBody(types[int(kind)%len(types)], text); !check(err) || !check(measure(x.body, 0, &room)) {
+		if x.body, err = parseBody(types[int(kind)%len(types)], text); !check(err) || !check(measure(x.body, 0, &capacity)) {
 			return
 		}
 		commands, err := x.commands()

@@ -67,13 +67,13 @@ func (x *exchange) readBody() error {
 	if x.body, err = parseBody(x.r.Header.Get("Content-Type"), strings.TrimPrefix(x.raw, "\ufeff")); err != nil {
 		return err
 	}
-	room := maxGrowth * x.rest.MaxRequestBodySize
-	return measure(x.body, 0, &room)
+	capacity := maxGrowth * x.rest.MaxRequestBodySize
+	return measure(x.body, 0, &capacity)
 }
 
-func measure(v any, depth int, room *int) (err error) {
+func measure(v any, depth int, capacity *int) (err error) {
 	text, _ := value.Text(v)
-	if *room -= 1 + len(text); *room < 0 {
+	if *capacity -= 1 + len(text); *capacity < 0 {
 		return fault(http.StatusRequestEntityTooLarge, "the body's aliases stand for over %d times max_request_body_size", maxGrowth)
 	}
 	items, isList := value.Items(v)
@@ -82,15 +82,15 @@ func measure(v any, depth int, room *int) (err error) {
 		return invalid("the body is nested deeper than %d levels", maxNesting)
 	}
 	for key, item := range d.All() {
-		if err = measure(key, depth+1, room); err == nil {
-			err = measure(item, depth+1, room)
+		if err = measure(key, depth+1, capacity); err == nil {
+			err = measure(item, depth+1, capacity)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	for _, item := range items {
-		if err := measure(item, depth+1, room); err != nil {
+		if err := measure(item, depth+1, capacity); err != nil {
 			return err
 		}
 	}

@@ -30,8 +30,8 @@ type frame struct {
 }
 
 // readPage reads the events after a place, and ends the audiences whose token has ended.
-func readPage(ctx context.Context, conn *bus.Conn, after bus.Place, patience time.Duration, audiences []*audience) (*page, error) {
-	query := bus.ViewQuery{After: after, Patience: patience}
+func readPage(ctx context.Context, conn *bus.Conn, after bus.Place, timeout time.Duration, audiences []*audience) (*page, error) {
+	query := bus.ViewQuery{After: after, Timeout: timeout}
 	for _, a := range audiences {
 		query.Viewers = append(query.Viewers, a.viewer)
 	}

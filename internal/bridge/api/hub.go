@@ -16,8 +16,8 @@ const (
 	keptPages = 64
 	keptBytes = 8 << 20
 	// maxCatchUps streams read the store at once.
-	maxCatchUps  = 8
-	pollPatience = 20 * time.Second
+	maxCatchUps = 8
+	pollTimeout = 20 * time.Second
 	// The hub reads at most once in so long for each open stream, so that under load each write holds many events.
 	pacePerStream = 200 * time.Microsecond
 	retryPause    = 250 * time.Millisecond
@@ -124,7 +124,7 @@ func (h *hub) run(ctx context.Context) {
 		}
 		var p *page
 		if err == nil {
-			p, err = readPage(ctx, conn, h.end, pollPatience, audiences)
+			p, err = readPage(ctx, conn, h.end, pollTimeout, audiences)
 		}
 		pause := retryPause
 		if err == nil {

@@ -18,16 +18,16 @@ import (
 // job is a command for one of the local clients.
 type job struct {
 	*exchange
-	conn     *bus.Conn
-	request  bus.JobRequest
-	patience bus.Patience
-	full     bool // full_return
-	expect   bool // expect_minions
+	conn    *bus.Conn
+	request bus.JobRequest
+	timeout bus.Timeouts
+	full    bool // full_return
+	expect  bool // expect_minions
 }
 
 func (x *exchange) prepareJob(f *fields, variant string) action {
 	j := &job{exchange: x, request: x.readJob(f), full: f.flag("full_return", false), expect: f.flag("expect_minions", true)}
-	j.patience = bus.Patience{Timeout: j.request.Timeout, Gather: f.seconds("gather_job_timeout", x.cfg.GatherJobTimeout)}
+	j.timeout = bus.Timeouts{Timeout: j.request.Timeout, Gather: f.seconds("gather_job_timeout", x.cfg.GatherJobTimeout)}
 	run := j.wait
 	switch variant {
 	case "async":
@@ -150,7 +150,7 @@ func (j *job) wait() ([]any, error) {
 	if published.JID == "" {
 		return []any{results}, nil
 	}
-	for outcome, err := range published.Outcomes(j.life, j.conn, j.patience) {
+	for outcome, err := range published.Outcomes(j.life, j.conn, j.timeout) {
 		if err != nil {
 			return nil, interrupted(published.JID, err)
 		}
@@ -178,7 +178,7 @@ func (j *job) wait() ([]any, error) {
 
 // rollCall finds the minions that answer.
 func (j *job) rollCall(b *bus.Batch) error {
-	b.Conn, b.Publish, b.Request, b.Patience = j.conn, j.publish, j.request, j.patience
+	b.Conn, b.Publish, b.Request, b.Timeouts = j.conn, j.publish, j.request, j.timeout
 	down, err := b.RollCall(j.life)
 	for _, outcome := range down {
 		j.note("%s did not respond, so no job is sent to it: %s", outcome.Minion, outcome.Reason)

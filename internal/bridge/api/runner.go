@@ -24,9 +24,9 @@ func (x *exchange) prepareRunner(f *fields, kind string, async bool) action {
 		lacks, tag = x.signatures.Wheel, "salt/wheel/"
 	}
 	// The runner client reads these two itself. A runner's own timeout goes in kwarg.
-	patience, full := x.cfg.RestTimeout, false
+	timeout, full := x.cfg.RestTimeout, false
 	if !async || lacks(call.Function, "timeout") {
-		patience = f.seconds("timeout", patience)
+		timeout = f.seconds("timeout", timeout)
 	}
 	full = f.flag("full_return", false)
 	words := f.list("arg")
@@ -50,7 +50,7 @@ func (x *exchange) prepareRunner(f *fields, kind string, async bool) action {
 		if call.JID, err = bus.NewJID.Call(x.life, conn, bus.None{}); err != nil {
 			return nil, err
 		}
-		result, err := x.awaitRunner(conn, call, patience)
+		result, err := x.awaitRunner(conn, call, timeout)
 		if err != nil {
 			return nil, err
 		}
@@ -83,15 +83,15 @@ func (x *exchange) prepareRunner(f *fields, kind string, async bool) action {
 	}
 }
 
-// awaitRunner waits for patience. As in Salt the runner goes on after that, since an orchestration must not stop halfway.
-func (x *exchange) awaitRunner(conn *bus.Conn, call bus.RunnerCall, patience time.Duration) (result bus.RunnerResult, err error) {
+// awaitRunner waits for timeout. As in Salt the runner goes on after that, since an orchestration must not stop halfway.
+func (x *exchange) awaitRunner(conn *bus.Conn, call bus.RunnerCall, timeout time.Duration) (result bus.RunnerResult, err error) {
 	// The master goes by the deadline, and hears nothing of the cancelling.
-	ctx, cancel := context.WithTimeout(x.life, bus.RunnerPatience)
+	ctx, cancel := context.WithTimeout(x.life, bus.RunnerTimeout)
 	defer cancel()
-	timer := time.AfterFunc(patience, cancel)
+	timer := time.AfterFunc(timeout, cancel)
 	result, err = bus.RunFor.Call(ctx, conn, call)
 	if late := !timer.Stop(); late && err != nil {
-		err = fault(http.StatusGatewayTimeout, "%s did not end within %s; it goes on, and /jobs/%s will show its result", call.Function, patience, call.JID)
+		err = fault(http.StatusGatewayTimeout, "%s did not end within %s; it goes on, and /jobs/%s will show its result", call.Function, timeout, call.JID)
 	}
 	return result, err
 }

@@ -38,8 +38,8 @@ const (
 	// maxPublishing jobs are handed to the master at once. Further ones wait here, where their time does not run:
 	// on a busy master they would miss their deadline, and the questions about them would make it busier still.
 	maxPublishing = 64
-	// drainPatience is how long requests may go on after the order to stop.
-	drainPatience = 5 * time.Second
+	// drainTimeout is how long requests may go on after the order to stop.
+	drainTimeout = 5 * time.Second
 )
 
 // Signatures report whether a function is known and has no use for a keyword.
@@ -186,8 +186,8 @@ func (s *Server) Run(ctx context.Context) error {
 	work.Go(func() { s.hub.run(streams) })
 	work.Go(func() {
 		<-streams.Done()
-		defer time.AfterFunc(drainPatience, end).Stop() // which lets the requests that are left say why they ended
-		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainPatience+time.Second)
+		defer time.AfterFunc(drainTimeout, end).Stop() // which lets the requests that are left say why they ended
+		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout+time.Second)
 		defer cancel()
 		if server.Shutdown(last) != nil {
 			_ = server.Close()

@@ -51,7 +51,7 @@ type Edge struct {
 	log      hclog.Logger
 	warnings loglimit.Log
 	listener *net.UnixListener
-	room     bus.GuestRoom
+	budget   bus.Budget
 
 	mu    sync.Mutex
 	users map[int]*share // by user id
@@ -61,21 +61,21 @@ type Edge struct {
 // share is what one user holds.
 type share struct {
 	connections int
-	room        bus.GuestRoom
+	budget      bus.Budget
 }
 
 // New opens the socket.
 func New(options Options, conn *bus.Conn, log hclog.Logger) (*Edge, error) {
-	listener, err := bus.ListenForGuests(options.SockDir)
-	room := bus.NewGuestRoom(busyUsers*userRequests, busyUsers*userBytes)
-	return &Edge{options: options, conn: conn, log: log, listener: listener, room: room, users: map[int]*share{}}, err
+	listener, err := bus.ListenForUsers(options.SockDir)
+	budget := bus.NewBudget(busyUsers*userRequests, busyUsers*userBytes)
+	return &Edge{options: options, conn: conn, log: log, listener: listener, budget: budget, users: map[int]*share{}}, err
 }
 
 // Run serves guests until ctx ends.
 func (e *Edge) Run(ctx context.Context) error {
-	var guests sync.WaitGroup
-	defer guests.Wait()
-	defer os.Remove(filepath.Join(e.options.SockDir, bus.GuestSocketName))
+	var sessions sync.WaitGroup
+	defer sessions.Wait()
+	defer os.Remove(filepath.Join(e.options.SockDir, bus.UserSocketName))
 	context.AfterFunc(ctx, func() { _ = e.listener.Close() })
 	for {
 		conn, err := e.listener.AcceptUnix()
@@ -87,13 +87,13 @@ func (e *Edge) Run(ctx context.Context) error {
 			time.Sleep(50 * time.Millisecond)
 			continue
 		}
-		guests.Go(func() { e.serve(ctx, conn) })
+		sessions.Go(func() { e.serve(ctx, conn) })
 	}
 }
 
 func (e *Edge) serve(ctx context.Context, conn *net.UnixConn) {
 	defer conn.Close()
-	g, err := bus.NewGuest(conn, e.log)
+	g, err := bus.NewUser(conn, e.log)
 	if err != nil {
 		return
 	}
@@ -104,29 +104,29 @@ func (e *Edge) serve(ctx context.Context, conn *net.UnixConn) {
 		return
 	}
 	defer e.leave(g.UID)
-	if err := newVisit(e, g).Run(ctx, own, e.room); err != nil {
+	if err := newSession(e, g).Run(ctx, own, e.budget); err != nil {
 		kind, _, _ := strings.Cut(err.Error(), ":") // the rest is the guest's doing
 		e.warnings.Warn(e.log, kind, "closed a command's connection", "uid", g.UID, "error", err, "dropped", loglimit.DroppedConnection)
 	}
 }
 
 // enter counts a connection that is within the limits, and returns its user's room.
-func (e *Edge) enter(uid int) (bus.GuestRoom, error) {
+func (e *Edge) enter(uid int) (bus.Budget, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	own := e.users[uid]
 	switch {
 	case own != nil && own.connections >= maxPerUser:
-		return bus.GuestRoom{}, errUserFull
+		return bus.Budget{}, errUserFull
 	case e.total >= maxConnections:
-		return bus.GuestRoom{}, errAllFull
+		return bus.Budget{}, errAllFull
 	case own == nil:
-		own = &share{room: bus.NewGuestRoom(userRequests, userBytes)}
+		own = &share{budget: bus.NewBudget(userRequests, userBytes)}
 		e.users[uid] = own
 	}
 	own.connections++
 	e.total++
-	return own.room, nil
+	return own.budget, nil
 }
 
 func (e *Edge) leave(uid int) {

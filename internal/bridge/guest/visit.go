@@ -14,12 +14,12 @@ import (
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 )
 
-// maxPatience bounds how long a guest's job can be delivered, and how long it can have minions asked.
-const maxPatience = time.Hour
+// maxTimeout bounds how long a guest's job can be delivered, and how long it can have minions asked.
+const maxTimeout = time.Hour
 
-// visit is one connection of a guest.
-type visit struct {
-	*bus.Guest
+// session is one connection of a guest.
+type session struct {
+	*bus.User
 	edge *Edge
 
 	mu     sync.Mutex
@@ -31,19 +31,19 @@ type visit struct {
 // maxJobs bounds the jobs of one connection.
 const maxJobs = 1 << 20
 
-func newVisit(e *Edge, g *bus.Guest) *visit {
-	v := &visit{Guest: g, edge: e, jobs: map[bus.JID]bool{}}
-	bus.Greet.ServeGuest(g, v.greet)
-	bus.Publish.ServeGuest(g, admitted(v, v.publish))
-	bus.Follow.ServeGuest(g, admitted(v, v.follow))
-	bus.Check.ServeGuest(g, admitted(v, v.check))
-	bus.Resolve.ServeGuest(g, admitted(v, v.resolve))
-	bus.RunRunner.ServeGuest(g, admitted(v, v.run))
-	bus.ReplayEvents.ServeGuest(g, admitted(v, v.replay))
+func newSession(e *Edge, g *bus.User) *session {
+	v := &session{User: g, edge: e, jobs: map[bus.JID]bool{}}
+	bus.Greet.ServeUser(g, v.greet)
+	bus.Publish.ServeUser(g, admitted(v, v.publish))
+	bus.Follow.ServeUser(g, admitted(v, v.follow))
+	bus.Check.ServeUser(g, admitted(v, v.check))
+	bus.Resolve.ServeUser(g, admitted(v, v.resolve))
+	bus.RunRunner.ServeUser(g, admitted(v, v.run))
+	bus.ReplayEvents.ServeUser(g, admitted(v, v.replay))
 	return v
 }
 
-func (v *visit) greet(ctx context.Context, given bus.Credentials) (admission bus.Admission, err error) {
+func (v *session) greet(ctx context.Context, given bus.Credentials) (admission bus.Admission, err error) {
 	if given.From = origin(v.UID); given.Token != "" || given.Login != "" {
 		admission, err = bus.LogIn.Call(ctx, v.edge.conn, given)
 	} else {
@@ -59,7 +59,7 @@ func (v *visit) greet(ctx context.Context, given bus.Credentials) (admission bus
 }
 
 // admitted lets a handler serve a guest who has greeted, for as long as the guest's token is good.
-func admitted[Q, R any](v *visit, handle func(context.Context, bus.Viewer, Q) (R, error)) func(context.Context, Q) (R, error) {
+func admitted[Q, R any](v *session, handle func(context.Context, bus.Viewer, Q) (R, error)) func(context.Context, Q) (R, error) {
 	return func(ctx context.Context, request Q) (reply R, err error) {
 		v.mu.Lock()
 		viewer, token := v.viewer, v.token
@@ -94,10 +94,10 @@ func rewrite(values ...*wire.Raw) error {
 	return nil
 }
 
-func (v *visit) publish(ctx context.Context, who bus.Viewer, asked bus.JobRequest) (bus.Published, error) {
+func (v *session) publish(ctx context.Context, who bus.Viewer, asked bus.JobRequest) (bus.Published, error) {
 	request := bus.JobRequest{
 		Caller: who.Caller, JID: asked.JID, Target: bus.Target{Expression: asked.Target.Expression, Type: asked.Target.Type, Delimiter: asked.Target.Delimiter},
-		Function: asked.Function, Args: asked.Args, Returner: asked.Returner, Extra: asked.Extra, Timeout: min(asked.Timeout, maxPatience), QueueFor: asked.QueueFor,
+		Function: asked.Function, Args: asked.Args, Returner: asked.Returner, Extra: asked.Extra, Timeout: min(asked.Timeout, maxTimeout), QueueFor: asked.QueueFor,
 	}
 	if err := rewrite(&request.Target.Expression, &request.Function, &request.Args, &request.Extra); err != nil {
 		return bus.Published{}, err
@@ -117,7 +117,7 @@ func (v *visit) publish(ctx context.Context, who bus.Viewer, asked bus.JobReques
 	return published, err
 }
 
-func (v *visit) own(jid bus.JID) error {
+func (v *session) own(jid bus.JID) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if !v.jobs[jid] {
@@ -126,17 +126,17 @@ func (v *visit) own(jid bus.JID) error {
 	return nil
 }
 
-func (v *visit) follow(ctx context.Context, _ bus.Viewer, request bus.FollowRequest) (bus.Page, error) {
+func (v *session) follow(ctx context.Context, _ bus.Viewer, request bus.FollowRequest) (bus.Page, error) {
 	if err := v.own(request.JID); err != nil {
 		return bus.Page{}, err
 	}
-	if err := v.TakeTurn(ctx, "returns of "+request.JID); err != nil {
+	if err := v.AcquireSlot(ctx, "returns of "+request.JID); err != nil {
 		return bus.Page{}, err
 	}
 	return bus.Follow.Call(ctx, v.edge.conn, request)
 }
 
-func (v *visit) check(ctx context.Context, _ bus.Viewer, request bus.CheckRequest) ([]bus.JobState, error) {
+func (v *session) check(ctx context.Context, _ bus.Viewer, request bus.CheckRequest) ([]bus.JobState, error) {
 	if err := v.own(request.JID); err != nil {
 		return nil, err
 	}
@@ -148,12 +148,12 @@ func (v *visit) check(ctx context.Context, _ bus.Viewer, request bus.CheckReques
 		_, targeted := slices.BinarySearch(job.Minions, id)
 		return !targeted
 	})
-	request.Patience = min(request.Patience, maxPatience)
+	request.Timeout = min(request.Timeout, maxTimeout)
 	return bus.Check.CallNode(ctx, v.edge.conn, v.edge.conn.Home(), request)
 }
 
 // resolve previews a target: it names only minions on which the guest holds a grant, and sends them no question.
-func (v *visit) resolve(ctx context.Context, who bus.Viewer, selection bus.Selection) (bus.Resolution, error) {
+func (v *session) resolve(ctx context.Context, who bus.Viewer, selection bus.Selection) (bus.Resolution, error) {
 	if err := rewrite(&selection.Target.Expression); err != nil {
 		return bus.Resolution{}, err
 	}
@@ -165,7 +165,7 @@ func (v *visit) resolve(ctx context.Context, who bus.Viewer, selection bus.Selec
 	return bus.Resolution{Target: selection.Target, Matched: matched}, err
 }
 
-func (v *visit) run(ctx context.Context, who bus.Viewer, asked bus.RunnerCall) (bus.RunnerResult, error) {
+func (v *session) run(ctx context.Context, who bus.Viewer, asked bus.RunnerCall) (bus.RunnerResult, error) {
 	if err := rewrite(&asked.Args); err != nil {
 		return bus.RunnerResult{}, err
 	}
@@ -173,18 +173,18 @@ func (v *visit) run(ctx context.Context, who bus.Viewer, asked bus.RunnerCall) (
 }
 
 // replay reads one log as the guest may see it, by reading the other from beyond its end.
-func (v *visit) replay(ctx context.Context, who bus.Viewer, query bus.ReplayQuery) (page bus.Replay, err error) {
+func (v *session) replay(ctx context.Context, who bus.Viewer, query bus.ReplayQuery) (page bus.Replay, err error) {
 	if query.Locate {
 		return bus.ReplayEvents.CallNode(ctx, v.edge.conn, v.edge.conn.Home(), bus.ReplayQuery{Locate: true, Since: query.Since, Returns: query.Returns})
 	}
-	if err := v.TakeTurn(ctx, fmt.Sprint("events ", query.Returns)); err != nil {
+	if err := v.AcquireSlot(ctx, fmt.Sprint("events ", query.Returns)); err != nil {
 		return page, err
 	}
 	after, cursor := bus.Place{Events: query.After, Returns: math.MaxInt64}, func(p bus.Place) uint64 { return p.Events }
 	if query.Returns {
 		after, cursor = bus.Place{Events: math.MaxInt64, Returns: query.After}, func(p bus.Place) uint64 { return p.Returns }
 	}
-	views, err := bus.ReadViews.CallNode(ctx, v.edge.conn, v.edge.conn.Home(), bus.ViewQuery{After: after, Patience: query.Patience, Viewers: []bus.Viewer{who}})
+	views, err := bus.ReadViews.CallNode(ctx, v.edge.conn, v.edge.conn.Home(), bus.ViewQuery{After: after, Timeout: query.Timeout, Viewers: []bus.Viewer{who}})
 	if err != nil {
 		return page, err
 	}

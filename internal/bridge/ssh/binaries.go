@@ -25,7 +25,7 @@ import (
 	"github.com/natron-salt/natron/internal/sys/subprocess"
 )
 
-const buildPatience = 15 * time.Minute
+const buildTimeout = 15 * time.Minute
 
 // architectures maps what uname -m prints to Go's names.
 var architectures = map[string]string{
@@ -139,7 +139,7 @@ func (b *Binaries) build(ctx context.Context, self, arch, name string) (string, 
 	defer os.Remove(aside)
 	if _, err := subprocess.Run(ctx, subprocess.Spec{
 		Args: []string{"go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", aside, "./cmd/natron-minion"},
-		Env:  []string{"CGO_ENABLED=0", "GOOS=linux", "GOARCH=" + arch, "GOARM=6"}, Dir: source, Timeout: buildPatience,
+		Env:  []string{"CGO_ENABLED=0", "GOOS=linux", "GOARCH=" + arch, "GOARM=6"}, Dir: source, Timeout: buildTimeout,
 	}); err != nil {
 		return "", err
 	}
@@ -166,7 +166,7 @@ func ownSource(ctx context.Context) (string, error) {
 	if !ok || info.Main.Sum == "" {
 		return "", errors.New("this program's source is not on this machine")
 	}
-	text, err := subprocess.Run(ctx, subprocess.Spec{Args: []string{"go", "mod", "download", "-json", info.Main.Path + "@" + info.Main.Version}, Dir: "/", Timeout: buildPatience})
+	text, err := subprocess.Run(ctx, subprocess.Spec{Args: []string{"go", "mod", "download", "-json", info.Main.Path + "@" + info.Main.Version}, Dir: "/", Timeout: buildTimeout})
 	var module struct{ Dir string }
 	if err == nil {
 		err = json.Unmarshal([]byte(text), &module)

@@ -23,8 +23,8 @@ import (
 const (
 	// maxRequests bounds one host's requests in progress.
 	maxRequests = 8
-	// requestPatience bounds one of them. It outlasts a pillar's compilation and a peer's job, which say why they ended.
-	requestPatience = 6 * time.Minute
+	// requestTimeout bounds one of them. It outlasts a pillar's compilation and a peer's job, which say why they ended.
+	requestTimeout = 6 * time.Minute
 )
 
 // call starts the minion, and serves it until it gives its result.
@@ -148,7 +148,7 @@ var (
 
 // answer asks the master under the roster's id, whatever the host claims.
 func (v *visit) answer(ctx context.Context, cmd bus.Command, body wire.Raw) (wire.Raw, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestPatience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	load, err := wire.Split(body)
 	if err != nil {

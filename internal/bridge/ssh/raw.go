@@ -45,8 +45,8 @@ type capture struct {
 func (c *capture) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	room := min(len(p), maxRawOutput-len(c.text))
-	c.text, c.cut = append(c.text, p[:room]...), c.cut || room < len(p)
+	capacity := min(len(p), maxRawOutput-len(c.text))
+	c.text, c.cut = append(c.text, p[:capacity]...), c.cut || capacity < len(p)
 	return len(p), nil
 }
 

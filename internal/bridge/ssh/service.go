@@ -89,7 +89,7 @@ func (s service) open(ctx context.Context, job bus.Job) (jid bus.JID, err error)
 	if job.JID, err = bus.NewJID.Call(ctx, s.Conn, bus.None{}); err != nil {
 		return "", err
 	}
-	job.ByID, job.Origin, job.Timeout = true, s.node.Run, followFor
+	job.ByID, job.Origin, job.Timeout = true, s.node.Boot, followFor
 	announced := value.NewDict("jid", job.JID, "tgt_type", cmp.Or(job.Target.Type, "glob"), "tgt", job.Target.Expression, "user", cmp.Or(job.Caller.User, "root"),
 		"fun", job.Function, "arg", job.Args, "minions", value.StringList(job.Minions), "missing", value.NewList())
 	records := append([]bus.Record{bus.NewRecord(bus.JobSubject(job.JID), job)}, s.node.Records(bus.NewEvent("salt/job/"+job.JID+"/new", announced))...)

@@ -58,15 +58,15 @@ type Bridge struct {
 	log      hclog.Logger
 	warnings loglimit.Log
 
-	listeners [2]net.Listener
-	crowd     crowd
-	lanes     lanes
+	listeners   [2]net.Listener
+	connections connections
+	lanes       lanes
 	// rsa admits as many private-key operations as there are cores, in order of arrival.
-	rsa      *semaphore.Weighted
-	budgets  budgets
-	sessions sync.Map // bus.MinionID to *session
-	fleet    atomic.Pointer[fleetKey]
-	audience audience
+	rsa         *semaphore.Weighted
+	budgets     budgets
+	sessions    sync.Map // bus.MinionID to *session
+	fleet       atomic.Pointer[fleetKey]
+	subscribers subscribers
 	// publishing keeps serials in order on every connection: a minion drops a job whose serial is not the highest yet.
 	publishing sync.Mutex
 }
@@ -77,14 +77,14 @@ func New(options Options, node *bus.Node, conn *bus.Conn, ring *keyring.Ring, lo
 		options: options, node: node, conn: conn, ring: ring, log: log,
 		lanes: newLanes(), budgets: newBudgets(options.MaxRequestSize), rsa: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
 	}
-	b.crowd.init()
-	b.audience.init()
+	b.connections.init()
+	b.subscribers.init()
 	node.Keys.Watch(b.keyChanged)
 	err := errors.Join(
 		bus.Deliver.Serve(conn, 256, func(ctx context.Context, offer bus.Offer) (bus.None, error) { return bus.None{}, b.deliver(ctx, offer) }),
 		bus.Offers.Subscribe(conn, b.offered),
 		bus.Probed.Serve(conn, 256, func(_ context.Context, answer bus.Answer) (bus.None, error) { b.probed(answer); return bus.None{}, nil }),
-		bus.Orphans.Serve(conn, 256, b.audience.orphansOf),
+		bus.Orphans.Serve(conn, 256, b.subscribers.orphansOf),
 		bus.Holdings.Serve(conn, 8, b.holdings),
 		bus.Settle.Serve(conn, 1024, b.settle),
 	)
@@ -155,7 +155,7 @@ func (b *Bridge) serve(ctx context.Context) {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	for round := 0; ctx.Err() == nil && b.node.Fault() == nil; round++ {
-		b.tend(ctx, round)
+		b.maintain(ctx, round)
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
@@ -178,12 +178,12 @@ func (b *Bridge) accept(ctx context.Context, peers *sync.WaitGroup, l net.Listen
 			continue
 		}
 		p := newPeer(ctx, socket)
-		if crowded := b.crowd.enter(p); crowded {
-			b.warnings.Warn(b.log, "crowd", "out of connections, so the oldest that has proved nothing is closed: raise the limit on open files", "limit", b.crowd.limit, "dropped", loglimit.DroppedConnection)
+		if full := b.connections.enter(p); full {
+			b.warnings.Warn(b.log, "crowd", "out of connections, so the oldest that has proved nothing is closed: raise the limit on open files", "limit", b.connections.limit, "dropped", loglimit.DroppedConnection)
 		}
 		peers.Go(func() {
 			defer context.AfterFunc(ctx, p.close)()
-			defer b.crowd.leave(p)
+			defer b.connections.leave(p)
 			defer p.close()
 			var err error
 			if p.conn, err = zmtp.Open(socket, role, handshakeTimeout); err == nil {
@@ -194,8 +194,8 @@ func (b *Bridge) accept(ctx context.Context, peers *sync.WaitGroup, l net.Listen
 	}
 }
 
-func (b *Bridge) remark(id bus.MinionID, p *peer, trouble bus.Trouble, proved bool) {
-	if err := bus.Remarks.Publish(b.conn, bus.Remark{Node: b.node.Run, Minion: id, Address: p.address, Trouble: trouble, Proved: proved}); err != nil {
+func (b *Bridge) report(id bus.MinionID, p *peer, trouble bus.Trouble, proved bool) {
+	if err := bus.ConnectionReports.Publish(b.conn, bus.ConnectionReport{Node: b.node.Boot, Minion: id, Address: p.address, Trouble: trouble, Proved: proved}); err != nil {
 		b.log.Debug("cannot reach the bus", "error", err)
 	}
 }

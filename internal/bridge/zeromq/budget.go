@@ -20,13 +20,13 @@ const (
 	// replyBudget bounds all replies of over largeReply until they are sent.
 	replyBudget = 512 << 20
 	largeReply  = 1 << 20
-	// roomPatience is how long a large message waits for room.
-	roomPatience = time.Minute
+	// budgetTimeout is how long a large message waits for room.
+	budgetTimeout = time.Minute
 )
 
 var (
-	errCrowded = fmt.Errorf("other large messages left it no room for %v", roomPatience)
-	errGreedy  = errors.New("this minion's other large messages fill its share of the memory")
+	errBudgetFull = fmt.Errorf("other large messages left it no room for %v", budgetTimeout)
+	errOverShare  = errors.New("this minion's other large messages fill its share of the memory")
 )
 
 // budget bounds the memory of large messages, which get room in order of arrival.
@@ -47,7 +47,7 @@ func newBudget(bytes int) *budget {
 func (b *budget) take(ctx context.Context, holder bus.MinionID, n int) (release func(), err error) {
 	n = min(n, b.share)
 	if !b.count(holder, n) {
-		return nil, errGreedy
+		return nil, errOverShare
 	}
 	if err := acquire(ctx, b.all, n); err != nil {
 		b.count(holder, -n)
@@ -71,11 +71,11 @@ func (b *budget) count(holder bus.MinionID, n int) (fits bool) {
 	return true
 }
 
-func acquire(ctx context.Context, room *semaphore.Weighted, n int) error {
-	err := room.Acquire(ctx, int64(n))
+func acquire(ctx context.Context, capacity *semaphore.Weighted, n int) error {
+	err := capacity.Acquire(ctx, int64(n))
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
-		return errCrowded
+		return errBudgetFull
 	case err != nil:
 		return net.ErrClosed
 	}
@@ -97,7 +97,7 @@ func newBudgets(largestRequest int) budgets {
 
 // forRequest waits until a peer may send a message of n bytes. The room is the peer's until it releases it.
 func (b budgets) forRequest(p *peer, n int) error {
-	ctx, cancel := context.WithTimeout(p.open, roomPatience)
+	ctx, cancel := context.WithTimeout(p.open, budgetTimeout)
 	defer cancel()
 	if p.minion == "" {
 		if err := acquire(ctx, b.strangers, n); err != nil {
@@ -113,7 +113,7 @@ func (b budgets) forReply(p *peer, n int) error {
 	if n <= largeReply {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(p.open, roomPatience)
+	ctx, cancel := context.WithTimeout(p.open, budgetTimeout)
 	defer cancel()
 	return p.hold(b.replies.take(ctx, p.minion, n))
 }

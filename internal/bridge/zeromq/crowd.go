@@ -38,9 +38,9 @@ func (p *peer) close() {
 	p.cancel()
 }
 
-// crowd keeps the connections within the limit on open files. When it is
+// connections keeps the connections within the limit on open files. When it is
 // reached, the oldest stranger makes room, so idle strangers cannot lock minions out.
-type crowd struct {
+type connections struct {
 	limit int
 
 	mu        sync.Mutex
@@ -51,7 +51,7 @@ type crowd struct {
 // spareFiles are left to the store, served files and commands.
 const spareFiles = 256
 
-func (c *crowd) init() {
+func (c *connections) init() {
 	c.limit = 1024 - spareFiles
 	var files syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil {
@@ -59,7 +59,7 @@ func (c *crowd) init() {
 	}
 }
 
-func (c *crowd) enter(p *peer) (crowded bool) {
+func (c *connections) enter(p *peer) (full bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	p.place = c.strangers.PushBack(p)
@@ -72,20 +72,20 @@ func (c *crowd) enter(p *peer) (crowded bool) {
 	return true
 }
 
-func (c *crowd) trust(p *peer) {
+func (c *connections) trust(p *peer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.unlist(p)
 }
 
-func (c *crowd) leave(p *peer) {
+func (c *connections) leave(p *peer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.unlist(p)
 	c.count--
 }
 
-func (c *crowd) unlist(p *peer) {
+func (c *connections) unlist(p *peer) {
 	if p.place != nil {
 		c.strangers.Remove(p.place)
 		p.place = nil

@@ -22,7 +22,7 @@ const (
 
 // offered handles another master's job. Its own bridge has had first pick.
 func (b *Bridge) offered(offer bus.Offer) {
-	if offer.Origin == b.node.Run {
+	if offer.Origin == b.node.Boot {
 		return
 	}
 	go func() {
@@ -35,8 +35,8 @@ func (b *Bridge) offered(offer bus.Offer) {
 // deliver writes a job to the minions that its master grants, and to every
 // connection with no name, since any of those may be a minion that it targets.
 func (b *Bridge) deliver(ctx context.Context, offer bus.Offer) error {
-	claim := b.audience.claim(offer)
-	if claim.Bridge = b.node.Run; len(claim.Minions) == 0 && claim.Blind == nil {
+	claim := b.subscribers.claim(offer)
+	if claim.Bridge = b.node.Boot; len(claim.Minions) == 0 && claim.Blind == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
@@ -66,7 +66,7 @@ func (b *Bridge) deliver(ctx context.Context, offer bus.Offer) error {
 	sealed := fleet.Seal("", load.Marshal())
 	// Nearly always all subscribers take the same form, and it is signed and framed once.
 	envelopes, frames := map[*keyring.Key][]byte{}, map[form][]byte{}
-	for _, r := range b.audience.recipients(offer.JID, grant.Minions, claim.Blind != nil, published, deadline) {
+	for _, r := range b.subscribers.recipients(offer.JID, grant.Minions, claim.Blind != nil, published, deadline) {
 		r.master = b.pinnedKey(r.minion)
 		if envelopes[r.master] == nil {
 			if envelopes[r.master], err = b.envelope(sealed, r.master); err != nil {
@@ -106,12 +106,12 @@ type recipient struct {
 }
 
 // claim returns what this bridge could do for an offer.
-func (a *audience) claim(offer bus.Offer) bus.Claim {
+func (a *subscribers) claim(offer bus.Offer) bus.Claim {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	claim := bus.Claim{JID: offer.JID}
 	if !offer.Again {
-		for s := range a.nameless {
+		for s := range a.unidentified {
 			claim.Blind = append(claim.Blind, s.address)
 		}
 		slices.Sort(claim.Blind)
@@ -128,7 +128,7 @@ func (a *audience) claim(offer bus.Offer) bus.Claim {
 	return claim
 }
 
-func (a *audience) recipients(jid bus.JID, granted []bus.MinionID, blind bool, published, deadline time.Time) []recipient {
+func (a *subscribers) recipients(jid bus.JID, granted []bus.MinionID, blind bool, published, deadline time.Time) []recipient {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	recipients := make([]recipient, 0, len(granted))
@@ -145,7 +145,7 @@ func (a *audience) recipients(jid bus.JID, granted []bus.MinionID, blind bool, p
 			}
 		}
 	}
-	for s := range a.nameless {
+	for s := range a.unidentified {
 		if !blind {
 			break
 		}

@@ -18,9 +18,9 @@ import (
 // lane bounds what one kind of request has on the bus at once. Kinds do not wait
 // for one another, so a slow pillar delays no file and no return.
 type lane struct {
-	room    *semaphore.Weighted // in bytes
-	least   int                 // what a request counts for at least
-	timeout time.Duration
+	capacity *semaphore.Weighted // in bytes
+	least    int                 // what a request counts for at least
+	timeout  time.Duration
 }
 
 const (
@@ -82,7 +82,7 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 		}
 	case cmd == bus.CmdEvent && r.load.Text("pretag") == "syndic/"+id && b.node.MayBeSyndic(id):
 		cmd = bus.CmdSyndicEvent
-		b.audience.signedIn(p.address)                      // a site that had no minions could not answer its probe
+		b.subscribers.signedIn(p.address)                   // a site that had no minions could not answer its probe
 		for _, item := range r.load.Get("events").Items() { // this names its connection even if none of its minions is up
 			entry, _ := wire.Split(item)
 			if rest, ok := strings.CutPrefix(entry.Text("tag"), "salt/job/"); ok && strings.HasSuffix(rest, "/new") {
@@ -91,13 +91,13 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 		}
 	}
 	weight := int64(min(max(r.load.Size(), lane.least), heaviest))
-	if !lane.room.TryAcquire(weight) {
-		if err := lane.room.Acquire(ctx, weight); err != nil {
+	if !lane.capacity.TryAcquire(weight) {
+		if err := lane.capacity.Acquire(ctx, weight); err != nil {
 			return nil, err
 		}
 		// A return is worth storing even if its sender has given up.
 		if cmd != bus.CmdReturn && p.conn.Gone() {
-			lane.room.Release(weight)
+			lane.capacity.Release(weight)
 			return nil, errGone
 		}
 	}
@@ -107,7 +107,7 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 	if err == nil && lane != b.lanes.peers {
 		err = b.budgets.forReply(p, len(reply)) // in the lane, so that no more are made meanwhile
 	}
-	lane.room.Release(weight)
+	lane.capacity.Release(weight)
 	switch {
 	case err != nil:
 		return nil, err
@@ -127,7 +127,7 @@ func (b *Bridge) routeQuiet(ctx context.Context, answer bus.Answer) bool {
 	if kind == 0 {
 		return false
 	}
-	if kind == bus.QuietProbe && node == b.node.Run {
+	if kind == bus.QuietProbe && node == b.node.Boot {
 		b.probed(answer)
 		return true
 	}

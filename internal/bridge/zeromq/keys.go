@@ -87,7 +87,7 @@ func (b *Bridge) fleetKey(epoch bus.Epoch) *fleetKey {
 		// A minion that first met this key in a job just before the next change
 		// would sign in too late for it, and lose that job. So all fetch it now.
 		if old != nil {
-			b.audience.wakeAll()
+			b.subscribers.wakeAll()
 		}
 		return k
 	}
@@ -130,6 +130,6 @@ func (b *Bridge) keyChanged(id bus.MinionID) {
 		b.sessions.Delete(id)
 	}
 	for _, name := range []bus.MinionID{id, bus.Relay(id)} {
-		b.audience.dropUnless(name, func(s *subscriber) bool { return key.State == bus.KeyAccepted && s.pem == key.PEM(b.node.Name) })
+		b.subscribers.dropUnless(name, func(s *subscriber) bool { return key.State == bus.KeyAccepted && s.pem == key.PEM(b.node.Name) })
 	}
 }

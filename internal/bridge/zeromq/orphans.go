@@ -8,20 +8,20 @@ import (
 	"github.com/natron-salt/natron/internal/bus"
 )
 
-// orphanPatience is how long another bridge has to name its orphans.
-const orphanPatience = time.Second
+// orphanTimeout is how long another bridge has to name its orphans.
+const orphanTimeout = time.Second
 
 // spareRestarted keeps a job from minions that may have run it at another master, before they were identified there.
 // Such a minion has a connection newer than the job, from the address of one that closed without a name.
 // If that master does not answer, all the connections that it wrote to unnamed count as closed.
 func (b *Bridge) spareRestarted(ctx context.Context, jid bus.JID, grant bus.Grant, published, deadline time.Time) {
-	a := &b.audience
+	a := &b.subscribers
 	for bridge, addresses := range grant.Blind {
 		newer := a.openedSince(published, grant.Minions, addresses)
 		if len(newer) == 0 {
 			continue
 		}
-		asking, cancel := context.WithTimeout(ctx, orphanPatience)
+		asking, cancel := context.WithTimeout(ctx, orphanTimeout)
 		if closed, err := bus.Orphans.CallNode(asking, b.conn, bridge, jid); err == nil {
 			addresses = closed
 		}
@@ -37,7 +37,7 @@ func (b *Bridge) spareRestarted(ctx context.Context, jid bus.JID, grant bus.Gran
 }
 
 // openedSince returns the connections of some minions that were opened after a time, from one of some addresses.
-func (a *audience) openedSince(since time.Time, ids []bus.MinionID, addresses []string) (newer []*subscriber) {
+func (a *subscribers) openedSince(since time.Time, ids []bus.MinionID, addresses []string) (newer []*subscriber) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, id := range ids {
@@ -50,7 +50,7 @@ func (a *audience) openedSince(since time.Time, ids []bus.MinionID, addresses []
 	return newer
 }
 
-func (a *audience) orphansOf(_ context.Context, jid bus.JID) (addresses []string, _ error) {
+func (a *subscribers) orphansOf(_ context.Context, jid bus.JID) (addresses []string, _ error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for address, jobs := range a.orphans {

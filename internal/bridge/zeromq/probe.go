@@ -23,16 +23,16 @@ func (b *Bridge) probe(ctx context.Context, s *subscriber) {
 	fleet, _, err := b.currentFleetKey(ctx)
 	if err == nil {
 		err = b.withRSA(ctx, s.peer, func() error {
-			b.audience.mu.Lock()
+			b.subscribers.mu.Lock()
 			topic, filtered := s.topic()
 			// Under sign_pub_messages a minion takes only its pinned key, so during a rotation both are tried.
 			keys := b.ring.Keys()
 			master := keys[s.probes%len(keys)]
 			s.probes, s.lastProbe = s.probes+1, time.Now()
-			b.audience.mu.Unlock()
+			b.subscribers.mu.Unlock()
 			envelope, err := b.envelope(fleet.Seal("", wire.Marshal(value.NewDict(
 				"fun", "test.ping", "arg", value.NewList(), "tgt", "*", "tgt_type", "glob", "ret", "", "user", "natron",
-				"jid", bus.QuietJID(bus.QuietProbe, b.node.Run, s.token),
+				"jid", bus.QuietJID(bus.QuietProbe, b.node.Boot, s.token),
 			))), master)
 			if err == nil {
 				s.send(outgoing{framed: frame(topic, filtered, envelope)})
@@ -53,14 +53,14 @@ func (b *Bridge) probed(answer bus.Answer) {
 	if answer.Relayed {
 		name = bus.Relay(name)
 	}
-	if s := b.audience.name(token, name, key.PEM(b.node.Name)); s != nil {
-		b.crowd.trust(s.peer)
+	if s := b.subscribers.name(token, name, key.PEM(b.node.Name)); s != nil {
+		b.connections.trust(s.peer)
 		b.keyChanged(answer.Minion) // in case its key went in the meantime
 	}
 }
 
-// tend runs every second. It sends a share of the heartbeats, repeats probes and forgets what has expired.
-func (b *Bridge) tend(ctx context.Context, round int) {
+// maintain runs every second. It sends a share of the heartbeats, repeats probes and forgets what has expired.
+func (b *Bridge) maintain(ctx context.Context, round int) {
 	if b.options.PingOnRotate {
 		if _, _, err := b.currentFleetKey(ctx); err != nil {
 			b.log.Debug("cannot learn the fleet key", "error", err)
@@ -69,7 +69,7 @@ func (b *Bridge) tend(ctx context.Context, round int) {
 	const shares = uint64(heartbeat / time.Second)
 	now, ping := time.Now(), outgoing{framed: zmtp.PingFrame(0)}
 	expired := func(_ bus.JID, deadline time.Time) bool { return now.After(deadline) }
-	a := &b.audience
+	a := &b.subscribers
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, s := range a.byToken {

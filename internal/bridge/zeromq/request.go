@@ -55,7 +55,7 @@ func (b *Bridge) serveRequests(ctx context.Context, p *peer) error {
 
 func whyClosed(err error) string {
 	switch {
-	case errors.Is(err, errCrowded), errors.Is(err, errGreedy):
+	case errors.Is(err, errBudgetFull), errors.Is(err, errOverShare):
 		return "closed a connection, for the minion to send again: run jobs with large returns in batches"
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return "closed a connection on which a request stopped arriving: check the network to it"
@@ -109,7 +109,7 @@ func (b *Bridge) answer(ctx context.Context, p *peer, body []byte) (wire.Raw, er
 	case refusal != nil:
 		return b.refuse(p, envelope.Text("id"), refusal.Error()), nil
 	}
-	b.crowd.trust(p)
+	b.connections.trust(p)
 	if r.session != nil {
 		p.minion = r.session.id
 		if err := b.proved(ctx, p, r.session); err != nil {
@@ -131,7 +131,7 @@ func (b *Bridge) answerClear(ctx context.Context, p *peer, raw wire.Raw, tooOld 
 		return b.refuse(p, id, tooLargeForClear), nil
 	case tooOld:
 		if cmd == "_auth" && wire.ValidID(id) {
-			b.remark(id, p, bus.OldProtocol, false)
+			b.report(id, p, bus.OldProtocol, false)
 		}
 		return b.refuse(p, id, "its protocol is too old: upgrade the minion, or lower minimum_auth_version to 2"), nil
 	case cmd == "_auth":

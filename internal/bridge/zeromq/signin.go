@@ -95,11 +95,11 @@ func (b *Bridge) welcome(p *peer, in signIn, epoch bus.Epoch) (*keyring.Key, *va
 	if in.token != nil && token == nil {
 		trouble = bus.OtherMasterKey
 	} else {
-		b.audience.signedIn(p.address)
+		b.subscribers.signedIn(p.address)
 	}
 	s.offered.Store(master)
 	s.unproved.Store(true)
-	b.remark(in.id, p, trouble, false)
+	b.report(in.id, p, trouble, false)
 
 	fleet := b.fleetKey(epoch)
 	body := value.NewDict("enc", "pub", "pub_key", master.PEM, "publish_port", b.options.PublishPort)
@@ -147,7 +147,7 @@ func (b *Bridge) proved(ctx context.Context, p *peer, s *session) error {
 	if !s.unproved.Swap(false) {
 		return nil
 	}
-	b.remark(s.id, p, bus.NoTrouble, true)
+	b.report(s.id, p, bus.NoTrouble, true)
 	if offered := s.offered.Load(); len(b.ring.Keys()) > 1 && offered != b.pinnedKey(s.id) {
 		return b.node.Pins.Put(ctx, s.id, bus.Pin{Fingerprint: offered.Fingerprint})
 	}

@@ -59,7 +59,7 @@ type outgoing struct {
 func (b *Bridge) serveSubscriber(ctx context.Context, p *peer) error {
 	s := &subscriber{peer: p, token: bus.NewQuietToken()}
 	p.conn.IdleTimeout = silenceLimit
-	defer b.audience.leave(s)
+	defer b.subscribers.leave(s)
 	for {
 		frames, err := p.conn.Recv(maxSubscription)
 		if err != nil {
@@ -67,7 +67,7 @@ func (b *Bridge) serveSubscriber(ctx context.Context, p *peer) error {
 			return err
 		}
 		if message := frames[0]; len(message) > 0 && message[0] == 1 {
-			first, ok := b.audience.subscribe(s, string(message[1:]))
+			first, ok := b.subscribers.subscribe(s, string(message[1:]))
 			if !ok {
 				return errors.New("too many subscriptions")
 			}
@@ -84,9 +84,9 @@ func (b *Bridge) logEnd(s *subscriber, err error) {
 	s.mu.Unlock()
 	switch {
 	case lag != "":
-		b.audience.mu.Lock()
+		b.subscribers.mu.Lock()
 		minion := s.minion
-		b.audience.mu.Unlock()
+		b.subscribers.mu.Unlock()
 		b.warnings.Warn(b.log, "laggard "+s.address, "closed a subscriber that has stopped reading", "minion", minion, "address", s.address, "reason", lag, "dropped", loglimit.DroppedConnection)
 	case errors.Is(err, os.ErrDeadlineExceeded): // as a rule its host is off, which is no fault of the master
 		b.log.Info("closed a subscriber that answers no heartbeat", "address", s.address)

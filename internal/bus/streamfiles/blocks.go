@@ -100,7 +100,7 @@ const (
 	Message   Kind = iota
 	Erased         // a position that holds nothing any more
 	Tombstone      // says that the message at Seq was removed
-	Rubble         // bytes that are no record
+	Corrupt        // bytes that are no record
 )
 
 // Entry is one stretch of a block.
@@ -119,7 +119,7 @@ func (s *Stream) Entries(block []byte) iter.Seq[Entry] {
 		for at := 0; at < len(block); {
 			e, whole := s.entry(block[at:])
 			if !whole {
-				e = Entry{Kind: Rubble, Size: s.skip(block[at:], near)}
+				e = Entry{Kind: Corrupt, Size: s.skip(block[at:], near)}
 			} else {
 				near = e.Seq
 			}

@@ -149,9 +149,9 @@ func (s *Stream) summarize(path string, dense bool) (summary, error) {
 	found := summary{size: info.Size(), changed: info.ModTime()}
 	for e := range s.Entries(block) {
 		switch found.end = max(found.end, e.Seq); {
-		case e.Kind == Rubble && e.Offset+e.Size == len(block) && (e.Size < headSize || declaredSize(block[e.Offset:]) > e.Size):
+		case e.Kind == Corrupt && e.Offset+e.Size == len(block) && (e.Size < headSize || declaredSize(block[e.Offset:]) > e.Size):
 			found.torn = true
-		case e.Kind == Rubble:
+		case e.Kind == Corrupt:
 			return found, damagef("%s has %d unreadable bytes at offset %d", path, e.Size, e.Offset)
 		case e.Kind == Tombstone || e.Seq == 0:
 		case dense && found.last > 0 && e.Seq > found.last+1:

@@ -19,7 +19,7 @@ func (s *Service) runFor(ctx context.Context, request bus.RunnerCall) (bus.Runne
 	if err != nil || request.Async || result.Failed || !readsJobs(j) {
 		return result, err
 	}
-	v := s.records(ctx).sight(request.Caller)
+	v := s.records(ctx).visibility(request.Caller)
 	if v.all {
 		return result, nil
 	}
@@ -44,7 +44,7 @@ const maxLookups = 8
 const withheld = "VALUE_TRIMMED"
 
 // history narrows the result of a jobs runner.
-func (v *sight) history(c call, result any, depth int) any {
+func (v *visibility) history(c call, result any, depth int) any {
 	byName, isDict := result.(*value.Dict)
 	list, isList := result.(*value.List)
 	switch {
@@ -91,7 +91,7 @@ func unknownJob() *value.Dict {
 }
 
 // entry narrows the description of a job in place, and reports whether the viewer sees the job at all.
-func (v *sight) entry(jid bus.JID, entry *value.Dict, depth int) bool {
+func (v *visibility) entry(jid bus.JID, entry *value.Dict, depth int) bool {
 	j := v.job(jid)
 	seen, whole, visible := v.minionsOf(j)
 	if v.partial = v.partial || !whole; !visible || entry == nil {
@@ -126,7 +126,7 @@ func (v *sight) entry(jid bus.JID, entry *value.Dict, depth int) bool {
 
 // byMinion keeps the results of the minions on which the viewer sees a job.
 // Unless depth is negative, a result that is the event of a jobs runner is narrowed too.
-func (v *sight) byMinion(j *job, results *value.Dict, depth int) *value.Dict {
+func (v *visibility) byMinion(j *job, results *value.Dict, depth int) *value.Dict {
 	on, _ := v.of(j)
 	shown := value.NewDict()
 	for id, result := range results.All() {
@@ -143,7 +143,7 @@ func (v *sight) byMinion(j *job, results *value.Dict, depth int) *value.Dict {
 }
 
 // runnerEvent narrows the result in the event of a jobs runner.
-func (v *sight) runnerEvent(j *job, data any, depth int) any {
+func (v *visibility) runnerEvent(j *job, data any, depth int) any {
 	if event, _ := data.(*value.Dict); event.Has("return") {
 		if _, isText := event.Get("return").(string); !isText { // an error, or trimmed already
 			event.Set("return", v.history(j.calls[0], event.Get("return"), depth))

@@ -50,22 +50,22 @@ func (r *records) job(jid bus.JID) *job {
 	return j
 }
 
-// recordPatience is how long the first event of a runner waits for the record that is written just after it.
-const recordPatience = 250 * time.Millisecond
+// recordTimeout is how long the first event of a runner waits for the record that is written just after it.
+const recordTimeout = 250 * time.Millisecond
 
 func (r *records) await(jid bus.JID) {
 	if r.job(jid) == nil && r.err == nil {
-		_, r.err = r.s.node.Events.Await(r.ctx, bus.JobSubject(jid), 0, recordPatience)
+		_, r.err = r.s.node.Events.Await(r.ctx, bus.JobSubject(jid), 0, recordTimeout)
 		delete(r.jobs, jid)
 	}
 }
 
-// sight says what one viewer may see.
+// visibility says what one viewer may see.
 //
 // Everyone sees their own jobs. Of another's job, a viewer sees what happened on the
 // minions where they may run every function. With a grant to read jobs, they also see
 // it where they could have made the same call.
-type sight struct {
+type visibility struct {
 	*records
 	caller    bus.Caller // zero while judging for all who hold the same grants
 	held      rights
@@ -75,9 +75,9 @@ type sight struct {
 	partial   bool // something was left out
 }
 
-func (r *records) sight(caller bus.Caller) *sight {
+func (r *records) visibility(caller bus.Caller) *visibility {
 	rules, _ := r.s.policy.rules(caller, false)
-	v := &sight{records: r, caller: caller, held: rightsOf(rules)}
+	v := &visibility{records: r, caller: caller, held: rightsOf(rules)}
 	if r.s.policy.bars(caller) {
 		v.held = slices.DeleteFunc(v.held, func(g grant) bool { return g.scope == "" })
 	}
@@ -90,11 +90,13 @@ func (r *records) sight(caller bus.Caller) *sight {
 	return v
 }
 
-func (v *sight) may(form, name string) bool { return v.held.allowOnMaster(form, newCall(name, nil)) }
+func (v *visibility) may(form, name string) bool {
+	return v.held.allowOnMaster(form, newCall(name, nil))
+}
 
 // of returns the test for the minions on which the viewer sees a job, which may be
 // nil. If the viewer sees all of the job, whole is set.
-func (v *sight) of(j *job) (on func(bus.MinionID) bool, whole bool) {
+func (v *visibility) of(j *job) (on func(bus.MinionID) bool, whole bool) {
 	always := func(bus.MinionID) bool { return true }
 	switch {
 	case v.all, j != nil && j.Caller.Is(v.caller):
@@ -119,7 +121,7 @@ func (v *sight) of(j *job) (on func(bus.MinionID) bool, whole bool) {
 }
 
 // minionsOf returns the minions on which the viewer sees a job, and whether they see it at all.
-func (v *sight) minionsOf(j *job) (seen []bus.MinionID, whole, visible bool) {
+func (v *visibility) minionsOf(j *job) (seen []bus.MinionID, whole, visible bool) {
 	on, whole := v.of(j)
 	if j == nil || whole {
 		return nil, whole, whole
@@ -129,7 +131,7 @@ func (v *sight) minionsOf(j *job) (seen []bus.MinionID, whole, visible bool) {
 }
 
 // event returns an event's data as the viewer sees it, or nil. changed says that it is not all of it.
-func (v *sight) event(e bus.Event) (data wire.Raw, changed bool) {
+func (v *visibility) event(e bus.Event) (data wire.Raw, changed bool) {
 	part := strings.SplitN(e.Tag+"////", "/", 6)
 	show := func(visible bool) (wire.Raw, bool) {
 		if visible {
@@ -189,7 +191,7 @@ func (r *records) jobOf(e bus.Event) *job {
 }
 
 // announcement narrows the event that opens a job to the minions on which the viewer sees it.
-func (v *sight) announcement(e bus.Event, j *job) (wire.Raw, bool) {
+func (v *visibility) announcement(e bus.Event, j *job) (wire.Raw, bool) {
 	seen, whole, visible := v.minionsOf(j)
 	switch {
 	case whole:
@@ -207,7 +209,7 @@ func (v *sight) announcement(e bus.Event, j *job) (wire.Raw, bool) {
 }
 
 // nameOf returns the name under which jobs show the minion of an event.
-func (v *sight) nameOf(id bus.MinionID, e bus.Event) bus.MinionID {
+func (v *visibility) nameOf(id bus.MinionID, e bus.Event) bus.MinionID {
 	if e.Via == "" {
 		return id
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/natron-salt/natron/internal/bus"
 )
 
-const maxViewPatience = 30 * time.Second
+const maxViewTimeout = 30 * time.Second
 
 // news wakes the readers of views when a log or a token changes.
 type news struct {
@@ -47,11 +47,11 @@ func (n *news) next() <-chan struct{} {
 func (s *Service) readViews(ctx context.Context, query bus.ViewQuery) (views bus.Views, err error) {
 	changed, r := s.news.next(), s.records(ctx)
 	events, err := s.read(r, query.After, &views)
-	if err == nil && views.End == query.After && query.Patience > 0 {
+	if err == nil && views.End == query.After && query.Timeout > 0 {
 		select {
 		case <-changed:
 			events, err = s.read(r, query.After, &views)
-		case <-time.After(min(query.Patience, maxViewPatience)):
+		case <-time.After(min(query.Timeout, maxViewTimeout)):
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
@@ -141,7 +141,7 @@ func (b *viewBuilder) listOf(caller bus.Caller) int {
 	if index, ok := b.byCaller[identity]; ok {
 		return index
 	}
-	own := b.sight(caller)
+	own := b.visibility(caller)
 	var list []int
 	var key []byte
 	for i, index := range b.sharedBy(caller, own) {
@@ -161,7 +161,7 @@ func (b *viewBuilder) listOf(caller bus.Caller) int {
 	return index
 }
 
-func (b *viewBuilder) sharedBy(caller bus.Caller, own *sight) []int {
+func (b *viewBuilder) sharedBy(caller bus.Caller, own *visibility) []int {
 	rules, option := b.s.policy.rules(caller, false)
 	key := []string{option, caller.Login, string(caller.Grants), map[bool]string{true: "barred"}[b.s.policy.bars(caller)]}
 	for _, r := range rules {
@@ -191,7 +191,7 @@ func (b *viewBuilder) ownerOf(i int) bus.Caller {
 	return b.owners[i]
 }
 
-func (b *viewBuilder) show(v *sight, i int) int {
+func (b *viewBuilder) show(v *visibility, i int) int {
 	placed := b.events[i]
 	data, changed := v.event(placed.Event)
 	switch {

@@ -72,11 +72,11 @@ func (s *Service) add(ctx context.Context, entry bus.AuditEntry) (bus.None, erro
 // on this master. A reaction gets none: its entry could set off the next reaction.
 func (s *Service) noteJob(r bus.Record) {
 	jid := bus.JobOf(r.Subject)
-	if jid == "" || r.Subject != bus.JobSubject(jid) || r.ID.Run != s.node.Run {
+	if jid == "" || r.Subject != bus.JobSubject(jid) || r.ID.Boot != s.node.Boot {
 		return
 	}
 	var job bus.Job
-	if r.Decode(&job) != nil || job.Origin != s.node.Run || job.Caller.Cause != "" || job.Caller.User+job.Caller.Minion == "" {
+	if r.Decode(&job) != nil || job.Origin != s.node.Boot || job.Caller.Cause != "" || job.Caller.User+job.Caller.Minion == "" {
 		return
 	}
 	target := job.Target.Expression

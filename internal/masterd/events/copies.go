@@ -21,9 +21,9 @@ const (
 	// maxRemembered bounds the events of one window, and maxAlike those of one fingerprint; past them, copies are stored too.
 	maxRemembered = 200_000
 	maxAlike      = 100
-	// keeperPatience is how long a master waits for the keeper, and storePatience how long the keeper waits for an original to be stored.
-	keeperPatience = 4 * time.Second
-	storePatience  = 3 * time.Second
+	// keeperTimeout is how long a master waits for the keeper, and storeTimeout how long the keeper waits for an original to be stored.
+	keeperTimeout = 4 * time.Second
+	storeTimeout  = 3 * time.Second
 )
 
 // attempt is one master's storing of the originals in one request.
@@ -35,7 +35,7 @@ type attempt struct {
 // original is an event that has been stored, or is about to be.
 type original struct {
 	at  time.Time
-	via []bus.RunID
+	via []bus.BootID
 	by  *attempt
 }
 
@@ -83,7 +83,7 @@ func (c *copies) match(claim bus.EventClaim) (others []*attempt, own *attempt) {
 		if o := c.originalOf(e, claim.Via); o != nil {
 			others[i] = o.by
 		} else if c.now.count < maxRemembered && len(c.now.originals[key]) < maxAlike {
-			c.now.originals[key] = append(c.now.originals[key], &original{time.Now(), []bus.RunID{claim.Via}, own})
+			c.now.originals[key] = append(c.now.originals[key], &original{time.Now(), []bus.BootID{claim.Via}, own})
 			c.now.open[claim.Attempt] = own
 			c.now.count++
 		}
@@ -91,7 +91,7 @@ func (c *copies) match(claim bus.EventClaim) (others []*attempt, own *attempt) {
 	return others, own
 }
 
-func (c *copies) originalOf(e bus.Fingerprint, via bus.RunID) *original {
+func (c *copies) originalOf(e bus.Fingerprint, via bus.BootID) *original {
 	for _, o := range slices.Concat(c.before.originals[string(e.Sum)], c.now.originals[string(e.Sum)]) {
 		if fresh := !slices.Contains(o.via, via); time.Since(o.at) < copyWindow && (fresh || e.OneSend) {
 			if fresh {
@@ -105,7 +105,7 @@ func (c *copies) originalOf(e bus.Fingerprint, via bus.RunID) *original {
 
 // claim answers which events the asker can leave out, because their like is on a disk.
 func (c *copies) claim(ctx context.Context, claim bus.EventClaim) ([]bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	others, own := c.match(claim)
 	stored := make([]bool, len(others))
@@ -136,15 +136,15 @@ func (c *copies) settle(outcome bus.EventOutcome) {
 }
 
 // keeper returns the master that all choose for a minion while they see one another.
-func (s *Service) keeper(id bus.MinionID) bus.RunID {
-	weight := func(run bus.RunID) string {
-		sum := sha256.Sum256([]byte(string(run) + id))
+func (s *Service) keeper(id bus.MinionID) bus.BootID {
+	weight := func(boot bus.BootID) string {
+		sum := sha256.Sum256([]byte(string(boot) + id))
 		return string(sum[:])
 	}
-	keeper := s.node.Run
+	keeper := s.node.Boot
 	for _, peer := range s.node.Peers() {
-		if weight(peer.Run) > weight(keeper) {
-			keeper = peer.Run
+		if weight(peer.Boot) > weight(keeper) {
+			keeper = peer.Boot
 		}
 	}
 	return keeper
@@ -155,11 +155,11 @@ func (s *Service) store(ctx context.Context, sender bus.MinionID, events []bus.E
 	if len(s.node.Peers()) == 0 && !oneSend(events[0]) {
 		return s.node.Fire(ctx, events...)
 	}
-	claim := bus.EventClaim{Via: s.node.Run, Attempt: rand.Text()}
+	claim := bus.EventClaim{Via: s.node.Boot, Attempt: rand.Text()}
 	for _, e := range events {
 		claim.Events = append(claim.Events, fingerprint(e))
 	}
-	asking, cancel := context.WithTimeout(ctx, keeperPatience)
+	asking, cancel := context.WithTimeout(ctx, keeperTimeout)
 	defer cancel()
 	stored, err := bus.ClaimEvents.CallNode(asking, s.conn, s.keeper(sender), claim)
 	if err != nil {

@@ -75,7 +75,7 @@ func (r readers) list(ctx context.Context, _ bus.None) (states []bus.ReaderState
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	for _, peer := range r.node.Peers() {
-		theirs, _ := bus.ReaderConnections.CallNode(ctx, r.conn, peer.Run, bus.None{}) // a master that is silent serves no reader either
+		theirs, _ := bus.ReaderConnections.CallNode(ctx, r.conn, peer.Boot, bus.None{}) // a master that is silent serves no reader either
 		for name, n := range theirs {
 			counts[name] += n
 		}

@@ -60,13 +60,13 @@ func (s *Service) learn(ctx context.Context, all ...bus.MinionData) error {
 }
 
 // ask gets grains or pillar from the minions themselves, without changing anything there.
-func (s *Service) ask(ctx context.Context, ids []bus.MinionID, grains, pillar bool, patience time.Duration) (map[bus.MinionID]bus.MinionData, error) {
+func (s *Service) ask(ctx context.Context, ids []bus.MinionID, grains, pillar bool, timeout time.Duration) (map[bus.MinionID]bus.MinionData, error) {
 	lacking := func(wanted bool, have func(bus.MinionID) wire.Raw, function string) (map[bus.MinionID]wire.Raw, error) {
 		ids := slices.DeleteFunc(slices.Clone(ids), func(id bus.MinionID) bool { return !wanted || have(id) != nil })
 		if len(ids) == 0 {
 			return nil, nil
 		}
-		return bus.Ask.Call(ctx, s.conn, bus.Question{Minions: ids, Function: function, Patience: patience})
+		return bus.Ask.Call(ctx, s.conn, bus.Question{Minions: ids, Function: function, Timeout: timeout})
 	}
 	allGrains, err := lacking(grains, s.grains, "grains.items")
 	if err != nil {
@@ -93,8 +93,8 @@ func (s *Service) ask(ctx context.Context, ids []bus.MinionID, grains, pillar bo
 
 const (
 	// refillDelay gives a minion that has just started the time to send its data unasked.
-	refillDelay    = 2 * time.Second
-	refillPatience = 20 * time.Second
+	refillDelay   = 2 * time.Second
+	refillTimeout = 20 * time.Second
 )
 
 // refill asks newly connected minions for the grains and mine that the master
@@ -103,12 +103,12 @@ func (s *Service) refill(ctx context.Context) {
 	ids := s.presence.takeArrivals(refillDelay)
 	var err error
 	if s.cfg.MinionDataCache {
-		_, err = s.ask(ctx, ids, true, false, refillPatience)
+		_, err = s.ask(ctx, ids, true, false, refillTimeout)
 	}
 	ids = slices.DeleteFunc(ids, func(id bus.MinionID) bool { _, has := s.node.Mines.Get(id); return has || !s.keepsMine() })
 	if len(ids) > 0 && err == nil {
 		var answers map[bus.MinionID]wire.Raw
-		answers, err = bus.Ask.Call(ctx, s.conn, bus.Question{Minions: ids, Function: "mine.update", Patience: refillPatience})
+		answers, err = bus.Ask.Call(ctx, s.conn, bus.Question{Minions: ids, Function: "mine.update", Timeout: refillTimeout})
 		for id := range answers {
 			// One with no mine functions sends nothing, and should not be asked again. Any real mine is newer than this.
 			if s.node.Mines.Written(id) == 0 {

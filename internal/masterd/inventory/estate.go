@@ -14,8 +14,8 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
-// sitePatience is what a site gets to answer in, besides the time for which it may ask its minions.
-const sitePatience = 5 * time.Second
+// siteTimeout is what a site gets to answer in, besides the time for which it may ask its minions.
+const siteTimeout = 5 * time.Second
 
 // reading is a target as each site is to read it. An id or glob may end in @SITE, where SITE may be a glob.
 type reading struct {
@@ -119,11 +119,11 @@ func (r *reading) atSite(site string, namedOnly bool) (t siteTarget) {
 // estate gathers a resolution over all sites.
 type estate struct {
 	bus.Resolution
-	selection bus.Selection
-	sites     *bus.Sites
-	errands   map[string]*bus.Errand
-	listed    map[string]map[string]bool // for a list, the entries that each direct site needs
-	found     map[string]bool            // the entries that name a known minion
+	selection      bus.Selection
+	sites          *bus.Sites
+	siteDeliveries map[string]*bus.SiteDelivery
+	listed         map[string]map[string]bool // for a list, the entries that each direct site needs
+	found          map[string]bool            // the entries that name a known minion
 }
 
 func (e *estate) name(id bus.MinionID, site string) bus.MinionID {
@@ -140,17 +140,17 @@ func (e *estate) match(id bus.MinionID, site string) {
 	}
 }
 
-func (e *estate) errand(branch string) *bus.Errand {
-	if e.errands[branch] == nil {
-		e.errands[branch], e.listed[branch] = &bus.Errand{Site: branch, Target: e.Target}, map[string]bool{}
+func (e *estate) siteDelivery(branch string) *bus.SiteDelivery {
+	if e.siteDeliveries[branch] == nil {
+		e.siteDeliveries[branch], e.listed[branch] = &bus.SiteDelivery{Site: branch, Target: e.Target}, map[string]bool{}
 	}
-	return e.errands[branch]
+	return e.siteDeliveries[branch]
 }
 
-func (e *estate) away(id bus.MinionID, head bus.Roster, reason string) {
+func (e *estate) away(id bus.MinionID, head bus.SiteInventory, reason string) {
 	e.Away = append(e.Away, bus.Silence{Minion: e.name(id, head.Site), Reason: reason})
-	if errand := e.errand(head.Branch); id != "*" {
-		errand.Barred = append(errand.Barred, id+"@"+head.Site)
+	if siteDelivery := e.siteDelivery(head.Branch); id != "*" {
+		siteDelivery.Barred = append(siteDelivery.Barred, id+"@"+head.Site)
 	}
 }
 
@@ -163,7 +163,7 @@ func (s *Service) resolveEstate(ctx context.Context, selection bus.Selection) (b
 	sites, own := s.node.Sites, s.node.Sites.Own()
 	here, local := r.atSite(own, false), selection
 	local.Target = here.Target
-	e := &estate{selection: selection, sites: sites, errands: map[string]*bus.Errand{}, listed: map[string]map[string]bool{}, found: map[string]bool{}}
+	e := &estate{selection: selection, sites: sites, siteDeliveries: map[string]*bus.SiteDelivery{}, listed: map[string]map[string]bool{}, found: map[string]bool{}}
 	if e.Resolution, err = s.resolve(ctx, local); err != nil {
 		return e.Resolution, err
 	}
@@ -191,7 +191,7 @@ func (s *Service) resolveEstate(ctx context.Context, selection bus.Selection) (b
 		case head.Stock && !selection.Named:
 			e.addStock(head, t)
 		case e.ByID:
-			err = s.judgeRoster(e, head, t)
+			err = s.judgeInventory(e, head, t)
 		case !head.Stock:
 			asked = append(asked, head.Branch)
 		}
@@ -205,10 +205,10 @@ func (s *Service) resolveEstate(ctx context.Context, selection bus.Selection) (b
 }
 
 // addStock sends a job to a site whose minions cannot be predicted.
-func (e *estate) addStock(head bus.Roster, t siteTarget) {
-	errand := e.errand(head.Branch)
+func (e *estate) addStock(head bus.SiteInventory, t siteTarget) {
+	siteDelivery := e.siteDelivery(head.Branch)
 	if head.Parent == "" {
-		errand.Target = t.Target
+		siteDelivery.Target = t.Target
 	}
 	for _, entries := range t.entries {
 		for _, entry := range entries {
@@ -224,25 +224,25 @@ func (e *estate) addStock(head bus.Roster, t siteTarget) {
 	}
 }
 
-func (s *Service) judgeRoster(e *estate, head bus.Roster, t siteTarget) error {
+func (s *Service) judgeInventory(e *estate, head bus.SiteInventory, t siteTarget) error {
 	matcher, err := s.compile(t.Target, false)
 	if err != nil {
 		return err
 	}
-	var residents []bus.Resident
+	var minions []bus.SiteMinion
 	if ids, literal := matcher.IDs(); literal {
 		for _, id := range ids {
-			if r, ok := e.sites.Resident(head.Site, id); ok {
-				residents = append(residents, r)
+			if r, ok := e.sites.Minion(head.Site, id); ok {
+				minions = append(minions, r)
 			}
 		}
 	} else {
-		residents = slices.DeleteFunc(e.sites.Residents(head.Site), func(r bus.Resident) bool { return !matcher.Matches(target.Minion{ID: r.ID}) })
+		minions = slices.DeleteFunc(e.sites.Minions(head.Site), func(r bus.SiteMinion) bool { return !matcher.Matches(target.Minion{ID: r.ID}) })
 	}
 	unreachable := e.sites.Unreachable(head.Site)
-	for _, r := range residents {
+	for _, r := range minions {
 		e.match(r.ID, head.Site)
-		e.errand(head.Branch)
+		e.siteDelivery(head.Branch)
 		for _, entry := range t.entries[r.ID] {
 			e.found[entry], e.listed[head.Branch][entry] = true, true
 		}
@@ -259,7 +259,7 @@ func (s *Service) judgeRoster(e *estate, head bus.Roster, t siteTarget) error {
 func (s *Service) askSites(ctx context.Context, e *estate, branches []string) {
 	question := e.selection
 	question.Target, question.Qualified = e.Target, true
-	ctx, cancel := context.WithTimeout(ctx, 2*question.Patience+sitePatience)
+	ctx, cancel := context.WithTimeout(ctx, 2*question.Timeout+siteTimeout)
 	defer cancel()
 	answers, failures := make([]bus.Resolution, len(branches)), make([]error, len(branches))
 	var asking sync.WaitGroup
@@ -276,8 +276,8 @@ func (s *Service) askSites(ctx context.Context, e *estate, branches []string) {
 			e.away("*", head, reason+", so its minions could not be judged")
 			continue
 		}
-		e.errand(branch)
-		within := func(name bus.MinionID) (bus.MinionID, bus.Roster, bool) {
+		e.siteDelivery(branch)
+		within := func(name bus.MinionID) (bus.MinionID, bus.SiteInventory, bool) {
 			id, site := bus.Split(name)
 			head, _ := e.sites.Get(site)
 			return id, head, head.Branch == branch && wire.ValidID(id)
@@ -304,11 +304,11 @@ func (e *estate) finish(r *reading) bus.Resolution {
 	if isList {
 		e.Missing = slices.DeleteFunc(slices.Clone(r.words), func(entry string) bool { return e.found[entry] })
 	}
-	for branch, errand := range e.errands {
+	for branch, siteDelivery := range e.siteDeliveries {
 		if needed := e.listed[branch]; isList && len(needed) > 0 { // a site learns nothing of the others' minions
-			errand.Target = bus.ListTarget(slices.DeleteFunc(slices.Clone(r.words), func(entry string) bool { return !needed[entry] }))
+			siteDelivery.Target = bus.ListTarget(slices.DeleteFunc(slices.Clone(r.words), func(entry string) bool { return !needed[entry] }))
 		}
-		e.Plan.Errands = append(e.Plan.Errands, *errand)
+		e.Plan.SiteDeliveries = append(e.Plan.SiteDeliveries, *siteDelivery)
 	}
 	return e.Resolution
 }

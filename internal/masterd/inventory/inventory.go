@@ -47,14 +47,14 @@ func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn
 	}
 	return s, errors.Join(
 		bus.PresenceChanges.Subscribe(conn, s.presenceChanged),
-		bus.Remarks.Subscribe(conn, s.remarked),
+		bus.ConnectionReports.Subscribe(conn, s.connectionReported),
 		bus.Resolve.Serve(conn, 256, s.resolveEstate),
-		bus.ReadRoster.Serve(conn, 16, s.readRoster),
+		bus.ReadInventory.Serve(conn, 16, s.readInventory),
 		bus.PresentEverywhere.Serve(conn, 16, s.presentEverywhere),
 		bus.SiteTree.Serve(conn, 16, s.siteTree),
-		bus.Whereabouts.Serve(conn, 64, s.whereabouts),
+		bus.ReadReachability.Serve(conn, 64, s.readReachability),
 		bus.Present.Serve(conn, 16, func(context.Context, bus.None) (map[bus.MinionID]string, error) { return s.presence.all(), nil }),
-		bus.HasRoom.Serve(conn, 64, s.hasRoom),
+		bus.MaySignIn.Serve(conn, 64, s.maySignIn),
 		bus.Learn.Serve(conn, 1024, func(ctx context.Context, data bus.MinionData) (bus.None, error) {
 			return bus.None{}, s.learn(ctx, data)
 		}),

@@ -17,7 +17,7 @@ const bridgeSilence = 3500 * time.Millisecond
 // presence is who holds which minion, as the bridges of all masters report it.
 type presence struct {
 	mu       sync.Mutex
-	bridges  map[bus.RunID]*bridge
+	bridges  map[bus.BootID]*bridge
 	holders  map[bus.MinionID]int       // how many bridges hold each minion
 	active   map[bus.MinionID]time.Time // when a minion last left or signed in
 	suspects map[bus.MinionID]suspect
@@ -28,10 +28,10 @@ type bridge struct {
 	version  uint64
 	heard    time.Time
 	arriving int
-	minions  map[bus.MinionID]link
+	minions  map[bus.MinionID]connection
 }
 
-type link struct {
+type connection struct {
 	address string
 	since   time.Time
 }
@@ -42,7 +42,7 @@ type arrival struct {
 }
 
 func (p *presence) init() {
-	p.bridges, p.holders = map[bus.RunID]*bridge{}, map[bus.MinionID]int{}
+	p.bridges, p.holders = map[bus.BootID]*bridge{}, map[bus.MinionID]int{}
 	p.active, p.suspects = map[bus.MinionID]time.Time{}, map[bus.MinionID]suspect{}
 }
 
@@ -52,7 +52,7 @@ func (s *Service) presenceChanged(notice bus.Presence) {
 	defer p.mu.Unlock()
 	b := p.bridges[notice.Node]
 	if b == nil {
-		b = &bridge{minions: map[bus.MinionID]link{}}
+		b = &bridge{minions: map[bus.MinionID]connection{}}
 		p.bridges[notice.Node] = b
 	}
 	if b.heard = time.Now(); notice.Version <= b.version {
@@ -68,37 +68,37 @@ func (s *Service) presenceChanged(notice bus.Presence) {
 			return
 		}
 		gone := maps.Clone(b.minions)
-		for _, l := range all.Links {
+		for _, l := range all.Connections {
 			delete(gone, l.Minion)
 		}
 		for id := range gone {
-			all.Links = append(all.Links, bus.Link{Minion: id})
+			all.Connections = append(all.Connections, bus.Connection{Minion: id})
 		}
 		notice = all
 	}
 	b.version, b.arriving = notice.Version, notice.Arriving
-	for _, l := range notice.Links {
-		s.link(notice.Node, b, l)
+	for _, l := range notice.Connections {
+		s.connection(notice.Node, b, l)
 	}
 }
 
-// link applies one change. The caller holds the lock.
-func (s *Service) link(node bus.RunID, b *bridge, l bus.Link) {
+// connection applies one change. The caller holds the lock.
+func (s *Service) connection(node bus.BootID, b *bridge, l bus.Connection) {
 	p, now := &s.presence, time.Now()
 	was, held := b.minions[l.Minion]
 	if held == l.Up {
 		return
 	}
 	if syndic, relay := bus.SyndicOf(l.Minion); relay {
-		if b.minions[l.Minion] = (link{l.Address, now}); !l.Up {
+		if b.minions[l.Minion] = (connection{l.Address, now}); !l.Up {
 			delete(b.minions, l.Minion)
 		}
 		s.node.Sites.SetRelay(syndic, slices.ContainsFunc(slices.Collect(maps.Values(p.bridges)), func(b *bridge) bool { _, held := b.minions[l.Minion]; return held }))
 		return
 	}
-	seen := bus.Sighting{Address: l.Address, Master: s.node.Name, Connected: now}
+	seen := bus.LastSeen{Address: l.Address, Master: s.node.Name, Connected: now}
 	if l.Up {
-		b.minions[l.Minion] = link{l.Address, now}
+		b.minions[l.Minion] = connection{l.Address, now}
 		p.holders[l.Minion]++
 		delete(p.suspects, l.Minion)
 	} else {
@@ -109,7 +109,7 @@ func (s *Service) link(node bus.RunID, b *bridge, l bus.Link) {
 		p.active[l.Minion] = now
 		seen.Address, seen.Connected, seen.Disconnected = was.address, was.since, now
 	}
-	if node == s.node.Run && s.node.Accepted(l.Minion) {
+	if node == s.node.Boot && s.node.Accepted(l.Minion) {
 		s.node.State.Offer(s.node.Seen.Record(l.Minion, seen))
 		if l.Up {
 			p.arrivals = append(p.arrivals, arrival{l.Minion, now})
@@ -123,9 +123,9 @@ func (s *Service) review(context.Context) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for node, b := range p.bridges {
-		if node != s.node.Run && time.Since(b.heard) > bridgeSilence {
+		if node != s.node.Boot && time.Since(b.heard) > bridgeSilence {
 			for id := range b.minions {
-				s.link(node, b, bus.Link{Minion: id})
+				s.connection(node, b, bus.Connection{Minion: id})
 			}
 			delete(p.bridges, node)
 		}
@@ -166,7 +166,7 @@ func (p *presence) all() map[bus.MinionID]string {
 }
 
 // await waits a moment for a notice that is known to be on its way.
-func (p *presence) await(ctx context.Context, node bus.RunID, version uint64) {
+func (p *presence) await(ctx context.Context, node bus.BootID, version uint64) {
 	for start := time.Now(); version > 0 && time.Since(start) < time.Second && ctx.Err() == nil; time.Sleep(time.Millisecond) {
 		p.mu.Lock()
 		b := p.bridges[node]
@@ -178,7 +178,7 @@ func (p *presence) await(ctx context.Context, node bus.RunID, version uint64) {
 	}
 }
 
-func (s *Service) hasRoom(_ context.Context, query bus.RoomQuery) (bool, error) {
+func (s *Service) maySignIn(_ context.Context, query bus.MinionLimitQuery) (bool, error) {
 	p := &s.presence
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -62,8 +62,8 @@ func (s *Service) resolve(ctx context.Context, selection bus.Selection) (bus.Res
 			}
 		}
 	}
-	if r.Unjudged = len(unjudged); r.Unjudged > 0 && selection.Patience > 0 {
-		if err := s.judgeLive(ctx, matcher, unjudged, selection.Patience, &r); err != nil {
+	if r.Unjudged = len(unjudged); r.Unjudged > 0 && selection.Timeout > 0 {
+		if err := s.judgeLive(ctx, matcher, unjudged, selection.Timeout, &r); err != nil {
 			return r, err
 		}
 	}
@@ -73,13 +73,13 @@ func (s *Service) resolve(ctx context.Context, selection bus.Selection) (bus.Res
 }
 
 // judgeLive judges minions by asking those that are connected.
-func (s *Service) judgeLive(ctx context.Context, matcher *target.Matcher, ids []bus.MinionID, patience time.Duration, r *bus.Resolution) error {
+func (s *Service) judgeLive(ctx context.Context, matcher *target.Matcher, ids []bus.MinionID, timeout time.Duration, r *bus.Resolution) error {
 	// Just after a start, the minions have connected but not yet said who they are.
-	if version, err := bus.Settle.CallNode(ctx, s.conn, s.node.Run, bus.None{}); err == nil {
-		s.presence.await(ctx, s.node.Run, version)
+	if version, err := bus.Settle.CallNode(ctx, s.conn, s.node.Boot, bus.None{}); err == nil {
+		s.presence.await(ctx, s.node.Boot, version)
 	}
 	ids = slices.DeleteFunc(ids, func(id bus.MinionID) bool { return !s.presence.connected(id) })
-	told, err := s.ask(ctx, ids, matcher.UsesGrains(), matcher.UsesPillar(), patience)
+	told, err := s.ask(ctx, ids, matcher.UsesGrains(), matcher.UsesPillar(), timeout)
 	for _, id := range ids {
 		switch matcher.Judge(s.minion(matcher, id, told[id])) {
 		case target.Unknown:

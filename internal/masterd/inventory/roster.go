@@ -11,15 +11,15 @@ import (
 )
 
 const (
-	// A roster is compared this often while minions come and go, and otherwise each rosterPatience.
-	rosterInterval = 100 * time.Millisecond
-	rosterPatience = time.Second
-	// rosterPage is where a change ends, in minions.
-	rosterPage = 20_000
+	// A roster is compared this often while minions come and go, and otherwise each siteInventoryWait.
+	inventoryInterval = 100 * time.Millisecond
+	siteInventoryWait = time.Second
+	// inventoryPage is where a change ends, in minions.
+	inventoryPage = 20_000
 )
 
-// ownRoster returns the rows that the level above is to hold of this site and those below.
-func (s *Service) ownRoster() map[string]bus.Roster {
+// ownInventory returns the rows that the level above is to hold of this site and those below.
+func (s *Service) ownInventory() map[string]bus.SiteInventory {
 	present := s.presence.all()
 	var ids []bus.MinionID
 	for id := range s.node.Keys.All() {
@@ -31,12 +31,12 @@ func (s *Service) ownRoster() map[string]bus.Roster {
 	for _, away := range s.away(ids) {
 		reasons[away.Minion] = away.Reason
 	}
-	residents := make([]bus.Resident, len(ids))
+	minions := make([]bus.SiteMinion, len(ids))
 	for i, id := range ids {
-		residents[i] = bus.Resident{ID: id, Address: present[id], Away: reasons[id]}
+		minions[i] = bus.SiteMinion{ID: id, Address: present[id], Away: reasons[id]}
 	}
-	rows := bus.RosterRows(s.node.Sites.Own(), residents)
-	for key, row := range s.node.Sites.Rosters.All() {
+	rows := bus.InventoryRows(s.node.Sites.Own(), minions)
+	for key, row := range s.node.Sites.Inventories.All() {
 		if row.Branch = ""; key == row.Site {
 			row.Down = s.node.Sites.DownSince(row)
 			row = row.Sealed()
@@ -46,17 +46,17 @@ func (s *Service) ownRoster() map[string]bus.Roster {
 	return rows
 }
 
-func (s *Service) readRoster(ctx context.Context, known map[string]string) (change bus.RosterChange, _ error) {
-	for start, compared := time.Now(), uint64(0); time.Since(start) < rosterPatience && ctx.Err() == nil; time.Sleep(rosterInterval) {
+func (s *Service) readInventory(ctx context.Context, known map[string]string) (change bus.InventoryChange, _ error) {
+	for start, compared := time.Now(), uint64(0); time.Since(start) < siteInventoryWait && ctx.Err() == nil; time.Sleep(inventoryInterval) {
 		if version := s.node.State.End() + 1; version == compared {
 			continue
 		} else {
 			compared = version
 		}
-		rows, size := s.ownRoster(), 0
+		rows, size := s.ownInventory(), 0
 		change.Gone = slices.DeleteFunc(slices.Collect(maps.Keys(known)), func(key string) bool { _, stays := rows[key]; return stays })
-		maps.DeleteFunc(rows, func(key string, row bus.Roster) bool {
-			if known[key] == row.Digest || size > rosterPage {
+		maps.DeleteFunc(rows, func(key string, row bus.SiteInventory) bool {
+			if known[key] == row.Digest || size > inventoryPage {
 				return true
 			}
 			size += len(row.Minions)
@@ -82,7 +82,7 @@ func (s *Service) presentEverywhere(context.Context, bus.None) (map[bus.MinionID
 		if sites.Unreachable(head.Site) != "" {
 			continue
 		}
-		for _, r := range sites.Residents(head.Site) {
+		for _, r := range sites.Minions(head.Site) {
 			if r.Address != "" {
 				all[sites.Name(r.ID, head.Site)] = r.Address
 			}
@@ -100,7 +100,7 @@ func (s *Service) siteTree(ctx context.Context, _ bus.None) (tree []bus.SiteStat
 	var asking sync.WaitGroup
 	for _, head := range heads {
 		link, up := sites.Link(head.Site)
-		if backlogs.Store(head.Site, link.Backlog); up && slices.ContainsFunc(heads, func(h bus.Roster) bool { return h.Parent == head.Site }) {
+		if backlogs.Store(head.Site, link.Backlog); up && slices.ContainsFunc(heads, func(h bus.SiteInventory) bool { return h.Parent == head.Site }) {
 			asking.Go(func() {
 				below, _ := bus.SiteTreeBelow.CallLink(ctx, s.node, link, bus.None{}) // without an answer, those backlogs show as none
 				for _, status := range below {
@@ -126,7 +126,7 @@ func (s *Service) siteTree(ctx context.Context, _ bus.None) (tree []bus.SiteStat
 					status.Backlog = backlog.(uint64)
 				}
 			}
-			for _, r := range sites.Residents(head.Site) {
+			for _, r := range sites.Minions(head.Site) {
 				if status.Minions++; r.Address != "" && status.Trouble == "" {
 					status.Connected++
 				}
@@ -140,35 +140,35 @@ func (s *Service) siteTree(ctx context.Context, _ bus.None) (tree []bus.SiteStat
 }
 
 // whyAnywhere tells the story of a minion of any site.
-func (s *Service) whyAnywhere(ctx context.Context, name bus.MinionID) (story bus.Story, err error) {
+func (s *Service) whyAnywhere(ctx context.Context, name bus.MinionID) (diagnosis bus.Diagnosis, err error) {
 	sites := s.node.Sites
 	id, site := sites.Find(name)
 	head, below := sites.Get(site)
 	switch reason := sites.Unreachable(site); {
 	case !below:
-		story, err = s.why(ctx, id)
+		diagnosis, err = s.why(ctx, id)
 		if grant, ok := s.node.Grants.Get(id); ok {
-			story.Syndic = grant.Site
+			diagnosis.Syndic = grant.Site
 		}
 	case reason == "" && (!head.Stock || head.Parent != ""):
-		ctx, cancel := context.WithTimeout(ctx, sitePatience)
+		ctx, cancel := context.WithTimeout(ctx, siteTimeout)
 		defer cancel()
-		story, err = bus.WhyBelow.Call(ctx, s.node, head.Branch, id+"@"+site)
+		diagnosis, err = bus.WhyBelow.Call(ctx, s.node, head.Branch, id+"@"+site)
 	case reason == "":
-		story.Whereabout.Reason = "unknown, since its syndic speaks only Salt's protocol: ask that site's master"
+		diagnosis.Reachability.Reason = "unknown, since its syndic speaks only Salt's protocol: ask that site's master"
 	default:
-		story.Whereabout.Reason = reason
+		diagnosis.Reachability.Reason = reason
 	}
-	if _, known := sites.Resident(site, id); known && story.Key == bus.KeyAbsent {
-		story.Key = bus.KeyAccepted
+	if _, known := sites.Minion(site, id); known && diagnosis.Key == bus.KeyAbsent {
+		diagnosis.Key = bus.KeyAccepted
 	}
-	if story.Others = nil; sites.Any() {
-		story.Site = site
+	if diagnosis.Others = nil; sites.Any() {
+		diagnosis.Site = site
 	}
 	for _, home := range sites.Homes(id) {
 		if home != site {
-			story.Others = append(story.Others, id+"@"+home)
+			diagnosis.Others = append(diagnosis.Others, id+"@"+home)
 		}
 	}
-	return story, err
+	return diagnosis, err
 }

@@ -32,7 +32,7 @@ type suspect struct {
 	reported    bool
 }
 
-func (s *Service) remarked(r bus.Remark) {
+func (s *Service) connectionReported(r bus.ConnectionReport) {
 	p, now := &s.presence, time.Now()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -42,7 +42,7 @@ func (s *Service) remarked(r bus.Remark) {
 			return
 		}
 		delete(p.suspects, r.Minion)
-		if seen, _ := s.node.Seen.Get(r.Minion); seen.Trouble != bus.NoTrouble && r.Node == s.node.Run {
+		if seen, _ := s.node.Seen.Get(r.Minion); seen.Trouble != bus.NoTrouble && r.Node == s.node.Boot {
 			seen.Trouble, seen.TroubleSince = bus.NoTrouble, time.Time{}
 			s.node.State.Offer(s.node.Seen.Record(r.Minion, seen))
 		}
@@ -53,7 +53,7 @@ func (s *Service) remarked(r bus.Remark) {
 		return
 	}
 	if known.trouble != r.Trouble {
-		known = suspect{trouble: r.Trouble, since: now, own: r.Node == s.node.Run}
+		known = suspect{trouble: r.Trouble, since: now, own: r.Node == s.node.Boot}
 	}
 	known.address, known.last = r.Address, now
 	p.suspects[r.Minion] = known
@@ -92,14 +92,14 @@ func troubleText(trouble bus.Trouble) string {
 
 func clock(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
 
-// whereabout says why a minion is not connected. The caller holds the lock.
-func (s *Service) whereabout(id bus.MinionID) bus.Whereabout {
+// reachability says why a minion is not connected. The caller holds the lock.
+func (s *Service) reachability(id bus.MinionID) bus.Reachability {
 	p := &s.presence
 	if p.holders[id] > 0 {
 		if known := p.suspects[id]; known.trouble != bus.NoTrouble && time.Since(known.since) >= strandedAfter {
-			return bus.Whereabout{Connected: true, Reason: troubleText(known.trouble)}
+			return bus.Reachability{Connected: true, Reason: troubleText(known.trouble)}
 		}
-		return bus.Whereabout{Connected: true}
+		return bus.Reachability{Connected: true}
 	}
 	key, _ := s.node.Keys.Get(id)
 	seen, _ := s.node.Seen.Get(id)
@@ -126,15 +126,15 @@ func (s *Service) whereabout(id bus.MinionID) bus.Whereabout {
 	if key.Conflict() {
 		reason += "; masters have accepted different keys for it"
 	}
-	return bus.Whereabout{Reason: reason}
+	return bus.Reachability{Reason: reason}
 }
 
-func (s *Service) whereabouts(_ context.Context, ids []bus.MinionID) ([]bus.Whereabout, error) {
+func (s *Service) readReachability(_ context.Context, ids []bus.MinionID) ([]bus.Reachability, error) {
 	s.presence.mu.Lock()
 	defer s.presence.mu.Unlock()
-	all := make([]bus.Whereabout, len(ids))
+	all := make([]bus.Reachability, len(ids))
 	for i, id := range ids {
-		all[i] = s.whereabout(id)
+		all[i] = s.reachability(id)
 	}
 	return all, nil
 }
@@ -155,53 +155,53 @@ func (s *Service) away(ids []bus.MinionID) (away []bus.Silence) {
 	}
 	for _, id := range ids {
 		if p.holders[id] == 0 && !recent(p.active[id]) && !recent(s.node.Keys.Written(id).Time()) {
-			away = append(away, bus.Silence{Minion: id, Reason: s.whereabout(id).Reason})
+			away = append(away, bus.Silence{Minion: id, Reason: s.reachability(id).Reason})
 		}
 	}
 	return away
 }
 
-func (s *Service) why(_ context.Context, id bus.MinionID) (bus.Story, error) {
+func (s *Service) why(_ context.Context, id bus.MinionID) (bus.Diagnosis, error) {
 	hash, err := wire.HashNamed(s.cfg.HashType)
 	if err != nil {
-		return bus.Story{}, err
+		return bus.Diagnosis{}, err
 	}
 	key, _ := s.node.Keys.Get(id)
 	denied, _ := s.node.Denied.Get(id)
-	story := bus.Story{Key: key.State, Fingerprint: wire.Fingerprint(key.PEM(s.node.Name), hash), DeniedKey: wire.Fingerprint(denied, hash)}
-	story.Sighting, _ = s.node.Seen.Get(id)
+	diagnosis := bus.Diagnosis{Key: key.State, Fingerprint: wire.Fingerprint(key.PEM(s.node.Name), hash), DeniedKey: wire.Fingerprint(denied, hash)}
+	diagnosis.LastSeen, _ = s.node.Seen.Get(id)
 	if key.Conflict() {
 		var offers []string
 		for _, offer := range key.Offers {
 			offers = append(offers, offer.Master+" accepted "+wire.Fingerprint(offer.PEM, hash))
 		}
-		story.Conflict = strings.Join(offers, "; ")
+		diagnosis.Conflict = strings.Join(offers, "; ")
 	}
 	if grains, ok := s.grains(id).Value().(*value.Dict); ok {
-		story.Grains, story.Version = s.node.Grains.Written(id).Time(), "Salt "+grains.Text("saltversion")
+		diagnosis.Grains, diagnosis.Version = s.node.Grains.Written(id).Time(), "Salt "+grains.Text("saltversion")
 		if grains.Has("natronversion") {
-			story.Version = "natron-minion " + grains.Text("natronversion")
+			diagnosis.Version = "natron-minion " + grains.Text("natronversion")
 		}
 	}
 	if s.pillar(id) != nil {
-		story.Pillar = s.node.Pillars.Written(id).Time()
+		diagnosis.Pillar = s.node.Pillars.Written(id).Time()
 	}
 	if mine, _ := s.node.Mines.Get(id); mine.Truth() {
-		story.Mine = s.node.Mines.Written(id).Time()
+		diagnosis.Mine = s.node.Mines.Written(id).Time()
 	}
-	names := map[bus.RunID]string{s.node.Run: s.node.Name}
+	names := map[bus.BootID]string{s.node.Boot: s.node.Name}
 	for _, peer := range s.node.Peers() {
-		names[peer.Run] = peer.Name
+		names[peer.Boot] = peer.Name
 	}
 	p := &s.presence
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	story.Whereabout = s.whereabout(id)
+	diagnosis.Reachability = s.reachability(id)
 	for node, b := range p.bridges {
 		if l, held := b.minions[id]; held {
-			story.Holders = append(story.Holders, fmt.Sprintf("to %s from %s, since %s", cmp.Or(names[node], "a master that is out of reach"), l.address, clock(l.since)))
+			diagnosis.Holders = append(diagnosis.Holders, fmt.Sprintf("to %s from %s, since %s", cmp.Or(names[node], "a master that is out of reach"), l.address, clock(l.since)))
 		}
 	}
-	slices.Sort(story.Holders)
-	return story, nil
+	slices.Sort(diagnosis.Holders)
+	return diagnosis, nil
 }

@@ -22,7 +22,7 @@ func (s *Service) describe() bus.MasterStatus {
 	}
 	s.presence.mu.Lock()
 	defer s.presence.mu.Unlock()
-	if b := s.presence.bridges[s.node.Run]; b != nil {
+	if b := s.presence.bridges[s.node.Boot]; b != nil {
 		for id := range b.minions {
 			status.Minions += min(s.presence.holders[id], 1) // not a relay
 		}
@@ -45,7 +45,7 @@ func (s *Service) status(ctx context.Context, _ bus.None) (bus.ClusterStatus, er
 	peers := s.node.Peers()
 	for _, peer := range peers {
 		ask, cancel := context.WithTimeout(ctx, 2*time.Second)
-		described, err := bus.Describe.CallNode(ask, s.conn, peer.Run, bus.None{})
+		described, err := bus.Describe.CallNode(ask, s.conn, peer.Boot, bus.None{})
 		cancel()
 		if err != nil {
 			described = bus.MasterStatus{Name: peer.Name, Started: peer.Started, Fault: "it does not answer"}
@@ -62,11 +62,11 @@ func (s *Service) status(ctx context.Context, _ bus.None) (bus.ClusterStatus, er
 		warn("%d of the masters in bus.peers cannot be reached", missing)
 	}
 	status.Warnings = append(append(status.Warnings, s.node.Refusals()...), s.compareTrees(ctx)...)
-	for _, aside := range s.node.Asides() {
-		if aside.Salvaged {
-			warn("the stream %s was found damaged, and has been refilled: check the disk, then remove %s", aside.Stream, aside.Dir)
+	for _, damaged := range s.node.Quarantines() {
+		if damaged.Salvaged {
+			warn("the stream %s was found damaged, and has been refilled: check the disk, then remove %s", damaged.Stream, damaged.Dir)
 		} else {
-			warn("the stream %s was found damaged, and is being refilled, so some history is missing for now", aside.Stream)
+			warn("the stream %s was found damaged, and is being refilled, so some history is missing for now", damaged.Stream)
 		}
 	}
 	var conflicts []bus.MinionID
@@ -92,12 +92,12 @@ func (s *Service) compareTrees(ctx context.Context) (warnings []string) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	own, err := bus.TreeDigest.CallNode(ctx, s.conn, s.node.Run, bus.None{})
+	own, err := bus.TreeDigest.CallNode(ctx, s.conn, s.node.Boot, bus.None{})
 	if err != nil {
 		return []string{"cannot read all of this master's state tree: " + err.Error()}
 	}
 	for _, peer := range peers {
-		theirs, err := bus.TreeDigest.CallNode(ctx, s.conn, peer.Run, bus.None{})
+		theirs, err := bus.TreeDigest.CallNode(ctx, s.conn, peer.Boot, bus.None{})
 		if err != nil {
 			continue // a master that does not answer has its own line
 		}
@@ -122,16 +122,16 @@ const treeInterval = 10 * time.Minute
 
 func (s *Service) watchTrees() func(context.Context) {
 	var compared time.Time
-	var known []bus.RunID
+	var known []bus.BootID
 	return func(ctx context.Context) {
-		var runs []bus.RunID
+		var boots []bus.BootID
 		for _, peer := range s.node.Peers() {
-			runs = append(runs, peer.Run)
+			boots = append(boots, peer.Boot)
 		}
-		if slices.Equal(runs, known) && time.Since(compared) < treeInterval {
+		if slices.Equal(boots, known) && time.Since(compared) < treeInterval {
 			return
 		}
-		known, compared = runs, time.Now()
+		known, compared = boots, time.Now()
 		for _, warning := range s.compareTrees(ctx) {
 			if ctx.Err() == nil {
 				s.warnings.Warn(s.log, warning, warning)

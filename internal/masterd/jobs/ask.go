@@ -30,7 +30,7 @@ func (s *Service) ask(ctx context.Context, asked bus.Question, relay []bus.Minio
 		return nil, nil
 	}
 	record := bus.Job{
-		JID: bus.QuietJID(bus.QuietQuestion, s.node.Run, bus.NewQuietToken()), Caller: bus.Caller{User: "natron"},
+		JID: bus.QuietJID(bus.QuietQuestion, s.node.Boot, bus.NewQuietToken()), Caller: bus.Caller{User: "natron"},
 		Target: bus.ListTarget(ids), Function: wire.Marshal(asked.Function), Args: asked.Args,
 	}
 	if len(ids) > listLimit && relay == nil {
@@ -43,12 +43,12 @@ func (s *Service) ask(ctx context.Context, asked bus.Question, relay []bus.Minio
 	if err != nil {
 		return nil, err
 	}
-	offer := bus.Offer{JID: record.JID, Origin: s.node.Run, Load: load.Marshal(), To: ids, Again: true}
+	offer := bus.Offer{JID: record.JID, Origin: s.node.Boot, Load: load.Marshal(), To: ids, Again: true}
 	if relay != nil {
 		offer.To = relay
 	}
 	q := &question{ids, newDelivery(offer), map[bus.MinionID]wire.Raw{}, make(chan struct{})}
-	q.delivery.deadline = time.Now().Add(asked.Patience)
+	q.delivery.deadline = time.Now().Add(asked.Timeout)
 	s.mu.Lock()
 	s.open[record.JID], s.questions[record.JID] = q.delivery, q
 	s.mu.Unlock()
@@ -94,7 +94,7 @@ func (s *Service) answered(_ context.Context, answer bus.Answer) (bus.None, erro
 const stillRunning = "the job was delivered and is still running"
 
 func findJob(request bus.CheckRequest) bus.Question {
-	return bus.Question{Minions: request.Minions, Function: "saltutil.find_job", Args: wire.Marshal([]any{request.JID}), Patience: request.Patience}
+	return bus.Question{Minions: request.Minions, Function: "saltutil.find_job", Args: wire.Marshal([]any{request.JID}), Timeout: request.Timeout}
 }
 
 // check tells the truth about the minions that have not returned.
@@ -114,14 +114,14 @@ func (s *Service) check(ctx context.Context, j *job, request bus.CheckRequest) (
 	}
 	s.mu.Unlock()
 	var answers map[bus.MinionID]wire.Raw
-	if request.Patience > 0 {
+	if request.Timeout > 0 {
 		find := findJob(request)
 		find.Minions = reachable
 		if answers, err = s.ask(ctx, find, nil); err != nil {
 			return nil, err
 		}
 	}
-	places, err := bus.Whereabouts.Call(ctx, s.conn, request.Minions)
+	places, err := bus.ReadReachability.Call(ctx, s.conn, request.Minions)
 	if err != nil {
 		return nil, err
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
-// linkPatience is what a site gets to answer in, besides the time for which it asks its minions.
-const linkPatience = 3 * time.Second
+// linkTimeout is what a site gets to answer in, besides the time for which it asks its minions.
+const linkTimeout = 3 * time.Second
 
 // group is the minions of a request that are reached through one direct site, or are this master's own.
 type group struct {
@@ -76,7 +76,7 @@ func (s *Service) askGroup(ctx context.Context, g group, asked bus.Question) (ma
 	if relays := s.node.Sites.RelayOf(g.branch); len(relays) > 0 {
 		return s.ask(ctx, asked, relays[:1])
 	}
-	ctx, cancel := context.WithTimeout(ctx, asked.Patience+linkPatience)
+	ctx, cancel := context.WithTimeout(ctx, asked.Timeout+linkTimeout)
 	defer cancel()
 	return bus.AskBelow.Call(ctx, s.node, g.branch, asked)
 }
@@ -116,8 +116,8 @@ func (s *Service) checkSite(ctx context.Context, j *job, g group, request bus.Ch
 	unreachable := s.node.Sites.Unreachable(g.branch)
 	usual := bus.JobState{Reason: "no return has come, and its site says nothing of it"}
 	s.mu.Lock()
-	if d := j.delivery; d != nil && d.errands[g.branch] != nil {
-		if e := d.errands[g.branch]; e.refusal != "" && e.done {
+	if d := j.delivery; d != nil && d.siteDeliveries[g.branch] != nil {
+		if e := d.siteDeliveries[g.branch]; e.refusal != "" && e.done {
 			usual = bus.JobState{Undelivered: true, Reason: fmt.Sprintf("site %s did not take the job: %s", g.branch, e.refusal)}
 		} else if !e.sent {
 			e.done = e.done || !d.queued // what the caller is told must stay true
@@ -128,7 +128,7 @@ func (s *Service) checkSite(ctx context.Context, j *job, g group, request bus.Ch
 	told := map[bus.MinionID]bus.JobState{}
 	switch {
 	case usual.Undelivered:
-	case g.stock && request.Patience > 0:
+	case g.stock && request.Timeout > 0:
 		usual.Reason = cmp.Or(unreachable, "it is below a stock syndic, which does not tell why")
 		answers, _ := s.askGroup(ctx, g, findJob(request)) // no answer says as much as an error
 		for id, answer := range answers {
@@ -137,7 +137,7 @@ func (s *Service) checkSite(ctx context.Context, j *job, g group, request bus.Ch
 			}
 		}
 	case !g.stock:
-		ctx, cancel := context.WithTimeout(ctx, request.Patience+linkPatience)
+		ctx, cancel := context.WithTimeout(ctx, request.Timeout+linkTimeout)
 		defer cancel()
 		answers, err := bus.CheckBelow.Call(ctx, s.node, g.branch, request)
 		if err != nil {

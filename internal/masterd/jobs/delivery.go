@@ -22,13 +22,13 @@ type delivery struct {
 	written  map[bus.MinionID]bool
 	barred   map[bus.MinionID]bool
 	// blind holds, by bridge, the addresses of connections that got the job before they had said who they are.
-	blind    map[bus.RunID][]string
-	errands  map[string]*errand
-	expected []bus.MinionID // below stock syndics, as ID@SITE
+	blind          map[bus.BootID][]string
+	siteDeliveries map[string]*siteDelivery
+	expected       []bus.MinionID // below stock syndics, as ID@SITE
 }
 
 func newDelivery(offer bus.Offer) *delivery {
-	return &delivery{offer: offer, opened: time.Now(), written: make(map[bus.MinionID]bool, len(offer.To)), barred: map[bus.MinionID]bool{}, blind: map[bus.RunID][]string{}}
+	return &delivery{offer: offer, opened: time.Now(), written: make(map[bus.MinionID]bool, len(offer.To)), barred: map[bus.MinionID]bool{}, blind: map[bus.BootID][]string{}}
 }
 
 // first returns the first offer of a job.
@@ -76,11 +76,11 @@ func (s *Service) send(ctx context.Context, offer bus.Offer) {
 	// The job is stored, so it goes out even if its caller has gone.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
-	_, err := bus.Deliver.CallNode(ctx, s.conn, s.node.Run, offer)
+	_, err := bus.Deliver.CallNode(ctx, s.conn, s.node.Boot, offer)
 	if errors.Is(err, bus.ErrNoService) {
 		err = nil
 	}
-	if s.node.Clustered() && offer.Origin == s.node.Run {
+	if s.node.Clustered() && offer.Origin == s.node.Boot {
 		err = errors.Join(err, bus.Offers.Publish(s.conn, offer))
 	}
 	if err != nil {
@@ -131,7 +131,7 @@ func (s *Service) claim(ctx context.Context, claim bus.Claim) (grant bus.Grant, 
 // arrived offers the open jobs to the minions that have just connected, to any master.
 func (s *Service) arrived(notice bus.Presence) {
 	var ids []bus.MinionID
-	for _, link := range notice.Links {
+	for _, link := range notice.Connections {
 		if link.Up {
 			ids = append(ids, link.Minion)
 		}
@@ -147,7 +147,7 @@ func (s *Service) arrived(notice bus.Presence) {
 		}
 	}
 	s.mu.Unlock()
-	if notice.Node == s.node.Run {
+	if notice.Node == s.node.Boot {
 		s.offerQueued(context.Background(), ids)
 	}
 	s.sendInOrder(context.Background(), offers)

@@ -16,50 +16,50 @@ import (
 )
 
 const (
-	errandRetry = 100 * time.Millisecond
-	// orderPatience is how long a site has to say that it has taken a job.
-	orderPatience = 20 * time.Second
+	siteDeliveryRetry = 100 * time.Millisecond
+	// orderTimeout is how long a site has to say that it has taken a job.
+	orderTimeout = 20 * time.Second
 )
 
-// errand is a job's way to one direct site. Its fields are under Service.mu.
-type errand struct {
-	bus.Errand
+// siteDelivery is a job's way to one direct site. Its fields are under Service.mu.
+type siteDelivery struct {
+	bus.SiteDelivery
 	running bool // a goroutine is on it
 	sent    bool // it may have reached the site
 	done    bool // the site has answered, or the caller has heard that it never will
 	refusal string
 }
 
-func (d *delivery) addErrands(errands []bus.Errand) {
-	d.errands = map[string]*errand{}
-	for _, e := range errands {
+func (d *delivery) addSiteDeliveries(siteDeliveries []bus.SiteDelivery) {
+	d.siteDeliveries = map[string]*siteDelivery{}
+	for _, e := range siteDeliveries {
 		if d.queued {
 			e.Barred = nil
 		}
-		d.errands[e.Site] = &errand{Errand: e}
+		d.siteDeliveries[e.Site] = &siteDelivery{SiteDelivery: e}
 	}
 }
 
 // pending reports whether a site can still be given the job.
 func (d *delivery) pending() bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(d.errands)), func(e *errand) bool { return !e.done })
+	return slices.ContainsFunc(slices.Collect(maps.Values(d.siteDeliveries)), func(e *siteDelivery) bool { return !e.done })
 }
 
-// startErrands sends a job to each site that has yet to get it.
-func (s *Service) startErrands(record bus.Job, d *delivery) {
+// startSiteDeliveries sends a job to each site that has yet to get it.
+func (s *Service) startSiteDeliveries(record bus.Job, d *delivery) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, e := range d.errands {
+	for _, e := range d.siteDeliveries {
 		if !e.running && !e.done && s.life.Err() == nil {
 			e.running = true
-			s.errands.Go(func() { s.runErrand(record, d, e) })
+			s.siteDeliveries.Go(func() { s.runSiteDelivery(record, d, e) })
 		}
 	}
 }
 
-// runErrand tries until the deadline. Once the job may have arrived it is not sent
+// runSiteDelivery tries until the deadline. Once the job may have arrived it is not sent
 // again, unless it is queued: then the site's record of its id stops a second run.
-func (s *Service) runErrand(record bus.Job, d *delivery, e *errand) {
+func (s *Service) runSiteDelivery(record bus.Job, d *delivery, e *siteDelivery) {
 	for {
 		if head, _ := s.node.Sites.Get(e.Site); head.Stock {
 			s.orderStock(record, d, e)
@@ -73,14 +73,14 @@ func (s *Service) runErrand(record bus.Job, d *delivery, e *errand) {
 			return
 		}
 		select {
-		case <-time.After(errandRetry):
+		case <-time.After(siteDeliveryRetry):
 		case <-s.life.Done():
 			return
 		}
 	}
 }
 
-func (s *Service) order(record bus.Job, d *delivery, e *errand, link bus.SiteLink) {
+func (s *Service) order(record bus.Job, d *delivery, e *siteDelivery, link bus.SiteLink) {
 	s.mu.Lock()
 	sentBefore, over := e.sent, e.done
 	e.sent = e.sent || !over
@@ -95,7 +95,7 @@ func (s *Service) order(record bus.Job, d *delivery, e *errand, link bus.SiteLin
 	if d.queued {
 		request.QueueFor = time.Until(d.deadline)
 	}
-	ctx, cancel := context.WithTimeout(s.life, orderPatience)
+	ctx, cancel := context.WithTimeout(s.life, orderTimeout)
 	defer cancel()
 	_, err := bus.OrderBelow.CallLink(ctx, s.node, link, bus.Order{Request: request, By: link.AgeAt(d.deadline)})
 	refusal, refused := errors.AsType[bus.Failure](err)
@@ -111,18 +111,18 @@ func (s *Service) order(record bus.Job, d *delivery, e *errand, link bus.SiteLin
 }
 
 // orderStock has a bridge write the job to one of a site's stock syndics. The bridge's claim ends the errand.
-func (s *Service) orderStock(record bus.Job, d *delivery, e *errand) {
+func (s *Service) orderStock(record bus.Job, d *delivery, e *siteDelivery) {
 	relays := s.node.Sites.RelayOf(e.Site)
 	record.Target = e.Target
 	if load, err := s.loadOf(record); err == nil && len(relays) > 0 {
-		s.send(s.life, bus.Offer{JID: record.JID, Origin: s.node.Run, Load: load.Marshal(), To: relays, Again: true})
+		s.send(s.life, bus.Offer{JID: record.JID, Origin: s.node.Boot, Load: load.Marshal(), To: relays, Again: true})
 	}
 }
 
 // claimRelay reports whether a stock syndic is to be written a job, and what to record of that. The caller holds s.mu.
 func (s *Service) claimRelay(d *delivery, relay, syndic bus.MinionID) (granted bool, recorded bus.MinionID) {
 	grant, _ := s.node.Grants.Get(syndic)
-	e := d.errands[grant.Site]
+	e := d.siteDeliveries[grant.Site]
 	switch {
 	case !s.node.Granted(syndic, grant):
 		return false, ""
@@ -141,7 +141,7 @@ func (s *Service) noteExpected(notice bus.Expectation) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if j := s.jobs[notice.JID]; j != nil && j.delivery != nil && len(notice.Minions) > 0 {
-		if _, site := bus.Split(notice.Minions[0]); j.delivery.errands[site] != nil || len(j.delivery.blind) > 0 {
+		if _, site := bus.Split(notice.Minions[0]); j.delivery.siteDeliveries[site] != nil || len(j.delivery.blind) > 0 {
 			j.delivery.expected = slices.Compact(slices.Sorted(slices.Values(append(j.delivery.expected, notice.Minions...))))
 		}
 	}
@@ -151,12 +151,12 @@ func (s *Service) expected(ctx context.Context, jid bus.JID) (names []bus.Minion
 	var qualified, branches []string
 	s.mu.Lock()
 	if j := s.jobs[jid]; j != nil && j.delivery != nil {
-		qualified, branches = slices.Clone(j.delivery.expected), slices.Collect(maps.Keys(j.delivery.errands))
+		qualified, branches = slices.Clone(j.delivery.expected), slices.Collect(maps.Keys(j.delivery.siteDeliveries))
 	}
 	s.mu.Unlock()
 	sites := s.node.Sites
 	for _, branch := range branches {
-		if !slices.ContainsFunc(sites.All(), func(h bus.Roster) bool { return h.Stock && h.Branch == branch && h.Parent != "" }) {
+		if !slices.ContainsFunc(sites.All(), func(h bus.SiteInventory) bool { return h.Stock && h.Branch == branch && h.Parent != "" }) {
 			continue
 		}
 		below, err := bus.ExpectedBelow.Call(ctx, s.node, branch, jid)

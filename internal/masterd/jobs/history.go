@@ -56,7 +56,7 @@ func (s *Service) jobRecords(ctx context.Context, jid bus.JID) iter.Seq2[bus.Rec
 	}
 }
 
-const maxFollowPatience = 30 * time.Second
+const maxFollowTimeout = 30 * time.Second
 
 func (s *Service) follow(ctx context.Context, request bus.FollowRequest) (bus.Page, error) {
 	if !validJID(request.JID) {
@@ -69,7 +69,7 @@ func (s *Service) follow(ctx context.Context, request bus.FollowRequest) (bus.Pa
 		log = s.node.Events
 		records, err = log.Read(ctx, bus.AllReturnsOf(request.JID), request.After)
 	} else {
-		records, err = log.Await(ctx, bus.ReturnsOf(request.JID), request.After, min(request.Patience, maxFollowPatience))
+		records, err = log.Await(ctx, bus.ReturnsOf(request.JID), request.After, min(request.Timeout, maxFollowTimeout))
 	}
 	page := log.Page(ctx, records, request.After, request.Brief)
 	if err != nil || !s.node.Sites.Any() && !slices.ContainsFunc(page.Events, func(e bus.Event) bool { return e.Via != "" }) {

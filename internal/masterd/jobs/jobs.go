@@ -38,10 +38,10 @@ type Service struct {
 	warnings loglimit.Log
 	index    index
 
-	life       context.Context // of the errands
-	end        context.CancelFunc
-	errands    sync.WaitGroup
-	publishing sync.Map // job ids that callers chose, to channels that close when they are done
+	life           context.Context // of the errands
+	end            context.CancelFunc
+	siteDeliveries sync.WaitGroup
+	publishing     sync.Map // job ids that callers chose, to channels that close when they are done
 
 	mu        sync.Mutex
 	jobs      map[bus.JID]*job
@@ -66,8 +66,8 @@ type job struct {
 func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
 	s := &Service{cfg: cfg, node: node, conn: conn, log: log, jobs: map[bus.JID]*job{}, open: map[bus.JID]*delivery{}, questions: map[bus.JID]*question{}}
 	s.life, s.end = context.WithCancel(context.Background())
-	if node.Events.Watch(s.fold); node.Returns != node.Events {
-		node.Returns.Watch(s.fold)
+	if node.Events.Watch(s.apply); node.Returns != node.Events {
+		node.Returns.Watch(s.apply)
 	}
 	if err := s.loadQueued(ctx); err != nil {
 		return nil, err
@@ -98,7 +98,7 @@ func (s *Service) Run(ctx context.Context) error {
 		s.mu.Lock()
 		s.end()
 		s.mu.Unlock()
-		s.errands.Wait()
+		s.siteDeliveries.Wait()
 	}()
 	ticker := time.NewTicker(2 * time.Second)
 	defer ticker.Stop()
@@ -118,7 +118,7 @@ func (s *Service) Run(ctx context.Context) error {
 				s.log.Debug("cannot read the store", "error", err)
 			}
 			s.offerQueued(ctx, nil)
-			s.resumeErrands(ctx)
+			s.resumeSiteDeliveries(ctx)
 		case <-ctx.Done():
 			return nil
 		}
@@ -134,12 +134,12 @@ func (s *Service) forget() {
 			d.offer.Load = nil
 		}
 	}
-	crowded := len(s.jobs) > maxOpen
+	full := len(s.jobs) > maxOpen
 	for jid, j := range s.jobs {
 		idle := idleOpen
-		if j.record == nil || len(j.returned) >= len(j.record.Minions) && len(j.record.Sites) == 0 || crowded && j.delivery == nil {
+		if j.record == nil || len(j.returned) >= len(j.record.Minions) && len(j.record.Sites) == 0 || full && j.delivery == nil {
 			idle = idleComplete
-		} else if crowded {
+		} else if full {
 			idle = time.Minute
 		}
 		if time.Since(j.used) > idle && s.open[jid] == nil && !j.busy() {
@@ -204,7 +204,7 @@ func (s *Service) load(ctx context.Context, jid bus.JID, j *job) error {
 		if err != nil {
 			return err
 		}
-		s.fold(r)
+		s.apply(r)
 	}
 	return nil
 }
@@ -217,8 +217,8 @@ func (j *job) learn(record *bus.Job) {
 	}
 }
 
-// fold keeps what is in memory in step with the log, which other masters' records reach too.
-func (s *Service) fold(r bus.Record) {
+// apply keeps what is in memory in step with the log, which other masters' records reach too.
+func (s *Service) apply(r bus.Record) {
 	jid := bus.JobOf(r.Subject)
 	var record *bus.Job
 	if bus.IsPastJob(r) || jid != "" && r.Subject == bus.JobSubject(jid) {
@@ -233,7 +233,7 @@ func (s *Service) fold(r bus.Record) {
 	defer s.mu.Unlock()
 	switch j := s.jobs[jid]; {
 	case r.Subject == bus.QueuedSubject(jid), r.Subject == bus.DeliveredSubject(jid):
-		s.foldQueued(jid, r)
+		s.applyQueued(jid, r)
 	case j == nil:
 	case record != nil:
 		j.learn(record)

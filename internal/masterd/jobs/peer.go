@@ -64,7 +64,7 @@ func (s *Service) peerPublishAndWait(ctx context.Context, id bus.MinionID, load 
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	for outcome, ended := range published.Outcomes(ctx, s.conn, bus.Patience{Timeout: timeout, Gather: timeout}) {
+	for outcome, ended := range published.Outcomes(ctx, s.conn, bus.Timeouts{Timeout: timeout, Gather: timeout}) {
 		if ended == nil && outcome.Return != nil {
 			returns.Set(outcome.Minion, outcome.Return.Get("return"))
 		}

@@ -14,8 +14,8 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
-// askPatience bounds the wait for minions to supply the data that a target needs.
-const askPatience = 5 * time.Second
+// askTimeout bounds the wait for minions to supply the data that a target needs.
+const askTimeout = 5 * time.Second
 
 // errRefused marks a job that its caller may not run.
 var errRefused = errors.New("Authorization error occurred")
@@ -24,7 +24,7 @@ var errRefused = errors.New("Authorization error occurred")
 func (s *Service) newJID() bus.JID {
 	rank := int64(0)
 	for _, peer := range s.node.Peers() {
-		if peer.Run < s.node.Run {
+		if peer.Boot < s.node.Boot {
 			rank++
 		}
 	}
@@ -86,10 +86,10 @@ func (s *Service) publish(ctx context.Context, request bus.JobRequest) (publishe
 	record := bus.Job{
 		JID: cmp.Or(request.JID, s.newJID()), Caller: request.Caller, Target: found.Target, Function: request.Function, Args: request.Args,
 		Returner: strings.Trim(request.Returner+","+s.cfg.ExtJobCache, ","), Extra: request.Extra,
-		Minions: found.Matched, ByID: found.ByID, Origin: s.node.Run, Above: request.Above, Timeout: request.Timeout,
+		Minions: found.Matched, ByID: found.ByID, Origin: s.node.Boot, Above: request.Above, Timeout: request.Timeout,
 	}
-	for _, errand := range found.Plan.Errands {
-		record.Sites = append(record.Sites, errand.Site)
+	for _, siteDelivery := range found.Plan.SiteDeliveries {
+		record.Sites = append(record.Sites, siteDelivery.Site)
 	}
 	d, load, err := s.plan(record, found, request.QueueFor)
 	if err != nil {
@@ -107,9 +107,9 @@ func (s *Service) publish(ctx context.Context, request bus.JobRequest) (publishe
 		s.node.Events.AwaitCopy(ctx) // or the master that takes over would not know of a job that has run
 	}
 	s.send(ctx, d.first())
-	if len(d.errands) > 0 {
+	if len(d.siteDeliveries) > 0 {
 		s.node.Events.AwaitCopy(ctx) // the site's returns may reach another master, which judges them by the job
-		s.startErrands(record, d)
+		s.startSiteDeliveries(record, d)
 	}
 	return published, nil
 }
@@ -122,7 +122,7 @@ func (s *Service) plan(record bus.Job, found bus.Resolution, queueFor time.Durat
 		return nil, nil, err
 	}
 	d := newDelivery(bus.Offer{
-		JID: record.JID, Origin: s.node.Run, Load: load.Marshal(), To: found.Plan.Minions, Everyone: !found.ByID,
+		JID: record.JID, Origin: s.node.Boot, Load: load.Marshal(), To: found.Plan.Minions, Everyone: !found.ByID,
 		// A connection that has not said who it is may be a stock syndic, which would run the job on its own minions of those names.
 		Again: s.cfg.OrderMasters && (found.Plan.Narrowed || record.Caller.Minion != ""),
 	})
@@ -130,7 +130,7 @@ func (s *Service) plan(record bus.Job, found bus.Resolution, queueFor time.Durat
 		return nil, nil, err
 	}
 	d.queued = queueFor > 0
-	d.addErrands(found.Plan.Errands)
+	d.addSiteDeliveries(found.Plan.SiteDeliveries)
 	if d.queued {
 		return d, load, nil
 	}
@@ -138,7 +138,7 @@ func (s *Service) plan(record bus.Job, found bus.Resolution, queueFor time.Durat
 	for _, id := range found.Plan.Away {
 		d.barred[id] = true
 	}
-	for site, e := range d.errands {
+	for site, e := range d.siteDeliveries {
 		e.done = slices.ContainsFunc(found.Away, func(away bus.Silence) bool { return away.Minion == "*@"+site }) ||
 			len(e.Barred) > 0 && s.node.Sites.Unreachable(site) != ""
 	}
@@ -150,7 +150,7 @@ func (s *Service) bar(d *delivery, names []bus.MinionID) {
 	for _, name := range names {
 		if id, site := s.node.Sites.Find(name); site == s.node.Sites.Own() {
 			d.barred[id] = true
-		} else if e := d.errands[s.branchOf(site)]; e != nil {
+		} else if e := d.siteDeliveries[s.branchOf(site)]; e != nil {
 			e.Barred = append(e.Barred, name)
 		}
 	}
@@ -159,7 +159,7 @@ func (s *Service) bar(d *delivery, names []bus.MinionID) {
 // target finds the minions of a job, and checks that its caller may run it on them.
 func (s *Service) target(ctx context.Context, request bus.JobRequest) (bus.Resolution, error) {
 	peer := request.Caller.Minion != ""
-	found, err := bus.Resolve.Call(ctx, s.conn, bus.Selection{Target: request.Target, Patience: min(request.Timeout, askPatience), ExactPillar: peer, Local: peer})
+	found, err := bus.Resolve.Call(ctx, s.conn, bus.Selection{Target: request.Target, Timeout: min(request.Timeout, askTimeout), ExactPillar: peer, Local: peer})
 	if err != nil {
 		return found, err
 	}
@@ -256,7 +256,7 @@ func (s *Service) store(ctx context.Context, record bus.Job, load wire.Fields, f
 	if !d.queued {
 		return nil
 	}
-	err := s.node.Events.Append(ctx, bus.NewRecord(bus.QueuedSubject(record.JID), bus.Queued{Offer: d.offer, Until: d.deadline, Errands: found.Plan.Errands}))
+	err := s.node.Events.Append(ctx, bus.NewRecord(bus.QueuedSubject(record.JID), bus.Queued{Offer: d.offer, Until: d.deadline, SiteDeliveries: found.Plan.SiteDeliveries}))
 	if err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()

@@ -21,7 +21,7 @@ func (s *Service) loadQueued(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.fold(r)
+		s.apply(r)
 	}
 	s.mu.Lock()
 	jids := slices.Collect(maps.Keys(s.open))
@@ -31,14 +31,14 @@ func (s *Service) loadQueued(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			s.fold(r)
+			s.apply(r)
 		}
 	}
 	return nil
 }
 
-// foldQueued takes in a queued job or a delivery of one. The caller holds s.mu.
-func (s *Service) foldQueued(jid bus.JID, r bus.Record) {
+// applyQueued takes in a queued job or a delivery of one. The caller holds s.mu.
+func (s *Service) applyQueued(jid bus.JID, r bus.Record) {
 	var queued bus.Queued
 	var delivered []bus.MinionID
 	var err error
@@ -47,15 +47,15 @@ func (s *Service) foldQueued(jid bus.JID, r bus.Record) {
 		if err = r.Decode(&queued); err == nil && time.Now().Before(queued.Until) {
 			d = newDelivery(queued.Offer)
 			d.queued, d.deadline = true, queued.Until
-			d.addErrands(queued.Errands)
+			d.addSiteDeliveries(queued.SiteDeliveries)
 			s.open[jid] = d
 		}
 	case r.Subject == bus.DeliveredSubject(jid) && d != nil:
 		err = r.Decode(&delivered)
 		for _, id := range delivered {
 			d.written[id] = true
-			if site, ok := bus.SyndicOf(id); ok && d.errands[site] != nil {
-				d.errands[site].sent, d.errands[site].done = true, true
+			if site, ok := bus.SyndicOf(id); ok && d.siteDeliveries[site] != nil {
+				d.siteDeliveries[site].sent, d.siteDeliveries[site].done = true, true
 			}
 		}
 	}
@@ -88,7 +88,7 @@ func (s *Service) offerQueued(ctx context.Context, ids []bus.MinionID) {
 	var ready []bus.Offer
 	for _, offer := range offers {
 		if !s.node.Alive(offer.Origin) {
-			if offer.Origin = s.node.Run; !s.informed() {
+			if offer.Origin = s.node.Boot; !s.informed() {
 				continue
 			}
 		}
@@ -134,8 +134,8 @@ func (s *Service) informed() bool {
 		!slices.ContainsFunc(s.node.Peers(), func(p bus.Peer) bool { return p.Behind > 0 })
 }
 
-// resumeErrands takes on the queued jobs for sites whose master is gone.
-func (s *Service) resumeErrands(ctx context.Context) {
+// resumeSiteDeliveries takes on the queued jobs for sites whose master is gone.
+func (s *Service) resumeSiteDeliveries(ctx context.Context) {
 	s.mu.Lock()
 	orphans := maps.Clone(s.open)
 	maps.DeleteFunc(orphans, func(_ bus.JID, d *delivery) bool { return !d.queued || !d.pending() || s.node.Alive(d.offer.Origin) })
@@ -145,7 +145,7 @@ func (s *Service) resumeErrands(ctx context.Context) {
 	}
 	for jid, d := range orphans {
 		if record, _ := s.record(ctx, jid); record != nil { // the next round tries again
-			s.startErrands(*record, d)
+			s.startSiteDeliveries(*record, d)
 		}
 	}
 }

@@ -35,7 +35,7 @@ func (s *Service) resend(ctx context.Context, record bus.Job, timeout time.Durat
 	if err != nil {
 		return err
 	}
-	found.Plan.Errands = slices.DeleteFunc(found.Plan.Errands, func(e bus.Errand) bool { return !slices.Contains(record.Sites, e.Site) })
+	found.Plan.SiteDeliveries = slices.DeleteFunc(found.Plan.SiteDeliveries, func(e bus.SiteDelivery) bool { return !slices.Contains(record.Sites, e.Site) })
 	d, _, err := s.plan(record, found, 0)
 	if err != nil {
 		return err
@@ -51,7 +51,7 @@ func (s *Service) resend(ctx context.Context, record bus.Job, timeout time.Durat
 	}
 	s.mu.Unlock()
 	if first {
-		s.startErrands(record, d)
+		s.startSiteDeliveries(record, d)
 		s.send(ctx, d.first())
 	}
 	return nil

@@ -14,8 +14,8 @@ import (
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
-// copyPatience is how long a return waits for its job to be copied from the master that published it.
-const copyPatience = 500 * time.Millisecond
+// copyTimeout is how long a return waits for its job to be copied from the master that published it.
+const copyTimeout = 500 * time.Millisecond
 
 func (s *Service) takeReturn(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
 	jid := load.Text("jid")
@@ -124,7 +124,7 @@ func (s *Service) awaitRecord(ctx context.Context, jid bus.JID, j *job, load wir
 	if record != nil || load.Has("tgt") || len(s.node.Peers()) == 0 {
 		return record, nil
 	}
-	records, err := s.node.Events.Await(ctx, bus.JobSubject(jid), 0, copyPatience)
+	records, err := s.node.Events.Await(ctx, bus.JobSubject(jid), 0, copyTimeout)
 	if len(records) > 0 {
 		record = s.decodeJob(records[0])
 	}

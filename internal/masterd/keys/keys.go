@@ -52,8 +52,8 @@ type Service struct {
 // ErrLocked means that another process has the key folder.
 var ErrLocked = errors.New("another master, or a salt-key without one, is using it")
 
-// Lock takes the key folder for this process, waiting up to patience.
-func Lock(pkiDir string, patience time.Duration) (unlock func(), err error) {
+// Lock takes the key folder for this process, waiting up to timeout.
+func Lock(pkiDir string, timeout time.Duration) (unlock func(), err error) {
 	f := folders{pkiDir}
 	if err := errors.Join(os.MkdirAll(filepath.Dir(pkiDir), 0o755), os.MkdirAll(pkiDir, 0o700), f.create()); err != nil {
 		return nil, fmt.Errorf("cannot use pki_dir: %w", err)
@@ -68,7 +68,7 @@ func Lock(pkiDir string, patience time.Duration) (unlock func(), err error) {
 			return func() { _ = file.Close() }, nil
 		}
 		if errors.Is(err, syscall.EWOULDBLOCK) {
-			if time.Since(start) < patience {
+			if time.Since(start) < timeout {
 				continue
 			}
 			err = ErrLocked

@@ -40,8 +40,8 @@ func (s *Service) decide(ctx context.Context, in bus.SignInRequest) (bus.SignInA
 		return bus.ActReject, nil
 	}
 	if s.cfg.MaxMinions > 0 {
-		room, err := bus.HasRoom.Call(ctx, s.conn, bus.RoomQuery{Minion: in.Minion, Limit: s.cfg.MaxMinions})
-		if err != nil || !room {
+		allowed, err := bus.MaySignIn.Call(ctx, s.conn, bus.MinionLimitQuery{Minion: in.Minion, Limit: s.cfg.MaxMinions})
+		if err != nil || !allowed {
 			return bus.ActFull, err
 		}
 	}

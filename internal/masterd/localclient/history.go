@@ -51,14 +51,14 @@ func (s *Service) takeInNewest(ctx context.Context, jobs []cachedJob) (taken int
 	slices.SortFunc(jobs, func(a, b cachedJob) int { return b.started.Compare(a.started) })
 	h, half := history{Service: s}, s.cfg.Bus.MaxSize<<19
 	for i, job := range jobs {
-		room, size := half-h.stored-h.size, storedSize(job.folder)
+		capacity, size := half-h.stored-h.size, storedSize(job.folder)
 		if job.started.Before(since) {
-			room -= int(used)
+			capacity -= int(used)
 		}
 		if size > half {
 			s.log.Warn("left out a job of Salt's that alone would fill over half of the store: raise bus.max_size and restart to take it in", "jid", job.jid, "bytes", size)
 			continue
-		} else if size > room {
+		} else if size > capacity {
 			s.log.Warn("left out the oldest of Salt's jobs: raise bus.max_size and restart to take them in", "jobs", len(jobs)-i)
 			break
 		}

@@ -21,8 +21,8 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
-// ldapPatience bounds each step with one server, so that a dead one leaves time for the next.
-const ldapPatience = 8 * time.Second
+// ldapTimeout bounds each step with one server, so that a dead one leaves time for the next.
+const ldapTimeout = 8 * time.Second
 
 // ldapPage is below what servers give at once: 500 entries in OpenLDAP, 1,000 in Active Directory.
 const ldapPage = 250
@@ -102,14 +102,14 @@ func fill(ctx context.Context, template, username string) (string, error) {
 
 func (d *directory) connect(ctx context.Context, server *url.URL) (*ldap.Conn, error) {
 	secure := &tls.Config{ServerName: server.Hostname(), RootCAs: d.roots, InsecureSkipVerify: d.NoVerify}
-	conn, err := ldap.DialURL(server.String(), ldap.DialWithDialer(&net.Dialer{Timeout: ldapPatience}), ldap.DialWithTLSConfig(secure))
+	conn, err := ldap.DialURL(server.String(), ldap.DialWithDialer(&net.Dialer{Timeout: ldapTimeout}), ldap.DialWithTLSConfig(secure))
 	if err != nil {
 		return nil, err
 	}
-	conn.SetTimeout(ldapPatience)
+	conn.SetTimeout(ldapTimeout)
 	context.AfterFunc(ctx, func() { _ = conn.Close() }) // the caller ends ctx after each login
 	if d.StartTLS && server.Scheme == "ldap" {
-		defer time.AfterFunc(ldapPatience, func() { _ = conn.Close() }).Stop() // SetTimeout does not cover the handshake
+		defer time.AfterFunc(ldapTimeout, func() { _ = conn.Close() }).Stop() // SetTimeout does not cover the handshake
 		err = conn.StartTLS(secure)
 	}
 	return conn, err

@@ -27,11 +27,11 @@ import (
 )
 
 const (
-	// maxChecks passwords are checked at once, each within checkPatience.
-	maxChecks     = 16
-	checkPatience = 30 * time.Second
-	// turnPatience is how long further ones wait. With checkPatience it stays below the minute after which callers give up.
-	turnPatience = 25 * time.Second
+	// maxChecks passwords are checked at once, each within checkTimeout.
+	maxChecks    = 16
+	checkTimeout = 30 * time.Second
+	// turnTimeout is how long further ones wait. With checkTimeout it stays below the minute after which callers give up.
+	turnTimeout = 25 * time.Second
 	// failureFloor is the least time that a wrong password takes, so that the time does not tell whether the user exists.
 	failureFloor = 500 * time.Millisecond
 	maxName      = 256
@@ -41,7 +41,7 @@ const (
 // errWrong is what a checker returns for a wrong name or password. Any other error is a fault of the checker.
 var errWrong = errors.New("the name or the password is wrong")
 
-var errBusy = fmt.Errorf("%d other passwords are being checked, and this one got no turn within %v: try again, and keep a token for later requests", maxChecks, turnPatience)
+var errBusy = fmt.Errorf("%d other passwords are being checked, and this one got no turn within %v: try again, and keep a token for later requests", maxChecks, turnTimeout)
 
 // attempt is a login that is to be checked.
 type attempt struct{ user, password, from string }
@@ -154,7 +154,7 @@ func (s *Service) byPassword(ctx context.Context, given bus.Credentials) (bus.Ad
 		admission.Denial.RetryAfter = wait
 		return admission, nil
 	case errors.Is(err, errBusy):
-		return bus.Admission{Denial: bus.Denial{Reason: err.Error(), RetryAfter: checkPatience - turnPatience}}, nil
+		return bus.Admission{Denial: bus.Denial{Reason: err.Error(), RetryAfter: checkTimeout - turnTimeout}}, nil
 	case errors.Is(err, errWrong):
 		select {
 		case <-floor:
@@ -179,7 +179,7 @@ func (s *Service) check(ctx context.Context, check checker, given bus.Credential
 	select {
 	case s.checks <- struct{}{}:
 		defer func() { <-s.checks }()
-	case <-time.After(turnPatience):
+	case <-time.After(turnTimeout):
 		return who, 0, errBusy
 	case <-ctx.Done():
 		return who, 0, ctx.Err()
@@ -187,12 +187,12 @@ func (s *Service) check(ctx context.Context, check checker, given bus.Credential
 	if wait := s.failures.wait(given); wait > 0 { // others have failed meanwhile
 		return who, wait, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, checkPatience)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	if who, err = check(ctx, attempt{given.User, given.Password, given.From}); errors.Is(err, errWrong) {
 		s.failures.add(given)
 	} else if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		err = fmt.Errorf("no verdict within %v, so see whether what checks this login is up and in reach: %w", checkPatience, err)
+		err = fmt.Errorf("no verdict within %v, so see whether what checks this login is up and in reach: %w", checkTimeout, err)
 	}
 	return who, 0, err
 }

@@ -50,7 +50,7 @@ func (s *Service) checkPAM(ctx context.Context, a attempt) (who identity, err er
 	if err != nil {
 		return who, err
 	}
-	output, err := subprocess.Run(ctx, subprocess.Spec{Args: []string{path}, Stdin: string(input), Timeout: checkPatience})
+	output, err := subprocess.Run(ctx, subprocess.Spec{Args: []string{path}, Stdin: string(input), Timeout: checkTimeout})
 	if err != nil {
 		return who, err
 	}

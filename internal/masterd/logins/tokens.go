@@ -24,8 +24,8 @@ const (
 	maxTokens = 10_000
 	// shortID is how much of a token's ID the audit trail shows, and how much of it must be given to revoke it.
 	shortID = 12
-	// copyPatience is how long an unknown token may be on its way from another master.
-	copyPatience = 250 * time.Millisecond
+	// copyTimeout is how long an unknown token may be on its way from another master.
+	copyTimeout = 250 * time.Millisecond
 )
 
 func idOf(secret string) string {
@@ -38,8 +38,8 @@ func (s *Service) byToken(ctx context.Context, given bus.Credentials) bus.Admiss
 	id := idOf(given.Token)
 	token, known := s.tokens.Get(id)
 	// A login waits for one other master only, and the client may have come to a third.
-	for start := time.Now(); !known && len(given.Token) == 2*tokenBytes && len(s.node.Peers()) > 1 && time.Since(start) < copyPatience && ctx.Err() == nil; {
-		time.Sleep(copyPatience / 25)
+	for start := time.Now(); !known && len(given.Token) == 2*tokenBytes && len(s.node.Peers()) > 1 && time.Since(start) < copyTimeout && ctx.Err() == nil; {
+		time.Sleep(copyTimeout / 25)
 		token, known = s.tokens.Get(id)
 	}
 	if !token.Valid() || s.checkers[token.Login] == nil {

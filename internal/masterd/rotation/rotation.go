@@ -27,9 +27,9 @@ import (
 )
 
 const (
-	// At most atOnce minions are moved at a time, and each step waits stepPatience for them.
-	atOnce       = 500
-	stepPatience = 15 * time.Second
+	// At most atOnce minions are moved at a time, and each step waits stepTimeout for them.
+	atOnce      = 500
+	stepTimeout = 15 * time.Second
 	// obstacleRetry is how long a minion that could not be moved is left alone.
 	obstacleRetry = time.Minute
 )
@@ -86,7 +86,7 @@ func (s *Service) share(ctx context.Context, retire bool) error {
 	pem, err := next.PrivateKey.PEM("")
 	for _, peer := range s.node.Peers() {
 		call, cancel := context.WithTimeout(ctx, 10*time.Second)
-		if _, failed := bus.ShareRotation.CallNode(call, s.conn, peer.Run, bus.RotationSecrets{PEM: pem, Secret: secret.Text(), Retire: retire}); failed != nil {
+		if _, failed := bus.ShareRotation.CallNode(call, s.conn, peer.Boot, bus.RotationSecrets{PEM: pem, Secret: secret.Text(), Retire: retire}); failed != nil {
 			err = errors.Join(err, fmt.Errorf("the master %s: %w", peer.Name, failed))
 		}
 		cancel()
@@ -166,7 +166,7 @@ func (s *Service) progress(ctx context.Context) (bus.Rotation, error) {
 	r.Active, r.New = true, next.Fingerprint
 	var ids []bus.MinionID
 	ids, r.Moved = s.unmoved(next)
-	places, err := bus.Whereabouts.Call(ctx, s.conn, ids)
+	places, err := bus.ReadReachability.Call(ctx, s.conn, ids)
 	for i, place := range places {
 		pin, _ := s.node.Pins.Get(ids[i])
 		if grant, syndic := s.node.Grants.Get(ids[i]); syndic && grant.Pinned != bus.Digest(wire.CleanPEM(next.PEM)) {
@@ -212,7 +212,7 @@ func (s *Service) moveSome(ctx context.Context, next *keyring.Key) error {
 	for dir, ids := range byFolder {
 		// file.write is not atomic, so the key is written aside and renamed.
 		path := dir + "/minion_master.pub"
-		aside := path + "." + string(s.node.Run)
+		aside := path + "." + string(s.node.Boot)
 		ids = m.ask(ctx, ids, "file.write", []any{aside, next.Public.PEM}, func(_ bus.MinionID, answer any) string {
 			if !strings.HasPrefix(value.Str(answer), "Wrote ") {
 				return unexpected("file.write", answer)
@@ -246,7 +246,7 @@ type move struct {
 
 // ask runs one step, and returns the minions in whose answer obstacle finds nothing wrong.
 func (m *move) ask(ctx context.Context, ids []bus.MinionID, function string, args []any, obstacle func(bus.MinionID, any) string) (passed []bus.MinionID) {
-	answers, err := bus.Ask.Call(ctx, m.s.conn, bus.Question{Minions: ids, Function: function, Args: wire.Marshal(args), Patience: stepPatience})
+	answers, err := bus.Ask.Call(ctx, m.s.conn, bus.Question{Minions: ids, Function: function, Args: wire.Marshal(args), Timeout: stepTimeout})
 	if err != nil {
 		m.err = err
 		return nil

@@ -78,5 +78,5 @@ func mineUpdate(ctx context.Context, e *Env, a struct {
 	}
 	return e.returnsOf(ctx, bus.JobRequest{
 		Target: targetOf(a.Target, a.Type), Function: wire.Marshal("mine.update"), Args: wire.Marshal(function.Args{Keywords: keywords}.Wire()),
-	}, patienceArgs{})
+	}, timeoutArgs{})
 }

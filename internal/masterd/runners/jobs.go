@@ -283,7 +283,7 @@ func activeJobs(ctx context.Context, e *Env, _ progressArgs) (*value.Dict, error
 		return nil, err
 	}
 	ids := slices.Sorted(maps.Keys(present))
-	answers, err := bus.Ask.Call(ctx, e.Conn, bus.Question{Minions: ids, Function: "saltutil.running", Patience: min(e.Config.Timeout, 30*time.Second)})
+	answers, err := bus.Ask.Call(ctx, e.Conn, bus.Question{Minions: ids, Function: "saltutil.running", Timeout: min(e.Config.Timeout, 30*time.Second)})
 	if err != nil {
 		return nil, err
 	}

@@ -43,23 +43,23 @@ func targetOf(expression any, kind string) bus.Target {
 	return bus.Target{Expression: wire.Marshal(expression), Type: kind}
 }
 
-type patienceArgs struct {
+type timeoutArgs struct {
 	Timeout float64 `arg:"timeout" doc:"Seconds; by default the timeout option."`
 	Gather  float64 `arg:"gather_job_timeout" doc:"Seconds; by default the option of that name."`
 }
 
 // execute runs a job on minions, and returns the outcomes by id. The silent get a note.
-func (e *Env) execute(ctx context.Context, request bus.JobRequest, a patienceArgs) ([]bus.Outcome, error) {
+func (e *Env) execute(ctx context.Context, request bus.JobRequest, a timeoutArgs) ([]bus.Outcome, error) {
 	seconds := func(s float64) time.Duration { return time.Duration(max(s, 0) * float64(time.Second)) }
-	patience := bus.Patience{Timeout: cmp.Or(seconds(a.Timeout), e.Config.Timeout), Gather: cmp.Or(seconds(a.Gather), e.Config.GatherJobTimeout)}
+	timeout := bus.Timeouts{Timeout: cmp.Or(seconds(a.Timeout), e.Config.Timeout), Gather: cmp.Or(seconds(a.Gather), e.Config.GatherJobTimeout)}
 	// A runner that a minion was granted acts with the master's rights, as in Salt.
-	request.Caller, request.Timeout = e.caller.Delegate(), patience.Timeout
+	request.Caller, request.Timeout = e.caller.Delegate(), timeout.Timeout
 	published, err := bus.Publish.Call(ctx, e.Conn, request)
 	if err != nil || published.JID == "" {
 		return nil, err
 	}
 	var outcomes []bus.Outcome
-	for outcome, err := range published.Outcomes(ctx, e.Conn, patience) {
+	for outcome, err := range published.Outcomes(ctx, e.Conn, timeout) {
 		if err != nil {
 			return nil, err
 		}
@@ -76,7 +76,7 @@ func (e *Env) execute(ctx context.Context, request bus.JobRequest, a patienceArg
 
 type pingArgs struct {
 	targetArgs
-	patienceArgs
+	timeoutArgs
 }
 
 type upAndDown struct {
@@ -85,7 +85,7 @@ type upAndDown struct {
 }
 
 func (e *Env) ping(ctx context.Context, a pingArgs) (result upAndDown, err error) {
-	outcomes, err := e.execute(ctx, bus.JobRequest{Target: a.target(), Function: wire.Marshal("test.ping")}, a.patienceArgs)
+	outcomes, err := e.execute(ctx, bus.JobRequest{Target: a.target(), Function: wire.Marshal("test.ping")}, a.timeoutArgs)
 	for _, outcome := range outcomes {
 		if outcome.Return != nil {
 			result.Up = append(result.Up, outcome.Minion)
@@ -162,7 +162,7 @@ func versions(ctx context.Context, e *Env, _ function.None) (*value.Dict, error)
 		}
 		return parts
 	}
-	outcomes, err := e.execute(ctx, bus.JobRequest{Target: targetOf("*", "glob"), Function: wire.Marshal("test.version")}, patienceArgs{})
+	outcomes, err := e.execute(ctx, bus.JobRequest{Target: targetOf("*", "glob"), Function: wire.Marshal("test.version")}, timeoutArgs{})
 	result := value.NewDict()
 	for _, outcome := range outcomes {
 		var label string

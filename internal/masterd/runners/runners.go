@@ -87,7 +87,7 @@ type Service struct {
 	log     hclog.Logger
 
 	underWay *semaphore.Weighted
-	turns    bus.RunnerTurns
+	slots    bus.RunnerSlots
 
 	async     sync.WaitGroup
 	life      context.Context
@@ -97,7 +97,7 @@ type Service struct {
 // New subscribes.
 func New(env Env, log hclog.Logger) (*Service, error) {
 	env.Out = io.Discard
-	s := &Service{env: env, runners: Table(), wheel: wheel.Table(), log: log, underWay: semaphore.NewWeighted(bus.MaxRunners), turns: bus.NewRunnerTurns(atOnce)}
+	s := &Service{env: env, runners: Table(), wheel: wheel.Table(), log: log, underWay: semaphore.NewWeighted(bus.MaxRunners), slots: bus.NewRunnerSlots(atOnce)}
 	s.life, s.stopAsync = context.WithCancel(context.Background())
 	return s, errors.Join(
 		bus.RunRunner.Serve(env.Conn, bus.MaxRunners+atOnce, s.run), // with room to refuse
@@ -147,7 +147,7 @@ func (s *Service) run(ctx context.Context, call bus.RunnerCall) (bus.RunnerResul
 	}
 	s.async.Go(func() {
 		defer s.underWay.Release(1)
-		ctx, cancel := context.WithTimeout(s.life, bus.RunnerPatience)
+		ctx, cancel := context.WithTimeout(s.life, bus.RunnerTimeout)
 		defer cancel()
 		s.recorded(ctx, call)
 	})
@@ -167,7 +167,7 @@ func (s *Service) recorded(ctx context.Context, call bus.RunnerCall) bus.RunnerR
 	caller.User, caller.Minion = data.Text("user"), ""
 	job := bus.Job{
 		JID: call.JID, Caller: caller, Function: wire.Marshal(kind + call.Function), Args: call.Args,
-		Target: bus.Target{Expression: wire.Marshal(s.env.Config.ID), Type: "list"}, ByID: true, Origin: node.Run,
+		Target: bus.Target{Expression: wire.Marshal(s.env.Config.ID), Type: "list"}, ByID: true, Origin: node.Boot,
 	}
 	node.Events.Offer(append([]bus.Record{bus.NewRecord(bus.JobSubject(call.JID), job)}, node.Records(bus.NewEvent(tag+"/new", data))...)...)
 	result := s.call(ctx, call)
@@ -194,7 +194,7 @@ func (s *Service) call(ctx context.Context, call bus.RunnerCall) bus.RunnerResul
 	module, _, _ := strings.Cut(call.Function, ".")
 	executable, python := findExecutable(s.env.Config.RunnerDirs, module)
 	if _, own := s.runners.Lookup(call.Function); own || call.Wheel || executable != "" {
-		return s.turns.Run(ctx, call, func(ctx context.Context) bus.RunnerResult { return s.work(ctx, call, executable) })
+		return s.slots.Run(ctx, call, func(ctx context.Context) bus.RunnerResult { return s.work(ctx, call, executable) })
 	}
 	served, err := bus.Runner(call.Function).Call(ctx, s.env.Conn, call)
 	switch {

@@ -89,8 +89,8 @@ func httpQuery(ctx context.Context, e *Env, a struct {
 }
 
 // returnsOf runs a job, and gives False for a minion that does not return, as Salt's client does.
-func (e *Env) returnsOf(ctx context.Context, request bus.JobRequest, patience patienceArgs) (*value.Dict, error) {
-	outcomes, err := e.execute(ctx, request, patience)
+func (e *Env) returnsOf(ctx context.Context, request bus.JobRequest, timeout timeoutArgs) (*value.Dict, error) {
+	outcomes, err := e.execute(ctx, request, timeout)
 	returns := value.NewDict()
 	for _, outcome := range outcomes {
 		if returns.Set(outcome.Minion, false); outcome.Return != nil {
@@ -113,7 +113,7 @@ func saltExecute(ctx context.Context, e *Env, a struct {
 	return e.returnsOf(ctx, bus.JobRequest{
 		Target: targetOf(a.Target, a.Type), Function: wire.Marshal(a.Function), Returner: a.Returner,
 		Args: wire.Marshal(function.Args{Positional: a.Args, Keywords: a.Keywords}.Wire()),
-	}, patienceArgs{Timeout: a.Timeout})
+	}, timeoutArgs{Timeout: a.Timeout})
 }
 
 func configGet(_ context.Context, e *Env, a struct {

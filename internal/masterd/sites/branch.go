@@ -22,8 +22,8 @@ const (
 	// storeShare is the part of the store that a site may fill at once, and again each hour. Beyond it, it waits.
 	storeShare = 4
 	// What one direct site may report of itself and all below it.
-	maxSites     = 1000
-	maxResidents = 2_000_000
+	maxSites   = 1000
+	maxMinions = 2_000_000
 )
 
 // branch serves the links of one direct site.
@@ -48,8 +48,8 @@ func (s *Service) openBranch(site string) (*branch, error) {
 	burst := max(s.cfg.Bus.MaxSize<<20/storeShare, 4*bus.MaxRecord)
 	b := &branch{Service: s, site: site, conn: conn, budget: rate.NewLimiter(rate.Limit(float64(burst)/time.Hour.Seconds()), burst)}
 	err = errors.Join(
-		bus.BeginFeed.Serve(conn, site, b.begin), bus.SendFeed.Serve(conn, site, b.take), bus.SendRoster.Serve(conn, site, b.takeRoster),
-		bus.CheckRoster.Serve(conn, site, b.checkRoster), bus.AskHeld.Serve(conn, site, b.held), s.node.HearLinks(conn, site),
+		bus.BeginFeed.Serve(conn, site, b.begin), bus.SendFeed.Serve(conn, site, b.take), bus.SendInventory.Serve(conn, site, b.takeInventory),
+		bus.CheckInventory.Serve(conn, site, b.checkInventory), bus.AskHeld.Serve(conn, site, b.held), s.node.HearLinks(conn, site),
 	)
 	if err != nil {
 		conn.Close()
@@ -69,18 +69,18 @@ func (b *branch) begin(_ context.Context, link bus.LinkID) (bus.FeedStart, error
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.link, b.next = link, map[bool]uint64{false: 1, true: 1}
-	return bus.FeedStart{Marks: b.node.MarksOf(b.site), Roster: b.node.Sites.Sent(b.site)}, nil
+	return bus.FeedStart{Marks: b.node.MarksOf(b.site), SiteInventory: b.node.Sites.Sent(b.site)}, nil
 }
 
-func (b *branch) held(context.Context, bus.None) (map[bus.RunID]bus.Tick, error) {
+func (b *branch) held(context.Context, bus.None) (map[bus.BootID]bus.Tick, error) {
 	return b.node.HeldOf(b.site), nil
 }
 
-func (b *branch) checkRoster(_ context.Context, sum string) (bus.RosterCheck, error) {
-	if held := b.node.Sites.Sent(b.site); bus.RosterSum(held) != sum {
-		return bus.RosterCheck{Differs: true, Roster: held}, nil
+func (b *branch) checkInventory(_ context.Context, sum string) (bus.InventoryCheck, error) {
+	if held := b.node.Sites.Sent(b.site); bus.InventorySum(held) != sum {
+		return bus.InventoryCheck{Differs: true, SiteInventory: held}, nil
 	}
-	return bus.RosterCheck{}, nil
+	return bus.InventoryCheck{}, nil
 }
 
 // take stores a batch only straight after the one before, so that none is ever skipped.
@@ -90,7 +90,7 @@ func (b *branch) take(ctx context.Context, batch bus.FeedBatch) (bus.None, error
 	if batch.Link != b.link || batch.Number != b.next[batch.Returns] || !b.active(batch.Link) {
 		return bus.None{}, errStandby
 	}
-	if err := b.node.TakeFeed(ctx, b.site, batch, b.customs(b.site, b.charge)); err != nil {
+	if err := b.node.TakeFeed(ctx, b.site, batch, b.ingress(b.site, b.charge)); err != nil {
 		b.warnings.Warn(b.log, "feed "+b.site, "a site's records are held up, and wait there", "site", b.site, "error", err)
 		return bus.None{}, err
 	}
@@ -109,13 +109,13 @@ func (b *branch) charge(ctx context.Context, size int) error {
 	return nil
 }
 
-func (b *branch) takeRoster(ctx context.Context, change bus.RosterChange) (refusals map[string]string, err error) {
+func (b *branch) takeInventory(ctx context.Context, change bus.InventoryChange) (refusals map[string]string, err error) {
 	if !b.active(change.Link) {
 		return nil, errStandby
 	}
 	b.deciding.Lock()
 	defer b.deciding.Unlock()
-	rosters, refusals := b.node.Sites.Rosters, map[string]string{}
+	inventories, refusals := b.node.Sites.Inventories, map[string]string{}
 	var records []bus.Record
 	tooLarge := b.checkSize(change)
 	for key, row := range change.Rows {
@@ -127,11 +127,11 @@ func (b *branch) takeRoster(ctx context.Context, change bus.RosterChange) (refus
 		if row.Branch = b.site; row.Parent == "" {
 			row.Parent = b.site
 		}
-		records = append(records, rosters.Record(key, row))
+		records = append(records, inventories.Record(key, row))
 	}
 	for _, key := range change.Gone {
-		if row, _ := rosters.Get(key); row.Branch == b.site && key != b.site {
-			records = append(records, rosters.Deletion(key))
+		if row, _ := inventories.Get(key); row.Branch == b.site && key != b.site {
+			records = append(records, inventories.Deletion(key))
 		}
 	}
 	if len(records) > 0 {
@@ -141,9 +141,9 @@ func (b *branch) takeRoster(ctx context.Context, change bus.RosterChange) (refus
 }
 
 // checkSize counts what the site would have after the change.
-func (b *branch) checkSize(change bus.RosterChange) error {
-	rows := map[string]bus.Roster{}
-	for key, row := range b.node.Sites.Rosters.All() {
+func (b *branch) checkSize(change bus.InventoryChange) error {
+	rows := map[string]bus.SiteInventory{}
+	for key, row := range b.node.Sites.Inventories.All() {
 		if row.Branch == b.site {
 			rows[key] = row
 		}
@@ -152,17 +152,17 @@ func (b *branch) checkSize(change bus.RosterChange) error {
 		delete(rows, key)
 	}
 	maps.Copy(rows, change.Rows)
-	sites, residents := map[string]bool{}, 0
+	sites, minions := map[string]bool{}, 0
 	for _, row := range rows {
-		sites[row.Site], residents = true, residents+len(row.Minions)
+		sites[row.Site], minions = true, minions+len(row.Minions)
 	}
-	if len(sites) > maxSites || residents > maxResidents {
-		return fmt.Errorf("%s may report at most %d sites and %d minions: link some of its sites to the master above", b.site, maxSites, maxResidents)
+	if len(sites) > maxSites || minions > maxMinions {
+		return fmt.Errorf("%s may report at most %d sites and %d minions: link some of its sites to the master above", b.site, maxSites, maxMinions)
 	}
 	return nil
 }
 
-func (b *branch) checkRow(key string, row bus.Roster) error {
+func (b *branch) checkRow(key string, row bus.SiteInventory) error {
 	site, number, holdsMinions := strings.Cut(key, "/")
 	own, _ := b.node.Sites.Identities.Get("")
 	head, exists := b.node.Sites.Get(site)

@@ -12,22 +12,22 @@ import (
 
 const maxTag = 4096
 
-// customs judges one batch of one direct site.
-type customs struct {
+// ingress judges one batch of one direct site.
+type ingress struct {
 	*Service
 	branch string
 	charge func(context.Context, int) error
 	jobs   map[bus.JID]*bus.Job
 }
 
-func (s *Service) customs(branch string, charge func(context.Context, int) error) *customs {
-	return &customs{s, branch, charge, map[bus.JID]*bus.Job{}}
+func (s *Service) ingress(branch string, charge func(context.Context, int) error) *ingress {
+	return &ingress{s, branch, charge, map[bus.JID]*bus.Job{}}
 }
 
-func (c *customs) Charge(ctx context.Context, size int) error { return c.charge(ctx, size) }
+func (c *ingress) Charge(ctx context.Context, size int) error { return c.charge(ctx, size) }
 
 // ownJob returns the record of a job that was published at this level, or nil.
-func (c *customs) ownJob(ctx context.Context, jid bus.JID) (job *bus.Job, err error) {
+func (c *ingress) ownJob(ctx context.Context, jid bus.JID) (job *bus.Job, err error) {
 	job, known := c.jobs[jid]
 	if !known {
 		if job, err = bus.GetJob.Call(ctx, c.conn, jid); job != nil && job.Origin == "" {
@@ -39,14 +39,14 @@ func (c *customs) ownJob(ctx context.Context, jid bus.JID) (job *bus.Job, err er
 }
 
 // speaksFor returns the site that a record is taken to be from: the one that it claims, unless that is another's.
-func (c *customs) speaksFor(site string) string {
+func (c *ingress) speaksFor(site string) string {
 	if head, known := c.node.Sites.Get(site); bus.CheckSiteName(site) != nil || site == c.node.Sites.Own() || known && head.Branch != c.branch {
 		return c.branch
 	}
 	return site
 }
 
-func (c *customs) Event(ctx context.Context, tag, claimed string) (bus.Placement, error) {
+func (c *ingress) Event(ctx context.Context, tag, claimed string) (bus.Placement, error) {
 	// What comes from further down is here under its longer tag already.
 	place := bus.Placement{Site: c.speaksFor(claimed), Bare: true, Prefixed: claimed == ""}
 	parts := append(strings.Split(tag, "/"), "", "", "", "")
@@ -75,7 +75,7 @@ func (c *customs) Event(ctx context.Context, tag, claimed string) (bus.Placement
 }
 
 // Job keeps of a job from below what listings show, and nothing that would give it any rights here.
-func (c *customs) Job(ctx context.Context, job bus.Job) (*bus.Job, error) {
+func (c *ingress) Job(ctx context.Context, job bus.Job) (*bus.Job, error) {
 	if job.Above || !wire.ValidID(job.JID) || job.JID == bus.AllJobs || len(job.JID) > 128 {
 		return nil, nil
 	}

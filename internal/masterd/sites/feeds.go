@@ -69,8 +69,8 @@ func (f *feeds) floor(query bus.FeedQuery) (bus.Floor, error) {
 }
 
 // gone returns how far any of some ways has got.
-func (f *feeds) gone(counts func(way) bool) map[bus.RunID]bus.Tick {
-	gone := map[bus.RunID]bus.Tick{}
+func (f *feeds) gone(counts func(way) bool) map[bus.BootID]bus.Tick {
+	gone := map[bus.BootID]bus.Tick{}
 	for _, p := range f.progress.All() {
 		if counts(p.Way) {
 			raise(gone, p.Marks.Newest)
@@ -79,7 +79,7 @@ func (f *feeds) gone(counts func(way) bool) map[bus.RunID]bus.Tick {
 	return gone
 }
 
-func raise(ticks, to map[bus.RunID]bus.Tick) {
+func raise(ticks, to map[bus.BootID]bus.Tick) {
 	for run, tick := range to {
 		ticks[run] = max(ticks[run], tick)
 	}
@@ -90,7 +90,7 @@ func (f *feeds) advance(ctx context.Context, w way, marks bus.Marks) error {
 	f.writing.Lock()
 	defer f.writing.Unlock()
 	old, _ := f.progress.Get(w.key())
-	next := bus.Marks{Newest: map[bus.RunID]bus.Tick{}, Cursors: marks.Cursors}
+	next := bus.Marks{Newest: map[bus.BootID]bus.Tick{}, Cursors: marks.Cursors}
 	raise(next.Newest, old.Marks.Newest)
 	raise(next.Newest, marks.Newest)
 	if f.node.Forget(next); maps.Equal(next.Newest, old.Marks.Newest) && maps.Equal(next.Cursors, old.Marks.Cursors) {
@@ -147,7 +147,7 @@ func (f *feeds) list(ctx context.Context, listing bus.Listing) (bus.None, error)
 }
 
 // goneToAll returns how far the ways like one have got with the slowest of some masters.
-func (f *feeds) goneToAll(masters []string, like way) (least map[bus.RunID]bus.Tick) {
+func (f *feeds) goneToAll(masters []string, like way) (least map[bus.BootID]bus.Tick) {
 	for i, above := range masters {
 		gone := f.gone(func(w way) bool { return w.Above == above && w.Returns == like.Returns && w.Link == like.Link })
 		if i == 0 {
@@ -157,7 +157,7 @@ func (f *feeds) goneToAll(masters []string, like way) (least map[bus.RunID]bus.T
 			least[run] = min(tick, gone[run])
 		}
 	}
-	maps.DeleteFunc(least, func(_ bus.RunID, tick bus.Tick) bool { return tick == 0 })
+	maps.DeleteFunc(least, func(_ bus.BootID, tick bus.Tick) bool { return tick == 0 })
 	return least
 }
 

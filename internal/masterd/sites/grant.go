@@ -99,7 +99,7 @@ func (s *Service) enter(ctx context.Context, syndic bus.MinionID, grant bus.Site
 		records = append(records, s.node.Grants.Record(syndic, grant))
 	}
 	if stock := grant.Key == ""; !exists || grant != old && (head.Cluster != grant.Cluster || head.Stock != stock) {
-		records = append(records, s.node.Sites.Rosters.Record(grant.Site, bus.Roster{Site: grant.Site, Branch: grant.Site, Cluster: grant.Cluster, Stock: stock}))
+		records = append(records, s.node.Sites.Inventories.Record(grant.Site, bus.SiteInventory{Site: grant.Site, Branch: grant.Site, Cluster: grant.Cluster, Stock: stock}))
 	}
 	if len(records) == 0 {
 		return grant.Site, nil

@@ -52,7 +52,7 @@ func (s *Service) identify(ctx context.Context, naming bus.Naming) (bus.Identity
 	masters := append(s.node.Peers(), bus.Peer{Member: s.node.Self()})
 	slices.SortStableFunc(masters, func(a, b bus.Peer) int { return strings.Compare(a.Name, b.Name) })
 	for _, m := range masters {
-		identity.Masters = append(identity.Masters, m.Run)
+		identity.Masters = append(identity.Masters, m.Boot)
 	}
 	return identity, nil
 }

@@ -123,18 +123,18 @@ func (s *Service) review(ctx context.Context) error {
 	if s.node.Clustered() && time.Since(s.node.Started) < bus.LinkSilence || slices.ContainsFunc(peers, func(p bus.Peer) bool { return p.Behind > 0 }) {
 		return err
 	}
-	rosters := s.node.Sites.Rosters
-	for key, row := range rosters.All() {
+	inventories := s.node.Sites.Inventories
+	for key, row := range inventories.All() {
 		head, named := s.node.Sites.Get(row.Site)
 		switch since := s.node.Sites.DownSince(row); {
 		case !granted[row.Branch], named && head.Branch != row.Branch: // or planted before the name had an owner
-			stale = append(stale, rosters.Deletion(key))
+			stale = append(stale, inventories.Deletion(key))
 		case key == row.Branch:
 			lapsed := s.node.Sites.TakeLapse(key) // after DownSince, or an outage that ends in between is told twice
 			if since.IsZero() != row.Down.IsZero() {
 				s.tell(key, map[bool]string{true: "up", false: "down"}[since.IsZero()])
 				row.Down = since
-				stale = append(stale, rosters.Record(key, row))
+				stale = append(stale, inventories.Record(key, row))
 			} else if lapsed && since.IsZero() { // it began and ended between two reviews
 				s.tell(key, "down")
 				s.tell(key, "up")

@@ -31,37 +31,37 @@ func (s *Service) noteStock(ctx context.Context, report bus.StockReport) (site s
 	} else if err != nil {
 		return "", err
 	}
-	unknown := func(id bus.MinionID) bool { _, known := s.node.Sites.Resident(site, id); return !known }
+	unknown := func(id bus.MinionID) bool { _, known := s.node.Sites.Minion(site, id); return !known }
 	if !report.All && !slices.ContainsFunc(report.Minions, unknown) {
 		return site, nil
 	}
 	s.deciding.Lock()
 	defer s.deciding.Unlock()
-	var residents []bus.Resident
+	var minions []bus.SiteMinion
 	if !report.All {
-		residents, report.Minions = s.node.Sites.Residents(site), slices.DeleteFunc(report.Minions, func(id bus.MinionID) bool { return !unknown(id) })
+		minions, report.Minions = s.node.Sites.Minions(site), slices.DeleteFunc(report.Minions, func(id bus.MinionID) bool { return !unknown(id) })
 	}
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(report.Minions))) {
 		if wire.ValidID(id) {
-			residents = append(residents, bus.Resident{ID: id})
+			minions = append(minions, bus.SiteMinion{ID: id})
 		}
 	}
-	if len(residents) > maxResidents {
-		residents = residents[:maxResidents]
-		s.warnings.Warn(s.log, "roster "+site, "left out the minions past the limit for one site", "site", site, "limit", maxResidents, "refused", loglimit.RefusedSite)
+	if len(minions) > maxMinions {
+		minions = minions[:maxMinions]
+		s.warnings.Warn(s.log, "roster "+site, "left out the minions past the limit for one site", "site", site, "limit", maxMinions, "refused", loglimit.RefusedSite)
 	}
-	rosters, rows := s.node.Sites.Rosters, bus.RosterRows(site, residents)
+	inventories, rows := s.node.Sites.Inventories, bus.InventoryRows(site, minions)
 	var records []bus.Record
-	for key, old := range rosters.All() {
+	for key, old := range inventories.All() {
 		if row, stays := rows[key]; !stays && old.Branch == site && key != site {
-			records = append(records, rosters.Deletion(key))
+			records = append(records, inventories.Deletion(key))
 		} else if stays && row.Digest == old.Digest {
 			delete(rows, key)
 		}
 	}
 	for key, row := range rows {
 		row.Branch = site
-		records = append(records, rosters.Record(key, row))
+		records = append(records, inventories.Record(key, row))
 	}
 	if len(records) > 0 {
 		err = s.node.State.Append(ctx, records...)
@@ -81,7 +81,7 @@ func (s *Service) stockEvents(ctx context.Context, syndic bus.MinionID, load wir
 		return false, err
 	}
 	var events []bus.Event
-	customs := s.customs(site, nil)
+	ingress := s.ingress(site, nil)
 	for _, item := range items {
 		entry, _ := wire.Split(item)
 		tag, data := entry.Text("tag"), entry.Get("data")
@@ -89,7 +89,7 @@ func (s *Service) stockEvents(ctx context.Context, syndic bus.MinionID, load wir
 			data = wire.Marshal(value.NewDict("data", data))
 		}
 		quiet, err := s.expect(ctx, syndic, site, tag, data)
-		place, failed := customs.Event(ctx, tag, "")
+		place, failed := ingress.Event(ctx, tag, "")
 		if err = errors.Join(err, failed); err != nil {
 			return nil, err
 		}
@@ -132,7 +132,7 @@ func (s *Service) expect(ctx context.Context, syndic bus.MinionID, site, tag str
 		expected[i] = id + "@" + site
 	}
 	// A master with syndics of its own does not know the minions below those.
-	all := fields.Text("tgt") == "*" && fields.Text("tgt_type") == "glob" && len(s.node.Sites.Residents(site)) <= 2*len(ids)
+	all := fields.Text("tgt") == "*" && fields.Text("tgt_type") == "glob" && len(s.node.Sites.Minions(site)) <= 2*len(ids)
 	if _, err = s.noteStock(ctx, bus.StockReport{Syndic: syndic, Minions: ids, All: all}); err != nil || kind != 0 {
 		return kind != 0, err
 	}

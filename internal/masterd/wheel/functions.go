@@ -184,8 +184,8 @@ func generateAndAccept(ctx context.Context, e Env, a struct {
 	Force bool `arg:"force" doc:"Replace a key that is there."`
 },
 ) (*value.Dict, error) {
-	story, err := bus.Why.Call(ctx, e.Conn, a.ID)
-	if err != nil || story.Key != bus.KeyAbsent && !a.Force {
+	diagnosis, err := bus.Why.Call(ctx, e.Conn, a.ID)
+	if err != nil || diagnosis.Key != bus.KeyAbsent && !a.Force {
 		return value.NewDict(), err
 	}
 	pair, err := generate(ctx, e, a.generateArgs)

@@ -12,7 +12,7 @@ const (
 	// A span holds spanRecords records, until a run has maxSpans of them; then the last one grows.
 	spanRecords = 256
 	maxSpans    = 1024
-	askPatience = time.Second
+	askTimeout  = time.Second
 )
 
 // span is a stretch of one run's records that wait for another master.
@@ -45,37 +45,37 @@ func (s *source) wait(e entry) {
 }
 
 // attended reports whether a run is a master in reach that has had this consumer since before a record.
-func (c *cursor) attended(run bus.RunID, tick bus.Tick) bool {
+func (c *cursor) attended(boot bus.BootID, tick bus.Tick) bool {
 	return slices.ContainsFunc(*c.hub.others.Load(), func(p progress) bool {
 		s, has := p.Consumers[c.name]
-		return p.Run == run && has && !s.Stopped && s.Since <= tick && c.hub.node.Alive(run)
+		return p.Run == boot && has && !s.Stopped && s.Since <= tick && c.hub.node.Alive(boot)
 	})
 }
 
 // owns reports whether a record is this master's to take. The caller holds c.mu.
-func (c *cursor) owns(run bus.RunID, tick bus.Tick) bool {
-	if run == c.hub.node.Run || !c.hub.node.Clustered() {
+func (c *cursor) owns(boot bus.BootID, tick bus.Tick) bool {
+	if boot == c.hub.node.Boot || !c.hub.node.Clustered() {
 		return true
 	}
 	// An adopted run is attended again when a partition has healed, or when that master has gained the consumer.
-	return c.source(run).claim == adopted && !c.attended(run, tick)
+	return c.source(boot).claim == adopted && !c.attended(boot, tick)
 }
 
 // settleWaiting drops what other masters have finished, adopts what none attends to, and reports whether anything still waits.
 func (c *cursor) settleWaiting() (waiting bool) {
 	var orphans []bus.Adoption
 	c.mu.Lock()
-	for run, s := range c.sources {
-		for len(s.waiting) > 0 && c.finished(run, s.waiting[0].first, s.waiting[0].last) {
+	for boot, s := range c.sources {
+		for len(s.waiting) > 0 && c.finished(boot, s.waiting[0].first, s.waiting[0].last) {
 			s.pass(s.waiting[0].first, s.waiting[0].last)
 			s.waiting = s.waiting[1:]
 		}
 		if len(s.waiting) == 0 {
 			continue
 		}
-		if waiting = true; time.Since(s.asked) >= retryInterval && !c.attended(run, s.waiting[0].first) && c.hub.Settled() {
+		if waiting = true; time.Since(s.asked) >= retryInterval && !c.attended(boot, s.waiting[0].first) && c.hub.Settled() {
 			s.claim, s.asked = asking, time.Now()
-			orphans = append(orphans, bus.Adoption{Consumer: c.name, Run: run, Oldest: s.waiting[0].first, Asker: c.hub.node.Run})
+			orphans = append(orphans, bus.Adoption{Consumer: c.name, Boot: boot, Oldest: s.waiting[0].first, Asker: c.hub.node.Boot})
 		}
 	}
 	c.mu.Unlock()
@@ -93,11 +93,11 @@ type poll struct {
 }
 
 func (c *cursor) ask(adoption bus.Adoption) poll {
-	ctx, cancel := context.WithTimeout(c.ctx, askPatience)
+	ctx, cancel := context.WithTimeout(c.ctx, askTimeout)
 	defer cancel()
 	p := poll{meetings: c.hub.node.Meetings()} // before Peers, so that it counts no master that is not asked
 	for _, peer := range c.hub.node.Peers() {
-		verdict, err := bus.Adopt.CallNode(ctx, c.hub.conn, peer.Run, adoption)
+		verdict, err := bus.Adopt.CallNode(ctx, c.hub.conn, peer.Boot, adoption)
 		p.marks, p.taken, p.silent = append(p.marks, verdict.Mark), p.taken || verdict.Taken, p.silent || err != nil
 	}
 	return p
@@ -108,12 +108,12 @@ func (c *cursor) adopt(adoption bus.Adoption) {
 	p := c.ask(adoption)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := c.source(adoption.Run)
+	s := c.source(adoption.Boot)
 	if s.heard, s.asked, s.elsewhere = p.marks, time.Now(), p.taken; p.taken || p.silent || s.claim != asking {
 		s.claim = unclaimed
 		return
 	}
-	c.hub.log.Debug("adopted the records of another run", "consumer", c.name, "run", adoption.Run)
+	c.hub.log.Debug("adopted the records of another run", "consumer", c.name, "run", adoption.Boot)
 	c.head, s.claim, s.agreed, s.waiting = min(c.head, s.waiting[0].seq-1), adopted, p.meetings, nil
 }
 
@@ -121,16 +121,16 @@ func (c *cursor) adopt(adoption bus.Adoption) {
 // partition do. Until one says so the run stays here, or a master that starts would have work in hand taken over.
 func (c *cursor) confirm(id bus.RecordID) {
 	c.mu.Lock()
-	s := c.source(id.Run)
-	due := s.claim == adopted && s.agreed != c.hub.node.Meetings() && time.Since(s.unanswered) >= retryInterval && c.owns(id.Run, id.Tick)
+	s := c.source(id.Boot)
+	due := s.claim == adopted && s.agreed != c.hub.node.Meetings() && time.Since(s.unanswered) >= retryInterval && c.owns(id.Boot, id.Tick)
 	c.mu.Unlock()
 	if !due {
 		return
 	}
-	p := c.ask(bus.Adoption{Consumer: c.name, Run: id.Run, Oldest: id.Tick, Asker: c.hub.node.Run, Held: true})
+	p := c.ask(bus.Adoption{Consumer: c.name, Boot: id.Boot, Oldest: id.Tick, Asker: c.hub.node.Boot, Held: true})
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s = c.source(id.Run)
+	s = c.source(id.Boot)
 	switch s.heard, s.elsewhere = p.marks, p.taken; {
 	case p.taken:
 		s.claim = unclaimed
@@ -150,17 +150,17 @@ func (h *Hub) judgeAdoption(_ context.Context, adoption bus.Adoption) (verdict b
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := c.source(adoption.Run)
+	s := c.source(adoption.Boot)
 	switch verdict.Mark = c.mark(s); {
 	case adoption.Held:
 		// Of two holders, one that is sure of its claim may just have taken the same record, and so goes first.
-		verdict.Taken = s.claim == adopted && c.removed.IsZero() && (s.agreed == h.node.Meetings() || h.node.Run < adoption.Asker)
+		verdict.Taken = s.claim == adopted && c.removed.IsZero() && (s.agreed == h.node.Meetings() || h.node.Boot < adoption.Asker)
 		if s.claim == adopted && !verdict.Taken {
 			s.claim = unclaimed
 		}
 	case !c.removed.IsZero():
 		verdict.Taken = c.taken > 0
-	case adoption.Run == h.node.Run && adoption.Oldest >= c.since, s.claim == asking && h.node.Run < adoption.Asker:
+	case adoption.Boot == h.node.Boot && adoption.Oldest >= c.since, s.claim == asking && h.node.Boot < adoption.Asker:
 		verdict.Taken = true
 	case s.claim == asking:
 		s.claim = outbid

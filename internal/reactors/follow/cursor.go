@@ -31,7 +31,7 @@ type cursor struct {
 
 	mu      sync.Mutex
 	head    uint64 // the last position visited
-	sources map[bus.RunID]*source
+	sources map[bus.BootID]*source
 	taken   int
 	removed time.Time
 }
@@ -52,7 +52,7 @@ type source struct {
 }
 
 func newCursor(h *Hub, t *tail, name string, consumer Consumer, from standing) *cursor {
-	c := &cursor{Consumer: consumer, hub: h, tail: t, name: name, since: from.Since, head: from.Floor, sources: map[bus.RunID]*source{}}
+	c := &cursor{Consumer: consumer, hub: h, tail: t, name: name, since: from.Since, head: from.Floor, sources: map[bus.BootID]*source{}}
 	c.ctx, c.cancel = context.WithCancel(h.reading)
 	for run, mark := range from.Marks {
 		s := c.source(run)
@@ -64,7 +64,7 @@ func newCursor(h *Hub, t *tail, name string, consumer Consumer, from standing) *
 	return c
 }
 
-func (c *cursor) source(run bus.RunID) *source {
+func (c *cursor) source(run bus.BootID) *source {
 	if c.sources[run] == nil {
 		c.sources[run] = &source{open: map[bus.Tick]uint64{}}
 	}
@@ -135,7 +135,7 @@ func (c *cursor) visit(e entry) *Item {
 	if c.head = e.Seq; !wanted {
 		return nil
 	}
-	run, tick := e.ID.Run, e.ID.Tick
+	run, tick := e.ID.Boot, e.ID.Tick
 	switch s := c.source(run); {
 	case s.open[tick] > 0: // met before the head was moved back
 	case len(s.waiting) == 0 && c.finished(run, tick, tick):
@@ -146,7 +146,7 @@ func (c *cursor) visit(e entry) *Item {
 		s.through, s.open[tick] = max(s.through, tick), e.Seq
 		c.taken++
 		c.hub.busy.Add(1)
-		return &Item{Record: e.Record, Tag: e.tag, Inherited: run != c.hub.node.Run, cursor: c}
+		return &Item{Record: e.Record, Tag: e.tag, Inherited: run != c.hub.node.Boot, cursor: c}
 	}
 	return nil
 }
@@ -154,7 +154,7 @@ func (c *cursor) visit(e entry) *Item {
 func (c *cursor) end(item *Item, done bool) {
 	c.mu.Lock()
 	if c.taken--; done {
-		delete(c.sources[item.ID.Run].open, item.ID.Tick)
+		delete(c.sources[item.ID.Boot].open, item.ID.Tick)
 	}
 	c.mu.Unlock()
 	if c.hub.busy.Add(-1); !c.Idempotent {
@@ -166,7 +166,7 @@ func (c *cursor) end(item *Item, done bool) {
 }
 
 // finished reports whether one master is known to have finished all of a run's records between two ticks.
-func (c *cursor) finished(run bus.RunID, first, last bus.Tick) bool {
+func (c *cursor) finished(run bus.BootID, first, last bus.Tick) bool {
 	s := c.source(run)
 	if _, open := s.open[first]; first == last && last <= s.through && !open {
 		return true
@@ -192,7 +192,7 @@ func (c *cursor) mark(s *source) bus.Mark {
 func (c *cursor) standing() standing {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now, horizon := standing{Since: c.since, Floor: c.head, Marks: map[bus.RunID]bus.Mark{}, Stopped: !c.removed.IsZero()}, c.hub.horizon()
+	now, horizon := standing{Since: c.since, Floor: c.head, Marks: map[bus.BootID]bus.Mark{}, Stopped: !c.removed.IsZero()}, c.hub.horizon()
 	for run, s := range c.sources {
 		idle := len(s.waiting) == 0
 		if !idle {
@@ -247,7 +247,7 @@ func (c *cursor) backlog(ctx context.Context) (bus.Backlog, error) {
 		}
 		c.mu.Lock()
 		for _, e := range entries {
-			run, tick := e.ID.Run, e.ID.Tick
+			run, tick := e.ID.Boot, e.ID.Tick
 			if after = e.Seq; tick >= c.since && c.Wants(e.Record, e.tag) && c.dueHere(run, tick) && !c.finished(run, tick, tick) && c.source(run).open[tick] == 0 {
 				if backlog.Waiting++; backlog.Waiting == 1 {
 					backlog.Oldest = tick.Time()
@@ -263,6 +263,6 @@ func (c *cursor) backlog(ctx context.Context) (bus.Backlog, error) {
 }
 
 // dueHere reports whether a record is this master's, or will be once it has asked the others.
-func (c *cursor) dueHere(run bus.RunID, tick bus.Tick) bool {
+func (c *cursor) dueHere(run bus.BootID, tick bus.Tick) bool {
 	return c.owns(run, tick) || !c.attended(run, tick) && !c.source(run).elsewhere
 }

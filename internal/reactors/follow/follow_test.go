@@ -99,7 +99,7 @@ func TestEachRecordIsFinishedOnceAmongThreeMasters(t *testing.T) {
 	for range perRun {
 		for run := range runs {
 			node := masters[run%3].node
-			check(t, node.Events.Append(t.Context(), bus.Record{ID: bus.RecordID{Run: bus.RunID(fmt.Sprint("s", run)), Tick: node.Clock.Now()}, Subject: "work"}))
+			check(t, node.Events.Append(t.Context(), bus.Record{ID: bus.RecordID{Boot: bus.BootID(fmt.Sprint("s", run)), Tick: node.Clock.Now()}, Subject: "work"}))
 		}
 	}
 	await(t, "the sites' records", count(runs*perRun))
@@ -143,7 +143,7 @@ func TestOneAdopterIsLeftAfterAPartition(t *testing.T) {
 			},
 		}
 	})
-	name := func(run int) bus.RunID { return bus.RunID(fmt.Sprint("s", run)) }
+	name := func(run int) bus.BootID { return bus.BootID(fmt.Sprint("s", run)) }
 	for i, m := range masters {
 		c := m.hub.snapshot()[0]
 		c.mu.Lock()
@@ -158,7 +158,7 @@ func TestOneAdopterIsLeftAfterAPartition(t *testing.T) {
 	for range perRun {
 		for run := range runs {
 			node := masters[run%3].node
-			check(t, node.Events.Append(t.Context(), bus.Record{ID: bus.RecordID{Run: name(run), Tick: node.Clock.Now()}, Subject: "work"}))
+			check(t, node.Events.Append(t.Context(), bus.Record{ID: bus.RecordID{Boot: name(run), Tick: node.Clock.Now()}, Subject: "work"}))
 		}
 	}
 	for _, m := range masters {
@@ -168,7 +168,7 @@ func TestOneAdopterIsLeftAfterAPartition(t *testing.T) {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			return len(records) == runs*perRun && !slices.ContainsFunc(records, func(r bus.Record) bool {
-				s := c.source(r.ID.Run)
+				s := c.source(r.ID.Boot)
 				return s.through < r.ID.Tick || len(s.open) > 0
 			})
 		})
@@ -211,7 +211,7 @@ func TestTheBacklogHoldsWhatAnEarlierRunLeftBeforeItIsAdopted(t *testing.T) {
 	defer hub.Close()
 	hub.Add(Consumer{Name: "test", Wants: func(r bus.Record, _ string) bool { return r.Subject == "work" }})
 	for range 3 {
-		check(t, node.Events.Append(t.Context(), bus.Record{ID: bus.RecordID{Run: "earlier", Tick: node.Clock.Now()}, Subject: "work"}))
+		check(t, node.Events.Append(t.Context(), bus.Record{ID: bus.RecordID{Boot: "earlier", Tick: node.Clock.Now()}, Subject: "work"}))
 	}
 	c := hub.cursors["test"]
 	entries, _, _, err := c.tail.read(t.Context(), 0)

@@ -13,7 +13,7 @@ import (
 
 // progress is one master's row of the table, under its name. It is stored.
 type progress struct {
-	Run       bus.RunID           `msgpack:"run"`
+	Run       bus.BootID          `msgpack:"run"`
 	End       place               `msgpack:"end"` // of the EVENTS log
 	Consumers map[string]standing `msgpack:"consumers"`
 }
@@ -22,9 +22,9 @@ type progress struct {
 type standing struct {
 	Since bus.Tick `msgpack:"since"` // older records are the past
 	// Floor is a position in this master's log up to which nothing is left to do.
-	Floor   uint64                 `msgpack:"floor"`
-	Marks   map[bus.RunID]bus.Mark `msgpack:"marks,omitempty"`
-	Stopped bool                   `msgpack:"stopped,omitempty"`
+	Floor   uint64                  `msgpack:"floor"`
+	Marks   map[bus.BootID]bus.Mark `msgpack:"marks,omitempty"`
+	Stopped bool                    `msgpack:"stopped,omitempty"`
 }
 
 // covers reports whether a mark shows all records between two ticks as finished.
@@ -83,7 +83,7 @@ func (h *Hub) Save(ctx context.Context) error {
 	h.earlier = nil
 	maps.DeleteFunc(h.cursors, func(_ string, c *cursor) bool { return c.forgettable() })
 	h.mu.Unlock()
-	row := progress{Run: h.node.Run, Consumers: map[string]standing{}}
+	row := progress{Run: h.node.Boot, Consumers: map[string]standing{}}
 	for _, c := range h.snapshot() {
 		row.Consumers[c.name] = c.standing()
 	}

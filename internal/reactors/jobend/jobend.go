@@ -93,16 +93,16 @@ func (w *watcher) watch(ctx context.Context, item *follow.Item, job bus.Job) err
 		published.Cursor = item.Seq
 	}
 	// Asking after a minion closes the job to it, so nothing is asked while it can still be delivered.
-	patience := bus.Patience{Timeout: max(job.Timeout, 2*w.cfg.Timeout), Gather: w.cfg.GatherJobTimeout, Longest: longestPause, Brief: true}
+	timeout := bus.Timeouts{Timeout: max(job.Timeout, 2*w.cfg.Timeout), Gather: w.cfg.GatherJobTimeout, Longest: longestPause, Brief: true}
 	if len(job.Minions) == 0 { // only minions that the master could not predict may answer
-		published.Linger = patience.Timeout
+		published.Linger = timeout.Timeout
 	}
 	if slices.ContainsFunc(job.Sites, func(site string) bool { return len(w.node.Sites.RelayOf(site)) > 0 }) { // stock syndics say late whom to expect
 		published.Syndics, published.Linger = true, max(published.Linger, w.cfg.SyndicWait)
 	}
 	var succeeded, failed []bus.MinionID
 	silent := map[bus.MinionID]string{}
-	for outcome, err := range published.Outcomes(ctx, w.conn, patience) {
+	for outcome, err := range published.Outcomes(ctx, w.conn, timeout) {
 		if err != nil {
 			return err
 		}

@@ -12,8 +12,8 @@ import (
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
-// link says that a rule reacted to an event. A chain of them, oldest first and as JSON, is a job's cause. It is stored.
-type link struct {
+// causeStep says that a rule reacted to an event. A chain of them, oldest first and as JSON, is a job's cause. It is stored.
+type causeStep struct {
 	Event string `json:"event"`
 	Tag   string `json:"tag"`
 	Rule  string `json:"rule"`
@@ -21,7 +21,7 @@ type link struct {
 	Key string `json:"key,omitempty"`
 }
 
-type chain []link
+type chain []causeStep
 
 func parseChain(cause string) (c chain) {
 	_ = json.Unmarshal([]byte(cause), &c) // a cause that is no chain starts a new one
@@ -41,7 +41,7 @@ func (c chain) with(e bus.Event, rule string) chain {
 		}
 		return '_'
 	}, clip(e.Tag, 200))
-	return append(slices.Clip(c), link{Event: e.ID, Tag: tag, Rule: rule})
+	return append(slices.Clip(c), causeStep{Event: e.ID, Tag: tag, Rule: rule})
 }
 
 func (c chain) loopError(limit int) error {

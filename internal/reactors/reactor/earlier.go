@@ -57,7 +57,7 @@ func (e *earlierJobs) read(ctx context.Context, node *bus.Node, after, upTo uint
 			return err
 		}
 		var job bus.Job
-		if r.ID.Run == node.Run || !bytes.Contains(r.Data, []byte(`"key":`)) || r.Decode(&job) != nil {
+		if r.ID.Boot == node.Boot || !bytes.Contains(r.Data, []byte(`"key":`)) || r.Decode(&job) != nil {
 			continue
 		}
 		if chain := parseChain(job.Caller.Cause); len(chain) > 0 && chain[len(chain)-1].Key != "" {

@@ -111,7 +111,7 @@ func (h *handling) runOnMaster(work context.Context, r *reaction, cause string, 
 			return err
 		}
 	}
-	ctx, cancel := context.WithTimeout(work, bus.RunnerPatience)
+	ctx, cancel := context.WithTimeout(work, bus.RunnerTimeout)
 	defer cancel()
 	result, err := bus.RunRunner.Call(ctx, h.conn, bus.RunnerCall{
 		Caller: reactorCaller(cause), Function: r.Function, Wheel: r.kind == wheel, Args: wire.Marshal(r.Args.Wire()), JID: o.JID,

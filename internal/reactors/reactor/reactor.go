@@ -139,8 +139,8 @@ func (r *Reactor) Run(ctx context.Context) error {
 	return nil
 }
 
-// reloadPatience bounds the wait for the store, after the rules have changed.
-const reloadPatience = 30 * time.Second
+// reloadTimeout bounds the wait for the store, after the rules have changed.
+const reloadTimeout = 30 * time.Second
 
 // reload takes the rules of a changed configuration.
 func (r *Reactor) reload(fresh *config.Master) error {
@@ -151,7 +151,7 @@ func (r *Reactor) reload(fresh *config.Master) error {
 	if err != nil {
 		return fresh.Errorf("reactor", "%v", err)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), reloadPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), reloadTimeout)
 	defer cancel()
 	if err := r.change(ctx, func() { r.configured = entries }); err != nil {
 		r.log.Warn("reloaded the option reactor", "error", err)

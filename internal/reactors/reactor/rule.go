@@ -53,8 +53,8 @@ type rule struct {
 	errors   *rate.Limiter // of error events; the history has all
 
 	queueing sync.Mutex
-	turnsMu  sync.Mutex
-	turns    map[string]chan struct{} // by target, the latest reaction that has yet to start
+	slotsMu  sync.Mutex
+	slots    map[string]chan struct{} // by target, the latest reaction that has yet to start
 }
 
 type defined struct {
@@ -65,7 +65,7 @@ type defined struct {
 func newRule(r *Reactor, name string) *rule {
 	return &rule{
 		Reactor: r, name: name, underWay: make(slots, maxUnderWay), workers: make(slots, r.env.Config.ReactorWorkerThreads),
-		errors: rate.NewLimiter(1, 100), turns: map[string]chan struct{}{},
+		errors: rate.NewLimiter(1, 100), slots: map[string]chan struct{}{},
 	}
 }
 
@@ -273,9 +273,9 @@ func (h *handling) react(reactions []reaction) {
 			previous = started
 		}
 		h.hub.Go(func(work context.Context) {
-			for _, turn := range []chan struct{}{before, ahead} {
-				if turn != nil {
-					<-turn
+			for _, slot := range []chan struct{}{before, ahead} {
+				if slot != nil {
+					<-slot
 				}
 			}
 			if h.record.Reactions[i] = h.perform(work, r, chain, pass); left.Add(-1) == 0 {
@@ -291,15 +291,15 @@ func (u *rule) queue(r *reaction) (ahead, own chan struct{}, pass func()) {
 	if r.kind == local {
 		line = string(wire.Marshal(r.Target))
 	}
-	u.turnsMu.Lock()
-	defer u.turnsMu.Unlock()
-	ahead, own = u.turns[line], make(chan struct{})
-	u.turns[line] = own
+	u.slotsMu.Lock()
+	defer u.slotsMu.Unlock()
+	ahead, own = u.slots[line], make(chan struct{})
+	u.slots[line] = own
 	return ahead, own, sync.OnceFunc(func() {
-		u.turnsMu.Lock()
-		defer u.turnsMu.Unlock()
-		if close(own); u.turns[line] == own {
-			delete(u.turns, line)
+		u.slotsMu.Lock()
+		defer u.slotsMu.Unlock()
+		if close(own); u.slots[line] == own {
+			delete(u.slots, line)
 		}
 	})
 }

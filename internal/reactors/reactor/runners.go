@@ -150,7 +150,7 @@ func status(ctx context.Context, r *Reactor, _ function.None) (*value.Dict, erro
 		masters = append(masters, peer.Member)
 	}
 	for _, master := range masters {
-		backlogs, err := bus.Backlogs.CallNode(ctx, r.conn, master.Run, bus.None{})
+		backlogs, err := bus.Backlogs.CallNode(ctx, r.conn, master.Boot, bus.None{})
 		consumers := value.NewDict()
 		if all.Set(master.Name, consumers); err != nil {
 			all.Set(master.Name, err.Error())

@@ -19,7 +19,7 @@ import (
 	"github.com/natron-salt/natron/internal/reactors/follow"
 )
 
-const askPatience = 2 * time.Second
+const askTimeout = 2 * time.Second
 
 // Timer calls run as jobs fall due, each in a goroutine of its own, until ctx ends.
 type Timer func(ctx context.Context, run func(job, runner string, args function.Args))
@@ -56,11 +56,11 @@ func (s *Schedule) Run(ctx context.Context) error {
 func (s *Schedule) leftToAnother(ctx context.Context, job string) bool {
 	own := s.node.Started.UnixNano()
 	for _, peer := range s.node.Peers() {
-		if theirs := peer.Started.UnixNano(); theirs > own || theirs == own && peer.Run > s.node.Run {
+		if theirs := peer.Started.UnixNano(); theirs > own || theirs == own && peer.Boot > s.node.Boot {
 			continue
 		}
-		ask, cancel := context.WithTimeout(ctx, askPatience)
-		has, _ := bus.HasScheduled.CallNode(ask, s.conn, peer.Run, job) // one that does not answer runs nothing
+		ask, cancel := context.WithTimeout(ctx, askTimeout)
+		has, _ := bus.HasScheduled.CallNode(ask, s.conn, peer.Boot, job) // one that does not answer runs nothing
 		if cancel(); has {
 			return true
 		}
@@ -69,7 +69,7 @@ func (s *Schedule) leftToAnother(ctx context.Context, job string) bool {
 }
 
 func (s *Schedule) run(ctx context.Context, job, runner string, args function.Args) {
-	limited, cancel := context.WithTimeout(ctx, bus.RunnerPatience)
+	limited, cancel := context.WithTimeout(ctx, bus.RunnerTimeout)
 	defer cancel()
 	result, err := bus.RunRunner.Call(limited, s.conn, bus.RunnerCall{Function: runner, Args: wire.Marshal(args.Wire())})
 	switch {

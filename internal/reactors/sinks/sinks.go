@@ -34,10 +34,10 @@ const (
 	batchRows  = 500
 	batchBytes = 16 << 20
 	// batchPause lets a batch gather.
-	batchPause    = 50 * time.Millisecond
-	writePatience = 2 * time.Minute
-	maxBackoff    = 10 * time.Second
-	tidyInterval  = time.Hour
+	batchPause   = 50 * time.Millisecond
+	writeTimeout = 2 * time.Minute
+	maxBackoff   = 10 * time.Second
+	tidyInterval = time.Hour
 )
 
 // store is where a sink writes. One goroutine uses it.
@@ -81,7 +81,7 @@ type sink struct {
 	log      hclog.Logger
 	warnings loglimit.Log
 	items    chan *follow.Item
-	room     *semaphore.Weighted
+	capacity *semaphore.Weighted
 	trouble  atomic.Pointer[string]
 }
 
@@ -90,7 +90,7 @@ func Start(cfg *config.Master, node *bus.Node, hub *follow.Hub, log hclog.Logger
 	add := func(option, returner string, wants func(bus.Record, string) bool, rowOf func(context.Context, *follow.Item) (row, error)) (err error) {
 		s := &sink{
 			name: option + " " + returner, rowOf: rowOf, cfg: cfg, node: node, hub: hub, log: log,
-			items: make(chan *follow.Item, batchRows), room: semaphore.NewWeighted(batchBytes),
+			items: make(chan *follow.Item, batchRows), capacity: semaphore.NewWeighted(batchBytes),
 		}
 		known := returners()
 		maps.DeleteFunc(known, func(_ string, r kindOfStore) bool { return option == jobCacheOption && r.eventsOnly })
@@ -147,7 +147,7 @@ func settingsOf(cfg *config.Master, prefix string) settings {
 func weight(item *follow.Item) int64 { return int64(min(len(item.Data), batchBytes)) }
 
 func (s *sink) take(ctx context.Context, item *follow.Item) {
-	if s.room.Acquire(ctx, weight(item)) == nil {
+	if s.capacity.Acquire(ctx, weight(item)) == nil {
 		select {
 		case s.items <- item:
 			return
@@ -196,7 +196,7 @@ func (s *sink) writeBatch(ctx context.Context, first *follow.Item) {
 	var rows []row
 	items, size := []*follow.Item{first}, 0
 	for i := 0; i < len(items); i++ {
-		s.room.Release(weight(items[i]))
+		s.capacity.Release(weight(items[i]))
 		if r, err := s.rowOf(ctx, items[i]); err == nil {
 			rows, size = append(rows, r), size+len(r.data)
 		} else if ctx.Err() == nil {
@@ -219,7 +219,7 @@ func (s *sink) writeBatch(ctx context.Context, first *follow.Item) {
 // deliver tries until each row is written or set aside, and reports false if the master stops first.
 func (s *sink) deliver(ctx context.Context, rows []row) bool {
 	for wait := 100 * time.Millisecond; len(rows) > 0; wait = min(2*wait, maxBackoff) {
-		limited, cancel := context.WithTimeout(ctx, writePatience)
+		limited, cancel := context.WithTimeout(ctx, writeTimeout)
 		err := s.store.write(limited, rows)
 		cancel()
 		if _, refused := errors.AsType[refusal](err); refused && len(rows) > 1 {

@@ -37,12 +37,12 @@ import (
 const (
 	// freshFor lets the minions of one job share a look-up.
 	freshFor = time.Second
-	// A request has patience. After a failure nothing is asked for restAfter, so that a dead link delays one look-up and not each.
-	patience  = 10 * time.Second
+	// A request has timeout. After a failure nothing is asked for restAfter, so that a dead link delays one look-up and not each.
+	timeout   = 10 * time.Second
 	restAfter = 2 * time.Second
-	// The hash of a large file has hashPatience, as long as the level above answers another request every checkEvery.
-	hashPatience = 3 * time.Minute
-	checkEvery   = 2 * time.Second
+	// The hash of a large file has hashTimeout, as long as the level above answers another request every checkEvery.
+	hashTimeout = 3 * time.Minute
+	checkEvery  = 2 * time.Second
 	// updateInterval is how often Run calls Update, which leaves files over maxPrefetch until a minion asks.
 	updateInterval = 5 * time.Minute
 	maxPrefetch    = 64 << 20
@@ -90,7 +90,7 @@ func (*Backend) Name() string { return "upstream" }
 var errUnreachable = errors.New("the level above cannot be reached")
 
 func ask[T any](b *Backend, cmd bus.Command, into *T, fields ...any) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	return askUntil(ctx, b, cmd, into, fields...)
 }
@@ -242,9 +242,9 @@ func (b *Backend) mode(rel string, file []any, limit int) (mode uint32, exists b
 	return uint32(given), true, nil
 }
 
-// hash asks for a file's hash. That of a large file may outlast patience, and must not pass for a dead link.
+// hash asks for a file's hash. That of a large file may outlast timeout, and must not pass for a dead link.
 func (b *Backend) hash(file []any) (hash wire.Fields, _ error) {
-	ctx, cancel := context.WithTimeout(context.Background(), hashPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), hashTimeout)
 	defer cancel()
 	go func() {
 		for {

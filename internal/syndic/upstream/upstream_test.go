@@ -51,8 +51,8 @@ func TestASlowHashIsNoOutage(t *testing.T) {
 		}{
 			{level{text: "new", hashing: 45 * time.Second}, "new", 45 * time.Second},
 			{level{text: "changed", hashing: 45 * time.Second}, "changed", 45 * time.Second},
-			{level{text: "behind a dead link", delay: time.Hour}, "changed", checkEvery + patience},
-			{level{text: "on a dead disk", hashing: time.Hour}, "changed", hashPatience},
+			{level{text: "behind a dead link", delay: time.Hour}, "changed", checkEvery + timeout},
+			{level{text: "on a dead disk", hashing: time.Hour}, "changed", hashTimeout},
 		} {
 			b.above = c.above.answer
 			start := time.Now()

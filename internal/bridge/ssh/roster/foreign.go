@@ -45,7 +45,7 @@ func (r Roster) ansible(ctx context.Context, t bus.Target) (*value.Dict, error) 
 		return nil, fmt.Errorf("cannot read the inventory: %w; name one with --roster-file", err)
 	}
 	text, err := subprocess.Run(ctx, subprocess.Spec{
-		Args: []string{"ansible-inventory", "--inventory=" + r.File(), "--list"}, Env: []string{"ANSIBLE_INVENTORY_UNPARSED_FAILED=true"}, Timeout: programPatience,
+		Args: []string{"ansible-inventory", "--inventory=" + r.File(), "--list"}, Env: []string{"ANSIBLE_INVENTORY_UNPARSED_FAILED=true"}, Timeout: programTimeout,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("the ansible roster needs ansible-inventory to read %s: %w", r.File(), err)

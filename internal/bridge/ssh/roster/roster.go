@@ -19,8 +19,8 @@ import (
 	"github.com/natron-salt/natron/internal/sys/textfile"
 )
 
-// programPatience bounds an executable roster and ansible-inventory.
-const programPatience = 2 * time.Minute
+// programTimeout bounds an executable roster and ansible-inventory.
+const programTimeout = 2 * time.Minute
 
 // Roster reads the rosters that Config names.
 type Roster struct {
@@ -88,7 +88,7 @@ func (r Roster) flat(ctx context.Context, t bus.Target) (*value.Dict, error) {
 	}
 	var data any
 	if isProgram {
-		if text, err = subprocess.Run(ctx, subprocess.Spec{Args: []string{path}, Timeout: programPatience}); err == nil {
+		if text, err = subprocess.Run(ctx, subprocess.Spec{Args: []string{path}, Timeout: programTimeout}); err == nil {
 			data, err = yaml.Load(text)
 		}
 	} else {
