@@ -11,7 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -108,11 +109,11 @@ func BenchmarkSiteCatchUp(b *testing.B) {
 		minion.Run = func(*value.Dict) any { return randomText(2000 + i%2) }
 	}
 	ams.wan.Each((*harness.Proxy).Cut)
-	var jids []bus.JID
+	var jids []subject.JID
 	for range jobs {
 		jids = append(jids, ams.Run("salt", "*", "test.echo", "--show-jid", "--out=txt").Want(0).JID())
 	}
-	events, returns := listen(b, top.Node), func(jids ...bus.JID) (n int) {
+	events, returns := listen(b, top.Node), func(jids ...subject.JID) (n int) {
 		stored, err := storedOn(b.Context(), top.Node, jids)
 		harness.Check(b, err)
 		for _, ids := range stored {
@@ -137,18 +138,18 @@ func BenchmarkSiteTargeting(b *testing.B) {
 	top := startSite(b, "top", 1, "", nil)
 	var group errgroup.Group
 	for s := range sites {
-		name, residents, qualified := fmt.Sprint("dc", s), []bus.SiteMinion(nil), []bus.MinionID(nil)
+		name, residents, qualified := fmt.Sprint("dc", s), []subject.SiteMinion(nil), []subject.MinionID(nil)
 		for i := range each {
-			residents = append(residents, bus.SiteMinion{ID: fmt.Sprintf("web%04d.%s.example.com", i, name), Address: fmt.Sprintf("10.%d.%d.%d", s, i>>8, i&255)})
+			residents = append(residents, subject.SiteMinion{ID: fmt.Sprintf("web%04d.%s.example.com", i, name), Address: fmt.Sprintf("10.%d.%d.%d", s, i>>8, i&255)})
 			qualified = append(qualified, residents[i].ID+"@"+name)
 		}
 		link := simulateSite(b, top.Node, name)
-		harness.Check(b, bus.ResolveBelow.Serve(link.Uplink, 1, func(context.Context, bus.Selection) (bus.Resolution, error) {
-			return bus.Resolution{Matched: qualified}, nil
+		harness.Check(b, subject.ResolveBelow.Serve(link.Uplink, 1, func(context.Context, subject.Selection) (subject.Resolution, error) {
+			return subject.Resolution{Matched: qualified}, nil
 		}))
-		harness.Check(b, bus.OrderBelow.Serve(link.Uplink, 1, func(context.Context, bus.Order) (bus.None, error) { return bus.None{}, nil }))
+		harness.Check(b, subject.OrderBelow.Serve(link.Uplink, 1, func(context.Context, subject.Order) (rpc.None, error) { return rpc.None{}, nil }))
 		group.Go(func() error {
-			_, err := bus.SendInventory.Start(b.Context(), link.Uplink, bus.InventoryChange{Link: link.ID, Rows: bus.InventoryRows(name, residents)})()
+			_, err := subject.SendInventory.Start(b.Context(), link.Uplink, subject.InventoryChange{Link: link.ID, Rows: subject.InventoryRows(name, residents)})()
 			return err
 		})
 	}

@@ -17,7 +17,9 @@ import (
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/integration/internal/simulated"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -142,10 +144,10 @@ func BenchmarkInventory(b *testing.B) {
 	w.m.Quiet = 50 * time.Millisecond
 	fmt.Printf("\ntaking over Salt's folders: %s\n", w.measure(w.start))
 	w.connect()
-	conn, err := bus.Dial(w.m.Path("run"))
+	conn, err := rpc.Dial(w.m.Path("run"))
 	harness.Check(b, err)
 	defer conn.Close()
-	var ids []bus.MinionID
+	var ids []subject.MinionID
 	for _, minion := range w.minions {
 		ids = append(ids, minion.ID)
 	}
@@ -153,8 +155,8 @@ func BenchmarkInventory(b *testing.B) {
 	group.SetLimit(32)
 	for range jobs {
 		group.Go(func() error {
-			published, err := bus.Publish.Call(b.Context(), conn, bus.JobRequest{Target: bus.ListTarget(ids), Function: wire.Marshal("test.ping")})
-			for _, failed := range published.Outcomes(b.Context(), conn, bus.Timeouts{Timeout: time.Minute, Gather: time.Minute}) {
+			published, err := subject.Publish.Call(b.Context(), conn, subject.JobRequest{Target: subject.ListTarget(ids), Function: wire.Marshal("test.ping")})
+			for _, failed := range jobclient.Outcomes(b.Context(), conn, published, jobclient.Timeouts{Timeout: time.Minute, Gather: time.Minute}) {
 				err = errors.Join(err, failed)
 			}
 			return err

@@ -14,7 +14,9 @@ import (
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/integration/internal/simulated"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -99,15 +101,15 @@ func send(t testing.TB, minion *simulated.Minion, cmd string, fields ...any) str
 }
 
 // storedOn returns who has returned for each job, as one master's store has it.
-func storedOn(ctx context.Context, m *harness.Node, jids []bus.JID) (map[bus.JID][]bus.MinionID, error) {
-	conn, err := bus.Dial(m.Path("run"))
+func storedOn(ctx context.Context, m *harness.Node, jids []subject.JID) (map[subject.JID][]subject.MinionID, error) {
+	conn, err := rpc.Dial(m.Path("run"))
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	stored := map[bus.JID][]bus.MinionID{}
+	stored := map[subject.JID][]subject.MinionID{}
 	for _, jid := range jids {
-		for outcome, err := range bus.ReturnsSoFar(ctx, conn, jid, true) {
+		for outcome, err := range jobclient.ReturnsSoFar(ctx, conn, jid, true) {
 			if err != nil {
 				return nil, err
 			}
@@ -150,12 +152,12 @@ func watch(t testing.TB, cmd *exec.Cmd) *transcript {
 // listen collects a master's events, each as a line of tag, sender and data.
 func listen(t testing.TB, m *harness.Node) *transcript {
 	t.Helper()
-	conn, err := bus.Dial(m.Path("run"))
+	conn, err := rpc.Dial(m.Path("run"))
 	harness.Check(t, err)
 	t.Cleanup(conn.Close)
 	log, listening := &transcript{t: t}, make(chan struct{})
 	go func() {
-		for e, err := range bus.Events(t.Context(), conn, func() { close(listening) }) {
+		for e, err := range jobclient.Events(t.Context(), conn, func() { close(listening) }) {
 			if err == nil {
 				fmt.Fprintf(log, "%s <%s> %s\n", e.Tag, e.Sender, value.Repr(e.Data.Value()))
 			}

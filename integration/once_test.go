@@ -9,7 +9,8 @@ import (
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/integration/internal/simulated"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -24,11 +25,11 @@ func TestAJobThatWentToAnUnnamedConnectionIsNotRepeatedElsewhere(t *testing.T) {
 		"its master dies": {func(_ *testing.T, m *harness.Node, _ tap) { m.Kill() }, 0},
 		"it closes": {func(t *testing.T, m *harness.Node, unnamed tap) {
 			harness.Check(t, unnamed.Close())
-			conn, err := bus.Dial(m.Path("run"))
+			conn, err := rpc.Dial(m.Path("run"))
 			harness.Check(t, err)
 			defer conn.Close()
 			harness.Await(t, "the master to see it", func() error {
-				if held, err := bus.Holdings.Call(t.Context(), conn, bus.None{}); err != nil || held.Arriving > 0 {
+				if held, err := subject.Holdings.Call(t.Context(), conn, rpc.None{}); err != nil || held.Arriving > 0 {
 					return fmt.Errorf("%d connections, error %w", held.Arriving, err)
 				}
 				return nil

@@ -13,7 +13,8 @@ import (
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/integration/internal/simulated"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/protocol/zmtp"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -203,12 +204,12 @@ func TestASubscriberThatStopsReadingIsClosed(t *testing.T) {
 	join(t, m, simulate(m, "web"))
 	m.AwaitConnected(2)
 	link.Stall()
-	conn, err := bus.Dial(m.Path("run"))
+	conn, err := rpc.Dial(m.Path("run"))
 	harness.Check(t, err)
 	defer conn.Close()
-	large := bus.Question{Minions: []string{"deaf"}, Function: "test.echo", Args: wire.Marshal([]any{strings.Repeat("x", 3<<20)}), Timeout: time.Minute}
+	large := subject.Question{Minions: []string{"deaf"}, Function: "test.echo", Args: wire.Marshal([]any{strings.Repeat("x", 3<<20)}), Timeout: time.Minute}
 	for range 45 {
-		go bus.Ask.Call(t.Context(), conn, large) //nolint:errcheck // none is ever answered
+		go subject.Ask.Call(t.Context(), conn, large) //nolint:errcheck // none is ever answered
 	}
 	m.AwaitLog("stopped reading")
 	m.AwaitConnected(1)

@@ -12,8 +12,7 @@ import (
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/function"
-	"github.com/natron-salt/natron/internal/masterd/runners"
-	"github.com/natron-salt/natron/internal/masterd/wheel"
+	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/sys/monitor"
 )
 
@@ -75,7 +74,7 @@ func TestReferencesAreCurrent(t *testing.T) {
 		"../docs/metrics.md": "# Metrics\n\n" + note + "[Operations](operations.md#watching) says how to turn them on. Go's and the process's own come with them.\n" +
 			"`salt-api` and `salt-syndic` have the first five.\n\n" + monitor.Markdown(),
 		"../docs/runners.md": "# Runners\n\n" + note + "`salt-run doc.runner` also lists those of reactors, orchestration, logins and `runner_dirs`.\n\n" +
-			reference(t, runners.Table()) + "\n# Wheel functions\n\n" + reference(t, wheel.Table()),
+			reference(t, masterd.Runners()) + "\n# Wheel functions\n\n" + reference(t, masterd.WheelFunctions()),
 	} {
 		if *record {
 			harness.Check(t, os.WriteFile(path, []byte(want), 0o644))

@@ -11,7 +11,8 @@ import (
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/version"
 )
@@ -39,15 +40,15 @@ func awaitMarks(t *testing.T, m *harness.Node, names ...string) {
 // awaitNoted waits until a site knows that the master above has its marks. Within a second of their arrival it need not.
 func awaitNoted(t *testing.T, m *harness.Node, above string) {
 	t.Helper()
-	conn, err := bus.Dial(m.Path("run"))
+	conn, err := rpc.Dial(m.Path("run"))
 	harness.Check(t, err)
 	defer conn.Close()
 	harness.Await(t, "the note of what has gone up", func() error {
-		for query := (bus.FeedQuery{Above: above}); ; {
-			feed, err := bus.ReadFeed.Call(t.Context(), conn, query)
-			if slices.ContainsFunc(feed.Events, func(e bus.Event) bool { return strings.HasPrefix(e.Tag, "mark/") }) {
+		for query := (subject.FeedQuery{Above: above}); ; {
+			feed, err := subject.ReadFeed.Call(t.Context(), conn, query)
+			if slices.ContainsFunc(feed.Events, func(e subject.Event) bool { return strings.HasPrefix(e.Tag, "mark/") }) {
 				return os.ErrNotExist
-			} else if query.Marks.Advance(feed); err != nil || feed.Behind == 0 {
+			} else if feed.Advance(&query.Marks); err != nil || feed.Behind == 0 {
 				return err
 			}
 		}
@@ -208,19 +209,19 @@ func TestTwoSitesThatAreJoinedSendNothingTwice(t *testing.T) {
 func TestASiteUsesNoNameThatWasGrantedToAnotherIdentity(t *testing.T) {
 	t.Parallel()
 	m := harness.NewMaster(t, harness.Natron(t), "").Start()
-	conn, err := bus.Dial(m.Path("run"))
+	conn, err := rpc.Dial(m.Path("run"))
 	harness.Check(t, err)
 	defer conn.Close()
-	identify := func(granted string, asked bus.Identity) bus.Identity {
-		identity, err := bus.Identify.Call(t.Context(), conn, bus.Naming{Granted: granted, Asked: asked})
+	identify := func(granted string, asked subject.Identity) subject.Identity {
+		identity, err := subject.Identify.Call(t.Context(), conn, subject.Naming{Granted: granted, Asked: asked})
 		harness.Check(t, err)
 		return identity
 	}
-	unnamed := identify("", bus.Identity{})
-	equal(t, "the name for another cluster", identify("ams-b", bus.Identity{Cluster: "other"}).Site, "")
+	unnamed := identify("", subject.Identity{})
+	equal(t, "the name for another cluster", identify("ams-b", subject.Identity{Cluster: "other"}).Site, "")
 	equal(t, "the first name", identify("ams", unnamed).Site, "ams")
 	equal(t, "the name after a late answer", identify("ams-b", unnamed).Site, "ams")
-	_, err = bus.ReadFeed.Call(t.Context(), conn, bus.FeedQuery{Site: "ams-b"})
+	_, err = subject.ReadFeed.Call(t.Context(), conn, subject.FeedQuery{Site: "ams-b"})
 	harness.Check(t, harness.Holds(fmt.Sprint(err), "the site is now named ams"))
 }
 

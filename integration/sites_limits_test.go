@@ -9,7 +9,8 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -18,29 +19,29 @@ func TestPastTheLimitsOfASite(t *testing.T) {
 	top := harness.NewMaster(t, harness.Capped(t), "auto_accept: True\norder_masters: True")
 	top.Configure("bus", fmt.Sprintf("bus: {listen: '%s:%s'}", top.Address, harness.BusPort))
 	link := simulateSite(t, top.Start(), "wide")
-	report := func(rows map[string]bus.SiteInventory, gone ...string) map[string]string {
-		refusals, err := bus.SendInventory.Start(t.Context(), link.Uplink, bus.InventoryChange{Link: link.ID, Rows: rows, Gone: gone})()
+	report := func(rows map[string]subject.SiteInventory, gone ...string) map[string]string {
+		refusals, err := subject.SendInventory.Start(t.Context(), link.Uplink, subject.InventoryChange{Link: link.ID, Rows: rows, Gone: gone})()
 		harness.Check(t, err)
 		return refusals
 	}
 
-	sites := map[string]bus.SiteInventory{}
+	sites := map[string]subject.SiteInventory{}
 	for i := range 999 { // and the site itself
 		name := fmt.Sprint("dc", i)
-		sites[name] = bus.SiteInventory{Site: name}
+		sites[name] = subject.SiteInventory{Site: name}
 	}
 	equal(t, "refused sites", len(report(sites)), 0)
-	more := map[string]bus.SiteInventory{"more": {Site: "more"}}
+	more := map[string]subject.SiteInventory{"more": {Site: "more"}}
 	harness.Check(t, harness.Holds(report(more)["more"], "wide may report at most 1000 sites"))
 	top.AwaitLog("at most 1000 sites")
 	equal(t, "refused in another's place", len(report(more, "dc0")), 0)
 
-	early, err := msgpack.Marshal([]bus.Record{{ID: bus.RecordID{Boot: "run", Tick: bus.TickOf(time.Now().Add(25 * time.Hour))}, Subject: "ev.x", Data: []byte(`{"tag":"x"}`)}})
+	early, err := msgpack.Marshal([]store.Record{{ID: store.RecordID{Boot: "run", Tick: store.TickOf(time.Now().Add(25 * time.Hour))}, Subject: "ev.x", Data: []byte(`{"tag":"x"}`)}})
 	harness.Check(t, err)
-	_, err = bus.SendFeed.Start(t.Context(), link.Uplink, bus.FeedBatch{Link: link.ID, Number: 1, Feed: bus.Feed{Source: "m", Packed: s2.Encode(nil, early)}})()
+	_, err = subject.SendFeed.Start(t.Context(), link.Uplink, subject.FeedBatch{Link: link.ID, Number: 1, Feed: subject.Feed{Source: "m", Packed: s2.Encode(nil, early)}})()
 	harness.Check(t, harness.Holds(fmt.Sprint(err), "clock is 25h0m0s ahead: run NTP"))
 
-	equal(t, "refused minions", len(report(bus.InventoryRows("wide", []bus.SiteMinion{{ID: "web"}}))), 0)
+	equal(t, "refused minions", len(report(subject.InventoryRows("wide", []subject.SiteMinion{{ID: "web"}}))), 0)
 	top.Run("salt", "*", "--preview-target").Prints(0, "- web\n")
 }
 
@@ -50,13 +51,13 @@ func TestPastTheMinionsOfASite(t *testing.T) {
 	top.Configure("bus", fmt.Sprintf("bus: {listen: '%s:%s'}", top.Address, harness.BusPort))
 	link := simulateSite(t, top.Start(), "wide")
 	report := func(site string, count int) map[string]string {
-		minions := make([]bus.SiteMinion, count)
+		minions := make([]subject.SiteMinion, count)
 		for i := range minions {
-			minions[i] = bus.SiteMinion{ID: fmt.Sprintf("web%d.%s.example.com", i, site), Address: "10.10.10.10"}
+			minions[i] = subject.SiteMinion{ID: fmt.Sprintf("web%d.%s.example.com", i, site), Address: "10.10.10.10"}
 		}
-		rows := bus.InventoryRows(site, minions)
-		rows[site] = bus.SiteInventory{Site: site}
-		refusals, err := bus.SendInventory.Start(t.Context(), link.Uplink, bus.InventoryChange{Link: link.ID, Rows: rows})()
+		rows := subject.InventoryRows(site, minions)
+		rows[site] = subject.SiteInventory{Site: site}
+		refusals, err := subject.SendInventory.Start(t.Context(), link.Uplink, subject.InventoryChange{Link: link.ID, Rows: rows})()
 		harness.Check(t, err)
 		return refusals
 	}

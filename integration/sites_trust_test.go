@@ -17,7 +17,9 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
@@ -38,7 +40,7 @@ func askForLink(t testing.TB, top *harness.Node, id, name string) (wire.SiteRepl
 
 // simulatedSite is a link with no site behind it.
 type simulatedSite struct {
-	*bus.Uplink
+	*rpc.Uplink
 	t       testing.TB
 	batches uint64
 }
@@ -46,7 +48,7 @@ type simulatedSite struct {
 func simulateSite(t testing.TB, top *harness.Node, name string) *simulatedSite {
 	t.Helper()
 	grant, key := askForLink(t, top, name, name)
-	up, err := bus.DialUp(top.Address+":"+grant.Port, grant.Authority, name, key, hclog.NewNullLogger())
+	up, err := rpc.DialUp(top.Address+":"+grant.Port, grant.Authority, name, key, hclog.NewNullLogger())
 	harness.Check(t, err)
 	t.Cleanup(up.Close)
 	go func() {
@@ -55,7 +57,7 @@ func simulateSite(t testing.TB, top *harness.Node, name string) *simulatedSite {
 		}
 	}()
 	harness.Await(t, "the link", func() error {
-		start, err := bus.BeginFeed.Start(t.Context(), up, up.ID)()
+		start, err := subject.BeginFeed.Start(t.Context(), up, up.ID)()
 		if start.Standby {
 			return os.ErrNotExist
 		}
@@ -66,15 +68,15 @@ func simulateSite(t testing.TB, top *harness.Node, name string) *simulatedSite {
 
 // feed sends events, each as the members of its JSON object.
 func (s *simulatedSite) feed(ctx context.Context, events ...string) error {
-	var records []bus.Record
+	var records []store.Record
 	for _, members := range events {
 		time.Sleep(time.Microsecond)
-		records = append(records, bus.Record{ID: bus.RecordID{Boot: "run", Tick: bus.TickOf(time.Now())}, Subject: "ev.x", Data: []byte("{" + members + "}")})
+		records = append(records, store.Record{ID: store.RecordID{Boot: "run", Tick: store.TickOf(time.Now())}, Subject: "ev.x", Data: []byte("{" + members + "}")})
 	}
 	body, err := msgpack.Marshal(records)
 	harness.Check(s.t, err)
 	s.batches++
-	_, err = bus.SendFeed.Start(ctx, s.Uplink, bus.FeedBatch{Link: s.ID, Number: s.batches, Feed: bus.Feed{Source: "m", Packed: s2.Encode(nil, body)}})()
+	_, err = subject.SendFeed.Start(ctx, s.Uplink, subject.FeedBatch{Link: s.ID, Number: s.batches, Feed: subject.Feed{Source: "m", Packed: s2.Encode(nil, body)}})()
 	return err
 }
 
@@ -94,7 +96,7 @@ func TestASiteSpeaksOnlyForItself(t *testing.T) {
 	}
 	rogue := simulateSite(t, top.Node, "rogue")
 	events.await("natron/site/rogue/new")
-	refusals, err := bus.SendInventory.Start(t.Context(), rogue.Uplink, bus.InventoryChange{Link: rogue.ID, Rows: bus.InventoryRows("ams", []bus.SiteMinion{{ID: "planted"}}), Gone: []string{"ams"}})()
+	refusals, err := subject.SendInventory.Start(t.Context(), rogue.Uplink, subject.InventoryChange{Link: rogue.ID, Rows: subject.InventoryRows("ams", []subject.SiteMinion{{ID: "planted"}}), Gone: []string{"ams"}})()
 	harness.Check(t, err)
 	equal(t, "refused rows", len(refusals), 1)
 	harness.Check(t, rogue.feed(t.Context(),
@@ -108,7 +110,7 @@ func TestASiteSpeaksOnlyForItself(t *testing.T) {
 	top.Run("salt-run", "jobs.lookup_jid", jid, "--out=txt").Prints(0, "hq: True\nweb: True\n")
 	top.Run("salt", "*", "--preview-target").Prints(0, "- hq\n- thief\n- web\n")
 
-	_, err = bus.SendInventory.Start(t.Context(), rogue.Uplink, bus.InventoryChange{Link: rogue.ID, Rows: bus.InventoryRows("plain", []bus.SiteMinion{{ID: "planted"}})})()
+	_, err = subject.SendInventory.Start(t.Context(), rogue.Uplink, subject.InventoryChange{Link: rogue.ID, Rows: subject.InventoryRows("plain", []subject.SiteMinion{{ID: "planted"}})})()
 	harness.Check(t, err)
 
 	// With a plain client, its credentials open its own subjects and nothing else.

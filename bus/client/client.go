@@ -16,7 +16,9 @@ import (
 	"os"
 	"os/user"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -27,9 +29,9 @@ import (
 // Client is a connection to a master. It is safe for concurrent use. It does
 // not reconnect: after the master has restarted, calls fail, and a new one is needed.
 type Client struct {
-	conn   *bus.Conn
+	conn   *rpc.Conn
 	cfg    *config.Master
-	caller bus.Caller
+	caller subject.Caller
 }
 
 // Dial connects to the master whose configuration is in dir. With "", that is
@@ -40,11 +42,11 @@ func Dial(dir string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{cfg: cfg, caller: bus.Caller{Cause: os.Getenv("NATRON_CAUSE")}}
+	c := &Client{cfg: cfg, caller: subject.Caller{Cause: os.Getenv("NATRON_CAUSE")}}
 	if me, err := user.Current(); err == nil {
 		c.caller.User = me.Username
 	}
-	if c.conn, err = bus.Dial(cfg.SockDir); err != nil {
+	if c.conn, err = rpc.Dial(cfg.SockDir); err != nil {
 		return nil, err
 	}
 	return c, nil
@@ -61,9 +63,9 @@ func (c *Client) Runner(ctx context.Context, name string, args []any, kwargs map
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, bus.RunnerTimeout)
+	ctx, cancel := context.WithTimeout(ctx, jobclient.RunnerTimeout)
 	defer cancel()
-	result, err := bus.RunRunner.Call(ctx, c.conn, bus.RunnerCall{Caller: c.caller, Function: name, Args: encoded})
+	result, err := subject.RunRunner.Call(ctx, c.conn, subject.RunnerCall{Caller: c.caller, Function: name, Args: encoded})
 	switch {
 	case err != nil:
 		return nil, err

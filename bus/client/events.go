@@ -8,7 +8,8 @@ import (
 	"iter"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -38,7 +39,7 @@ type Filter struct {
 // nothing. Where events have expired unread, it yields one with the tag natron/missed.
 func (c *Client) Events(ctx context.Context, filter Filter) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		for e, err := range (bus.Reading{Tags: filter.Tags, Since: filter.Since, After: filter.After}).Events(ctx, c.conn) {
+		for e, err := range (jobclient.Reading{Tags: filter.Tags, Since: filter.Since, After: filter.After}).Events(ctx, c.conn) {
 			if !yield(Event{e.ID, e.Tag, e.Site, e.Sender, toJSON(e.Data), e.Position}, err) {
 				return
 			}
@@ -56,6 +57,6 @@ func (c *Client) Fire(ctx context.Context, tag string, data any) error {
 	case err != nil || decoded != nil && !isObject:
 		return errors.Join(fmt.Errorf("the data of the event %s must encode as a JSON object", tag), err)
 	}
-	_, err = bus.FireEvent.Call(ctx, c.conn, bus.NewEvent(tag, fields.Clone()))
+	_, err = subject.FireEvent.Call(ctx, c.conn, subject.NewEvent(tag, fields.Clone()))
 	return err
 }

@@ -8,7 +8,8 @@ import (
 	"iter"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
@@ -54,7 +55,7 @@ func (c *Client) Run(ctx context.Context, job Job) iter.Seq2[Result, error] {
 			yield(Result{}, err)
 			return
 		}
-		for outcome, err := range published.Outcomes(ctx, c.conn, bus.Timeouts{Timeout: cmp.Or(job.Timeout, c.cfg.Timeout), Gather: c.cfg.GatherJobTimeout}) {
+		for outcome, err := range jobclient.Outcomes(ctx, c.conn, published, jobclient.Timeouts{Timeout: cmp.Or(job.Timeout, c.cfg.Timeout), Gather: c.cfg.GatherJobTimeout}) {
 			result := Result{JID: published.JID, Minion: outcome.Minion, Silence: outcome.Reason, Retcode: outcome.Retcode()}
 			if outcome.Return != nil {
 				result.Return = toJSON(outcome.Return.Get("return"))
@@ -66,15 +67,15 @@ func (c *Client) Run(ctx context.Context, job Job) iter.Seq2[Result, error] {
 	}
 }
 
-func (c *Client) publish(ctx context.Context, job Job) (published bus.Published, err error) {
-	request := bus.JobRequest{
+func (c *Client) publish(ctx context.Context, job Job) (published subject.Published, err error) {
+	request := subject.JobRequest{
 		Caller: c.caller, Function: wire.Marshal(job.Function), Timeout: job.Timeout,
-		Target: bus.Target{Expression: wire.Marshal(job.Target), Type: cmp.Or(job.TargetType, "glob")},
+		Target: subject.Target{Expression: wire.Marshal(job.Target), Type: cmp.Or(job.TargetType, "glob")},
 	}
 	if request.Args, err = encodeArgs(job.Args, job.Kwargs); err != nil {
 		return published, err
 	}
-	if published, err = bus.Publish.Call(ctx, c.conn, request); err == nil && published.JID == "" {
+	if published, err = subject.Publish.Call(ctx, c.conn, request); err == nil && published.JID == "" {
 		err = ErrNoMatch
 	}
 	return published, err

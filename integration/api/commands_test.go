@@ -14,7 +14,8 @@ import (
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/busapi/usersocket"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -169,7 +170,7 @@ func TestGuestCannotForgeARequest(t *testing.T) {
 	s := startSite(t, users+"    narrow: [test.echo]\n", "")
 	s.fleet()
 	other := s.run("web1", "cmd.run", "root's")
-	conn, err := bus.DialUser(s.Path("run"))
+	conn, err := usersocket.DialUser(s.Path("run"))
 	harness.Check(t, err)
 	defer conn.Close()
 	ctx := t.Context()
@@ -179,36 +180,36 @@ func TestGuestCannotForgeARequest(t *testing.T) {
 			t.Errorf("got %v, want %q", err, reason)
 		}
 	}
-	job := bus.JobRequest{Caller: bus.Caller{User: "admin", Login: "sharedsecret", Delegated: true}, Target: bus.ListTarget([]string{"web1"}), Function: wire.Marshal("cmd.run")}
-	_, err = bus.Publish.Call(ctx, conn, job)
+	job := subject.JobRequest{Caller: subject.Caller{User: "admin", Login: "sharedsecret", Delegated: true}, Target: subject.ListTarget([]string{"web1"}), Function: wire.Marshal("cmd.run")}
+	_, err = subject.Publish.Call(ctx, conn, job)
 	refused("not been admitted", err)
-	_, err = bus.Greet.Call(ctx, conn, bus.Credentials{Login: "sharedsecret", User: "narrow", Password: secret, From: "elsewhere", Keep: true})
+	_, err = usersocket.Greet.Call(ctx, conn, subject.Credentials{Login: "sharedsecret", User: "narrow", Password: secret, From: "elsewhere", Keep: true})
 	harness.Check(t, err)
-	_, err = bus.Publish.Call(ctx, conn, job)
+	_, err = subject.Publish.Call(ctx, conn, job)
 	refused("the user narrow", err)
 	job.Function, job.Args = wire.Marshal("test.echo"), bytes.Join([][]byte{wire.Marshal(value.NewList()), wire.Marshal("fun"), wire.Marshal("cmd.run")}, nil)
-	_, err = bus.Publish.Call(ctx, conn, job)
+	_, err = subject.Publish.Call(ctx, conn, job)
 	refused("damaged", err)
 	job.Args, job.JID = nil, other
-	_, err = bus.Publish.Call(ctx, conn, job)
+	_, err = subject.Publish.Call(ctx, conn, job)
 	refused("is taken", err)
-	_, err = bus.Follow.Call(ctx, conn, bus.FollowRequest{JID: other})
+	_, err = subject.Follow.Call(ctx, conn, subject.FollowRequest{JID: other})
 	refused("did not publish", err)
-	_, err = bus.RunRunner.Call(ctx, conn, bus.RunnerCall{Function: "test.arg", Unrecorded: true})
-	refused(bus.RefusedText, err)
-	_, err = bus.ChangeKeys.Call(ctx, conn, bus.KeyChange{Action: bus.DeleteKey})
+	_, err = subject.RunRunner.Call(ctx, conn, subject.RunnerCall{Function: "test.arg", Unrecorded: true})
+	refused(subject.RefusedText, err)
+	_, err = subject.ChangeKeys.Call(ctx, conn, subject.KeyChange{Action: subject.DeleteKey})
 	refused("for root", err)
 
 	job.JID = ""
-	_, err = bus.Publish.Call(ctx, conn, job)
+	_, err = subject.Publish.Call(ctx, conn, job)
 	harness.Check(t, err)
 	lacks(t, "the tokens", s.Run("natron", "tokens", "--revoke-user", "narrow").Want(0).Out, "elsewhere")
-	_, err = bus.Publish.Call(ctx, conn, job)
+	_, err = subject.Publish.Call(ctx, conn, job)
 	refused("revoked", err)
 
 	deep := append(wire.Marshal(value.NewDict("X", nil))[:3], bytes.Repeat([]byte{0x91}, 4<<20)...)
 	for _, frame := range [][]byte{{0xff, 0xff, 0xff, 0xff}, append(binary.BigEndian.AppendUint32(nil, uint32(len(deep))), deep...)} {
-		socket, err := net.Dial("unix", s.Path("run/"+bus.UserSocketName))
+		socket, err := net.Dial("unix", s.Path("run/"+usersocket.UserSocketName))
 		harness.Check(t, err)
 		_, _ = socket.Write(frame) // it may be closed first
 		if n, _ := io.Copy(io.Discard, socket); n > 0 {

@@ -13,7 +13,9 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
@@ -48,17 +50,17 @@ type view struct {
 	ticks                       map[string]int
 }
 
-func stored(ctx context.Context, m *harness.Node, since time.Time, tags ...string) (events []bus.Event, err error) {
-	conn, err := bus.Dial(m.Path("run"))
+func stored(ctx context.Context, m *harness.Node, since time.Time, tags ...string) (events []subject.Event, err error) {
+	conn, err := rpc.Dial(m.Path("run"))
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	for e, err := range (bus.Reading{Since: since, Tags: tags, Stored: true}).Events(ctx, conn) {
+	for e, err := range (jobclient.Reading{Since: since, Tags: tags, Stored: true}).Events(ctx, conn) {
 		if err != nil {
 			return nil, fmt.Errorf("reading the events of %s: %w", m.Address, err)
 		}
-		if e.Tag != bus.MissedTag || e.ID != "" {
+		if e.Tag != subject.MissedTag || e.ID != "" {
 			events = append(events, e.Event)
 		}
 	}
@@ -70,20 +72,20 @@ func viewOf(ctx context.Context, m *harness.Node) (view, error) {
 	events, noEvents := stored(ctx, m, time.Unix(1, 0))
 	for _, e := range events {
 		v.events[e.ID+" "+e.Tag]++
-		if _, id := bus.ReturnTag(e.Tag); id != "" {
+		if _, id := subject.ReturnTag(e.Tag); id != "" {
 			load, _ := wire.Split(e.Data)
 			v.returns[fmt.Sprintf("%s on %s@%s", load.Text("return"), id, e.Site)]++
 		} else if strings.HasPrefix(e.Tag, "estate/tick/") {
 			v.ticks[path.Base(e.Tag)]++
 		}
 	}
-	keys, noKeys := ask(ctx, m, bus.ListKeys, bus.KeyQuery{PEM: true})
+	keys, noKeys := ask(ctx, m, subject.ListKeys, subject.KeyQuery{PEM: true})
 	for folder, ids := range keys {
 		for id, pem := range ids {
-			v.keys[fmt.Sprint(folder, "/", id, " ", bus.Digest(pem))]++
+			v.keys[fmt.Sprint(folder, "/", id, " ", subject.Digest(pem))]++
 		}
 	}
-	jobs, noJobs := ask(ctx, m, bus.ListJobs, bus.None{})
+	jobs, noJobs := ask(ctx, m, subject.ListJobs, rpc.None{})
 	for _, job := range jobs {
 		v.jobs[job.JID]++
 	}

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
 )
 
 // estate is two masters on top, the site eu with three, and the site ams with
@@ -133,8 +133,8 @@ func (e *estate) awaitHealth() {
 }
 
 // ask makes one request of a master, whatever state it is in.
-func ask[Q, R any](ctx context.Context, m *harness.Node, endpoint bus.Endpoint[Q, R], request Q) (reply R, err error) {
-	conn, err := bus.Dial(m.Path("run"))
+func ask[Q, R any](ctx context.Context, m *harness.Node, endpoint rpc.Endpoint[Q, R], request Q) (reply R, err error) {
+	conn, err := rpc.Dial(m.Path("run"))
 	if err != nil {
 		return reply, err
 	}

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 var (
@@ -103,7 +103,7 @@ func (s *storm) kinds() []fault {
 
 // scribble has a master write more than a page, so that even a short fault of its disk is felt.
 func (s *storm) scribble(m *harness.Node) {
-	_, _ = ask(s.t.Context(), m, bus.FireEvent, bus.NewEvent("scribble", map[string]string{"text": strings.Repeat("x", 5000)}))
+	_, _ = ask(s.t.Context(), m, subject.FireEvent, subject.NewEvent("scribble", map[string]string{"text": strings.Repeat("x", 5000)}))
 }
 
 func kill(n *harness.Node) func() {
@@ -149,7 +149,7 @@ func (e *estate) awaitCopy(from, to *harness.Node) (before time.Duration) {
 	harness.Await(e.t, "a master to take an event", func() error {
 		before = uptime()
 		tag = fmt.Sprint("marker/", int64(before))
-		_, err := ask(e.t.Context(), from, bus.FireEvent, bus.NewEvent(tag, map[string]string{}))
+		_, err := ask(e.t.Context(), from, subject.FireEvent, subject.NewEvent(tag, map[string]string{}))
 		return err
 	})
 	harness.Await(e.t, "the event "+tag+" of "+from.Address+" on "+to.Address, func() error {

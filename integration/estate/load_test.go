@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -72,8 +72,8 @@ func (e *estate) startLoad(interval time.Duration) {
 }
 
 func publish(ctx context.Context, m *harness.Node, to target, token string) error {
-	_, err := ask(ctx, m, bus.Publish, bus.JobRequest{
-		Target:   bus.Target{Expression: wire.Marshal(to.expression), Type: to.kind},
+	_, err := ask(ctx, m, subject.Publish, subject.JobRequest{
+		Target:   subject.Target{Expression: wire.Marshal(to.expression), Type: to.kind},
 		Function: wire.Marshal("cmd.run"), Args: wire.Marshal(value.NewList(command(token))),
 	})
 	return err

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 // acceptDoomed writes keys that a fault test will delete. None of them is signed automatically again.
@@ -77,8 +77,8 @@ func (e *estate) probe(ctx context.Context, m *minion, arrived map[*harness.Node
 	defer cancel()
 	for _, master := range m.site.masters {
 		if !arrived[master] {
-			keys, err := ask(ctx, master, bus.ListKeys, bus.KeyQuery{Globs: []string{m.ID}})
-			if _, accepted := keys[bus.FolderAccepted][m.ID]; err != nil || accepted {
+			keys, err := ask(ctx, master, subject.ListKeys, subject.KeyQuery{Globs: []string{m.ID}})
+			if _, accepted := keys[subject.FolderAccepted][m.ID]; err != nil || accepted {
 				continue
 			}
 			arrived[master] = true

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 // breakEachPromise does to a sound estate what each promise rules out, and wants the checker to name that promise, and not before.
@@ -28,8 +28,8 @@ func (e *estate) breakEachPromise(t *testing.T) {
 		{[]error{errWrongMinion}, func() { send(only("sim0", e.ams), e.history.ask(e.top, only("sim0", e.eu))) }},
 		{[]error{errRevokedKey}, func() {
 			for m := range e.history.deleted {
-				keys := bus.KeyList{bus.FolderAccepted: {m.ID: m.Key.Public.PEM}}
-				_, err := ask(ctx, m.site.masters[0], bus.ChangeKeys, bus.KeyChange{Action: bus.EnterKey, Keys: keys})
+				keys := subject.KeyList{subject.FolderAccepted: {m.ID: m.Key.Public.PEM}}
+				_, err := ask(ctx, m.site.masters[0], subject.ChangeKeys, subject.KeyChange{Action: subject.EnterKey, Keys: keys})
 				harness.Check(t, err)
 			}
 		}},

@@ -12,7 +12,7 @@ import (
 func TestPastTheSizeOfAResult(t *testing.T) {
 	harness.Heavy(t)
 	for _, c := range []struct{ file, name, size, out, want string }{
-		{"internal/bus/parts.go", "MaxMessage", "2<<30 - 1", "nested", "ask for less at once"},
+		{"internal/busapi/rpc/parts.go", "MaxMessage", "2<<30 - 1", "nested", "ask for less at once"},
 		{"internal/lang/yaml/dump.go", "MaxDumpBytes", "256 << 20", "yaml", "16 MiB"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

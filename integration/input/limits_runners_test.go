@@ -11,7 +11,9 @@ import (
 
 	"github.com/natron-salt/natron/bus/client"
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -158,30 +160,30 @@ func TestPastTheOrchestrationsAtOnce(t *testing.T) {
 func TestPastTheRunnersUnderWay(t *testing.T) {
 	harness.Heavy(t)
 	m, _ := masterOf(t, harness.Natron(t).Limited(t, harness.Caps{CPUSeconds: 30}), unhurried, nil)
-	conn, err := bus.Dial(m.Path("run"))
+	conn, err := rpc.Dial(m.Path("run"))
 	harness.Check(t, err)
 	defer conn.Close()
 	stuck, ended := newGate(t, m, "stuck"), tallyEvents(t, m, "salt/run/*/ret", `"success":true`)
-	for i := range bus.MaxRunners {
-		call := bus.RunnerCall{Function: "test.arg", Async: true}
+	for i := range jobclient.MaxRunners {
+		call := subject.RunnerCall{Function: "test.arg", Async: true}
 		if i < 1024 {
 			call.Function, call.Args = "salt.execute", wire.Marshal(value.NewList("stuck", "test.sleep", value.NewList(), 600))
 		} else if i == 1024 {
 			stuck.await(t, "every turn to be taken", 1024)
 		}
-		_, err := bus.RunRunner.Call(t.Context(), conn, call)
+		_, err := subject.RunRunner.Call(t.Context(), conn, call)
 		harness.Check(t, err)
 	}
 	m.Run("salt-run", "test.arg").Refusal(1, "test.arg was not run, since 10000 runners are under way")
 	harness.Check(t, ended.is(0))
 	close(stuck.open)
-	ended.await(t, "the end of each", bus.MaxRunners)
+	ended.await(t, "the end of each", jobclient.MaxRunners)
 	m.Run("salt-run", "test.arg").Want(0)
 }
 
 func TestPastARunnersTime(t *testing.T) {
 	harness.Heavy(t)
-	hastened := harness.Hastened(t, "internal/bus/runner_turns.go", "RunnerLimit = 24 * time.Hour", "RunnerLimit = 5 * time.Second")
+	hastened := harness.Hastened(t, "internal/busapi/jobclient/runner_slots.go", "RunnerLimit = 24 * time.Hour", "RunnerLimit = 5 * time.Second")
 	m, _ := masterOf(t, hastened.Limited(t, harness.Caps{}), "runner_dirs: [@DIR@/runners]", map[string]string{
 		"runners/endless":    "#!/bin/sh\necho $$ > \"$SALT_CONFIG_DIR/pid\"; exec sleep 3600",
 		"states/endless.sls": "first: test.succeed_with_changes\ntest.sleep: {salt.function: [tgt: stuck]}",

@@ -14,7 +14,9 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/busapi/usersocket"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -39,7 +41,7 @@ func dialAs(t *testing.T, m *harness.Node, uid int) net.Conn {
 	defer runtime.UnlockOSThread()
 	defer become(os.Geteuid())
 	become(uid)
-	conn, err := net.Dial("unix", m.Path("run/"+bus.UserSocketName))
+	conn, err := net.Dial("unix", m.Path("run/"+usersocket.UserSocketName))
 	harness.Check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
@@ -89,7 +91,7 @@ func TestManyLargeRequestsOfCommands(t *testing.T) {
 	t.Parallel()
 	m, _ := cappedMaster(t, anyPassword, nil)
 	m.AwaitPing("web")
-	request := guestRequest(strings.Repeat("x", bus.MaxRecord-1000))
+	request := guestRequest(strings.Repeat("x", store.MaxRecord-1000))
 	var sent tally
 	for i := range 3 * 64 {
 		conn := dialAs(t, m, 60000+i%3)
@@ -186,14 +188,14 @@ func TestManyLargeRepliesToACommand(t *testing.T) {
 	harness.Heavy(t)
 	m, _ := cappedMaster(t, "external_auth: {auto: {ann: ['.*', '@runner', '@wheel', '@jobs']}}", nil)
 	minionThat(t, m, "loud", func(*value.Dict) any { return mib(1) })
-	conn, err := bus.DialUser(m.Path("run"))
+	conn, err := usersocket.DialUser(m.Path("run"))
 	harness.Check(t, err)
 	defer conn.Close()
-	_, err = bus.Greet.Call(t.Context(), conn, bus.Credentials{Login: "auto", User: "ann", Password: "word"})
+	_, err = usersocket.Greet.Call(t.Context(), conn, subject.Credentials{Login: "auto", User: "ann", Password: "word"})
 	harness.Check(t, err)
-	job, err := bus.Publish.Call(t.Context(), conn, bus.JobRequest{Target: bus.ListTarget([]string{"loud"}), Function: wire.Marshal("test.echo")})
+	job, err := subject.Publish.Call(t.Context(), conn, subject.JobRequest{Target: subject.ListTarget([]string{"loud"}), Function: wire.Marshal("test.echo")})
 	harness.Check(t, err)
-	_, err = bus.Follow.Call(t.Context(), conn, bus.FollowRequest{JID: job.JID, Timeout: time.Minute})
+	_, err = subject.Follow.Call(t.Context(), conn, subject.FollowRequest{JID: job.JID, Timeout: time.Minute})
 	harness.Check(t, err)
 
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
@@ -201,12 +203,12 @@ func TestManyLargeRepliesToACommand(t *testing.T) {
 	var answered tally
 	for range 500 {
 		go func() {
-			if page, _ := bus.Follow.Call(ctx, conn, bus.FollowRequest{JID: job.JID}); len(page.Events) == 1 {
+			if page, _ := subject.Follow.Call(ctx, conn, subject.FollowRequest{JID: job.JID}); len(page.Events) == 1 {
 				answered.Add(1)
 			}
 		}()
 		go func() {
-			if page, _ := bus.ReplayEvents.Call(ctx, conn, bus.ReplayQuery{Tags: []string{"*/ret/loud"}}); len(page.Events) > 0 {
+			if page, _ := subject.ReplayEvents.Call(ctx, conn, subject.ReplayQuery{Tags: []string{"*/ret/loud"}}); len(page.Events) > 0 {
 				answered.Add(1)
 			}
 		}()

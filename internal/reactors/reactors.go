@@ -1,194 +1,121 @@
-// Package reactors holds what the parts that act on events share: the master's
-// language, the way they serve runners, and the execution functions that only a
-// master has. Each part is a package below this one.
+// Package reactors holds what acts on a master's events: the reactor's rules, orchestration, the sinks, the master's
+// schedule, and the event at a job's end.
+//
+// Each consumer gets each record once in the whole cluster, at its own pace, and keeps its progress in the store.
+// A slow one delays no other, and a restart loses no reaction.
+//
+// This package serves Natron's own wiring and changes with it. Only bus/client is supported for outside programs.
 package reactors
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"sync"
+	"maps"
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/service"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
-	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pillar"
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/lang/state"
-	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/reactors/follow"
+	"github.com/natron-salt/natron/internal/reactors/host"
+	"github.com/natron-salt/natron/internal/reactors/jobend"
+	"github.com/natron-salt/natron/internal/reactors/orchestrate"
+	"github.com/natron-salt/natron/internal/reactors/reactor"
+	"github.com/natron-salt/natron/internal/reactors/schedule"
+	"github.com/natron-salt/natron/internal/reactors/sinks"
 )
 
-// Env is what the wiring hands in.
-type Env struct {
+// Host is the master as the execution functions in reactor files and orchestrations see it.
+type Host = host.Host
+
+// Executor runs execution functions and states on the master's host. They work on the given dicts themselves.
+type Executor interface {
+	For(opts, grains, pillar *value.Dict) render.Functions
+	Engine(opts, grains, pillar *value.Dict) *state.Engine
+}
+
+// Timer calls run as the jobs of a schedule fall due, until ctx ends.
+type Timer = schedule.Timer
+
+// Options are what the reactors need besides the bus.
+type Options struct {
 	Config *config.Master
-	Node   *bus.Node
 	Files  *fileserver.Server
 	Pillar *pillar.Compiler
 	// Grains returns a copy of the grains of the master's host.
 	Grains func() *value.Dict
-	// Functions and Engine run on the master's host, and work on the given dicts themselves.
-	Functions func(opts, grains, pillar *value.Dict) render.Functions
-	Engine    func(opts, grains, pillar *value.Dict) *state.Engine
+	// Executor returns the execution functions, with those of a Host added.
+	Executor func(Host) Executor
+	// Timer keeps the time of the schedule option.
+	Timer Timer
 }
 
-type callerKey struct{}
-
-// WithCaller says for whom the templates and states under ctx run jobs and fire events.
-func WithCaller(ctx context.Context, caller bus.Caller) context.Context {
-	return context.WithValue(ctx, callerKey{}, caller)
-}
-
-// CallerOf returns what WithCaller set, or the master itself.
-func CallerOf(ctx context.Context) bus.Caller {
-	caller, _ := ctx.Value(callerKey{}).(bus.Caller)
-	return caller
-}
-
-type notesKey struct{}
-
-// notes are what a runner says about its result.
-type notes struct {
-	mu     sync.Mutex
-	secret bool
-	notes  []string
-}
-
-func annotate(ctx context.Context, change func(*notes)) {
-	if r, ok := ctx.Value(notesKey{}).(*notes); ok {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		change(r)
-	}
-}
-
-// KeepSecret keeps the result of the runner that ctx belongs to out of the store.
-func KeepSecret(ctx context.Context) { annotate(ctx, func(r *notes) { r.secret = true }) }
-
-// Note adds a line for the standard error of that runner's caller.
-func Note(ctx context.Context, text string) {
-	annotate(ctx, func(r *notes) { r.notes = append(r.notes, text) })
-}
-
-// ServeRunners offers functions as runners, with at most limit calls at work at each depth.
-func ServeRunners[E any](conn *bus.Conn, log hclog.Logger, table *function.Table[E], limit int, env func(bus.RunnerCall) E) error {
-	work := func(ctx context.Context, call bus.RunnerCall) bus.RunnerResult {
-		items, _ := value.Items(call.Args.Value())
-		said := &notes{}
-		ctx = context.WithValue(WithCaller(ctx, call.Caller.Delegate()), notesKey{}, said)
-		result, err := table.Call(ctx, env(call), call.Function, function.FromWire(items))
-		if fault, ok := errors.AsType[*function.PanicError](err); ok {
-			log.Error("a runner panicked", "function", call.Function, "panic", fault.Cause, "stack", fault.Stack)
-		}
-		if err != nil {
-			return bus.RunnerFailure(err)
-		}
-		return bus.RunnerResult{Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter, Secret: said.secret, Notes: said.notes}
-	}
-	slots := bus.NewRunnerSlots(limit)
-	serve := func(ctx context.Context, call bus.RunnerCall) (bus.RunnerResult, error) {
-		return slots.Run(ctx, call, func(ctx context.Context) bus.RunnerResult { return work(ctx, call) }), nil
-	}
-	for _, name := range table.Names() {
-		if err := bus.Runner(name).Serve(conn, bus.MaxRunners, serve); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Host is the master as the execution functions in reactor files and orchestrations see it.
-type Host struct {
-	Config   *config.Master
-	Conn     *bus.Conn
-	Compiler *pillar.Compiler
-}
-
-// Pillar compiles a pillar.
-func (h Host) Pillar(ctx context.Context, request pillar.Request) (*value.Dict, error) {
-	return h.Compiler.Requested(ctx, request)
-}
-
-// Run runs a runner or a wheel function, and leaves no job behind.
-func (h Host) Run(ctx context.Context, name string, wheel bool, args function.Args) (function.Result, error) {
-	ctx, cancel := context.WithTimeout(ctx, bus.RunnerTimeout)
-	defer cancel()
-	result, err := bus.RunRunner.Call(ctx, h.Conn, bus.RunnerCall{
-		Caller: CallerOf(ctx), Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Unrecorded: true, Depth: bus.RunnerDepth(ctx),
-	})
-	if err == nil && result.Failed {
-		err = errors.New(value.Str(result.Value.Value()))
-	}
+// Start adds the consumers to a group. When it returns, the start of each new one is on disk,
+// so it must come before whatever lets minions fire events.
+func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) error {
+	cfg := o.Config
+	conn, err := g.Connect("orchestrate")
 	if err != nil {
-		return function.Result{}, fmt.Errorf("%s: %w", name, err)
+		return err
 	}
-	return function.Result{Value: result.Value.Value(), Retcode: result.Retcode}, nil
-}
-
-// Fire fires an event in the form of a minion's, so that one rule serves both.
-func (h Host) Fire(ctx context.Context, tag string, data any) error {
-	if tag == "" {
-		return function.Invalid("Empty tag.")
+	master := Host{Config: cfg, Conn: conn, Compiler: o.Pillar}
+	executor := o.Executor(master)
+	env := host.Env{
+		Deps:   host.Deps{Members: h.Members, Sites: h.Sites, Events: h.Events, State: h.State},
+		Config: cfg, Files: o.Files, Pillar: o.Pillar, Grains: o.Grains, Functions: executor.For, Engine: executor.Engine,
 	}
-	load := value.NewDict("id", h.Config.ID, "tag", tag, "data", data)
-	if cause := CallerOf(ctx).Cause; cause != "" {
-		load.Set(bus.CauseField, cause)
+	if err := orchestrate.Serve(env, master, g.Log("orchestrate")); err != nil {
+		return err
 	}
-	_, err := bus.FireEvent.Call(ctx, h.Conn, bus.NewEvent(tag, load))
-	return err
-}
-
-// Functions returns the execution functions that need a master.
-func (h Host) Functions() *function.Table[function.None] {
-	return function.NewTable([]*function.Func[function.None]{
-		function.Define("event.send", "Fire an event as the master; further keywords join its data.", func(ctx context.Context, _ function.None, a struct {
-			Tag    string      `arg:"tag,required"`
-			Data   *value.Dict `arg:"data"`
-			Kwargs *value.Dict `arg:"**kwargs"`
-		},
-		) (bool, error) {
-			a.Kwargs.Update(a.Data)
-			return true, h.Fire(ctx, a.Tag, a.Kwargs)
-		}).Lacks("preload", "with_env", "with_grains", "with_pillar", "with_env_opts"),
-		function.Define("event.fire_master", "Fire an event as the master.", func(ctx context.Context, _ function.None, a struct {
-			Data any    `arg:"data,required"`
-			Tag  string `arg:"tag,required"`
-		},
-		) (bool, error) {
-			return true, h.Fire(ctx, a.Tag, a.Data)
-		}).Alias("event.fire"),
-		function.Define("saltutil.cmd", "Run a function on minions, and return what each did.", h.saltutilCmd),
+	hub, err := service.Build(g, "follow", func(c *rpc.Conn, log hclog.Logger) (*follow.Hub, error) {
+		return follow.New(ctx, follow.Deps{Members: h.Members, Events: h.Events, State: h.State, Clock: h.Clock}, c, cfg.KeepJobsSeconds, log)
 	})
-}
-
-func (h Host) saltutilCmd(ctx context.Context, _ function.None, a struct {
-	Target   any         `arg:"tgt,required"`
-	Function string      `arg:"fun,required"`
-	Args     []any       `arg:"arg"`
-	Timeout  float64     `arg:"timeout"`
-	Type     string      `arg:"tgt_type" default:"glob"`
-	Returner string      `arg:"ret"`
-	Keywords *value.Dict `arg:"kwarg"`
-	Batch    string      `arg:"batch,keyword"`
-	Subset   int         `arg:"subset,keyword"`
-	OverSSH
-},
-) (*value.Dict, error) {
-	results, err := h.Execute(ctx, Job{
-		Target: a.Target, Type: a.Type, Function: a.Function, Args: function.Args{Positional: a.Args, Keywords: a.Keywords},
-		Returner: a.Returner, Timeout: a.Timeout, Batch: a.Batch, Subset: a.Subset, OverSSH: a.OverSSH,
-	})
-	all := value.NewDict()
-	for _, r := range results {
-		if r.Return != nil {
-			entry := value.NewDict("ret", r.Return.Get("return").Value(), "retcode", r.Retcode(), "jid", r.JID)
-			if all.Set(r.Minion, entry); r.Return.Has("out") {
-				entry.Set("out", r.Return.Text("out"))
+	if err != nil {
+		return err
+	}
+	err = g.Add(
+		service.New("reactor", func(c *rpc.Conn, log hclog.Logger) (*reactor.Reactor, error) {
+			return reactor.New(env, hub, c, log)
+		}),
+		service.Handlers("jobend", func(c *rpc.Conn, log hclog.Logger) error {
+			if cfg.JobDoneEvents {
+				jobend.Start(cfg, jobend.Deps{Sites: h.Sites, Events: h.Events}, hub, c, log)
 			}
-		}
+			return nil
+		}),
+		service.New("schedule", func(c *rpc.Conn, log hclog.Logger) (*schedule.Schedule, error) {
+			return schedule.New(cfg.Schedule, o.Timer, schedule.Deps{Members: h.Members}, hub, c, log)
+		}),
+	)
+	if err != nil {
+		return err
 	}
-	return all, err
+	if err := sinks.Start(cfg, sinks.Deps{Members: h.Members, Events: h.Events}, hub, g.Log("sinks")); err != nil {
+		return err
+	}
+	return hub.Save(ctx)
 }
+
+// RunnerHelp returns the help of the runners that this part serves, by name.
+func RunnerHelp() map[string]string {
+	all := reactor.Runners().Help()
+	maps.Copy(all, orchestrate.Runners().Help())
+	return all
+}
+
+// RuleFile is an SLS file of a rule.
+type RuleFile = reactor.File
+
+// RuleFiles returns the SLS files of the configured rules, and the faults of the rules whose files cannot be used.
+func RuleFiles(cfg *config.Master, files *fileserver.Server) ([]RuleFile, []error) {
+	return reactor.Files(host.Env{Config: cfg, Files: files})
+}
+
+// HasState reports whether a state function is one that only orchestration has.
+func HasState(name string) bool { return orchestrate.HasState(name) }

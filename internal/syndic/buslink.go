@@ -14,9 +14,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/masterconn"
 	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 const (
@@ -30,12 +34,12 @@ const (
 )
 
 // overBus keeps a link up, until the master above no longer grants one.
-func (u *upper) overBus(ctx context.Context, local *bus.Conn, first wire.SiteReply) error {
+func (u *upper) overBus(ctx context.Context, local *rpc.Conn, first wire.SiteReply) error {
 	var grant atomic.Pointer[wire.SiteReply]
 	grant.Store(&first)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		for pause(ctx, askInterval) {
+		for sleep.For(ctx, askInterval) {
 			switch renewed, err := u.ask(ctx, local); {
 			case errors.Is(err, errRefused), errors.As(err, new(*masterconn.PendingError)), errors.As(err, new(*masterconn.RejectedError)):
 				return err
@@ -50,7 +54,7 @@ func (u *upper) overBus(ctx context.Context, local *bus.Conn, first wire.SiteRep
 		return nil
 	})
 	group.Go(func() error {
-		for ; ctx.Err() == nil; pause(ctx, retry) {
+		for ; ctx.Err() == nil; sleep.For(ctx, retry) {
 			if err := u.holdLink(ctx, local, &grant); err != nil {
 				u.warn(ctx, fmt.Errorf("the link is down, and this site's records wait in its store: %w", err))
 			}
@@ -63,20 +67,20 @@ func (u *upper) overBus(ctx context.Context, local *bus.Conn, first wire.SiteRep
 // busLink is one connection to the bus above.
 type busLink struct {
 	*upper
-	local   *bus.Conn
-	up      *bus.Uplink
+	local   *rpc.Conn
+	up      *rpc.Uplink
 	site    string
 	backlog [2]atomic.Uint64
 	stored  chan struct{} // a batch has been acknowledged
 }
 
-func (u *upper) holdLink(ctx context.Context, local *bus.Conn, latest *atomic.Pointer[wire.SiteReply]) error {
+func (u *upper) holdLink(ctx context.Context, local *rpc.Conn, latest *atomic.Pointer[wire.SiteReply]) error {
 	grant := *latest.Load()
 	host, _, err := net.SplitHostPort(u.address)
 	if err != nil {
 		host = strings.Trim(u.address, "[]")
 	}
-	up, err := bus.DialUp(net.JoinHostPort(cmp.Or(grant.Host, host), grant.Port), grant.Authority, grant.Site, u.key, u.log)
+	up, err := rpc.DialUp(net.JoinHostPort(cmp.Or(grant.Host, host), grant.Port), grant.Authority, grant.Site, u.key, u.log)
 	if err != nil {
 		return err
 	}
@@ -94,7 +98,7 @@ func (u *upper) holdLink(ctx context.Context, local *bus.Conn, latest *atomic.Po
 	err = up.Beat(0, false)
 	work.Go(func() { l.noteHeld(ctx) })
 	work.Go(func() {
-		for ; ctx.Err() == nil; pause(ctx, retry) {
+		for ; ctx.Err() == nil; sleep.For(ctx, retry) {
 			if err := l.carry(ctx); err != nil {
 				u.warn(ctx, fmt.Errorf("this site's records are held up: %w", err))
 			}
@@ -108,8 +112,8 @@ func (u *upper) holdLink(ctx context.Context, local *bus.Conn, latest *atomic.Po
 		case <-ctx.Done():
 		}
 		// A master that is frozen must not look reachable.
-		probe, stop := context.WithTimeout(ctx, bus.LinkSilence)
-		_, silent := bus.FleetEpoch.CallNode(probe, local, local.Home(), bus.None{})
+		probe, stop := context.WithTimeout(ctx, cluster.LinkSilence)
+		_, silent := subject.FleetEpoch.CallNode(probe, local, local.Home(), rpc.None{})
 		stop()
 		now := latest.Load()
 		if silent != nil || now.Site != grant.Site || now.Authority != grant.Authority {
@@ -121,7 +125,7 @@ func (u *upper) holdLink(ctx context.Context, local *bus.Conn, latest *atomic.Po
 }
 
 // pass serves a request from above by asking this site's master.
-func pass[Q, R any](l *busLink, from bus.Downward[Q, R], to bus.Endpoint[Q, R]) error {
+func pass[Q, R any](l *busLink, from rpc.Downward[Q, R], to rpc.Endpoint[Q, R]) error {
 	return from.Serve(l.up, 256, func(ctx context.Context, request Q) (R, error) {
 		return to.CallNode(ctx, l.local, l.local.Home(), request)
 	})
@@ -129,16 +133,16 @@ func pass[Q, R any](l *busLink, from bus.Downward[Q, R], to bus.Endpoint[Q, R]) 
 
 func (l *busLink) serve() error {
 	return errors.Join(
-		bus.OrderBelow.Serve(l.up, 256, l.order),
-		pass(l, bus.ResolveBelow, bus.Resolve), pass(l, bus.CheckBelow, bus.Check), pass(l, bus.AskBelow, bus.Ask),
-		pass(l, bus.ExpectedBelow, bus.Expected), pass(l, bus.WhyBelow, bus.Why), pass(l, bus.SiteTreeBelow, bus.SiteTree),
+		subject.OrderBelow.Serve(l.up, 256, l.order),
+		pass(l, subject.ResolveBelow, subject.Resolve), pass(l, subject.CheckBelow, subject.Check), pass(l, subject.AskBelow, subject.Ask),
+		pass(l, subject.ExpectedBelow, subject.Expected), pass(l, subject.WhyBelow, subject.Why), pass(l, subject.SiteTreeBelow, subject.SiteTree),
 	)
 }
 
-func (l *busLink) order(ctx context.Context, order bus.Order) (bus.None, error) {
+func (l *busLink) order(ctx context.Context, order subject.Order) (rpc.None, error) {
 	request, left := order.Request, order.By-l.up.Age()
 	if left <= 0 {
-		return bus.None{}, errors.New("it arrived after its deadline, and was not run")
+		return rpc.None{}, errors.New("it arrived after its deadline, and was not run")
 	}
 	if request.Above, request.Timeout = true, left; request.QueueFor > 0 {
 		request.QueueFor, request.Timeout = left, 0
@@ -146,27 +150,27 @@ func (l *busLink) order(ctx context.Context, order bus.Order) (bus.None, error) 
 	// The master drops a request that it gets to after the deadline.
 	ctx, cancel := context.WithTimeout(ctx, left)
 	defer cancel()
-	_, err := bus.Publish.CallNode(ctx, l.local, l.local.Home(), request)
-	if err != nil && !errors.As(err, new(bus.Failure)) {
-		err = fmt.Errorf("%s: %w", bus.UnknownOutcome, err)
+	_, err := subject.Publish.CallNode(ctx, l.local, l.local.Home(), request)
+	if err != nil && rpc.CodeOf(err) == "" {
+		err = rpc.Errorf(rpc.UnknownOutcome, "its master did not answer: %v", err)
 	}
-	return bus.None{}, err
+	return rpc.None{}, err
 }
 
 // noteHeld keeps in the site how far the master above has got, for a later way under another name or protocol.
 // A link that stands by does so too, since its master copies what another link carries.
 func (l *busLink) noteHeld(ctx context.Context) {
-	var noted map[bus.BootID]bus.Tick
+	var noted map[rpc.BootID]store.Tick
 	for ctx.Err() == nil {
-		held, err := bus.AskHeld.Start(ctx, l.up, bus.None{})()
+		held, err := subject.AskHeld.Start(ctx, l.up, rpc.None{})()
 		if err == nil && !maps.Equal(held, noted) { // a link that fails is complained of elsewhere
-			if _, err = bus.NoteHeld.Call(ctx, l.local, bus.Holding{Above: l.address, Site: l.site, Held: held}); err == nil {
+			if _, err = subject.NoteHeld.Call(ctx, l.local, subject.Holding{Above: l.address, Site: l.site, Held: held}); err == nil {
 				noted = held
 			} else {
 				l.warn(ctx, fmt.Errorf("cannot note which records have gone up: %w", err))
 			}
 		}
-		pause(ctx, noteInterval)
+		sleep.For(ctx, noteInterval)
 		select {
 		case <-l.stored:
 		case <-time.After(beatInterval):
@@ -179,11 +183,11 @@ func (l *busLink) noteHeld(ctx context.Context) {
 func (l *busLink) carry(ctx context.Context) error {
 	begin, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	start, err := bus.BeginFeed.Start(begin, l.up, l.up.ID)()
-	if errors.Is(err, bus.ErrNoService) || start.Standby {
+	start, err := subject.BeginFeed.Start(begin, l.up, l.up.ID)()
+	if errors.Is(err, rpc.ErrNoService) || start.Standby {
 		return nil
 	}
-	identity, failed := bus.Identify.Call(ctx, l.local, bus.Naming{})
+	identity, failed := subject.Identify.Call(ctx, l.local, subject.Naming{})
 	if err = errors.Join(err, failed); err != nil {
 		return err
 	}
@@ -201,7 +205,7 @@ func (l *busLink) sendInventory(ctx context.Context, digests map[string]string) 
 	for checked := time.Now(); ; {
 		// A row that an earlier link gave to another master may reach this one at any time, and replace a truer one.
 		if time.Since(checked) >= checkInterval {
-			check, err := bus.CheckInventory.Start(ctx, l.up, bus.InventorySum(known))()
+			check, err := subject.CheckInventory.Start(ctx, l.up, subject.InventorySum(known))()
 			if err != nil {
 				return err
 			}
@@ -209,14 +213,14 @@ func (l *busLink) sendInventory(ctx context.Context, digests map[string]string) 
 				known = maps.Collect(maps.All(check.SiteInventory))
 			}
 		}
-		change, err := bus.ReadInventory.Call(ctx, l.local, known)
+		change, err := subject.ReadInventory.Call(ctx, l.local, known)
 		if err != nil {
 			return err
 		}
 		if change.Link = l.up.ID; len(change.Rows)+len(change.Gone) == 0 {
 			continue
 		}
-		refusals, err := bus.SendInventory.Start(ctx, l.up, change)()
+		refusals, err := subject.SendInventory.Start(ctx, l.up, change)()
 		if err != nil {
 			return err
 		}
@@ -231,14 +235,14 @@ func (l *busLink) sendInventory(ctx context.Context, digests map[string]string) 
 			l.warn(ctx, errors.New("the master above refuses a site: "+why))
 		}
 		if len(refusals) > 0 {
-			pause(ctx, askInterval)
+			sleep.For(ctx, askInterval)
 		}
-		pause(ctx, 100*time.Millisecond) // so that a wave of minions goes up in few changes
+		sleep.For(ctx, 100*time.Millisecond) // so that a wave of minions goes up in few changes
 	}
 }
 
 // sendRecords feeds one log upward, without waiting for each batch to be stored.
-func (l *busLink) sendRecords(ctx context.Context, group *errgroup.Group, marks bus.Marks, returns bool) {
+func (l *busLink) sendRecords(ctx context.Context, group *errgroup.Group, marks store.Marks, returns bool) {
 	backlog := &l.backlog[0]
 	if returns {
 		backlog = &l.backlog[1]
@@ -255,17 +259,17 @@ func (l *busLink) sendRecords(ctx context.Context, group *errgroup.Group, marks 
 	group.Go(func() error {
 		defer close(acks)
 		for number := uint64(1); ; {
-			feed, err := bus.ReadFeed.Call(ctx, l.local, bus.FeedQuery{Above: l.address, Marks: marks, Returns: returns, Site: l.site})
+			feed, err := subject.ReadFeed.Call(ctx, l.local, subject.FeedQuery{Above: l.address, Marks: marks, Returns: returns, Site: l.site})
 			if err != nil {
 				return err
 			}
-			if marks.Advance(feed); len(feed.Packed) == 0 && feed.Missed == 0 {
+			if feed.Advance(&marks); len(feed.Packed) == 0 && feed.Missed == 0 {
 				if len(acks) == 0 {
 					backlog.Store(feed.Behind)
 				}
 				continue
 			}
-			wait := bus.SendFeed.Start(ctx, l.up, bus.FeedBatch{Link: l.up.ID, Returns: returns, Number: number, Feed: feed})
+			wait := subject.SendFeed.Start(ctx, l.up, subject.FeedBatch{Link: l.up.ID, Returns: returns, Number: number, Feed: feed})
 			number++
 			backlog.Store(feed.Behind + 1)
 			acks <- func() error {

@@ -12,11 +12,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/masterconn"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 const (
@@ -27,27 +30,27 @@ const (
 // saltLink does what Salt's own syndic does, with the site's store behind it.
 type saltLink struct {
 	*upper
-	local     *bus.Conn
+	local     *rpc.Conn
 	jobs      chan *value.Dict
 	connected chan struct{}
-	self      bus.SyndicBeat
+	self      subject.SyndicBeat
 
 	mu     sync.Mutex
-	others map[bus.SyndicBeat]time.Time // the site's other syndics with this master above, and when they were heard
+	others map[subject.SyndicBeat]time.Time // the site's other syndics with this master above, and when they were heard
 }
 
 // overSalt serves a master that grants no link, until it does.
-func (u *upper) overSalt(ctx context.Context, shared *bus.Conn) error {
-	local, err := bus.Dial(u.sockDir) // its own, so that the subscription below ends with it
+func (u *upper) overSalt(ctx context.Context, shared *rpc.Conn) error {
+	local, err := rpc.Dial(u.sockDir) // its own, so that the subscription below ends with it
 	if err != nil {
 		return err
 	}
 	defer local.Close()
 	l := &saltLink{
 		upper: u, local: local, jobs: make(chan *value.Dict, jobQueue), connected: make(chan struct{}, 1),
-		self: bus.SyndicBeat{Above: u.address, ID: fmt.Sprintf("%016x%s", time.Now().UnixMicro(), rand.Text())}, others: map[bus.SyndicBeat]time.Time{},
+		self: subject.SyndicBeat{Above: u.address, ID: fmt.Sprintf("%016x%s", time.Now().UnixMicro(), rand.Text())}, others: map[subject.SyndicBeat]time.Time{},
 	}
-	if err := bus.Syndics.Subscribe(local, l.hear); err != nil {
+	if err := subject.Syndics.Subscribe(local, l.hear); err != nil {
 		return err
 	}
 	defer u.reachable.Store(false)
@@ -66,11 +69,11 @@ func (u *upper) overSalt(ctx context.Context, shared *bus.Conn) error {
 			}
 		}
 	})
-	identity, err := bus.Identify.Call(ctx, local, bus.Naming{})
+	identity, err := subject.Identify.Call(ctx, local, subject.Naming{})
 	for _, returns := range []bool{false, true} {
 		if err == nil && (!returns || identity.Split) {
 			group.Go(func() error {
-				for pause(ctx, 2*beatInterval) { // in which the others are heard
+				for sleep.For(ctx, 2*beatInterval) { // in which the others are heard
 					l.warn(ctx, l.carry(ctx, returns))
 				}
 				return nil
@@ -99,11 +102,11 @@ func (l *saltLink) Job(_ masterconn.Address, load *value.Dict) {
 }
 
 // announce announces the syndic to both levels, and asks for a link at each new connection.
-func (l *saltLink) announce(ctx context.Context, shared *bus.Conn) error {
+func (l *saltLink) announce(ctx context.Context, shared *rpc.Conn) error {
 	for first := true; ; {
 		up := len(l.link.Up()) > 0
 		if l.reachable.Store(up); up {
-			l.warn(ctx, bus.Syndics.Publish(l.local, l.self))
+			l.warn(ctx, subject.Syndics.Publish(l.local, l.self))
 		}
 		select {
 		case <-l.connected:
@@ -120,15 +123,15 @@ func (l *saltLink) announce(ctx context.Context, shared *bus.Conn) error {
 		first = false
 		for _, tag := range []string{"syndic_start", "salt/syndic/" + l.cfg.ID + "/start"} {
 			started := fmt.Sprintf("Syndic %s started at %s", l.cfg.ID, time.Now().Format(time.ANSIC))
-			l.warn(ctx, l.link.Send(ctx, 5*time.Second, string(bus.CmdEvent), value.NewDict("tag", tag, "data", started, "pretag", nil)))
+			l.warn(ctx, l.link.Send(ctx, 5*time.Second, string(subject.CmdEvent), value.NewDict("tag", tag, "data", started, "pretag", nil)))
 		}
 	}
 }
 
-func (l *saltLink) hear(beat bus.SyndicBeat) {
+func (l *saltLink) hear(beat subject.SyndicBeat) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	maps.DeleteFunc(l.others, func(_ bus.SyndicBeat, at time.Time) bool { return time.Since(at) > bus.LinkSilence })
+	maps.DeleteFunc(l.others, func(_ subject.SyndicBeat, at time.Time) bool { return time.Since(at) > cluster.LinkSilence })
 	if beat.Above == l.self.Above && beat != l.self {
 		l.others[beat] = time.Now()
 	}
@@ -139,7 +142,7 @@ func (l *saltLink) leads() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for other, at := range l.others {
-		if other.ID < l.self.ID && time.Since(at) <= bus.LinkSilence {
+		if other.ID < l.self.ID && time.Since(at) <= cluster.LinkSilence {
 			return false
 		}
 	}
@@ -149,8 +152,8 @@ func (l *saltLink) leads() bool {
 // A Natron master above waits for quiet jobs by their ids. Here they are ordinary jobs, under an id that does not look quiet.
 const disguise = "_x"
 
-func localJID(jid bus.JID) bus.JID {
-	if kind, _, _ := bus.ParseQuietJID(jid); kind != 0 {
+func localJID(jid subject.JID) subject.JID {
+	if kind, _, _ := subject.ParseQuietJID(jid); kind != 0 {
 		return strings.Replace(jid, "_", disguise, 1)
 	}
 	return jid
@@ -158,7 +161,7 @@ func localJID(jid bus.JID) bus.JID {
 
 func upperJID(text string) string {
 	if at := strings.Index(text, disguise); at >= 20 {
-		if kind, _, _ := bus.ParseQuietJID(strings.Split(text[at-20:at]+"_"+text[at+2:], "/")[0]); kind != 0 {
+		if kind, _, _ := subject.ParseQuietJID(strings.Split(text[at-20:at]+"_"+text[at+2:], "/")[0]); kind != 0 {
 			return text[:at] + "_" + text[at+2:]
 		}
 	}
@@ -166,15 +169,15 @@ func upperJID(text string) string {
 }
 
 func (l *saltLink) publish(ctx context.Context, job *value.Dict) error {
-	identity, err := bus.Identify.Call(ctx, l.local, bus.Naming{})
+	identity, err := subject.Identify.Call(ctx, l.local, subject.Naming{})
 	if err != nil {
 		return err
 	}
 	if job.Has("auth_list") && value.Truth(job.Get("auth_list")) {
 		return fmt.Errorf("%s is limited by an access list of Salt's that this site cannot check; run it as root there, or on this site's master", job.Text("jid"))
 	}
-	if kind, _, _ := bus.ParseQuietJID(job.Text("jid")); kind == bus.QuietProbe { // answered even if the site has no minion
-		l.warn(ctx, l.send(ctx, bus.CmdSyndicReturn, value.NewDict("load", value.NewList(value.NewDict("jid", job.Text("jid"), "return", value.NewDict())))))
+	if kind, _, _ := subject.ParseQuietJID(job.Text("jid")); kind == subject.QuietProbe { // answered even if the site has no minion
+		l.warn(ctx, l.send(ctx, subject.CmdSyndicReturn, value.NewDict("load", value.NewList(value.NewDict("jid", job.Text("jid"), "return", value.NewDict())))))
 	}
 	extra := value.NewDict()
 	for _, key := range []string{"metadata", "ret_config", "ret_kwargs", "module_executors", "executor_opts", "start_event"} {
@@ -183,9 +186,9 @@ func (l *saltLink) publish(ctx context.Context, job *value.Dict) error {
 		}
 	}
 	// Every syndic of the site gets the job. They all give it to one master, which runs it once.
-	_, err = bus.Publish.CallNode(ctx, l.local, identity.Masters[0], bus.JobRequest{
-		Caller: bus.Caller{User: job.Text("user")}, JID: localJID(job.Text("jid")), Above: true,
-		Target:   bus.Target{Expression: wire.Marshal(job.Get("tgt")), Type: job.Text("tgt_type"), Delimiter: job.Text("delimiter")},
+	_, err = subject.Publish.CallNode(ctx, l.local, identity.Masters[0], subject.JobRequest{
+		Caller: subject.Caller{User: job.Text("user")}, JID: localJID(job.Text("jid")), Above: true,
+		Target:   subject.Target{Expression: wire.Marshal(job.Get("tgt")), Type: job.Text("tgt_type"), Delimiter: job.Text("delimiter")},
 		Function: wire.Marshal(job.Get("fun")), Args: wire.Marshal(job.Get("arg")), Returner: job.Text("ret"), Extra: wire.Marshal(extra),
 	})
 	return err
@@ -193,31 +196,31 @@ func (l *saltLink) publish(ctx context.Context, job *value.Dict) error {
 
 // carry sends one log upward for as long as this syndic leads. A batch whose acknowledgement is lost goes again.
 func (l *saltLink) carry(ctx context.Context, returns bool) error {
-	progress := bus.Progress{Above: l.address, Returns: returns}
-	marks, err := bus.KeepProgress.Call(ctx, l.local, progress)
+	progress := subject.Progress{Above: l.address, Returns: returns}
+	marks, err := subject.KeepProgress.Call(ctx, l.local, progress)
 	for err == nil && l.leads() {
-		var feed bus.Feed
-		if feed, err = bus.ReadFeed.Call(ctx, l.local, bus.FeedQuery{Above: l.address, Marks: marks, Returns: returns}); err != nil || !l.leads() {
+		var feed subject.Feed
+		if feed, err = subject.ReadFeed.Call(ctx, l.local, subject.FeedQuery{Above: l.address, Marks: marks, Returns: returns}); err != nil || !l.leads() {
 			break
 		}
 		if feed.Missed > 0 {
 			l.log.Error("records left this site's store before they could go up: raise keep_jobs_seconds or bus.max_size", "records", feed.Missed)
 		}
-		if marks.Advance(feed); len(feed.Events) == 0 {
+		if feed.Advance(&marks); len(feed.Events) == 0 {
 			continue
 		}
 		if err = l.forward(ctx, feed); err == nil {
 			progress.Marks = marks
-			marks, err = bus.KeepProgress.Call(ctx, l.local, progress)
+			marks, err = subject.KeepProgress.Call(ctx, l.local, progress)
 		}
 	}
 	return err
 }
 
-func (l *saltLink) forward(ctx context.Context, feed bus.Feed) error {
+func (l *saltLink) forward(ctx context.Context, feed subject.Feed) error {
 	events, jobs := value.NewList(), value.NewDict()
 	for i, e := range feed.Events {
-		jid, _ := bus.ReturnTag(e.Tag)
+		jid, _ := subject.ReturnTag(e.Tag)
 		data, _ := e.Data.Value().(*value.Dict)
 		if jid == "" {
 			if _, isList := value.Items(data.Get("minions")); data.Has("minions") && !isList {
@@ -247,7 +250,7 @@ func (l *saltLink) forward(ctx context.Context, feed bus.Feed) error {
 	}
 	// The events go first, since one of them says whom to expect.
 	if len(events.Items) > 0 {
-		if err := l.send(ctx, bus.CmdEvent, value.NewDict("events", events, "pretag", "syndic/"+l.cfg.ID)); err != nil {
+		if err := l.send(ctx, subject.CmdEvent, value.NewDict("events", events, "pretag", "syndic/"+l.cfg.ID)); err != nil {
 			return err
 		}
 	}
@@ -258,11 +261,11 @@ func (l *saltLink) forward(ctx context.Context, feed bus.Feed) error {
 	if jobs.Len() == 0 {
 		return nil
 	}
-	return l.send(ctx, bus.CmdSyndicReturn, value.NewDict("load", gathered))
+	return l.send(ctx, subject.CmdSyndicReturn, value.NewDict("load", gathered))
 }
 
 // send fails only if the batch is worth sending again. One on which Salt's handler fails would hold up all later ones.
-func (l *saltLink) send(ctx context.Context, cmd bus.Command, load *value.Dict) error {
+func (l *saltLink) send(ctx context.Context, cmd subject.Command, load *value.Dict) error {
 	answer, err := l.link.Request(ctx, string(cmd), load)
 	if answer == "" {
 		l.log.Error("the master above failed on a batch, so part of it may be missing there; its log says why", "master", l.address, "cmd", cmd)
@@ -271,8 +274,8 @@ func (l *saltLink) send(ctx context.Context, cmd bus.Command, load *value.Dict) 
 }
 
 // gathering returns the entry for a job's returns. A job that was started here brings its record along.
-func (l *saltLink) gathering(ctx context.Context, jid bus.JID, first *value.Dict) (*value.Dict, error) {
-	record, err := bus.GetJob.Call(ctx, l.local, jid)
+func (l *saltLink) gathering(ctx context.Context, jid subject.JID, first *value.Dict) (*value.Dict, error) {
+	record, err := subject.GetJob.Call(ctx, l.local, jid)
 	load := value.NewDict()
 	if record != nil && !record.Above {
 		load = value.NewDict("jid", jid, "fun", record.Function, "arg", record.Args, "tgt", record.Target.Expression, "tgt_type", record.Target.Type, "user", record.Caller.User)

@@ -24,13 +24,15 @@ import (
 	"github.com/nats-io/nkeys"
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/masterconn"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 const (
@@ -46,7 +48,7 @@ type Syndic struct {
 	log      hclog.Logger
 	warnings loglimit.Log
 	uppers   []*upper
-	listing  bus.Listing
+	listing  subject.Listing
 }
 
 // upper is one master above.
@@ -80,17 +82,17 @@ func New(sockDir string, above []*config.Minion, log hclog.Logger) (*Syndic, err
 			return nil, err
 		}
 		s.uppers = append(s.uppers, &upper{Syndic: s, cfg: cfg, address: cfg.Masters[0], link: l, key: key})
-		s.listing = bus.Listing{Syndic: cfg.ID, Above: append(s.listing.Above, cfg.Masters[0])}
+		s.listing = subject.Listing{Syndic: cfg.ID, Above: append(s.listing.Above, cfg.Masters[0])}
 	}
 	return s, nil
 }
 
 // Run serves until ctx ends. While its own master is down it stays away from those above, so that they see the site as unreachable.
 func (s *Syndic) Run(ctx context.Context) error {
-	for ; ctx.Err() == nil; pause(ctx, retry) {
-		local, err := bus.Dial(s.sockDir)
+	for ; ctx.Err() == nil; sleep.For(ctx, retry) {
+		local, err := rpc.Dial(s.sockDir)
 		if err == nil {
-			if _, err = bus.ListAbove.CallNode(ctx, local, local.Home(), s.listing); err != nil {
+			if _, err = subject.ListAbove.CallNode(ctx, local, local.Home(), s.listing); err != nil {
 				local.Close()
 			}
 		}
@@ -103,7 +105,7 @@ func (s *Syndic) Run(ctx context.Context) error {
 		for _, u := range s.uppers {
 			work.Go(func() { u.run(session, local) })
 		}
-		if err = bus.AskAbove.Serve(local, 64, s.askAbove); err == nil {
+		if err = subject.AskAbove.Serve(local, 64, s.askAbove); err == nil {
 			select {
 			case <-local.Done():
 			case <-ctx.Done():
@@ -116,15 +118,6 @@ func (s *Syndic) Run(ctx context.Context) error {
 	return nil
 }
 
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
 func (u *upper) warn(ctx context.Context, err error) {
 	if ctx.Err() == nil && err != nil && !errors.Is(err, context.Canceled) {
 		text := err.Error() // whose end may hold a port that differs each time
@@ -135,7 +128,7 @@ func (u *upper) warn(ctx context.Context, err error) {
 // errRefused marks the answer of a master that will not have this syndic.
 var errRefused = errors.New("the master above refuses this syndic")
 
-func (u *upper) run(ctx context.Context, local *bus.Conn) {
+func (u *upper) run(ctx context.Context, local *rpc.Conn) {
 	for ctx.Err() == nil {
 		disconnect, err := u.link.Connect(ctx)
 		var grant wire.SiteReply
@@ -150,17 +143,17 @@ func (u *upper) run(ctx context.Context, local *bus.Conn) {
 		}
 		u.warn(ctx, err)
 		if errors.Is(err, errRefused) || errors.As(err, new(*masterconn.PendingError)) || errors.As(err, new(*masterconn.RejectedError)) || errors.As(err, new(*masterconn.KeyChangedError)) {
-			pause(ctx, u.cfg.AcceptanceWaitTime)
+			sleep.For(ctx, u.cfg.AcceptanceWaitTime)
 		}
-		pause(ctx, retry)
+		sleep.For(ctx, retry)
 	}
 }
 
 // ask asks for a name and credentials. Salt gives neither.
-func (u *upper) ask(ctx context.Context, local *bus.Conn) (grant wire.SiteReply, err error) {
+func (u *upper) ask(ctx context.Context, local *rpc.Conn) (grant wire.SiteReply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	identity, err := bus.Identify.Call(ctx, local, bus.Naming{})
+	identity, err := subject.Identify.Call(ctx, local, subject.Naming{})
 	if err != nil {
 		return grant, err
 	}
@@ -169,7 +162,7 @@ func (u *upper) ask(ctx context.Context, local *bus.Conn) (grant wire.SiteReply,
 	public, _ := u.key.PublicKey()    // it was made from a seed
 	body, _ := msgpack.Marshal(wire.SiteRequest{Site: identity.Site, Cluster: identity.Cluster, Key: public, Pinned: string(pinned), Below: identity.Below})
 	load, _ := wire.UnmarshalDict(body)
-	answer, err := u.link.Request(ctx, string(bus.CmdSite), load)
+	answer, err := u.link.Request(ctx, string(subject.CmdSite), load)
 	if _, isMap := answer.(*value.Dict); isMap {
 		err = msgpack.Unmarshal(wire.Marshal(answer), &grant)
 	}
@@ -185,11 +178,11 @@ func (u *upper) ask(ctx context.Context, local *bus.Conn) (grant wire.SiteReply,
 		}
 	}
 	if grant.Site == "" && identity.Site == "" {
-		grant.Site = bus.SiteNamedAfter(u.cfg.ID)
+		grant.Site = subject.SiteNamedAfter(u.cfg.ID)
 	} else if grant.Site == "" {
 		grant.Site = identity.Site
 	}
-	named, failed := bus.Identify.Call(ctx, local, bus.Naming{Granted: grant.Site, Asked: identity})
+	named, failed := subject.Identify.Call(ctx, local, subject.Naming{Granted: grant.Site, Asked: identity})
 	if failed == nil && named.Since == 0 {
 		failed = errors.New("this site's master has met another meanwhile, so the syndic asks for a name again")
 	}
@@ -197,7 +190,7 @@ func (u *upper) ask(ctx context.Context, local *bus.Conn) (grant wire.SiteReply,
 }
 
 // askAbove passes a file request to the first master above that answers.
-func (s *Syndic) askAbove(ctx context.Context, request bus.FileRequest) (wire.Raw, error) {
+func (s *Syndic) askAbove(ctx context.Context, request subject.FileRequest) (wire.Raw, error) {
 	load, _ := request.Load.Value().(*value.Dict)
 	err := errors.New("no master above can be reached")
 	for _, u := range s.uppers {

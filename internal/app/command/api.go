@@ -8,7 +8,8 @@ import (
 	"text/tabwriter"
 
 	"github.com/natron-salt/natron/internal/app/daemon"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -37,7 +38,7 @@ const shownID = 12
 
 func runTokens(ctx context.Context, args []string, stdio cli.Stdio) int {
 	s := newSession("natron tokens", "[options]", "List the tokens that logins have been given, or revoke them on every master.", stdio)
-	var revocation bus.Revocation
+	var revocation subject.Revocation
 	s.Flags.StringVar(&revocation.ID, "revoke", "", "revoke the token with this `id`")
 	s.Flags.StringVar(&revocation.User, "revoke-user", "", "revoke all tokens of this `user`")
 	s.AddOutputFlags()
@@ -49,14 +50,14 @@ func runTokens(ctx context.Context, args []string, stdio cli.Stdio) int {
 	}
 	return s.run(ctx, func(ctx context.Context) (int, error) {
 		if !s.Flags.Changed("revoke") && !s.Flags.Changed("revoke-user") {
-			tokens, err := bus.ListTokens.Call(ctx, s.conn, bus.None{})
+			tokens, err := subject.ListTokens.Call(ctx, s.conn, rpc.None{})
 			if err != nil {
 				return 0, err
 			}
 			return cli.ExitOK, s.printTokens(tokens)
 		}
 		revocation.Caller = caller()
-		ended, err := bus.Revoke.Call(ctx, s.conn, revocation)
+		ended, err := subject.Revoke.Call(ctx, s.conn, revocation)
 		if err != nil {
 			return 0, err
 		}
@@ -69,7 +70,7 @@ func runTokens(ctx context.Context, args []string, stdio cli.Stdio) int {
 	})
 }
 
-func (s *session) printTokens(tokens []bus.Token) error {
+func (s *session) printTokens(tokens []subject.Token) error {
 	if s.Flags.Changed("out") {
 		list := value.NewList()
 		for _, t := range tokens {

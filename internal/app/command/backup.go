@@ -16,7 +16,7 @@ import (
 	"github.com/natron-salt/natron/internal/app/daemon"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/masterd/backup"
+	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
 )
 
@@ -47,7 +47,7 @@ func withFile(ctx context.Context, c *cli.Command, args []string, body func(ctx 
 	return cli.ExitOK
 }
 
-func describeBackup(c backup.Contents) string {
+func describeBackup(c masterd.BackupContents) string {
 	return fmt.Sprintf("%s at %s, with %s, %s and %s in all", c.Master, moment(c.Taken), count(c.Accepted, "accepted key"), count(c.Jobs, "job"), count(c.Records, "record"))
 }
 
@@ -55,7 +55,7 @@ func runBackup(ctx context.Context, args []string, stdio cli.Stdio) int {
 	c := cli.New("natron backup", "[options] FILE", "Write pki_dir and the store to FILE, or with - to standard output. The master may be running.\n"+
 		"The file holds the master's private key: guard it as you do pki_dir.", stdio)
 	return withFile(ctx, c, args, func(ctx context.Context, cfg *config.Master, path string, log hclog.Logger) error {
-		var contents backup.Contents
+		var contents masterd.BackupContents
 		write := func(out io.Writer) error {
 			// A stopped master's store is opened here, and its files must stay that user's.
 			return cli.AsUser(&cfg.Common, func() (err error) {
@@ -104,7 +104,7 @@ func runRestore(ctx context.Context, args []string, stdio cli.Stdio) int {
 			return err
 		}
 		defer file.Close()
-		contents, err := backup.Verify(file)
+		contents, err := masterd.VerifyBackup(file)
 		switch {
 		case err != nil:
 			return fmt.Errorf("%s is refused, and nothing was changed: %w", path, err)
@@ -128,7 +128,7 @@ func runRestore(ctx context.Context, args []string, stdio cli.Stdio) int {
 	})
 }
 
-func reportRestore(out io.Writer, done backup.Restored) {
+func reportRestore(out io.Writer, done masterd.Restored) {
 	fmt.Fprintf(out, "Restored %s.\n", describeBackup(done.Contents))
 	for _, left := range []struct {
 		n         int

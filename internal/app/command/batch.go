@@ -5,18 +5,19 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // batchSize reads the value of -b for n minions.
-func batchSize(text string, n int) (int, error) { return bus.BatchSize(text, n) }
+func batchSize(text string, n int) (int, error) { return jobclient.BatchSize(text, n) }
 
-func (x *execution) newBatch() *bus.Batch {
-	return &bus.Batch{
+func (x *execution) newBatch() *jobclient.Batch {
+	return &jobclient.Batch{
 		Conn: x.conn, Publish: x.publish, Request: x.request, Pause: time.Duration(x.batchWait * float64(time.Second)),
-		Timeouts: bus.Timeouts{Timeout: x.cfg.Timeout, Gather: x.cfg.GatherJobTimeout},
+		Timeouts: jobclient.Timeouts{Timeout: x.cfg.Timeout, Gather: x.cfg.GatherJobTimeout},
 	}
 }
 
@@ -28,7 +29,7 @@ func (x *execution) drawSubset(ctx context.Context) error {
 	if len(down) > 0 {
 		x.note("left out of the draw: %s that did not answer", count(len(down), "minion"))
 	}
-	x.request.Target = bus.ListTarget(up[:min(len(up), x.subset)])
+	x.request.Target = subject.ListTarget(up[:min(len(up), x.subset)])
 	return err
 }
 
@@ -85,7 +86,7 @@ func (x *execution) runBatches(ctx context.Context) (int, error) {
 }
 
 // startBatch sends the job to the minions of one batch.
-func (x *execution) startBatch(ctx context.Context, request bus.JobRequest) (bus.Published, error) {
+func (x *execution) startBatch(ctx context.Context, request subject.JobRequest) (subject.Published, error) {
 	if !x.static {
 		x.say("\nExecuting run on %s\n", value.Repr(request.Target.Expression.Value()))
 	}
@@ -96,7 +97,7 @@ func (x *execution) startBatch(ctx context.Context, request bus.JobRequest) (bus
 	return published, err
 }
 
-func (x *execution) printBatchResult(result bus.BatchOutcome, all *value.Dict) error {
+func (x *execution) printBatchResult(result jobclient.BatchOutcome, all *value.Dict) error {
 	returned := result.Return.Get("return").Value()
 	switch {
 	case result.Return == nil:

@@ -12,11 +12,11 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/natron-salt/natron/internal/app/daemon"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/masterd/runners"
+	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/reactors"
 	"github.com/natron-salt/natron/minion"
 )
 
@@ -121,7 +121,7 @@ func (p program) candidates(ctx context.Context, typed []string, last string) (a
 	case place == 0 && p.name == "call", place == 1 && p.name == "ssh":
 		return minion.FunctionNames()
 	case place == 0 && p.name == "run":
-		return slices.AppendSeq(runners.Table().Names(), maps.Keys(daemon.ServedRunners()))
+		return slices.AppendSeq(masterd.Runners().Names(), maps.Keys(reactors.RunnerHelp()))
 	case place == 0:
 		return map[string][]string{"links": {"add", "remove"}, "reader": {"add", "list", "remove"}, "completion": {"bash", "zsh"}}[p.name]
 	}

@@ -11,7 +11,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
@@ -39,7 +40,7 @@ func (s sight) functions(ctx context.Context, target string) []string {
 	if target = connectedMinion(ctx, cfg.SockDir, target); target == "" {
 		return minion.FunctionNames()
 	}
-	path := filepath.Join(cache, "natron", "functions-"+bus.Digest(cfg.SockDir, target)[:16])
+	path := filepath.Join(cache, "natron", "functions-"+subject.Digest(cfg.SockDir, target)[:16])
 	// An empty file stands for a question that is under way.
 	if info, err := os.Stat(path); err != nil || time.Since(info.ModTime()) > functionsAge || info.Size() == 0 && time.Since(info.ModTime()) > functionsTimeout {
 		if os.MkdirAll(filepath.Dir(path), 0o700) == nil && os.WriteFile(path, nil, 0o600) == nil {
@@ -53,12 +54,12 @@ func (s sight) functions(ctx context.Context, target string) []string {
 }
 
 func connectedMinion(ctx context.Context, sockDir, wanted string) string {
-	conn, err := bus.Dial(sockDir)
+	conn, err := rpc.Dial(sockDir)
 	if err != nil {
 		return ""
 	}
 	defer conn.Close()
-	present, _ := bus.Present.Call(ctx, conn, bus.None{})
+	present, _ := subject.Present.Call(ctx, conn, rpc.None{})
 	if _, connected := present[wanted]; connected {
 		return wanted
 	} else if len(present) == 0 {
@@ -84,12 +85,12 @@ func runDetached(ctx context.Context, args ...string) {
 }
 
 func fetchFunctions(ctx context.Context, sockDir, id, path string) int {
-	conn, err := bus.Dial(sockDir)
+	conn, err := rpc.Dial(sockDir)
 	if err != nil {
 		return cli.ExitFailure
 	}
 	defer conn.Close()
-	answers, _ := bus.Ask.Call(ctx, conn, bus.Question{Minions: []bus.MinionID{id}, Function: "sys.list_functions", Timeout: functionsTimeout})
+	answers, _ := subject.Ask.Call(ctx, conn, subject.Question{Minions: []subject.MinionID{id}, Function: "sys.list_functions", Timeout: functionsTimeout})
 	items, _ := value.Items(answers[id].Value())
 	var names []string
 	for _, item := range items {

@@ -15,7 +15,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -25,7 +26,7 @@ import (
 // copying is one run of salt-cp.
 type copying struct {
 	*session
-	target  bus.Target
+	target  subject.Target
 	sources []string
 	dest    string
 	plain   bool
@@ -83,8 +84,8 @@ func runCopy(ctx context.Context, args []string, stdio cli.Stdio) int {
 }
 
 // send runs one job, and passes on each minion's result: False for one that is silent.
-func (c *copying) send(ctx context.Context, target bus.Target, function string, args []any, each func(bus.MinionID, any)) error {
-	published, err := c.publish(ctx, bus.JobRequest{Caller: caller(), Target: target, Function: wire.Marshal(function), Args: wire.Marshal(args), Timeout: c.cfg.Timeout})
+func (c *copying) send(ctx context.Context, target subject.Target, function string, args []any, each func(subject.MinionID, any)) error {
+	published, err := c.publish(ctx, subject.JobRequest{Caller: caller(), Target: target, Function: wire.Marshal(function), Args: wire.Marshal(args), Timeout: c.cfg.Timeout})
 	if err != nil {
 		return err
 	}
@@ -108,7 +109,7 @@ func (c *copying) send(ctx context.Context, target bus.Target, function string, 
 func (c *copying) whole(ctx context.Context) error {
 	files := value.NewDict()
 	for _, source := range c.sources {
-		if info, err := os.Stat(source); err == nil && (info.IsDir() || info.Size() > bus.MaxRecord/2) {
+		if info, err := os.Stat(source); err == nil && (info.IsDir() || info.Size() > store.MaxRecord/2) {
 			return fmt.Errorf("%s is a folder or a large file: add --chunked", source)
 		}
 		content, err := textfile.Read(source)
@@ -120,7 +121,7 @@ func (c *copying) whole(ctx context.Context) error {
 		}
 		files.Set(source, content)
 	}
-	return c.send(ctx, c.target, "cp.recv", []any{files, c.dest}, func(id bus.MinionID, result any) {
+	return c.send(ctx, c.target, "cp.recv", []any{files, c.dest}, func(id subject.MinionID, result any) {
 		written, ok := result.(*value.Dict)
 		for _, success := range written.All() {
 			ok = ok && success == true
@@ -179,10 +180,10 @@ func (c *copying) inParts(ctx context.Context) error {
 	}
 	everyone := c.target
 	for _, t := range transfers {
-		target, answers := everyone, map[bus.MinionID]bool{}
+		target, answers := everyone, map[subject.MinionID]bool{}
 		err := c.eachPart(t, func(args []any) (bool, error) {
-			var good []bus.MinionID
-			err := c.send(ctx, target, "cp.recv_chunked", args, func(id bus.MinionID, result any) {
+			var good []subject.MinionID
+			err := c.send(ctx, target, "cp.recv_chunked", args, func(id subject.MinionID, result any) {
 				if !c.results.Has(id) {
 					c.results.Set(id, value.NewDict())
 				}
@@ -193,16 +194,16 @@ func (c *copying) inParts(ctx context.Context) error {
 				}
 				answers[id] = result != false
 			})
-			target = bus.ListTarget(good)
+			target = subject.ListTarget(good)
 			return len(good) > 0, err
 		})
 		if err != nil {
 			return err
 		}
-		if maps.DeleteFunc(answers, func(_ bus.MinionID, answered bool) bool { return !answered }); len(answers) == 0 {
+		if maps.DeleteFunc(answers, func(_ subject.MinionID, answered bool) bool { return !answered }); len(answers) == 0 {
 			break
 		}
-		everyone = bus.ListTarget(slices.Sorted(maps.Keys(answers)))
+		everyone = subject.ListTarget(slices.Sorted(maps.Keys(answers)))
 	}
 	return nil
 }

@@ -10,7 +10,8 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
@@ -29,7 +30,7 @@ func runEvents(ctx context.Context, args []string, stdio cli.Stdio) int {
 	if status, done := s.Parse(args); done {
 		return status
 	}
-	reading, starts := bus.Reading{Tags: s.Flags.Args(), After: *after}, 0
+	reading, starts := jobclient.Reading{Tags: s.Flags.Args(), After: *after}, 0
 	for _, flag := range []string{"since", "after", "all"} {
 		if s.Flags.Changed(flag) {
 			starts++
@@ -86,7 +87,7 @@ func parseSince(text string) (time.Time, error) {
 	return time.Time{}, fmt.Errorf("--since %q is no time: write 90m, 48h, or 2026-12-25 14:30:00 in UTC", text)
 }
 
-func eventLine(e bus.Placed, asJSON bool) (line []byte) {
+func eventLine(e subject.Placed, asJSON bool) (line []byte) {
 	data := e.Data
 	if asJSON {
 		object := e.Object()

@@ -10,7 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -21,7 +22,7 @@ import (
 // execution is one run of salt.
 type execution struct {
 	*session
-	request bus.JobRequest
+	request subject.JobRequest
 
 	static, progress, async, verbose, doc, preview bool
 	subset                                         int
@@ -202,7 +203,7 @@ func (x *execution) execute(ctx context.Context) (int, error) {
 	}
 	x.request.Timeout = x.cfg.Timeout
 	if x.preview || x.cfg.BatchSafeLimit > 1 && x.batch == "" && x.subset == 0 {
-		found, err := bus.Resolve.Call(ctx, x.conn, bus.Selection{Target: x.request.Target, Timeout: min(x.cfg.Timeout, 5*time.Second)})
+		found, err := subject.Resolve.Call(ctx, x.conn, subject.Selection{Target: x.request.Target, Timeout: min(x.cfg.Timeout, 5*time.Second)})
 		if err != nil {
 			return 0, err
 		}
@@ -240,9 +241,9 @@ func (x *execution) execute(ctx context.Context) (int, error) {
 	return x.report(ctx, published)
 }
 
-func (s *session) publish(ctx context.Context, request bus.JobRequest) (bus.Published, error) {
-	published, err := bus.Publish.Call(ctx, s.conn, request)
-	if errors.Is(err, bus.ErrClosed) {
+func (s *session) publish(ctx context.Context, request subject.JobRequest) (subject.Published, error) {
+	published, err := subject.Publish.Call(ctx, s.conn, request)
+	if errors.Is(err, rpc.ErrClosed) {
 		err = fmt.Errorf("%w, so it is unknown whether the job was sent: look for it with `salt-run jobs.list_jobs`", err)
 	}
 	s.explain(published.Resolution)

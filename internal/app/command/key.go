@@ -12,9 +12,10 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/app/daemon"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
-	"github.com/natron-salt/natron/internal/masterd/wheel"
+	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -22,9 +23,9 @@ import (
 // keyCommand is one run of salt-key.
 type keyCommand struct {
 	*session
-	include                wheel.Include
+	include                masterd.KeyInclude
 	yes, quiet, includeAll bool
-	change                 bus.KeyChange
+	change                 subject.KeyChange
 }
 
 // keyActions are in the order in which Salt picks one. Each has a flag with a glob, and one for all keys.
@@ -55,7 +56,7 @@ func runKey(ctx context.Context, args []string, stdio cli.Stdio) int {
 	generate := f.String("gen-keys", "", "make a key pair with this `name`")
 	generateIn := f.String("gen-keys-dir", ".", "`folder` for that pair")
 	sign := f.Bool("gen-signature", false, "sign the master's public key, for master_use_pubkey_signature")
-	var signing wheel.Signing
+	var signing masterd.KeySigning
 	f.IntVar(&signing.Bits, "keysize", 2048, "`bits` of a new key")
 	f.StringVar(&signing.Private, "priv", "", "`file` of the signing key")
 	f.StringVar(&signing.Public, "pub", "", "`file` of the public key to sign")
@@ -79,7 +80,7 @@ func runKey(ctx context.Context, args []string, stdio cli.Stdio) int {
 		return k.UsageError("--rotate-aes-key and --preserve-minions take True or False")
 	case signing.Bits < 2048 || signing.Bits > wire.MaxKeyBits:
 		return k.UsageError("--keysize must be from 2048 to %d", wire.MaxKeyBits)
-	case action == "list" && wheel.FoldersNamed(match) == nil:
+	case action == "list" && masterd.KeyFoldersNamed(match) == nil:
 		return k.UsageError("'%s' is not a valid argument to '--list'", match)
 	case match == "":
 		return k.UsageError("--%s needs an id or a glob", action)
@@ -93,7 +94,7 @@ func runKey(ctx context.Context, args []string, stdio cli.Stdio) int {
 	if k.quiet {
 		k.Out, k.printer.Out = io.Discard, io.Discard
 	}
-	switch env := (wheel.Env{Config: k.cfg}); {
+	switch env := (masterd.KeyClient{Config: k.cfg}); {
 	case *generate != "":
 		_, err = env.GenerateKeys(*generateIn, *generate, signing.Bits)
 	case *sign:
@@ -132,22 +133,22 @@ func (k *keyCommand) withKeys(ctx context.Context, action, match string, termina
 		return err
 	}
 	defer closeAll()
-	env := wheel.Env{Config: k.cfg, Conn: conn, Caller: caller()}
+	env := masterd.KeyClient{Config: k.cfg, Conn: conn, Caller: caller()}
 	var result *value.Dict
-	var keys bus.KeyList
+	var keys subject.KeyList
 	switch action {
 	case "list":
-		folders := wheel.FoldersNamed(match)
-		keys, err = bus.ListKeys.Call(ctx, conn, bus.KeyQuery{})
-		result = wheel.Names(wheel.Only(keys, folders...), folders...)
+		folders := masterd.KeyFoldersNamed(match)
+		keys, err = subject.ListKeys.Call(ctx, conn, subject.KeyQuery{})
+		result = masterd.KeyNames(masterd.KeysIn(keys, folders...), folders...)
 		defer k.noteSites(ctx, conn)
 	case "print":
 		keys, err = env.Match(ctx, match, false)
-		result = wheel.Texts(keys, func(pem string) string { return pem })
+		result = masterd.KeyTexts(keys, func(pem string) string { return pem })
 	case "finger":
 		result, err = env.Fingerprints(ctx, match, "")
 	default:
-		k.change.Action = bus.KeyAction(action)
+		k.change.Action = subject.KeyAction(action)
 		return k.changeKeys(ctx, env, match, terminal)
 	}
 	if err != nil {
@@ -157,8 +158,8 @@ func (k *keyCommand) withKeys(ctx context.Context, action, match string, termina
 }
 
 // noteSites says how many minions have their keys on masters below.
-func (k *keyCommand) noteSites(ctx context.Context, conn *bus.Conn) {
-	sites, _ := bus.SiteTree.Call(ctx, conn, bus.None{}) // with no master running, nothing is known of them
+func (k *keyCommand) noteSites(ctx context.Context, conn *rpc.Conn) {
+	sites, _ := subject.SiteTree.Call(ctx, conn, rpc.None{}) // with no master running, nothing is known of them
 	minions := 0
 	for _, site := range sites {
 		minions += site.Minions
@@ -168,27 +169,27 @@ func (k *keyCommand) noteSites(ctx context.Context, conn *bus.Conn) {
 	}
 }
 
-func (k *keyCommand) changeKeys(ctx context.Context, env wheel.Env, match string, terminal io.Writer) error {
+func (k *keyCommand) changeKeys(ctx context.Context, env masterd.KeyClient, match string, terminal io.Writer) error {
 	action := k.change.Action
 	k.include.Accepted, k.include.Rejected = k.include.Accepted || k.includeAll, k.include.Rejected || k.includeAll
 	matched, err := env.Match(ctx, match, false)
 	if err != nil {
 		return err
 	}
-	if k.change.Keys = wheel.Only(matched, k.include.Sources(action)...); len(k.change.Keys) == 0 {
+	if k.change.Keys = masterd.KeysIn(matched, k.include.Sources(action)...); len(k.change.Keys) == 0 {
 		k.say("The key glob '%s' does not match any %s keys.", match, k.statesTried())
 		return nil
 	}
 	done := strings.TrimSuffix(string(action), "e") + "ed"
-	if proceed, err := k.announce(done, wheel.Names(k.change.Keys), terminal); !proceed {
+	if proceed, err := k.announce(done, masterd.KeyNames(k.change.Keys), terminal); !proceed {
 		return err
 	}
 	changed, err := env.Change(ctx, k.change)
 	if err != nil {
 		return err
 	}
-	for _, folder := range bus.Folders() {
-		for _, id := range wheel.SortedIDs(k.change.Keys[folder]) {
+	for _, folder := range subject.Folders() {
+		for _, id := range masterd.SortedKeyIDs(k.change.Keys[folder]) {
 			if _, ok := changed[folder][id]; ok {
 				k.say("Key for minion %s %s.", id, done)
 			} else {
@@ -208,14 +209,14 @@ func (k *keyCommand) announce(done string, names *value.Dict, terminal io.Writer
 	if err := k.printer.Print(names, "key"); err != nil || k.yes {
 		return err == nil, err
 	}
-	return k.confirm(k.change.Action != bus.DeleteKey)
+	return k.confirm(k.change.Action != subject.DeleteKey)
 }
 
 func (k *keyCommand) statesTried() string {
 	states := []string{"unaccepted"}
 	for _, folder := range k.include.Sources(k.change.Action)[1:] {
-		if k.change.Action != bus.DeleteKey {
-			states = append(states, map[bus.Folder]string{bus.FolderAccepted: "accepted", bus.FolderRejected: "rejected", bus.FolderDenied: "denied"}[folder])
+		if k.change.Action != subject.DeleteKey {
+			states = append(states, map[subject.Folder]string{subject.FolderAccepted: "accepted", subject.FolderRejected: "rejected", subject.FolderDenied: "denied"}[folder])
 		}
 	}
 	if last := len(states) - 1; last > 0 {

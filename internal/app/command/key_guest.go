@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
-	"github.com/natron-salt/natron/internal/masterd/wheel"
+	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -32,14 +32,14 @@ func (k *keyCommand) asUser(ctx context.Context, action, match string, terminal 
 	var result *value.Dict
 	var err error
 	switch {
-	case action == "list" && len(wheel.FoldersNamed(match)) > 1:
+	case action == "list" && len(masterd.KeyFoldersNamed(match)) > 1:
 		if result, err = k.wheel(ctx, "key.list_all"); err == nil {
 			result.Delete("local")
 		}
 	case action == "list" || action == "print" || action == "finger":
 		result, err = k.wheel(ctx, "key."+action, "match", match)
 	default:
-		return k.changeAsUser(ctx, bus.KeyAction(action), match, terminal)
+		return k.changeAsUser(ctx, subject.KeyAction(action), match, terminal)
 	}
 	if err != nil {
 		return err
@@ -48,7 +48,7 @@ func (k *keyCommand) asUser(ctx context.Context, action, match string, terminal 
 }
 
 func (k *keyCommand) wheel(ctx context.Context, name string, keywords ...any) (*value.Dict, error) {
-	result, err := bus.RunRunner.Call(ctx, k.conn, bus.RunnerCall{Function: name, Wheel: true, Args: wire.Marshal(function.Args{Keywords: value.NewDict(keywords...)}.Wire())})
+	result, err := subject.RunRunner.Call(ctx, k.conn, subject.RunnerCall{Function: name, Wheel: true, Args: wire.Marshal(function.Args{Keywords: value.NewDict(keywords...)}.Wire())})
 	if err != nil {
 		return nil, err
 	}
@@ -59,16 +59,16 @@ func (k *keyCommand) wheel(ctx context.Context, name string, keywords ...any) (*
 	return d, nil
 }
 
-func (k *keyCommand) changeAsUser(ctx context.Context, action bus.KeyAction, match string, terminal io.Writer) error {
+func (k *keyCommand) changeAsUser(ctx context.Context, action subject.KeyAction, match string, terminal io.Writer) error {
 	k.change.Action = action
 	k.include.Accepted, k.include.Rejected = k.include.Accepted || k.includeAll, k.include.Rejected || k.includeAll
 	matched, err := k.wheel(ctx, "key.glob_match", "match", match)
 	if err != nil {
 		return err
 	}
-	chosen, ids := value.NewDict(), []bus.MinionID(nil)
+	chosen, ids := value.NewDict(), []subject.MinionID(nil)
 	for _, folder := range k.include.Sources(action) {
-		var there []bus.MinionID
+		var there []subject.MinionID
 		if function.Convert(matched.Get(string(folder)), &there) == nil && len(there) > 0 {
 			chosen.Set(string(folder), value.StringList(there))
 			ids = append(ids, there...)

@@ -13,7 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/busapi/usersocket"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
 )
 
@@ -38,15 +40,15 @@ func (s *session) connect(ctx context.Context) (err error) {
 	if s.login.kind == "" && (s.login.keep || s.login.user != "" || s.login.password != "") {
 		return errors.New("-T, --username and --password need --auth with the kind of login, such as pam")
 	}
-	if s.login.kind == "" && !errors.Is(unix.Faccessat(unix.AT_FDCWD, filepath.Join(s.cfg.SockDir, bus.SocketName), unix.W_OK, unix.AT_EACCESS), os.ErrPermission) {
-		s.conn, err = bus.Dial(s.cfg.SockDir)
+	if s.login.kind == "" && !errors.Is(unix.Faccessat(unix.AT_FDCWD, filepath.Join(s.cfg.SockDir, rpc.SocketName), unix.W_OK, unix.AT_EACCESS), os.ErrPermission) {
+		s.conn, err = rpc.Dial(s.cfg.SockDir)
 		return err
 	}
 	return s.connectAsUser(ctx)
 }
 
 func (s *session) connectAsUser(ctx context.Context) (err error) {
-	if s.conn, err = bus.DialUser(s.cfg.SockDir); err != nil {
+	if s.conn, err = usersocket.DialUser(s.cfg.SockDir); err != nil {
 		return err
 	}
 	if err = s.greet(ctx); err != nil {
@@ -59,7 +61,7 @@ func (s *session) connectAsUser(ctx context.Context) (err error) {
 func (s *session) greet(ctx context.Context) error {
 	path := s.tokenFile()
 	if token, _ := os.ReadFile(path); len(token) > 0 && !s.login.keep && s.login.password == "" {
-		admission, err := bus.Greet.Call(ctx, s.conn, bus.Credentials{Token: strings.TrimSpace(string(token))})
+		admission, err := usersocket.Greet.Call(ctx, s.conn, subject.Credentials{Token: strings.TrimSpace(string(token))})
 		is := admission.Caller
 		switch {
 		case err != nil:
@@ -71,13 +73,13 @@ func (s *session) greet(ctx context.Context) error {
 			return nil
 		}
 	}
-	given := bus.Credentials{Login: s.login.kind, User: s.login.user, Password: s.login.password, Keep: s.login.keep}
+	given := subject.Credentials{Login: s.login.kind, User: s.login.user, Password: s.login.password, Keep: s.login.keep}
 	if given.Login != "" {
 		if err := s.askFor(&given); err != nil {
 			return err
 		}
 	}
-	admission, err := bus.Greet.Call(ctx, s.conn, given)
+	admission, err := usersocket.Greet.Call(ctx, s.conn, given)
 	switch {
 	case err != nil:
 		return err
@@ -107,7 +109,7 @@ func (s *session) tokenFile() string {
 }
 
 // askFor asks for what the flags have not given. The questions go to standard error, so that the output still parses.
-func (s *session) askFor(given *bus.Credentials) (err error) {
+func (s *session) askFor(given *subject.Credentials) (err error) {
 	if given.User == "" {
 		fmt.Fprint(s.Err, "username: ")
 		if given.User, err = readLine(s.In); err != nil {

@@ -11,7 +11,8 @@ import (
 
 	"github.com/nats-io/nkeys"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
@@ -35,7 +36,7 @@ func runReader(ctx context.Context, args []string, stdio cli.Stdio) int {
 		case "list":
 			err = s.listReaders(ctx)
 		default:
-			if _, err = bus.RemoveReader.Call(ctx, s.conn, name); err == nil {
+			if _, err = subject.RemoveReader.Call(ctx, s.conn, name); err == nil {
 				s.say("The reader %s is removed, and its connections are closed.", name)
 			}
 		}
@@ -53,13 +54,13 @@ func (s *session) addReader(ctx context.Context, name, dir string) error {
 	}
 	public, _ := pair.PublicKey() // a new pair has both halves
 	seed, _ := pair.Seed()
-	access, err := bus.AddReader.Call(ctx, s.conn, bus.Reader{Name: name, Key: public})
+	access, err := subject.AddReader.Call(ctx, s.conn, subject.Reader{Name: name, Key: public})
 	if err != nil {
 		return err
 	}
 	keyPath, caPath := filepath.Join(dir, name+".nk"), filepath.Join(dir, caFile)
 	if err := errors.Join(os.MkdirAll(dir, 0o700), atomicfile.Write(caPath, []byte(access.CA), 0o644), writeSecret(keyPath, seed)); err != nil {
-		_, kept := bus.RemoveReader.Call(ctx, s.conn, name)
+		_, kept := subject.RemoveReader.Call(ctx, s.conn, name)
 		return errors.Join(fmt.Errorf("the reader is not added, since its files cannot be written; choose another --dir: %w", err), kept)
 	}
 	host, port, _ := net.SplitHostPort(access.Listen)
@@ -72,7 +73,7 @@ func (s *session) addReader(ctx context.Context, name, dir string) error {
 	if !access.Replay {
 		s.note("under bus.store_url this key reads live events only; replay from the stream EVENTS on that cluster")
 	}
-	return s.printer.Print(value.NewDict(name, value.NewDict("url", url, "ca", caPath, "nkey", keyPath, "domain", bus.StoreDomain)), "")
+	return s.printer.Print(value.NewDict(name, value.NewDict("url", url, "ca", caPath, "nkey", keyPath, "domain", subject.StoreDomain)), "")
 }
 
 // writeSecret follows no link and replaces no file, since dir may be one that others can write.
@@ -86,7 +87,7 @@ func writeSecret(path string, secret []byte) error {
 }
 
 func (s *session) listReaders(ctx context.Context) error {
-	readers, err := bus.ListReaders.Call(ctx, s.conn, bus.None{})
+	readers, err := subject.ListReaders.Call(ctx, s.conn, rpc.None{})
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -20,9 +21,9 @@ const lookupAdvice = "The minions may not have all finished running and any rema
 	"To look up the return data for this job later, run the following command:\n\nsalt-run jobs.lookup_jid "
 
 // outcomes waits for a job, and says once who is still running it.
-func (s *session) outcomes(ctx context.Context, published bus.Published) iter.Seq2[bus.Outcome, error] {
+func (s *session) outcomes(ctx context.Context, published subject.Published) iter.Seq2[jobclient.Outcome, error] {
 	told := false
-	return published.Outcomes(ctx, s.conn, bus.Timeouts{Timeout: s.cfg.Timeout, Gather: s.cfg.GatherJobTimeout, Running: func(ids []bus.MinionID) {
+	return jobclient.Outcomes(ctx, s.conn, published, jobclient.Timeouts{Timeout: s.cfg.Timeout, Gather: s.cfg.GatherJobTimeout, Running: func(ids []subject.MinionID) {
 		if !told {
 			s.note("the job was delivered, and is still running on %s", some(ids))
 		}
@@ -31,7 +32,7 @@ func (s *session) outcomes(ctx context.Context, published bus.Published) iter.Se
 }
 
 // some names the first few ids.
-func some(ids []bus.MinionID) string {
+func some(ids []subject.MinionID) string {
 	const shown = 10
 	if len(ids) > shown {
 		return fmt.Sprintf("%s and %d more", strings.Join(ids[:shown], ", "), len(ids)-shown)
@@ -40,7 +41,7 @@ func some(ids []bus.MinionID) string {
 }
 
 // interrupted explains a wait that ended before the job did.
-func (s *session) interrupted(jid bus.JID, err error) (int, error) {
+func (s *session) interrupted(jid subject.JID, err error) (int, error) {
 	if errors.Is(err, context.Canceled) {
 		fmt.Fprintf(s.Err, "\nThis job's jid is: %s\nExiting gracefully on Ctrl-c\n%s%[1]s\n", jid, lookupAdvice)
 		return cli.ExitFailure, nil
@@ -51,10 +52,10 @@ func (s *session) interrupted(jid bus.JID, err error) (int, error) {
 // tally counts how a job went.
 type tally struct {
 	returned       int
-	silent, failed []bus.MinionID
+	silent, failed []subject.MinionID
 }
 
-func (t *tally) add(outcome bus.Outcome) {
+func (t *tally) add(outcome jobclient.Outcome) {
 	if outcome.Return == nil {
 		t.silent = append(t.silent, outcome.Minion)
 		return
@@ -64,7 +65,7 @@ func (t *tally) add(outcome bus.Outcome) {
 	}
 }
 
-func (x *execution) announce(jid bus.JID) {
+func (x *execution) announce(jid subject.JID) {
 	if line := "Executing job with jid " + jid; x.verbose {
 		x.say("%s\n%s\n", line, strings.Repeat("-", len(line)))
 	} else if x.cfg.ShowJID {
@@ -73,7 +74,7 @@ func (x *execution) announce(jid bus.JID) {
 }
 
 // report prints a job's returns as they come.
-func (x *execution) report(ctx context.Context, published bus.Published) (int, error) {
+func (x *execution) report(ctx context.Context, published subject.Published) (int, error) {
 	if !x.static && !x.doc {
 		x.announce(published.JID)
 	}
@@ -130,7 +131,7 @@ func (x *execution) report(ctx context.Context, published bus.Published) (int, e
 }
 
 // lacksFiles reports whether a minion of a site below has failed for want of a state file.
-func lacksFiles(outcome bus.Outcome) bool {
+func lacksFiles(outcome jobclient.Outcome) bool {
 	result := outcome.Return.Get("return")
 	return outcome.Site != "" && outcome.Retcode() != 0 &&
 		(bytes.Contains(result, []byte("No matching sls found")) || bytes.Contains(result, []byte("No Top file or master_tops")))

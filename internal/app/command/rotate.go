@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 )
 
@@ -22,7 +22,7 @@ func runRotate(ctx context.Context, args []string, stdio cli.Stdio) int {
 		return s.UsageError("give no arguments, and only one of --status and --retire")
 	}
 	return s.run(ctx, func(ctx context.Context) (int, error) {
-		r, err := bus.RotateKey.CallNode(ctx, s.conn, s.conn.Home(), bus.RotationStep{Start: !*retire && !*look, Retire: *retire, Force: *force})
+		r, err := subject.RotateKey.CallNode(ctx, s.conn, s.conn.Home(), subject.RotationStep{Start: !*retire && !*look, Retire: *retire, Force: *force})
 		if err != nil {
 			return 0, err
 		}
@@ -36,7 +36,7 @@ func runRotate(ctx context.Context, args []string, stdio cli.Stdio) int {
 				shown = r.Moved
 				fmt.Fprintf(s.Err, "%d of %d moved; Ctrl-C does not stop the masters from going on\n", r.Moved, r.Moved+len(r.Waiting))
 			}
-			if r, err = bus.RotateKey.CallNode(ctx, s.conn, s.conn.Home(), bus.RotationStep{}); err != nil {
+			if r, err = subject.RotateKey.CallNode(ctx, s.conn, s.conn.Home(), subject.RotationStep{}); err != nil {
 				return 0, err
 			}
 		}
@@ -44,7 +44,7 @@ func runRotate(ctx context.Context, args []string, stdio cli.Stdio) int {
 	})
 }
 
-func (s *session) reportRotation(r bus.Rotation, retiring bool) int {
+func (s *session) reportRotation(r subject.Rotation, retiring bool) int {
 	s.say("On the new key: %s.", count(r.Moved, "minion"))
 	if len(r.Waiting) > 0 && r.Active {
 		s.say("Still on the old key, and stranded if it is retired now:")

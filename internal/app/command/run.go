@@ -7,14 +7,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/app/daemon"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/lang/function"
-	"github.com/natron-salt/natron/internal/masterd/runners"
+	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/reactors"
 )
 
 func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
@@ -44,13 +45,13 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 	}
 	arguments := function.ParseWords(words[1:], noParse...)
 	return s.run(ctx, func(ctx context.Context) (int, error) {
-		if words[0] == runners.Streaming && !*async {
-			_, err := runners.Table().Call(ctx, &runners.Env{Conn: s.conn, Out: s.printer.Out}, words[0], arguments)
+		if words[0] == masterd.StreamingRunner && !*async {
+			_, err := masterd.Runners().Call(ctx, &masterd.RunnerEnv{Conn: s.conn, Out: s.printer.Out}, words[0], arguments)
 			return cli.ExitOK, err
 		}
-		ctx, cancel := context.WithTimeout(ctx, bus.RunnerTimeout)
+		ctx, cancel := context.WithTimeout(ctx, jobclient.RunnerTimeout)
 		defer cancel()
-		result, err := bus.RunRunner.Call(ctx, s.conn, bus.RunnerCall{Caller: caller(), Function: words[0], Args: wire.Marshal(arguments.Wire()), Async: *async})
+		result, err := subject.RunRunner.Call(ctx, s.conn, subject.RunnerCall{Caller: caller(), Function: words[0], Args: wire.Marshal(arguments.Wire()), Async: *async})
 		if errors.Is(err, context.Canceled) {
 			s.note("the runner goes on in the master; `salt-run jobs.last_run function=runner.%s` shows its result", words[0])
 		}
@@ -80,8 +81,8 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 }
 
 func (s *session) runnerHelp(match string) int {
-	all, status := daemon.ServedRunners(), cli.ExitFailure
-	maps.Copy(all, runners.HelpOf(runners.Table()))
+	all, status := reactors.RunnerHelp(), cli.ExitFailure
+	maps.Copy(all, masterd.Runners().Help())
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		if match == "" || fnmatch.Match(match, name) || strings.HasPrefix(name, match+".") {
 			s.say("%s:\n%s", name, all[name])

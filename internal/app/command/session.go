@@ -10,7 +10,8 @@ import (
 	"strconv"
 	"syscall"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
 )
@@ -19,7 +20,7 @@ import (
 type session struct {
 	*cli.Command
 	cfg     *config.Master
-	conn    *bus.Conn
+	conn    *rpc.Conn
 	printer *cli.Printer
 	login   loginFlags
 }
@@ -74,10 +75,10 @@ func (s *session) say(format string, args ...any) { fmt.Fprintf(s.Out, format+"\
 
 // caller names root or the master's user as Salt does. It is a label: what admits the
 // command is the socket. On the guests' socket the master puts in who it has proved.
-func caller() bus.Caller {
-	c := bus.Caller{User: strconv.Itoa(os.Geteuid()), From: "uid " + strconv.Itoa(os.Geteuid()), Cause: os.Getenv("NATRON_CAUSE")}
+func caller() subject.Caller {
+	c := subject.Caller{User: strconv.Itoa(os.Geteuid()), From: "uid " + strconv.Itoa(os.Geteuid()), Cause: os.Getenv("NATRON_CAUSE")}
 	if name := os.Getenv("SUDO_USER"); name != "" {
-		c.User, c.Login = "sudo_"+name, bus.LoginSudo
+		c.User, c.Login = "sudo_"+name, subject.LoginSudo
 	} else if os.Geteuid() == 0 {
 		c.User = "root"
 	} else if u, err := user.Current(); err == nil {

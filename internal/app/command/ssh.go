@@ -9,7 +9,6 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -18,9 +17,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/natron-salt/natron/internal/app/daemon"
-	"github.com/natron-salt/natron/internal/bridge/ssh"
-	"github.com/natron-salt/natron/internal/bridge/ssh/roster"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/bridge"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/function"
@@ -35,7 +33,7 @@ const exitHostFailed = 20
 // sshRun is one run of salt-ssh.
 type sshRun struct {
 	*session
-	request bus.SSHRequest
+	request subject.SSHRequest
 
 	raw, static, progress, verbose, listHosts, askPassword, deployKey bool
 	sshOptions                                                        []string
@@ -94,7 +92,7 @@ func (x *sshRun) setRequest(words, noParse []string) error {
 		return errors.New("give a target and a function, as in: salt-ssh '*' test.ping")
 	}
 	delimiter, _ := x.Flags.GetString("delimiter")
-	t := bus.Target{Expression: wire.Marshal(words[0]), Type: "glob", Delimiter: delimiter}
+	t := subject.Target{Expression: wire.Marshal(words[0]), Type: "glob", Delimiter: delimiter}
 	for _, f := range targetFlags {
 		if x.Flags.Changed(f.long) && t.Type != "glob" {
 			return errors.New("give only one kind of target")
@@ -105,7 +103,7 @@ func (x *sshRun) setRequest(words, noParse []string) error {
 	if t.Type == "list" {
 		t.Expression = wire.Marshal(strings.Fields(strings.ReplaceAll(words[0], ",", " ")))
 	}
-	x.request = bus.SSHRequest{Caller: caller(), Target: t, Function: bus.RawShell, Args: wire.Marshal(words[1:])}
+	x.request = subject.SSHRequest{Caller: caller(), Target: t, Function: subject.RawShell, Args: wire.Marshal(words[1:])}
 	if !x.raw {
 		x.request.Function, x.request.Args = words[1], wire.Marshal(function.ParseWords(words[2:], noParse...).Wire())
 	}
@@ -133,13 +131,13 @@ func (x *sshRun) configure(options *value.Dict) (err error) {
 }
 
 // hosts also takes [user@]address for a host that the roster lacks, as Salt does.
-func (x *sshRun) hosts(ctx context.Context, r roster.Roster) ([]roster.Host, error) {
+func (x *sshRun) hosts(ctx context.Context, r bridge.Roster) ([]bridge.SSHHost, error) {
 	t := x.request.Target
 	if t.Type != "glob" {
 		return r.Hosts(ctx, t)
 	}
 	name := string(t.Expression.Bytes())
-	var hosts []roster.Host
+	var hosts []bridge.SSHHost
 	var err error
 	if _, absent := os.Stat(r.File()); absent == nil || x.cfg.Roster != "flat" || x.cfg.RosterFile != "" || fnmatch.HasWildcard(name) {
 		if hosts, err = r.Hosts(ctx, t); err != nil || len(hosts) > 0 || fnmatch.HasWildcard(name) {
@@ -182,7 +180,7 @@ func (x *sshRun) execute(ctx context.Context, parts *daemon.SSH) (int, error) {
 		return exitNoMatch, nil
 	}
 	if parts.Runner.DeployKey = x.deployKey; cli.IsTerminal(x.In) {
-		parts.Runner.AskPassword = func(h roster.Host) string { return x.offerDeployment(ctx, h) }
+		parts.Runner.AskPassword = func(h bridge.SSHHost) string { return x.offerDeployment(ctx, h) }
 	}
 	job, err := parts.Runner.Open(ctx, x.request, hosts)
 	if err != nil {
@@ -222,15 +220,14 @@ func (x *sshRun) execute(ctx context.Context, parts *daemon.SSH) (int, error) {
 }
 
 func exitStatusOf(retcode int) int {
-	// These are the ones that Salt lets through, whatever gave them.
-	if slices.Contains([]int{0, ssh.RetcodeNoBinary, ssh.RetcodeUpload, ssh.RetcodeChecksum, 13, 14, 70, ssh.RetcodeNoFolder}, retcode) {
+	if bridge.IsSSHExitStatus(retcode) {
 		return retcode
 	}
 	return exitHostFailed
 }
 
 // offerDeployment returns the password, or "" if the user declines.
-func (x *sshRun) offerDeployment(ctx context.Context, h roster.Host) string {
+func (x *sshRun) offerDeployment(ctx context.Context, h bridge.SSHHost) string {
 	x.screen.Lock()
 	defer x.screen.Unlock()
 	answer, err := x.readAnswer(ctx, "Permission denied for host "+h.ID+", do you want to deploy the salt-ssh key? (password required):\n[Y/n] ", false)

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bridge/ssh/login"
+	"github.com/natron-salt/natron/internal/bridge"
 	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/textfile"
@@ -102,7 +102,7 @@ func (x *sshRun) refuseFlags() error {
 // readSaltfile sets the flags that the command line has left alone, and returns the options.
 func (x *sshRun) readSaltfile() (*value.Dict, error) {
 	options, path := value.NewDict(), x.saltfile
-	for _, usual := range []string{"Saltfile", login.Home("~/.salt/Saltfile")} {
+	for _, usual := range []string{"Saltfile", bridge.ExpandHome("~/.salt/Saltfile")} {
 		if _, err := os.Stat(usual); err == nil {
 			path = cmp.Or(path, usual)
 		}
@@ -127,7 +127,7 @@ func (x *sshRun) readSaltfile() (*value.Dict, error) {
 		if flag := saltfileFlags[value.Str(key)]; flag == "" {
 			options.Set(key, v)
 		} else if !x.Flags.Changed(flag) && v != nil && v != false {
-			if err := x.Flags.Set(flag, login.Home(value.Str(v))); err != nil {
+			if err := x.Flags.Set(flag, bridge.ExpandHome(value.Str(v))); err != nil {
 				return nil, fmt.Errorf("%s: %v: %w", path, key, err)
 			}
 		}

@@ -8,7 +8,8 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -23,7 +24,7 @@ func runStatus(ctx context.Context, args []string, stdio cli.Stdio) int {
 		return s.UsageError("unexpected argument '%s'", s.Flags.Arg(0))
 	}
 	return s.run(ctx, func(ctx context.Context) (int, error) {
-		cluster, err := bus.Status.Call(ctx, s.conn, bus.None{})
+		cluster, err := subject.Status.Call(ctx, s.conn, rpc.None{})
 		if err != nil {
 			return 0, err
 		}
@@ -63,7 +64,7 @@ func runStatus(ctx context.Context, args []string, stdio cli.Stdio) int {
 }
 
 // drawSites prints the tree of the sites below.
-func drawSites(w io.Writer, cluster bus.ClusterStatus) {
+func drawSites(w io.Writer, cluster subject.ClusterStatus) {
 	if len(cluster.Sites) == 0 {
 		return
 	}

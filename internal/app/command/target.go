@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
@@ -25,14 +25,14 @@ var targetFlags = []targetFlag{
 }
 
 // addTargetFlags returns the function that reads the target once the flags are parsed.
-func (s *session) addTargetFlags(flags []targetFlag) func(text string) (bus.Target, error) {
+func (s *session) addTargetFlags(flags []targetFlag) func(text string) (subject.Target, error) {
 	for _, f := range flags {
 		s.Flags.BoolP(f.long, f.short, false, f.usage)
 	}
 	delimiter := s.Flags.String("delimiter", ":", "`text` between the keys of a grain or pillar target")
 	s.OptionFlag("timeout", "t", "timeout", "`seconds` to wait before asking silent minions whether they are running the job")
-	return func(text string) (bus.Target, error) {
-		t := bus.Target{Expression: wire.Marshal(text), Type: "glob", Delimiter: *delimiter}
+	return func(text string) (subject.Target, error) {
+		t := subject.Target{Expression: wire.Marshal(text), Type: "glob", Delimiter: *delimiter}
 		var given []string
 		for _, f := range flags {
 			if s.Flags.Changed(f.long) {
@@ -59,7 +59,7 @@ const (
 )
 
 // explain says what a target left out.
-func (s *session) explain(r bus.Resolution) {
+func (s *session) explain(r subject.Resolution) {
 	if away := r.Unjudged - r.Unheard; away > 0 {
 		s.note("%s could not be judged, and did not match: no data is stored for them, and they are not connected", count(away, "accepted key"))
 	}

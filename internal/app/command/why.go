@@ -8,7 +8,9 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -32,7 +34,7 @@ func runWhy(ctx context.Context, args []string, stdio cli.Stdio) int {
 	}
 	id := s.Flags.Arg(0)
 	return s.run(ctx, func(ctx context.Context) (int, error) {
-		diagnosis, err := bus.Why.Call(ctx, s.conn, id)
+		diagnosis, err := subject.Why.Call(ctx, s.conn, id)
 		if err != nil {
 			return 0, err
 		}
@@ -67,9 +69,9 @@ func runWhy(ctx context.Context, args []string, stdio cli.Stdio) int {
 	})
 }
 
-func tell(id bus.MinionID, diagnosis bus.Diagnosis) *value.Dict {
+func tell(id subject.MinionID, diagnosis subject.Diagnosis) *value.Dict {
 	lines := value.NewDict("key", "none: it has never signed in, or its key was deleted")
-	if diagnosis.Key != bus.KeyAbsent {
+	if diagnosis.Key != subject.KeyAbsent {
 		lines.Set("key", strings.TrimSuffix(diagnosis.Key.String()+", "+diagnosis.Fingerprint, ", "))
 	}
 	for _, line := range [][2]string{{"site", diagnosis.Site}, {"same id", strings.Join(diagnosis.Others, ", ")}, {"syndic of", diagnosis.Syndic}} {
@@ -78,9 +80,9 @@ func tell(id bus.MinionID, diagnosis bus.Diagnosis) *value.Dict {
 		}
 	}
 	switch diagnosis.Key {
-	case bus.KeyPending:
+	case subject.KeyPending:
 		lines.Set("to do", "compare that with `salt-call key.finger --local` on the host, then run `salt-key -a "+id+"`")
-	case bus.KeyRejected:
+	case subject.KeyRejected:
 		lines.Set("to do", "to let it in, run `salt-key --include-rejected -a "+id+"` and start the minion again")
 	}
 	if diagnosis.DeniedKey != "" {
@@ -97,7 +99,7 @@ func tell(id bus.MinionID, diagnosis bus.Diagnosis) *value.Dict {
 	} else if seen := diagnosis.LastSeen; !seen.Connected.IsZero() {
 		lines.Set("last connected", fmt.Sprintf("to %s from %s, at %s", seen.Master, seen.Address, moment(seen.Connected)))
 	}
-	if seen := diagnosis.LastSeen; seen.Trouble != bus.NoTrouble {
+	if seen := diagnosis.LastSeen; seen.Trouble != subject.NoTrouble {
 		lines.Set("first refused", fmt.Sprintf("from %s, at %s", seen.Address, moment(seen.TroubleSince)))
 	}
 	if diagnosis.Version != "" {
@@ -115,10 +117,10 @@ func tell(id bus.MinionID, diagnosis bus.Diagnosis) *value.Dict {
 }
 
 // jobsOf describes the latest jobs that expected a minion.
-func (s *session) jobsOf(ctx context.Context, id bus.MinionID) (lines []string, err error) {
-	jobs, err := bus.ListJobs.Call(ctx, s.conn, bus.None{})
+func (s *session) jobsOf(ctx context.Context, id subject.MinionID) (lines []string, err error) {
+	jobs, err := subject.ListJobs.Call(ctx, s.conn, rpc.None{})
 	for _, listed := range slices.Backward(jobs[max(len(jobs)-searchedJobs, 0):]) {
-		job, err := bus.GetJob.Call(ctx, s.conn, listed.JID)
+		job, err := subject.GetJob.Call(ctx, s.conn, listed.JID)
 		if err != nil || len(lines) == recentJobs {
 			return lines, err
 		}
@@ -126,7 +128,7 @@ func (s *session) jobsOf(ctx context.Context, id bus.MinionID) (lines []string, 
 			continue
 		}
 		result := "no return"
-		for outcome, err := range bus.ReturnsSoFar(ctx, s.conn, job.JID, false) {
+		for outcome, err := range jobclient.ReturnsSoFar(ctx, s.conn, job.JID, false) {
 			if err != nil {
 				return nil, err
 			}

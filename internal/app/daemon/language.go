@@ -9,15 +9,16 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pillar"
 	"github.com/natron-salt/natron/internal/lang/pillar/mongo"
 	"github.com/natron-salt/natron/internal/lang/render"
-	"github.com/natron-salt/natron/internal/masterd/files"
-	pillard "github.com/natron-salt/natron/internal/masterd/pillar"
+	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion"
@@ -32,6 +33,8 @@ type language struct {
 	embedded *minion.Embedded
 	grains   func() *value.Dict
 }
+
+func (l language) trees() masterd.Trees { return masterd.Trees{Files: l.files, Pillar: l.pillar} }
 
 func (m *master) newLanguage() (lang language, err error) {
 	cfg := m.cfg
@@ -54,18 +57,18 @@ func (m *master) newLanguage() (lang language, err error) {
 	if err != nil {
 		return lang, err
 	}
-	conn, err := m.node.Connect("templates")
+	conn, err := m.services.Connect("templates")
 	if err != nil {
 		return lang, err
 	}
-	m.closers = append(m.closers, conn.Close, func() { _ = lang.pillar.Close() })
+	m.services.OnClose(func() { _ = lang.pillar.Close() })
 	embedded.Attach(templateHost{conn, lang.pillar})
 	return lang, nil
 }
 
 // templateHost is the master as the functions in its templates see it.
 type templateHost struct {
-	conn     *bus.Conn
+	conn     *rpc.Conn
 	compiler *pillar.Compiler
 }
 
@@ -79,7 +82,7 @@ func (h templateHost) Run(ctx context.Context, name string, wheel bool, args fun
 		args.Keywords = args.Keywords.Clone()
 		args.Keywords.Set("__nesting", n)
 	}
-	result, err := bus.RunRunner.Call(ctx, h.conn, bus.RunnerCall{Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Unrecorded: true, Depth: bus.RunnerDepth(ctx)})
+	result, err := subject.RunRunner.Call(ctx, h.conn, subject.RunnerCall{Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Unrecorded: true, Depth: jobclient.RunnerDepth(ctx)})
 	if err == nil && result.Failed {
 		err = errors.New(value.Str(result.Value.Value()))
 	}
@@ -128,14 +131,4 @@ func (m *master) newFileserver() (*fileserver.Server, error) {
 		backends = append(backends, backend)
 	}
 	return fileserver.New(backends...), nil
-}
-
-// languageSteps adds the services that serve files and pillar.
-func (m *master) languageSteps(_ context.Context, lang language) []step {
-	cfg, node := m.cfg, m.node
-	return []step{
-		service("files", func(c conn, log logger) (*files.Service, error) { return files.New(cfg, lang.files, node, c, log) }),
-		service("pillar", func(c conn, log logger) (*pillard.Service, error) { return pillard.New(cfg, lang.pillar, node, c, log) }),
-		service("ssh", func(c conn, log logger) (bus.None, error) { return bus.None{}, m.serveSSH(lang, c, log) }),
-	}
 }

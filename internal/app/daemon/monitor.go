@@ -9,7 +9,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -36,14 +38,14 @@ func monitorBeside(cfg *config.Master, option, address string, log hclog.Logger)
 		return nil, err
 	}
 	m.Ready(func() error {
-		conn, err := bus.Dial(cfg.SockDir)
+		conn, err := rpc.Dial(cfg.SockDir)
 		if err != nil {
 			return err
 		}
 		defer conn.Close()
 		ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 		defer cancel()
-		status, err := bus.Describe.CallNode(ctx, conn, conn.Home(), bus.None{})
+		status, err := subject.Describe.CallNode(ctx, conn, conn.Home(), rpc.None{})
 		if err == nil && status.Fault != "" {
 			err = errors.New(status.Fault)
 		}
@@ -55,19 +57,19 @@ func monitorBeside(cfg *config.Master, option, address string, log hclog.Logger)
 // logJobs puts each job and return into the log at the level info, as Salt does.
 func (m *master) logJobs() {
 	log := m.log.Named("jobs")
-	bus.Publish.Observe(m.node, func(s bus.Served[bus.JobRequest, bus.Published]) {
+	subject.Publish.Observe(m.bus.Registry, func(s rpc.Served[subject.JobRequest, subject.Published]) {
 		if log.IsInfo() && s.Err == nil && s.Reply.JID != "" {
 			log.Info("published a job", "jid", s.Reply.JID, "function", value.Str(s.Request.Function.Value()), "user", s.Request.Caller.User, "minions", len(s.Reply.Resolution.Matched))
 		}
 	})
-	bus.CmdReturn.Endpoint().Observe(m.node, func(s minionRequest) {
+	subject.CmdReturn.Endpoint().Observe(m.bus.Registry, func(s minionRequest) {
 		if log.IsInfo() && s.Err == nil && s.Reply.IsNil() {
 			log.Info("got a return", "minion", s.Request.Minion, "jid", s.Request.Load.Text("jid"), "failed", failed(s.Request.Load))
 		}
 	})
 }
 
-type minionRequest = bus.Served[bus.MinionRequest, wire.Raw]
+type minionRequest = rpc.Served[subject.MinionRequest, wire.Raw]
 
 func failed(ret wire.Fields) bool {
 	return ret.Get("retcode").Truth() || ret.Has("success") && !ret.Get("success").Truth()
@@ -75,18 +77,18 @@ func failed(ret wire.Fields) bool {
 
 // countRequests has the monitor told of what the services answer. They must not be serving yet.
 func (m *master) countRequests() {
-	node, watch := m.node, m.monitor
+	registry, watch := m.bus.Registry, m.monitor
 	timed := watch.Histogram(monitor.RequestSeconds)
-	for name, commands := range map[string][]bus.Command{
-		"pillar": {bus.CmdPillar}, "return": {bus.CmdReturn, bus.CmdSyndicReturn}, "event": {bus.CmdEvent}, "mine": {bus.CmdMine, bus.CmdMineGet},
-		"file": {bus.CmdServeFile, bus.CmdFileHash, bus.CmdFileFind, bus.CmdFileHashAndStat, bus.CmdFileList, bus.CmdDirList},
+	for name, commands := range map[string][]subject.Command{
+		"pillar": {subject.CmdPillar}, "return": {subject.CmdReturn, subject.CmdSyndicReturn}, "event": {subject.CmdEvent}, "mine": {subject.CmdMine, subject.CmdMineGet},
+		"file": {subject.CmdServeFile, subject.CmdFileHash, subject.CmdFileFind, subject.CmdFileHashAndStat, subject.CmdFileList, subject.CmdDirList},
 	} {
 		for _, command := range commands {
-			command.Endpoint().Observe(node, func(s minionRequest) { timed(s.Took, name) })
+			command.Endpoint().Observe(registry, func(s minionRequest) { timed(s.Took, name) })
 		}
 	}
 	signIn := watch.Counter(monitor.SignIns, "accept", "pend", "reject", "denied", "full", "error")
-	bus.SignIn.Observe(node, func(s bus.Served[bus.SignInRequest, bus.SignInVerdict]) {
+	subject.SignIn.Observe(registry, func(s rpc.Served[subject.SignInRequest, subject.SignInVerdict]) {
 		if timed(s.Took, "sign_in"); s.Err != nil {
 			signIn("error")
 		} else {
@@ -94,7 +96,7 @@ func (m *master) countRequests() {
 		}
 	})
 	job := watch.Counter(monitor.Jobs, "sent", "unmatched", "error")
-	bus.Publish.Observe(node, func(s bus.Served[bus.JobRequest, bus.Published]) {
+	subject.Publish.Observe(registry, func(s rpc.Served[subject.JobRequest, subject.Published]) {
 		switch timed(s.Took, "publish"); {
 		case s.Err != nil:
 			job("error")
@@ -105,7 +107,7 @@ func (m *master) countRequests() {
 		}
 	})
 	returned, waited := watch.Counter(monitor.Returns, "success", "failure"), watch.Histogram(monitor.JobSeconds)
-	bus.CmdReturn.Endpoint().Observe(node, func(s minionRequest) {
+	subject.CmdReturn.Endpoint().Observe(registry, func(s minionRequest) {
 		if s.Err != nil || !s.Reply.IsNil() { // a malformed one gets an answer
 			return
 		}
@@ -120,7 +122,7 @@ func (m *master) countRequests() {
 		}
 	})
 	pillarFailed := watch.Counter(monitor.PillarFailures)
-	bus.CmdPillar.Endpoint().Observe(node, func(s minionRequest) {
+	subject.CmdPillar.Endpoint().Observe(registry, func(s minionRequest) {
 		if pillar, _ := wire.Split(s.Reply); s.Err != nil || pillar.Has("_errors") {
 			pillarFailed()
 		}
@@ -132,14 +134,13 @@ const scrapeTimeout = 3 * time.Second
 
 // reportState has each scrape ask the services, until ctx ends.
 func (m *master) reportState(ctx context.Context) error {
-	conn, err := m.node.Connect("metrics")
+	conn, err := m.services.Connect("metrics")
 	if err != nil {
 		return err
 	}
-	m.closers = append(m.closers, conn.Close)
-	expected := sync.OnceValue(m.node.ExpectedPeers) // it may ask DNS
+	expected := sync.OnceValue(m.bus.Handles.Members.ExpectedPeers) // it may ask DNS
 	log, warnings := m.log.Named("metrics"), new(loglimit.Log)
-	for name, read := range map[string]func(context.Context, *bus.Conn, monitor.Report){
+	for name, read := range map[string]func(context.Context, *rpc.Conn, monitor.Report){
 		"minions": m.reportMinions, "store": m.reportStore, "sites": m.reportSites, "backlogs": m.reportBacklogs,
 	} {
 		m.monitor.Read(func(report monitor.Report) {
@@ -151,7 +152,7 @@ func (m *master) reportState(ctx context.Context) error {
 		})
 	}
 	m.monitor.Read(func(report monitor.Report) {
-		peers := m.node.Peers()
+		peers := m.bus.Handles.Members.Peers()
 		report(monitor.Peers, float64(len(peers)))
 		report(monitor.PeersExpected, float64(expected()))
 		for i, peer := range peers {
@@ -165,35 +166,35 @@ func (m *master) reportState(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return errors.New("stopping")
 		}
-		return m.node.Fault()
+		return m.bus.Handles.Health.Fault()
 	})
 	return nil
 }
 
-func (m *master) reportMinions(ctx context.Context, conn *bus.Conn, report monitor.Report) {
-	keys := map[bus.KeyState]int{}
-	for _, key := range m.node.Keys.All() {
+func (m *master) reportMinions(ctx context.Context, conn *rpc.Conn, report monitor.Report) {
+	keys := map[subject.KeyState]int{}
+	for _, key := range m.bus.Handles.Keys.All() {
 		keys[key.State]++
 	}
-	for _, state := range []bus.KeyState{bus.KeyAccepted, bus.KeyPending, bus.KeyRejected} {
+	for _, state := range []subject.KeyState{subject.KeyAccepted, subject.KeyPending, subject.KeyRejected} {
 		report(monitor.Keys, float64(keys[state]), state.String())
 	}
-	if status, err := bus.Describe.CallNode(ctx, conn, m.node.Boot, bus.None{}); err == nil {
+	if status, err := subject.Describe.CallNode(ctx, conn, conn.Home(), rpc.None{}); err == nil {
 		report(monitor.MinionsConnected, float64(status.Minions))
 	}
-	if present, err := bus.Present.CallNode(ctx, conn, m.node.Boot, bus.None{}); err == nil {
+	if present, err := subject.Present.CallNode(ctx, conn, conn.Home(), rpc.None{}); err == nil {
 		report(monitor.MinionsPresent, float64(len(present)))
 	}
 }
 
-func (m *master) reportStore(ctx context.Context, _ *bus.Conn, report monitor.Report) {
+func (m *master) reportStore(ctx context.Context, _ *rpc.Conn, report monitor.Report) {
 	report(monitor.StoreLimit, float64(int64(m.cfg.Bus.MaxSize)<<20))
-	report(monitor.StoreDamaged, float64(len(m.node.Quarantines())))
+	report(monitor.StoreDamaged, float64(len(m.bus.Handles.Health.Quarantines())))
 	var disk unix.Statfs_t
 	if unix.Statfs(m.cfg.Cachedir, &disk) == nil {
 		report(monitor.StoreFree, float64(disk.Bavail)*float64(disk.Bsize))
 	}
-	for _, l := range []*bus.Log{m.node.State, m.node.Events} {
+	for _, l := range []*store.Log{m.bus.Store.State.Log, m.bus.Store.Events} {
 		if records, bytes, err := l.Size(ctx); err == nil {
 			report(monitor.StoreRecords, float64(records), l.Name())
 			report(monitor.StoreBytes, float64(bytes), l.Name())
@@ -201,8 +202,8 @@ func (m *master) reportStore(ctx context.Context, _ *bus.Conn, report monitor.Re
 	}
 }
 
-func (m *master) reportSites(ctx context.Context, conn *bus.Conn, report monitor.Report) {
-	sites, _ := bus.SiteTree.CallNode(ctx, conn, m.node.Boot, bus.None{})
+func (m *master) reportSites(ctx context.Context, conn *rpc.Conn, report monitor.Report) {
+	sites, _ := subject.SiteTree.CallNode(ctx, conn, conn.Home(), rpc.None{})
 	for _, site := range sites {
 		report(monitor.SiteUp, monitor.Flag(site.Trouble == "" && !site.Awaited), site.Name)
 		report(monitor.SiteMinions, float64(site.Connected), site.Name)
@@ -210,8 +211,8 @@ func (m *master) reportSites(ctx context.Context, conn *bus.Conn, report monitor
 	}
 }
 
-func (m *master) reportBacklogs(ctx context.Context, conn *bus.Conn, report monitor.Report) {
-	backlogs, _ := bus.Backlogs.CallNode(ctx, conn, m.node.Boot, bus.None{})
+func (m *master) reportBacklogs(ctx context.Context, conn *rpc.Conn, report monitor.Report) {
+	backlogs, _ := subject.Backlogs.CallNode(ctx, conn, conn.Home(), rpc.None{})
 	for _, b := range backlogs {
 		age := time.Duration(0)
 		if b.Waiting > 0 {

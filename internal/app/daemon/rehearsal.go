@@ -3,17 +3,15 @@ package daemon
 import (
 	"context"
 	"crypto/rand"
-	"slices"
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/bridge"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/pillar"
-	"github.com/natron-salt/natron/internal/masterd/inventory"
-	"github.com/natron-salt/natron/internal/masterd/jobs"
-	"github.com/natron-salt/natron/internal/masterd/keys"
+	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/minion"
 )
@@ -28,36 +26,24 @@ type Rehearsal struct {
 }
 
 // Rehearse writes to the pki_dir, cachedir and sock_dir of cfg, which must therefore be copies.
-func Rehearse(ctx context.Context, cfg *config.Master, log hclog.Logger) (_ *Rehearsal, err error) {
-	m := &master{cfg: cfg, log: log}
-	defer func() {
-		if err != nil {
-			m.close()
-		}
-	}()
-	unlock, err := keys.Lock(cfg.PKIDir, lockTimeout)
+func Rehearse(ctx context.Context, cfg *config.Master, log hclog.Logger) (*Rehearsal, error) {
+	unlock, err := masterd.LockKeys(cfg.PKIDir, lockTimeout)
 	if err != nil {
 		return nil, err
 	}
-	m.closers = append(m.closers, unlock)
+	defer unlock() // nobody else knows of the copies
 	secrets := []keyring.Secret{keyring.SecretFrom([]byte(rand.Text()))}
-	if m.node, err = bus.Open(ctx, bus.Options{Name: nodeName(cfg), Secrets: func() []keyring.Secret { return secrets }, Log: log}); err != nil {
-		return nil, err
-	}
-	node := m.node
-	m.closers = append(m.closers, node.Close)
-	lang, err := m.newLanguage()
+	m, err := openMaster(ctx, cfg, bus.Options{Name: nodeName(cfg), Secrets: func() []keyring.Secret { return secrets }, Log: log}, log)
 	if err != nil {
 		return nil, err
 	}
-	for _, add := range slices.Concat([]step{
-		service("keys", func(c conn, log logger) (*keys.Service, error) { return keys.New(ctx, cfg, node, c, log) }),
-		service("inventory", func(c conn, log logger) (*inventory.Service, error) { return inventory.New(ctx, cfg, node, c, log) }),
-		service("jobs", func(c conn, log logger) (*jobs.Service, error) { return jobs.New(ctx, cfg, node, c, log) }),
-	}, m.accessSteps(ctx, lang), m.languageSteps(ctx, lang), m.eventSteps(ctx, lang)) {
-		if err := add(m); err != nil {
-			return nil, err
-		}
+	lang, err := m.newLanguage()
+	if err == nil {
+		err = m.startParts(ctx, lang, nil, bridge.StartLocal)
+	}
+	if err != nil {
+		m.close()
+		return nil, err
 	}
 	return &Rehearsal{Files: lang.files, Pillar: lang.pillar, Functions: lang.embedded, Close: m.close}, nil
 }

@@ -9,11 +9,12 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/service"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/syndic"
-	"github.com/natron-salt/natron/internal/syndic/upstream"
 	"github.com/natron-salt/natron/minion"
 )
 
@@ -62,11 +63,7 @@ func (m *master) upstreamBackend(*fileserver.Roots) (fileserver.Backend, error) 
 	if len(m.cfg.SyndicMaster) == 0 {
 		return nil, errors.New("it needs syndic_master")
 	}
-	conn, err := m.node.Connect("upstream")
-	if err != nil {
-		return nil, err
-	}
-	backend, err := upstream.New(filepath.Join(m.cfg.Cachedir, "upstream"), conn, m.log.Named("upstream"))
-	m.closers, m.parts = append(m.closers, conn.Close), append(m.parts, backend)
-	return backend, err
+	return service.Build(m.services, "upstream", func(c *rpc.Conn, log hclog.Logger) (*syndic.FileBackend, error) {
+		return syndic.NewFileBackend(filepath.Join(m.cfg.Cachedir, "upstream"), c, log)
+	})
 }

@@ -8,14 +8,14 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/natron-salt/natron/internal/app/daemon"
 	"github.com/natron-salt/natron/internal/lang/function"
-	mastersRunners "github.com/natron-salt/natron/internal/masterd/runners"
+	"github.com/natron-salt/natron/internal/masterd"
+	"github.com/natron-salt/natron/internal/reactors"
 )
 
 var builtInRunners = sync.OnceValue(func() []string {
-	all := append(mastersRunners.Table().Names(), "auth.mk_token", "auth.del_token")
-	for name := range daemon.ServedRunners() {
+	all := append(masterd.Runners().Names(), "auth.mk_token", "auth.del_token")
+	for name := range reactors.RunnerHelp() {
 		all = append(all, name)
 	}
 	return all
@@ -28,7 +28,7 @@ func (e *exam) hasRunner(name string) bool {
 // isProgram reports whether an executable of runner_dirs serves a runner or its module.
 func (e *exam) isProgram(name string) bool {
 	module, _, _ := strings.Cut(name, ".")
-	return mastersRunners.IsExecutable(e.cfg.RunnerDirs, module)
+	return masterd.IsExecutableRunner(e.cfg.RunnerDirs, module)
 }
 
 // extension is a file in a folder such as _modules.

@@ -12,11 +12,9 @@ import (
 
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/render"
-	"github.com/natron-salt/natron/internal/masterd/wheel"
+	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/reactors"
-	"github.com/natron-salt/natron/internal/reactors/orchestrate"
-	"github.com/natron-salt/natron/internal/reactors/reactor"
 	"github.com/natron-salt/natron/minion"
 )
 
@@ -116,10 +114,10 @@ func (e *exam) serves(n need, functions render.Functions) (found bool) {
 	case kindRunner:
 		found = e.hasRunner(n.name)
 	case kindWheel:
-		_, found = wheel.Table().Lookup(n.name)
+		_, found = masterd.WheelFunctions().Lookup(n.name)
 	case kindState:
 		_, found = minion.State(n.name)
-		found = found || orchestrate.HasState(n.name)
+		found = found || reactors.HasState(n.name)
 	}
 	return found
 }
@@ -161,7 +159,7 @@ func (e *exam) scanPillar(ctx context.Context) {
 }
 
 func (e *exam) scanReactors(ctx context.Context) {
-	files, faults := reactor.Files(reactors.Env{Config: e.cfg, Files: e.master.Files})
+	files, faults := reactors.RuleFiles(e.cfg, e.master.Files)
 	for _, fault := range faults {
 		e.add(Finding{Level: Warning, Area: areaReactor, Where: e.cfg.Where("reactor"), Problem: fault.Error()})
 	}

@@ -10,11 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bridge/api"
-	"github.com/natron-salt/natron/internal/bridge/ssh/roster"
+	"github.com/natron-salt/natron/internal/bridge"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/pillar"
-	"github.com/natron-salt/natron/internal/masterd/access"
+	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -140,8 +139,8 @@ func (e *exam) refuse(err error, option, item string) {
 func (e *exam) checkSettings() {
 	cfg := e.cfg
 	warnings := cfg.Warnings
-	if policy, err := access.NewPolicy(cfg); err == nil { // the rehearsal has one
-		warnings = append(warnings, policy.Warnings()...)
+	if ofAccess, err := masterd.AccessWarnings(cfg); err == nil { // the rehearsal has reported an error
+		warnings = append(warnings, ofAccess...)
 	}
 	for _, warning := range warnings {
 		e.add(Finding{Level: Warning, Area: areaOption, Problem: warning})
@@ -156,11 +155,11 @@ func (e *exam) checkSettings() {
 		}
 	}
 	if slices.ContainsFunc([]string{"rest_cherrypy", "rest_tornado", "rest_wsgi"}, func(option string) bool { return cfg.Given.Has(option) }) {
-		if err := api.Check(cfg, quiet); err != nil {
+		if err := bridge.CheckAPI(cfg, quiet); err != nil {
 			e.refuse(err, "", "")
 		}
 	}
-	if err := roster.CheckKinds(cfg.Roster); err != nil {
+	if err := bridge.CheckRoster(cfg.Roster); err != nil {
 		e.refuse(cfg.Errorf("roster", "cannot be served: %v", err), "", "")
 	}
 	for name := range cfg.Schedule.All() {

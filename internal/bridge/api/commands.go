@@ -6,7 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -15,7 +16,7 @@ var clientNames = []string{"local", "local_async", "local_batch", "local_subset"
 
 // action is a command that has been read and checked. It gives one result, or for a batch one for each minion.
 // With an error, it gives those that it has so far.
-type action func(conn *bus.Conn, caller bus.Caller) ([]any, error)
+type action func(conn *rpc.Conn, caller subject.Caller) ([]any, error)
 
 func (x *exchange) checkClient(name string) error {
 	switch {
@@ -58,9 +59,9 @@ func (x *exchange) prepare(command *value.Dict) (action, error) {
 
 // execute runs commands in order. All are read, and their credentials checked, before the first one runs.
 func (x *exchange) execute(commands ...*value.Dict) (results []any, err error) {
-	actions, callers := make([]action, len(commands)), make([]bus.Caller, len(commands))
+	actions, callers := make([]action, len(commands)), make([]subject.Caller, len(commands))
 	for i, command := range commands {
-		var given bus.Credentials
+		var given subject.Credentials
 		if given, err = takeCredentials(command); err == nil {
 			actions[i], err = x.prepare(command)
 		}

@@ -10,14 +10,15 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // page is a run of events, written out once for all the streams that show them.
 type page struct {
-	from, to bus.Place
+	from, to subject.Place
 	frames   []frame
 	shown    map[*audience][]int // indexes into frames
 	missed   uint64
@@ -25,17 +26,17 @@ type page struct {
 }
 
 type frame struct {
-	place bus.Place
+	place subject.Place
 	text  []byte
 }
 
 // readPage reads the events after a place, and ends the audiences whose token has ended.
-func readPage(ctx context.Context, conn *bus.Conn, after bus.Place, timeout time.Duration, audiences []*audience) (*page, error) {
-	query := bus.ViewQuery{After: after, Timeout: timeout}
+func readPage(ctx context.Context, conn *rpc.Conn, after subject.Place, timeout time.Duration, audiences []*audience) (*page, error) {
+	query := subject.ViewQuery{After: after, Timeout: timeout}
 	for _, a := range audiences {
 		query.Viewers = append(query.Viewers, a.viewer)
 	}
-	views, err := bus.ReadViews.CallNode(ctx, conn, conn.Home(), query)
+	views, err := subject.ReadViews.CallNode(ctx, conn, conn.Home(), query)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +46,7 @@ func readPage(ctx context.Context, conn *bus.Conn, after bus.Place, timeout time
 		p.frames, p.bytes = append(p.frames, frame{e.Place, text}), p.bytes+len(text)
 	}
 	for i, a := range audiences {
-		if views.ListOf[i] == bus.ViewEnded {
+		if views.ListOf[i] == subject.ViewEnded {
 			a.end()
 		} else {
 			p.shown[a] = views.Lists[views.ListOf[i]]
@@ -55,7 +56,7 @@ func readPage(ctx context.Context, conn *bus.Conn, after bus.Place, timeout time
 }
 
 // frameOf writes an event as Salt does. The id comes last, since scripts take the data from the second line.
-func frameOf(e bus.Event, id string) []byte {
+func frameOf(e subject.Event, id string) []byte {
 	// A minion chooses its tags, and a line break in one would start a field of its own.
 	tag := strings.NewReplacer("\n", " ", "\r", " ").Replace(strings.ToValidUTF8(e.Tag, "\ufffd"))
 	text := appendJSON([]byte("tag: "+tag+"\ndata: "), value.NewDict("tag", strings.ToValidUTF8(e.Tag, "\ufffd"), "data", e.Data.Value()))
@@ -66,10 +67,10 @@ func frameOf(e bus.Event, id string) []byte {
 }
 
 func missedFrame(reason string) []byte {
-	return frameOf(bus.NewEvent(bus.MissedTag, value.NewDict("consumer", "this stream", "reason", reason)), "")
+	return frameOf(subject.NewEvent(subject.MissedTag, value.NewDict("consumer", "this stream", "reason", reason)), "")
 }
 
-func parseBookmark(id string) (mark bus.Bookmark, err error) {
+func parseBookmark(id string) (mark subject.Bookmark, err error) {
 	if id == "" {
 		return mark, nil
 	}
@@ -99,7 +100,7 @@ func streamEvents(x *exchange) error {
 	ctx, cancel := context.WithCancel(a.life)
 	defer cancel()
 	defer context.AfterFunc(x.r.Context(), cancel)()
-	start, err := ask(ctx, x.Server, bus.FindPlace, mark)
+	start, err := ask(ctx, x.Server, subject.FindPlace, mark)
 	if err != nil {
 		return err
 	}
@@ -127,7 +128,7 @@ func streamEvents(x *exchange) error {
 			}
 			return nil
 		}
-		c.place = bus.Place{Events: max(c.place.Events, p.to.Events), Returns: max(c.place.Returns, p.to.Returns)}
+		c.place = subject.Place{Events: max(c.place.Events, p.to.Events), Returns: max(c.place.Returns, p.to.Returns)}
 	}
 	// The end of the reply is still to be written.
 	_ = http.NewResponseController(x.w).SetWriteDeadline(time.Now().Add(time.Second))
@@ -138,7 +139,7 @@ func streamEvents(x *exchange) error {
 var pieces = sync.Pool{New: func() any { return new([writePiece]byte) }}
 
 // writePage writes the shown frames that lie after a place, in few writes.
-func (x *exchange) writePage(lead []byte, p *page, shown []int, after bus.Place) (err error) {
+func (x *exchange) writePage(lead []byte, p *page, shown []int, after subject.Place) (err error) {
 	if len(lead)+len(shown) == 0 {
 		return nil
 	}

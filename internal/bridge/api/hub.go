@@ -2,13 +2,13 @@ package api
 
 import (
 	"context"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/natron-salt/natron/internal/bus"
 )
 
 const (
@@ -38,7 +38,7 @@ type hub struct {
 	streams int
 	pages   []*page
 	bytes   int
-	end     bus.Place
+	end     subject.Place
 	reading bool // end is where the hub is
 	// restarts counts the masters that the hub has read from, and wipes those that came with an emptied store.
 	restarts, wipes int
@@ -47,7 +47,7 @@ type hub struct {
 
 // audience is the streams of one token.
 type audience struct {
-	viewer  bus.Viewer
+	viewer  subject.Viewer
 	streams int
 	life    context.Context // ends with the token
 	end     context.CancelFunc
@@ -69,7 +69,7 @@ func (h *hub) size() int {
 }
 
 // join enters a stream, and returns the function that takes it out.
-func (h *hub) join(admission bus.Admission) (*audience, func(), error) {
+func (h *hub) join(admission subject.Admission) (*audience, func(), error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	rest, token, user := h.server.rest, admission.Token.ID, admission.Caller.Login+" "+admission.Caller.User
@@ -81,7 +81,7 @@ func (h *hub) join(admission bus.Admission) (*audience, func(), error) {
 	}
 	a := h.viewers[token]
 	if a == nil {
-		a = &audience{viewer: bus.Viewer{Caller: admission.Caller, Token: token}}
+		a = &audience{viewer: subject.Viewer{Caller: admission.Caller, Token: token}}
 		a.life, a.end = context.WithDeadline(h.life, admission.Token.Expire)
 		h.viewers[token] = a
 	}
@@ -106,7 +106,7 @@ func (h *hub) join(admission bus.Admission) (*audience, func(), error) {
 // run reads for as long as there are streams, until ctx ends. Then it ends them.
 func (h *hub) run(ctx context.Context) {
 	defer h.stop()
-	var last *bus.Conn
+	var last *rpc.Conn
 	for ctx.Err() == nil {
 		start, audiences := time.Now(), h.audiences()
 		if len(audiences) == 0 {
@@ -159,8 +159,8 @@ func (h *hub) audiences() []*audience {
 }
 
 // locate starts the hub at the newest event. After a restart of the master, the streams catch up with it by themselves.
-func (h *hub) locate(ctx context.Context, conn *bus.Conn, restarted bool) error {
-	now, err := bus.FindPlace.CallNode(ctx, conn, conn.Home(), bus.Bookmark{})
+func (h *hub) locate(ctx context.Context, conn *rpc.Conn, restarted bool) error {
+	now, err := subject.FindPlace.CallNode(ctx, conn, conn.Home(), subject.Bookmark{})
 	if err != nil {
 		return err
 	}
@@ -197,11 +197,11 @@ func (h *hub) add(p *page) {
 
 // cursor is how far a stream has got.
 type cursor struct {
-	place           bus.Place
+	place           subject.Place
 	restarts, wipes int
 }
 
-func (h *hub) cursorAt(place bus.Place) *cursor {
+func (h *hub) cursorAt(place subject.Place) *cursor {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return &cursor{place, h.restarts, h.wipes}
@@ -256,7 +256,7 @@ func (h *hub) next(ctx context.Context, c *cursor, a *audience) *page {
 }
 
 // catchUp returns nil if it gets no further. The hub meets the same fault, and logs it.
-func (h *hub) catchUp(ctx context.Context, place bus.Place, a *audience) *page {
+func (h *hub) catchUp(ctx context.Context, place subject.Place, a *audience) *page {
 	select {
 	case h.catchUps <- struct{}{}:
 		defer func() { <-h.catchUps }()

@@ -8,7 +8,9 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/target"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -18,16 +20,16 @@ import (
 // job is a command for one of the local clients.
 type job struct {
 	*exchange
-	conn    *bus.Conn
-	request bus.JobRequest
-	timeout bus.Timeouts
+	conn    *rpc.Conn
+	request subject.JobRequest
+	timeout jobclient.Timeouts
 	full    bool // full_return
 	expect  bool // expect_minions
 }
 
 func (x *exchange) prepareJob(f *fields, variant string) action {
 	j := &job{exchange: x, request: x.readJob(f), full: f.flag("full_return", false), expect: f.flag("expect_minions", true)}
-	j.timeout = bus.Timeouts{Timeout: j.request.Timeout, Gather: f.seconds("gather_job_timeout", x.cfg.GatherJobTimeout)}
+	j.timeout = jobclient.Timeouts{Timeout: j.request.Timeout, Gather: f.seconds("gather_job_timeout", x.cfg.GatherJobTimeout)}
 	run := j.wait
 	switch variant {
 	case "async":
@@ -40,18 +42,18 @@ func (x *exchange) prepareJob(f *fields, variant string) action {
 		if b.Pause = f.seconds("batch_wait", 0); j.request.JID != "" {
 			f.wrong("each batch is a job of its own, so jid cannot be given")
 		}
-		if _, err := bus.BatchSize(b.size, 1); err != nil {
+		if _, err := jobclient.BatchSize(b.size, 1); err != nil {
 			f.wrong("%.200v", err)
 		}
 		run = func() ([]any, error) { return j.inBatches(b) }
 	}
-	return func(conn *bus.Conn, caller bus.Caller) ([]any, error) {
+	return func(conn *rpc.Conn, caller subject.Caller) ([]any, error) {
 		j.conn, j.request.Caller = conn, caller
 		return run()
 	}
 }
 
-func (x *exchange) readJob(f *fields) bus.JobRequest {
+func (x *exchange) readJob(f *fields) subject.JobRequest {
 	if !f.command.Has("tgt") || !value.Truth(f.command.Get("fun")) {
 		f.wrong("a command for minions needs tgt and fun")
 	}
@@ -63,11 +65,11 @@ func (x *exchange) readJob(f *fields) bus.JobRequest {
 	if value.IsNumber(expression) {
 		expression = value.Str(expression)
 	}
-	request := bus.JobRequest{
-		Target: bus.Target{Expression: wire.Marshal(expression), Type: kind, Delimiter: delimiter},
+	request := subject.JobRequest{
+		Target: subject.Target{Expression: wire.Marshal(expression), Type: kind, Delimiter: delimiter},
 		JID:    f.text("jid"), Returner: f.text("ret"), Timeout: f.seconds("timeout", x.cfg.Timeout),
 	}
-	if request.JID != "" && (len(request.JID) > 128 || !wire.ValidID(request.JID) || request.JID == bus.AllJobs) {
+	if request.JID != "" && (len(request.JID) > 128 || !wire.ValidID(request.JID) || request.JID == subject.AllJobs) {
 		f.wrong("jid must be at most 128 characters that could be a file's name")
 	}
 	args := function.Args{Positional: f.list("arg"), Keywords: f.mapping("kwarg")}
@@ -100,15 +102,15 @@ func (x *exchange) readJob(f *fields) bus.JobRequest {
 	return request
 }
 
-func (j *job) publish(ctx context.Context, request bus.JobRequest) (bus.Published, error) {
+func (j *job) publish(ctx context.Context, request subject.JobRequest) (subject.Published, error) {
 	select {
 	case j.publishing <- struct{}{}:
 	case <-ctx.Done():
-		return bus.Published{}, ctx.Err()
+		return subject.Published{}, ctx.Err()
 	}
-	published, err := bus.PublishFor(ctx, j.conn, request)
+	published, err := jobclient.PublishFor(ctx, j.conn, request)
 	<-j.publishing
-	if errors.Is(err, bus.ErrClosed) {
+	if errors.Is(err, rpc.ErrClosed) {
 		err = fmt.Errorf("%w, so it is unknown whether the job was sent: look for it under /jobs", err)
 	}
 	if n := published.Resolution.Unjudged; n > 0 {
@@ -137,7 +139,7 @@ func (j *job) start() ([]any, error) {
 const silentText = "Minion did not return. [No response]\nThe minions may not have all finished running and any remaining minions will return upon completion. " +
 	"To look up the return data for this job later, run the following command:\n\nsalt-run jobs.lookup_jid "
 
-func interrupted(jid bus.JID, err error) error {
+func interrupted(jid subject.JID, err error) error {
 	return fmt.Errorf("%w; the job goes on, and /jobs/%s shows it on any master", err, jid)
 }
 
@@ -150,7 +152,7 @@ func (j *job) wait() ([]any, error) {
 	if published.JID == "" {
 		return []any{results}, nil
 	}
-	for outcome, err := range published.Outcomes(j.life, j.conn, j.timeout) {
+	for outcome, err := range jobclient.Outcomes(j.life, j.conn, published, j.timeout) {
 		if err != nil {
 			return nil, interrupted(published.JID, err)
 		}
@@ -177,7 +179,7 @@ func (j *job) wait() ([]any, error) {
 }
 
 // rollCall finds the minions that answer.
-func (j *job) rollCall(b *bus.Batch) error {
+func (j *job) rollCall(b *jobclient.Batch) error {
 	b.Conn, b.Publish, b.Request, b.Timeouts = j.conn, j.publish, j.request, j.timeout
 	down, err := b.RollCall(j.life)
 	for _, outcome := range down {
@@ -187,25 +189,25 @@ func (j *job) rollCall(b *bus.Batch) error {
 }
 
 func (j *job) onSubset(size int) ([]any, error) {
-	var b bus.Batch
+	var b jobclient.Batch
 	if err := j.rollCall(&b); err != nil {
 		return nil, err
 	}
 	up := b.Waiting
 	rand.Shuffle(len(up), func(i, k int) { up[i], up[k] = up[k], up[i] })
-	j.request.Target = bus.ListTarget(up[:min(len(up), size)])
+	j.request.Target = subject.ListTarget(up[:min(len(up), size)])
 	return j.wait()
 }
 
 type batch struct {
-	bus.Batch
+	jobclient.Batch
 	size          string
 	failhard, raw bool
 }
 
 func (j *job) inBatches(b batch) (results []any, err error) {
 	if err = j.rollCall(&b.Batch); err == nil {
-		b.Size, err = bus.BatchSize(b.size, len(b.Waiting))
+		b.Size, err = jobclient.BatchSize(b.size, len(b.Waiting))
 	}
 	if err != nil {
 		return nil, err

@@ -10,7 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/pyjson"
@@ -127,7 +129,7 @@ func fault(status int, format string, args ...any) error {
 func invalid(format string, args ...any) error { return fault(http.StatusBadRequest, format, args...) }
 
 // denial returns nil for the zero value.
-func denial(d bus.Denial, lead string) error {
+func denial(d subject.Denial, lead string) error {
 	switch {
 	case d.Reason == "":
 		return nil
@@ -142,10 +144,10 @@ func problemOf(err error) *problem {
 		return p
 	}
 	p := &problem{status: http.StatusServiceUnavailable, reason: err.Error()}
-	switch failure, _ := errors.AsType[bus.Failure](err); {
-	case strings.HasPrefix(string(failure), bus.RefusedText):
+	switch {
+	case rpc.CodeOf(err) == rpc.Forbidden:
 		p.status = http.StatusUnauthorized // as in Salt, whose clients know no 403
-	case errors.Is(err, bus.ErrJIDTaken):
+	case errors.Is(err, jobclient.ErrJIDTaken):
 		p.status = http.StatusConflict
 	case errors.Is(err, context.DeadlineExceeded):
 		p.status = http.StatusGatewayTimeout
@@ -171,11 +173,11 @@ func (x *exchange) fail(err error) {
 
 // refuse enters a refusal of the edge's own in the audit trail, and returns it.
 func (x *exchange) refuse(status int, reason string) error {
-	entry := bus.RefusalEntry(x.admission.Caller, x.r.Method+" "+x.shownPath(), reason)
+	entry := subject.RefusalEntry(x.admission.Caller, x.r.Method+" "+x.shownPath(), reason)
 	if entry.Caller.From = x.from; entry.Caller.Login == "" {
 		entry = entry.Claimed()
 	}
-	if _, err := ask(x.life, x.Server, bus.Audit, entry); err != nil {
+	if _, err := ask(x.life, x.Server, subject.Audit, entry); err != nil {
 		x.warnings.Warn(x.log, "audit", "a refusal is missing from the audit trail", "from", x.from, "reason", reason, "error", err, "dropped", loglimit.DroppedEvent)
 	}
 	return &problem{status: status, reason: reason}

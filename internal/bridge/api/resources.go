@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -170,9 +170,9 @@ func fireHook(x *exchange) error {
 	}
 	caller := x.admission.Caller
 	caller.From = x.from
-	event := bus.NewEvent(tag, value.NewDict("body", x.raw, "post", post, "headers", x.hookHeaders()))
-	refusal, err := ask(x.life, x.Server, bus.FireHook, bus.Hook{Caller: caller, Event: event})
-	if err = cmp.Or(err, denial(refusal, bus.RefusedText)); err != nil {
+	event := subject.NewEvent(tag, value.NewDict("body", x.raw, "post", post, "headers", x.hookHeaders()))
+	refusal, err := ask(x.life, x.Server, subject.FireHook, subject.Hook{Caller: caller, Event: event})
+	if err = cmp.Or(err, denial(refusal, subject.RefusedText)); err != nil {
 		return err
 	}
 	return x.reply(http.StatusOK, value.NewDict("success", true))

@@ -1,13 +1,12 @@
 package api
 
 import (
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/natron-salt/natron/internal/bus"
 )
 
 // route is one method on one path. A path may end in {name}, which takes one part, or in {name...}, which takes the rest.
@@ -86,8 +85,8 @@ type exchange struct {
 	format    format
 	raw       string
 	body      any // nil if there is none
-	admission bus.Admission
-	logins    map[bus.Credentials]bus.Caller // those of this request's commands
+	admission subject.Admission
+	logins    map[subject.Credentials]subject.Caller // those of this request's commands
 	notes     int
 	status    int
 	written   int64

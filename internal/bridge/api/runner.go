@@ -7,7 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -15,7 +17,7 @@ import (
 
 // prepareRunner reads a command for the runner or wheel clients, which kind names.
 func (x *exchange) prepareRunner(f *fields, kind string, async bool) action {
-	call := bus.RunnerCall{Function: f.text("fun"), Wheel: kind == "wheel", Async: async}
+	call := subject.RunnerCall{Function: f.text("fun"), Wheel: kind == "wheel", Async: async}
 	if strings.Count(call.Function, ".") != 1 {
 		f.wrong("A command invocation error occurred: fun must name a %s function, as in module.function", kind)
 	}
@@ -45,9 +47,9 @@ func (x *exchange) prepareRunner(f *fields, kind string, async bool) action {
 		}
 	}
 	call.Args = wire.Marshal(args.Wire())
-	return func(conn *bus.Conn, caller bus.Caller) (_ []any, err error) {
+	return func(conn *rpc.Conn, caller subject.Caller) (_ []any, err error) {
 		call.Caller = caller
-		if call.JID, err = bus.NewJID.Call(x.life, conn, bus.None{}); err != nil {
+		if call.JID, err = subject.NewJID.Call(x.life, conn, rpc.None{}); err != nil {
 			return nil, err
 		}
 		result, err := x.awaitRunner(conn, call, timeout)
@@ -84,12 +86,12 @@ func (x *exchange) prepareRunner(f *fields, kind string, async bool) action {
 }
 
 // awaitRunner waits for timeout. As in Salt the runner goes on after that, since an orchestration must not stop halfway.
-func (x *exchange) awaitRunner(conn *bus.Conn, call bus.RunnerCall, timeout time.Duration) (result bus.RunnerResult, err error) {
+func (x *exchange) awaitRunner(conn *rpc.Conn, call subject.RunnerCall, timeout time.Duration) (result subject.RunnerResult, err error) {
 	// The master goes by the deadline, and hears nothing of the cancelling.
-	ctx, cancel := context.WithTimeout(x.life, bus.RunnerTimeout)
+	ctx, cancel := context.WithTimeout(x.life, jobclient.RunnerTimeout)
 	defer cancel()
 	timer := time.AfterFunc(timeout, cancel)
-	result, err = bus.RunFor.Call(ctx, conn, call)
+	result, err = subject.RunFor.Call(ctx, conn, call)
 	if late := !timer.Stop(); late && err != nil {
 		err = fault(http.StatusGatewayTimeout, "%s did not end within %s; it goes on, and /jobs/%s will show its result", call.Function, timeout, call.JID)
 	}

@@ -26,7 +26,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
@@ -67,7 +67,7 @@ type Server struct {
 	life context.Context
 
 	dialling sync.Mutex
-	conn     *bus.Conn
+	conn     *rpc.Conn
 }
 
 // New checks the settings and binds the port.
@@ -209,13 +209,13 @@ func (s *Server) Run(ctx context.Context) error {
 }
 
 // master returns the connection to the master, which is made anew after it has gone.
-func (s *Server) master() (*bus.Conn, error) {
+func (s *Server) master() (*rpc.Conn, error) {
 	s.dialling.Lock()
 	defer s.dialling.Unlock()
 	if s.conn != nil && !s.conn.Closed() {
 		return s.conn, nil
 	}
-	conn, err := bus.Dial(s.cfg.SockDir)
+	conn, err := rpc.Dial(s.cfg.SockDir)
 	if err != nil {
 		s.warnings.Warn(s.log, "master", "cannot reach the master", "error", err)
 		return nil, &problem{status: http.StatusServiceUnavailable, reason: "Salt Master is not available.", retryAfter: time.Second}
@@ -225,7 +225,7 @@ func (s *Server) master() (*bus.Conn, error) {
 }
 
 // ask calls an endpoint of the master.
-func ask[Q, R any](ctx context.Context, s *Server, endpoint bus.Endpoint[Q, R], request Q) (reply R, err error) {
+func ask[Q, R any](ctx context.Context, s *Server, endpoint rpc.Endpoint[Q, R], request Q) (reply R, err error) {
 	conn, err := s.master()
 	if err != nil {
 		return reply, err

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -16,7 +16,7 @@ const (
 )
 
 // admit has the master check credentials.
-func (x *exchange) admit(given bus.Credentials) (bus.Admission, error) {
+func (x *exchange) admit(given subject.Credentials) (subject.Admission, error) {
 	given.From = x.from
 	barred := func(user string) error {
 		if x.addresses.admitsUser(user, x.from) {
@@ -26,10 +26,10 @@ func (x *exchange) admit(given bus.Credentials) (bus.Admission, error) {
 	}
 	if given.Token == "" { // before the password is tried
 		if err := barred(given.User); err != nil {
-			return bus.Admission{}, err
+			return subject.Admission{}, err
 		}
 	}
-	admission, err := ask(x.life, x.Server, bus.LogIn, given)
+	admission, err := ask(x.life, x.Server, subject.LogIn, given)
 	if err == nil {
 		err = denial(admission.Denial, "Could not authenticate using provided credentials")
 	}
@@ -50,37 +50,37 @@ func (x *exchange) resumeSession() (err error) {
 	if token == "" {
 		return x.refuse(http.StatusUnauthorized, "No authentication credentials given: log in at /login, and send the token in "+tokenHeader)
 	}
-	x.admission, err = x.admit(bus.Credentials{Token: token})
+	x.admission, err = x.admit(subject.Credentials{Token: token})
 	return err
 }
 
 // takeCredentials removes the credentials from a command, so that they reach no function.
-func takeCredentials(command *value.Dict) (given bus.Credentials, err error) {
+func takeCredentials(command *value.Dict) (given subject.Credentials, err error) {
 	fields := fields{command: command}
-	given = bus.Credentials{Token: fields.text("token"), Login: fields.text("eauth"), User: fields.text("username"), Password: fields.text("password")}
+	given = subject.Credentials{Token: fields.text("token"), Login: fields.text("eauth"), User: fields.text("username"), Password: fields.text("password")}
 	return given, fields.err
 }
 
 // callerOf returns who a command runs as: the session's user, or the one whose credentials it holds.
-func (x *exchange) callerOf(given bus.Credentials) (bus.Caller, error) {
+func (x *exchange) callerOf(given subject.Credentials) (subject.Caller, error) {
 	if x.admission.Token.ID != "" {
 		return x.admission.Caller, nil
 	}
 	if given.Token == "" && given.Login == "" {
-		return bus.Caller{}, x.refuse(http.StatusUnauthorized, "No authentication credentials given: put token, or eauth, username and password, in each command")
+		return subject.Caller{}, x.refuse(http.StatusUnauthorized, "No authentication credentials given: put token, or eauth, username and password, in each command")
 	}
 	if caller, known := x.logins[given]; known { // a one-time password works once
 		return caller, nil
 	}
 	admission, err := x.admit(given)
 	if err == nil {
-		x.admission.Caller, x.logins = admission.Caller, map[bus.Credentials]bus.Caller{given: admission.Caller}
+		x.admission.Caller, x.logins = admission.Caller, map[subject.Credentials]subject.Caller{given: admission.Caller}
 	}
 	return admission.Caller, err
 }
 
 // takePassword reads the credentials of a request for a token.
-func takePassword(command *value.Dict) (bus.Credentials, error) {
+func takePassword(command *value.Dict) (subject.Credentials, error) {
 	given, err := takeCredentials(command)
 	fields := fields{command: command, err: err}
 	given.Token, given.Keep, given.Lifetime = "", true, fields.seconds("token_expire", 0)
@@ -129,7 +129,7 @@ func logIn(x *exchange) error {
 }
 
 func logOut(x *exchange) error {
-	if _, err := ask(x.life, x.Server, bus.Revoke, bus.Revocation{Caller: x.admission.Caller, ID: x.admission.Token.ID}); err != nil {
+	if _, err := ask(x.life, x.Server, subject.Revoke, subject.Revocation{Caller: x.admission.Caller, ID: x.admission.Token.ID}); err != nil {
 		return err
 	}
 	x.setCookie("", time.Time{})
@@ -159,14 +159,14 @@ func makeTokens(x *exchange) error {
 			return err
 		}
 		x.admission.Caller = admission.Caller
-		permission, err := ask(x.life, x.Server, bus.Authorize, bus.AccessRequest{
+		permission, err := ask(x.life, x.Server, subject.Authorize, subject.AccessRequest{
 			Caller: admission.Caller, Runner: true, Functions: []string{"auth.mk_token"}, Args: []wire.Raw{wire.Marshal(value.NewList())},
 		})
 		if err == nil && permission.Refusal != "" {
-			err = fault(http.StatusUnauthorized, "%s: %s; /login needs no grant", bus.RefusedText, permission.Refusal)
+			err = fault(http.StatusUnauthorized, "%s: %s; /login needs no grant", subject.RefusedText, permission.Refusal)
 		}
 		if err != nil {
-			_, _ = ask(x.life, x.Server, bus.Revoke, bus.Revocation{Caller: admission.Caller, ID: admission.Token.ID}) // nobody has seen it
+			_, _ = ask(x.life, x.Server, subject.Revoke, subject.Revocation{Caller: admission.Caller, ID: admission.Token.ID}) // nobody has seen it
 			return err
 		}
 		tokens.Append(admission.Salt())

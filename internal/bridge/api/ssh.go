@@ -3,7 +3,9 @@ package api
 import (
 	"context"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -18,23 +20,23 @@ func (x *exchange) prepareSSH(f *fields) action {
 	if value.IsNumber(target) {
 		target = value.Str(target)
 	}
-	request := bus.SSHRequest{
-		Target: bus.Target{Expression: wire.Marshal(target), Type: f.text("tgt_type")}, Function: fun, Roster: f.text("roster"), RosterFile: f.text("roster_file"),
+	request := subject.SSHRequest{
+		Target: subject.Target{Expression: wire.Marshal(target), Type: f.text("tgt_type")}, Function: fun, Roster: f.text("roster"), RosterFile: f.text("roster_file"),
 	}
 	words := f.list("arg")
 	if f.flag("raw_shell", false) {
-		request.Function, request.Args = bus.RawShell, wire.Marshal(append([]any{fun}, words...))
+		request.Function, request.Args = subject.RawShell, wire.Marshal(append([]any{fun}, words...))
 	} else {
 		args := function.ParseInput(words)
 		args.Keywords = args.Keywords.Clone()
 		args.Keywords.Update(f.mapping("kwarg"))
 		request.Args = wire.Marshal(args.Wire())
 	}
-	return func(conn *bus.Conn, caller bus.Caller) ([]any, error) {
-		ctx, cancel := context.WithTimeout(x.life, bus.RunnerLimit)
+	return func(conn *rpc.Conn, caller subject.Caller) ([]any, error) {
+		ctx, cancel := context.WithTimeout(x.life, jobclient.RunnerLimit)
 		defer cancel()
 		request.Caller = caller
-		done, err := bus.RunSSH.Call(ctx, conn, request)
+		done, err := subject.RunSSH.Call(ctx, conn, request)
 		if err != nil {
 			return nil, err
 		} else if done.JID == "" {
@@ -45,7 +47,7 @@ func (x *exchange) prepareSSH(f *fields) action {
 			load := ret.Load(done.JID)
 			load.Set("fun", request.Function)
 			load.Set("fun_args", request.Args)
-			if all.Set(ret.Host, load.Marshal().Value()); request.Function == bus.RawShell {
+			if all.Set(ret.Host, load.Marshal().Value()); request.Function == subject.RawShell {
 				all.Set(ret.Host, ret.Value.Value())
 			}
 		}

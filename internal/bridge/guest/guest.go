@@ -13,13 +13,13 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/usersocket"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
@@ -47,11 +47,11 @@ type Options struct {
 // Edge serves the guests' socket.
 type Edge struct {
 	options  Options
-	conn     *bus.Conn
+	conn     *rpc.Conn
 	log      hclog.Logger
 	warnings loglimit.Log
 	listener *net.UnixListener
-	budget   bus.Budget
+	budget   usersocket.Budget
 
 	mu    sync.Mutex
 	users map[int]*share // by user id
@@ -61,13 +61,13 @@ type Edge struct {
 // share is what one user holds.
 type share struct {
 	connections int
-	budget      bus.Budget
+	budget      usersocket.Budget
 }
 
 // New opens the socket.
-func New(options Options, conn *bus.Conn, log hclog.Logger) (*Edge, error) {
-	listener, err := bus.ListenForUsers(options.SockDir)
-	budget := bus.NewBudget(busyUsers*userRequests, busyUsers*userBytes)
+func New(options Options, conn *rpc.Conn, log hclog.Logger) (*Edge, error) {
+	listener, err := usersocket.ListenForUsers(options.SockDir)
+	budget := usersocket.NewBudget(busyUsers*userRequests, busyUsers*userBytes)
 	return &Edge{options: options, conn: conn, log: log, listener: listener, budget: budget, users: map[int]*share{}}, err
 }
 
@@ -75,7 +75,7 @@ func New(options Options, conn *bus.Conn, log hclog.Logger) (*Edge, error) {
 func (e *Edge) Run(ctx context.Context) error {
 	var sessions sync.WaitGroup
 	defer sessions.Wait()
-	defer os.Remove(filepath.Join(e.options.SockDir, bus.UserSocketName))
+	defer os.Remove(filepath.Join(e.options.SockDir, usersocket.UserSocketName))
 	context.AfterFunc(ctx, func() { _ = e.listener.Close() })
 	for {
 		conn, err := e.listener.AcceptUnix()
@@ -93,7 +93,7 @@ func (e *Edge) Run(ctx context.Context) error {
 
 func (e *Edge) serve(ctx context.Context, conn *net.UnixConn) {
 	defer conn.Close()
-	g, err := bus.NewUser(conn, e.log)
+	g, err := usersocket.NewUser(conn, e.log)
 	if err != nil {
 		return
 	}
@@ -105,23 +105,26 @@ func (e *Edge) serve(ctx context.Context, conn *net.UnixConn) {
 	}
 	defer e.leave(g.UID)
 	if err := newSession(e, g).Run(ctx, own, e.budget); err != nil {
-		kind, _, _ := strings.Cut(err.Error(), ":") // the rest is the guest's doing
-		e.warnings.Warn(e.log, kind, "closed a command's connection", "uid", g.UID, "error", err, "dropped", loglimit.DroppedConnection)
+		kind := err
+		if errors.Is(err, usersocket.ErrUnreadable) {
+			kind = usersocket.ErrUnreadable // the rest of the text is the user's doing
+		}
+		e.warnings.Warn(e.log, kind.Error(), "closed a command's connection", "uid", g.UID, "error", err, "dropped", loglimit.DroppedConnection)
 	}
 }
 
 // enter counts a connection that is within the limits, and returns its user's room.
-func (e *Edge) enter(uid int) (bus.Budget, error) {
+func (e *Edge) enter(uid int) (usersocket.Budget, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	own := e.users[uid]
 	switch {
 	case own != nil && own.connections >= maxPerUser:
-		return bus.Budget{}, errUserFull
+		return usersocket.Budget{}, errUserFull
 	case e.total >= maxConnections:
-		return bus.Budget{}, errAllFull
+		return usersocket.Budget{}, errAllFull
 	case own == nil:
-		own = &share{budget: bus.NewBudget(userRequests, userBytes)}
+		own = &share{budget: usersocket.NewBudget(userRequests, userBytes)}
 		e.users[uid] = own
 	}
 	own.connections++

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/sys/subprocess"
 )
 
@@ -16,8 +16,8 @@ const lookupTimeout = 10 * time.Second
 
 // localCaller names the owner of a user id. A static binary reads only /etc/passwd
 // and /etc/group itself, so it asks getent and id for what a directory holds.
-func (e *Edge) localCaller(ctx context.Context, uid int) (bus.Caller, error) {
-	caller := bus.Caller{Login: bus.LoginLocal, From: origin(uid)}
+func (e *Edge) localCaller(ctx context.Context, uid int) (subject.Caller, error) {
+	caller := subject.Caller{Login: subject.LoginLocal, From: origin(uid)}
 	account, err := user.LookupId(strconv.Itoa(uid))
 	if err == nil {
 		caller.User = account.Username

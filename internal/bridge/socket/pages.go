@@ -2,9 +2,9 @@ package socket
 
 import (
 	"context"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"sync"
-
-	"github.com/natron-salt/natron/internal/bus"
 )
 
 // maxReads pages are read from the store at once. Only those at a log's end wait for events, and their readers share them.
@@ -29,7 +29,7 @@ type page struct {
 
 // pages lets all the readers at one position share one copy, so that a large event is not in memory once for each.
 type pages struct {
-	conn       *bus.Conn
+	conn       *rpc.Conn
 	withLength bool
 	reads      chan struct{}
 
@@ -37,7 +37,7 @@ type pages struct {
 	held map[position]*page
 }
 
-func newPages(conn *bus.Conn, withLength bool) *pages {
+func newPages(conn *rpc.Conn, withLength bool) *pages {
 	return &pages{conn: conn, withLength: withLength, reads: make(chan struct{}, maxReads), held: map[position]*page{}}
 }
 
@@ -100,7 +100,7 @@ func (ps *pages) read(ctx context.Context, at position) (frames [][]byte, next p
 	case <-ctx.Done():
 		return nil, at, ctx.Err()
 	}
-	events, after, err := bus.NextEvents(ctx, ps.conn, at.returns, at.after)
+	events, after, err := jobclient.NextEvents(ctx, ps.conn, at.returns, at.after)
 	for _, e := range events {
 		frames = append(frames, frame(e.Event, ps.withLength))
 	}

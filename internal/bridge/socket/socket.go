@@ -23,10 +23,13 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
+	"github.com/natron-salt/natron/internal/sys/unixsock"
 )
 
 const (
@@ -45,11 +48,16 @@ type Options struct {
 	EventSocketLengths bool
 }
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Events *cluster.Events
+}
+
 // Bridge serves the sockets.
 type Bridge struct {
-	pages    *pages
-	node     *bus.Node
-	conn     *bus.Conn
+	pages *pages
+	Deps
+	conn     *rpc.Conn
 	log      hclog.Logger
 	warnings loglimit.Log
 	sockets  []socket
@@ -63,8 +71,8 @@ type socket struct {
 }
 
 // New binds the sockets. Close removes them.
-func New(options Options, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Bridge, error) {
-	b := &Bridge{pages: newPages(conn, options.EventSocketLengths), node: node, conn: conn, log: log}
+func New(options Options, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Bridge, error) {
+	b := &Bridge{pages: newPages(conn, options.EventSocketLengths), Deps: deps, conn: conn, log: log}
 	if err := os.MkdirAll(options.SockDir, 0o755); err != nil {
 		return nil, fmt.Errorf("cannot use sock_dir: %w", err)
 	}
@@ -81,7 +89,7 @@ func New(options Options, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Br
 		}},
 	} {
 		path := filepath.Join(options.SockDir, s.name)
-		listener, err := bus.ListenUnix(path, s.mode)
+		listener, err := unixsock.Listen(path, s.mode)
 		if err != nil {
 			b.Close()
 			return nil, err
@@ -120,9 +128,9 @@ func (b *Bridge) accept(ctx context.Context, all *sync.WaitGroup, s socket) {
 			time.Sleep(50 * time.Millisecond)
 			continue
 		}
-		ends := []position{{after: b.node.Events.End()}}
-		if b.node.Returns != b.node.Events {
-			ends = append(ends, position{returns: true, after: b.node.Returns.End()})
+		ends := []position{{after: b.Events.Log.End()}}
+		if b.Events.Returns != b.Events.Log {
+			ends = append(ends, position{returns: true, after: b.Events.Returns.End()})
 		}
 		select {
 		case places <- struct{}{}:
@@ -191,7 +199,7 @@ func write(peer net.Conn, message []byte) (err error) {
 }
 
 // frame returns an event as Salt writes it. Here, unlike on the network, bytes differ from text.
-func frame(e bus.Event, withLength bool) []byte {
+func frame(e subject.Event, withLength bool) []byte {
 	body := append([]byte(e.Tag+tagEnd), wire.MarshalModern(e.Data.Value())...)
 	message := wire.MarshalModern(value.NewDict("head", value.NewDict(), "body", body))
 	if withLength {
@@ -226,7 +234,7 @@ func (b *Bridge) serveWriter(ctx context.Context, peer net.Conn, _ []position) e
 			return errors.Join(fmt.Errorf("the event %.200q needs a tag, and a map as its data", tag), err)
 		}
 		// Whoever fires and leaves at once still has it stored.
-		if _, err := bus.FireEvent.Call(context.WithoutCancel(ctx), b.conn, bus.NewEvent(string(tag), fields)); err != nil {
+		if _, err := subject.FireEvent.Call(context.WithoutCancel(ctx), b.conn, subject.NewEvent(string(tag), fields)); err != nil {
 			return fmt.Errorf("the event %.200q is lost: %w", tag, err)
 		}
 	}

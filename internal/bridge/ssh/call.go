@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/sshrpc"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -28,7 +28,7 @@ const (
 )
 
 // call starts the minion, and serves it until it gives its result.
-func (v *visit) call(ctx context.Context) bus.SSHReturn {
+func (v *visit) call(ctx context.Context) subject.SSHReturn {
 	session, err := v.session(v.host.TTY)
 	if err != nil {
 		return said(err.Error(), retcodeSSH)
@@ -91,7 +91,7 @@ func (s *starter) job() sshrpc.Job {
 	return job
 }
 
-func (v *visit) serve(ctx context.Context, stream *sshrpc.Stream) bus.SSHReturn {
+func (v *visit) serve(ctx context.Context, stream *sshrpc.Stream) subject.SSHReturn {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var requests errgroup.Group
@@ -114,7 +114,7 @@ func (v *visit) serve(ctx context.Context, stream *sshrpc.Stream) bus.SSHReturn 
 			requests.Go(func() error {
 				answer := sshrpc.Frame{Kind: sshrpc.KindAnswer, ID: frame.ID}
 				var err error
-				if answer.Body, err = v.answer(ctx, bus.Command(frame.Text), frame.Body); err == nil {
+				if answer.Body, err = v.answer(ctx, subject.Command(frame.Text), frame.Body); err == nil {
 					err = stream.Send(answer)
 				}
 				if err != nil {
@@ -132,22 +132,22 @@ func (v *visit) serve(ctx context.Context, stream *sshrpc.Stream) bus.SSHReturn 
 			if result.Outputter == "highstate" && !result.Value.IsMap() { // Salt's salt-ssh prints compile errors as a plain list
 				result.Outputter = ""
 			}
-			return bus.SSHReturn{Value: result.Value, Retcode: result.Retcode, Outputter: result.Outputter}
+			return subject.SSHReturn{Value: result.Value, Retcode: result.Retcode, Outputter: result.Outputter}
 		}
 	}
 }
 
 // treeCommands need only the trees, and masterCommands a running master. A host may send no others.
 var (
-	treeCommands = []bus.Command{
-		bus.CmdPillar, bus.CmdFileHash, bus.CmdFileFind, bus.CmdFileHashAndStat, bus.CmdServeFile, bus.CmdFileList, bus.CmdDirList,
-		bus.CmdEmptyDirList, bus.CmdSymlinkList, bus.CmdFileEnvs, bus.CmdMasterOpts, bus.CmdMasterTops, bus.CmdFileRecv,
+	treeCommands = []subject.Command{
+		subject.CmdPillar, subject.CmdFileHash, subject.CmdFileFind, subject.CmdFileHashAndStat, subject.CmdServeFile, subject.CmdFileList, subject.CmdDirList,
+		subject.CmdEmptyDirList, subject.CmdSymlinkList, subject.CmdFileEnvs, subject.CmdMasterOpts, subject.CmdMasterTops, subject.CmdFileRecv,
 	}
-	masterCommands = []bus.Command{bus.CmdEvent, bus.CmdMineGet, bus.CmdPeerPublish, bus.CmdPeerReturns, bus.CmdPeerPublishWait, bus.CmdPeerRunner}
+	masterCommands = []subject.Command{subject.CmdEvent, subject.CmdMineGet, subject.CmdPeerPublish, subject.CmdPeerReturns, subject.CmdPeerPublishWait, subject.CmdPeerRunner}
 )
 
 // answer asks the master under the roster's id, whatever the host claims.
-func (v *visit) answer(ctx context.Context, cmd bus.Command, body wire.Raw) (wire.Raw, error) {
+func (v *visit) answer(ctx context.Context, cmd subject.Command, body wire.Raw) (wire.Raw, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	load, err := wire.Split(body)
@@ -167,14 +167,14 @@ func (v *visit) answer(ctx context.Context, cmd bus.Command, body wire.Raw) (wir
 		}
 	case !slices.Contains(masterCommands, cmd):
 		return nil, fmt.Errorf("%.40s is for minions with a key, and not for SSH hosts: install a minion with %s", cmd, sshrpc.Bootstrap)
-	case conn == nil && cmd == bus.CmdEvent: // nobody listens, as under salt-call --local
+	case conn == nil && cmd == subject.CmdEvent: // nobody listens, as under salt-call --local
 		return wire.Marshal(value.NewDict()), nil
 	case conn == nil:
 		return nil, fmt.Errorf("%s needs a running master, and there is none", cmd)
 	}
 	endpoint := cmd.Endpoint()
-	if cmd == bus.CmdPillar {
-		endpoint = bus.SSHPillar
+	if cmd == subject.CmdPillar {
+		endpoint = subject.SSHPillar
 	}
-	return endpoint.Call(ctx, conn, bus.MinionRequest{Minion: v.host.ID, Load: load})
+	return endpoint.Call(ctx, conn, subject.MinionRequest{Minion: v.host.ID, Load: load})
 }

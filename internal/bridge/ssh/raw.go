@@ -15,7 +15,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/bridge/ssh/login"
 	"github.com/natron-salt/natron/internal/bridge/ssh/roster"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/shlex"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -164,7 +164,7 @@ func (v *visit) lost() string {
 }
 
 // raw joins the words with spaces, as ssh does.
-func (v *visit) raw(ctx context.Context) bus.SSHReturn {
+func (v *visit) raw(ctx context.Context) subject.SSHReturn {
 	var words []string
 	for _, word := range v.Args.Items() {
 		words = append(words, value.Str(word.Value()))

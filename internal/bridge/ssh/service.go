@@ -12,7 +12,10 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/bridge/ssh/roster"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -25,23 +28,29 @@ const maxJobs = 32
 const followFor = time.Hour
 
 // NewRunner returns a runner for one job. conn is nil if no master runs.
-func NewRunner(cfg *config.Master, conn *bus.Conn, log hclog.Logger) *Runner {
+func NewRunner(cfg *config.Master, conn *rpc.Conn, log hclog.Logger) *Runner {
 	return &Runner{Config: cfg, Conn: conn, Log: log, Binaries: &Binaries{Dirs: cfg.SSHBinaryDirs, Cache: filepath.Join(cfg.Cachedir, "natron-ssh"), Log: log}}
+}
+
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+	Events  *cluster.Events
 }
 
 type service struct {
 	roster.Roster
-	node *bus.Node
-	log  hclog.Logger
+	Deps
+	log hclog.Logger
 }
 
 // Serve answers RunSSH and OpenSSHJob in a master, on the roster's connection.
-func Serve(hosts roster.Roster, node *bus.Node, log hclog.Logger) error {
-	s := service{hosts, node, log}
-	return errors.Join(bus.RunSSH.Serve(s.Conn, maxJobs, s.run), bus.OpenSSHJob.Serve(s.Conn, 64, s.open))
+func Serve(hosts roster.Roster, deps Deps, log hclog.Logger) error {
+	s := service{hosts, deps, log}
+	return errors.Join(subject.RunSSH.Serve(s.Conn, maxJobs, s.run), subject.OpenSSHJob.Serve(s.Conn, 64, s.open))
 }
 
-func (s service) run(ctx context.Context, request bus.SSHRequest) (results bus.SSHResults, err error) {
+func (s service) run(ctx context.Context, request subject.SSHRequest) (results subject.SSHResults, err error) {
 	cfg := *s.Config
 	cfg.Roster = cmp.Or(request.Roster, cfg.Roster)
 	if request.RosterFile != "" {
@@ -77,21 +86,21 @@ func (s service) offered(name string) (string, error) {
 	return "", fmt.Errorf("no folder of the master's option rosters has a file %.100q", name)
 }
 
-func (s service) open(ctx context.Context, job bus.Job) (jid bus.JID, err error) {
-	permission, err := bus.Authorize.Call(ctx, s.Conn, bus.AccessRequest{
-		Caller: job.Caller, Target: bus.ListTarget(job.Minions), Matched: job.Minions, Functions: []string{string(job.Function.Bytes())}, Args: []wire.Raw{job.Args},
+func (s service) open(ctx context.Context, job subject.Job) (jid subject.JID, err error) {
+	permission, err := subject.Authorize.Call(ctx, s.Conn, subject.AccessRequest{
+		Caller: job.Caller, Target: subject.ListTarget(job.Minions), Matched: job.Minions, Functions: []string{string(job.Function.Bytes())}, Args: []wire.Raw{job.Args},
 	})
 	if err != nil {
 		return "", err
 	} else if permission.Refusal != "" {
-		return "", fmt.Errorf("%s: %s", bus.RefusedText, permission.Refusal)
+		return "", subject.Refused(permission.Refusal)
 	}
-	if job.JID, err = bus.NewJID.Call(ctx, s.Conn, bus.None{}); err != nil {
+	if job.JID, err = subject.NewJID.Call(ctx, s.Conn, rpc.None{}); err != nil {
 		return "", err
 	}
-	job.ByID, job.Origin, job.Timeout = true, s.node.Boot, followFor
+	job.ByID, job.Origin, job.Timeout = true, s.Members.Boot, followFor
 	announced := value.NewDict("jid", job.JID, "tgt_type", cmp.Or(job.Target.Type, "glob"), "tgt", job.Target.Expression, "user", cmp.Or(job.Caller.User, "root"),
 		"fun", job.Function, "arg", job.Args, "minions", value.StringList(job.Minions), "missing", value.NewList())
-	records := append([]bus.Record{bus.NewRecord(bus.JobSubject(job.JID), job)}, s.node.Records(bus.NewEvent("salt/job/"+job.JID+"/new", announced))...)
-	return job.JID, s.node.Events.Append(ctx, records...)
+	records := append([]store.Record{store.NewRecord(subject.JobSubject(job.JID), job)}, s.Events.Records(subject.NewEvent("salt/job/"+job.JID+"/new", announced))...)
+	return job.JID, s.Events.Log.Append(ctx, records...)
 }

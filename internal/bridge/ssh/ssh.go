@@ -21,7 +21,8 @@ import (
 
 	"github.com/natron-salt/natron/internal/bridge/ssh/login"
 	"github.com/natron-salt/natron/internal/bridge/ssh/roster"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/protocol/sshrpc"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -44,21 +45,21 @@ type Runner struct {
 	Log      hclog.Logger
 	Binaries *Binaries
 	// Conn leads to the master. If none runs it is nil, and Private gives a bus that serves only files and pillar.
-	Conn    *bus.Conn
-	Private func() (*bus.Conn, error)
+	Conn    *rpc.Conn
+	Private func() (*rpc.Conn, error)
 
 	// DeployKey adds the key to authorized_keys after each login.
 	DeployKey bool
 	// AskPassword, if set, is called after a refusal. With a password the key is deployed, and the job goes on.
 	AskPassword func(roster.Host) string
 	// Enrol accepts a minion's key. Without it there is no natron.bootstrap.
-	Enrol func(ctx context.Context, id bus.MinionID, pem string) error
+	Enrol func(ctx context.Context, id subject.MinionID, pem string) error
 }
 
 // Job is a job that is ready to run.
 type Job struct {
 	*Runner
-	bus.Job
+	subject.Job
 	hosts  []roster.Host
 	dialer *login.Dialer
 	key    string
@@ -66,11 +67,11 @@ type Job struct {
 }
 
 // Open checks access, stores the job if a master runs, and makes the key at its first use.
-func (r *Runner) Open(ctx context.Context, request bus.SSHRequest, hosts []roster.Host) (j *Job, err error) {
+func (r *Runner) Open(ctx context.Context, request subject.SSHRequest, hosts []roster.Host) (j *Job, err error) {
 	if r.Config.SSHMaxProcs < 1 {
 		return nil, r.Config.Errorf("ssh_max_procs", "is %d; use 1 or more", r.Config.SSHMaxProcs)
 	}
-	j = &Job{Runner: r, hosts: hosts, Job: bus.Job{
+	j = &Job{Runner: r, hosts: hosts, Job: subject.Job{
 		JID: wire.JID(time.Now()), Caller: request.Caller, Target: request.Target, Function: wire.Marshal(request.Function), Args: request.Args,
 	}}
 	if j.Args.IsNil() {
@@ -89,7 +90,7 @@ func (r *Runner) Open(ctx context.Context, request bus.SSHRequest, hosts []roste
 		return nil, err
 	}
 	if r.Conn != nil {
-		j.JID, err = bus.OpenSSHJob.Call(ctx, r.Conn, j.Job)
+		j.JID, err = subject.OpenSSHJob.Call(ctx, r.Conn, j.Job)
 	}
 	return j, err
 }
@@ -133,8 +134,8 @@ func (j *Job) describeMaster() error {
 
 // Run yields each host's return as it comes, with an error if the master has not stored it.
 // When ctx ends it ends the remote work, and the remaining hosts return that they were interrupted.
-func (j *Job) Run(ctx context.Context) iter.Seq2[bus.SSHReturn, error] {
-	return func(yield func(bus.SSHReturn, error) bool) {
+func (j *Job) Run(ctx context.Context) iter.Seq2[subject.SSHReturn, error] {
+	return func(yield func(subject.SSHReturn, error) bool) {
 		cfg := j.Config
 		j.dialer = login.NewDialer(login.Options{
 			ConfigFile: cfg.SSHConfigFile, KnownHostsFile: cfg.KnownHostsFile, AcceptNew: cfg.IgnoreHostKeys, NoHostKeys: cfg.NoHostKeys, Log: j.Log,
@@ -143,7 +144,7 @@ func (j *Job) Run(ctx context.Context) iter.Seq2[bus.SSHReturn, error] {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		type outcome struct {
-			bus.SSHReturn
+			subject.SSHReturn
 			unstored error
 		}
 		outcomes := make(chan outcome)
@@ -170,7 +171,7 @@ func (j *Job) Run(ctx context.Context) iter.Seq2[bus.SSHReturn, error] {
 	}
 }
 
-func (j *Job) store(ctx context.Context, ret bus.SSHReturn) error {
+func (j *Job) store(ctx context.Context, ret subject.SSHReturn) error {
 	if j.Conn == nil || !wire.ValidID(ret.Host) {
 		return nil
 	}
@@ -178,11 +179,11 @@ func (j *Job) store(ctx context.Context, ret bus.SSHReturn) error {
 	load.Set("fun", j.Function)
 	load.Set("fun_args", j.Args)
 	load.Set("user", cmp.Or(j.Caller.User, "root"))
-	_, err := bus.CmdReturn.Endpoint().Call(ctx, j.Conn, bus.MinionRequest{Minion: ret.Host, Load: load})
+	_, err := subject.CmdReturn.Endpoint().Call(ctx, j.Conn, subject.MinionRequest{Minion: ret.Host, Load: load})
 	return err
 }
 
-func (j *Job) runOn(ctx context.Context, h roster.Host) bus.SSHReturn {
+func (j *Job) runOn(ctx context.Context, h roster.Host) subject.SSHReturn {
 	if h.Fault != nil {
 		return said(h.Fault.Error(), 1)
 	} else if len(h.Unknown) > 0 {
@@ -221,23 +222,23 @@ func (j *Job) runOn(ctx context.Context, h roster.Host) bus.SSHReturn {
 			return said("The key was not deployed, and the job did not run: "+err.Error(), 1)
 		}
 	}
-	if j.function() == bus.RawShell {
+	if j.function() == subject.RawShell {
 		return v.raw(ctx)
 	}
 	return v.call(ctx)
 }
 
 // said is a return that is only a text.
-func said(text string, retcode int) bus.SSHReturn {
-	return bus.SSHReturn{Value: wire.Marshal(text), Retcode: retcode}
+func said(text string, retcode int) subject.SSHReturn {
+	return subject.SSHReturn{Value: wire.Marshal(text), Retcode: retcode}
 }
 
 // failure is Salt's return for a host that gave no value, and for a raw command.
-func failure(stdout, stderr string, retcode int) bus.SSHReturn {
+func failure(stdout, stderr string, retcode int) subject.SSHReturn {
 	stderr = strings.TrimSuffix(strings.ReplaceAll(stderr, "\r\n", "\n"), "\n")
 	d := value.NewDict("stdout", value.TextOrBytes(stdout), "stderr", value.TextOrBytes(stderr), "retcode", retcode, "parsed", nil)
 	if retcode != 0 {
 		d.Set("_error", "The command resulted in a non-zero exit code")
 	}
-	return bus.SSHReturn{Value: wire.Marshal(d), Retcode: retcode}
+	return subject.SSHReturn{Value: wire.Marshal(d), Retcode: retcode}
 }

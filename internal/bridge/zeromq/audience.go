@@ -2,12 +2,12 @@ package zeromq
 
 import (
 	"context"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"maps"
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/natron-salt/natron/internal/bus"
 )
 
 const (
@@ -23,24 +23,24 @@ const (
 type subscribers struct {
 	mu           sync.Mutex
 	byToken      map[string]*subscriber
-	byMinion     map[bus.MinionID][]*subscriber
+	byMinion     map[subject.MinionID][]*subscriber
 	unidentified map[*subscriber]bool
 	opened       uint64
 	// orphans holds, by address, the jobs written to connections that closed without a name.
-	orphans map[string]map[bus.JID]time.Time
+	orphans map[string]map[subject.JID]time.Time
 	signIns map[string]time.Time // the last accepted one from each address
 
 	version uint64
-	changes []bus.Connection
+	changes []subject.Connection
 	changed chan struct{}
 }
 
 func (a *subscribers) init() {
-	a.byToken, a.byMinion, a.unidentified = map[string]*subscriber{}, map[bus.MinionID][]*subscriber{}, map[*subscriber]bool{}
-	a.orphans, a.signIns, a.changed = map[string]map[bus.JID]time.Time{}, map[string]time.Time{}, make(chan struct{}, 1)
+	a.byToken, a.byMinion, a.unidentified = map[string]*subscriber{}, map[subject.MinionID][]*subscriber{}, map[*subscriber]bool{}
+	a.orphans, a.signIns, a.changed = map[string]map[subject.JID]time.Time{}, map[string]time.Time{}, make(chan struct{}, 1)
 }
 
-func (a *subscribers) announce(changes ...bus.Connection) {
+func (a *subscribers) announce(changes ...subject.Connection) {
 	a.changes = append(a.changes, changes...)
 	select {
 	case a.changed <- struct{}{}:
@@ -62,7 +62,7 @@ func (a *subscribers) subscribe(s *subscriber, topic string) (first, ok bool) {
 }
 
 // name records whose connection a probe was written to.
-func (a *subscribers) name(token string, id bus.MinionID, pem string) *subscriber {
+func (a *subscribers) name(token string, id subject.MinionID, pem string) *subscriber {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	s := a.byToken[token]
@@ -74,11 +74,11 @@ func (a *subscribers) name(token string, id bus.MinionID, pem string) *subscribe
 	a.byMinion[id] = append(a.byMinion[id], s)
 	// A connection from the same address that closed without a name may have been this minion's.
 	s.blind = merged(s.blind, a.orphans[s.address])
-	a.announce(bus.Connection{Minion: id, Address: s.address, Up: true})
+	a.announce(subject.Connection{Minion: id, Address: s.address, Up: true})
 	return s
 }
 
-func merged(into, from map[bus.JID]time.Time) map[bus.JID]time.Time {
+func merged(into, from map[subject.JID]time.Time) map[subject.JID]time.Time {
 	if into == nil {
 		return maps.Clone(from)
 	}
@@ -109,10 +109,10 @@ func (a *subscribers) remove(s *subscriber) {
 		return
 	}
 	delete(a.byMinion, s.minion)
-	a.announce(bus.Connection{Minion: s.minion, Address: s.address})
+	a.announce(subject.Connection{Minion: s.minion, Address: s.address})
 }
 
-func (a *subscribers) dropUnless(id bus.MinionID, keep func(*subscriber) bool) {
+func (a *subscribers) dropUnless(id subject.MinionID, keep func(*subscriber) bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, s := range a.byMinion[id] {
@@ -164,13 +164,13 @@ func (b *Bridge) reportPresence(ctx context.Context) {
 		a.mu.Lock()
 		a.version++
 		n := min(len(a.changes), maxChanges)
-		notice := bus.Presence{Node: b.node.Boot, Version: a.version, Connections: a.changes[:n:n], Arriving: a.arriving()}
+		notice := subject.Presence{Node: b.Members.Boot, Version: a.version, Connections: a.changes[:n:n], Arriving: a.arriving()}
 		if a.changes = a.changes[n:]; len(a.changes) > 0 {
 			a.announce()
 		}
 		full := len(a.unidentified) > 100
 		a.mu.Unlock()
-		if err := bus.PresenceChanges.Publish(b.conn, notice); err != nil {
+		if err := subject.PresenceChanges.Publish(b.conn, notice); err != nil {
 			b.log.Debug("cannot reach the bus", "error", err)
 		}
 		if full {
@@ -180,18 +180,18 @@ func (b *Bridge) reportPresence(ctx context.Context) {
 }
 
 // holdings may already show changes that a later notice repeats, which does no harm.
-func (b *Bridge) holdings(context.Context, bus.None) (bus.Presence, error) {
+func (b *Bridge) holdings(context.Context, rpc.None) (subject.Presence, error) {
 	a := &b.subscribers
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	all := bus.Presence{Node: b.node.Boot, Version: a.version, Arriving: a.arriving()}
+	all := subject.Presence{Node: b.Members.Boot, Version: a.version, Arriving: a.arriving()}
 	for id, held := range a.byMinion {
-		all.Connections = append(all.Connections, bus.Connection{Minion: id, Address: held[len(held)-1].address, Up: true})
+		all.Connections = append(all.Connections, subject.Connection{Minion: id, Address: held[len(held)-1].address, Up: true})
 	}
 	return all, nil
 }
 
-func (b *Bridge) settle(ctx context.Context, _ bus.None) (version uint64, _ error) {
+func (b *Bridge) settle(ctx context.Context, _ rpc.None) (version uint64, _ error) {
 	a := &b.subscribers
 	for start := time.Now(); time.Since(start) < settleTimeout && ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
 		a.mu.Lock()

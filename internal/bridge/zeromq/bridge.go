@@ -25,7 +25,10 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/protocol/zmtp"
@@ -49,11 +52,22 @@ type Options struct {
 
 const handshakeTimeout = 20 * time.Second
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+	Sites   *cluster.Sites
+	Clock   *store.Clock
+	Health  cluster.Health
+	Secret  func() keyring.Secret
+	Keys    cluster.Keys
+	Pins    *store.Table[subject.Pin]
+}
+
 // Bridge serves Salt's two ports.
 type Bridge struct {
-	options  Options
-	node     *bus.Node
-	conn     *bus.Conn
+	options Options
+	Deps
+	conn     *rpc.Conn
 	ring     *keyring.Ring
 	log      hclog.Logger
 	warnings loglimit.Log
@@ -72,21 +86,26 @@ type Bridge struct {
 }
 
 // New binds the ports and subscribes. Nothing is accepted before Run.
-func New(options Options, node *bus.Node, conn *bus.Conn, ring *keyring.Ring, log hclog.Logger) (*Bridge, error) {
+func New(options Options, deps Deps, conn *rpc.Conn, ring *keyring.Ring, log hclog.Logger) (*Bridge, error) {
 	b := &Bridge{
-		options: options, node: node, conn: conn, ring: ring, log: log,
+		options: options, Deps: deps, conn: conn, ring: ring, log: log,
 		lanes: newLanes(), budgets: newBudgets(options.MaxRequestSize), rsa: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
 	}
 	b.connections.init()
 	b.subscribers.init()
-	node.Keys.Watch(b.keyChanged)
+	deps.Keys.Watch(b.keyChanged)
 	err := errors.Join(
-		bus.Deliver.Serve(conn, 256, func(ctx context.Context, offer bus.Offer) (bus.None, error) { return bus.None{}, b.deliver(ctx, offer) }),
-		bus.Offers.Subscribe(conn, b.offered),
-		bus.Probed.Serve(conn, 256, func(_ context.Context, answer bus.Answer) (bus.None, error) { b.probed(answer); return bus.None{}, nil }),
-		bus.Orphans.Serve(conn, 256, b.subscribers.orphansOf),
-		bus.Holdings.Serve(conn, 8, b.holdings),
-		bus.Settle.Serve(conn, 1024, b.settle),
+		subject.Deliver.Serve(conn, 256, func(ctx context.Context, offer subject.Offer) (rpc.None, error) {
+			return rpc.None{}, b.deliver(ctx, offer)
+		}),
+		subject.Offers.Subscribe(conn, b.offered),
+		subject.Probed.Serve(conn, 256, func(_ context.Context, answer subject.Answer) (rpc.None, error) {
+			b.probed(answer)
+			return rpc.None{}, nil
+		}),
+		subject.Orphans.Serve(conn, 256, b.subscribers.orphansOf),
+		subject.Holdings.Serve(conn, 8, b.holdings),
+		subject.Settle.Serve(conn, 1024, b.settle),
 	)
 	if err != nil {
 		return nil, err
@@ -126,8 +145,8 @@ func (b *Bridge) Run(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return nil
 		}
-		b.log.Error("closed the minions' ports until the store works again, so that they can move to another master", "error", b.node.Fault())
-		for b.node.Fault() != nil || b.relisten() != nil {
+		b.log.Error("closed the minions' ports until the store works again, so that they can move to another master", "error", b.Health.Fault())
+		for b.Health.Fault() != nil || b.relisten() != nil {
 			select {
 			case <-ctx.Done():
 				return nil
@@ -154,7 +173,7 @@ func (b *Bridge) serve(ctx context.Context) {
 	peers.Go(func() { b.accept(ctx, &peers, b.listeners[1], zmtp.Pub, b.serveSubscriber) })
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
-	for round := 0; ctx.Err() == nil && b.node.Fault() == nil; round++ {
+	for round := 0; ctx.Err() == nil && b.Health.Fault() == nil; round++ {
 		b.maintain(ctx, round)
 		select {
 		case <-ticker.C:
@@ -194,8 +213,8 @@ func (b *Bridge) accept(ctx context.Context, peers *sync.WaitGroup, l net.Listen
 	}
 }
 
-func (b *Bridge) report(id bus.MinionID, p *peer, trouble bus.Trouble, proved bool) {
-	if err := bus.ConnectionReports.Publish(b.conn, bus.ConnectionReport{Node: b.node.Boot, Minion: id, Address: p.address, Trouble: trouble, Proved: proved}); err != nil {
+func (b *Bridge) report(id subject.MinionID, p *peer, trouble subject.Trouble, proved bool) {
+	if err := subject.ConnectionReports.Publish(b.conn, subject.ConnectionReport{Node: b.Members.Boot, Minion: id, Address: p.address, Trouble: trouble, Proved: proved}); err != nil {
 		b.log.Debug("cannot reach the bus", "error", err)
 	}
 }

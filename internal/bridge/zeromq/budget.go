@@ -9,9 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"golang.org/x/sync/semaphore"
-
-	"github.com/natron-salt/natron/internal/bus"
 )
 
 const (
@@ -36,15 +35,15 @@ type budget struct {
 	all   *semaphore.Weighted
 
 	mu   sync.Mutex
-	held map[bus.MinionID]int
+	held map[subject.MinionID]int
 }
 
 func newBudget(bytes int) *budget {
-	return &budget{share: bytes / 2, all: semaphore.NewWeighted(int64(bytes)), held: map[bus.MinionID]int{}}
+	return &budget{share: bytes / 2, all: semaphore.NewWeighted(int64(bytes)), held: map[subject.MinionID]int{}}
 }
 
 // take waits for n bytes. It fails at once if they would take the holder past its share.
-func (b *budget) take(ctx context.Context, holder bus.MinionID, n int) (release func(), err error) {
+func (b *budget) take(ctx context.Context, holder subject.MinionID, n int) (release func(), err error) {
 	n = min(n, b.share)
 	if !b.count(holder, n) {
 		return nil, errOverShare
@@ -59,7 +58,7 @@ func (b *budget) take(ctx context.Context, holder bus.MinionID, n int) (release 
 	}, nil
 }
 
-func (b *budget) count(holder bus.MinionID, n int) (fits bool) {
+func (b *budget) count(holder subject.MinionID, n int) (fits bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.held[holder]+n > b.share {

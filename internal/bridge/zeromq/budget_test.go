@@ -2,19 +2,18 @@ package zeromq
 
 import (
 	"errors"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"net"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/natron-salt/natron/internal/bus"
 )
 
 func TestLargeMessagesShareTheirBudget(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const half = requestBudget / 2
 		b := newBudgets(128 << 20)
-		connect := func(id bus.MinionID) *peer {
+		connect := func(id subject.MinionID) *peer {
 			socket, _ := net.Pipe()
 			p := newPeer(t.Context(), socket)
 			p.minion = id

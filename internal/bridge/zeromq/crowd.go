@@ -7,7 +7,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/zmtp"
 )
 
@@ -22,8 +22,8 @@ type peer struct {
 	cancel context.CancelFunc
 
 	// Only the connection's own goroutine uses these:
-	minion bus.MinionID // the last to prove itself in a request
-	holds  []func()     // each gives back room in a budget
+	minion subject.MinionID // the last to prove itself in a request
+	holds  []func()         // each gives back room in a budget
 }
 
 func newPeer(ctx context.Context, socket net.Conn) *peer {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -21,8 +21,8 @@ const (
 )
 
 // offered handles another master's job. Its own bridge has had first pick.
-func (b *Bridge) offered(offer bus.Offer) {
-	if offer.Origin == b.node.Boot {
+func (b *Bridge) offered(offer subject.Offer) {
+	if offer.Origin == b.Members.Boot {
 		return
 	}
 	go func() {
@@ -34,9 +34,9 @@ func (b *Bridge) offered(offer bus.Offer) {
 
 // deliver writes a job to the minions that its master grants, and to every
 // connection with no name, since any of those may be a minion that it targets.
-func (b *Bridge) deliver(ctx context.Context, offer bus.Offer) error {
+func (b *Bridge) deliver(ctx context.Context, offer subject.Offer) error {
 	claim := b.subscribers.claim(offer)
-	if claim.Bridge = b.node.Boot; len(claim.Minions) == 0 && claim.Blind == nil {
+	if claim.Bridge = b.Members.Boot; len(claim.Minions) == 0 && claim.Blind == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
@@ -49,7 +49,7 @@ func (b *Bridge) deliver(ctx context.Context, offer bus.Offer) error {
 		claim.Blind = nil
 	}
 	asked := time.Now()
-	grant, err := bus.ClaimDelivery.CallNode(ctx, b.conn, offer.Origin, claim)
+	grant, err := subject.ClaimDelivery.CallNode(ctx, b.conn, offer.Origin, claim)
 	if err != nil || grant.Within <= 0 || len(grant.Minions) == 0 && claim.Blind == nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func (b *Bridge) deliver(ctx context.Context, offer bus.Offer) error {
 
 	b.publishing.Lock()
 	defer b.publishing.Unlock()
-	load.Set("serial", int64(b.node.Clock.Now()))
+	load.Set("serial", int64(b.Clock.Now()))
 	sealed := fleet.Seal("", load.Marshal())
 	// Nearly always all subscribers take the same form, and it is signed and framed once.
 	envelopes, frames := map[*keyring.Key][]byte{}, map[form][]byte{}
@@ -102,14 +102,14 @@ type form struct {
 type recipient struct {
 	form
 	to     *subscriber
-	minion bus.MinionID
+	minion subject.MinionID
 }
 
 // claim returns what this bridge could do for an offer.
-func (a *subscribers) claim(offer bus.Offer) bus.Claim {
+func (a *subscribers) claim(offer subject.Offer) subject.Claim {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	claim := bus.Claim{JID: offer.JID}
+	claim := subject.Claim{JID: offer.JID}
 	if !offer.Again {
 		for s := range a.unidentified {
 			claim.Blind = append(claim.Blind, s.address)
@@ -128,7 +128,7 @@ func (a *subscribers) claim(offer bus.Offer) bus.Claim {
 	return claim
 }
 
-func (a *subscribers) recipients(jid bus.JID, granted []bus.MinionID, blind bool, published, deadline time.Time) []recipient {
+func (a *subscribers) recipients(jid subject.JID, granted []subject.MinionID, blind bool, published, deadline time.Time) []recipient {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	recipients := make([]recipient, 0, len(granted))
@@ -154,7 +154,7 @@ func (a *subscribers) recipients(jid bus.JID, granted []bus.MinionID, blind bool
 			continue
 		}
 		if add(s); len(s.blind) < maxBlind {
-			s.blind = merged(s.blind, map[bus.JID]time.Time{jid: deadline})
+			s.blind = merged(s.blind, map[subject.JID]time.Time{jid: deadline})
 		}
 	}
 	return recipients

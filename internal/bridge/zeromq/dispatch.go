@@ -8,7 +8,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/bufpool"
@@ -37,7 +38,7 @@ func newLane(requests, bytes int, timeout time.Duration) *lane {
 
 // lanes is also the fixed list of the commands that a minion may send.
 type lanes struct {
-	of              map[bus.Command]*lane
+	of              map[subject.Command]*lane
 	files, listings *lane
 	// What peers ask for must not be done twice, so their replies are never dropped for want of room.
 	peers *lane
@@ -45,17 +46,17 @@ type lanes struct {
 
 func newLanes() lanes {
 	l := lanes{
-		of: map[bus.Command]*lane{}, files: newLane(32, laneBytes, time.Minute),
+		of: map[subject.Command]*lane{}, files: newLane(32, laneBytes, time.Minute),
 		listings: newLane(4, 4*heaviest, time.Minute), peers: newLane(256, laneBytes, time.Hour),
 	}
-	for lane, commands := range map[*lane][]bus.Command{
-		l.files:                                 {bus.CmdFileHash, bus.CmdFileFind, bus.CmdFileHashAndStat, bus.CmdServeFile, bus.CmdFileEnvs, bus.CmdMasterOpts},
-		l.listings:                              {bus.CmdFileList, bus.CmdDirList, bus.CmdEmptyDirList, bus.CmdSymlinkList},
-		newLane(64, laneBytes, 6*time.Minute):   {bus.CmdPillar, bus.CmdMasterTops},
-		newLane(4096, returnBytes, time.Minute): {bus.CmdReturn, bus.CmdSyndicReturn},
-		newLane(1024, laneBytes, time.Minute):   {bus.CmdEvent, bus.CmdMine, bus.CmdMineDelete, bus.CmdMineFlush, bus.CmdRegisterResources, bus.CmdRevokeAuth, bus.CmdSite},
-		newLane(32, laneBytes, time.Minute):     {bus.CmdMineGet, bus.CmdFileRecv, bus.CmdPeerReturns},
-		l.peers:                                 {bus.CmdPeerPublish, bus.CmdPeerPublishWait, bus.CmdPeerRunner},
+	for lane, commands := range map[*lane][]subject.Command{
+		l.files:                                 {subject.CmdFileHash, subject.CmdFileFind, subject.CmdFileHashAndStat, subject.CmdServeFile, subject.CmdFileEnvs, subject.CmdMasterOpts},
+		l.listings:                              {subject.CmdFileList, subject.CmdDirList, subject.CmdEmptyDirList, subject.CmdSymlinkList},
+		newLane(64, laneBytes, 6*time.Minute):   {subject.CmdPillar, subject.CmdMasterTops},
+		newLane(4096, returnBytes, time.Minute): {subject.CmdReturn, subject.CmdSyndicReturn},
+		newLane(1024, laneBytes, time.Minute):   {subject.CmdEvent, subject.CmdMine, subject.CmdMineDelete, subject.CmdMineFlush, subject.CmdRegisterResources, subject.CmdRevokeAuth, subject.CmdSite},
+		newLane(32, laneBytes, time.Minute):     {subject.CmdMineGet, subject.CmdFileRecv, subject.CmdPeerReturns},
+		l.peers:                                 {subject.CmdPeerPublish, subject.CmdPeerPublishWait, subject.CmdPeerRunner},
 	} {
 		for _, cmd := range commands {
 			l.of[cmd] = lane
@@ -65,28 +66,28 @@ func newLanes() lanes {
 }
 
 func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, error) {
-	cmd := bus.Command(r.load.Text("cmd"))
+	cmd := subject.Command(r.load.Text("cmd"))
 	lane, id := b.lanes.of[cmd], r.load.Text("id")
 	switch {
 	case lane == nil:
 		b.warnings.Warn(b.log, "command "+id, "a minion sent an unknown command", "minion", id, "cmd", cmd[:min(len(cmd), 40)], "refused", loglimit.RefusedRequest)
 		return r.reply(wire.Marshal(value.NewDict())), nil
-	case cmd == bus.CmdReturn && !b.signatureAcceptable(r):
+	case cmd == subject.CmdReturn && !b.signatureAcceptable(r):
 		return r.reply(wire.Marshal(false)), nil
-	case cmd == bus.CmdReturn && b.routeQuiet(ctx, bus.Answer{JID: r.load.Text("jid"), Minion: id, Value: r.load.Get("return")}):
+	case cmd == subject.CmdReturn && b.routeQuiet(ctx, subject.Answer{JID: r.load.Text("jid"), Minion: id, Value: r.load.Get("return")}):
 		return r.reply(wire.Marshal(nil)), nil
-	case cmd == bus.CmdSyndicReturn:
+	case cmd == subject.CmdSyndicReturn:
 		for _, item := range r.load.Get("load").Items() {
 			job, _ := wire.Split(item)
-			b.routeQuiet(ctx, bus.Answer{JID: job.Text("jid"), Minion: id, Value: job.Get("return"), Relayed: true})
+			b.routeQuiet(ctx, subject.Answer{JID: job.Text("jid"), Minion: id, Value: job.Get("return"), Relayed: true})
 		}
-	case cmd == bus.CmdEvent && r.load.Text("pretag") == "syndic/"+id && b.node.MayBeSyndic(id):
-		cmd = bus.CmdSyndicEvent
+	case cmd == subject.CmdEvent && r.load.Text("pretag") == "syndic/"+id && b.Sites.MayBeSyndic(id):
+		cmd = subject.CmdSyndicEvent
 		b.subscribers.signedIn(p.address)                   // a site that had no minions could not answer its probe
 		for _, item := range r.load.Get("events").Items() { // this names its connection even if none of its minions is up
 			entry, _ := wire.Split(item)
 			if rest, ok := strings.CutPrefix(entry.Text("tag"), "salt/job/"); ok && strings.HasSuffix(rest, "/new") {
-				b.routeQuiet(ctx, bus.Answer{JID: strings.TrimSuffix(rest, "/new"), Minion: id, Relayed: true})
+				b.routeQuiet(ctx, subject.Answer{JID: strings.TrimSuffix(rest, "/new"), Minion: id, Relayed: true})
 			}
 		}
 	}
@@ -96,13 +97,13 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 			return nil, err
 		}
 		// A return is worth storing even if its sender has given up.
-		if cmd != bus.CmdReturn && p.conn.Gone() {
+		if cmd != subject.CmdReturn && p.conn.Gone() {
 			lane.capacity.Release(weight)
 			return nil, errGone
 		}
 	}
 	call, cancel := context.WithTimeout(ctx, lane.timeout)
-	reply, err := cmd.Endpoint().Call(call, b.conn, bus.MinionRequest{Minion: id, Load: r.load})
+	reply, err := cmd.Endpoint().Call(call, b.conn, subject.MinionRequest{Minion: id, Load: r.load})
 	cancel()
 	if err == nil && lane != b.lanes.peers {
 		err = b.budgets.forReply(p, len(reply)) // in the lane, so that no more are made meanwhile
@@ -111,9 +112,9 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 	switch {
 	case err != nil:
 		return nil, err
-	case cmd == bus.CmdPillar:
+	case cmd == subject.CmdPillar:
 		return b.sealPillar(ctx, p, r, reply)
-	case cmd == bus.CmdServeFile:
+	case cmd == subject.CmdServeFile:
 		defer bufpool.Put(reply)
 	}
 	return r.reply(reply), nil
@@ -122,22 +123,22 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 func (r *request) reply(v wire.Raw) wire.Raw { return r.key.SealRaw(r.nonce, v) }
 
 // routeQuiet hands the return of a quiet job to the master that waits for it, and reports whether it was one.
-func (b *Bridge) routeQuiet(ctx context.Context, answer bus.Answer) bool {
-	kind, node, _ := bus.ParseQuietJID(answer.JID)
+func (b *Bridge) routeQuiet(ctx context.Context, answer subject.Answer) bool {
+	kind, node, _ := subject.ParseQuietJID(answer.JID)
 	if kind == 0 {
 		return false
 	}
-	if kind == bus.QuietProbe && node == b.node.Boot {
+	if kind == subject.QuietProbe && node == b.Members.Boot {
 		b.probed(answer)
 		return true
 	}
-	endpoint := bus.Answers
-	if kind == bus.QuietProbe {
-		endpoint = bus.Probed
+	endpoint := subject.Answers
+	if kind == subject.QuietProbe {
+		endpoint = subject.Probed
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	if _, err := endpoint.CallNode(ctx, b.conn, node, answer); err != nil && !errors.Is(err, bus.ErrNoService) {
+	if _, err := endpoint.CallNode(ctx, b.conn, node, answer); err != nil && !errors.Is(err, rpc.ErrNoService) {
 		b.log.Debug("cannot pass on a minion's answer", "minion", answer.Minion, "error", err)
 	}
 	return true

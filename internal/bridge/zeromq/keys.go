@@ -7,7 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
@@ -15,7 +16,7 @@ import (
 // session is what serves one accepted key. All of it derives from that key and
 // the bus key, so any master can serve any minion, and a restart needs no sign-in.
 type session struct {
-	id     bus.MinionID
+	id     subject.MinionID
 	secret keyring.Secret
 	public *wire.PublicKey
 	key    *wire.Key
@@ -28,12 +29,12 @@ type session struct {
 }
 
 // session returns the session of a minion whose key is accepted now.
-func (b *Bridge) session(id bus.MinionID) (*session, error) {
-	key, _ := b.node.Keys.Get(id)
-	if key.State != bus.KeyAccepted {
+func (b *Bridge) session(id subject.MinionID) (*session, error) {
+	key, _ := b.Keys.Get(id)
+	if key.State != subject.KeyAccepted {
 		return nil, fmt.Errorf("its key is %s", key.State)
 	}
-	pem, secret := key.PEM(b.node.Name), b.node.Secret()
+	pem, secret := key.PEM(b.Members.Name), b.Secret()
 	if cached, ok := b.sessions.Load(id); ok {
 		if s := cached.(*session); s.public.PEM == pem && s.secret == secret {
 			return s, nil
@@ -73,8 +74,8 @@ type fleetKey struct {
 	signatures sync.Map // *keyring.Key to its X9.31 signature of the digest
 }
 
-func (b *Bridge) fleetKey(epoch bus.Epoch) *fleetKey {
-	secret := b.node.Secret()
+func (b *Bridge) fleetKey(epoch subject.Epoch) *fleetKey {
+	secret := b.Secret()
 	for {
 		old := b.fleet.Load()
 		if old != nil && old.serial >= epoch.Serial && old.secret == secret {
@@ -94,7 +95,7 @@ func (b *Bridge) fleetKey(epoch bus.Epoch) *fleetKey {
 }
 
 func (b *Bridge) currentFleetKey(ctx context.Context) (key *fleetKey, stale bool, err error) {
-	epoch, err := bus.FleetEpoch.Call(ctx, b.conn, bus.None{})
+	epoch, err := subject.FleetEpoch.Call(ctx, b.conn, rpc.None{})
 	if err != nil {
 		return nil, false, err
 	}
@@ -113,10 +114,10 @@ func (k *fleetKey) signedBy(master *keyring.Key) ([]byte, error) {
 }
 
 // pinnedKey returns the master key that a minion trusts. There is a choice only during a rotation.
-func (b *Bridge) pinnedKey(id bus.MinionID) *keyring.Key {
+func (b *Bridge) pinnedKey(id subject.MinionID) *keyring.Key {
 	keys := b.ring.Keys()
-	if id, _ = bus.SyndicOf(id); len(keys) > 1 {
-		if pin, _ := b.node.Pins.Get(id); pin.Fingerprint == keys[1].Fingerprint {
+	if id, _ = subject.SyndicOf(id); len(keys) > 1 {
+		if pin, _ := b.Pins.Get(id); pin.Fingerprint == keys[1].Fingerprint {
 			return keys[1]
 		}
 	}
@@ -124,12 +125,12 @@ func (b *Bridge) pinnedKey(id bus.MinionID) *keyring.Key {
 }
 
 // keyChanged drops the connections of a minion whose key has gone or been replaced.
-func (b *Bridge) keyChanged(id bus.MinionID) {
-	key, _ := b.node.Keys.Get(id)
-	if key.State != bus.KeyAccepted {
+func (b *Bridge) keyChanged(id subject.MinionID) {
+	key, _ := b.Keys.Get(id)
+	if key.State != subject.KeyAccepted {
 		b.sessions.Delete(id)
 	}
-	for _, name := range []bus.MinionID{id, bus.Relay(id)} {
-		b.subscribers.dropUnless(name, func(s *subscriber) bool { return key.State == bus.KeyAccepted && s.pem == key.PEM(b.node.Name) })
+	for _, name := range []subject.MinionID{id, subject.Relay(id)} {
+		b.subscribers.dropUnless(name, func(s *subscriber) bool { return key.State == subject.KeyAccepted && s.pem == key.PEM(b.Members.Name) })
 	}
 }

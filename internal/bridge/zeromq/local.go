@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
@@ -32,9 +32,9 @@ func (b *Bridge) publishLocal(ctx context.Context, p *peer, load wire.Raw) (wire
 		b.warnings.Warn(b.log, "publish "+p.address, "refused a job from another host: use salt-api", "address", p.address, "refused", loglimit.RefusedRequest)
 		return wire.Marshal(value.NewDict("error", value.NewDict("name", "AuthenticationError", "message", "Authentication error occurred."))), nil
 	}
-	if err := bus.CheckJobSize(load); err != nil {
+	if err := subject.CheckJobSize(load); err != nil {
 		b.warnings.Warn(b.log, "large job", "refused a job of Salt's LocalClient", "error", err, "refused", loglimit.RefusedRequest)
 		return wire.Marshal(value.NewDict("error", err.Error())), nil
 	}
-	return bus.PublishLocal.Call(ctx, b.conn, bus.LocalRequest{From: p.address, Load: load})
+	return subject.PublishLocal.Call(ctx, b.conn, subject.LocalRequest{From: p.address, Load: load})
 }

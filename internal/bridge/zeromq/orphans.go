@@ -2,10 +2,9 @@ package zeromq
 
 import (
 	"context"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"slices"
 	"time"
-
-	"github.com/natron-salt/natron/internal/bus"
 )
 
 // orphanTimeout is how long another bridge has to name its orphans.
@@ -14,7 +13,7 @@ const orphanTimeout = time.Second
 // spareRestarted keeps a job from minions that may have run it at another master, before they were identified there.
 // Such a minion has a connection newer than the job, from the address of one that closed without a name.
 // If that master does not answer, all the connections that it wrote to unnamed count as closed.
-func (b *Bridge) spareRestarted(ctx context.Context, jid bus.JID, grant bus.Grant, published, deadline time.Time) {
+func (b *Bridge) spareRestarted(ctx context.Context, jid subject.JID, grant subject.Grant, published, deadline time.Time) {
 	a := &b.subscribers
 	for bridge, addresses := range grant.Blind {
 		newer := a.openedSince(published, grant.Minions, addresses)
@@ -22,14 +21,14 @@ func (b *Bridge) spareRestarted(ctx context.Context, jid bus.JID, grant bus.Gran
 			continue
 		}
 		asking, cancel := context.WithTimeout(ctx, orphanTimeout)
-		if closed, err := bus.Orphans.CallNode(asking, b.conn, bridge, jid); err == nil {
+		if closed, err := subject.Orphans.CallNode(asking, b.conn, bridge, jid); err == nil {
 			addresses = closed
 		}
 		cancel()
 		a.mu.Lock()
 		for _, s := range newer {
 			if slices.Contains(addresses, s.address) {
-				s.blind = merged(s.blind, map[bus.JID]time.Time{jid: deadline})
+				s.blind = merged(s.blind, map[subject.JID]time.Time{jid: deadline})
 			}
 		}
 		a.mu.Unlock()
@@ -37,7 +36,7 @@ func (b *Bridge) spareRestarted(ctx context.Context, jid bus.JID, grant bus.Gran
 }
 
 // openedSince returns the connections of some minions that were opened after a time, from one of some addresses.
-func (a *subscribers) openedSince(since time.Time, ids []bus.MinionID, addresses []string) (newer []*subscriber) {
+func (a *subscribers) openedSince(since time.Time, ids []subject.MinionID, addresses []string) (newer []*subscriber) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, id := range ids {
@@ -50,7 +49,7 @@ func (a *subscribers) openedSince(since time.Time, ids []bus.MinionID, addresses
 	return newer
 }
 
-func (a *subscribers) orphansOf(_ context.Context, jid bus.JID) (addresses []string, _ error) {
+func (a *subscribers) orphansOf(_ context.Context, jid subject.JID) (addresses []string, _ error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for address, jobs := range a.orphans {

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/protocol/zmtp"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -32,7 +32,7 @@ func (b *Bridge) probe(ctx context.Context, s *subscriber) {
 			b.subscribers.mu.Unlock()
 			envelope, err := b.envelope(fleet.Seal("", wire.Marshal(value.NewDict(
 				"fun", "test.ping", "arg", value.NewList(), "tgt", "*", "tgt_type", "glob", "ret", "", "user", "natron",
-				"jid", bus.QuietJID(bus.QuietProbe, b.node.Boot, s.token),
+				"jid", subject.QuietJID(subject.QuietProbe, b.Members.Boot, s.token),
 			))), master)
 			if err == nil {
 				s.send(outgoing{framed: frame(topic, filtered, envelope)})
@@ -46,14 +46,14 @@ func (b *Bridge) probe(ctx context.Context, s *subscriber) {
 }
 
 // probed names the connection that a probe went to.
-func (b *Bridge) probed(answer bus.Answer) {
-	_, _, token := bus.ParseQuietJID(answer.JID)
-	key, _ := b.node.Keys.Get(answer.Minion)
+func (b *Bridge) probed(answer subject.Answer) {
+	_, _, token := subject.ParseQuietJID(answer.JID)
+	key, _ := b.Keys.Get(answer.Minion)
 	name := answer.Minion
 	if answer.Relayed {
-		name = bus.Relay(name)
+		name = subject.Relay(name)
 	}
-	if s := b.subscribers.name(token, name, key.PEM(b.node.Name)); s != nil {
+	if s := b.subscribers.name(token, name, key.PEM(b.Members.Name)); s != nil {
 		b.connections.trust(s.peer)
 		b.keyChanged(answer.Minion) // in case its key went in the meantime
 	}
@@ -68,7 +68,7 @@ func (b *Bridge) maintain(ctx context.Context, round int) {
 	}
 	const shares = uint64(heartbeat / time.Second)
 	now, ping := time.Now(), outgoing{framed: zmtp.PingFrame(0)}
-	expired := func(_ bus.JID, deadline time.Time) bool { return now.After(deadline) }
+	expired := func(_ subject.JID, deadline time.Time) bool { return now.After(deadline) }
 	a := &b.subscribers
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -87,7 +87,7 @@ func (b *Bridge) maintain(ctx context.Context, round int) {
 		}
 	}
 	maps.DeleteFunc(a.signIns, func(_ string, at time.Time) bool { return now.Sub(at) > probeRetry })
-	maps.DeleteFunc(a.orphans, func(_ string, jobs map[bus.JID]time.Time) bool {
+	maps.DeleteFunc(a.orphans, func(_ string, jobs map[subject.JID]time.Time) bool {
 		maps.DeleteFunc(jobs, expired)
 		return len(jobs) == 0
 	})

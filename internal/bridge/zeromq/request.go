@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/bufpool"
@@ -69,7 +69,7 @@ func hungUp(err error) bool {
 }
 
 // refuse logs why a request failed a check, and returns Salt's reply to that.
-func (b *Bridge) refuse(p *peer, id bus.MinionID, why string) wire.Raw {
+func (b *Bridge) refuse(p *peer, id subject.MinionID, why string) wire.Raw {
 	b.warnings.Warn(b.log, "refused "+p.address, "refused a request", "minion", id[:min(len(id), wire.MaxIDLength)], "address", p.address, "reason", why, "refused", loglimit.RefusedRequest)
 	return wire.Marshal(wire.BadLoad)
 }
@@ -131,7 +131,7 @@ func (b *Bridge) answerClear(ctx context.Context, p *peer, raw wire.Raw, tooOld 
 		return b.refuse(p, id, tooLargeForClear), nil
 	case tooOld:
 		if cmd == "_auth" && wire.ValidID(id) {
-			b.report(id, p, bus.OldProtocol, false)
+			b.report(id, p, subject.OldProtocol, false)
 		}
 		return b.refuse(p, id, "its protocol is too old: upgrade the minion, or lower minimum_auth_version to 2"), nil
 	case cmd == "_auth":
@@ -205,7 +205,7 @@ func (b *Bridge) openShared(envelope wire.Fields, fleet *wire.Key) (*request, er
 	if err != nil {
 		return nil, err
 	}
-	if lane := b.lanes.of[bus.Command(r.load.Text("cmd"))]; !r.load.Has("id") && (lane == b.lanes.files || lane == b.lanes.listings) {
+	if lane := b.lanes.of[subject.Command(r.load.Text("cmd"))]; !r.load.Has("id") && (lane == b.lanes.files || lane == b.lanes.listings) {
 		return r, nil
 	}
 	if r.session, err = b.session(r.load.Text("id")); err == nil && tok != nil && !r.session.proves(tok) {

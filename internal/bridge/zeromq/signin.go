@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -28,7 +28,7 @@ func (b *Bridge) withRSA(ctx context.Context, p *peer, work func() error) error 
 
 // signIn is one _auth request.
 type signIn struct {
-	id    bus.MinionID
+	id    subject.MinionID
 	nonce wire.Raw
 	token []byte
 	enc   wire.EncAlgo
@@ -55,25 +55,25 @@ func (b *Bridge) signIn(ctx context.Context, p *peer, load wire.Fields) (reply w
 	if !load.Get("id").IsText() || !load.Get("pub").IsText() || !in.nonce.IsText() {
 		return b.refuse(p, "", "a sign-in lacks id, pub or nonce"), nil
 	}
-	verdict := bus.SignInVerdict{Act: bus.ActReject}
+	verdict := subject.SignInVerdict{Act: subject.ActReject}
 	if !wire.ValidID(in.id) {
 		b.warnings.Warn(b.log, "id "+p.address, "refused a sign-in: give the minion an id of 1 to 255 bytes of UTF-8, without slashes", "address", p.address, "refused", loglimit.RefusedSignIn)
 	} else if public, bad := wire.ParsePublicKey(load.Text("pub")); bad != nil {
 		b.warnings.Warn(b.log, "key "+p.address, "refused a sign-in: make a new key on the minion", "minion", in.id, "address", p.address, "error", bad, "refused", loglimit.RefusedSignIn)
-	} else if verdict, err = bus.SignIn.Call(ctx, b.conn, bus.SignInRequest{Minion: in.id, PEM: public.PEM, Grains: load.Get("autosign_grains")}); err != nil {
+	} else if verdict, err = subject.SignIn.Call(ctx, b.conn, subject.SignInRequest{Minion: in.id, PEM: public.PEM, Grains: load.Get("autosign_grains")}); err != nil {
 		return nil, err
 	}
 	err = b.withRSA(ctx, p, func() (err error) {
 		master, body := b.pinnedKey(in.id), value.NewDict()
 		switch verdict.Act {
-		case bus.ActAccept:
+		case subject.ActAccept:
 			if master, body, err = b.welcome(p, in, verdict.Epoch); err != nil {
 				return err
 			}
-		case bus.ActFull:
+		case subject.ActFull:
 			body.Set("ret", "full")
 		default:
-			body.Set("ret", verdict.Act == bus.ActPend)
+			body.Set("ret", verdict.Act == subject.ActPend)
 		}
 		body.Set("nonce", in.nonce)
 		signed := []byte(wire.Marshal(body))
@@ -85,15 +85,15 @@ func (b *Bridge) signIn(ctx context.Context, p *peer, load wire.Fields) (reply w
 }
 
 // welcome makes the answer to an accepted sign-in.
-func (b *Bridge) welcome(p *peer, in signIn, epoch bus.Epoch) (*keyring.Key, *value.Dict, error) {
+func (b *Bridge) welcome(p *peer, in signIn, epoch subject.Epoch) (*keyring.Key, *value.Dict, error) {
 	s, err := b.session(in.id)
 	if err != nil {
 		return nil, nil, err
 	}
 	master, token := b.answeringKey(in)
-	trouble := bus.NoTrouble
+	trouble := subject.NoTrouble
 	if in.token != nil && token == nil {
-		trouble = bus.OtherMasterKey
+		trouble = subject.OtherMasterKey
 	} else {
 		b.subscribers.signedIn(p.address)
 	}
@@ -147,9 +147,9 @@ func (b *Bridge) proved(ctx context.Context, p *peer, s *session) error {
 	if !s.unproved.Swap(false) {
 		return nil
 	}
-	b.report(s.id, p, bus.NoTrouble, true)
+	b.report(s.id, p, subject.NoTrouble, true)
 	if offered := s.offered.Load(); len(b.ring.Keys()) > 1 && offered != b.pinnedKey(s.id) {
-		return b.node.Pins.Put(ctx, s.id, bus.Pin{Fingerprint: offered.Fingerprint})
+		return b.Pins.Put(ctx, s.id, subject.Pin{Fingerprint: offered.Fingerprint})
 	}
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/protocol/zmtp"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
@@ -37,12 +37,12 @@ type subscriber struct {
 	// Under audience.mu:
 	topics    []string
 	opened    time.Time
-	minion    bus.MinionID // "" until a probe has come back; for a stock syndic, its bus.Relay
+	minion    subject.MinionID // "" until a probe has come back; for a stock syndic, its bus.Relay
 	pem       string
 	probes    int
 	lastProbe time.Time
-	wake      bool                  // to be probed again, so that it fetches the new fleet key
-	blind     map[bus.JID]time.Time // the jobs written while it had no name, and their deadlines
+	wake      bool                      // to be probed again, so that it fetches the new fleet key
+	blind     map[subject.JID]time.Time // the jobs written while it had no name, and their deadlines
 
 	mu      sync.Mutex
 	outbox  []outgoing
@@ -57,7 +57,7 @@ type outgoing struct {
 }
 
 func (b *Bridge) serveSubscriber(ctx context.Context, p *peer) error {
-	s := &subscriber{peer: p, token: bus.NewQuietToken()}
+	s := &subscriber{peer: p, token: subject.NewQuietToken()}
 	p.conn.IdleTimeout = silenceLimit
 	defer b.subscribers.leave(s)
 	for {

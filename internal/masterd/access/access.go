@@ -17,41 +17,57 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
+
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Sites   *cluster.Sites
+	Events  *cluster.Events
+	Budget  *cluster.Budget
+	Secret  func() keyring.Secret
+	Keys    cluster.Keys
+	Grains  *store.Table[wire.Raw]
+	Pillars *store.Table[[]byte]
+	Tokens  *store.Table[subject.Token]
+}
 
 // Service is the access service.
 type Service struct {
 	cfg    *config.Master
 	policy *Policy
-	node   *bus.Node
-	conn   *bus.Conn
+	Deps
+	conn   *rpc.Conn
 	log    hclog.Logger
-	tokens *bus.Table[bus.Token]
+	tokens *store.Table[subject.Token]
 	news   news
 }
 
 // New subscribes.
-func New(policy *Policy, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
-	s := &Service{cfg: policy.cfg, policy: policy, node: node, conn: conn, log: log, tokens: node.Tokens()}
+func New(policy *Policy, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
+	s := &Service{cfg: policy.cfg, policy: policy, Deps: deps, conn: conn, log: log, tokens: deps.Tokens}
 	for _, warning := range policy.Warnings() {
 		log.Warn(warning)
 	}
-	s.news.watch(node)
+	s.news.watch(deps)
 	return s, errors.Join(
-		bus.Authorize.Serve(conn, 256, s.authorize),
-		bus.Reachable.Serve(conn, 64, s.reachable),
-		bus.RunFor.Serve(conn, 1024, s.runFor),
-		bus.ReadViews.Serve(conn, 1024, s.readViews),
-		bus.FindPlace.Serve(conn, 16, node.Resume),
-		bus.FireHook.Serve(conn, 256, s.fireHook),
+		subject.Authorize.Serve(conn, 256, s.authorize),
+		subject.Reachable.Serve(conn, 64, s.reachable),
+		subject.RunFor.Serve(conn, 1024, s.runFor),
+		subject.ReadViews.Serve(conn, 1024, s.readViews),
+		subject.FindPlace.Serve(conn, 16, deps.Events.Resume),
+		subject.FireHook.Serve(conn, 256, s.fireHook),
 	)
 }
 
-func (s *Service) authorize(ctx context.Context, request bus.AccessRequest) (bus.Permission, error) {
+func (s *Service) authorize(ctx context.Context, request subject.AccessRequest) (subject.Permission, error) {
 	permission, err := s.judge(ctx, request)
 	if permission.Refusal != "" {
 		action := strings.Join(request.Functions, ",")
@@ -60,13 +76,13 @@ func (s *Service) authorize(ctx context.Context, request bus.AccessRequest) (bus
 		} else {
 			action = fmt.Sprintf("%.200s on %s", action, value.Str(request.Target.Expression.Value()))
 		}
-		s.audit(ctx, bus.RefusalEntry(request.Caller, action, permission.Refusal))
+		s.audit(ctx, subject.RefusalEntry(request.Caller, action, permission.Refusal))
 	}
 	return permission, err
 }
 
-func (s *Service) audit(ctx context.Context, entry bus.AuditEntry) {
-	if _, err := bus.Audit.Call(ctx, s.conn, entry); err != nil {
+func (s *Service) audit(ctx context.Context, entry subject.AuditEntry) {
+	if _, err := subject.Audit.Call(ctx, s.conn, entry); err != nil {
 		s.log.Error("an entry is missing from the audit trail", "kind", entry.Kind, "error", err)
 	}
 }
@@ -78,11 +94,11 @@ func formOf(wheel bool) string {
 	return formRunner
 }
 
-func refuse(format string, args ...any) (bus.Permission, error) {
-	return bus.Permission{Refusal: fmt.Sprintf(format, args...)}, nil
+func refuse(format string, args ...any) (subject.Permission, error) {
+	return subject.Permission{Refusal: fmt.Sprintf(format, args...)}, nil
 }
 
-func (s *Service) judge(ctx context.Context, request bus.AccessRequest) (permission bus.Permission, err error) {
+func (s *Service) judge(ctx context.Context, request subject.AccessRequest) (permission subject.Permission, err error) {
 	caller := request.Caller
 	if !request.Runner && s.policy.bars(caller) {
 		return refuse("publisher_acl_blacklist bars the user %s", caller.User)
@@ -90,7 +106,7 @@ func (s *Service) judge(ctx context.Context, request bus.AccessRequest) (permiss
 	if i := slices.IndexFunc(request.Functions, func(name string) bool { return barred(s.policy.barredCalls, name) }); i >= 0 && !request.Runner {
 		return refuse("publisher_acl_blacklist bars %.100s", request.Functions[i])
 	}
-	if caller.Trusted() || caller.Login == bus.LoginSudo && (request.Runner || !s.cfg.SudoACL || len(s.policy.publisher) == 0) {
+	if caller.Trusted() || caller.Login == subject.LoginSudo && (request.Runner || !s.cfg.SudoACL || len(s.policy.publisher) == 0) {
 		return permission, nil
 	}
 	rules, option := s.policy.rules(caller, request.Runner)
@@ -128,11 +144,11 @@ func (s *Service) judge(ctx context.Context, request bus.AccessRequest) (permiss
 		if f := s.fleet(ctx); f.oneCovers(allowing, request.Matched) {
 			continue
 		} else if f.err != nil {
-			return bus.Permission{}, f.err
+			return subject.Permission{}, f.err
 		}
 		switch own, err := s.asksAfterOwnJob(ctx, request, c); {
 		case err != nil:
-			return bus.Permission{}, err
+			return subject.Permission{}, err
 		case own:
 		case len(allowing) > 0:
 			return refuse("%s grants %.100s to %s, but in no one entry on all the minions of this target", option, name, who)
@@ -144,29 +160,29 @@ func (s *Service) judge(ctx context.Context, request bus.AccessRequest) (permiss
 }
 
 // oneCovers reports whether a single grant holds for all the minions. As in Salt, two do not add up.
-func (f *fleet) oneCovers(grants rights, ids []bus.MinionID) bool {
+func (f *fleet) oneCovers(grants rights, ids []subject.MinionID) bool {
 	return slices.ContainsFunc(grants, func(g grant) bool {
-		return !slices.ContainsFunc(ids, func(id bus.MinionID) bool { return !f.covers(g, id) })
+		return !slices.ContainsFunc(ids, func(id subject.MinionID) bool { return !f.covers(g, id) })
 	})
 }
 
 // asksAfterOwnJob reports whether a call only asks the minions of the caller's own
 // job whether it is running. Salt lets anyone ask about any job, which shows its arguments.
-func (s *Service) asksAfterOwnJob(ctx context.Context, request bus.AccessRequest, c call) (bool, error) {
+func (s *Service) asksAfterOwnJob(ctx context.Context, request subject.AccessRequest, c call) (bool, error) {
 	if c.name != "saltutil.find_job" {
 		return false, nil
 	}
-	job, err := bus.GetJob.Call(ctx, s.conn, jidOf(c.readings()[0]))
-	return job != nil && job.Caller.Is(request.Caller) && !slices.ContainsFunc(request.Matched, func(id bus.MinionID) bool {
+	job, err := subject.GetJob.Call(ctx, s.conn, jidOf(c.readings()[0]))
+	return job != nil && job.Caller.Is(request.Caller) && !slices.ContainsFunc(request.Matched, func(id subject.MinionID) bool {
 		_, found := slices.BinarySearch(job.Minions, id)
 		return !found
 	}), err
 }
 
-func (s *Service) reachable(ctx context.Context, reach bus.Reach) ([]bus.MinionID, error) {
+func (s *Service) reachable(ctx context.Context, reach subject.Reach) ([]subject.MinionID, error) {
 	rules, _ := s.policy.rules(reach.Caller, false)
 	held, f := rightsOf(rules), s.fleet(ctx)
-	reached := slices.DeleteFunc(reach.Minions, func(id bus.MinionID) bool { return !held.cover(f, id) })
+	reached := slices.DeleteFunc(reach.Minions, func(id subject.MinionID) bool { return !held.cover(f, id) })
 	return reached, f.err
 }
 
@@ -174,19 +190,19 @@ func (s *Service) reachable(ctx context.Context, reach bus.Reach) ([]bus.MinionI
 const hookPause = time.Minute
 
 // fireHook fires a webhook's event for a user whom external_auth names, even with no grants, or for anyone if hooks are open.
-func (s *Service) fireHook(ctx context.Context, hook bus.Hook) (denial bus.Denial, err error) {
+func (s *Service) fireHook(ctx context.Context, hook subject.Hook) (denial subject.Denial, err error) {
 	caller := hook.Caller
 	if rules, option := s.policy.rules(caller, false); caller.Login != "" && len(rules) == 0 {
 		denial.Reason = fmt.Sprintf("%s has no entry for the user %s: an empty list is enough for webhooks", option, caller.User)
-	} else if !s.node.Afford("webhooks "+caller.Login+" "+caller.User, len(hook.Event.Data)) {
-		denial = bus.Denial{Reason: "webhooks are over their share of the store: send less, or raise bus.max_size", RetryAfter: hookPause}
+	} else if !s.Budget.Afford("webhooks "+caller.Login+" "+caller.User, len(hook.Event.Data)) {
+		denial = subject.Denial{Reason: "webhooks are over their share of the store: send less, or raise bus.max_size", RetryAfter: hookPause}
 	}
 	if denial.Reason != "" {
-		s.audit(ctx, bus.RefusalEntry(caller, hook.Event.Tag, denial.Reason))
+		s.audit(ctx, subject.RefusalEntry(caller, hook.Event.Tag, denial.Reason))
 		return denial, nil
 	}
-	if _, err = bus.FireEvent.Call(ctx, s.conn, hook.Event); err == nil {
-		s.audit(ctx, bus.NewAuditEntry(bus.AuditHook, caller, "tag", hook.Event.Tag))
+	if _, err = subject.FireEvent.Call(ctx, s.conn, hook.Event); err == nil {
+		s.audit(ctx, subject.NewAuditEntry(subject.AuditHook, caller, "tag", hook.Event.Tag))
 	}
 	return denial, err
 }

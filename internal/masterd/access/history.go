@@ -5,16 +5,16 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // runFor runs a runner for a user. The results of the jobs runners hold other people's
 // jobs, so they are narrowed here, and again whenever someone reads the stored result.
-func (s *Service) runFor(ctx context.Context, request bus.RunnerCall) (bus.RunnerResult, error) {
+func (s *Service) runFor(ctx context.Context, request subject.RunnerCall) (subject.RunnerResult, error) {
 	request.Unrecorded = !request.Wheel && strings.HasPrefix(request.Function, "auth.") // their arguments are secrets
-	result, err := bus.RunRunner.Call(ctx, s.conn, request)
+	result, err := subject.RunRunner.Call(ctx, s.conn, request)
 	j := &job{form: formOf(request.Wheel), calls: []call{newCall(request.Function, request.Args)}}
 	if err != nil || request.Async || result.Failed || !readsJobs(j) {
 		return result, err
@@ -27,7 +27,7 @@ func (s *Service) runFor(ctx context.Context, request bus.RunnerCall) (bus.Runne
 		result.Notes = []string{"this shows your own jobs, and of others what your grants cover"}
 	}
 	if v.err != nil {
-		return bus.RunnerResult{}, v.err
+		return subject.RunnerResult{}, v.err
 	}
 	return result, nil
 }
@@ -91,7 +91,7 @@ func unknownJob() *value.Dict {
 }
 
 // entry narrows the description of a job in place, and reports whether the viewer sees the job at all.
-func (v *visibility) entry(jid bus.JID, entry *value.Dict, depth int) bool {
+func (v *visibility) entry(jid subject.JID, entry *value.Dict, depth int) bool {
 	j := v.job(jid)
 	seen, whole, visible := v.minionsOf(j)
 	if v.partial = v.partial || !whole; !visible || entry == nil {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -132,7 +132,7 @@ func (p *Policy) Warnings() (warnings []string) {
 }
 
 // rules returns the rules that apply to a caller, and the option that holds them.
-func (p *Policy) rules(caller bus.Caller, onMaster bool) (applying []rule, option string) {
+func (p *Policy) rules(caller subject.Caller, onMaster bool) (applying []rule, option string) {
 	keep := func(rules []rule, applies func(rule) bool) {
 		for _, r := range rules {
 			if r.group && slices.Contains(caller.Groups, r.who.text) || !r.group && applies(r) {
@@ -148,7 +148,7 @@ func (p *Policy) rules(caller bus.Caller, onMaster bool) (applying []rule, optio
 	case caller.Minion != "":
 		keep(p.peer, isPeer)
 		return applying, "peer"
-	case caller.Login == bus.LoginLocal || caller.Login == bus.LoginSudo:
+	case caller.Login == subject.LoginLocal || caller.Login == subject.LoginSudo:
 		keep(p.publisher, func(r rule) bool {
 			matched, _ := r.who.match(realName(caller))
 			return matched
@@ -172,8 +172,8 @@ func (p *Policy) supplied(grants wire.Raw) (r rule, err error) {
 	return r, err
 }
 
-func realName(caller bus.Caller) string {
-	if caller.Login == bus.LoginSudo {
+func realName(caller subject.Caller) string {
+	if caller.Login == subject.LoginSudo {
 		return strings.TrimPrefix(caller.User, "sudo_")
 	}
 	return caller.User
@@ -181,7 +181,7 @@ func realName(caller bus.Caller) string {
 
 // bars reports whether publisher_acl_blacklist keeps a user from running jobs.
 // A directory takes a name in any case, so its lower case is barred too.
-func (p *Policy) bars(caller bus.Caller) bool {
+func (p *Policy) bars(caller subject.Caller) bool {
 	return caller.User != "" && (barred(p.barredUsers, caller.User) ||
 		caller.Login == "ldap" && barred(p.barredUsers, strings.ToLower(caller.User)))
 }
@@ -189,7 +189,7 @@ func (p *Policy) bars(caller bus.Caller) bool {
 // Named returns those of a user's groups that the list for a kind of login names.
 func (p *Policy) Named(login string, groups []string) (named []string) {
 	rules := p.external[login]
-	if login == bus.LoginLocal {
+	if login == subject.LoginLocal {
 		rules = p.publisher
 	}
 	for _, r := range rules {
@@ -214,7 +214,7 @@ func (p *Policy) CheckSupplied(grants wire.Raw) error {
 }
 
 // Perms returns a caller's grants as they are written, in the order of salt-api's login reply.
-func (p *Policy) Perms(caller bus.Caller) *value.List {
+func (p *Policy) Perms(caller subject.Caller) *value.List {
 	var perms []any
 	rules, _ := p.rules(caller, false)
 	for _, r := range rules {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/target"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -17,30 +17,29 @@ import (
 type fleet struct {
 	ctx   context.Context
 	s     *Service
-	known map[bus.MinionID]target.Minion
-	below map[string][]bus.MinionID // by target
+	known map[subject.MinionID]target.Minion
+	below map[string][]subject.MinionID // by target
 	err   error
 }
 
 func (s *Service) fleet(ctx context.Context) *fleet {
-	return &fleet{ctx: ctx, s: s, known: map[bus.MinionID]target.Minion{}, below: map[string][]bus.MinionID{}}
+	return &fleet{ctx: ctx, s: s, known: map[subject.MinionID]target.Minion{}, below: map[string][]subject.MinionID{}}
 }
 
-func (f *fleet) minion(id bus.MinionID) target.Minion {
+func (f *fleet) minion(id subject.MinionID) target.Minion {
 	m, ok := f.known[id]
 	if ok {
 		return m
 	}
-	node := f.s.node
 	if m.ID = id; f.s.cfg.MinionDataCache {
 		m.Grains = sync.OnceValue(func() *value.Dict {
-			raw, _ := node.Grains.Get(id)
+			raw, _ := f.s.Grains.Get(id)
 			grains, _ := raw.Value().(*value.Dict)
 			return grains
 		})
 		m.Pillar = sync.OnceValue(func() *value.Dict {
-			sealed, _ := node.Pillars.Get(id)
-			raw, _ := node.Secret().Open(id, sealed)
+			sealed, _ := f.s.Pillars.Get(id)
+			raw, _ := f.s.Secret().Open(id, sealed)
 			pillar, _ := wire.Raw(raw).Value().(*value.Dict)
 			return pillar
 		})
@@ -50,15 +49,15 @@ func (f *fleet) minion(id bus.MinionID) target.Minion {
 }
 
 // covers reports whether a grant's target holds a minion, by the name under which jobs show it. No data, no match.
-func (f *fleet) covers(g grant, name bus.MinionID) bool {
+func (f *fleet) covers(g grant, name subject.MinionID) bool {
 	if g.scope != "" || g.target == nil {
 		return g.scope == ""
 	}
-	sites := f.s.node.Sites
+	sites := f.s.Sites
 	switch id, site := sites.Find(name); {
 	case site != sites.Own() || g.namesSites:
 		return f.coversBySite(g, sites.Name(id, site))
-	case !f.s.node.Accepted(id):
+	case !f.s.Keys.Accepted(id):
 		return false
 	case g.target.ByIDAlone():
 		return g.target.Matches(target.Minion{ID: id})
@@ -69,11 +68,11 @@ func (f *fleet) covers(g grant, name bus.MinionID) bool {
 
 // coversBySite asks the inventory, for which a site's minion matches only where the target
 // names its site. So a grant for web1 never reaches the web1 of a site below.
-func (f *fleet) coversBySite(g grant, name bus.MinionID) bool {
+func (f *fleet) coversBySite(g grant, name subject.MinionID) bool {
 	matched, asked := f.below[g.expression]
 	if !asked && f.err == nil {
-		var found bus.Resolution
-		found, f.err = bus.Resolve.Call(f.ctx, f.s.conn, bus.Selection{Target: bus.Target{Expression: wire.Marshal(g.expression), Type: "compound"}, Named: true})
+		var found subject.Resolution
+		found, f.err = subject.Resolve.Call(f.ctx, f.s.conn, subject.Selection{Target: subject.Target{Expression: wire.Marshal(g.expression), Type: "compound"}, Named: true})
 		matched, f.below[g.expression] = found.Matched, found.Matched
 	}
 	_, found := slices.BinarySearch(matched, name)
@@ -110,7 +109,7 @@ func (r rights) everywhere() bool {
 	return slices.ContainsFunc(r, func(g grant) bool { return g.scope == "" && g.target == nil })
 }
 
-func (r rights) cover(f *fleet, id bus.MinionID) bool {
+func (r rights) cover(f *fleet, id subject.MinionID) bool {
 	return slices.ContainsFunc(r, func(g grant) bool { return f.covers(g, id) })
 }
 
@@ -156,7 +155,7 @@ func callsOf(functions, args wire.Raw) (calls []call) {
 }
 
 // jidOf returns the job that a call of jobs.lookup_jid, saltutil.find_job or their like asks about.
-func jidOf(args function.Args) bus.JID {
+func jidOf(args function.Args) subject.JID {
 	if len(args.Positional) > 0 {
 		return value.Str(args.Positional[0])
 	}

@@ -6,28 +6,28 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // records looks jobs up for the length of one request.
 type records struct {
 	*fleet
-	jobs map[bus.JID]*job
+	jobs map[subject.JID]*job
 }
 
 func (s *Service) records(ctx context.Context) *records {
-	return &records{fleet: s.fleet(ctx), jobs: map[bus.JID]*job{}}
+	return &records{fleet: s.fleet(ctx), jobs: map[subject.JID]*job{}}
 }
 
 // job is a stored job, with its functions read.
 type job struct {
-	bus.Job
+	subject.Job
 	form  string // "" for a job on minions
 	calls []call
 }
 
-func newJob(record *bus.Job) *job {
+func newJob(record *subject.Job) *job {
 	if record == nil {
 		return nil
 	}
@@ -39,11 +39,11 @@ func newJob(record *bus.Job) *job {
 }
 
 // job returns nil for an unknown job.
-func (r *records) job(jid bus.JID) *job {
+func (r *records) job(jid subject.JID) *job {
 	j, known := r.jobs[jid]
 	if !known && r.err == nil {
-		var record *bus.Job
-		record, r.err = bus.GetJob.Call(r.ctx, r.s.conn, jid)
+		var record *subject.Job
+		record, r.err = subject.GetJob.Call(r.ctx, r.s.conn, jid)
 		j = newJob(record)
 		r.jobs[jid] = j
 	}
@@ -53,9 +53,9 @@ func (r *records) job(jid bus.JID) *job {
 // recordTimeout is how long the first event of a runner waits for the record that is written just after it.
 const recordTimeout = 250 * time.Millisecond
 
-func (r *records) await(jid bus.JID) {
+func (r *records) await(jid subject.JID) {
 	if r.job(jid) == nil && r.err == nil {
-		_, r.err = r.s.node.Events.Await(r.ctx, bus.JobSubject(jid), 0, recordTimeout)
+		_, r.err = r.s.Events.Log.Await(r.ctx, subject.JobSubject(jid), 0, recordTimeout)
 		delete(r.jobs, jid)
 	}
 }
@@ -67,7 +67,7 @@ func (r *records) await(jid bus.JID) {
 // it where they could have made the same call.
 type visibility struct {
 	*records
-	caller    bus.Caller // zero while judging for all who hold the same grants
+	caller    subject.Caller // zero while judging for all who hold the same grants
 	held      rights
 	total     rights
 	readsJobs bool
@@ -75,7 +75,7 @@ type visibility struct {
 	partial   bool // something was left out
 }
 
-func (r *records) visibility(caller bus.Caller) *visibility {
+func (r *records) visibility(caller subject.Caller) *visibility {
 	rules, _ := r.s.policy.rules(caller, false)
 	v := &visibility{records: r, caller: caller, held: rightsOf(rules)}
 	if r.s.policy.bars(caller) {
@@ -96,14 +96,14 @@ func (v *visibility) may(form, name string) bool {
 
 // of returns the test for the minions on which the viewer sees a job, which may be
 // nil. If the viewer sees all of the job, whole is set.
-func (v *visibility) of(j *job) (on func(bus.MinionID) bool, whole bool) {
-	always := func(bus.MinionID) bool { return true }
+func (v *visibility) of(j *job) (on func(subject.MinionID) bool, whole bool) {
+	always := func(subject.MinionID) bool { return true }
 	switch {
 	case v.all, j != nil && j.Caller.Is(v.caller):
 		return always, true
 	case j != nil && j.form != "":
 		whole = v.readsJobs && v.held.allowOnMaster(j.form, j.calls[0])
-		return func(bus.MinionID) bool { return whole }, whole
+		return func(subject.MinionID) bool { return whole }, whole
 	}
 	needs := []rights{v.total}
 	if j != nil && v.readsJobs {
@@ -115,23 +115,23 @@ func (v *visibility) of(j *job) (on func(bus.MinionID) bool, whole bool) {
 	if !slices.ContainsFunc(needs, func(r rights) bool { return !r.everywhere() }) {
 		return always, true
 	}
-	return func(id bus.MinionID) bool {
+	return func(id subject.MinionID) bool {
 		return !slices.ContainsFunc(needs, func(r rights) bool { return !r.cover(v.fleet, id) })
 	}, false
 }
 
 // minionsOf returns the minions on which the viewer sees a job, and whether they see it at all.
-func (v *visibility) minionsOf(j *job) (seen []bus.MinionID, whole, visible bool) {
+func (v *visibility) minionsOf(j *job) (seen []subject.MinionID, whole, visible bool) {
 	on, whole := v.of(j)
 	if j == nil || whole {
 		return nil, whole, whole
 	}
-	seen = slices.DeleteFunc(slices.Clone(j.Minions), func(id bus.MinionID) bool { return !on(id) })
+	seen = slices.DeleteFunc(slices.Clone(j.Minions), func(id subject.MinionID) bool { return !on(id) })
 	return seen, false, len(seen) > 0
 }
 
 // event returns an event's data as the viewer sees it, or nil. changed says that it is not all of it.
-func (v *visibility) event(e bus.Event) (data wire.Raw, changed bool) {
+func (v *visibility) event(e subject.Event) (data wire.Raw, changed bool) {
 	part := strings.SplitN(e.Tag+"////", "/", 6)
 	show := func(visible bool) (wire.Raw, bool) {
 		if visible {
@@ -143,7 +143,7 @@ func (v *visibility) event(e bus.Event) (data wire.Raw, changed bool) {
 	switch {
 	case v.all:
 		return show(true)
-	case strings.HasPrefix(e.Tag, bus.AuditTag):
+	case strings.HasPrefix(e.Tag, subject.AuditTag):
 		return show(false)
 	case kind == "salt/job" && (part[3] == "new" || part[3] == "publish"):
 		return v.announcement(e, v.jobOf(e))
@@ -164,7 +164,7 @@ func (v *visibility) event(e bus.Event) (data wire.Raw, changed bool) {
 	case kind == "salt/minion" && part[3] == "start", kind == "minion/refresh":
 		return show(v.held.cover(v.fleet, v.nameOf(part[2], e)))
 	case e.Sender != "" && part[0] != "syndic":
-		if id, _ := bus.Split(e.Sender); e.Via != "" && id != "" {
+		if id, _ := subject.Split(e.Sender); e.Via != "" && id != "" {
 			return show(v.total.cover(v.fleet, v.nameOf(id, e)))
 		} else if e.Via == "" {
 			return show(v.total.cover(v.fleet, e.Sender))
@@ -176,7 +176,7 @@ func (v *visibility) event(e bus.Event) (data wire.Raw, changed bool) {
 }
 
 // jobOf returns the job that an event belongs to, or nil.
-func (r *records) jobOf(e bus.Event) *job {
+func (r *records) jobOf(e subject.Event) *job {
 	part := strings.SplitN(e.Tag+"///", "/", 5)
 	if part[0] != "salt" || part[1] != "job" && part[1] != "run" && part[1] != "wheel" {
 		return nil
@@ -191,7 +191,7 @@ func (r *records) jobOf(e bus.Event) *job {
 }
 
 // announcement narrows the event that opens a job to the minions on which the viewer sees it.
-func (v *visibility) announcement(e bus.Event, j *job) (wire.Raw, bool) {
+func (v *visibility) announcement(e subject.Event, j *job) (wire.Raw, bool) {
 	seen, whole, visible := v.minionsOf(j)
 	switch {
 	case whole:
@@ -203,15 +203,15 @@ func (v *visibility) announcement(e bus.Event, j *job) (wire.Raw, bool) {
 	fields.Set("tgt", seen)
 	if fields.Set("tgt_type", "list"); fields.Has("minions") {
 		fields.Set("minions", seen)
-		fields.Set("missing", []bus.MinionID{})
+		fields.Set("missing", []subject.MinionID{})
 	}
 	return fields.Marshal(), true
 }
 
 // nameOf returns the name under which jobs show the minion of an event.
-func (v *visibility) nameOf(id bus.MinionID, e bus.Event) bus.MinionID {
+func (v *visibility) nameOf(id subject.MinionID, e subject.Event) subject.MinionID {
 	if e.Via == "" {
 		return id
 	}
-	return v.s.node.Sites.Name(id, e.Site)
+	return v.s.Sites.Name(id, e.Site)
 }

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/natron-salt/natron/internal/bus"
 )
 
 const maxViewTimeout = 30 * time.Second
@@ -19,11 +19,11 @@ type news struct {
 	changed chan struct{} // nil while nobody waits
 }
 
-func (n *news) watch(node *bus.Node) {
-	if node.Events.Watch(func(bus.Record) { n.wake() }); node.Returns != node.Events {
-		node.Returns.Watch(func(bus.Record) { n.wake() })
+func (n *news) watch(deps Deps) {
+	if deps.Events.Log.Watch(func(store.Record) { n.wake() }); deps.Events.Returns != deps.Events.Log {
+		deps.Events.Returns.Watch(func(store.Record) { n.wake() })
 	}
-	node.Tokens().Watch(func(string) { n.wake() })
+	deps.Tokens.Watch(func(string) { n.wake() })
 }
 
 func (n *news) wake() {
@@ -44,7 +44,7 @@ func (n *news) next() <-chan struct{} {
 	return n.changed
 }
 
-func (s *Service) readViews(ctx context.Context, query bus.ViewQuery) (views bus.Views, err error) {
+func (s *Service) readViews(ctx context.Context, query subject.ViewQuery) (views subject.Views, err error) {
 	changed, r := s.news.next(), s.records(ctx)
 	events, err := s.read(r, query.After, &views)
 	if err == nil && views.End == query.After && query.Timeout > 0 {
@@ -62,13 +62,13 @@ func (s *Service) readViews(ctx context.Context, query bus.ViewQuery) (views bus
 	b := viewBuilder{records: r, views: &views, events: events, whole: make([]int, len(events)), shared: map[string][]int{}, byCaller: map[string]int{}, byList: map[string]int{}}
 	for _, viewer := range query.Viewers {
 		if token, _ := s.tokens.Get(viewer.Token); viewer.Token != "" && !token.Valid() {
-			views.ListOf = append(views.ListOf, bus.ViewEnded)
+			views.ListOf = append(views.ListOf, subject.ViewEnded)
 		} else {
 			views.ListOf = append(views.ListOf, b.listOf(viewer.Caller))
 		}
 	}
 	if r.err != nil {
-		return bus.Views{}, r.err
+		return subject.Views{}, r.err
 	}
 	return views, nil
 }
@@ -78,19 +78,19 @@ const viewBytes = 1 << 20
 
 // read returns the next events, and sets End and Missed. Returns come from a log of their own under
 // job_cache: False. That one is read first, so that no return is shown before its job.
-func (s *Service) read(r *records, after bus.Place, views *bus.Views) (events []bus.PlacedEvent, err error) {
-	var returns []bus.Record
-	if s.node.Returns != s.node.Events {
-		if returns, err = s.node.Returns.Read(r.ctx, bus.Everything, after.Returns); err != nil {
+func (s *Service) read(r *records, after subject.Place, views *subject.Views) (events []subject.PlacedEvent, err error) {
+	var returns []store.Record
+	if s.Events.Returns != s.Events.Log {
+		if returns, err = s.Events.Returns.Read(r.ctx, store.Everything, after.Returns); err != nil {
 			return nil, err
 		}
 	}
-	stored, err := s.node.Events.Read(r.ctx, bus.Everything, after.Events)
+	stored, err := s.Events.Log.Read(r.ctx, store.Everything, after.Events)
 	if err != nil {
 		return nil, err
 	}
 	views.End = after
-	take := func(log *bus.Log, records []bus.Record, cursor *uint64) {
+	take := func(log *store.Log, records []store.Record, cursor *uint64) {
 		expired, failed := log.Expired(r.ctx, *cursor, records)
 		if err = cmp.Or(err, failed); failed == nil && expired > 0 {
 			views.Missed, *cursor = views.Missed+expired, *cursor+expired
@@ -101,23 +101,23 @@ func (s *Service) read(r *records, after bus.Place, views *bus.Views) (events []
 				return
 			}
 			if *cursor = record.Seq; strings.HasPrefix(record.Subject, "ev.") {
-				e, err := log.Event(r.ctx, record)
+				e, err := s.Events.Decode(r.ctx, log, record)
 				if err != nil {
 					views.Missed++
 				}
 				if e.Data != nil {
-					events, size = append(events, bus.PlacedEvent{Event: e, Place: views.End}), size+len(e.Data)
+					events, size = append(events, subject.PlacedEvent{Event: e, Place: views.End}), size+len(e.Data)
 				}
-			} else if jid := bus.JobOf(record.Subject); jid != "" && record.Subject == bus.JobSubject(jid) && r.jobs[jid] == nil {
-				var job bus.Job
+			} else if jid := subject.JobOf(record.Subject); jid != "" && record.Subject == subject.JobSubject(jid) && r.jobs[jid] == nil {
+				var job subject.Job
 				if record.Decode(&job) == nil && job.Origin != "" {
 					r.jobs[jid] = newJob(&job)
 				}
 			}
 		}
 	}
-	if take(s.node.Events, stored, &views.End.Events); s.node.Returns != s.node.Events {
-		take(s.node.Returns, returns, &views.End.Returns)
+	if take(s.Events.Log, stored, &views.End.Events); s.Events.Returns != s.Events.Log {
+		take(s.Events.Returns, returns, &views.End.Returns)
 	}
 	return events, err
 }
@@ -125,10 +125,10 @@ func (s *Service) read(r *records, after bus.Place, views *bus.Views) (events []
 // viewBuilder judges each event once for all viewers who hold the same grants, and again only for the one whose job it is.
 type viewBuilder struct {
 	*records
-	views    *bus.Views
-	events   []bus.PlacedEvent
+	views    *subject.Views
+	events   []subject.PlacedEvent
 	whole    []int            // for each event, 1 more than its index in views.Events, once it is there unchanged
-	owners   []bus.Caller     // for each event
+	owners   []subject.Caller // for each event
 	shared   map[string][]int // by grants: for each event, its index in views.Events, or hidden
 	byCaller map[string]int
 	byList   map[string]int
@@ -136,7 +136,7 @@ type viewBuilder struct {
 
 const hidden = -1
 
-func (b *viewBuilder) listOf(caller bus.Caller) int {
+func (b *viewBuilder) listOf(caller subject.Caller) int {
 	identity := strings.Join(append([]string{caller.Login, caller.User, string(caller.Grants)}, caller.Groups...), "\x00")
 	if index, ok := b.byCaller[identity]; ok {
 		return index
@@ -161,7 +161,7 @@ func (b *viewBuilder) listOf(caller bus.Caller) int {
 	return index
 }
 
-func (b *viewBuilder) sharedBy(caller bus.Caller, own *visibility) []int {
+func (b *viewBuilder) sharedBy(caller subject.Caller, own *visibility) []int {
 	rules, option := b.s.policy.rules(caller, false)
 	key := []string{option, caller.Login, string(caller.Grants), map[bool]string{true: "barred"}[b.s.policy.bars(caller)]}
 	for _, r := range rules {
@@ -170,7 +170,7 @@ func (b *viewBuilder) sharedBy(caller bus.Caller, own *visibility) []int {
 	indexes, ok := b.shared[strings.Join(key, "\x00")]
 	if !ok {
 		anyone := *own
-		anyone.caller = bus.Caller{}
+		anyone.caller = subject.Caller{}
 		for i := range b.events {
 			indexes = append(indexes, b.show(&anyone, i))
 		}
@@ -179,9 +179,9 @@ func (b *viewBuilder) sharedBy(caller bus.Caller, own *visibility) []int {
 	return indexes
 }
 
-func (b *viewBuilder) ownerOf(i int) bus.Caller {
+func (b *viewBuilder) ownerOf(i int) subject.Caller {
 	if b.owners == nil {
-		b.owners = make([]bus.Caller, len(b.events))
+		b.owners = make([]subject.Caller, len(b.events))
 		for i, placed := range b.events {
 			if j := b.jobOf(placed.Event); j != nil {
 				b.owners[i] = j.Caller

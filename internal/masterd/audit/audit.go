@@ -12,27 +12,37 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+	Events  *cluster.Events
+	Budget  *cluster.Budget
+}
+
 // Service is the audit service.
 type Service struct {
-	node     *bus.Node
+	Deps
 	log      hclog.Logger
 	warnings loglimit.Log
 }
 
 // New subscribes.
-func New(node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
-	s := &Service{node: node, log: log}
-	node.Events.Watch(s.noteJob)
-	return s, bus.Audit.Serve(conn, 1024, s.add)
+func New(deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
+	s := &Service{Deps: deps, log: log}
+	deps.Events.Log.Watch(s.noteJob)
+	return s, subject.Audit.Serve(conn, 1024, s.add)
 }
 
-func (s *Service) event(entry bus.AuditEntry) bus.Event {
+func (s *Service) event(entry subject.AuditEntry) subject.Event {
 	var fields wire.Fields
 	caller := entry.Caller
 	if entry.Unproved {
@@ -42,48 +52,48 @@ func (s *Service) event(entry bus.AuditEntry) bus.Event {
 	}
 	fields.Set("login", caller.Login)
 	fields.Set("from", caller.From)
-	fields.Set("master", s.node.Name)
+	fields.Set("master", s.Members.Name)
 	for _, optional := range [][2]string{{"minion", caller.Minion}, {"cause", caller.Cause}} {
 		if optional[1] != "" {
 			fields.Set(optional[0], optional[1])
 		}
 	}
 	details, _ := wire.Split(entry.Details)
-	return bus.NewEvent(bus.AuditTag+string(entry.Kind), append(fields, details...))
+	return subject.NewEvent(subject.AuditTag+string(entry.Kind), append(fields, details...))
 }
 
-func (s *Service) add(ctx context.Context, entry bus.AuditEntry) (bus.None, error) {
+func (s *Service) add(ctx context.Context, entry subject.AuditEntry) (rpc.None, error) {
 	e := s.event(entry)
-	if entry.Kind == bus.AuditRefused {
+	if entry.Kind == subject.AuditRefused {
 		who := cmp.Or(entry.Caller.Minion, entry.Caller.User)
 		details, _ := wire.Split(entry.Details)
 		s.warnings.Warn(s.log, who+details.Text("reason"), "refused a request", "caller", who, "from", entry.Caller.From, "reason", details.Text("reason"), "refused", loglimit.RefusedAccess)
 		if entry.Unproved {
 			who = "strangers"
 		}
-		if !s.node.Afford("refusals of "+who, len(e.Data)) {
-			return bus.None{}, nil
+		if !s.Budget.Afford("refusals of "+who, len(e.Data)) {
+			return rpc.None{}, nil
 		}
 	}
-	return bus.None{}, s.node.Fire(ctx, e)
+	return rpc.None{}, s.Events.Fire(ctx, e)
 }
 
 // noteJob adds an entry for each job, runner and wheel function that someone starts
 // on this master. A reaction gets none: its entry could set off the next reaction.
-func (s *Service) noteJob(r bus.Record) {
-	jid := bus.JobOf(r.Subject)
-	if jid == "" || r.Subject != bus.JobSubject(jid) || r.ID.Boot != s.node.Boot {
+func (s *Service) noteJob(r store.Record) {
+	jid := subject.JobOf(r.Subject)
+	if jid == "" || r.Subject != subject.JobSubject(jid) || r.ID.Boot != s.Members.Boot {
 		return
 	}
-	var job bus.Job
-	if r.Decode(&job) != nil || job.Origin != s.node.Boot || job.Caller.Cause != "" || job.Caller.User+job.Caller.Minion == "" {
+	var job subject.Job
+	if r.Decode(&job) != nil || job.Origin != s.Members.Boot || job.Caller.Cause != "" || job.Caller.User+job.Caller.Minion == "" {
 		return
 	}
 	target := job.Target.Expression
 	if len(target) > maxTarget {
 		target = wire.Marshal("VALUE_TRIMMED")
 	}
-	s.node.Note(s.event(bus.AuditEntry{Kind: bus.AuditJob, Caller: job.Caller, Details: wire.Marshal(value.NewDict(
+	s.Events.Note(s.event(subject.AuditEntry{Kind: subject.AuditJob, Caller: job.Caller, Details: wire.Marshal(value.NewDict(
 		"jid", jid, "fun", job.Function, "tgt", target, "tgt_type", cmp.Or(job.Target.Type, "glob"), "minions", len(job.Minions),
 	))}))
 }

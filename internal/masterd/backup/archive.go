@@ -26,7 +26,7 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
@@ -61,7 +61,7 @@ type entry struct {
 	name, link string
 	mode       fs.FileMode
 	data       []byte
-	records    []bus.Record // of a stream's file
+	records    []store.Record // of a stream's file
 }
 
 func (c *Contents) count(e entry) {
@@ -201,9 +201,9 @@ func (c *Contents) readHead(e entry) error {
 	if e.name != headName || json.Unmarshal(e.data, &c.Head) != nil || c.Format < 1 {
 		return errNoBackup
 	}
-	if c.Format > Format || c.StoreFormat > bus.Format {
+	if c.Format > Format || c.StoreFormat > store.Format {
 		return fmt.Errorf("it was written by the newer Natron %s, in the formats %d and %d, and this one reads %d and %d: restore it with that version",
-			c.Version, c.Format, c.StoreFormat, Format, bus.Format)
+			c.Version, c.Format, c.StoreFormat, Format, store.Format)
 	}
 	return nil
 }
@@ -213,7 +213,7 @@ func (e *entry) interpret() error {
 	switch {
 	case folder+"/" == pkiName && fs.ValidPath(rest) && (e.mode.IsRegular() && e.link == "" || e.mode.IsDir() || e.mode.Type() == fs.ModeSymlink):
 		return nil
-	case (folder == bus.StateStream || folder == bus.EventStream) && e.mode.IsRegular():
+	case (folder == store.StateStream || folder == store.EventStream) && e.mode.IsRegular():
 		if wire.Raw(e.data).Items() == nil { // the library would allocate whatever length it is told
 			return damaged(fmt.Errorf("%s is no list of records", e.name))
 		}

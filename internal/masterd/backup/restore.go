@@ -13,9 +13,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/store"
 )
 
 // A backup is unpacked into staging, and what it replaces goes to a folder whose name starts with
@@ -33,10 +34,21 @@ type Restored struct {
 	OtherKey                bool     // the master's key pair is not the one that it had
 }
 
-// Restore unpacks a backup, and then puts it in place. options are the master's, which must not be running.
-// With a StoreURL only the keys are restored, unless that cluster's streams are empty.
-func Restore(ctx context.Context, in io.Reader, pkiDir string, options bus.Options) (r Restored, err error) {
-	dirs := []string{options.Dir, pkiDir}
+// Target is the master that a backup is restored to.
+type Target struct {
+	PKIDir, StoreDir string
+	// MaxAge is the age to which it keeps events.
+	MaxAge time.Duration
+	// OpenStore opens its store in another folder, with no port and no peer.
+	OpenStore func(ctx context.Context, dir string) (_ *store.Store, closeStore func(), _ error)
+	Log       hclog.Logger
+}
+
+// Restore unpacks a backup, and then puts it in place. The master must not be running.
+// Under bus.store_url only the keys are restored, unless that cluster's streams are empty.
+func Restore(ctx context.Context, in io.Reader, to Target) (r Restored, err error) {
+	pkiDir := to.PKIDir
+	dirs := []string{to.StoreDir, pkiDir}
 	for _, dir := range dirs {
 		stage := filepath.Join(dir, staging)
 		if err := errors.Join(os.RemoveAll(stage), os.MkdirAll(stage, 0o700)); err != nil {
@@ -44,7 +56,7 @@ func Restore(ctx context.Context, in io.Reader, pkiDir string, options bus.Optio
 		}
 		defer os.RemoveAll(stage)
 	}
-	if err := r.unpack(ctx, in, filepath.Join(pkiDir, staging), options); err != nil {
+	if err := r.unpack(ctx, in, filepath.Join(pkiDir, staging), to); err != nil {
 		return r, err
 	}
 	had, _ := os.ReadFile(filepath.Join(pkiDir, "master.pub")) // a new host has none
@@ -63,21 +75,20 @@ func Restore(ctx context.Context, in io.Reader, pkiDir string, options bus.Optio
 	return r, nil
 }
 
-func (r *Restored) unpack(ctx context.Context, in io.Reader, pkiDir string, options bus.Options) error {
+func (r *Restored) unpack(ctx context.Context, in io.Reader, pkiDir string, to Target) error {
 	keys, err := os.OpenRoot(pkiDir)
 	if err != nil {
 		return err
 	}
 	defer keys.Close()
-	options.Dir = filepath.Join(options.Dir, staging)
-	node, err := bus.Open(ctx, options)
+	logs, closeStore, err := to.OpenStore(ctx, filepath.Join(to.StoreDir, staging))
 	if err != nil {
 		return err
 	}
-	defer node.Close()
-	inUse := node.State.End() > 0
+	defer closeStore()
+	inUse := logs.State.End() > 0
 	if inUse {
-		options.Log.Warn("the cluster of bus.store_url holds records, so only pki_dir is restored")
+		to.Log.Warn("the cluster of bus.store_url holds records, so only pki_dir is restored")
 	}
 	r.Contents, err = read(in, func(e entry) error {
 		folder, name, _ := strings.Cut(e.name, "/")
@@ -85,11 +96,11 @@ func (r *Restored) unpack(ctx context.Context, in io.Reader, pkiDir string, opti
 		case folder+"/" != pkiName && inUse:
 			return nil
 		case folder+"/" != pkiName:
-			l, err := node.Stream(folder)
+			l, err := logs.Stream(folder)
 			if err != nil {
 				return err
 			}
-			return l.Import(ctx, slices.DeleteFunc(e.records, func(record bus.Record) bool { return r.leavesOut(folder, record, options.MaxAge) }))
+			return l.Import(ctx, slices.DeleteFunc(e.records, func(record store.Record) bool { return r.leavesOut(folder, record, to.MaxAge) }))
 		case e.mode.IsDir():
 			return keys.Mkdir(name, e.mode.Perm()|0o700)
 		case e.link != "":
@@ -102,9 +113,9 @@ func (r *Restored) unpack(ctx context.Context, in io.Reader, pkiDir string, opti
 
 // leavesOut names what has probably been dealt with since the backup, and must not come back:
 // a queued job would run again, as would the reactions that were waiting, and a token may have been revoked.
-func (r *Restored) leavesOut(stream string, record bus.Record, maxAge time.Duration) bool {
+func (r *Restored) leavesOut(stream string, record store.Record, maxAge time.Duration) bool {
 	switch kind, _, _ := strings.Cut(record.Subject, "."); {
-	case stream == bus.EventStream && maxAge > 0 && time.Since(record.ID.Tick.Time()) > maxAge:
+	case stream == store.EventStream && maxAge > 0 && time.Since(record.ID.Tick.Time()) > maxAge:
 		r.Expired++
 	case kind == "queued":
 		r.Queued++

@@ -10,7 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/sys/version"
 )
 
@@ -20,19 +21,19 @@ type Source struct {
 	// Running leaves out the ledger of the key folders. Caught at another moment than they, it would make
 	// a change pass for an operator's deletion. The store, which is read last, knows all that it does.
 	Running bool
-	Read    func(context.Context, bus.StoreQuery) (bus.StorePage, error)
+	Read    func(context.Context, subject.StoreQuery) (subject.StorePage, error)
 }
 
 // Write writes a backup. It holds everything that the master had acknowledged when Write was called.
 func Write(ctx context.Context, out io.Writer, from Source) (Contents, error) {
-	w, err := newWriter(out, Head{Format, bus.Format, version.Natron, from.Name, time.Now().UTC()})
+	w, err := newWriter(out, Head{Format, store.Format, version.Natron, from.Name, time.Now().UTC()})
 	if err != nil {
 		return Contents{}, err
 	}
 	if err := w.addKeys(from); err != nil {
 		return Contents{}, fmt.Errorf("cannot back up %s: %w", from.PKIDir, err)
 	}
-	for _, stream := range []string{bus.EventStream, bus.StateStream} {
+	for _, stream := range []string{store.EventStream, store.StateStream} {
 		if err := w.addStream(ctx, stream, from); err != nil {
 			return Contents{}, err
 		}
@@ -76,7 +77,7 @@ func (w *writer) addKeys(from Source) error {
 // changes meanwhile moves to the end, so that stream is read until nothing is left.
 func (w *writer) addStream(ctx context.Context, stream string, from Source) error {
 	var end uint64
-	for query, n := (bus.StoreQuery{Stream: stream}), 1; ; n++ {
+	for query, n := (subject.StoreQuery{Stream: stream}), 1; ; n++ {
 		page, err := from.Read(ctx, query)
 		if err != nil {
 			return fmt.Errorf("cannot read the store: %w", err)
@@ -86,7 +87,7 @@ func (w *writer) addStream(ctx context.Context, stream string, from Source) erro
 				return err
 			}
 		}
-		if n == 1 || stream == bus.StateStream {
+		if n == 1 || stream == store.StateStream {
 			end = page.End
 		}
 		if page.Cursor >= end || page.Cursor == query.After {

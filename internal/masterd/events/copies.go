@@ -8,7 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
@@ -35,7 +36,7 @@ type attempt struct {
 // original is an event that has been stored, or is about to be.
 type original struct {
 	at  time.Time
-	via []bus.BootID
+	via []rpc.BootID
 	by  *attempt
 }
 
@@ -54,24 +55,24 @@ type copies struct {
 
 // oneSend reports whether an event bears the id of the job that sent it, so that its like is a copy even at the same master.
 // That is where the salt-call of Salt 3008 sends them all.
-func oneSend(e bus.Event) bool {
+func oneSend(e subject.Event) bool {
 	fields, _ := wire.Split(e.Data)
 	sent, _ := wire.Split(fields.Get("data"))
 	return sent.Text("__pub_jid") != ""
 }
 
-func fingerprint(e bus.Event) bus.Fingerprint {
+func fingerprint(e subject.Event) subject.Fingerprint {
 	data := e.Data
 	if fields, err := wire.Split(data); err == nil {
 		data = fields.Without("_stamp", "ts").Marshal()
 	}
 	sum := sha256.Sum256(wire.Marshal([]any{e.Sender, e.Tag, data}))
-	return bus.Fingerprint{Sum: sum[:], OneSend: oneSend(e)}
+	return subject.Fingerprint{Sum: sum[:], OneSend: oneSend(e)}
 }
 
 // match returns, for each event, the attempt that stores its original, or nil if the asker is to.
 // A request is matched as a whole, so it only ever waits for earlier ones.
-func (c *copies) match(claim bus.EventClaim) (others []*attempt, own *attempt) {
+func (c *copies) match(claim subject.EventClaim) (others []*attempt, own *attempt) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if time.Since(c.turned) > copyWindow {
@@ -83,7 +84,7 @@ func (c *copies) match(claim bus.EventClaim) (others []*attempt, own *attempt) {
 		if o := c.originalOf(e, claim.Via); o != nil {
 			others[i] = o.by
 		} else if c.now.count < maxRemembered && len(c.now.originals[key]) < maxAlike {
-			c.now.originals[key] = append(c.now.originals[key], &original{time.Now(), []bus.BootID{claim.Via}, own})
+			c.now.originals[key] = append(c.now.originals[key], &original{time.Now(), []rpc.BootID{claim.Via}, own})
 			c.now.open[claim.Attempt] = own
 			c.now.count++
 		}
@@ -91,7 +92,7 @@ func (c *copies) match(claim bus.EventClaim) (others []*attempt, own *attempt) {
 	return others, own
 }
 
-func (c *copies) originalOf(e bus.Fingerprint, via bus.BootID) *original {
+func (c *copies) originalOf(e subject.Fingerprint, via rpc.BootID) *original {
 	for _, o := range slices.Concat(c.before.originals[string(e.Sum)], c.now.originals[string(e.Sum)]) {
 		if fresh := !slices.Contains(o.via, via); time.Since(o.at) < copyWindow && (fresh || e.OneSend) {
 			if fresh {
@@ -104,7 +105,7 @@ func (c *copies) originalOf(e bus.Fingerprint, via bus.BootID) *original {
 }
 
 // claim answers which events the asker can leave out, because their like is on a disk.
-func (c *copies) claim(ctx context.Context, claim bus.EventClaim) ([]bool, error) {
+func (c *copies) claim(ctx context.Context, claim subject.EventClaim) ([]bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	others, own := c.match(claim)
@@ -123,7 +124,7 @@ func (c *copies) claim(ctx context.Context, claim bus.EventClaim) ([]bool, error
 	return stored, nil
 }
 
-func (c *copies) settle(outcome bus.EventOutcome) {
+func (c *copies) settle(outcome subject.EventOutcome) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, w := range []window{c.now, c.before} {
@@ -136,13 +137,13 @@ func (c *copies) settle(outcome bus.EventOutcome) {
 }
 
 // keeper returns the master that all choose for a minion while they see one another.
-func (s *Service) keeper(id bus.MinionID) bus.BootID {
-	weight := func(boot bus.BootID) string {
+func (s *Service) keeper(id subject.MinionID) rpc.BootID {
+	weight := func(boot rpc.BootID) string {
 		sum := sha256.Sum256([]byte(string(boot) + id))
 		return string(sum[:])
 	}
-	keeper := s.node.Boot
-	for _, peer := range s.node.Peers() {
+	keeper := s.Members.Boot
+	for _, peer := range s.Members.Peers() {
 		if weight(peer.Boot) > weight(keeper) {
 			keeper = peer.Boot
 		}
@@ -151,21 +152,21 @@ func (s *Service) keeper(id bus.MinionID) bus.BootID {
 }
 
 // store fires those of a minion's events that are no copies.
-func (s *Service) store(ctx context.Context, sender bus.MinionID, events []bus.Event) error {
-	if len(s.node.Peers()) == 0 && !oneSend(events[0]) {
-		return s.node.Fire(ctx, events...)
+func (s *Service) store(ctx context.Context, sender subject.MinionID, events []subject.Event) error {
+	if len(s.Members.Peers()) == 0 && !oneSend(events[0]) {
+		return s.Events.Fire(ctx, events...)
 	}
-	claim := bus.EventClaim{Via: s.node.Boot, Attempt: rand.Text()}
+	claim := subject.EventClaim{Via: s.Members.Boot, Attempt: rand.Text()}
 	for _, e := range events {
 		claim.Events = append(claim.Events, fingerprint(e))
 	}
 	asking, cancel := context.WithTimeout(ctx, keeperTimeout)
 	defer cancel()
-	stored, err := bus.ClaimEvents.CallNode(asking, s.conn, s.keeper(sender), claim)
+	stored, err := subject.ClaimEvents.CallNode(asking, s.conn, s.keeper(sender), claim)
 	if err != nil {
 		s.log.Debug("another master did not say which of a minion's events are copies, so all are stored", "error", err)
 	}
-	var fresh []bus.Event
+	var fresh []subject.Event
 	for i, e := range events {
 		if i >= len(stored) || !stored[i] {
 			fresh = append(fresh, e)
@@ -174,8 +175,8 @@ func (s *Service) store(ctx context.Context, sender bus.MinionID, events []bus.E
 	if len(fresh) == 0 {
 		return nil
 	}
-	err = s.node.Fire(ctx, fresh...)
+	err = s.Events.Fire(ctx, fresh...)
 	// If this is lost, the keeper stops waiting and copies are stored too.
-	_ = bus.EventOutcomes.Publish(s.conn, bus.EventOutcome{Attempt: claim.Attempt, Stored: err == nil})
+	_ = subject.EventOutcomes.Publish(s.conn, subject.EventOutcome{Attempt: claim.Attempt, Stored: err == nil})
 	return err
 }

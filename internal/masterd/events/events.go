@@ -13,7 +13,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -26,47 +29,59 @@ const (
 	maxEvents = 10_000
 )
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+	Sites   *cluster.Sites
+	Events  *cluster.Events
+	Budget  *cluster.Budget
+	State   *store.State
+	Gate    cluster.Gate
+	Keys    cluster.Keys
+	Readers *store.Table[subject.Reader]
+}
+
 // Service is the events service.
 type Service struct {
-	cfg      *config.Master
-	node     *bus.Node
-	conn     *bus.Conn
+	cfg *config.Master
+	Deps
+	conn     *rpc.Conn
 	log      hclog.Logger
 	copies   copies
 	warnings loglimit.Log
 }
 
 // New subscribes.
-func New(cfg *config.Master, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
-	s := &Service{cfg: cfg, node: node, conn: conn, log: log}
+func New(cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
+	s := &Service{cfg: cfg, Deps: deps, conn: conn, log: log}
 	return s, errors.Join(
-		bus.ServeCommands(conn, 1024, map[bus.Command]bus.CommandHandler{bus.CmdEvent: s.fromMinion}),
-		bus.FireEvent.Serve(conn, 256, s.fromMaster),
-		bus.ReplayEvents.Serve(conn, 1024, node.Replay),
-		bus.ClaimEvents.Serve(conn, 1024, s.copies.claim),
-		bus.EventOutcomes.Subscribe(conn, s.copies.settle),
-		serveReaders(node, conn),
+		subject.ServeCommands(conn, 1024, map[subject.Command]subject.CommandHandler{subject.CmdEvent: s.fromMinion}),
+		subject.FireEvent.Serve(conn, 256, s.fromMaster),
+		subject.ReplayEvents.Serve(conn, 1024, deps.Events.Replay),
+		subject.ClaimEvents.Serve(conn, 1024, s.copies.claim),
+		subject.EventOutcomes.Subscribe(conn, s.copies.settle),
+		serveReaders(deps, conn),
 	)
 }
 
 // fromMaster also holds a minion to its own tags when it fires through a runner.
-func (s *Service) fromMaster(ctx context.Context, e bus.Event) (bus.None, error) {
+func (s *Service) fromMaster(ctx context.Context, e subject.Event) (rpc.None, error) {
 	if e.Sender != "" && (!s.mayFire(e.Sender, e.Tag) || s.posesAsAnother(e)) {
-		return bus.None{}, errors.New("a minion may not fire an event that passes for the master's or for another minion's")
+		return rpc.None{}, errors.New("a minion may not fire an event that passes for the master's or for another minion's")
 	}
-	return bus.None{}, s.node.Fire(ctx, e)
+	return rpc.None{}, s.Events.Fire(ctx, e)
 }
 
-func (s *Service) fromMinion(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
-	var events []bus.Event
+func (s *Service) fromMinion(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
+	var events []subject.Event
 	fire := func(tag string, data any) {
 		if len(tag) > maxTag {
 			s.warnings.Warn(s.log, "long tag "+id, "dropped an event whose tag is too long", "minion", id, "limit", maxTag, "tag", tag[:200], "dropped", loglimit.DroppedEvent)
 		} else if !s.mayFire(id, tag) {
 			s.warnings.Warn(s.log, "tag "+id, "dropped an event whose tag a minion may not use", "minion", id, "tag", tag[:min(len(tag), 200)], "dropped", loglimit.DroppedEvent)
-		} else if e := bus.NewEvent(tag, data).From(id); s.posesAsAnother(e) {
+		} else if e := subject.NewEvent(tag, data).From(id); s.posesAsAnother(e) {
 			s.warnings.Warn(s.log, "id "+id, "dropped an event whose id names another minion than its sender", "minion", id, "tag", tag[:min(len(tag), 200)], "dropped", loglimit.DroppedEvent)
-		} else if s.node.Afford(id, len(tag)+len(e.Data)) {
+		} else if s.Budget.Afford(id, len(tag)+len(e.Data)) {
 			events = append(events, e)
 		}
 	}
@@ -102,16 +117,16 @@ func (s *Service) fromMinion(ctx context.Context, id bus.MinionID, load wire.Fie
 
 // posesAsAnother reports whether an event's id, by which reactor files choose their target, is another minion's.
 // Any other id stays, since an engine's event may carry a container's.
-func (s *Service) posesAsAnother(e bus.Event) bool {
+func (s *Service) posesAsAnother(e subject.Event) bool {
 	data, _ := e.Data.Value().(*value.Dict)
 	claimed := data.Text("id")
-	key, _ := s.node.Keys.Get(claimed)
-	return claimed != e.Sender && (key.State != bus.KeyAbsent || len(s.node.Sites.Homes(claimed)) > 0)
+	key, _ := s.Keys.Get(claimed)
+	return claimed != e.Sender && (key.State != subject.KeyAbsent || len(s.Sites.Homes(claimed)) > 0)
 }
 
 // mayFire reports whether a tag is open to a minion. Salt's own list leaves out
 // salt/auth, returns and other minions' tags, and skips single events altogether.
-func (s *Service) mayFire(id bus.MinionID, tag string) bool {
+func (s *Service) mayFire(id subject.MinionID, tag string) bool {
 	parts := strings.Split(tag, "/")
 	part := func(i int) string {
 		if i < len(parts) {

@@ -9,9 +9,10 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/nats-io/nkeys"
-
-	"github.com/natron-salt/natron/internal/bus"
 )
 
 func validReaderName(name string) bool {
@@ -22,24 +23,23 @@ func validReaderName(name string) bool {
 }
 
 type readers struct {
-	node *bus.Node
-	conn *bus.Conn
+	Deps
+	conn *rpc.Conn
 }
 
-func serveReaders(node *bus.Node, conn *bus.Conn) error {
-	r := readers{node, conn}
-	node.Readers() // from here on, a removal closes connections
+func serveReaders(deps Deps, conn *rpc.Conn) error {
+	r := readers{deps, conn}
 	return errors.Join(
-		bus.AddReader.Serve(conn, 1, r.add),
-		bus.RemoveReader.Serve(conn, 1, r.remove),
-		bus.ListReaders.Serve(conn, 4, r.list),
-		bus.ReaderConnections.Serve(conn, 4, func(context.Context, bus.None) (map[string]int, error) { return node.ReaderConnections(), nil }),
+		subject.AddReader.Serve(conn, 1, r.add),
+		subject.RemoveReader.Serve(conn, 1, r.remove),
+		subject.ListReaders.Serve(conn, 4, r.list),
+		subject.ReaderConnections.Serve(conn, 4, func(context.Context, rpc.None) (map[string]int, error) { return deps.Gate.ReaderConnections(), nil }),
 	)
 }
 
-func (r readers) add(ctx context.Context, reader bus.Reader) (bus.ReaderAccess, error) {
-	access, err := r.node.ReaderAccess()
-	_, taken := r.node.Readers().Get(reader.Name)
+func (r readers) add(ctx context.Context, reader subject.Reader) (subject.ReaderAccess, error) {
+	access, err := r.Gate.ReaderAccess()
+	_, taken := r.Readers.Get(reader.Name)
 	switch {
 	case err != nil:
 		return access, err
@@ -51,38 +51,38 @@ func (r readers) add(ctx context.Context, reader bus.Reader) (bus.ReaderAccess, 
 		return access, errors.New("the reader's key is no public nkey of a user")
 	}
 	reader.Added = time.Now()
-	return access, r.change(ctx, "add", reader.Name, r.node.Readers().Record(reader.Name, reader))
+	return access, r.change(ctx, "add", reader.Name, r.Readers.Record(reader.Name, reader))
 }
 
-func (r readers) remove(ctx context.Context, name string) (bus.None, error) {
-	if _, known := r.node.Readers().Get(name); !known {
-		return bus.None{}, fmt.Errorf("there is no reader %.80q: `natron reader list` shows them", name)
+func (r readers) remove(ctx context.Context, name string) (rpc.None, error) {
+	if _, known := r.Readers.Get(name); !known {
+		return rpc.None{}, fmt.Errorf("there is no reader %.80q: `natron reader list` shows them", name)
 	}
-	return bus.None{}, r.change(ctx, "remove", name, r.node.Readers().Deletion(name))
+	return rpc.None{}, r.change(ctx, "remove", name, r.Readers.Deletion(name))
 }
 
-func (r readers) change(ctx context.Context, act, name string, record bus.Record) error {
-	if err := r.node.State.Append(ctx, record); err != nil {
+func (r readers) change(ctx context.Context, act, name string, record store.Record) error {
+	if err := r.State.Append(ctx, record); err != nil {
 		return err
 	}
-	r.node.State.AwaitCopy(ctx)
-	r.node.Note(bus.NewEvent("natron/reader", map[string]string{"act": act, "name": name}))
+	r.State.AwaitCopy(ctx)
+	r.Events.Note(subject.NewEvent("natron/reader", map[string]string{"act": act, "name": name}))
 	return nil
 }
 
-func (r readers) list(ctx context.Context, _ bus.None) (states []bus.ReaderState, _ error) {
-	counts := r.node.ReaderConnections()
+func (r readers) list(ctx context.Context, _ rpc.None) (states []subject.ReaderState, _ error) {
+	counts := r.Gate.ReaderConnections()
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	for _, peer := range r.node.Peers() {
-		theirs, _ := bus.ReaderConnections.CallNode(ctx, r.conn, peer.Boot, bus.None{}) // a master that is silent serves no reader either
+	for _, peer := range r.Members.Peers() {
+		theirs, _ := subject.ReaderConnections.CallNode(ctx, r.conn, peer.Boot, rpc.None{}) // a master that is silent serves no reader either
 		for name, n := range theirs {
 			counts[name] += n
 		}
 	}
-	for name, reader := range r.node.Readers().All() {
-		states = append(states, bus.ReaderState{Reader: reader, Connections: counts[name]})
+	for name, reader := range r.Readers.All() {
+		states = append(states, subject.ReaderState{Reader: reader, Connections: counts[name]})
 	}
-	slices.SortFunc(states, func(a, b bus.ReaderState) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(states, func(a, b subject.ReaderState) int { return strings.Compare(a.Name, b.Name) })
 	return states, nil
 }

@@ -14,7 +14,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs"
@@ -24,30 +26,35 @@ import (
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Events *cluster.Events
+}
+
 // Service is the files service.
 type Service struct {
-	cfg      *config.Master
-	server   *fileserver.Server
-	node     *bus.Node
+	cfg    *config.Master
+	server *fileserver.Server
+	Deps
 	log      hclog.Logger
 	warnings loglimit.Log
 }
 
 // New subscribes.
-func New(cfg *config.Master, server *fileserver.Server, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
-	s := &Service{cfg: cfg, server: server, node: node, log: log}
-	return s, errors.Join(bus.TreeDigest.Serve(conn, 2, s.digest), bus.ServeCommands(conn, 64, map[bus.Command]bus.CommandHandler{
-		bus.CmdFileHash:        s.withFile("", func(f *fileserver.File, _ wire.Fields) (any, error) { return s.hash(f) }),
-		bus.CmdFileFind:        s.withFile(value.NewDict("path", "", "rel", ""), found),
-		bus.CmdFileHashAndStat: s.withFile([]any{"", nil}, s.hashAndStat),
-		bus.CmdServeFile:       s.withFile(value.NewDict("data", "", "dest", ""), s.chunk),
-		bus.CmdFileList:        listing(server.Files),
-		bus.CmdDirList:         listing(server.Dirs),
-		bus.CmdEmptyDirList:    listing(server.EmptyDirs),
-		bus.CmdSymlinkList:     listing(server.Symlinks),
-		bus.CmdFileEnvs:        func(context.Context, bus.MinionID, wire.Fields) (any, error) { return server.Envs() },
-		bus.CmdMasterOpts:      s.masterOpts,
-		bus.CmdFileRecv:        s.receive,
+func New(cfg *config.Master, server *fileserver.Server, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
+	s := &Service{cfg: cfg, server: server, Deps: deps, log: log}
+	return s, errors.Join(subject.TreeDigest.Serve(conn, 2, s.digest), subject.ServeCommands(conn, 64, map[subject.Command]subject.CommandHandler{
+		subject.CmdFileHash:        s.withFile("", func(f *fileserver.File, _ wire.Fields) (any, error) { return s.hash(f) }),
+		subject.CmdFileFind:        s.withFile(value.NewDict("path", "", "rel", ""), found),
+		subject.CmdFileHashAndStat: s.withFile([]any{"", nil}, s.hashAndStat),
+		subject.CmdServeFile:       s.withFile(value.NewDict("data", "", "dest", ""), s.chunk),
+		subject.CmdFileList:        listing(server.Files),
+		subject.CmdDirList:         listing(server.Dirs),
+		subject.CmdEmptyDirList:    listing(server.EmptyDirs),
+		subject.CmdSymlinkList:     listing(server.Symlinks),
+		subject.CmdFileEnvs:        func(context.Context, subject.MinionID, wire.Fields) (any, error) { return server.Envs() },
+		subject.CmdMasterOpts:      s.masterOpts,
+		subject.CmdFileRecv:        s.receive,
 	}))
 }
 
@@ -55,7 +62,7 @@ func New(cfg *config.Master, server *fileserver.Server, node *bus.Node, conn *bu
 func (s *Service) Run(ctx context.Context) error {
 	gitfs.RemotesOf(s.server).Run(ctx, func(o gitfs.Outcome) {
 		if s.cfg.FileserverEvents {
-			s.node.Note(bus.NewEvent("salt/fileserver/gitfs/update", value.NewDict("changed", o.Changed, "backend", "gitfs")))
+			s.Events.Note(subject.NewEvent("salt/fileserver/gitfs/update", value.NewDict("changed", o.Changed, "backend", "gitfs")))
 		}
 	})
 	return nil
@@ -65,8 +72,8 @@ func (s *Service) Run(ctx context.Context) error {
 func saltenv(load wire.Fields) string { return value.Str(load.Get("saltenv").Value()) }
 
 // withFile answers for the file that a request names, or with missing if there is none.
-func (s *Service) withFile(missing any, answer func(*fileserver.File, wire.Fields) (any, error)) bus.CommandHandler {
-	return func(_ context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+func (s *Service) withFile(missing any, answer func(*fileserver.File, wire.Fields) (any, error)) subject.CommandHandler {
+	return func(_ context.Context, id subject.MinionID, load wire.Fields) (any, error) {
 		f, err := s.server.Find(saltenv(load), load.Text("path"))
 		if f == nil && err == nil {
 			return missing, nil
@@ -83,8 +90,8 @@ func (s *Service) withFile(missing any, answer func(*fileserver.File, wire.Field
 	}
 }
 
-func listing[T any](list func(env, prefix string) (T, error)) bus.CommandHandler {
-	return func(_ context.Context, _ bus.MinionID, load wire.Fields) (any, error) {
+func listing[T any](list func(env, prefix string) (T, error)) subject.CommandHandler {
+	return func(_ context.Context, _ subject.MinionID, load wire.Fields) (any, error) {
 		return list(saltenv(load), load.Text("prefix"))
 	}
 }
@@ -119,11 +126,11 @@ func (s *Service) chunk(f *fileserver.File, load wire.Fields) (any, error) {
 		err = errors.Join(err, w.Close())
 		reply.Update(value.NewDict("data", packed.Bytes(), "gzip", load.Get("gzip")))
 	}
-	return wire.Append(bufpool.Get(len(data)+len(f.Rel)+64), reply), err
+	return rpc.Encoded(wire.Append(bufpool.Get(len(data)+len(f.Rel)+64), reply)), err
 }
 
 // masterOpts gives the options that a state run takes from the master.
-func (s *Service) masterOpts(_ context.Context, _ bus.MinionID, load wire.Fields) (any, error) {
+func (s *Service) masterOpts(_ context.Context, _ subject.MinionID, load wire.Fields) (any, error) {
 	envs, err := s.server.Envs()
 	roots := value.NewDict()
 	for _, env := range envs {
@@ -142,7 +149,7 @@ func (s *Service) masterOpts(_ context.Context, _ bus.MinionID, load wire.Fields
 }
 
 // digest lets masters notice that they serve different trees.
-func (s *Service) digest(ctx context.Context, _ bus.None) (map[string]string, error) {
+func (s *Service) digest(ctx context.Context, _ rpc.None) (map[string]string, error) {
 	envs, err := s.server.Envs()
 	digests := map[string]string{}
 	for _, env := range envs {

@@ -7,13 +7,13 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // receive stores a part of a file that a minion pushes.
-func (s *Service) receive(_ context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+func (s *Service) receive(_ context.Context, id subject.MinionID, load wire.Fields) (any, error) {
 	err := s.store(id, load)
 	if err != nil {
 		s.warnings.Warn(s.log, "push "+id, "refused a pushed file", "minion", id, "reason", err, "refused", loglimit.RefusedData)
@@ -21,7 +21,7 @@ func (s *Service) receive(_ context.Context, id bus.MinionID, load wire.Fields) 
 	return err == nil, nil
 }
 
-func (s *Service) store(id bus.MinionID, load wire.Fields) error {
+func (s *Service) store(id subject.MinionID, load wire.Fields) error {
 	if !s.cfg.FileRecv {
 		return errors.New("file_recv is off")
 	}

@@ -4,7 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/saltcache"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
@@ -25,42 +26,42 @@ func (s *Service) adopt(ctx context.Context) error {
 	if cache.Empty() {
 		return nil
 	}
-	var records []bus.Record
+	var records []store.Record
 	taken := 0
-	for id, key := range s.node.Keys.All() {
-		if key.State != bus.KeyAccepted {
+	for id, key := range s.Keys.All() {
+		if key.State != subject.KeyAccepted {
 			continue
 		}
 		// What was cached before the id's last deletion is another host's.
-		var deleted bus.Tick
+		var deleted store.Tick
 		for _, at := range key.Deletions {
 			deleted = max(deleted, at)
 		}
 		// A tick is coarser than a file's time, so all of the last one counts as known.
-		since := func(written bus.Tick) time.Time { return max(deleted, written).Time().Add(time.Microsecond - 1) }
+		since := func(written store.Tick) time.Time { return max(deleted, written).Time().Add(time.Microsecond - 1) }
 		cached, faults := cache.Read(id, saltcache.Since{
-			Grains: since(s.node.Grains.Written(id)), Pillar: since(s.node.Pillars.Written(id)), Mine: since(s.node.Mines.Written(id)),
+			Grains: since(s.Grains.Written(id)), Pillar: since(s.Pillars.Written(id)), Mine: since(s.Mines.Written(id)),
 		})
 		for _, err := range faults {
 			skip("minion", id, "error", err)
 		}
-		add := func(kept bool, item saltcache.Item, record func(wire.Raw, bus.Tick) bus.Record) {
+		add := func(kept bool, item saltcache.Item, record func(wire.Raw, store.Tick) store.Record) {
 			if !kept || item.Data == nil {
 				return
 			}
 			if data := wire.Marshal(item.Data); len(data) > maxDatum {
 				skip("minion", id, "bytes", len(data), "limit", maxDatum)
 			} else {
-				records = append(records, record(data, min(bus.TickOf(item.At), bus.TickOf(time.Now()))))
+				records = append(records, record(data, min(store.TickOf(item.At), store.TickOf(time.Now()))))
 			}
 		}
-		add(s.cfg.MinionDataCache, cached.Grains, func(data wire.Raw, at bus.Tick) bus.Record { return s.node.Grains.RecordAt(id, data, at) })
-		add(s.keepsMine(), cached.Mine, func(data wire.Raw, at bus.Tick) bus.Record { return s.node.Mines.RecordAt(id, data, at) })
-		add(s.cfg.MinionDataCache, cached.Pillar, func(data wire.Raw, at bus.Tick) bus.Record {
-			return s.node.Pillars.RecordAt(id, s.node.Secret().Seal(id, data), at)
+		add(s.cfg.MinionDataCache, cached.Grains, func(data wire.Raw, at store.Tick) store.Record { return s.Grains.RecordAt(id, data, at) })
+		add(s.keepsMine(), cached.Mine, func(data wire.Raw, at store.Tick) store.Record { return s.Mines.RecordAt(id, data, at) })
+		add(s.cfg.MinionDataCache, cached.Pillar, func(data wire.Raw, at store.Tick) store.Record {
+			return s.Pillars.RecordAt(id, s.Secret().Seal(id, data), at)
 		})
 		if len(records) >= adoptBatch {
-			if err := s.node.State.Append(ctx, records...); err != nil {
+			if err := s.State.Append(ctx, records...); err != nil {
 				return err
 			}
 			records, taken = nil, taken+len(records)
@@ -72,5 +73,5 @@ func (s *Service) adopt(ctx context.Context) error {
 	if len(records) == 0 {
 		return nil
 	}
-	return s.node.State.Append(ctx, records...)
+	return s.State.Append(ctx, records...)
 }

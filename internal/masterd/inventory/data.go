@@ -6,45 +6,47 @@ import (
 	"slices"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
-func (s *Service) grains(id bus.MinionID) wire.Raw {
-	if grains, ok := s.node.Grains.Get(id); ok && s.cfg.MinionDataCache {
+func (s *Service) grains(id subject.MinionID) wire.Raw {
+	if grains, ok := s.Grains.Get(id); ok && s.cfg.MinionDataCache {
 		return grains
 	}
 	return nil
 }
 
 // pillar is nil too for what was sealed under an earlier bus key.
-func (s *Service) pillar(id bus.MinionID) wire.Raw {
-	sealed, ok := s.node.Pillars.Get(id)
+func (s *Service) pillar(id subject.MinionID) wire.Raw {
+	sealed, ok := s.Pillars.Get(id)
 	if !ok || !s.cfg.MinionDataCache {
 		return nil
 	}
-	plain, _ := s.node.Secret().Open(id, sealed)
+	plain, _ := s.Secret().Open(id, sealed)
 	return plain
 }
 
 // maxDatum bounds stored grains, a pillar and a mine.
-const maxDatum = bus.MaxRecord - 4096
+const maxDatum = store.MaxRecord - 4096
 
 // learn stores what has changed.
-func (s *Service) learn(ctx context.Context, all ...bus.MinionData) error {
-	var records []bus.Record
+func (s *Service) learn(ctx context.Context, all ...subject.MinionData) error {
+	var records []store.Record
 	for _, data := range all {
 		id := data.Minion
-		if !s.cfg.MinionDataCache || !s.node.Accepted(id) {
+		if !s.cfg.MinionDataCache || !s.Keys.Accepted(id) {
 			continue
 		}
 		if data.Grains.IsMap() && !bytes.Equal(data.Grains, s.grains(id)) {
-			records = append(records, s.node.Grains.Record(id, data.Grains))
+			records = append(records, s.Grains.Record(id, data.Grains))
 		}
 		if data.Pillar.IsMap() && !bytes.Equal(data.Pillar, s.pillar(id)) {
-			records = append(records, s.node.Pillars.Record(id, s.node.Secret().Seal(id, data.Pillar)))
+			records = append(records, s.Pillars.Record(id, s.Secret().Seal(id, data.Pillar)))
 		}
 	}
 	for i, r := range records {
@@ -56,17 +58,17 @@ func (s *Service) learn(ctx context.Context, all ...bus.MinionData) error {
 	if len(records) == 0 {
 		return nil
 	}
-	return s.node.State.Append(ctx, records...)
+	return s.State.Append(ctx, records...)
 }
 
 // ask gets grains or pillar from the minions themselves, without changing anything there.
-func (s *Service) ask(ctx context.Context, ids []bus.MinionID, grains, pillar bool, timeout time.Duration) (map[bus.MinionID]bus.MinionData, error) {
-	lacking := func(wanted bool, have func(bus.MinionID) wire.Raw, function string) (map[bus.MinionID]wire.Raw, error) {
-		ids := slices.DeleteFunc(slices.Clone(ids), func(id bus.MinionID) bool { return !wanted || have(id) != nil })
+func (s *Service) ask(ctx context.Context, ids []subject.MinionID, grains, pillar bool, timeout time.Duration) (map[subject.MinionID]subject.MinionData, error) {
+	lacking := func(wanted bool, have func(subject.MinionID) wire.Raw, function string) (map[subject.MinionID]wire.Raw, error) {
+		ids := slices.DeleteFunc(slices.Clone(ids), func(id subject.MinionID) bool { return !wanted || have(id) != nil })
 		if len(ids) == 0 {
 			return nil, nil
 		}
-		return bus.Ask.Call(ctx, s.conn, bus.Question{Minions: ids, Function: function, Timeout: timeout})
+		return subject.Ask.Call(ctx, s.conn, subject.Question{Minions: ids, Function: function, Timeout: timeout})
 	}
 	allGrains, err := lacking(grains, s.grains, "grains.items")
 	if err != nil {
@@ -76,9 +78,9 @@ func (s *Service) ask(ctx context.Context, ids []bus.MinionID, grains, pillar bo
 	if err != nil {
 		return nil, err
 	}
-	learnt, all := map[bus.MinionID]bus.MinionData{}, []bus.MinionData(nil)
+	learnt, all := map[subject.MinionID]subject.MinionData{}, []subject.MinionData(nil)
 	for _, id := range ids {
-		data := bus.MinionData{Minion: id}
+		data := subject.MinionData{Minion: id}
 		if d, ok := allGrains[id].Value().(*value.Dict); ok {
 			d.Set("id", id)
 			data.Grains = wire.Marshal(d)
@@ -105,14 +107,14 @@ func (s *Service) refill(ctx context.Context) {
 	if s.cfg.MinionDataCache {
 		_, err = s.ask(ctx, ids, true, false, refillTimeout)
 	}
-	ids = slices.DeleteFunc(ids, func(id bus.MinionID) bool { _, has := s.node.Mines.Get(id); return has || !s.keepsMine() })
+	ids = slices.DeleteFunc(ids, func(id subject.MinionID) bool { _, has := s.Mines.Get(id); return has || !s.keepsMine() })
 	if len(ids) > 0 && err == nil {
-		var answers map[bus.MinionID]wire.Raw
-		answers, err = bus.Ask.Call(ctx, s.conn, bus.Question{Minions: ids, Function: "mine.update", Timeout: refillTimeout})
+		var answers map[subject.MinionID]wire.Raw
+		answers, err = subject.Ask.Call(ctx, s.conn, subject.Question{Minions: ids, Function: "mine.update", Timeout: refillTimeout})
 		for id := range answers {
 			// One with no mine functions sends nothing, and should not be asked again. Any real mine is newer than this.
-			if s.node.Mines.Written(id) == 0 {
-				s.node.State.Offer(s.node.Mines.RecordAt(id, wire.Marshal(value.NewDict()), 1))
+			if s.Mines.Written(id) == 0 {
+				s.State.Offer(s.Mines.RecordAt(id, wire.Marshal(value.NewDict()), 1))
 			}
 		}
 	}
@@ -121,10 +123,10 @@ func (s *Service) refill(ctx context.Context) {
 	}
 }
 
-func (s *Service) dataOf(ctx context.Context, query bus.DataQuery) (all []bus.MinionData, err error) {
-	found, err := s.resolve(ctx, bus.Selection{Target: query.Target})
+func (s *Service) dataOf(ctx context.Context, query subject.DataQuery) (all []subject.MinionData, err error) {
+	found, err := s.resolve(ctx, subject.Selection{Target: query.Target})
 	for _, id := range found.Matched {
-		data := bus.MinionData{Minion: id}
+		data := subject.MinionData{Minion: id}
 		if query.Grains {
 			data.Grains = s.grains(id)
 		}
@@ -132,29 +134,29 @@ func (s *Service) dataOf(ctx context.Context, query bus.DataQuery) (all []bus.Mi
 			data.Pillar = s.pillar(id)
 		}
 		if query.Mine {
-			data.Mine, _ = s.node.Mines.Get(id)
+			data.Mine, _ = s.Mines.Get(id)
 		}
 		all = append(all, data)
 	}
 	return all, err
 }
 
-func (s *Service) clear(ctx context.Context, query bus.DataQuery) (bus.None, error) {
-	found, err := s.resolve(ctx, bus.Selection{Target: query.Target})
-	var records []bus.Record
+func (s *Service) clear(ctx context.Context, query subject.DataQuery) (rpc.None, error) {
+	found, err := s.resolve(ctx, subject.Selection{Target: query.Target})
+	var records []store.Record
 	for _, id := range found.Matched {
 		if query.Grains {
-			records = append(records, s.node.Grains.Deletion(id))
+			records = append(records, s.Grains.Deletion(id))
 		}
 		if query.Pillar {
-			records = append(records, s.node.Pillars.Deletion(id))
+			records = append(records, s.Pillars.Deletion(id))
 		}
 		if query.Mine {
-			records = append(records, s.node.Mines.Deletion(id))
+			records = append(records, s.Mines.Deletion(id))
 		}
 	}
 	if len(records) > 0 {
-		err = s.node.State.Append(ctx, records...)
+		err = s.State.Append(ctx, records...)
 	}
-	return bus.None{}, err
+	return rpc.None{}, err
 }

@@ -7,7 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/target"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
@@ -20,12 +21,12 @@ const siteTimeout = 5 * time.Second
 // reading is a target as each site is to read it. An id or glob may end in @SITE, where SITE may be a glob.
 type reading struct {
 	s      *Service
-	target bus.Target
+	target subject.Target
 	words  []string // the ids of a list, the words of a compound target, or the one glob
 	real   map[string]bool
 }
 
-func (s *Service) read(selection bus.Selection) (*reading, error) {
+func (s *Service) read(selection subject.Selection) (*reading, error) {
 	matcher, err := s.compile(selection.Target, selection.ExactPillar)
 	if err != nil {
 		return nil, err
@@ -34,7 +35,7 @@ func (s *Service) read(selection bus.Selection) (*reading, error) {
 	text, _ := r.target.Expression.Value().(string)
 	switch {
 	case r.target.Type == "nodegroup" || r.words != nil && s.cfg.For("nodegroups").Nodegroups.Len() > 0 && !slices.Equal(r.words, strings.Fields(text)):
-		r.target = bus.Target{Expression: wire.Marshal(r.words), Type: "compound"}
+		r.target = subject.Target{Expression: wire.Marshal(r.words), Type: "compound"}
 	case r.target.Type == "list":
 		r.words, _ = matcher.IDs()
 	case r.target.Type == "glob" || r.target.Type == "":
@@ -45,41 +46,41 @@ func (s *Service) read(selection bus.Selection) (*reading, error) {
 
 // at returns an id or glob as a site is to read it, and whether it names that site, or another.
 func (r *reading) at(word, site string) (text string, here, elsewhere bool) {
-	id, named := bus.Split(word)
+	id, named := subject.Split(word)
 	if named == "" || id == "" {
 		return word, false, false
 	}
 	isReal, known := r.real[word]
 	if !known {
-		isReal = len(r.s.node.Sites.Homes(word)) > 0
+		isReal = len(r.s.Sites.Homes(word)) > 0
 		if strings.ContainsAny(word, "*?[") {
-			for id := range r.s.node.Keys.All() {
-				isReal = isReal || strings.Contains(id, "@") && fnmatch.Match(word, id) && r.s.node.Accepted(id)
+			for id := range r.s.Keys.All() {
+				isReal = isReal || strings.Contains(id, "@") && fnmatch.Match(word, id) && r.s.Keys.Accepted(id)
 			}
 		}
 		r.real[word] = isReal
 	}
-	if _, isSite := r.s.node.Sites.Get(named); isReal || !fnmatch.Match(named, site) {
-		return word, false, !isReal && (isSite || named == r.s.node.Sites.Own())
+	if _, isSite := r.s.Sites.Get(named); isReal || !fnmatch.Match(named, site) {
+		return word, false, !isReal && (isSite || named == r.s.Sites.Own())
 	}
 	return id, true, false
 }
 
 // siteTarget is a target at one site.
 type siteTarget struct {
-	bus.Target
+	subject.Target
 	named bool // the target names this site
 	empty bool // it names only others
 	// entries holds, for a list, what was written for each id.
-	entries map[bus.MinionID][]string
+	entries map[subject.MinionID][]string
 }
 
 func (r *reading) atSite(site string, namedOnly bool) (t siteTarget) {
 	t.Target = r.target
 	switch r.target.Type {
 	case "list":
-		var ids []bus.MinionID
-		t.entries = map[bus.MinionID][]string{}
+		var ids []subject.MinionID
+		t.entries = map[subject.MinionID][]string{}
 		for _, word := range r.words {
 			if id, here, elsewhere := r.at(word, site); here || !elsewhere && !namedOnly {
 				ids, t.entries[id], t.named = append(ids, id), append(t.entries[id], word), t.named || here
@@ -118,56 +119,56 @@ func (r *reading) atSite(site string, namedOnly bool) (t siteTarget) {
 
 // estate gathers a resolution over all sites.
 type estate struct {
-	bus.Resolution
-	selection      bus.Selection
-	sites          *bus.Sites
-	siteDeliveries map[string]*bus.SiteDelivery
+	subject.Resolution
+	selection      subject.Selection
+	sites          *cluster.Sites
+	siteDeliveries map[string]*subject.SiteDelivery
 	listed         map[string]map[string]bool // for a list, the entries that each direct site needs
 	found          map[string]bool            // the entries that name a known minion
 }
 
-func (e *estate) name(id bus.MinionID, site string) bus.MinionID {
+func (e *estate) name(id subject.MinionID, site string) subject.MinionID {
 	if e.selection.Qualified {
 		return id + "@" + site
 	}
 	return e.sites.Name(id, site)
 }
 
-func (e *estate) match(id bus.MinionID, site string) {
+func (e *estate) match(id subject.MinionID, site string) {
 	name := e.name(id, site)
 	if e.Matched = append(e.Matched, name); name != id && !e.selection.Qualified {
 		e.Doubles = append(e.Doubles, id)
 	}
 }
 
-func (e *estate) siteDelivery(branch string) *bus.SiteDelivery {
+func (e *estate) siteDelivery(branch string) *subject.SiteDelivery {
 	if e.siteDeliveries[branch] == nil {
-		e.siteDeliveries[branch], e.listed[branch] = &bus.SiteDelivery{Site: branch, Target: e.Target}, map[string]bool{}
+		e.siteDeliveries[branch], e.listed[branch] = &subject.SiteDelivery{Site: branch, Target: e.Target}, map[string]bool{}
 	}
 	return e.siteDeliveries[branch]
 }
 
-func (e *estate) away(id bus.MinionID, head bus.SiteInventory, reason string) {
-	e.Away = append(e.Away, bus.Silence{Minion: e.name(id, head.Site), Reason: reason})
+func (e *estate) away(id subject.MinionID, head subject.SiteInventory, reason string) {
+	e.Away = append(e.Away, subject.Silence{Minion: e.name(id, head.Site), Reason: reason})
 	if siteDelivery := e.siteDelivery(head.Branch); id != "*" {
 		siteDelivery.Barred = append(siteDelivery.Barred, id+"@"+head.Site)
 	}
 }
 
 // resolveEstate answers Resolve. It judges a target by id from the rosters, and leaves any other to the sites.
-func (s *Service) resolveEstate(ctx context.Context, selection bus.Selection) (bus.Resolution, error) {
+func (s *Service) resolveEstate(ctx context.Context, selection subject.Selection) (subject.Resolution, error) {
 	r, err := s.read(selection)
 	if err != nil {
-		return bus.Resolution{}, err
+		return subject.Resolution{}, err
 	}
-	sites, own := s.node.Sites, s.node.Sites.Own()
+	sites, own := s.Sites, s.Sites.Own()
 	here, local := r.atSite(own, false), selection
 	local.Target = here.Target
-	e := &estate{selection: selection, sites: sites, siteDeliveries: map[string]*bus.SiteDelivery{}, listed: map[string]map[string]bool{}, found: map[string]bool{}}
+	e := &estate{selection: selection, sites: sites, siteDeliveries: map[string]*subject.SiteDelivery{}, listed: map[string]map[string]bool{}, found: map[string]bool{}}
 	if e.Resolution, err = s.resolve(ctx, local); err != nil {
 		return e.Resolution, err
 	}
-	e.Target, e.Plan = r.target, bus.Plan{Target: here.Target, Minions: e.Matched, Narrowed: here.named}
+	e.Target, e.Plan = r.target, subject.Plan{Target: here.Target, Minions: e.Matched, Narrowed: here.named}
 	for _, away := range e.Away {
 		e.Plan.Away = append(e.Plan.Away, away.Minion)
 	}
@@ -205,7 +206,7 @@ func (s *Service) resolveEstate(ctx context.Context, selection bus.Selection) (b
 }
 
 // addStock sends a job to a site whose minions cannot be predicted.
-func (e *estate) addStock(head bus.SiteInventory, t siteTarget) {
+func (e *estate) addStock(head subject.SiteInventory, t siteTarget) {
 	siteDelivery := e.siteDelivery(head.Branch)
 	if head.Parent == "" {
 		siteDelivery.Target = t.Target
@@ -224,12 +225,12 @@ func (e *estate) addStock(head bus.SiteInventory, t siteTarget) {
 	}
 }
 
-func (s *Service) judgeInventory(e *estate, head bus.SiteInventory, t siteTarget) error {
+func (s *Service) judgeInventory(e *estate, head subject.SiteInventory, t siteTarget) error {
 	matcher, err := s.compile(t.Target, false)
 	if err != nil {
 		return err
 	}
-	var minions []bus.SiteMinion
+	var minions []subject.SiteMinion
 	if ids, literal := matcher.IDs(); literal {
 		for _, id := range ids {
 			if r, ok := e.sites.Minion(head.Site, id); ok {
@@ -237,7 +238,7 @@ func (s *Service) judgeInventory(e *estate, head bus.SiteInventory, t siteTarget
 			}
 		}
 	} else {
-		minions = slices.DeleteFunc(e.sites.Minions(head.Site), func(r bus.SiteMinion) bool { return !matcher.Matches(target.Minion{ID: r.ID}) })
+		minions = slices.DeleteFunc(e.sites.Minions(head.Site), func(r subject.SiteMinion) bool { return !matcher.Matches(target.Minion{ID: r.ID}) })
 	}
 	unreachable := e.sites.Unreachable(head.Site)
 	for _, r := range minions {
@@ -261,10 +262,12 @@ func (s *Service) askSites(ctx context.Context, e *estate, branches []string) {
 	question.Target, question.Qualified = e.Target, true
 	ctx, cancel := context.WithTimeout(ctx, 2*question.Timeout+siteTimeout)
 	defer cancel()
-	answers, failures := make([]bus.Resolution, len(branches)), make([]error, len(branches))
+	answers, failures := make([]subject.Resolution, len(branches)), make([]error, len(branches))
 	var asking sync.WaitGroup
 	for i, branch := range branches {
-		asking.Go(func() { answers[i], failures[i] = bus.ResolveBelow.Call(ctx, s.node, branch, question) })
+		asking.Go(func() {
+			answers[i], failures[i] = cluster.AskSite(ctx, s.Sites, branch, subject.ResolveBelow, question)
+		})
 	}
 	asking.Wait()
 	for i, branch := range branches {
@@ -277,8 +280,8 @@ func (s *Service) askSites(ctx context.Context, e *estate, branches []string) {
 			continue
 		}
 		e.siteDelivery(branch)
-		within := func(name bus.MinionID) (bus.MinionID, bus.SiteInventory, bool) {
-			id, site := bus.Split(name)
+		within := func(name subject.MinionID) (subject.MinionID, subject.SiteInventory, bool) {
+			id, site := subject.Split(name)
 			head, _ := e.sites.Get(site)
 			return id, head, head.Branch == branch && wire.ValidID(id)
 		}
@@ -296,7 +299,7 @@ func (s *Service) askSites(ctx context.Context, e *estate, branches []string) {
 	}
 }
 
-func (e *estate) finish(r *reading) bus.Resolution {
+func (e *estate) finish(r *reading) subject.Resolution {
 	slices.Sort(e.Matched)
 	slices.Sort(e.Doubles)
 	e.Matched, e.Doubles = slices.Compact(e.Matched), slices.Compact(e.Doubles)
@@ -306,7 +309,7 @@ func (e *estate) finish(r *reading) bus.Resolution {
 	}
 	for branch, siteDelivery := range e.siteDeliveries {
 		if needed := e.listed[branch]; isList && len(needed) > 0 { // a site learns nothing of the others' minions
-			siteDelivery.Target = bus.ListTarget(slices.DeleteFunc(slices.Clone(r.words), func(entry string) bool { return !needed[entry] }))
+			siteDelivery.Target = subject.ListTarget(slices.DeleteFunc(slices.Clone(r.words), func(entry string) bool { return !needed[entry] }))
 		}
 		e.Plan.SiteDeliveries = append(e.Plan.SiteDeliveries, *siteDelivery)
 	}

@@ -15,17 +15,37 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+	Sites   *cluster.Sites
+	Events  *cluster.Events
+	State   *store.State
+	Health  cluster.Health
+	Secret  func() keyring.Secret
+	Keys    cluster.Keys
+	Denied  *store.Table[string]
+	Grains  *store.Table[wire.Raw]
+	Pillars *store.Table[[]byte]
+	Mines   *store.Table[wire.Raw]
+	Seen    *store.Table[subject.LastSeen]
+}
+
 // Service is the inventory service.
 type Service struct {
-	cfg       *config.Master
-	node      *bus.Node
-	conn      *bus.Conn
+	cfg *config.Master
+	Deps
+	conn      *rpc.Conn
 	log       hclog.Logger
 	warnings  loglimit.Log
 	presence  presence
@@ -36,8 +56,8 @@ type Service struct {
 }
 
 // New takes in Salt's cache and subscribes. The keys service has to be there first.
-func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn, log hclog.Logger) (s *Service, err error) {
-	s = &Service{cfg: cfg, node: node, conn: conn, log: log, seed: maphash.MakeSeed()}
+func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (s *Service, err error) {
+	s = &Service{cfg: cfg, Deps: deps, conn: conn, log: log, seed: maphash.MakeSeed()}
 	s.presence.init()
 	if s.mineRules, err = parseMineRules(cfg.MineGet); err != nil {
 		return nil, cfg.Errorf("mine_get", "cannot be read: %v", err)
@@ -46,27 +66,27 @@ func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn
 		return nil, err
 	}
 	return s, errors.Join(
-		bus.PresenceChanges.Subscribe(conn, s.presenceChanged),
-		bus.ConnectionReports.Subscribe(conn, s.connectionReported),
-		bus.Resolve.Serve(conn, 256, s.resolveEstate),
-		bus.ReadInventory.Serve(conn, 16, s.readInventory),
-		bus.PresentEverywhere.Serve(conn, 16, s.presentEverywhere),
-		bus.SiteTree.Serve(conn, 16, s.siteTree),
-		bus.ReadReachability.Serve(conn, 64, s.readReachability),
-		bus.Present.Serve(conn, 16, func(context.Context, bus.None) (map[bus.MinionID]string, error) { return s.presence.all(), nil }),
-		bus.MaySignIn.Serve(conn, 64, s.maySignIn),
-		bus.Learn.Serve(conn, 1024, func(ctx context.Context, data bus.MinionData) (bus.None, error) {
-			return bus.None{}, s.learn(ctx, data)
+		subject.PresenceChanges.Subscribe(conn, s.presenceChanged),
+		subject.ConnectionReports.Subscribe(conn, s.connectionReported),
+		subject.Resolve.Serve(conn, 256, s.resolveEstate),
+		subject.ReadInventory.Serve(conn, 16, s.readInventory),
+		subject.PresentEverywhere.Serve(conn, 16, s.presentEverywhere),
+		subject.SiteTree.Serve(conn, 16, s.siteTree),
+		subject.ReadReachability.Serve(conn, 64, s.readReachability),
+		subject.Present.Serve(conn, 16, func(context.Context, rpc.None) (map[subject.MinionID]string, error) { return s.presence.all(), nil }),
+		subject.MaySignIn.Serve(conn, 64, s.maySignIn),
+		subject.Learn.Serve(conn, 1024, func(ctx context.Context, data subject.MinionData) (rpc.None, error) {
+			return rpc.None{}, s.learn(ctx, data)
 		}),
-		bus.DataOf.Serve(conn, 8, s.dataOf),
-		bus.ClearData.Serve(conn, 8, s.clear),
-		bus.ReadMine.Serve(conn, 64, s.readMine),
-		bus.Why.Serve(conn, 16, s.whyAnywhere),
-		bus.Status.Serve(conn, 4, s.status),
-		bus.Describe.Serve(conn, 16, func(context.Context, bus.None) (bus.MasterStatus, error) { return s.describe(), nil }),
-		bus.ServeCommands(conn, 1024, map[bus.Command]bus.CommandHandler{
-			bus.CmdMine: s.minePut, bus.CmdMineDelete: s.mineDelete, bus.CmdMineFlush: s.mineFlush, bus.CmdMineGet: s.mineGet,
-			bus.CmdRegisterResources: s.registerResources,
+		subject.DataOf.Serve(conn, 8, s.dataOf),
+		subject.ClearData.Serve(conn, 8, s.clear),
+		subject.ReadMine.Serve(conn, 64, s.readMine),
+		subject.Why.Serve(conn, 16, s.whyAnywhere),
+		subject.Status.Serve(conn, 4, s.status),
+		subject.Describe.Serve(conn, 16, func(context.Context, rpc.None) (subject.MasterStatus, error) { return s.describe(), nil }),
+		subject.ServeCommands(conn, 1024, map[subject.Command]subject.CommandHandler{
+			subject.CmdMine: s.minePut, subject.CmdMineDelete: s.mineDelete, subject.CmdMineFlush: s.mineFlush, subject.CmdMineGet: s.mineGet,
+			subject.CmdRegisterResources: s.registerResources,
 		}),
 	)
 }
@@ -93,7 +113,7 @@ func (s *Service) Run(ctx context.Context) error {
 	if s.cfg.PresenceEvents {
 		every(s.cfg.LoopInterval, s.presenceEvents())
 	}
-	if s.node.Clustered() {
+	if s.Members.Clustered() {
 		every(time.Second, s.watchTrees())
 	}
 	work.Wait()
@@ -101,7 +121,7 @@ func (s *Service) Run(ctx context.Context) error {
 }
 
 // registerResources acknowledges what every 3008 minion sends, mostly empty.
-func (s *Service) registerResources(_ context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+func (s *Service) registerResources(_ context.Context, id subject.MinionID, load wire.Fields) (any, error) {
 	if load.Get("resources").Truth() {
 		s.warnings.Warn(s.log, "resources "+id, "a minion manages resources, which Natron cannot target: jobs reach only the minion itself", "minion", id)
 	}

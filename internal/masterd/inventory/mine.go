@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/pyre"
@@ -19,14 +19,14 @@ import (
 func (s *Service) keepsMine() bool { return s.cfg.MinionDataCache || s.cfg.EnforceMineCache }
 
 // changeMine stores what change makes of a minion's mine, and gives Salt's reply.
-func (s *Service) changeMine(ctx context.Context, id bus.MinionID, change func(wire.Fields) wire.Fields) (any, error) {
+func (s *Service) changeMine(ctx context.Context, id subject.MinionID, change func(wire.Fields) wire.Fields) (any, error) {
 	if !s.keepsMine() {
 		return true, nil
 	}
 	lock := &s.mineLocks[maphash.String(s.seed, id)%uint64(len(s.mineLocks))]
 	lock.Lock()
 	defer lock.Unlock()
-	old, _ := s.node.Mines.Get(id)
+	old, _ := s.Mines.Get(id)
 	fields, _ := wire.Split(old)
 	fields = change(fields)
 	mine := fields.Marshal()
@@ -37,10 +37,10 @@ func (s *Service) changeMine(ctx context.Context, id bus.MinionID, change func(w
 	if bytes.Equal(mine, old) {
 		return true, nil
 	}
-	return true, s.node.Mines.Put(ctx, id, mine)
+	return true, s.Mines.Put(ctx, id, mine)
 }
 
-func (s *Service) minePut(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+func (s *Service) minePut(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
 	data, malformed := wire.Split(load.Get("data"))
 	if malformed != nil {
 		s.warnings.Warn(s.log, "mine "+id, "refused mine data", "minion", id, "error", malformed, "refused", loglimit.RefusedData)
@@ -57,16 +57,16 @@ func (s *Service) minePut(ctx context.Context, id bus.MinionID, load wire.Fields
 	})
 }
 
-func (s *Service) mineDelete(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+func (s *Service) mineDelete(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
 	return s.changeMine(ctx, id, func(mine wire.Fields) wire.Fields { return mine.Without(load.Text("fun")) })
 }
 
-func (s *Service) mineFlush(ctx context.Context, id bus.MinionID, _ wire.Fields) (any, error) {
+func (s *Service) mineFlush(ctx context.Context, id subject.MinionID, _ wire.Fields) (any, error) {
 	return s.changeMine(ctx, id, func(wire.Fields) wire.Fields { return nil })
 }
 
-func (s *Service) mineGet(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
-	query := bus.MineQuery{Asker: id, Functions: load.Get("fun"), Target: bus.Target{Expression: load.Get("tgt"), Type: load.Text("tgt_type")}}
+func (s *Service) mineGet(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
+	query := subject.MineQuery{Asker: id, Functions: load.Get("fun"), Target: subject.Target{Expression: load.Get("tgt"), Type: load.Text("tgt_type")}}
 	if !load.Has("tgt_type") {
 		query.Target.Type = load.Text("expr_form")
 	}
@@ -78,7 +78,7 @@ func (s *Service) mineGet(ctx context.Context, id bus.MinionID, load wire.Fields
 	return s.readMine(ctx, query)
 }
 
-func (s *Service) readMine(ctx context.Context, query bus.MineQuery) (wire.Raw, error) {
+func (s *Service) readMine(ctx context.Context, query subject.MineQuery) (wire.Raw, error) {
 	var names []string
 	if query.Functions.IsText() {
 		names = strings.Split(string(query.Functions.Bytes()), ",")
@@ -88,13 +88,13 @@ func (s *Service) readMine(ctx context.Context, query bus.MineQuery) (wire.Raw, 
 		names = append(names, string(item.Bytes()))
 	}
 	names = slices.DeleteFunc(names[:min(len(names), wire.MaxFields)], func(name string) bool { return query.Asker != "" && !s.mayRead(query.Asker, name) })
-	found, err := s.resolve(ctx, bus.Selection{Target: query.Target, ExactPillar: true})
+	found, err := s.resolve(ctx, subject.Selection{Target: query.Target, ExactPillar: true})
 	if err != nil {
 		return nil, err
 	}
 	byFunction, flat := value.NewDict(), value.NewDict()
 	for _, id := range found.Matched {
-		raw, _ := s.node.Mines.Get(id)
+		raw, _ := s.Mines.Get(id)
 		mine, _ := wire.Split(raw)
 		for _, name := range names {
 			item := s.unwrap(mine.Get(name), query.Asker)
@@ -116,7 +116,7 @@ func (s *Service) readMine(ctx context.Context, query bus.MineQuery) (wire.Raw, 
 }
 
 // unwrap returns the value in an entry that may carry its own access list, or nil if the asker is not on it.
-func (s *Service) unwrap(item wire.Raw, asker bus.MinionID) wire.Raw {
+func (s *Service) unwrap(item wire.Raw, asker subject.MinionID) wire.Raw {
 	if !bytes.Contains(item, []byte("__saltmine_acl__")) {
 		return item
 	}
@@ -125,8 +125,8 @@ func (s *Service) unwrap(item wire.Raw, asker bus.MinionID) wire.Raw {
 		return item
 	}
 	if entry.Has("allow_tgt") && !entry.Get("allow_tgt").IsNil() {
-		matcher, err := s.compile(bus.Target{Expression: entry.Get("allow_tgt"), Type: entry.Text("allow_tgt_type")}, false)
-		if err != nil || asker == "" || !matcher.Matches(s.minion(matcher, asker, bus.MinionData{})) {
+		matcher, err := s.compile(subject.Target{Expression: entry.Get("allow_tgt"), Type: entry.Text("allow_tgt_type")}, false)
+		if err != nil || asker == "" || !matcher.Matches(s.minion(matcher, asker, subject.MinionData{})) {
 			return nil
 		}
 	}
@@ -158,7 +158,7 @@ func parseMineRules(option *value.Dict) (rules []mineRule, err error) {
 	return rules, nil
 }
 
-func (s *Service) mayRead(id bus.MinionID, name string) bool {
+func (s *Service) mayRead(id subject.MinionID, name string) bool {
 	matches := func(re *pyre.Regexp, text string) bool { m, _ := re.Match(text); return m != nil }
 	return s.cfg.MineGet == nil || slices.ContainsFunc(s.mineRules, func(r mineRule) bool {
 		return matches(r.who, id) && slices.ContainsFunc(r.functions, func(re *pyre.Regexp) bool { return matches(re, name) })

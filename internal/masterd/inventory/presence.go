@@ -7,7 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -17,10 +18,10 @@ const bridgeSilence = 3500 * time.Millisecond
 // presence is who holds which minion, as the bridges of all masters report it.
 type presence struct {
 	mu       sync.Mutex
-	bridges  map[bus.BootID]*bridge
-	holders  map[bus.MinionID]int       // how many bridges hold each minion
-	active   map[bus.MinionID]time.Time // when a minion last left or signed in
-	suspects map[bus.MinionID]suspect
+	bridges  map[rpc.BootID]*bridge
+	holders  map[subject.MinionID]int       // how many bridges hold each minion
+	active   map[subject.MinionID]time.Time // when a minion last left or signed in
+	suspects map[subject.MinionID]suspect
 	arrivals []arrival // at this master, for refill
 }
 
@@ -28,7 +29,7 @@ type bridge struct {
 	version  uint64
 	heard    time.Time
 	arriving int
-	minions  map[bus.MinionID]connection
+	minions  map[subject.MinionID]connection
 }
 
 type connection struct {
@@ -37,22 +38,22 @@ type connection struct {
 }
 
 type arrival struct {
-	minion bus.MinionID
+	minion subject.MinionID
 	at     time.Time
 }
 
 func (p *presence) init() {
-	p.bridges, p.holders = map[bus.BootID]*bridge{}, map[bus.MinionID]int{}
-	p.active, p.suspects = map[bus.MinionID]time.Time{}, map[bus.MinionID]suspect{}
+	p.bridges, p.holders = map[rpc.BootID]*bridge{}, map[subject.MinionID]int{}
+	p.active, p.suspects = map[subject.MinionID]time.Time{}, map[subject.MinionID]suspect{}
 }
 
-func (s *Service) presenceChanged(notice bus.Presence) {
+func (s *Service) presenceChanged(notice subject.Presence) {
 	p := &s.presence
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	b := p.bridges[notice.Node]
 	if b == nil {
-		b = &bridge{minions: map[bus.MinionID]connection{}}
+		b = &bridge{minions: map[subject.MinionID]connection{}}
 		p.bridges[notice.Node] = b
 	}
 	if b.heard = time.Now(); notice.Version <= b.version {
@@ -61,7 +62,7 @@ func (s *Service) presenceChanged(notice bus.Presence) {
 	if notice.Version != b.version+1 { // some were missed, so ask for the whole
 		p.mu.Unlock()
 		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
-		all, err := bus.Holdings.CallNode(ctx, s.conn, notice.Node, bus.None{})
+		all, err := subject.Holdings.CallNode(ctx, s.conn, notice.Node, rpc.None{})
 		cancel()
 		p.mu.Lock()
 		if err != nil || p.bridges[notice.Node] != b {
@@ -72,7 +73,7 @@ func (s *Service) presenceChanged(notice bus.Presence) {
 			delete(gone, l.Minion)
 		}
 		for id := range gone {
-			all.Connections = append(all.Connections, bus.Connection{Minion: id})
+			all.Connections = append(all.Connections, subject.Connection{Minion: id})
 		}
 		notice = all
 	}
@@ -83,20 +84,20 @@ func (s *Service) presenceChanged(notice bus.Presence) {
 }
 
 // connection applies one change. The caller holds the lock.
-func (s *Service) connection(node bus.BootID, b *bridge, l bus.Connection) {
+func (s *Service) connection(node rpc.BootID, b *bridge, l subject.Connection) {
 	p, now := &s.presence, time.Now()
 	was, held := b.minions[l.Minion]
 	if held == l.Up {
 		return
 	}
-	if syndic, relay := bus.SyndicOf(l.Minion); relay {
+	if syndic, relay := subject.SyndicOf(l.Minion); relay {
 		if b.minions[l.Minion] = (connection{l.Address, now}); !l.Up {
 			delete(b.minions, l.Minion)
 		}
-		s.node.Sites.SetRelay(syndic, slices.ContainsFunc(slices.Collect(maps.Values(p.bridges)), func(b *bridge) bool { _, held := b.minions[l.Minion]; return held }))
+		s.Sites.SetRelay(syndic, slices.ContainsFunc(slices.Collect(maps.Values(p.bridges)), func(b *bridge) bool { _, held := b.minions[l.Minion]; return held }))
 		return
 	}
-	seen := bus.LastSeen{Address: l.Address, Master: s.node.Name, Connected: now}
+	seen := subject.LastSeen{Address: l.Address, Master: s.Members.Name, Connected: now}
 	if l.Up {
 		b.minions[l.Minion] = connection{l.Address, now}
 		p.holders[l.Minion]++
@@ -109,8 +110,8 @@ func (s *Service) connection(node bus.BootID, b *bridge, l bus.Connection) {
 		p.active[l.Minion] = now
 		seen.Address, seen.Connected, seen.Disconnected = was.address, was.since, now
 	}
-	if node == s.node.Boot && s.node.Accepted(l.Minion) {
-		s.node.State.Offer(s.node.Seen.Record(l.Minion, seen))
+	if node == s.Members.Boot && s.Keys.Accepted(l.Minion) {
+		s.State.Offer(s.Seen.Record(l.Minion, seen))
 		if l.Up {
 			p.arrivals = append(p.arrivals, arrival{l.Minion, now})
 		}
@@ -123,9 +124,9 @@ func (s *Service) review(context.Context) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for node, b := range p.bridges {
-		if node != s.node.Boot && time.Since(b.heard) > bridgeSilence {
+		if node != s.Members.Boot && time.Since(b.heard) > bridgeSilence {
 			for id := range b.minions {
-				s.connection(node, b, bus.Connection{Minion: id})
+				s.connection(node, b, subject.Connection{Minion: id})
 			}
 			delete(p.bridges, node)
 		}
@@ -133,7 +134,7 @@ func (s *Service) review(context.Context) {
 	s.reviewSuspects()
 }
 
-func (p *presence) takeArrivals(age time.Duration) (ids []bus.MinionID) {
+func (p *presence) takeArrivals(age time.Duration) (ids []subject.MinionID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for len(p.arrivals) > 0 && time.Since(p.arrivals[0].at) >= age {
@@ -145,16 +146,16 @@ func (p *presence) takeArrivals(age time.Duration) (ids []bus.MinionID) {
 	return ids
 }
 
-func (p *presence) connected(id bus.MinionID) bool {
+func (p *presence) connected(id subject.MinionID) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.holders[id] > 0
 }
 
-func (p *presence) all() map[bus.MinionID]string {
+func (p *presence) all() map[subject.MinionID]string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	all := make(map[bus.MinionID]string, len(p.holders))
+	all := make(map[subject.MinionID]string, len(p.holders))
 	for _, b := range p.bridges {
 		for id, l := range b.minions {
 			if p.holders[id] > 0 { // not a relay
@@ -166,7 +167,7 @@ func (p *presence) all() map[bus.MinionID]string {
 }
 
 // await waits a moment for a notice that is known to be on its way.
-func (p *presence) await(ctx context.Context, node bus.BootID, version uint64) {
+func (p *presence) await(ctx context.Context, node rpc.BootID, version uint64) {
 	for start := time.Now(); version > 0 && time.Since(start) < time.Second && ctx.Err() == nil; time.Sleep(time.Millisecond) {
 		p.mu.Lock()
 		b := p.bridges[node]
@@ -178,7 +179,7 @@ func (p *presence) await(ctx context.Context, node bus.BootID, version uint64) {
 	}
 }
 
-func (s *Service) maySignIn(_ context.Context, query bus.MinionLimitQuery) (bool, error) {
+func (s *Service) maySignIn(_ context.Context, query subject.MinionLimitQuery) (bool, error) {
 	p := &s.presence
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -187,17 +188,17 @@ func (s *Service) maySignIn(_ context.Context, query bus.MinionLimitQuery) (bool
 
 // presenceEvents returns the work of presence_events. Of several masters, the first by name fires them.
 func (s *Service) presenceEvents() func(context.Context) {
-	var before map[bus.MinionID]string
+	var before map[subject.MinionID]string
 	return func(context.Context) {
 		now := s.presence.all()
-		only := func(these, notThose map[bus.MinionID]string) []bus.MinionID {
-			return slices.DeleteFunc(slices.Sorted(maps.Keys(these)), func(id bus.MinionID) bool { _, both := notThose[id]; return both })
+		only := func(these, notThose map[subject.MinionID]string) []subject.MinionID {
+			return slices.DeleteFunc(slices.Sorted(maps.Keys(these)), func(id subject.MinionID) bool { _, both := notThose[id]; return both })
 		}
-		if peers := s.node.Peers(); len(peers) == 0 || s.node.Name <= peers[0].Name {
+		if peers := s.Members.Peers(); len(peers) == 0 || s.Members.Name <= peers[0].Name {
 			if come, lost := only(now, before), only(before, now); len(come)+len(lost) > 0 {
-				s.node.Note(bus.NewEvent("salt/presence/change", value.NewDict("new", come, "lost", lost)))
+				s.Events.Note(subject.NewEvent("salt/presence/change", value.NewDict("new", come, "lost", lost)))
 			}
-			s.node.Note(bus.NewEvent("salt/presence/present", value.NewDict("present", only(now, nil))))
+			s.Events.Note(subject.NewEvent("salt/presence/present", value.NewDict("present", only(now, nil))))
 		}
 		before = now
 	}

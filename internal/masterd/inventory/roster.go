@@ -2,12 +2,13 @@ package inventory
 
 import (
 	"context"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"maps"
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/natron-salt/natron/internal/bus"
 )
 
 const (
@@ -19,26 +20,26 @@ const (
 )
 
 // ownInventory returns the rows that the level above is to hold of this site and those below.
-func (s *Service) ownInventory() map[string]bus.SiteInventory {
+func (s *Service) ownInventory() map[string]subject.SiteInventory {
 	present := s.presence.all()
-	var ids []bus.MinionID
-	for id := range s.node.Keys.All() {
-		if s.node.IsMinion(id) {
+	var ids []subject.MinionID
+	for id := range s.Keys.All() {
+		if s.Sites.IsMinion(id) {
 			ids = append(ids, id)
 		}
 	}
-	reasons := map[bus.MinionID]string{}
+	reasons := map[subject.MinionID]string{}
 	for _, away := range s.away(ids) {
 		reasons[away.Minion] = away.Reason
 	}
-	minions := make([]bus.SiteMinion, len(ids))
+	minions := make([]subject.SiteMinion, len(ids))
 	for i, id := range ids {
-		minions[i] = bus.SiteMinion{ID: id, Address: present[id], Away: reasons[id]}
+		minions[i] = subject.SiteMinion{ID: id, Address: present[id], Away: reasons[id]}
 	}
-	rows := bus.InventoryRows(s.node.Sites.Own(), minions)
-	for key, row := range s.node.Sites.Inventories.All() {
+	rows := subject.InventoryRows(s.Sites.Own(), minions)
+	for key, row := range s.Sites.Inventories.All() {
 		if row.Branch = ""; key == row.Site {
-			row.Down = s.node.Sites.DownSince(row)
+			row.Down = s.Sites.DownSince(row)
 			row = row.Sealed()
 		}
 		rows[key] = row
@@ -46,16 +47,16 @@ func (s *Service) ownInventory() map[string]bus.SiteInventory {
 	return rows
 }
 
-func (s *Service) readInventory(ctx context.Context, known map[string]string) (change bus.InventoryChange, _ error) {
+func (s *Service) readInventory(ctx context.Context, known map[string]string) (change subject.InventoryChange, _ error) {
 	for start, compared := time.Now(), uint64(0); time.Since(start) < siteInventoryWait && ctx.Err() == nil; time.Sleep(inventoryInterval) {
-		if version := s.node.State.End() + 1; version == compared {
+		if version := s.State.End() + 1; version == compared {
 			continue
 		} else {
 			compared = version
 		}
 		rows, size := s.ownInventory(), 0
 		change.Gone = slices.DeleteFunc(slices.Collect(maps.Keys(known)), func(key string) bool { _, stays := rows[key]; return stays })
-		maps.DeleteFunc(rows, func(key string, row bus.SiteInventory) bool {
+		maps.DeleteFunc(rows, func(key string, row subject.SiteInventory) bool {
 			if known[key] == row.Digest || size > inventoryPage {
 				return true
 			}
@@ -69,12 +70,12 @@ func (s *Service) readInventory(ctx context.Context, known map[string]string) (c
 	return change, nil
 }
 
-func (s *Service) presentEverywhere(context.Context, bus.None) (map[bus.MinionID]string, error) {
-	sites, here := s.node.Sites, s.presence.all()
+func (s *Service) presentEverywhere(context.Context, rpc.None) (map[subject.MinionID]string, error) {
+	sites, here := s.Sites, s.presence.all()
 	if !sites.Any() {
 		return here, nil
 	}
-	all := map[bus.MinionID]string{}
+	all := map[subject.MinionID]string{}
 	for id, address := range here {
 		all[sites.Name(id, sites.Own())] = address
 	}
@@ -92,17 +93,17 @@ func (s *Service) presentEverywhere(context.Context, bus.None) (map[bus.MinionID
 }
 
 // siteTree describes the sites below. Only a site's own parent hears its backlog, so those with sites of their own are asked.
-func (s *Service) siteTree(ctx context.Context, _ bus.None) (tree []bus.SiteStatus, _ error) {
-	sites := s.node.Sites
+func (s *Service) siteTree(ctx context.Context, _ rpc.None) (tree []subject.SiteStatus, _ error) {
+	sites := s.Sites
 	heads, backlogs := sites.All(), sync.Map{}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	var asking sync.WaitGroup
 	for _, head := range heads {
 		link, up := sites.Link(head.Site)
-		if backlogs.Store(head.Site, link.Backlog); up && slices.ContainsFunc(heads, func(h bus.SiteInventory) bool { return h.Parent == head.Site }) {
+		if backlogs.Store(head.Site, link.Backlog); up && slices.ContainsFunc(heads, func(h subject.SiteInventory) bool { return h.Parent == head.Site }) {
 			asking.Go(func() {
-				below, _ := bus.SiteTreeBelow.CallLink(ctx, s.node, link, bus.None{}) // without an answer, those backlogs show as none
+				below, _ := cluster.AskLink(ctx, s.Sites, link, subject.SiteTreeBelow, rpc.None{}) // without an answer, those backlogs show as none
 				for _, status := range below {
 					if h, _ := sites.Get(status.Name); h.Branch == head.Site && h.Parent != "" {
 						backlogs.Store("/"+status.Name, status.Backlog)
@@ -118,7 +119,7 @@ func (s *Service) siteTree(ctx context.Context, _ bus.None) (tree []bus.SiteStat
 			if head.Parent != parent || depth > len(heads) {
 				continue
 			}
-			status := bus.SiteStatus{Name: head.Site, Parent: parent, Stock: head.Stock, Trouble: sites.Unreachable(head.Site)}
+			status := subject.SiteStatus{Name: head.Site, Parent: parent, Stock: head.Stock, Trouble: sites.Unreachable(head.Site)}
 			_, linked := sites.Link(head.Site)
 			status.Awaited = parent == "" && status.Trouble == "" && !linked && len(sites.RelayOf(head.Site)) == 0
 			for _, key := range []string{head.Site, "/" + head.Site} {
@@ -140,27 +141,27 @@ func (s *Service) siteTree(ctx context.Context, _ bus.None) (tree []bus.SiteStat
 }
 
 // whyAnywhere tells the story of a minion of any site.
-func (s *Service) whyAnywhere(ctx context.Context, name bus.MinionID) (diagnosis bus.Diagnosis, err error) {
-	sites := s.node.Sites
+func (s *Service) whyAnywhere(ctx context.Context, name subject.MinionID) (diagnosis subject.Diagnosis, err error) {
+	sites := s.Sites
 	id, site := sites.Find(name)
 	head, below := sites.Get(site)
 	switch reason := sites.Unreachable(site); {
 	case !below:
 		diagnosis, err = s.why(ctx, id)
-		if grant, ok := s.node.Grants.Get(id); ok {
+		if grant, ok := s.Sites.Grants.Get(id); ok {
 			diagnosis.Syndic = grant.Site
 		}
 	case reason == "" && (!head.Stock || head.Parent != ""):
 		ctx, cancel := context.WithTimeout(ctx, siteTimeout)
 		defer cancel()
-		diagnosis, err = bus.WhyBelow.Call(ctx, s.node, head.Branch, id+"@"+site)
+		diagnosis, err = cluster.AskSite(ctx, s.Sites, head.Branch, subject.WhyBelow, id+"@"+site)
 	case reason == "":
 		diagnosis.Reachability.Reason = "unknown, since its syndic speaks only Salt's protocol: ask that site's master"
 	default:
 		diagnosis.Reachability.Reason = reason
 	}
-	if _, known := sites.Minion(site, id); known && diagnosis.Key == bus.KeyAbsent {
-		diagnosis.Key = bus.KeyAccepted
+	if _, known := sites.Minion(site, id); known && diagnosis.Key == subject.KeyAbsent {
+		diagnosis.Key = subject.KeyAccepted
 	}
 	if diagnosis.Others = nil; sites.Any() {
 		diagnosis.Site = site

@@ -8,7 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -25,35 +26,35 @@ const (
 
 // suspect is a trouble that a sign-in showed.
 type suspect struct {
-	trouble     bus.Trouble
+	trouble     subject.Trouble
 	address     string
 	since, last time.Time
 	own         bool // this master's bridge saw it, so this master reports it
 	reported    bool
 }
 
-func (s *Service) connectionReported(r bus.ConnectionReport) {
+func (s *Service) connectionReported(r subject.ConnectionReport) {
 	p, now := &s.presence, time.Now()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if r.Trouble == bus.NoTrouble {
+	if r.Trouble == subject.NoTrouble {
 		p.active[r.Minion] = now
 		if !r.Proved {
 			return
 		}
 		delete(p.suspects, r.Minion)
-		if seen, _ := s.node.Seen.Get(r.Minion); seen.Trouble != bus.NoTrouble && r.Node == s.node.Boot {
-			seen.Trouble, seen.TroubleSince = bus.NoTrouble, time.Time{}
-			s.node.State.Offer(s.node.Seen.Record(r.Minion, seen))
+		if seen, _ := s.Seen.Get(r.Minion); seen.Trouble != subject.NoTrouble && r.Node == s.Members.Boot {
+			seen.Trouble, seen.TroubleSince = subject.NoTrouble, time.Time{}
+			s.State.Offer(s.Seen.Record(r.Minion, seen))
 		}
 		return
 	}
 	known, ok := p.suspects[r.Minion]
-	if !ok && len(p.suspects) >= maxSuspects && !s.node.Accepted(r.Minion) {
+	if !ok && len(p.suspects) >= maxSuspects && !s.Keys.Accepted(r.Minion) {
 		return
 	}
 	if known.trouble != r.Trouble {
-		known = suspect{trouble: r.Trouble, since: now, own: r.Node == s.node.Boot}
+		known = suspect{trouble: r.Trouble, since: now, own: r.Node == s.Members.Boot}
 	}
 	known.address, known.last = r.Address, now
 	p.suspects[r.Minion] = known
@@ -66,25 +67,25 @@ func (s *Service) reviewSuspects() {
 		if time.Since(known.last) > time.Hour {
 			delete(p.suspects, id)
 		}
-		if known.reported || !known.own || !s.node.Accepted(id) || time.Since(known.since) < strandedAfter {
+		if known.reported || !known.own || !s.Keys.Accepted(id) || time.Since(known.since) < strandedAfter {
 			continue
 		}
 		known.reported = true
 		p.suspects[id] = known
 		reason := troubleText(known.trouble)
 		s.log.Warn("a minion cannot be served: "+reason, "minion", id, "address", known.address)
-		if known.trouble == bus.OtherMasterKey {
-			s.node.Note(bus.NewEvent("natron/minion/"+id+"/stranded", value.NewDict("id", id, "address", known.address, "master", s.node.Name, "reason", reason)))
+		if known.trouble == subject.OtherMasterKey {
+			s.Events.Note(subject.NewEvent("natron/minion/"+id+"/stranded", value.NewDict("id", id, "address", known.address, "master", s.Members.Name, "reason", reason)))
 		}
-		if seen, _ := s.node.Seen.Get(id); seen.Trouble != known.trouble && p.holders[id] == 0 {
+		if seen, _ := s.Seen.Get(id); seen.Trouble != known.trouble && p.holders[id] == 0 {
 			seen.Address, seen.Trouble, seen.TroubleSince = known.address, known.trouble, known.since
-			s.node.State.Offer(s.node.Seen.Record(id, seen))
+			s.State.Offer(s.Seen.Record(id, seen))
 		}
 	}
 }
 
-func troubleText(trouble bus.Trouble) string {
-	if trouble == bus.OldProtocol {
+func troubleText(trouble subject.Trouble) string {
+	if trouble == subject.OldProtocol {
 		return "its protocol is too old: upgrade it, or lower minimum_auth_version to 2"
 	}
 	return "it trusts another master key: restore the master's old key pair, or delete minion_master.pub in the minion's pki_dir"
@@ -93,31 +94,31 @@ func troubleText(trouble bus.Trouble) string {
 func clock(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
 
 // reachability says why a minion is not connected. The caller holds the lock.
-func (s *Service) reachability(id bus.MinionID) bus.Reachability {
+func (s *Service) reachability(id subject.MinionID) subject.Reachability {
 	p := &s.presence
 	if p.holders[id] > 0 {
-		if known := p.suspects[id]; known.trouble != bus.NoTrouble && time.Since(known.since) >= strandedAfter {
-			return bus.Reachability{Connected: true, Reason: troubleText(known.trouble)}
+		if known := p.suspects[id]; known.trouble != subject.NoTrouble && time.Since(known.since) >= strandedAfter {
+			return subject.Reachability{Connected: true, Reason: troubleText(known.trouble)}
 		}
-		return bus.Reachability{Connected: true}
+		return subject.Reachability{Connected: true}
 	}
-	key, _ := s.node.Keys.Get(id)
-	seen, _ := s.node.Seen.Get(id)
+	key, _ := s.Keys.Get(id)
+	seen, _ := s.Seen.Get(id)
 	trouble := cmp.Or(p.suspects[id].trouble, seen.Trouble)
 	var reason string
 	switch active := p.active[id]; {
-	case trouble == bus.OldProtocol || trouble != bus.NoTrouble && key.State == bus.KeyAccepted:
+	case trouble == subject.OldProtocol || trouble != subject.NoTrouble && key.State == subject.KeyAccepted:
 		reason = troubleText(trouble)
-	case key.State == bus.KeyAbsent:
+	case key.State == subject.KeyAbsent:
 		reason = "it has no key on this master"
-	case key.State != bus.KeyAccepted:
+	case key.State != subject.KeyAccepted:
 		reason = "its key is " + key.State.String()
 	case !seen.Disconnected.IsZero():
 		reason = "disconnected since " + clock(seen.Disconnected)
 	case !seen.Connected.IsZero() && !active.IsZero():
 		reason = fmt.Sprintf("disconnected since %s; it was last held by the master %s", clock(active), seen.Master)
 	case !seen.Connected.IsZero():
-		reason = "disconnected since this master started, at " + clock(s.node.Started)
+		reason = "disconnected since this master started, at " + clock(s.Members.Started)
 	case !active.IsZero():
 		reason = "never connected, although it signed in at " + clock(active) + ": check that it can reach publish_port"
 	default:
@@ -126,13 +127,13 @@ func (s *Service) reachability(id bus.MinionID) bus.Reachability {
 	if key.Conflict() {
 		reason += "; masters have accepted different keys for it"
 	}
-	return bus.Reachability{Reason: reason}
+	return subject.Reachability{Reason: reason}
 }
 
-func (s *Service) readReachability(_ context.Context, ids []bus.MinionID) ([]bus.Reachability, error) {
+func (s *Service) readReachability(_ context.Context, ids []subject.MinionID) ([]subject.Reachability, error) {
 	s.presence.mu.Lock()
 	defer s.presence.mu.Unlock()
-	all := make([]bus.Reachability, len(ids))
+	all := make([]subject.Reachability, len(ids))
 	for i, id := range ids {
 		all[i] = s.reachability(id)
 	}
@@ -140,7 +141,7 @@ func (s *Service) readReachability(_ context.Context, ids []bus.MinionID) ([]bus
 }
 
 // away returns those of the minions that cannot be on their way back.
-func (s *Service) away(ids []bus.MinionID) (away []bus.Silence) {
+func (s *Service) away(ids []subject.MinionID) (away []subject.Silence) {
 	p := &s.presence
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -150,26 +151,26 @@ func (s *Service) away(ids []bus.MinionID) (away []bus.Silence) {
 			return nil // any of them may be the one that has just connected
 		}
 	}
-	if recent(s.node.Started) {
+	if recent(s.Members.Started) {
 		return nil
 	}
 	for _, id := range ids {
-		if p.holders[id] == 0 && !recent(p.active[id]) && !recent(s.node.Keys.Written(id).Time()) {
-			away = append(away, bus.Silence{Minion: id, Reason: s.reachability(id).Reason})
+		if p.holders[id] == 0 && !recent(p.active[id]) && !recent(s.Keys.Written(id).Time()) {
+			away = append(away, subject.Silence{Minion: id, Reason: s.reachability(id).Reason})
 		}
 	}
 	return away
 }
 
-func (s *Service) why(_ context.Context, id bus.MinionID) (bus.Diagnosis, error) {
+func (s *Service) why(_ context.Context, id subject.MinionID) (subject.Diagnosis, error) {
 	hash, err := wire.HashNamed(s.cfg.HashType)
 	if err != nil {
-		return bus.Diagnosis{}, err
+		return subject.Diagnosis{}, err
 	}
-	key, _ := s.node.Keys.Get(id)
-	denied, _ := s.node.Denied.Get(id)
-	diagnosis := bus.Diagnosis{Key: key.State, Fingerprint: wire.Fingerprint(key.PEM(s.node.Name), hash), DeniedKey: wire.Fingerprint(denied, hash)}
-	diagnosis.LastSeen, _ = s.node.Seen.Get(id)
+	key, _ := s.Keys.Get(id)
+	denied, _ := s.Denied.Get(id)
+	diagnosis := subject.Diagnosis{Key: key.State, Fingerprint: wire.Fingerprint(key.PEM(s.Members.Name), hash), DeniedKey: wire.Fingerprint(denied, hash)}
+	diagnosis.LastSeen, _ = s.Seen.Get(id)
 	if key.Conflict() {
 		var offers []string
 		for _, offer := range key.Offers {
@@ -178,19 +179,19 @@ func (s *Service) why(_ context.Context, id bus.MinionID) (bus.Diagnosis, error)
 		diagnosis.Conflict = strings.Join(offers, "; ")
 	}
 	if grains, ok := s.grains(id).Value().(*value.Dict); ok {
-		diagnosis.Grains, diagnosis.Version = s.node.Grains.Written(id).Time(), "Salt "+grains.Text("saltversion")
+		diagnosis.Grains, diagnosis.Version = s.Grains.Written(id).Time(), "Salt "+grains.Text("saltversion")
 		if grains.Has("natronversion") {
 			diagnosis.Version = "natron-minion " + grains.Text("natronversion")
 		}
 	}
 	if s.pillar(id) != nil {
-		diagnosis.Pillar = s.node.Pillars.Written(id).Time()
+		diagnosis.Pillar = s.Pillars.Written(id).Time()
 	}
-	if mine, _ := s.node.Mines.Get(id); mine.Truth() {
-		diagnosis.Mine = s.node.Mines.Written(id).Time()
+	if mine, _ := s.Mines.Get(id); mine.Truth() {
+		diagnosis.Mine = s.Mines.Written(id).Time()
 	}
-	names := map[bus.BootID]string{s.node.Boot: s.node.Name}
-	for _, peer := range s.node.Peers() {
+	names := map[rpc.BootID]string{s.Members.Boot: s.Members.Name}
+	for _, peer := range s.Members.Peers() {
 		names[peer.Boot] = peer.Name
 	}
 	p := &s.presence

@@ -8,21 +8,22 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/sys/version"
 )
 
-func (s *Service) describe() bus.MasterStatus {
-	status := bus.MasterStatus{Name: s.node.Name, Version: version.Natron, Started: s.node.Started}
-	if err := s.node.Fault(); err != nil {
+func (s *Service) describe() subject.MasterStatus {
+	status := subject.MasterStatus{Name: s.Members.Name, Version: version.Natron, Started: s.Members.Started}
+	if err := s.Health.Fault(); err != nil {
 		status.Fault = err.Error()
 	}
-	for _, peer := range s.node.Peers() {
+	for _, peer := range s.Members.Peers() {
 		status.Behind += peer.Behind
 	}
 	s.presence.mu.Lock()
 	defer s.presence.mu.Unlock()
-	if b := s.presence.bridges[s.node.Boot]; b != nil {
+	if b := s.presence.bridges[s.Members.Boot]; b != nil {
 		for id := range b.minions {
 			status.Minions += min(s.presence.holders[id], 1) // not a relay
 		}
@@ -30,48 +31,48 @@ func (s *Service) describe() bus.MasterStatus {
 	return status
 }
 
-func (s *Service) status(ctx context.Context, _ bus.None) (bus.ClusterStatus, error) {
-	status := bus.ClusterStatus{Masters: []bus.MasterStatus{s.describe()}, Present: len(s.presence.all())}
+func (s *Service) status(ctx context.Context, _ rpc.None) (subject.ClusterStatus, error) {
+	status := subject.ClusterStatus{Masters: []subject.MasterStatus{s.describe()}, Present: len(s.presence.all())}
 	warn := func(format string, args ...any) {
 		status.Warnings = append(status.Warnings, fmt.Sprintf(format, args...))
 	}
-	status.Site = s.node.Sites.Own()
-	status.Sites, _ = s.siteTree(ctx, bus.None{}) // it never fails
+	status.Site = s.Sites.Own()
+	status.Sites, _ = s.siteTree(ctx, rpc.None{}) // it never fails
 	for _, site := range status.Sites {
-		if strings.HasPrefix(site.Trouble, "site "+site.Name+" ") {
+		if site.Trouble != "" && s.Sites.Unreachable(site.Parent) == "" { // a site below one that is down is not named too
 			warn("%s", site.Trouble)
 		}
 	}
-	peers := s.node.Peers()
+	peers := s.Members.Peers()
 	for _, peer := range peers {
 		ask, cancel := context.WithTimeout(ctx, 2*time.Second)
-		described, err := bus.Describe.CallNode(ask, s.conn, peer.Boot, bus.None{})
+		described, err := subject.Describe.CallNode(ask, s.conn, peer.Boot, rpc.None{})
 		cancel()
 		if err != nil {
-			described = bus.MasterStatus{Name: peer.Name, Started: peer.Started, Fault: "it does not answer"}
+			described = subject.MasterStatus{Name: peer.Name, Started: peer.Started, Fault: "it does not answer"}
 		}
 		status.Masters = append(status.Masters, described)
 		if peer.Skew != 0 {
 			warn("the clock of %s is %s ahead of this master's: run NTP on both", peer.Name, peer.Skew)
 		}
-		if peer.Name == s.node.Name {
+		if peer.Name == s.Members.Name {
 			warn("two masters have the name %s: set bus.name on one", peer.Name)
 		}
 	}
-	if missing := s.node.ExpectedPeers() - len(peers); missing > 0 {
+	if missing := s.Members.ExpectedPeers() - len(peers); missing > 0 {
 		warn("%d of the masters in bus.peers cannot be reached", missing)
 	}
-	status.Warnings = append(append(status.Warnings, s.node.Refusals()...), s.compareTrees(ctx)...)
-	for _, damaged := range s.node.Quarantines() {
+	status.Warnings = append(append(status.Warnings, s.Members.Refusals()...), s.compareTrees(ctx)...)
+	for _, damaged := range s.Health.Quarantines() {
 		if damaged.Salvaged {
 			warn("the stream %s was found damaged, and has been refilled: check the disk, then remove %s", damaged.Stream, damaged.Dir)
 		} else {
 			warn("the stream %s was found damaged, and is being refilled, so some history is missing for now", damaged.Stream)
 		}
 	}
-	var conflicts []bus.MinionID
-	for id, key := range s.node.Keys.All() {
-		if s.node.IsMinion(id) {
+	var conflicts []subject.MinionID
+	for id, key := range s.Keys.All() {
+		if s.Sites.IsMinion(id) {
 			status.Accepted++
 		}
 		if key.Conflict() {
@@ -86,18 +87,18 @@ func (s *Service) status(ctx context.Context, _ bus.None) (bus.ClusterStatus, er
 
 // compareTrees names the masters that serve other files than this one.
 func (s *Service) compareTrees(ctx context.Context) (warnings []string) {
-	peers := s.node.Peers()
+	peers := s.Members.Peers()
 	if len(peers) == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	own, err := bus.TreeDigest.CallNode(ctx, s.conn, s.node.Boot, bus.None{})
+	own, err := subject.TreeDigest.CallNode(ctx, s.conn, s.Members.Boot, rpc.None{})
 	if err != nil {
 		return []string{"cannot read all of this master's state tree: " + err.Error()}
 	}
 	for _, peer := range peers {
-		theirs, err := bus.TreeDigest.CallNode(ctx, s.conn, peer.Boot, bus.None{})
+		theirs, err := subject.TreeDigest.CallNode(ctx, s.conn, peer.Boot, rpc.None{})
 		if err != nil {
 			continue // a master that does not answer has its own line
 		}
@@ -122,10 +123,10 @@ const treeInterval = 10 * time.Minute
 
 func (s *Service) watchTrees() func(context.Context) {
 	var compared time.Time
-	var known []bus.BootID
+	var known []rpc.BootID
 	return func(ctx context.Context) {
-		var boots []bus.BootID
-		for _, peer := range s.node.Peers() {
+		var boots []rpc.BootID
+		for _, peer := range s.Members.Peers() {
 			boots = append(boots, peer.Boot)
 		}
 		if slices.Equal(boots, known) && time.Since(compared) < treeInterval {

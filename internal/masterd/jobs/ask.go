@@ -6,16 +6,17 @@ import (
 	"slices"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // question is a quiet job that waits for its answers.
 type question struct {
-	minions  []bus.MinionID // sorted
+	minions  []subject.MinionID // sorted
 	delivery *delivery
-	answers  map[bus.MinionID]wire.Raw
+	answers  map[subject.MinionID]wire.Raw
 	complete chan struct{}
 }
 
@@ -24,17 +25,17 @@ type question struct {
 const listLimit = 16
 
 // ask asks minions of this master or, through a relay, those below a stock syndic.
-func (s *Service) ask(ctx context.Context, asked bus.Question, relay []bus.MinionID) (map[bus.MinionID]wire.Raw, error) {
+func (s *Service) ask(ctx context.Context, asked subject.Question, relay []subject.MinionID) (map[subject.MinionID]wire.Raw, error) {
 	ids := slices.Compact(slices.Sorted(slices.Values(asked.Minions)))
 	if len(ids) == 0 {
 		return nil, nil
 	}
-	record := bus.Job{
-		JID: bus.QuietJID(bus.QuietQuestion, s.node.Boot, bus.NewQuietToken()), Caller: bus.Caller{User: "natron"},
-		Target: bus.ListTarget(ids), Function: wire.Marshal(asked.Function), Args: asked.Args,
+	record := subject.Job{
+		JID: subject.QuietJID(subject.QuietQuestion, s.Members.Boot, subject.NewQuietToken()), Caller: subject.Caller{User: "natron"},
+		Target: subject.ListTarget(ids), Function: wire.Marshal(asked.Function), Args: asked.Args,
 	}
 	if len(ids) > listLimit && relay == nil {
-		record.Target = bus.Target{Expression: wire.Marshal("*")}
+		record.Target = subject.Target{Expression: wire.Marshal("*")}
 	}
 	if record.Args.IsNil() {
 		record.Args = wire.Marshal(value.NewList())
@@ -43,11 +44,11 @@ func (s *Service) ask(ctx context.Context, asked bus.Question, relay []bus.Minio
 	if err != nil {
 		return nil, err
 	}
-	offer := bus.Offer{JID: record.JID, Origin: s.node.Boot, Load: load.Marshal(), To: ids, Again: true}
+	offer := subject.Offer{JID: record.JID, Origin: s.Members.Boot, Load: load.Marshal(), To: ids, Again: true}
 	if relay != nil {
 		offer.To = relay
 	}
-	q := &question{ids, newDelivery(offer), map[bus.MinionID]wire.Raw{}, make(chan struct{})}
+	q := &question{ids, newDelivery(offer), map[subject.MinionID]wire.Raw{}, make(chan struct{})}
 	q.delivery.deadline = time.Now().Add(asked.Timeout)
 	s.mu.Lock()
 	s.open[record.JID], s.questions[record.JID] = q.delivery, q
@@ -65,15 +66,15 @@ func (s *Service) ask(ctx context.Context, asked bus.Question, relay []bus.Minio
 	return q.answers, nil
 }
 
-func (s *Service) answered(_ context.Context, answer bus.Answer) (bus.None, error) {
+func (s *Service) answered(_ context.Context, answer subject.Answer) (rpc.None, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	q, from, answers := s.questions[answer.JID], answer.Minion, wire.Fields{{Key: answer.Minion, Value: answer.Value}}
 	if answer.Relayed {
-		from, answers = bus.Relay(answer.Minion), wire.Entries(answer.Value)
+		from, answers = subject.Relay(answer.Minion), wire.Entries(answer.Value)
 	}
 	if q == nil || !q.delivery.expects(from) {
-		return bus.None{}, nil
+		return rpc.None{}, nil
 	}
 	for _, a := range answers {
 		if answer.Relayed {
@@ -88,32 +89,32 @@ func (s *Service) answered(_ context.Context, answer bus.Answer) (bus.None, erro
 			close(q.complete)
 		}
 	}
-	return bus.None{}, nil
+	return rpc.None{}, nil
 }
 
 const stillRunning = "the job was delivered and is still running"
 
-func findJob(request bus.CheckRequest) bus.Question {
-	return bus.Question{Minions: request.Minions, Function: "saltutil.find_job", Args: wire.Marshal([]any{request.JID}), Timeout: request.Timeout}
+func findJob(request subject.CheckRequest) subject.Question {
+	return subject.Question{Minions: request.Minions, Function: "saltutil.find_job", Args: wire.Marshal([]any{request.JID}), Timeout: request.Timeout}
 }
 
 // check tells the truth about the minions that have not returned.
-func (s *Service) check(ctx context.Context, j *job, request bus.CheckRequest) (_ []bus.JobState, err error) {
-	states := make([]bus.JobState, len(request.Minions))
+func (s *Service) check(ctx context.Context, j *job, request subject.CheckRequest) (_ []subject.JobState, err error) {
+	states := make([]subject.JobState, len(request.Minions))
 	written := make([]bool, len(states))
-	var reachable []bus.MinionID
+	var reachable []subject.MinionID
 	s.mu.Lock()
 	d := j.delivery
 	for i, id := range request.Minions {
 		written[i] = d != nil && d.written[id]
-		if states[i] = (bus.JobState{Minion: id, Undelivered: d != nil && !written[i] && len(d.blind) == 0}); !states[i].Undelivered {
+		if states[i] = (subject.JobState{Minion: id, Undelivered: d != nil && !written[i] && len(d.blind) == 0}); !states[i].Undelivered {
 			reachable = append(reachable, id)
 		} else if !d.queued {
 			d.barred[id] = true // what the caller is told must stay true
 		}
 	}
 	s.mu.Unlock()
-	var answers map[bus.MinionID]wire.Raw
+	var answers map[subject.MinionID]wire.Raw
 	if request.Timeout > 0 {
 		find := findJob(request)
 		find.Minions = reachable
@@ -121,7 +122,7 @@ func (s *Service) check(ctx context.Context, j *job, request bus.CheckRequest) (
 			return nil, err
 		}
 	}
-	places, err := bus.ReadReachability.Call(ctx, s.conn, request.Minions)
+	places, err := subject.ReadReachability.Call(ctx, s.conn, request.Minions)
 	if err != nil {
 		return nil, err
 	}

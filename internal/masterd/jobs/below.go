@@ -9,7 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
@@ -20,20 +21,20 @@ const linkTimeout = 3 * time.Second
 type group struct {
 	branch string
 	stock  bool
-	names  map[bus.MinionID]bus.MinionID // from the name there to the one that was asked for
+	names  map[subject.MinionID]subject.MinionID // from the name there to the one that was asked for
 }
 
-func (g group) there() []bus.MinionID { return slices.Sorted(maps.Keys(g.names)) }
+func (g group) there() []subject.MinionID { return slices.Sorted(maps.Keys(g.names)) }
 
 // eachGroup splits minions by the way to them, and runs f for the groups side by side.
-func (s *Service) eachGroup(names []bus.MinionID, f func(group)) {
+func (s *Service) eachGroup(names []subject.MinionID, f func(group)) {
 	groups := map[string]group{}
 	for _, name := range names {
-		id, site := s.node.Sites.Find(name)
-		head, below := s.node.Sites.Get(site)
+		id, site := s.Sites.Find(name)
+		head, below := s.Sites.Get(site)
 		g, known := groups[head.Branch]
 		if !known {
-			g = group{head.Branch, head.Stock && head.Parent == "", map[bus.MinionID]bus.MinionID{}}
+			g = group{head.Branch, head.Stock && head.Parent == "", map[subject.MinionID]subject.MinionID{}}
 			groups[head.Branch] = g
 		}
 		if below && !g.stock {
@@ -49,9 +50,9 @@ func (s *Service) eachGroup(names []bus.MinionID, f func(group)) {
 }
 
 // askAnywhere answers Ask. A minion of a site that cannot be reached just has no answer.
-func (s *Service) askAnywhere(ctx context.Context, asked bus.Question) (all map[bus.MinionID]wire.Raw, err error) {
+func (s *Service) askAnywhere(ctx context.Context, asked subject.Question) (all map[subject.MinionID]wire.Raw, err error) {
 	var mu sync.Mutex
-	all = map[bus.MinionID]wire.Raw{}
+	all = map[subject.MinionID]wire.Raw{}
 	s.eachGroup(asked.Minions, func(g group) {
 		answers, failed := s.askGroup(ctx, g, asked)
 		mu.Lock()
@@ -68,21 +69,21 @@ func (s *Service) askAnywhere(ctx context.Context, asked bus.Question) (all map[
 	return all, err
 }
 
-func (s *Service) askGroup(ctx context.Context, g group, asked bus.Question) (map[bus.MinionID]wire.Raw, error) {
+func (s *Service) askGroup(ctx context.Context, g group, asked subject.Question) (map[subject.MinionID]wire.Raw, error) {
 	asked.Minions = g.there()
 	if g.branch == "" {
 		return s.ask(ctx, asked, nil)
 	}
-	if relays := s.node.Sites.RelayOf(g.branch); len(relays) > 0 {
+	if relays := s.Sites.RelayOf(g.branch); len(relays) > 0 {
 		return s.ask(ctx, asked, relays[:1])
 	}
 	ctx, cancel := context.WithTimeout(ctx, asked.Timeout+linkTimeout)
 	defer cancel()
-	return bus.AskBelow.Call(ctx, s.node, g.branch, asked)
+	return cluster.AskSite(ctx, s.Sites, g.branch, subject.AskBelow, asked)
 }
 
 // checkAnywhere answers Check.
-func (s *Service) checkAnywhere(ctx context.Context, request bus.CheckRequest) (all []bus.JobState, err error) {
+func (s *Service) checkAnywhere(ctx context.Context, request subject.CheckRequest) (all []subject.JobState, err error) {
 	j, err := s.job(ctx, request.JID)
 	if err != nil {
 		return nil, err
@@ -91,7 +92,7 @@ func (s *Service) checkAnywhere(ctx context.Context, request bus.CheckRequest) (
 	s.eachGroup(request.Minions, func(g group) {
 		part := request
 		part.Minions = g.there()
-		var states []bus.JobState
+		var states []subject.JobState
 		var failed error
 		if g.branch == "" {
 			states, failed = s.check(ctx, j, part)
@@ -112,20 +113,20 @@ func (s *Service) checkAnywhere(ctx context.Context, request bus.CheckRequest) (
 }
 
 // checkSite has a state for each minion, whatever the site says.
-func (s *Service) checkSite(ctx context.Context, j *job, g group, request bus.CheckRequest) (states []bus.JobState) {
-	unreachable := s.node.Sites.Unreachable(g.branch)
-	usual := bus.JobState{Reason: "no return has come, and its site says nothing of it"}
+func (s *Service) checkSite(ctx context.Context, j *job, g group, request subject.CheckRequest) (states []subject.JobState) {
+	unreachable := s.Sites.Unreachable(g.branch)
+	usual := subject.JobState{Reason: "no return has come, and its site says nothing of it"}
 	s.mu.Lock()
 	if d := j.delivery; d != nil && d.siteDeliveries[g.branch] != nil {
 		if e := d.siteDeliveries[g.branch]; e.refusal != "" && e.done {
-			usual = bus.JobState{Undelivered: true, Reason: fmt.Sprintf("site %s did not take the job: %s", g.branch, e.refusal)}
+			usual = subject.JobState{Undelivered: true, Reason: fmt.Sprintf("site %s did not take the job: %s", g.branch, e.refusal)}
 		} else if !e.sent {
 			e.done = e.done || !d.queued // what the caller is told must stay true
-			usual = bus.JobState{Undelivered: true, Reason: d.undelivered(cmp.Or(unreachable, "site "+g.branch+" unreachable"))}
+			usual = subject.JobState{Undelivered: true, Reason: d.undelivered(cmp.Or(unreachable, "site "+g.branch+" unreachable"))}
 		}
 	}
 	s.mu.Unlock()
-	told := map[bus.MinionID]bus.JobState{}
+	told := map[subject.MinionID]subject.JobState{}
 	switch {
 	case usual.Undelivered:
 	case g.stock && request.Timeout > 0:
@@ -133,15 +134,15 @@ func (s *Service) checkSite(ctx context.Context, j *job, g group, request bus.Ch
 		answers, _ := s.askGroup(ctx, g, findJob(request)) // no answer says as much as an error
 		for id, answer := range answers {
 			if answer.IsMap() && answer.Truth() {
-				told[id] = bus.JobState{Running: true, Reason: stillRunning}
+				told[id] = subject.JobState{Running: true, Reason: stillRunning}
 			}
 		}
 	case !g.stock:
 		ctx, cancel := context.WithTimeout(ctx, request.Timeout+linkTimeout)
 		defer cancel()
-		answers, err := bus.CheckBelow.Call(ctx, s.node, g.branch, request)
+		answers, err := cluster.AskSite(ctx, s.Sites, g.branch, subject.CheckBelow, request)
 		if err != nil {
-			usual.Reason = cmp.Or(s.node.Sites.Unreachable(g.branch), err.Error()) + "; the job may have reached it before, and any return will come up with the link"
+			usual.Reason = cmp.Or(s.Sites.Unreachable(g.branch), err.Error()) + "; the job may have reached it before, and any return will come up with the link"
 		}
 		for _, state := range answers {
 			told[state.Minion] = state

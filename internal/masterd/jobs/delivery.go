@@ -8,31 +8,33 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // delivery tracks who has been given a job. Its fields are under Service.mu.
 type delivery struct {
-	offer    bus.Offer // To is sorted
+	offer    subject.Offer // To is sorted
 	opened   time.Time
 	repeats  int
 	deadline time.Time
 	queued   bool
-	written  map[bus.MinionID]bool
-	barred   map[bus.MinionID]bool
+	written  map[subject.MinionID]bool
+	barred   map[subject.MinionID]bool
 	// blind holds, by bridge, the addresses of connections that got the job before they had said who they are.
-	blind          map[bus.BootID][]string
+	blind          map[rpc.BootID][]string
 	siteDeliveries map[string]*siteDelivery
-	expected       []bus.MinionID // below stock syndics, as ID@SITE
+	expected       []subject.MinionID // below stock syndics, as ID@SITE
 }
 
-func newDelivery(offer bus.Offer) *delivery {
-	return &delivery{offer: offer, opened: time.Now(), written: make(map[bus.MinionID]bool, len(offer.To)), barred: map[bus.MinionID]bool{}, blind: map[bus.BootID][]string{}}
+func newDelivery(offer subject.Offer) *delivery {
+	return &delivery{offer: offer, opened: time.Now(), written: make(map[subject.MinionID]bool, len(offer.To)), barred: map[subject.MinionID]bool{}, blind: map[rpc.BootID][]string{}}
 }
 
 // first returns the first offer of a job.
-func (d *delivery) first() bus.Offer {
+func (d *delivery) first() subject.Offer {
 	offer := d.offer
 	if offer.Everyone {
 		offer.To = nil
@@ -40,19 +42,19 @@ func (d *delivery) first() bus.Offer {
 	return offer
 }
 
-func (d *delivery) expects(id bus.MinionID) bool {
+func (d *delivery) expects(id subject.MinionID) bool {
 	_, found := slices.BinarySearch(d.offer.To, id)
 	return found
 }
 
 // owes reports whether a minion can still be given the job.
-func (d *delivery) owes(id bus.MinionID) bool {
-	_, relay := bus.SyndicOf(id)
+func (d *delivery) owes(id subject.MinionID) bool {
+	_, relay := subject.SyndicOf(id)
 	return !d.written[id] && !d.barred[id] && (d.offer.Everyone && !relay || d.expects(id))
 }
 
 // again returns an offer for those of the minions that are owed the job, and whether there are any.
-func (d *delivery) again(ids []bus.MinionID) (bus.Offer, bool) {
+func (d *delivery) again(ids []subject.MinionID) (subject.Offer, bool) {
 	offer := d.offer
 	offer.To, offer.Everyone, offer.Again = nil, false, true
 	for _, id := range ids {
@@ -72,23 +74,23 @@ func (d *delivery) undelivered(reason string) string {
 }
 
 // send offers a job to this master's bridge and then to the others, so a minion that several hold gets it from here.
-func (s *Service) send(ctx context.Context, offer bus.Offer) {
+func (s *Service) send(ctx context.Context, offer subject.Offer) {
 	// The job is stored, so it goes out even if its caller has gone.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
-	_, err := bus.Deliver.CallNode(ctx, s.conn, s.node.Boot, offer)
-	if errors.Is(err, bus.ErrNoService) {
+	_, err := subject.Deliver.CallNode(ctx, s.conn, s.Members.Boot, offer)
+	if errors.Is(err, rpc.ErrNoService) {
 		err = nil
 	}
-	if s.node.Clustered() && offer.Origin == s.node.Boot {
-		err = errors.Join(err, bus.Offers.Publish(s.conn, offer))
+	if s.Members.Clustered() && offer.Origin == s.Members.Boot {
+		err = errors.Join(err, subject.Offers.Publish(s.conn, offer))
 	}
 	if err != nil {
 		s.warnings.Warn(s.log, "send", "a job may not have reached all bridges", "jid", offer.JID, "error", err, "dropped", loglimit.DroppedJob)
 	}
 }
 
-func (s *Service) claim(ctx context.Context, claim bus.Claim) (grant bus.Grant, err error) {
+func (s *Service) claim(ctx context.Context, claim subject.Claim) (grant subject.Grant, err error) {
 	s.mu.Lock()
 	d := s.open[claim.JID]
 	if d == nil || !time.Now().Before(d.deadline) {
@@ -100,10 +102,10 @@ func (s *Service) claim(ctx context.Context, claim bus.Claim) (grant bus.Grant, 
 	if len(claim.Blind) > 0 {
 		d.blind[claim.Bridge] = append(d.blind[claim.Bridge], claim.Blind...)
 	}
-	var delivered []bus.MinionID
+	var delivered []subject.MinionID
 	for _, id := range claim.Minions {
-		granted, recorded := d.owes(id) && s.node.Accepted(id), id
-		if syndic, relay := bus.SyndicOf(id); relay {
+		granted, recorded := d.owes(id) && s.Keys.Accepted(id), id
+		if syndic, relay := subject.SyndicOf(id); relay {
 			granted, recorded = s.claimRelay(d, id, syndic)
 		}
 		if granted {
@@ -115,22 +117,22 @@ func (s *Service) claim(ctx context.Context, claim bus.Claim) (grant bus.Grant, 
 	s.mu.Unlock()
 	if d.queued && len(grant.Minions) > 0 {
 		// Any master may deliver a queued job, so all must learn who has it before it is written.
-		if err := s.node.Events.Append(ctx, bus.NewRecord(bus.DeliveredSubject(claim.JID), delivered)); err != nil {
+		if err := s.Events.Log.Append(ctx, store.NewRecord(subject.DeliveredSubject(claim.JID), delivered)); err != nil {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			for _, id := range grant.Minions {
 				delete(d.written, id)
 			}
-			return bus.Grant{}, err
+			return subject.Grant{}, err
 		}
-		s.node.Events.AwaitCopy(ctx)
+		s.Events.Log.AwaitCopy(ctx)
 	}
 	return grant, nil
 }
 
 // arrived offers the open jobs to the minions that have just connected, to any master.
-func (s *Service) arrived(notice bus.Presence) {
-	var ids []bus.MinionID
+func (s *Service) arrived(notice subject.Presence) {
+	var ids []subject.MinionID
 	for _, link := range notice.Connections {
 		if link.Up {
 			ids = append(ids, link.Minion)
@@ -139,7 +141,7 @@ func (s *Service) arrived(notice bus.Presence) {
 	if len(ids) == 0 {
 		return
 	}
-	var offers []bus.Offer
+	var offers []subject.Offer
 	s.mu.Lock()
 	for _, d := range s.open {
 		if offer, owed := d.again(ids); owed && !d.queued {
@@ -147,7 +149,7 @@ func (s *Service) arrived(notice bus.Presence) {
 		}
 	}
 	s.mu.Unlock()
-	if notice.Node == s.node.Boot {
+	if notice.Node == s.Members.Boot {
 		s.offerQueued(context.Background(), ids)
 	}
 	s.sendInOrder(context.Background(), offers)
@@ -158,7 +160,7 @@ const firstRepeat = 400 * time.Millisecond
 
 // repeatOffers makes up for an offer that another master missed while a route was down.
 func (s *Service) repeatOffers(ctx context.Context) {
-	var offers []bus.Offer
+	var offers []subject.Offer
 	s.mu.Lock()
 	for _, d := range s.open {
 		if d.queued || time.Since(d.opened) < firstRepeat<<min(d.repeats, 6)*time.Duration(max(1, d.repeats-5)) {
@@ -174,8 +176,8 @@ func (s *Service) repeatOffers(ctx context.Context) {
 }
 
 // sendInOrder gives a minion that is owed several jobs the oldest first.
-func (s *Service) sendInOrder(ctx context.Context, offers []bus.Offer) {
-	slices.SortFunc(offers, func(a, b bus.Offer) int { return strings.Compare(a.JID, b.JID) })
+func (s *Service) sendInOrder(ctx context.Context, offers []subject.Offer) {
+	slices.SortFunc(offers, func(a, b subject.Offer) int { return strings.Compare(a.JID, b.JID) })
 	for _, offer := range offers {
 		s.send(ctx, offer)
 	}

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
@@ -23,14 +25,14 @@ const (
 
 // siteDelivery is a job's way to one direct site. Its fields are under Service.mu.
 type siteDelivery struct {
-	bus.SiteDelivery
+	subject.SiteDelivery
 	running bool // a goroutine is on it
 	sent    bool // it may have reached the site
 	done    bool // the site has answered, or the caller has heard that it never will
 	refusal string
 }
 
-func (d *delivery) addSiteDeliveries(siteDeliveries []bus.SiteDelivery) {
+func (d *delivery) addSiteDeliveries(siteDeliveries []subject.SiteDelivery) {
 	d.siteDeliveries = map[string]*siteDelivery{}
 	for _, e := range siteDeliveries {
 		if d.queued {
@@ -46,7 +48,7 @@ func (d *delivery) pending() bool {
 }
 
 // startSiteDeliveries sends a job to each site that has yet to get it.
-func (s *Service) startSiteDeliveries(record bus.Job, d *delivery) {
+func (s *Service) startSiteDeliveries(record subject.Job, d *delivery) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range d.siteDeliveries {
@@ -59,11 +61,11 @@ func (s *Service) startSiteDeliveries(record bus.Job, d *delivery) {
 
 // runSiteDelivery tries until the deadline. Once the job may have arrived it is not sent
 // again, unless it is queued: then the site's record of its id stops a second run.
-func (s *Service) runSiteDelivery(record bus.Job, d *delivery, e *siteDelivery) {
+func (s *Service) runSiteDelivery(record subject.Job, d *delivery, e *siteDelivery) {
 	for {
-		if head, _ := s.node.Sites.Get(e.Site); head.Stock {
+		if head, _ := s.Sites.Get(e.Site); head.Stock {
 			s.orderStock(record, d, e)
-		} else if link, up := s.node.Sites.Link(e.Site); up {
+		} else if link, up := s.Sites.Link(e.Site); up {
 			s.order(record, d, e, link)
 		}
 		s.mu.Lock()
@@ -80,7 +82,7 @@ func (s *Service) runSiteDelivery(record bus.Job, d *delivery, e *siteDelivery) 
 	}
 }
 
-func (s *Service) order(record bus.Job, d *delivery, e *siteDelivery, link bus.SiteLink) {
+func (s *Service) order(record subject.Job, d *delivery, e *siteDelivery, link cluster.SiteLink) {
 	s.mu.Lock()
 	sentBefore, over := e.sent, e.done
 	e.sent = e.sent || !over
@@ -88,8 +90,8 @@ func (s *Service) order(record bus.Job, d *delivery, e *siteDelivery, link bus.S
 	if over {
 		return
 	}
-	request := bus.JobRequest{
-		Caller: bus.Caller{User: record.Caller.User}, JID: record.JID, Barred: e.Barred, Target: e.Target,
+	request := subject.JobRequest{
+		Caller: subject.Caller{User: record.Caller.User}, JID: record.JID, Barred: e.Barred, Target: e.Target,
 		Function: record.Function, Args: record.Args, Returner: record.Returner, Extra: record.Extra,
 	}
 	if d.queued {
@@ -97,38 +99,43 @@ func (s *Service) order(record bus.Job, d *delivery, e *siteDelivery, link bus.S
 	}
 	ctx, cancel := context.WithTimeout(s.life, orderTimeout)
 	defer cancel()
-	_, err := bus.OrderBelow.CallLink(ctx, s.node, link, bus.Order{Request: request, By: link.AgeAt(d.deadline)})
-	refusal, refused := errors.AsType[bus.Failure](err)
-	if refused = refused && !strings.HasPrefix(string(refusal), bus.UnknownOutcome); err == nil && d.queued {
-		s.node.Events.Offer(bus.NewRecord(bus.DeliveredSubject(record.JID), []bus.MinionID{bus.Relay(e.Site)}))
+	_, err := cluster.AskLink(ctx, s.Sites, link, subject.OrderBelow, subject.Order{Request: request, By: link.AgeAt(d.deadline)})
+	code := rpc.CodeOf(err)
+	refused := code != "" && code != rpc.UnknownOutcome
+	refusal := ""
+	if answer, ok := errors.AsType[*rpc.Error](err); ok {
+		refusal = answer.Text
+	}
+	if err == nil && d.queued {
+		s.Events.Log.Offer(store.NewRecord(subject.DeliveredSubject(record.JID), []subject.MinionID{subject.Relay(e.Site)}))
 	} else if refused {
 		s.warnings.Warn(s.log, "order "+e.Site, "a site did not take a job", "site", e.Site, "jid", record.JID, "reason", refusal, "dropped", loglimit.DroppedJob)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	e.sent = sentBefore || !errors.Is(err, bus.ErrNoService)
-	e.done, e.refusal = e.done || err == nil || refused && !d.queued, string(refusal)
+	e.sent = sentBefore || !errors.Is(err, rpc.ErrNoService)
+	e.done, e.refusal = e.done || err == nil || refused && !d.queued, refusal
 }
 
 // orderStock has a bridge write the job to one of a site's stock syndics. The bridge's claim ends the errand.
-func (s *Service) orderStock(record bus.Job, d *delivery, e *siteDelivery) {
-	relays := s.node.Sites.RelayOf(e.Site)
+func (s *Service) orderStock(record subject.Job, d *delivery, e *siteDelivery) {
+	relays := s.Sites.RelayOf(e.Site)
 	record.Target = e.Target
 	if load, err := s.loadOf(record); err == nil && len(relays) > 0 {
-		s.send(s.life, bus.Offer{JID: record.JID, Origin: s.node.Boot, Load: load.Marshal(), To: relays, Again: true})
+		s.send(s.life, subject.Offer{JID: record.JID, Origin: s.Members.Boot, Load: load.Marshal(), To: relays, Again: true})
 	}
 }
 
 // claimRelay reports whether a stock syndic is to be written a job, and what to record of that. The caller holds s.mu.
-func (s *Service) claimRelay(d *delivery, relay, syndic bus.MinionID) (granted bool, recorded bus.MinionID) {
-	grant, _ := s.node.Grants.Get(syndic)
+func (s *Service) claimRelay(d *delivery, relay, syndic subject.MinionID) (granted bool, recorded subject.MinionID) {
+	grant, _ := s.Sites.Grants.Get(syndic)
 	e := d.siteDeliveries[grant.Site]
 	switch {
-	case !s.node.Granted(syndic, grant):
+	case !s.Sites.Granted(syndic, grant):
 		return false, ""
 	case e != nil && !e.done:
 		e.sent, e.done = true, true
-		return true, bus.Relay(e.Site)
+		return true, subject.Relay(e.Site)
 	case d.expects(relay) && !d.written[relay]: // a quiet job
 		d.written[relay] = true
 		return true, relay
@@ -137,29 +144,29 @@ func (s *Service) claimRelay(d *delivery, relay, syndic bus.MinionID) (granted b
 }
 
 // noteExpected records whom a job has reached below a stock syndic.
-func (s *Service) noteExpected(notice bus.Expectation) {
+func (s *Service) noteExpected(notice subject.Expectation) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if j := s.jobs[notice.JID]; j != nil && j.delivery != nil && len(notice.Minions) > 0 {
-		if _, site := bus.Split(notice.Minions[0]); j.delivery.siteDeliveries[site] != nil || len(j.delivery.blind) > 0 {
+		if _, site := subject.Split(notice.Minions[0]); j.delivery.siteDeliveries[site] != nil || len(j.delivery.blind) > 0 {
 			j.delivery.expected = slices.Compact(slices.Sorted(slices.Values(append(j.delivery.expected, notice.Minions...))))
 		}
 	}
 }
 
-func (s *Service) expected(ctx context.Context, jid bus.JID) (names []bus.MinionID, _ error) {
+func (s *Service) expected(ctx context.Context, jid subject.JID) (names []subject.MinionID, _ error) {
 	var qualified, branches []string
 	s.mu.Lock()
 	if j := s.jobs[jid]; j != nil && j.delivery != nil {
 		qualified, branches = slices.Clone(j.delivery.expected), slices.Collect(maps.Keys(j.delivery.siteDeliveries))
 	}
 	s.mu.Unlock()
-	sites := s.node.Sites
+	sites := s.Sites
 	for _, branch := range branches {
-		if !slices.ContainsFunc(sites.All(), func(h bus.SiteInventory) bool { return h.Stock && h.Branch == branch && h.Parent != "" }) {
+		if !slices.ContainsFunc(sites.All(), func(h subject.SiteInventory) bool { return h.Stock && h.Branch == branch && h.Parent != "" }) {
 			continue
 		}
-		below, err := bus.ExpectedBelow.Call(ctx, s.node, branch, jid)
+		below, err := cluster.AskSite(ctx, s.Sites, branch, subject.ExpectedBelow, jid)
 		if err != nil {
 			s.warnings.Warn(s.log, "expected "+branch, "cannot learn whom a job has reached below a stock syndic", "jid", jid, "error", err)
 		}
@@ -170,30 +177,30 @@ func (s *Service) expected(ctx context.Context, jid bus.JID) (names []bus.Minion
 		}
 	}
 	for _, name := range qualified {
-		names = append(names, sites.Name(bus.Split(name)))
+		names = append(names, sites.Name(subject.Split(name)))
 	}
 	return names, nil
 }
 
 func (s *Service) branchOf(site string) string {
-	head, _ := s.node.Sites.Get(site)
+	head, _ := s.Sites.Get(site)
 	return head.Branch
 }
 
 // takeSyndicReturns stores what a syndic has gathered by Salt's protocol, as returns of its site.
-func (s *Service) takeSyndicReturns(ctx context.Context, syndic bus.MinionID, load wire.Fields) (any, error) {
+func (s *Service) takeSyndicReturns(ctx context.Context, syndic subject.MinionID, load wire.Fields) (any, error) {
 	for _, item := range load.Get("load").Items() {
 		gathered, _ := wire.Split(item)
 		jid, returns := gathered.Text("jid"), wire.Entries(gathered.Get("return"))
-		report := bus.StockReport{Syndic: syndic}
+		report := subject.StockReport{Syndic: syndic}
 		for _, entry := range returns {
 			report.Minions = append(report.Minions, entry.Key)
 		}
-		site, err := bus.NoteStock.Call(ctx, s.conn, report)
+		site, err := subject.NoteStock.Call(ctx, s.conn, report)
 		if site == "" {
 			return false, err
 		}
-		if kind, _, _ := bus.ParseQuietJID(jid); kind != 0 {
+		if kind, _, _ := subject.ParseQuietJID(jid); kind != 0 {
 			continue
 		}
 		group, ctx := errgroup.WithContext(ctx)

@@ -9,13 +9,15 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
-func (s *Service) decodeJob(r bus.Record) *bus.Job {
-	var record bus.Job
+func (s *Service) decodeJob(r store.Record) *subject.Job {
+	var record subject.Job
 	if err := r.Decode(&record); err != nil {
 		s.warnings.Warn(s.log, "damaged", "skipped a damaged job record", "record", r.Subject, "error", err, "dropped", loglimit.DroppedRecord)
 		return nil
@@ -24,10 +26,12 @@ func (s *Service) decodeJob(r bus.Record) *bus.Job {
 	return &record
 }
 
-func validJID(jid bus.JID) bool { return wire.ValidID(jid) && jid != bus.AllJobs && len(jid) <= 128 }
+func validJID(jid subject.JID) bool {
+	return wire.ValidID(jid) && jid != subject.AllJobs && len(jid) <= 128
+}
 
 // record reads a job's record from the log. It is nil for an unknown job.
-func (s *Service) record(ctx context.Context, jid bus.JID) (*bus.Job, error) {
+func (s *Service) record(ctx context.Context, jid subject.JID) (*subject.Job, error) {
 	var j job
 	if !validJID(jid) {
 		return nil, nil
@@ -44,10 +48,10 @@ func (s *Service) record(ctx context.Context, jid bus.JID) (*bus.Job, error) {
 }
 
 // jobRecords yields the records of a job, or of bus.AllJobs: Natron's own, and then those from before the switch.
-func (s *Service) jobRecords(ctx context.Context, jid bus.JID) iter.Seq2[bus.Record, error] {
-	return func(yield func(bus.Record, error) bool) {
-		for _, filter := range []string{bus.JobSubject(jid), bus.PastJobSubject(jid)} {
-			for r, err := range s.node.Events.Scan(ctx, filter, 0) {
+func (s *Service) jobRecords(ctx context.Context, jid subject.JID) iter.Seq2[store.Record, error] {
+	return func(yield func(store.Record, error) bool) {
+		for _, filter := range []string{subject.JobSubject(jid), subject.PastJobSubject(jid)} {
+			for r, err := range s.Events.Log.Scan(ctx, filter, 0) {
 				if !yield(r, err) {
 					return
 				}
@@ -58,21 +62,21 @@ func (s *Service) jobRecords(ctx context.Context, jid bus.JID) iter.Seq2[bus.Rec
 
 const maxFollowTimeout = 30 * time.Second
 
-func (s *Service) follow(ctx context.Context, request bus.FollowRequest) (bus.Page, error) {
+func (s *Service) follow(ctx context.Context, request subject.FollowRequest) (subject.Page, error) {
 	if !validJID(request.JID) {
-		return bus.Page{}, nil
+		return subject.Page{}, nil
 	}
-	log := s.node.Returns
-	var records []bus.Record
+	log := s.Events.Returns
+	var records []store.Record
 	var err error
 	if request.Stored {
-		log = s.node.Events
-		records, err = log.Read(ctx, bus.AllReturnsOf(request.JID), request.After)
+		log = s.Events.Log
+		records, err = log.Read(ctx, subject.AllReturnsOf(request.JID), request.After)
 	} else {
-		records, err = log.Await(ctx, bus.ReturnsOf(request.JID), request.After, min(request.Timeout, maxFollowTimeout))
+		records, err = log.Await(ctx, subject.ReturnsOf(request.JID), request.After, min(request.Timeout, maxFollowTimeout))
 	}
-	page := log.Page(ctx, records, request.After, request.Brief)
-	if err != nil || !s.node.Sites.Any() && !slices.ContainsFunc(page.Events, func(e bus.Event) bool { return e.Via != "" }) {
+	page := s.Events.Page(ctx, log, records, request.After, request.Brief)
+	if err != nil || !s.Sites.Any() && !slices.ContainsFunc(page.Events, func(e subject.Event) bool { return e.Via != "" }) {
 		return page, err
 	}
 	j, err := s.job(ctx, request.JID)
@@ -83,7 +87,7 @@ func (s *Service) follow(ctx context.Context, request bus.FollowRequest) (bus.Pa
 	record := j.record
 	s.mu.Unlock()
 	for _, e := range page.Events {
-		page.Names = append(page.Names, s.node.Sites.NameOf(record, e))
+		page.Names = append(page.Names, s.Sites.NameOf(record, e))
 	}
 	return page, nil
 }
@@ -95,11 +99,11 @@ type index struct {
 	built    bool
 
 	mu      sync.Mutex
-	records map[bus.JID]bus.Job // nil until somebody lists
-	first   uint64              // where the log began at the last pruning
+	records map[subject.JID]subject.Job // nil until somebody lists
+	first   uint64                      // where the log began at the last pruning
 }
 
-func (x *index) add(record bus.Job) {
+func (x *index) add(record subject.Job) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.records != nil && x.records[record.JID].Origin == "" {
@@ -117,25 +121,25 @@ func (s *Service) prune(ctx context.Context) error {
 	if empty {
 		return nil
 	}
-	first, err := s.node.Events.Start(ctx)
+	first, err := s.Events.Log.Start(ctx)
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if first != x.first {
 		x.first = first
-		maps.DeleteFunc(x.records, func(_ bus.JID, record bus.Job) bool { return record.Seq < first })
+		maps.DeleteFunc(x.records, func(_ subject.JID, record subject.Job) bool { return record.Seq < first })
 	}
 	return err
 }
 
-func (s *Service) list(ctx context.Context, _ bus.None) ([]bus.Job, error) {
+func (s *Service) list(ctx context.Context, _ rpc.None) ([]subject.Job, error) {
 	x := &s.index
 	x.building.Lock()
 	defer x.building.Unlock()
 	if !x.built {
 		x.mu.Lock()
-		x.records = map[bus.JID]bus.Job{}
+		x.records = map[subject.JID]subject.Job{}
 		x.mu.Unlock()
-		for r, err := range s.jobRecords(ctx, bus.AllJobs) {
+		for r, err := range s.jobRecords(ctx, subject.AllJobs) {
 			if err != nil {
 				return nil, err
 			}
@@ -148,5 +152,5 @@ func (s *Service) list(ctx context.Context, _ bus.None) ([]bus.Job, error) {
 	err := s.prune(ctx)
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return slices.SortedFunc(maps.Values(x.records), func(a, b bus.Job) int { return strings.Compare(a.JID, b.JID) }), err
+	return slices.SortedFunc(maps.Values(x.records), func(a, b subject.Job) int { return strings.Compare(a.JID, b.JID) }), err
 }

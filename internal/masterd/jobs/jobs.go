@@ -16,7 +16,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
@@ -29,11 +32,21 @@ const (
 	maxOpen = 2000
 )
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+	Sites   *cluster.Sites
+	Events  *cluster.Events
+	Budget  *cluster.Budget
+	Health  cluster.Health
+	Keys    cluster.Keys
+}
+
 // Service is the jobs service.
 type Service struct {
-	cfg      *config.Master
-	node     *bus.Node
-	conn     *bus.Conn
+	cfg *config.Master
+	Deps
+	conn     *rpc.Conn
 	log      hclog.Logger
 	warnings loglimit.Log
 	index    index
@@ -44,9 +57,9 @@ type Service struct {
 	publishing     sync.Map // job ids that callers chose, to channels that close when they are done
 
 	mu        sync.Mutex
-	jobs      map[bus.JID]*job
-	open      map[bus.JID]*delivery // those that a minion can still get, quiet ones too
-	questions map[bus.JID]*question
+	jobs      map[subject.JID]*job
+	open      map[subject.JID]*delivery // those that a minion can still get, quiet ones too
+	questions map[subject.JID]*question
 	reports   recent
 	lastJID   int64
 }
@@ -55,39 +68,39 @@ type Service struct {
 type job struct {
 	loaded chan struct{} // closed once the log has been read
 	err    error
-	record *bus.Job // nil while the log has none
+	record *subject.Job // nil while the log has none
 	// returned has a nil channel for a stored return, and otherwise one that closes when the attempt to store it ends.
-	returned map[bus.MinionID]chan struct{}
+	returned map[subject.MinionID]chan struct{}
 	delivery *delivery // nil unless it was published here, or is queued
 	used     time.Time
 }
 
 // New picks up the queued jobs and subscribes.
-func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
-	s := &Service{cfg: cfg, node: node, conn: conn, log: log, jobs: map[bus.JID]*job{}, open: map[bus.JID]*delivery{}, questions: map[bus.JID]*question{}}
+func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
+	s := &Service{cfg: cfg, Deps: deps, conn: conn, log: log, jobs: map[subject.JID]*job{}, open: map[subject.JID]*delivery{}, questions: map[subject.JID]*question{}}
 	s.life, s.end = context.WithCancel(context.Background())
-	if node.Events.Watch(s.apply); node.Returns != node.Events {
-		node.Returns.Watch(s.apply)
+	if deps.Events.Log.Watch(s.apply); deps.Events.Returns != deps.Events.Log {
+		deps.Events.Returns.Watch(s.apply)
 	}
 	if err := s.loadQueued(ctx); err != nil {
 		return nil, err
 	}
 	return s, errors.Join(
-		bus.Publish.Serve(conn, 256, s.publish),
-		bus.ClaimDelivery.Serve(conn, 1024, s.claim),
-		bus.PresenceChanges.Subscribe(conn, s.arrived),
-		bus.Follow.Serve(conn, 4096, s.follow),
-		bus.Check.Serve(conn, 4096, s.checkAnywhere),
-		bus.Ask.Serve(conn, 4096, s.askAnywhere),
-		bus.Expectations.Subscribe(conn, s.noteExpected),
-		bus.Expected.Serve(conn, 256, s.expected),
-		bus.Answers.Serve(conn, 256, s.answered),
-		bus.NewJID.Serve(conn, 64, func(context.Context, bus.None) (bus.JID, error) { return s.newJID(), nil }),
-		bus.GetJob.Serve(conn, 64, s.record),
-		bus.ListJobs.Serve(conn, 4, s.list),
-		bus.ServeCommands(conn, 4096, map[bus.Command]bus.CommandHandler{bus.CmdReturn: s.takeReturn, bus.CmdSyndicReturn: s.takeSyndicReturns}),
-		bus.ServeCommands(conn, 256, map[bus.Command]bus.CommandHandler{
-			bus.CmdPeerPublish: s.peerPublish, bus.CmdPeerReturns: s.peerReturns, bus.CmdPeerPublishWait: s.peerPublishAndWait,
+		subject.Publish.Serve(conn, 256, s.publish),
+		subject.ClaimDelivery.Serve(conn, 1024, s.claim),
+		subject.PresenceChanges.Subscribe(conn, s.arrived),
+		subject.Follow.Serve(conn, 4096, s.follow),
+		subject.Check.Serve(conn, 4096, s.checkAnywhere),
+		subject.Ask.Serve(conn, 4096, s.askAnywhere),
+		subject.Expectations.Subscribe(conn, s.noteExpected),
+		subject.Expected.Serve(conn, 256, s.expected),
+		subject.Answers.Serve(conn, 256, s.answered),
+		subject.NewJID.Serve(conn, 64, func(context.Context, rpc.None) (subject.JID, error) { return s.newJID(), nil }),
+		subject.GetJob.Serve(conn, 64, s.record),
+		subject.ListJobs.Serve(conn, 4, s.list),
+		subject.ServeCommands(conn, 4096, map[subject.Command]subject.CommandHandler{subject.CmdReturn: s.takeReturn, subject.CmdSyndicReturn: s.takeSyndicReturns}),
+		subject.ServeCommands(conn, 256, map[subject.Command]subject.CommandHandler{
+			subject.CmdPeerPublish: s.peerPublish, subject.CmdPeerReturns: s.peerReturns, subject.CmdPeerPublishWait: s.peerPublishAndWait,
 		}),
 	)
 }
@@ -103,7 +116,7 @@ func (s *Service) Run(ctx context.Context) error {
 	ticker := time.NewTicker(2 * time.Second)
 	defer ticker.Stop()
 	var again <-chan time.Time
-	if s.node.Clustered() {
+	if s.Members.Clustered() {
 		repeats := time.NewTicker(firstRepeat)
 		defer repeats.Stop()
 		again = repeats.C
@@ -163,11 +176,11 @@ func (j *job) busy() bool {
 }
 
 func newJob() *job {
-	return &job{loaded: make(chan struct{}), returned: map[bus.MinionID]chan struct{}{}, used: time.Now()}
+	return &job{loaded: make(chan struct{}), returned: map[subject.MinionID]chan struct{}{}, used: time.Now()}
 }
 
 // job returns a job, reading it from the log if it is not in memory.
-func (s *Service) job(ctx context.Context, jid bus.JID) (*job, error) {
+func (s *Service) job(ctx context.Context, jid subject.JID) (*job, error) {
 	s.mu.Lock()
 	j, known := s.jobs[jid]
 	if !known {
@@ -192,7 +205,7 @@ func (s *Service) job(ctx context.Context, jid bus.JID) (*job, error) {
 	}
 }
 
-func (s *Service) load(ctx context.Context, jid bus.JID, j *job) error {
+func (s *Service) load(ctx context.Context, jid subject.JID, j *job) error {
 	record, err := s.record(ctx, jid)
 	if err != nil {
 		return err
@@ -200,7 +213,7 @@ func (s *Service) load(ctx context.Context, jid bus.JID, j *job) error {
 	s.mu.Lock()
 	j.learn(record)
 	s.mu.Unlock()
-	for r, err := range s.node.Returns.Scan(ctx, bus.ReturnsOf(jid), 0) {
+	for r, err := range s.Events.Returns.Scan(ctx, subject.ReturnsOf(jid), 0) {
 		if err != nil {
 			return err
 		}
@@ -211,17 +224,17 @@ func (s *Service) load(ctx context.Context, jid bus.JID, j *job) error {
 
 // learn takes a job's record, unless it has a better one. A return can reach a
 // master before the job does, and then gives a record that knows no targets.
-func (j *job) learn(record *bus.Job) {
+func (j *job) learn(record *subject.Job) {
 	if record != nil && (j.record == nil || j.record.Origin == "") {
 		j.record = record
 	}
 }
 
 // apply keeps what is in memory in step with the log, which other masters' records reach too.
-func (s *Service) apply(r bus.Record) {
-	jid := bus.JobOf(r.Subject)
-	var record *bus.Job
-	if bus.IsPastJob(r) || jid != "" && r.Subject == bus.JobSubject(jid) {
+func (s *Service) apply(r store.Record) {
+	jid := subject.JobOf(r.Subject)
+	var record *subject.Job
+	if subject.IsPastJob(r) || jid != "" && r.Subject == subject.JobSubject(jid) {
 		if record = s.decodeJob(r); record != nil {
 			s.index.add(*record)
 		}
@@ -232,12 +245,12 @@ func (s *Service) apply(r bus.Record) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch j := s.jobs[jid]; {
-	case r.Subject == bus.QueuedSubject(jid), r.Subject == bus.DeliveredSubject(jid):
+	case r.Subject == subject.QueuedSubject(jid), r.Subject == subject.DeliveredSubject(jid):
 		s.applyQueued(jid, r)
 	case j == nil:
 	case record != nil:
 		j.learn(record)
-	case r.Subject == bus.ReturnsOf(jid):
+	case r.Subject == subject.ReturnsOf(jid):
 		j.returned[r.Sender] = nil
 	}
 }

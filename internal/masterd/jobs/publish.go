@@ -9,7 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -17,21 +19,18 @@ import (
 // askTimeout bounds the wait for minions to supply the data that a target needs.
 const askTimeout = 5 * time.Second
 
-// errRefused marks a job that its caller may not run.
-var errRefused = errors.New("Authorization error occurred")
-
 // newJID returns a job id that no other master gives out: its last digit is this master's rank.
-func (s *Service) newJID() bus.JID {
+func (s *Service) newJID() subject.JID {
 	rank := int64(0)
-	for _, peer := range s.node.Peers() {
-		if peer.Boot < s.node.Boot {
+	for _, peer := range s.Members.Peers() {
+		if peer.Boot < s.Members.Boot {
 			rank++
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now().UnixMicro()
-	if s.node.Clustered() {
+	if s.Members.Clustered() {
 		s.lastJID = (max(now, s.lastJID)/10+1)*10 + rank%10
 	} else {
 		s.lastJID = max(now, s.lastJID+1)
@@ -39,7 +38,7 @@ func (s *Service) newJID() bus.JID {
 	return wire.JID(time.UnixMicro(s.lastJID))
 }
 
-func (s *Service) publish(ctx context.Context, request bus.JobRequest) (published bus.Published, err error) {
+func (s *Service) publish(ctx context.Context, request subject.JobRequest) (published subject.Published, err error) {
 	request.Timeout = cmp.Or(request.Timeout, s.cfg.Timeout)
 	if keep := s.cfg.KeepJobsSeconds; keep > 0 && request.QueueFor > keep && request.Above {
 		request.QueueFor = keep
@@ -63,7 +62,7 @@ func (s *Service) publish(ctx context.Context, request bus.JobRequest) (publishe
 			if request.Resend {
 				err = s.resend(ctx, *known, request.Timeout)
 			}
-			return bus.Published{JID: known.JID, Resolution: bus.Resolution{Target: known.Target, Matched: known.Minions, ByID: known.ByID}}, err
+			return subject.Published{JID: known.JID, Resolution: subject.Resolution{Target: known.Target, Matched: known.Minions, ByID: known.ByID}}, err
 		} else if err != nil {
 			return published, err
 		}
@@ -72,8 +71,8 @@ func (s *Service) publish(ctx context.Context, request bus.JobRequest) (publishe
 	if err != nil {
 		return published, err
 	}
-	published = bus.Published{Resolution: found, Cursor: s.node.Returns.End(), Syndics: found.Plan.Stock}
-	published.Resolution.Plan = bus.Plan{}
+	published = subject.Published{Resolution: found, Cursor: s.Events.Returns.End(), Syndics: found.Plan.Stock}
+	published.Resolution.Plan = subject.Plan{}
 	if found.Unheard > 0 {
 		published.Linger = request.Timeout
 	}
@@ -83,10 +82,10 @@ func (s *Service) publish(ctx context.Context, request bus.JobRequest) (publishe
 	if len(found.Matched)+len(found.Away) == 0 && published.Linger == 0 {
 		return published, nil
 	}
-	record := bus.Job{
+	record := subject.Job{
 		JID: cmp.Or(request.JID, s.newJID()), Caller: request.Caller, Target: found.Target, Function: request.Function, Args: request.Args,
 		Returner: strings.Trim(request.Returner+","+s.cfg.ExtJobCache, ","), Extra: request.Extra,
-		Minions: found.Matched, ByID: found.ByID, Origin: s.node.Boot, Above: request.Above, Timeout: request.Timeout,
+		Minions: found.Matched, ByID: found.ByID, Origin: s.Members.Boot, Above: request.Above, Timeout: request.Timeout,
 	}
 	for _, siteDelivery := range found.Plan.SiteDeliveries {
 		record.Sites = append(record.Sites, siteDelivery.Site)
@@ -97,36 +96,36 @@ func (s *Service) publish(ctx context.Context, request bus.JobRequest) (publishe
 	}
 	s.bar(d, request.Barred)
 	if err := s.store(ctx, record, load, found, d, request); err != nil {
-		return published, fmt.Errorf("the job was not sent: %w", err)
+		return published, rpc.Errorf(rpc.Unavailable, "the job was not sent: %v", err)
 	}
 	published.JID = record.JID
 	for i, away := range found.Away {
 		found.Away[i].Reason = d.undelivered(away.Reason)
 	}
 	if request.Resend {
-		s.node.Events.AwaitCopy(ctx) // or the master that takes over would not know of a job that has run
+		s.Events.Log.AwaitCopy(ctx) // or the master that takes over would not know of a job that has run
 	}
 	s.send(ctx, d.first())
 	if len(d.siteDeliveries) > 0 {
-		s.node.Events.AwaitCopy(ctx) // the site's returns may reach another master, which judges them by the job
+		s.Events.Log.AwaitCopy(ctx) // the site's returns may reach another master, which judges them by the job
 		s.startSiteDeliveries(record, d)
 	}
 	return published, nil
 }
 
 // plan returns the delivery of a job, and the job as this master's minions get it.
-func (s *Service) plan(record bus.Job, found bus.Resolution, queueFor time.Duration) (*delivery, wire.Fields, error) {
+func (s *Service) plan(record subject.Job, found subject.Resolution, queueFor time.Duration) (*delivery, wire.Fields, error) {
 	record.Target = found.Plan.Target
 	load, err := s.loadOf(record)
 	if err != nil {
 		return nil, nil, err
 	}
-	d := newDelivery(bus.Offer{
-		JID: record.JID, Origin: s.node.Boot, Load: load.Marshal(), To: found.Plan.Minions, Everyone: !found.ByID,
+	d := newDelivery(subject.Offer{
+		JID: record.JID, Origin: s.Members.Boot, Load: load.Marshal(), To: found.Plan.Minions, Everyone: !found.ByID,
 		// A connection that has not said who it is may be a stock syndic, which would run the job on its own minions of those names.
 		Again: s.cfg.OrderMasters && (found.Plan.Narrowed || record.Caller.Minion != ""),
 	})
-	if err := bus.CheckJobSize(d.offer.Load); err != nil {
+	if err := subject.CheckJobSize(d.offer.Load); err != nil {
 		return nil, nil, err
 	}
 	d.queued = queueFor > 0
@@ -139,16 +138,16 @@ func (s *Service) plan(record bus.Job, found bus.Resolution, queueFor time.Durat
 		d.barred[id] = true
 	}
 	for site, e := range d.siteDeliveries {
-		e.done = slices.ContainsFunc(found.Away, func(away bus.Silence) bool { return away.Minion == "*@"+site }) ||
-			len(e.Barred) > 0 && s.node.Sites.Unreachable(site) != ""
+		e.done = slices.ContainsFunc(found.Away, func(away subject.Silence) bool { return away.Minion == "*@"+site }) ||
+			len(e.Barred) > 0 && s.Sites.Unreachable(site) != ""
 	}
 	return d, load, nil
 }
 
 // bar keeps a job from the minions that the level above has reported as not getting it.
-func (s *Service) bar(d *delivery, names []bus.MinionID) {
+func (s *Service) bar(d *delivery, names []subject.MinionID) {
 	for _, name := range names {
-		if id, site := s.node.Sites.Find(name); site == s.node.Sites.Own() {
+		if id, site := s.Sites.Find(name); site == s.Sites.Own() {
 			d.barred[id] = true
 		} else if e := d.siteDeliveries[s.branchOf(site)]; e != nil {
 			e.Barred = append(e.Barred, name)
@@ -157,13 +156,13 @@ func (s *Service) bar(d *delivery, names []bus.MinionID) {
 }
 
 // target finds the minions of a job, and checks that its caller may run it on them.
-func (s *Service) target(ctx context.Context, request bus.JobRequest) (bus.Resolution, error) {
+func (s *Service) target(ctx context.Context, request subject.JobRequest) (subject.Resolution, error) {
 	peer := request.Caller.Minion != ""
-	found, err := bus.Resolve.Call(ctx, s.conn, bus.Selection{Target: request.Target, Timeout: min(request.Timeout, askTimeout), ExactPillar: peer, Local: peer})
+	found, err := subject.Resolve.Call(ctx, s.conn, subject.Selection{Target: request.Target, Timeout: min(request.Timeout, askTimeout), ExactPillar: peer, Local: peer})
 	if err != nil {
 		return found, err
 	}
-	access := bus.AccessRequest{Caller: request.Caller, Target: request.Target, Functions: []string{string(request.Function.Bytes())}, Args: []wire.Raw{request.Args}}
+	access := subject.AccessRequest{Caller: request.Caller, Target: request.Target, Functions: []string{string(request.Function.Bytes())}, Args: []wire.Raw{request.Args}}
 	if names := request.Function.Items(); len(names) > 0 {
 		access.Functions, access.Args = nil, request.Args.Items()
 		for _, name := range names {
@@ -176,9 +175,9 @@ func (s *Service) target(ctx context.Context, request bus.JobRequest) (bus.Resol
 	if !request.Caller.Trusted() {
 		access.Matched = found.Matched
 	}
-	permission, err := bus.Authorize.Call(ctx, s.conn, access)
+	permission, err := subject.Authorize.Call(ctx, s.conn, access)
 	if err == nil && permission.Refusal != "" {
-		err = fmt.Errorf("%w: %s", errRefused, permission.Refusal)
+		err = subject.Refused(permission.Refusal)
 	}
 	// Minions would judge a peer's pillar patterns loosely, and no minion may judge a limit itself.
 	if err != nil || !permission.Limited && (!peer || found.ByID) {
@@ -187,20 +186,23 @@ func (s *Service) target(ctx context.Context, request bus.JobRequest) (bus.Resol
 	names := slices.Clone(found.Matched)
 	if s.cfg.OrderMasters {
 		for i, name := range names {
-			id, site := s.node.Sites.Find(name)
+			id, site := s.Sites.Find(name)
 			names[i] = id + "@" + site
 		}
 	}
-	listed, err := bus.Resolve.Call(ctx, s.conn, bus.Selection{Target: bus.ListTarget(names), Local: peer})
-	if err == nil && slices.ContainsFunc(listed.Matched, func(name bus.MinionID) bool { _, allowed := slices.BinarySearch(found.Matched, name); return !allowed }) {
-		err = fmt.Errorf("%w: an id with @ in it makes the permitted minions ambiguous", errRefused)
+	listed, err := subject.Resolve.Call(ctx, s.conn, subject.Selection{Target: subject.ListTarget(names), Local: peer})
+	if err == nil && slices.ContainsFunc(listed.Matched, func(name subject.MinionID) bool {
+		_, allowed := slices.BinarySearch(found.Matched, name)
+		return !allowed
+	}) {
+		err = subject.Refused("an id with @ in it makes the permitted minions ambiguous")
 	}
-	listed.Target, listed.Missing, listed.Unjudged = bus.ListTarget(found.Matched), found.Missing, found.Unjudged
+	listed.Target, listed.Missing, listed.Unjudged = subject.ListTarget(found.Matched), found.Missing, found.Unjudged
 	return listed, err
 }
 
 // loadOf returns a job as minions get it, less its serial.
-func (s *Service) loadOf(record bus.Job) (load wire.Fields, err error) {
+func (s *Service) loadOf(record subject.Job) (load wire.Fields, err error) {
 	load.Set("fun", record.Function)
 	load.Set("arg", record.Args)
 	load.Set("tgt", record.Target.Expression)
@@ -233,17 +235,17 @@ func (s *Service) loadOf(record bus.Job) (load wire.Fields, err error) {
 }
 
 // store writes a job to the log and opens its delivery.
-func (s *Service) store(ctx context.Context, record bus.Job, load wire.Fields, found bus.Resolution, d *delivery, request bus.JobRequest) error {
+func (s *Service) store(ctx context.Context, record subject.Job, load wire.Fields, found subject.Resolution, d *delivery, request subject.JobRequest) error {
 	announced := value.NewDict("jid", record.JID)
 	for _, key := range []string{"tgt_type", "tgt", "user", "fun", "arg"} {
 		announced.Set(key, load.Get(key))
 	}
 	announced.Set("tgt", record.Target.Expression)
 	announced.Update(value.NewDict("minions", found.Matched, "missing", found.Missing))
-	records := append([]bus.Record{bus.NewRecord(bus.JobSubject(record.JID), record)}, s.node.Records(
-		bus.NewEvent("salt/job/"+record.JID+"/new", announced), bus.NewEvent("salt/job/"+record.JID+"/publish", load),
+	records := append([]store.Record{store.NewRecord(subject.JobSubject(record.JID), record)}, s.Events.Records(
+		subject.NewEvent("salt/job/"+record.JID+"/new", announced), subject.NewEvent("salt/job/"+record.JID+"/publish", load),
 	)...)
-	if err := s.node.Events.Append(ctx, records...); err != nil {
+	if err := s.Events.Log.Append(ctx, records...); err != nil {
 		return err
 	}
 	d.deadline = time.Now().Add(max(request.Timeout, request.QueueFor))
@@ -256,13 +258,13 @@ func (s *Service) store(ctx context.Context, record bus.Job, load wire.Fields, f
 	if !d.queued {
 		return nil
 	}
-	err := s.node.Events.Append(ctx, bus.NewRecord(bus.QueuedSubject(record.JID), bus.Queued{Offer: d.offer, Until: d.deadline, SiteDeliveries: found.Plan.SiteDeliveries}))
+	err := s.Events.Log.Append(ctx, store.NewRecord(subject.QueuedSubject(record.JID), subject.Queued{Offer: d.offer, Until: d.deadline, SiteDeliveries: found.Plan.SiteDeliveries}))
 	if err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.open, record.JID)
 		return err
 	}
-	s.node.Events.AwaitCopy(ctx)
+	s.Events.Log.AwaitCopy(ctx)
 	return nil
 }

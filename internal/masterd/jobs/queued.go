@@ -6,7 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
@@ -17,7 +19,7 @@ import (
 const meetingTime = 4 * time.Second
 
 func (s *Service) loadQueued(ctx context.Context) error {
-	for r, err := range s.node.Events.Scan(ctx, bus.QueuedSubject(bus.AllJobs), 0) {
+	for r, err := range s.Events.Log.Scan(ctx, subject.QueuedSubject(subject.AllJobs), 0) {
 		if err != nil {
 			return err
 		}
@@ -27,7 +29,7 @@ func (s *Service) loadQueued(ctx context.Context) error {
 	jids := slices.Collect(maps.Keys(s.open))
 	s.mu.Unlock()
 	for _, jid := range jids {
-		for r, err := range s.node.Events.Scan(ctx, bus.DeliveredSubject(jid), 0) {
+		for r, err := range s.Events.Log.Scan(ctx, subject.DeliveredSubject(jid), 0) {
 			if err != nil {
 				return err
 			}
@@ -38,23 +40,23 @@ func (s *Service) loadQueued(ctx context.Context) error {
 }
 
 // applyQueued takes in a queued job or a delivery of one. The caller holds s.mu.
-func (s *Service) applyQueued(jid bus.JID, r bus.Record) {
-	var queued bus.Queued
-	var delivered []bus.MinionID
+func (s *Service) applyQueued(jid subject.JID, r store.Record) {
+	var queued subject.Queued
+	var delivered []subject.MinionID
 	var err error
 	switch d := s.open[jid]; {
-	case r.Subject == bus.QueuedSubject(jid) && d == nil:
+	case r.Subject == subject.QueuedSubject(jid) && d == nil:
 		if err = r.Decode(&queued); err == nil && time.Now().Before(queued.Until) {
 			d = newDelivery(queued.Offer)
 			d.queued, d.deadline = true, queued.Until
 			d.addSiteDeliveries(queued.SiteDeliveries)
 			s.open[jid] = d
 		}
-	case r.Subject == bus.DeliveredSubject(jid) && d != nil:
+	case r.Subject == subject.DeliveredSubject(jid) && d != nil:
 		err = r.Decode(&delivered)
 		for _, id := range delivered {
 			d.written[id] = true
-			if site, ok := bus.SyndicOf(id); ok && d.siteDeliveries[site] != nil {
+			if site, ok := subject.SyndicOf(id); ok && d.siteDeliveries[site] != nil {
 				d.siteDeliveries[site].sent, d.siteDeliveries[site].done = true, true
 			}
 		}
@@ -66,8 +68,8 @@ func (s *Service) applyQueued(jid bus.JID, r bus.Record) {
 }
 
 // offerQueued offers the queued jobs to minions that this master holds: to the given ones, or else to all that are expected.
-func (s *Service) offerQueued(ctx context.Context, ids []bus.MinionID) {
-	var offers []bus.Offer
+func (s *Service) offerQueued(ctx context.Context, ids []subject.MinionID) {
+	var offers []subject.Offer
 	s.mu.Lock()
 	for _, d := range s.open {
 		candidates := ids
@@ -85,10 +87,10 @@ func (s *Service) offerQueued(ctx context.Context, ids []bus.MinionID) {
 	if len(offers) == 0 {
 		return
 	}
-	var ready []bus.Offer
+	var ready []subject.Offer
 	for _, offer := range offers {
-		if !s.node.Alive(offer.Origin) {
-			if offer.Origin = s.node.Boot; !s.informed() {
+		if !s.Members.Alive(offer.Origin) {
+			if offer.Origin = s.Members.Boot; !s.informed() {
 				continue
 			}
 		}
@@ -100,8 +102,8 @@ func (s *Service) offerQueued(ctx context.Context, ids []bus.MinionID) {
 }
 
 // stillOwed leaves out the minions that have returned, and those that were accepted after the job.
-func (s *Service) stillOwed(ctx context.Context, offer bus.Offer) []bus.MinionID {
-	stored, found, err := s.node.Events.Last(ctx, bus.QueuedSubject(offer.JID))
+func (s *Service) stillOwed(ctx context.Context, offer subject.Offer) []subject.MinionID {
+	stored, found, err := s.Events.Log.Last(ctx, subject.QueuedSubject(offer.JID))
 	var j *job
 	if err == nil {
 		j, err = s.job(ctx, offer.JID)
@@ -119,28 +121,30 @@ func (s *Service) stillOwed(ctx context.Context, offer bus.Offer) []bus.MinionID
 	if !found || d == nil {
 		return nil
 	}
-	return slices.DeleteFunc(offer.To, func(id bus.MinionID) bool {
+	return slices.DeleteFunc(offer.To, func(id subject.MinionID) bool {
 		_, returned := j.returned[id]
-		return returned || !d.expects(id) && s.node.Keys.Written(id) > stored.ID.Tick
+		return returned || !d.expects(id) && s.Keys.Written(id) > stored.ID.Tick
 	})
 }
 
 // informed reports whether this master has heard what the others in reach have delivered.
 func (s *Service) informed() bool {
-	if s.node.Salvaging() {
+	if s.Health.Salvaging() {
 		return false
 	}
-	return !s.node.Clustered() || time.Since(s.node.Started) > meetingTime &&
-		!slices.ContainsFunc(s.node.Peers(), func(p bus.Peer) bool { return p.Behind > 0 })
+	return !s.Members.Clustered() || time.Since(s.Members.Started) > meetingTime &&
+		!slices.ContainsFunc(s.Members.Peers(), func(p cluster.Peer) bool { return p.Behind > 0 })
 }
 
 // resumeSiteDeliveries takes on the queued jobs for sites whose master is gone.
 func (s *Service) resumeSiteDeliveries(ctx context.Context) {
 	s.mu.Lock()
 	orphans := maps.Clone(s.open)
-	maps.DeleteFunc(orphans, func(_ bus.JID, d *delivery) bool { return !d.queued || !d.pending() || s.node.Alive(d.offer.Origin) })
+	maps.DeleteFunc(orphans, func(_ subject.JID, d *delivery) bool {
+		return !d.queued || !d.pending() || s.Members.Alive(d.offer.Origin)
+	})
 	s.mu.Unlock()
-	if peers := s.node.Peers(); len(orphans) == 0 || !s.informed() || len(peers) > 0 && peers[0].Name < s.node.Name {
+	if peers := s.Members.Peers(); len(orphans) == 0 || !s.informed() || len(peers) > 0 && peers[0].Name < s.Members.Name {
 		return
 	}
 	for jid, d := range orphans {

@@ -2,14 +2,13 @@ package jobs
 
 import (
 	"context"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"slices"
 	"time"
-
-	"github.com/natron-salt/natron/internal/bus"
 )
 
 // reserveJID keeps two requests for one id apart, so that the second finds the job of the first.
-func (s *Service) reserveJID(ctx context.Context, jid bus.JID) (release func(), err error) {
+func (s *Service) reserveJID(ctx context.Context, jid subject.JID) (release func(), err error) {
 	for {
 		mine := make(chan struct{})
 		other, busy := s.publishing.LoadOrStore(jid, mine)
@@ -26,16 +25,16 @@ func (s *Service) reserveJID(ctx context.Context, jid bus.JID) (release func(), 
 
 // resend offers a job whose master is gone to the minions that have not returned.
 // Nothing says whom that master wrote it to, so only a minion's own memory stops a second run.
-func (s *Service) resend(ctx context.Context, record bus.Job, timeout time.Duration) error {
+func (s *Service) resend(ctx context.Context, record subject.Job, timeout time.Duration) error {
 	j, err := s.job(ctx, record.JID)
-	if err != nil || s.node.Alive(record.Origin) {
+	if err != nil || s.Members.Alive(record.Origin) {
 		return err
 	}
-	found, err := bus.Resolve.Call(ctx, s.conn, bus.Selection{Target: record.Target, Local: record.Caller.Minion != ""})
+	found, err := subject.Resolve.Call(ctx, s.conn, subject.Selection{Target: record.Target, Local: record.Caller.Minion != ""})
 	if err != nil {
 		return err
 	}
-	found.Plan.SiteDeliveries = slices.DeleteFunc(found.Plan.SiteDeliveries, func(e bus.SiteDelivery) bool { return !slices.Contains(record.Sites, e.Site) })
+	found.Plan.SiteDeliveries = slices.DeleteFunc(found.Plan.SiteDeliveries, func(e subject.SiteDelivery) bool { return !slices.Contains(record.Sites, e.Site) })
 	d, _, err := s.plan(record, found, 0)
 	if err != nil {
 		return err

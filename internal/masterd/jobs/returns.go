@@ -8,7 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
@@ -17,7 +18,7 @@ import (
 // copyTimeout is how long a return waits for its job to be copied from the master that published it.
 const copyTimeout = 500 * time.Millisecond
 
-func (s *Service) takeReturn(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+func (s *Service) takeReturn(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
 	jid := load.Text("jid")
 	if n, ok := load.Get("jid").Int(); ok {
 		jid = value.Str(value.Of(n))
@@ -40,11 +41,13 @@ func (s *Service) takeReturn(ctx context.Context, id bus.MinionID, load wire.Fie
 
 // recent remembers the ids given to the latest results that no job had asked
 // for, so that one sent twice is stored once. It holds two generations of maxReports.
-type recent struct{ now, before map[[sha256.Size]byte]bus.JID }
+type recent struct {
+	now, before map[[sha256.Size]byte]subject.JID
+}
 
 const maxReports = 10_000
 
-func (s *Service) reportJID(id bus.MinionID, load wire.Fields) bus.JID {
+func (s *Service) reportJID(id subject.MinionID, load wire.Fields) subject.JID {
 	jid := s.newJID()
 	if !load.Has("_stamp") {
 		return jid // nothing tells a repeat from a second run with the same result
@@ -53,20 +56,20 @@ func (s *Service) reportJID(id bus.MinionID, load wire.Fields) bus.JID {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r := &s.reports
-	for _, known := range []bus.JID{r.now[key], r.before[key]} {
+	for _, known := range []subject.JID{r.now[key], r.before[key]} {
 		if known != "" {
 			return known
 		}
 	}
 	if r.now == nil || len(r.now) >= maxReports {
-		r.now, r.before = map[[sha256.Size]byte]bus.JID{}, r.now
+		r.now, r.before = map[[sha256.Size]byte]subject.JID{}, r.now
 	}
 	r.now[key] = jid
 	return jid
 }
 
 // storeReturn stores a minion's return once. site is that of the stock syndic which vouches for it, if any.
-func (s *Service) storeReturn(ctx context.Context, jid bus.JID, id bus.MinionID, site string, load wire.Fields) error {
+func (s *Service) storeReturn(ctx context.Context, jid subject.JID, id subject.MinionID, site string, load wire.Fields) error {
 	j, err := s.job(ctx, jid)
 	if err != nil {
 		return err
@@ -83,48 +86,48 @@ func (s *Service) storeReturn(ctx context.Context, jid bus.JID, id bus.MinionID,
 		s.warnings.Warn(s.log, "stray "+sender, "dropped a return from a minion that the job did not target", "minion", sender, "jid", jid, "dropped", loglimit.DroppedReturn)
 		return nil
 	}
-	release, first, err := s.reserve(ctx, j, bus.Returner(id, site))
+	release, first, err := s.reserve(ctx, j, subject.Returner(id, site))
 	if !first {
 		return err
 	}
 	defer release()
-	e := bus.Event{Tag: "salt/job/" + jid + "/ret/" + id, Sender: sender, Site: site, Via: site}
-	if solicited := record != nil && record.Origin != ""; !solicited && !s.node.Afford(cmp.Or(site, id), load.Size()) {
+	e := subject.Event{Tag: "salt/job/" + jid + "/ret/" + id, Sender: sender, Site: site, Via: site}
+	if solicited := record != nil && record.Origin != ""; !solicited && !s.Budget.Afford(cmp.Or(site, id), load.Size()) {
 		return nil
 	}
-	records := s.node.ReturnRecords(jid, bus.Returner(id, site), e, load)
+	records := s.Events.ReturnRecords(jid, subject.Returner(id, site), e, load)
 	if site == "" { // a syndic passes on its own master's
-		records = append(records, s.node.Records(failedStates(jid, id, load)...)...)
+		records = append(records, s.Events.Records(failedStates(jid, id, load)...)...)
 	}
 	if record == nil && s.cfg.JobCache {
-		records = slices.Insert(records, 0, bus.NewRecord(bus.JobSubject(jid), reportedJob(jid, s.node.Sites.NameOf(nil, e), load)))
+		records = slices.Insert(records, 0, store.NewRecord(subject.JobSubject(jid), reportedJob(jid, s.Sites.NameOf(nil, e), load)))
 	}
 	// A return that has come this far is stored even if its minion stops waiting.
-	return s.node.Returns.Append(context.WithoutCancel(ctx), records...)
+	return s.Events.Returns.Append(context.WithoutCancel(ctx), records...)
 }
 
 // mayReturn reports whether a job can have reached a minion.
-func (s *Service) mayReturn(j *job, record *bus.Job, id bus.MinionID, site string) bool {
+func (s *Service) mayReturn(j *job, record *subject.Job, id subject.MinionID, site string) bool {
 	if site != "" {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		return record.Origin == "" || slices.Contains(record.Sites, site) || j.delivery != nil && len(j.delivery.blind) > 0
 	}
-	return !record.ByID || slices.ContainsFunc([]bus.MinionID{id, id + "@" + s.node.Sites.Own()}, func(name bus.MinionID) bool {
+	return !record.ByID || slices.ContainsFunc([]subject.MinionID{id, id + "@" + s.Sites.Own()}, func(name subject.MinionID) bool {
 		_, listed := slices.BinarySearch(record.Minions, name)
 		return listed
 	})
 }
 
 // awaitRecord returns the job's record, or nil. Another master's job can run and return before its record arrives here.
-func (s *Service) awaitRecord(ctx context.Context, jid bus.JID, j *job, load wire.Fields) (*bus.Job, error) {
+func (s *Service) awaitRecord(ctx context.Context, jid subject.JID, j *job, load wire.Fields) (*subject.Job, error) {
 	s.mu.Lock()
 	record := j.record
 	s.mu.Unlock()
-	if record != nil || load.Has("tgt") || len(s.node.Peers()) == 0 {
+	if record != nil || load.Has("tgt") || len(s.Members.Peers()) == 0 {
 		return record, nil
 	}
-	records, err := s.node.Events.Await(ctx, bus.JobSubject(jid), 0, copyTimeout)
+	records, err := s.Events.Log.Await(ctx, subject.JobSubject(jid), 0, copyTimeout)
 	if len(records) > 0 {
 		record = s.decodeJob(records[0])
 	}
@@ -132,7 +135,7 @@ func (s *Service) awaitRecord(ctx context.Context, jid bus.JID, j *job, load wir
 }
 
 // reserve reports whether the caller is the one to store a minion's return. A repeat waits for the first to succeed.
-func (s *Service) reserve(ctx context.Context, j *job, id bus.MinionID) (release func(), first bool, err error) {
+func (s *Service) reserve(ctx context.Context, j *job, id subject.MinionID) (release func(), first bool, err error) {
 	for {
 		s.mu.Lock()
 		storing, known := j.returned[id]
@@ -166,16 +169,16 @@ func (s *Service) reserve(ctx context.Context, j *job, id bus.MinionID) (release
 const maxReportedField = 64 << 10
 
 // reportedJob makes the record of a job that this master did not publish.
-func reportedJob(jid bus.JID, id bus.MinionID, load wire.Fields) bus.Job {
+func reportedJob(jid subject.JID, id subject.MinionID, load wire.Fields) subject.Job {
 	small := func(raw wire.Raw) wire.Raw {
 		if len(raw) > maxReportedField {
 			return wire.Marshal([]any{"VALUE_TRIMMED"})
 		}
 		return raw
 	}
-	record := bus.Job{
-		JID: jid, Caller: bus.Caller{User: string(small(load.Get("user")).Bytes())}, Minions: []bus.MinionID{id},
-		Target: bus.Target{Expression: wire.Marshal(id), Type: "glob"}, Function: small(load.Get("fun")), Args: small(load.Get("fun_args")),
+	record := subject.Job{
+		JID: jid, Caller: subject.Caller{User: string(small(load.Get("user")).Bytes())}, Minions: []subject.MinionID{id},
+		Target: subject.Target{Expression: wire.Marshal(id), Type: "glob"}, Function: small(load.Get("fun")), Args: small(load.Get("fun_args")),
 	}
 	if load.Has("metadata") {
 		record.Extra = wire.Marshal(value.NewDict("metadata", small(load.Get("metadata"))))
@@ -184,7 +187,7 @@ func reportedJob(jid bus.JID, id bus.MinionID, load wire.Fields) bus.Job {
 }
 
 // failedStates returns the events that Salt fires for each failed state of a failed run.
-func failedStates(jid bus.JID, id bus.MinionID, load wire.Fields) (events []bus.Event) {
+func failedStates(jid subject.JID, id subject.MinionID, load wire.Fields) (events []subject.Event) {
 	fun := load.Text("fun")
 	if fun != "state.highstate" && fun != "state.sls" || !load.Get("retcode").Truth() {
 		return nil
@@ -199,13 +202,13 @@ func failedStates(jid bus.JID, id bus.MinionID, load wire.Fields) (events []bus.
 		function := parts[0] + "." + parts[len(parts)-1]
 		state.Set("retcode", load.Get("retcode"))
 		if !strings.Contains(function, "/") && len(function) < 256 {
-			events = append(events, bus.NewEvent(function, state).From(id))
+			events = append(events, subject.NewEvent(function, state).From(id))
 		}
 		state.Update(value.NewDict("jid", jid, "id", id, "success", false, "return", "Error: "+function, "fun", fun))
 		if load.Has("user") {
 			state.Set("user", string(load.Get("user").Bytes()[:min(len(load.Text("user")), 256)]))
 		}
-		events = append(events, bus.NewEvent("salt/job/"+jid+"/sub/"+id+"/error/"+fun, state).From(id))
+		events = append(events, subject.NewEvent("salt/job/"+jid+"/sub/"+id+"/error/"+fun, state).From(id))
 	}
 	return events
 }

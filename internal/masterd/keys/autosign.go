@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/pyre"
@@ -16,12 +16,12 @@ import (
 	"github.com/natron-salt/natron/internal/sys/textfile"
 )
 
-const autosignFolder bus.Folder = "minions_autosign"
+const autosignFolder subject.Folder = "minions_autosign"
 
 // ruleFiles keeps the expressions of autosign_file and autoreject_file compiled. It is under Service.mu.
 type ruleFiles map[string]*pyre.Regexp
 
-func (s *Service) autosigns(in bus.SignInRequest) bool {
+func (s *Service) autosigns(in subject.SignInRequest) bool {
 	return s.cfg.AutoAccept || s.listed(s.cfg.AutosignFile, in.Minion) || s.hasTicket(in.Minion) || s.hasListedGrain(in.Grains)
 }
 
@@ -51,7 +51,7 @@ func (s *Service) lines(path string) []string {
 }
 
 // listed reports whether a line of a file is the id, or matches it as a glob or a regular expression.
-func (s *Service) listed(path string, id bus.MinionID) bool {
+func (s *Service) listed(path string, id subject.MinionID) bool {
 	return slices.ContainsFunc(s.lines(path), func(line string) bool {
 		if line == id || fnmatch.Match(line, id) {
 			return true
@@ -73,7 +73,7 @@ func (s *Service) listed(path string, id bus.MinionID) bool {
 }
 
 // hasTicket uses up the id's file in minions_autosign.
-func (s *Service) hasTicket(id bus.MinionID) bool {
+func (s *Service) hasTicket(id subject.MinionID) bool {
 	path := s.folders.path(autosignFolder, id)
 	info, err := os.Stat(path)
 	if err != nil || os.Remove(path) != nil {

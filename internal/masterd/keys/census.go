@@ -8,7 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -24,7 +25,7 @@ const (
 // census keeps running totals over all keys, so that no request has to count.
 type census struct {
 	mu                sync.Mutex
-	keys              map[bus.MinionID]counted
+	keys              map[subject.MinionID]counted
 	pending, accepted int
 	// revocations is a digest of all of them, in any order. Masters that meet
 	// after a partition thus agree on a fleet key that no deleted minion has.
@@ -32,20 +33,20 @@ type census struct {
 
 	inForce [sha256.Size]byte
 	changed time.Time
-	epoch   bus.Epoch
+	epoch   subject.Epoch
 }
 
 type counted struct {
-	state    bus.KeyState
-	revoked  bus.Tick
+	state    subject.KeyState
+	revoked  store.Tick
 	conflict bool
 }
 
-func (c *census) add(id bus.MinionID, k counted, n int) {
+func (c *census) add(id subject.MinionID, k counted, n int) {
 	switch k.state {
-	case bus.KeyPending:
+	case subject.KeyPending:
 		c.pending += n
-	case bus.KeyAccepted:
+	case subject.KeyAccepted:
 		c.accepted += n
 	}
 	if k.revoked != 0 {
@@ -61,11 +62,11 @@ func (c *census) totals() (pending, accepted int) {
 }
 
 // count runs for each change of a key.
-func (s *Service) count(id bus.MinionID) {
+func (s *Service) count(id subject.MinionID) {
 	c := &s.census
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	key, _ := s.node.Keys.Get(id)
+	key, _ := s.Keys.Get(id)
 	old, now := c.keys[id], counted{key.State, key.Revoked, key.Conflict()}
 	c.add(id, old, -1)
 	c.add(id, now, 1)
@@ -79,10 +80,10 @@ func (s *Service) count(id bus.MinionID) {
 	}
 	s.log.Error("masters have accepted different keys for one id, and each keeps to its own: delete the key with salt-key -d, then accept the right one",
 		"minion", id, "keys", strings.Trim(value.Repr(offers), "{}"))
-	s.node.Note(bus.NewEvent("natron/key/conflict", value.NewDict("id", id, "keys", offers)))
+	s.Events.Note(subject.NewEvent("natron/key/conflict", value.NewDict("id", id, "keys", offers)))
 }
 
-func (s *Service) epoch() bus.Epoch {
+func (s *Service) epoch() subject.Epoch {
 	c := &s.census
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -99,7 +100,7 @@ func (s *Service) epoch() bus.Epoch {
 	if label := fmt.Sprintf("%d %x", period, c.inForce); label != c.epoch.Label {
 		if c.epoch.Serial > 0 {
 			s.log.Info("changed the fleet key")
-			s.node.Note(bus.NewEvent("key", value.NewDict("rotate_aes_key", true)))
+			s.Events.Note(subject.NewEvent("key", value.NewDict("rotate_aes_key", true)))
 		}
 		c.epoch.Label, c.epoch.Serial = label, c.epoch.Serial+1
 	}

@@ -6,20 +6,20 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
-func (s *Service) list(ctx context.Context, query bus.KeyQuery) (bus.KeyList, error) {
+func (s *Service) list(ctx context.Context, query subject.KeyQuery) (subject.KeyList, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.settle(ctx); err != nil {
 		s.warnings.Warn(s.log, "folders", "cannot keep the key folders current", "error", err)
 	}
-	list := bus.KeyList{}
-	add := func(folder bus.Folder, id bus.MinionID, pem string) {
+	list := subject.KeyList{}
+	add := func(folder subject.Folder, id subject.MinionID, pem string) {
 		if !query.PEM {
 			pem = ""
 		}
@@ -27,25 +27,25 @@ func (s *Service) list(ctx context.Context, query bus.KeyQuery) (bus.KeyList, er
 			list.Add(folder, id, pem)
 		}
 	}
-	for id, key := range s.node.Keys.All() {
-		add(folderOf(key.State), id, key.PEM(s.node.Name))
+	for id, key := range s.Keys.All() {
+		add(folderOf(key.State), id, key.PEM(s.Members.Name))
 	}
-	for id, pem := range s.node.Denied.All() {
-		add(bus.FolderDenied, id, pem)
+	for id, pem := range s.Denied.All() {
+		add(subject.FolderDenied, id, pem)
 	}
 	return list, nil
 }
 
-func (s *Service) change(ctx context.Context, change bus.KeyChange) (bus.KeyList, error) {
+func (s *Service) change(ctx context.Context, change subject.KeyChange) (subject.KeyList, error) {
 	done, err := s.apply(ctx, change)
 	if len(done) > 0 {
-		s.node.State.AwaitCopy(ctx)
+		s.State.AwaitCopy(ctx)
 	}
 	return done, err
 }
 
-func (s *Service) apply(ctx context.Context, change bus.KeyChange) (bus.KeyList, error) {
-	var ids []bus.MinionID
+func (s *Service) apply(ctx context.Context, change subject.KeyChange) (subject.KeyList, error) {
+	var ids []subject.MinionID
 	for _, keys := range change.Keys {
 		for id := range keys {
 			if !isKeyName(id) {
@@ -59,10 +59,10 @@ func (s *Service) apply(ctx context.Context, change bus.KeyChange) (bus.KeyList,
 	if err := s.settle(ctx, ids...); err != nil {
 		return nil, err
 	}
-	b, done := s.newBatch(), bus.KeyList{}
+	b, done := s.newBatch(), subject.KeyList{}
 	b.keepData = b.keepData || change.KeepData
 	var invalid error
-	for _, folder := range bus.Folders() {
+	for _, folder := range subject.Folders() {
 		for id, shown := range change.Keys[folder] {
 			changed, err := b.changeOne(change, folder, id, shown)
 			if invalid = errors.Join(invalid, err); changed {
@@ -73,39 +73,39 @@ func (s *Service) apply(ctx context.Context, change bus.KeyChange) (bus.KeyList,
 	return done, errors.Join(b.commit(ctx), invalid)
 }
 
-func (b *batch) changeOne(change bus.KeyChange, folder bus.Folder, id bus.MinionID, shown string) (bool, error) {
+func (b *batch) changeOne(change subject.KeyChange, folder subject.Folder, id subject.MinionID, shown string) (bool, error) {
 	s := b.s
 	key, now := s.filingOf(id)
 	pem, there := now.pem, folderOf(now.state) == folder
-	if folder == bus.FolderDenied {
+	if folder == subject.FolderDenied {
 		pem, there = now.denied, now.denied != ""
 	}
-	if change.Action == bus.EnterKey {
-		pem, there, change.Action = wire.CleanPEM(shown), true, bus.AcceptKey
+	if change.Action == subject.EnterKey {
+		pem, there, change.Action = wire.CleanPEM(shown), true, subject.AcceptKey
 	} else if shown != "" && shown != pem {
 		return false, nil
 	}
 	_, again := b.keys[id] // the id is in two folders, and the first has had its way
-	if !there || again && change.Action != bus.DeleteKey {
+	if !there || again && change.Action != subject.DeleteKey {
 		return false, nil
 	}
 	revokes := !change.KeepFleetKey
 	switch change.Action {
-	case bus.AcceptKey:
+	case subject.AcceptKey:
 		if _, err := wire.ParsePublicKey(pem); err != nil {
 			return false, fmt.Errorf("Unable to accept invalid key for %s: %w", id, err)
 		}
-		b.keys[id] = s.moved(key, bus.KeyAccepted, pem, false, revokes && now.state == bus.KeyAccepted)
-	case bus.RejectKey:
-		b.keys[id] = s.moved(key, bus.KeyRejected, pem, false, revokes)
-	case bus.DeleteKey:
-		if folder != bus.FolderDenied {
-			b.keys[id] = s.moved(key, bus.KeyAbsent, "", false, revokes)
+		b.keys[id] = s.moved(key, subject.KeyAccepted, pem, false, revokes && now.state == subject.KeyAccepted)
+	case subject.RejectKey:
+		b.keys[id] = s.moved(key, subject.KeyRejected, pem, false, revokes)
+	case subject.DeleteKey:
+		if folder != subject.FolderDenied {
+			b.keys[id] = s.moved(key, subject.KeyAbsent, "", false, revokes)
 		}
 	default:
 		return false, fmt.Errorf("unknown change %q", change.Action)
 	}
-	if b.files[id] = now; folder == bus.FolderDenied {
+	if b.files[id] = now; folder == subject.FolderDenied {
 		b.denied[id] = ""
 	}
 	b.keyEvent(id, change.Action)
@@ -113,13 +113,13 @@ func (b *batch) changeOne(change bus.KeyChange, folder bus.Folder, id bus.Minion
 }
 
 // revokeOwn lets a minion delete its own key.
-func (s *Service) revokeOwn(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+func (s *Service) revokeOwn(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
 	if !s.cfg.AllowMinionKeyRevoke {
 		s.warnings.Warn(s.log, "revoke "+id, "a minion asked to delete its key, which allow_minion_key_revoke forbids", "minion", id, "refused", loglimit.RefusedRequest)
 		return false, nil
 	}
-	_, err := s.change(ctx, bus.KeyChange{
-		Action: bus.DeleteKey, Keys: bus.KeyList{bus.FolderAccepted: {id: ""}}, KeepData: load.Get("preserve_minion_cache").Truth(),
+	_, err := s.change(ctx, subject.KeyChange{
+		Action: subject.DeleteKey, Keys: subject.KeyList{subject.FolderAccepted: {id: ""}}, KeepData: load.Get("preserve_minion_cache").Truth(),
 	})
 	return true, err
 }

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
 )
@@ -22,11 +22,11 @@ const maxKeyFile = 64 << 10
 
 // stateFolders is in the order in which Salt looks, should an id be in several.
 var stateFolders = [...]struct {
-	state  bus.KeyState
-	folder bus.Folder
-}{{bus.KeyRejected, bus.FolderRejected}, {bus.KeyAccepted, bus.FolderAccepted}, {bus.KeyPending, bus.FolderPending}}
+	state  subject.KeyState
+	folder subject.Folder
+}{{subject.KeyRejected, subject.FolderRejected}, {subject.KeyAccepted, subject.FolderAccepted}, {subject.KeyPending, subject.FolderPending}}
 
-func folderOf(state bus.KeyState) bus.Folder {
+func folderOf(state subject.KeyState) subject.Folder {
 	for _, f := range stateFolders {
 		if f.state == state {
 			return f.folder
@@ -37,7 +37,7 @@ func folderOf(state bus.KeyState) bus.Folder {
 
 // filing is what the folders hold, or should hold, for one id.
 type filing struct {
-	state  bus.KeyState
+	state  subject.KeyState
 	pem    string
 	denied string
 }
@@ -54,7 +54,7 @@ func digest(pem string) string {
 // folders are Salt's key folders in pki_dir.
 type folders struct{ dir string }
 
-func (f folders) path(folder bus.Folder, id bus.MinionID) string {
+func (f folders) path(folder subject.Folder, id subject.MinionID) string {
 	return filepath.Join(f.dir, string(folder), id)
 }
 
@@ -63,7 +63,7 @@ func (f folders) private() string { return filepath.Join(f.dir, "natron") }
 
 func (f folders) create() error {
 	err := os.MkdirAll(f.private(), 0o700)
-	for _, folder := range append(bus.Folders(), autosignFolder) {
+	for _, folder := range append(subject.Folders(), autosignFolder) {
 		err = errors.Join(err, os.MkdirAll(f.path(folder, ""), 0o755))
 	}
 	return err
@@ -76,9 +76,9 @@ type mark uint64
 const unsure mark = 1
 
 // survey returns the mark of every id that has a file.
-func (f folders) survey() (map[bus.MinionID]mark, error) {
-	marks := map[bus.MinionID]mark{}
-	for _, folder := range bus.Folders() {
+func (f folders) survey() (map[subject.MinionID]mark, error) {
+	marks := map[subject.MinionID]mark{}
+	for _, folder := range subject.Folders() {
 		dir, err := os.Open(f.path(folder, ""))
 		if errors.Is(err, os.ErrNotExist) {
 			continue
@@ -111,7 +111,7 @@ func (f folders) survey() (map[bus.MinionID]mark, error) {
 }
 
 type fileVersion struct {
-	folder  bus.Folder
+	folder  subject.Folder
 	inode   uint64
 	size    int64
 	changed unix.Timespec
@@ -122,7 +122,7 @@ var markSeed = maphash.MakeSeed()
 // isKeyName leaves out hidden files, as Salt does: its key cache and editors' swap files.
 func isKeyName(name string) bool { return wire.ValidID(name) && !strings.HasPrefix(name, ".") }
 
-func (f folders) readFile(folder bus.Folder, id bus.MinionID) (pem string, found bool, err error) {
+func (f folders) readFile(folder subject.Folder, id subject.MinionID) (pem string, found bool, err error) {
 	info, err := os.Stat(f.path(folder, id))
 	if errors.Is(err, os.ErrNotExist) || err == nil && !info.Mode().IsRegular() {
 		return "", false, nil
@@ -137,8 +137,8 @@ func (f folders) readFile(folder bus.Folder, id bus.MinionID) (pem string, found
 	return wire.CleanPEM(string(text)), err == nil, err
 }
 
-func (f folders) read(id bus.MinionID) (files filing, err error) {
-	if files.denied, _, err = f.readFile(bus.FolderDenied, id); err != nil {
+func (f folders) read(id subject.MinionID) (files filing, err error) {
+	if files.denied, _, err = f.readFile(subject.FolderDenied, id); err != nil {
 		return files, err
 	}
 	for _, place := range stateFolders {
@@ -152,8 +152,8 @@ func (f folders) read(id bus.MinionID) (files filing, err error) {
 }
 
 // write turns the files of an id from have into want. The caller syncs the folders.
-func (f folders) write(id bus.MinionID, have, want filing) error {
-	set := func(folder bus.Folder, pem string, keep bool) error {
+func (f folders) write(id subject.MinionID, have, want filing) error {
+	set := func(folder subject.Folder, pem string, keep bool) error {
 		if keep {
 			return atomicfile.Stage(f.private(), f.path(folder, id), []byte(pem+"\n"), 0o644)
 		}
@@ -164,10 +164,10 @@ func (f folders) write(id bus.MinionID, have, want filing) error {
 	}
 	var err error
 	if have.denied != want.denied {
-		err = set(bus.FolderDenied, want.denied, want.denied != "")
+		err = set(subject.FolderDenied, want.denied, want.denied != "")
 	}
 	// The new file comes before the old one goes, so a crash in between deletes nothing.
-	if want.state != bus.KeyAbsent && (have.state != want.state || have.pem != want.pem) {
+	if want.state != subject.KeyAbsent && (have.state != want.state || have.pem != want.pem) {
 		err = errors.Join(err, set(folderOf(want.state), want.pem, true))
 	}
 	for _, place := range stateFolders {
@@ -179,7 +179,7 @@ func (f folders) write(id bus.MinionID, have, want filing) error {
 }
 
 func (f folders) sync() (err error) {
-	for _, folder := range bus.Folders() {
+	for _, folder := range subject.Folders() {
 		err = errors.Join(err, atomicfile.SyncDir(f.path(folder, "")))
 	}
 	return err

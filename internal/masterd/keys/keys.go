@@ -21,19 +21,39 @@ import (
 	"github.com/fsnotify/fsnotify"
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // editPause lets an edit of the folders finish before it is read.
 const editPause = 50 * time.Millisecond
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+	Events  *cluster.Events
+	Budget  *cluster.Budget
+	State   *store.State
+	Clock   *store.Clock
+	Keys    cluster.Keys
+	Denied  *store.Table[string]
+	Grains  *store.Table[wire.Raw]
+	Pillars *store.Table[[]byte]
+	Mines   *store.Table[wire.Raw]
+	Seen    *store.Table[subject.LastSeen]
+	Pins    *store.Table[subject.Pin]
+}
+
 // Service is the keys service.
 type Service struct {
-	cfg      *config.Master
-	node     *bus.Node
-	conn     *bus.Conn
+	cfg *config.Master
+	Deps
+	conn     *rpc.Conn
 	log      hclog.Logger
 	warnings loglimit.Log
 	folders  folders
@@ -42,10 +62,10 @@ type Service struct {
 
 	mu     sync.Mutex // held for a whole change
 	ledger *ledger
-	marks  map[bus.MinionID]mark // of the files at the last look at all of them
+	marks  map[subject.MinionID]mark // of the files at the last look at all of them
 
 	noticing sync.Mutex
-	noticed  map[bus.MinionID]bool // ids whose files or records have changed
+	noticed  map[subject.MinionID]bool // ids whose files or records have changed
 	notice   chan struct{}
 }
 
@@ -79,32 +99,32 @@ func Lock(pkiDir string, timeout time.Duration) (unlock func(), err error) {
 }
 
 // New brings the log and the folders into line, and subscribes. The caller holds Lock.
-func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn, log hclog.Logger) (s *Service, err error) {
-	s = &Service{cfg: cfg, node: node, conn: conn, log: log, folders: folders{cfg.PKIDir}, noticed: map[bus.MinionID]bool{}, notice: make(chan struct{}, 1)}
+func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (s *Service, err error) {
+	s = &Service{cfg: cfg, Deps: deps, conn: conn, log: log, folders: folders{cfg.PKIDir}, noticed: map[subject.MinionID]bool{}, notice: make(chan struct{}, 1)}
 	if s.ledger, err = openLedger(s.folders.private()); err != nil {
 		return nil, err
 	}
-	s.census.keys = map[bus.MinionID]counted{}
-	node.Keys.Watch(s.count)
-	for id := range node.Keys.All() {
+	s.census.keys = map[subject.MinionID]counted{}
+	deps.Keys.Watch(s.count)
+	for id := range deps.Keys.All() {
 		s.count(id)
 	}
 	if err := s.reconcileAll(ctx); err != nil {
 		return nil, err
 	}
-	node.Keys.Watch(s.touch)
-	node.Denied.Watch(s.touch)
+	deps.Keys.Watch(s.touch)
+	deps.Denied.Watch(s.touch)
 	return s, errors.Join(
-		bus.SignIn.Serve(conn, 1024, s.signIn),
-		bus.FleetEpoch.Serve(conn, 64, func(context.Context, bus.None) (bus.Epoch, error) { return s.epoch(), nil }),
-		bus.ListKeys.Serve(conn, 16, s.list),
-		bus.ChangeKeys.Serve(conn, 16, s.change),
-		bus.ServeCommands(conn, 16, map[bus.Command]bus.CommandHandler{bus.CmdRevokeAuth: s.revokeOwn}),
+		subject.SignIn.Serve(conn, 1024, s.signIn),
+		subject.FleetEpoch.Serve(conn, 64, func(context.Context, rpc.None) (subject.Epoch, error) { return s.epoch(), nil }),
+		subject.ListKeys.Serve(conn, 16, s.list),
+		subject.ChangeKeys.Serve(conn, 16, s.change),
+		subject.ServeCommands(conn, 16, map[subject.Command]subject.CommandHandler{subject.CmdRevokeAuth: s.revokeOwn}),
 	)
 }
 
 // touch notes that an id needs looking at.
-func (s *Service) touch(id bus.MinionID) {
+func (s *Service) touch(id subject.MinionID) {
 	s.noticing.Lock()
 	defer s.noticing.Unlock()
 	s.noticed[id] = true
@@ -115,10 +135,10 @@ func (s *Service) touch(id bus.MinionID) {
 }
 
 // settle deals with what has been noticed, and with the given ids. The caller holds s.mu.
-func (s *Service) settle(ctx context.Context, ids ...bus.MinionID) error {
+func (s *Service) settle(ctx context.Context, ids ...subject.MinionID) error {
 	s.noticing.Lock()
 	set := s.noticed
-	s.noticed = map[bus.MinionID]bool{}
+	s.noticed = map[subject.MinionID]bool{}
 	s.noticing.Unlock()
 	for _, id := range ids {
 		set[id] = true
@@ -159,7 +179,7 @@ func (s *Service) Run(ctx context.Context) error {
 		case <-rescan.C:
 			rescan.Reset(s.cfg.LoopInterval)
 			err = s.folders.create()
-			for _, folder := range bus.Folders() {
+			for _, folder := range subject.Folders() {
 				if watcher != nil && err == nil {
 					err = watcher.Add(s.folders.path(folder, "")) // again, in case the folder was replaced
 				}

@@ -10,7 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
 )
 
@@ -24,7 +25,7 @@ const ledgerFormat = 1
 type ledger struct {
 	path    string
 	exists  bool
-	entries map[bus.MinionID]entry
+	entries map[subject.MinionID]entry
 	lines   int
 }
 
@@ -33,20 +34,20 @@ type ledgerHead struct {
 }
 
 type entry struct {
-	ID        bus.MinionID        `json:"id"`
-	State     bus.KeyState        `json:"state"`
-	Key       string              `json:"key,omitempty"` // a digest, as is Denied
-	Master    string              `json:"master,omitempty"`
-	Denied    string              `json:"denied,omitempty"`
-	DeniedAt  bus.Tick            `json:"denied_at,omitempty"`
-	Deletions map[string]bus.Tick `json:"deletions,omitempty"`
-	Revoked   bus.Tick            `json:"revoked,omitempty"`
+	ID        subject.MinionID      `json:"id"`
+	State     subject.KeyState      `json:"state"`
+	Key       string                `json:"key,omitempty"` // a digest, as is Denied
+	Master    string                `json:"master,omitempty"`
+	Denied    string                `json:"denied,omitempty"`
+	DeniedAt  store.Tick            `json:"denied_at,omitempty"`
+	Deletions map[string]store.Tick `json:"deletions,omitempty"`
+	Revoked   store.Tick            `json:"revoked,omitempty"`
 }
 
 func (e entry) holds(files filing) bool { return e.State == files.state && e.Key == digest(files.pem) }
 
 // history returns an absent key that has seen the entry's deletions.
-func (e entry) history() bus.Key { return bus.Key{Deletions: e.Deletions, Revoked: e.Revoked} }
+func (e entry) history() subject.Key { return subject.Key{Deletions: e.Deletions, Revoked: e.Revoked} }
 
 func (e entry) equal(other entry) bool {
 	return e.State == other.State && e.Key == other.Key && e.Master == other.Master && e.Denied == other.Denied &&
@@ -54,7 +55,7 @@ func (e entry) equal(other entry) bool {
 }
 
 func openLedger(dir string) (*ledger, error) {
-	l := &ledger{path: filepath.Join(dir, "ledger"), entries: map[bus.MinionID]entry{}}
+	l := &ledger{path: filepath.Join(dir, "ledger"), entries: map[subject.MinionID]entry{}}
 	text, err := os.ReadFile(l.path)
 	if errors.Is(err, os.ErrNotExist) {
 		return l, nil

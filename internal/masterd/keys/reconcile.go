@@ -5,7 +5,8 @@ import (
 	"errors"
 	"maps"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -13,87 +14,86 @@ import (
 // batch collects changes that are stored together.
 type batch struct {
 	s        *Service
-	keys     map[bus.MinionID]bus.Key
-	denied   map[bus.MinionID]string
-	files    map[bus.MinionID]filing // what the folders are known to hold
-	events   []bus.Event
+	keys     map[subject.MinionID]subject.Key
+	denied   map[subject.MinionID]string
+	files    map[subject.MinionID]filing // what the folders are known to hold
+	events   []subject.Event
 	keepData bool
 }
 
 func (s *Service) newBatch() *batch {
 	return &batch{
-		s: s, keys: map[bus.MinionID]bus.Key{}, denied: map[bus.MinionID]string{}, files: map[bus.MinionID]filing{},
+		s: s, keys: map[subject.MinionID]subject.Key{}, denied: map[subject.MinionID]string{}, files: map[subject.MinionID]filing{},
 		keepData: s.cfg.PreserveMinionCache,
 	}
 }
 
 // filingOf returns what the log says the folders should hold.
-func (s *Service) filingOf(id bus.MinionID) (bus.Key, filing) {
-	key, _ := s.node.Keys.Get(id)
-	denied, _ := s.node.Denied.Get(id)
-	return key, filing{key.State, key.PEM(s.node.Name), denied}
+func (s *Service) filingOf(id subject.MinionID) (subject.Key, filing) {
+	key, _ := s.Keys.Get(id)
+	denied, _ := s.Denied.Get(id)
+	return key, filing{key.State, key.PEM(s.Members.Name), denied}
 }
 
 // moved returns key in a new state. Whatever takes something away counts as a
 // deletion, so that it wins over what other masters did without knowing of it.
-func (s *Service) moved(key bus.Key, state bus.KeyState, pem string, takesAway, revokes bool) bus.Key {
-	if takesAway || state == bus.KeyAbsent || state == bus.KeyRejected || state < key.State ||
-		key.State != bus.KeyAbsent && (pem != key.PEM(s.node.Name) || key.Conflict()) {
-		now := s.node.Clock.Now()
-		if key = key.Deleted(s.node.Name, now); revokes && s.cfg.RotateAESKey {
+func (s *Service) moved(key subject.Key, state subject.KeyState, pem string, takesAway, revokes bool) subject.Key {
+	if takesAway || state == subject.KeyAbsent || state == subject.KeyRejected || state < key.State ||
+		key.State != subject.KeyAbsent && (pem != key.PEM(s.Members.Name) || key.Conflict()) {
+		now := s.Clock.Now()
+		if key = key.Deleted(s.Members.Name, now); revokes && s.cfg.RotateAESKey {
 			key.Revoked = now
 		}
 	}
-	return key.With(state, pem, s.node.Name)
+	return key.With(state, pem, s.Members.Name)
 }
 
-func (b *batch) keyEvent(id bus.MinionID, act bus.KeyAction) {
-	b.events = append(b.events, bus.NewEvent("salt/key", value.NewDict("result", true, "act", string(act), "id", id)))
+func (b *batch) keyEvent(id subject.MinionID, act subject.KeyAction) {
+	b.events = append(b.events, subject.NewEvent("salt/key", value.NewDict("result", true, "act", string(act), "id", id)))
 }
 
 // commit stores the changes, and makes the folders and the ledger match the log for every id in b.files.
 func (b *batch) commit(ctx context.Context) error {
-	node := b.s.node
-	var records []bus.Record
+	var records []store.Record
 	for id, key := range b.keys {
-		old, _ := node.Keys.Get(id)
+		old, _ := b.s.Keys.Get(id)
 		if key.Same(old) {
 			continue
 		}
-		records = append(records, node.Keys.Record(id, key))
-		if old.State == bus.KeyAccepted && !maps.Equal(old.Deletions, key.Deletions) {
-			records = append(records, node.Seen.Deletion(id), node.Pins.Deletion(id))
+		records = append(records, b.s.Keys.Record(id, key))
+		if old.State == subject.KeyAccepted && !maps.Equal(old.Deletions, key.Deletions) {
+			records = append(records, b.s.Seen.Deletion(id), b.s.Pins.Deletion(id))
 			if !b.keepData {
-				records = append(records, node.Grains.Deletion(id), node.Pillars.Deletion(id), node.Mines.Deletion(id))
+				records = append(records, b.s.Grains.Deletion(id), b.s.Pillars.Deletion(id), b.s.Mines.Deletion(id))
 			}
 		}
 	}
 	for id, pem := range b.denied {
-		if old, _ := node.Denied.Get(id); pem == "" && old != "" {
-			records = append(records, node.Denied.Deletion(id))
+		if old, _ := b.s.Denied.Get(id); pem == "" && old != "" {
+			records = append(records, b.s.Denied.Deletion(id))
 		} else if pem != old {
-			records = append(records, node.Denied.Record(id, pem))
+			records = append(records, b.s.Denied.Record(id, pem))
 		}
 	}
 	if len(records) > 0 {
-		if err := node.State.Append(ctx, records...); err != nil {
+		if err := b.s.State.Append(ctx, records...); err != nil {
 			return err
 		}
 	}
 	err := b.project()
 	if len(b.events) > 0 {
-		err = errors.Join(err, node.Fire(ctx, b.events...))
+		err = errors.Join(err, b.s.Events.Fire(ctx, b.events...))
 	}
 	return err
 }
 
 // entryOf returns what the log says the ledger and the folders should hold.
-func (s *Service) entryOf(id bus.MinionID) (entry, filing) {
+func (s *Service) entryOf(id subject.MinionID) (entry, filing) {
 	key, want := s.filingOf(id)
 	e := entry{ID: id, State: want.state, Key: digest(want.pem), Denied: digest(want.denied), Deletions: key.Deletions, Revoked: key.Revoked}
-	e.DeniedAt = max(s.ledger.entries[id].DeniedAt, s.node.Denied.Written(id))
+	e.DeniedAt = max(s.ledger.entries[id].DeniedAt, s.Denied.Written(id))
 	for _, offer := range key.Offers {
-		if offer.PEM == want.pem && e.Master != s.node.Name {
+		if offer.PEM == want.pem && e.Master != s.Members.Name {
 			e.Master = offer.Master
 		}
 	}
@@ -138,7 +138,7 @@ func (s *Service) reconcileAll(ctx context.Context) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	ids := map[bus.MinionID]bool{}
+	ids := map[subject.MinionID]bool{}
 	for id, m := range marks {
 		if m == unsure || m != s.marks[id] {
 			ids[id] = true
@@ -149,7 +149,7 @@ func (s *Service) reconcileAll(ctx context.Context) error {
 			ids[id] = true
 		}
 	}
-	recorded := func(id bus.MinionID) {
+	recorded := func(id subject.MinionID) {
 		if ids[id] {
 			return
 		}
@@ -157,10 +157,10 @@ func (s *Service) reconcileAll(ctx context.Context) error {
 			ids[id] = true
 		}
 	}
-	for id := range s.node.Keys.All() {
+	for id := range s.Keys.All() {
 		recorded(id)
 	}
-	for id := range s.node.Denied.All() {
+	for id := range s.Denied.All() {
 		recorded(id)
 	}
 	s.marks = marks
@@ -174,7 +174,7 @@ func (s *Service) reconcileAll(ctx context.Context) error {
 const lostFolderMinimum = 3
 
 // reconcile takes in the operator's edits to some ids, and brings their files up to date. The caller holds s.mu.
-func (s *Service) reconcile(ctx context.Context, ids map[bus.MinionID]bool) error {
+func (s *Service) reconcile(ctx context.Context, ids map[subject.MinionID]bool) error {
 	b, missing := s.newBatch(), 0
 	for id := range ids {
 		files, err := s.folders.read(id)
@@ -187,14 +187,14 @@ func (s *Service) reconcile(ctx context.Context, ids map[bus.MinionID]bool) erro
 		}
 		b.files[id] = files
 		was := s.ledger.entries[id]
-		if key, _ := s.node.Keys.Get(id); files.state == bus.KeyAbsent && was.State == bus.KeyAccepted && !deletedSince(key, was) {
+		if key, _ := s.Keys.Get(id); files.state == subject.KeyAbsent && was.State == subject.KeyAccepted && !deletedSince(key, was) {
 			missing++
 		}
 	}
 	accepted := 0
 	if missing >= lostFolderMinimum {
 		for _, e := range s.ledger.entries {
-			if e.State == bus.KeyAccepted {
+			if e.State == subject.KeyAccepted {
 				accepted++
 			}
 		}
@@ -203,16 +203,16 @@ func (s *Service) reconcile(ctx context.Context, ids map[bus.MinionID]bool) erro
 	if fault {
 		s.log.Error("most accepted keys have vanished from pki_dir at once. That is taken for a fault, and they are written back "+
 			"from the store where it has them: to delete keys use salt-key", "missing", missing, "of", accepted)
-		b.events = append(b.events, bus.NewEvent("natron/key/restored", value.NewDict("missing", missing, "accepted", accepted)))
+		b.events = append(b.events, subject.NewEvent("natron/key/restored", value.NewDict("missing", missing, "accepted", accepted)))
 		if err := s.folders.create(); err != nil {
 			return err
 		}
 	}
 	for id, files := range b.files {
-		if !fault || files.state != bus.KeyAbsent {
+		if !fault || files.state != subject.KeyAbsent {
 			b.takeIn(id, files)
 		} else {
-			key, _ := s.node.Keys.Get(id)
+			key, _ := s.Keys.Get(id)
 			b.keys[id] = key.Merge(s.ledger.entries[id].history())
 		}
 	}
@@ -220,24 +220,24 @@ func (s *Service) reconcile(ctx context.Context, ids map[bus.MinionID]bool) erro
 }
 
 // deletedSince reports whether the log has a deletion that the folders have not been given.
-func deletedSince(key bus.Key, was entry) bool {
+func deletedSince(key subject.Key, was entry) bool {
 	return !maps.Equal(key.Merge(was.history()).Deletions, was.Deletions)
 }
 
 // takeIn works out what the files of one id add to the log.
-func (b *batch) takeIn(id bus.MinionID, files filing) {
+func (b *batch) takeIn(id subject.MinionID, files filing) {
 	s := b.s
 	key, recorded := s.filingOf(id)
 	if !s.ledger.exists {
 		// Nothing says how old the files are, so they count as older than any record.
-		b.keys[id] = key.Merge(bus.Key{}.With(files.state, files.pem, s.node.Name))
-		if s.node.Denied.Written(id) == 0 {
+		b.keys[id] = key.Merge(subject.Key{}.With(files.state, files.pem, s.Members.Name))
+		if s.Denied.Written(id) == 0 {
 			b.denied[id] = files.denied
 		}
 		return
 	}
 	was := s.ledger.entries[id]
-	if digest(files.denied) != was.Denied || s.node.Denied.Written(id) < was.DeniedAt {
+	if digest(files.denied) != was.Denied || s.Denied.Written(id) < was.DeniedAt {
 		b.denied[id] = files.denied
 	}
 	// The ledger may know more than the log, after a wiped cachedir or a salt-key with no master.
@@ -247,17 +247,17 @@ func (b *batch) takeIn(id bus.MinionID, files filing) {
 		return
 	}
 	interrupted := files.state == recorded.state && files.pem == recorded.pem &&
-		(files.state != bus.KeyAbsent || deletedSince(key, was))
+		(files.state != subject.KeyAbsent || deletedSince(key, was))
 	if key = key.Merge(known); interrupted {
 		b.keys[id] = key
 		return
 	}
-	takesAway := was.State != bus.KeyAbsent && (files.state < was.State || digest(files.pem) != was.Key)
-	_, unusable := wire.ParsePublicKey(key.PEM(s.node.Name)) // a file that was caught half written had no minion
-	revokes := key.State == bus.KeyAccepted && unusable == nil || key.State == bus.KeyAbsent && was.State == bus.KeyAccepted
+	takesAway := was.State != subject.KeyAbsent && (files.state < was.State || digest(files.pem) != was.Key)
+	_, unusable := wire.ParsePublicKey(key.PEM(s.Members.Name)) // a file that was caught half written had no minion
+	revokes := key.State == subject.KeyAccepted && unusable == nil || key.State == subject.KeyAbsent && was.State == subject.KeyAccepted
 	b.keys[id] = s.moved(key, files.state, files.pem, takesAway, revokes)
 	s.log.Info("took in an edit of the key folders", "minion", id, "was", was.State, "now", files.state)
-	if act, ok := map[bus.KeyState]bus.KeyAction{bus.KeyAccepted: bus.AcceptKey, bus.KeyRejected: bus.RejectKey, bus.KeyAbsent: bus.DeleteKey}[files.state]; ok {
+	if act, ok := map[subject.KeyState]subject.KeyAction{subject.KeyAccepted: subject.AcceptKey, subject.KeyRejected: subject.RejectKey, subject.KeyAbsent: subject.DeleteKey}[files.state]; ok {
 		b.keyEvent(id, act)
 	}
 }

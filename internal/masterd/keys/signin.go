@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
@@ -15,48 +15,48 @@ const maxPending = 20_000
 // strangers is the name under which sign-ins are charged to the store: they prove no sender.
 const strangers = "(sign-ins)"
 
-func (s *Service) signIn(ctx context.Context, in bus.SignInRequest) (bus.SignInVerdict, error) {
+func (s *Service) signIn(ctx context.Context, in subject.SignInRequest) (subject.SignInVerdict, error) {
 	act, err := s.decide(ctx, in)
 	if err != nil {
-		return bus.SignInVerdict{}, err
+		return subject.SignInVerdict{}, err
 	}
 	if s.cfg.AuthEvents {
-		data := value.NewDict("result", act == bus.ActAccept || act == bus.ActPend, "act", string(act), "id", in.Minion, "pub", in.PEM)
+		data := value.NewDict("result", act == subject.ActAccept || act == subject.ActPend, "act", string(act), "id", in.Minion, "pub", in.PEM)
 		if in.Grains.Truth() && slices.Contains(s.cfg.AuthEventsAutosignGrains, string(act)) {
 			data.Set("autosign_grains", in.Grains)
 		}
-		if e := bus.NewEvent("salt/auth", data); s.node.Afford(strangers, len(e.Data)) {
-			s.node.Note(e)
+		if e := subject.NewEvent("salt/auth", data); s.Budget.Afford(strangers, len(e.Data)) {
+			s.Events.Note(e)
 		}
 	}
-	if act != bus.ActAccept {
-		return bus.SignInVerdict{Act: act}, nil
+	if act != subject.ActAccept {
+		return subject.SignInVerdict{Act: act}, nil
 	}
-	return bus.SignInVerdict{Act: act, Epoch: s.epoch()}, nil
+	return subject.SignInVerdict{Act: act, Epoch: s.epoch()}, nil
 }
 
-func (s *Service) decide(ctx context.Context, in bus.SignInRequest) (bus.SignInAct, error) {
+func (s *Service) decide(ctx context.Context, in subject.SignInRequest) (subject.SignInAct, error) {
 	if !isKeyName(in.Minion) {
-		return bus.ActReject, nil
+		return subject.ActReject, nil
 	}
 	if s.cfg.MaxMinions > 0 {
-		allowed, err := bus.MaySignIn.Call(ctx, s.conn, bus.MinionLimitQuery{Minion: in.Minion, Limit: s.cfg.MaxMinions})
+		allowed, err := subject.MaySignIn.Call(ctx, s.conn, subject.MinionLimitQuery{Minion: in.Minion, Limit: s.cfg.MaxMinions})
 		if err != nil || !allowed {
-			return bus.ActFull, err
+			return subject.ActFull, err
 		}
 	}
-	if _, now := s.filingOf(in.Minion); now.state == bus.KeyAccepted && now.pem == in.PEM {
-		return bus.ActAccept, nil // by far the most sign-ins, and they wait for nothing
+	if _, now := s.filingOf(in.Minion); now.state == subject.KeyAccepted && now.pem == in.PEM {
+		return subject.ActAccept, nil // by far the most sign-ins, and they wait for nothing
 	}
 	act, accepted, err := s.admit(ctx, in)
 	if accepted {
-		s.node.State.AwaitCopy(ctx) // its next request may go to another master
+		s.State.AwaitCopy(ctx) // its next request may go to another master
 	}
 	return act, err
 }
 
 // admit decides on a sign-in that may change a key, and reports whether it accepted one.
-func (s *Service) admit(ctx context.Context, in bus.SignInRequest) (act bus.SignInAct, accepted bool, err error) {
+func (s *Service) admit(ctx context.Context, in subject.SignInRequest) (act subject.SignInAct, accepted bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	id := in.Minion
@@ -68,29 +68,29 @@ func (s *Service) admit(ctx context.Context, in bus.SignInRequest) (act bus.Sign
 	b.files[id] = now
 	pending, _ := s.census.totals()
 	switch {
-	case now.state == bus.KeyAccepted && now.pem == in.PEM:
-		return bus.ActAccept, false, nil
+	case now.state == subject.KeyAccepted && now.pem == in.PEM:
+		return subject.ActAccept, false, nil
 	case s.cfg.OpenMode:
-		act, b.keys[id] = bus.ActAccept, s.moved(key, bus.KeyAccepted, in.PEM, false, now.state == bus.KeyAccepted)
-	case now.state == bus.KeyRejected:
-		return bus.ActReject, false, nil
-	case slices.ContainsFunc(key.Offers, func(o bus.KeyOffer) bool { return o.PEM == in.PEM }) && key.Conflict():
-		return bus.ActPend, false, nil // another master accepted it, so it must not be made to exit
-	case now.state != bus.KeyAbsent && now.pem != in.PEM:
-		act, b.denied[id] = bus.ActDenied, in.PEM
+		act, b.keys[id] = subject.ActAccept, s.moved(key, subject.KeyAccepted, in.PEM, false, now.state == subject.KeyAccepted)
+	case now.state == subject.KeyRejected:
+		return subject.ActReject, false, nil
+	case slices.ContainsFunc(key.Offers, func(o subject.KeyOffer) bool { return o.PEM == in.PEM }) && key.Conflict():
+		return subject.ActPend, false, nil // another master accepted it, so it must not be made to exit
+	case now.state != subject.KeyAbsent && now.pem != in.PEM:
+		act, b.denied[id] = subject.ActDenied, in.PEM
 		s.warnings.Warn(s.log, "denied "+id, "a minion offers another key than the one on file, which may be an impostor: "+
 			"if the host was rebuilt, delete the old key with salt-key -d", "minion", id, "refused", loglimit.RefusedSignIn)
-	case now.state == bus.KeyAbsent && pending >= maxPending && !s.cfg.AutoAccept:
+	case now.state == subject.KeyAbsent && pending >= maxPending && !s.cfg.AutoAccept:
 		s.warnings.Warn(s.log, "pending", "too many keys are waiting, so new minions are told to retry: accept or delete some", "limit", maxPending, "refused", loglimit.RefusedSignIn)
-		return bus.ActFull, false, nil
+		return subject.ActFull, false, nil
 	case s.listed(s.cfg.AutorejectFile, id):
-		act, b.keys[id] = bus.ActReject, s.moved(key, bus.KeyRejected, in.PEM, false, false)
+		act, b.keys[id] = subject.ActReject, s.moved(key, subject.KeyRejected, in.PEM, false, false)
 	case s.autosigns(in):
-		act, b.keys[id] = bus.ActAccept, s.moved(key, bus.KeyAccepted, in.PEM, false, false)
-	case now.state == bus.KeyPending:
-		return bus.ActPend, false, nil
+		act, b.keys[id] = subject.ActAccept, s.moved(key, subject.KeyAccepted, in.PEM, false, false)
+	case now.state == subject.KeyPending:
+		return subject.ActPend, false, nil
 	default:
-		act, b.keys[id] = bus.ActPend, s.moved(key, bus.KeyPending, in.PEM, false, false)
+		act, b.keys[id] = subject.ActPend, s.moved(key, subject.KeyPending, in.PEM, false, false)
 	}
-	return act, act == bus.ActAccept, b.commit(ctx)
+	return act, act == subject.ActAccept, b.commit(ctx)
 }

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
@@ -32,20 +32,20 @@ type cache struct {
 	hash crypto.Hash
 }
 
-func (c cache) folder(jid bus.JID) string {
+func (c cache) folder(jid subject.JID) string {
 	h := c.hash.New()
 	h.Write([]byte(jid))
 	name := hex.EncodeToString(h.Sum(nil))
 	return filepath.Join(c.dir, name[:2], name[2:])
 }
 
-func (c cache) has(jid bus.JID) bool {
+func (c cache) has(jid subject.JID) bool {
 	_, err := os.Stat(filepath.Join(c.folder(jid), loadFile))
 	return err == nil
 }
 
 // write makes a file appear whole.
-func (c cache) write(jid bus.JID, name string, content any) error {
+func (c cache) write(jid subject.JID, name string, content any) error {
 	path := filepath.Join(c.folder(jid), name)
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
@@ -56,7 +56,7 @@ func (c cache) write(jid bus.JID, name string, content any) error {
 	return os.Rename(path+".part", path)
 }
 
-func (c cache) writeJob(jid bus.JID, load wire.Fields) error {
+func (c cache) writeJob(jid subject.JID, load wire.Fields) error {
 	load.Set(copyMark, true)
 	if err := c.write(jid, loadFile, load); err != nil {
 		return err
@@ -64,7 +64,7 @@ func (c cache) writeJob(jid bus.JID, load wire.Fields) error {
 	return os.WriteFile(filepath.Join(c.folder(jid), jidFile), []byte(jid), 0o600) // salt-master takes a job without it for damaged
 }
 
-func (c cache) writeReturn(jid bus.JID, id bus.MinionID, load wire.Fields) error {
+func (c cache) writeReturn(jid subject.JID, id subject.MinionID, load wire.Fields) error {
 	if !wire.ValidID(id) {
 		return fmt.Errorf("%.100q cannot name a folder", id)
 	}
@@ -133,7 +133,7 @@ func readLoad(folder string) (wire.Fields, error) {
 }
 
 // readReturn returns what the cache holds of a minion's return.
-func readReturn(folder string, id bus.MinionID) (wire.Fields, error) {
+func readReturn(folder string, id subject.MinionID) (wire.Fields, error) {
 	raw, err := read(folder, id, returnFile)
 	if err != nil {
 		return nil, err

@@ -6,38 +6,39 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // copies are the jobs of LocalClient, whose returns also go to Salt's job cache.
 type copies struct {
 	mu   sync.Mutex
-	jobs map[bus.JID]time.Time // when each was started
+	jobs map[subject.JID]time.Time // when each was started
 	// behind holds the jobs that have returns to copy, and the position after which those lie.
-	behind map[bus.JID]uint64
+	behind map[subject.JID]uint64
 	news   chan struct{}
 }
 
 func (c *copies) init() {
-	c.jobs, c.behind, c.news = map[bus.JID]time.Time{}, map[bus.JID]uint64{}, make(chan struct{}, 1)
+	c.jobs, c.behind, c.news = map[subject.JID]time.Time{}, map[subject.JID]uint64{}, make(chan struct{}, 1)
 }
 
-func (c *copies) add(jid bus.JID, started time.Time) {
+func (c *copies) add(jid subject.JID, started time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.jobs[jid] = started
 }
 
-func (s *Service) noteReturn(r bus.Record) {
+func (s *Service) noteReturn(r store.Record) {
 	c := &s.copies
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.jobs) == 0 || !s.cfg.JobCache {
 		return
 	}
-	jid := bus.JobOf(r.Subject)
-	if _, copied := c.jobs[jid]; !copied || r.Subject != bus.ReturnsOf(jid) {
+	jid := subject.JobOf(r.Subject)
+	if _, copied := c.jobs[jid]; !copied || r.Subject != subject.ReturnsOf(jid) {
 		return
 	}
 	if _, noted := c.behind[jid]; !noted {
@@ -58,7 +59,7 @@ func (s *Service) keepCopies(ctx context.Context) {
 		case <-c.news:
 			c.mu.Lock()
 			behind := c.behind
-			c.behind = map[bus.JID]uint64{}
+			c.behind = map[subject.JID]uint64{}
 			c.mu.Unlock()
 			for jid, after := range behind {
 				if err := s.copyReturns(ctx, jid, after); err != nil && ctx.Err() == nil {
@@ -75,15 +76,15 @@ func (s *Service) keepCopies(ctx context.Context) {
 	}
 }
 
-func (s *Service) copyReturns(ctx context.Context, jid bus.JID, after uint64) error {
-	for r, err := range s.node.Returns.Scan(ctx, bus.ReturnsOf(jid), after) {
-		var e bus.Event
+func (s *Service) copyReturns(ctx context.Context, jid subject.JID, after uint64) error {
+	for r, err := range s.Events.Returns.Scan(ctx, subject.ReturnsOf(jid), after) {
+		var e subject.Event
 		if err == nil {
-			e, err = s.node.Returns.Event(ctx, r)
+			e, err = s.Events.Decode(ctx, s.Events.Returns, r)
 		}
 		if err == nil {
 			load, _ := wire.Split(e.Data)
-			_, id := bus.ReturnTag(e.Tag)
+			_, id := subject.ReturnTag(e.Tag)
 			err = s.cache.writeReturn(jid, id, load)
 		}
 		if err != nil {
@@ -97,7 +98,7 @@ func (s *Service) expired(started time.Time) bool {
 	return s.cfg.KeepJobsSeconds > 0 && time.Since(started) > s.cfg.KeepJobsSeconds
 }
 
-func (s *Service) expiredCopies() (jids []bus.JID) {
+func (s *Service) expiredCopies() (jids []subject.JID) {
 	s.copies.mu.Lock()
 	defer s.copies.mu.Unlock()
 	for jid, started := range s.copies.jobs {
@@ -108,7 +109,7 @@ func (s *Service) expiredCopies() (jids []bus.JID) {
 	return jids
 }
 
-func (s *Service) dropCopy(jid bus.JID) {
+func (s *Service) dropCopy(jid subject.JID) {
 	s.copies.mu.Lock()
 	delete(s.copies.jobs, jid)
 	s.copies.mu.Unlock()

@@ -9,7 +9,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
@@ -22,7 +25,7 @@ const (
 )
 
 type cachedJob struct {
-	jid     bus.JID
+	jid     subject.JID
 	folder  string
 	started time.Time
 }
@@ -43,8 +46,8 @@ func (s *Service) takeInHistory(ctx context.Context) error {
 // takeInNewest adds up to half of bus.max_size to the store. Jobs that are older than all it holds only fill it up to that half:
 // otherwise each start would take in more of them, or those that the store has dropped, and push newer ones out.
 func (s *Service) takeInNewest(ctx context.Context, jobs []cachedJob) (taken int, err error) {
-	_, used, err := s.node.Events.Size(ctx)
-	since, failed := s.node.Events.Since(ctx)
+	_, used, err := s.Events.Log.Size(ctx)
+	since, failed := s.Events.Log.Since(ctx)
 	if err = cmp.Or(err, failed); err != nil {
 		return 0, err
 	}
@@ -72,11 +75,11 @@ func (s *Service) takeInNewest(ctx context.Context, jobs []cachedJob) (taken int
 
 // storedSize estimates what a job will take in the store. What cannot be read is reported when it is taken in.
 func storedSize(folder string) int {
-	size := bus.RecordOverhead
+	size := cluster.RecordOverhead
 	entries, _ := os.ReadDir(folder)
 	for _, entry := range entries {
 		if info, err := os.Stat(filepath.Join(folder, entry.Name(), returnFile)); err == nil && info.Size() <= maxFile {
-			size += int(info.Size()) + bus.RecordOverhead
+			size += int(info.Size()) + cluster.RecordOverhead
 		}
 	}
 	return size
@@ -103,12 +106,12 @@ func (s *Service) newToTheStore(ctx context.Context) (jobs []cachedJob, err erro
 	if len(jobs) == 0 {
 		return nil, err
 	}
-	stored, failed := bus.ListJobs.Call(ctx, s.conn, bus.None{})
+	stored, failed := subject.ListJobs.Call(ctx, s.conn, rpc.None{})
 	if failed != nil {
 		return nil, failed
 	}
 	// One that is known only from a late return of a minion lacks its target and the other returns.
-	whole := map[bus.JID]bool{}
+	whole := map[subject.JID]bool{}
 	for _, job := range stored {
 		whole[job.JID] = job.Origin != ""
 	}
@@ -125,7 +128,7 @@ func (s *Service) skip(err error) {
 // history gathers records for the store.
 type history struct {
 	*Service
-	records      []bus.Record
+	records      []store.Record
 	size, stored int
 }
 
@@ -151,7 +154,7 @@ func (h *history) add(ctx context.Context, cached cachedJob) error {
 			result.Set("id", entry.Name())
 			result.Set("jid", job.JID)
 			result.Set("fun", job.Function)
-			if err := h.gather(ctx, h.node.PastReturnRecords(job.JID, entry.Name(), result)...); err != nil {
+			if err := h.gather(ctx, h.Events.PastReturnRecords(job.JID, entry.Name(), result)...); err != nil {
 				return err
 			}
 		}
@@ -159,20 +162,20 @@ func (h *history) add(ctx context.Context, cached cachedJob) error {
 	slices.Sort(job.Minions)
 	job.Minions = slices.Compact(job.Minions)
 	// The job comes last, so that one which was cut short is taken in again.
-	return h.gather(ctx, bus.NewRecord(bus.PastJobSubject(job.JID), job))
+	return h.gather(ctx, store.NewRecord(subject.PastJobSubject(job.JID), job))
 }
 
-func pastJob(jid bus.JID, load wire.Fields) bus.Job {
+func pastJob(jid subject.JID, load wire.Fields) subject.Job {
 	args := load.Get("arg")
 	if args.IsNil() {
 		args = load.Get("fun_args")
 	}
-	if len(args) > bus.MaxRecord/2 {
+	if len(args) > store.MaxRecord/2 {
 		args = wire.Marshal([]any{"VALUE_TRIMMED"})
 	}
-	job := bus.Job{
-		JID: jid, Origin: bus.SaltMaster, Caller: bus.Caller{User: load.Text("user")}, Function: load.Get("fun"), Args: args,
-		Target: bus.Target{Expression: load.Get("tgt"), Type: load.Text("tgt_type")},
+	job := subject.Job{
+		JID: jid, Origin: subject.SaltMaster, Caller: subject.Caller{User: load.Text("user")}, Function: load.Get("fun"), Args: args,
+		Target: subject.Target{Expression: load.Get("tgt"), Type: load.Text("tgt_type")},
 	}
 	kwargs, _ := wire.Split(load.Get("kwargs"))
 	for _, holder := range []wire.Fields{kwargs, load} {
@@ -183,9 +186,9 @@ func pastJob(jid bus.JID, load wire.Fields) bus.Job {
 	return job
 }
 
-func (h *history) gather(ctx context.Context, records ...bus.Record) error {
+func (h *history) gather(ctx context.Context, records ...store.Record) error {
 	for _, r := range records {
-		h.records, h.size = append(h.records, r), h.size+len(r.Data)+bus.RecordOverhead
+		h.records, h.size = append(h.records, r), h.size+len(r.Data)+cluster.RecordOverhead
 	}
 	if len(h.records) < historyRecords && h.size < historyBytes {
 		return nil
@@ -198,5 +201,5 @@ func (h *history) flush(ctx context.Context) error {
 	if h.records, h.size, h.stored = nil, 0, h.stored+h.size; len(records) == 0 {
 		return nil
 	}
-	return h.node.Events.Append(ctx, records...)
+	return h.Events.Log.Append(ctx, records...)
 }

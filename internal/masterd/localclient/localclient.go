@@ -20,7 +20,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -28,11 +30,17 @@ import (
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Sites  *cluster.Sites
+	Events *cluster.Events
+}
+
 // Service is the service for Salt's library.
 type Service struct {
-	cfg      *config.Master
-	node     *bus.Node
-	conn     *bus.Conn
+	cfg *config.Master
+	Deps
+	conn     *rpc.Conn
 	log      hclog.Logger
 	warnings loglimit.Log
 	cache    cache
@@ -43,19 +51,19 @@ type Service struct {
 }
 
 // New makes the root key file if there is none, and subscribes.
-func New(cfg *config.Master, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
-	s := &Service{cfg: cfg, node: node, conn: conn, log: log}
+func New(cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
+	s := &Service{cfg: cfg, Deps: deps, conn: conn, log: log}
 	hash, err := wire.HashNamed(cfg.HashType)
 	if err != nil {
 		return nil, err
 	}
 	s.cache = cache{filepath.Join(cfg.Cachedir, "jobs"), hash}
 	s.copies.init()
-	node.Returns.Watch(s.noteReturn)
+	deps.Events.Returns.Watch(s.noteReturn)
 	if err := s.loadSecret(); err != nil {
 		log.Warn("Salt's LocalClient cannot run jobs here, for lack of its key file", "error", err)
 	}
-	return s, bus.PublishLocal.Serve(conn, 64, s.publish)
+	return s, subject.PublishLocal.Serve(conn, 64, s.publish)
 }
 
 // Run takes in Salt's history, and then keeps the copies, until ctx ends.
@@ -96,7 +104,7 @@ func refusal(name, message string) wire.Raw {
 	return wire.Marshal(value.NewDict("error", value.NewDict("name", name, "message", message)))
 }
 
-func (s *Service) publish(ctx context.Context, request bus.LocalRequest) (wire.Raw, error) {
+func (s *Service) publish(ctx context.Context, request subject.LocalRequest) (wire.Raw, error) {
 	load, _ := wire.Split(request.Load)
 	if s.secret == nil || subtle.ConstantTimeCompare(load.Get("key").Bytes(), s.secret) != 1 {
 		s.warnings.Warn(s.log, "key", "refused a job of Salt's LocalClient without the secret of the root key file: run it as root or as the master's user, "+
@@ -104,12 +112,12 @@ func (s *Service) publish(ctx context.Context, request bus.LocalRequest) (wire.R
 		return refusal("AuthenticationError", "Authentication error occurred."), nil
 	}
 	job, err := jobOf(load, request.From)
-	var published bus.Published
+	var published subject.Published
 	if err == nil {
 		published, err = s.start(ctx, job, load)
 	}
 	switch {
-	case err != nil && strings.HasPrefix(err.Error(), "Authorization error"):
+	case rpc.CodeOf(err) == rpc.Forbidden:
 		return refusal("AuthorizationError", err.Error()), nil
 	case err != nil:
 		return wire.Marshal(value.NewDict("error", err.Error())), nil
@@ -122,21 +130,21 @@ func (s *Service) publish(ctx context.Context, request bus.LocalRequest) (wire.R
 }
 
 // bareIDs returns the ids that the minions' returns will bear.
-func (s *Service) bareIDs(names []bus.MinionID) *value.List {
+func (s *Service) bareIDs(names []subject.MinionID) *value.List {
 	ids := value.NewList()
 	for _, name := range names {
-		id, _ := s.node.Sites.Find(name)
+		id, _ := s.Sites.Find(name)
 		ids.Append(id)
 	}
 	return ids
 }
 
-func jobOf(load wire.Fields, from string) (bus.JobRequest, error) {
+func jobOf(load wire.Fields, from string) (subject.JobRequest, error) {
 	kwargs, _ := wire.Split(load.Get("kwargs"))
 	// To pass over these would run the job with more rights than its caller means it to have.
 	for _, name := range []string{"eauth", "token", "auth_list"} {
 		if kwargs.Get(name).Truth() {
-			return bus.JobRequest{}, errors.New("Natron takes no " + name + " from Salt's LocalClient: use its own salt command, or salt-api")
+			return subject.JobRequest{}, errors.New("Natron takes no " + name + " from Salt's LocalClient: use its own salt command, or salt-api")
 		}
 	}
 	var extra wire.Fields
@@ -145,24 +153,24 @@ func jobOf(load wire.Fields, from string) (bus.JobRequest, error) {
 			extra.Set(name, kwargs.Get(name))
 		}
 	}
-	job := bus.JobRequest{
-		Caller: bus.Caller{User: cmp.Or(load.Text("user"), "root"), From: from}, JID: load.Text("jid"),
-		Target:   bus.Target{Expression: load.Get("tgt"), Type: load.Text("tgt_type"), Delimiter: kwargs.Text("delimiter")},
+	job := subject.JobRequest{
+		Caller: subject.Caller{User: cmp.Or(load.Text("user"), "root"), From: from}, JID: load.Text("jid"),
+		Target:   subject.Target{Expression: load.Get("tgt"), Type: load.Text("tgt_type"), Delimiter: kwargs.Text("delimiter")},
 		Function: load.Get("fun"), Args: load.Get("arg"), Returner: load.Text("ret"),
 	}
 	if extra != nil {
 		job.Extra = extra.Marshal()
 	}
 	if strings.HasPrefix(job.Caller.User, "sudo_") {
-		job.Caller.Login = bus.LoginSudo
+		job.Caller.Login = subject.LoginSudo
 	}
 	return job, nil
 }
 
 // start publishes a job. LocalClient waits for no return of a job that is not in Salt's cache.
-func (s *Service) start(ctx context.Context, job bus.JobRequest, load wire.Fields) (published bus.Published, err error) {
+func (s *Service) start(ctx context.Context, job subject.JobRequest, load wire.Fields) (published subject.Published, err error) {
 	if job.JID == "" {
-		if job.JID, err = bus.NewJID.Call(ctx, s.conn, bus.None{}); err != nil {
+		if job.JID, err = subject.NewJID.Call(ctx, s.conn, rpc.None{}); err != nil {
 			return published, err
 		}
 	}
@@ -175,7 +183,7 @@ func (s *Service) start(ctx context.Context, job bus.JobRequest, load wire.Field
 		}
 		s.copies.add(job.JID, time.Now())
 	}
-	if published, err = bus.Publish.Call(ctx, s.conn, job); known {
+	if published, err = subject.Publish.Call(ctx, s.conn, job); known {
 		return published, err
 	} else if published.JID == "" {
 		s.dropCopy(job.JID)

@@ -1,13 +1,12 @@
 package logins
 
 import (
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"maps"
 	"net/netip"
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/natron-salt/natron/internal/bus"
 )
 
 // An address may fail so many logins at once, and one more after each pause: for one name, and for all together.
@@ -31,7 +30,7 @@ type allowance struct {
 	pause time.Duration
 }
 
-func (f *failures) allowances(given bus.Credentials) [2]allowance {
+func (f *failures) allowances(given subject.Credentials) [2]allowance {
 	from := given.From
 	if address, err := netip.ParseAddr(from); err == nil && address.Is6() { // one host has a whole network
 		from = netip.PrefixFrom(address.WithZone(""), 64).Masked().String()
@@ -46,7 +45,7 @@ func (f *failures) allowances(given bus.Credentials) [2]allowance {
 }
 
 // wait returns how long a login has to wait, or 0.
-func (f *failures) wait(given bus.Credentials) (wait time.Duration) {
+func (f *failures) wait(given subject.Credentials) (wait time.Duration) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if now := time.Now(); now.Sub(f.swept) > time.Minute {
@@ -61,7 +60,7 @@ func (f *failures) wait(given bus.Credentials) (wait time.Duration) {
 	return (wait + time.Second - 1).Truncate(time.Second)
 }
 
-func (f *failures) add(given bus.Credentials) {
+func (f *failures) add(given subject.Credentials) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.clear == nil {

@@ -2,11 +2,10 @@ package logins
 
 import (
 	"fmt"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/natron-salt/natron/internal/bus"
 )
 
 func TestFailuresAreCountedAndForgiven(t *testing.T) {
@@ -14,13 +13,13 @@ func TestFailuresAreCountedAndForgiven(t *testing.T) {
 		var f failures
 		want := func(user, from string, wait time.Duration) {
 			t.Helper()
-			if got := f.wait(bus.Credentials{User: user, From: from}); got != wait {
+			if got := f.wait(subject.Credentials{User: user, From: from}); got != wait {
 				t.Errorf("%s from %s waits %s, want %s", user, from, got, wait)
 			}
 		}
 		for range nameFailures {
 			want("ann", "2001:db8::1", 0)
-			f.add(bus.Credentials{User: "ann", From: "2001:db8::1"})
+			f.add(subject.Credentials{User: "ann", From: "2001:db8::1"})
 		}
 		want("ANN", "2001:db8::2", namePause)
 		want("bob", "2001:db8::1", 0)
@@ -29,7 +28,7 @@ func TestFailuresAreCountedAndForgiven(t *testing.T) {
 		want("ann", "2001:db8::1", 0)
 
 		for i := range addressFailures {
-			f.add(bus.Credentials{User: fmt.Sprint("user", i), From: "192.0.2.1"})
+			f.add(subject.Credentials{User: fmt.Sprint("user", i), From: "192.0.2.1"})
 		}
 		want("another", "192.0.2.1", addressPause)
 		time.Sleep(time.Hour)
@@ -38,7 +37,7 @@ func TestFailuresAreCountedAndForgiven(t *testing.T) {
 		}
 
 		for i := range maxTracked {
-			f.add(bus.Credentials{From: fmt.Sprint("uid ", i)})
+			f.add(subject.Credentials{From: fmt.Sprint("uid ", i)})
 		}
 		if len(f.clear) > maxTracked+2 {
 			t.Errorf("%d counts are held, over the limit of %d", len(f.clear), maxTracked)

@@ -18,7 +18,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/masterd/access"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -54,24 +57,31 @@ type identity struct {
 
 type checker func(context.Context, attempt) (identity, error)
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+	State   *store.State
+	Tokens  *store.Table[subject.Token]
+}
+
 // Service is the logins service.
 type Service struct {
-	cfg      *config.Master
-	policy   *access.Policy
-	node     *bus.Node
-	conn     *bus.Conn
+	cfg    *config.Master
+	policy *access.Policy
+	Deps
+	conn     *rpc.Conn
 	log      hclog.Logger
 	warnings loglimit.Log
-	tokens   *bus.Table[bus.Token]
+	tokens   *store.Table[subject.Token]
 	checkers map[string]checker
 	checks   chan struct{}
 	failures failures
 }
 
 // New reads the settings of each kind of login in external_auth, and subscribes.
-func New(cfg *config.Master, policy *access.Policy, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
+func New(cfg *config.Master, policy *access.Policy, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
 	s := &Service{
-		cfg: cfg, policy: policy, node: node, conn: conn, log: log, tokens: node.Tokens(),
+		cfg: cfg, policy: policy, Deps: deps, conn: conn, log: log, tokens: deps.Tokens,
 		checkers: map[string]checker{}, checks: make(chan struct{}, maxChecks),
 	}
 	kinds := map[string]func(settings *value.Dict) (checker, error){
@@ -100,20 +110,20 @@ func New(cfg *config.Master, policy *access.Policy, node *bus.Node, conn *bus.Co
 		return nil, cfg.Errorf("token_expire", "must be above 0")
 	}
 	return s, errors.Join(
-		bus.LogIn.Serve(conn, 4096, s.logIn),
-		bus.Revoke.Serve(conn, 16, s.revoke),
-		bus.ListTokens.Serve(conn, 4, s.list),
+		subject.LogIn.Serve(conn, 4096, s.logIn),
+		subject.Revoke.Serve(conn, 16, s.revoke),
+		subject.ListTokens.Serve(conn, 4, s.list),
 		s.serveRunners(),
 	)
 }
 
-func (s *Service) audit(ctx context.Context, entry bus.AuditEntry) {
-	if _, err := bus.Audit.Call(ctx, s.conn, entry); err != nil {
+func (s *Service) audit(ctx context.Context, entry subject.AuditEntry) {
+	if _, err := subject.Audit.Call(ctx, s.conn, entry); err != nil {
 		s.log.Error("an entry is missing from the audit trail", "kind", entry.Kind, "error", err)
 	}
 }
 
-func (s *Service) logIn(ctx context.Context, given bus.Credentials) (admission bus.Admission, err error) {
+func (s *Service) logIn(ctx context.Context, given subject.Credentials) (admission subject.Admission, err error) {
 	if given.Token != "" {
 		admission = s.byToken(ctx, given)
 	} else if admission, err = s.byPassword(ctx, given); err != nil {
@@ -122,13 +132,13 @@ func (s *Service) logIn(ctx context.Context, given bus.Credentials) (admission b
 		err = errors.New(admission.Denial.Reason)
 	}
 	if reason := admission.Denial.Reason; reason != "" {
-		s.audit(ctx, bus.RefusalEntry(bus.Caller{User: given.User, Login: given.Login, From: given.From}, "login", reason).Claimed())
+		s.audit(ctx, subject.RefusalEntry(subject.Caller{User: given.User, Login: given.Login, From: given.From}, "login", reason).Claimed())
 	}
 	return admission, err
 }
 
-func denied(format string, args ...any) bus.Admission {
-	return bus.Admission{Denial: bus.Denial{Reason: fmt.Sprintf(format, args...)}}
+func denied(format string, args ...any) subject.Admission {
+	return subject.Admission{Denial: subject.Denial{Reason: fmt.Sprintf(format, args...)}}
 }
 
 // plain reports whether a name is one that every back end reads alike.
@@ -136,7 +146,7 @@ func plain(name string) bool {
 	return name != "" && len(name) <= maxName && name == strings.TrimSpace(name) && utf8.ValidString(name) && !strings.ContainsFunc(name, unicode.IsControl)
 }
 
-func (s *Service) byPassword(ctx context.Context, given bus.Credentials) (bus.Admission, error) {
+func (s *Service) byPassword(ctx context.Context, given subject.Credentials) (subject.Admission, error) {
 	check := s.checkers[given.Login]
 	switch {
 	case check == nil:
@@ -154,7 +164,7 @@ func (s *Service) byPassword(ctx context.Context, given bus.Credentials) (bus.Ad
 		admission.Denial.RetryAfter = wait
 		return admission, nil
 	case errors.Is(err, errBusy):
-		return bus.Admission{Denial: bus.Denial{Reason: err.Error(), RetryAfter: checkTimeout - turnTimeout}}, nil
+		return subject.Admission{Denial: subject.Denial{Reason: err.Error(), RetryAfter: checkTimeout - turnTimeout}}, nil
 	case errors.Is(err, errWrong):
 		select {
 		case <-floor:
@@ -162,17 +172,17 @@ func (s *Service) byPassword(ctx context.Context, given bus.Credentials) (bus.Ad
 		}
 		return denied("%v", errWrong), nil
 	case err != nil:
-		return bus.Admission{}, err
+		return subject.Admission{}, err
 	}
-	token := bus.Token{Login: given.Login, User: given.User, Groups: who.groups, Grants: who.grants, From: given.From}
+	token := subject.Token{Login: given.Login, User: given.User, Groups: who.groups, Grants: who.grants, From: given.From}
 	if !given.Keep {
-		return bus.Admission{Caller: s.callerOf(token, given.From)}, nil
+		return subject.Admission{Caller: s.callerOf(token, given.From)}, nil
 	}
 	return s.issue(ctx, token, given.Lifetime)
 }
 
 // check asks a checker, unless too many logins have failed. Then it says how long to wait.
-func (s *Service) check(ctx context.Context, check checker, given bus.Credentials) (who identity, wait time.Duration, err error) {
+func (s *Service) check(ctx context.Context, check checker, given subject.Credentials) (who identity, wait time.Duration, err error) {
 	if wait := s.failures.wait(given); wait > 0 {
 		return who, wait, nil
 	}
@@ -197,6 +207,6 @@ func (s *Service) check(ctx context.Context, check checker, given bus.Credential
 	return who, 0, err
 }
 
-func (s *Service) callerOf(token bus.Token, from string) bus.Caller {
-	return bus.Caller{User: token.User, Login: token.Login, Groups: s.policy.Named(token.Login, token.Groups), Grants: token.Grants, From: from}
+func (s *Service) callerOf(token subject.Token, from string) subject.Caller {
+	return subject.Caller{User: token.User, Login: token.Login, Groups: s.policy.Named(token.Login, token.Groups), Grants: token.Grants, From: from}
 }

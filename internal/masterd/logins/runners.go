@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -13,28 +13,28 @@ import (
 
 // serveRunners serves Salt's auth runners.
 func (s *Service) serveRunners() (err error) {
-	table := function.NewTable([]*function.Func[bus.Caller]{
+	table := function.NewTable([]*function.Func[subject.Caller]{
 		function.Define("auth.mk_token", "Check a password, and return a token.", s.makeToken),
 		function.Define("auth.del_token", "Revoke a token.", s.deleteToken),
 	})
 	for _, name := range table.Names() {
-		err = errors.Join(err, bus.Runner(name).Serve(s.conn, 64, func(ctx context.Context, call bus.RunnerCall) (bus.RunnerResult, error) {
+		err = errors.Join(err, subject.Runner(name).Serve(s.conn, 64, func(ctx context.Context, call subject.RunnerCall) (subject.RunnerResult, error) {
 			items, _ := value.Items(call.Args.Value())
 			result, err := table.Call(ctx, call.Caller, name, function.FromWire(items))
-			return bus.RunnerResult{Value: wire.Marshal(result.Value), Secret: true}, err
+			return subject.RunnerResult{Value: wire.Marshal(result.Value), Secret: true}, err
 		}))
 	}
 	return err
 }
 
-func (s *Service) makeToken(ctx context.Context, caller bus.Caller, a struct {
+func (s *Service) makeToken(ctx context.Context, caller subject.Caller, a struct {
 	User     string  `arg:"username,required,keyword"`
 	Password string  `arg:"password,required,keyword"`
 	Login    string  `arg:"eauth,required,keyword"`
 	Seconds  float64 `arg:"token_expire,keyword"`
 },
 ) (*value.Dict, error) {
-	admission, err := s.logIn(ctx, bus.Credentials{
+	admission, err := s.logIn(ctx, subject.Credentials{
 		Login: a.Login, User: a.User, Password: a.Password, From: caller.From, Keep: true, Lifetime: time.Duration(min(a.Seconds, 1<<32) * float64(time.Second)),
 	})
 	if err == nil && admission.Denial.Reason != "" {
@@ -43,10 +43,10 @@ func (s *Service) makeToken(ctx context.Context, caller bus.Caller, a struct {
 	return admission.Salt(), err
 }
 
-func (s *Service) deleteToken(ctx context.Context, caller bus.Caller, a struct {
+func (s *Service) deleteToken(ctx context.Context, caller subject.Caller, a struct {
 	Token string `arg:"token,required"`
 },
 ) (bool, error) {
-	ended, err := s.revoke(ctx, bus.Revocation{Caller: caller, ID: idOf(a.Token)})
+	ended, err := s.revoke(ctx, subject.Revocation{Caller: caller, ID: idOf(a.Token)})
 	return len(ended) > 0, err
 }

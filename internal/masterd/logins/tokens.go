@@ -11,7 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -34,27 +36,27 @@ func idOf(secret string) string {
 }
 
 // byToken says nothing of why a token is bad, since an expired one is soon forgotten.
-func (s *Service) byToken(ctx context.Context, given bus.Credentials) bus.Admission {
+func (s *Service) byToken(ctx context.Context, given subject.Credentials) subject.Admission {
 	id := idOf(given.Token)
 	token, known := s.tokens.Get(id)
 	// A login waits for one other master only, and the client may have come to a third.
-	for start := time.Now(); !known && len(given.Token) == 2*tokenBytes && len(s.node.Peers()) > 1 && time.Since(start) < copyTimeout && ctx.Err() == nil; {
+	for start := time.Now(); !known && len(given.Token) == 2*tokenBytes && len(s.Members.Peers()) > 1 && time.Since(start) < copyTimeout && ctx.Err() == nil; {
 		time.Sleep(copyTimeout / 25)
 		token, known = s.tokens.Get(id)
 	}
 	if !token.Valid() || s.checkers[token.Login] == nil {
 		return denied("the token is unknown, has expired or was revoked: log in again")
 	}
-	return bus.Admission{Caller: s.callerOf(token, given.From), Token: token}
+	return subject.Admission{Caller: s.callerOf(token, given.From), Token: token}
 }
 
-func (s *Service) mayChooseLifetime(token bus.Token) bool {
+func (s *Service) mayChooseLifetime(token subject.Token) bool {
 	var users []string
 	byLogin, _ := s.cfg.TokenExpireUserOverride.(*value.Dict)
 	return s.cfg.TokenExpireUserOverride == true || function.Convert(byLogin.Get(token.Login), &users) == nil && slices.Contains(users, token.User)
 }
 
-func (s *Service) issue(ctx context.Context, token bus.Token, lifetime time.Duration) (bus.Admission, error) {
+func (s *Service) issue(ctx context.Context, token subject.Token, lifetime time.Duration) (subject.Admission, error) {
 	if lifetime <= 0 || !s.mayChooseLifetime(token) { // the reply shows the life that was given
 		lifetime = s.cfg.TokenExpire
 	}
@@ -67,52 +69,52 @@ func (s *Service) issue(ctx context.Context, token bus.Token, lifetime time.Dura
 	token.ID, token.Start = idOf(secret), time.Now()
 	token.Expire = token.Start.Add(lifetime)
 	if err := s.tokens.Put(ctx, token.ID, token); err != nil {
-		return bus.Admission{}, err
+		return subject.Admission{}, err
 	}
 	caller := s.callerOf(token, token.From)
-	s.audit(ctx, bus.NewAuditEntry(bus.AuditLogin, caller, "token_id", token.ID[:shortID], "expire", wire.Stamp(token.Expire)))
-	s.node.State.AwaitCopy(ctx)
-	return bus.Admission{Caller: caller, Token: token, Secret: secret, Perms: wire.Marshal(s.policy.Perms(caller))}, nil
+	s.audit(ctx, subject.NewAuditEntry(subject.AuditLogin, caller, "token_id", token.ID[:shortID], "expire", wire.Stamp(token.Expire)))
+	s.State.AwaitCopy(ctx)
+	return subject.Admission{Caller: caller, Token: token, Secret: secret, Perms: wire.Marshal(s.policy.Perms(caller))}, nil
 }
 
-func (s *Service) list(context.Context, bus.None) (tokens []bus.Token, _ error) {
+func (s *Service) list(context.Context, rpc.None) (tokens []subject.Token, _ error) {
 	for _, token := range s.tokens.All() {
 		if token.Valid() {
 			tokens = append(tokens, token)
 		}
 	}
-	slices.SortFunc(tokens, func(a, b bus.Token) int { return a.Start.Compare(b.Start) })
+	slices.SortFunc(tokens, func(a, b subject.Token) int { return a.Start.Compare(b.Start) })
 	return tokens, nil
 }
 
-func (s *Service) revoke(ctx context.Context, revocation bus.Revocation) (ended []bus.Token, err error) {
+func (s *Service) revoke(ctx context.Context, revocation subject.Revocation) (ended []subject.Token, err error) {
 	if token, _ := s.tokens.Get(revocation.ID); token.Valid() {
-		return s.end(ctx, revocation.Caller, []bus.Token{token})
+		return s.end(ctx, revocation.Caller, []subject.Token{token})
 	}
 	if revocation.User == "" && len(revocation.ID) < shortID {
 		return nil, fmt.Errorf("name a user, or give at least %d characters of a token's id", shortID)
 	}
-	all, _ := s.list(ctx, bus.None{})
-	return s.end(ctx, revocation.Caller, slices.DeleteFunc(all, func(token bus.Token) bool {
+	all, _ := s.list(ctx, rpc.None{})
+	return s.end(ctx, revocation.Caller, slices.DeleteFunc(all, func(token subject.Token) bool {
 		// Some logins take a name in any case.
 		return !strings.HasPrefix(token.ID, revocation.ID) || revocation.User != "" && !strings.EqualFold(token.User, revocation.User)
 	}))
 }
 
-func (s *Service) end(ctx context.Context, by bus.Caller, tokens []bus.Token) ([]bus.Token, error) {
+func (s *Service) end(ctx context.Context, by subject.Caller, tokens []subject.Token) ([]subject.Token, error) {
 	if len(tokens) == 0 {
 		return nil, nil
 	}
-	var records []bus.Record
+	var records []store.Record
 	var ids []string
 	for _, token := range tokens {
-		records, ids = append(records, s.tokens.Record(token.ID, bus.Token{ID: token.ID, Expire: token.Expire, Revoked: true})), append(ids, token.ID[:shortID])
+		records, ids = append(records, s.tokens.Record(token.ID, subject.Token{ID: token.ID, Expire: token.Expire, Revoked: true})), append(ids, token.ID[:shortID])
 	}
-	if err := s.node.State.Append(ctx, records...); err != nil {
+	if err := s.State.Append(ctx, records...); err != nil {
 		return nil, err
 	}
-	s.audit(ctx, bus.NewAuditEntry(bus.AuditRevoke, by, "owner", tokens[0].User, "token_ids", value.StringList(ids)))
-	s.node.State.AwaitCopy(ctx)
+	s.audit(ctx, subject.NewAuditEntry(subject.AuditRevoke, by, "owner", tokens[0].User, "token_ids", value.StringList(ids)))
+	s.State.AwaitCopy(ctx)
 	return tokens, nil
 }
 
@@ -138,8 +140,8 @@ func (s *Service) sweep(ctx context.Context) (err error) {
 			err = s.tokens.Forget(ctx, id)
 		}
 	}
-	byUser := map[[2]string][]bus.Token{}
-	all, _ := s.list(ctx, bus.None{})
+	byUser := map[[2]string][]subject.Token{}
+	all, _ := s.list(ctx, rpc.None{})
 	for _, token := range all {
 		user := [2]string{token.Login, token.User}
 		byUser[user] = append(byUser[user], token)
@@ -147,7 +149,7 @@ func (s *Service) sweep(ctx context.Context) (err error) {
 	for user, tokens := range byUser {
 		if len(tokens) > maxTokens {
 			s.log.Warn("a user has too many tokens, so the oldest are revoked: have its scripts keep a token, or log out", "user", user[1], "limit", maxTokens)
-			_, failed := s.end(ctx, bus.Caller{}, tokens[:len(tokens)-maxTokens])
+			_, failed := s.end(ctx, subject.Caller{}, tokens[:len(tokens)-maxTokens])
 			err = errors.Join(err, failed)
 		}
 	}

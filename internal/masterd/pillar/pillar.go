@@ -5,10 +5,13 @@ package pillar
 
 import (
 	"context"
+	"errors"
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/mastertops"
 	compiler "github.com/natron-salt/natron/internal/lang/pillar"
@@ -17,11 +20,17 @@ import (
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Events *cluster.Events
+	Budget *cluster.Budget
+}
+
 // Service is the pillar service.
 type Service struct {
-	cfg      *config.Master
-	node     *bus.Node
-	conn     *bus.Conn
+	cfg *config.Master
+	Deps
+	conn     *rpc.Conn
 	compiler *compiler.Compiler
 	tops     mastertops.Tops
 	log      hclog.Logger
@@ -29,16 +38,16 @@ type Service struct {
 }
 
 // New subscribes.
-func New(cfg *config.Master, c *compiler.Compiler, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
+func New(cfg *config.Master, c *compiler.Compiler, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
 	classifier, err := mastertops.New(cfg.MasterTops)
 	if err != nil {
 		return nil, cfg.Errorf("master_tops", "cannot be served, so minions would miss the states it gives them: %v", err)
 	}
-	s := &Service{cfg: cfg, node: node, conn: conn, compiler: c, tops: classifier, log: log}
-	return s, bus.ServeCommands(conn, 256, map[bus.Command]bus.CommandHandler{
-		bus.CmdPillar:     s.pillar,
-		bus.CmdMasterTops: s.masterTops,
-	})
+	s := &Service{cfg: cfg, Deps: deps, conn: conn, compiler: c, tops: classifier, log: log}
+	return s, errors.Join(s.serveSSH(conn), subject.ServeCommands(conn, 256, map[subject.Command]subject.CommandHandler{
+		subject.CmdPillar:     s.pillar,
+		subject.CmdMasterTops: s.masterTops,
+	}))
 }
 
 // Run fetches the remotes of the git ext_pillar at their intervals, until ctx ends.
@@ -51,7 +60,7 @@ func (s *Service) Run(ctx context.Context) error {
 // the highstate stops and shows it. An error in its place would be read by Salt's minions as no states.
 const ClassifierFailed = "master_tops failed; see the master's log"
 
-func (s *Service) masterTops(ctx context.Context, id bus.MinionID, _ wire.Fields) (any, error) {
+func (s *Service) masterTops(ctx context.Context, id subject.MinionID, _ wire.Fields) (any, error) {
 	states, err := s.tops.For(ctx, id)
 	if err != nil {
 		s.log.Error("master_tops failed", "minion", id, "error", err)
@@ -72,7 +81,7 @@ func env(load wire.Fields, key string) string {
 	return ""
 }
 
-func (s *Service) pillar(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+func (s *Service) pillar(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
 	request := compiler.Request{
 		ID: id, Grains: dict(load, "grains"), Saltenv: env(load, "saltenv"), Pillarenv: env(load, "pillarenv"),
 		Override: dict(load, "pillar_override"), Ext: dict(load, "ext"), ExtraMinionData: dict(load, "extra_minion_data"),
@@ -82,7 +91,7 @@ func (s *Service) pillar(ctx context.Context, id bus.MinionID, load wire.Fields)
 		return value.NewDict("_errors", value.NewList("The request for this pillar holds no grains.")), nil
 	}
 	request.Grains.Set("id", id)
-	learnt := bus.MinionData{Minion: id, Grains: wire.Marshal(request.Grains)}
+	learnt := subject.MinionData{Minion: id, Grains: wire.Marshal(request.Grains)}
 	pillar := wire.Marshal(s.compiler.Compile(ctx, request))
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -94,11 +103,11 @@ func (s *Service) pillar(ctx context.Context, id bus.MinionID, load wire.Fields)
 	if !s.cfg.MinionDataCache {
 		return pillar, nil
 	}
-	if _, err := bus.Learn.Call(ctx, s.conn, learnt); err != nil {
+	if _, err := subject.Learn.Call(ctx, s.conn, learnt); err != nil {
 		s.warnings.Warn(s.log, "learn", "cannot store a minion's grains and pillar", "minion", id, "error", err)
 	}
-	if s.cfg.MinionDataCacheEvents && s.node.Afford(id, len(id)) {
-		s.node.Note(bus.NewEvent("minion/refresh/"+id, value.NewDict("Minion data cache refresh", id)))
+	if s.cfg.MinionDataCacheEvents && s.Budget.Afford(id, len(id)) {
+		s.Events.Note(subject.NewEvent("minion/refresh/"+id, value.NewDict("Minion data cache refresh", id)))
 	}
 	return pillar, nil
 }

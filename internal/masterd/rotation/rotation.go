@@ -19,7 +19,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -34,41 +37,53 @@ const (
 	obstacleRetry = time.Minute
 )
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+	Sites   *cluster.Sites
+	Events  *cluster.Events
+	State   *store.State
+	Gate    cluster.Gate
+	Secret  func() keyring.Secret
+	Keys    cluster.Keys
+	Pins    *store.Table[subject.Pin]
+}
+
 // Service is the rotation service.
 type Service struct {
-	ring     *keyring.Ring
-	node     *bus.Node
-	conn     *bus.Conn
+	ring *keyring.Ring
+	Deps
+	conn     *rpc.Conn
 	log      hclog.Logger
 	warnings loglimit.Log
 }
 
 // New subscribes.
-func New(ring *keyring.Ring, node *bus.Node, conn *bus.Conn, log hclog.Logger) (*Service, error) {
-	s := &Service{ring: ring, node: node, conn: conn, log: log}
-	return s, errors.Join(bus.RotateKey.Serve(conn, 1, s.step), bus.ShareRotation.Serve(conn, 1, s.receive))
+func New(ring *keyring.Ring, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
+	s := &Service{ring: ring, Deps: deps, conn: conn, log: log}
+	return s, errors.Join(subject.RotateKey.Serve(conn, 1, s.step), subject.ShareRotation.Serve(conn, 1, s.receive))
 }
 
 // Run moves minions while a rotation is under way, until ctx ends.
 func (s *Service) Run(ctx context.Context) error {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
-	for secret := s.node.Secret(); ; {
+	for secret := s.Secret(); ; {
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
 			return nil
 		}
-		if now := s.node.Secret(); now != secret {
+		if now := s.Secret(); now != secret {
 			secret = now
-			time.AfterFunc(time.Second, s.node.ResetRoutes) // once the others have heard the order over them
+			time.AfterFunc(time.Second, s.Gate.ResetRoutes) // once the others have heard the order over them
 		}
 		next, _, active := s.ring.Next()
 		if !active {
 			continue
 		}
 		err := s.share(ctx, false)
-		if peers := s.node.Peers(); err == nil && (len(peers) == 0 || s.node.Name <= peers[0].Name) {
+		if peers := s.Members.Peers(); err == nil && (len(peers) == 0 || s.Members.Name <= peers[0].Name) {
 			err = s.moveSome(ctx, next)
 		}
 		if err != nil && ctx.Err() == nil {
@@ -84,9 +99,9 @@ func (s *Service) share(ctx context.Context, retire bool) error {
 		return nil
 	}
 	pem, err := next.PrivateKey.PEM("")
-	for _, peer := range s.node.Peers() {
+	for _, peer := range s.Members.Peers() {
 		call, cancel := context.WithTimeout(ctx, 10*time.Second)
-		if _, failed := bus.ShareRotation.CallNode(call, s.conn, peer.Boot, bus.RotationSecrets{PEM: pem, Secret: secret.Text(), Retire: retire}); failed != nil {
+		if _, failed := subject.ShareRotation.CallNode(call, s.conn, peer.Boot, subject.RotationSecrets{PEM: pem, Secret: secret.Text(), Retire: retire}); failed != nil {
 			err = errors.Join(err, fmt.Errorf("the master %s: %w", peer.Name, failed))
 		}
 		cancel()
@@ -94,7 +109,7 @@ func (s *Service) share(ctx context.Context, retire bool) error {
 	return err
 }
 
-func (s *Service) receive(_ context.Context, shared bus.RotationSecrets) (bus.None, error) {
+func (s *Service) receive(_ context.Context, shared subject.RotationSecrets) (rpc.None, error) {
 	pair, badPair := wire.ParsePrivateKey(shared.PEM, "")
 	secret, badSecret := keyring.ParseSecret(shared.Secret)
 	err := errors.Join(badPair, badSecret)
@@ -104,7 +119,7 @@ func (s *Service) receive(_ context.Context, shared bus.RotationSecrets) (bus.No
 	if next, _, active := s.ring.Next(); err == nil && shared.Retire && active && next.Public.PEM == pair.Public.PEM {
 		err = s.retire()
 	}
-	return bus.None{}, err
+	return rpc.None{}, err
 }
 
 func (s *Service) retire() error {
@@ -113,22 +128,22 @@ func (s *Service) retire() error {
 		return err
 	}
 	s.log.Warn("retired the master's key", "old", old, "new", s.ring.Keys()[0].Fingerprint)
-	s.node.Note(bus.NewEvent("natron/master/key", value.NewDict("master", s.node.Name, "old", old, "new", s.ring.Keys()[0].Fingerprint)))
+	s.Events.Note(subject.NewEvent("natron/master/key", value.NewDict("master", s.Members.Name, "old", old, "new", s.ring.Keys()[0].Fingerprint)))
 	return nil
 }
 
-func (s *Service) step(ctx context.Context, step bus.RotationStep) (bus.Rotation, error) {
+func (s *Service) step(ctx context.Context, step subject.RotationStep) (subject.Rotation, error) {
 	_, _, active := s.ring.Next()
-	missing := s.node.ExpectedPeers() - len(s.node.Peers())
+	missing := s.Members.ExpectedPeers() - len(s.Members.Peers())
 	if (step.Start && !active || step.Retire && active) && missing > 0 && !step.Force {
-		return bus.Rotation{}, fmt.Errorf("%d of the masters in bus.peers cannot be reached, and would be left behind: start them first, or add --force", missing)
+		return subject.Rotation{}, fmt.Errorf("%d of the masters in bus.peers cannot be reached, and would be left behind: start them first, or add --force", missing)
 	}
 	if step.Start {
 		if err := s.ring.Begin(); err != nil {
-			return bus.Rotation{}, err
+			return subject.Rotation{}, err
 		}
 		if err := s.share(ctx, false); err != nil {
-			return bus.Rotation{}, err
+			return subject.Rotation{}, err
 		}
 	}
 	progress, err := s.progress(ctx)
@@ -143,13 +158,13 @@ func (s *Service) step(ctx context.Context, step bus.RotationStep) (bus.Rotation
 }
 
 // unmoved returns the accepted minions that have not pinned next, and how many have.
-func (s *Service) unmoved(next *keyring.Key) (ids []bus.MinionID, moved int) {
-	for id, key := range s.node.Keys.All() {
-		pin, _ := s.node.Pins.Get(id)
-		grant, syndic := s.node.Grants.Get(id) // a syndic has a pin of its own, which Natron's moves by itself
-		if key.State == bus.KeyAccepted && (pin.Fingerprint == next.Fingerprint || !s.node.IsMinion(id)) && (!syndic || grant.Pinned == bus.Digest(wire.CleanPEM(next.PEM))) {
+func (s *Service) unmoved(next *keyring.Key) (ids []subject.MinionID, moved int) {
+	for id, key := range s.Keys.All() {
+		pin, _ := s.Pins.Get(id)
+		grant, syndic := s.Sites.Grants.Get(id) // a syndic has a pin of its own, which Natron's moves by itself
+		if key.State == subject.KeyAccepted && (pin.Fingerprint == next.Fingerprint || !s.Sites.IsMinion(id)) && (!syndic || grant.Pinned == subject.Digest(wire.CleanPEM(next.PEM))) {
 			moved++
-		} else if key.State == bus.KeyAccepted {
+		} else if key.State == subject.KeyAccepted {
 			ids = append(ids, id)
 		}
 	}
@@ -157,51 +172,51 @@ func (s *Service) unmoved(next *keyring.Key) (ids []bus.MinionID, moved int) {
 	return ids, moved
 }
 
-func (s *Service) progress(ctx context.Context) (bus.Rotation, error) {
-	r := bus.Rotation{Old: s.ring.Keys()[0].Fingerprint}
+func (s *Service) progress(ctx context.Context) (subject.Rotation, error) {
+	r := subject.Rotation{Old: s.ring.Keys()[0].Fingerprint}
 	next, _, active := s.ring.Next()
 	if !active {
 		return r, nil
 	}
 	r.Active, r.New = true, next.Fingerprint
-	var ids []bus.MinionID
+	var ids []subject.MinionID
 	ids, r.Moved = s.unmoved(next)
-	places, err := bus.ReadReachability.Call(ctx, s.conn, ids)
+	places, err := subject.ReadReachability.Call(ctx, s.conn, ids)
 	for i, place := range places {
-		pin, _ := s.node.Pins.Get(ids[i])
-		if grant, syndic := s.node.Grants.Get(ids[i]); syndic && grant.Pinned != bus.Digest(wire.CleanPEM(next.PEM)) {
-			if _, up := s.node.Sites.Link(grant.Site); up {
+		pin, _ := s.Pins.Get(ids[i])
+		if grant, syndic := s.Sites.Grants.Get(ids[i]); syndic && grant.Pinned != subject.Digest(wire.CleanPEM(next.PEM)) {
+			if _, up := s.Sites.Link(grant.Site); up {
 				r.Working++
 			}
 			place.Reason = "it is a syndic: Natron's moves within seconds of being linked, and Salt's needs the new key in its syndic_master.pub"
 		} else if place.Connected && pin.Obstacle == "" {
 			r.Working++
 		}
-		r.Waiting = append(r.Waiting, bus.Silence{Minion: ids[i], Reason: cmp.Or(place.Reason, pin.Obstacle, "it is being moved")})
+		r.Waiting = append(r.Waiting, subject.Silence{Minion: ids[i], Reason: cmp.Or(place.Reason, pin.Obstacle, "it is being moved")})
 	}
 	return r, err
 }
 
 // moveSome pins the next key on a share of the connected minions.
 func (s *Service) moveSome(ctx context.Context, next *keyring.Key) error {
-	present, err := bus.Present.Call(ctx, s.conn, bus.None{})
+	present, err := subject.Present.Call(ctx, s.conn, rpc.None{})
 	ids, _ := s.unmoved(next)
-	ids = slices.DeleteFunc(ids, func(id bus.MinionID) bool {
-		pin, _ := s.node.Pins.Get(id)
-		return present[id] == "" || pin.Fingerprint == next.Fingerprint || pin.Obstacle != "" && time.Since(s.node.Pins.Written(id).Time()) < obstacleRetry
+	ids = slices.DeleteFunc(ids, func(id subject.MinionID) bool {
+		pin, _ := s.Pins.Get(id)
+		return present[id] == "" || pin.Fingerprint == next.Fingerprint || pin.Obstacle != "" && time.Since(s.Pins.Written(id).Time()) < obstacleRetry
 	})
 	if len(ids) == 0 {
 		return err
 	}
-	m := &move{s: s, pins: map[bus.MinionID]bus.Pin{}}
-	ids = m.ask(ctx, ids[:min(len(ids), atOnce)], "config.get", []any{"master_finger"}, func(_ bus.MinionID, finger any) string {
+	m := &move{s: s, pins: map[subject.MinionID]subject.Pin{}}
+	ids = m.ask(ctx, ids[:min(len(ids), atOnce)], "config.get", []any{"master_finger"}, func(_ subject.MinionID, finger any) string {
 		if value.Truth(finger) && finger != next.Fingerprint {
 			return "its master_finger names the old key: remove that option and restart it"
 		}
 		return ""
 	})
-	byFolder := map[string][]bus.MinionID{}
-	m.ask(ctx, ids, "config.get", []any{"pki_dir"}, func(id bus.MinionID, answer any) string {
+	byFolder := map[string][]subject.MinionID{}
+	m.ask(ctx, ids, "config.get", []any{"pki_dir"}, func(id subject.MinionID, answer any) string {
 		dir, _ := answer.(string)
 		if dir == "" || strings.Contains(dir, "\n") {
 			return unexpected("config.get pki_dir", answer)
@@ -212,20 +227,20 @@ func (s *Service) moveSome(ctx context.Context, next *keyring.Key) error {
 	for dir, ids := range byFolder {
 		// file.write is not atomic, so the key is written aside and renamed.
 		path := dir + "/minion_master.pub"
-		aside := path + "." + string(s.node.Boot)
-		ids = m.ask(ctx, ids, "file.write", []any{aside, next.Public.PEM}, func(_ bus.MinionID, answer any) string {
+		aside := path + "." + string(s.Members.Boot)
+		ids = m.ask(ctx, ids, "file.write", []any{aside, next.Public.PEM}, func(_ subject.MinionID, answer any) string {
 			if !strings.HasPrefix(value.Str(answer), "Wrote ") {
 				return unexpected("file.write", answer)
 			}
 			return ""
 		})
-		for _, id := range m.ask(ctx, ids, "file.rename", []any{aside, path}, func(_ bus.MinionID, answer any) string {
+		for _, id := range m.ask(ctx, ids, "file.rename", []any{aside, path}, func(_ subject.MinionID, answer any) string {
 			if answer != true {
 				return unexpected("file.rename", answer)
 			}
 			return ""
 		}) {
-			m.pins[id] = bus.Pin{Fingerprint: next.Fingerprint}
+			m.pins[id] = subject.Pin{Fingerprint: next.Fingerprint}
 		}
 		m.store(ctx, next) // at once: the minion now checks its pillar against the new key
 	}
@@ -240,13 +255,13 @@ func unexpected(function string, answer any) string {
 // move is the state of one moveSome.
 type move struct {
 	s    *Service
-	pins map[bus.MinionID]bus.Pin
+	pins map[subject.MinionID]subject.Pin
 	err  error
 }
 
 // ask runs one step, and returns the minions in whose answer obstacle finds nothing wrong.
-func (m *move) ask(ctx context.Context, ids []bus.MinionID, function string, args []any, obstacle func(bus.MinionID, any) string) (passed []bus.MinionID) {
-	answers, err := bus.Ask.Call(ctx, m.s.conn, bus.Question{Minions: ids, Function: function, Args: wire.Marshal(args), Timeout: stepTimeout})
+func (m *move) ask(ctx context.Context, ids []subject.MinionID, function string, args []any, obstacle func(subject.MinionID, any) string) (passed []subject.MinionID) {
+	answers, err := subject.Ask.Call(ctx, m.s.conn, subject.Question{Minions: ids, Function: function, Args: wire.Marshal(args), Timeout: stepTimeout})
 	if err != nil {
 		m.err = err
 		return nil
@@ -257,7 +272,7 @@ func (m *move) ask(ctx context.Context, ids []bus.MinionID, function string, arg
 			why = obstacle(id, answer.Value())
 		}
 		if why != "" {
-			m.pins[id] = bus.Pin{Obstacle: why}
+			m.pins[id] = subject.Pin{Obstacle: why}
 		} else {
 			passed = append(passed, id)
 		}
@@ -266,13 +281,13 @@ func (m *move) ask(ctx context.Context, ids []bus.MinionID, function string, arg
 }
 
 func (m *move) store(ctx context.Context, next *keyring.Key) {
-	var records []bus.Record
+	var records []store.Record
 	for id, pin := range m.pins {
-		if now, _ := m.s.node.Pins.Get(id); now.Fingerprint != next.Fingerprint { // its sign-in may have shown that meanwhile
-			records = append(records, m.s.node.Pins.Record(id, pin))
+		if now, _ := m.s.Pins.Get(id); now.Fingerprint != next.Fingerprint { // its sign-in may have shown that meanwhile
+			records = append(records, m.s.Pins.Record(id, pin))
 		}
 	}
 	if clear(m.pins); len(records) > 0 {
-		m.err = errors.Join(m.err, m.s.node.State.Append(ctx, records...))
+		m.err = errors.Join(m.err, m.s.State.Append(ctx, records...))
 	}
 }

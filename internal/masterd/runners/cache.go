@@ -3,7 +3,7 @@ package runners
 import (
 	"context"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -11,23 +11,23 @@ import (
 
 func cacheRunners() []runner {
 	return []runner{
-		function.Define("cache.grains", "Return the stored grains of minions.", cached(bus.DataQuery{Grains: true})),
-		function.Define("cache.pillar", "Return the pillar last rendered for minions.", cached(bus.DataQuery{Pillar: true})),
-		function.Define("cache.mine", "Return the mine of minions.", cached(bus.DataQuery{Mine: true})),
-		function.Define("cache.clear_grains", "Forget the grains of minions.", clearer(bus.DataQuery{Grains: true})),
-		function.Define("cache.clear_pillar", "Forget the pillar last rendered for minions.", clearer(bus.DataQuery{Pillar: true})),
-		function.Define("cache.clear_mine", "Forget the mine of minions.", clearer(bus.DataQuery{Mine: true})),
-		function.Define("cache.clear_all", "Forget the grains, pillar and mine of minions.", clearer(bus.DataQuery{Grains: true, Pillar: true, Mine: true})),
+		function.Define("cache.grains", "Return the stored grains of minions.", cached(subject.DataQuery{Grains: true})),
+		function.Define("cache.pillar", "Return the pillar last rendered for minions.", cached(subject.DataQuery{Pillar: true})),
+		function.Define("cache.mine", "Return the mine of minions.", cached(subject.DataQuery{Mine: true})),
+		function.Define("cache.clear_grains", "Forget the grains of minions.", clearer(subject.DataQuery{Grains: true})),
+		function.Define("cache.clear_pillar", "Forget the pillar last rendered for minions.", clearer(subject.DataQuery{Pillar: true})),
+		function.Define("cache.clear_mine", "Forget the mine of minions.", clearer(subject.DataQuery{Mine: true})),
+		function.Define("cache.clear_all", "Forget the grains, pillar and mine of minions.", clearer(subject.DataQuery{Grains: true, Pillar: true, Mine: true})),
 		function.Define("mine.get", "Read the mine.", mineGet),
 		function.Define("mine.update", "Have minions send their mine now.", mineUpdate),
 	}
 }
 
-func cached(kind bus.DataQuery) func(context.Context, *Env, targetArgs) (*value.Dict, error) {
+func cached(kind subject.DataQuery) func(context.Context, *Env, targetArgs) (*value.Dict, error) {
 	return func(ctx context.Context, e *Env, a targetArgs) (*value.Dict, error) {
 		query := kind
 		query.Target = a.target()
-		all, err := bus.DataOf.Call(ctx, e.Conn, query)
+		all, err := subject.DataOf.Call(ctx, e.Conn, query)
 		result := value.SizedDict(len(all))
 		for _, data := range all {
 			result.Set(data.Minion, value.NewDict())
@@ -46,11 +46,11 @@ type chosenTargetArgs struct {
 	Type   string `arg:"tgt_type,alias=expr_form" default:"glob" doc:"Kind of target."`
 }
 
-func clearer(kind bus.DataQuery) func(context.Context, *Env, chosenTargetArgs) (bool, error) {
+func clearer(kind subject.DataQuery) func(context.Context, *Env, chosenTargetArgs) (bool, error) {
 	return func(ctx context.Context, e *Env, a chosenTargetArgs) (bool, error) {
 		query := kind
 		query.Target = targetOf(a.Target, a.Type)
-		_, err := bus.ClearData.Call(ctx, e.Conn, query)
+		_, err := subject.ClearData.Call(ctx, e.Conn, query)
 		return true, err
 	}
 }
@@ -61,8 +61,8 @@ func mineGet(ctx context.Context, e *Env, a struct {
 	Type     string `arg:"tgt_type,alias=expr_form" default:"glob" doc:"Kind of target."`
 },
 ) (any, error) {
-	query := bus.MineQuery{Target: targetOf(a.Target, a.Type), Functions: wire.Marshal(a.Function)}
-	result, err := bus.ReadMine.Call(ctx, e.Conn, query)
+	query := subject.MineQuery{Target: targetOf(a.Target, a.Type), Functions: wire.Marshal(a.Function)}
+	result, err := subject.ReadMine.Call(ctx, e.Conn, query)
 	return result.Value(), err
 }
 
@@ -76,7 +76,7 @@ func mineUpdate(ctx context.Context, e *Env, a struct {
 	if a.Functions != nil {
 		keywords.Set("mine_functions", a.Functions)
 	}
-	return e.returnsOf(ctx, bus.JobRequest{
+	return e.returnsOf(ctx, subject.JobRequest{
 		Target: targetOf(a.Target, a.Type), Function: wire.Marshal("mine.update"), Args: wire.Marshal(function.Args{Keywords: keywords}.Wire()),
 	}, timeoutArgs{})
 }

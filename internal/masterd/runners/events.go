@@ -4,7 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/pyjson"
@@ -38,7 +39,7 @@ func printEvents(ctx context.Context, e *Env, a struct {
 	if a.Pretty {
 		options.Indent = "    "
 	}
-	for event, err := range bus.Events(ctx, e.Conn, nil) {
+	for event, err := range jobclient.Events(ctx, e.Conn, nil) {
 		if err != nil {
 			return nil, err
 		}
@@ -79,8 +80,8 @@ func sendEvent(ctx context.Context, e *Env, a struct {
 	}
 	data := a.Data.Clone()
 	if e.caller.Cause != "" {
-		data.Set(bus.CauseField, e.caller.Cause)
+		data.Set(subject.CauseField, e.caller.Cause)
 	}
-	_, err := bus.FireEvent.Call(ctx, e.Conn, bus.NewEvent(a.Tag, data).From(e.caller.Minion))
+	_, err := subject.FireEvent.Call(ctx, e.Conn, subject.NewEvent(a.Tag, data).From(e.caller.Minion))
 	return true, err
 }

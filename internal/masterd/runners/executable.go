@@ -10,7 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/pyjson"
@@ -75,14 +76,14 @@ func runsByItself(path string) bool {
 }
 
 // runExecutable speaks the protocol of the minion's extensions: one JSON request in, one JSON reply out.
-func (s *Service) runExecutable(ctx context.Context, path string, call bus.RunnerCall, args function.Args) (function.Result, error) {
+func (s *Service) runExecutable(ctx context.Context, path string, call subject.RunnerCall, args function.Args) (function.Result, error) {
 	_, fun, _ := strings.Cut(call.Function, ".")
 	keywords := args.Keywords.Clone()
 	keywords.Delete("__nesting") // what a pillar template adds, for the built-in runners
 	request, _ := wire.AppendJSON(nil, wire.Marshal(value.NewDict("action", "call", "function", fun, "args", value.NewList(args.Positional...),
 		"kwargs", keywords, "id", s.env.Config.ID, "jid", call.JID, "user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"))))
 	output, err := subprocess.Run(ctx, subprocess.Spec{
-		Args: []string{path}, Dir: "/", Stdin: string(request) + "\n", Timeout: bus.RunnerLimit,
+		Args: []string{path}, Dir: "/", Stdin: string(request) + "\n", Timeout: jobclient.RunnerLimit,
 		Env: []string{"SALT_CONFIG_DIR=" + s.env.Config.Dir, "NATRON_CAUSE=" + call.Caller.Cause},
 	})
 	if err != nil {

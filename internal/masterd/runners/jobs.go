@@ -8,7 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
@@ -37,7 +39,7 @@ type progressArgs struct {
 }
 
 // describe returns a job in the form of Salt's listings.
-func describe(job bus.Job) *value.Dict {
+func describe(job subject.Job) *value.Dict {
 	d := value.NewDict("Function", job.Function, "Arguments", job.Args, "Target", job.Target.Expression,
 		"Target-type", cmp.Or(job.Target.Type, "glob"), "User", cmp.Or(job.Caller.User, "root"))
 	if job.Args.IsNil() {
@@ -53,7 +55,7 @@ func describe(job bus.Job) *value.Dict {
 	return d
 }
 
-func metadataOf(job bus.Job) wire.Raw {
+func metadataOf(job subject.Job) wire.Raw {
 	for _, holder := range append([]wire.Raw{job.Extra}, job.Args.Items()...) {
 		if fields, _ := wire.Split(holder); fields.Has("metadata") && (len(holder) == len(job.Extra) || fields.Has("__kwarg__")) {
 			return fields.Get("metadata")
@@ -63,13 +65,13 @@ func metadataOf(job bus.Job) wire.Raw {
 }
 
 // results returns a job's record, which may be nil, and its returns by minion.
-func (e *Env) results(ctx context.Context, jid bus.JID) (*bus.Job, map[bus.MinionID]wire.Fields, error) {
-	job, err := bus.GetJob.Call(ctx, e.Conn, jid)
+func (e *Env) results(ctx context.Context, jid subject.JID) (*subject.Job, map[subject.MinionID]wire.Fields, error) {
+	job, err := subject.GetJob.Call(ctx, e.Conn, jid)
 	if err != nil {
 		return nil, nil, err
 	}
-	returns := map[bus.MinionID]wire.Fields{}
-	for outcome, err := range bus.ReturnsSoFar(ctx, e.Conn, jid, true) {
+	returns := map[subject.MinionID]wire.Fields{}
+	for outcome, err := range jobclient.ReturnsSoFar(ctx, e.Conn, jid, true) {
 		if err != nil {
 			return nil, nil, err
 		}
@@ -86,10 +88,10 @@ func (e *Env) results(ctx context.Context, jid bus.JID) (*bus.Job, map[bus.Minio
 		e.note("job_cache is off, so returns are not stored")
 	case job != nil && len(job.Minions) == 0: // a runner, whose result is in its event
 		for _, kind := range []string{"run", "wheel"} {
-			record, found, err := e.Node.Events.Last(ctx, bus.TagSubject("salt/"+kind+"/"+jid+"/ret"))
+			record, found, err := e.Events.Log.Last(ctx, subject.TagSubject("salt/"+kind+"/"+jid+"/ret"))
 			if found {
-				var event bus.Event
-				event, err = e.Node.Events.Event(ctx, record)
+				var event subject.Event
+				event, err = e.Events.Decode(ctx, e.Events.Log, record)
 				returns[value.Str(job.Target.Expression.Value())] = wire.Fields{{Key: "return", Value: event.Data}}
 			}
 			if err != nil {
@@ -127,10 +129,10 @@ func lookupJID(ctx context.Context, e *Env, a struct {
 	return result, err
 }
 
-func (e *Env) withResults(ctx context.Context, jid bus.JID, into *value.Dict) (*value.Dict, error) {
+func (e *Env) withResults(ctx context.Context, jid subject.JID, into *value.Dict) (*value.Dict, error) {
 	job, returns, err := e.results(ctx, jid)
 	if job == nil {
-		into.Update(describe(bus.Job{JID: jid, Function: wire.Marshal("unknown-function"), Target: bus.Target{Expression: wire.Marshal("unknown-target"), Type: "list"}}))
+		into.Update(describe(subject.Job{JID: jid, Function: wire.Marshal("unknown-function"), Target: subject.Target{Expression: wire.Marshal("unknown-target"), Type: "list"}}))
 		into.Set("Error", "Cannot contact returner or no job with this jid")
 	} else {
 		into.Update(describe(*job))
@@ -197,7 +199,7 @@ func anyMatches(globs []string, raw wire.Raw) bool {
 	})
 }
 
-func (e *Env) search(ctx context.Context, a searchArgs) ([]bus.Job, error) {
+func (e *Env) search(ctx context.Context, a searchArgs) ([]subject.Job, error) {
 	start, err := parseTime("start_time", a.Start, time.Time{})
 	if err != nil {
 		return nil, err
@@ -209,8 +211,8 @@ func (e *Env) search(ctx context.Context, a searchArgs) ([]bus.Job, error) {
 	if a.Outputter != "" {
 		function.SetOutputter(ctx, a.Outputter)
 	}
-	jobs, err := bus.ListJobs.Call(ctx, e.Conn, bus.None{})
-	return slices.DeleteFunc(jobs, func(job bus.Job) bool {
+	jobs, err := subject.ListJobs.Call(ctx, e.Conn, rpc.None{})
+	return slices.DeleteFunc(jobs, func(job subject.Job) bool {
 		started, _ := wire.JIDTime(job.JID)
 		tagged := a.Metadata.Len() == 0
 		for key, want := range a.Metadata.All() {
@@ -238,7 +240,9 @@ func listLatestJobs(ctx context.Context, e *Env, a struct {
 },
 ) (*value.List, error) {
 	jobs, err := e.search(ctx, searchArgs{outputterArgs: a.outputterArgs})
-	jobs = slices.DeleteFunc(jobs, func(job bus.Job) bool { return a.FilterFindJob && string(job.Function.Bytes()) == "saltutil.find_job" })
+	jobs = slices.DeleteFunc(jobs, func(job subject.Job) bool {
+		return a.FilterFindJob && string(job.Function.Bytes()) == "saltutil.find_job"
+	})
 	listing := value.NewList()
 	for _, job := range jobs[min(max(len(jobs)-a.Count, 0), len(jobs)):] {
 		d := describe(job)
@@ -263,27 +267,27 @@ func lastRun(ctx context.Context, e *Env, a struct {
 }
 
 // exitSuccess also asks for a zero retcode. Salt takes any non-empty result for success, a failed state run too.
-func exitSuccess(ctx context.Context, e *Env, a jidArgs) (map[bus.MinionID]bool, error) {
+func exitSuccess(ctx context.Context, e *Env, a jidArgs) (map[subject.MinionID]bool, error) {
 	job, returns, err := e.results(ctx, a.JID)
-	succeeded := map[bus.MinionID]bool{}
+	succeeded := map[subject.MinionID]bool{}
 	if job != nil {
 		for _, id := range job.Minions {
 			succeeded[id] = false
 		}
 	}
 	for id, load := range returns {
-		succeeded[id] = load.Get("return").Truth() && bus.Outcome{Return: load}.Retcode() == 0
+		succeeded[id] = load.Get("return").Truth() && jobclient.Outcome{Return: load}.Retcode() == 0
 	}
 	return succeeded, err
 }
 
 func activeJobs(ctx context.Context, e *Env, _ progressArgs) (*value.Dict, error) {
-	present, err := bus.PresentEverywhere.Call(ctx, e.Conn, bus.None{})
+	present, err := subject.PresentEverywhere.Call(ctx, e.Conn, rpc.None{})
 	if err != nil {
 		return nil, err
 	}
 	ids := slices.Sorted(maps.Keys(present))
-	answers, err := bus.Ask.Call(ctx, e.Conn, bus.Question{Minions: ids, Function: "saltutil.running", Timeout: min(e.Config.Timeout, 30*time.Second)})
+	answers, err := subject.Ask.Call(ctx, e.Conn, subject.Question{Minions: ids, Function: "saltutil.running", Timeout: min(e.Config.Timeout, 30*time.Second)})
 	if err != nil {
 		return nil, err
 	}
@@ -295,20 +299,20 @@ func activeJobs(ctx context.Context, e *Env, _ progressArgs) (*value.Dict, error
 		for _, item := range answers[id].Items() {
 			running, _ := wire.Split(item)
 			jid := running.Text("jid")
-			if quiet, _, _ := bus.ParseQuietJID(jid); quiet != 0 || jid == "" {
+			if quiet, _, _ := subject.ParseQuietJID(jid); quiet != 0 || jid == "" {
 				continue
 			}
 			if !active.Has(jid) {
 				returned := value.NewList()
-				for outcome, err := range bus.ReturnsSoFar(ctx, e.Conn, jid, false) {
+				for outcome, err := range jobclient.ReturnsSoFar(ctx, e.Conn, jid, false) {
 					if err != nil {
 						return nil, err
 					}
 					returned.Append(outcome.Minion)
 				}
-				job := describe(bus.Job{
-					JID: jid, Function: running.Get("fun"), Args: running.Get("arg"), Caller: bus.Caller{User: running.Text("user")},
-					Target: bus.Target{Expression: running.Get("tgt"), Type: running.Text("tgt_type")},
+				job := describe(subject.Job{
+					JID: jid, Function: running.Get("fun"), Args: running.Get("arg"), Caller: subject.Caller{User: running.Text("user")},
+					Target: subject.Target{Expression: running.Get("tgt"), Type: running.Text("tgt_type")},
 				})
 				job.Update(value.NewDict("Running", value.NewList(), "Returned", returned))
 				active.Set(jid, job)

@@ -9,7 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -34,13 +36,13 @@ type targetArgs struct {
 	Type   string `arg:"tgt_type,alias=expr_form" default:"glob" doc:"Kind of target."`
 }
 
-func (a targetArgs) target() bus.Target { return targetOf(a.Target, a.Type) }
+func (a targetArgs) target() subject.Target { return targetOf(a.Target, a.Type) }
 
-func targetOf(expression any, kind string) bus.Target {
+func targetOf(expression any, kind string) subject.Target {
 	if _, isList := value.Items(expression); !isList {
 		expression = value.Str(expression) // an id may read as a number
 	}
-	return bus.Target{Expression: wire.Marshal(expression), Type: kind}
+	return subject.Target{Expression: wire.Marshal(expression), Type: kind}
 }
 
 type timeoutArgs struct {
@@ -49,23 +51,23 @@ type timeoutArgs struct {
 }
 
 // execute runs a job on minions, and returns the outcomes by id. The silent get a note.
-func (e *Env) execute(ctx context.Context, request bus.JobRequest, a timeoutArgs) ([]bus.Outcome, error) {
+func (e *Env) execute(ctx context.Context, request subject.JobRequest, a timeoutArgs) ([]jobclient.Outcome, error) {
 	seconds := func(s float64) time.Duration { return time.Duration(max(s, 0) * float64(time.Second)) }
-	timeout := bus.Timeouts{Timeout: cmp.Or(seconds(a.Timeout), e.Config.Timeout), Gather: cmp.Or(seconds(a.Gather), e.Config.GatherJobTimeout)}
+	timeout := jobclient.Timeouts{Timeout: cmp.Or(seconds(a.Timeout), e.Config.Timeout), Gather: cmp.Or(seconds(a.Gather), e.Config.GatherJobTimeout)}
 	// A runner that a minion was granted acts with the master's rights, as in Salt.
 	request.Caller, request.Timeout = e.caller.Delegate(), timeout.Timeout
-	published, err := bus.Publish.Call(ctx, e.Conn, request)
+	published, err := subject.Publish.Call(ctx, e.Conn, request)
 	if err != nil || published.JID == "" {
 		return nil, err
 	}
-	var outcomes []bus.Outcome
-	for outcome, err := range published.Outcomes(ctx, e.Conn, timeout) {
+	var outcomes []jobclient.Outcome
+	for outcome, err := range jobclient.Outcomes(ctx, e.Conn, published, timeout) {
 		if err != nil {
 			return nil, err
 		}
 		outcomes = append(outcomes, outcome)
 	}
-	slices.SortFunc(outcomes, func(a, b bus.Outcome) int { return strings.Compare(a.Minion, b.Minion) })
+	slices.SortFunc(outcomes, func(a, b jobclient.Outcome) int { return strings.Compare(a.Minion, b.Minion) })
 	for _, outcome := range outcomes {
 		if outcome.Return == nil {
 			e.note("%s: %s", outcome.Minion, outcome.Reason)
@@ -80,12 +82,12 @@ type pingArgs struct {
 }
 
 type upAndDown struct {
-	Up   []bus.MinionID `salt:"up"`
-	Down []bus.MinionID `salt:"down"`
+	Up   []subject.MinionID `salt:"up"`
+	Down []subject.MinionID `salt:"down"`
 }
 
 func (e *Env) ping(ctx context.Context, a pingArgs) (result upAndDown, err error) {
-	outcomes, err := e.execute(ctx, bus.JobRequest{Target: a.target(), Function: wire.Marshal("test.ping")}, a.timeoutArgs)
+	outcomes, err := e.execute(ctx, subject.JobRequest{Target: a.target(), Function: wire.Marshal("test.ping")}, a.timeoutArgs)
 	for _, outcome := range outcomes {
 		if outcome.Return != nil {
 			result.Up = append(result.Up, outcome.Minion)
@@ -104,7 +106,7 @@ func status(ctx context.Context, e *Env, a struct {
 	return e.ping(ctx, a.pingArgs)
 }
 
-func up(ctx context.Context, e *Env, a pingArgs) ([]bus.MinionID, error) {
+func up(ctx context.Context, e *Env, a pingArgs) ([]subject.MinionID, error) {
 	e.notes = nil
 	result, err := e.ping(ctx, a)
 	return result.Up, err
@@ -114,14 +116,14 @@ func down(ctx context.Context, e *Env, a struct {
 	RemoveKeys bool `arg:"removekeys" doc:"Also delete their keys."`
 	pingArgs
 },
-) ([]bus.MinionID, error) {
+) ([]subject.MinionID, error) {
 	result, err := e.ping(ctx, a.pingArgs)
 	if a.RemoveKeys && len(result.Down) > 0 {
-		keys := bus.KeyList{}
+		keys := subject.KeyList{}
 		for _, id := range result.Down {
-			keys.Add(bus.FolderAccepted, id, "")
+			keys.Add(subject.FolderAccepted, id, "")
 		}
-		_, err = bus.ChangeKeys.Call(ctx, e.Conn, bus.KeyChange{Action: bus.DeleteKey, Keys: keys})
+		_, err = subject.ChangeKeys.Call(ctx, e.Conn, subject.KeyChange{Action: subject.DeleteKey, Keys: keys})
 	}
 	return result.Down, err
 }
@@ -131,26 +133,26 @@ type presenceArgs struct {
 	ShowIP bool     `arg:"show_ip,alias=show_ipv4" doc:"Give the address that each connects from."`
 }
 
-func (a presenceArgs) excludes(id bus.MinionID) bool {
+func (a presenceArgs) excludes(id subject.MinionID) bool {
 	return a.Subset != nil && !slices.Contains(a.Subset, id)
 }
 
 func present(ctx context.Context, e *Env, a presenceArgs) (any, error) {
-	all, err := bus.PresentEverywhere.Call(ctx, e.Conn, bus.None{})
-	maps.DeleteFunc(all, func(id bus.MinionID, _ string) bool { return a.excludes(id) })
+	all, err := subject.PresentEverywhere.Call(ctx, e.Conn, rpc.None{})
+	maps.DeleteFunc(all, func(id subject.MinionID, _ string) bool { return a.excludes(id) })
 	if a.ShowIP {
 		return all, err
 	}
 	return slices.Sorted(maps.Keys(all)), err
 }
 
-func absent(ctx context.Context, e *Env, a presenceArgs) ([]bus.MinionID, error) {
-	all, err := bus.PresentEverywhere.Call(ctx, e.Conn, bus.None{})
+func absent(ctx context.Context, e *Env, a presenceArgs) ([]subject.MinionID, error) {
+	all, err := subject.PresentEverywhere.Call(ctx, e.Conn, rpc.None{})
 	if err != nil {
 		return nil, err
 	}
-	found, err := bus.Resolve.Call(ctx, e.Conn, bus.Selection{Target: targetOf("*", "glob")})
-	return slices.DeleteFunc(found.Matched, func(id bus.MinionID) bool { return all[id] != "" || a.excludes(id) }), err
+	found, err := subject.Resolve.Call(ctx, e.Conn, subject.Selection{Target: targetOf("*", "glob")})
+	return slices.DeleteFunc(found.Matched, func(id subject.MinionID) bool { return all[id] != "" || a.excludes(id) }), err
 }
 
 func versions(ctx context.Context, e *Env, _ function.None) (*value.Dict, error) {
@@ -162,7 +164,7 @@ func versions(ctx context.Context, e *Env, _ function.None) (*value.Dict, error)
 		}
 		return parts
 	}
-	outcomes, err := e.execute(ctx, bus.JobRequest{Target: targetOf("*", "glob"), Function: wire.Marshal("test.version")}, timeoutArgs{})
+	outcomes, err := e.execute(ctx, subject.JobRequest{Target: targetOf("*", "glob"), Function: wire.Marshal("test.version")}, timeoutArgs{})
 	result := value.NewDict()
 	for _, outcome := range outcomes {
 		var label string

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pillar"
@@ -35,7 +35,7 @@ func (a nestingArgs) within(ctx context.Context) context.Context {
 
 // grainsOf returns the stored grains of a minion, or nil.
 func (e *Env) grainsOf(ctx context.Context, id string) (*value.Dict, error) {
-	all, err := bus.DataOf.Call(ctx, e.Conn, bus.DataQuery{Target: targetOf(value.NewList(id), "list"), Grains: true})
+	all, err := subject.DataOf.Call(ctx, e.Conn, subject.DataQuery{Target: targetOf(value.NewList(id), "list"), Grains: true})
 	for _, data := range all {
 		if grains, ok := data.Grains.Value().(*value.Dict); ok && data.Minion == id {
 			return grains, nil
@@ -79,9 +79,9 @@ func showTop(ctx context.Context, e *Env, a struct {
 	if a.Minion != "" {
 		request.Grains, err = e.grainsOf(ctx, a.Minion)
 	} else {
-		var all []bus.MinionData
-		all, err = bus.DataOf.Call(ctx, e.Conn, bus.DataQuery{Target: targetOf("*", "glob"), Grains: true})
-		if i := slices.IndexFunc(all, func(data bus.MinionData) bool { return data.Grains.IsMap() }); i >= 0 {
+		var all []subject.MinionData
+		all, err = subject.DataOf.Call(ctx, e.Conn, subject.DataQuery{Target: targetOf("*", "glob"), Grains: true})
+		if i := slices.IndexFunc(all, func(data subject.MinionData) bool { return data.Grains.IsMap() }); i >= 0 {
 			request.ID, request.Grains = all[i].Minion, all[i].Grains.Value().(*value.Dict)
 		}
 	}
@@ -102,8 +102,8 @@ type pillarCacheArgs struct {
 	Saltenv   string `arg:"saltenv,keyword" doc:"Has no effect."`
 }
 
-func (a pillarCacheArgs) minions(ctx context.Context, e *Env) ([]bus.MinionData, error) {
-	return bus.DataOf.Call(ctx, e.Conn, bus.DataQuery{Target: targetOf(a.Minion, "glob")})
+func (a pillarCacheArgs) minions(ctx context.Context, e *Env) ([]subject.MinionData, error) {
+	return subject.DataOf.Call(ctx, e.Conn, subject.DataQuery{Target: targetOf(a.Minion, "glob")})
 }
 
 func clearPillarCache(ctx context.Context, e *Env, a pillarCacheArgs) (bool, error) {

@@ -18,7 +18,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/function"
@@ -29,11 +33,18 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+	Events  *cluster.Events
+	Budget  *cluster.Budget
+}
+
 // Env is what a runner works with.
 type Env struct {
 	Config *config.Master
-	Conn   *bus.Conn
-	Node   *bus.Node
+	Conn   *rpc.Conn
+	Deps
 	Files  *fileserver.Server
 	Pillar *pillar.Compiler
 	// Functions returns the execution functions as they run on the master, over a pillar that may be nil.
@@ -43,8 +54,8 @@ type Env struct {
 	// Out takes what a runner prints as it goes.
 	Out io.Writer
 
-	caller bus.Caller
-	jid    bus.JID
+	caller subject.Caller
+	jid    subject.JID
 	notes  *[]string
 	secret bool // a runner sets it to keep its result out of the store
 }
@@ -63,16 +74,6 @@ func Table() *function.Table[*Env] {
 	return function.NewTable(jobRunners(), manageRunners(), cacheRunners(), fileRunners(), eventRunners(), saltRunners())
 }
 
-// HelpOf returns the help of each function of a table, by name.
-func HelpOf[E any](table *function.Table[E]) map[string]string {
-	all := map[string]string{}
-	for _, name := range table.Names() {
-		f, _ := table.Lookup(name)
-		all[name] = f.Help()
-	}
-	return all
-}
-
 // atOnce bounds the runners that work here at each depth. Those that other parts serve have bounds of their own.
 const atOnce = 1024
 
@@ -87,7 +88,7 @@ type Service struct {
 	log     hclog.Logger
 
 	underWay *semaphore.Weighted
-	slots    bus.RunnerSlots
+	slots    jobclient.RunnerSlots
 
 	async     sync.WaitGroup
 	life      context.Context
@@ -97,11 +98,11 @@ type Service struct {
 // New subscribes.
 func New(env Env, log hclog.Logger) (*Service, error) {
 	env.Out = io.Discard
-	s := &Service{env: env, runners: Table(), wheel: wheel.Table(), log: log, underWay: semaphore.NewWeighted(bus.MaxRunners), slots: bus.NewRunnerSlots(atOnce)}
+	s := &Service{env: env, runners: Table(), wheel: wheel.Table(), log: log, underWay: semaphore.NewWeighted(jobclient.MaxRunners), slots: jobclient.NewRunnerSlots(atOnce)}
 	s.life, s.stopAsync = context.WithCancel(context.Background())
 	return s, errors.Join(
-		bus.RunRunner.Serve(env.Conn, bus.MaxRunners+atOnce, s.run), // with room to refuse
-		bus.ServeCommands(env.Conn, 256, map[bus.Command]bus.CommandHandler{bus.CmdPeerRunner: s.runForPeer}),
+		subject.RunRunner.Serve(env.Conn, jobclient.MaxRunners+atOnce, s.run), // with room to refuse
+		subject.ServeCommands(env.Conn, 256, map[subject.Command]subject.CommandHandler{subject.CmdPeerRunner: s.runForPeer}),
 	)
 }
 
@@ -113,30 +114,30 @@ func (s *Service) Run(ctx context.Context) error {
 	return nil
 }
 
-func (s *Service) run(ctx context.Context, call bus.RunnerCall) (bus.RunnerResult, error) {
+func (s *Service) run(ctx context.Context, call subject.RunnerCall) (subject.RunnerResult, error) {
 	if call.Args.IsNil() {
 		call.Args = wire.Marshal(value.NewList())
 	}
 	if !call.Caller.Trusted() {
-		permission, err := bus.Authorize.Call(ctx, s.env.Conn, bus.AccessRequest{
+		permission, err := subject.Authorize.Call(ctx, s.env.Conn, subject.AccessRequest{
 			Caller: call.Caller, Runner: true, Wheel: call.Wheel, Functions: []string{call.Function}, Args: []wire.Raw{call.Args},
 		})
 		if err != nil {
-			return bus.RunnerResult{}, err
+			return subject.RunnerResult{}, err
 		}
 		if permission.Refusal != "" {
-			return bus.RunnerResult{}, fmt.Errorf("%w: %s", errRefused, permission.Refusal)
+			return subject.RunnerResult{}, subject.Refused(permission.Refusal)
 		}
 	}
 	unrecorded := call.Unrecorded || strings.HasPrefix(call.Function, "auth.") // those take a password or a token
 	if call.JID == "" && !unrecorded {
 		var err error
-		if call.JID, err = bus.NewJID.Call(ctx, s.env.Conn, bus.None{}); err != nil {
-			return bus.RunnerResult{}, err
+		if call.JID, err = subject.NewJID.Call(ctx, s.env.Conn, rpc.None{}); err != nil {
+			return subject.RunnerResult{}, err
 		}
 	}
 	if !s.underWay.TryAcquire(1) {
-		return bus.RunnerResult{}, fmt.Errorf("%.200s was not run, since %d runners are under way on this master: wait for some to end", call.Function, bus.MaxRunners)
+		return subject.RunnerResult{}, fmt.Errorf("%.200s was not run, since %d runners are under way on this master: wait for some to end", call.Function, jobclient.MaxRunners)
 	}
 	if unrecorded || !call.Async {
 		defer s.underWay.Release(1)
@@ -147,29 +148,27 @@ func (s *Service) run(ctx context.Context, call bus.RunnerCall) (bus.RunnerResul
 	}
 	s.async.Go(func() {
 		defer s.underWay.Release(1)
-		ctx, cancel := context.WithTimeout(s.life, bus.RunnerTimeout)
+		ctx, cancel := context.WithTimeout(s.life, jobclient.RunnerTimeout)
 		defer cancel()
 		s.recorded(ctx, call)
 	})
-	return bus.RunnerResult{JID: call.JID}, nil
+	return subject.RunnerResult{JID: call.JID}, nil
 }
 
-var errRefused = errors.New("Authorization error occurred")
-
 // recorded runs a call as a job. A store that fails does not stop it, since runners are how an operator looks into that.
-func (s *Service) recorded(ctx context.Context, call bus.RunnerCall) bus.RunnerResult {
-	node, kind, tag := s.env.Node, "runner.", "salt/run/"+call.JID
+func (s *Service) recorded(ctx context.Context, call subject.RunnerCall) subject.RunnerResult {
+	kind, tag := "runner.", "salt/run/"+call.JID
 	if call.Wheel {
 		kind, tag = "wheel.", "salt/wheel/"+call.JID
 	}
 	data := value.NewDict("fun", kind+call.Function, "jid", call.JID, "user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"), "fun_args", call.Args)
 	caller := call.Caller
 	caller.User, caller.Minion = data.Text("user"), ""
-	job := bus.Job{
+	job := subject.Job{
 		JID: call.JID, Caller: caller, Function: wire.Marshal(kind + call.Function), Args: call.Args,
-		Target: bus.Target{Expression: wire.Marshal(s.env.Config.ID), Type: "list"}, ByID: true, Origin: node.Boot,
+		Target: subject.Target{Expression: wire.Marshal(s.env.Config.ID), Type: "list"}, ByID: true, Origin: s.env.Members.Boot,
 	}
-	node.Events.Offer(append([]bus.Record{bus.NewRecord(bus.JobSubject(call.JID), job)}, node.Records(bus.NewEvent(tag+"/new", data))...)...)
+	s.env.Events.Log.Offer(append([]store.Record{store.NewRecord(subject.JobSubject(call.JID), job)}, s.env.Events.Records(subject.NewEvent(tag+"/new", data))...)...)
 	result := s.call(ctx, call)
 	result.JID = call.JID
 	data.Update(value.NewDict("return", result.Value, "success", result.Retcode == 0))
@@ -183,27 +182,27 @@ func (s *Service) recorded(ctx context.Context, call bus.RunnerCall) bus.RunnerR
 	}
 	store, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	if err := node.Returns.Append(store, node.Records(bus.NewEvent(tag+"/ret", data))...); err != nil {
+	if err := s.env.Events.Returns.Append(store, s.env.Events.Records(subject.NewEvent(tag+"/ret", data))...); err != nil {
 		result.Notes = append(result.Notes, "the result was not stored: "+err.Error())
 	}
 	return result
 }
 
 // call finds who does a call's work.
-func (s *Service) call(ctx context.Context, call bus.RunnerCall) bus.RunnerResult {
+func (s *Service) call(ctx context.Context, call subject.RunnerCall) subject.RunnerResult {
 	module, _, _ := strings.Cut(call.Function, ".")
 	executable, python := findExecutable(s.env.Config.RunnerDirs, module)
 	if _, own := s.runners.Lookup(call.Function); own || call.Wheel || executable != "" {
-		return s.slots.Run(ctx, call, func(ctx context.Context) bus.RunnerResult { return s.work(ctx, call, executable) })
+		return s.slots.Run(ctx, call, func(ctx context.Context) subject.RunnerResult { return s.work(ctx, call, executable) })
 	}
-	served, err := bus.Runner(call.Function).Call(ctx, s.env.Conn, call)
+	served, err := subject.Runner(call.Function).Call(ctx, s.env.Conn, call)
 	switch {
 	case err == nil:
 		return served
-	case !errors.Is(err, bus.ErrNoService):
-		return bus.RunnerFailure(err)
+	case !errors.Is(err, rpc.ErrNoService):
+		return jobclient.RunnerFailure(err)
 	}
-	failed := bus.RunnerFailure(&function.UnavailableError{Name: call.Function})
+	failed := jobclient.RunnerFailure(&function.UnavailableError{Name: call.Function})
 	if python != "" {
 		failed.Notes = []string{python + " is no program, and Natron runs no Python modules: give it a #! line, chmod +x it, and see docs/orchestration.md"}
 	} else if near := config.Nearest(call.Function, append(s.runners.Names(), slices.Collect(maps.Keys(s.env.Served))...)); near != "" {
@@ -213,7 +212,7 @@ func (s *Service) call(ctx context.Context, call bus.RunnerCall) bus.RunnerResul
 }
 
 // work runs a wheel function, an executable, or a runner of this package.
-func (s *Service) work(ctx context.Context, call bus.RunnerCall, executable string) bus.RunnerResult {
+func (s *Service) work(ctx context.Context, call subject.RunnerCall, executable string) subject.RunnerResult {
 	items, _ := value.Items(call.Args.Value())
 	var notes []string
 	env := s.env
@@ -235,22 +234,22 @@ func (s *Service) work(ctx context.Context, call bus.RunnerCall, executable stri
 		s.log.Error("a runner panicked", "function", call.Function, "panic", fault.Cause, "stack", fault.Stack)
 	}
 	if err != nil {
-		return bus.RunnerFailure(err)
+		return jobclient.RunnerFailure(err)
 	}
-	return bus.RunnerResult{
+	return subject.RunnerResult{
 		Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter, Notes: notes,
 		Secret: env.secret || call.Wheel && wheel.Secret(call.Function),
 	}
 }
 
-func (s *Service) runForPeer(ctx context.Context, id bus.MinionID, load wire.Fields) (any, error) {
+func (s *Service) runForPeer(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
 	items, _ := value.Items(load.Get("arg").Value())
 	var noParse []string
 	_ = function.Convert(load.Get("no_parse").Value(), &noParse) // without it, all is parsed
-	call := bus.RunnerCall{Caller: bus.Caller{Minion: id}, Function: load.Text("fun"), Args: wire.Marshal(function.ParseInput(items, noParse...).Wire())}
-	call.Unrecorded = !s.env.Node.Afford(id, 3*len(call.Args)+1024)
+	call := subject.RunnerCall{Caller: subject.Caller{Minion: id}, Function: load.Text("fun"), Args: wire.Marshal(function.ParseInput(items, noParse...).Wire())}
+	call.Unrecorded = !s.env.Budget.Afford(id, 3*len(call.Args)+1024)
 	result, err := s.run(ctx, call)
-	if errors.Is(err, errRefused) {
+	if rpc.CodeOf(err) == rpc.Forbidden {
 		return value.NewDict(), nil
 	}
 	return result.Value, err

@@ -6,7 +6,8 @@ import (
 	"maps"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pillar"
 	"github.com/natron-salt/natron/internal/masterd/wheel"
@@ -23,7 +24,7 @@ func saltRunners() []runner {
 		function.Define("config.get", "Return an option of the master.", configGet),
 		function.Define("doc.runner", "Return the help of every runner.", runnerHelp),
 		function.Define("doc.wheel", "Return the help of every wheel function.", func(context.Context, *Env, function.None) (map[string]string, error) {
-			return HelpOf(wheel.Table()), nil
+			return wheel.Table().Help(), nil
 		}),
 		function.Define("test.arg", "Return the arguments.", func(_ context.Context, _ *Env, a anyArgs) (*value.Dict, error) {
 			return value.NewDict("args", value.Tuple(a.Args), "kwargs", a.Keywords.Clone()), nil
@@ -33,7 +34,7 @@ func saltRunners() []runner {
 }
 
 func runnerHelp(_ context.Context, e *Env, _ function.None) (map[string]string, error) {
-	all := HelpOf(Table())
+	all := Table().Help()
 	maps.Copy(all, e.Served)
 	return all, nil
 }
@@ -52,9 +53,9 @@ func saltCmd(ctx context.Context, e *Env, a struct {
 ) (any, error) {
 	ctx = a.within(ctx)
 	if (a.Function == "saltutil.wheel" || a.Function == "saltutil.runner") && len(a.Args) > 0 {
-		result, err := bus.RunRunner.Call(ctx, e.Conn, bus.RunnerCall{
+		result, err := subject.RunRunner.Call(ctx, e.Conn, subject.RunnerCall{
 			Caller: e.caller.Delegate(), Function: value.Str(a.Args[0]), Wheel: a.Function == "saltutil.wheel",
-			Args: wire.Marshal(function.Args{Positional: a.Args[1:], Keywords: a.Keywords}.Wire()), Depth: bus.RunnerDepth(ctx),
+			Args: wire.Marshal(function.Args{Positional: a.Args[1:], Keywords: a.Keywords}.Wire()), Depth: jobclient.RunnerDepth(ctx),
 		})
 		if err == nil && result.Failed {
 			err = errors.New(string(result.Value.Bytes()))
@@ -89,7 +90,7 @@ func httpQuery(ctx context.Context, e *Env, a struct {
 }
 
 // returnsOf runs a job, and gives False for a minion that does not return, as Salt's client does.
-func (e *Env) returnsOf(ctx context.Context, request bus.JobRequest, timeout timeoutArgs) (*value.Dict, error) {
+func (e *Env) returnsOf(ctx context.Context, request subject.JobRequest, timeout timeoutArgs) (*value.Dict, error) {
 	outcomes, err := e.execute(ctx, request, timeout)
 	returns := value.NewDict()
 	for _, outcome := range outcomes {
@@ -110,7 +111,7 @@ func saltExecute(ctx context.Context, e *Env, a struct {
 	Keywords *value.Dict `arg:"kwarg,keyword" doc:"Its keyword arguments."`
 },
 ) (*value.Dict, error) {
-	return e.returnsOf(ctx, bus.JobRequest{
+	return e.returnsOf(ctx, subject.JobRequest{
 		Target: targetOf(a.Target, a.Type), Function: wire.Marshal(a.Function), Returner: a.Returner,
 		Args: wire.Marshal(function.Args{Positional: a.Args, Keywords: a.Keywords}.Wire()),
 	}, timeoutArgs{Timeout: a.Timeout})

@@ -12,7 +12,9 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
@@ -30,26 +32,26 @@ const (
 type branch struct {
 	*Service
 	site   string
-	conn   *bus.Conn
+	conn   *rpc.Conn
 	budget *rate.Limiter
 
 	mu   sync.Mutex
-	link bus.LinkID
+	link rpc.LinkID
 	next map[bool]uint64 // the number of the next batch, for each log
 }
 
 var errStandby = errors.New("another link speaks for this site now")
 
 func (s *Service) openBranch(site string) (*branch, error) {
-	conn, err := s.node.Connect("link " + site)
+	conn, err := s.Connect("link " + site)
 	if err != nil {
 		return nil, err
 	}
-	burst := max(s.cfg.Bus.MaxSize<<20/storeShare, 4*bus.MaxRecord)
+	burst := max(s.cfg.Bus.MaxSize<<20/storeShare, 4*store.MaxRecord)
 	b := &branch{Service: s, site: site, conn: conn, budget: rate.NewLimiter(rate.Limit(float64(burst)/time.Hour.Seconds()), burst)}
 	err = errors.Join(
-		bus.BeginFeed.Serve(conn, site, b.begin), bus.SendFeed.Serve(conn, site, b.take), bus.SendInventory.Serve(conn, site, b.takeInventory),
-		bus.CheckInventory.Serve(conn, site, b.checkInventory), bus.AskHeld.Serve(conn, site, b.held), s.node.HearLinks(conn, site),
+		subject.BeginFeed.Serve(conn, site, b.begin), subject.SendFeed.Serve(conn, site, b.take), subject.SendInventory.Serve(conn, site, b.takeInventory),
+		subject.CheckInventory.Serve(conn, site, b.checkInventory), subject.AskHeld.Serve(conn, site, b.held), rpc.HearLinks(conn, site, func(beat rpc.LinkBeat) { s.Sites.Hear(site, beat) }),
 	)
 	if err != nil {
 		conn.Close()
@@ -57,49 +59,49 @@ func (s *Service) openBranch(site string) (*branch, error) {
 	return b, err
 }
 
-func (b *branch) active(id bus.LinkID) bool {
-	link, up := b.node.Sites.Link(b.site)
+func (b *branch) active(id rpc.LinkID) bool {
+	link, up := b.Sites.Link(b.site)
 	return up && link.Link == id
 }
 
-func (b *branch) begin(_ context.Context, link bus.LinkID) (bus.FeedStart, error) {
+func (b *branch) begin(_ context.Context, link rpc.LinkID) (subject.FeedStart, error) {
 	if !b.active(link) {
-		return bus.FeedStart{Standby: true}, nil
+		return subject.FeedStart{Standby: true}, nil
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.link, b.next = link, map[bool]uint64{false: 1, true: 1}
-	return bus.FeedStart{Marks: b.node.MarksOf(b.site), SiteInventory: b.node.Sites.Sent(b.site)}, nil
+	return subject.FeedStart{Marks: b.MarksOf(b.site), SiteInventory: b.Sites.Sent(b.site)}, nil
 }
 
-func (b *branch) held(context.Context, bus.None) (map[bus.BootID]bus.Tick, error) {
-	return b.node.HeldOf(b.site), nil
+func (b *branch) held(context.Context, rpc.None) (map[rpc.BootID]store.Tick, error) {
+	return b.HeldOf(b.site), nil
 }
 
-func (b *branch) checkInventory(_ context.Context, sum string) (bus.InventoryCheck, error) {
-	if held := b.node.Sites.Sent(b.site); bus.InventorySum(held) != sum {
-		return bus.InventoryCheck{Differs: true, SiteInventory: held}, nil
+func (b *branch) checkInventory(_ context.Context, sum string) (subject.InventoryCheck, error) {
+	if held := b.Sites.Sent(b.site); subject.InventorySum(held) != sum {
+		return subject.InventoryCheck{Differs: true, SiteInventory: held}, nil
 	}
-	return bus.InventoryCheck{}, nil
+	return subject.InventoryCheck{}, nil
 }
 
 // take stores a batch only straight after the one before, so that none is ever skipped.
-func (b *branch) take(ctx context.Context, batch bus.FeedBatch) (bus.None, error) {
+func (b *branch) take(ctx context.Context, batch subject.FeedBatch) (rpc.None, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if batch.Link != b.link || batch.Number != b.next[batch.Returns] || !b.active(batch.Link) {
-		return bus.None{}, errStandby
+		return rpc.None{}, errStandby
 	}
-	if err := b.node.TakeFeed(ctx, b.site, batch, b.ingress(b.site, b.charge)); err != nil {
+	if err := b.TakeFeed(ctx, b.site, batch, b.ingress(b.site, b.charge)); err != nil {
 		b.warnings.Warn(b.log, "feed "+b.site, "a site's records are held up, and wait there", "site", b.site, "error", err)
-		return bus.None{}, err
+		return rpc.None{}, err
 	}
 	b.next[batch.Returns]++
 	if missed := batch.Feed.Missed; missed > 0 && b.warnings.Warn(b.log, "missed "+b.site,
 		"records left a site's store before they could come up: raise keep_jobs_seconds or bus.max_size there", "site", b.site, "records", missed, "dropped", loglimit.DroppedUnread) {
-		b.node.Note(bus.NewEvent("natron/site/"+b.site+"/missed", value.NewDict("site", b.site, "records", int(missed))))
+		b.Events.Note(subject.NewEvent("natron/site/"+b.site+"/missed", value.NewDict("site", b.site, "records", int(missed))))
 	}
-	return bus.None{}, nil
+	return rpc.None{}, nil
 }
 
 func (b *branch) charge(ctx context.Context, size int) error {
@@ -109,14 +111,14 @@ func (b *branch) charge(ctx context.Context, size int) error {
 	return nil
 }
 
-func (b *branch) takeInventory(ctx context.Context, change bus.InventoryChange) (refusals map[string]string, err error) {
+func (b *branch) takeInventory(ctx context.Context, change subject.InventoryChange) (refusals map[string]string, err error) {
 	if !b.active(change.Link) {
 		return nil, errStandby
 	}
 	b.deciding.Lock()
 	defer b.deciding.Unlock()
-	inventories, refusals := b.node.Sites.Inventories, map[string]string{}
-	var records []bus.Record
+	inventories, refusals := b.Sites.Inventories, map[string]string{}
+	var records []store.Record
 	tooLarge := b.checkSize(change)
 	for key, row := range change.Rows {
 		if err := cmp.Or(tooLarge, b.checkRow(key, row)); err != nil {
@@ -135,15 +137,15 @@ func (b *branch) takeInventory(ctx context.Context, change bus.InventoryChange) 
 		}
 	}
 	if len(records) > 0 {
-		err = b.node.State.Append(ctx, records...)
+		err = b.State.Append(ctx, records...)
 	}
 	return refusals, err
 }
 
 // checkSize counts what the site would have after the change.
-func (b *branch) checkSize(change bus.InventoryChange) error {
-	rows := map[string]bus.SiteInventory{}
-	for key, row := range b.node.Sites.Inventories.All() {
+func (b *branch) checkSize(change subject.InventoryChange) error {
+	rows := map[string]subject.SiteInventory{}
+	for key, row := range b.Sites.Inventories.All() {
 		if row.Branch == b.site {
 			rows[key] = row
 		}
@@ -162,18 +164,18 @@ func (b *branch) checkSize(change bus.InventoryChange) error {
 	return nil
 }
 
-func (b *branch) checkRow(key string, row bus.SiteInventory) error {
+func (b *branch) checkRow(key string, row subject.SiteInventory) error {
 	site, number, holdsMinions := strings.Cut(key, "/")
-	own, _ := b.node.Sites.Identities.Get("")
-	head, exists := b.node.Sites.Get(site)
-	switch err := bus.CheckSiteName(site); {
+	own, _ := b.Sites.Identities.Get("")
+	head, exists := b.Sites.Get(site)
+	switch err := subject.CheckSiteName(site); {
 	case err != nil:
 		return err
 	case site != row.Site || key == b.site || len(number) > 2 || !holdsMinions && len(row.Minions) > 0 || len(row.Digest)+len(row.Cluster)+len(row.Parent) > 256:
 		return fmt.Errorf("the row %s is malformed", key[:min(len(key), 200)])
-	case row.Cluster == bus.Digest(own.Cluster):
+	case row.Cluster == subject.Digest(own.Cluster):
 		return fmt.Errorf("the hierarchy has a loop: the site %s is both above and below %s; correct syndic_master", site, b.site)
-	case site == b.node.Sites.Own() || exists && head.Branch != b.site:
+	case site == b.Sites.Own() || exists && head.Branch != b.site:
 		return fmt.Errorf("another site has the name %s: set bus.site to a name of its own", site)
 	}
 	for _, r := range row.Minions {

@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"maps"
 	"slices"
 	"sync"
-
-	"github.com/natron-salt/natron/internal/bus"
 )
 
 // A master above knows what it has of a site only by the site's name, and only on a link. So the site
@@ -23,54 +24,54 @@ type way struct {
 	Link    string `msgpack:"link"` // the site's name there; "" on Salt's protocol
 }
 
-func (w way) key() string { return bus.Digest(w.Above, fmt.Sprint(w.Returns), w.Cluster, w.Link) }
+func (w way) key() string { return subject.Digest(w.Above, fmt.Sprint(w.Returns), w.Cluster, w.Link) }
 
 // progress is how far a way has got, by the site's own runs. It is stored.
 type progress struct {
-	Way   way       `msgpack:"way"`
-	Marks bus.Marks `msgpack:"marks"`
+	Way   way         `msgpack:"way"`
+	Marks store.Marks `msgpack:"marks"`
 }
 
 // feeds gives the site's syndics what is to go up.
 type feeds struct {
-	node     *bus.Node
-	progress *bus.Table[progress]
-	listed   *bus.Table[[]string] // the masters above, by syndic
+	*Service
+	progress *store.Table[progress]
+	listed   *store.Table[[]string] // the masters above, by syndic
 	writing  sync.Mutex
 }
 
-func serveFeeds(node *bus.Node, conn *bus.Conn) error {
-	f := &feeds{node: node, progress: bus.OpenTable[progress](node, "above"), listed: bus.OpenTable[[]string](node, "listed")}
+func (s *Service) serveFeeds(conn *rpc.Conn) error {
+	f := &feeds{Service: s, progress: store.OpenTable[progress](s.State, "above"), listed: store.OpenTable[[]string](s.State, "listed")}
 	return errors.Join(
-		bus.ReadFeed.Serve(conn, 64, f.read), bus.KeepProgress.Serve(conn, 16, f.keep),
-		bus.NoteHeld.Serve(conn, 16, f.noteHeld), bus.ListAbove.Serve(conn, 16, f.list),
+		subject.ReadFeed.Serve(conn, 64, f.read), subject.KeepProgress.Serve(conn, 16, f.keep),
+		subject.NoteHeld.Serve(conn, 16, f.noteHeld), subject.ListAbove.Serve(conn, 16, f.list),
 	)
 }
 
-func (f *feeds) identity() bus.Identity {
-	identity, _ := f.node.Sites.Identities.Get("")
+func (f *feeds) identity() subject.Identity {
+	identity, _ := f.Sites.Identities.Get("")
 	return identity
 }
 
-func (f *feeds) read(ctx context.Context, query bus.FeedQuery) (bus.Feed, error) {
-	return f.node.Feed(ctx, query, f.floor)
+func (f *feeds) read(ctx context.Context, query subject.FeedQuery) (subject.Feed, error) {
+	return f.Feed(ctx, query, f.floor)
 }
 
-func (f *feeds) floor(query bus.FeedQuery) (bus.Floor, error) {
+func (f *feeds) floor(query subject.FeedQuery) (Floor, error) {
 	identity := f.identity()
 	if query.Site != "" && identity.Site != "" && query.Site != identity.Site {
-		return bus.Floor{}, fmt.Errorf("the site is now named %s, and they go up once it is linked under that name", identity.Site)
+		return Floor{}, fmt.Errorf("the site is now named %s, and they go up once it is linked under that name", identity.Site)
 	}
 	// A link goes by the marks above for its own name, so that it refills a master that has lost records.
 	gone := f.gone(func(w way) bool {
 		return w.Above == query.Above && w.Returns == query.Returns && (w.Link == "" || w.Link != query.Site)
 	})
-	return bus.Floor{Since: identity.Since, Gone: gone}, nil
+	return Floor{Since: identity.Since, Gone: gone}, nil
 }
 
 // gone returns how far any of some ways has got.
-func (f *feeds) gone(counts func(way) bool) map[bus.BootID]bus.Tick {
-	gone := map[bus.BootID]bus.Tick{}
+func (f *feeds) gone(counts func(way) bool) map[rpc.BootID]store.Tick {
+	gone := map[rpc.BootID]store.Tick{}
 	for _, p := range f.progress.All() {
 		if counts(p.Way) {
 			raise(gone, p.Marks.Newest)
@@ -79,27 +80,27 @@ func (f *feeds) gone(counts func(way) bool) map[bus.BootID]bus.Tick {
 	return gone
 }
 
-func raise(ticks, to map[bus.BootID]bus.Tick) {
+func raise(ticks, to map[rpc.BootID]store.Tick) {
 	for run, tick := range to {
 		ticks[run] = max(ticks[run], tick)
 	}
 }
 
 // advance stores marks unless they tell nothing new. No tick goes back.
-func (f *feeds) advance(ctx context.Context, w way, marks bus.Marks) error {
+func (f *feeds) advance(ctx context.Context, w way, marks store.Marks) error {
 	f.writing.Lock()
 	defer f.writing.Unlock()
 	old, _ := f.progress.Get(w.key())
-	next := bus.Marks{Newest: map[bus.BootID]bus.Tick{}, Cursors: marks.Cursors}
+	next := store.Marks{Newest: map[rpc.BootID]store.Tick{}, Cursors: marks.Cursors}
 	raise(next.Newest, old.Marks.Newest)
 	raise(next.Newest, marks.Newest)
-	if f.node.Forget(next); maps.Equal(next.Newest, old.Marks.Newest) && maps.Equal(next.Cursors, old.Marks.Cursors) {
+	if f.Forget(next); maps.Equal(next.Newest, old.Marks.Newest) && maps.Equal(next.Cursors, old.Marks.Cursors) {
 		return nil
 	}
 	return f.progress.Put(ctx, w.key(), progress{w, next})
 }
 
-func (f *feeds) keep(ctx context.Context, p bus.Progress) (_ bus.Marks, err error) {
+func (f *feeds) keep(ctx context.Context, p subject.Progress) (_ store.Marks, err error) {
 	w := way{Above: p.Above, Returns: p.Returns, Cluster: f.identity().Cluster}
 	if len(p.Marks.Cursors) > 0 {
 		err = f.advance(ctx, w, p.Marks)
@@ -108,20 +109,20 @@ func (f *feeds) keep(ctx context.Context, p bus.Progress) (_ bus.Marks, err erro
 	return kept.Marks, err
 }
 
-func (f *feeds) noteHeld(ctx context.Context, h bus.Holding) (_ bus.None, err error) {
+func (f *feeds) noteHeld(ctx context.Context, h subject.Holding) (_ rpc.None, err error) {
 	for _, returns := range []bool{false, true} {
 		w := way{Above: h.Above, Returns: returns, Cluster: f.identity().Cluster, Link: h.Site}
-		err = errors.Join(err, f.advance(ctx, w, bus.Marks{Newest: f.node.OwnRuns(h, returns)}))
+		err = errors.Join(err, f.advance(ctx, w, store.Marks{Newest: f.OwnRuns(h, returns)}))
 	}
-	return bus.None{}, err
+	return rpc.None{}, err
 }
 
 // list gives a start to each master that no syndic has listed. One that replaces others may be one of them under another address,
 // and one that is new altogether may have copied from any. So it counts as having what all of those have had.
-func (f *feeds) list(ctx context.Context, listing bus.Listing) (bus.None, error) {
+func (f *feeds) list(ctx context.Context, listing subject.Listing) (rpc.None, error) {
 	old, _ := f.listed.Get(listing.Syndic)
 	if slices.Equal(old, listing.Above) {
-		return bus.None{}, nil
+		return rpc.None{}, nil
 	}
 	var known []string
 	for _, above := range f.listed.All() {
@@ -138,16 +139,16 @@ func (f *feeds) list(ctx context.Context, listing bus.Listing) (bus.None, error)
 		}
 		for w := range ways {
 			w.Above = above
-			if err := f.advance(ctx, w, bus.Marks{Newest: f.goneToAll(sources, w)}); err != nil {
-				return bus.None{}, err
+			if err := f.advance(ctx, w, store.Marks{Newest: f.goneToAll(sources, w)}); err != nil {
+				return rpc.None{}, err
 			}
 		}
 	}
-	return bus.None{}, f.listed.Put(ctx, listing.Syndic, listing.Above)
+	return rpc.None{}, f.listed.Put(ctx, listing.Syndic, listing.Above)
 }
 
 // goneToAll returns how far the ways like one have got with the slowest of some masters.
-func (f *feeds) goneToAll(masters []string, like way) (least map[bus.BootID]bus.Tick) {
+func (f *feeds) goneToAll(masters []string, like way) (least map[rpc.BootID]store.Tick) {
 	for i, above := range masters {
 		gone := f.gone(func(w way) bool { return w.Above == above && w.Returns == like.Returns && w.Link == like.Link })
 		if i == 0 {
@@ -157,7 +158,7 @@ func (f *feeds) goneToAll(masters []string, like way) (least map[bus.BootID]bus.
 			least[run] = min(tick, gone[run])
 		}
 	}
-	maps.DeleteFunc(least, func(_ bus.BootID, tick bus.Tick) bool { return tick == 0 })
+	maps.DeleteFunc(least, func(_ rpc.BootID, tick store.Tick) bool { return tick == 0 })
 	return least
 }
 

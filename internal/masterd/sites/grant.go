@@ -9,7 +9,8 @@ import (
 	"github.com/nats-io/nkeys"
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
@@ -23,7 +24,7 @@ func (r refusal) Error() string { return string(r) }
 func refuse(format string, args ...any) error { return refusal(fmt.Sprintf(format, args...)) }
 
 // grant answers a Natron syndic.
-func (s *Service) grant(ctx context.Context, syndic bus.MinionID, load wire.Fields) (any, error) {
+func (s *Service) grant(ctx context.Context, syndic subject.MinionID, load wire.Fields) (any, error) {
 	var request wire.SiteRequest
 	var reply wire.SiteReply
 	err := msgpack.Unmarshal(load.Marshal(), &request)
@@ -40,19 +41,19 @@ func (s *Service) grant(ctx context.Context, syndic bus.MinionID, load wire.Fiel
 	return wire.Raw(body), err
 }
 
-func (s *Service) grantLink(ctx context.Context, syndic bus.MinionID, request wire.SiteRequest) (reply wire.SiteReply, err error) {
-	grant := bus.SiteGrant{Site: request.Site, Cluster: bus.Digest(request.Cluster), Pinned: bus.Digest(wire.CleanPEM(request.Pinned))}
-	if own, known := s.node.Sites.Identities.Get(""); known {
-		if _, below := request.Below[bus.Digest(own.Cluster)]; below || own.Cluster == request.Cluster {
-			return reply, refuse("the hierarchy has a loop: the site %s would be below itself, through the syndic %s; correct syndic_master", s.node.Sites.Own(), syndic)
+func (s *Service) grantLink(ctx context.Context, syndic subject.MinionID, request wire.SiteRequest) (reply wire.SiteReply, err error) {
+	grant := subject.SiteGrant{Site: request.Site, Cluster: subject.Digest(request.Cluster), Pinned: subject.Digest(wire.CleanPEM(request.Pinned))}
+	if own, known := s.Sites.Identities.Get(""); known {
+		if _, below := request.Below[subject.Digest(own.Cluster)]; below || own.Cluster == request.Cluster {
+			return reply, refuse("the hierarchy has a loop: the site %s would be below itself, through the syndic %s; correct syndic_master", s.Sites.Own(), syndic)
 		}
 	}
-	if s.node.Clustered() {
+	if s.Members.Clustered() {
 		grant.Key = request.Key
 		if reply.Host, reply.Port, _ = net.SplitHostPort(s.cfg.Bus.Listen); reply.Host == s.cfg.Interface || net.ParseIP(reply.Host).IsUnspecified() {
 			reply.Host = ""
 		}
-		if reply.Authority, err = s.node.LinkAuthority(); err != nil {
+		if reply.Authority, err = s.Gate.LinkAuthority(); err != nil {
 			return reply, err
 		}
 	}
@@ -64,53 +65,53 @@ func (s *Service) grantLink(ctx context.Context, syndic bus.MinionID, request wi
 }
 
 // enter checks and stores a grant, and returns its site. A stock syndic has no cluster.
-func (s *Service) enter(ctx context.Context, syndic bus.MinionID, grant bus.SiteGrant) (string, error) {
+func (s *Service) enter(ctx context.Context, syndic subject.MinionID, grant subject.SiteGrant) (string, error) {
 	if !s.cfg.OrderMasters {
 		return "", refuse("the master above takes no syndics: set order_masters: True there")
-	} else if !s.node.MayBeSyndic(syndic) {
+	} else if !s.Sites.MayBeSyndic(syndic) {
 		return "", refuse("%s is not in bus.sites of the master above", syndic)
 	}
 	s.deciding.Lock()
 	defer s.deciding.Unlock()
-	key, _ := s.node.Keys.Get(syndic)
-	old, had := s.node.Grants.Get(syndic)
-	grant.For = bus.Digest(key.PEM(s.node.Name))
+	key, _ := s.Keys.Get(syndic)
+	old, had := s.Sites.Grants.Get(syndic)
+	grant.For = subject.Digest(key.PEM(s.Members.Name))
 	var sibling string
-	for other, theirs := range s.node.Grants.All() {
-		if theirs.Cluster == grant.Cluster && grant.Cluster != "" && s.node.Granted(other, theirs) {
+	for other, theirs := range s.Sites.Grants.All() {
+		if theirs.Cluster == grant.Cluster && grant.Cluster != "" && s.Sites.Granted(other, theirs) {
 			sibling = theirs.Site
 		}
 	}
-	grant.Site = cmp.Or(grant.Site, sibling, old.Site, bus.SiteNamedAfter(syndic))
-	if err := bus.CheckSiteName(grant.Site); err != nil {
+	grant.Site = cmp.Or(grant.Site, sibling, old.Site, subject.SiteNamedAfter(syndic))
+	if err := subject.CheckSiteName(grant.Site); err != nil {
 		return "", refusal(err.Error())
 	}
-	head, exists := s.node.Sites.Get(grant.Site)
-	holds := old.Site == grant.Site && s.node.Granted(syndic, old)
-	taken := grant.Site == s.node.Sites.Own() || exists && head.Branch != grant.Site
-	for other, theirs := range s.node.Grants.All() {
-		taken = taken || !holds && theirs.Site == grant.Site && s.node.Granted(other, theirs) && (theirs.Cluster != grant.Cluster || grant.Cluster == "")
+	head, exists := s.Sites.Get(grant.Site)
+	holds := old.Site == grant.Site && s.Sites.Granted(syndic, old)
+	taken := grant.Site == s.Sites.Own() || exists && head.Branch != grant.Site
+	for other, theirs := range s.Sites.Grants.All() {
+		taken = taken || !holds && theirs.Site == grant.Site && s.Sites.Granted(other, theirs) && (theirs.Cluster != grant.Cluster || grant.Cluster == "")
 	}
 	if taken {
 		return "", refuse("another site has the name %s: set bus.site to a name of its own", grant.Site)
 	}
-	var records []bus.Record
+	var records []store.Record
 	if grant != old {
-		records = append(records, s.node.Grants.Record(syndic, grant))
+		records = append(records, s.Sites.Grants.Record(syndic, grant))
 	}
 	if stock := grant.Key == ""; !exists || grant != old && (head.Cluster != grant.Cluster || head.Stock != stock) {
-		records = append(records, s.node.Sites.Inventories.Record(grant.Site, bus.SiteInventory{Site: grant.Site, Branch: grant.Site, Cluster: grant.Cluster, Stock: stock}))
+		records = append(records, s.Sites.Inventories.Record(grant.Site, subject.SiteInventory{Site: grant.Site, Branch: grant.Site, Cluster: grant.Cluster, Stock: stock}))
 	}
 	if len(records) == 0 {
 		return grant.Site, nil
 	}
-	if err := s.node.State.Append(ctx, records...); err != nil {
+	if err := s.State.Append(ctx, records...); err != nil {
 		return "", err
 	}
 	if !had || old.Site != grant.Site {
 		s.log.Warn("a new syndic speaks for a site; bus.sites can limit who may", "syndic", syndic, "site", grant.Site)
-		s.node.Note(bus.NewEvent("natron/site/"+grant.Site+"/new", value.NewDict("site", grant.Site, "syndic", syndic)))
+		s.Events.Note(subject.NewEvent("natron/site/"+grant.Site+"/new", value.NewDict("site", grant.Site, "syndic", syndic)))
 	}
-	s.node.State.AwaitCopy(ctx)
+	s.State.AwaitCopy(ctx)
 	return grant.Site, s.openBranches()
 }

@@ -10,7 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
 )
 
@@ -19,12 +20,12 @@ import (
 const nameFile = "site"
 
 // identify answers bus.Identify.
-func (s *Service) identify(ctx context.Context, naming bus.Naming) (bus.Identity, error) {
+func (s *Service) identify(ctx context.Context, naming subject.Naming) (subject.Identity, error) {
 	s.deciding.Lock()
 	defer s.deciding.Unlock()
-	identity, known := s.node.Sites.Identities.Get("")
+	identity, known := s.Sites.Identities.Get("")
 	if !known {
-		identity = bus.Identity{Cluster: rand.Text()}
+		identity = subject.Identity{Cluster: rand.Text()}
 	}
 	stored := identity
 	if identity.Site == "" {
@@ -33,24 +34,24 @@ func (s *Service) identify(ctx context.Context, naming bus.Naming) (bus.Identity
 	// While the syndic was asking, this master may have heard the true identity from another. The answer is then not for this site.
 	current := naming.Asked.Cluster == identity.Cluster && naming.Asked.Site == cmp.Or(s.cfg.Bus.Site, identity.Site)
 	if naming.Granted != "" && current && (identity.Since == 0 || naming.Granted != identity.Site) {
-		identity.Site, identity.Named = naming.Granted, s.node.Clock.Now()
+		identity.Site, identity.Named = naming.Granted, s.Clock.Now()
 		identity.Since = cmp.Or(identity.Since, identity.Named)
 	}
 	if !known || identity.Site != stored.Site || identity.Since != stored.Since {
-		if err := s.node.Sites.Identities.Put(ctx, "", identity); err != nil {
+		if err := s.Sites.Identities.Put(ctx, "", identity); err != nil {
 			return identity, fmt.Errorf("storing the site's name: %w", err)
 		}
-		s.node.State.AwaitCopy(ctx)
+		s.State.AwaitCopy(ctx)
 	}
 	if s.keepName(identity.Site); s.cfg.Bus.Site != "" {
 		identity.Site = s.cfg.Bus.Site
 	}
-	identity.Below, identity.Split = map[string]string{}, s.node.Returns != s.node.Events
-	for _, head := range s.node.Sites.All() {
+	identity.Below, identity.Split = map[string]string{}, s.Events.Returns != s.Events.Log
+	for _, head := range s.Sites.All() {
 		identity.Below[head.Cluster] = head.Site
 	}
-	masters := append(s.node.Peers(), bus.Peer{Member: s.node.Self()})
-	slices.SortStableFunc(masters, func(a, b bus.Peer) int { return strings.Compare(a.Name, b.Name) })
+	masters := append(s.Members.Peers(), cluster.Peer{Member: s.Members.Self()})
+	slices.SortStableFunc(masters, func(a, b cluster.Peer) int { return strings.Compare(a.Name, b.Name) })
 	for _, m := range masters {
 		identity.Masters = append(identity.Masters, m.Boot)
 	}
@@ -59,7 +60,7 @@ func (s *Service) identify(ctx context.Context, naming bus.Naming) (bus.Identity
 
 func (s *Service) keptName() string {
 	text, _ := os.ReadFile(filepath.Join(s.cfg.StoreDir(), nameFile)) // there is none before the first link
-	if name, _, _ := strings.Cut(string(text), "\n"); bus.CheckSiteName(name) == nil {
+	if name, _, _ := strings.Cut(string(text), "\n"); subject.CheckSiteName(name) == nil {
 		return name
 	}
 	return ""

@@ -16,18 +16,34 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+	Sites   *cluster.Sites
+	Events  *cluster.Events
+	Budget  *cluster.Budget
+	State   *store.State
+	Clock   *store.Clock
+	Gate    cluster.Gate
+	Connect func(name string) (*rpc.Conn, error)
+	Keys    cluster.Keys
+}
+
 // Service is the sites service.
 type Service struct {
-	cfg      *config.Master
-	node     *bus.Node
-	conn     *bus.Conn
+	cfg *config.Master
+	Deps
+	conn     *rpc.Conn
 	ring     *keyring.Ring
 	log      hclog.Logger
 	warnings loglimit.Log
@@ -40,33 +56,33 @@ type Service struct {
 }
 
 // New subscribes, also for the sites that were granted before.
-func New(ctx context.Context, cfg *config.Master, node *bus.Node, conn *bus.Conn, ring *keyring.Ring, log hclog.Logger) (*Service, error) {
-	if err := bus.CheckSiteName(cfg.Bus.Site); err != nil && cfg.Bus.Site != "" {
+func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, ring *keyring.Ring, log hclog.Logger) (*Service, error) {
+	if err := subject.CheckSiteName(cfg.Bus.Site); err != nil && cfg.Bus.Site != "" {
 		return nil, cfg.Errorf("bus:site", "is wrong: %v", err)
 	}
 	s := &Service{
-		cfg: cfg, node: node, conn: conn, ring: ring, log: log,
+		cfg: cfg, Deps: deps, conn: conn, ring: ring, log: log,
 		changed: make(chan struct{}, 1), branches: map[string]*branch{},
 	}
-	wake := func(id bus.MinionID) {
-		if _, syndic := node.Grants.Get(id); syndic {
+	wake := func(id subject.MinionID) {
+		if _, syndic := deps.Sites.Grants.Get(id); syndic {
 			select {
 			case s.changed <- struct{}{}:
 			default:
 			}
 		}
 	}
-	node.Keys.Watch(wake)
-	node.Grants.Watch(wake)
+	deps.Keys.Watch(wake)
+	deps.Sites.Grants.Watch(wake)
 	var err error
 	if len(cfg.SyndicMaster) > 0 {
-		_, err = s.identify(ctx, bus.Naming{})
+		_, err = s.identify(ctx, subject.Naming{})
 	}
 	return s, errors.Join(err, s.openBranches(),
-		bus.Identify.Serve(conn, 16, s.identify),
-		serveFeeds(node, conn),
-		bus.NoteStock.Serve(conn, 64, s.noteStock),
-		bus.ServeCommands(conn, 64, map[bus.Command]bus.CommandHandler{bus.CmdSite: s.grant, bus.CmdSyndicEvent: s.stockEvents}),
+		subject.Identify.Serve(conn, 16, s.identify),
+		s.serveFeeds(conn),
+		subject.NoteStock.Serve(conn, 64, s.noteStock),
+		subject.ServeCommands(conn, 64, map[subject.Command]subject.CommandHandler{subject.CmdSite: s.grant, subject.CmdSyndicEvent: s.stockEvents}),
 	)
 }
 
@@ -97,40 +113,40 @@ func (s *Service) Run(ctx context.Context) error {
 
 // review cuts the links that have lost their grant, forgets their sites, and records which links are down.
 func (s *Service) review(ctx context.Context) error {
-	granted, stale := map[string]bool{}, []bus.Record(nil)
+	granted, stale := map[string]bool{}, []store.Record(nil)
 	s.deciding.Lock()
 	defer s.deciding.Unlock()
-	for syndic, grant := range s.node.Grants.All() {
-		if s.node.Granted(syndic, grant) {
+	for syndic, grant := range s.Sites.Grants.All() {
+		if s.Sites.Granted(syndic, grant) {
 			granted[grant.Site] = true
-		} else if !s.node.Accepted(syndic) || len(s.node.Peers()) == 0 { // another master may have other options
-			stale = append(stale, s.node.Grants.Deletion(syndic))
+		} else if !s.Keys.Accepted(syndic) || len(s.Members.Peers()) == 0 { // another master may have other options
+			stale = append(stale, s.Sites.Grants.Deletion(syndic))
 		}
 	}
-	if len(granted)+len(stale) == 0 && !s.node.Sites.Any() && len(s.branches) == 0 {
+	if len(granted)+len(stale) == 0 && !s.Sites.Any() && len(s.branches) == 0 {
 		return nil
 	}
-	s.node.CutLinks()
+	s.Gate.CutLinks()
 	err := s.openBranches()
-	peers := s.node.Peers()
-	if len(peers) > 0 && peers[0].Name < s.node.Name { // that one keeps the record, and tells of outages
+	peers := s.Members.Peers()
+	if len(peers) > 0 && peers[0].Name < s.Members.Name { // that one keeps the record, and tells of outages
 		for site := range granted {
-			s.node.Sites.TakeLapse(site)
+			s.Sites.TakeLapse(site)
 		}
 		return err
 	}
 	// What a master that has just started or is behind has not heard yet is not gone.
-	if s.node.Clustered() && time.Since(s.node.Started) < bus.LinkSilence || slices.ContainsFunc(peers, func(p bus.Peer) bool { return p.Behind > 0 }) {
+	if s.Members.Clustered() && time.Since(s.Members.Started) < cluster.LinkSilence || slices.ContainsFunc(peers, func(p cluster.Peer) bool { return p.Behind > 0 }) {
 		return err
 	}
-	inventories := s.node.Sites.Inventories
+	inventories := s.Sites.Inventories
 	for key, row := range inventories.All() {
-		head, named := s.node.Sites.Get(row.Site)
-		switch since := s.node.Sites.DownSince(row); {
+		head, named := s.Sites.Get(row.Site)
+		switch since := s.Sites.DownSince(row); {
 		case !granted[row.Branch], named && head.Branch != row.Branch: // or planted before the name had an owner
 			stale = append(stale, inventories.Deletion(key))
 		case key == row.Branch:
-			lapsed := s.node.Sites.TakeLapse(key) // after DownSince, or an outage that ends in between is told twice
+			lapsed := s.Sites.TakeLapse(key) // after DownSince, or an outage that ends in between is told twice
 			if since.IsZero() != row.Down.IsZero() {
 				s.tell(key, map[bool]string{true: "up", false: "down"}[since.IsZero()])
 				row.Down = since
@@ -144,19 +160,19 @@ func (s *Service) review(ctx context.Context) error {
 	if len(stale) == 0 {
 		return err
 	}
-	return errors.Join(err, s.node.State.Append(ctx, stale...))
+	return errors.Join(err, s.State.Append(ctx, stale...))
 }
 
 func (s *Service) tell(site, state string) {
 	s.log.Warn("the link of a site is "+state, "site", site)
-	s.node.Note(bus.NewEvent("natron/site/"+site+"/"+state, value.NewDict("site", site)))
+	s.Events.Note(subject.NewEvent("natron/site/"+site+"/"+state, value.NewDict("site", site)))
 }
 
 // openBranches listens for each site that has a link's credentials, and for no other.
 func (s *Service) openBranches() (err error) {
 	wanted := map[string]bool{}
-	for syndic, grant := range s.node.Grants.All() {
-		wanted[grant.Site] = wanted[grant.Site] || grant.Key != "" && s.node.Granted(syndic, grant)
+	for syndic, grant := range s.Sites.Grants.All() {
+		wanted[grant.Site] = wanted[grant.Site] || grant.Key != "" && s.Sites.Granted(syndic, grant)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

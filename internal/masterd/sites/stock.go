@@ -6,7 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
@@ -20,10 +21,10 @@ const (
 )
 
 // noteStock answers with "" for a syndic that is refused.
-func (s *Service) noteStock(ctx context.Context, report bus.StockReport) (site string, err error) {
-	grant, _ := s.node.Grants.Get(report.Syndic)
-	if site = grant.Site; grant.Key != "" || !s.node.Granted(report.Syndic, grant) {
-		site, err = s.enter(ctx, report.Syndic, bus.SiteGrant{Site: grant.Site})
+func (s *Service) noteStock(ctx context.Context, report subject.StockReport) (site string, err error) {
+	grant, _ := s.Sites.Grants.Get(report.Syndic)
+	if site = grant.Site; grant.Key != "" || !s.Sites.Granted(report.Syndic, grant) {
+		site, err = s.enter(ctx, report.Syndic, subject.SiteGrant{Site: grant.Site})
 	}
 	if why, refused := errors.AsType[refusal](err); refused {
 		s.warnings.Warn(s.log, "grant "+report.Syndic, "refused a syndic", "syndic", report.Syndic, "reason", why, "refused", loglimit.RefusedSite)
@@ -31,27 +32,27 @@ func (s *Service) noteStock(ctx context.Context, report bus.StockReport) (site s
 	} else if err != nil {
 		return "", err
 	}
-	unknown := func(id bus.MinionID) bool { _, known := s.node.Sites.Minion(site, id); return !known }
+	unknown := func(id subject.MinionID) bool { _, known := s.Sites.Minion(site, id); return !known }
 	if !report.All && !slices.ContainsFunc(report.Minions, unknown) {
 		return site, nil
 	}
 	s.deciding.Lock()
 	defer s.deciding.Unlock()
-	var minions []bus.SiteMinion
+	var minions []subject.SiteMinion
 	if !report.All {
-		minions, report.Minions = s.node.Sites.Minions(site), slices.DeleteFunc(report.Minions, func(id bus.MinionID) bool { return !unknown(id) })
+		minions, report.Minions = s.Sites.Minions(site), slices.DeleteFunc(report.Minions, func(id subject.MinionID) bool { return !unknown(id) })
 	}
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(report.Minions))) {
 		if wire.ValidID(id) {
-			minions = append(minions, bus.SiteMinion{ID: id})
+			minions = append(minions, subject.SiteMinion{ID: id})
 		}
 	}
 	if len(minions) > maxMinions {
 		minions = minions[:maxMinions]
 		s.warnings.Warn(s.log, "roster "+site, "left out the minions past the limit for one site", "site", site, "limit", maxMinions, "refused", loglimit.RefusedSite)
 	}
-	inventories, rows := s.node.Sites.Inventories, bus.InventoryRows(site, minions)
-	var records []bus.Record
+	inventories, rows := s.Sites.Inventories, subject.InventoryRows(site, minions)
+	var records []store.Record
 	for key, old := range inventories.All() {
 		if row, stays := rows[key]; !stays && old.Branch == site && key != site {
 			records = append(records, inventories.Deletion(key))
@@ -64,14 +65,14 @@ func (s *Service) noteStock(ctx context.Context, report bus.StockReport) (site s
 		records = append(records, inventories.Record(key, row))
 	}
 	if len(records) > 0 {
-		err = s.node.State.Append(ctx, records...)
+		err = s.State.Append(ctx, records...)
 	}
 	return site, err
 }
 
 // stockEvents takes in the events that a syndic passes on by Salt's protocol.
-func (s *Service) stockEvents(ctx context.Context, syndic bus.MinionID, load wire.Fields) (any, error) {
-	site, err := s.noteStock(ctx, bus.StockReport{Syndic: syndic})
+func (s *Service) stockEvents(ctx context.Context, syndic subject.MinionID, load wire.Fields) (any, error) {
+	site, err := s.noteStock(ctx, subject.StockReport{Syndic: syndic})
 	items := load.Get("events").Items()
 	if len(items) > maxStockEvents {
 		s.warnings.Warn(s.log, "many "+syndic, "dropped the events past the limit for one request", "syndic", syndic, "limit", maxStockEvents, "dropped", loglimit.DroppedEvent)
@@ -80,7 +81,7 @@ func (s *Service) stockEvents(ctx context.Context, syndic bus.MinionID, load wir
 	if site == "" {
 		return false, err
 	}
-	var events []bus.Event
+	var events []subject.Event
 	ingress := s.ingress(site, nil)
 	for _, item := range items {
 		entry, _ := wire.Split(item)
@@ -93,13 +94,13 @@ func (s *Service) stockEvents(ctx context.Context, syndic bus.MinionID, load wir
 		if err = errors.Join(err, failed); err != nil {
 			return nil, err
 		}
-		if jid, _ := bus.ReturnTag(tag); quiet || jid != "" || !s.node.Afford(syndic, 2*len(data)) {
+		if jid, _ := subject.ReturnTag(tag); quiet || jid != "" || !s.Budget.Afford(syndic, 2*len(data)) {
 			continue
 		}
 		for i, tag := range []string{tag, "syndic/" + site + "/" + tag} {
 			if []bool{place.Bare, place.Prefixed}[i] {
-				e := bus.NewEvent(tag, data)
-				e.Site, e.Via, e.Sender = site, site, bus.SenderAt("", site)
+				e := subject.NewEvent(tag, data)
+				e.Site, e.Via, e.Sender = site, site, subject.SenderAt("", site)
 				events = append(events, e)
 			}
 		}
@@ -107,18 +108,18 @@ func (s *Service) stockEvents(ctx context.Context, syndic bus.MinionID, load wir
 	if len(events) == 0 {
 		return nil, nil
 	}
-	return nil, s.node.Fire(ctx, events...)
+	return nil, s.Events.Fire(ctx, events...)
 }
 
 // expect learns from the event of a new job whom it went to. It reports whether the event is of a quiet job.
-func (s *Service) expect(ctx context.Context, syndic bus.MinionID, site, tag string, data wire.Raw) (quiet bool, err error) {
+func (s *Service) expect(ctx context.Context, syndic subject.MinionID, site, tag string, data wire.Raw) (quiet bool, err error) {
 	fields, _ := wire.Split(data)
 	jid := fields.Text("jid")
 	if jid == "" {
 		jid = tag // older releases also fire the bare id
 	}
-	kind, _, _ := bus.ParseQuietJID(jid)
-	var ids []bus.MinionID
+	kind, _, _ := subject.ParseQuietJID(jid)
+	var ids []subject.MinionID
 	if !strings.HasSuffix(tag, "salt/job/"+jid+"/new") {
 		return kind != 0, nil
 	}
@@ -127,17 +128,17 @@ func (s *Service) expect(ctx context.Context, syndic bus.MinionID, site, tag str
 			ids = append(ids, id)
 		}
 	}
-	expected := make([]bus.MinionID, len(ids))
+	expected := make([]subject.MinionID, len(ids))
 	for i, id := range ids {
 		expected[i] = id + "@" + site
 	}
 	// A master with syndics of its own does not know the minions below those.
-	all := fields.Text("tgt") == "*" && fields.Text("tgt_type") == "glob" && len(s.node.Sites.Minions(site)) <= 2*len(ids)
-	if _, err = s.noteStock(ctx, bus.StockReport{Syndic: syndic, Minions: ids, All: all}); err != nil || kind != 0 {
+	all := fields.Text("tgt") == "*" && fields.Text("tgt_type") == "glob" && len(s.Sites.Minions(site)) <= 2*len(ids)
+	if _, err = s.noteStock(ctx, subject.StockReport{Syndic: syndic, Minions: ids, All: all}); err != nil || kind != 0 {
 		return kind != 0, err
 	}
 	for part := range slices.Chunk(expected, noticeSize) {
-		err = errors.Join(err, bus.Expectations.Publish(s.conn, bus.Expectation{JID: jid, Minions: part}))
+		err = errors.Join(err, subject.Expectations.Publish(s.conn, subject.Expectation{JID: jid, Minions: part}))
 	}
 	return false, err
 }

@@ -8,7 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -20,9 +21,9 @@ func Table() *function.Table[Env] {
 		function.Define("key.list_all", "List all keys by state, and the master's own under local.", listAll),
 		function.Define("key.list", "List the keys in one state.", list),
 		function.Define("key.glob_match", "List the keys that match.", globMatch).Alias("key.name_match"),
-		function.Define("key.accept", "Accept the pending keys that match.", changer(bus.AcceptKey)).Alias("key.accept_dict"),
-		function.Define("key.reject", "Reject the pending keys that match.", changer(bus.RejectKey)).Alias("key.reject_dict"),
-		function.Define("key.delete", "Delete the keys that match.", changer(bus.DeleteKey)).Alias("key.delete_dict"),
+		function.Define("key.accept", "Accept the pending keys that match.", changer(subject.AcceptKey)).Alias("key.accept_dict"),
+		function.Define("key.reject", "Reject the pending keys that match.", changer(subject.RejectKey)).Alias("key.reject_dict"),
+		function.Define("key.delete", "Delete the keys that match.", changer(subject.DeleteKey)).Alias("key.delete_dict"),
 		function.Define("key.print", "Return the public keys that match.", keyText).Alias("key.key_str"),
 		function.Define("key.finger", "Return the fingerprints of the keys that match.", finger),
 		function.Define("key.finger_master", "Return the fingerprint of the master's key.", fingerMaster),
@@ -61,7 +62,7 @@ func (a matchArgs) globs() string { return strings.Join(a.Match, ",") }
 
 func listAll(ctx context.Context, e Env, _ function.None) (*value.Dict, error) {
 	keys, err := e.Match(ctx, "*", true)
-	return Names(keys, append(bus.Folders(), local)...), err
+	return Names(keys, append(subject.Folders(), local)...), err
 }
 
 func list(ctx context.Context, e Env, a struct {
@@ -72,7 +73,7 @@ func list(ctx context.Context, e Env, a struct {
 	if len(folders) > 1 {
 		return listAll(ctx, e, function.None{})
 	}
-	keys, err := bus.ListKeys.Call(ctx, e.Conn, bus.KeyQuery{})
+	keys, err := subject.ListKeys.Call(ctx, e.Conn, subject.KeyQuery{})
 	return Names(Only(keys, folders...), folders...), err
 }
 
@@ -94,18 +95,18 @@ type changeArgs struct {
 }
 
 // changer returns a function that changes keys, and answers with where those that matched are afterwards.
-func changer(action bus.KeyAction) func(context.Context, Env, changeArgs) (*value.Dict, error) {
+func changer(action subject.KeyAction) func(context.Context, Env, changeArgs) (*value.Dict, error) {
 	return func(ctx context.Context, e Env, a changeArgs) (*value.Dict, error) {
 		var globs matchArgs
 		byFolder, exact := a.Match.(*value.Dict)
-		keys, named := bus.KeyList{}, map[bus.MinionID]bool{}
+		keys, named := subject.KeyList{}, map[subject.MinionID]bool{}
 		for folder, ids := range byFolder.All() {
 			var names []string
 			if err := function.Convert(ids, &names); err != nil {
 				return nil, function.Invalid("match must hold a list of ids for %s", value.Repr(folder))
 			}
 			for _, id := range names {
-				keys.Add(bus.Folder(value.Str(folder)), id, "")
+				keys.Add(subject.Folder(value.Str(folder)), id, "")
 				named[id] = true
 			}
 		}
@@ -116,14 +117,14 @@ func changer(action bus.KeyAction) func(context.Context, Env, changeArgs) (*valu
 			keys, err = e.Match(ctx, globs.globs(), false)
 		}
 		if err == nil {
-			_, err = e.Change(ctx, bus.KeyChange{Action: action, Keys: Only(keys, Include{a.Accepted, a.Rejected, a.Denied}.Sources(action)...)})
+			_, err = e.Change(ctx, subject.KeyChange{Action: action, Keys: Only(keys, Include{a.Accepted, a.Rejected, a.Denied}.Sources(action)...)})
 		}
 		if err != nil {
 			return nil, err
 		}
 		after, err := e.Match(ctx, globs.globs(), false)
 		for _, keys := range after {
-			maps.DeleteFunc(keys, func(id bus.MinionID, _ string) bool { return exact && !named[id] })
+			maps.DeleteFunc(keys, func(id subject.MinionID, _ string) bool { return exact && !named[id] })
 		}
 		return Names(after), err
 	}
@@ -184,18 +185,18 @@ func generateAndAccept(ctx context.Context, e Env, a struct {
 	Force bool `arg:"force" doc:"Replace a key that is there."`
 },
 ) (*value.Dict, error) {
-	diagnosis, err := bus.Why.Call(ctx, e.Conn, a.ID)
-	if err != nil || diagnosis.Key != bus.KeyAbsent && !a.Force {
+	diagnosis, err := subject.Why.Call(ctx, e.Conn, a.ID)
+	if err != nil || diagnosis.Key != subject.KeyAbsent && !a.Force {
 		return value.NewDict(), err
 	}
 	pair, err := generate(ctx, e, a.generateArgs)
 	if err == nil {
-		_, err = e.Change(ctx, bus.KeyChange{Action: bus.EnterKey, Keys: bus.KeyList{bus.FolderAccepted: {a.ID: pair.Text("pub")}}})
+		_, err = e.Change(ctx, subject.KeyChange{Action: subject.EnterKey, Keys: subject.KeyList{subject.FolderAccepted: {a.ID: pair.Text("pub")}}})
 	}
 	return pair, err
 }
 
-func connected(ctx context.Context, e Env, _ function.None) ([]bus.MinionID, error) {
-	present, err := bus.Present.Call(ctx, e.Conn, bus.None{})
+func connected(ctx context.Context, e Env, _ function.None) ([]subject.MinionID, error) {
+	present, err := subject.Present.Call(ctx, e.Conn, rpc.None{})
 	return slices.Sorted(maps.Keys(present)), err
 }

@@ -15,7 +15,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
@@ -26,43 +27,43 @@ import (
 // Env is what wheel functions work with. Making keys needs no Conn.
 type Env struct {
 	Config *config.Master
-	Conn   *bus.Conn
-	Caller bus.Caller // for the audit trail
+	Conn   *rpc.Conn
+	Caller subject.Caller // for the audit trail
 }
 
 // Change changes keys, and enters in the audit trail who did.
-func (e Env) Change(ctx context.Context, change bus.KeyChange) (bus.KeyList, error) {
-	changed, err := bus.ChangeKeys.Call(ctx, e.Conn, change)
+func (e Env) Change(ctx context.Context, change subject.KeyChange) (subject.KeyList, error) {
+	changed, err := subject.ChangeKeys.Call(ctx, e.Conn, change)
 	if len(changed) == 0 {
 		return changed, err
 	}
 	fingerprints := value.NewDict()
-	for _, folder := range bus.Folders() {
+	for _, folder := range subject.Folders() {
 		for _, id := range SortedIDs(changed[folder]) {
 			if fingerprints.Set(id, nil); change.Keys[folder][id] != "" {
 				fingerprints.Set(id, wire.Fingerprint(change.Keys[folder][id], crypto.SHA256))
 			}
 		}
 	}
-	_, err = bus.Audit.Call(context.WithoutCancel(ctx), e.Conn, bus.NewAuditEntry(bus.AuditKey, e.Caller, "act", string(change.Action), "keys", fingerprints))
-	if err == nil || errors.Is(err, bus.ErrNoService) { // no master is running
+	_, err = subject.Audit.Call(context.WithoutCancel(ctx), e.Conn, subject.NewAuditEntry(subject.AuditKey, e.Caller, "act", string(change.Action), "keys", fingerprints))
+	if err == nil || errors.Is(err, rpc.ErrNoService) { // no master is running
 		return changed, nil
 	}
 	return changed, fmt.Errorf("the keys were changed, but the audit trail lacks the entry: %w", err)
 }
 
 // local is the heading of the master's own keys.
-const local bus.Folder = "local"
+const local subject.Folder = "local"
 
 // Match returns the keys whose id matches one of the globs in a text, which commas separate.
-func (e Env) Match(ctx context.Context, match string, withLocal bool) (bus.KeyList, error) {
+func (e Env) Match(ctx context.Context, match string, withLocal bool) (subject.KeyList, error) {
 	globs := strings.Split(match, ",")
-	list, err := bus.ListKeys.Call(ctx, e.Conn, bus.KeyQuery{Globs: append(globs, match), PEM: true})
+	list, err := subject.ListKeys.Call(ctx, e.Conn, subject.KeyQuery{Globs: append(globs, match), PEM: true})
 	if err != nil || !withLocal {
 		return list, err
 	}
 	if list == nil {
-		list = bus.KeyList{}
+		list = subject.KeyList{}
 	}
 	entries, err := os.ReadDir(e.Config.PKIDir)
 	for _, entry := range entries {
@@ -78,16 +79,16 @@ func (e Env) Match(ctx context.Context, match string, withLocal bool) (bus.KeyLi
 }
 
 // SortedIDs returns the ids of one folder in Salt's order, which ignores case.
-func SortedIDs(keys map[bus.MinionID]string) []bus.MinionID {
+func SortedIDs(keys map[subject.MinionID]string) []subject.MinionID {
 	return slices.SortedFunc(maps.Keys(keys), func(a, b string) int {
 		return cmp.Or(strings.Compare(strings.ToLower(a), strings.ToLower(b)), strings.Compare(a, b))
 	})
 }
 
 // Names returns the ids by folder. The folders in always are there even if empty.
-func Names(list bus.KeyList, always ...bus.Folder) *value.Dict {
+func Names(list subject.KeyList, always ...subject.Folder) *value.Dict {
 	d := value.NewDict()
-	for _, folder := range append(bus.Folders(), local) {
+	for _, folder := range append(subject.Folders(), local) {
 		if len(list[folder]) > 0 || slices.Contains(always, folder) {
 			d.Set(string(folder), value.StringList(SortedIDs(list[folder])))
 		}
@@ -96,10 +97,10 @@ func Names(list bus.KeyList, always ...bus.Folder) *value.Dict {
 }
 
 // Texts returns what show makes of each key, by folder and id.
-func Texts(list bus.KeyList, show func(pem string) string) *value.Dict {
+func Texts(list subject.KeyList, show func(pem string) string) *value.Dict {
 	d := Names(list)
 	for folder := range d.All() {
-		keys, texts := list[bus.Folder(value.Str(folder))], value.NewDict()
+		keys, texts := list[subject.Folder(value.Str(folder))], value.NewDict()
 		for _, id := range SortedIDs(keys) {
 			texts.Set(id, show(keys[id]))
 		}
@@ -119,10 +120,10 @@ func (e Env) Fingerprints(ctx context.Context, match, hashType string) (*value.D
 }
 
 // FoldersNamed returns the folders that the argument of salt-key -l stands for.
-func FoldersNamed(word string) []bus.Folder {
-	for prefix, folders := range map[string][]bus.Folder{
-		"acc": {bus.FolderAccepted}, "pre": {bus.FolderPending}, "un": {bus.FolderPending},
-		"rej": {bus.FolderRejected}, "den": {bus.FolderDenied}, "all": bus.Folders(),
+func FoldersNamed(word string) []subject.Folder {
+	for prefix, folders := range map[string][]subject.Folder{
+		"acc": {subject.FolderAccepted}, "pre": {subject.FolderPending}, "un": {subject.FolderPending},
+		"rej": {subject.FolderRejected}, "den": {subject.FolderDenied}, "all": subject.Folders(),
 	} {
 		if strings.HasPrefix(word, prefix) {
 			return folders
@@ -132,8 +133,8 @@ func FoldersNamed(word string) []bus.Folder {
 }
 
 // Only returns the keys of some folders.
-func Only(list bus.KeyList, folders ...bus.Folder) bus.KeyList {
-	kept := bus.KeyList{}
+func Only(list subject.KeyList, folders ...subject.Folder) subject.KeyList {
+	kept := subject.KeyList{}
 	for _, folder := range folders {
 		if len(list[folder]) > 0 {
 			kept[folder] = list[folder]
@@ -146,19 +147,19 @@ func Only(list bus.KeyList, folders ...bus.Folder) bus.KeyList {
 type Include struct{ Accepted, Rejected, Denied bool }
 
 // Sources returns the folders that an action works on.
-func (i Include) Sources(action bus.KeyAction) []bus.Folder {
-	if action == bus.DeleteKey {
-		return bus.Folders()
+func (i Include) Sources(action subject.KeyAction) []subject.Folder {
+	if action == subject.DeleteKey {
+		return subject.Folders()
 	}
-	folders := []bus.Folder{bus.FolderPending}
-	if i.Accepted && action == bus.RejectKey {
-		folders = append(folders, bus.FolderAccepted)
+	folders := []subject.Folder{subject.FolderPending}
+	if i.Accepted && action == subject.RejectKey {
+		folders = append(folders, subject.FolderAccepted)
 	}
-	if i.Rejected && action == bus.AcceptKey {
-		folders = append(folders, bus.FolderRejected)
+	if i.Rejected && action == subject.AcceptKey {
+		folders = append(folders, subject.FolderRejected)
 	}
 	if i.Denied {
-		folders = append(folders, bus.FolderDenied)
+		folders = append(folders, subject.FolderDenied)
 	}
 	return folders
 }

@@ -2,10 +2,11 @@ package follow
 
 import (
 	"context"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"slices"
 	"time"
-
-	"github.com/natron-salt/natron/internal/bus"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 // span is a stretch of one run's records that wait for another master.
 type span struct {
 	seq         uint64 // of the first
-	first, last bus.Tick
+	first, last store.Tick
 	records     int
 }
 
@@ -45,16 +46,16 @@ func (s *source) wait(e entry) {
 }
 
 // attended reports whether a run is a master in reach that has had this consumer since before a record.
-func (c *cursor) attended(boot bus.BootID, tick bus.Tick) bool {
+func (c *cursor) attended(boot rpc.BootID, tick store.Tick) bool {
 	return slices.ContainsFunc(*c.hub.others.Load(), func(p progress) bool {
 		s, has := p.Consumers[c.name]
-		return p.Run == boot && has && !s.Stopped && s.Since <= tick && c.hub.node.Alive(boot)
+		return p.Run == boot && has && !s.Stopped && s.Since <= tick && c.hub.Members.Alive(boot)
 	})
 }
 
 // owns reports whether a record is this master's to take. The caller holds c.mu.
-func (c *cursor) owns(boot bus.BootID, tick bus.Tick) bool {
-	if boot == c.hub.node.Boot || !c.hub.node.Clustered() {
+func (c *cursor) owns(boot rpc.BootID, tick store.Tick) bool {
+	if boot == c.hub.Members.Boot || !c.hub.Members.Clustered() {
 		return true
 	}
 	// An adopted run is attended again when a partition has healed, or when that master has gained the consumer.
@@ -63,7 +64,7 @@ func (c *cursor) owns(boot bus.BootID, tick bus.Tick) bool {
 
 // settleWaiting drops what other masters have finished, adopts what none attends to, and reports whether anything still waits.
 func (c *cursor) settleWaiting() (waiting bool) {
-	var orphans []bus.Adoption
+	var orphans []subject.Adoption
 	c.mu.Lock()
 	for boot, s := range c.sources {
 		for len(s.waiting) > 0 && c.finished(boot, s.waiting[0].first, s.waiting[0].last) {
@@ -75,7 +76,7 @@ func (c *cursor) settleWaiting() (waiting bool) {
 		}
 		if waiting = true; time.Since(s.asked) >= retryInterval && !c.attended(boot, s.waiting[0].first) && c.hub.Settled() {
 			s.claim, s.asked = asking, time.Now()
-			orphans = append(orphans, bus.Adoption{Consumer: c.name, Boot: boot, Oldest: s.waiting[0].first, Asker: c.hub.node.Boot})
+			orphans = append(orphans, subject.Adoption{Consumer: c.name, Boot: boot, Oldest: s.waiting[0].first, Asker: c.hub.Members.Boot})
 		}
 	}
 	c.mu.Unlock()
@@ -88,23 +89,23 @@ func (c *cursor) settleWaiting() (waiting bool) {
 // poll is what the masters in reach have said to an adoption.
 type poll struct {
 	meetings      uint64
-	marks         []bus.Mark
+	marks         []subject.Mark
 	taken, silent bool // by one of them at least
 }
 
-func (c *cursor) ask(adoption bus.Adoption) poll {
+func (c *cursor) ask(adoption subject.Adoption) poll {
 	ctx, cancel := context.WithTimeout(c.ctx, askTimeout)
 	defer cancel()
-	p := poll{meetings: c.hub.node.Meetings()} // before Peers, so that it counts no master that is not asked
-	for _, peer := range c.hub.node.Peers() {
-		verdict, err := bus.Adopt.CallNode(ctx, c.hub.conn, peer.Boot, adoption)
+	p := poll{meetings: c.hub.Members.Meetings()} // before Peers, so that it counts no master that is not asked
+	for _, peer := range c.hub.Members.Peers() {
+		verdict, err := subject.Adopt.CallNode(ctx, c.hub.conn, peer.Boot, adoption)
 		p.marks, p.taken, p.silent = append(p.marks, verdict.Mark), p.taken || verdict.Taken, p.silent || err != nil
 	}
 	return p
 }
 
 // adopt takes over a run's records if every other master in reach agrees.
-func (c *cursor) adopt(adoption bus.Adoption) {
+func (c *cursor) adopt(adoption subject.Adoption) {
 	p := c.ask(adoption)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -119,15 +120,15 @@ func (c *cursor) adopt(adoption bus.Adoption) {
 
 // confirm gives up an adopted run if a master that has since come into reach has adopted it too, as both sides of a
 // partition do. Until one says so the run stays here, or a master that starts would have work in hand taken over.
-func (c *cursor) confirm(id bus.RecordID) {
+func (c *cursor) confirm(id store.RecordID) {
 	c.mu.Lock()
 	s := c.source(id.Boot)
-	due := s.claim == adopted && s.agreed != c.hub.node.Meetings() && time.Since(s.unanswered) >= retryInterval && c.owns(id.Boot, id.Tick)
+	due := s.claim == adopted && s.agreed != c.hub.Members.Meetings() && time.Since(s.unanswered) >= retryInterval && c.owns(id.Boot, id.Tick)
 	c.mu.Unlock()
 	if !due {
 		return
 	}
-	p := c.ask(bus.Adoption{Consumer: c.name, Boot: id.Boot, Oldest: id.Tick, Asker: c.hub.node.Boot, Held: true})
+	p := c.ask(subject.Adoption{Consumer: c.name, Boot: id.Boot, Oldest: id.Tick, Asker: c.hub.Members.Boot, Held: true})
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s = c.source(id.Boot)
@@ -141,12 +142,12 @@ func (c *cursor) confirm(id bus.RecordID) {
 	}
 }
 
-func (h *Hub) judgeAdoption(_ context.Context, adoption bus.Adoption) (verdict bus.AdoptionVerdict, _ error) {
+func (h *Hub) judgeAdoption(_ context.Context, adoption subject.Adoption) (verdict subject.AdoptionVerdict, _ error) {
 	h.mu.Lock()
 	c, starting := h.cursors[adoption.Consumer], h.earlier != nil
 	h.mu.Unlock()
 	if c == nil {
-		return bus.AdoptionVerdict{Taken: starting && !adoption.Held}, nil // until then, consumers are still being added
+		return subject.AdoptionVerdict{Taken: starting && !adoption.Held}, nil // until then, consumers are still being added
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -154,13 +155,13 @@ func (h *Hub) judgeAdoption(_ context.Context, adoption bus.Adoption) (verdict b
 	switch verdict.Mark = c.mark(s); {
 	case adoption.Held:
 		// Of two holders, one that is sure of its claim may just have taken the same record, and so goes first.
-		verdict.Taken = s.claim == adopted && c.removed.IsZero() && (s.agreed == h.node.Meetings() || h.node.Boot < adoption.Asker)
+		verdict.Taken = s.claim == adopted && c.removed.IsZero() && (s.agreed == h.Members.Meetings() || h.Members.Boot < adoption.Asker)
 		if s.claim == adopted && !verdict.Taken {
 			s.claim = unclaimed
 		}
 	case !c.removed.IsZero():
 		verdict.Taken = c.taken > 0
-	case adoption.Boot == h.node.Boot && adoption.Oldest >= c.since, s.claim == asking && h.node.Boot < adoption.Asker:
+	case adoption.Boot == h.Members.Boot && adoption.Oldest >= c.since, s.claim == asking && h.Members.Boot < adoption.Asker:
 		verdict.Taken = true
 	case s.claim == asking:
 		s.claim = outbid

@@ -7,7 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
@@ -25,25 +27,25 @@ type cursor struct {
 	hub    *Hub
 	tail   *tail
 	name   string
-	since  bus.Tick
+	since  store.Tick
 	ctx    context.Context
 	cancel context.CancelFunc
 
 	mu      sync.Mutex
 	head    uint64 // the last position visited
-	sources map[bus.BootID]*source
+	sources map[rpc.BootID]*source
 	taken   int
 	removed time.Time
 }
 
 // source is what a cursor knows of one run's records.
 type source struct {
-	through bus.Tick
+	through store.Tick
 	// open holds the position of each unfinished record, or 0 for one that the last run left and this one has not met.
-	open map[bus.Tick]uint64
+	open map[store.Tick]uint64
 	// waiting holds the records that have been passed over because they are another master's to finish.
 	waiting    []span
-	heard      []bus.Mark // from the other masters, at the last attempt to adopt
+	heard      []subject.Mark // from the other masters, at the last attempt to adopt
 	claim      claim
 	agreed     uint64 // the count of Meetings at which all other masters last left the run to this one
 	asked      time.Time
@@ -52,7 +54,7 @@ type source struct {
 }
 
 func newCursor(h *Hub, t *tail, name string, consumer Consumer, from standing) *cursor {
-	c := &cursor{Consumer: consumer, hub: h, tail: t, name: name, since: from.Since, head: from.Floor, sources: map[bus.BootID]*source{}}
+	c := &cursor{Consumer: consumer, hub: h, tail: t, name: name, since: from.Since, head: from.Floor, sources: map[rpc.BootID]*source{}}
 	c.ctx, c.cancel = context.WithCancel(h.reading)
 	for run, mark := range from.Marks {
 		s := c.source(run)
@@ -64,9 +66,9 @@ func newCursor(h *Hub, t *tail, name string, consumer Consumer, from standing) *
 	return c
 }
 
-func (c *cursor) source(run bus.BootID) *source {
+func (c *cursor) source(run rpc.BootID) *source {
 	if c.sources[run] == nil {
-		c.sources[run] = &source{open: map[bus.Tick]uint64{}}
+		c.sources[run] = &source{open: map[store.Tick]uint64{}}
 	}
 	return c.sources[run]
 }
@@ -107,7 +109,7 @@ func (c *cursor) run() {
 
 func (c *cursor) missed(records uint64) {
 	c.mu.Lock()
-	restarted := c.head == 0 && c.tail.log != c.hub.node.Events // the log of transient returns is read from whatever start it has
+	restarted := c.head == 0 && c.tail.log != c.hub.Events.Log // the log of transient returns is read from whatever start it has
 	c.head += records
 	c.mu.Unlock()
 	if restarted {
@@ -115,7 +117,7 @@ func (c *cursor) missed(records uint64) {
 	}
 	c.hub.warnings.Warn(c.hub.log, "missed "+c.name, "records left the store before a consumer read them, so it may have missed events: "+
 		"speed it up, or raise keep_jobs_seconds and bus.max_size", "consumer", c.name, "records", records, "dropped", loglimit.DroppedUnread)
-	c.hub.node.Note(bus.NewEvent(bus.MissedTag, value.NewDict("consumer", c.name, "master", c.hub.node.Name, "records", int(records))))
+	c.hub.Events.Note(subject.NewEvent(subject.MissedTag, value.NewDict("consumer", c.name, "master", c.hub.Members.Name, "records", int(records))))
 }
 
 func (c *cursor) warnOfLag(e entry) {
@@ -146,7 +148,7 @@ func (c *cursor) visit(e entry) *Item {
 		s.through, s.open[tick] = max(s.through, tick), e.Seq
 		c.taken++
 		c.hub.busy.Add(1)
-		return &Item{Record: e.Record, Tag: e.tag, Inherited: run != c.hub.node.Boot, cursor: c}
+		return &Item{Record: e.Record, Tag: e.tag, Inherited: run != c.hub.Members.Boot, cursor: c}
 	}
 	return nil
 }
@@ -166,33 +168,33 @@ func (c *cursor) end(item *Item, done bool) {
 }
 
 // finished reports whether one master is known to have finished all of a run's records between two ticks.
-func (c *cursor) finished(run bus.BootID, first, last bus.Tick) bool {
+func (c *cursor) finished(run rpc.BootID, first, last store.Tick) bool {
 	s := c.source(run)
 	if _, open := s.open[first]; first == last && last <= s.through && !open {
 		return true
 	}
-	return slices.ContainsFunc(s.heard, func(m bus.Mark) bool { return covers(m, first, last) }) ||
+	return slices.ContainsFunc(s.heard, func(m subject.Mark) bool { return covers(m, first, last) }) ||
 		slices.ContainsFunc(*c.hub.others.Load(), func(p progress) bool { return covers(p.Consumers[c.name].Marks[run], first, last) })
 }
 
 // pass notes that the records between two ticks, and all before them, need nothing more from this master.
-func (s *source) pass(first, last bus.Tick) {
+func (s *source) pass(first, last store.Tick) {
 	s.through = max(s.through, last)
 	if first == last {
 		delete(s.open, first)
 		return
 	}
-	maps.DeleteFunc(s.open, func(tick bus.Tick, seq uint64) bool { return seq == 0 && first <= tick && tick <= last })
+	maps.DeleteFunc(s.open, func(tick store.Tick, seq uint64) bool { return seq == 0 && first <= tick && tick <= last })
 }
 
-func (c *cursor) mark(s *source) bus.Mark {
-	return bus.Mark{From: c.since, Through: s.through, Open: slices.Sorted(maps.Keys(s.open))}
+func (c *cursor) mark(s *source) subject.Mark {
+	return subject.Mark{From: c.since, Through: s.through, Open: slices.Sorted(maps.Keys(s.open))}
 }
 
 func (c *cursor) standing() standing {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now, horizon := standing{Since: c.since, Floor: c.head, Marks: map[bus.BootID]bus.Mark{}, Stopped: !c.removed.IsZero()}, c.hub.horizon()
+	now, horizon := standing{Since: c.since, Floor: c.head, Marks: map[rpc.BootID]subject.Mark{}, Stopped: !c.removed.IsZero()}, c.hub.horizon()
 	for run, s := range c.sources {
 		idle := len(s.waiting) == 0
 		if !idle {
@@ -228,9 +230,9 @@ func (c *cursor) forgettable() bool {
 
 // backlog counts what is left for this master, by reading it. That includes the records of
 // runs that are gone, until another master has taken them on. Near its deadline it stops counting.
-func (c *cursor) backlog(ctx context.Context) (bus.Backlog, error) {
+func (c *cursor) backlog(ctx context.Context) (subject.Backlog, error) {
 	c.mu.Lock()
-	backlog, after := bus.Backlog{Consumer: c.name, Master: c.hub.node.Name, Running: c.taken}, c.head
+	backlog, after := subject.Backlog{Consumer: c.name, Master: c.hub.Members.Name, Running: c.taken}, c.head
 	for run, s := range c.sources {
 		if len(s.waiting) > 0 && c.dueHere(run, s.waiting[0].first) {
 			after = min(after, s.waiting[0].seq-1)
@@ -263,6 +265,6 @@ func (c *cursor) backlog(ctx context.Context) (bus.Backlog, error) {
 }
 
 // dueHere reports whether a record is this master's, or will be once it has asked the others.
-func (c *cursor) dueHere(run bus.BootID, tick bus.Tick) bool {
+func (c *cursor) dueHere(run rpc.BootID, tick store.Tick) bool {
 	return c.owns(run, tick) || !c.attended(run, tick) && !c.source(run).elsewhere
 }

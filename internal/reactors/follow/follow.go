@@ -27,8 +27,12 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 const (
@@ -46,7 +50,7 @@ type Consumer struct {
 	// Name is the same on every master, and across restarts. A new name starts at the present.
 	Name string
 	// Wants selects records. The tag is "" for one that is no event.
-	Wants func(r bus.Record, tag string) bool
+	Wants func(r store.Record, tag string) bool
 	// Take is given each in turn, and blocks to hold back the next. It must see that
 	// the item's Done or Release is called. ctx ends when no more is to be started.
 	// Under job_cache: False returns come from a second log, by a second goroutine.
@@ -59,7 +63,7 @@ type Consumer struct {
 
 // Item is a record that a consumer has taken.
 type Item struct {
-	bus.Record
+	store.Record
 	Tag string
 	// Inherited says that the record is from before this master's start, or from another, so that part of its work may be done.
 	Inherited bool
@@ -68,13 +72,13 @@ type Item struct {
 }
 
 // Event reads the item's event, as Log.Event does.
-func (i *Item) Event(ctx context.Context) (bus.Event, error) {
-	return i.cursor.tail.log.Event(ctx, i.Record)
+func (i *Item) Event(ctx context.Context) (subject.Event, error) {
+	return i.cursor.hub.Events.Decode(ctx, i.cursor.tail.log, i.Record)
 }
 
 // Place returns a position in the EVENTS log after which lies all that the item has caused.
 func (i *Item) Place(ctx context.Context) (uint64, error) {
-	if events := i.cursor.hub.node.Events; i.cursor.tail.log != events {
+	if events := i.cursor.hub.Events.Log; i.cursor.tail.log != events {
 		return events.Seek(ctx, i.ID.Tick.Time().Add(-time.Minute)) // the minute is for clocks that differ
 	}
 	return i.Seq, nil
@@ -86,14 +90,22 @@ func (i *Item) Done() { i.cursor.end(i, true) }
 // Release leaves the item to the next start, or to another master. It is for when Take's context has ended.
 func (i *Item) Release() { i.cursor.end(i, false) }
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+	Events  *cluster.Events
+	State   *store.State
+	Clock   *store.Clock
+}
+
 // Hub runs the consumers of one master.
 type Hub struct {
-	node     *bus.Node
-	conn     *bus.Conn
+	Deps
+	conn     *rpc.Conn
 	log      hclog.Logger
 	warnings loglimit.Log
 	keep     time.Duration
-	table    *bus.Table[progress]
+	table    *store.Table[progress]
 	tails    []*tail
 	expected int                        // peers
 	others   atomic.Pointer[[]progress] // of the other masters
@@ -114,13 +126,13 @@ type Hub struct {
 }
 
 // New reads this master's progress. keep is the age to which the store holds records; 0 is any.
-func New(ctx context.Context, node *bus.Node, conn *bus.Conn, keep time.Duration, log hclog.Logger) (*Hub, error) {
+func New(ctx context.Context, deps Deps, conn *rpc.Conn, keep time.Duration, log hclog.Logger) (*Hub, error) {
 	h := &Hub{
-		node: node, conn: conn, log: log, keep: keep, table: bus.OpenTable[progress](node, "progress"), expected: node.ExpectedPeers(),
-		tails: []*tail{newTail(node.Events, "")}, cursors: map[string]*cursor{}, changed: make(chan struct{}, 1), started: make(chan struct{}),
+		Deps: deps, conn: conn, log: log, keep: keep, table: store.OpenTable[progress](deps.State, "progress"), expected: deps.Members.ExpectedPeers(),
+		tails: []*tail{newTail(deps.Events.Log, "")}, cursors: map[string]*cursor{}, changed: make(chan struct{}, 1), started: make(chan struct{}),
 	}
-	if node.Returns != node.Events {
-		h.tails = append(h.tails, newTail(node.Returns, " (returns)"))
+	if deps.Events.Returns != deps.Events.Log {
+		h.tails = append(h.tails, newTail(deps.Events.Returns, " (returns)"))
 	}
 	h.reading, h.stopReading = context.WithCancel(context.Background())
 	h.work, h.cancelWork = context.WithCancel(context.Background())
@@ -129,7 +141,7 @@ func New(ctx context.Context, node *bus.Node, conn *bus.Conn, keep time.Duration
 	if err := h.load(ctx); err != nil {
 		return nil, err
 	}
-	return h, errors.Join(bus.Adopt.Serve(conn, 64, h.judgeAdoption), bus.Backlogs.Serve(conn, 4, h.backlogs))
+	return h, errors.Join(subject.Adopt.Serve(conn, 64, h.judgeAdoption), subject.Backlogs.Serve(conn, 4, h.backlogs))
 }
 
 // Add starts a consumer, once the hub runs. Its start is durable after the next Save.
@@ -143,8 +155,8 @@ func (h *Hub) Add(consumer Consumer) {
 		name := consumer.Name + t.suffix
 		from, known := h.earlier[name]
 		if !known || from.Stopped {
-			from = standing{Since: h.node.Clock.Now(), Floor: t.log.End()}
-		} else if t.log != h.node.Events {
+			from = standing{Since: h.Clock.Now(), Floor: t.log.End()}
+		} else if t.log != h.Events.Log {
 			from.Floor = 0 // that log was in memory
 		}
 		c := newCursor(h, t, name, consumer, from)
@@ -210,7 +222,7 @@ func (h *Hub) Run(ctx context.Context) error {
 			h.forgetMasters(ctx)
 		case <-ctx.Done():
 		}
-		if Pause(ctx, saveInterval) {
+		if sleep.For(ctx, saveInterval) {
 			h.saveOrWarn(ctx)
 		}
 	}
@@ -225,7 +237,7 @@ func (h *Hub) Run(ctx context.Context) error {
 	last, cancel := context.WithTimeout(context.Background(), grace)
 	defer cancel()
 	h.saveOrWarn(last)
-	h.node.State.AwaitCopy(last)
+	h.State.AwaitCopy(last)
 	return nil
 }
 
@@ -237,7 +249,7 @@ func (h *Hub) saveOrWarn(ctx context.Context) {
 
 // Settled reports whether this master has had the time to hear its peers.
 func (h *Hub) Settled() bool {
-	return time.Since(h.node.Started) > settleTime || len(h.node.Peers()) >= h.expected
+	return time.Since(h.Members.Started) > settleTime || len(h.Members.Peers()) >= h.expected
 }
 
 func (h *Hub) snapshot() []*cursor {
@@ -246,7 +258,7 @@ func (h *Hub) snapshot() []*cursor {
 	return slices.SortedFunc(maps.Values(h.cursors), func(a, b *cursor) int { return strings.Compare(a.name, b.name) })
 }
 
-func (h *Hub) backlogs(ctx context.Context, _ bus.None) (all []bus.Backlog, _ error) {
+func (h *Hub) backlogs(ctx context.Context, _ rpc.None) (all []subject.Backlog, _ error) {
 	for _, c := range h.snapshot() {
 		if c.ctx.Err() != nil {
 			continue
@@ -258,14 +270,4 @@ func (h *Hub) backlogs(ctx context.Context, _ bus.None) (all []bus.Backlog, _ er
 		all = append(all, backlog)
 	}
 	return all, nil
-}
-
-// Pause waits for d, and reports whether ctx is still alive.
-func Pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

@@ -3,16 +3,16 @@ package follow
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
-	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/internal/busapi/bustest"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 func check(t *testing.T, err error) {
@@ -22,35 +22,21 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func await(t *testing.T, what string, condition func() bool) {
-	t.Helper()
-	for start := time.Now(); !condition(); time.Sleep(10 * time.Millisecond) {
-		if time.Since(start) > 2*time.Minute {
-			t.Fatal("gave up waiting for " + what)
-		}
-	}
-}
-
 type master struct {
-	node *bus.Node
+	node *bustest.Bus
 	hub  *Hub
 	stop func()
 }
 
+func depsOf(b *bustest.Bus) Deps {
+	return Deps{Members: b.Members, Events: b.Events, State: b.State, Clock: b.Clock}
+}
+
 // startCluster starts masters in this process, each with the consumer that consumer returns for it.
 func startCluster(t *testing.T, size int, consumer func(i int) Consumer) (masters []master) {
-	network := fmt.Sprintf("127.252.%d.", rand.IntN(250))
-	var peers []string
-	for i := range size {
-		peers = append(peers, fmt.Sprint(network, i+1, ":14222"))
-	}
-	for i, address := range peers {
-		log := hclog.NewNullLogger()
-		node, err := bus.Open(t.Context(), bus.Options{Name: address, Listen: address, Peers: peers, Log: log, Secrets: func() []keyring.Secret { return make([]keyring.Secret, 1) }})
-		check(t, err)
-		conn, err := node.Connect("follow")
-		check(t, err)
-		hub, err := New(t.Context(), node, conn, 0, log)
+	for i, node := range bustest.Cluster(t, size) {
+		conn := node.Conn()
+		hub, err := New(t.Context(), depsOf(node), conn, 0, hclog.NewNullLogger())
 		check(t, err)
 		hub.Add(consumer(i))
 		check(t, hub.Save(t.Context()))
@@ -62,7 +48,7 @@ func startCluster(t *testing.T, size int, consumer func(i int) Consumer) (master
 		masters = append(masters, master{node, hub, stop})
 	}
 	for _, m := range masters {
-		await(t, "the masters to meet", func() bool { return len(m.node.Peers()) == size-1 && len(*m.hub.others.Load()) == size-1 })
+		bustest.Await(t, "the masters to meet", func() bool { return len(m.node.Members.Peers()) == size-1 && len(*m.hub.others.Load()) == size-1 })
 	}
 	return masters
 }
@@ -72,10 +58,10 @@ func startCluster(t *testing.T, size int, consumer func(i int) Consumer) (master
 func TestEachRecordIsFinishedOnceAmongThreeMasters(t *testing.T) {
 	const runs, perRun = 40, 10
 	var mu sync.Mutex
-	finished, held := map[bus.RecordID]int{}, 0
+	finished, held := map[store.RecordID]int{}, 0
 	masters := startCluster(t, 3, func(i int) Consumer {
 		return Consumer{
-			Name: "test", Wants: func(r bus.Record, _ string) bool { return r.Subject == "work" },
+			Name: "test", Wants: func(r store.Record, _ string) bool { return r.Subject == "work" },
 			Take: func(ctx context.Context, item *Item) {
 				mu.Lock()
 				defer mu.Unlock()
@@ -99,22 +85,22 @@ func TestEachRecordIsFinishedOnceAmongThreeMasters(t *testing.T) {
 	for range perRun {
 		for run := range runs {
 			node := masters[run%3].node
-			check(t, node.Events.Append(t.Context(), bus.Record{ID: bus.RecordID{Boot: bus.BootID(fmt.Sprint("s", run)), Tick: node.Clock.Now()}, Subject: "work"}))
+			check(t, node.Events.Log.Append(t.Context(), store.Record{ID: store.RecordID{Boot: rpc.BootID(fmt.Sprint("s", run)), Tick: node.Clock.Now()}, Subject: "work"}))
 		}
 	}
-	await(t, "the sites' records", count(runs*perRun))
+	bustest.Await(t, "the sites' records", count(runs*perRun))
 	for _, m := range masters[:2] {
-		check(t, m.node.Events.Append(t.Context(), bus.Record{Subject: "work"}, bus.Record{Subject: "work", Data: []byte("for the last master")}, bus.Record{Subject: "work"}))
+		check(t, m.node.Events.Log.Append(t.Context(), store.Record{Subject: "work"}, store.Record{Subject: "work", Data: []byte("for the last master")}, store.Record{Subject: "work"}))
 	}
-	await(t, "the masters' own records", count(runs*perRun+6))
+	bustest.Await(t, "the masters' own records", count(runs*perRun+6))
 	for _, m := range masters[:2] {
-		await(t, "the copies", func() bool {
-			records, _ := masters[2].node.Events.Read(t.Context(), "work", 0)
+		bustest.Await(t, "the copies", func() bool {
+			records, _ := masters[2].node.Events.Log.Read(t.Context(), "work", 0)
 			return len(records) == runs*perRun+6
 		})
 		m.stop()
 	}
-	await(t, "the work that was left", func() bool {
+	bustest.Await(t, "the work that was left", func() bool {
 		mu.Lock()
 		defer mu.Unlock()
 		return len(finished) == runs*perRun+6
@@ -131,10 +117,10 @@ func TestEachRecordIsFinishedOnceAmongThreeMasters(t *testing.T) {
 func TestOneAdopterIsLeftAfterAPartition(t *testing.T) {
 	const runs, perRun = 40, 5
 	var mu sync.Mutex
-	taken := map[bus.RecordID]int{}
+	taken := map[store.RecordID]int{}
 	masters := startCluster(t, 3, func(int) Consumer {
 		return Consumer{
-			Name: "test", Wants: func(r bus.Record, _ string) bool { return r.Subject == "work" },
+			Name: "test", Wants: func(r store.Record, _ string) bool { return r.Subject == "work" },
 			Take: func(_ context.Context, item *Item) {
 				mu.Lock()
 				defer mu.Unlock()
@@ -143,14 +129,14 @@ func TestOneAdopterIsLeftAfterAPartition(t *testing.T) {
 			},
 		}
 	})
-	name := func(run int) bus.BootID { return bus.BootID(fmt.Sprint("s", run)) }
+	name := func(run int) rpc.BootID { return rpc.BootID(fmt.Sprint("s", run)) }
 	for i, m := range masters {
 		c := m.hub.snapshot()[0]
 		c.mu.Lock()
 		for run := range runs {
 			s := c.source(name(run))
 			if s.claim = adopted; run%4 == i {
-				s.agreed = m.node.Meetings()
+				s.agreed = m.node.Members.Meetings()
 			}
 		}
 		c.mu.Unlock()
@@ -158,16 +144,16 @@ func TestOneAdopterIsLeftAfterAPartition(t *testing.T) {
 	for range perRun {
 		for run := range runs {
 			node := masters[run%3].node
-			check(t, node.Events.Append(t.Context(), bus.Record{ID: bus.RecordID{Boot: name(run), Tick: node.Clock.Now()}, Subject: "work"}))
+			check(t, node.Events.Log.Append(t.Context(), store.Record{ID: store.RecordID{Boot: name(run), Tick: node.Clock.Now()}, Subject: "work"}))
 		}
 	}
 	for _, m := range masters {
-		await(t, "every master to have passed every record", func() bool {
+		bustest.Await(t, "every master to have passed every record", func() bool {
 			c := m.hub.snapshot()[0]
-			records, _ := m.node.Events.Read(t.Context(), "work", 0)
+			records, _ := m.node.Events.Log.Read(t.Context(), "work", 0)
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			return len(records) == runs*perRun && !slices.ContainsFunc(records, func(r bus.Record) bool {
+			return len(records) == runs*perRun && !slices.ContainsFunc(records, func(r store.Record) bool {
 				s := c.source(r.ID.Boot)
 				return s.through < r.ID.Tick || len(s.open) > 0
 			})
@@ -186,8 +172,8 @@ func TestOneAdopterIsLeftAfterAPartition(t *testing.T) {
 }
 
 func TestAMarkCoversOnlyWhatIsFinished(t *testing.T) {
-	mark := bus.Mark{From: 10, Through: 50, Open: []bus.Tick{20, 40}}
-	for span, want := range map[[2]bus.Tick]bool{
+	mark := subject.Mark{From: 10, Through: 50, Open: []store.Tick{20, 40}}
+	for span, want := range map[[2]store.Tick]bool{
 		{10, 19}: true, {21, 39}: true, {41, 50}: true, {50, 50}: true,
 		{9, 15}: false, {20, 20}: false, {15, 20}: false, {21, 45}: false, {45, 51}: false,
 	} {
@@ -198,20 +184,13 @@ func TestAMarkCoversOnlyWhatIsFinished(t *testing.T) {
 }
 
 func TestTheBacklogHoldsWhatAnEarlierRunLeftBeforeItIsAdopted(t *testing.T) {
-	address := fmt.Sprintf("127.253.%d.1:14222", rand.IntN(250))
-	log := hclog.NewNullLogger()
-	node, err := bus.Open(t.Context(), bus.Options{Name: "a", Listen: address, Peers: []string{address}, Log: log, Secrets: func() []keyring.Secret { return make([]keyring.Secret, 1) }})
-	check(t, err)
-	defer node.Close()
-	conn, err := node.Connect("follow")
-	check(t, err)
-	defer conn.Close()
-	hub, err := New(t.Context(), node, conn, 0, log)
+	node := bustest.Cluster(t, 1)[0]
+	hub, err := New(t.Context(), depsOf(node), node.Conn(), 0, hclog.NewNullLogger())
 	check(t, err)
 	defer hub.Close()
-	hub.Add(Consumer{Name: "test", Wants: func(r bus.Record, _ string) bool { return r.Subject == "work" }})
+	hub.Add(Consumer{Name: "test", Wants: func(r store.Record, _ string) bool { return r.Subject == "work" }})
 	for range 3 {
-		check(t, node.Events.Append(t.Context(), bus.Record{ID: bus.RecordID{Boot: "earlier", Tick: node.Clock.Now()}, Subject: "work"}))
+		check(t, node.Events.Log.Append(t.Context(), store.Record{ID: store.RecordID{Boot: "earlier", Tick: node.Clock.Now()}, Subject: "work"}))
 	}
 	c := hub.cursors["test"]
 	entries, _, _, err := c.tail.read(t.Context(), 0)

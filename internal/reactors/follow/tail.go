@@ -2,9 +2,9 @@ package follow
 
 import (
 	"context"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"sync"
-
-	"github.com/natron-salt/natron/internal/bus"
 )
 
 // The newest records stay in memory, so that many consumers which keep up cost the store nothing.
@@ -14,12 +14,12 @@ const (
 )
 
 type entry struct {
-	bus.Record
+	store.Record
 	tag string
 }
 
 type tail struct {
-	log    *bus.Log
+	log    *store.Log
 	suffix string // of the names of its cursors
 
 	mu      sync.Mutex
@@ -31,23 +31,23 @@ type tail struct {
 
 // place is a record and its position. A stream that no longer has the one at the other has been replaced or cut.
 type place struct {
-	Seq uint64       `msgpack:"seq"`
-	ID  bus.RecordID `msgpack:"id"`
+	Seq uint64         `msgpack:"seq"`
+	ID  store.RecordID `msgpack:"id"`
 }
 
-func newTail(log *bus.Log, suffix string) *tail {
+func newTail(log *store.Log, suffix string) *tail {
 	t := &tail{log: log, suffix: suffix}
 	log.Watch(t.add)
 	return t
 }
 
-func (t *tail) add(r bus.Record) {
+func (t *tail) add(r store.Record) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if r.Seq != t.end.Seq+1 {
 		t.entries, t.bytes = nil, 0
 	}
-	t.entries, t.bytes, t.end = append(t.entries, entry{r, r.Tag()}), t.bytes+len(r.Data), place{r.Seq, r.ID}
+	t.entries, t.bytes, t.end = append(t.entries, entry{r, subject.TagOf(r)}), t.bytes+len(r.Data), place{r.Seq, r.ID}
 	for len(t.entries) > tailRecords || t.bytes > tailBytes {
 		t.entries, t.bytes = t.entries[1:], t.bytes-len(t.entries[0].Data)
 	}
@@ -72,12 +72,12 @@ func (t *tail) read(ctx context.Context, after uint64) (entries []entry, expired
 	if len(held) > 0 && after+1 >= held[0].Seq {
 		return held[min(after+1-held[0].Seq, uint64(len(held))):], 0, grown, nil
 	}
-	records, err := t.log.Read(ctx, bus.Everything, after)
+	records, err := t.log.Read(ctx, store.Everything, after)
 	if err != nil {
 		return nil, 0, nil, err
 	}
 	for _, r := range records {
-		entries = append(entries, entry{r, r.Tag()})
+		entries = append(entries, entry{r, subject.TagOf(r)})
 	}
 	expired, err = t.log.Expired(ctx, after, records)
 	return entries, expired, grown, err

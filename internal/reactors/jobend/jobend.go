@@ -12,11 +12,16 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/reactors/follow"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 // maxOpen bounds the jobs that are waited for. Later ones get their event once there is room.
@@ -25,10 +30,16 @@ const maxOpen = 2048
 // longestPause is the most time between two questions after a long job. Each costs every minion a job, and nobody is watching.
 const longestPause = 2 * time.Minute
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Sites  *cluster.Sites
+	Events *cluster.Events
+}
+
 type watcher struct {
-	cfg      *config.Master
-	node     *bus.Node
-	conn     *bus.Conn
+	cfg *config.Master
+	Deps
+	conn     *rpc.Conn
 	hub      *follow.Hub
 	log      hclog.Logger
 	warnings loglimit.Log
@@ -36,21 +47,21 @@ type watcher struct {
 }
 
 // Start adds the consumer to the hub.
-func Start(cfg *config.Master, node *bus.Node, hub *follow.Hub, conn *bus.Conn, log hclog.Logger) {
-	w := &watcher{cfg: cfg, node: node, conn: conn, hub: hub, log: log, open: make(chan struct{}, maxOpen)}
+func Start(cfg *config.Master, deps Deps, hub *follow.Hub, conn *rpc.Conn, log hclog.Logger) {
+	w := &watcher{cfg: cfg, Deps: deps, conn: conn, hub: hub, log: log, open: make(chan struct{}, maxOpen)}
 	hub.Add(follow.Consumer{
 		Name: "job ends", Idempotent: true, Take: w.take,
-		Wants: func(r bus.Record, _ string) bool { return strings.HasPrefix(r.Subject, "job.") },
+		Wants: func(r store.Record, _ string) bool { return strings.HasPrefix(r.Subject, "job.") },
 	})
 }
 
-func isRunner(job bus.Job) bool {
+func isRunner(job subject.Job) bool {
 	kind, _, _ := strings.Cut(string(job.Function.Bytes()), ".")
 	return len(job.Minions) == 0 && (kind == "runner" || kind == "wheel")
 }
 
 func (w *watcher) take(ctx context.Context, item *follow.Item) {
-	var job bus.Job
+	var job subject.Job
 	// A runner's job has its ret event, and a result that salt-call reports has ended already.
 	if err := item.Decode(&job); err != nil || job.Origin == "" || isRunner(job) {
 		item.Done()
@@ -73,7 +84,7 @@ func (w *watcher) take(ctx context.Context, item *follow.Item) {
 			if ctx.Err() == nil {
 				w.warnings.Warn(w.log, "watch", "cannot follow a job to its end, and will try again", "jid", job.JID, "error", err)
 			}
-			if !follow.Pause(ctx, 5*time.Second) {
+			if !sleep.For(ctx, 5*time.Second) {
 				item.Release()
 				return
 			}
@@ -81,28 +92,28 @@ func (w *watcher) take(ctx context.Context, item *follow.Item) {
 	})
 }
 
-func (w *watcher) watch(ctx context.Context, item *follow.Item, job bus.Job) error {
+func (w *watcher) watch(ctx context.Context, item *follow.Item, job subject.Job) error {
 	tag := "salt/job/" + job.JID + "/done"
 	if item.Inherited {
-		if _, fired, err := w.node.Events.Last(ctx, bus.TagSubject(tag)); fired || err != nil {
+		if _, fired, err := w.Events.Log.Last(ctx, subject.TagSubject(tag)); fired || err != nil {
 			return err
 		}
 	}
-	published := bus.Published{JID: job.JID, Resolution: bus.Resolution{Matched: job.Minions}}
-	if w.node.Returns == w.node.Events && !item.Inherited {
+	published := subject.Published{JID: job.JID, Resolution: subject.Resolution{Matched: job.Minions}}
+	if w.Events.Returns == w.Events.Log && !item.Inherited {
 		published.Cursor = item.Seq
 	}
 	// Asking after a minion closes the job to it, so nothing is asked while it can still be delivered.
-	timeout := bus.Timeouts{Timeout: max(job.Timeout, 2*w.cfg.Timeout), Gather: w.cfg.GatherJobTimeout, Longest: longestPause, Brief: true}
+	timeout := jobclient.Timeouts{Timeout: max(job.Timeout, 2*w.cfg.Timeout), Gather: w.cfg.GatherJobTimeout, Longest: longestPause, Brief: true}
 	if len(job.Minions) == 0 { // only minions that the master could not predict may answer
 		published.Linger = timeout.Timeout
 	}
-	if slices.ContainsFunc(job.Sites, func(site string) bool { return len(w.node.Sites.RelayOf(site)) > 0 }) { // stock syndics say late whom to expect
+	if slices.ContainsFunc(job.Sites, func(site string) bool { return len(w.Sites.RelayOf(site)) > 0 }) { // stock syndics say late whom to expect
 		published.Syndics, published.Linger = true, max(published.Linger, w.cfg.SyndicWait)
 	}
-	var succeeded, failed []bus.MinionID
-	silent := map[bus.MinionID]string{}
-	for outcome, err := range published.Outcomes(ctx, w.conn, timeout) {
+	var succeeded, failed []subject.MinionID
+	silent := map[subject.MinionID]string{}
+	for outcome, err := range jobclient.Outcomes(ctx, w.conn, published, timeout) {
 		if err != nil {
 			return err
 		}
@@ -118,7 +129,7 @@ func (w *watcher) watch(ctx context.Context, item *follow.Item, job bus.Job) err
 	}
 	slices.Sort(succeeded)
 	slices.Sort(failed)
-	return w.node.Fire(ctx, bus.NewEvent(tag, value.NewDict(
+	return w.Events.Fire(ctx, subject.NewEvent(tag, value.NewDict(
 		"jid", job.JID, "fun", job.Function, "tgt", job.Target.Expression, "tgt_type", cmp.Or(job.Target.Type, "glob"), "user", cmp.Or(job.Caller.User, "root"),
 		"success", len(failed)+len(silent) == 0 && len(succeeded) > 0,
 		"succeeded", value.StringList(succeeded), "failed", value.StringList(failed), "silent", value.Of(silent),

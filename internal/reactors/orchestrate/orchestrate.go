@@ -14,13 +14,13 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pillar"
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/python/value"
-	"github.com/natron-salt/natron/internal/reactors"
+	"github.com/natron-salt/natron/internal/reactors/host"
 )
 
 // maxRuns bounds the orchestrations at work on one master, at each depth of those that start one another; further ones wait.
@@ -28,15 +28,15 @@ const maxRuns = 256
 
 // Call is one call of a runner of this package.
 type Call struct {
-	reactors.Env
-	host reactors.Host
+	host.Env
+	host host.Host
 	log  hclog.Logger
-	jid  bus.JID
+	jid  subject.JID
 }
 
 // Serve offers the runners.
-func Serve(env reactors.Env, host reactors.Host, log hclog.Logger) error {
-	return reactors.ServeRunners(host.Conn, log, Runners(), maxRuns, func(call bus.RunnerCall) Call { return Call{env, host, log, call.JID} })
+func Serve(env host.Env, master host.Host, log hclog.Logger) error {
+	return host.ServeRunners(master.Conn, log, Runners(), maxRuns, func(call subject.RunnerCall) Call { return Call{env, master, log, call.JID} })
 }
 
 type options struct {
@@ -73,7 +73,7 @@ type run struct {
 	engine   *state.Engine
 }
 
-func (c Call) newRun(ctx context.Context, o options, p pillarOptions, jid bus.JID) (*run, error) {
+func (c Call) newRun(ctx context.Context, o options, p pillarOptions, jid subject.JID) (*run, error) {
 	override, isDict := p.Pillar.(*value.Dict)
 	if !isDict && p.Pillar != nil {
 		return nil, function.Invalid("Pillar data must be formatted as a dictionary")

@@ -4,11 +4,11 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/natron-salt/natron/internal/reactors"
+	"github.com/natron-salt/natron/internal/reactors/host"
 )
 
 func TestDeclarations(t *testing.T) {
-	if err := errors.Join(Runners().Check(), states().Check(), reactors.Host{}.Functions().Check()); err != nil {
+	if err := errors.Join(Runners().Check(), states().Check(), host.Host{}.Functions().Check()); err != nil {
 		t.Fatal(err)
 	}
 }

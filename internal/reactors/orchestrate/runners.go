@@ -7,16 +7,17 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
-	"github.com/natron-salt/natron/internal/reactors"
+	"github.com/natron-salt/natron/internal/reactors/host"
 )
 
 // onMaster runs a runner or a wheel function as a job, and reports whether it succeeded.
-func (s step) onMaster(ctx context.Context, name string, wheel bool, args function.Args) (result bus.RunnerResult, returned any, ok bool, err error) {
+func (s step) onMaster(ctx context.Context, name string, wheel bool, args function.Args) (result subject.RunnerResult, returned any, ok bool, err error) {
 	args.Keywords = args.Keywords.Clone()
 	if wheel {
 		s.announce(value.NewDict("type", "wheel", "name", name, "args", args.Keywords))
@@ -29,12 +30,12 @@ func (s step) onMaster(ctx context.Context, name string, wheel bool, args functi
 		}
 		s.announce(value.NewDict("type", "runner", "name", name, "args", value.NewList(args.Positional...), "kwargs", args.Keywords))
 	}
-	result, err = bus.RunRunner.Call(ctx, s.host.Conn, bus.RunnerCall{
-		Caller: reactors.CallerOf(ctx), Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Depth: bus.RunnerDepth(ctx),
+	result, err = subject.RunRunner.Call(ctx, s.host.Conn, subject.RunnerCall{
+		Caller: host.CallerOf(ctx), Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Depth: jobclient.RunnerDepth(ctx),
 	})
 	returned = result.Value.Value()
 	if result.Secret { // or the orchestration's own result would carry it into the store
-		reactors.KeepSecret(ctx)
+		host.KeepSecret(ctx)
 	}
 	answer, _ := returned.(*value.Dict)
 	return result, returned, err == nil && result.Retcode == 0 && !answer.Has("Error"), err

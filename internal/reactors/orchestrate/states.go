@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/python/value"
-	"github.com/natron-salt/natron/internal/reactors"
+	"github.com/natron-salt/natron/internal/reactors/host"
 )
 
 // step is one salt.* state of a run.
@@ -51,22 +51,22 @@ type onMinions struct {
 	Subset      int                   `arg:"subset"`
 	FailHard    bool                  `arg:"failhard"`
 	Expect      function.Opt[bool]    `arg:"expect_minions"`
-	reactors.OverSSH
+	host.OverSSH
 }
 
-func (a onMinions) mayFail(id bus.MinionID) bool {
+func (a onMinions) mayFail(id subject.MinionID) bool {
 	return slices.ContainsFunc(a.FailMinions, func(name string) bool { return strings.TrimSpace(name) == id })
 }
 
 // announce fires the event by which Salt tells of each step before it runs.
 func (s step) announce(data *value.Dict) {
 	if s.jid != "" {
-		s.Node.Note(bus.NewEvent("salt/run/"+s.jid+"/args", data))
+		s.Events.Note(subject.NewEvent("salt/run/"+s.jid+"/args", data))
 	}
 }
 
-func (s step) execute(ctx context.Context, kind string, a onMinions, fun string, args function.Args) ([]reactors.Result, error) {
-	job := reactors.Job{
+func (s step) execute(ctx context.Context, kind string, a onMinions, fun string, args function.Args) ([]host.Result, error) {
+	job := host.Job{
 		Target: a.Target, Type: a.Type, Function: fun, Args: args, Returner: a.Returner, Extra: value.NewDict(),
 		Timeout: a.Timeout.Value, Batch: a.Batch, Subset: a.Subset, FailHard: a.FailHard || s.Config.Failhard, OverSSH: a.OverSSH,
 	}
@@ -86,8 +86,8 @@ func (s step) execute(ctx context.Context, kind string, a onMinions, fun string,
 }
 
 // leaveOutSilent takes the minions that did not return from the results, with a warning for each.
-func leaveOutSilent(results []reactors.Result, result *state.Result, all bool) []reactors.Result {
-	return slices.DeleteFunc(results, func(r reactors.Result) bool {
+func leaveOutSilent(results []host.Result, result *state.Result, all bool) []host.Result {
+	return slices.DeleteFunc(results, func(r host.Result) bool {
 		if r.Return == nil {
 			result.Warnings = append(result.Warnings, r.Minion+": "+r.Reason)
 		}
@@ -95,8 +95,8 @@ func leaveOutSilent(results []reactors.Result, result *state.Result, all bool) [
 	})
 }
 
-func noteJID(result *state.Result, results []reactors.Result) {
-	if i := slices.IndexFunc(results, func(r reactors.Result) bool { return r.JID != "" }); i >= 0 {
+func noteJID(result *state.Result, results []host.Result) {
+	if i := slices.IndexFunc(results, func(r host.Result) bool { return r.JID != "" }); i >= 0 {
 		result.Extra = value.NewDict("__jid__", results[i].JID)
 	}
 }
@@ -201,7 +201,7 @@ func changed(report *value.Dict) bool {
 	return slices.ContainsFunc(report.Keys(), func(key any) bool { return value.Truth(report.Dict(key).Get("changes")) })
 }
 
-func failureDetail(r reactors.Result, returned any) []string {
+func failureDetail(r host.Result, returned any) []string {
 	items, isList := value.Items(returned)
 	var parts []string
 	for _, item := range items {

@@ -5,7 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -30,7 +31,7 @@ func waitForEvent(ctx context.Context, s step, a struct {
 	limited, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	if len(missing) > 0 {
-		for e, err := range (bus.Reading{Tags: []string{a.Tag}, Since: start}).Events(limited, s.host.Conn) {
+		for e, err := range (jobclient.Reading{Tags: []string{a.Tag}, Since: start}).Events(limited, s.host.Conn) {
 			if err != nil && (time.Now().Before(deadline) || ctx.Err() != nil) {
 				return result, err
 			}
@@ -43,7 +44,7 @@ func waitForEvent(ctx context.Context, s step, a struct {
 			if !isList {
 				ids = []any{got}
 			}
-			if bare, _ := bus.Split(e.Sender); e.Via != "" && got == bare { // a site's minion, which id_list may name as id@site
+			if bare, _ := subject.Split(e.Sender); e.Via != "" && got == bare { // a site's minion, which id_list may name as id@site
 				ids = append(ids, e.Sender)
 			}
 			missing = slices.DeleteFunc(missing, func(id any) bool {

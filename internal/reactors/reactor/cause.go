@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
@@ -34,7 +34,7 @@ func (c chain) cause() string {
 }
 
 // with adds a link. A script gets the cause in a variable, which therefore holds nothing that a minion chose freely.
-func (c chain) with(e bus.Event, rule string) chain {
+func (c chain) with(e subject.Event, rule string) chain {
 	tag := strings.Map(func(r rune) rune {
 		if r < 128 && (r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("/._-@:", r)) {
 			return r
@@ -56,21 +56,21 @@ func (c chain) loopError(limit int) error {
 // causes remembers those of the latest jobs, in two generations of keptCauses.
 type causes struct {
 	mu          sync.Mutex
-	now, before map[bus.JID]string
+	now, before map[subject.JID]string
 }
 
 const keptCauses = 1024
 
 // chainOf returns the reactions that led to an event.
-func (r *Reactor) chainOf(ctx context.Context, e bus.Event) (chain, error) {
-	var jid bus.JID
+func (r *Reactor) chainOf(ctx context.Context, e subject.Event) (chain, error) {
+	var jid subject.JID
 	if parts := strings.SplitN(e.Tag, "/", 4); len(parts) == 4 && parts[0] == "salt" &&
 		(parts[1] == "job" || parts[1] == "run" || parts[1] == "wheel" || parts[1] == "state_result") {
 		jid = parts[2]
 	} else {
 		fields, _ := wire.Split(e.Data)
-		if e.Sender == "" && fields.Has(bus.CauseField) {
-			return parseChain(fields.Text(bus.CauseField)), nil
+		if e.Sender == "" && fields.Has(subject.CauseField) {
+			return parseChain(fields.Text(subject.CauseField)), nil
 		}
 		sent, _ := wire.Split(fields.Get("data")) // what event.send adds when it is a job's function
 		jid = sent.Text("__pub_jid")
@@ -88,14 +88,14 @@ func (r *Reactor) chainOf(ctx context.Context, e bus.Event) (chain, error) {
 	if known {
 		return parseChain(cause), nil
 	}
-	job, err := bus.GetJob.Call(ctx, r.conn, jid)
+	job, err := subject.GetJob.Call(ctx, r.conn, jid)
 	if job == nil {
 		return nil, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.now == nil || len(c.now) >= keptCauses {
-		c.now, c.before = map[bus.JID]string{}, c.now
+		c.now, c.before = map[subject.JID]string{}, c.now
 	}
 	c.now[jid] = job.Caller.Cause
 	return parseChain(job.Caller.Cause), nil

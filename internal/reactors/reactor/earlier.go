@@ -6,7 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/reactors/follow"
 )
 
@@ -17,12 +19,12 @@ const indexLife = time.Minute
 // It reads each stretch of the log once, however many inherited events ask.
 type earlierJobs struct {
 	mu       sync.Mutex
-	byKey    map[string]bus.JID // nil while there is no index
+	byKey    map[string]subject.JID // nil while there is no index
 	from, to uint64
 }
 
 // find returns "" if no job has the key.
-func (e *earlierJobs) find(ctx context.Context, node *bus.Node, item *follow.Item, key string) (bus.JID, error) {
+func (e *earlierJobs) find(ctx context.Context, log *store.Log, own rpc.BootID, item *follow.Item, key string) (subject.JID, error) {
 	place, err := item.Place(ctx)
 	if err != nil {
 		return "", err
@@ -30,34 +32,34 @@ func (e *earlierJobs) find(ctx context.Context, node *bus.Node, item *follow.Ite
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.byKey == nil {
-		e.byKey, e.from, e.to = map[string]bus.JID{}, place, place
+		e.byKey, e.from, e.to = map[string]subject.JID{}, place, place
 		time.AfterFunc(indexLife, func() {
 			e.mu.Lock()
 			defer e.mu.Unlock()
 			e.byKey = nil
 		})
 	}
-	end := node.Events.End()
-	if err := e.read(ctx, node, place, e.from); err != nil {
+	end := log.End()
+	if err := e.read(ctx, log, own, place, e.from); err != nil {
 		return "", err
 	}
-	if err := e.read(ctx, node, e.to, end); err != nil {
+	if err := e.read(ctx, log, own, e.to, end); err != nil {
 		return "", err
 	}
 	e.from, e.to = min(e.from, place), max(e.to, end)
 	return e.byKey[key], nil
 }
 
-func (e *earlierJobs) read(ctx context.Context, node *bus.Node, after, upTo uint64) error {
+func (e *earlierJobs) read(ctx context.Context, log *store.Log, own rpc.BootID, after, upTo uint64) error {
 	if after >= upTo {
 		return nil
 	}
-	for r, err := range node.Events.Scan(ctx, bus.JobSubject(bus.AllJobs), after) {
+	for r, err := range log.Scan(ctx, subject.JobSubject(subject.AllJobs), after) {
 		if err != nil || r.Seq > upTo {
 			return err
 		}
-		var job bus.Job
-		if r.ID.Boot == node.Boot || !bytes.Contains(r.Data, []byte(`"key":`)) || r.Decode(&job) != nil {
+		var job subject.Job
+		if r.ID.Boot == own || !bytes.Contains(r.Data, []byte(`"key":`)) || r.Decode(&job) != nil {
 			continue
 		}
 		if chain := parseChain(job.Caller.Cause); len(chain) > 0 && chain[len(chain)-1].Key != "" {

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/lang/state"
@@ -88,7 +88,7 @@ func isScript(f file, declared bool) (bool, error) {
 
 // render returns the reactions of SLS files. As in Salt, a file that fails leaves the others to react,
 // an ID replaces the same one of an earlier file, and the order is that of states without state_auto_order.
-func (r *Reactor) render(ctx context.Context, files []file, e bus.Event, functions render.Functions) (reactions []reaction, faults []error) {
+func (r *Reactor) render(ctx context.Context, files []file, e subject.Event, functions render.Functions) (reactions []reaction, faults []error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, renderLimit, errRenderLimit)
 	defer cancel()
 	defer func() { // a minion chooses the data, and the event would come again after a restart

@@ -7,10 +7,12 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/reactors/follow"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 // The reactor's own events.
@@ -30,16 +32,16 @@ const (
 
 // record is what one rule did for one event. It is stored, in lists under bus.ReactionsSubject.
 type record struct {
-	Time      bus.Tick  `msgpack:"time"`
-	Rule      string    `msgpack:"rule" salt:"rule"`
-	Event     string    `msgpack:"event" salt:"event"`
-	Tag       string    `msgpack:"tag" salt:"tag"`
-	Master    string    `msgpack:"master" salt:"master"`
-	Depth     int       `msgpack:"depth,omitempty" salt:"depth,omitempty"`
-	Attempts  int       `msgpack:"attempts,omitempty" salt:"attempts,omitempty"`
-	Reactions []outcome `msgpack:"reactions,omitempty" salt:"reactions"`
-	Errors    []string  `msgpack:"errors,omitempty" salt:"errors,omitempty"`
-	Skipped   string    `msgpack:"skipped,omitempty" salt:"skipped,omitempty"`
+	Time      store.Tick `msgpack:"time"`
+	Rule      string     `msgpack:"rule" salt:"rule"`
+	Event     string     `msgpack:"event" salt:"event"`
+	Tag       string     `msgpack:"tag" salt:"tag"`
+	Master    string     `msgpack:"master" salt:"master"`
+	Depth     int        `msgpack:"depth,omitempty" salt:"depth,omitempty"`
+	Attempts  int        `msgpack:"attempts,omitempty" salt:"attempts,omitempty"`
+	Reactions []outcome  `msgpack:"reactions,omitempty" salt:"reactions"`
+	Errors    []string   `msgpack:"errors,omitempty" salt:"errors,omitempty"`
+	Skipped   string     `msgpack:"skipped,omitempty" salt:"skipped,omitempty"`
 }
 
 type outcome struct {
@@ -56,7 +58,7 @@ type outcome struct {
 // recording is a record on its way to the store, with the event that tells of it, if any.
 type recording struct {
 	encoded msgpack.RawMessage
-	told    []bus.Record
+	told    []store.Record
 	item    *follow.Item
 }
 
@@ -74,7 +76,7 @@ func (h *handling) finish() {
 		h.item.Release()
 		return
 	}
-	h.record.Time = bus.TickOf(time.Now())
+	h.record.Time = store.TickOf(time.Now())
 	encoded, _ := msgpack.Marshal(h.record) // plain fields always encode
 	select {
 	case h.records <- recording{encoded, h.tell(), h.item}:
@@ -84,7 +86,7 @@ func (h *handling) finish() {
 }
 
 // tell logs a failure or a skip, and returns the event for it.
-func (h *handling) tell() []bus.Record {
+func (h *handling) tell() []store.Record {
 	tag, data := SkippedTag, value.NewDict("rule", h.name, "event", h.event.ID, "tag", h.record.Tag, "master", h.record.Master)
 	switch {
 	case len(h.record.Errors) > 0:
@@ -108,8 +110,8 @@ func (h *handling) tell() []bus.Record {
 	if !h.errors.Allow() {
 		return nil
 	}
-	data.Set(bus.CauseField, chain.cause())
-	return h.env.Node.Records(bus.NewEvent(tag, data))
+	data.Set(subject.CauseField, chain.cause())
+	return h.env.Events.Records(subject.NewEvent(tag, data))
 }
 
 func (r *Reactor) writeHistory(ctx context.Context) {
@@ -122,19 +124,19 @@ func (r *Reactor) writeHistory(ctx context.Context) {
 			return
 		}
 		if len(r.records) < historyBatch/2 {
-			follow.Pause(ctx, historyPause)
+			sleep.For(ctx, historyPause)
 		}
 		for size := 0; len(r.records) > 0 && len(batch) < historyBatch && size < historyBytes; {
 			batch = append(batch, <-r.records)
 			size += len(batch[len(batch)-1].encoded)
 		}
 		var list []msgpack.RawMessage
-		var told []bus.Record
+		var told []store.Record
 		for _, b := range batch {
 			list, told = append(list, b.encoded), append(told, b.told...)
 		}
 		data, _ := msgpack.Marshal(list)
-		if err := r.env.Node.Events.Append(ctx, append([]bus.Record{{Subject: bus.ReactionsSubject, Data: data}}, told...)...); err != nil {
+		if err := r.env.Events.Log.Append(ctx, append([]store.Record{{Subject: subject.ReactionsSubject, Data: data}}, told...)...); err != nil {
 			r.warnings.Warn(r.log, "history", "reactions ran but are missing from reactor.history", "events", len(batch), "error", err, "dropped", loglimit.DroppedRecord)
 		}
 		for _, b := range batch {

@@ -3,14 +3,14 @@ package reactor
 import (
 	"fmt"
 
-	"github.com/natron-salt/natron/internal/reactors"
+	"github.com/natron-salt/natron/internal/reactors/host"
 )
 
 // File is an SLS file that a rule would render.
 type File struct{ Name, Path, Saltenv string }
 
 // Files returns the SLS files of the configured rules, and the faults of the rules whose files cannot be used.
-func Files(env reactors.Env) (files []File, faults []error) {
+func Files(env host.Env) (files []File, faults []error) {
 	r := &Reactor{env: env}
 	if err := r.configure(); err != nil {
 		return nil, []error{err}

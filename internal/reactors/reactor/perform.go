@@ -8,13 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
-	"github.com/natron-salt/natron/internal/reactors/follow"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 const (
@@ -71,28 +72,28 @@ func (h *handling) publish(r *reaction, chain chain, o *outcome) (err error) {
 	key := h.key(r)
 	chain = slices.Clone(chain)
 	chain[len(chain)-1].Key = key
-	request := r.Request(bus.Caller{User: cmp.Or(h.env.Config.User, "root"), Cause: chain.cause()})
+	request := r.Request(subject.Caller{User: cmp.Or(h.env.Config.User, "root"), Cause: chain.cause()})
 	request.Resend, request.Target.Delimiter = true, r.delimiter
 	if h.item.Inherited {
-		request.JID, err = h.earlier.find(h.stop, h.env.Node, h.item, key)
+		request.JID, err = h.earlier.find(h.stop, h.env.Events.Log, h.env.Members.Boot, h.item, key)
 	}
 	if request.JID == "" && err == nil {
-		request.JID, err = bus.NewJID.Call(h.stop, h.conn, bus.None{})
+		request.JID, err = subject.NewJID.Call(h.stop, h.conn, rpc.None{})
 	}
 	if err != nil {
 		return err
 	}
-	if h.item.Inherited && h.event.Via == "" || time.Since(h.env.Node.Started) < rejoinTime {
+	if h.item.Inherited && h.event.Via == "" || time.Since(h.env.Members.Started) < rejoinTime {
 		request.Timeout = max(request.Timeout, h.env.Config.Timeout, rejoinTime)
 	}
 	o.Target = clip(value.Str(r.Target), 256)
 	for {
-		published, err := bus.Publish.Call(h.stop, h.conn, request)
+		published, err := subject.Publish.Call(h.stop, h.conn, request)
 		if h.stop.Err() != nil { // the bridges are closing, so it may be stored and not sent
 			return errStopping
 		}
-		refusal, refused := errors.AsType[bus.Failure](err)
-		if err != nil && (!refused || strings.HasPrefix(string(refusal), "the job was not sent")) && follow.Pause(h.stop, time.Second) && !h.tooOld() {
+		code := rpc.CodeOf(err)
+		if err != nil && (code == "" || code == rpc.Unavailable) && sleep.For(h.stop, time.Second) && !h.tooOld() {
 			continue // the store is at fault, and the job's id makes this safe
 		}
 		if o.JID, o.Minions = published.JID, len(published.Resolution.Matched); err == nil && published.JID == "" {
@@ -111,9 +112,9 @@ func (h *handling) runOnMaster(work context.Context, r *reaction, cause string, 
 			return err
 		}
 	}
-	ctx, cancel := context.WithTimeout(work, bus.RunnerTimeout)
+	ctx, cancel := context.WithTimeout(work, jobclient.RunnerTimeout)
 	defer cancel()
-	result, err := bus.RunRunner.Call(ctx, h.conn, bus.RunnerCall{
+	result, err := subject.RunRunner.Call(ctx, h.conn, subject.RunnerCall{
 		Caller: reactorCaller(cause), Function: r.Function, Wheel: r.kind == wheel, Args: wire.Marshal(r.Args.Wire()), JID: o.JID,
 	})
 	switch {
@@ -128,9 +129,9 @@ func (h *handling) runOnMaster(work context.Context, r *reaction, cause string, 
 }
 
 // endedBefore reports whether a runner has run to its end already, on any master.
-func (h *handling) endedBefore(ctx context.Context, r *reaction, jid bus.JID) (bool, error) {
-	node, tag, starts := h.env.Node, "salt/run/"+jid+"/ret", 0
-	for _, err := range node.Events.Scan(ctx, bus.JobSubject(jid), 0) {
+func (h *handling) endedBefore(ctx context.Context, r *reaction, jid subject.JID) (bool, error) {
+	tag, starts := "salt/run/"+jid+"/ret", 0
+	for _, err := range h.env.Events.Log.Scan(ctx, subject.JobSubject(jid), 0) {
 		if starts++; err != nil {
 			return false, err
 		}
@@ -141,9 +142,9 @@ func (h *handling) endedBefore(ctx context.Context, r *reaction, jid bus.JID) (b
 	if starts == 0 {
 		return false, nil
 	}
-	record, found, err := node.Returns.Last(ctx, bus.TagSubject(tag))
+	record, found, err := h.env.Events.Returns.Last(ctx, subject.TagSubject(tag))
 	if found {
-		ret, _ := node.Returns.Event(ctx, record) // the small fields are enough
+		ret, _ := h.env.Events.Decode(ctx, h.env.Events.Returns, record) // the small fields are enough
 		if fields, _ := wire.Split(ret.Data); !fields.Get("interrupted").Truth() {
 			return true, nil
 		}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/value"
-	"github.com/natron-salt/natron/internal/reactors"
+	"github.com/natron-salt/natron/internal/reactors/host"
 )
 
 // kind is where a reaction runs.
@@ -23,7 +23,7 @@ const (
 
 // reaction is one thing to do for an event.
 type reaction struct {
-	reactors.Job
+	host.Job
 	id        string
 	key       string // tells it from the rule's other reactions to the event
 	kind      kind
@@ -33,7 +33,7 @@ type reaction struct {
 
 // parseReaction reads a reaction in either of Salt's styles: args, or arg and kwarg with further keywords beside them.
 func parseReaction(id, kindName, fun string, low *value.Dict) (r reaction, err error) {
-	r = reaction{id: id, kind: kind(kindName), Job: reactors.Job{Function: fun}}
+	r = reaction{id: id, kind: kind(kindName), Job: host.Job{Function: fun}}
 	if r.kind == "cmd" {
 		r.kind = local
 	}

@@ -18,14 +18,16 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/python/value"
-	"github.com/natron-salt/natron/internal/reactors"
 	"github.com/natron-salt/natron/internal/reactors/follow"
+	"github.com/natron-salt/natron/internal/reactors/host"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 	"github.com/natron-salt/natron/internal/sys/textfile"
 )
 
@@ -37,8 +39,8 @@ const deepestChain = 100
 
 // Reactor runs the rules of one master.
 type Reactor struct {
-	env      reactors.Env
-	conn     *bus.Conn
+	env      host.Env
+	conn     *rpc.Conn
 	hub      *follow.Hub
 	log      hclog.Logger
 	warnings loglimit.Log
@@ -59,7 +61,7 @@ type Reactor struct {
 }
 
 // New reads the rules and adds them to the hub.
-func New(env reactors.Env, hub *follow.Hub, conn *bus.Conn, log hclog.Logger) (*Reactor, error) {
+func New(env host.Env, hub *follow.Hub, conn *rpc.Conn, log hclog.Logger) (*Reactor, error) {
 	cfg := env.Config
 	r := &Reactor{
 		env: env, conn: conn, hub: hub, log: log, grains: sync.OnceValue(env.Grains), catalog: env.Functions(cfg.Opts, nil, nil),
@@ -82,7 +84,7 @@ func New(env reactors.Env, hub *follow.Hub, conn *bus.Conn, log hclog.Logger) (*
 	}
 	hub.Go(r.writeHistory)
 	env.Config.OnReload("reactor", r.reload)
-	return r, reactors.ServeRunners(conn, log, Runners(), 16, func(bus.RunnerCall) *Reactor { return r })
+	return r, host.ServeRunners(conn, log, Runners(), 16, func(subject.RunnerCall) *Reactor { return r })
 }
 
 // configure reads the reactor option.
@@ -120,7 +122,7 @@ func (r *Reactor) readMap(known string) (entries []entry, text string, err error
 
 // Run follows the reactor option's file until ctx ends. A faulty one leaves the rules as they are.
 func (r *Reactor) Run(ctx context.Context) error {
-	for applied, seen := "", ""; r.mapFile != "" && follow.Pause(ctx, mapInterval); {
+	for applied, seen := "", ""; r.mapFile != "" && sleep.For(ctx, mapInterval); {
 		entries, text, err := r.readMap(applied)
 		// An editor empties a file before it writes it, and a rule that is dropped loses its backlog.
 		steady := text == seen
@@ -133,7 +135,7 @@ func (r *Reactor) Run(ctx context.Context) error {
 		if err != nil && ctx.Err() == nil {
 			problem := "the option reactor " + err.Error() + "; the rules stay as they were"
 			r.log.Error(problem)
-			r.env.Node.Note(bus.NewEvent(ErrorTag, value.NewDict("rule", nil, "error", problem, "master", r.env.Node.Name)))
+			r.env.Events.Note(subject.NewEvent(ErrorTag, value.NewDict("rule", nil, "error", problem, "master", r.env.Members.Name)))
 		}
 	}
 	return nil
@@ -167,7 +169,7 @@ func (r *Reactor) change(ctx context.Context, edit func()) error {
 	if err := r.hub.Save(ctx); err != nil {
 		return errors.Join(errors.New("the change holds, but is not stored"), err)
 	}
-	r.env.Node.State.AwaitCopy(ctx)
+	r.env.State.AwaitCopy(ctx)
 	return nil
 }
 

@@ -12,11 +12,13 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
-	"github.com/natron-salt/natron/internal/reactors"
 	"github.com/natron-salt/natron/internal/reactors/follow"
+	"github.com/natron-salt/natron/internal/reactors/host"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 const (
@@ -26,8 +28,8 @@ const (
 	maxReactions = 1000
 )
 
-func reactorCaller(cause string) bus.Caller {
-	return bus.Caller{User: reactors.ReactorUser, Cause: cause}
+func reactorCaller(cause string) subject.Caller {
+	return subject.Caller{User: host.ReactorUser, Cause: cause}
 }
 
 type slots chan struct{}
@@ -77,7 +79,7 @@ func (u *rule) define(d definition) {
 	u.current.Store(next)
 }
 
-func (u *rule) wants(_ bus.Record, tag string) bool {
+func (u *rule) wants(_ store.Record, tag string) bool {
 	return tag != "" && fnmatch.Match(u.current.Load().glob, tag)
 }
 
@@ -85,7 +87,7 @@ func (u *rule) wants(_ bus.Record, tag string) bool {
 type handling struct {
 	*rule
 	item  *follow.Item
-	event bus.Event
+	event subject.Event
 	// stop ends when nothing more may be started.
 	stop context.Context
 	// chain leads to the event and includes this rule.
@@ -97,12 +99,12 @@ type handling struct {
 }
 
 // ownEvent reports whether an event is that of a runner or wheel reaction.
-func ownEvent(e bus.Event) bool {
+func ownEvent(e subject.Event) bool {
 	if !strings.HasPrefix(e.Tag, "salt/run/") && !strings.HasPrefix(e.Tag, "salt/wheel/") {
 		return false
 	}
 	fields, _ := wire.Split(e.Data)
-	return fields.Text("user") == reactors.ReactorUser
+	return fields.Text("user") == host.ReactorUser
 }
 
 func (u *rule) take(ctx context.Context, item *follow.Item) {
@@ -119,7 +121,7 @@ func (u *rule) take(ctx context.Context, item *follow.Item) {
 		return
 	}
 	event.ID, event.Tag = item.ID.String(), item.Tag
-	h := &handling{rule: u, item: item, event: event, stop: ctx, record: record{Rule: u.name, Event: event.ID, Tag: clip(event.Tag, 1024), Master: u.env.Node.Name}}
+	h := &handling{rule: u, item: item, event: event, stop: ctx, record: record{Rule: u.name, Event: event.ID, Tag: clip(event.Tag, 1024), Master: u.env.Members.Name}}
 	h.chain = sync.OnceValues(func() (chain, error) {
 		before, err := u.chainOf(ctx, event)
 		return before.with(event, u.name), err
@@ -175,7 +177,7 @@ func (h *handling) asCaller(ctx context.Context, _ string) (context.Context, err
 	if limit := h.depthLimit(); err == nil && len(chain) > limit+1 { // a template's own jobs and events can loop too
 		err = chain.loopError(h.env.Config.ReactorMaxDepth)
 	}
-	return reactors.WithCaller(ctx, reactorCaller(chain.cause())), err
+	return host.WithCaller(ctx, reactorCaller(chain.cause())), err
 }
 
 // depthLimit leaves room for one reaction to the error that ends a chain.
@@ -233,7 +235,7 @@ func (h *handling) script(work context.Context, f file, ref ref) []reaction {
 		if h.record.Attempts++; err == nil {
 			return reactions
 		}
-		if attempt > ref.limits.Retries || !follow.Pause(h.stop, wait) {
+		if attempt > ref.limits.Retries || !sleep.For(h.stop, wait) {
 			h.fail(err)
 			break
 		}

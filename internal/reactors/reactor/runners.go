@@ -8,11 +8,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/value"
-	"github.com/natron-salt/natron/internal/reactors"
+	"github.com/natron-salt/natron/internal/reactors/host"
 )
 
 // Runners returns the reactor.* runners.
@@ -116,7 +119,7 @@ func history(ctx context.Context, r *Reactor, a struct {
 		return nil, function.Invalid("count is %d; use 1 to %d", a.Count, maxHistory)
 	}
 	var latest []record
-	for stored, err := range r.env.Node.Events.Scan(ctx, bus.ReactionsSubject, 0) {
+	for stored, err := range r.env.Events.Log.Scan(ctx, subject.ReactionsSubject, 0) {
 		var batch []record
 		if err == nil {
 			err = stored.Decode(&batch)
@@ -131,7 +134,7 @@ func history(ctx context.Context, r *Reactor, a struct {
 		latest = latest[max(0, len(latest)-a.Count):]
 	}
 	if len(latest) == 0 {
-		reactors.Note(ctx, "the store holds no such reaction; `salt-run reactor.status` shows what is still waiting")
+		host.Note(ctx, "the store holds no such reaction; `salt-run reactor.status` shows what is still waiting")
 	}
 	list := value.NewList()
 	for _, h := range latest {
@@ -145,12 +148,12 @@ func history(ctx context.Context, r *Reactor, a struct {
 func status(ctx context.Context, r *Reactor, _ function.None) (*value.Dict, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	masters, all := []bus.Member{r.env.Node.Self()}, value.NewDict()
-	for _, peer := range r.env.Node.Peers() {
+	masters, all := []cluster.Member{r.env.Members.Self()}, value.NewDict()
+	for _, peer := range r.env.Members.Peers() {
 		masters = append(masters, peer.Member)
 	}
 	for _, master := range masters {
-		backlogs, err := bus.Backlogs.CallNode(ctx, r.conn, master.Boot, bus.None{})
+		backlogs, err := subject.Backlogs.CallNode(ctx, r.conn, master.Boot, rpc.None{})
 		consumers := value.NewDict()
 		if all.Set(master.Name, consumers); err != nil {
 			all.Set(master.Name, err.Error())
@@ -186,8 +189,8 @@ func dryRun(ctx context.Context, r *Reactor, a struct {
 	if (a.Tag == "") == (a.Event == "") {
 		return nil, function.Invalid("give a tag, with its data, or else event= with an id from `natron events --json`")
 	}
-	e, err := bus.NewEvent(a.Tag, a.Data.Clone()).From(a.Sender), error(nil)
-	if e.Site = r.env.Node.Sites.Own(); a.Event != "" {
+	e, err := subject.NewEvent(a.Tag, a.Data.Clone()).From(a.Sender), error(nil)
+	if e.Site = r.env.Sites.Own(); a.Event != "" {
 		if e, err = r.storedEvent(ctx, a.Event); err != nil {
 			return nil, err
 		}
@@ -202,13 +205,13 @@ func dryRun(ctx context.Context, r *Reactor, a struct {
 		}
 	}
 	if all.Len() == 0 {
-		reactors.Note(ctx, "no rule of this master reacts to that event; `salt-run reactor.list` shows their tags")
+		host.Note(ctx, "no rule of this master reacts to that event; `salt-run reactor.list` shows their tags")
 	}
 	return all, nil
 }
 
 // try returns what the rule would do.
-func (u *rule) try(ctx context.Context, e bus.Event, execute bool) *value.Dict {
+func (u *rule) try(ctx context.Context, e subject.Event, execute bool) *value.Dict {
 	def := u.current.Load()
 	var templates []file
 	var names, notes, faults []string
@@ -245,9 +248,9 @@ func (u *rule) try(ctx context.Context, e bus.Event, execute bool) *value.Dict {
 		if list.Append(d); r.kind != local {
 			continue
 		}
-		target := r.Request(bus.Caller{}).Target
+		target := r.Request(subject.Caller{}).Target
 		target.Delimiter = r.delimiter
-		if found, err := bus.Resolve.Call(ctx, u.conn, bus.Selection{Target: target}); err != nil {
+		if found, err := subject.Resolve.Call(ctx, u.conn, subject.Selection{Target: target}); err != nil {
 			faults = append(faults, fmt.Sprintf("the reaction %s: %v", r.id, err))
 		} else {
 			d.Set("minions", value.StringList(found.Matched))
@@ -264,21 +267,21 @@ func (u *rule) try(ctx context.Context, e bus.Event, execute bool) *value.Dict {
 	return result
 }
 
-func (r *Reactor) storedEvent(ctx context.Context, id string) (bus.Event, error) {
+func (r *Reactor) storedEvent(ctx context.Context, id string) (subject.Event, error) {
 	const skew = time.Hour // between the clock in the id and this master's
-	for _, log := range slices.Compact([]*bus.Log{r.env.Node.Events, r.env.Node.Returns}) {
-		after, err := log.Seek(ctx, bus.Event{ID: id}.Time().Add(-skew))
+	for _, log := range slices.Compact([]*store.Log{r.env.Events.Log, r.env.Events.Returns}) {
+		after, err := log.Seek(ctx, subject.Event{ID: id}.Time().Add(-skew))
 		if err != nil {
-			return bus.Event{}, err
+			return subject.Event{}, err
 		}
 		for stored, err := range log.Scan(ctx, "ev.>", after) {
 			if err != nil {
-				return bus.Event{}, err
+				return subject.Event{}, err
 			}
 			if stored.ID.String() == id {
-				return log.Event(ctx, stored)
+				return r.env.Events.Decode(ctx, log, stored)
 			}
 		}
 	}
-	return bus.Event{}, errors.New("the store has no event " + clip(id, 100) + ": `natron events --all --json` shows those that it has")
+	return subject.Event{}, errors.New("the store has no event " + clip(id, 100) + ": `natron events --all --json` shows those that it has")
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/pyjson"
@@ -36,7 +36,7 @@ func (c *capped) Write(p []byte) (int, error) {
 }
 
 // runScript makes one attempt. The event goes to standard input alone: no argument or variable holds any of its data.
-func (r *Reactor) runScript(ctx context.Context, f file, limits config.ScriptLimits, e bus.Event, env ...string) ([]reaction, error) {
+func (r *Reactor) runScript(ctx context.Context, f file, limits config.ScriptLimits, e subject.Event, env ...string) ([]reaction, error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	input, _ := wire.AppendJSON(nil, wire.Marshal(e.Object()))

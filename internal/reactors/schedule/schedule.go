@@ -12,11 +12,15 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/reactors/follow"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 const askTimeout = 2 * time.Second
@@ -24,19 +28,24 @@ const askTimeout = 2 * time.Second
 // Timer calls run as jobs fall due, each in a goroutine of its own, until ctx ends.
 type Timer func(ctx context.Context, run func(job, runner string, args function.Args))
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+}
+
 // Schedule is the schedule of one master.
 type Schedule struct {
 	timer Timer
-	node  *bus.Node
-	hub   *follow.Hub
-	conn  *bus.Conn
-	log   hclog.Logger
+	Deps
+	hub  *follow.Hub
+	conn *rpc.Conn
+	log  hclog.Logger
 }
 
 // New subscribes. plan is the schedule option that timer was made from.
-func New(plan *value.Dict, timer Timer, node *bus.Node, hub *follow.Hub, conn *bus.Conn, log hclog.Logger) (*Schedule, error) {
+func New(plan *value.Dict, timer Timer, deps Deps, hub *follow.Hub, conn *rpc.Conn, log hclog.Logger) (*Schedule, error) {
 	enabled := func(d *value.Dict) bool { return d != nil && (!d.Has("enabled") || value.Truth(d.Get("enabled"))) }
-	return &Schedule{timer, node, hub, conn, log}, bus.HasScheduled.Serve(conn, 16, func(_ context.Context, job string) (bool, error) {
+	return &Schedule{timer, deps, hub, conn, log}, subject.HasScheduled.Serve(conn, 16, func(_ context.Context, job string) (bool, error) {
 		return enabled(plan) && enabled(plan.Dict(job)), nil
 	})
 }
@@ -44,7 +53,7 @@ func New(plan *value.Dict, timer Timer, node *bus.Node, hub *follow.Hub, conn *b
 // Run keeps time until ctx ends.
 func (s *Schedule) Run(ctx context.Context) error {
 	s.timer(ctx, func(job, runner string, args function.Args) {
-		for !s.hub.Settled() && follow.Pause(ctx, 50*time.Millisecond) {
+		for !s.hub.Settled() && sleep.For(ctx, 50*time.Millisecond) {
 		}
 		if ctx.Err() == nil && !s.leftToAnother(ctx, job) {
 			s.run(ctx, job, runner, args)
@@ -54,13 +63,13 @@ func (s *Schedule) Run(ctx context.Context) error {
 }
 
 func (s *Schedule) leftToAnother(ctx context.Context, job string) bool {
-	own := s.node.Started.UnixNano()
-	for _, peer := range s.node.Peers() {
-		if theirs := peer.Started.UnixNano(); theirs > own || theirs == own && peer.Boot > s.node.Boot {
+	own := s.Members.Started.UnixNano()
+	for _, peer := range s.Members.Peers() {
+		if theirs := peer.Started.UnixNano(); theirs > own || theirs == own && peer.Boot > s.Members.Boot {
 			continue
 		}
 		ask, cancel := context.WithTimeout(ctx, askTimeout)
-		has, _ := bus.HasScheduled.CallNode(ask, s.conn, peer.Boot, job) // one that does not answer runs nothing
+		has, _ := subject.HasScheduled.CallNode(ask, s.conn, peer.Boot, job) // one that does not answer runs nothing
 		if cancel(); has {
 			return true
 		}
@@ -69,9 +78,9 @@ func (s *Schedule) leftToAnother(ctx context.Context, job string) bool {
 }
 
 func (s *Schedule) run(ctx context.Context, job, runner string, args function.Args) {
-	limited, cancel := context.WithTimeout(ctx, bus.RunnerTimeout)
+	limited, cancel := context.WithTimeout(ctx, jobclient.RunnerTimeout)
 	defer cancel()
-	result, err := bus.RunRunner.Call(limited, s.conn, bus.RunnerCall{Function: runner, Args: wire.Marshal(args.Wire())})
+	result, err := subject.RunRunner.Call(limited, s.conn, subject.RunnerCall{Function: runner, Args: wire.Marshal(args.Wire())})
 	switch {
 	case ctx.Err() != nil:
 	case err != nil:

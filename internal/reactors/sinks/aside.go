@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
@@ -36,7 +36,7 @@ func (s *sink) setAside(r row, cause error) {
 	// The reason may quote the row, and so a secret; it is in the file.
 	s.warnings.Warn(s.log, "refused", "a sink refused a record, which is set aside", "sink", s.name, "record", r.id, "file", path, "dropped", loglimit.DroppedSinkRecord)
 	if r.tag != RefusedTag { // or a store that refuses all would be fed without end
-		s.node.Note(bus.NewEvent(RefusedTag, value.NewDict("sink", s.name, "event", r.id, "tag", r.tag, "reason", reason, "file", path, "master", s.node.Name)))
+		s.Events.Note(subject.NewEvent(RefusedTag, value.NewDict("sink", s.name, "event", r.id, "tag", r.tag, "reason", reason, "file", path, "master", s.Members.Name)))
 	}
 }
 

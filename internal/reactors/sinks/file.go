@@ -26,7 +26,7 @@ type file struct {
 	written map[[sha256.Size]byte]bool // the lines at its end, while inherited rows come
 }
 
-func newFile(cfg *config.Master, _ string) (store, error) {
+func newFile(cfg *config.Master, _ string) (destination, error) {
 	return &file{path: cmp.Or(settingsOf(cfg, "rawfile_json")("filename"), cfg.Rooted("/var/log/salt/events"))}, nil
 }
 

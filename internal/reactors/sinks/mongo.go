@@ -34,7 +34,7 @@ type mongoStore struct {
 	database *mongo.Database
 }
 
-func newMongo(cfg *config.Master, _ string) (store, error) {
+func newMongo(cfg *config.Master, _ string) (destination, error) {
 	get := settingsOf(cfg, "mongo")
 	return &mongoStore{get: get}, mongoconfig.Settings(get).Check()
 }

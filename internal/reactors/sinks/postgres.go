@@ -39,7 +39,7 @@ type postgres struct {
 	conn     *pgx.Conn
 }
 
-func newPostgres(cfg *config.Master, option string) (store, error) {
+func newPostgres(cfg *config.Master, option string) (destination, error) {
 	get, jobCache := settingsOf(cfg, "returner.pgjsonb"), option == jobCacheOption
 	if get("sslcrl") != "" {
 		return nil, errors.New("returner.pgjsonb.sslcrl is set, and Natron checks no revocation list: remove it, or stay on salt-master")

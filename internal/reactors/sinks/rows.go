@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/reactors/follow"
@@ -51,7 +51,7 @@ func isReturn(tag string) bool {
 func jobOrReturnRow(ctx context.Context, item *follow.Item, masterID string) (row, error) {
 	if item.Tag == "" {
 		r := rowFor(item, aJob)
-		var job bus.Job
+		var job subject.Job
 		err := item.Decode(&job)
 		load := value.NewDict("cmd", "publish", "jid", job.JID, "fun", job.Function, "arg", job.Args, "tgt", job.Target.Expression,
 			"tgt_type", cmp.Or(job.Target.Type, "glob"), "ret", job.Returner, "user", cmp.Or(job.Caller.User, "root"), "minions", value.StringList(job.Minions))

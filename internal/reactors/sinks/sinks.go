@@ -21,12 +21,14 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/reactors/follow"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 const (
@@ -40,8 +42,8 @@ const (
 	tidyInterval = time.Hour
 )
 
-// store is where a sink writes. One goroutine uses it.
-type store interface {
+// destination is where a sink writes. One goroutine uses it.
+type destination interface {
 	// write stores the rows that it does not have yet. A refusal blames one of them, and any other error the store.
 	write(ctx context.Context, rows []row) error
 	// tidy drops what has outlived keep_jobs_seconds, where Salt's returner does. It may drop a part, and say that there is more.
@@ -52,7 +54,7 @@ type store interface {
 // kindOfStore is one of Salt's returners.
 type kindOfStore struct {
 	// open reads the settings, and connects to nothing yet. option is the one that names the returner.
-	open func(cfg *config.Master, option string) (store, error)
+	open func(cfg *config.Master, option string) (destination, error)
 	// eventsOnly says that it cannot be a job cache, and keyless that it cannot always tell a row which it has already.
 	eventsOnly, keyless bool
 }
@@ -71,12 +73,18 @@ func returners() map[string]kindOfStore {
 // refusal is the error of a row that will never be taken.
 type refusal struct{ error }
 
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+	Events  *cluster.Events
+}
+
 type sink struct {
-	name     string
-	store    store
-	rowOf    func(context.Context, *follow.Item) (row, error)
-	cfg      *config.Master
-	node     *bus.Node
+	name  string
+	store destination
+	rowOf func(context.Context, *follow.Item) (row, error)
+	cfg   *config.Master
+	Deps
 	hub      *follow.Hub
 	log      hclog.Logger
 	warnings loglimit.Log
@@ -86,10 +94,10 @@ type sink struct {
 }
 
 // Start adds the sinks of event_return and master_job_cache to the hub. It connects to nothing yet.
-func Start(cfg *config.Master, node *bus.Node, hub *follow.Hub, log hclog.Logger) error {
-	add := func(option, returner string, wants func(bus.Record, string) bool, rowOf func(context.Context, *follow.Item) (row, error)) (err error) {
+func Start(cfg *config.Master, deps Deps, hub *follow.Hub, log hclog.Logger) error {
+	add := func(option, returner string, wants func(store.Record, string) bool, rowOf func(context.Context, *follow.Item) (row, error)) (err error) {
 		s := &sink{
-			name: option + " " + returner, rowOf: rowOf, cfg: cfg, node: node, hub: hub, log: log,
+			name: option + " " + returner, rowOf: rowOf, cfg: cfg, Deps: deps, hub: hub, log: log,
 			items: make(chan *follow.Item, batchRows), capacity: semaphore.NewWeighted(batchBytes),
 		}
 		known := returners()
@@ -107,7 +115,7 @@ func Start(cfg *config.Master, node *bus.Node, hub *follow.Hub, log hclog.Logger
 		return nil
 	}
 	for _, returner := range slices.Compact(slices.Sorted(slices.Values(cfg.EventReturn))) {
-		wants := func(_ bus.Record, tag string) bool {
+		wants := func(_ store.Record, tag string) bool {
 			matches := func(pattern string) bool { return fnmatch.Match(pattern, tag) }
 			return tag != "" && (len(cfg.EventReturnWhitelist) == 0 || slices.ContainsFunc(cfg.EventReturnWhitelist, matches)) &&
 				!slices.ContainsFunc(cfg.EventReturnBlacklist, matches)
@@ -124,7 +132,7 @@ func Start(cfg *config.Master, node *bus.Node, hub *follow.Hub, log hclog.Logger
 		log.Warn("as in Salt, master_job_cache gets jobs but no returns, since job_cache is off or ext_job_cache has the minions write them")
 	}
 	return add(jobCacheOption, cfg.MasterJobCache,
-		func(r bus.Record, tag string) bool {
+		func(r store.Record, tag string) bool {
 			return strings.HasPrefix(r.Subject, "job.") || returns && isReturn(tag)
 		},
 		func(ctx context.Context, item *follow.Item) (row, error) { return jobOrReturnRow(ctx, item, cfg.ID) })
@@ -172,7 +180,7 @@ func (s *sink) run(ctx context.Context) {
 		select {
 		case first := <-s.items:
 			if len(s.items) < batchRows/2 {
-				follow.Pause(ctx, batchPause)
+				sleep.For(ctx, batchPause)
 			}
 			s.writeBatch(ctx, first)
 		case <-tidy.C:

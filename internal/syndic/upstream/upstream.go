@@ -26,7 +26,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -55,7 +56,7 @@ const (
 // Backend implements fileserver.Backend.
 type Backend struct {
 	dir      string
-	above    func(context.Context, bus.FileRequest) (wire.Raw, error)
+	above    func(context.Context, subject.FileRequest) (wire.Raw, error)
 	log      hclog.Logger
 	warnings loglimit.Log
 	flights  singleflight.Group
@@ -77,9 +78,11 @@ type version struct {
 }
 
 // New keeps what it fetches below dir.
-func New(dir string, conn *bus.Conn, log hclog.Logger) (*Backend, error) {
+func New(dir string, conn *rpc.Conn, log hclog.Logger) (*Backend, error) {
 	b := &Backend{dir: filepath.Join(dir, format), log: log, answers: map[string]answer{}}
-	b.above = func(ctx context.Context, r bus.FileRequest) (wire.Raw, error) { return bus.AskAbove.Call(ctx, conn, r) }
+	b.above = func(ctx context.Context, r subject.FileRequest) (wire.Raw, error) {
+		return subject.AskAbove.Call(ctx, conn, r)
+	}
 	return b, errors.Join(os.MkdirAll(filepath.Join(b.dir, "index"), 0o700), os.MkdirAll(filepath.Join(b.dir, "files"), 0o700))
 }
 
@@ -89,17 +92,17 @@ func (*Backend) Name() string { return "upstream" }
 // errUnreachable marks a failure that the last known answer may cover.
 var errUnreachable = errors.New("the level above cannot be reached")
 
-func ask[T any](b *Backend, cmd bus.Command, into *T, fields ...any) error {
+func ask[T any](b *Backend, cmd subject.Command, into *T, fields ...any) error {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	return askUntil(ctx, b, cmd, into, fields...)
 }
 
-func askUntil[T any](ctx context.Context, b *Backend, cmd bus.Command, into *T, fields ...any) error {
+func askUntil[T any](ctx context.Context, b *Backend, cmd subject.Command, into *T, fields ...any) error {
 	if time.Since(time.Unix(0, b.failed.Load())) < restAfter {
 		return errUnreachable
 	}
-	reply, err := b.above(ctx, bus.FileRequest{Command: cmd, Load: wire.Marshal(value.NewDict(fields...))})
+	reply, err := b.above(ctx, subject.FileRequest{Command: cmd, Load: wire.Marshal(value.NewDict(fields...))})
 	if err != nil {
 		if ctx.Err() != nil {
 			b.failed.Store(time.Now().UnixNano())
@@ -113,7 +116,9 @@ func askUntil[T any](ctx context.Context, b *Backend, cmd bus.Command, into *T, 
 	return msgpack.Unmarshal(reply, into)
 }
 
-func (b *Backend) indexPath(key string) string { return filepath.Join(b.dir, "index", bus.Digest(key)) }
+func (b *Backend) indexPath(key string) string {
+	return filepath.Join(b.dir, "index", subject.Digest(key))
+}
 
 // current returns a fresh answer if it can, and otherwise the last that was kept. fetch is given that one.
 func current[T any](b *Backend, key string, fetch func(last T) (now T, keep bool, err error)) (T, error) {
@@ -160,7 +165,7 @@ func covered(err error) error {
 
 func (b *Backend) envs() ([]string, error) {
 	return current(b, "envs", func([]string) (envs []string, _ bool, err error) {
-		err = ask(b, bus.CmdFileEnvs, &envs)
+		err = ask(b, subject.CmdFileEnvs, &envs)
 		return envs, true, err
 	})
 }
@@ -174,8 +179,8 @@ func (b *Backend) Envs() ([]string, error) {
 func (b *Backend) list(env string) (fileserver.Listing, error) {
 	return current(b, "list\x00"+env, func(fileserver.Listing) (l fileserver.Listing, _ bool, _ error) {
 		var group errgroup.Group
-		group.Go(func() error { return ask(b, bus.CmdSymlinkList, &l.Symlinks, "saltenv", env) })
-		for cmd, into := range map[bus.Command]*[]string{bus.CmdFileList: &l.Files, bus.CmdDirList: &l.Dirs, bus.CmdEmptyDirList: &l.EmptyDirs} {
+		group.Go(func() error { return ask(b, subject.CmdSymlinkList, &l.Symlinks, "saltenv", env) })
+		for cmd, into := range map[subject.Command]*[]string{subject.CmdFileList: &l.Files, subject.CmdDirList: &l.Dirs, subject.CmdEmptyDirList: &l.EmptyDirs} {
 			group.Go(func() error { return ask(b, cmd, into, "saltenv", env) })
 		}
 		err := group.Wait()
@@ -213,7 +218,7 @@ func (b *Backend) Find(env, rel string) (*fileserver.File, error) {
 }
 
 func (b *Backend) filePath(v version) string {
-	return filepath.Join(b.dir, "files", bus.Digest(v.HashType, v.Hash))
+	return filepath.Join(b.dir, "files", subject.Digest(v.HashType, v.Hash))
 }
 
 type tooLarge struct {
@@ -228,7 +233,7 @@ func (e tooLarge) Error() string {
 // mode asks for a file's mode, and checks its size.
 func (b *Backend) mode(rel string, file []any, limit int) (mode uint32, exists bool, _ error) {
 	var found wire.Fields
-	if err := ask(b, bus.CmdFileFind, &found, file...); err != nil || found.Text("path") == "" {
+	if err := ask(b, subject.CmdFileFind, &found, file...); err != nil || found.Text("path") == "" {
 		return 0, false, err
 	}
 	stat := found.Get("stat").Items()
@@ -253,12 +258,12 @@ func (b *Backend) hash(file []any) (hash wire.Fields, _ error) {
 				return
 			case <-time.After(checkEvery):
 			}
-			if ask(b, bus.CmdFileFind, new(wire.Fields), file...) != nil {
+			if ask(b, subject.CmdFileFind, new(wire.Fields), file...) != nil {
 				cancel()
 			}
 		}
 	}()
-	err := askUntil(ctx, b, bus.CmdFileHash, &hash, file...)
+	err := askUntil(ctx, b, subject.CmdFileHash, &hash, file...)
 	return hash, err
 }
 
@@ -304,7 +309,7 @@ func (b *Backend) download(v version, rel string, file []any, limit int) error {
 	defer func() { _, _ = out.Close(), os.Remove(out.Name()) }()
 	for size := 0; ; {
 		var chunk wire.Fields
-		if err := ask(b, bus.CmdServeFile, &chunk, append(file, "loc", size)...); err != nil {
+		if err := ask(b, subject.CmdServeFile, &chunk, append(file, "loc", size)...); err != nil {
 			return err
 		}
 		n, err := io.MultiWriter(out, hash).Write(chunk.Get("data").Bytes())

@@ -11,7 +11,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -22,11 +22,11 @@ type level struct {
 	hashing, delay time.Duration
 }
 
-func (l level) answer(ctx context.Context, r bus.FileRequest) (wire.Raw, error) {
+func (l level) answer(ctx context.Context, r subject.FileRequest) (wire.Raw, error) {
 	delay, reply := l.delay, value.NewDict("path", "image")
-	if r.Command == bus.CmdFileHash {
+	if r.Command == subject.CmdFileHash {
 		delay, reply = delay+l.hashing, value.NewDict("hsum", fmt.Sprintf("%x", sha256.Sum256([]byte(l.text))), "hash_type", "sha256")
-	} else if load, _ := wire.Split(r.Load); r.Command == bus.CmdServeFile {
+	} else if load, _ := wire.Split(r.Load); r.Command == subject.CmdServeFile {
 		from, _ := load.Get("loc").Int()
 		reply = value.NewDict("data", l.text[from:])
 	}

@@ -8,17 +8,17 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // cache makes hosts of the master's minions, by roster_order.
-func (r Roster) cache(ctx context.Context, t bus.Target) (*value.Dict, error) {
+func (r Roster) cache(ctx context.Context, t subject.Target) (*value.Dict, error) {
 	if r.Conn == nil {
 		return nil, errors.New("the cache roster reads the master's data on its minions, and no master is running")
 	}
-	minions, err := bus.DataOf.Call(ctx, r.Conn, bus.DataQuery{Target: t, Grains: true, Pillar: true, Mine: true})
+	minions, err := subject.DataOf.Call(ctx, r.Conn, subject.DataQuery{Target: t, Grains: true, Pillar: true, Mine: true})
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ func listOf(v any) []any {
 	return []any{v}
 }
 
-func lookUp(minion bus.MinionData, source any) (any, error) {
+func lookUp(minion subject.MinionData, source any) (any, error) {
 	if paths, ok := source.(*value.Dict); ok {
 		for kind, list := range paths.All() {
 			data, ok := map[any]wire.Raw{"grain": minion.Grains, "pillar": minion.Pillar, "mine": minion.Mine}[kind]

@@ -7,14 +7,14 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/bridge/ssh/login"
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/pyjson"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/subprocess"
 )
 
 // sshConfig lists the hosts that OpenSSH's configuration names without a wildcard.
-func (r Roster) sshConfig(_ context.Context, t bus.Target) (*value.Dict, error) {
+func (r Roster) sshConfig(_ context.Context, t subject.Target) (*value.Dict, error) {
 	file, err := login.ReadConfig(login.Home(r.Config.SSHConfigFile))
 	if err != nil {
 		return nil, fmt.Errorf("the sshconfig roster: %w", err)
@@ -40,7 +40,7 @@ var ansibleFields = map[string]string{
 }
 
 // ansible has ansible-inventory read the roster file, as Salt does. Its groups are the nodegroups.
-func (r Roster) ansible(ctx context.Context, t bus.Target) (*value.Dict, error) {
+func (r Roster) ansible(ctx context.Context, t subject.Target) (*value.Dict, error) {
 	if _, err := os.Stat(r.File()); err != nil { // ansible-inventory would list no hosts, and succeed
 		return nil, fmt.Errorf("cannot read the inventory: %w; name one with --roster-file", err)
 	}

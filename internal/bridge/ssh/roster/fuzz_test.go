@@ -3,7 +3,7 @@ package roster
 import (
 	"testing"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -21,7 +21,7 @@ func FuzzRoster(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		data, _ := yaml.Load(text)
 		all, _ := data.(*value.Dict)
-		found, err := Roster{Config: cfg}.match(all, bus.Target{Expression: wire.Marshal("*")})
+		found, err := Roster{Config: cfg}.match(all, subject.Target{Expression: wire.Marshal("*")})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -10,7 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/bus"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/target"
 	"github.com/natron-salt/natron/internal/lang/yaml"
@@ -28,7 +29,7 @@ type Roster struct {
 	// Render renders a flat roster.
 	Render func(ctx context.Context, path, text string) (any, error)
 	// Conn leads to the master, and is nil if none runs.
-	Conn *bus.Conn
+	Conn *rpc.Conn
 }
 
 // File returns the path of the roster file.
@@ -36,8 +37,8 @@ func (r Roster) File() string {
 	return cmp.Or(r.Config.RosterFile, filepath.Join(r.Config.Dir, "roster"))
 }
 
-func (r Roster) kinds() map[string]func(context.Context, bus.Target) (*value.Dict, error) {
-	return map[string]func(context.Context, bus.Target) (*value.Dict, error){"flat": r.flat, "sshconfig": r.sshConfig, "ansible": r.ansible, "cache": r.cache}
+func (r Roster) kinds() map[string]func(context.Context, subject.Target) (*value.Dict, error) {
+	return map[string]func(context.Context, subject.Target) (*value.Dict, error){"flat": r.flat, "sshconfig": r.sshConfig, "ansible": r.ansible, "cache": r.cache}
 }
 
 // CheckKinds checks the value of the roster option.
@@ -51,7 +52,7 @@ func CheckKinds(option string) error {
 }
 
 // Hosts returns the hosts that t names, in the roster's order.
-func (r Roster) Hosts(ctx context.Context, t bus.Target) ([]Host, error) {
+func (r Roster) Hosts(ctx context.Context, t subject.Target) ([]Host, error) {
 	entries := value.NewDict()
 	if err := CheckKinds(r.Config.Roster); err != nil {
 		return nil, err
@@ -73,7 +74,7 @@ func (r Roster) Hosts(ctx context.Context, t bus.Target) ([]Host, error) {
 // Direct returns a host that no roster lists.
 func (r Roster) Direct(address string) Host { return newHost(r.Config, address, nil) }
 
-func (r Roster) flat(ctx context.Context, t bus.Target) (*value.Dict, error) {
+func (r Roster) flat(ctx context.Context, t subject.Target) (*value.Dict, error) {
 	path, err := filepath.Abs(r.File())
 	if err != nil {
 		return nil, err
@@ -107,7 +108,7 @@ func (r Roster) flat(ctx context.Context, t bus.Target) (*value.Dict, error) {
 }
 
 // match keeps the entries whose ids t names.
-func (r Roster) match(all *value.Dict, t bus.Target) (*value.Dict, error) {
+func (r Roster) match(all *value.Dict, t subject.Target) (*value.Dict, error) {
 	expression, kind := t.Expression.Value(), cmp.Or(t.Type, "glob")
 	if kind == "nodegroup" {
 		group, ok := r.Config.SSHListNodegroups.Lookup(expression)

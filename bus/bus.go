@@ -1,0 +1,244 @@
+// Package bus opens the NATS bus inside a master: the embedded servers, the store, and the copying of its logs from
+// the other masters.
+//
+// Outside programs use package bus/client, which is the only supported Go API. This package serves Natron's own
+// wiring and changes with it. The parts of a master know the bus through internal/busapi only.
+package bus
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/natron-salt/natron/bus/internal/repair"
+	"github.com/natron-salt/natron/bus/internal/replica"
+	"github.com/natron-salt/natron/bus/internal/server"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/protocol/keyring"
+)
+
+// Options describe a Bus.
+type Options struct {
+	// Name tells this master from the others across restarts.
+	Name string
+	// Site is written into every event. The default is the name that the level above grants, or TopSite.
+	Site string
+	// OrderMasters lets accepted ids act as syndics, and Syndics, unless nil, only these.
+	OrderMasters bool
+	Syndics      []subject.MinionID
+	// Dir holds the store. With "", the streams are in memory and end with the node.
+	Dir string
+	// Secrets returns the bus key, followed by any other that is still honoured.
+	Secrets func() []keyring.Secret
+
+	// MaxAge and MaxBytes bound the EVENTS log. Zero is no bound.
+	MaxAge   time.Duration
+	MaxBytes int64
+	// TransientReturns keeps returns in memory only, for long enough to reach who waits for them.
+	TransientReturns bool
+
+	// Listen, Peers, RoutePort and Advertise make the master part of a cluster.
+	Listen    string
+	Peers     []string
+	RoutePort int
+	Advertise string
+	// StoreURL and StoreCredentials put the streams on an outside JetStream cluster.
+	StoreURL         string
+	StoreCredentials string
+	StoreCA          string
+
+	Log hclog.Logger
+}
+
+// Bus is an open bus.
+type Bus struct {
+	// Handles is for the parts, Store for a restore, and Registry for whoever observes requests.
+	Handles  cluster.Handles
+	Store    *store.Store
+	Registry *rpc.Registry
+
+	options Options
+	servers *server.Servers
+	repair  *repair.Repair
+	closers []func()
+}
+
+// Open starts the embedded servers, loads the tables and joins the other masters.
+func Open(ctx context.Context, options Options) (*Bus, error) {
+	b := &Bus{options: options, Registry: new(rpc.Registry)}
+	b.Handles = cluster.Handles{
+		Members: cluster.NewMembers(cluster.MemberOptions{
+			Boot: rpc.NewBootID(), Name: options.Name, Listen: options.Listen, Addresses: options.Peers, Shared: b.shared(), Log: options.Log,
+		}),
+		Secret:    func() keyring.Secret { return options.Secrets()[0] },
+		Connect:   func(name string) (*rpc.Conn, error) { return b.servers.Connect(name, b.Registry) },
+		ReadStore: b.readStore,
+	}
+	err := b.openStore(ctx)
+	if err == nil {
+		err = b.join(ctx)
+	}
+	if err != nil {
+		b.Close()
+		return nil, err
+	}
+	return b, nil
+}
+
+func (b *Bus) shared() bool { return b.options.StoreURL != "" }
+
+func (b *Bus) openStore(ctx context.Context) (err error) {
+	o, members := b.options, b.Handles.Members
+	health := store.NewHealth()
+	files := o.Dir
+	if b.shared() {
+		files = ""
+	}
+	b.repair = repair.New(repair.Options{Dir: files, Members: members, Health: health, Log: o.Log})
+	b.closers = append(b.closers, b.repair.Close)
+	if err := b.repair.Check(ctx); err != nil {
+		return err
+	}
+	b.servers, err = server.Start(server.Options{
+		Boot: members.Boot, Name: o.Name, Dir: o.Dir, Secrets: o.Secrets,
+		Listen: o.Listen, Peers: o.Peers, RoutePort: o.RoutePort, Advertise: o.Advertise,
+		StoreURL: o.StoreURL, StoreCredentials: o.StoreCredentials, StoreCA: o.StoreCA,
+		Health: health, Refuse: members.Refuse, Log: o.Log,
+	})
+	if err != nil {
+		return err
+	}
+	b.closers = append(b.closers, b.servers.Close)
+	b.Store, err = store.Open(ctx, store.Options{
+		Boot: members.Boot, NATS: b.servers.JetStream(), Shared: b.shared(), InMemory: o.Dir == "",
+		MaxAge: o.MaxAge, MaxBytes: o.MaxBytes, TransientReturns: o.TransientReturns, Health: health, Log: o.Log,
+	})
+	if err != nil {
+		return err
+	}
+	b.closers = append(b.closers, b.Store.Close)
+	return nil
+}
+
+func (b *Bus) connect(name string) (*rpc.Conn, error) {
+	conn, err := b.Handles.Connect(name)
+	if err == nil {
+		b.closers = append(b.closers, conn.Close)
+	}
+	return conn, err
+}
+
+// join opens the views of the store, and starts what brings records in from elsewhere.
+func (b *Bus) join(ctx context.Context) error {
+	o, h := b.options, &b.Handles
+	liveConn, err := b.connect("events")
+	if err != nil {
+		return err
+	}
+	conn, err := b.connect("node")
+	if err != nil {
+		return err
+	}
+	h.State = b.Store.State
+	h.Clock = b.Store.Clock
+	h.Gate = b.servers
+	h.Health = health{b.Store, b.repair}
+	h.Tables = cluster.OpenTables(h.State)
+	h.Sites = cluster.OpenSites(cluster.SiteOptions{Site: o.Site, OrderMasters: o.OrderMasters, Syndics: o.Syndics}, h.State, h.Tables, h.Members, conn)
+	h.Events = cluster.NewEvents(b.Store, h.Members.Boot, h.Sites.Own, cluster.StartLive(liveConn, b.servers.HasSubscriber, o.Log), o.Log)
+	h.Budget = cluster.NewBudget(o.MaxBytes, h.Events, o.Log)
+	b.servers.Admit(h.Readers, h.Sites)
+	if h.Members.Clustered() {
+		if err := b.replicate(conn); err != nil {
+			return err
+		}
+	}
+	b.repair.Salvage(ctx, b.Store, h.Events, conn)
+	return nil
+}
+
+// replicate copies the logs of each master that comes into reach. On an outside cluster there is nothing to copy.
+func (b *Bus) replicate(conn *rpc.Conn) error {
+	var copied []*store.Log
+	if !b.shared() {
+		copied = b.Store.Logs()
+	}
+	for _, l := range copied {
+		if err := replica.Serve(conn, l); err != nil {
+			return err
+		}
+	}
+	return b.Handles.Members.Join(conn, cluster.PeerHooks{
+		Joined: func(ctx context.Context, peer cluster.Member) {
+			if !b.shared() {
+				b.Store.State.Meet(peer.Boot, peer.Name)
+			}
+			for _, l := range copied {
+				conn.Go(func(context.Context) { replica.Follow(ctx, conn, l, peer, b.options.Log) })
+			}
+		},
+		Behind: func(peer rpc.BootID) uint64 { return b.Store.State.Behind(peer) + b.Store.Events.Behind(peer) },
+	})
+}
+
+// health implements cluster.Health.
+type health struct {
+	store *store.Store
+	*repair.Repair
+}
+
+func (h health) Fault() error { return h.store.Fault() }
+
+// Listen offers the bus on a Unix socket in sockDir to root and to the master's own user, until the bus closes.
+func (b *Bus) Listen(sockDir string) error { return b.servers.Listen(sockDir) }
+
+// The errors of Watch. After either, the bus has to be closed and opened anew.
+var (
+	ErrStoreBroken  = server.ErrStoreBroken
+	ErrStoreDamaged = repair.ErrStoreDamaged
+)
+
+// Watch returns nil when ctx ends. It returns an error as soon as the store is found damaged,
+// or has refused a write and has room again.
+func (b *Bus) Watch(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return b.repair.AwaitReopen(ctx) })
+	group.Go(func() error { return b.repair.Guard(ctx) })
+	return group.Wait()
+}
+
+// ProbeDisk returns nil if a store's folder has room for one more of its files.
+func ProbeDisk(dir string) error { return repair.ProbeDisk(dir) }
+
+// Close stores what is queued and stops the servers. Close the connections of the parts first.
+func (b *Bus) Close() {
+	for _, closer := range slices.Backward(b.closers) {
+		closer()
+	}
+	b.closers = nil
+}
+
+// readStore answers subject.ReadStore. The master's private notes are left out.
+func (b *Bus) readStore(ctx context.Context, query subject.StoreQuery) (subject.StorePage, error) {
+	l, err := b.Store.Stream(query.Stream)
+	if err != nil {
+		return subject.StorePage{}, err
+	}
+	if b.repair.Salvaging() {
+		return subject.StorePage{}, fmt.Errorf("the stream %s was found damaged and is being refilled: try again when `natron status` says that it has been", store.EventStream)
+	}
+	page := subject.StorePage{Cursor: query.After, End: l.End()}
+	page.Records, err = l.Read(ctx, store.Everything, query.After)
+	if len(page.Records) > 0 {
+		page.Cursor = page.Records[len(page.Records)-1].Seq
+	}
+	page.Records = slices.DeleteFunc(page.Records, store.Record.Private)
+	return page, err
+}

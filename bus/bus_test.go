@@ -1,0 +1,100 @@
+package bus_test
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/busapi/bustest"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/sys/unixsock"
+)
+
+func must[T any](v T, err error) T { return bustest.Must(v, err) }
+
+func TestTheStoreIsWholeAfterReopening(t *testing.T) {
+	dir := t.TempDir()
+	n := bustest.Open(t, bustest.In(dir))
+	var writers sync.WaitGroup
+	for i := range 3000 {
+		writers.Go(func() {
+			must(0, n.Events.Fire(t.Context(), subject.NewEvent(fmt.Sprint("n/", i), map[string]int{"i": i})))
+		})
+	}
+	writers.Wait()
+	large := make([]byte, 3<<20)
+	must(rand.Read(large))
+	must(0, n.Events.Fire(t.Context(), subject.NewEvent("large", map[string]any{"bytes": large})))
+	notes := store.OpenTable[string](n.State, "note")
+	must(0, errors.Join(notes.Put(t.Context(), "a.b c", "old"), notes.Put(t.Context(), "a.b c", "new"), notes.Put(t.Context(), "gone", "x"), notes.Forget(t.Context(), "gone")))
+	before := n.Clock.Now()
+	n.Close()
+
+	n = bustest.Open(t, bustest.In(dir))
+	tags, last := map[string]bool{}, subject.Event{}
+	for r, err := range n.Events.Log.Scan(t.Context(), "ev.>", 0) {
+		last = must(n.Events.Decode(t.Context(), n.Events.Log, must(r, err)))
+		tags[last.Tag] = true
+	}
+	if got := must(wire.Split(last.Data)).Get("bytes").Bytes(); len(tags) != 3001 || !bytes.Equal(got, large) {
+		t.Errorf("%d events, and %d bytes in the last", len(tags), len(got))
+	}
+	notes = store.OpenTable[string](n.State, "note")
+	note, _ := notes.Get("a.b c")
+	if _, there := notes.Get("gone"); note != "new" || there || n.Clock.Now() <= before {
+		t.Errorf("the note is %q, and the forgotten one is there: %t", note, there)
+	}
+}
+
+// Otherwise a peer would hand the master its own records back after a restart, and it would store them twice.
+func TestMarksCoverWhatTheirMasterWroteWhileTheyWaited(t *testing.T) {
+	dir := t.TempDir()
+	n := bustest.Open(t, bustest.In(dir))
+	stale := store.NewRecord("local.marks", n.Events.Log.Marks())
+	batch := n.Events.Records(subject.NewEvent("own", map[string]int{}))
+	for i := range 10 {
+		batch = append(batch, store.Record{ID: store.RecordID{Boot: "peer", Tick: store.TickOf(time.Now()) + store.Tick(i)}, Subject: "job.x"})
+	}
+	must(0, n.Events.Log.Append(t.Context(), append(batch, stale)...))
+	own := must(n.Events.Log.Read(t.Context(), "ev.own", 0))[0].ID
+	n.Close()
+	if held := bustest.Open(t, bustest.In(dir)).Events.Log.Marks().Newest[own.Boot]; held < own.Tick {
+		t.Fatalf("the marks end at %d, before %d", held, own.Tick)
+	}
+}
+
+func TestAStoreOfAnotherFormatIsRefused(t *testing.T) {
+	dir := t.TempDir()
+	n := bustest.Open(t, bustest.In(dir))
+	sockets := t.TempDir()
+	must(0, n.Listen(sockets))
+	nc := must(nats.Connect("", nats.SkipHostLookup(), nats.SetCustomDialer(unixDialer(filepath.Join(sockets, rpc.SocketName)))))
+	js := must(jetstream.New(nc))
+	config := must(js.Stream(t.Context(), "STATE")).CachedInfo().Config
+	config.Metadata[store.FormatKey] = "99"
+	must(js.UpdateStream(t.Context(), config))
+	nc.Close()
+	n.Close()
+	if _, err := bus.Open(t.Context(), bus.Options{Dir: dir, Log: hclog.NewNullLogger()}); err == nil || !strings.Contains(err.Error(), `format "99"`) {
+		t.Fatal(err)
+	}
+}
+
+type unixDialer string
+
+func (d unixDialer) Dial(_, _ string) (net.Conn, error) { return unixsock.Dial(string(d)) }

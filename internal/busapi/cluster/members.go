@@ -1,0 +1,252 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
+	"github.com/natron-salt/natron/internal/sys/sleep"
+)
+
+const (
+	heartbeatInterval = 250 * time.Millisecond
+	// skewBeats must all show it, since a master that was frozen wakes up to old heartbeats.
+	skewBeats = 20
+)
+
+// Member is a master of the cluster, as its heartbeat tells.
+type Member struct {
+	Boot    rpc.BootID `msgpack:"run"`
+	Name    string     `msgpack:"name"`
+	Format  int        `msgpack:"format"`
+	Shared  bool       `msgpack:"shared"` // it keeps its streams on an outside cluster
+	Started time.Time  `msgpack:"started"`
+	Now     time.Time  `msgpack:"now"`
+	Leaving bool       `msgpack:"leaving"`
+}
+
+// Peer is another master, as this one sees it.
+type Peer struct {
+	Member `msgpack:"member,noinline"`
+	Behind uint64        `msgpack:"behind"` // records that this master has yet to read from it
+	Skew   time.Duration `msgpack:"skew"`   // how far its clock is ahead, if that is over the limit
+}
+
+var heartbeats = rpc.NewTopic[Member]("members")
+
+// MemberOptions describe this master's place among the others.
+type MemberOptions struct {
+	Boot rpc.BootID
+	// Name tells this master from the others across restarts.
+	Name string
+	// Listen and Addresses are bus.listen and bus.peers.
+	Listen    string
+	Addresses []string
+	// Shared says that the streams are on an outside cluster.
+	Shared bool
+	Log    hclog.Logger
+}
+
+// Members knows which masters are in reach, from their heartbeats.
+type Members struct {
+	// Boot, Name and Started are this master's own.
+	Boot    rpc.BootID
+	Name    string
+	Started time.Time
+
+	options  MemberOptions
+	log      hclog.Logger
+	warnings loglimit.Log
+	meetings atomic.Uint64
+
+	mu       sync.Mutex
+	conn     *rpc.Conn
+	hooks    PeerHooks
+	peers    map[rpc.BootID]*peer
+	refusals map[string]time.Time // why peers were turned away, and when last
+}
+
+// PeerHooks ties the copying of logs to the membership.
+type PeerHooks struct {
+	// Joined is called when a master comes into reach, and must be quick. ctx ends when that master is gone.
+	Joined func(ctx context.Context, peer Member)
+	// Behind returns how many records this master has yet to read from another.
+	Behind func(rpc.BootID) uint64
+}
+
+// NewMembers returns a membership of one.
+func NewMembers(options MemberOptions) *Members {
+	return &Members{Boot: options.Boot, Name: options.Name, Started: time.Now(), options: options, log: options.Log, peers: map[rpc.BootID]*peer{}}
+}
+
+// Join sends and hears heartbeats until conn closes.
+func (m *Members) Join(conn *rpc.Conn, hooks PeerHooks) error {
+	m.mu.Lock()
+	m.conn, m.hooks = conn, hooks
+	m.mu.Unlock()
+	conn.Go(m.beat)
+	return heartbeats.Subscribe(conn, func(member Member) { m.hear(conn.Context(), member) })
+}
+
+type peer struct {
+	Peer
+	heard       time.Time
+	skewedBeats int
+	stop        context.CancelFunc
+}
+
+// Self returns this master as the others see it.
+func (m *Members) Self() Member {
+	return Member{Boot: m.Boot, Name: m.Name, Format: store.Format, Shared: m.options.Shared, Started: m.Started, Now: time.Now()}
+}
+
+// Peers returns the other masters that are in reach, by name.
+func (m *Members) Peers() []Peer {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var peers []Peer
+	for boot, p := range m.peers {
+		p.Behind = m.hooks.Behind(boot)
+		peers = append(peers, p.Peer)
+	}
+	slices.SortFunc(peers, func(a, b Peer) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Boot, b.Boot)) })
+	return peers
+}
+
+// Alive reports whether a master is this one or in reach.
+func (m *Members) Alive(boot rpc.BootID) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return boot == m.Boot || m.peers[boot] != nil
+}
+
+// Meetings counts how often a master has come into reach. What was agreed with Peers at a lower count, some master may not have heard of.
+func (m *Members) Meetings() uint64 { return m.meetings.Load() }
+
+// Clustered reports whether the master is set up to have peers.
+func (m *Members) Clustered() bool { return m.options.Listen != "" }
+
+// ExpectedPeers returns how many other masters bus.peers lists.
+func (m *Members) ExpectedPeers() int {
+	_, ownPort, _ := net.SplitHostPort(m.options.Listen)
+	others := 0
+	for _, address := range slices.Compact(slices.Sorted(slices.Values(m.options.Addresses))) {
+		host, port, _ := net.SplitHostPort(address)
+		if port != ownPort || !m.listensOn(host) {
+			others++
+		}
+	}
+	return others
+}
+
+func (m *Members) listensOn(host string) bool {
+	ownHost, _, _ := net.SplitHostPort(m.options.Listen)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	addresses, _ := net.DefaultResolver.LookupHost(ctx, host)
+	own, _ := net.DefaultResolver.LookupHost(ctx, ownHost)
+	if ip := net.ParseIP(ownHost); ownHost == "" || ip.IsUnspecified() {
+		interfaces, _ := net.InterfaceAddrs()
+		for _, a := range interfaces {
+			ip, _, _ := strings.Cut(a.String(), "/")
+			own = append(own, ip)
+		}
+	}
+	return slices.ContainsFunc(addresses, func(a string) bool { return slices.Contains(own, a) })
+}
+
+// Refuse reports why a peer is turned away.
+func (m *Members) Refuse(reason string) {
+	m.warnings.Warn(m.log, reason, reason, "refused", loglimit.RefusedMaster)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.refusals == nil {
+		m.refusals = map[string]time.Time{}
+	}
+	m.refusals[reason] = time.Now()
+}
+
+// Refusals returns why peers have been turned away in the last seconds.
+func (m *Members) Refusals() []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.refusals, func(_ string, at time.Time) bool { return time.Since(at) > 10*time.Second })
+	return slices.Sorted(maps.Keys(m.refusals))
+}
+
+func (m *Members) beat(ctx context.Context) {
+	for alive := true; ; alive = sleep.For(ctx, heartbeatInterval) {
+		self := m.Self()
+		self.Leaving = !alive
+		if err := heartbeats.Publish(m.conn, self); err != nil {
+			m.log.Debug("cannot send a heartbeat", "error", err)
+		}
+		if !alive {
+			_ = m.conn.Flush(time.Second) // the others notice the silence anyway
+			return
+		}
+		m.mu.Lock()
+		for _, p := range m.peers {
+			if time.Since(p.heard) > store.MemberSilence {
+				m.drop(p, "a master is out of reach")
+			}
+		}
+		m.mu.Unlock()
+	}
+}
+
+func (m *Members) drop(p *peer, why string) {
+	m.log.Warn(why, "master", p.Name)
+	p.stop()
+	delete(m.peers, p.Boot)
+}
+
+func (m *Members) hear(ctx context.Context, member Member) {
+	switch self := m.Self(); {
+	case member.Boot == m.Boot:
+		return
+	case member.Format != store.Format:
+		m.Refuse(fmt.Sprintf("the master %s uses format %d and this one format %d, so they share nothing: upgrade the older one", member.Name, member.Format, store.Format))
+		return
+	case member.Shared != self.Shared:
+		m.Refuse("only one of this master and " + member.Name + " has bus.store_url, so they share no records: set it on all or none")
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p := m.peers[member.Boot]
+	if member.Leaving {
+		if p != nil {
+			m.drop(p, "a master has stopped")
+		}
+		return
+	}
+	if p == nil {
+		m.log.Info("a master is in reach", "master", member.Name)
+		ctx, stop := context.WithCancel(ctx)
+		p = &peer{stop: stop}
+		m.peers[member.Boot] = p
+		m.meetings.Add(1)
+		m.hooks.Joined(ctx, member)
+	}
+	p.Member, p.heard = member, time.Now()
+	if skew := time.Until(member.Now); skew.Abs() < store.SkewLimit {
+		p.Skew, p.skewedBeats = 0, 0
+	} else if p.skewedBeats++; p.skewedBeats >= skewBeats {
+		p.Skew = skew.Round(time.Second)
+		m.warnings.Warn(m.log, "skew "+member.Name, "a master's clock differs from this one's, so job ids and times will be out of order: run NTP on both",
+			"master", member.Name, "ahead_by", p.Skew)
+	}
+}

@@ -1,0 +1,32 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+)
+
+func TestPeersWithAnotherFormatOrClockAreNamed(t *testing.T) {
+	m := NewMembers(MemberOptions{Boot: "own", Log: hclog.NewNullLogger()})
+	m.hooks = PeerHooks{Joined: func(context.Context, Member) {}, Behind: func(rpc.BootID) uint64 { return 0 }}
+	hear := func(member Member) { m.hear(t.Context(), member) }
+	hear(Member{Boot: "a", Name: "newer", Format: store.Format + 1, Now: time.Now()})
+	hear(Member{Boot: "b", Name: "outside", Format: store.Format, Shared: true, Now: time.Now()})
+	for range skewBeats {
+		hear(Member{Boot: "c", Name: "fast", Format: store.Format, Now: time.Now().Add(time.Hour)})
+	}
+	refusals, peers := strings.Join(m.Refusals(), "\n"), m.Peers()
+	if !strings.Contains(refusals, fmt.Sprint("the master newer uses format ", store.Format+1)) || !strings.Contains(refusals, "outside has bus.store_url") {
+		t.Error(refusals)
+	}
+	if len(peers) != 1 || peers[0].Skew.Round(time.Minute) != time.Hour {
+		t.Errorf("%+v", peers)
+	}
+}

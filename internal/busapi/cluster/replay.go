@@ -1,0 +1,89 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
+)
+
+// Replay answers a query from this master's store.
+func (ev *Events) Replay(ctx context.Context, query subject.ReplayQuery) (page subject.Replay, err error) {
+	l := ev.Log
+	if query.Returns {
+		l = ev.Returns
+	}
+	page = subject.Replay{Cursor: query.After, End: l.End(), Split: ev.Returns != ev.Log}
+	if query.Locate {
+		if page.Cursor = page.End; !query.Since.IsZero() {
+			page.Cursor, err = l.Seek(ctx, query.Since)
+		}
+		return page, err
+	}
+	records, err := l.Await(ctx, store.Everything, query.After, min(query.Timeout, 30*time.Second))
+	if err != nil {
+		return page, err
+	}
+	if page.Missed, err = l.Expired(ctx, query.After, records); len(records) == 0 {
+		page.Cursor += page.Missed
+	}
+	size := 0
+	for _, r := range records {
+		if size > pageBytes {
+			break
+		}
+		page.Cursor = r.Seq
+		if tag := subject.TagOf(r); tag == "" || len(query.Tags) > 0 && !slices.ContainsFunc(query.Tags, func(g string) bool { return fnmatch.Match(g, tag) }) {
+			continue
+		}
+		e, unreadable := ev.Decode(ctx, l, r)
+		if unreadable != nil {
+			ev.warnings.Warn(ev.log, "lost", "cannot read a stored event", "error", unreadable, "dropped", loglimit.DroppedRecord)
+		}
+		if placed := (subject.Placed{e, r.Seq, unreadable != nil}); e.Data != nil {
+			if l != ev.Log {
+				placed.Position = 0
+			}
+			page.Events, size = append(page.Events, placed), size+len(e.Data)
+		}
+	}
+	return page, err
+}
+
+// pageBytes is where a page of events ends. One event may be any size.
+const pageBytes = 1 << 20
+
+// Page reads the events among records, which came after a position. With brief, a return may lack its large fields.
+func (ev *Events) Page(ctx context.Context, l *store.Log, records []store.Record, after uint64, brief bool) subject.Page {
+	page, size := subject.Page{Cursor: after}, 0
+	for _, r := range records {
+		if size > pageBytes {
+			break
+		}
+		if page.Cursor = r.Seq; !strings.HasPrefix(r.Subject, "ev.") && !strings.HasPrefix(r.Subject, subject.PastPrefix) {
+			continue
+		}
+		if w, ok := r.Attachment.(*written); ok && w.brief != nil && (brief || w.whole) {
+			e := *w.brief
+			if e.ID = r.ID.String(); e.Via == "" {
+				e.Site = ev.site()
+			}
+			page.Events, size = append(page.Events, e), size+len(e.Data)
+			continue
+		}
+		e, err := ev.Decode(ctx, l, r)
+		if err != nil {
+			ev.warnings.Warn(ev.log, "lost", "cannot read a stored event", "error", err, "dropped", loglimit.DroppedRecord)
+			page.Lost = append(page.Lost, e.Tag)
+		}
+		if e.Data != nil {
+			page.Events, size = append(page.Events, e), size+len(e.Data)
+		}
+	}
+	return page
+}

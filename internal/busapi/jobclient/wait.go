@@ -1,0 +1,255 @@
+package jobclient
+
+import (
+	"context"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/sys/sleep"
+)
+
+// Outcome is what one minion did with a job.
+type Outcome struct {
+	Minion subject.MinionID
+	// Return is the minion's load, and nil if it did not return. Reason then says why.
+	Return wire.Fields
+	Reason string
+	// Site is set for a return from a site below.
+	Site string
+}
+
+// Retcode returns the job's status on the minion: the worst, for a job of several functions.
+func (o Outcome) Retcode() int {
+	if o.Return == nil {
+		return 1
+	}
+	retcode := o.Return.Get("retcode")
+	codes := append(retcode.Items(), retcode)
+	byFunction, _ := wire.Split(retcode)
+	for _, f := range byFunction {
+		codes = append(codes, f.Value)
+	}
+	worst := 0
+	for _, code := range codes {
+		if n, _ := code.Int(); n != 0 && (worst == 0 || int(n) > worst) {
+			worst = int(n)
+		}
+	}
+	return worst
+}
+
+// Timeout says how long to wait for returns.
+type Timeouts struct {
+	// Timeout passes before the silent minions are asked whether the job is still
+	// running, and Gather is their time to answer. One that is running it is asked again.
+	Timeout, Gather time.Duration
+	// Longest, if set, lets the time between two questions double until it is this long.
+	Longest time.Duration
+	// Running, if set, is told each time who is still at work.
+	Running func([]subject.MinionID)
+	// Brief is for a caller that reads only a return's small fields, such as its retcode.
+	Brief bool
+}
+
+// followWait is how long one request for returns is held.
+const followWait = 20 * time.Second
+
+// Outcomes yields one outcome for each minion: a return as it arrives, also
+// from a minion that was not expected, or the reason for its silence. It ends
+// with the last of those, or after an error.
+func Outcomes(ctx context.Context, c *rpc.Conn, p subject.Published, timeout Timeouts) iter.Seq2[Outcome, error] {
+	return func(yield func(Outcome, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		w := &wait{job: p, conn: c, timeout: timeout, yield: yield, waiting: map[subject.MinionID]bool{}, returned: map[subject.MinionID]bool{}, news: make(chan func() bool)}
+		if err := w.run(ctx); err != nil {
+			yield(Outcome{}, err)
+		}
+	}
+}
+
+// wait is the state of Outcomes. Only run's goroutine touches it; the others send it functions to run.
+type wait struct {
+	job      subject.Published
+	conn     *rpc.Conn
+	timeout  Timeouts
+	yield    func(Outcome, error) bool
+	waiting  map[subject.MinionID]bool
+	returned map[subject.MinionID]bool
+	news     chan func() (goOn bool)
+	err      error
+}
+
+func (w *wait) run(ctx context.Context) error {
+	r := w.job.Resolution
+	for _, id := range r.Matched {
+		w.waiting[id] = true
+	}
+	// The silent are shown last, as Salt shows them, although nobody waits for them.
+	silent := slices.Clone(r.Away)
+	for _, s := range silent {
+		delete(w.waiting, s.Minion)
+	}
+	for _, id := range r.Missing {
+		silent = append(silent, subject.Silence{id, "it has no accepted key"})
+	}
+	go w.follow(ctx)
+	go w.check(ctx)
+	var linger <-chan time.Time
+	if w.job.Linger > 0 {
+		linger = time.After(w.job.Linger)
+	}
+	for len(w.waiting) > 0 || linger != nil {
+		select {
+		case apply := <-w.news:
+			if !apply() {
+				return w.err
+			}
+		case <-linger:
+			if linger = nil; !w.job.Syndics {
+				continue
+			}
+			expected, err := subject.Expected.CallNode(ctx, w.conn, w.conn.Home(), w.job.JID)
+			if err != nil {
+				return err
+			}
+			for _, id := range expected {
+				if !w.returned[id] {
+					w.waiting[id] = true
+				}
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	for _, s := range silent {
+		if !w.returned[s.Minion] && !w.yield(Outcome{Minion: s.Minion, Reason: s.Reason}, nil) {
+			break
+		}
+	}
+	return nil
+}
+
+// tell has run apply a piece of news, and reports whether the wait goes on.
+func (w *wait) tell(ctx context.Context, err error, apply func() bool) bool {
+	if err != nil {
+		apply = func() bool { w.err = err; return false }
+	}
+	done := make(chan bool, 1)
+	select {
+	case w.news <- func() bool { goOn := apply(); done <- goOn; return goOn }:
+		return <-done
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (w *wait) follow(ctx context.Context) {
+	for cursor := w.job.Cursor; ; {
+		page, err := subject.Follow.Call(ctx, w.conn, subject.FollowRequest{JID: w.job.JID, After: cursor, Timeout: followWait, Brief: w.timeout.Brief})
+		// No further request after the last return: the master would hold it long after this caller has gone.
+		var over bool
+		if cursor = page.Cursor; !w.tell(ctx, err, func() bool { goOn := w.take(page); over = len(w.waiting) == 0 && w.job.Linger == 0; return goOn }) || over {
+			return
+		}
+	}
+}
+
+func (w *wait) take(page subject.Page) bool {
+	for i, e := range page.Events {
+		load, _ := wire.Split(e.Data)
+		outcome := Outcome{Return: load}
+		if _, outcome.Minion = subject.ReturnTag(e.Tag); page.Names != nil {
+			outcome.Minion = page.Names[i]
+		}
+		if e.Via != "" {
+			outcome.Site = e.Site
+		}
+		if w.returned[outcome.Minion] {
+			continue
+		}
+		w.returned[outcome.Minion] = true
+		delete(w.waiting, outcome.Minion)
+		if slices.Contains(page.Lost, e.Tag) {
+			outcome.Return, outcome.Reason = nil, "it returned, but more than the store can hold: raise bus.max_size"
+		}
+		if !w.yield(outcome, nil) {
+			return false
+		}
+	}
+	return true
+}
+
+// check looks after the minions that stay silent, in rounds.
+func (w *wait) check(ctx context.Context) {
+	for interval := w.timeout.Timeout; sleep.For(ctx, interval); interval = max(interval, min(2*interval, w.timeout.Longest)) {
+		states, err := w.ask(ctx, 0)
+		if !w.giveUp(ctx, states, err, func(s subject.JobState) bool { return s.Undelivered }) {
+			return
+		}
+		asked := time.Now()
+		states, err = w.ask(ctx, w.timeout.Gather)
+		var running []subject.MinionID
+		for _, s := range states {
+			if s.Running {
+				running = append(running, s.Minion)
+			}
+		}
+		if len(running) > 0 && w.timeout.Running != nil {
+			w.tell(ctx, nil, func() bool { w.timeout.Running(running); return true })
+		}
+		if len(running) < len(states) {
+			sleep.For(ctx, w.timeout.Gather-time.Since(asked)) // a job that has just ended may still be on its way back
+		}
+		if !w.giveUp(ctx, states, err, func(s subject.JobState) bool { return !s.Running }) {
+			return
+		}
+	}
+}
+
+func (w *wait) ask(ctx context.Context, timeout time.Duration) ([]subject.JobState, error) {
+	request := subject.CheckRequest{JID: w.job.JID, Timeout: timeout}
+	if !w.tell(ctx, nil, func() bool { request.Minions = slices.Sorted(maps.Keys(w.waiting)); return true }) {
+		return nil, ctx.Err()
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout+rpc.DefaultTimeout)
+	defer cancel()
+	return subject.Check.CallNode(ctx, w.conn, w.conn.Home(), request)
+}
+
+func (w *wait) giveUp(ctx context.Context, states []subject.JobState, err error, lost func(subject.JobState) bool) bool {
+	return w.tell(ctx, err, func() bool {
+		for _, s := range states {
+			if w.waiting[s.Minion] && lost(s) {
+				delete(w.waiting, s.Minion)
+				if !w.yield(Outcome{Minion: s.Minion, Reason: s.Reason}, nil) {
+					return false
+				}
+			}
+		}
+		return true
+	})
+}
+
+// ReturnsSoFar yields the returns that a job has now, one for each minion.
+// With stored, those that job_cache: False keeps only for the moment are left out.
+func ReturnsSoFar(ctx context.Context, c *rpc.Conn, jid subject.JID, stored bool) iter.Seq2[Outcome, error] {
+	return func(yield func(Outcome, error) bool) {
+		w := &wait{yield: yield, returned: map[subject.MinionID]bool{}}
+		for cursor := uint64(0); ; {
+			page, err := subject.Follow.Call(ctx, c, subject.FollowRequest{JID: jid, After: cursor, Stored: stored})
+			if err != nil {
+				yield(Outcome{}, err)
+			}
+			if err != nil || page.Cursor <= cursor || !w.take(page) {
+				return
+			}
+			cursor = page.Cursor
+		}
+	}
+}

@@ -1,0 +1,108 @@
+package rpc
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"reflect"
+
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/natron-salt/natron/internal/protocol/wire"
+)
+
+// Encoded is a message that is in its final form. See ServeEncoded.
+type Encoded []byte
+
+// Codec is a message that encodes itself. It is for those that are so frequent that reflection would show.
+type Codec interface {
+	// EncodeMessage returns new bytes.
+	EncodeMessage() []byte
+}
+
+// Decoder is a pointer to a Codec. It may keep the bytes.
+type Decoder interface{ DecodeMessage(body []byte) error }
+
+// Encode returns a value as new bytes. Structs are written as maps, so that a later version can add fields.
+func Encode(v any) ([]byte, error) {
+	switch v := v.(type) {
+	case Encoded:
+		return v, nil
+	case Codec:
+		return v.EncodeMessage(), nil
+	case wire.Raw:
+		if len(v) > 0 {
+			return bytes.Clone(v), nil
+		}
+	}
+	return msgpack.Marshal(v)
+}
+
+// encodeMessage is Encode within MaxMessage.
+func encodeMessage(v any) ([]byte, error) {
+	body, err := Encode(v)
+	if len(body) > MaxMessage {
+		return nil, fmt.Errorf("a message of %d bytes is over the bus's limit of 2 GiB: ask for less at once", len(body))
+	}
+	return body, err
+}
+
+// Decode undoes Encode. The result may keep parts of body.
+func Decode(body []byte, into any) error {
+	switch into := into.(type) {
+	case *wire.Raw:
+		*into = body
+		return nil
+	case Decoder:
+		return into.DecodeMessage(body)
+	}
+	d := msgpack.GetDecoder()
+	defer msgpack.PutDecoder(d)
+	d.Reset(&source{*bytes.NewReader(body), body})
+	if err := d.Decode(into); err != nil {
+		return fmt.Errorf("cannot read a %T from the bus: %w", into, err)
+	}
+	return nil
+}
+
+// DecodeForeign is Decode for what a site or an unprivileged user has written. The library trusts lengths and nesting, so they are checked first.
+func DecodeForeign(body []byte, into any) error {
+	if _, err := wire.Split(append([]byte{0x81, 0xa0}, body...)); err != nil {
+		return err
+	}
+	return Decode(body, into)
+}
+
+// source is a message while it is decoded.
+type source struct {
+	bytes.Reader
+	body []byte
+}
+
+// The library would grow a large wire.Raw step by step, since it cannot know that the bytes are all there.
+func init() { msgpack.Register(wire.Raw(nil), nil, decodeRaw) }
+
+func decodeRaw(d *msgpack.Decoder, into reflect.Value) error {
+	from, ok := d.Buffered().(*source)
+	if !ok {
+		raw, err := d.DecodeBytes()
+		into.SetBytes(raw)
+		return err
+	}
+	n, err := d.DecodeBytesLen()
+	if err != nil || n < 0 {
+		into.SetZero()
+		return err
+	}
+	if n > from.Len() {
+		return io.ErrUnexpectedEOF
+	}
+	at := len(from.body) - from.Len()
+	raw := from.body[at : at+n : at+n]
+	if n < len(from.body)/2 { // or it would keep the whole message in memory
+		raw = bytes.Clone(raw)
+	}
+	into.SetBytes(raw)
+	_, err = from.Seek(int64(n), io.SeekCurrent)
+	return err
+}

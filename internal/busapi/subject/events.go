@@ -1,0 +1,140 @@
+package subject
+
+import (
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"time"
+)
+
+// The subjects of what reads and acts on events.
+var (
+	// ReplayEvents answers with the next events that a query selects, waiting for some if there are none.
+	ReplayEvents = rpc.NewEndpoint[ReplayQuery, Replay]("events.replay")
+	// ClaimEvents asks, for each of a minion's events, whether another master has stored a copy. EventOutcomes says what became of the rest.
+	ClaimEvents   = rpc.NewEndpoint[EventClaim, []bool]("events.claim")
+	EventOutcomes = rpc.NewTopic[EventOutcome]("event-outcomes")
+
+	AddReader    = rpc.NewEndpoint[Reader, ReaderAccess]("readers.add")
+	RemoveReader = rpc.NewEndpoint[string, rpc.None]("readers.remove")
+	ListReaders  = rpc.NewEndpoint[rpc.None, []ReaderState]("readers.list")
+	// ReaderConnections counts one master's connections by reader.
+	ReaderConnections = rpc.NewEndpoint[rpc.None, map[string]int]("readers.connections")
+
+	// Adopt asks one master whether another may take over a run's records.
+	Adopt = rpc.NewEndpoint[Adoption, AdoptionVerdict]("follow.adopt")
+	// Backlogs answers for each consumer of one master.
+	Backlogs = rpc.NewEndpoint[rpc.None, []Backlog]("follow.backlogs")
+	// HasScheduled says whether one master has a job of that name in its schedule.
+	HasScheduled = rpc.NewEndpoint[string, bool]("schedule.has")
+)
+
+// ReactionsSubject is the subject of the EVENTS log that holds what the reactor's rules did.
+const ReactionsSubject = "reactions"
+
+// MissedTag is the tag of the event that tells a consumer of records which expired before it read them.
+const MissedTag = "natron/missed"
+
+// ReplayQuery reads events.
+type ReplayQuery struct {
+	// Locate asks only for the cursor at which Since begins; with no Since, for the end.
+	Locate bool
+	Since  time.Time
+
+	After   uint64
+	Returns bool          // read the log of job_cache: False
+	Tags    []string      // globs; none selects all
+	Timeout time.Duration `msgpack:"Patience"`
+}
+
+// Replay answers a ReplayQuery.
+type Replay struct {
+	Events []Placed
+	Cursor uint64
+	End    uint64 // of the log
+	Missed uint64 // records after the query's cursor that have expired
+	Split  bool   // returns are not among the events, and have to be read with ReplayQuery.Returns
+}
+
+// Placed is an event with its position on the master that was asked. The position is 0 for one that is not on disk.
+type Placed struct {
+	Event    `msgpack:"event,noinline"`
+	Position uint64
+	// Partial says that the event was large and part of it has expired, so that Data holds only its small fields.
+	Partial bool
+}
+
+// EventClaim stands for the events of one request of a minion.
+type EventClaim struct {
+	Via     rpc.BootID // the master that the minion gave them to
+	Attempt string
+	Events  []Fingerprint
+}
+
+// Fingerprint is the same for the copies of an event.
+type Fingerprint struct {
+	Sum     []byte
+	OneSend bool // its like is a copy even at the same master
+}
+
+// EventOutcome ends an EventClaim.
+type EventOutcome struct {
+	Attempt string
+	Stored  bool
+}
+
+// Reader is an outside program's credential for the TLS port. It is stored.
+type Reader struct {
+	Name  string    `msgpack:"name"`
+	Key   string    `msgpack:"key"` // a public nkey
+	Added time.Time `msgpack:"added"`
+}
+
+// StoreDomain is the JetStream domain under which readers reach the store.
+const StoreDomain = "natron"
+
+// ReaderAccess is what a reader needs besides its key.
+type ReaderAccess struct {
+	CA     string // PEM
+	Listen string
+	// Replay is false where the streams are on an outside cluster.
+	Replay bool
+}
+
+// ReaderState describes a reader.
+type ReaderState struct {
+	Reader      `msgpack:"reader,noinline"`
+	Connections int // on all masters
+}
+
+// Mark is how far a consumer has got with one run's records. It is stored.
+type Mark struct {
+	From    store.Tick   `msgpack:"from"`
+	Through store.Tick   `msgpack:"through"`        // every record between the two has been taken
+	Open    []store.Tick `msgpack:"open,omitempty"` // those of them that are not finished, sorted
+}
+
+// Adoption asks to take over the records of a run that has died, or that lacks a consumer.
+type Adoption struct {
+	Consumer string
+	Boot     rpc.BootID `msgpack:"Run"`
+	Oldest   store.Tick // of the records that the asker has waiting
+	Asker    rpc.BootID
+	Held     bool // the asker has adopted the run already, and asks whether another master has too
+}
+
+// AdoptionVerdict answers an Adoption.
+type AdoptionVerdict struct {
+	Taken bool // the answering master sees to those records
+	Mark  Mark
+}
+
+// Backlog is the work that one master has before it for one consumer.
+type Backlog struct {
+	Consumer, Master string
+	Waiting, Running int
+	Oldest           time.Time // of the waiting
+	Trouble          string
+}
+
+// CauseField holds, in an event that a reaction has fired, what Caller.Cause holds in its jobs.
+const CauseField = "_cause"

@@ -1,0 +1,293 @@
+package subject
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+)
+
+// The subjects of the jobs service.
+var (
+	Publish = rpc.NewEndpoint[JobRequest, Published]("jobs.publish")
+	// Follow answers with a job's next returns, waiting for some if there are none.
+	Follow = rpc.NewEndpoint[FollowRequest, Page]("jobs.follow")
+	// Check finds out what became of a job on the minions that have not returned. Ask the master that published it.
+	Check = rpc.NewEndpoint[CheckRequest, []JobState]("jobs.check")
+	// Ask runs a function quietly: it leaves no job, return or event. It answers with each minion's value.
+	Ask      = rpc.NewEndpoint[Question, map[MinionID]wire.Raw]("jobs.ask")
+	NewJID   = rpc.NewEndpoint[rpc.None, JID]("jobs.new-id")
+	GetJob   = rpc.NewEndpoint[JID, *Job]("jobs.get")
+	ListJobs = rpc.NewEndpoint[rpc.None, []Job]("jobs.list")
+
+	// Offers tells the other masters' bridges of a job, and Deliver one's own.
+	Offers  = rpc.NewTopic[Offer]("offers")
+	Deliver = rpc.NewEndpoint[Offer, rpc.None]("bridge.deliver")
+	// ClaimDelivery gives each minion to the first bridge that asks. That is what makes delivery at most once.
+	ClaimDelivery = rpc.NewEndpoint[Claim, Grant]("jobs.claim")
+	// Orphans answers with the addresses of one bridge's connections that got a job and closed before they said who they are.
+	Orphans = rpc.NewEndpoint[JID, []string]("bridge.orphans")
+	// Answers takes the return of a quiet job to the master that asked, and Probed that of a probe.
+	Answers = rpc.NewEndpoint[Answer, rpc.None]("jobs.answer")
+	Probed  = rpc.NewEndpoint[Answer, rpc.None]("bridge.probed")
+
+	// PublishLocal takes the request of Salt's LocalClient, and answers as salt-master does.
+	PublishLocal = rpc.NewEndpoint[LocalRequest, wire.Raw]("jobs.publish-local")
+
+	// FireEvent fires an event as the master.
+	FireEvent = rpc.NewEndpoint[Event, rpc.None]("events.fire")
+)
+
+// Runner returns the subject of a runner function, which any part of a master may serve.
+func Runner(name string) rpc.Endpoint[RunnerCall, RunnerResult] {
+	return rpc.NewEndpoint[RunnerCall, RunnerResult]("runner." + rpc.Token(name[:min(len(name), 200)]))
+}
+
+// RunRunner checks access, runs a runner or wheel function as a job, and fires its events.
+var RunRunner = rpc.NewEndpoint[RunnerCall, RunnerResult]("runners.run")
+
+// The subjects of the EVENTS log that belong to a job. "*" for the id gives a filter for all jobs.
+func JobSubject(jid JID) string       { return "job." + jidToken(jid) }
+func QueuedSubject(jid JID) string    { return "queued." + jidToken(jid) }
+func DeliveredSubject(jid JID) string { return "delivered." + jidToken(jid) }
+func ReturnsOf(jid JID) string        { return "ev.salt.job." + jidToken(jid) + ".ret._" }
+
+// CheckJobSize refuses the load of a job that is too large to be stored and sent.
+func CheckJobSize(load wire.Raw) error {
+	if len(load) > store.MaxRecord/2 {
+		return fmt.Errorf("the job has %d bytes, over the limit of %d: serve large data from salt://, or use salt-cp --chunked", len(load), store.MaxRecord/2)
+	}
+	return nil
+}
+
+// AllJobs stands for every job id in a filter.
+const AllJobs JID = "*"
+
+func jidToken(jid JID) string {
+	if jid == AllJobs {
+		return jid
+	}
+	return rpc.Token(jid)
+}
+
+// JobOf returns the job that a subject of the EVENTS log belongs to, or "".
+func JobOf(subject string) JID {
+	if rest, ok := strings.CutPrefix(subject, "ev.salt.job."); ok {
+		if jid, ok := strings.CutSuffix(rest, ".ret._"); ok {
+			return rpc.Untoken(jid)
+		}
+	} else if kind, jid, _ := strings.Cut(subject, "."); kind == "job" || kind == "queued" || kind == "delivered" {
+		return rpc.Untoken(jid)
+	}
+	return ""
+}
+
+// JobRequest asks for a job.
+type JobRequest struct {
+	Caller Caller
+	// JID, if set, makes the request safe to repeat: a job that is stored under it is not sent again.
+	JID JID
+	// Resend makes an exception: if that job's master is gone, the minions that have not returned are offered it again.
+	Resend bool
+	// Above marks a job that comes from the level above, and Barred names minions that must not get it.
+	Above    bool
+	Barred   []MinionID
+	Target   Target
+	Function wire.Raw // a name, or a list of names
+	Args     wire.Raw // a list, or a list of lists
+	Returner string
+	// Extra holds further fields for the minions, such as metadata.
+	Extra wire.Raw
+	// Timeout is how long a minion that is reconnecting can still get the job. Zero is the timeout option.
+	Timeout time.Duration
+	// QueueFor keeps the job for minions that are away.
+	QueueFor time.Duration
+}
+
+// LocalRequest is a load that came in the clear from one of the master's own addresses. Nothing in it is proved.
+type LocalRequest struct {
+	From string
+	Load wire.Raw
+}
+
+// Published answers a JobRequest. JID is empty if nothing matched.
+type Published struct {
+	JID        JID
+	Resolution Resolution
+	Cursor     uint64 // where to follow from
+	// Linger is how long to wait for minions that the master cannot predict.
+	Linger time.Duration
+	// Syndics says that minions below stock syndics may return too. Expected names them once Linger has passed.
+	Syndics bool
+}
+
+// Job is the stored record of a job.
+type Job struct {
+	JID      JID        `msgpack:"jid"`
+	Caller   Caller     `msgpack:"caller"`
+	Target   Target     `msgpack:"target"`
+	Function wire.Raw   `msgpack:"fun"`
+	Args     wire.Raw   `msgpack:"arg"`
+	Returner string     `msgpack:"ret,omitempty"`
+	Extra    wire.Raw   `msgpack:"extra,omitempty"`
+	Minions  []MinionID `msgpack:"minions"` // as they are shown, sorted
+	// Sites are those directly below that the job is for, and Above says that it came from the level above.
+	Sites []string `msgpack:"sites,omitempty"`
+	Above bool     `msgpack:"above,omitempty"`
+	// Timeout is how long a minion that is reconnecting can still get it.
+	Timeout time.Duration `msgpack:"timeout,omitempty"`
+	// ByID says that only Minions may return.
+	ByID bool `msgpack:"by_id"`
+	// Origin published the job, and is "" for one that only reports a result, as salt-call does.
+	Origin rpc.BootID `msgpack:"origin,omitempty"`
+	// Seq is the record's place in this master's log.
+	Seq uint64 `msgpack:"-"`
+}
+
+// Queued is the stored record of a job that is kept for minions that are away.
+type Queued struct {
+	Offer          Offer          `msgpack:"offer"`
+	Until          time.Time      `msgpack:"until"`
+	SiteDeliveries []SiteDelivery `msgpack:"errands,omitempty"`
+}
+
+// FollowRequest reads a job's returns.
+type FollowRequest struct {
+	JID     JID
+	After   uint64
+	Timeout time.Duration `msgpack:"Patience"`
+	// Stored asks for the history, with no wait. That lacks the returns that job_cache: False keeps only for the moment, and has those from before the switch.
+	Stored bool
+	// Brief allows leaving out the large fields of a return, such as its value.
+	Brief bool
+}
+
+// Page is a run of events. A minion's return may be in a job's pages twice, if it reached two masters.
+type Page struct {
+	Events []Event
+	// Names holds the minion of each return as it is shown, where there are sites.
+	Names  []MinionID
+	Cursor uint64
+	// Lost names the events that could not be read whole.
+	Lost []string
+}
+
+// CheckRequest asks about a job on some minions.
+type CheckRequest struct {
+	JID     JID
+	Minions []MinionID
+	// Timeout is how long to wait for the minions' word. With zero, none is asked.
+	Timeout time.Duration `msgpack:"Patience"`
+}
+
+// JobState is what became of a job on one minion.
+type JobState struct {
+	Minion  MinionID
+	Running bool
+	// Undelivered is set if the job surely did not reach the minion, and will not before its deadline.
+	Undelivered bool
+	Reason      string
+}
+
+// Question is a quiet job.
+type Question struct {
+	Minions  []MinionID
+	Function string
+	Args     wire.Raw
+	Timeout  time.Duration `msgpack:"Patience"`
+}
+
+// Offer is a job on its way to the bridges.
+type Offer struct {
+	JID    JID        `msgpack:"jid"`
+	Origin rpc.BootID `msgpack:"origin"` // takes the claims
+	Load   wire.Raw   `msgpack:"load"`
+	// To are the minions concerned, unless Everyone is, because only they can judge the target.
+	To       []MinionID `msgpack:"to"`
+	Everyone bool       `msgpack:"everyone"`
+	// Again marks a repeat for minions that have just arrived. It goes to no unidentified connection.
+	Again bool `msgpack:"again"`
+}
+
+// Claim asks for the right to write a job to some minions.
+type Claim struct {
+	JID     JID
+	Minions []MinionID
+	Bridge  rpc.BootID
+	// Blind holds the addresses of the connections that have not said who they are, to which the bridge will also write.
+	Blind []string
+}
+
+// Grant answers a Claim.
+type Grant struct {
+	Minions []MinionID
+	// Within is how long the job may still be written. Zero refuses all, blind writes too.
+	Within time.Duration
+	// Age is how long ago the job was published.
+	Age time.Duration
+	// Blind holds the Claim.Blind of other bridges.
+	Blind map[rpc.BootID][]string
+}
+
+// Answer is the return of a quiet job.
+type Answer struct {
+	JID    JID
+	Minion MinionID
+	Value  wire.Raw
+	// Relayed says that Minion is a stock syndic, and Value a map of its minions' returns.
+	Relayed bool
+}
+
+// A quiet job's id says what it is and who waits for it, so that any bridge can route its return.
+const (
+	QuietProbe    = 'p'
+	QuietQuestion = 'q'
+	quietToken    = 24 // hex digits
+)
+
+// NewQuietToken returns the random part of a quiet job's id.
+func NewQuietToken() string { return rpc.RandomHex(quietToken / 2) }
+
+// QuietJID returns an id for a quiet job.
+func QuietJID(kind byte, node rpc.BootID, token string) JID {
+	return wire.JID(time.Now()) + "_" + string(kind) + token + string(node)
+}
+
+// ParseQuietJID undoes QuietJID. kind is 0 for an ordinary job.
+func ParseQuietJID(jid JID) (kind byte, node rpc.BootID, token string) {
+	_, rest, _ := strings.Cut(jid, "_")
+	if len(rest) != 1+quietToken+2*rpc.BootIDBytes || rest[0] != QuietProbe && rest[0] != QuietQuestion || strings.Trim(rest[1:], "0123456789abcdef") != "" {
+		return 0, "", ""
+	}
+	return rest[0], rpc.BootID(rest[1+quietToken:]), rest[1 : 1+quietToken]
+}
+
+// RunnerCall is a call of a runner or wheel function.
+type RunnerCall struct {
+	Caller   Caller
+	Function string
+	Wheel    bool
+	Args     wire.Raw // a list, as in a job
+	JID      JID      // a new one, if this is empty
+	Async    bool
+	// Unrecorded leaves no job and no events, for a call made while rendering.
+	Unrecorded bool
+	// Depth counts the runners that wait for this one. See RunnerDepth.
+	Depth uint
+}
+
+// RunnerResult answers a RunnerCall.
+type RunnerResult struct {
+	JID       JID
+	Value     wire.Raw
+	Retcode   int
+	Outputter string
+	// Failed says that Value is the text of an error.
+	Failed bool
+	// Secret keeps Value out of the store.
+	Secret bool
+	Notes  []string // for standard error
+}

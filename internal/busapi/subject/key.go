@@ -1,0 +1,105 @@
+package subject
+
+import (
+	"cmp"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"maps"
+	"slices"
+)
+
+// KeyState is where a minion's key stands. The values are stored, and a greater one wins a merge.
+type KeyState uint8
+
+// The states of a key.
+const (
+	KeyAbsent KeyState = iota
+	KeyPending
+	KeyRejected
+	KeyAccepted
+)
+
+func (s KeyState) String() string {
+	return [...]string{"absent", "pending", "rejected", "accepted", "unknown"}[min(s, KeyAccepted+1)]
+}
+
+// Key is what the masters know of one minion id. Two masters may change it
+// without hearing of each other, and Merge then gives both the same result.
+type Key struct {
+	State KeyState `msgpack:"state"`
+	// Offers holds the public key, and is empty for KeyAbsent. It has several
+	// entries if several masters accepted the id independently.
+	Offers []KeyOffer `msgpack:"offers"`
+	// Deletions holds each master's latest deletion that this state had seen.
+	// Whatever takes a key away counts as one, a rejection too.
+	Deletions map[string]store.Tick `msgpack:"deletions"`
+	// Revoked is the latest deletion that calls for a new fleet key.
+	Revoked store.Tick `msgpack:"revoked"`
+}
+
+// KeyOffer is a public key, and the master that entered it.
+type KeyOffer struct {
+	PEM    string `msgpack:"pem"`
+	Master string `msgpack:"master"`
+}
+
+// PEM returns the public key as the named master sees it. In a conflict each
+// master keeps to the key that it accepted, until an operator settles it.
+func (k Key) PEM(master string) string {
+	if len(k.Offers) == 0 {
+		return ""
+	}
+	return k.Offers[max(0, slices.IndexFunc(k.Offers, func(o KeyOffer) bool { return o.Master == master }))].PEM
+}
+
+// Conflict reports whether masters have accepted different keys for the id.
+func (k Key) Conflict() bool {
+	return slices.ContainsFunc(k.Offers, func(o KeyOffer) bool { return o.PEM != k.Offers[0].PEM })
+}
+
+// With returns the key in another state, having seen the same deletions.
+func (k Key) With(state KeyState, pem, master string) Key {
+	k.State, k.Offers = state, nil
+	if state != KeyAbsent {
+		k.Offers = []KeyOffer{{pem, master}}
+	}
+	return k
+}
+
+// Deleted returns the key after a deletion by the named master.
+func (k Key) Deleted(master string, at store.Tick) Key {
+	deletions := map[string]store.Tick{}
+	maps.Copy(deletions, k.Deletions)
+	deletions[master] = max(at, deletions[master]+1)
+	return Key{Deletions: deletions, Revoked: k.Revoked}
+}
+
+// Merge joins two versions. A deletion beats every state that had not seen it.
+func (k Key) Merge(other Key) Key {
+	merged := Key{Deletions: maps.Clone(k.Deletions), Revoked: max(k.Revoked, other.Revoked)}
+	for master, at := range other.Deletions {
+		if merged.Deletions == nil {
+			merged.Deletions = map[string]store.Tick{}
+		}
+		merged.Deletions[master] = max(merged.Deletions[master], at)
+	}
+	for _, side := range []Key{k, other} {
+		if !maps.Equal(side.Deletions, merged.Deletions) || side.State < merged.State {
+			continue
+		}
+		if side.State > merged.State {
+			merged.State, merged.Offers = side.State, nil
+		}
+		merged.Offers = append(merged.Offers, side.Offers...)
+	}
+	slices.SortFunc(merged.Offers, func(a, b KeyOffer) int { return cmp.Or(cmp.Compare(a.PEM, b.PEM), cmp.Compare(a.Master, b.Master)) })
+	if merged.Offers = slices.Compact(merged.Offers); merged.State != KeyAccepted && len(merged.Offers) > 1 {
+		merged.Offers = merged.Offers[:1] // neither is trusted, and an operator sees the fingerprint before accepting
+	}
+	return merged
+}
+
+// Same reports whether two versions are equal.
+func (k Key) Same(other Key) bool {
+	return k.State == other.State && k.Revoked == other.Revoked &&
+		slices.Equal(k.Offers, other.Offers) && maps.Equal(k.Deletions, other.Deletions)
+}
