@@ -12,8 +12,8 @@ import (
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/function"
-	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/sys/monitor"
+	"github.com/natron-salt/natron/masterd"
 )
 
 const module = "github.com/natron-salt/natron/"

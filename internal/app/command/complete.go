@@ -14,10 +14,10 @@ import (
 
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/python/value"
-	"github.com/natron-salt/natron/internal/reactors"
+	"github.com/natron-salt/natron/masterd"
 	"github.com/natron-salt/natron/minion"
+	"github.com/natron-salt/natron/reactors"
 )
 
 // completeWord, as any program's first argument, prints what may stand for the last of the words behind it.

@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/natron-salt/natron/bridge"
 	"github.com/natron-salt/natron/internal/app/daemon"
-	"github.com/natron-salt/natron/internal/bridge"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bridge"
+	"github.com/natron-salt/natron/bridge"
 	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/textfile"

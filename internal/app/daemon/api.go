@@ -5,10 +5,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/bridge"
+	"github.com/natron-salt/natron/bridge"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/function"
-	"github.com/natron-salt/natron/internal/masterd"
+	"github.com/natron-salt/natron/masterd"
 )
 
 // RunAPI serves salt-api until ctx ends. It calls ready once the port is bound, with or without a master.

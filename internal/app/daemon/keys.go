@@ -14,7 +14,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/masterd"
+	"github.com/natron-salt/natron/masterd"
 )
 
 // startingTimeout is how long ConnectKeys waits for a master that has the key folder but does not listen yet.

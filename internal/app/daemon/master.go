@@ -17,17 +17,17 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/natron-salt/natron/bridge"
 	"github.com/natron-salt/natron/bus"
-	"github.com/natron-salt/natron/internal/bridge"
 	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/service"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
-	"github.com/natron-salt/natron/internal/reactors"
 	"github.com/natron-salt/natron/internal/sys/monitor"
+	"github.com/natron-salt/natron/masterd"
+	"github.com/natron-salt/natron/reactors"
 )
 
 // master is a master, or as much of one as a command needs.

@@ -6,13 +6,13 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/natron-salt/natron/bridge"
 	"github.com/natron-salt/natron/bus"
-	"github.com/natron-salt/natron/internal/bridge"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/pillar"
-	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/masterd"
 	"github.com/natron-salt/natron/minion"
 )
 

@@ -9,16 +9,16 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/natron-salt/natron/bridge"
 	"github.com/natron-salt/natron/bus"
-	"github.com/natron-salt/natron/internal/bridge"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs"
 	"github.com/natron-salt/natron/internal/lang/render"
-	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/masterd"
 )
 
 // rosterRenderer asks for the execution functions only if the roster is a template.

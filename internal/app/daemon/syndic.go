@@ -14,8 +14,8 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/python/value"
-	"github.com/natron-salt/natron/internal/syndic"
 	"github.com/natron-salt/natron/minion"
+	"github.com/natron-salt/natron/syndic"
 )
 
 // RunSyndic links the master of cfg to those above until ctx ends. As in Salt, the

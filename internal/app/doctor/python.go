@@ -9,8 +9,8 @@ import (
 	"sync"
 
 	"github.com/natron-salt/natron/internal/lang/function"
-	"github.com/natron-salt/natron/internal/masterd"
-	"github.com/natron-salt/natron/internal/reactors"
+	"github.com/natron-salt/natron/masterd"
+	"github.com/natron-salt/natron/reactors"
 )
 
 var builtInRunners = sync.OnceValue(func() []string {

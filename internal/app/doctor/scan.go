@@ -12,10 +12,10 @@ import (
 
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/render"
-	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/python/value"
-	"github.com/natron-salt/natron/internal/reactors"
+	"github.com/natron-salt/natron/masterd"
 	"github.com/natron-salt/natron/minion"
+	"github.com/natron-salt/natron/reactors"
 )
 
 // scanner reads templates without running them, together with the files that they import by a written name.

@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/bridge"
+	"github.com/natron-salt/natron/bridge"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/pillar"
-	"github.com/natron-salt/natron/internal/masterd"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/masterd"
 )
 
 // settle starts the rehearsal again and again, each time without what it has refused, until it stands.

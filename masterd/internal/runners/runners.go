@@ -1,0 +1,256 @@
+// Package runners runs Salt's runner and wheel functions on the master, as jobs
+// with their events. A runner that is not declared here is looked for on the
+// bus, where any part may serve one.
+package runners
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/lang/fileserver"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/pillar"
+	"github.com/natron-salt/natron/internal/lang/render"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/masterd/internal/wheel"
+)
+
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+	Events  *cluster.Events
+	Budget  *cluster.Budget
+}
+
+// Env is what a runner works with.
+type Env struct {
+	Config *config.Master
+	Conn   *rpc.Conn
+	Deps
+	Files  *fileserver.Server
+	Pillar *pillar.Compiler
+	// Functions returns the execution functions as they run on the master, over a pillar that may be nil.
+	Functions func(pillar *value.Dict) render.Functions
+	// Served holds the help of the runners that other parts serve, by name.
+	Served map[string]string
+	// Out takes what a runner prints as it goes.
+	Out io.Writer
+
+	caller subject.Caller
+	jid    subject.JID
+	notes  *[]string
+	secret bool // a runner sets it to keep its result out of the store
+}
+
+// note adds a line for the caller's standard error.
+func (e *Env) note(format string, args ...any) {
+	if e.notes != nil {
+		*e.notes = append(*e.notes, fmt.Sprintf(format, args...))
+	}
+}
+
+type runner = *function.Func[*Env]
+
+// Table returns the runners.
+func Table() *function.Table[*Env] {
+	return function.NewTable(jobRunners(), manageRunners(), cacheRunners(), fileRunners(), eventRunners(), saltRunners())
+}
+
+// atOnce bounds the runners that work here at each depth. Those that other parts serve have bounds of their own.
+const atOnce = 1024
+
+// eventLimit is the largest result that goes into the event of a runner whose caller has it anyway.
+const eventLimit = 1 << 20
+
+// Service is the runners service.
+type Service struct {
+	env     Env
+	runners *function.Table[*Env]
+	wheel   *function.Table[wheel.Env]
+	log     hclog.Logger
+
+	underWay *semaphore.Weighted
+	slots    jobclient.RunnerSlots
+
+	async     sync.WaitGroup
+	life      context.Context
+	stopAsync context.CancelFunc
+}
+
+// New subscribes.
+func New(env Env, log hclog.Logger) (*Service, error) {
+	env.Out = io.Discard
+	s := &Service{env: env, runners: Table(), wheel: wheel.Table(), log: log, underWay: semaphore.NewWeighted(jobclient.MaxRunners), slots: jobclient.NewRunnerSlots(atOnce)}
+	s.life, s.stopAsync = context.WithCancel(context.Background())
+	return s, errors.Join(
+		subject.RunRunner.Serve(env.Conn, jobclient.MaxRunners+atOnce, s.run), // with room to refuse
+		subject.ServeCommands(env.Conn, 256, map[subject.Command]subject.CommandHandler{subject.CmdPeerRunner: s.runForPeer}),
+	)
+}
+
+// Run waits for ctx to end, and then ends the runners that nobody waits for.
+func (s *Service) Run(ctx context.Context) error {
+	<-ctx.Done()
+	s.stopAsync()
+	s.async.Wait()
+	return nil
+}
+
+func (s *Service) run(ctx context.Context, call subject.RunnerCall) (subject.RunnerResult, error) {
+	if call.Args.IsNil() {
+		call.Args = wire.Marshal(value.NewList())
+	}
+	if !call.Caller.Trusted() {
+		permission, err := subject.Authorize.Call(ctx, s.env.Conn, subject.AccessRequest{
+			Caller: call.Caller, Runner: true, Wheel: call.Wheel, Functions: []string{call.Function}, Args: []wire.Raw{call.Args},
+		})
+		if err != nil {
+			return subject.RunnerResult{}, err
+		}
+		if permission.Refusal != "" {
+			return subject.RunnerResult{}, subject.Refused(permission.Refusal)
+		}
+	}
+	unrecorded := call.Unrecorded || strings.HasPrefix(call.Function, "auth.") // those take a password or a token
+	if call.JID == "" && !unrecorded {
+		var err error
+		if call.JID, err = subject.NewJID.Call(ctx, s.env.Conn, rpc.None{}); err != nil {
+			return subject.RunnerResult{}, err
+		}
+	}
+	if !s.underWay.TryAcquire(1) {
+		return subject.RunnerResult{}, fmt.Errorf("%.200s was not run, since %d runners are under way on this master: wait for some to end", call.Function, jobclient.MaxRunners)
+	}
+	if unrecorded || !call.Async {
+		defer s.underWay.Release(1)
+		if unrecorded {
+			return s.call(ctx, call), nil
+		}
+		return s.recorded(ctx, call), nil
+	}
+	s.async.Go(func() {
+		defer s.underWay.Release(1)
+		ctx, cancel := context.WithTimeout(s.life, jobclient.RunnerTimeout)
+		defer cancel()
+		s.recorded(ctx, call)
+	})
+	return subject.RunnerResult{JID: call.JID}, nil
+}
+
+// recorded runs a call as a job. A store that fails does not stop it, since runners are how an operator looks into that.
+func (s *Service) recorded(ctx context.Context, call subject.RunnerCall) subject.RunnerResult {
+	kind, tag := "runner.", "salt/run/"+call.JID
+	if call.Wheel {
+		kind, tag = "wheel.", "salt/wheel/"+call.JID
+	}
+	data := value.NewDict("fun", kind+call.Function, "jid", call.JID, "user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"), "fun_args", call.Args)
+	caller := call.Caller
+	caller.User, caller.Minion = data.Text("user"), ""
+	job := subject.Job{
+		JID: call.JID, Caller: caller, Function: wire.Marshal(kind + call.Function), Args: call.Args,
+		Target: subject.Target{Expression: wire.Marshal(s.env.Config.ID), Type: "list"}, ByID: true, Origin: s.env.Members.Boot,
+	}
+	s.env.Events.Log.Offer(append([]store.Record{store.NewRecord(subject.JobSubject(call.JID), job)}, s.env.Events.Records(subject.NewEvent(tag+"/new", data))...)...)
+	result := s.call(ctx, call)
+	result.JID = call.JID
+	data.Update(value.NewDict("return", result.Value, "success", result.Retcode == 0))
+	if result.Retcode != 0 && s.life.Err() != nil {
+		data.Set("interrupted", true) // the master is stopping
+	}
+	// The caller of an orchestration may have gone, and that of a reaction keeps nothing.
+	kept := call.Async || call.Caller.Cause != "" || strings.HasPrefix(call.Function, "state.")
+	if len(result.Value) > eventLimit && !kept || result.Secret {
+		data.Set("return", "VALUE_TRIMMED")
+	}
+	store, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	if err := s.env.Events.Returns.Append(store, s.env.Events.Records(subject.NewEvent(tag+"/ret", data))...); err != nil {
+		result.Notes = append(result.Notes, "the result was not stored: "+err.Error())
+	}
+	return result
+}
+
+// call finds who does a call's work.
+func (s *Service) call(ctx context.Context, call subject.RunnerCall) subject.RunnerResult {
+	module, _, _ := strings.Cut(call.Function, ".")
+	executable, python := findExecutable(s.env.Config.RunnerDirs, module)
+	if _, own := s.runners.Lookup(call.Function); own || call.Wheel || executable != "" {
+		return s.slots.Run(ctx, call, func(ctx context.Context) subject.RunnerResult { return s.work(ctx, call, executable) })
+	}
+	served, err := subject.Runner(call.Function).Call(ctx, s.env.Conn, call)
+	switch {
+	case err == nil:
+		return served
+	case !errors.Is(err, rpc.ErrNoService):
+		return jobclient.RunnerFailure(err)
+	}
+	failed := jobclient.RunnerFailure(&function.UnavailableError{Name: call.Function})
+	if python != "" {
+		failed.Notes = []string{python + " is no program, and Natron runs no Python modules: give it a #! line, chmod +x it, and see docs/orchestration.md"}
+	} else if near := config.Nearest(call.Function, append(s.runners.Names(), slices.Collect(maps.Keys(s.env.Served))...)); near != "" {
+		failed.Notes = []string{"did you mean " + near + "?"}
+	}
+	return failed
+}
+
+// work runs a wheel function, an executable, or a runner of this package.
+func (s *Service) work(ctx context.Context, call subject.RunnerCall, executable string) subject.RunnerResult {
+	items, _ := value.Items(call.Args.Value())
+	var notes []string
+	env := s.env
+	env.caller, env.jid, env.notes = call.Caller, call.JID, &notes
+	if call.Function == "doc.runner" {
+		env.Served = withExecutables(env.Served, env.Config.RunnerDirs)
+	}
+	var result function.Result
+	var err error
+	switch args := function.FromWire(items); {
+	case call.Wheel:
+		result, err = s.wheel.Call(ctx, wheel.Env{Config: env.Config, Conn: env.Conn, Caller: call.Caller}, call.Function, args)
+	case executable != "":
+		result, err = s.runExecutable(ctx, executable, call, args)
+	default:
+		result, err = s.runners.Call(ctx, &env, call.Function, args)
+	}
+	if fault, ok := errors.AsType[*function.PanicError](err); ok {
+		s.log.Error("a runner panicked", "function", call.Function, "panic", fault.Cause, "stack", fault.Stack)
+	}
+	if err != nil {
+		return jobclient.RunnerFailure(err)
+	}
+	return subject.RunnerResult{
+		Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter, Notes: notes,
+		Secret: env.secret || call.Wheel && wheel.Secret(call.Function),
+	}
+}
+
+func (s *Service) runForPeer(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
+	items, _ := value.Items(load.Get("arg").Value())
+	var noParse []string
+	_ = function.Convert(load.Get("no_parse").Value(), &noParse) // without it, all is parsed
+	call := subject.RunnerCall{Caller: subject.Caller{Minion: id}, Function: load.Text("fun"), Args: wire.Marshal(function.ParseInput(items, noParse...).Wire())}
+	call.Unrecorded = !s.env.Budget.Afford(id, 3*len(call.Args)+1024)
+	result, err := s.run(ctx, call)
+	if rpc.CodeOf(err) == rpc.Forbidden {
+		return value.NewDict(), nil
+	}
+	return result.Value, err
+}

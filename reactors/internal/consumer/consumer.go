@@ -1,0 +1,273 @@
+// Package consumer gives a named consumer each record of the store once per
+// cluster, in the order stored, and keeps its progress in the STATE log.
+//
+// A master takes the records that it stored first. Those of a master that has
+// died or lacks the consumer, and those of a site, go to the first master that
+// adopts them, after it has asked all the others. It asks again whenever a master
+// has come into reach, so that after a partition one adopter is left.
+//
+// A record that was taken and not finished is taken again after a restart or by
+// the adopter. So is one that was finished within saveInterval of a crash, or on
+// the far side of a partition.
+//
+// Each consumer reads at its own pace, and what it has yet to take stays in the
+// store, so a slow one costs no memory and delays no other. One that falls
+// behind the store's retention is reported with an event under bus.MissedTag.
+package consumer
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
+	"github.com/natron-salt/natron/internal/sys/sleep"
+)
+
+const (
+	// saveInterval lies between two savings of progress, and lazyInterval where a repeat does no harm.
+	saveInterval = 100 * time.Millisecond
+	lazyInterval = 10 * time.Second
+	// grace is how long a master that is stopping waits for the items that have been taken.
+	grace = 5 * time.Second
+	// settleTime is how long a master that has just started waits to hear the peers that bus.peers lists.
+	settleTime = 4 * time.Second
+)
+
+// Consumer is something that acts on records.
+type Consumer struct {
+	// Name is the same on every master, and across restarts. A new name starts at the present.
+	Name string
+	// Wants selects records. The tag is "" for one that is no event.
+	Wants func(r store.Record, tag string) bool
+	// Take is given each in turn, and blocks to hold back the next. It must see that
+	// the item's Done or Release is called. ctx ends when no more is to be started.
+	// Under job_cache: False returns come from a second log, by a second goroutine.
+	Take func(ctx context.Context, item *Item)
+	// Idempotent says that a repeat does no harm, so that progress is saved less often.
+	Idempotent bool
+	// Trouble, if set, says what holds the consumer up.
+	Trouble func() string
+}
+
+// Item is a record that a consumer has taken.
+type Item struct {
+	store.Record
+	Tag string
+	// Inherited says that the record is from before this master's start, or from another, so that part of its work may be done.
+	Inherited bool
+
+	cursor *cursor
+}
+
+// Event reads the item's event, as Log.Event does.
+func (i *Item) Event(ctx context.Context) (subject.Event, error) {
+	return i.cursor.hub.Events.Decode(ctx, i.cursor.tail.log, i.Record)
+}
+
+// Place returns a position in the EVENTS log after which lies all that the item has caused.
+func (i *Item) Place(ctx context.Context) (uint64, error) {
+	if events := i.cursor.hub.Events.Log; i.cursor.tail.log != events {
+		return events.Seek(ctx, i.ID.Tick.Time().Add(-time.Minute)) // the minute is for clocks that differ
+	}
+	return i.Seq, nil
+}
+
+// Done finishes the item.
+func (i *Item) Done() { i.cursor.end(i, true) }
+
+// Release leaves the item to the next start, or to another master. It is for when Take's context has ended.
+func (i *Item) Release() { i.cursor.end(i, false) }
+
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+	Events  *cluster.Events
+	State   *store.State
+	Clock   *store.Clock
+}
+
+// Hub runs the consumers of one master.
+type Hub struct {
+	Deps
+	conn     *rpc.Conn
+	log      hclog.Logger
+	warnings loglimit.Log
+	keep     time.Duration
+	table    *store.Table[progress]
+	tails    []*tail
+	expected int                        // peers
+	others   atomic.Pointer[[]progress] // of the other masters
+	changed  chan struct{}
+	started  chan struct{}
+
+	reading, work           context.Context
+	stopReading, cancelWork context.CancelFunc
+	goroutines              sync.WaitGroup
+	busy                    atomic.Int64 // readers, and items that are taken
+
+	saving sync.Mutex
+	saved  map[string]standing
+
+	mu      sync.Mutex
+	earlier map[string]standing // what the last run left, until the first Save
+	cursors map[string]*cursor
+}
+
+// New reads this master's progress. keep is the age to which the store holds records; 0 is any.
+func New(ctx context.Context, deps Deps, conn *rpc.Conn, keep time.Duration, log hclog.Logger) (*Hub, error) {
+	h := &Hub{
+		Deps: deps, conn: conn, log: log, keep: keep, table: store.OpenTable[progress](deps.State, "progress"), expected: deps.Members.ExpectedPeers(),
+		tails: []*tail{newTail(deps.Events.Log, "")}, cursors: map[string]*cursor{}, changed: make(chan struct{}, 1), started: make(chan struct{}),
+	}
+	if deps.Events.Returns != deps.Events.Log {
+		h.tails = append(h.tails, newTail(deps.Events.Returns, " (returns)"))
+	}
+	h.reading, h.stopReading = context.WithCancel(context.Background())
+	h.work, h.cancelWork = context.WithCancel(context.Background())
+	h.table.Watch(func(string) { h.readOthers() })
+	h.readOthers()
+	if err := h.load(ctx); err != nil {
+		return nil, err
+	}
+	return h, errors.Join(subject.Adopt.Serve(conn, 64, h.judgeAdoption), subject.Backlogs.Serve(conn, 4, h.backlogs))
+}
+
+// Add starts a consumer, once the hub runs. Its start is durable after the next Save.
+func (h *Hub) Add(consumer Consumer) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.reading.Err() != nil {
+		return
+	}
+	for _, t := range h.tails {
+		name := consumer.Name + t.suffix
+		from, known := h.earlier[name]
+		if !known || from.Stopped {
+			from = standing{Since: h.Clock.Now(), Floor: t.log.End()}
+		} else if t.log != h.Events.Log {
+			from.Floor = 0 // that log was in memory
+		}
+		c := newCursor(h, t, name, consumer, from)
+		h.cursors[name] = c
+		h.busy.Add(1)
+		h.Go(func(context.Context) {
+			defer h.busy.Add(-1)
+			c.run()
+		})
+	}
+}
+
+// Remove stops a consumer on this master. What it has yet to finish is left to the other masters that have it.
+func (h *Hub) Remove(name string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, t := range h.tails {
+		if c := h.cursors[name+t.suffix]; c != nil {
+			c.remove()
+		}
+	}
+}
+
+// Go runs f once the hub runs. Its context ends when the hub has stopped and
+// every item is finished, or grace has passed. It is for Take and for setting up.
+func (h *Hub) Go(f func(ctx context.Context)) {
+	h.goroutines.Go(func() {
+		select {
+		case <-h.started:
+		default:
+			select {
+			case <-h.started:
+			case <-h.work.Done():
+				return
+			}
+		}
+		f(h.work)
+	})
+}
+
+// Stopping closes when no more work is to be started.
+func (h *Hub) Stopping() <-chan struct{} { return h.reading.Done() }
+
+// Stopped closes when the context of Go ends.
+func (h *Hub) Stopped() <-chan struct{} { return h.work.Done() }
+
+// Close frees a hub that has not run.
+func (h *Hub) Close() {
+	h.stopReading()
+	h.cancelWork()
+}
+
+// Run runs the consumers and saves their progress until ctx ends.
+func (h *Hub) Run(ctx context.Context) error {
+	close(h.started)
+	defer context.AfterFunc(ctx, h.stopReading)()
+	lazy := time.NewTicker(lazyInterval)
+	defer lazy.Stop()
+	for ctx.Err() == nil {
+		select {
+		case <-h.changed:
+		case <-lazy.C:
+			h.forgetMasters(ctx)
+		case <-ctx.Done():
+		}
+		if sleep.For(ctx, saveInterval) {
+			h.saveOrWarn(ctx)
+		}
+	}
+	h.mu.Lock() // so that no Add is under way
+	h.stopReading()
+	h.mu.Unlock()
+	for start := time.Now(); h.busy.Load() > 0 && time.Since(start) < grace; {
+		time.Sleep(5 * time.Millisecond)
+	}
+	h.cancelWork()
+	h.goroutines.Wait()
+	last, cancel := context.WithTimeout(context.Background(), grace)
+	defer cancel()
+	h.saveOrWarn(last)
+	h.State.AwaitCopy(last)
+	return nil
+}
+
+func (h *Hub) saveOrWarn(ctx context.Context) {
+	if err := h.Save(ctx); err != nil && !errors.Is(err, context.Canceled) {
+		h.warnings.Warn(h.log, "save", "cannot save the progress of reactors and sinks, so a restart would repeat their latest work", "error", err)
+	}
+}
+
+// Settled reports whether this master has had the time to hear its peers.
+func (h *Hub) Settled() bool {
+	return time.Since(h.Members.Started) > settleTime || len(h.Members.Peers()) >= h.expected
+}
+
+func (h *Hub) snapshot() []*cursor {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.SortedFunc(maps.Values(h.cursors), func(a, b *cursor) int { return strings.Compare(a.name, b.name) })
+}
+
+func (h *Hub) backlogs(ctx context.Context, _ rpc.None) (all []subject.Backlog, _ error) {
+	for _, c := range h.snapshot() {
+		if c.ctx.Err() != nil {
+			continue
+		}
+		backlog, err := c.backlog(ctx)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, backlog)
+	}
+	return all, nil
+}

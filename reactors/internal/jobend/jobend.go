@@ -1,0 +1,137 @@
+// Package jobend fires salt/job/JID/done when a job has ended on all its
+// minions, with who succeeded, failed and stayed silent. It waits as the salt
+// command does, so a minion that is still at work keeps the job open.
+package jobend
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
+	"github.com/natron-salt/natron/internal/sys/sleep"
+	"github.com/natron-salt/natron/reactors/internal/consumer"
+)
+
+// maxOpen bounds the jobs that are waited for. Later ones get their event once there is room.
+const maxOpen = 2048
+
+// longestPause is the most time between two questions after a long job. Each costs every minion a job, and nobody is watching.
+const longestPause = 2 * time.Minute
+
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Sites  *cluster.Sites
+	Events *cluster.Events
+}
+
+type watcher struct {
+	cfg *config.Master
+	Deps
+	conn     *rpc.Conn
+	hub      *consumer.Hub
+	log      hclog.Logger
+	warnings loglimit.Log
+	open     chan struct{}
+}
+
+// Start adds the consumer to the hub.
+func Start(cfg *config.Master, deps Deps, hub *consumer.Hub, conn *rpc.Conn, log hclog.Logger) {
+	w := &watcher{cfg: cfg, Deps: deps, conn: conn, hub: hub, log: log, open: make(chan struct{}, maxOpen)}
+	hub.Add(consumer.Consumer{
+		Name: "job ends", Idempotent: true, Take: w.take,
+		Wants: func(r store.Record, _ string) bool { return strings.HasPrefix(r.Subject, "job.") },
+	})
+}
+
+func isRunner(job subject.Job) bool {
+	kind, _, _ := strings.Cut(string(job.Function.Bytes()), ".")
+	return len(job.Minions) == 0 && (kind == "runner" || kind == "wheel")
+}
+
+func (w *watcher) take(ctx context.Context, item *consumer.Item) {
+	var job subject.Job
+	// A runner's job has its ret event, and a result that salt-call reports has ended already.
+	if err := item.Decode(&job); err != nil || job.Origin == "" || isRunner(job) {
+		item.Done()
+		return
+	}
+	select {
+	case w.open <- struct{}{}:
+	case <-ctx.Done():
+		item.Release()
+		return
+	}
+	w.hub.Go(func(context.Context) {
+		defer func() { <-w.open }()
+		for {
+			err := w.watch(ctx, item, job)
+			if err == nil {
+				item.Done()
+				return
+			}
+			if ctx.Err() == nil {
+				w.warnings.Warn(w.log, "watch", "cannot follow a job to its end, and will try again", "jid", job.JID, "error", err)
+			}
+			if !sleep.For(ctx, 5*time.Second) {
+				item.Release()
+				return
+			}
+		}
+	})
+}
+
+func (w *watcher) watch(ctx context.Context, item *consumer.Item, job subject.Job) error {
+	tag := "salt/job/" + job.JID + "/done"
+	if item.Inherited {
+		if _, fired, err := w.Events.Log.Last(ctx, subject.TagSubject(tag)); fired || err != nil {
+			return err
+		}
+	}
+	published := subject.Published{JID: job.JID, Resolution: subject.Resolution{Matched: job.Minions}}
+	if w.Events.Returns == w.Events.Log && !item.Inherited {
+		published.Cursor = item.Seq
+	}
+	// Asking after a minion closes the job to it, so nothing is asked while it can still be delivered.
+	timeout := jobclient.Timeouts{Timeout: max(job.Timeout, 2*w.cfg.Timeout), Gather: w.cfg.GatherJobTimeout, Longest: longestPause, Brief: true}
+	if len(job.Minions) == 0 { // only minions that the master could not predict may answer
+		published.Linger = timeout.Timeout
+	}
+	if slices.ContainsFunc(job.Sites, func(site string) bool { return len(w.Sites.RelayOf(site)) > 0 }) { // stock syndics say late whom to expect
+		published.Syndics, published.Linger = true, max(published.Linger, w.cfg.SyndicWait)
+	}
+	var succeeded, failed []subject.MinionID
+	silent := map[subject.MinionID]string{}
+	for outcome, err := range jobclient.Outcomes(ctx, w.conn, published, timeout) {
+		if err != nil {
+			return err
+		}
+		success := outcome.Return.Get("success")
+		switch delete(silent, outcome.Minion); {
+		case outcome.Return == nil:
+			silent[outcome.Minion] = outcome.Reason
+		case outcome.Retcode() != 0 || !success.IsNil() && !success.Truth():
+			failed = append(failed, outcome.Minion)
+		default:
+			succeeded = append(succeeded, outcome.Minion)
+		}
+	}
+	slices.Sort(succeeded)
+	slices.Sort(failed)
+	return w.Events.Fire(ctx, subject.NewEvent(tag, value.NewDict(
+		"jid", job.JID, "fun", job.Function, "tgt", job.Target.Expression, "tgt_type", cmp.Or(job.Target.Type, "glob"), "user", cmp.Or(job.Caller.User, "root"),
+		"success", len(failed)+len(silent) == 0 && len(succeeded) > 0,
+		"succeeded", value.StringList(succeeded), "failed", value.StringList(failed), "silent", value.Of(silent),
+	)))
+}

@@ -1,0 +1,120 @@
+package orchestrate
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/state"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/reactors/internal/host"
+)
+
+// onMaster runs a runner or a wheel function as a job, and reports whether it succeeded.
+func (s step) onMaster(ctx context.Context, name string, wheel bool, args function.Args) (result subject.RunnerResult, returned any, ok bool, err error) {
+	args.Keywords = args.Keywords.Clone()
+	if wheel {
+		s.announce(value.NewDict("type", "wheel", "name", name, "args", args.Keywords))
+	} else {
+		if slices.Contains([]string{"state.orchestrate", "state.orch", "state.sls"}, name) {
+			args.Keywords.Set("orchestration_jid", s.jid)
+			if !args.Keywords.Has("saltenv") && len(args.Positional) < 2 {
+				args.Keywords.Set("saltenv", s.Saltenv)
+			}
+		}
+		s.announce(value.NewDict("type", "runner", "name", name, "args", value.NewList(args.Positional...), "kwargs", args.Keywords))
+	}
+	result, err = subject.RunRunner.Call(ctx, s.host.Conn, subject.RunnerCall{
+		Caller: host.CallerOf(ctx), Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Depth: jobclient.RunnerDepth(ctx),
+	})
+	returned = result.Value.Value()
+	if result.Secret { // or the orchestration's own result would carry it into the store
+		host.KeepSecret(ctx)
+	}
+	answer, _ := returned.(*value.Dict)
+	return result, returned, err == nil && result.Retcode == 0 && !answer.Has("Error"), err
+}
+
+func (s step) single(ctx context.Context, name string, wheel bool, args function.Args) (state.Result, error) {
+	kind := "Runner"
+	if wheel {
+		kind = "Wheel"
+	}
+	if s.Test {
+		return state.Would("%s function '%s' would be executed.", kind, name), nil
+	}
+	ran, returned, ok, err := s.onMaster(ctx, name, wheel, args)
+	result := state.OK("%s function '%s' executed.", kind, name)
+	if !ok {
+		result = state.Fail("%s function '%s' failed.", kind, name)
+	}
+	result.Extra, result.Warnings = value.NewDict("__jid__", ran.JID), ran.Notes
+	return result.With("return", returned), err
+}
+
+type namedCall struct {
+	Name     string      `arg:"name,required"`
+	Keywords *value.Dict `arg:"**kwargs"`
+}
+
+func saltRunner(ctx context.Context, s step, a struct {
+	namedCall
+	Args  []any       `arg:"arg"`
+	Kwarg *value.Dict `arg:"kwarg"`
+},
+) (state.Result, error) {
+	args := function.ParseInput(a.Args)
+	args.Keywords.Update(a.Kwarg)
+	args.Keywords.Update(a.Keywords)
+	return s.single(ctx, a.Name, false, args)
+}
+
+func saltWheel(ctx context.Context, s step, a namedCall) (state.Result, error) {
+	return s.single(ctx, a.Name, true, function.Args{Keywords: a.Keywords})
+}
+
+func parallelRunners(ctx context.Context, s step, a struct {
+	Name    string      `arg:"name,required"`
+	Runners *value.Dict `arg:"runners,required"`
+},
+) (state.Result, error) {
+	if s.Test {
+		return state.Would("The runner functions would be executed."), nil
+	}
+	returns, succeeded := make([]any, a.Runners.Len()), make([]bool, a.Runners.Len())
+	var all sync.WaitGroup
+	for i, id := range a.Runners.Keys() {
+		settings := a.Runners.Dict(id).Clone()
+		items, _ := value.Items(a.Runners.Get(id))
+		for _, item := range items {
+			pair, _ := item.(*value.Dict)
+			settings.Update(pair)
+		}
+		all.Go(func() {
+			var err error
+			if _, returns[i], succeeded[i], err = s.onMaster(ctx, cmp.Or(settings.Text("name"), value.Str(id)), false, function.Args{Keywords: settings.Dict("kwarg")}); err != nil {
+				returns[i] = err.Error()
+			}
+		})
+	}
+	all.Wait()
+	byID, result := value.NewDict(), state.OK("All runner functions executed successfully.")
+	var failed []string
+	for i, id := range a.Runners.Keys() {
+		if byID.Set(id, returns[i]); !succeeded[i] {
+			failed = append(failed, value.Str(id))
+		}
+	}
+	if len(failed) == 1 {
+		result = state.Fail("Runner %s failed.", failed[0])
+	} else if len(failed) > 1 {
+		result = state.Fail("Runners %s failed.", strings.Join(failed, ", "))
+	}
+	return result.With("ret", byID), nil
+}

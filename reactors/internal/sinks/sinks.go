@@ -1,0 +1,260 @@
+// Package sinks copies events, jobs and returns to MongoDB, PostgreSQL or a
+// file, in the layouts of Salt's returners of those names.
+//
+// Each sink is a consumer of package follow and writes in batches. While its
+// database is down the records stay in the store, and nothing else waits. Every
+// row has a key that derives from its record, so one that is written again, here
+// or by another master, is not there twice. A row that the database refuses is
+// set aside in a file, and the rest go on.
+package sinks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
+	"github.com/natron-salt/natron/internal/sys/sleep"
+	"github.com/natron-salt/natron/reactors/internal/consumer"
+)
+
+const (
+	// A batch ends at batchRows or past batchBytes, and as much again may wait in memory.
+	batchRows  = 500
+	batchBytes = 16 << 20
+	// batchPause lets a batch gather.
+	batchPause   = 50 * time.Millisecond
+	writeTimeout = 2 * time.Minute
+	maxBackoff   = 10 * time.Second
+	tidyInterval = time.Hour
+)
+
+// destination is where a sink writes. One goroutine uses it.
+type destination interface {
+	// write stores the rows that it does not have yet. A refusal blames one of them, and any other error the store.
+	write(ctx context.Context, rows []row) error
+	// tidy drops what has outlived keep_jobs_seconds, where Salt's returner does. It may drop a part, and say that there is more.
+	tidy(ctx context.Context) (more bool, err error)
+	close()
+}
+
+// kindOfStore is one of Salt's returners.
+type kindOfStore struct {
+	// open reads the settings, and connects to nothing yet. option is the one that names the returner.
+	open func(cfg *config.Master, option string) (destination, error)
+	// eventsOnly says that it cannot be a job cache, and keyless that it cannot always tell a row which it has already.
+	eventsOnly, keyless bool
+}
+
+const jobCacheOption = "master_job_cache"
+
+// returners lists the sinks by name. A new one adds its line here.
+func returners() map[string]kindOfStore {
+	return map[string]kindOfStore{
+		"mongo":        {open: newMongo},
+		"pgjsonb":      {open: newPostgres},
+		"rawfile_json": {open: newFile, eventsOnly: true, keyless: true},
+	}
+}
+
+// refusal is the error of a row that will never be taken.
+type refusal struct{ error }
+
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members *cluster.Members
+	Events  *cluster.Events
+}
+
+type sink struct {
+	name  string
+	store destination
+	rowOf func(context.Context, *consumer.Item) (row, error)
+	cfg   *config.Master
+	Deps
+	hub      *consumer.Hub
+	log      hclog.Logger
+	warnings loglimit.Log
+	items    chan *consumer.Item
+	capacity *semaphore.Weighted
+	trouble  atomic.Pointer[string]
+}
+
+// Start adds the sinks of event_return and master_job_cache to the hub. It connects to nothing yet.
+func Start(cfg *config.Master, deps Deps, hub *consumer.Hub, log hclog.Logger) error {
+	add := func(option, returner string, wants func(store.Record, string) bool, rowOf func(context.Context, *consumer.Item) (row, error)) (err error) {
+		s := &sink{
+			name: option + " " + returner, rowOf: rowOf, cfg: cfg, Deps: deps, hub: hub, log: log,
+			items: make(chan *consumer.Item, batchRows), capacity: semaphore.NewWeighted(batchBytes),
+		}
+		known := returners()
+		maps.DeleteFunc(known, func(_ string, r kindOfStore) bool { return option == jobCacheOption && r.eventsOnly })
+		kind, ok := known[returner]
+		if !ok {
+			return cfg.Errorf(option, "names %s, which Natron does not have: use one of %s, or feed it from `natron reader`",
+				returner, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+		}
+		if s.store, err = kind.open(cfg, option); err != nil {
+			return cfg.Errorf(option, "names %s, but %v", returner, err)
+		}
+		hub.Add(consumer.Consumer{Name: s.name, Wants: wants, Take: s.take, Idempotent: !kind.keyless, Trouble: s.describeTrouble})
+		hub.Go(s.run)
+		return nil
+	}
+	for _, returner := range slices.Compact(slices.Sorted(slices.Values(cfg.EventReturn))) {
+		wants := func(_ store.Record, tag string) bool {
+			matches := func(pattern string) bool { return fnmatch.Match(pattern, tag) }
+			return tag != "" && (len(cfg.EventReturnWhitelist) == 0 || slices.ContainsFunc(cfg.EventReturnWhitelist, matches)) &&
+				!slices.ContainsFunc(cfg.EventReturnBlacklist, matches)
+		}
+		if err := add("event_return", returner, wants, eventRow); err != nil {
+			return err
+		}
+	}
+	if cfg.MasterJobCache == "local_cache" || cfg.MasterJobCache == "" {
+		return nil
+	}
+	returns := cfg.JobCache && cfg.ExtJobCache != cfg.MasterJobCache
+	if !returns {
+		log.Warn("as in Salt, master_job_cache gets jobs but no returns, since job_cache is off or ext_job_cache has the minions write them")
+	}
+	return add(jobCacheOption, cfg.MasterJobCache,
+		func(r store.Record, tag string) bool {
+			return strings.HasPrefix(r.Subject, "job.") || returns && isReturn(tag)
+		},
+		func(ctx context.Context, item *consumer.Item) (row, error) { return jobOrReturnRow(ctx, item, cfg.ID) })
+}
+
+// settings reads a returner's options, which Salt takes both as PREFIX.name and within a mapping under PREFIX.
+type settings func(name string) string
+
+func settingsOf(cfg *config.Master, prefix string) settings {
+	return func(name string) string {
+		for _, v := range []any{cfg.Opts.Dict(prefix).Get(name), cfg.Opts.Get(prefix + "." + name)} {
+			if v != nil && v != false {
+				return value.Str(v)
+			}
+		}
+		return ""
+	}
+}
+
+func weight(item *consumer.Item) int64 { return int64(min(len(item.Data), batchBytes)) }
+
+func (s *sink) take(ctx context.Context, item *consumer.Item) {
+	if s.capacity.Acquire(ctx, weight(item)) == nil {
+		select {
+		case s.items <- item:
+			return
+		case <-ctx.Done():
+		}
+	}
+	item.Release()
+}
+
+func (s *sink) describeTrouble() string {
+	if text := s.trouble.Load(); text != nil {
+		return *text
+	}
+	return ""
+}
+
+func (s *sink) run(ctx context.Context) {
+	defer s.store.close()
+	tidy := time.NewTimer(time.Second)
+	defer tidy.Stop()
+	for {
+		select {
+		case first := <-s.items:
+			if len(s.items) < batchRows/2 {
+				sleep.For(ctx, batchPause)
+			}
+			s.writeBatch(ctx, first)
+		case <-tidy.C:
+			limited, cancel := context.WithTimeout(ctx, 10*time.Minute)
+			next := tidyInterval
+			if more, err := s.store.tidy(limited); err != nil && ctx.Err() == nil {
+				next = time.Minute
+				s.warnings.Warn(s.log, "tidy", "cannot drop old rows from a sink", "sink", s.name, "error", err)
+			} else if more {
+				next = batchPause
+			}
+			cancel()
+			tidy.Reset(next)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *sink) writeBatch(ctx context.Context, first *consumer.Item) {
+	var rows []row
+	items, size := []*consumer.Item{first}, 0
+	for i := 0; i < len(items); i++ {
+		s.capacity.Release(weight(items[i]))
+		if r, err := s.rowOf(ctx, items[i]); err == nil {
+			rows, size = append(rows, r), size+len(r.data)
+		} else if ctx.Err() == nil {
+			s.setAside(r, err)
+		}
+		if len(items) < batchRows && size < batchBytes && len(s.items) > 0 {
+			items = append(items, <-s.items)
+		}
+	}
+	written := s.deliver(ctx, rows) && ctx.Err() == nil
+	for _, item := range items {
+		if written {
+			item.Done()
+		} else {
+			item.Release()
+		}
+	}
+}
+
+// deliver tries until each row is written or set aside, and reports false if the master stops first.
+func (s *sink) deliver(ctx context.Context, rows []row) bool {
+	for wait := 100 * time.Millisecond; len(rows) > 0; wait = min(2*wait, maxBackoff) {
+		limited, cancel := context.WithTimeout(ctx, writeTimeout)
+		err := s.store.write(limited, rows)
+		cancel()
+		if _, refused := errors.AsType[refusal](err); refused && len(rows) > 1 {
+			return s.deliver(ctx, rows[:len(rows)/2]) && s.deliver(ctx, rows[len(rows)/2:])
+		} else if refused {
+			s.setAside(rows[0], err)
+			return true
+		}
+		if err == nil {
+			if s.trouble.Swap(nil) != nil {
+				s.log.Warn("a sink takes writes again", "sink", s.name)
+			}
+			return true
+		}
+		select {
+		case <-s.hub.Stopping():
+			return false
+		default:
+		}
+		text := fmt.Sprint(err)
+		s.trouble.Store(&text)
+		s.warnings.Warn(s.log, "write", "cannot write to a sink, so its records wait in the store; jobs are not held up", "sink", s.name, "error", err)
+		select {
+		case <-s.hub.Stopping():
+			return false
+		case <-time.After(wait):
+		}
+	}
+	return true
+}

@@ -1,0 +1,16 @@
+package syndic
+
+import (
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/syndic/internal/upstream"
+)
+
+// FileBackend serves the files of the level above, from a cache that Run keeps current.
+type FileBackend = upstream.Backend
+
+// NewFileBackend returns the backend of a site's master. It asks above through the syndics on conn.
+func NewFileBackend(cacheDir string, conn *rpc.Conn, log hclog.Logger) (*FileBackend, error) {
+	return upstream.New(cacheDir, conn, log)
+}
