@@ -40,7 +40,9 @@ func Start(g *service.Group, h cluster.Handles, o Options) error {
 		return err
 	}
 	return g.Add(service.New("zeromq", func(c *rpc.Conn, log hclog.Logger) (*zeromq.Bridge, error) {
-		return zeromq.New(zeromqOptions(o.Config), zeromq.Deps{Members: h.Members, Sites: h.Sites, Clock: h.Clock, Health: h.Health, Secret: h.Secret, Keys: h.Keys, Pins: h.Pins}, c, o.Ring, log)
+		return zeromq.New(zeromqOptions(o.Config),
+			zeromq.Deps{Members: h.Members, Sites: h.Sites, Clock: h.Clock, Health: h.Health, Secret: h.Secret,
+				Keys: h.Keys, Pins: h.Pins}, c, o.Ring, log)
 	}))
 }
 
@@ -68,8 +70,10 @@ func StartLocal(g *service.Group, h cluster.Handles, o Options) error {
 func zeromqOptions(cfg *config.Master) zeromq.Options {
 	return zeromq.Options{
 		Interface: cfg.Interface, IPv6: cfg.IPv6, PublishPort: cfg.PublishPort, RetPort: cfg.RetPort,
-		MaxRequestSize: cfg.MaxRequestSize << 20, MinimumAuthVersion: cfg.MinimumAuthVersion, RequestTTL: cfg.RequestServerTTL,
+		MaxRequestSize: cfg.MaxRequestSize << 20, MinimumAuthVersion: cfg.MinimumAuthVersion,
+		RequestTTL:      cfg.RequestServerTTL,
 		SignPubMessages: cfg.SignPubMessages, PublishSigning: wire.SigAlgo(cfg.PublishSigningAlgorithm),
-		RequireSignedReturns: cfg.RequireMinionSign, DropBadSignatures: cfg.DropSignatureFail, PingOnRotate: cfg.PingOnRotate,
+		RequireSignedReturns: cfg.RequireMinionSign, DropBadSignatures: cfg.DropSignatureFail,
+		PingOnRotate: cfg.PingOnRotate,
 	}
 }

@@ -28,9 +28,12 @@ func NewSSHRunner(cfg *config.Master, master *rpc.Conn, log hclog.Logger) *SSHRu
 // CheckRoster returns why the roster option cannot be served, or nil.
 func CheckRoster(kinds string) error { return roster.CheckKinds(kinds) }
 
-// IsSSHExitStatus reports whether a host's retcode is one that Salt lets through as the status of salt-ssh, whatever gave it.
+// IsSSHExitStatus reports whether a host's retcode is one that Salt lets through as the status of salt-ssh, whatever
+// gave it.
 func IsSSHExitStatus(retcode int) bool {
-	return slices.Contains([]int{0, ssh.RetcodeNoBinary, ssh.RetcodeUpload, ssh.RetcodeChecksum, 13, 14, 70, ssh.RetcodeNoFolder}, retcode)
+	return slices.Contains([]int{
+		0, ssh.RetcodeNoBinary, ssh.RetcodeUpload, ssh.RetcodeChecksum, 13, 14, 70, ssh.RetcodeNoFolder,
+	}, retcode)
 }
 
 // ExpandHome expands a leading ~/, as SSH does.

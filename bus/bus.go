@@ -75,7 +75,8 @@ func Open(ctx context.Context, options Options) (*Bus, error) {
 	b := &Bus{options: options, Registry: new(rpc.Registry)}
 	b.Handles = cluster.Handles{
 		Members: cluster.NewMembers(cluster.MemberOptions{
-			Boot: rpc.NewBootID(), Name: options.Name, Listen: options.Listen, Addresses: options.Peers, Shared: b.shared(), Log: options.Log,
+			Boot: rpc.NewBootID(), Name: options.Name, Listen: options.Listen, Addresses: options.Peers,
+			Shared: b.shared(), Log: options.Log,
 		}),
 		Secret:    func() keyring.Secret { return options.Secrets()[0] },
 		Connect:   func(name string) (*rpc.Conn, error) { return b.servers.Connect(name, b.Registry) },
@@ -151,8 +152,10 @@ func (b *Bus) join(ctx context.Context) error {
 	h.Gate = b.servers
 	h.Health = health{b.Store, b.repair}
 	h.Tables = cluster.OpenTables(h.State)
-	h.Sites = cluster.OpenSites(cluster.SiteOptions{Site: o.Site, OrderMasters: o.OrderMasters, Syndics: o.Syndics}, h.State, h.Tables, h.Members, conn)
-	h.Events = cluster.NewEvents(b.Store, h.Members.Boot, h.Sites.Own, cluster.StartLive(liveConn, b.servers.HasSubscriber, o.Log), o.Log)
+	h.Sites = cluster.OpenSites(cluster.SiteOptions{Site: o.Site, OrderMasters: o.OrderMasters, Syndics: o.Syndics},
+		h.State, h.Tables, h.Members, conn)
+	h.Events = cluster.NewEvents(b.Store, h.Members.Boot, h.Sites.Own,
+		cluster.StartLive(liveConn, b.servers.HasSubscriber, o.Log), o.Log)
 	h.Budget = cluster.NewBudget(o.MaxBytes, h.Events, o.Log)
 	b.servers.Admit(h.Readers, h.Sites)
 	if h.Members.Clustered() {
@@ -232,7 +235,8 @@ func (b *Bus) readStore(ctx context.Context, query subject.StoreQuery) (subject.
 		return subject.StorePage{}, err
 	}
 	if b.repair.Salvaging() {
-		return subject.StorePage{}, fmt.Errorf("the stream %s was found damaged and is being refilled: try again when `natron status` says that it has been", store.EventStream)
+		return subject.StorePage{}, fmt.Errorf("the stream %s was found damaged and is being refilled: "+
+			"try again when `natron status` says that it has been", store.EventStream)
 	}
 	page := subject.StorePage{Cursor: query.After, End: l.End()}
 	page.Records, err = l.Read(ctx, store.Everything, query.After)

@@ -41,7 +41,8 @@ func TestTheStoreIsWholeAfterReopening(t *testing.T) {
 	must(rand.Read(large))
 	must(0, n.Events.Fire(t.Context(), subject.NewEvent("large", map[string]any{"bytes": large})))
 	notes := store.OpenTable[string](n.State, "note")
-	must(0, errors.Join(notes.Put(t.Context(), "a.b c", "old"), notes.Put(t.Context(), "a.b c", "new"), notes.Put(t.Context(), "gone", "x"), notes.Forget(t.Context(), "gone")))
+	must(0, errors.Join(notes.Put(t.Context(), "a.b c", "old"), notes.Put(t.Context(), "a.b c", "new"),
+		notes.Put(t.Context(), "gone", "x"), notes.Forget(t.Context(), "gone")))
 	before := n.Clock.Now()
 	n.Close()
 
@@ -68,7 +69,9 @@ func TestMarksCoverWhatTheirMasterWroteWhileTheyWaited(t *testing.T) {
 	stale := store.NewRecord("local.marks", n.Events.Log.Marks())
 	batch := n.Events.Records(subject.NewEvent("own", map[string]int{}))
 	for i := range 10 {
-		batch = append(batch, store.Record{ID: store.RecordID{Boot: "peer", Tick: store.TickOf(time.Now()) + store.Tick(i)}, Subject: "job.x"})
+		batch = append(batch, store.Record{
+			ID: store.RecordID{Boot: "peer", Tick: store.TickOf(time.Now()) + store.Tick(i)}, Subject: "job.x",
+		})
 	}
 	must(0, n.Events.Log.Append(t.Context(), append(batch, stale)...))
 	own := must(n.Events.Log.Read(t.Context(), "ev.own", 0))[0].ID
@@ -83,14 +86,16 @@ func TestAStoreOfAnotherFormatIsRefused(t *testing.T) {
 	n := bustest.Open(t, bustest.In(dir))
 	sockets := t.TempDir()
 	must(0, n.Listen(sockets))
-	nc := must(nats.Connect("", nats.SkipHostLookup(), nats.SetCustomDialer(unixDialer(filepath.Join(sockets, rpc.SocketName)))))
+	nc := must(nats.Connect("", nats.SkipHostLookup(),
+		nats.SetCustomDialer(unixDialer(filepath.Join(sockets, rpc.SocketName)))))
 	js := must(jetstream.New(nc))
 	config := must(js.Stream(t.Context(), "STATE")).CachedInfo().Config
 	config.Metadata[store.FormatKey] = "99"
 	must(js.UpdateStream(t.Context(), config))
 	nc.Close()
 	n.Close()
-	if _, err := bus.Open(t.Context(), bus.Options{Dir: dir, Log: hclog.NewNullLogger()}); err == nil || !strings.Contains(err.Error(), `format "99"`) {
+	if _, err := bus.Open(t.Context(), bus.Options{Dir: dir, Log: hclog.NewNullLogger()}); err == nil ||
+		!strings.Contains(err.Error(), `format "99"`) {
 		t.Fatal(err)
 	}
 }

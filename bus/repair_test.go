@@ -19,20 +19,23 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
-// filled returns the folder of a closed store with the events e/0 to e/99, and the notes n0 to n9, of which n3 has changed.
+// filled returns the folder of a closed store with the events e/0 to e/99, and the notes n0 to n9, of which n3 has
+// changed.
 func filled(t *testing.T) string {
 	dir := t.TempDir()
 	n := bustest.Open(t, bustest.In(dir))
 	var events []subject.Event
 	for i := range 100 {
-		events = append(events, subject.NewEvent(fmt.Sprint("e/", i), map[string]string{"text": fmt.Sprintf("<event %d>", i)}))
+		events = append(events,
+			subject.NewEvent(fmt.Sprint("e/", i), map[string]string{"text": fmt.Sprintf("<event %d>", i)}))
 	}
 	must(0, n.Events.Fire(t.Context(), events...))
 	notes := store.OpenTable[string](n.State, "note")
 	for i := range 10 {
 		must(0, notes.Put(t.Context(), fmt.Sprint("n", i), fmt.Sprintf("<note %d>", i)))
 	}
-	must(0, errors.Join(notes.Put(t.Context(), "n3", "<newer>"), n.Tokens.Put(t.Context(), "t", subject.Token{User: "fred"})))
+	must(0, errors.Join(notes.Put(t.Context(), "n3", "<newer>"),
+		n.Tokens.Put(t.Context(), "t", subject.Token{User: "fred"})))
 	n.Close()
 	return dir
 }
@@ -73,7 +76,9 @@ func TestDamagedEventsAreSetAsideAndSalvaged(t *testing.T) {
 			clear(b[bytes.Index(b, []byte("<event 20>")) : bytes.Index(b, []byte("<event 29>"))+5])
 			return b
 		}, 1, 90},
-		"cut short":       {"msgs/1.blk", func(b []byte) []byte { return b[:bytes.Index(b, []byte("<event 70>"))] }, 1, 70},
+		"cut short": {
+			"msgs/1.blk", func(b []byte) []byte { return b[:bytes.Index(b, []byte("<event 70>"))] }, 1, 70,
+		},
 		"a missing block": {"msgs/1.blk", func([]byte) []byte { return nil }, 1, 0},
 		"the settings":    {"meta.inf", flip("EVENTS", 0), 1, 100},
 		"no settings":     {"meta.sum", func([]byte) []byte { return nil }, 1, 100},
@@ -87,7 +92,8 @@ func TestDamagedEventsAreSetAsideAndSalvaged(t *testing.T) {
 			for range 2 { // the second start finds nothing new
 				n := bustest.Open(t, bustest.In(dir))
 				if tags := tagsOf(t, n); len(tags) != c.kept || len(n.Health.Quarantines()) != c.quarantines {
-					t.Fatalf("%d events and %v, want %d and %d set aside", len(tags), n.Health.Quarantines(), c.kept, c.quarantines)
+					t.Fatalf("%d events and %v, want %d and %d set aside", len(tags), n.Health.Quarantines(), c.kept,
+						c.quarantines)
 				}
 				n.Close()
 			}
@@ -108,7 +114,8 @@ func TestSalvageKeepsTheNewestValuesAndNoToken(t *testing.T) {
 	if changed, _ := store.OpenTable[string](n.State, "note").Get("n3"); changed != "<newer>" {
 		t.Errorf("n3 is %q", changed)
 	}
-	if _, token := n.Tokens.Get("t"); token || strings.Join(notes, " ") != "n0 n1 n2 n3 n4 n6 n7 n8 n9" || len(tagsOf(t, n)) != 100 {
+	if _, token := n.Tokens.Get("t"); token || strings.Join(notes, " ") != "n0 n1 n2 n3 n4 n6 n7 n8 n9" ||
+		len(tagsOf(t, n)) != 100 {
 		t.Errorf("notes %v, token %v, %d events", notes, token, len(tagsOf(t, n)))
 	}
 }
@@ -132,7 +139,8 @@ func TestExpiryAndRemovalAreNoDamage(t *testing.T) {
 	}
 	notes := store.OpenTable[[]byte](n.State, "note")
 	for i := range 60 {
-		must(0, errors.Join(notes.Put(t.Context(), fmt.Sprint(i%3), make([]byte, 200<<10)), n.Events.Log.Append(t.Context(), store.Record{Subject: "x", Data: make([]byte, 100<<10)})))
+		must(0, errors.Join(notes.Put(t.Context(), fmt.Sprint(i%3), make([]byte, 200<<10)),
+			n.Events.Log.Append(t.Context(), store.Record{Subject: "x", Data: make([]byte, 100<<10)})))
 	}
 	check()
 	must(0, errors.Join(notes.Forget(t.Context(), "2"), notes.Forget(t.Context(), "1"), notes.Forget(t.Context(), "0")))
@@ -153,7 +161,10 @@ func TestABatchThatWasCutShortIsNotCopiedAgain(t *testing.T) {
 	n := bustest.Open(t, bustest.In(dir))
 	var batch []store.Record
 	for i := range 100 {
-		batch = append(batch, store.Record{ID: store.RecordID{Boot: rpc.BootID(fmt.Sprint("run", i/10)), Tick: n.Clock.Now()}, Subject: "copy", Data: fmt.Append(nil, "<copy ", i, ">")})
+		batch = append(batch, store.Record{
+			ID: store.RecordID{Boot: rpc.BootID(fmt.Sprint("run", i/10)), Tick: n.Clock.Now()}, Subject: "copy",
+			Data: fmt.Append(nil, "<copy ", i, ">"),
+		})
 	}
 	must(0, n.Events.Log.Import(t.Context(), batch))
 	n.Close()
@@ -172,13 +183,15 @@ func TestALoneMasterGivesUpQueuedJobsWhoseDeliveriesMayBeLost(t *testing.T) {
 	dir := t.TempDir()
 	n := bustest.Open(t, bustest.In(dir))
 	queued := subject.Queued{Offer: subject.Offer{JID: "1"}, Until: time.Now().Add(time.Hour)}
-	must(0, n.Events.Log.Append(t.Context(), store.NewRecord(subject.QueuedSubject("1"), queued), store.NewRecord(subject.DeliveredSubject("1"), []subject.MinionID{"<web>"})))
+	must(0, n.Events.Log.Append(t.Context(), store.NewRecord(subject.QueuedSubject("1"), queued),
+		store.NewRecord(subject.DeliveredSubject("1"), []subject.MinionID{"<web>"})))
 	must(0, n.Events.Fire(t.Context(), subject.NewEvent("e/later", map[string]int{})))
 	n.Close()
 	edit(dir, store.EventStream, "msgs/1.blk", flip("<web>", 1))
 	n = bustest.Open(t, bustest.In(dir))
 	tags := tagsOf(t, n)
-	if _, found, err := n.Events.Log.Last(t.Context(), subject.QueuedSubject("1")); found || err != nil || len(tags) != 1 {
+	if _, found, err := n.Events.Log.Last(t.Context(), subject.QueuedSubject("1")); found || err != nil ||
+		len(tags) != 1 {
 		t.Errorf("still queued: %v, error %v, events %v", found, err, tags)
 	}
 }

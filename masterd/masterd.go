@@ -71,22 +71,34 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 	}
 	err = g.Add(
 		service.New("inventory", func(c *rpc.Conn, log hclog.Logger) (*inventory.Service, error) {
-			return inventory.New(ctx, cfg, inventory.Deps{Members: h.Members, Sites: h.Sites, Events: h.Events, State: h.State, Health: h.Health, Secret: h.Secret, Keys: h.Keys, Denied: h.Denied, Grains: h.Grains, Pillars: h.Pillars, Mines: h.Mines, Seen: h.Seen}, c, log)
+			return inventory.New(ctx, cfg, inventory.Deps{
+				Members: h.Members, Sites: h.Sites, Events: h.Events, State: h.State, Health: h.Health,
+				Secret: h.Secret, Keys: h.Keys, Denied: h.Denied, Grains: h.Grains, Pillars: h.Pillars,
+				Mines: h.Mines, Seen: h.Seen,
+			}, c, log)
 		}),
 		service.New("jobs", func(c *rpc.Conn, log hclog.Logger) (*jobs.Service, error) {
-			return jobs.New(ctx, cfg, jobs.Deps{Members: h.Members, Sites: h.Sites, Events: h.Events, Budget: h.Budget, Health: h.Health, Keys: h.Keys}, c, log)
+			return jobs.New(ctx, cfg, jobs.Deps{
+				Members: h.Members, Sites: h.Sites, Events: h.Events, Budget: h.Budget, Health: h.Health, Keys: h.Keys,
+			}, c, log)
 		}),
 		service.New("audit", func(c *rpc.Conn, log hclog.Logger) (*audit.Service, error) {
 			return audit.New(audit.Deps{Members: h.Members, Events: h.Events, Budget: h.Budget}, c, log)
 		}),
 		service.New("access", func(c *rpc.Conn, log hclog.Logger) (*access.Service, error) {
-			return access.New(policy, access.Deps{Sites: h.Sites, Events: h.Events, Budget: h.Budget, Secret: h.Secret, Keys: h.Keys, Grains: h.Grains, Pillars: h.Pillars, Tokens: h.Tokens}, c, log)
+			return access.New(policy, access.Deps{
+				Sites: h.Sites, Events: h.Events, Budget: h.Budget, Secret: h.Secret, Keys: h.Keys, Grains: h.Grains,
+				Pillars: h.Pillars, Tokens: h.Tokens,
+			}, c, log)
 		}),
 		service.New("logins", func(c *rpc.Conn, log hclog.Logger) (*logins.Service, error) {
 			return logins.New(cfg, policy, logins.Deps{Members: h.Members, State: h.State, Tokens: h.Tokens}, c, log)
 		}),
 		service.New("events", func(c *rpc.Conn, log hclog.Logger) (*events.Service, error) {
-			return events.New(cfg, events.Deps{Members: h.Members, Sites: h.Sites, Events: h.Events, Budget: h.Budget, State: h.State, Gate: h.Gate, Keys: h.Keys, Readers: h.Readers}, c, log)
+			return events.New(cfg, events.Deps{
+				Members: h.Members, Sites: h.Sites, Events: h.Events, Budget: h.Budget, State: h.State, Gate: h.Gate,
+				Keys: h.Keys, Readers: h.Readers,
+			}, c, log)
 		}),
 		service.New("localclient", func(c *rpc.Conn, log hclog.Logger) (*localclient.Service, error) {
 			return localclient.New(cfg, localclient.Deps{Sites: h.Sites, Events: h.Events}, c, log)
@@ -103,13 +115,18 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 	}
 	return g.Add(
 		service.New("sites", func(c *rpc.Conn, log hclog.Logger) (*sites.Service, error) {
-			return sites.New(ctx, cfg, sites.Deps{Members: h.Members, Sites: h.Sites, Events: h.Events, Budget: h.Budget, State: h.State, Clock: h.Clock, Gate: h.Gate, Connect: h.Connect, Keys: h.Keys}, c, o.Ring, log)
+			return sites.New(ctx, cfg, sites.Deps{Members: h.Members, Sites: h.Sites, Events: h.Events,
+				Budget: h.Budget, State: h.State, Clock: h.Clock, Gate: h.Gate, Connect: h.Connect, Keys: h.Keys}, c,
+				o.Ring, log)
 		}),
 		service.Handlers("backup", func(c *rpc.Conn, _ hclog.Logger) error {
 			return subject.ReadStore.Serve(c, 2, h.ReadStore)
 		}),
 		service.New("rotation", func(c *rpc.Conn, log hclog.Logger) (*rotation.Service, error) {
-			return rotation.New(o.Ring, rotation.Deps{Members: h.Members, Sites: h.Sites, Events: h.Events, State: h.State, Gate: h.Gate, Secret: h.Secret, Keys: h.Keys, Pins: h.Pins}, c, log)
+			return rotation.New(o.Ring, rotation.Deps{
+				Members: h.Members, Sites: h.Sites, Events: h.Events, State: h.State, Gate: h.Gate, Secret: h.Secret,
+				Keys: h.Keys, Pins: h.Pins,
+			}, c, log)
 		}),
 	)
 }
@@ -117,7 +134,10 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 // StartKeys adds only the keys service, which is all that salt-key needs. The caller holds LockKeys.
 func StartKeys(ctx context.Context, g *service.Group, h cluster.Handles, cfg *config.Master) error {
 	return g.Add(service.New("keys", func(c *rpc.Conn, log hclog.Logger) (*keys.Service, error) {
-		return keys.New(ctx, cfg, keys.Deps{Members: h.Members, Events: h.Events, Budget: h.Budget, State: h.State, Clock: h.Clock, Keys: h.Keys, Denied: h.Denied, Grains: h.Grains, Pillars: h.Pillars, Mines: h.Mines, Seen: h.Seen, Pins: h.Pins}, c, log)
+		return keys.New(ctx, cfg, keys.Deps{
+			Members: h.Members, Events: h.Events, Budget: h.Budget, State: h.State, Clock: h.Clock, Keys: h.Keys,
+			Denied: h.Denied, Grains: h.Grains, Pillars: h.Pillars, Mines: h.Mines, Seen: h.Seen, Pins: h.Pins,
+		}, c, log)
 	}))
 }
 

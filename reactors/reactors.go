@@ -68,13 +68,15 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 	executor := o.Executor(master)
 	env := host.Env{
 		Deps:   host.Deps{Members: h.Members, Sites: h.Sites, Events: h.Events, State: h.State},
-		Config: cfg, Files: o.Files, Pillar: o.Pillar, Grains: o.Grains, Functions: executor.For, Engine: executor.Engine,
+		Config: cfg, Files: o.Files, Pillar: o.Pillar, Grains: o.Grains, Functions: executor.For,
+		Engine: executor.Engine,
 	}
 	if err := orchestrate.Serve(env, master, g.Log("orchestrate")); err != nil {
 		return err
 	}
 	hub, err := service.Build(g, "follow", func(c *rpc.Conn, log hclog.Logger) (*consumer.Hub, error) {
-		return consumer.New(ctx, consumer.Deps{Members: h.Members, Events: h.Events, State: h.State, Clock: h.Clock}, c, cfg.KeepJobsSeconds, log)
+		return consumer.New(ctx, consumer.Deps{Members: h.Members, Events: h.Events, State: h.State, Clock: h.Clock}, c,
+			cfg.KeepJobsSeconds, log)
 	})
 	if err != nil {
 		return err

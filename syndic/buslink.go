@@ -25,7 +25,7 @@ import (
 
 const (
 	beatInterval = 500 * time.Millisecond
-	// checkInterval lies between two comparisons of the roster with its copy above.
+	// checkInterval lies between two comparisons of the inventory with its copy above.
 	checkInterval = 2 * time.Second
 	// noteInterval is the least time between two notes of what the master above holds.
 	noteInterval = 200 * time.Millisecond
@@ -41,12 +41,14 @@ func (u *upper) overBus(ctx context.Context, local *rpc.Conn, first wire.SiteRep
 	group.Go(func() error {
 		for sleep.For(ctx, askInterval) {
 			switch renewed, err := u.ask(ctx, local); {
-			case errors.Is(err, errRefused), errors.As(err, new(*masterconn.PendingError)), errors.As(err, new(*masterconn.RejectedError)):
+			case errors.Is(err, errRefused), errors.As(err, new(*masterconn.PendingError)),
+				errors.As(err, new(*masterconn.RejectedError)):
 				return err
 			case err != nil:
 				u.warn(ctx, err)
 			case renewed.Port == "":
-				return errors.New("the master above no longer offers a link, so the syndic falls back on Salt's protocol")
+				return errors.New(
+					"the master above no longer offers a link, so the syndic falls back on Salt's protocol")
 			default:
 				grant.Store(&renewed)
 			}
@@ -80,7 +82,8 @@ func (u *upper) holdLink(ctx context.Context, local *rpc.Conn, latest *atomic.Po
 	if err != nil {
 		host = strings.Trim(u.address, "[]")
 	}
-	up, err := rpc.DialUp(net.JoinHostPort(cmp.Or(grant.Host, host), grant.Port), grant.Authority, grant.Site, u.key, u.log)
+	up, err := rpc.DialUp(net.JoinHostPort(cmp.Or(grant.Host, host), grant.Port), grant.Authority, grant.Site, u.key,
+		u.log)
 	if err != nil {
 		return err
 	}
@@ -94,7 +97,10 @@ func (u *upper) holdLink(ctx context.Context, local *rpc.Conn, latest *atomic.Po
 	defer u.reachable.Store(false)
 	ctx, cancel := context.WithCancel(ctx)
 	var work sync.WaitGroup
-	defer func() { cancel(); work.Wait() }()
+	defer func() {
+		cancel()
+		work.Wait()
+	}()
 	err = up.Beat(0, false)
 	work.Go(func() { l.noteHeld(ctx) })
 	work.Go(func() {
@@ -134,17 +140,21 @@ func pass[Q, R any](l *busLink, from rpc.Downward[Q, R], to rpc.Endpoint[Q, R]) 
 func (l *busLink) serve() error {
 	return errors.Join(
 		subject.OrderBelow.Serve(l.up, 256, l.order),
-		pass(l, subject.ResolveBelow, subject.Resolve), pass(l, subject.CheckBelow, subject.Check), pass(l, subject.AskBelow, subject.Ask),
-		pass(l, subject.ExpectedBelow, subject.Expected), pass(l, subject.WhyBelow, subject.Why), pass(l, subject.SiteTreeBelow, subject.SiteTree),
+		pass(l, subject.ResolveBelow, subject.Resolve), pass(l, subject.CheckBelow, subject.Check),
+		pass(l, subject.AskBelow, subject.Ask),
+		pass(l, subject.ExpectedBelow, subject.Expected), pass(l, subject.WhyBelow, subject.Why),
+		pass(l, subject.SiteTreeBelow, subject.SiteTree),
 	)
 }
 
 func (l *busLink) order(ctx context.Context, order subject.Order) (rpc.None, error) {
-	request, left := order.Request, order.By-l.up.Age()
+	request := order.Request
+	left := order.By - l.up.Age()
 	if left <= 0 {
 		return rpc.None{}, errors.New("it arrived after its deadline, and was not run")
 	}
-	if request.Above, request.Timeout = true, left; request.QueueFor > 0 {
+	request.Above, request.Timeout = true, left
+	if request.QueueFor > 0 {
 		request.QueueFor, request.Timeout = left, 0
 	}
 	// The master drops a request that it gets to after the deadline.
@@ -179,7 +189,7 @@ func (l *busLink) noteHeld(ctx context.Context) {
 	}
 }
 
-// carry sends the roster and the records up, unless another link of the site does.
+// carry sends the inventory and the records up, unless another link of the site does.
 func (l *busLink) carry(ctx context.Context) error {
 	begin, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
@@ -209,7 +219,8 @@ func (l *busLink) sendInventory(ctx context.Context, digests map[string]string) 
 			if err != nil {
 				return err
 			}
-			if checked = time.Now(); check.Differs {
+			checked = time.Now()
+			if check.Differs {
 				known = maps.Collect(maps.All(check.SiteInventory))
 			}
 		}
@@ -217,7 +228,8 @@ func (l *busLink) sendInventory(ctx context.Context, digests map[string]string) 
 		if err != nil {
 			return err
 		}
-		if change.Link = l.up.ID; len(change.Rows)+len(change.Gone) == 0 {
+		change.Link = l.up.ID
+		if len(change.Rows)+len(change.Gone) == 0 {
 			continue
 		}
 		refusals, err := subject.SendInventory.Start(ctx, l.up, change)()
@@ -259,17 +271,22 @@ func (l *busLink) sendRecords(ctx context.Context, group *errgroup.Group, marks 
 	group.Go(func() error {
 		defer close(acks)
 		for number := uint64(1); ; {
-			feed, err := subject.ReadFeed.Call(ctx, l.local, subject.FeedQuery{Above: l.address, Marks: marks, Returns: returns, Site: l.site})
+			feed, err := subject.ReadFeed.Call(ctx, l.local, subject.FeedQuery{
+				Above: l.address, Marks: marks, Returns: returns, Site: l.site,
+			})
 			if err != nil {
 				return err
 			}
-			if feed.Advance(&marks); len(feed.Packed) == 0 && feed.Missed == 0 {
+			feed.Advance(&marks)
+			if len(feed.Packed) == 0 && feed.Missed == 0 {
 				if len(acks) == 0 {
 					backlog.Store(feed.Behind)
 				}
 				continue
 			}
-			wait := subject.SendFeed.Start(ctx, l.up, subject.FeedBatch{Link: l.up.ID, Returns: returns, Number: number, Feed: feed})
+			wait := subject.SendFeed.Start(ctx, l.up, subject.FeedBatch{
+				Link: l.up.ID, Returns: returns, Number: number, Feed: feed,
+			})
 			number++
 			backlog.Store(feed.Behind + 1)
 			acks <- func() error {

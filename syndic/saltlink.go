@@ -48,7 +48,8 @@ func (u *upper) overSalt(ctx context.Context, shared *rpc.Conn) error {
 	defer local.Close()
 	l := &saltLink{
 		upper: u, local: local, jobs: make(chan *value.Dict, jobQueue), connected: make(chan struct{}, 1),
-		self: subject.SyndicBeat{Above: u.address, ID: fmt.Sprintf("%016x%s", time.Now().UnixMicro(), rand.Text())}, others: map[subject.SyndicBeat]time.Time{},
+		self:   subject.SyndicBeat{Above: u.address, ID: fmt.Sprintf("%016x%s", time.Now().UnixMicro(), rand.Text())},
+		others: map[subject.SyndicBeat]time.Time{},
 	}
 	if err := subject.Syndics.Subscribe(local, l.hear); err != nil {
 		return err
@@ -97,7 +98,8 @@ func (l *saltLink) Job(_ masterconn.Address, load *value.Dict) {
 	select {
 	case l.jobs <- load:
 	default:
-		l.warnings.Warn(l.log, "queue", "dropped a job from above, since this site's master does not keep up", "jid", load.Text("jid"), "dropped", loglimit.DroppedJob)
+		l.warnings.Warn(l.log, "queue", "dropped a job from above, since this site's master does not keep up",
+			"jid", load.Text("jid"), "dropped", loglimit.DroppedJob)
 	}
 }
 
@@ -105,7 +107,8 @@ func (l *saltLink) Job(_ masterconn.Address, load *value.Dict) {
 func (l *saltLink) announce(ctx context.Context, shared *rpc.Conn) error {
 	for first := true; ; {
 		up := len(l.link.Up()) > 0
-		if l.reachable.Store(up); up {
+		l.reachable.Store(up)
+		if up {
 			l.warn(ctx, subject.Syndics.Publish(l.local, l.self))
 		}
 		select {
@@ -123,7 +126,8 @@ func (l *saltLink) announce(ctx context.Context, shared *rpc.Conn) error {
 		first = false
 		for _, tag := range []string{"syndic_start", "salt/syndic/" + l.cfg.ID + "/start"} {
 			started := fmt.Sprintf("Syndic %s started at %s", l.cfg.ID, time.Now().Format(time.ANSIC))
-			l.warn(ctx, l.link.Send(ctx, 5*time.Second, string(subject.CmdEvent), value.NewDict("tag", tag, "data", started, "pretag", nil)))
+			l.warn(ctx, l.link.Send(ctx, 5*time.Second, string(subject.CmdEvent),
+				value.NewDict("tag", tag, "data", started, "pretag", nil)))
 		}
 	}
 }
@@ -131,7 +135,9 @@ func (l *saltLink) announce(ctx context.Context, shared *rpc.Conn) error {
 func (l *saltLink) hear(beat subject.SyndicBeat) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	maps.DeleteFunc(l.others, func(_ subject.SyndicBeat, at time.Time) bool { return time.Since(at) > cluster.LinkSilence })
+	maps.DeleteFunc(l.others, func(_ subject.SyndicBeat, at time.Time) bool {
+		return time.Since(at) > cluster.LinkSilence
+	})
 	if beat.Above == l.self.Above && beat != l.self {
 		l.others[beat] = time.Now()
 	}
@@ -149,7 +155,8 @@ func (l *saltLink) leads() bool {
 	return l.reachable.Load()
 }
 
-// A Natron master above waits for quiet jobs by their ids. Here they are ordinary jobs, under an id that does not look quiet.
+// A Natron master above waits for quiet jobs by their ids.
+// Here they are ordinary jobs, under an id that does not look quiet.
 const disguise = "_x"
 
 func localJID(jid subject.JID) subject.JID {
@@ -174,13 +181,18 @@ func (l *saltLink) publish(ctx context.Context, job *value.Dict) error {
 		return err
 	}
 	if job.Has("auth_list") && value.Truth(job.Get("auth_list")) {
-		return fmt.Errorf("%s is limited by an access list of Salt's that this site cannot check; run it as root there, or on this site's master", job.Text("jid"))
+		return fmt.Errorf("%s is limited by an access list of Salt's that this site cannot check; "+
+			"run it as root there, or on this site's master", job.Text("jid"))
 	}
-	if kind, _, _ := subject.ParseQuietJID(job.Text("jid")); kind == subject.QuietProbe { // answered even if the site has no minion
-		l.warn(ctx, l.send(ctx, subject.CmdSyndicReturn, value.NewDict("load", value.NewList(value.NewDict("jid", job.Text("jid"), "return", value.NewDict())))))
+	if kind, _, _ := subject.ParseQuietJID(job.Text("jid")); kind == subject.QuietProbe {
+		// Answered even if the site has no minion.
+		l.warn(ctx, l.send(ctx, subject.CmdSyndicReturn,
+			value.NewDict("load", value.NewList(value.NewDict("jid", job.Text("jid"), "return", value.NewDict())))))
 	}
 	extra := value.NewDict()
-	for _, key := range []string{"metadata", "ret_config", "ret_kwargs", "module_executors", "executor_opts", "start_event"} {
+	for _, key := range []string{
+		"metadata", "ret_config", "ret_kwargs", "module_executors", "executor_opts", "start_event",
+	} {
 		if job.Has(key) {
 			extra.Set(key, job.Get(key))
 		}
@@ -188,8 +200,11 @@ func (l *saltLink) publish(ctx context.Context, job *value.Dict) error {
 	// Every syndic of the site gets the job. They all give it to one master, which runs it once.
 	_, err = subject.Publish.CallNode(ctx, l.local, identity.Masters[0], subject.JobRequest{
 		Caller: subject.Caller{User: job.Text("user")}, JID: localJID(job.Text("jid")), Above: true,
-		Target:   subject.Target{Expression: wire.Marshal(job.Get("tgt")), Type: job.Text("tgt_type"), Delimiter: job.Text("delimiter")},
-		Function: wire.Marshal(job.Get("fun")), Args: wire.Marshal(job.Get("arg")), Returner: job.Text("ret"), Extra: wire.Marshal(extra),
+		Target: subject.Target{
+			Expression: wire.Marshal(job.Get("tgt")), Type: job.Text("tgt_type"), Delimiter: job.Text("delimiter"),
+		},
+		Function: wire.Marshal(job.Get("fun")), Args: wire.Marshal(job.Get("arg")), Returner: job.Text("ret"),
+		Extra: wire.Marshal(extra),
 	})
 	return err
 }
@@ -200,13 +215,17 @@ func (l *saltLink) carry(ctx context.Context, returns bool) error {
 	marks, err := subject.KeepProgress.Call(ctx, l.local, progress)
 	for err == nil && l.leads() {
 		var feed subject.Feed
-		if feed, err = subject.ReadFeed.Call(ctx, l.local, subject.FeedQuery{Above: l.address, Marks: marks, Returns: returns}); err != nil || !l.leads() {
+		if feed, err = subject.ReadFeed.Call(ctx, l.local, subject.FeedQuery{Above: l.address, Marks: marks,
+			Returns: returns}); err != nil || !l.leads() {
 			break
 		}
 		if feed.Missed > 0 {
-			l.log.Error("records left this site's store before they could go up: raise keep_jobs_seconds or bus.max_size", "records", feed.Missed)
+			l.log.Error(
+				"records left this site's store before they could go up: raise keep_jobs_seconds or bus.max_size",
+				"records", feed.Missed)
 		}
-		if feed.Advance(&marks); len(feed.Events) == 0 {
+		feed.Advance(&marks)
+		if len(feed.Events) == 0 {
 			continue
 		}
 		if err = l.forward(ctx, feed); err == nil {
@@ -218,13 +237,15 @@ func (l *saltLink) carry(ctx context.Context, returns bool) error {
 }
 
 func (l *saltLink) forward(ctx context.Context, feed subject.Feed) error {
-	events, jobs := value.NewList(), value.NewDict()
+	events := value.NewList()
+	jobs := value.NewDict()
 	for i, e := range feed.Events {
 		jid, _ := subject.ReturnTag(e.Tag)
 		data, _ := e.Data.Value().(*value.Dict)
 		if jid == "" {
 			if _, isList := value.Items(data.Get("minions")); data.Has("minions") && !isList {
-				counted, _ := data.Delete("minions") // beside a jid, Salt takes that key for a list, and fails on anything else
+				// Beside a jid, Salt takes that key for a list, and fails on anything else.
+				counted, _ := data.Delete("minions")
 				data.Set("minion_count", counted)
 			}
 			if data.Has("jid") {
@@ -250,7 +271,8 @@ func (l *saltLink) forward(ctx context.Context, feed subject.Feed) error {
 	}
 	// The events go first, since one of them says whom to expect.
 	if len(events.Items) > 0 {
-		if err := l.send(ctx, subject.CmdEvent, value.NewDict("events", events, "pretag", "syndic/"+l.cfg.ID)); err != nil {
+		if err := l.send(ctx, subject.CmdEvent, value.NewDict("events", events, "pretag", "syndic/"+
+			l.cfg.ID)); err != nil {
 			return err
 		}
 	}
@@ -268,7 +290,8 @@ func (l *saltLink) forward(ctx context.Context, feed subject.Feed) error {
 func (l *saltLink) send(ctx context.Context, cmd subject.Command, load *value.Dict) error {
 	answer, err := l.link.Request(ctx, string(cmd), load)
 	if answer == "" {
-		l.log.Error("the master above failed on a batch, so part of it may be missing there; its log says why", "master", l.address, "cmd", cmd)
+		l.log.Error("the master above failed on a batch, so part of it may be missing there; its log says why",
+			"master", l.address, "cmd", cmd)
 	}
 	return err
 }
@@ -278,7 +301,9 @@ func (l *saltLink) gathering(ctx context.Context, jid subject.JID, first *value.
 	record, err := subject.GetJob.Call(ctx, l.local, jid)
 	load := value.NewDict()
 	if record != nil && !record.Above {
-		load = value.NewDict("jid", jid, "fun", record.Function, "arg", record.Args, "tgt", record.Target.Expression, "tgt_type", record.Target.Type, "user", record.Caller.User)
+		load = value.NewDict("jid", jid, "fun", record.Function, "arg", record.Args, "tgt", record.Target.Expression,
+			"tgt_type", record.Target.Type, "user", record.Caller.User)
 	}
-	return value.NewDict("id", l.cfg.ID, "jid", upperJID(jid), "fun", first.Get("fun"), "arg", nil, "tgt", nil, "tgt_type", nil, "load", load, "return", value.NewDict()), err
+	return value.NewDict("id", l.cfg.ID, "jid", upperJID(jid), "fun", first.Get("fun"), "arg", nil, "tgt", nil,
+		"tgt_type", nil, "load", load, "return", value.NewDict()), err
 }

@@ -87,7 +87,8 @@ func New(sockDir string, above []*config.Minion, log hclog.Logger) (*Syndic, err
 	return s, nil
 }
 
-// Run serves until ctx ends. While its own master is down it stays away from those above, so that they see the site as unreachable.
+// Run serves until ctx ends.
+// While its own master is down it stays away from those above, so that they see the site as unreachable.
 func (s *Syndic) Run(ctx context.Context) error {
 	for ; ctx.Err() == nil; sleep.For(ctx, retry) {
 		local, err := rpc.Dial(s.sockDir)
@@ -142,7 +143,8 @@ func (u *upper) run(ctx context.Context, local *rpc.Conn) {
 			err = u.overSalt(ctx, local)
 		}
 		u.warn(ctx, err)
-		if errors.Is(err, errRefused) || errors.As(err, new(*masterconn.PendingError)) || errors.As(err, new(*masterconn.RejectedError)) || errors.As(err, new(*masterconn.KeyChangedError)) {
+		if errors.Is(err, errRefused) || errors.As(err, new(*masterconn.PendingError)) ||
+			errors.As(err, new(*masterconn.RejectedError)) || errors.As(err, new(*masterconn.KeyChangedError)) {
 			sleep.For(ctx, u.cfg.AcceptanceWaitTime)
 		}
 		sleep.For(ctx, retry)
@@ -160,7 +162,9 @@ func (u *upper) ask(ctx context.Context, local *rpc.Conn) (grant wire.SiteReply,
 	pinPath := filepath.Join(u.cfg.PKIDir, pinFile)
 	pinned, _ := os.ReadFile(pinPath) // the sign-in has just read it
 	public, _ := u.key.PublicKey()    // it was made from a seed
-	body, _ := msgpack.Marshal(wire.SiteRequest{Site: identity.Site, Cluster: identity.Cluster, Key: public, Pinned: string(pinned), Below: identity.Below})
+	body, _ := msgpack.Marshal(wire.SiteRequest{
+		Site: identity.Site, Cluster: identity.Cluster, Key: public, Pinned: string(pinned), Below: identity.Below,
+	})
 	load, _ := wire.UnmarshalDict(body)
 	answer, err := u.link.Request(ctx, string(subject.CmdSite), load)
 	if _, isMap := answer.(*value.Dict); isMap {

@@ -65,7 +65,9 @@ func (c *Client) Runner(ctx context.Context, name string, args []any, kwargs map
 	}
 	ctx, cancel := context.WithTimeout(ctx, jobclient.RunnerTimeout)
 	defer cancel()
-	result, err := subject.RunRunner.Call(ctx, c.conn, subject.RunnerCall{Caller: c.caller, Function: name, Args: encoded})
+	result, err := subject.RunRunner.Call(ctx, c.conn, subject.RunnerCall{
+		Caller: c.caller, Function: name, Args: encoded,
+	})
 	switch {
 	case err != nil:
 		return nil, err

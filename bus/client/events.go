@@ -21,7 +21,8 @@ type Event struct {
 	// Sender is the minion that is proved to have sent the event, and "" for a master.
 	Sender string          `json:"sender"`
 	Data   json.RawMessage `json:"data"`
-	// Position is the event's place on the master that it was read from, for Filter.After. It is 0 for an event that is not on disk.
+	// Position is the event's place on the master that it was read from, for Filter.After.
+	// It is 0 for an event that is not on disk.
 	Position uint64 `json:"position,omitempty"`
 }
 
@@ -39,7 +40,8 @@ type Filter struct {
 // nothing. Where events have expired unread, it yields one with the tag natron/missed.
 func (c *Client) Events(ctx context.Context, filter Filter) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		for e, err := range (jobclient.Reading{Tags: filter.Tags, Since: filter.Since, After: filter.After}).Events(ctx, c.conn) {
+		for e, err := range (jobclient.Reading{Tags: filter.Tags, Since: filter.Since, After: filter.After}).Events(ctx,
+			c.conn) {
 			if !yield(Event{e.ID, e.Tag, e.Site, e.Sender, toJSON(e.Data), e.Position}, err) {
 				return
 			}

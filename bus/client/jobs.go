@@ -19,13 +19,15 @@ var ErrNoMatch = errors.New("no minions matched the target")
 // Job is a function to run on minions.
 type Job struct {
 	Target string
-	// TargetType is Salt's tgt_type, such as "grain" or "compound". The default is "glob". A "list" has commas between its ids.
+	// TargetType is Salt's tgt_type, such as "grain" or "compound".
+	// The default is "glob". A "list" has commas between its ids.
 	TargetType string
 	Function   string
 	// As in Salt, a minion takes a text of the form name=value in Args for a keyword. Pass untrusted text in Kwargs.
 	Args   []any
 	Kwargs map[string]any
-	// Timeout passes before silent minions are asked whether they are still at work. The default is the master's timeout option.
+	// Timeout passes before silent minions are asked whether they are still at work.
+	// The default is the master's timeout option.
 	Timeout time.Duration
 }
 
@@ -55,8 +57,12 @@ func (c *Client) Run(ctx context.Context, job Job) iter.Seq2[Result, error] {
 			yield(Result{}, err)
 			return
 		}
-		for outcome, err := range jobclient.Outcomes(ctx, c.conn, published, jobclient.Timeouts{Timeout: cmp.Or(job.Timeout, c.cfg.Timeout), Gather: c.cfg.GatherJobTimeout}) {
-			result := Result{JID: published.JID, Minion: outcome.Minion, Silence: outcome.Reason, Retcode: outcome.Retcode()}
+		for outcome, err := range jobclient.Outcomes(ctx, c.conn, published, jobclient.Timeouts{
+			Timeout: cmp.Or(job.Timeout, c.cfg.Timeout), Gather: c.cfg.GatherJobTimeout,
+		}) {
+			result := Result{
+				JID: published.JID, Minion: outcome.Minion, Silence: outcome.Reason, Retcode: outcome.Retcode(),
+			}
 			if outcome.Return != nil {
 				result.Return = toJSON(outcome.Return.Get("return"))
 			}

@@ -36,7 +36,8 @@ func TestMain(m *testing.M) {
 		"minion": "id: web1\nmaster: " + address + "\nmaster_port: 14506\nacceptance_wait_time: 1",
 	} {
 		text := fmt.Sprintf("root_dir: %s\npublish_port: 14505\nenable_fqdns_grains: False\n%s\n", dir, options)
-		if err := errors.Join(os.WriteFile(filepath.Join(dir, role), []byte(text), 0o600), os.Setenv("SALT_CONFIG_DIR", dir)); err != nil {
+		if err := errors.Join(os.WriteFile(filepath.Join(dir, role), []byte(text), 0o600),
+			os.Setenv("SALT_CONFIG_DIR", dir)); err != nil {
 			log.Fatal(err)
 		}
 		daemons.Go(func() {
@@ -70,7 +71,8 @@ func TestErrorsNameTheirCause(t *testing.T) {
 	}
 	defer master.Close()
 	ctx := t.Context()
-	if _, err := master.Start(ctx, client.Job{Target: "nobody*", Function: "test.ping"}); !errors.Is(err, client.ErrNoMatch) {
+	if _, err := master.Start(ctx, client.Job{Target: "nobody*", Function: "test.ping"}); !errors.Is(err,
+		client.ErrNoMatch) {
 		t.Errorf("no match: %v", err)
 	}
 	empty := t.TempDir()

@@ -38,12 +38,14 @@ func TestOpenAPIDescribesTheRoutes(t *testing.T) {
 	for path := range document.Dict("paths").All() {
 		for method, operation := range document.Dict("paths").Dict(path).All() {
 			if d, ok := operation.(*value.Dict); ok {
-				described = append(described, fmt.Sprintf("%s %s, token: %v", strings.ToUpper(value.Str(method)), path, !d.Has("security")))
+				described = append(described,
+					fmt.Sprintf("%s %s, token: %v", strings.ToUpper(value.Str(method)), path, !d.Has("security")))
 			}
 		}
 	}
 	for _, r := range defaults(t).routeTable() {
-		served = append(served, fmt.Sprintf("%s %s, token: %v", r.method, strings.Replace(r.path, "...}", "}", 1), r.session))
+		served = append(served,
+			fmt.Sprintf("%s %s, token: %v", r.method, strings.Replace(r.path, "...}", "}", 1), r.session))
 	}
 	slices.Sort(described)
 	slices.Sort(served)
@@ -62,8 +64,10 @@ func TestOpenAPIDescribesTheRoutes(t *testing.T) {
 
 func TestFormatFollowsAccept(t *testing.T) {
 	for accept, want := range map[string]format{
-		"": asJSON, "*/*": asJSON, "application/json, text/plain, */*": asJSON, "text/html,*/*;q=0.8": asJSON, "application/x-yaml, application/json": asJSON,
-		"application/x-yaml": asYAML, "application/x-yaml, */*": asYAML, "application/json;q=0.5, application/x-yaml": asYAML,
+		"": asJSON, "*/*": asJSON, "application/json, text/plain, */*": asJSON, "text/html,*/*;q=0.8": asJSON,
+		"application/x-yaml, application/json": asJSON,
+		"application/x-yaml":                   asYAML, "application/x-yaml, */*": asYAML,
+		"application/json;q=0.5, application/x-yaml": asYAML,
 		"text/html": "", "application/json;q=0, */*": "",
 	} {
 		if got, _ := formatFor([]string{accept}); got != want {
@@ -76,7 +80,8 @@ func TestFormatFollowsAccept(t *testing.T) {
 func FuzzCommand(f *testing.F) {
 	types := []string{"application/json", "text/yaml", "application/x-www-form-urlencoded"}
 	for _, seed := range []string{
-		`{"tgt": ["a", 1], "tgt_type": "list", "fun": ["a.b"], "arg": [[{"a": 1e999}]], "timeout": NaN}`, "tgt=*&fun=a.b&arg=[&kwarg=%zz&arg=1&timeout=-1",
+		`{"tgt": ["a", 1], "tgt_type": "list", "fun": ["a.b"], "arg": [[{"a": 1e999}]], "timeout": NaN}`,
+		"tgt=*&fun=a.b&arg=[&kwarg=%zz&arg=1&timeout=-1",
 		"- {tgt: &a [*a], fun: !!binary AA==}", `[{"fun": "a.b", "arg": "x=1", "kwarg": {"__user__": 1}}]`,
 	} {
 		for kind := range types {
@@ -94,7 +99,8 @@ func FuzzCommand(f *testing.F) {
 		}
 		x, capacity := &exchange{Server: s}, 1<<20
 		var err error
-		if x.body, err = parseBody(types[int(kind)%len(types)], text); !check(err) || !check(measure(x.body, 0, &capacity)) {
+		if x.body, err = parseBody(types[int(kind)%len(types)], text); !check(err) ||
+			!check(measure(x.body, 0, &capacity)) {
 			return
 		}
 		commands, err := x.commands()

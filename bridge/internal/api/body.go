@@ -34,7 +34,8 @@ func (x *exchange) readBody() error {
 		return nil
 	}
 	limit := int64(x.rest.MaxRequestBodySize)
-	tooLarge := fault(http.StatusRequestEntityTooLarge, "the body is over the limit of %d bytes: send less, or raise max_request_body_size", limit)
+	tooLarge := fault(http.StatusRequestEntityTooLarge,
+		"the body is over the limit of %d bytes: send less, or raise max_request_body_size", limit)
 	if x.r.ContentLength > limit {
 		return tooLarge
 	}
@@ -53,7 +54,8 @@ func (x *exchange) readBody() error {
 		return invalid("the body is not UTF-8")
 	}
 	_ = http.NewResponseController(x.w).SetReadDeadline(time.Time{}) // on a closed connection nothing more is read
-	if x.raw = string(raw); x.raw == "" {
+	x.raw = string(raw)
+	if x.raw == "" {
 		return nil
 	}
 	if len(raw) > smallBody {
@@ -73,8 +75,10 @@ func (x *exchange) readBody() error {
 
 func measure(v any, depth int, capacity *int) (err error) {
 	text, _ := value.Text(v)
-	if *capacity -= 1 + len(text); *capacity < 0 {
-		return fault(http.StatusRequestEntityTooLarge, "the body's aliases stand for over %d times max_request_body_size", maxGrowth)
+	*capacity -= 1 + len(text)
+	if *capacity < 0 {
+		return fault(http.StatusRequestEntityTooLarge,
+			"the body's aliases stand for over %d times max_request_body_size", maxGrowth)
 	}
 	items, isList := value.Items(v)
 	d, isDict := v.(*value.Dict)
@@ -111,7 +115,8 @@ func parseBody(contentType, text string) (any, error) {
 	case mediaType == "application/x-yaml", mediaType == "application/yaml", mediaType == "text/yaml":
 		v, err := yaml.Load(text)
 		if failed, ok := errors.AsType[*yaml.Error](err); ok {
-			return nil, invalid("Invalid YAML document: it cannot be read at line %d, or is nested too deep, or has too many aliases", failed.Line)
+			return nil, invalid("Invalid YAML document: it cannot be read at line %d, or is nested too deep, "+
+				"or has too many aliases", failed.Line)
 		} else if err != nil {
 			return nil, invalid("Invalid YAML document")
 		}
@@ -122,10 +127,12 @@ func parseBody(contentType, text string) (any, error) {
 		}
 		return text, nil
 	}
-	return nil, fault(http.StatusUnsupportedMediaType, "a body cannot be %.100q: send JSON, YAML, a form or plain text", mediaType)
+	return nil, fault(http.StatusUnsupportedMediaType, "a body cannot be %.100q: send JSON, YAML, a form or plain text",
+		mediaType)
 }
 
-// parseForm reads a form as Salt does: in order, without empty fields, a repeated field as a list, and arg and kwarg as YAML.
+// parseForm reads a form as Salt does: in order, without empty fields, a repeated field as a list, and arg and kwarg as
+// YAML.
 func parseForm(text string) (*value.Dict, error) {
 	if strings.Count(text, "&") >= maxFormFields {
 		return nil, invalid("the form has over %d fields", maxFormFields)
@@ -140,7 +147,8 @@ func parseForm(text string) (*value.Dict, error) {
 	lists := value.NewDict()
 	for field := range strings.SplitSeq(text, "&") {
 		name, word, _ := strings.Cut(field, "=")
-		if name = unescape(name); word == "" {
+		name = unescape(name)
+		if word == "" {
 			continue
 		}
 		var v any = unescape(word)
@@ -169,7 +177,8 @@ func (x *exchange) commands() (commands []*value.Dict, err error) {
 	if d, ok := x.body.(*value.Dict); ok && d.Len() > 0 {
 		items = []any{d}
 	} else if !isList {
-		return nil, invalid("Lowstates must be a list: send one mapping or a list of them, as JSON, YAML or a form, with the Content-Type that says which")
+		return nil, invalid("Lowstates must be a list: send one mapping or a list of them, as JSON, YAML or a form, " +
+			"with the Content-Type that says which")
 	}
 	if len(items) > maxCommands {
 		return nil, invalid("a request may hold %d commands", maxCommands)

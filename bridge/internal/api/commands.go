@@ -12,7 +12,9 @@ import (
 )
 
 // clientNames are the clients that netapi_enable_clients may name.
-var clientNames = []string{"local", "local_async", "local_batch", "local_subset", "runner", "runner_async", "ssh", "wheel", "wheel_async"}
+var clientNames = []string{
+	"local", "local_async", "local_batch", "local_subset", "runner", "runner_async", "ssh", "wheel", "wheel_async",
+}
 
 // action is a command that has been read and checked. It gives one result, or for a batch one for each minion.
 // With an error, it gives those that it has so far.
@@ -23,7 +25,8 @@ func (x *exchange) checkClient(name string) error {
 	case !slices.Contains(clientNames, name):
 		return invalid("Invalid client specified: '%.100s'; use one of %s", name, strings.Join(clientNames, ", "))
 	case !slices.Contains(x.cfg.NetapiEnableClients, name):
-		return x.refuse(http.StatusBadRequest, fmt.Sprintf("Client disabled: '%s'. Add to 'netapi_enable_clients' master config option to enable.", name))
+		return x.refuse(http.StatusBadRequest,
+			fmt.Sprintf("Client disabled: '%s'. Add to 'netapi_enable_clients' master config option to enable.", name))
 	}
 	return nil
 }
@@ -52,14 +55,17 @@ func (x *exchange) prepare(command *value.Dict) (action, error) {
 	if len(ignored) > 0 && f.err == nil { // Salt drops them, and clients have come to send some
 		names := strings.Join(ignored[:min(len(ignored), 10)], ", ")
 		x.note("ignored, since the client %s has no use for it here: %s", client, names)
-		x.warnings.Warn(x.log, "ignored "+client+names, "ignored fields of a command: a function's keywords belong in kwarg", "client", client, "fields", names, "from", x.from)
+		x.warnings.Warn(x.log, "ignored "+client+names,
+			"ignored fields of a command: a function's keywords belong in kwarg", "client", client, "fields", names,
+			"from", x.from)
 	}
 	return run, f.err
 }
 
 // execute runs commands in order. All are read, and their credentials checked, before the first one runs.
 func (x *exchange) execute(commands ...*value.Dict) (results []any, err error) {
-	actions, callers := make([]action, len(commands)), make([]subject.Caller, len(commands))
+	actions := make([]action, len(commands))
+	callers := make([]subject.Caller, len(commands))
 	for i, command := range commands {
 		var given subject.Credentials
 		if given, err = takeCredentials(command); err == nil {
@@ -78,7 +84,8 @@ func (x *exchange) execute(commands ...*value.Dict) (results []any, err error) {
 		if err == nil {
 			more, err = run(conn, callers[i])
 		}
-		if results = append(results, more...); err != nil {
+		results = append(results, more...)
+		if err != nil {
 			p := problemOf(err)
 			p.done = results
 			return nil, p

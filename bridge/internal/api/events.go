@@ -31,7 +31,9 @@ type frame struct {
 }
 
 // readPage reads the events after a place, and ends the audiences whose token has ended.
-func readPage(ctx context.Context, conn *rpc.Conn, after subject.Place, timeout time.Duration, audiences []*audience) (*page, error) {
+func readPage(
+	ctx context.Context, conn *rpc.Conn, after subject.Place, timeout time.Duration, audiences []*audience,
+) (*page, error) {
 	query := subject.ViewQuery{After: after, Timeout: timeout}
 	for _, a := range audiences {
 		query.Viewers = append(query.Viewers, a.viewer)
@@ -43,7 +45,8 @@ func readPage(ctx context.Context, conn *rpc.Conn, after subject.Place, timeout 
 	p := &page{from: after, to: views.End, missed: views.Missed, shown: make(map[*audience][]int, len(audiences))}
 	for _, e := range views.Events {
 		text := frameOf(e.Event, fmt.Sprintf("%s.%d.%d", e.Event.ID, e.Place.Events, e.Place.Returns))
-		p.frames, p.bytes = append(p.frames, frame{e.Place, text}), p.bytes+len(text)
+		p.frames = append(p.frames, frame{e.Place, text})
+		p.bytes += len(text)
 	}
 	for i, a := range audiences {
 		if views.ListOf[i] == subject.ViewEnded {
@@ -59,7 +62,8 @@ func readPage(ctx context.Context, conn *rpc.Conn, after subject.Place, timeout 
 func frameOf(e subject.Event, id string) []byte {
 	// A minion chooses its tags, and a line break in one would start a field of its own.
 	tag := strings.NewReplacer("\n", " ", "\r", " ").Replace(strings.ToValidUTF8(e.Tag, "\ufffd"))
-	text := appendJSON([]byte("tag: "+tag+"\ndata: "), value.NewDict("tag", strings.ToValidUTF8(e.Tag, "\ufffd"), "data", e.Data.Value()))
+	text := appendJSON([]byte("tag: "+tag+"\ndata: "),
+		value.NewDict("tag", strings.ToValidUTF8(e.Tag, "\ufffd"), "data", e.Data.Value()))
 	if id != "" {
 		text = append(text, "\nid: "+id...)
 	}
@@ -86,7 +90,8 @@ func parseBookmark(id string) (mark subject.Bookmark, err error) {
 
 func streamEvents(x *exchange) error {
 	if x.r.URL.RawQuery != "" {
-		return invalid("/events takes no query, since a token there would reach logs: send it in %s or in the cookie", tokenHeader)
+		return invalid("/events takes no query, since a token there would reach logs: send it in %s or in the cookie",
+			tokenHeader)
 	}
 	mark, err := parseBookmark(x.r.Header.Get("Last-Event-ID"))
 	if err != nil {
@@ -108,13 +113,15 @@ func streamEvents(x *exchange) error {
 	header.Set("Content-Type", "text/event-stream;charset=utf-8")
 	header.Set("Cache-Control", "no-cache")
 	header.Set("X-Accel-Buffering", "no") // or nginx holds the events back
-	if x.w.WriteHeader(http.StatusOK); x.r.Method == http.MethodHead {
+	x.w.WriteHeader(http.StatusOK)
+	if x.r.Method == http.MethodHead {
 		return nil
 	}
 	opening := &page{to: start.Place}
 	lead := []byte("retry: 400\n")
 	if start.Gap {
-		lead = append(lead, missedFrame("the event of Last-Event-ID is not in this master's store, so some that followed it may be missing")...)
+		lead = append(lead, missedFrame(
+			"the event of Last-Event-ID is not in this master's store, so some that followed it may be missing")...)
 	}
 	c := x.hub.cursorAt(start.Place)
 	for p := opening; p != nil; p, lead = x.hub.next(ctx, c, a), nil {
@@ -124,7 +131,9 @@ func streamEvents(x *exchange) error {
 		if err := x.writePage(lead, p, p.shown[a], c.place); err != nil {
 			if errors.Is(err, os.ErrDeadlineExceeded) {
 				x.hub.stalled.Add(1)
-				x.warnings.Warn(x.log, "stalled "+x.from, "closed an event stream that stopped reading; it can resume with Last-Event-ID", "user", x.admission.Caller.User, "from", x.from, "dropped", loglimit.DroppedConnection)
+				x.warnings.Warn(x.log, "stalled "+x.from,
+					"closed an event stream that stopped reading; it can resume with Last-Event-ID",
+					"user", x.admission.Caller.User, "from", x.from, "dropped", loglimit.DroppedConnection)
 			}
 			return nil
 		}
@@ -148,7 +157,8 @@ func (x *exchange) writePage(lead []byte, p *page, shown []int, after subject.Pl
 	piece := append(buffer[:0], lead...)
 	for _, i := range shown {
 		f := p.frames[i]
-		if apart := f.place.Returns > p.from.Returns; apart && f.place.Returns <= after.Returns || !apart && f.place.Events <= after.Events {
+		if apart := f.place.Returns > p.from.Returns; apart && f.place.Returns <= after.Returns ||
+			!apart && f.place.Events <= after.Events {
 			continue
 		}
 		if len(piece)+len(f.text) > writePiece {

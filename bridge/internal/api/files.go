@@ -29,7 +29,8 @@ func (x *exchange) serveFile(path string) error {
 		return err
 	}
 	// A frame on another origin would let that page steer a user's clicks.
-	x.w.Header().Set("Content-Security-Policy", strings.Join(append([]string{"frame-ancestors 'self'"}, x.rest.CORSOrigin...), " "))
+	x.w.Header().Set("Content-Security-Policy",
+		strings.Join(append([]string{"frame-ancestors 'self'"}, x.rest.CORSOrigin...), " "))
 	http.ServeContent(x.w, x.r, info.Name(), info.ModTime(), file)
 	return nil
 }

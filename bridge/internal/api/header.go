@@ -18,10 +18,14 @@ const (
 )
 
 var (
-	errHeaderFields = &problem{status: http.StatusRequestHeaderFieldsTooLarge, reason: fmt.Sprintf("the header is over the limit of %d fields", maxHeaderFields)}
+	errHeaderFields = &problem{
+		status: http.StatusRequestHeaderFieldsTooLarge,
+		reason: fmt.Sprintf("the header is over the limit of %d fields", maxHeaderFields),
+	}
 	errLargeHeaders = &problem{
 		status: http.StatusServiceUnavailable,
-		reason: fmt.Sprintf("%d other headers of over %d KiB are arriving: try again, or send a smaller one", maxLargeHeaders, smallHeader>>10),
+		reason: fmt.Sprintf("%d other headers of over %d KiB are arriving: try again, or send a smaller one",
+			maxLargeHeaders, smallHeader>>10),
 	}
 )
 
@@ -38,7 +42,8 @@ type arrival struct {
 func (a *arrival) add(read []byte) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.bytes, a.lines = a.bytes+len(read), a.lines+bytes.Count(read, []byte("\n"))
+	a.bytes += len(read)
+	a.lines += bytes.Count(read, []byte("\n"))
 }
 
 // goOn is asked before each read. A further read shows that all that has come so far is header.
@@ -73,7 +78,9 @@ func (a *arrival) end() {
 	if a.placed {
 		<-a.large
 	}
-	a.bytes, a.lines, a.placed = 0, 0, false
+	a.bytes = 0
+	a.lines = 0
+	a.placed = false
 }
 
 // checkFields refuses a header whose surplus fields came with its last read.

@@ -72,12 +72,21 @@ func (h *hub) size() int {
 func (h *hub) join(admission subject.Admission) (*audience, func(), error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	rest, token, user := h.server.rest, admission.Token.ID, admission.Caller.Login+" "+admission.Caller.User
+	rest := h.server.rest
+	token := admission.Token.ID
+	user := admission.Caller.Login + " " + admission.Caller.User
 	switch {
 	case h.byUser[user] >= rest.MaxStreamsPerUser:
-		return nil, nil, &problem{status: http.StatusTooManyRequests, reason: "this user has max_streams_per_user streams open: close one, or raise it", retryAfter: 5 * time.Second}
+		return nil, nil, &problem{
+			status:     http.StatusTooManyRequests,
+			reason:     "this user has max_streams_per_user streams open: close one, or raise it",
+			retryAfter: 5 * time.Second,
+		}
 	case h.streams >= rest.MaxStreams:
-		return nil, nil, &problem{status: http.StatusServiceUnavailable, reason: "max_streams streams are open: try again, or raise it", retryAfter: 5 * time.Second}
+		return nil, nil, &problem{
+			status: http.StatusServiceUnavailable, reason: "max_streams streams are open: try again, or raise it",
+			retryAfter: 5 * time.Second,
+		}
 	}
 	a := h.viewers[token]
 	if a == nil {
@@ -85,7 +94,9 @@ func (h *hub) join(admission subject.Admission) (*audience, func(), error) {
 		a.life, a.end = context.WithDeadline(h.life, admission.Token.Expire)
 		h.viewers[token] = a
 	}
-	a.streams, h.streams, h.byUser[user] = a.streams+1, h.streams+1, h.byUser[user]+1
+	a.streams++
+	h.streams++
+	h.byUser[user]++
 	select {
 	case h.joined <- struct{}{}:
 	default:
@@ -93,11 +104,13 @@ func (h *hub) join(admission subject.Admission) (*audience, func(), error) {
 	return a, func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		if a.streams, h.streams = a.streams-1, h.streams-1; a.streams == 0 {
+		a.streams, h.streams = a.streams-1, h.streams-1
+		if a.streams == 0 {
 			a.end()
 			delete(h.viewers, token)
 		}
-		if h.byUser[user]--; h.byUser[user] == 0 {
+		h.byUser[user]--
+		if h.byUser[user] == 0 {
 			delete(h.byUser, user)
 		}
 	}, nil
@@ -108,7 +121,8 @@ func (h *hub) run(ctx context.Context) {
 	defer h.stop()
 	var last *rpc.Conn
 	for ctx.Err() == nil {
-		start, audiences := time.Now(), h.audiences()
+		start := time.Now()
+		audiences := h.audiences()
 		if len(audiences) == 0 {
 			select {
 			case <-h.joined:
@@ -129,11 +143,13 @@ func (h *hub) run(ctx context.Context) {
 		pause := retryPause
 		if err == nil {
 			h.add(p)
-			if pause = time.Duration(h.size())*pacePerStream - time.Since(start); p.bytes > fullPage {
+			pause = time.Duration(h.size())*pacePerStream - time.Since(start)
+			if p.bytes > fullPage {
 				continue
 			}
 		} else if ctx.Err() == nil {
-			h.server.warnings.Warn(h.server.log, "events", "cannot read the events; the streams stay open, and miss none that is stored", "error", err)
+			h.server.warnings.Warn(h.server.log,
+				"events", "cannot read the events; the streams stay open, and miss none that is stored", "error", err)
 		}
 		select {
 		case <-time.After(pause):
@@ -153,7 +169,9 @@ func (h *hub) audiences() []*audience {
 		all = append(all, a)
 	}
 	if len(all) == 0 {
-		h.pages, h.bytes, h.reading = nil, 0, false
+		h.pages = nil
+		h.bytes = 0
+		h.reading = false
 	}
 	return all
 }
@@ -167,11 +185,15 @@ func (h *hub) locate(ctx context.Context, conn *rpc.Conn, restarted bool) error 
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if restarted && h.reading {
-		if h.restarts++; now.Place.Events < h.end.Events {
+		h.restarts++
+		if now.Place.Events < h.end.Events {
 			h.wipes++
 		}
 	}
-	h.pages, h.bytes, h.end, h.reading = nil, 0, now.Place, true
+	h.pages = nil
+	h.bytes = 0
+	h.end = now.Place
+	h.reading = true
 	h.wake()
 	return nil
 }
@@ -187,7 +209,9 @@ func (h *hub) add(p *page) {
 	if p.to == h.end {
 		return
 	}
-	h.pages, h.bytes, h.end = append(h.pages, p), h.bytes+p.bytes, p.to
+	h.pages = append(h.pages, p)
+	h.bytes += p.bytes
+	h.end = p.to
 	for len(h.pages) > 1 && (len(h.pages) > keptPages || h.bytes > keptBytes) {
 		h.bytes -= h.pages[0].bytes
 		h.pages[0], h.pages = nil, h.pages[1:]

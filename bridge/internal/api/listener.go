@@ -28,7 +28,10 @@ type listener struct {
 }
 
 func newListener(inner net.Listener, secure *tls.Config, limit int, onFull func()) *listener {
-	return &listener{Listener: inner, secure: secure, places: make(chan struct{}, limit), large: make(chan struct{}, maxLargeHeaders), onFull: onFull, closed: make(chan struct{})}
+	return &listener{
+		Listener: inner, secure: secure, places: make(chan struct{}, limit),
+		large: make(chan struct{}, maxLargeHeaders), onFull: onFull, closed: make(chan struct{}),
+	}
 }
 
 func (l *listener) Accept() (net.Conn, error) {
@@ -92,7 +95,8 @@ func noteHandling(r *http.Request) {
 func refuseEarly(c net.Conn, status int, reason string) {
 	body := (&problem{status: status, reason: reason}).body()
 	_ = c.SetWriteDeadline(time.Now().Add(time.Second)) // the connection ends here, whatever becomes of the reply
-	_, _ = fmt.Fprintf(c, "HTTP/1.1 %d %s\r\nContent-Type: application/json\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s", status, http.StatusText(status), len(body), body)
+	_, _ = fmt.Fprintf(c, "HTTP/1.1 %d %s\r\nContent-Type: application/json\r\nContent-Length: %d\r\nConnection: "+
+		"close\r\n\r\n%s", status, http.StatusText(status), len(body), body)
 }
 
 func (c *connection) Read(p []byte) (int, error) {
@@ -125,8 +129,10 @@ func (c *connection) Write(p []byte) (int, error) {
 	switch refusal := c.header.refused(); {
 	case refusal != nil:
 		refuseEarly(c.Conn, refusal.status, refusal.reason)
-		_, _ = c.CloseWrite(), c.SetReadDeadline(time.Now().Add(time.Second))
-		_, _ = io.CopyN(io.Discard, c.Conn, maxHeaderBytes) // unread bytes would reset the connection, and the reply with it
+		_ = c.CloseWrite()
+		_ = c.SetReadDeadline(time.Now().Add(time.Second))
+		// Unread bytes would reset the connection, and the reply with it.
+		_, _ = io.CopyN(io.Discard, c.Conn, maxHeaderBytes)
 	case status == http.StatusRequestHeaderFieldsTooLarge:
 		refuseEarly(c.Conn, status, fmt.Sprintf("the header is over the limit of %d KiB", maxHeaderBytes>>10))
 	default:

@@ -28,8 +28,12 @@ type job struct {
 }
 
 func (x *exchange) prepareJob(f *fields, variant string) action {
-	j := &job{exchange: x, request: x.readJob(f), full: f.flag("full_return", false), expect: f.flag("expect_minions", true)}
-	j.timeout = jobclient.Timeouts{Timeout: j.request.Timeout, Gather: f.seconds("gather_job_timeout", x.cfg.GatherJobTimeout)}
+	j := &job{
+		exchange: x, request: x.readJob(f), full: f.flag("full_return", false), expect: f.flag("expect_minions", true),
+	}
+	j.timeout = jobclient.Timeouts{
+		Timeout: j.request.Timeout, Gather: f.seconds("gather_job_timeout", x.cfg.GatherJobTimeout),
+	}
 	run := j.wait
 	switch variant {
 	case "async":
@@ -38,8 +42,12 @@ func (x *exchange) prepareJob(f *fields, variant string) action {
 		size := int(f.number("sub", f.number("subset", 3)))
 		run = func() ([]any, error) { return j.onSubset(size) }
 	case "batch":
-		b := batch{size: cmp.Or(f.text("batch"), "10%"), failhard: f.flag("failhard", x.cfg.Failhard), raw: f.flag("raw", false)}
-		if b.Pause = f.seconds("batch_wait", 0); j.request.JID != "" {
+		b := batch{
+			size: cmp.Or(f.text("batch"), "10%"), failhard: f.flag("failhard", x.cfg.Failhard),
+			raw: f.flag("raw", false),
+		}
+		b.Pause = f.seconds("batch_wait", 0)
+		if j.request.JID != "" {
 			f.wrong("each batch is a job of its own, so jid cannot be given")
 		}
 		if _, err := jobclient.BatchSize(b.size, 1); err != nil {
@@ -58,8 +66,11 @@ func (x *exchange) readJob(f *fields) subject.JobRequest {
 		f.wrong("a command for minions needs tgt and fun")
 	}
 	// expr_form is the old name of tgt_type, which Debian's pepper still sends.
-	expression, kind, delimiter := f.take("tgt"), cmp.Or(f.text("tgt_type"), f.text("expr_form"), "glob"), f.text("delimiter")
-	if _, err := target.Compile(expression, kind, target.Options{Delimiter: delimiter, Nodegroups: x.cfg.For("nodegroups").Nodegroups}); err != nil {
+	expression := f.take("tgt")
+	kind := cmp.Or(f.text("tgt_type"), f.text("expr_form"), "glob")
+	delimiter := f.text("delimiter")
+	if _, err := target.Compile(expression, kind, target.Options{Delimiter: delimiter,
+		Nodegroups: x.cfg.For("nodegroups").Nodegroups}); err != nil {
 		f.wrong("%v", err)
 	}
 	if value.IsNumber(expression) {
@@ -78,8 +89,14 @@ func (x *exchange) readJob(f *fields) subject.JobRequest {
 			args.Positional = append(args.Positional, value.NewList())
 		}
 		if args.Keywords.Len() > 0 || len(args.Positional) > len(names) ||
-			slices.ContainsFunc(names, func(name any) bool { text, _ := name.(string); return text == "" }) ||
-			slices.ContainsFunc(args.Positional, func(list any) bool { _, ok := value.Items(list); return !ok }) {
+			slices.ContainsFunc(names, func(name any) bool {
+				text, _ := name.(string)
+				return text == ""
+			}) ||
+			slices.ContainsFunc(args.Positional, func(list any) bool {
+				_, ok := value.Items(list)
+				return !ok
+			}) {
 			f.wrong("with a list of names in fun, arg needs a list for each, and kwarg cannot be given")
 		}
 		request.Function = wire.Marshal(f.take("fun"))
@@ -136,7 +153,8 @@ func (j *job) start() ([]any, error) {
 	return []any{value.NewDict("jid", published.JID, "minions", value.StringList(published.Resolution.Matched))}, nil
 }
 
-const silentText = "Minion did not return. [No response]\nThe minions may not have all finished running and any remaining minions will return upon completion. " +
+const silentText = "Minion did not return. [No response]\nThe minions may not have all finished running and any " +
+	"remaining minions will return upon completion. " +
 	"To look up the return data for this job later, run the following command:\n\nsalt-run jobs.lookup_jid "
 
 func interrupted(jid subject.JID, err error) error {
@@ -156,7 +174,8 @@ func (j *job) wait() ([]any, error) {
 		if err != nil {
 			return nil, interrupted(published.JID, err)
 		}
-		load, result := outcome.Return, value.NewDict()
+		load := outcome.Return
+		result := value.NewDict()
 		if load == nil {
 			j.note("%s: %s", outcome.Minion, outcome.Reason)
 			result = value.NewDict("out", "no_return", "ret", silentText+published.JID, "retcode", 1)
@@ -180,7 +199,10 @@ func (j *job) wait() ([]any, error) {
 
 // rollCall finds the minions that answer.
 func (j *job) rollCall(b *jobclient.Batch) error {
-	b.Conn, b.Publish, b.Request, b.Timeouts = j.conn, j.publish, j.request, j.timeout
+	b.Conn = j.conn
+	b.Publish = j.publish
+	b.Request = j.request
+	b.Timeouts = j.timeout
 	down, err := b.RollCall(j.life)
 	for _, outcome := range down {
 		j.note("%s did not respond, so no job is sent to it: %s", outcome.Minion, outcome.Reason)
@@ -227,7 +249,8 @@ func (j *job) inBatches(b batch) (results []any, err error) {
 			load.Set("retcode", 1)
 		}
 		if b.raw {
-			results = append(results, value.NewDict("data", load.Marshal().Value(), "tag", "salt/job/"+result.JID+"/ret/"+result.Minion))
+			results = append(results,
+				value.NewDict("data", load.Marshal().Value(), "tag", "salt/job/"+result.JID+"/ret/"+result.Minion))
 		} else {
 			results = append(results, value.NewDict(result.Minion, load.Get("return").Value()))
 		}

@@ -60,7 +60,8 @@ func newAddressRules(cfg *config.Master) (rules addressRules, err error) {
 		return rules, nil
 	}
 	if acl.Len() > 1 || acl.Dict("users").Len() == 0 {
-		return rules, cfg.Errorf("rest_cherrypy:api_acl", "takes only users, as in {users: {ann: [192.0.2.7], '*': [127.0.0.1]}}")
+		return rules, cfg.Errorf("rest_cherrypy:api_acl",
+			"takes only users, as in {users: {ann: [192.0.2.7], '*': [127.0.0.1]}}")
 	}
 	rules.byUser = map[string]networks{}
 	for user, list := range acl.Dict("users").All() {
@@ -109,22 +110,26 @@ func (x *exchange) mayUseCookie() bool {
 			return err == nil && strings.EqualFold(u.Host, x.r.Host)
 		}
 	}
-	// A page can have a browser leave out both, so only other clients are believed then. PowerShell also says Mozilla, but names no language.
+	// A page can have a browser leave out both, so only other clients are believed then.
+	// PowerShell also says Mozilla, but names no language.
 	return !strings.HasPrefix(header.Get("User-Agent"), "Mozilla/") || header["Accept-Language"] == nil
 }
 
 // answerCORS lets any page call the API with a token of its own, and only those of cors_origin with the cookie.
 func (x *exchange) answerCORS() {
-	header, origin := x.w.Header(), x.r.Header.Get("Origin")
+	header := x.w.Header()
+	origin := x.r.Header.Get("Origin")
 	header.Set("Access-Control-Allow-Origin", "*")
 	header.Set("Access-Control-Expose-Headers", tokenHeader+", "+noteHeader+", Retry-After")
-	if header.Set("Vary", "Origin, Accept"); slices.Contains(x.rest.CORSOrigin, origin) {
+	header.Set("Vary", "Origin, Accept")
+	if slices.Contains(x.rest.CORSOrigin, origin) {
 		header.Set("Access-Control-Allow-Origin", origin)
 		header.Set("Access-Control-Allow-Credentials", "true")
 	}
 	if x.r.Method == http.MethodOptions {
 		header.Set("Access-Control-Allow-Methods", "GET, POST")
-		header.Set("Access-Control-Allow-Headers", "Content-Type, X-Auth-Token, X-Requested-With, Cache-Control, Last-Event-ID")
+		header.Set("Access-Control-Allow-Headers",
+			"Content-Type, X-Auth-Token, X-Requested-With, Cache-Control, Last-Event-ID")
 		header.Set("Access-Control-Max-Age", "1400")
 	}
 }

@@ -56,7 +56,8 @@ func formatFor(header []string) (format, error) {
 	return "", fault(http.StatusNotAcceptable, "replies are %s or %s: name one of them in Accept", asJSON, asYAML)
 }
 
-// appendJSON writes as Python does. What Python's JSON cannot hold, such as bytes, is written as the event store writes it.
+// appendJSON writes as Python does.
+// What Python's JSON cannot hold, such as bytes, is written as the event store writes it.
 func appendJSON(b []byte, v any) []byte {
 	out, err := pyjson.Append(b, v, pyjson.Options{})
 	if err != nil {
@@ -96,7 +97,8 @@ const (
 )
 
 func (x *exchange) note(format string, args ...any) {
-	if x.notes++; x.notes < maxNotes {
+	x.notes++
+	if x.notes < maxNotes {
 		text := strconv.QuoteToASCII(fmt.Sprintf("%.250s", fmt.Sprintf(format, args...)))
 		x.w.Header().Add(noteHeader, text[1:min(len(text)-1, 300)])
 	} else if x.notes == maxNotes {
@@ -174,11 +176,13 @@ func (x *exchange) fail(err error) {
 // refuse enters a refusal of the edge's own in the audit trail, and returns it.
 func (x *exchange) refuse(status int, reason string) error {
 	entry := subject.RefusalEntry(x.admission.Caller, x.r.Method+" "+x.shownPath(), reason)
-	if entry.Caller.From = x.from; entry.Caller.Login == "" {
+	entry.Caller.From = x.from
+	if entry.Caller.Login == "" {
 		entry = entry.Claimed()
 	}
 	if _, err := ask(x.life, x.Server, subject.Audit, entry); err != nil {
-		x.warnings.Warn(x.log, "audit", "a refusal is missing from the audit trail", "from", x.from, "reason", reason, "error", err, "dropped", loglimit.DroppedEvent)
+		x.warnings.Warn(x.log, "audit", "a refusal is missing from the audit trail", "from", x.from, "reason", reason,
+			"error", err, "dropped", loglimit.DroppedEvent)
 	}
 	return &problem{status: status, reason: reason}
 }

@@ -53,7 +53,8 @@ func startJobs(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	reply, links := returning(results...), value.NewList()
+	reply := returning(results...)
+	links := value.NewList()
 	for _, result := range results {
 		if started, _ := result.(*value.Dict); started.Has("jid") {
 			links.Append(value.NewDict("href", "/jobs/"+started.Text("jid")))
@@ -64,7 +65,8 @@ func startJobs(x *exchange) error {
 }
 
 func listJobs(x *exchange) error {
-	jid, command := x.named("jid"), []any{"client", "runner", "fun", "jobs.list_jobs"}
+	jid := x.named("jid")
+	command := []any{"client", "runner", "fun", "jobs.list_jobs"}
 	if jid != "" {
 		command = []any{"client", "runner", "fun", "jobs.list_job", "jid", jid}
 	}
@@ -78,7 +80,8 @@ func listJobs(x *exchange) error {
 	case jid == "":
 		return x.reply(http.StatusOK, returning(info))
 	}
-	returns, stored := value.NewDict(), info.Dict("Result")
+	returns := value.NewDict()
+	stored := info.Dict("Result")
 	for id := range stored.All() {
 		returns.Set(id, stored.Dict(id).Get("return"))
 	}
@@ -121,7 +124,9 @@ func generateKey(x *exchange) error {
 		return invalid("ask for one key at a time")
 	}
 	f := fields{command: commands[0]}
-	id, force, bits := cmp.Or(f.text("mid"), f.text("id_")), f.flag("force", false), int(f.number("keysize", 2048))
+	id := cmp.Or(f.text("mid"), f.text("id_"))
+	force := f.flag("force", false)
+	bits := int(f.number("keysize", 2048))
 	if !wire.ValidID(id) {
 		f.wrong("mid must be a minion's id")
 	}
@@ -142,7 +147,8 @@ func generateKey(x *exchange) error {
 		name, text string
 		mode       int64
 	}{{"minion.pub", pair.Text("pub"), 0o644}, {"minion.pem", pair.Text("priv"), 0o600}} {
-		if err = w.WriteHeader(&tar.Header{Name: file.name, Mode: file.mode, Size: int64(len(file.text)), ModTime: time.Now()}); err == nil {
+		if err = w.WriteHeader(&tar.Header{Name: file.name, Mode: file.mode, Size: int64(len(file.text)),
+			ModTime: time.Now()}); err == nil {
 			_, err = w.Write([]byte(file.text))
 		}
 		if err != nil {
@@ -152,7 +158,8 @@ func generateKey(x *exchange) error {
 	if err := w.Close(); err != nil {
 		return err
 	}
-	x.w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": "saltkeys-" + id + ".tar"}))
+	x.w.Header().Set("Content-Disposition",
+		mime.FormatMediaType("attachment", map[string]string{"filename": "saltkeys-" + id + ".tar"}))
 	x.send(http.StatusOK, "application/x-tar", archive.Bytes())
 	return nil
 }
@@ -161,7 +168,8 @@ const maxHookTag = 1000
 
 func fireHook(x *exchange) error {
 	tag := strings.TrimSuffix("salt/netapi/hook/"+x.suffix, "/")
-	if len(tag) > maxHookTag || strings.ToValidUTF8(tag, "") != tag || strings.ContainsFunc(tag, func(r rune) bool { return r < ' ' }) {
+	if len(tag) > maxHookTag || strings.ToValidUTF8(tag, "") != tag ||
+		strings.ContainsFunc(tag, func(r rune) bool { return r < ' ' }) {
 		return invalid("a webhook's path must be text of at most %d bytes, with no control characters", maxHookTag)
 	}
 	post := x.body
@@ -185,7 +193,8 @@ func (x *exchange) hookHeaders() *value.Dict {
 	for name, texts := range x.r.Header {
 		text := strings.ToValidUTF8(strings.Join(texts, ", "), "\ufffd")
 		// An open webhook may use the token's header for a secret of its own.
-		isToken := name == tokenHeader && (!x.rest.WebhookDisableAuth || len(text) == 64 && strings.Trim(text, "0123456789abcdef") == "")
+		isToken := name == tokenHeader && (!x.rest.WebhookDisableAuth ||
+			len(text) == 64 && strings.Trim(text, "0123456789abcdef") == "")
 		if name != "Cookie" && name != "Remote-Addr" && !isToken {
 			headers.Set(name, text)
 		}

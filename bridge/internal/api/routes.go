@@ -9,7 +9,8 @@ import (
 	"time"
 )
 
-// route is one method on one path. A path may end in {name}, which takes one part, or in {name...}, which takes the rest.
+// route is one method on one path.
+// A path may end in {name}, which takes one part, or in {name...}, which takes the rest.
 type route struct {
 	method, path string
 	session      bool // it needs a token in the header or the cookie
@@ -27,7 +28,9 @@ const (
 
 func (s *Server) routeTable() []route {
 	rest := s.rest
-	hook, app, static := "/"+strings.Trim(rest.WebhookURL, "/"), "/"+strings.Trim(rest.AppPath, "/"), "/"+strings.Trim(rest.StaticPath, "/")
+	hook := "/" + strings.Trim(rest.WebhookURL, "/")
+	app := "/" + strings.Trim(rest.AppPath, "/")
+	static := "/" + strings.Trim(rest.StaticPath, "/")
 	const get, post = http.MethodGet, http.MethodPost
 	routes := []route{
 		{get, "/", false, data, welcome},
@@ -67,7 +70,8 @@ func (r route) match(path string) (rest string, ok bool) {
 	if !open {
 		return "", path == r.path
 	}
-	if rest, ok = strings.CutPrefix(path, fixed); !ok || !strings.HasSuffix(name, "...}") && strings.Contains(rest, "/") {
+	if rest, ok = strings.CutPrefix(path, fixed); !ok ||
+		!strings.HasSuffix(name, "...}") && strings.Contains(rest, "/") {
 		return "", false
 	}
 	rest, err := url.PathUnescape(rest)
@@ -115,7 +119,8 @@ func (x *exchange) serve() error {
 	if err := checkFields(x.r.Header); err != nil {
 		return err
 	}
-	if x.answerCORS(); x.r.Method == http.MethodOptions {
+	x.answerCORS()
+	if x.r.Method == http.MethodOptions {
 		x.w.WriteHeader(http.StatusOK)
 		return nil
 	}
@@ -141,23 +146,29 @@ func (x *exchange) serve() error {
 		case x.working <- struct{}{}:
 			defer func() { <-x.working }()
 		default:
-			return &problem{status: http.StatusServiceUnavailable, reason: "max_requests requests are at work: try again, or raise it", retryAfter: time.Second}
+			return &problem{
+				status: http.StatusServiceUnavailable,
+				reason: "max_requests requests are at work: try again, or raise it", retryAfter: time.Second,
+			}
 		}
 	}
 	return r.serve(x)
 }
 
 func (x *exchange) route() (route, error) {
-	prefix, method := strings.TrimRight("/"+strings.Trim(x.rest.RootPrefix, "/"), "/"), x.r.Method
+	prefix := strings.TrimRight("/"+strings.Trim(x.rest.RootPrefix, "/"), "/")
+	method := x.r.Method
 	path, below := strings.CutPrefix(x.r.URL.EscapedPath()+"/", prefix+"/")
-	if path = "/" + strings.TrimRight(path, "/"); method == http.MethodHead {
+	path = "/" + strings.TrimRight(path, "/")
+	if method == http.MethodHead {
 		method = http.MethodGet
 	}
 	var allowed []string
 	var found *route
 	for _, r := range x.routes {
 		if rest, ok := r.match(path); ok && below {
-			if allowed = append(allowed, r.method); r.method == method && found == nil {
+			allowed = append(allowed, r.method)
+			if r.method == method && found == nil {
 				found, x.suffix = &r, rest
 			}
 		}
@@ -169,7 +180,8 @@ func (x *exchange) route() (route, error) {
 		return *found, nil
 	case allowed != nil:
 		x.w.Header().Set("Allow", strings.Join(slices.Compact(allowed), ", "))
-		return route{}, fault(http.StatusMethodNotAllowed, "this path takes %s", strings.Join(slices.Compact(allowed), " and "))
+		return route{}, fault(http.StatusMethodNotAllowed, "this path takes %s",
+			strings.Join(slices.Compact(allowed), " and "))
 	case path == "/ws":
 		return route{}, fault(http.StatusNotFound, "Natron has no WebSocket: read /events instead")
 	}
@@ -191,7 +203,8 @@ func (r *recorder) WriteHeader(status int) {
 }
 
 func (r *recorder) extend() {
-	_ = http.NewResponseController(r.ResponseWriter).SetWriteDeadline(time.Now().Add(r.x.rest.TransferTimeout)) // on a closed connection the write fails too
+	// On a closed connection the write fails too.
+	_ = http.NewResponseController(r.ResponseWriter).SetWriteDeadline(time.Now().Add(r.x.rest.TransferTimeout))
 }
 
 // writePiece bytes must be taken within transfer_timeout.
@@ -201,7 +214,9 @@ func (r *recorder) Write(p []byte) (written int, err error) {
 	for piece := range slices.Chunk(p, writePiece) {
 		r.extend()
 		n, err := r.ResponseWriter.Write(piece)
-		if written, r.x.written = written+n, r.x.written+int64(n); err != nil {
+		written += n
+		r.x.written += int64(n)
+		if err != nil {
 			return written, err
 		}
 	}

@@ -56,19 +56,22 @@ func (x *exchange) prepareRunner(f *fields, kind string, async bool) action {
 		if err != nil {
 			return nil, err
 		}
-		if tag += call.JID; async {
+		tag += call.JID
+		if async {
 			return []any{value.NewDict("tag", tag, "jid", call.JID)}, nil
 		}
 		returned := result.Value.Value()
 		for _, note := range result.Notes {
 			x.note("%s", note)
 		}
-		if missing := (&function.UnavailableError{Name: call.Function}); result.Failed && !call.Wheel && returned == missing.Error() {
+		if missing := (&function.UnavailableError{Name: call.Function}); result.Failed && !call.Wheel &&
+			returned == missing.Error() {
 			return nil, invalid("%s", strings.Join(append([]string{missing.Error()}, result.Notes...), " "))
 		} else if result.Failed {
 			returned = fmt.Sprintf("Exception occurred in %s %s: %s", kind, call.Function, value.Str(returned))
 		}
-		event := value.NewDict("fun", kind+"."+call.Function, "jid", call.JID, "user", caller.User, "return", returned, "success", result.Retcode == 0)
+		event := value.NewDict("fun", kind+"."+call.Function, "jid", call.JID, "user", caller.User, "return", returned,
+			"success", result.Retcode == 0)
 		switch {
 		case call.Wheel:
 			event.Set("tag", tag)
@@ -85,15 +88,19 @@ func (x *exchange) prepareRunner(f *fields, kind string, async bool) action {
 	}
 }
 
-// awaitRunner waits for timeout. As in Salt the runner goes on after that, since an orchestration must not stop halfway.
-func (x *exchange) awaitRunner(conn *rpc.Conn, call subject.RunnerCall, timeout time.Duration) (result subject.RunnerResult, err error) {
+// awaitRunner waits for timeout.
+// As in Salt the runner goes on after that, since an orchestration must not stop halfway.
+func (x *exchange) awaitRunner(
+	conn *rpc.Conn, call subject.RunnerCall, timeout time.Duration,
+) (result subject.RunnerResult, err error) {
 	// The master goes by the deadline, and hears nothing of the cancelling.
 	ctx, cancel := context.WithTimeout(x.life, jobclient.RunnerTimeout)
 	defer cancel()
 	timer := time.AfterFunc(timeout, cancel)
 	result, err = subject.RunFor.Call(ctx, conn, call)
 	if late := !timer.Stop(); late && err != nil {
-		err = fault(http.StatusGatewayTimeout, "%s did not end within %s; it goes on, and /jobs/%s will show its result", call.Function, timeout, call.JID)
+		err = fault(http.StatusGatewayTimeout,
+			"%s did not end within %s; it goes on, and /jobs/%s will show its result", call.Function, timeout, call.JID)
 	}
 	return result, err
 }

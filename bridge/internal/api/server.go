@@ -77,7 +77,9 @@ func New(cfg *config.Master, signatures Signatures, log hclog.Logger) (s *Server
 		return nil, err
 	}
 	s.parsing = make(chan struct{}, maxParsing)
-	s.routes, s.working, s.hub = s.routeTable(), make(chan struct{}, s.rest.MaxRequests), newHub(s)
+	s.routes = s.routeTable()
+	s.working = make(chan struct{}, s.rest.MaxRequests)
+	s.hub = newHub(s)
 	s.publishing = make(chan struct{}, maxPublishing)
 	if s.addresses, err = newAddressRules(cfg); err != nil {
 		return nil, err
@@ -95,11 +97,13 @@ func New(cfg *config.Master, signatures Signatures, log hclog.Logger) (s *Server
 	}
 	inner, err := net.Listen(network, net.JoinHostPort(s.rest.Host, strconv.Itoa(s.rest.Port)))
 	if err != nil {
-		return nil, cfg.Errorf("rest_cherrypy:port", "cannot be opened: %v; stop the other salt-api, or choose another host or port", err)
+		return nil, cfg.Errorf("rest_cherrypy:port",
+			"cannot be opened: %v; stop the other salt-api, or choose another host or port", err)
 	}
 	limit := s.rest.MaxRequests + s.rest.MaxStreams + spareConnections
 	s.listener = newListener(inner, secure, limit, func() {
-		s.warnings.Warn(s.log, "connections", "all connections are taken, so further ones wait: find the client that leaves them open, or raise max_requests", "limit", limit)
+		s.warnings.Warn(s.log, "connections", "all connections are taken, so further ones wait: "+
+			"find the client that leaves them open, or raise max_requests", "limit", limit)
 	})
 	return s, nil
 }
@@ -112,33 +116,42 @@ func (s *Server) checkSettings() error {
 		}
 	}
 	if rest.Port < 1 || rest.Port > 65535 {
-		return cfg.Errorf("rest_cherrypy:port", "must be set, as in rest_cherrypy: {port: 8000, ssl_crt: FILE, ssl_key: FILE}")
+		return cfg.Errorf("rest_cherrypy:port",
+			"must be set, as in rest_cherrypy: {port: 8000, ssl_crt: FILE, ssl_key: FILE}")
 	}
 	for name, n := range map[string]int{
-		"max_request_body_size": rest.MaxRequestBodySize, "max_requests": rest.MaxRequests, "max_streams": rest.MaxStreams,
-		"max_streams_per_user": rest.MaxStreamsPerUser, "header_timeout": int(rest.HeaderTimeout), "transfer_timeout": int(rest.TransferTimeout),
+		"max_request_body_size": rest.MaxRequestBodySize, "max_requests": rest.MaxRequests,
+		"max_streams":          rest.MaxStreams,
+		"max_streams_per_user": rest.MaxStreamsPerUser, "header_timeout": int(rest.HeaderTimeout),
+		"transfer_timeout": int(rest.TransferTimeout),
 	} {
 		if n <= 0 {
 			return cfg.Errorf("rest_cherrypy:"+name, "must be above 0")
 		}
 	}
-	for name, path := range map[string]string{"webhook_url": rest.WebhookURL, "app_path": rest.AppPath, "static_path": rest.StaticPath} {
+	for name, path := range map[string]string{
+		"webhook_url": rest.WebhookURL, "app_path": rest.AppPath, "static_path": rest.StaticPath,
+	} {
 		if strings.Trim(path, "/") == "" || strings.ContainsAny(path, "{}") {
-			return cfg.Errorf("rest_cherrypy:"+name, "must be a path below the root, such as /%s", strings.Split(name, "_")[0])
+			return cfg.Errorf("rest_cherrypy:"+name, "must be a path below the root, such as /%s",
+				strings.Split(name, "_")[0])
 		}
 	}
 	for _, origin := range rest.CORSOrigin {
 		if !isOrigin(origin) {
-			return cfg.Errorf("rest_cherrypy:cors_origin", "has %q: name each origin in full, as in https://gui.example.com:8443", origin)
+			return cfg.Errorf("rest_cherrypy:cors_origin",
+				"has %q: name each origin in full, as in https://gui.example.com:8443", origin)
 		}
 	}
 	for _, name := range cfg.NetapiEnableClients {
 		if !slices.Contains(clientNames, name) {
-			return cfg.Errorf("netapi_enable_clients", "names %s, which is no client: use %s", name, strings.Join(clientNames, ", "))
+			return cfg.Errorf("netapi_enable_clients", "names %s, which is no client: use %s", name,
+				strings.Join(clientNames, ", "))
 		}
 	}
 	if len(cfg.NetapiEnableClients) == 0 {
-		s.log.Warn("netapi_enable_clients is empty, so the API runs no command: list clients such as local, runner and wheel")
+		s.log.Warn("netapi_enable_clients is empty, so the API runs no command: list clients such as local, " +
+			"runner and wheel")
 	}
 	for name, path := range map[string]string{"app": rest.App, "static": rest.Static, "favicon": rest.Favicon} {
 		if _, err := os.Stat(path); path != "" && err != nil {
@@ -155,10 +168,13 @@ func (s *Server) loadTLS() (*tls.Config, error) {
 		return nil, nil
 	}
 	if rest.SSLCert == "" || rest.SSLKey == "" {
-		return nil, s.cfg.Errorf("rest_cherrypy", "needs ssl_crt and ssl_key, or disable_ssl: True behind a proxy that does TLS")
+		return nil, s.cfg.Errorf("rest_cherrypy",
+			"needs ssl_crt and ssl_key, or disable_ssl: True behind a proxy that does TLS")
 	}
 	var texts [3][]byte
-	for i, file := range [][2]string{{"ssl_crt", rest.SSLCert}, {"ssl_chain", rest.SSLChain}, {"ssl_key", rest.SSLKey}} {
+	for i, file := range [][2]string{
+		{"ssl_crt", rest.SSLCert}, {"ssl_chain", rest.SSLChain}, {"ssl_key", rest.SSLKey},
+	} {
 		var err error
 		if texts[i], err = os.ReadFile(file[1]); err != nil && file[1] != "" {
 			return nil, s.cfg.Errorf("rest_cherrypy:"+file[0], "cannot be read: %v", err)
@@ -168,7 +184,9 @@ func (s *Server) loadTLS() (*tls.Config, error) {
 	if err != nil {
 		return nil, s.cfg.Errorf("rest_cherrypy:ssl_crt", "and ssl_key are no pair in PEM: %v", err)
 	}
-	return &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}, nil
+	return &tls.Config{
+		Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"},
+	}, nil
 }
 
 // Run serves until ctx ends.
@@ -218,7 +236,9 @@ func (s *Server) master() (*rpc.Conn, error) {
 	conn, err := rpc.Dial(s.cfg.SockDir)
 	if err != nil {
 		s.warnings.Warn(s.log, "master", "cannot reach the master", "error", err)
-		return nil, &problem{status: http.StatusServiceUnavailable, reason: "Salt Master is not available.", retryAfter: time.Second}
+		return nil, &problem{
+			status: http.StatusServiceUnavailable, reason: "Salt Master is not available.", retryAfter: time.Second,
+		}
 	}
 	s.conn = conn
 	return conn, nil

@@ -22,7 +22,8 @@ func (x *exchange) admit(given subject.Credentials) (subject.Admission, error) {
 		if x.addresses.admitsUser(user, x.from) {
 			return nil
 		}
-		return x.refuse(http.StatusUnauthorized, "api_acl does not admit "+strings.ToValidUTF8(user[:min(len(user), 256)], "?")+" from "+x.from)
+		return x.refuse(http.StatusUnauthorized,
+			"api_acl does not admit "+strings.ToValidUTF8(user[:min(len(user), 256)], "?")+" from "+x.from)
 	}
 	if given.Token == "" { // before the password is tried
 		if err := barred(given.User); err != nil {
@@ -43,12 +44,16 @@ func (x *exchange) admit(given subject.Credentials) (subject.Admission, error) {
 func (x *exchange) resumeSession() (err error) {
 	token := x.r.Header.Get(tokenHeader)
 	if cookie, _ := x.r.Cookie(cookieName); token == "" && cookie != nil {
-		if token = cookie.Value; !x.mayUseCookie() {
-			return x.refuse(http.StatusForbidden, "a page of another origin may not use the session cookie: send "+tokenHeader+", or name the origin in cors_origin")
+		token = cookie.Value
+		if !x.mayUseCookie() {
+			return x.refuse(http.StatusForbidden,
+				"a page of another origin may not use the session cookie: send "+tokenHeader+
+					", or name the origin in cors_origin")
 		}
 	}
 	if token == "" {
-		return x.refuse(http.StatusUnauthorized, "No authentication credentials given: log in at /login, and send the token in "+tokenHeader)
+		return x.refuse(http.StatusUnauthorized,
+			"No authentication credentials given: log in at /login, and send the token in "+tokenHeader)
 	}
 	x.admission, err = x.admit(subject.Credentials{Token: token})
 	return err
@@ -57,7 +62,10 @@ func (x *exchange) resumeSession() (err error) {
 // takeCredentials removes the credentials from a command, so that they reach no function.
 func takeCredentials(command *value.Dict) (given subject.Credentials, err error) {
 	fields := fields{command: command}
-	given = subject.Credentials{Token: fields.text("token"), Login: fields.text("eauth"), User: fields.text("username"), Password: fields.text("password")}
+	given = subject.Credentials{
+		Token: fields.text("token"), Login: fields.text("eauth"), User: fields.text("username"),
+		Password: fields.text("password"),
+	}
 	return given, fields.err
 }
 
@@ -67,14 +75,16 @@ func (x *exchange) callerOf(given subject.Credentials) (subject.Caller, error) {
 		return x.admission.Caller, nil
 	}
 	if given.Token == "" && given.Login == "" {
-		return subject.Caller{}, x.refuse(http.StatusUnauthorized, "No authentication credentials given: put token, or eauth, username and password, in each command")
+		return subject.Caller{}, x.refuse(http.StatusUnauthorized,
+			"No authentication credentials given: put token, or eauth, username and password, in each command")
 	}
 	if caller, known := x.logins[given]; known { // a one-time password works once
 		return caller, nil
 	}
 	admission, err := x.admit(given)
 	if err == nil {
-		x.admission.Caller, x.logins = admission.Caller, map[subject.Credentials]subject.Caller{given: admission.Caller}
+		x.admission.Caller = admission.Caller
+		x.logins = map[subject.Credentials]subject.Caller{given: admission.Caller}
 	}
 	return admission.Caller, err
 }
@@ -83,14 +93,17 @@ func (x *exchange) callerOf(given subject.Credentials) (subject.Caller, error) {
 func takePassword(command *value.Dict) (subject.Credentials, error) {
 	given, err := takeCredentials(command)
 	fields := fields{command: command, err: err}
-	given.Token, given.Keep, given.Lifetime = "", true, fields.seconds("token_expire", 0)
+	given.Token = ""
+	given.Keep = true
+	given.Lifetime = fields.seconds("token_expire", 0)
 	return given, fields.err
 }
 
 func (x *exchange) setCookie(token string, expires time.Time) {
 	cookie := &http.Cookie{
-		Name: cookieName, Value: token, Path: "/", MaxAge: max(int(time.Until(expires).Seconds()), -1), HttpOnly: true, SameSite: http.SameSiteStrictMode,
-		Secure: !x.rest.DisableSSL || x.r.Header.Get("X-Forwarded-Proto") == "https",
+		Name: cookieName, Value: token, Path: "/", MaxAge: max(int(time.Until(expires).Seconds()), -1), HttpOnly: true,
+		SameSite: http.SameSiteStrictMode,
+		Secure:   !x.rest.DisableSSL || x.r.Header.Get("X-Forwarded-Proto") == "https",
 	}
 	if cookie.Secure && len(x.rest.CORSOrigin) > 0 {
 		cookie.SameSite = http.SameSiteNoneMode
@@ -106,7 +119,8 @@ func askToLogIn(x *exchange) error {
 func logIn(x *exchange) error {
 	commands, err := x.commands()
 	if err != nil || len(commands) == 0 {
-		return invalid("send username, password and eauth, as JSON, YAML or a form, with the Content-Type that says which")
+		return invalid(
+			"send username, password and eauth, as JSON, YAML or a form, with the Content-Type that says which")
 	}
 	given, err := takePassword(commands[0])
 	if err == nil {
@@ -116,7 +130,8 @@ func logIn(x *exchange) error {
 		return err
 	}
 	token := x.admission.Salt()
-	if x.w.Header().Set(tokenHeader, x.admission.Secret); x.mayUseCookie() { // or any page could log a browser in as someone else
+	x.w.Header().Set(tokenHeader, x.admission.Secret)
+	if x.mayUseCookie() { // or any page could log a browser in as someone else
 		x.setCookie(x.admission.Secret, x.admission.Token.Expire)
 	}
 	var perms any = value.NewDict()
@@ -124,12 +139,14 @@ func logIn(x *exchange) error {
 		perms = x.admission.Perms.Value()
 	}
 	return x.reply(http.StatusOK, returning(value.NewDict(
-		"token", x.admission.Secret, "expire", token.Get("expire"), "start", token.Get("start"), "user", token.Get("name"), "eauth", token.Get("eauth"), "perms", perms,
+		"token", x.admission.Secret, "expire", token.Get("expire"), "start", token.Get("start"),
+		"user", token.Get("name"), "eauth", token.Get("eauth"), "perms", perms,
 	)))
 }
 
 func logOut(x *exchange) error {
-	if _, err := ask(x.life, x.Server, subject.Revoke, subject.Revocation{Caller: x.admission.Caller, ID: x.admission.Token.ID}); err != nil {
+	if _, err := ask(x.life, x.Server, subject.Revoke, subject.Revocation{Caller: x.admission.Caller,
+		ID: x.admission.Token.ID}); err != nil {
 		return err
 	}
 	x.setCookie("", time.Time{})
@@ -160,13 +177,17 @@ func makeTokens(x *exchange) error {
 		}
 		x.admission.Caller = admission.Caller
 		permission, err := ask(x.life, x.Server, subject.Authorize, subject.AccessRequest{
-			Caller: admission.Caller, Runner: true, Functions: []string{"auth.mk_token"}, Args: []wire.Raw{wire.Marshal(value.NewList())},
+			Caller: admission.Caller, Runner: true, Functions: []string{"auth.mk_token"},
+			Args: []wire.Raw{wire.Marshal(value.NewList())},
 		})
 		if err == nil && permission.Refusal != "" {
-			err = fault(http.StatusUnauthorized, "%s: %s; /login needs no grant", subject.RefusedText, permission.Refusal)
+			err = fault(http.StatusUnauthorized, "%s: %s; /login needs no grant", subject.RefusedText,
+				permission.Refusal)
 		}
 		if err != nil {
-			_, _ = ask(x.life, x.Server, subject.Revoke, subject.Revocation{Caller: admission.Caller, ID: admission.Token.ID}) // nobody has seen it
+			_, _ = ask(x.life, x.Server, subject.Revoke, subject.Revocation{
+				Caller: admission.Caller, ID: admission.Token.ID,
+			}) // nobody has seen it
 			return err
 		}
 		tokens.Append(admission.Salt())

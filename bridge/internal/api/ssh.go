@@ -11,9 +11,11 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
-// prepareSSH reads a command for the hosts of the master's roster. How to log in to them is the roster's to say, never the client's.
+// prepareSSH reads a command for the hosts of the master's roster.
+// How to log in to them is the roster's to say, never the client's.
 func (x *exchange) prepareSSH(f *fields) action {
-	target, fun := f.take("tgt"), f.text("fun")
+	target := f.take("tgt")
+	fun := f.text("fun")
 	if target == nil || fun == "" {
 		f.wrong("a command for SSH hosts needs tgt and fun")
 	}
@@ -21,11 +23,13 @@ func (x *exchange) prepareSSH(f *fields) action {
 		target = value.Str(target)
 	}
 	request := subject.SSHRequest{
-		Target: subject.Target{Expression: wire.Marshal(target), Type: f.text("tgt_type")}, Function: fun, Roster: f.text("roster"), RosterFile: f.text("roster_file"),
+		Target: subject.Target{Expression: wire.Marshal(target), Type: f.text("tgt_type")}, Function: fun,
+		Roster: f.text("roster"), RosterFile: f.text("roster_file"),
 	}
 	words := f.list("arg")
 	if f.flag("raw_shell", false) {
-		request.Function, request.Args = subject.RawShell, wire.Marshal(append([]any{fun}, words...))
+		request.Function = subject.RawShell
+		request.Args = wire.Marshal(append([]any{fun}, words...))
 	} else {
 		args := function.ParseInput(words)
 		args.Keywords = args.Keywords.Clone()
@@ -47,7 +51,8 @@ func (x *exchange) prepareSSH(f *fields) action {
 			load := ret.Load(done.JID)
 			load.Set("fun", request.Function)
 			load.Set("fun_args", request.Args)
-			if all.Set(ret.Host, load.Marshal().Value()); request.Function == subject.RawShell {
+			all.Set(ret.Host, load.Marshal().Value())
+			if request.Function == subject.RawShell {
 				all.Set(ret.Host, ret.Value.Value())
 			}
 		}

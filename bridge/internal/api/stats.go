@@ -29,7 +29,8 @@ func (s *stats) count(x *exchange) func() {
 		s.current.Add(-1)
 		s.read.Add(int64(len(x.raw)))
 		s.written.Add(x.written)
-		if s.spent.Add(int64(time.Since(start))); x.status >= http.StatusInternalServerError {
+		s.spent.Add(int64(time.Since(start)))
+		if x.status >= http.StatusInternalServerError {
 			s.failed.Add(1)
 		} else if x.status >= http.StatusBadRequest {
 			s.refused.Add(1)
@@ -39,15 +40,22 @@ func (s *stats) count(x *exchange) func() {
 
 // showStats keeps the names of CherryPy's first section, which dashboards read.
 func showStats(x *exchange) error {
-	s, now := &x.stats, time.Now()
-	uptime, total, read, written := now.Sub(s.started).Seconds(), float64(s.total.Load()), float64(s.read.Load()), float64(s.written.Load())
+	s := &x.stats
+	now := time.Now()
+	uptime := now.Sub(s.started).Seconds()
+	total := float64(s.total.Load())
+	read := float64(s.read.Load())
+	written := float64(s.written.Load())
 	seconds := func(t time.Time) float64 { return float64(t.UnixMicro()) / 1e6 }
 	return x.reply(http.StatusOK, value.NewDict(
 		"CherryPy Applications", value.NewDict(
-			"Enabled", true, "Server Version", "Natron "+version.Natron, "Start Time", seconds(s.started), "Current Time", seconds(now), "Uptime", uptime,
-			"Current Requests", int(s.current.Load()), "Total Requests", int(total), "Requests/Second", total/uptime, "Total Time", time.Duration(s.spent.Load()).Seconds(),
+			"Enabled", true, "Server Version", "Natron "+version.Natron, "Start Time", seconds(s.started),
+			"Current Time", seconds(now), "Uptime", uptime,
+			"Current Requests", int(s.current.Load()), "Total Requests", int(total), "Requests/Second", total/uptime,
+			"Total Time", time.Duration(s.spent.Load()).Seconds(),
 			"Total Bytes Read", int(read), "Bytes Read/Request", read/total, "Bytes Read/Second", read/uptime,
-			"Total Bytes Written", int(written), "Bytes Written/Request", written/total, "Bytes Written/Second", written/uptime,
+			"Total Bytes Written", int(written), "Bytes Written/Request", written/total, "Bytes Written/Second",
+			written/uptime,
 			"Requests", value.NewDict(),
 		),
 		"Natron", value.NewDict(
@@ -85,7 +93,8 @@ func (l *accessLog) add(x *exchange, start time.Time) {
 	if l == nil {
 		return
 	}
-	line := fmt.Sprintf("%s - %+q [%s] %+.1000q %d %d \"\" %+.300q\n", x.from, cmp.Or(x.admission.Caller.User, "-"), start.Format("02/Jan/2006:15:04:05 -0700"),
+	line := fmt.Sprintf("%s - %+q [%s] %+.1000q %d %d \"\" %+.300q\n", x.from, cmp.Or(x.admission.Caller.User, "-"),
+		start.Format("02/Jan/2006:15:04:05 -0700"),
 		x.r.Method+" "+x.shownPath()+" "+x.r.Proto, x.status, x.written, x.r.UserAgent())
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -102,7 +102,8 @@ func New(options Options, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Bridge,
 // Close removes the sockets.
 func (b *Bridge) Close() {
 	for _, s := range b.sockets {
-		_, _ = s.listener.Close(), os.Remove(s.path)
+		_ = s.listener.Close()
+		_ = os.Remove(s.path)
 	}
 }
 
@@ -124,7 +125,8 @@ func (b *Bridge) accept(ctx context.Context, all *sync.WaitGroup, s socket) {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
-			b.warnings.Warn(b.log, "accept", "cannot accept a connection: raise the limit on open files", "socket", s.path, "error", err)
+			b.warnings.Warn(b.log, "accept", "cannot accept a connection: raise the limit on open files",
+				"socket", s.path, "error", err)
 			time.Sleep(50 * time.Millisecond)
 			continue
 		}
@@ -135,7 +137,9 @@ func (b *Bridge) accept(ctx context.Context, all *sync.WaitGroup, s socket) {
 		select {
 		case places <- struct{}{}:
 		default:
-			b.warnings.Warn(b.log, "full "+s.path, "refused a connection: a program may be leaving its connections open", "socket", s.path, "limit", maxPeers, "refused", loglimit.RefusedConnection)
+			b.warnings.Warn(b.log, "full "+s.path,
+				"refused a connection: a program may be leaving its connections open", "socket", s.path,
+				"limit", maxPeers, "refused", loglimit.RefusedConnection)
 			_ = peer.Close()
 			continue
 		}
@@ -145,7 +149,8 @@ func (b *Bridge) accept(ctx context.Context, all *sync.WaitGroup, s socket) {
 			defer cancel()
 			context.AfterFunc(ctx, func() { _ = peer.Close() })
 			if err := s.serve(ctx, peer, ends); err != nil && ctx.Err() == nil {
-				b.warnings.Warn(b.log, s.path, "closed a connection", "socket", s.path, "error", err, "refused", loglimit.RefusedConnection)
+				b.warnings.Warn(b.log, s.path, "closed a connection", "socket", s.path, "error", err,
+					"refused", loglimit.RefusedConnection)
 			}
 		})
 	}
@@ -245,11 +250,13 @@ func readBody(messages *msgpack.Decoder) (body []byte, err error) {
 	n, err := messages.DecodeMapLen()
 	for ; n > 0 && err == nil; n-- {
 		var key []byte
-		if key, err = readBytes(messages); string(key) == "body" {
+		key, err = readBytes(messages)
+		if string(key) == "body" {
 			body, err = readBytes(messages)
 		} else if err == nil {
 			var entries int
-			if entries, err = messages.DecodeMapLen(); entries > 0 {
+			entries, err = messages.DecodeMapLen()
+			if entries > 0 {
 				err = fmt.Errorf("its %.40q is not empty", key)
 			}
 		}

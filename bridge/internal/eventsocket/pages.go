@@ -7,7 +7,8 @@ import (
 	"sync"
 )
 
-// maxReads pages are read from the store at once. Only those at a log's end wait for events, and their readers share them.
+// maxReads pages are read from the store at once.
+// Only those at a log's end wait for events, and their readers share them.
 const maxReads = 8
 
 // position is a place in the log of events, or in that of job_cache: False.
@@ -66,7 +67,8 @@ func (ps *pages) hold(ctx context.Context, at position) *page {
 		ps.held[at] = p
 		go func() {
 			defer close(p.ready)
-			if p.frames, p.next, p.err = ps.read(ctx, at); p.err != nil || len(p.frames) == 0 {
+			p.frames, p.next, p.err = ps.read(ctx, at)
+			if p.err != nil || len(p.frames) == 0 {
 				ps.forget(at, p) // or its readers would get it again when they ask anew
 			}
 		}()
@@ -78,8 +80,10 @@ func (ps *pages) hold(ctx context.Context, at position) *page {
 func (ps *pages) release(at position, p *page) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	if p.holders--; p.holders == 0 {
-		if p.abandon(); ps.held[at] == p {
+	p.holders--
+	if p.holders == 0 {
+		p.abandon()
+		if ps.held[at] == p {
 			delete(ps.held, at)
 		}
 	}

@@ -29,8 +29,10 @@ const buildTimeout = 15 * time.Minute
 
 // architectures maps what uname -m prints to Go's names.
 var architectures = map[string]string{
-	"x86_64": "amd64", "amd64": "amd64", "aarch64": "arm64", "arm64": "arm64", "armv6l": "arm", "armv7l": "arm", "armv8l": "arm",
-	"i386": "386", "i486": "386", "i586": "386", "i686": "386", "ppc64le": "ppc64le", "s390x": "s390x", "riscv64": "riscv64", "loongarch64": "loong64",
+	"x86_64": "amd64", "amd64": "amd64", "aarch64": "arm64", "arm64": "arm64", "armv6l": "arm", "armv7l": "arm",
+	"armv8l": "arm",
+	"i386":   "386", "i486": "386", "i586": "386", "i686": "386", "ppc64le": "ppc64le", "s390x": "s390x",
+	"riscv64": "riscv64", "loongarch64": "loong64",
 }
 
 // Binary is a minion to push.
@@ -39,7 +41,8 @@ type Binary struct {
 	Size       int64
 }
 
-// Binaries finds or builds the minion for each architecture, once. It serves one job, so a new file counts from the next.
+// Binaries finds or builds the minion for each architecture, once.
+// It serves one job, so a new file counts from the next.
 type Binaries struct {
 	// Dirs are searched before the folder of this program. Cache keeps builds and hashes.
 	Dirs  []string
@@ -60,14 +63,16 @@ func (b *Binaries) For(ctx context.Context, system string) (*Binary, error) {
 	kernel, machine, _ := strings.Cut(system, " ")
 	arch := architectures[machine]
 	if kernel != "Linux" || arch == "" {
-		return nil, fmt.Errorf("There is no natron-minion for %.60q: it runs on Linux, on x86, ARM, ppc64le, s390x, riscv64 and loongarch64. Only -r works on this host.", system)
+		return nil, fmt.Errorf("There is no natron-minion for %.60q: it runs on Linux, on x86, ARM, ppc64le, s390x, "+
+			"riscv64 and loongarch64. Only -r works on this host.", system)
 	}
 	held, started := b.searches.LoadOrStore(arch, &search{done: make(chan struct{})})
 	s := held.(*search)
 	if !started {
 		defer close(s.done)
 		var path string
-		if path, s.err = b.find(ctx, arch); s.err == nil {
+		path, s.err = b.find(ctx, arch)
+		if s.err == nil {
 			s.binary, s.err = b.describe(path)
 		}
 		return s.binary, s.err
@@ -85,7 +90,8 @@ func (b *Binaries) find(ctx context.Context, arch string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	name, dirs := "natron-minion-linux-"+arch, append(slices.Clone(b.Dirs), filepath.Dir(self))
+	name := "natron-minion-linux-" + arch
+	dirs := append(slices.Clone(b.Dirs), filepath.Dir(self))
 	for _, dir := range dirs {
 		if _, err := os.Stat(filepath.Join(dir, name)); err == nil {
 			return filepath.Join(dir, name), nil
@@ -102,7 +108,8 @@ func (b *Binaries) find(ctx context.Context, arch string) (string, error) {
 		b.Log.Warn("pushing this program, which needs the C library on the host, since a static one cannot be built: " + err.Error())
 		return self, nil
 	} else if err != nil {
-		return "", fmt.Errorf("There is no %s in %s, and it cannot be built (%w). Build it with `CGO_ENABLED=0 GOOS=linux GOARCH=%s go build -o %[1]s ./cmd/natron-minion`, and put it there.",
+		return "", fmt.Errorf("There is no %s in %s, and it cannot be built (%w). Build it with `CGO_ENABLED=0 "+
+			"GOOS=linux GOARCH=%s go build -o %[1]s ./cmd/natron-minion`, and put it there.",
 			name, strings.Join(dirs, " or "), err, arch)
 	}
 	return built, nil
@@ -117,7 +124,8 @@ func isStatic(path string) bool {
 	return !slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
 }
 
-// build has Go build the minion from this program's own source, and keeps it for as long as this program stays the same.
+// build has Go build the minion from this program's own source, and keeps it for as long as this program stays the
+// same.
 func (b *Binaries) build(ctx context.Context, self, arch, name string) (string, error) {
 	own, err := b.describe(self)
 	if err != nil {
@@ -138,8 +146,10 @@ func (b *Binaries) build(ctx context.Context, self, arch, name string) (string, 
 	aside := filepath.Join(b.Cache, "building-"+rand.Text())
 	defer os.Remove(aside)
 	if _, err := subprocess.Run(ctx, subprocess.Spec{
-		Args: []string{"go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", aside, "./cmd/natron-minion"},
-		Env:  []string{"CGO_ENABLED=0", "GOOS=linux", "GOARCH=" + arch, "GOARM=6"}, Dir: source, Timeout: buildTimeout,
+		Args: []string{
+			"go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", aside, "./cmd/natron-minion",
+		},
+		Env: []string{"CGO_ENABLED=0", "GOOS=linux", "GOARCH=" + arch, "GOARM=6"}, Dir: source, Timeout: buildTimeout,
 	}); err != nil {
 		return "", err
 	}
@@ -166,7 +176,10 @@ func ownSource(ctx context.Context) (string, error) {
 	if !ok || info.Main.Sum == "" {
 		return "", errors.New("this program's source is not on this machine")
 	}
-	text, err := subprocess.Run(ctx, subprocess.Spec{Args: []string{"go", "mod", "download", "-json", info.Main.Path + "@" + info.Main.Version}, Dir: "/", Timeout: buildTimeout})
+	text, err := subprocess.Run(ctx, subprocess.Spec{
+		Args: []string{"go", "mod", "download", "-json", info.Main.Path + "@" + info.Main.Version}, Dir: "/",
+		Timeout: buildTimeout,
+	})
 	var module struct{ Dir string }
 	if err == nil {
 		err = json.Unmarshal([]byte(text), &module)
@@ -194,7 +207,8 @@ func (b *Binaries) describe(path string) (*Binary, error) {
 		if _, err := io.Copy(sum, file); err != nil {
 			return nil, err
 		}
-		if hash = fmt.Sprintf("%x", sum.Sum(nil)); os.MkdirAll(b.Cache, 0o700) == nil {
+		hash = fmt.Sprintf("%x", sum.Sum(nil))
+		if os.MkdirAll(b.Cache, 0o700) == nil {
 			_ = atomicfile.Write(note, []byte(state+hash), 0o600) // it only saves time
 		}
 	}

@@ -42,7 +42,8 @@ func (v *visit) call(ctx context.Context) subject.SSHReturn {
 	if err := cmp.Or(inErr, outErr, session.Start(s.command())); err != nil {
 		return said("The host refused the command: "+err.Error(), retcodeSSH)
 	}
-	s.in, s.out = in, bufio.NewReader(out)
+	s.in = in
+	s.out = bufio.NewReader(out)
 	stream := sshrpc.NewStream(s.out, in)
 	var ready atomic.Bool
 	defer context.AfterFunc(ctx, func() {
@@ -53,7 +54,10 @@ func (v *visit) call(ctx context.Context) subject.SSHReturn {
 		}
 	})()
 	// Closing the session alone would wait for a profile that hangs.
-	abort := func() { session.Close(); time.AfterFunc(time.Second, func() { v.client.Close() }) }
+	abort := func() {
+		session.Close()
+		time.AfterFunc(time.Second, func() { v.client.Close() })
+	}
 	if f := s.start(ctx, abort); ctx.Err() != nil {
 		return said("The job was interrupted before it began on this host.", 1)
 	} else if f != nil {
@@ -79,7 +83,8 @@ func (s *starter) job() sshrpc.Job {
 	grains.Update(s.host.Grains)
 	options.Set("grains", grains)
 	job := sshrpc.Job{
-		ID: s.host.ID, JID: s.JID, User: cmp.Or(s.Caller.User, "root"), Function: s.function(), Args: s.Args, Options: wire.Marshal(options), Path: s.host.Path,
+		ID: s.host.ID, JID: s.JID, User: cmp.Or(s.Caller.User, "root"), Function: s.function(), Args: s.Args,
+		Options: wire.Marshal(options), Path: s.host.Path,
 		Wipe: s.wipes(), OwnParent: s.host.ThinDir != "", Debug: s.Log.IsDebug(), Master: s.master,
 	}
 	if s.Config.SSHWipe {
@@ -105,7 +110,8 @@ func (v *visit) serve(ctx context.Context, stream *sshrpc.Stream) subject.SSHRet
 		}
 		switch frame.Kind {
 		case sshrpc.KindLog:
-			if line := fmt.Sprintf("%s: %.2000q", v.host.ID, frame.Text); strings.Contains(frame.Text, "the wipe has left") {
+			if line := fmt.Sprintf("%s: %.2000q", v.host.ID, frame.Text); strings.Contains(frame.Text,
+				"the wipe has left") {
 				v.Log.Warn(line)
 			} else {
 				v.Log.Info(line)
@@ -118,7 +124,8 @@ func (v *visit) serve(ctx context.Context, stream *sshrpc.Stream) subject.SSHRet
 					err = stream.Send(answer)
 				}
 				if err != nil {
-					_ = stream.Send(sshrpc.Frame{Kind: sshrpc.KindAnswer, ID: frame.ID, Text: err.Error()}) // Receive tells of a lost connection
+					// Receive tells of a lost connection.
+					_ = stream.Send(sshrpc.Frame{Kind: sshrpc.KindAnswer, ID: frame.ID, Text: err.Error()})
 				}
 				return nil
 			})
@@ -129,7 +136,8 @@ func (v *visit) serve(ctx context.Context, stream *sshrpc.Stream) subject.SSHRet
 			} else if result.Error != "" {
 				return failure(result.Usage, result.Error, cmp.Or(result.Retcode, 1))
 			}
-			if result.Outputter == "highstate" && !result.Value.IsMap() { // Salt's salt-ssh prints compile errors as a plain list
+			if result.Outputter == "highstate" && !result.Value.IsMap() {
+				// Salt's salt-ssh prints compile errors as a plain list.
 				result.Outputter = ""
 			}
 			return subject.SSHReturn{Value: result.Value, Retcode: result.Retcode, Outputter: result.Outputter}
@@ -140,10 +148,15 @@ func (v *visit) serve(ctx context.Context, stream *sshrpc.Stream) subject.SSHRet
 // treeCommands need only the trees, and masterCommands a running master. A host may send no others.
 var (
 	treeCommands = []subject.Command{
-		subject.CmdPillar, subject.CmdFileHash, subject.CmdFileFind, subject.CmdFileHashAndStat, subject.CmdServeFile, subject.CmdFileList, subject.CmdDirList,
-		subject.CmdEmptyDirList, subject.CmdSymlinkList, subject.CmdFileEnvs, subject.CmdMasterOpts, subject.CmdMasterTops, subject.CmdFileRecv,
+		subject.CmdPillar, subject.CmdFileHash, subject.CmdFileFind, subject.CmdFileHashAndStat, subject.CmdServeFile,
+		subject.CmdFileList, subject.CmdDirList,
+		subject.CmdEmptyDirList, subject.CmdSymlinkList, subject.CmdFileEnvs, subject.CmdMasterOpts,
+		subject.CmdMasterTops, subject.CmdFileRecv,
 	}
-	masterCommands = []subject.Command{subject.CmdEvent, subject.CmdMineGet, subject.CmdPeerPublish, subject.CmdPeerReturns, subject.CmdPeerPublishWait, subject.CmdPeerRunner}
+	masterCommands = []subject.Command{
+		subject.CmdEvent, subject.CmdMineGet, subject.CmdPeerPublish, subject.CmdPeerReturns,
+		subject.CmdPeerPublishWait, subject.CmdPeerRunner,
+	}
 )
 
 // answer asks the master under the roster's id, whatever the host claims.
@@ -166,7 +179,8 @@ func (v *visit) answer(ctx context.Context, cmd subject.Command, body wire.Raw) 
 			}
 		}
 	case !slices.Contains(masterCommands, cmd):
-		return nil, fmt.Errorf("%.40s is for minions with a key, and not for SSH hosts: install a minion with %s", cmd, sshrpc.Bootstrap)
+		return nil, fmt.Errorf("%.40s is for minions with a key, and not for SSH hosts: install a minion with %s", cmd,
+			sshrpc.Bootstrap)
 	case conn == nil && cmd == subject.CmdEvent: // nobody listens, as under salt-call --local
 		return wire.Marshal(value.NewDict()), nil
 	case conn == nil:

@@ -46,7 +46,8 @@ func (c *capture) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	capacity := min(len(p), maxRawOutput-len(c.text))
-	c.text, c.cut = append(c.text, p[:capacity]...), c.cut || capacity < len(p)
+	c.text = append(c.text, p[:capacity]...)
+	c.cut = c.cut || capacity < len(p)
 	return len(p), nil
 }
 
@@ -70,19 +71,23 @@ func (v *visit) session(tty bool) (*ssh.Session, error) {
 	}
 	modes := ssh.TerminalModes{ssh.CS8: 1}
 	for _, mode := range []uint8{
-		ssh.ECHO, ssh.ECHONL, ssh.ICANON, ssh.ISIG, ssh.IEXTEN, ssh.OPOST, ssh.ONLCR, ssh.IXON, ssh.IXOFF, ssh.ICRNL, ssh.INLCR, ssh.IGNCR, ssh.ISTRIP, ssh.PARMRK, ssh.IMAXBEL,
+		ssh.ECHO, ssh.ECHONL, ssh.ICANON, ssh.ISIG, ssh.IEXTEN, ssh.OPOST, ssh.ONLCR, ssh.IXON, ssh.IXOFF, ssh.ICRNL,
+		ssh.INLCR, ssh.IGNCR, ssh.ISTRIP, ssh.PARMRK, ssh.IMAXBEL,
 	} {
 		modes[mode] = 0
 	}
 	if err := session.RequestPty("dumb", 24, 80, modes); err != nil {
 		session.Close()
-		return nil, errors.New("the host gave no terminal: remove tty from the roster, or set PermitTTY in its sshd_config")
+		return nil, errors.New(
+			"the host gave no terminal: remove tty from the roster, or set PermitTTY in its sshd_config")
 	}
 	return session, nil
 }
 
 // shell runs a command line in the login shell, and leaves out what the profile printed before it.
-func (v *visit) shell(ctx context.Context, line, stdin string, tty bool) (stdout, stderr string, status int, err error) {
+func (v *visit) shell(
+	ctx context.Context, line, stdin string, tty bool,
+) (stdout, stderr string, status int, err error) {
 	session, err := v.session(tty)
 	if err != nil {
 		return "", "", 0, err
@@ -90,7 +95,9 @@ func (v *visit) shell(ctx context.Context, line, stdin string, tty bool) (stdout
 	defer session.Close()
 	mark := rand.Text() + ":"
 	var out, errs capture
-	session.Stdin, session.Stdout, session.Stderr = strings.NewReader(stdin), &out, &errs
+	session.Stdin = strings.NewReader(stdin)
+	session.Stdout = &out
+	session.Stderr = &errs
 	marks := `printf "%s%s:" "$0" "$PPID"`
 	if !tty {
 		marks += `; printf "%s" "$0" >&2`
@@ -103,12 +110,14 @@ func (v *visit) shell(ctx context.Context, line, stdin string, tty bool) (stdout
 	defer context.AfterFunc(ctx, func() { v.kill(ctx, &out, mark, ended) })()
 	err = session.Wait()
 	if exit, ok := errors.AsType[*ssh.ExitError](err); ok {
-		status, err = exit.ExitStatus(), nil
+		status = exit.ExitStatus()
+		err = nil
 	} else if err != nil {
 		err = errors.New(v.lost())
 	}
 	if err == nil && (out.cut || errs.cut) {
-		err = fmt.Errorf("The command ended with status %d, but printed more than %d MB, and the rest is left out.", status, maxRawOutput>>20)
+		err = fmt.Errorf("The command ended with status %d, but printed more than %d MB, and the rest is left out.",
+			status, maxRawOutput>>20)
 	}
 	stdout, marked := out.after(mark)
 	if marked {
@@ -130,7 +139,8 @@ func (v *visit) kill(ctx context.Context, out *capture, mark string, ended <-cha
 		text, marked := out.after(mark)
 		text, _, whole := strings.Cut(text, ":")
 		pid, _ := strconv.Atoi(text)
-		if pause = 50 * time.Millisecond; !marked || !whole || pid <= 1 {
+		pause = 50 * time.Millisecond
+		if !marked || !whole || pid <= 1 {
 			continue
 		}
 		v.beside(ctx, fmt.Sprintf("/bin/sh -c 'kill -%s -%d'", signal, pid))
@@ -171,7 +181,8 @@ func (v *visit) raw(ctx context.Context) subject.SSHReturn {
 	}
 	stdout, stderr, status, err := v.shell(ctx, strings.Join(words, " "), "", v.host.TTY)
 	if err != nil {
-		stderr, status = strings.TrimPrefix(strings.TrimSuffix(stderr, "\n")+"\n"+err.Error(), "\n"), retcodeSSH
+		stderr = strings.TrimPrefix(strings.TrimSuffix(stderr, "\n")+"\n"+err.Error(), "\n")
+		status = retcodeSSH
 	}
 	return failure(stdout, stderr, status)
 }
@@ -190,7 +201,8 @@ func (v *visit) deployKey(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, stderr, status, err := v.shell(ctx, "/bin/sh -c "+shlex.Quote(deployScript), login.AuthorizedLine(signer.PublicKey())+"\n", false)
+	_, stderr, status, err := v.shell(ctx, "/bin/sh -c "+shlex.Quote(deployScript),
+		login.AuthorizedLine(signer.PublicKey())+"\n", false)
 	if err == nil && status != 0 {
 		err = fmt.Errorf("cannot add it to ~/.ssh/authorized_keys: %s", strings.TrimSpace(stderr))
 	}

@@ -29,7 +29,10 @@ const followFor = time.Hour
 
 // NewRunner returns a runner for one job. conn is nil if no master runs.
 func NewRunner(cfg *config.Master, conn *rpc.Conn, log hclog.Logger) *Runner {
-	return &Runner{Config: cfg, Conn: conn, Log: log, Binaries: &Binaries{Dirs: cfg.SSHBinaryDirs, Cache: filepath.Join(cfg.Cachedir, "natron-ssh"), Log: log}}
+	return &Runner{
+		Config: cfg, Conn: conn, Log: log,
+		Binaries: &Binaries{Dirs: cfg.SSHBinaryDirs, Cache: filepath.Join(cfg.Cachedir, "natron-ssh"), Log: log},
+	}
 }
 
 // Deps is what the package uses of its master's store and cluster.
@@ -69,7 +72,8 @@ func (s service) run(ctx context.Context, request subject.SSHRequest) (results s
 	}
 	results.JID = job.JID
 	for ret, err := range job.Run(ctx) {
-		if results.Returns = append(results.Returns, ret); err != nil {
+		results.Returns = append(results.Returns, ret)
+		if err != nil {
 			s.log.Error("an SSH host's return was not stored", "host", ret.Host, "jid", job.JID, "error", err)
 		}
 	}
@@ -88,7 +92,8 @@ func (s service) offered(name string) (string, error) {
 
 func (s service) open(ctx context.Context, job subject.Job) (jid subject.JID, err error) {
 	permission, err := subject.Authorize.Call(ctx, s.Conn, subject.AccessRequest{
-		Caller: job.Caller, Target: subject.ListTarget(job.Minions), Matched: job.Minions, Functions: []string{string(job.Function.Bytes())}, Args: []wire.Raw{job.Args},
+		Caller: job.Caller, Target: subject.ListTarget(job.Minions), Matched: job.Minions,
+		Functions: []string{string(job.Function.Bytes())}, Args: []wire.Raw{job.Args},
 	})
 	if err != nil {
 		return "", err
@@ -98,9 +103,13 @@ func (s service) open(ctx context.Context, job subject.Job) (jid subject.JID, er
 	if job.JID, err = subject.NewJID.Call(ctx, s.Conn, rpc.None{}); err != nil {
 		return "", err
 	}
-	job.ByID, job.Origin, job.Timeout = true, s.Members.Boot, followFor
-	announced := value.NewDict("jid", job.JID, "tgt_type", cmp.Or(job.Target.Type, "glob"), "tgt", job.Target.Expression, "user", cmp.Or(job.Caller.User, "root"),
+	job.ByID = true
+	job.Origin = s.Members.Boot
+	job.Timeout = followFor
+	announced := value.NewDict("jid", job.JID, "tgt_type", cmp.Or(job.Target.Type, "glob"),
+		"tgt", job.Target.Expression, "user", cmp.Or(job.Caller.User, "root"),
 		"fun", job.Function, "arg", job.Args, "minions", value.StringList(job.Minions), "missing", value.NewList())
-	records := append([]store.Record{store.NewRecord(subject.JobSubject(job.JID), job)}, s.Events.Records(subject.NewEvent("salt/job/"+job.JID+"/new", announced))...)
+	records := append([]store.Record{store.NewRecord(subject.JobSubject(job.JID), job)},
+		s.Events.Records(subject.NewEvent("salt/job/"+job.JID+"/new", announced))...)
 	return job.JID, s.Events.Log.Append(ctx, records...)
 }

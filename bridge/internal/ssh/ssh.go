@@ -72,7 +72,8 @@ func (r *Runner) Open(ctx context.Context, request subject.SSHRequest, hosts []r
 		return nil, r.Config.Errorf("ssh_max_procs", "is %d; use 1 or more", r.Config.SSHMaxProcs)
 	}
 	j = &Job{Runner: r, hosts: hosts, Job: subject.Job{
-		JID: wire.JID(time.Now()), Caller: request.Caller, Target: request.Target, Function: wire.Marshal(request.Function), Args: request.Args,
+		JID: wire.JID(time.Now()), Caller: request.Caller, Target: request.Target,
+		Function: wire.Marshal(request.Function), Args: request.Args,
 	}}
 	if j.Args.IsNil() {
 		j.Args = wire.Marshal(value.NewList())
@@ -105,12 +106,15 @@ func (j *Job) findKey() error {
 			j.key = home
 		}
 	}
-	if j.key == login.AgentForwarding || !slices.ContainsFunc(j.hosts, func(h roster.Host) bool { return h.Key == "" }) {
+	if j.key == login.AgentForwarding || !slices.ContainsFunc(j.hosts, func(h roster.Host) bool {
+		return h.Key == ""
+	}) {
 		return nil
 	}
 	made, err := login.EnsureKey(login.Home(j.key))
 	if err != nil {
-		return fmt.Errorf("cannot make the key %s: %w; run as root, name a key with --priv, or name a folder of your own with -c and set root_dir there", j.key, err)
+		return fmt.Errorf("cannot make the key %s: %w; run as root, name a key with --priv, "+
+			"or name a folder of your own with -c and set root_dir there", j.key, err)
 	} else if made && cfg.SSHPriv != "" {
 		j.Log.Warn("there was no key at " + j.key + ", so a new one was made")
 	}
@@ -123,7 +127,8 @@ func (j *Job) describeMaster() error {
 	}
 	key, err := os.ReadFile(filepath.Join(j.Config.PKIDir, "master.pub"))
 	if err != nil {
-		return fmt.Errorf("%s needs the master's key: %w; run it on a master that has been started once", sshrpc.Bootstrap, err)
+		return fmt.Errorf("%s needs the master's key: %w; run it on a master that has been started once",
+			sshrpc.Bootstrap, err)
 	}
 	j.master = sshrpc.Master{Key: string(key), Port: j.Config.RetPort}
 	if !slices.Contains([]string{"", "0.0.0.0", "::"}, j.Config.Interface) {
@@ -138,7 +143,8 @@ func (j *Job) Run(ctx context.Context) iter.Seq2[subject.SSHReturn, error] {
 	return func(yield func(subject.SSHReturn, error) bool) {
 		cfg := j.Config
 		j.dialer = login.NewDialer(login.Options{
-			ConfigFile: cfg.SSHConfigFile, KnownHostsFile: cfg.KnownHostsFile, AcceptNew: cfg.IgnoreHostKeys, NoHostKeys: cfg.NoHostKeys, Log: j.Log,
+			ConfigFile: cfg.SSHConfigFile, KnownHostsFile: cfg.KnownHostsFile, AcceptNew: cfg.IgnoreHostKeys,
+			NoHostKeys: cfg.NoHostKeys, Log: j.Log,
 		})
 		defer j.dialer.Close()
 		ctx, cancel := context.WithCancel(ctx)
@@ -164,7 +170,8 @@ func (j *Job) Run(ctx context.Context) iter.Seq2[subject.SSHReturn, error] {
 		}()
 		wanted := true
 		for o := range outcomes {
-			if wanted = wanted && yield(o.SSHReturn, o.unstored); !wanted {
+			wanted = wanted && yield(o.SSHReturn, o.unstored)
+			if !wanted {
 				cancel()
 			}
 		}
@@ -190,7 +197,8 @@ func (j *Job) runOn(ctx context.Context, h roster.Host) subject.SSHReturn {
 		j.Log.Warn(h.ID + ": these fields of the roster have no effect: " + strings.Join(h.Unknown, ", "))
 	}
 	t := login.Target{
-		Address: h.Address, User: h.User, Port: h.Port, Key: cmp.Or(h.Key, j.key), Passphrase: h.Passphrase, Password: h.Password,
+		Address: h.Address, User: h.User, Port: h.Port, Key: cmp.Or(h.Key, j.key), Passphrase: h.Passphrase,
+		Password:       h.Password,
 		IdentitiesOnly: h.IdentitiesOnly, Options: h.SSHOptions, Timeout: h.Timeout(), KeepaliveCount: h.KeepaliveCount,
 	}
 	if h.Keepalive {
@@ -199,7 +207,8 @@ func (j *Job) runOn(ctx context.Context, h roster.Host) subject.SSHReturn {
 	client, err := j.dialer.Dial(ctx, t)
 	deploy := j.DeployKey
 	if errors.As(err, new(*login.RefusedError)) && j.AskPassword != nil && ctx.Err() == nil {
-		if h.Password = j.AskPassword(h); h.Password != "" {
+		h.Password = j.AskPassword(h)
+		if h.Password != "" {
 			t.Password, deploy = h.Password, true
 			client, err = j.dialer.Dial(ctx, t)
 		}
@@ -210,7 +219,8 @@ func (j *Job) runOn(ctx context.Context, h roster.Host) subject.SSHReturn {
 	if ctx.Err() != nil {
 		return said("The job was interrupted before it reached this host.", 1)
 	} else if errors.As(err, new(*login.UnknownHostError)) {
-		return failure("The host key needs to be accepted, to auto accept run salt-ssh with the -i flag:\n"+err.Error()+"\n", "", retcodeUnanswered)
+		return failure("The host key needs to be accepted, to auto accept run salt-ssh with the -i flag:\n"+
+			err.Error()+"\n", "", retcodeUnanswered)
 	} else if err != nil {
 		return said(err.Error(), retcodeSSH)
 	}
@@ -236,7 +246,8 @@ func said(text string, retcode int) subject.SSHReturn {
 // failure is Salt's return for a host that gave no value, and for a raw command.
 func failure(stdout, stderr string, retcode int) subject.SSHReturn {
 	stderr = strings.TrimSuffix(strings.ReplaceAll(stderr, "\r\n", "\n"), "\n")
-	d := value.NewDict("stdout", value.TextOrBytes(stdout), "stderr", value.TextOrBytes(stderr), "retcode", retcode, "parsed", nil)
+	d := value.NewDict("stdout", value.TextOrBytes(stdout), "stderr", value.TextOrBytes(stderr), "retcode", retcode,
+		"parsed", nil)
 	if retcode != 0 {
 		d.Set("_error", "The command resulted in a non-zero exit code")
 	}

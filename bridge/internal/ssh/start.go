@@ -66,10 +66,12 @@ func (v *visit) newStarter() *starter {
 		return '_'
 	}, user)
 	dir := cmp.Or(v.host.ThinDir, "/var/tmp")
-	if s.standing = path.Join(dir, ".natron-ssh-"+user); !path.IsAbs(dir) {
+	s.standing = path.Join(dir, ".natron-ssh-"+user)
+	if !path.IsAbs(dir) {
 		s.standing = "./" + strings.TrimPrefix(s.standing, "~/")
 	}
-	if s.folder = s.standing; s.wipes() {
+	s.folder = s.standing
+	if s.wipes() {
 		s.folder += "-" + s.word[:12]
 	}
 	return s
@@ -83,7 +85,8 @@ func (s *starter) sudoPassword() string { return cmp.Or(s.host.SudoPassword, s.h
 func (s *starter) command() string {
 	sudo, once := "", ""
 	if s.host.Sudo {
-		if sudo = "sudo -n "; s.sudoPassword() != "" {
+		sudo = "sudo -n "
+		if s.sudoPassword() != "" {
 			sudo = `sudo -S -p "` + sshrpc.MarkPrefix + `$0 password;" `
 		}
 		if s.host.SudoUser != "" {
@@ -93,7 +96,9 @@ func (s *starter) command() string {
 	if s.wipes() {
 		once = "once"
 	}
-	words := []string{"/bin/sh", "-c", "exec " + sudo + `/bin/sh -c "$1" "$0" "$2" "$3" 2>&1`, s.word, startScript, s.folder, once}
+	words := []string{
+		"/bin/sh", "-c", "exec " + sudo + `/bin/sh -c "$1" "$0" "$2" "$3" 2>&1`, s.word, startScript, s.folder, once,
+	}
 	for i, word := range words {
 		words[i] = shlex.Quote(word)
 	}
@@ -129,14 +134,18 @@ func (s *starter) faultf(retcode int, format string, args ...any) *fault {
 // start returns nil once the minion is ready. abort ends the session.
 func (s *starter) start(ctx context.Context, abort func()) *fault {
 	var late atomic.Bool
-	limit := time.AfterFunc(s.host.Timeout(), func() { late.Store(true); abort() })
+	limit := time.AfterFunc(s.host.Timeout(), func() {
+		late.Store(true)
+		abort()
+	})
 	defer limit.Stop()
 	var pushed *Binary
 	for asked := false; ; {
 		message, err := s.next()
 		switch verb, rest, _ := strings.Cut(message, " "); {
 		case late.Load():
-			return s.faultf(retcodeSSH, "The login gave no shell within %s: see whether a profile waits for input, or raise timeout.", s.host.Timeout())
+			return s.faultf(retcodeSSH, "The login gave no shell within %s: see whether a profile waits for input, "+
+				"or raise timeout.", s.host.Timeout())
 		case err != nil && pushed == nil && s.host.Sudo:
 			return s.sudoFault()
 		case err != nil && pushed == nil:
@@ -144,7 +153,8 @@ func (s *starter) start(ctx context.Context, abort func()) *fault {
 		case err != nil:
 			return s.faultf(RetcodeUpload, "The minion in %s did not start, so the job did not run.", s.folder)
 		case verb == "password" && asked:
-			return s.faultf(retcodeUnanswered, "sudo refused the password of %s: give the right one as passwd or sudo_passwd.", s.host.User)
+			return s.faultf(retcodeUnanswered,
+				"sudo refused the password of %s: give the right one as passwd or sudo_passwd.", s.host.User)
 		case verb == "password":
 			asked = true
 			fmt.Fprintln(s.in, s.sudoPassword())
@@ -171,7 +181,9 @@ func (s *starter) start(ctx context.Context, abort func()) *fault {
 		case message == sshrpc.Ready:
 			return nil
 		default:
-			return s.faultf(RetcodeNoBinary, "The minion said %.40q, which this salt-ssh does not know: use a natron-minion of the same release.", message)
+			return s.faultf(RetcodeNoBinary,
+				"The minion said %.40q, which this salt-ssh does not know: use a natron-minion of the same release.",
+				message)
 		}
 	}
 }
@@ -179,7 +191,9 @@ func (s *starter) start(ctx context.Context, abort func()) *fault {
 func (s *starter) sudoFault() *fault {
 	switch said := string(s.noise); {
 	case strings.Contains(said, "password is required"):
-		return s.faultf(retcodeUnanswered, "Sudo password is required but not provided: give passwd or --askpass, or allow %s NOPASSWD in sudoers.", s.host.User)
+		return s.faultf(retcodeUnanswered,
+			"Sudo password is required but not provided: give passwd or --askpass, or allow %s NOPASSWD in sudoers.",
+			s.host.User)
 	case strings.Contains(said, "must have a tty"):
 		return s.faultf(1, "sudo needs a terminal on this host: set tty: True in the roster.")
 	}
@@ -189,17 +203,23 @@ func (s *starter) sudoFault() *fault {
 func (s *starter) scriptFault(kind string, pushed *Binary) *fault {
 	switch {
 	case kind == "folder":
-		return s.faultf(RetcodeNoFolder, "Cannot make or enter %s: set thin_dir to a folder that this user can write to.", s.folder)
+		return s.faultf(RetcodeNoFolder,
+			"Cannot make or enter %s: set thin_dir to a folder that this user can write to.", s.folder)
 	case kind == "foreign":
-		return s.faultf(RetcodeNoFolder, "%s is a link or belongs to another user, so it is not private: remove it, or set thin_dir.", s.folder)
+		return s.faultf(RetcodeNoFolder,
+			"%s is a link or belongs to another user, so it is not private: remove it, or set thin_dir.", s.folder)
 	case kind == "write" && pushed != nil:
-		return s.faultf(RetcodeUpload, "Cannot write the minion's %d MB to %s: free some space, or set thin_dir.", pushed.Size>>20+1, s.folder)
+		return s.faultf(RetcodeUpload, "Cannot write the minion's %d MB to %s: free some space, or set thin_dir.",
+			pushed.Size>>20+1, s.folder)
 	case kind == "noexec":
-		return s.faultf(RetcodeUpload, "Programs cannot run from %s, which is mounted noexec: set thin_dir to another folder.", s.folder)
+		return s.faultf(RetcodeUpload,
+			"Programs cannot run from %s, which is mounted noexec: set thin_dir to another folder.", s.folder)
 	case kind == "check 1":
 		return s.faultf(RetcodeChecksum, "The upload to %s was damaged, and has been removed: try again.", s.folder)
 	case strings.HasPrefix(kind, "check") && pushed != nil:
-		return s.faultf(RetcodeUpload, "The uploaded %s does not run from %s (status%s): see whether that folder is mounted noexec, and whether the binary was built with CGO_ENABLED=0 for this host.",
+		return s.faultf(RetcodeUpload,
+			"The uploaded %s does not run from %s (status%s): see whether that folder is mounted noexec, "+
+				"and whether the binary was built with CGO_ENABLED=0 for this host.",
 			pushed.Path, s.folder, strings.TrimPrefix(kind, "check"))
 	}
 	return s.faultf(RetcodeUpload, "The start of the minion was interrupted, so the job did not run.")

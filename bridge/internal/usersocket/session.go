@@ -16,10 +16,10 @@ import (
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 )
 
-// maxTimeout bounds how long a guest's job can be delivered, and how long it can have minions asked.
+// maxTimeout bounds how long a user's job can be delivered, and how long it can have minions asked.
 const maxTimeout = time.Hour
 
-// session is one connection of a guest.
+// session is one connection of a user.
 type session struct {
 	*usersocket.User
 	edge *Edge
@@ -46,7 +46,8 @@ func newSession(e *Edge, g *usersocket.User) *session {
 }
 
 func (v *session) greet(ctx context.Context, given subject.Credentials) (admission subject.Admission, err error) {
-	if given.From = origin(v.UID); given.Token != "" || given.Login != "" {
+	given.From = origin(v.UID)
+	if given.Token != "" || given.Login != "" {
 		admission, err = subject.LogIn.Call(ctx, v.edge.conn, given)
 	} else {
 		admission.Caller, err = v.edge.localCaller(ctx, v.UID)
@@ -54,14 +55,18 @@ func (v *session) greet(ctx context.Context, given subject.Credentials) (admissi
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.viewer, v.token = subject.Viewer{}, ""
-	if clear(v.jobs); err == nil && admission.Denial.Reason == "" {
-		v.viewer, v.token = subject.Viewer{Caller: admission.Caller, Token: admission.Token.ID}, given.Token+admission.Secret
+	clear(v.jobs)
+	if err == nil && admission.Denial.Reason == "" {
+		v.viewer = subject.Viewer{Caller: admission.Caller, Token: admission.Token.ID}
+		v.token = given.Token + admission.Secret
 	}
 	return admission, err
 }
 
-// admitted lets a handler serve a guest who has greeted, for as long as the guest's token is good.
-func admitted[Q, R any](v *session, handle func(context.Context, subject.Viewer, Q) (R, error)) func(context.Context, Q) (R, error) {
+// admitted lets a handler serve a user who has greeted, for as long as the user's token is good.
+func admitted[Q, R any](
+	v *session, handle func(context.Context, subject.Viewer, Q) (R, error),
+) func(context.Context, Q) (R, error) {
 	return func(ctx context.Context, request Q) (reply R, err error) {
 		v.mu.Lock()
 		viewer, token := v.viewer, v.token
@@ -70,7 +75,9 @@ func admitted[Q, R any](v *session, handle func(context.Context, subject.Viewer,
 			return reply, errors.New("the connection has not been admitted")
 		}
 		if token != "" {
-			admission, err := subject.LogIn.Call(ctx, v.edge.conn, subject.Credentials{Token: token, From: viewer.Caller.From})
+			admission, err := subject.LogIn.Call(ctx, v.edge.conn, subject.Credentials{
+				Token: token, From: viewer.Caller.From,
+			})
 			if err != nil {
 				return reply, err
 			}
@@ -82,7 +89,8 @@ func admitted[Q, R any](v *session, handle func(context.Context, subject.Viewer,
 	}
 }
 
-// rewrite encodes values anew. They are spliced into the job as they are, so stray bytes behind one could add a field to it.
+// rewrite encodes values anew.
+// They are spliced into the job as they are, so stray bytes behind one could add a field to it.
 func rewrite(values ...*wire.Raw) error {
 	for _, raw := range values {
 		if len(*raw) > 0 {
@@ -96,10 +104,16 @@ func rewrite(values ...*wire.Raw) error {
 	return nil
 }
 
-func (v *session) publish(ctx context.Context, who subject.Viewer, asked subject.JobRequest) (subject.Published, error) {
+func (v *session) publish(
+	ctx context.Context, who subject.Viewer, asked subject.JobRequest,
+) (subject.Published, error) {
 	request := subject.JobRequest{
-		Caller: who.Caller, JID: asked.JID, Target: subject.Target{Expression: asked.Target.Expression, Type: asked.Target.Type, Delimiter: asked.Target.Delimiter},
-		Function: asked.Function, Args: asked.Args, Returner: asked.Returner, Extra: asked.Extra, Timeout: min(asked.Timeout, maxTimeout), QueueFor: asked.QueueFor,
+		Caller: who.Caller, JID: asked.JID,
+		Target: subject.Target{
+			Expression: asked.Target.Expression, Type: asked.Target.Type, Delimiter: asked.Target.Delimiter,
+		},
+		Function: asked.Function, Args: asked.Args, Returner: asked.Returner, Extra: asked.Extra,
+		Timeout: min(asked.Timeout, maxTimeout), QueueFor: asked.QueueFor,
 	}
 	if err := rewrite(&request.Target.Expression, &request.Function, &request.Args, &request.Extra); err != nil {
 		return subject.Published{}, err
@@ -138,7 +152,9 @@ func (v *session) follow(ctx context.Context, _ subject.Viewer, request subject.
 	return subject.Follow.Call(ctx, v.edge.conn, request)
 }
 
-func (v *session) check(ctx context.Context, _ subject.Viewer, request subject.CheckRequest) ([]subject.JobState, error) {
+func (v *session) check(
+	ctx context.Context, _ subject.Viewer, request subject.CheckRequest,
+) ([]subject.JobState, error) {
 	if err := v.own(request.JID); err != nil {
 		return nil, err
 	}
@@ -154,8 +170,10 @@ func (v *session) check(ctx context.Context, _ subject.Viewer, request subject.C
 	return subject.Check.CallNode(ctx, v.edge.conn, v.edge.conn.Home(), request)
 }
 
-// resolve previews a target: it names only minions on which the guest holds a grant, and sends them no question.
-func (v *session) resolve(ctx context.Context, who subject.Viewer, selection subject.Selection) (subject.Resolution, error) {
+// resolve previews a target: it names only minions on which the user holds a grant, and sends them no question.
+func (v *session) resolve(
+	ctx context.Context, who subject.Viewer, selection subject.Selection,
+) (subject.Resolution, error) {
 	if err := rewrite(&selection.Target.Expression); err != nil {
 		return subject.Resolution{}, err
 	}
@@ -171,32 +189,45 @@ func (v *session) run(ctx context.Context, who subject.Viewer, asked subject.Run
 	if err := rewrite(&asked.Args); err != nil {
 		return subject.RunnerResult{}, err
 	}
-	return subject.RunFor.Call(ctx, v.edge.conn, subject.RunnerCall{Caller: who.Caller, Function: asked.Function, Wheel: asked.Wheel, Args: asked.Args, Async: asked.Async})
+	return subject.RunFor.Call(ctx, v.edge.conn, subject.RunnerCall{
+		Caller: who.Caller, Function: asked.Function, Wheel: asked.Wheel, Args: asked.Args, Async: asked.Async,
+	})
 }
 
-// replay reads one log as the guest may see it, by reading the other from beyond its end.
-func (v *session) replay(ctx context.Context, who subject.Viewer, query subject.ReplayQuery) (page subject.Replay, err error) {
+// replay reads one log as the user may see it, by reading the other from beyond its end.
+func (v *session) replay(
+	ctx context.Context, who subject.Viewer, query subject.ReplayQuery,
+) (page subject.Replay, err error) {
 	if query.Locate {
-		return subject.ReplayEvents.CallNode(ctx, v.edge.conn, v.edge.conn.Home(), subject.ReplayQuery{Locate: true, Since: query.Since, Returns: query.Returns})
+		return subject.ReplayEvents.CallNode(ctx, v.edge.conn, v.edge.conn.Home(), subject.ReplayQuery{
+			Locate: true, Since: query.Since, Returns: query.Returns,
+		})
 	}
 	if err := v.AcquireSlot(ctx, fmt.Sprint("events ", query.Returns)); err != nil {
 		return page, err
 	}
-	after, cursor := subject.Place{Events: query.After, Returns: math.MaxInt64}, func(p subject.Place) uint64 { return p.Events }
+	after := subject.Place{Events: query.After, Returns: math.MaxInt64}
+	cursor := func(p subject.Place) uint64 { return p.Events }
 	if query.Returns {
-		after, cursor = subject.Place{Events: math.MaxInt64, Returns: query.After}, func(p subject.Place) uint64 { return p.Returns }
+		after = subject.Place{Events: math.MaxInt64, Returns: query.After}
+		cursor = func(p subject.Place) uint64 { return p.Returns }
 	}
-	views, err := subject.ReadViews.CallNode(ctx, v.edge.conn, v.edge.conn.Home(), subject.ViewQuery{After: after, Timeout: query.Timeout, Viewers: []subject.Viewer{who}})
+	views, err := subject.ReadViews.CallNode(ctx, v.edge.conn, v.edge.conn.Home(), subject.ViewQuery{
+		After: after, Timeout: query.Timeout, Viewers: []subject.Viewer{who},
+	})
 	if err != nil {
 		return page, err
 	}
 	if views.ListOf[0] == subject.ViewEnded {
 		return page, errors.New("the token has expired or was revoked: log in again")
 	}
-	page.Cursor, page.Missed = cursor(views.End), views.Missed
+	page.Cursor = cursor(views.End)
+	page.Missed = views.Missed
 	for _, i := range views.Lists[views.ListOf[0]] {
 		e := views.Events[i]
-		if len(query.Tags) == 0 || slices.ContainsFunc(query.Tags, func(g string) bool { return fnmatch.Match(g, e.Event.Tag) }) {
+		if len(query.Tags) == 0 || slices.ContainsFunc(query.Tags, func(g string) bool {
+			return fnmatch.Match(g, e.Event.Tag)
+		}) {
 			if query.Returns {
 				e.Place.Events = 0 // it is not on disk
 			}

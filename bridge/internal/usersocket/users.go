@@ -22,14 +22,18 @@ func (e *Edge) localCaller(ctx context.Context, uid int) (subject.Caller, error)
 	if err == nil {
 		caller.User = account.Username
 	} else {
-		line, _ := subprocess.Run(ctx, subprocess.Spec{Args: []string{"getent", "passwd", strconv.Itoa(uid)}, Timeout: lookupTimeout})
+		line, _ := subprocess.Run(ctx, subprocess.Spec{
+			Args: []string{"getent", "passwd", strconv.Itoa(uid)}, Timeout: lookupTimeout,
+		})
 		caller.User, _, _ = strings.Cut(line, ":")
 	}
 	if caller.User == "" {
 		return caller, fmt.Errorf("the user id %d has no name, and publisher_acl goes by names", uid)
 	}
 	if e.options.Groups != nil {
-		names, err := subprocess.Run(ctx, subprocess.Spec{Args: []string{"id", "-Gnz", "--", caller.User}, Timeout: lookupTimeout})
+		names, err := subprocess.Run(ctx, subprocess.Spec{
+			Args: []string{"id", "-Gnz", "--", caller.User}, Timeout: lookupTimeout,
+		})
 		if names == "" && err != nil { // it also fails for one group that has no name
 			return caller, fmt.Errorf("cannot find the groups of %s: %w", caller.User, err)
 		}

@@ -1,9 +1,9 @@
 // Package usersocket is the edge for the commands of users who get no bus connection:
 // those of publisher_acl, and whoever logs in with -a or a token.
 //
-// A guest is known from the socket's peer credentials, or from a login. The edge
-// builds each request anew around that caller, so nothing else that a guest sends
-// reaches the bus, and it passes on the returns of the guest's own jobs only.
+// A user is known from the socket's peer credentials, or from a login. The edge
+// builds each request anew around that caller, so nothing else that a user sends
+// reaches the bus, and it passes on the returns of the user's own jobs only.
 package usersocket
 
 import (
@@ -33,8 +33,11 @@ const (
 )
 
 var (
-	errUserFull = fmt.Errorf("%d commands of this user are connected to the master, which is the limit: try again when some have ended", maxPerUser)
-	errAllFull  = fmt.Errorf("%d commands of unprivileged users are connected to the master, which is the limit: try again when some have ended", maxConnections)
+	errUserFull = fmt.Errorf(
+		"%d commands of this user are connected to the master, which is the limit: try again when some have ended",
+		maxPerUser)
+	errAllFull = fmt.Errorf("%d commands of unprivileged users are connected to the master, which is the limit: "+
+		"try again when some have ended", maxConnections)
 )
 
 // Options describe the edge.
@@ -44,7 +47,7 @@ type Options struct {
 	Groups func(all []string) []string
 }
 
-// Edge serves the guests' socket.
+// Edge serves the users' socket.
 type Edge struct {
 	options  Options
 	conn     *rpc.Conn
@@ -68,10 +71,12 @@ type share struct {
 func New(options Options, conn *rpc.Conn, log hclog.Logger) (*Edge, error) {
 	listener, err := usersocket.ListenForUsers(options.SockDir)
 	budget := usersocket.NewBudget(busyUsers*userRequests, busyUsers*userBytes)
-	return &Edge{options: options, conn: conn, log: log, listener: listener, budget: budget, users: map[int]*share{}}, err
+	return &Edge{
+		options: options, conn: conn, log: log, listener: listener, budget: budget, users: map[int]*share{},
+	}, err
 }
 
-// Run serves guests until ctx ends.
+// Run serves users until ctx ends.
 func (e *Edge) Run(ctx context.Context) error {
 	var sessions sync.WaitGroup
 	defer sessions.Wait()
@@ -99,7 +104,8 @@ func (e *Edge) serve(ctx context.Context, conn *net.UnixConn) {
 	}
 	own, err := e.enter(g.UID)
 	if err != nil {
-		e.warnings.Warn(e.log, err.Error(), "closed a command's connection, since too many are open", "uid", g.UID, "error", err, "dropped", loglimit.DroppedConnection)
+		e.warnings.Warn(e.log, err.Error(), "closed a command's connection, since too many are open", "uid", g.UID,
+			"error", err, "dropped", loglimit.DroppedConnection)
 		g.Refuse(err)
 		return
 	}
@@ -109,7 +115,8 @@ func (e *Edge) serve(ctx context.Context, conn *net.UnixConn) {
 		if errors.Is(err, usersocket.ErrUnreadable) {
 			kind = usersocket.ErrUnreadable // the rest of the text is the user's doing
 		}
-		e.warnings.Warn(e.log, kind.Error(), "closed a command's connection", "uid", g.UID, "error", err, "dropped", loglimit.DroppedConnection)
+		e.warnings.Warn(e.log, kind.Error(), "closed a command's connection", "uid", g.UID, "error", err,
+			"dropped", loglimit.DroppedConnection)
 	}
 }
 
@@ -136,7 +143,8 @@ func (e *Edge) leave(uid int) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.total--
-	if e.users[uid].connections--; e.users[uid].connections == 0 {
+	e.users[uid].connections--
+	if e.users[uid].connections == 0 {
 		delete(e.users, uid)
 	}
 }

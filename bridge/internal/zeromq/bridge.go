@@ -89,7 +89,8 @@ type Bridge struct {
 func New(options Options, deps Deps, conn *rpc.Conn, ring *keyring.Ring, log hclog.Logger) (*Bridge, error) {
 	b := &Bridge{
 		options: options, Deps: deps, conn: conn, ring: ring, log: log,
-		lanes: newLanes(), budgets: newBudgets(options.MaxRequestSize), rsa: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
+		lanes: newLanes(), budgets: newBudgets(options.MaxRequestSize),
+		rsa: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
 	}
 	b.connections.init()
 	b.subscribers.init()
@@ -119,7 +120,11 @@ func (b *Bridge) listen() (err error) {
 		network = "tcp4"
 	}
 	for i, port := range []int{b.options.RetPort, b.options.PublishPort} {
-		address, option := net.JoinHostPort(host, strconv.Itoa(port)), []string{"ret_port", "publish_port"}[i]
+		address := net.JoinHostPort(host, strconv.Itoa(port))
+		option := "ret_port"
+		if i > 0 {
+			option = "publish_port"
+		}
 		if b.listeners[i], err = net.Listen(network, address); err == nil {
 			continue
 		}
@@ -127,7 +132,8 @@ func (b *Bridge) listen() (err error) {
 			_ = b.listeners[0].Close()
 		}
 		if errors.Is(err, syscall.EADDRINUSE) {
-			return fmt.Errorf("%s is in use: stop the salt-master or other program that holds it, or change %s", address, option)
+			return fmt.Errorf("%s is in use: stop the salt-master or other program that holds it, or change %s",
+				address, option)
 		}
 		return fmt.Errorf("cannot listen on %s (interface, %s): %w", address, option, err)
 	}
@@ -145,7 +151,8 @@ func (b *Bridge) Run(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return nil
 		}
-		b.log.Error("closed the minions' ports until the store works again, so that they can move to another master", "error", b.Health.Fault())
+		b.log.Error("closed the minions' ports until the store works again, so that they can move to another master",
+			"error", b.Health.Fault())
 		for b.Health.Fault() != nil || b.relisten() != nil {
 			select {
 			case <-ctx.Done():
@@ -181,11 +188,15 @@ func (b *Bridge) serve(ctx context.Context) {
 		}
 	}
 	cancel()
-	_, _ = b.listeners[0].Close(), b.listeners[1].Close()
+	_ = b.listeners[0].Close()
+	_ = b.listeners[1].Close()
 	peers.Wait()
 }
 
-func (b *Bridge) accept(ctx context.Context, peers *sync.WaitGroup, l net.Listener, role zmtp.SocketType, serve func(context.Context, *peer) error) {
+func (b *Bridge) accept(
+	ctx context.Context, peers *sync.WaitGroup, l net.Listener, role zmtp.SocketType,
+	serve func(context.Context, *peer) error,
+) {
 	for {
 		socket, err := l.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -198,7 +209,9 @@ func (b *Bridge) accept(ctx context.Context, peers *sync.WaitGroup, l net.Listen
 		}
 		p := newPeer(ctx, socket)
 		if full := b.connections.enter(p); full {
-			b.warnings.Warn(b.log, "crowd", "out of connections, so the oldest that has proved nothing is closed: raise the limit on open files", "limit", b.connections.limit, "dropped", loglimit.DroppedConnection)
+			b.warnings.Warn(b.log, "connections", "out of connections, so the oldest that has proved nothing is "+
+				"closed: raise the limit on open files", "limit", b.connections.limit,
+				"dropped", loglimit.DroppedConnection)
 		}
 		peers.Go(func() {
 			defer context.AfterFunc(ctx, p.close)()
@@ -214,7 +227,8 @@ func (b *Bridge) accept(ctx context.Context, peers *sync.WaitGroup, l net.Listen
 }
 
 func (b *Bridge) report(id subject.MinionID, p *peer, trouble subject.Trouble, proved bool) {
-	if err := subject.ConnectionReports.Publish(b.conn, subject.ConnectionReport{Node: b.Members.Boot, Minion: id, Address: p.address, Trouble: trouble, Proved: proved}); err != nil {
+	if err := subject.ConnectionReports.Publish(b.conn, subject.ConnectionReport{Node: b.Members.Boot, Minion: id,
+		Address: p.address, Trouble: trouble, Proved: proved}); err != nil {
 		b.log.Debug("cannot reach the bus", "error", err)
 	}
 }

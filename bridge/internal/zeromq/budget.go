@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// requestBudget, or twice the largest request if that is more, bounds all large requests from their header to their answer.
+	// requestBudget, or twice the largest request if that is more, bounds all large requests from their header to their
+	// answer.
 	requestBudget = 1 << 30
 	// replyBudget bounds all replies of over largeReply until they are sent.
 	replyBudget = 512 << 20
@@ -64,7 +65,8 @@ func (b *budget) count(holder subject.MinionID, n int) (fits bool) {
 	if b.held[holder]+n > b.share {
 		return false
 	}
-	if b.held[holder] += n; b.held[holder] == 0 {
+	b.held[holder] += n
+	if b.held[holder] == 0 {
 		delete(b.held, holder)
 	}
 	return true

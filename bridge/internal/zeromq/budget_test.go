@@ -46,7 +46,8 @@ func TestLargeMessagesShareTheirBudget(t *testing.T) {
 
 		web.release()
 		db.release()
-		if len(b.requests.held)+len(b.replies.held) > 0 || !b.requests.all.TryAcquire(requestBudget) || !b.replies.all.TryAcquire(replyBudget) || !b.strangers.TryAcquire(half) {
+		if len(b.requests.held)+len(b.replies.held) > 0 || !b.requests.all.TryAcquire(requestBudget) ||
+			!b.replies.all.TryAcquire(replyBudget) || !b.strangers.TryAcquire(half) {
 			t.Error("room is still held:", b.requests.held, b.replies.held)
 		}
 	})

@@ -63,7 +63,8 @@ func (c *connections) enter(p *peer) (full bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	p.place = c.strangers.PushBack(p)
-	if c.count++; c.count <= c.limit {
+	c.count++
+	if c.count <= c.limit {
 		return false
 	}
 	oldest := c.strangers.Front().Value.(*peer)

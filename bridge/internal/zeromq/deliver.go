@@ -16,7 +16,8 @@ import (
 
 const (
 	claimTimeout = 3 * time.Second
-	// maxBlind bounds the jobs remembered for a connection with no name. Beyond it only the minion's own memory stops a repeat.
+	// maxBlind bounds the jobs remembered for a connection with no name.
+	// Beyond it only the minion's own memory stops a repeat.
 	maxBlind = 1024
 )
 
@@ -27,7 +28,8 @@ func (b *Bridge) offered(offer subject.Offer) {
 	}
 	go func() {
 		if err := b.deliver(context.Background(), offer); err != nil {
-			b.warnings.Warn(b.log, "offer", "did not write another master's job to the minions held here", "jid", offer.JID, "error", err, "dropped", loglimit.DroppedJob)
+			b.warnings.Warn(b.log, "offer", "did not write another master's job to the minions held here",
+				"jid", offer.JID, "error", err, "dropped", loglimit.DroppedJob)
 		}
 	}()
 }
@@ -36,7 +38,8 @@ func (b *Bridge) offered(offer subject.Offer) {
 // connection with no name, since any of those may be a minion that it targets.
 func (b *Bridge) deliver(ctx context.Context, offer subject.Offer) error {
 	claim := b.subscribers.claim(offer)
-	if claim.Bridge = b.Members.Boot; len(claim.Minions) == 0 && claim.Blind == nil {
+	claim.Bridge = b.Members.Boot
+	if len(claim.Minions) == 0 && claim.Blind == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
@@ -57,7 +60,8 @@ func (b *Bridge) deliver(ctx context.Context, offer subject.Offer) error {
 	if err != nil {
 		return fmt.Errorf("the job is malformed: %w", err)
 	}
-	published, deadline := asked.Add(-grant.Age), asked.Add(grant.Within)
+	published := asked.Add(-grant.Age)
+	deadline := asked.Add(grant.Within)
 	b.spareRestarted(ctx, offer.JID, grant, published, deadline)
 
 	b.publishing.Lock()
@@ -128,7 +132,9 @@ func (a *subscribers) claim(offer subject.Offer) subject.Claim {
 	return claim
 }
 
-func (a *subscribers) recipients(jid subject.JID, granted []subject.MinionID, blind bool, published, deadline time.Time) []recipient {
+func (a *subscribers) recipients(
+	jid subject.JID, granted []subject.MinionID, blind bool, published, deadline time.Time,
+) []recipient {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	recipients := make([]recipient, 0, len(granted))
@@ -149,11 +155,13 @@ func (a *subscribers) recipients(jid subject.JID, granted []subject.MinionID, bl
 		if !blind {
 			break
 		}
-		// A newer connection may be that of a minion which had the job elsewhere, and has restarted. If it is owed the job, it gets it by name.
+		// A newer connection may be that of a minion which had the job elsewhere, and has restarted.
+		// If it is owed the job, it gets it by name.
 		if s.opened.After(published) {
 			continue
 		}
-		if add(s); len(s.blind) < maxBlind {
+		add(s)
+		if len(s.blind) < maxBlind {
 			s.blind = merged(s.blind, map[subject.JID]time.Time{jid: deadline})
 		}
 	}

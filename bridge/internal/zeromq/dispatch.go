@@ -50,13 +50,23 @@ func newLanes() lanes {
 		listings: newLane(4, 4*heaviest, time.Minute), peers: newLane(256, laneBytes, time.Hour),
 	}
 	for lane, commands := range map[*lane][]subject.Command{
-		l.files:                                 {subject.CmdFileHash, subject.CmdFileFind, subject.CmdFileHashAndStat, subject.CmdServeFile, subject.CmdFileEnvs, subject.CmdMasterOpts},
-		l.listings:                              {subject.CmdFileList, subject.CmdDirList, subject.CmdEmptyDirList, subject.CmdSymlinkList},
+		l.files: {
+			subject.CmdFileHash, subject.CmdFileFind, subject.CmdFileHashAndStat, subject.CmdServeFile,
+			subject.CmdFileEnvs, subject.CmdMasterOpts,
+		},
+		l.listings: {
+			subject.CmdFileList, subject.CmdDirList, subject.CmdEmptyDirList, subject.CmdSymlinkList,
+		},
 		newLane(64, laneBytes, 6*time.Minute):   {subject.CmdPillar, subject.CmdMasterTops},
 		newLane(4096, returnBytes, time.Minute): {subject.CmdReturn, subject.CmdSyndicReturn},
-		newLane(1024, laneBytes, time.Minute):   {subject.CmdEvent, subject.CmdMine, subject.CmdMineDelete, subject.CmdMineFlush, subject.CmdRegisterResources, subject.CmdRevokeAuth, subject.CmdSite},
-		newLane(32, laneBytes, time.Minute):     {subject.CmdMineGet, subject.CmdFileRecv, subject.CmdPeerReturns},
-		l.peers:                                 {subject.CmdPeerPublish, subject.CmdPeerPublishWait, subject.CmdPeerRunner},
+		newLane(1024, laneBytes, time.Minute): {
+			subject.CmdEvent, subject.CmdMine, subject.CmdMineDelete, subject.CmdMineFlush,
+			subject.CmdRegisterResources, subject.CmdRevokeAuth, subject.CmdSite,
+		},
+		newLane(32, laneBytes, time.Minute): {subject.CmdMineGet, subject.CmdFileRecv, subject.CmdPeerReturns},
+		l.peers: {
+			subject.CmdPeerPublish, subject.CmdPeerPublishWait, subject.CmdPeerRunner,
+		},
 	} {
 		for _, cmd := range commands {
 			l.of[cmd] = lane
@@ -67,14 +77,18 @@ func newLanes() lanes {
 
 func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, error) {
 	cmd := subject.Command(r.load.Text("cmd"))
-	lane, id := b.lanes.of[cmd], r.load.Text("id")
+	lane := b.lanes.of[cmd]
+	id := r.load.Text("id")
 	switch {
 	case lane == nil:
-		b.warnings.Warn(b.log, "command "+id, "a minion sent an unknown command", "minion", id, "cmd", cmd[:min(len(cmd), 40)], "refused", loglimit.RefusedRequest)
+		b.warnings.Warn(b.log, "command "+id, "a minion sent an unknown command", "minion", id,
+			"cmd", cmd[:min(len(cmd), 40)], "refused", loglimit.RefusedRequest)
 		return r.reply(wire.Marshal(value.NewDict())), nil
 	case cmd == subject.CmdReturn && !b.signatureAcceptable(r):
 		return r.reply(wire.Marshal(false)), nil
-	case cmd == subject.CmdReturn && b.routeQuiet(ctx, subject.Answer{JID: r.load.Text("jid"), Minion: id, Value: r.load.Get("return")}):
+	case cmd == subject.CmdReturn && b.routeQuiet(ctx, subject.Answer{
+		JID: r.load.Text("jid"), Minion: id, Value: r.load.Get("return"),
+	}):
 		return r.reply(wire.Marshal(nil)), nil
 	case cmd == subject.CmdSyndicReturn:
 		for _, item := range r.load.Get("load").Items() {
@@ -83,8 +97,9 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 		}
 	case cmd == subject.CmdEvent && r.load.Text("pretag") == "syndic/"+id && b.Sites.MayBeSyndic(id):
 		cmd = subject.CmdSyndicEvent
-		b.subscribers.signedIn(p.address)                   // a site that had no minions could not answer its probe
-		for _, item := range r.load.Get("events").Items() { // this names its connection even if none of its minions is up
+		b.subscribers.signedIn(p.address) // a site that had no minions could not answer its probe
+		for _, item := range r.load.Get("events").Items() {
+			// This names its connection even if none of its minions is up.
 			entry, _ := wire.Split(item)
 			if rest, ok := strings.CutPrefix(entry.Text("tag"), "salt/job/"); ok && strings.HasSuffix(rest, "/new") {
 				b.routeQuiet(ctx, subject.Answer{JID: strings.TrimSuffix(rest, "/new"), Minion: id, Relayed: true})
@@ -163,16 +178,19 @@ func (b *Bridge) sealPillar(ctx context.Context, p *peer, r *request, pillar wir
 
 // signatureAcceptable applies the options about minion_sign_messages to a return.
 func (b *Bridge) signatureAcceptable(r *request) bool {
-	id, signature := r.session.id, r.load.Get("sig").Bytes()
+	id := r.session.id
+	signature := r.load.Get("sig").Bytes()
 	if signature == nil {
 		if b.options.RequireSignedReturns {
-			b.warnings.Warn(b.log, "unsigned "+id, "dropped an unsigned return: set minion_sign_messages on the minion", "minion", id, "dropped", loglimit.DroppedReturn)
+			b.warnings.Warn(b.log, "unsigned "+id, "dropped an unsigned return: set minion_sign_messages on the minion",
+				"minion", id, "dropped", loglimit.DroppedReturn)
 		}
 		return !b.options.RequireSignedReturns
 	}
 	// The signature is over another encoding of the load. 3007 leaves more out, and always uses SHA-1.
 	verifies := func(algo wire.SigAlgo, without ...string) bool {
-		return r.session.public.Verify(algo, wire.MarshalModern(r.load.Without(without...).Marshal().Value()), signature) == nil
+		return r.session.public.Verify(algo, wire.MarshalModern(r.load.Without(without...).Marshal().Value()),
+			signature) == nil
 	}
 	if verifies(r.sig, "sig") || verifies(wire.PKCS1v15SHA1, "sig", "ts", "_stamp") {
 		return true

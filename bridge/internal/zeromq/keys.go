@@ -34,7 +34,8 @@ func (b *Bridge) session(id subject.MinionID) (*session, error) {
 	if key.State != subject.KeyAccepted {
 		return nil, fmt.Errorf("its key is %s", key.State)
 	}
-	pem, secret := key.PEM(b.Members.Name), b.Secret()
+	pem := key.PEM(b.Members.Name)
+	secret := b.Secret()
 	if cached, ok := b.sessions.Load(id); ok {
 		if s := cached.(*session); s.public.PEM == pem && s.secret == secret {
 			return s, nil
@@ -116,7 +117,8 @@ func (k *fleetKey) signedBy(master *keyring.Key) ([]byte, error) {
 // pinnedKey returns the master key that a minion trusts. There is a choice only during a rotation.
 func (b *Bridge) pinnedKey(id subject.MinionID) *keyring.Key {
 	keys := b.ring.Keys()
-	if id, _ = subject.SyndicOf(id); len(keys) > 1 {
+	id, _ = subject.SyndicOf(id)
+	if len(keys) > 1 {
 		if pin, _ := b.Pins.Get(id); pin.Fingerprint == keys[1].Fingerprint {
 			return keys[1]
 		}
@@ -131,6 +133,8 @@ func (b *Bridge) keyChanged(id subject.MinionID) {
 		b.sessions.Delete(id)
 	}
 	for _, name := range []subject.MinionID{id, subject.Relay(id)} {
-		b.subscribers.dropUnless(name, func(s *subscriber) bool { return key.State == subject.KeyAccepted && s.pem == key.PEM(b.Members.Name) })
+		b.subscribers.dropUnless(name, func(s *subscriber) bool {
+			return key.State == subject.KeyAccepted && s.pem == key.PEM(b.Members.Name)
+		})
 	}
 }

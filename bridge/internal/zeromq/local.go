@@ -29,11 +29,14 @@ func fromThisHost(socket net.Conn) bool {
 // publishLocal passes on a job from Salt's LocalClient. The service checks its secret.
 func (b *Bridge) publishLocal(ctx context.Context, p *peer, load wire.Raw) (wire.Raw, error) {
 	if !fromThisHost(p.socket) {
-		b.warnings.Warn(b.log, "publish "+p.address, "refused a job from another host: use salt-api", "address", p.address, "refused", loglimit.RefusedRequest)
-		return wire.Marshal(value.NewDict("error", value.NewDict("name", "AuthenticationError", "message", "Authentication error occurred."))), nil
+		b.warnings.Warn(b.log, "publish "+p.address, "refused a job from another host: use salt-api",
+			"address", p.address, "refused", loglimit.RefusedRequest)
+		return wire.Marshal(value.NewDict("error",
+			value.NewDict("name", "AuthenticationError", "message", "Authentication error occurred."))), nil
 	}
 	if err := subject.CheckJobSize(load); err != nil {
-		b.warnings.Warn(b.log, "large job", "refused a job of Salt's LocalClient", "error", err, "refused", loglimit.RefusedRequest)
+		b.warnings.Warn(b.log, "large job", "refused a job of Salt's LocalClient", "error", err,
+			"refused", loglimit.RefusedRequest)
 		return wire.Marshal(value.NewDict("error", err.Error())), nil
 	}
 	return subject.PublishLocal.Call(ctx, b.conn, subject.LocalRequest{From: p.address, Load: load})

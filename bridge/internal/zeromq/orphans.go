@@ -13,7 +13,9 @@ const orphanTimeout = time.Second
 // spareRestarted keeps a job from minions that may have run it at another master, before they were identified there.
 // Such a minion has a connection newer than the job, from the address of one that closed without a name.
 // If that master does not answer, all the connections that it wrote to unnamed count as closed.
-func (b *Bridge) spareRestarted(ctx context.Context, jid subject.JID, grant subject.Grant, published, deadline time.Time) {
+func (b *Bridge) spareRestarted(
+	ctx context.Context, jid subject.JID, grant subject.Grant, published, deadline time.Time,
+) {
 	a := &b.subscribers
 	for bridge, addresses := range grant.Blind {
 		newer := a.openedSince(published, grant.Minions, addresses)

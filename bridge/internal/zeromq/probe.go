@@ -28,7 +28,8 @@ func (b *Bridge) probe(ctx context.Context, s *subscriber) {
 			// Under sign_pub_messages a minion takes only its pinned key, so during a rotation both are tried.
 			keys := b.ring.Keys()
 			master := keys[s.probes%len(keys)]
-			s.probes, s.lastProbe = s.probes+1, time.Now()
+			s.probes++
+			s.lastProbe = time.Now()
 			b.subscribers.mu.Unlock()
 			envelope, err := b.envelope(fleet.Seal("", wire.Marshal(value.NewDict(
 				"fun", "test.ping", "arg", value.NewList(), "tgt", "*", "tgt_type", "glob", "ret", "", "user", "natron",
@@ -67,7 +68,8 @@ func (b *Bridge) maintain(ctx context.Context, round int) {
 		}
 	}
 	const shares = uint64(heartbeat / time.Second)
-	now, ping := time.Now(), outgoing{framed: zmtp.PingFrame(0)}
+	now := time.Now()
+	ping := outgoing{framed: zmtp.PingFrame(0)}
 	expired := func(_ subject.JID, deadline time.Time) bool { return now.After(deadline) }
 	a := &b.subscribers
 	a.mu.Lock()

@@ -33,7 +33,8 @@ func (b *Bridge) serveRequests(ctx context.Context, p *peer) error {
 		frames, err := p.conn.Recv(b.options.MaxRequestSize)
 		if err != nil {
 			if !hungUp(err) {
-				b.warnings.Warn(b.log, "request "+p.address, whyClosed(err), "address", p.address, "error", err, "refused", loglimit.RefusedRequest)
+				b.warnings.Warn(b.log, "request "+p.address, whyClosed(err), "address", p.address, "error", err,
+					"refused", loglimit.RefusedRequest)
 			}
 			return err
 		}
@@ -41,7 +42,8 @@ func (b *Bridge) serveRequests(ctx context.Context, p *peer) error {
 		body := &frames[len(frames)-1]
 		if *body, err = b.answer(ctx, p, *body); err != nil {
 			if !errors.Is(err, errGone) && ctx.Err() == nil {
-				b.warnings.Warn(b.log, "unanswered", "left a request unanswered, for the minion to send again", "address", p.address, "error", err, "dropped", loglimit.DroppedRequest)
+				b.warnings.Warn(b.log, "unanswered", "left a request unanswered, for the minion to send again",
+					"address", p.address, "error", err, "dropped", loglimit.DroppedRequest)
 			}
 			return err
 		}
@@ -70,7 +72,8 @@ func hungUp(err error) bool {
 
 // refuse logs why a request failed a check, and returns Salt's reply to that.
 func (b *Bridge) refuse(p *peer, id subject.MinionID, why string) wire.Raw {
-	b.warnings.Warn(b.log, "refused "+p.address, "refused a request", "minion", id[:min(len(id), wire.MaxIDLength)], "address", p.address, "reason", why, "refused", loglimit.RefusedRequest)
+	b.warnings.Warn(b.log, "refused "+p.address, "refused a request", "minion", id[:min(len(id), wire.MaxIDLength)],
+		"address", p.address, "reason", why, "refused", loglimit.RefusedRequest)
 	return wire.Marshal(wire.BadLoad)
 }
 
@@ -140,7 +143,8 @@ func (b *Bridge) answerClear(ctx context.Context, p *peer, raw wire.Raw, tooOld 
 		return raw, nil
 	default:
 		// Salt's library sends runner, wheel and token requests here. Natron serves those through salt-api.
-		b.warnings.Warn(b.log, "clear "+p.address, "refused a command that this port does not serve", "address", p.address, "cmd", cmd[:min(len(cmd), 40)], "refused", loglimit.RefusedRequest)
+		b.warnings.Warn(b.log, "clear "+p.address, "refused a command that this port does not serve",
+			"address", p.address, "cmd", cmd[:min(len(cmd), 40)], "refused", loglimit.RefusedRequest)
 		return wire.Marshal(value.NewDict()), nil
 	}
 }
@@ -205,7 +209,8 @@ func (b *Bridge) openShared(envelope wire.Fields, fleet *wire.Key) (*request, er
 	if err != nil {
 		return nil, err
 	}
-	if lane := b.lanes.of[subject.Command(r.load.Text("cmd"))]; !r.load.Has("id") && (lane == b.lanes.files || lane == b.lanes.listings) {
+	if lane := b.lanes.of[subject.Command(r.load.Text("cmd"))]; !r.load.Has("id") &&
+		(lane == b.lanes.files || lane == b.lanes.listings) {
 		return r, nil
 	}
 	if r.session, err = b.session(r.load.Text("id")); err == nil && tok != nil && !r.session.proves(tok) {

@@ -45,11 +45,13 @@ func (b *Bridge) signIn(ctx context.Context, p *peer, load wire.Fields) (reply w
 		enc: wire.EncAlgo(load.Text("enc_algo")), sig: wire.SigAlgo(load.Text("sig_algo")),
 	}
 	if _, unknown := in.sig.Hash(); unknown != nil {
-		b.warnings.Warn(b.log, "algorithm", "refused a sign-in", "address", p.address, "error", unknown, "refused", loglimit.RefusedSignIn)
+		b.warnings.Warn(b.log, "algorithm", "refused a sign-in", "address", p.address, "error", unknown,
+			"refused", loglimit.RefusedSignIn)
 		return unsigned("bad sig algo"), nil
 	}
 	if _, unknown := in.enc.Hash(); unknown != nil {
-		b.warnings.Warn(b.log, "algorithm", "refused a sign-in", "address", p.address, "error", unknown, "refused", loglimit.RefusedSignIn)
+		b.warnings.Warn(b.log, "algorithm", "refused a sign-in", "address", p.address, "error", unknown,
+			"refused", loglimit.RefusedSignIn)
 		return unsigned("bad enc algo"), nil
 	}
 	if !load.Get("id").IsText() || !load.Get("pub").IsText() || !in.nonce.IsText() {
@@ -57,14 +59,19 @@ func (b *Bridge) signIn(ctx context.Context, p *peer, load wire.Fields) (reply w
 	}
 	verdict := subject.SignInVerdict{Act: subject.ActReject}
 	if !wire.ValidID(in.id) {
-		b.warnings.Warn(b.log, "id "+p.address, "refused a sign-in: give the minion an id of 1 to 255 bytes of UTF-8, without slashes", "address", p.address, "refused", loglimit.RefusedSignIn)
+		b.warnings.Warn(b.log, "id "+p.address,
+			"refused a sign-in: give the minion an id of 1 to 255 bytes of UTF-8, without slashes",
+			"address", p.address, "refused", loglimit.RefusedSignIn)
 	} else if public, bad := wire.ParsePublicKey(load.Text("pub")); bad != nil {
-		b.warnings.Warn(b.log, "key "+p.address, "refused a sign-in: make a new key on the minion", "minion", in.id, "address", p.address, "error", bad, "refused", loglimit.RefusedSignIn)
-	} else if verdict, err = subject.SignIn.Call(ctx, b.conn, subject.SignInRequest{Minion: in.id, PEM: public.PEM, Grains: load.Get("autosign_grains")}); err != nil {
+		b.warnings.Warn(b.log, "key "+p.address, "refused a sign-in: make a new key on the minion", "minion", in.id,
+			"address", p.address, "error", bad, "refused", loglimit.RefusedSignIn)
+	} else if verdict, err = subject.SignIn.Call(ctx, b.conn, subject.SignInRequest{Minion: in.id, PEM: public.PEM,
+		Grains: load.Get("autosign_grains")}); err != nil {
 		return nil, err
 	}
 	err = b.withRSA(ctx, p, func() (err error) {
-		master, body := b.pinnedKey(in.id), value.NewDict()
+		master := b.pinnedKey(in.id)
+		body := value.NewDict()
 		switch verdict.Act {
 		case subject.ActAccept:
 			if master, body, err = b.welcome(p, in, verdict.Epoch); err != nil {

@@ -34,7 +34,7 @@ type subscriber struct {
 	token  string // in the ids of the probes that were written to this connection alone
 	number uint64
 
-	// Under audience.mu:
+	// Under subscribers.mu:
 	topics    []string
 	opened    time.Time
 	minion    subject.MinionID // "" until a probe has come back; for a stock syndic, its bus.Relay
@@ -87,7 +87,8 @@ func (b *Bridge) logEnd(s *subscriber, err error) {
 		b.subscribers.mu.Lock()
 		minion := s.minion
 		b.subscribers.mu.Unlock()
-		b.warnings.Warn(b.log, "laggard "+s.address, "closed a subscriber that has stopped reading", "minion", minion, "address", s.address, "reason", lag, "dropped", loglimit.DroppedConnection)
+		b.warnings.Warn(b.log, "laggard "+s.address, "closed a subscriber that has stopped reading", "minion", minion,
+			"address", s.address, "reason", lag, "dropped", loglimit.DroppedConnection)
 	case errors.Is(err, os.ErrDeadlineExceeded): // as a rule its host is off, which is no fault of the master
 		b.log.Info("closed a subscriber that answers no heartbeat", "address", s.address)
 	}
@@ -95,7 +96,7 @@ func (b *Bridge) logEnd(s *subscriber, err error) {
 
 // topic returns the frame to put before a message, and whether the subscriber
 // wants one: under zmq_filtering it ignores a message without, and otherwise it
-// logs an error for one with. The caller holds audience.mu.
+// logs an error for one with. The caller holds subscribers.mu.
 func (s *subscriber) topic() (string, bool) {
 	switch {
 	case slices.Contains(s.topics, ""):
@@ -122,7 +123,8 @@ func (s *subscriber) send(message outgoing) {
 		s.close()
 		return
 	}
-	s.outbox, s.queued = append(s.outbox, message), s.queued+len(message.framed)
+	s.outbox = append(s.outbox, message)
+	s.queued += len(message.framed)
 	if !s.writing {
 		s.writing = true
 		go s.drain()
@@ -139,7 +141,8 @@ func (s *subscriber) drain() {
 		}
 		message := s.outbox[0]
 		s.outbox[0] = outgoing{}
-		s.outbox, s.queued = s.outbox[1:], s.queued-len(message.framed)
+		s.outbox = s.outbox[1:]
+		s.queued -= len(message.framed)
 		s.mu.Unlock()
 		if !message.by.IsZero() && time.Now().After(message.by) {
 			continue

@@ -36,8 +36,12 @@ type subscribers struct {
 }
 
 func (a *subscribers) init() {
-	a.byToken, a.byMinion, a.unidentified = map[string]*subscriber{}, map[subject.MinionID][]*subscriber{}, map[*subscriber]bool{}
-	a.orphans, a.signIns, a.changed = map[string]map[subject.JID]time.Time{}, map[string]time.Time{}, make(chan struct{}, 1)
+	a.byToken = map[string]*subscriber{}
+	a.byMinion = map[subject.MinionID][]*subscriber{}
+	a.unidentified = map[*subscriber]bool{}
+	a.orphans = map[string]map[subject.JID]time.Time{}
+	a.signIns = map[string]time.Time{}
+	a.changed = make(chan struct{}, 1)
 }
 
 func (a *subscribers) announce(changes ...subject.Connection) {
@@ -51,11 +55,14 @@ func (a *subscribers) announce(changes ...subject.Connection) {
 func (a *subscribers) subscribe(s *subscriber, topic string) (first, ok bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if s.topics = append(s.topics, topic); len(s.topics) > 1 {
+	s.topics = append(s.topics, topic)
+	if len(s.topics) > 1 {
 		return false, len(s.topics) <= maxTopics
 	}
 	a.opened++
-	s.number, s.opened, s.lastProbe = a.opened, time.Now(), time.Now()
+	s.number = a.opened
+	s.opened = time.Now()
+	s.lastProbe = time.Now()
 	a.byToken[s.token], a.unidentified[s] = s, true
 	a.announce()
 	return true, true
@@ -98,13 +105,16 @@ func (a *subscribers) remove(s *subscriber) {
 	}
 	delete(a.byToken, s.token)
 	if s.minion == "" {
-		if delete(a.unidentified, s); len(s.blind) > 0 {
+		delete(a.unidentified, s)
+		if len(s.blind) > 0 {
 			a.orphans[s.address] = merged(a.orphans[s.address], s.blind)
 		}
 		a.announce()
 		return
 	}
-	if rest := slices.DeleteFunc(slices.Clone(a.byMinion[s.minion]), func(other *subscriber) bool { return other == s }); len(rest) > 0 {
+	if rest := slices.DeleteFunc(slices.Clone(a.byMinion[s.minion]), func(other *subscriber) bool {
+		return other == s
+	}); len(rest) > 0 {
 		a.byMinion[s.minion] = rest
 		return
 	}
@@ -164,8 +174,11 @@ func (b *Bridge) reportPresence(ctx context.Context) {
 		a.mu.Lock()
 		a.version++
 		n := min(len(a.changes), maxChanges)
-		notice := subject.Presence{Node: b.Members.Boot, Version: a.version, Connections: a.changes[:n:n], Arriving: a.arriving()}
-		if a.changes = a.changes[n:]; len(a.changes) > 0 {
+		notice := subject.Presence{
+			Node: b.Members.Boot, Version: a.version, Connections: a.changes[:n:n], Arriving: a.arriving(),
+		}
+		a.changes = a.changes[n:]
+		if len(a.changes) > 0 {
 			a.announce()
 		}
 		full := len(a.unidentified) > 100
@@ -186,7 +199,9 @@ func (b *Bridge) holdings(context.Context, rpc.None) (subject.Presence, error) {
 	defer a.mu.Unlock()
 	all := subject.Presence{Node: b.Members.Boot, Version: a.version, Arriving: a.arriving()}
 	for id, held := range a.byMinion {
-		all.Connections = append(all.Connections, subject.Connection{Minion: id, Address: held[len(held)-1].address, Up: true})
+		all.Connections = append(all.Connections, subject.Connection{
+			Minion: id, Address: held[len(held)-1].address, Up: true,
+		})
 	}
 	return all, nil
 }

@@ -26,7 +26,8 @@ import (
 var ErrStoreDamaged = errors.New("the store is damaged")
 
 const (
-	// checkInterval lies between two looks at the files that have changed, and scrubInterval between two at all of them.
+	// checkInterval lies between two looks at the files that have changed, and scrubInterval between two at all of
+	// them.
 	checkInterval = 10 * time.Second
 	scrubInterval = 24 * time.Hour
 )
@@ -99,7 +100,8 @@ func (rp *Repair) checkStream(ctx context.Context, stream string) error {
 	}
 	torn, err := files.Check(ctx, check)
 	if torn {
-		rp.log.Warn("the store ends in half a record, which is dropped. A crash or a full disk leaves one, before it is acknowledged; "+
+		rp.log.Warn("the store ends in half a record, which is dropped. A crash or a full disk leaves one, "+
+			"before it is acknowledged; "+
 			"if there was neither, the file was cut short", "stream", stream)
 	}
 	return err
@@ -135,8 +137,11 @@ func (rp *Repair) Guard(ctx context.Context) error {
 	return nil
 }
 
-// lastingDamage looks again before it believes a finding, since JetStream is writing, removing and compacting the files.
-func (rp *Repair) lastingDamage(ctx context.Context, l *store.Log, files *streamfiles.Stream) (damage streamfiles.Damage) {
+// lastingDamage looks again before it believes a finding, since JetStream is writing, removing and compacting the
+// files.
+func (rp *Repair) lastingDamage(
+	ctx context.Context, l *store.Log, files *streamfiles.Stream,
+) (damage streamfiles.Damage) {
 	for try := range 3 {
 		if try > 0 && !sleep.For(ctx, 200*time.Millisecond) {
 			return ""

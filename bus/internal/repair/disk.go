@@ -24,7 +24,8 @@ func (rp *Repair) AwaitReopen(ctx context.Context) error {
 	case <-ctx.Done():
 		return nil
 	}
-	rp.log.Error("this master stores nothing and sends no job until its disk takes writes: make room under cachedir, and it carries on by itself",
+	rp.log.Error("this master stores nothing and sends no job until its disk takes writes: make room under cachedir, "+
+		"and it carries on by itself",
 		"folder", rp.options.Dir, "error", rp.options.Health.Err())
 	for sleep.For(ctx, time.Second) {
 		if ProbeDisk(rp.options.Dir) == nil {

@@ -51,7 +51,9 @@ func (rp *Repair) Quarantines() (quarantines []cluster.Quarantine) {
 		name, pending := strings.CutSuffix(entry.Name(), unsalvaged)
 		moment, stream, _ := strings.Cut(name, "-")
 		if found, err := time.Parse(quarantineTime, moment); err == nil && slices.Contains(fileStreams, stream) {
-			quarantines = append(quarantines, cluster.Quarantine{stream, filepath.Join(dir, entry.Name()), found, !pending})
+			quarantines = append(quarantines, cluster.Quarantine{
+				stream, filepath.Join(dir, entry.Name()), found, !pending,
+			})
 		}
 	}
 	return quarantines
@@ -73,7 +75,8 @@ func (rp *Repair) quarantine(stream string, damage streamfiles.Damage) error {
 	// The log has the same words.
 	_ = os.MkdirAll(dir, 0o700)
 	_ = os.WriteFile(filepath.Join(dir, findingsFile), []byte(damage), 0o600)
-	rp.log.Error("the store is damaged, so one stream is set aside and refilled from what is whole in it, the other masters and pki_dir: check the disk",
+	rp.log.Error("the store is damaged, so one stream is set aside and refilled from what is whole in it, "+
+		"the other masters and pki_dir: check the disk",
 		"stream", stream, "damage", string(damage), "folder", strings.TrimSuffix(dir, unsalvaged))
 	return nil
 }
@@ -89,14 +92,17 @@ func (rp *Repair) Salvage(ctx context.Context, logs *store.Store, events *cluste
 			}
 			if err := rp.salvage(ctx, l, damaged); err != nil {
 				if ctx.Err() == nil {
-					rp.log.Error("cannot take in what is whole of a damaged stream; the next start tries again", "folder", damaged.Dir, "error", err)
+					rp.log.Error("cannot take in what is whole of a damaged stream; the next start tries again",
+						"folder", damaged.Dir, "error", err)
 				}
 				return
 			}
 		}
 	}
 	salvageAll(ctx, rp.store.State.Log)
-	rp.salvaging.Store(slices.ContainsFunc(rp.Quarantines(), func(a cluster.Quarantine) bool { return a.Stream == store.EventStream && !a.Salvaged }))
+	rp.salvaging.Store(slices.ContainsFunc(rp.Quarantines(), func(a cluster.Quarantine) bool {
+		return a.Stream == store.EventStream && !a.Salvaged
+	}))
 	conn.Go(func(ctx context.Context) {
 		salvageAll(ctx, logs.Events)
 		rp.salvaging.Store(false)
@@ -111,7 +117,9 @@ func (rp *Repair) salvage(ctx context.Context, l *store.Log, damaged cluster.Qua
 	blocks, _ := files.Blocks()                                          // a folder that cannot be listed has nothing to give
 	findings, _ := os.ReadFile(filepath.Join(damaged.Dir, findingsFile)) // a full disk may not have taken them
 	var last uint64
-	whole, corrupt, refilled := 0, 0, l == rp.store.State.Log
+	whole := 0
+	corrupt := 0
+	refilled := l == rp.store.State.Log
 	for _, path := range blocks {
 		block, unreadable := files.Read(path)
 		var records []store.Record
@@ -123,7 +131,7 @@ func (rp *Repair) salvage(ctx context.Context, l *store.Log, damaged cluster.Qua
 			if e.Kind != streamfiles.Message {
 				continue
 			}
-			// A run's records are stored in order, so once those behind a hole are in, no copy can fill it.
+			// A boot's records are stored in order, so once those behind a hole are in, no copy can fill it.
 			if !refilled && e.Seq != last+1 {
 				if err := errors.Join(l.Import(ctx, records), rp.awaitRefill(ctx)); err != nil {
 					return err
@@ -132,7 +140,8 @@ func (rp *Repair) salvage(ctx context.Context, l *store.Log, damaged cluster.Qua
 			}
 			last = e.Seq
 			if r, ok := salvageable(e); ok && !rp.abandons(r) {
-				records, whole = append(records, r), whole+1
+				records = append(records, r)
+				whole++
 			}
 		}
 		if err := l.Import(ctx, records); err != nil {
@@ -143,8 +152,11 @@ func (rp *Repair) salvage(ctx context.Context, l *store.Log, damaged cluster.Qua
 		}
 	}
 	dir := strings.TrimSuffix(damaged.Dir, unsalvaged)
-	rp.log.Warn("took in what is whole of a damaged stream", "stream", l.Name(), "records", whole, "unreadable_bytes", corrupt, "folder", dir)
-	rp.events.Note(subject.NewEvent(DamagedTag, value.NewDict("master", rp.options.Members.Name, "stream", l.Name(), "damage", string(findings), "folder", dir, "salvaged", whole, "unreadable_bytes", corrupt)))
+	rp.log.Warn("took in what is whole of a damaged stream", "stream", l.Name(), "records", whole,
+		"unreadable_bytes", corrupt, "folder", dir)
+	rp.events.Note(subject.NewEvent(DamagedTag,
+		value.NewDict("master", rp.options.Members.Name, "stream", l.Name(), "damage", string(findings), "folder", dir,
+			"salvaged", whole, "unreadable_bytes", corrupt)))
 	return os.Rename(damaged.Dir, dir)
 }
 
@@ -154,17 +166,20 @@ func salvageable(e streamfiles.Entry) (store.Record, bool) {
 	header, err := nats.DecodeHeadersMsg(e.Headers)
 	r := store.RecordOf(string(e.Subject), header, bytes.Clone(e.Data))
 	kind, _, _ := strings.Cut(r.Subject, ".")
-	return r, err == nil && r.ID.Boot != "" && !r.Private() && (len(r.Data) == 0 || kind != "token" && kind != "reader" && kind != "grant")
+	return r, err == nil && r.ID.Boot != "" && !r.Private() &&
+		(len(r.Data) == 0 || kind != "token" && kind != "reader" && kind != "grant")
 }
 
-// abandons reports whether a record is of a queued job that a lone master must give up, since the note of a delivery may be among the lost.
+// abandons reports whether a record is of a queued job that a lone master must give up, since the note of a delivery
+// may be among the lost.
 func (rp *Repair) abandons(r store.Record) bool {
 	if !strings.HasPrefix(r.Subject, "queued.") || !rp.lone() {
 		return false
 	}
 	var queued subject.Queued
 	if r.Decode(&queued) == nil && time.Now().Before(queued.Until) {
-		rp.log.Error("a queued job is not delivered further, since the damaged store may have lost who has had it: send it again to the minions that have not run it",
+		rp.log.Error("a queued job is not delivered further, since the damaged store may have lost who has had it: "+
+			"send it again to the minions that have not run it",
 			"jid", queued.Offer.JID, "dropped", loglimit.DroppedJob)
 	}
 	return true
@@ -174,7 +189,8 @@ func (rp *Repair) lone() bool {
 	return !rp.options.Members.Clustered() || rp.options.Members.ExpectedPeers() == 0
 }
 
-// awaitRefill waits until this master has all that the others in reach have, or none has been in reach for refillTimeout.
+// awaitRefill waits until this master has all that the others in reach have, or none has been in reach for
+// refillTimeout.
 func (rp *Repair) awaitRefill(ctx context.Context) error {
 	if rp.lone() {
 		return nil

@@ -36,7 +36,9 @@ func Follow(ctx context.Context, conn *rpc.Conn, l *store.Log, peer cluster.Memb
 	firstEnd := uint64(math.MaxUint64)
 	for ctx.Err() == nil {
 		attempt, cancel := context.WithTimeout(ctx, pullTimeout)
-		reply, err := pullEndpoint(l).CallNode(attempt, conn, peer.Boot, store.PullRequest{From: conn.Home(), Cursor: at, Newest: l.Marks().Newest})
+		reply, err := pullEndpoint(l).CallNode(attempt, conn, peer.Boot, store.PullRequest{
+			From: conn.Home(), Cursor: at, Newest: l.Marks().Newest,
+		})
 		cancel()
 		if err == nil {
 			// The write outlives the peer: given up on, it would be stored all the same, and then fetched again.

@@ -30,7 +30,8 @@ func (g gate) Check(c server.ClientAuthentication) bool {
 		return true
 	}
 	key := provedKey(c)
-	return key != "" && g.servers.admitted.Load() != nil && (g.servers.admitSite(c, key) || g.servers.admitReader(c, key))
+	return key != "" && g.servers.admitted.Load() != nil &&
+		(g.servers.admitSite(c, key) || g.servers.admitReader(c, key))
 }
 
 // provedKey returns the public nkey whose secret the client has shown that it holds, or "".

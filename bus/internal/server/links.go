@@ -29,7 +29,8 @@ func (s *Servers) CutLinks() {
 	sites := s.admitted.Load().sites
 	allowed := map[string]bool{}
 	for syndic, grant := range sites.Grants.All() {
-		allowed[rpc.LinkUser(grant.Site, grant.Key)] = allowed[rpc.LinkUser(grant.Site, grant.Key)] || sites.Granted(syndic, grant)
+		allowed[rpc.LinkUser(grant.Site, grant.Key)] = allowed[rpc.LinkUser(grant.Site, grant.Key)] ||
+			sites.Granted(syndic, grant)
 	}
 	open, err := s.router.Connz(&server.ConnzOptions{Limit: 1 << 20})
 	if err != nil {

@@ -22,8 +22,10 @@ func (l *serverLog) Tracef(string, ...any) {}
 func (l *serverLog) Debugf(string, ...any) {}
 
 func (l *serverLog) Noticef(format string, v ...any) {
-	if text := fmt.Sprintf(format, v...); strings.Contains(text, "Slow Consumer") && !strings.Contains(text, "Recovered") {
-		l.servers.warn("slow reader", "cut off a listener that stopped reading", "detail", text, "dropped", loglimit.DroppedConnection)
+	if text := fmt.Sprintf(format, v...); strings.Contains(text, "Slow Consumer") &&
+		!strings.Contains(text, "Recovered") {
+		l.servers.warn("slow reader", "cut off a listener that stopped reading", "detail", text,
+			"dropped", loglimit.DroppedConnection)
 	} else {
 		l.servers.log.Trace(text)
 	}
@@ -33,19 +35,27 @@ func (l *serverLog) Warnf(format string, v ...any) { l.Errorf(format, v...) }
 
 func (l *serverLog) Errorf(format string, v ...any) {
 	text := fmt.Sprintf(format, v...)
-	switch l.servers.noticeBreak(text); {
+	l.servers.noticeBreak(text)
+	switch {
 	case strings.Contains(text, "Error trying to connect to route"), strings.Contains(text, errOtherBusKey.Error()),
-		strings.Contains(text, "bad certificate"), strings.Contains(text, "authentication error") && l.servers.wasOverLimit(text):
+		strings.Contains(text, "bad certificate"),
+		strings.Contains(text, "authentication error") && l.servers.wasOverLimit(text):
 		l.servers.log.Debug(text) // reported in Natron's own words
-	case strings.Contains(text, "Maximum payloads over"), strings.Contains(text, "solicited routes will not be verified"):
+	case strings.Contains(text, "Maximum payloads over"),
+		strings.Contains(text, "solicited routes will not be verified"):
 		l.servers.log.Trace(text) // neither holds: large messages go in parts, and verifyRoute does the checking
 	case strings.Contains(text, "authentication error"):
-		l.servers.warn("credentials", "refused a connection to bus.listen whose key is no reader's or site's: see `natron reader list`", "detail", text, "refused", loglimit.RefusedConnection)
+		l.servers.warn("credentials", "refused a connection to bus.listen whose key is no reader's or site's: "+
+			"see `natron reader list`", "detail", text, "refused", loglimit.RefusedConnection)
 	case strings.Contains(text, server.ErrTooManySubs.Error()):
-		l.servers.warn("subscriptions", "refused a subscription on bus.listen, since its connection has too many: have that program use a wildcard, or end those it is done with",
+		l.servers.warn("subscriptions",
+			"refused a subscription on bus.listen, since its connection has too many: "+
+				"have that program use a wildcard, or end those it is done with",
 			"detail", text, "limit", maxSubscriptions, "refused", loglimit.RefusedRequest)
 	case strings.Contains(text, "TLS route handshake error"):
-		l.servers.warn("handshake", "the handshake with a peer on the route port failed, so it may not be a Natron master: check bus.peers and bus.route_port", "detail", text, "refused", loglimit.RefusedMaster)
+		l.servers.warn("handshake", "the handshake with a peer on the route port failed, "+
+			"so it may not be a Natron master: check bus.peers and bus.route_port", "detail", text,
+			"refused", loglimit.RefusedMaster)
 	default:
 		l.servers.warn(format[strings.LastIndex(format, " - ")+1:], text) // the start names a connection
 	}

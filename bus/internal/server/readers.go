@@ -31,7 +31,8 @@ const (
 // ReaderAccess returns what a reader needs in order to connect, or why none can.
 func (s *Servers) ReaderAccess() (subject.ReaderAccess, error) {
 	if !s.clustered() {
-		return subject.ReaderAccess{}, errors.New("this master has no port for readers: set bus.listen, such as 0.0.0.0:4222, and restart it")
+		return subject.ReaderAccess{}, errors.New(
+			"this master has no port for readers: set bus.listen, such as 0.0.0.0:4222, and restart it")
 	}
 	ca, err := s.LinkAuthority()
 	return subject.ReaderAccess{ca, s.options.Listen, s.options.StoreURL == ""}, err
@@ -74,7 +75,9 @@ func (s *Servers) wasOverLimit(line string) bool {
 }
 
 func (s *Servers) readerConnections() []*server.ConnInfo {
-	all, err := s.router.Connz(&server.ConnzOptions{Account: readersAccount, Username: true, Limit: 2 * maxReaderConnections})
+	all, err := s.router.Connz(&server.ConnzOptions{
+		Account: readersAccount, Username: true, Limit: 2 * maxReaderConnections,
+	})
 	if err != nil || !s.clustered() {
 		return nil
 	}
@@ -107,7 +110,8 @@ func (s *Servers) allowReaders(o *server.Options) {
 	o.Cluster.Permissions = &server.RoutePermissions{Import: private, Export: private}
 	if s.options.StoreURL == "" {
 		o.LeafNode = server.LeafNodeOpts{
-			Host: "127.0.0.1", Port: -1, Username: "store", Password: rand.Text(), Account: storeAccount, NoAdvertise: true,
+			Host: "127.0.0.1", Port: -1, Username: "store", Password: rand.Text(), Account: storeAccount,
+			NoAdvertise: true,
 			Compression: server.CompressionOpts{Mode: server.CompressionOff}, AuthTimeout: 10,
 		}
 	}
@@ -123,7 +127,8 @@ func importForReaders(router *server.Server) error {
 	if err != nil {
 		return err
 	}
-	services, only := router.GlobalAccount(), []*server.Account{readers}
+	services := router.GlobalAccount()
+	only := []*server.Account{readers}
 	err = errors.Join(services.AddStreamExport("ev.>", only), readers.AddStreamImport(services, "ev.>", ""))
 	for subject, response := range map[string]server.ServiceRespType{
 		readerAcks:                               server.Singleton,
@@ -135,7 +140,8 @@ func importForReaders(router *server.Server) error {
 		readerAPI + "CONSUMER.DELETE.EVENTS.*":   server.Singleton,
 		readerAPI + "CONSUMER.MSG.NEXT.EVENTS.*": server.Streamed,
 	} {
-		err = errors.Join(err, store.AddServiceExportWithResponse(subject, response, only), readers.AddServiceImport(store, subject, subject))
+		err = errors.Join(err, store.AddServiceExportWithResponse(subject, response, only),
+			readers.AddServiceImport(store, subject, subject))
 	}
 	if err != nil {
 		return fmt.Errorf("setting up the readers' account: %w", err)
@@ -146,7 +152,10 @@ func importForReaders(router *server.Server) error {
 // joinRouter makes the store a leaf of the router that has started with these options.
 func joinRouter(store, router *server.Options) {
 	leaf := router.LeafNode
-	address := &url.URL{Scheme: "nats-leaf", User: url.UserPassword(leaf.Username, leaf.Password), Host: fmt.Sprintf("%s:%d", leaf.Host, leaf.Port)}
+	address := &url.URL{
+		Scheme: "nats-leaf", User: url.UserPassword(leaf.Username, leaf.Password),
+		Host: fmt.Sprintf("%s:%d", leaf.Host, leaf.Port),
+	}
 	store.JetStreamDomain = subject.StoreDomain
 	store.ServerName += "-store"
 	store.LeafNode.Remotes = []*server.RemoteLeafOpts{{

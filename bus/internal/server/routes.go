@@ -34,7 +34,8 @@ var errOtherBusKey = errors.New("the peer has another bus key")
 
 // routerOptions are those of the server that joins the other masters. It has no JetStream.
 func (s *Servers) routerOptions() (*server.Options, error) {
-	o, c := s.serverOptions(), s.options
+	o := s.serverOptions()
+	c := s.options
 	host, port, err := splitAddress("bus.listen", c.Listen)
 	if err != nil {
 		return nil, err
@@ -50,14 +51,22 @@ func (s *Servers) routerOptions() (*server.Options, error) {
 		if err != nil {
 			return nil, err
 		}
-		o.Routes = append(o.Routes, &url.URL{Scheme: "nats-route", Host: net.JoinHostPort(host, strconv.Itoa(routePort(port)))})
+		o.Routes = append(o.Routes, &url.URL{
+			Scheme: "nats-route", Host: net.JoinHostPort(host, strconv.Itoa(routePort(port))),
+		})
 	}
-	routes, clients := &authority{name: routeAuthority}, &authority{name: clientAuthority}
-	o.DontListen, o.Host, o.Port = false, host, port
-	o.TLSTimeout, o.CustomClientAuthentication, o.AlwaysEnableNonce = 5, gate{s}, true
+	routes := &authority{name: routeAuthority}
+	clients := &authority{name: clientAuthority}
+	o.DontListen = false
+	o.Host = host
+	o.Port = port
+	o.TLSTimeout = 5
+	o.CustomClientAuthentication = gate{s}
+	o.AlwaysEnableNonce = true
 	o.TLSConfig = &tls.Config{
 		MinVersion: tls.VersionTLS13,
-		// The authority vouches for every master alike, so a master goes by whatever name or address it was reached under.
+		// The authority vouches for every master alike, so a master goes by whatever name or address it was reached
+		// under.
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			local, _, _ := net.SplitHostPort(hello.Conn.LocalAddr().String())
 			return clients.certificate(s.secret(), cmp.Or(hello.ServerName, local))
@@ -69,12 +78,17 @@ func (s *Servers) routerOptions() (*server.Options, error) {
 		// By default a frozen master would swallow its share of requests for 89 s.
 		PingInterval: time.Second, MaxPingsOut: 2, TLSTimeout: 5,
 		TLSConfig: &tls.Config{
-			MinVersion: tls.VersionTLS13, ServerName: "natron", ClientAuth: tls.RequireAnyClientCert, SessionTicketsDisabled: true,
+			MinVersion: tls.VersionTLS13, ServerName: "natron", ClientAuth: tls.RequireAnyClientCert,
+			SessionTicketsDisabled: true,
 			// Names play no part, and the bus key may change, so VerifyConnection does the checking.
-			InsecureSkipVerify:   true,
-			VerifyConnection:     s.verifyRoute,
-			GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return routes.certificate(s.secret(), "") },
-			GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return routes.certificate(s.secret(), "") },
+			InsecureSkipVerify: true,
+			VerifyConnection:   s.verifyRoute,
+			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+				return routes.certificate(s.secret(), "")
+			},
+			GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+				return routes.certificate(s.secret(), "")
+			},
 		},
 	}
 	common := o.Cluster.TLSConfig.Clone()
@@ -190,7 +204,8 @@ func (a *authority) certificate(secret keyring.Secret, host string) (*tls.Certif
 		return nil, err
 	}
 	template := certificateTemplate("natron")
-	template.DNSNames, template.KeyUsage = []string{"natron"}, x509.KeyUsageDigitalSignature
+	template.DNSNames = []string{"natron"}
+	template.KeyUsage = x509.KeyUsageDigitalSignature
 	if ip := net.ParseIP(host); ip != nil {
 		template.IPAddresses = []net.IP{ip}
 	} else if host != "" && host != "natron" {

@@ -122,7 +122,8 @@ func (s *Servers) warn(kind, message string, args ...any) {
 
 func (s *Servers) start() (err error) {
 	if len(s.options.Peers) > 0 && s.options.Listen == "" {
-		return errors.New("bus.peers is set but bus.listen is not: add an address for the other masters to reach, such as 0.0.0.0:4222")
+		return errors.New("bus.peers is set but bus.listen is not: add an address for the other masters to reach, " +
+			"such as 0.0.0.0:4222")
 	}
 	store := s.storeOptions()
 	if s.clustered() {
@@ -146,7 +147,8 @@ func (s *Servers) start() (err error) {
 	}
 	s.closers = append(s.closers, s.store.Close)
 	if !s.clustered() {
-		if s.router = s.storeServer; s.router == nil { // alone, the store's server does both jobs
+		s.router = s.storeServer
+		if s.router == nil { // alone, the store's server does both jobs
 			s.router, err = s.startServer(s.serverOptions(), nil)
 		}
 	}
@@ -182,12 +184,15 @@ func (s *Servers) serverOptions() *server.Options {
 func (s *Servers) storeOptions() *server.Options {
 	o := s.serverOptions()
 	o.NoSystemAccount = false
-	o.JetStream, o.StoreDir, o.DisableJetStreamBanner = true, s.options.Dir, true
+	o.JetStream = true
+	o.StoreDir = s.options.Dir
+	o.DisableJetStreamBanner = true
 	o.JetStreamLimits.DefaultMaxConsumers = maxReaderConsumers
 	// By default JetStream acknowledges first and syncs every two minutes.
 	o.SyncAlways = true
 	// The streams carry the bounds. These would only refuse to open one on a disk that is filling up.
-	o.JetStreamMaxStore, o.JetStreamMaxMemory = math.MaxInt64/2, math.MaxInt64/2
+	o.JetStreamMaxStore = math.MaxInt64 / 2
+	o.JetStreamMaxMemory = math.MaxInt64 / 2
 	return o
 }
 
@@ -201,7 +206,10 @@ func (s *Servers) startServer(options *server.Options, prepare func(*server.Serv
 	}
 	logger := &serverLog{servers: s}
 	embedded.SetLogger(logger, false, false)
-	s.closers = append(s.closers, func() { embedded.Shutdown(); embedded.WaitForShutdown() })
+	s.closers = append(s.closers, func() {
+		embedded.Shutdown()
+		embedded.WaitForShutdown()
+	})
 	embedded.Start()
 	for start := time.Now(); logger.fatal.Load() == nil && time.Since(start) < time.Minute; {
 		if embedded.ReadyForConnections(time.Millisecond) {

@@ -20,7 +20,10 @@ func (s *Servers) Listen(sockDir string) error {
 	if err != nil {
 		return err
 	}
-	s.closers = append(s.closers, func() { _, _ = listener.Close(), os.Remove(path) })
+	s.closers = append(s.closers, func() {
+		_ = listener.Close()
+		_ = os.Remove(path)
+	})
 	go func() {
 		for {
 			conn, err := listener.AcceptUnix()
@@ -41,7 +44,8 @@ func (s *Servers) Listen(sockDir string) error {
 func (s *Servers) relay(conn *net.UnixConn) {
 	defer conn.Close()
 	if uid, err := unixsock.PeerUID(conn); err != nil || uid != 0 && uid != os.Geteuid() {
-		s.warn("socket user", "refused a connection to the bus from another user", "uid", uid, "error", err, "refused", loglimit.RefusedConnection)
+		s.warn("socket user", "refused a connection to the bus from another user", "uid", uid, "error", err,
+			"refused", loglimit.RefusedConnection)
 		return
 	}
 	pipe, err := s.router.InProcessConn()

@@ -112,7 +112,7 @@ type Entry struct {
 	Headers, Data []byte
 }
 
-// Entries yields all of a block. Behind rubble it carries on at the next record that is whole.
+// Entries yields all of a block. Behind corrupt bytes it carries on at the next record that is whole.
 func (s *Stream) Entries(block []byte) iter.Seq[Entry] {
 	return func(yield func(Entry) bool) {
 		var near uint64
@@ -123,7 +123,8 @@ func (s *Stream) Entries(block []byte) iter.Seq[Entry] {
 			} else {
 				near = e.Seq
 			}
-			if e.Offset = at; !yield(e) {
+			e.Offset = at
+			if !yield(e) {
 				return
 			}
 			at += e.Size
@@ -153,7 +154,8 @@ func (s *Stream) entry(rest []byte) (e Entry, whole bool) {
 		return e, false
 	}
 	le := binary.LittleEndian
-	size, subject := declaredSize(rest), int(le.Uint16(rest[20:]))
+	size := declaredSize(rest)
+	subject := int(le.Uint16(rest[20:]))
 	if size > len(rest) || size < headSize+subject+sumSize {
 		return e, false
 	}
@@ -162,10 +164,14 @@ func (s *Stream) entry(rest []byte) (e Entry, whole bool) {
 		if len(body) < 4 || int(le.Uint32(body)) > len(body)-4 {
 			return e, false
 		}
-		body, headers = body[4:], int(le.Uint32(body))
+		headers = int(le.Uint32(body))
+		body = body[4:]
 	}
 	seq := le.Uint64(rest[4:])
-	e = Entry{Size: size, Seq: seq &^ (erased | tombstone), Subject: rest[headSize : headSize+subject], Headers: body[:headers], Data: body[headers:]}
+	e = Entry{
+		Size: size, Seq: seq &^ (erased | tombstone), Subject: rest[headSize : headSize+subject],
+		Headers: body[:headers], Data: body[headers:],
+	}
 	if !sums(s.hash, rest[size-sumSize:size], rest[4:20], e.Subject, body) {
 		return e, false
 	}

@@ -26,7 +26,9 @@ func damagef(format string, args ...any) Damage { return Damage(fmt.Sprintf(form
 
 // unreadable takes a failing disk for damage, and no other reason why a file cannot be read.
 func unreadable(err error) error {
-	if slices.ContainsFunc([]error{syscall.EIO, syscall.EBADMSG, syscall.EUCLEAN, syscall.EISDIR, syscall.ENOTDIR}, func(cause error) bool { return errors.Is(err, cause) }) {
+	if slices.ContainsFunc([]error{syscall.EIO, syscall.EBADMSG, syscall.EUCLEAN, syscall.EISDIR, syscall.ENOTDIR}, func(cause error) bool {
+		return errors.Is(err, cause)
+	}) {
 		return Damage(err.Error())
 	}
 	return err
@@ -49,7 +51,8 @@ func (s *Stream) Metadata() (map[string]string, error) {
 	var settings struct {
 		Metadata map[string]string `json:"metadata"`
 	}
-	if sum, err = hex.DecodeString(string(sum)); err != nil || !sums(hashFor(s.name), sum, text) || json.Unmarshal(text, &settings) != nil {
+	if sum, err = hex.DecodeString(string(sum)); err != nil || !sums(hashFor(s.name), sum, text) ||
+		json.Unmarshal(text, &settings) != nil {
 		return nil, damagef("%s does not match meta.sum", path)
 	}
 	return settings.Metadata, nil
@@ -62,7 +65,8 @@ func (s *Stream) IndexedEnd() (uint64, time.Time) {
 	path := filepath.Join(s.dir, "msgs", "index.db")
 	text, err := os.ReadFile(path)
 	info, statErr := os.Stat(path)
-	if err != nil || statErr != nil || len(text) < 2+sumSize || text[0] != magic || !sums(hashFor(s.name), text[len(text)-sumSize:], text[:len(text)-sumSize]) {
+	if err != nil || statErr != nil || len(text) < 2+sumSize || text[0] != magic ||
+		!sums(hashFor(s.name), text[len(text)-sumSize:], text[:len(text)-sumSize]) {
 		return 0, time.Time{}
 	}
 	var end uint64
@@ -123,7 +127,9 @@ func (s *Stream) Check(ctx context.Context, c Check) (torn bool, _ error) {
 		case c.Dense && last > 0 && block.first > last+1:
 			return false, damagef("the records %d to %d are missing before %s", last+1, block.first-1, path)
 		}
-		last, end, torn = max(last, block.last), max(end, block.end), block.torn
+		last = max(last, block.last)
+		end = max(end, block.end)
+		torn = block.torn
 	}
 	if end < c.End {
 		return false, damagef("%s had reached record %d, and now ends at %d", s.dir, c.End, end)
@@ -148,8 +154,10 @@ func (s *Stream) summarize(path string, dense bool) (summary, error) {
 	}
 	found := summary{size: info.Size(), changed: info.ModTime()}
 	for e := range s.Entries(block) {
-		switch found.end = max(found.end, e.Seq); {
-		case e.Kind == Corrupt && e.Offset+e.Size == len(block) && (e.Size < headSize || declaredSize(block[e.Offset:]) > e.Size):
+		found.end = max(found.end, e.Seq)
+		switch {
+		case e.Kind == Corrupt && e.Offset+e.Size == len(block) &&
+			(e.Size < headSize || declaredSize(block[e.Offset:]) > e.Size):
 			found.torn = true
 		case e.Kind == Corrupt:
 			return found, damagef("%s has %d unreadable bytes at offset %d", path, e.Size, e.Offset)

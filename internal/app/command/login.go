@@ -35,7 +35,7 @@ func (s *session) addLoginFlagsAs(shorthand string) {
 	s.Alias("auth", "eauth", "external-auth")
 }
 
-// connect gives root and the master's user the bus itself. Everyone else, and whoever logs in, is a guest.
+// connect gives root and the master's user the bus itself. Everyone else, and whoever logs in, gets the users' socket.
 func (s *session) connect(ctx context.Context) (err error) {
 	if s.login.kind == "" && (s.login.keep || s.login.user != "" || s.login.password != "") {
 		return errors.New("-T, --username and --password need --auth with the kind of login, such as pam")

@@ -74,7 +74,7 @@ func (s *session) note(format string, args ...any) {
 func (s *session) say(format string, args ...any) { fmt.Fprintf(s.Out, format+"\n", args...) }
 
 // caller names root or the master's user as Salt does. It is a label: what admits the
-// command is the socket. On the guests' socket the master puts in who it has proved.
+// command is the socket. On the users' socket the master puts in who it has proved.
 func caller() subject.Caller {
 	c := subject.Caller{User: strconv.Itoa(os.Geteuid()), From: "uid " + strconv.Itoa(os.Geteuid()), Cause: os.Getenv("NATRON_CAUSE")}
 	if name := os.Getenv("SUDO_USER"); name != "" {

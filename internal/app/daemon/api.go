@@ -13,7 +13,8 @@ import (
 
 // RunAPI serves salt-api until ctx ends. It calls ready once the port is bound, with or without a master.
 func RunAPI(ctx context.Context, cfg *config.Master, log hclog.Logger, ready func()) error {
-	server, err := bridge.NewAPI(cfg, bridge.APISignatures{Runner: lacksIn(masterd.Runners()), Wheel: lacksIn(masterd.WheelFunctions())}, log)
+	server, err := bridge.NewAPI(cfg,
+		bridge.APISignatures{Runner: lacksIn(masterd.Runners()), Wheel: lacksIn(masterd.WheelFunctions())}, log)
 	if err != nil {
 		return err
 	}

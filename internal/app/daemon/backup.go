@@ -21,8 +21,9 @@ import (
 // storeOptions open a master's store with no port and no peer.
 func storeOptions(cfg *config.Master, log hclog.Logger) bus.Options {
 	return bus.Options{
-		Name: nodeName(cfg), Dir: cfg.StoreDir(), Log: log, Secrets: func() []keyring.Secret { return []keyring.Secret{{}} },
-		MaxAge: cfg.KeepJobsSeconds, MaxBytes: int64(cfg.Bus.MaxSize) << 20,
+		Name: nodeName(cfg), Dir: cfg.StoreDir(), Log: log,
+		Secrets: func() []keyring.Secret { return []keyring.Secret{{}} },
+		MaxAge:  cfg.KeepJobsSeconds, MaxBytes: int64(cfg.Bus.MaxSize) << 20,
 		StoreURL: cfg.Bus.StoreURL, StoreCredentials: cfg.Bus.StoreCredentials, StoreCA: cfg.Bus.StoreCA,
 	}
 }
@@ -33,7 +34,8 @@ func Backup(ctx context.Context, cfg *config.Master, out io.Writer, log hclog.Lo
 	conn, err := rpc.Dial(cfg.SockDir)
 	if err == nil {
 		defer conn.Close()
-		source.Running, source.Read = true, func(ctx context.Context, query subject.StoreQuery) (subject.StorePage, error) {
+		source.Running = true
+		source.Read = func(ctx context.Context, query subject.StoreQuery) (subject.StorePage, error) {
 			return subject.ReadStore.CallNode(ctx, conn, conn.Home(), query)
 		}
 		return masterd.WriteBackup(ctx, out, source)

@@ -23,7 +23,9 @@ const startingTimeout = 30 * time.Second
 // ConnectKeys connects to the master. If none is running it starts the keys
 // service alone, on a private bus in memory; the ledger carries what that
 // changes to the master's next start. prepare is called first in that case.
-func ConnectKeys(ctx context.Context, cfg *config.Master, log hclog.Logger, prepare func() error) (conn *rpc.Conn, closeAll func(), err error) {
+func ConnectKeys(
+	ctx context.Context, cfg *config.Master, log hclog.Logger, prepare func() error,
+) (conn *rpc.Conn, closeAll func(), err error) {
 	for start := time.Now(); ; {
 		if conn, err = rpc.Dial(cfg.SockDir); err == nil {
 			return conn, conn.Close, nil
@@ -66,7 +68,8 @@ func (m *master) keysAlone(ctx context.Context) (*rpc.Conn, error) {
 	// A salt-master may be running on these folders, and this file tells it to change the fleet key.
 	h.Keys.Watch(func(id subject.MinionID) {
 		if key, _ := h.Keys.Get(id); key.Revoked > store.TickOf(h.Members.Started) {
-			_ = os.WriteFile(filepath.Join(m.cfg.Cachedir, ".dfn"), []byte(m.cfg.ID), 0o400) // no cachedir, no salt-master
+			// No cachedir, no salt-master.
+			_ = os.WriteFile(filepath.Join(m.cfg.Cachedir, ".dfn"), []byte(m.cfg.ID), 0o400)
 		}
 	})
 	return m.services.Connect("salt-key")

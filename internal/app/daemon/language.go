@@ -46,7 +46,8 @@ func (m *master) newLanguage() (lang language, err error) {
 		return lang, err
 	}
 	grains := sync.OnceValue(func() *value.Dict { return embedded.Grains(cfg.Opts) })
-	lang.embedded, lang.grains = embedded, func() *value.Dict { return grains().Copy() }
+	lang.embedded = embedded
+	lang.grains = func() *value.Dict { return grains().Copy() }
 	lang.functions = func(data *value.Dict) render.Functions {
 		return embedded.For(cfg.Opts.Copy(), grains().Copy(), data.Clone())
 	}
@@ -82,7 +83,10 @@ func (h templateHost) Run(ctx context.Context, name string, wheel bool, args fun
 		args.Keywords = args.Keywords.Clone()
 		args.Keywords.Set("__nesting", n)
 	}
-	result, err := subject.RunRunner.Call(ctx, h.conn, subject.RunnerCall{Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Unrecorded: true, Depth: jobclient.RunnerDepth(ctx)})
+	result, err := subject.RunRunner.Call(ctx, h.conn, subject.RunnerCall{
+		Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Unrecorded: true,
+		Depth: jobclient.RunnerDepth(ctx),
+	})
 	if err == nil && result.Failed {
 		err = errors.New(value.Str(result.Value.Value()))
 	}
@@ -121,7 +125,9 @@ func (m *master) newFileserver() (*fileserver.Server, error) {
 	known := m.backends()
 	for _, name := range cfg.FileserverBackend {
 		if known[name] == nil {
-			return nil, cfg.Errorf("fileserver_backend", "names %s, which Natron does not have, so minions would miss its files: remove it, or stay on salt-master (there are %s)",
+			return nil, cfg.Errorf("fileserver_backend",
+				"names %s, which Natron does not have, so minions would miss its files: remove it, "+
+					"or stay on salt-master (there are %s)",
 				name, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
 		}
 		backend, err := known[name](roots)

@@ -54,7 +54,10 @@ func (m *master) close() { m.services.Close() }
 
 // startParts builds the parts. masterd comes first, since the others ask it. The bridge comes last,
 // since the reactors must know where they start before a minion can fire an event.
-func (m *master) startParts(ctx context.Context, lang language, ring *keyring.Ring, startBridge func(*service.Group, cluster.Handles, bridge.Options) error) error {
+func (m *master) startParts(
+	ctx context.Context, lang language, ring *keyring.Ring,
+	startBridge func(*service.Group, cluster.Handles, bridge.Options) error,
+) error {
 	cfg, handles := m.cfg, m.bus.Handles
 	groups, err := masterd.LocalGroups(cfg)
 	if err != nil {
@@ -137,7 +140,8 @@ func (m *master) serve(ctx context.Context, ring *keyring.Ring, ready func()) er
 		}
 	}
 	m.warn()
-	m.log.Info("the master is ready", "name", m.bus.Handles.Members.Name, "publish_port", m.cfg.PublishPort, "ret_port", m.cfg.RetPort, "key", ring.Keys()[0].Fingerprint)
+	m.log.Info("the master is ready", "name", m.bus.Handles.Members.Name, "publish_port", m.cfg.PublishPort,
+		"ret_port", m.cfg.RetPort, "key", ring.Keys()[0].Fingerprint)
 	ready()
 	debug.FreeOSMemory() // what reading the store and the keys has left
 	group.Go(func() error { return m.services.Run(ctx) })
@@ -177,17 +181,21 @@ const lockTimeout = time.Second
 // warn names the settings that work, but not as an operator may assume.
 func (m *master) warn() {
 	if m.cfg.MinimumAuthVersion < wire.Version {
-		m.log.Warn("minimum_auth_version is below 3, so any accepted minion can pose as another; protocols older than 2 are not served")
+		m.log.Warn("minimum_auth_version is below 3, so any accepted minion can pose as another; " +
+			"protocols older than 2 are not served")
 	}
-	if _, err := os.Stat(filepath.Join(m.cfg.PKIDir, m.cfg.MasterSignKeyName+".pub")); err != nil && m.cfg.MasterUsePubkeySignature {
-		m.log.Warn("the stored signature cannot be checked, and one that Salt 3007 or 3008 made will not verify: copy the signing key's public half to pki_dir", "error", err)
+	if _, err := os.Stat(filepath.Join(m.cfg.PKIDir, m.cfg.MasterSignKeyName+
+		".pub")); err != nil && m.cfg.MasterUsePubkeySignature {
+		m.log.Warn("the stored signature cannot be checked, and one that Salt 3007 or 3008 made will not verify: "+
+			"copy the signing key's public half to pki_dir", "error", err)
 	}
 	if m.cfg.OpenMode {
 		m.log.Warn("open_mode is on, so anyone who reaches this master can take any minion's place")
 	}
 }
 
-// reloadNodegroups lets them change, unless the access lists have read them: a grant must not outlast what it stood for unnoticed.
+// reloadNodegroups lets them change, unless the access lists have read them: a grant must not outlast what it stood for
+// unnoticed.
 func reloadNodegroups(cfg *config.Master) {
 	cfg.OnReload("nodegroups", func(fresh *config.Master) error {
 		if strings.Contains(value.Repr(value.NewList(cfg.Peer, cfg.PublisherACL, cfg.ExternalAuth)), "N@") {

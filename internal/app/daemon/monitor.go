@@ -28,7 +28,8 @@ func startMonitor(cfg *config.Master, option, address string, log hclog.Logger) 
 	return m, nil
 }
 
-// monitorBeside gives a daemon that runs beside a master its own port, if an option names one. It is ready while that master answers.
+// monitorBeside gives a daemon that runs beside a master its own port, if an option names one.
+// It is ready while that master answers.
 func monitorBeside(cfg *config.Master, option, address string, log hclog.Logger) (stop func(), _ error) {
 	if address == "" {
 		return func() {}, nil
@@ -59,12 +60,14 @@ func (m *master) logJobs() {
 	log := m.log.Named("jobs")
 	subject.Publish.Observe(m.bus.Registry, func(s rpc.Served[subject.JobRequest, subject.Published]) {
 		if log.IsInfo() && s.Err == nil && s.Reply.JID != "" {
-			log.Info("published a job", "jid", s.Reply.JID, "function", value.Str(s.Request.Function.Value()), "user", s.Request.Caller.User, "minions", len(s.Reply.Resolution.Matched))
+			log.Info("published a job", "jid", s.Reply.JID, "function", value.Str(s.Request.Function.Value()),
+				"user", s.Request.Caller.User, "minions", len(s.Reply.Resolution.Matched))
 		}
 	})
 	subject.CmdReturn.Endpoint().Observe(m.bus.Registry, func(s minionRequest) {
 		if log.IsInfo() && s.Err == nil && s.Reply.IsNil() {
-			log.Info("got a return", "minion", s.Request.Minion, "jid", s.Request.Load.Text("jid"), "failed", failed(s.Request.Load))
+			log.Info("got a return", "minion", s.Request.Minion, "jid", s.Request.Load.Text("jid"),
+				"failed", failed(s.Request.Load))
 		}
 	})
 }
@@ -80,8 +83,12 @@ func (m *master) countRequests() {
 	registry, watch := m.bus.Registry, m.monitor
 	timed := watch.Histogram(monitor.RequestSeconds)
 	for name, commands := range map[string][]subject.Command{
-		"pillar": {subject.CmdPillar}, "return": {subject.CmdReturn, subject.CmdSyndicReturn}, "event": {subject.CmdEvent}, "mine": {subject.CmdMine, subject.CmdMineGet},
-		"file": {subject.CmdServeFile, subject.CmdFileHash, subject.CmdFileFind, subject.CmdFileHashAndStat, subject.CmdFileList, subject.CmdDirList},
+		"pillar": {subject.CmdPillar}, "return": {subject.CmdReturn, subject.CmdSyndicReturn},
+		"event": {subject.CmdEvent}, "mine": {subject.CmdMine, subject.CmdMineGet},
+		"file": {
+			subject.CmdServeFile, subject.CmdFileHash, subject.CmdFileFind, subject.CmdFileHashAndStat,
+			subject.CmdFileList, subject.CmdDirList,
+		},
 	} {
 		for _, command := range commands {
 			command.Endpoint().Observe(registry, func(s minionRequest) { timed(s.Took, name) })
@@ -89,7 +96,8 @@ func (m *master) countRequests() {
 	}
 	signIn := watch.Counter(monitor.SignIns, "accept", "pend", "reject", "denied", "full", "error")
 	subject.SignIn.Observe(registry, func(s rpc.Served[subject.SignInRequest, subject.SignInVerdict]) {
-		if timed(s.Took, "sign_in"); s.Err != nil {
+		timed(s.Took, "sign_in")
+		if s.Err != nil {
 			signIn("error")
 		} else {
 			signIn(string(s.Reply.Act))
@@ -97,7 +105,8 @@ func (m *master) countRequests() {
 	})
 	job := watch.Counter(monitor.Jobs, "sent", "unmatched", "error")
 	subject.Publish.Observe(registry, func(s rpc.Served[subject.JobRequest, subject.Published]) {
-		switch timed(s.Took, "publish"); {
+		timed(s.Took, "publish")
+		switch {
 		case s.Err != nil:
 			job("error")
 		case s.Reply.JID == "":
@@ -106,7 +115,8 @@ func (m *master) countRequests() {
 			job("sent")
 		}
 	})
-	returned, waited := watch.Counter(monitor.Returns, "success", "failure"), watch.Histogram(monitor.JobSeconds)
+	returned := watch.Counter(monitor.Returns, "success", "failure")
+	waited := watch.Histogram(monitor.JobSeconds)
 	subject.CmdReturn.Endpoint().Observe(registry, func(s minionRequest) {
 		if s.Err != nil || !s.Reply.IsNil() { // a malformed one gets an answer
 			return
@@ -139,15 +149,18 @@ func (m *master) reportState(ctx context.Context) error {
 		return err
 	}
 	expected := sync.OnceValue(m.bus.Handles.Members.ExpectedPeers) // it may ask DNS
-	log, warnings := m.log.Named("metrics"), new(loglimit.Log)
+	log := m.log.Named("metrics")
+	warnings := new(loglimit.Log)
 	for name, read := range map[string]func(context.Context, *rpc.Conn, monitor.Report){
 		"minions": m.reportMinions, "store": m.reportStore, "sites": m.reportSites, "backlogs": m.reportBacklogs,
 	} {
 		m.monitor.Read(func(report monitor.Report) {
 			ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
 			defer cancel()
-			if read(ctx, conn, report); errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				warnings.Warn(log, name, "left metrics out of a scrape, for lack of an answer within "+scrapeTimeout.String()+": check the load on this master and on its store", "of", name)
+			read(ctx, conn, report)
+			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				warnings.Warn(log, name, "left metrics out of a scrape, for lack of an answer within "+
+					scrapeTimeout.String()+": check the load on this master and on its store", "of", name)
 			}
 		})
 	}
@@ -156,7 +169,8 @@ func (m *master) reportState(ctx context.Context) error {
 		report(monitor.Peers, float64(len(peers)))
 		report(monitor.PeersExpected, float64(expected()))
 		for i, peer := range peers {
-			if i == 0 || peer.Name != peers[i-1].Name { // a master that was killed is heard of for a moment beside its next run
+			if i == 0 || peer.Name != peers[i-1].Name {
+				// A master that was killed is heard of for a moment beside its next run.
 				report(monitor.PeerLag, float64(peer.Behind), peer.Name)
 				report(monitor.PeerSkew, peer.Skew.Seconds(), peer.Name)
 			}

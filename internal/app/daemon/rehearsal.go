@@ -33,7 +33,8 @@ func Rehearse(ctx context.Context, cfg *config.Master, log hclog.Logger) (*Rehea
 	}
 	defer unlock() // nobody else knows of the copies
 	secrets := []keyring.Secret{keyring.SecretFrom([]byte(rand.Text()))}
-	m, err := openMaster(ctx, cfg, bus.Options{Name: nodeName(cfg), Secrets: func() []keyring.Secret { return secrets }, Log: log}, log)
+	m, err := openMaster(ctx, cfg,
+		bus.Options{Name: nodeName(cfg), Secrets: func() []keyring.Secret { return secrets }, Log: log}, log)
 	if err != nil {
 		return nil, err
 	}

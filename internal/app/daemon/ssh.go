@@ -22,7 +22,9 @@ import (
 )
 
 // rosterRenderer asks for the execution functions only if the roster is a template.
-func rosterRenderer(cfg *config.Master, log hclog.Logger, get func() (language, error)) func(ctx context.Context, path, text string) (any, error) {
+func rosterRenderer(
+	cfg *config.Master, log hclog.Logger, get func() (language, error),
+) func(ctx context.Context, path, text string) (any, error) {
 	return func(ctx context.Context, path, text string) (any, error) {
 		scope := &render.Scope{Opts: cfg.Opts, Log: log}
 		if strings.Contains(text, "{{") || strings.Contains(text, "{%") {
@@ -30,7 +32,9 @@ func rosterRenderer(cfg *config.Master, log hclog.Logger, get func() (language, 
 			if err != nil {
 				return nil, err
 			}
-			scope.Grains, scope.Functions, scope.Files = lang.grains(), lang.functions(value.NewDict()), render.FilesOf(lang.files)
+			scope.Grains = lang.grains()
+			scope.Functions = lang.functions(value.NewDict())
+			scope.Files = render.FilesOf(lang.files)
 		}
 		return scope.Render(ctx, render.Source{Text: text, Path: path})
 	}
@@ -73,7 +77,10 @@ func ConnectSSH(ctx context.Context, cfg *config.Master, log hclog.Logger) *SSH 
 		}
 		return private, err
 	})
-	s := &SSH{Runner: bridge.NewSSHRunner(cfg, running, log), Roster: bridge.Roster{Config: cfg, Conn: running, Render: rosterRenderer(cfg, log, start)}}
+	s := &SSH{
+		Runner: bridge.NewSSHRunner(cfg, running, log),
+		Roster: bridge.Roster{Config: cfg, Conn: running, Render: rosterRenderer(cfg, log, start)},
+	}
 	var enrolling sync.Mutex
 	s.Runner.Private = fetch
 	s.Runner.Enrol = func(ctx context.Context, id subject.MinionID, pem string) error {
@@ -113,13 +120,17 @@ func enrol(ctx context.Context, cfg *config.Master, log hclog.Logger, id subject
 		return err
 	}
 	defer closeAll()
-	known, err := subject.ListKeys.Call(ctx, c, subject.KeyQuery{PEM: true, Globs: []string{strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]").Replace(id)}})
+	known, err := subject.ListKeys.Call(ctx, c, subject.KeyQuery{
+		PEM: true, Globs: []string{strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]").Replace(id)},
+	})
 	if err != nil {
 		return err
 	}
 	accepted, isAccepted := known[subject.FolderAccepted][id]
-	if _, rejected := known[subject.FolderRejected][id]; rejected || isAccepted && wire.CleanPEM(accepted) != wire.CleanPEM(pem) {
-		return fmt.Errorf("the master has accepted another key for %s, or rejected one: remove it with `salt-key -d %[1]s`, and run this again", id)
+	if _, rejected := known[subject.FolderRejected][id]; rejected ||
+		isAccepted && wire.CleanPEM(accepted) != wire.CleanPEM(pem) {
+		return fmt.Errorf("the master has accepted another key for %s, or rejected one: "+
+			"remove it with `salt-key -d %[1]s`, and run this again", id)
 	} else if isAccepted {
 		return nil
 	}

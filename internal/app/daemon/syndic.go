@@ -30,8 +30,10 @@ func RunSyndic(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 	}
 	var above []*config.Minion
 	for _, address := range addresses {
-		overrides := value.NewDict("master", address, "master_port", cfg.SyndicMasterPort, "master_type", "str", "master_tries", 1, "auth_tries", 1,
-			"request_channel_tries", 1, "request_channel_timeout", 60, "return_retry_tries", 1, "return_retry_timer", 60,
+		overrides := value.NewDict("master", address, "master_port", cfg.SyndicMasterPort, "master_type", "str",
+			"master_tries", 1, "auth_tries", 1,
+			"request_channel_tries", 1, "request_channel_timeout", 60, "return_retry_tries", 1,
+			"return_retry_timer", 60,
 			"rejected_retry", true, "zmq_filtering", false, "recon_default", 250, "recon_max", 2000)
 		if cfg.Given.Has("root_dir") {
 			overrides.Set("root_dir", cfg.RootDir)

@@ -42,13 +42,18 @@ func (b *Budget) Afford(sender string, size int) bool {
 	budget, ok := b.senders.Load(sender)
 	if !ok {
 		burst := min(cmp.Or(b.maxBytes, unboundedStore)/budgetShare, 1<<30)
-		budget, _ = b.senders.LoadOrStore(sender, rate.NewLimiter(rate.Limit(float64(burst)/time.Hour.Seconds()), int(burst)))
+		budget, _ = b.senders.LoadOrStore(sender,
+			rate.NewLimiter(rate.Limit(float64(burst)/time.Hour.Seconds()), int(burst)))
 	}
 	if budget.(*rate.Limiter).AllowN(time.Now(), size+RecordOverhead) {
 		return true
 	}
-	if b.warnings.Warn(b.log, "budget "+sender, "a sender is over its share of the store, so its events are dropped: quieten it, or raise bus.max_size", "sender", sender, "dropped", loglimit.DroppedEvent) {
-		b.events.Note(subject.NewEvent("natron/dropped", map[string]string{"id": sender, "reason": "over its share of the store"}))
+	if b.warnings.Warn(b.log, "budget "+sender,
+		"a sender is over its share of the store, so its events are dropped: quieten it, or raise bus.max_size",
+		"sender", sender, "dropped", loglimit.DroppedEvent) {
+		b.events.Note(subject.NewEvent("natron/dropped", map[string]string{
+			"id": sender, "reason": "over its share of the store",
+		}))
 	}
 	return false
 }

@@ -94,14 +94,17 @@ func (ev *Events) Note(e subject.Event) { ev.Log.Offer(ev.Records(e)...) }
 // ReturnRecords returns the records that store a return. All returns of a job
 // share one subject, since each subject costs the store 170 bytes of memory.
 // The event's data is load with a stamp.
-func (ev *Events) ReturnRecords(jid subject.JID, minion subject.MinionID, e subject.Event, load wire.Fields) []store.Record {
+func (ev *Events) ReturnRecords(
+	jid subject.JID, minion subject.MinionID, e subject.Event, load wire.Fields,
+) []store.Record {
 	load = subject.Stamped(load)
 	brief := e
 	brief.Data = smallFields(load)
 	var records []store.Record
 	// Nearly every return fits into its record, and goes there with no copy in between.
 	if size := load.Size(); size <= InlineLimit {
-		if body, exact := load.AppendJSON(ev.EventHead(store.RecordID{Boot: ev.boot}, e, size*9/8)); exact && len(body) <= InlineLimit {
+		if body, exact := load.AppendJSON(ev.EventHead(store.RecordID{Boot: ev.boot}, e, size*9/8)); exact &&
+			len(body) <= InlineLimit {
 			records = []store.Record{ev.EventRecord(e, body)}
 		}
 	}
@@ -110,7 +113,8 @@ func (ev *Events) ReturnRecords(jid subject.JID, minion subject.MinionID, e subj
 		records = ev.appendEvent(nil, e)
 	}
 	last := &records[len(records)-1]
-	last.Subject, last.Sender = subject.ReturnsOf(jid), minion
+	last.Subject = subject.ReturnsOf(jid)
+	last.Sender = minion
 	attached := last.Attachment.(*written)
 	attached.brief = &brief
 	attached.whole = load.Size() < smallField
@@ -122,7 +126,8 @@ func (ev *Events) EventHead(id store.RecordID, e subject.Event, capacity int) []
 	head := id.Append(append(make([]byte, 0, capacity+2*len(e.Tag)+160), eventPrefix...))
 	fields := [][2]string{{`","tag":`, e.Tag}, {`,"site":`, e.Site}, {`,"sender":`, e.Sender}, {`,"via":`, e.Via}}
 	if e.Via == "" {
-		fields, fields[1][1] = fields[:3], ev.site()
+		fields[1][1] = ev.site()
+		fields = fields[:3]
 	}
 	for _, field := range fields {
 		head, _ = wire.AppendJSON(append(head, field[0]...), wire.Marshal(field[1]))
@@ -135,18 +140,21 @@ func (ev *Events) appendEvent(records []store.Record, e subject.Event) []store.R
 	var body []byte
 	if len(e.Data) <= InlineLimit {
 		var exact bool
-		if body, exact = wire.AppendJSON(head, e.Data); !exact {
+		body, exact = wire.AppendJSON(head, e.Data)
+		if !exact {
 			body = append(base64.StdEncoding.AppendEncode(append(body, `,"msgpack":"`...), e.Data), '"')
 		}
 	}
 	if body == nil || len(body) > InlineLimit {
-		packed, name := s2.Encode(nil, e.Data), "part."+rpc.RandomHex(12)
+		packed := s2.Encode(nil, e.Data)
+		name := "part." + rpc.RandomHex(12)
 		for part := range slices.Chunk(packed, StoredPart) {
 			records = append(records, store.Record{Subject: name, Data: part})
 		}
 		fields, _ := wire.Split(e.Data)
 		body, _ = wire.AppendJSON(head, smallFields(fields))
-		body = fmt.Appendf(body, `,"parts":{"subject":%q,"size":%d,"sha256":"%x"}`, name, len(packed), sha256.Sum256(packed))
+		body = fmt.Appendf(body, `,"parts":{"subject":%q,"size":%d,"sha256":"%x"}`, name, len(packed),
+			sha256.Sum256(packed))
 	}
 	return append(records, ev.EventRecord(e, body))
 }
@@ -154,11 +162,15 @@ func (ev *Events) appendEvent(records []store.Record, e subject.Event) []store.R
 // EventRecord returns the record of an event, given its JSON without the closing brace.
 func (ev *Events) EventRecord(e subject.Event, body []byte) store.Record {
 	name := subject.TagSubject(e.Tag)
-	return store.Record{Subject: name, Sender: e.Sender, Data: append(body, '}'), Attachment: &written{live: ev.live, on: name}}
+	return store.Record{
+		Subject: name, Sender: e.Sender, Data: append(body, '}'), Attachment: &written{live: ev.live, on: name},
+	}
 }
 
 func smallFields(fields wire.Fields) wire.Raw {
-	fields = slices.DeleteFunc(slices.Clone(fields), func(f wire.Field) bool { return len(f.Key)+len(f.Value) > smallField })
+	fields = slices.DeleteFunc(slices.Clone(fields), func(f wire.Field) bool {
+		return len(f.Key)+len(f.Value) > smallField
+	})
 	return fields[:min(len(fields), 64)].Marshal()
 }
 
@@ -173,14 +185,18 @@ func (ev *Events) Decode(ctx context.Context, l *store.Log, r store.Record) (sub
 	if err != nil {
 		return subject.Event{}, fmt.Errorf("the record %s is damaged: %w", r.ID, err)
 	}
-	e := subject.Event{fields.Text("id"), fields.Text("tag"), fields.Text("site"), fields.Text("sender"), fields.Text("via"), fields.Get("data")}
+	e := subject.Event{
+		fields.Text("id"), fields.Text("tag"), fields.Text("site"), fields.Text("sender"), fields.Text("via"),
+		fields.Get("data"),
+	}
 	if fields.Has("msgpack") {
 		e.Data, err = base64.StdEncoding.AppendDecode(nil, fields.Get("msgpack").Bytes())
 	}
 	if parts, ok := fields.Get("parts").Value().(*value.Dict); ok {
 		var whole []byte
 		whole, err = assemble(ctx, l, parts.Text("subject"), parts.Text("sha256"))
-		if errors.Is(err, ErrExpired) && e.Via != "" && l != ev.Returns { // a site's parts come before it is known what they are of
+		if errors.Is(err, ErrExpired) && e.Via != "" && l != ev.Returns {
+			// A site's parts come before it is known what they are of.
 			whole, err = assemble(ctx, ev.Returns, parts.Text("subject"), parts.Text("sha256"))
 		}
 		if err == nil {

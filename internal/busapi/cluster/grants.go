@@ -9,7 +9,8 @@ import (
 // Granted reports whether a syndic's grant holds: its key is the accepted one, and bus.sites allows it.
 func (s *Sites) Granted(syndic subject.MinionID, grant subject.SiteGrant) bool {
 	key, _ := s.tables.Keys.Get(syndic)
-	return key.State == subject.KeyAccepted && grant.For == subject.Digest(key.PEM(s.members.Name)) && s.MayBeSyndic(syndic)
+	return key.State == subject.KeyAccepted && grant.For == subject.Digest(key.PEM(s.members.Name)) &&
+		s.MayBeSyndic(syndic)
 }
 
 // MayBeSyndic reports whether order_masters and bus.sites allow an id to act as a syndic.

@@ -50,7 +50,8 @@ func (l *Live) announce(subject string, data []byte) {
 		}
 	}
 	l.queued.Add(-int64(len(data)))
-	l.warnings.Warn(l.log, "live", "a slow reader holds up live events, so some are only in the store", "dropped", loglimit.DroppedLiveEvent)
+	l.warnings.Warn(l.log, "live", "a slow reader holds up live events, so some are only in the store",
+		"dropped", loglimit.DroppedLiveEvent)
 }
 
 func (l *Live) publish(ctx context.Context, conn *rpc.Conn) {
@@ -58,7 +59,8 @@ func (l *Live) publish(ctx context.Context, conn *rpc.Conn) {
 		select {
 		case e := <-l.queue:
 			if err := conn.Publish(e.subject, e.data); err != nil {
-				l.warnings.Warn(l.log, "live", "an event is only in the store", "error", err, "dropped", loglimit.DroppedLiveEvent)
+				l.warnings.Warn(l.log, "live", "an event is only in the store", "error", err,
+					"dropped", loglimit.DroppedLiveEvent)
 			}
 			l.queued.Add(-int64(len(e.data)))
 		case <-ctx.Done():

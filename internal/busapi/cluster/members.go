@@ -88,7 +88,10 @@ type PeerHooks struct {
 
 // NewMembers returns a membership of one.
 func NewMembers(options MemberOptions) *Members {
-	return &Members{Boot: options.Boot, Name: options.Name, Started: time.Now(), options: options, log: options.Log, peers: map[rpc.BootID]*peer{}}
+	return &Members{
+		Boot: options.Boot, Name: options.Name, Started: time.Now(), options: options, log: options.Log,
+		peers: map[rpc.BootID]*peer{},
+	}
 }
 
 // Join sends and hears heartbeats until conn closes.
@@ -109,7 +112,9 @@ type peer struct {
 
 // Self returns this master as the others see it.
 func (m *Members) Self() Member {
-	return Member{Boot: m.Boot, Name: m.Name, Format: store.Format, Shared: m.options.Shared, Started: m.Started, Now: time.Now()}
+	return Member{
+		Boot: m.Boot, Name: m.Name, Format: store.Format, Shared: m.options.Shared, Started: m.Started, Now: time.Now(),
+	}
 }
 
 // Peers returns the other masters that are in reach, by name.
@@ -121,7 +126,9 @@ func (m *Members) Peers() []Peer {
 		p.Behind = m.hooks.Behind(boot)
 		peers = append(peers, p.Peer)
 	}
-	slices.SortFunc(peers, func(a, b Peer) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Boot, b.Boot)) })
+	slices.SortFunc(peers, func(a, b Peer) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Boot, b.Boot))
+	})
 	return peers
 }
 
@@ -132,7 +139,8 @@ func (m *Members) Alive(boot rpc.BootID) bool {
 	return boot == m.Boot || m.peers[boot] != nil
 }
 
-// Meetings counts how often a master has come into reach. What was agreed with Peers at a lower count, some master may not have heard of.
+// Meetings counts how often a master has come into reach.
+// What was agreed with Peers at a lower count, some master may not have heard of.
 func (m *Members) Meetings() uint64 { return m.meetings.Load() }
 
 // Clustered reports whether the master is set up to have peers.
@@ -218,10 +226,13 @@ func (m *Members) hear(ctx context.Context, member Member) {
 	case member.Boot == m.Boot:
 		return
 	case member.Format != store.Format:
-		m.Refuse(fmt.Sprintf("the master %s uses format %d and this one format %d, so they share nothing: upgrade the older one", member.Name, member.Format, store.Format))
+		m.Refuse(fmt.Sprintf(
+			"the master %s uses format %d and this one format %d, so they share nothing: upgrade the older one",
+			member.Name, member.Format, store.Format))
 		return
 	case member.Shared != self.Shared:
-		m.Refuse("only one of this master and " + member.Name + " has bus.store_url, so they share no records: set it on all or none")
+		m.Refuse("only one of this master and " + member.Name +
+			" has bus.store_url, so they share no records: set it on all or none")
 		return
 	}
 	m.mu.Lock()
@@ -241,12 +252,18 @@ func (m *Members) hear(ctx context.Context, member Member) {
 		m.meetings.Add(1)
 		m.hooks.Joined(ctx, member)
 	}
-	p.Member, p.heard = member, time.Now()
-	if skew := time.Until(member.Now); skew.Abs() < store.SkewLimit {
+	p.Member = member
+	p.heard = time.Now()
+	skew := time.Until(member.Now)
+	if skew.Abs() < store.SkewLimit {
 		p.Skew, p.skewedBeats = 0, 0
-	} else if p.skewedBeats++; p.skewedBeats >= skewBeats {
+		return
+	}
+	p.skewedBeats++
+	if p.skewedBeats >= skewBeats {
 		p.Skew = skew.Round(time.Second)
-		m.warnings.Warn(m.log, "skew "+member.Name, "a master's clock differs from this one's, so job ids and times will be out of order: run NTP on both",
+		m.warnings.Warn(m.log, "skew "+member.Name,
+			"a master's clock differs from this one's, so job ids and times will be out of order: run NTP on both",
 			"master", member.Name, "ahead_by", p.Skew)
 	}
 }

@@ -23,7 +23,8 @@ func TestPeersWithAnotherFormatOrClockAreNamed(t *testing.T) {
 		hear(Member{Boot: "c", Name: "fast", Format: store.Format, Now: time.Now().Add(time.Hour)})
 	}
 	refusals, peers := strings.Join(m.Refusals(), "\n"), m.Peers()
-	if !strings.Contains(refusals, fmt.Sprint("the master newer uses format ", store.Format+1)) || !strings.Contains(refusals, "outside has bus.store_url") {
+	if !strings.Contains(refusals, fmt.Sprint("the master newer uses format ", store.Format+1)) ||
+		!strings.Contains(refusals, "outside has bus.store_url") {
 		t.Error(refusals)
 	}
 	if len(peers) != 1 || peers[0].Skew.Round(time.Minute) != time.Hour {

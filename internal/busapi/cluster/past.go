@@ -10,7 +10,8 @@ import (
 
 // PastReturnRecords is ReturnRecords for such a job.
 func (ev *Events) PastReturnRecords(jid subject.JID, minion subject.MinionID, load wire.Fields) []store.Record {
-	records := ev.ReturnRecords(jid, minion, subject.Event{Tag: "salt/job/" + jid + "/ret/" + minion, Sender: minion}, load)
+	records := ev.ReturnRecords(jid, minion, subject.Event{Tag: "salt/job/" + jid + "/ret/" + minion, Sender: minion},
+		load)
 	last := &records[len(records)-1]
 	last.Subject = subject.PastPrefix + strings.TrimPrefix(last.Subject, "ev.")
 	last.Attachment.(*written).live = nil

@@ -20,7 +20,8 @@ func (ev *Events) Replay(ctx context.Context, query subject.ReplayQuery) (page s
 	}
 	page = subject.Replay{Cursor: query.After, End: l.End(), Split: ev.Returns != ev.Log}
 	if query.Locate {
-		if page.Cursor = page.End; !query.Since.IsZero() {
+		page.Cursor = page.End
+		if !query.Since.IsZero() {
 			page.Cursor, err = l.Seek(ctx, query.Since)
 		}
 		return page, err
@@ -29,7 +30,8 @@ func (ev *Events) Replay(ctx context.Context, query subject.ReplayQuery) (page s
 	if err != nil {
 		return page, err
 	}
-	if page.Missed, err = l.Expired(ctx, query.After, records); len(records) == 0 {
+	page.Missed, err = l.Expired(ctx, query.After, records)
+	if len(records) == 0 {
 		page.Cursor += page.Missed
 	}
 	size := 0
@@ -38,18 +40,23 @@ func (ev *Events) Replay(ctx context.Context, query subject.ReplayQuery) (page s
 			break
 		}
 		page.Cursor = r.Seq
-		if tag := subject.TagOf(r); tag == "" || len(query.Tags) > 0 && !slices.ContainsFunc(query.Tags, func(g string) bool { return fnmatch.Match(g, tag) }) {
+		if tag := subject.TagOf(r); tag == "" ||
+			len(query.Tags) > 0 && !slices.ContainsFunc(query.Tags, func(g string) bool {
+				return fnmatch.Match(g, tag)
+			}) {
 			continue
 		}
 		e, unreadable := ev.Decode(ctx, l, r)
 		if unreadable != nil {
-			ev.warnings.Warn(ev.log, "lost", "cannot read a stored event", "error", unreadable, "dropped", loglimit.DroppedRecord)
+			ev.warnings.Warn(ev.log, "lost", "cannot read a stored event", "error", unreadable,
+				"dropped", loglimit.DroppedRecord)
 		}
 		if placed := (subject.Placed{e, r.Seq, unreadable != nil}); e.Data != nil {
 			if l != ev.Log {
 				placed.Position = 0
 			}
-			page.Events, size = append(page.Events, placed), size+len(e.Data)
+			page.Events = append(page.Events, placed)
+			size += len(e.Data)
 		}
 	}
 	return page, err
@@ -59,30 +66,37 @@ func (ev *Events) Replay(ctx context.Context, query subject.ReplayQuery) (page s
 const pageBytes = 1 << 20
 
 // Page reads the events among records, which came after a position. With brief, a return may lack its large fields.
-func (ev *Events) Page(ctx context.Context, l *store.Log, records []store.Record, after uint64, brief bool) subject.Page {
+func (ev *Events) Page(
+	ctx context.Context, l *store.Log, records []store.Record, after uint64, brief bool,
+) subject.Page {
 	page, size := subject.Page{Cursor: after}, 0
 	for _, r := range records {
 		if size > pageBytes {
 			break
 		}
-		if page.Cursor = r.Seq; !strings.HasPrefix(r.Subject, "ev.") && !strings.HasPrefix(r.Subject, subject.PastPrefix) {
+		page.Cursor = r.Seq
+		if !strings.HasPrefix(r.Subject, "ev.") && !strings.HasPrefix(r.Subject, subject.PastPrefix) {
 			continue
 		}
 		if w, ok := r.Attachment.(*written); ok && w.brief != nil && (brief || w.whole) {
 			e := *w.brief
-			if e.ID = r.ID.String(); e.Via == "" {
+			e.ID = r.ID.String()
+			if e.Via == "" {
 				e.Site = ev.site()
 			}
-			page.Events, size = append(page.Events, e), size+len(e.Data)
+			page.Events = append(page.Events, e)
+			size += len(e.Data)
 			continue
 		}
 		e, err := ev.Decode(ctx, l, r)
 		if err != nil {
-			ev.warnings.Warn(ev.log, "lost", "cannot read a stored event", "error", err, "dropped", loglimit.DroppedRecord)
+			ev.warnings.Warn(ev.log, "lost", "cannot read a stored event", "error", err,
+				"dropped", loglimit.DroppedRecord)
 			page.Lost = append(page.Lost, e.Tag)
 		}
 		if e.Data != nil {
-			page.Events, size = append(page.Events, e), size+len(e.Data)
+			page.Events = append(page.Events, e)
+			size += len(e.Data)
 		}
 	}
 	return page

@@ -25,7 +25,8 @@ func (ev *Events) Resume(ctx context.Context, mark subject.Bookmark) (subject.Re
 	id := store.ParseRecordID(mark.ID)
 	logs, hints := []*store.Log{ev.Log}, []uint64{mark.Place.Events}
 	if ev.Returns != ev.Log {
-		logs, hints = append(logs, ev.Returns), append(hints, mark.Place.Returns)
+		logs = append(logs, ev.Returns)
+		hints = append(hints, mark.Place.Returns)
 	}
 	for i, l := range logs {
 		r, found, err := l.Next(ctx, hints[i])

@@ -42,8 +42,11 @@ func (s *Sites) Hear(site string, beat rpc.LinkBeat) {
 		s.links[site] = map[rpc.LinkID]SiteLink{}
 	}
 	links := s.links[site]
-	maps.DeleteFunc(links, func(id rpc.LinkID, l SiteLink) bool { return id == beat.Link || time.Since(l.heard) > LinkSilence })
-	if s.heard[site] = time.Now(); !beat.Leaving && len(links) < maxLinks {
+	maps.DeleteFunc(links, func(id rpc.LinkID, l SiteLink) bool {
+		return id == beat.Link || time.Since(l.heard) > LinkSilence
+	})
+	s.heard[site] = time.Now()
+	if !beat.Leaving && len(links) < maxLinks {
 		links[beat.Link] = SiteLink{beat, site, time.Now()}
 	}
 }
@@ -93,7 +96,9 @@ func (s *Sites) SetRelay(syndic subject.MinionID, up bool) {
 	if up {
 		s.arrive(grant.Site)
 	}
-	if s.relays[syndic], s.heard[grant.Site] = true, time.Now(); !up {
+	s.relays[syndic] = true
+	s.heard[grant.Site] = time.Now()
+	if !up {
 		delete(s.relays, syndic)
 	}
 }
@@ -143,7 +148,8 @@ func (s *Sites) Unreachable(site string) (reason string) {
 			break
 		}
 		if since := s.DownSince(head); !since.IsZero() {
-			reason = fmt.Sprintf("site %s unreachable since %s", head.Site, since.UTC().Format("2006-01-02 15:04:05 UTC"))
+			reason = fmt.Sprintf("site %s unreachable since %s", head.Site,
+				since.UTC().Format("2006-01-02 15:04:05 UTC"))
 		}
 		head, ok = s.Get(head.Parent)
 	}
@@ -151,7 +157,9 @@ func (s *Sites) Unreachable(site string) (reason string) {
 }
 
 // AskSite asks a direct site. If the error is rpc.ErrNoService, the request has surely not reached it.
-func AskSite[Q, R any](ctx context.Context, s *Sites, site string, e rpc.Downward[Q, R], request Q) (reply R, err error) {
+func AskSite[Q, R any](
+	ctx context.Context, s *Sites, site string, e rpc.Downward[Q, R], request Q,
+) (reply R, err error) {
 	link, ok := s.Link(site)
 	if !ok {
 		return reply, fmt.Errorf("site %s unreachable: %w", site, rpc.ErrNoService)

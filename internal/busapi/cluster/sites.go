@@ -62,9 +62,11 @@ func OpenSites(options SiteOptions, state *store.State, tables *Tables, members 
 		Identities:  store.OpenMergedTable(state, "identity", subject.Identity.Merge, subject.Identity.Same),
 		Grants:      store.OpenTable[subject.SiteGrant](state, "grant"),
 		options:     options, members: members, tables: tables, conn: conn,
-		heads: map[string]subject.SiteInventory{}, rows: map[string]map[string][]subject.SiteMinion{}, homes: map[subject.MinionID][]home{},
-		sent: map[string]map[string]string{}, sender: map[string]string{},
-		links: map[string]map[rpc.LinkID]SiteLink{}, relays: map[subject.MinionID]bool{}, heard: map[string]time.Time{}, lapsed: map[string]bool{},
+		heads: map[string]subject.SiteInventory{}, rows: map[string]map[string][]subject.SiteMinion{},
+		homes: map[subject.MinionID][]home{},
+		sent:  map[string]map[string]string{}, sender: map[string]string{},
+		links: map[string]map[rpc.LinkID]SiteLink{}, relays: map[subject.MinionID]bool{}, heard: map[string]time.Time{},
+		lapsed: map[string]bool{},
 	}
 	s.Inventories.Watch(s.index)
 	for key := range s.Inventories.All() {
@@ -80,7 +82,8 @@ func (s *Sites) index(key string) {
 	defer s.mu.Unlock()
 	s.indexSent(key, row, exists && key != row.Branch)
 	if !holdsMinions {
-		if s.heads[site] = row; !exists {
+		s.heads[site] = row
+		if !exists {
 			delete(s.heads, site)
 		}
 		return
@@ -88,7 +91,8 @@ func (s *Sites) index(key string) {
 	old := s.rows[site][key]
 	for i := range old {
 		id := old[i].ID
-		if s.homes[id] = slices.DeleteFunc(s.homes[id], func(h home) bool { return h.SiteMinion == &old[i] }); len(s.homes[id]) == 0 {
+		s.homes[id] = slices.DeleteFunc(s.homes[id], func(h home) bool { return h.SiteMinion == &old[i] })
+		if len(s.homes[id]) == 0 {
 			delete(s.homes, id)
 		}
 	}
@@ -103,7 +107,8 @@ func (s *Sites) index(key string) {
 
 func (s *Sites) indexSent(key string, row subject.SiteInventory, sent bool) {
 	delete(s.sent[s.sender[key]], key)
-	if delete(s.sender, key); !sent {
+	delete(s.sender, key)
+	if !sent {
 		return
 	}
 	if s.sent[row.Branch] == nil {
@@ -136,7 +141,9 @@ func (s *Sites) Any() bool {
 func (s *Sites) All() []subject.SiteInventory {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return slices.SortedFunc(maps.Values(s.heads), func(a, b subject.SiteInventory) int { return strings.Compare(a.Site, b.Site) })
+	return slices.SortedFunc(maps.Values(s.heads), func(a, b subject.SiteInventory) int {
+		return strings.Compare(a.Site, b.Site)
+	})
 }
 
 // Get returns a site below, and whether there is one.
@@ -201,7 +208,8 @@ func (s *Sites) Find(name subject.MinionID) (id subject.MinionID, site string) {
 
 // NameOf returns the name, among those of a job that may be nil, of the minion that a return comes from.
 func (s *Sites) NameOf(job *subject.Job, e subject.Event) subject.MinionID {
-	id, site := e.Tag[strings.LastIndexByte(e.Tag, '/')+1:], s.Own()
+	id := e.Tag[strings.LastIndexByte(e.Tag, '/')+1:]
+	site := s.Own()
 	if e.Via != "" {
 		site = e.Site
 	}

@@ -43,7 +43,10 @@ type Batch struct {
 
 // RollCall pings the request's target, sets Waiting to the minions that answer, and returns those that do not.
 func (b *Batch) RollCall(ctx context.Context) (down []Outcome, err error) {
-	ping := subject.JobRequest{Caller: b.Request.Caller, Target: b.Request.Target, Function: wire.Marshal("test.ping"), Timeout: b.Request.Timeout}
+	ping := subject.JobRequest{
+		Caller: b.Request.Caller, Target: b.Request.Target, Function: wire.Marshal("test.ping"),
+		Timeout: b.Request.Timeout,
+	}
 	published, err := b.Publish(ctx, ping)
 	if err != nil || published.JID == "" {
 		return nil, err
@@ -77,7 +80,8 @@ func (b *Batch) Outcomes(ctx context.Context) iter.Seq2[BatchOutcome, error] {
 	return func(yield func(BatchOutcome, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		results, freed := make(chan result), make(chan struct{}, len(b.Waiting))
+		results := make(chan result)
+		freed := make(chan struct{}, len(b.Waiting))
 		send := func(r result) {
 			select {
 			case results <- r:
@@ -93,10 +97,14 @@ func (b *Batch) Outcomes(ctx context.Context) iter.Seq2[BatchOutcome, error] {
 					yield(BatchOutcome{}, err)
 					return
 				}
-				b.Waiting, budget, running = b.Waiting[n:], budget-n, running+n
+				b.Waiting = b.Waiting[n:]
+				budget -= n
+				running += n
 				published.Linger = 0 // the list is all there is to wait for
 				go func() {
-					for outcome, err := range Outcomes(ctx, b.Conn, published, Timeouts{Timeout: b.Timeouts.Timeout, Gather: b.Timeouts.Gather}) {
+					for outcome, err := range Outcomes(ctx, b.Conn, published, Timeouts{
+						Timeout: b.Timeouts.Timeout, Gather: b.Timeouts.Gather,
+					}) {
 						send(result{BatchOutcome{outcome, published.JID}, err})
 					}
 				}()
@@ -108,7 +116,8 @@ func (b *Batch) Outcomes(ctx context.Context) iter.Seq2[BatchOutcome, error] {
 				yield(BatchOutcome{}, ctx.Err())
 				return
 			case r := <-results:
-				if running--; !yield(r.BatchOutcome, r.err) || r.err != nil {
+				running--
+				if !yield(r.BatchOutcome, r.err) || r.err != nil {
 					return
 				}
 				time.AfterFunc(b.Pause, func() { freed <- struct{}{} })

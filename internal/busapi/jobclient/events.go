@@ -51,11 +51,15 @@ func (r Reading) Events(ctx context.Context, c *rpc.Conn) iter.Seq2[subject.Plac
 	return func(yield func(subject.Placed, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		batches, logs := make(chan replayed), 0
+		batches := make(chan replayed)
+		logs := 0
 		for returns, more := false, true; more; returns = true {
-			start, err := subject.ReplayEvents.Call(ctx, c, subject.ReplayQuery{Locate: true, Since: r.Since, Returns: returns})
+			start, err := subject.ReplayEvents.Call(ctx, c, subject.ReplayQuery{
+				Locate: true, Since: r.Since, Returns: returns,
+			})
 			if err == nil && r.After > start.End && !returns {
-				err = fmt.Errorf("there is no position %d, since this master's stream ends at %d: a position holds on one master only, so resume by time", r.After, start.End)
+				err = fmt.Errorf("there is no position %d, since this master's stream ends at %d: "+
+					"a position holds on one master only, so resume by time", r.After, start.End)
 			}
 			if err != nil {
 				yield(subject.Placed{}, err)
@@ -110,9 +114,12 @@ func (r Reading) pump(ctx context.Context, c *rpc.Conn, start subject.Replay, re
 	}
 }
 
-// NextEvents is one step of a Reading in one log: it waits a while for events behind a position, and returns the position behind them.
+// NextEvents is one step of a Reading in one log: it waits a while for events behind a position, and returns the
+// position behind them.
 func NextEvents(ctx context.Context, c *rpc.Conn, returns bool, after uint64) ([]subject.Placed, uint64, error) {
-	page, err := subject.ReplayEvents.CallNode(ctx, c, c.Home(), subject.ReplayQuery{After: after, Returns: returns, Timeout: followWait})
+	page, err := subject.ReplayEvents.CallNode(ctx, c, c.Home(), subject.ReplayQuery{
+		After: after, Returns: returns, Timeout: followWait,
+	})
 	return withMissed(page), page.Cursor, err
 }
 
@@ -120,5 +127,8 @@ func withMissed(r subject.Replay) []subject.Placed {
 	if r.Missed == 0 {
 		return r.Events
 	}
-	return slices.Insert(r.Events, 0, subject.Placed{Event: subject.NewEvent(subject.MissedTag, map[string]any{"consumer": "this reader", "records": int(r.Missed)})})
+	return slices.Insert(r.Events, 0,
+		subject.Placed{Event: subject.NewEvent(subject.MissedTag, map[string]any{
+			"consumer": "this reader", "records": int(r.Missed),
+		})})
 }

@@ -66,7 +66,10 @@ func Outcomes(ctx context.Context, c *rpc.Conn, p subject.Published, timeout Tim
 	return func(yield func(Outcome, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		w := &wait{job: p, conn: c, timeout: timeout, yield: yield, waiting: map[subject.MinionID]bool{}, returned: map[subject.MinionID]bool{}, news: make(chan func() bool)}
+		w := &wait{
+			job: p, conn: c, timeout: timeout, yield: yield, waiting: map[subject.MinionID]bool{},
+			returned: map[subject.MinionID]bool{}, news: make(chan func() bool),
+		}
 		if err := w.run(ctx); err != nil {
 			yield(Outcome{}, err)
 		}
@@ -111,7 +114,8 @@ func (w *wait) run(ctx context.Context) error {
 				return w.err
 			}
 		case <-linger:
-			if linger = nil; !w.job.Syndics {
+			linger = nil
+			if !w.job.Syndics {
 				continue
 			}
 			expected, err := subject.Expected.CallNode(ctx, w.conn, w.conn.Home(), w.job.JID)
@@ -138,11 +142,18 @@ func (w *wait) run(ctx context.Context) error {
 // tell has run apply a piece of news, and reports whether the wait goes on.
 func (w *wait) tell(ctx context.Context, err error, apply func() bool) bool {
 	if err != nil {
-		apply = func() bool { w.err = err; return false }
+		apply = func() bool {
+			w.err = err
+			return false
+		}
 	}
 	done := make(chan bool, 1)
 	select {
-	case w.news <- func() bool { goOn := apply(); done <- goOn; return goOn }:
+	case w.news <- func() bool {
+		goOn := apply()
+		done <- goOn
+		return goOn
+	}:
 		return <-done
 	case <-ctx.Done():
 		return false
@@ -151,10 +162,17 @@ func (w *wait) tell(ctx context.Context, err error, apply func() bool) bool {
 
 func (w *wait) follow(ctx context.Context) {
 	for cursor := w.job.Cursor; ; {
-		page, err := subject.Follow.Call(ctx, w.conn, subject.FollowRequest{JID: w.job.JID, After: cursor, Timeout: followWait, Brief: w.timeout.Brief})
+		page, err := subject.Follow.Call(ctx, w.conn, subject.FollowRequest{
+			JID: w.job.JID, After: cursor, Timeout: followWait, Brief: w.timeout.Brief,
+		})
 		// No further request after the last return: the master would hold it long after this caller has gone.
 		var over bool
-		if cursor = page.Cursor; !w.tell(ctx, err, func() bool { goOn := w.take(page); over = len(w.waiting) == 0 && w.job.Linger == 0; return goOn }) || over {
+		cursor = page.Cursor
+		if !w.tell(ctx, err, func() bool {
+			goOn := w.take(page)
+			over = len(w.waiting) == 0 && w.job.Linger == 0
+			return goOn
+		}) || over {
 			return
 		}
 	}
@@ -164,7 +182,8 @@ func (w *wait) take(page subject.Page) bool {
 	for i, e := range page.Events {
 		load, _ := wire.Split(e.Data)
 		outcome := Outcome{Return: load}
-		if _, outcome.Minion = subject.ReturnTag(e.Tag); page.Names != nil {
+		_, outcome.Minion = subject.ReturnTag(e.Tag)
+		if page.Names != nil {
 			outcome.Minion = page.Names[i]
 		}
 		if e.Via != "" {
@@ -176,7 +195,8 @@ func (w *wait) take(page subject.Page) bool {
 		w.returned[outcome.Minion] = true
 		delete(w.waiting, outcome.Minion)
 		if slices.Contains(page.Lost, e.Tag) {
-			outcome.Return, outcome.Reason = nil, "it returned, but more than the store can hold: raise bus.max_size"
+			outcome.Return = nil
+			outcome.Reason = "it returned, but more than the store can hold: raise bus.max_size"
 		}
 		if !w.yield(outcome, nil) {
 			return false
@@ -187,7 +207,8 @@ func (w *wait) take(page subject.Page) bool {
 
 // check looks after the minions that stay silent, in rounds.
 func (w *wait) check(ctx context.Context) {
-	for interval := w.timeout.Timeout; sleep.For(ctx, interval); interval = max(interval, min(2*interval, w.timeout.Longest)) {
+	for interval := w.timeout.Timeout; sleep.For(ctx, interval); interval = max(interval,
+		min(2*interval, w.timeout.Longest)) {
 		states, err := w.ask(ctx, 0)
 		if !w.giveUp(ctx, states, err, func(s subject.JobState) bool { return s.Undelivered }) {
 			return
@@ -201,7 +222,10 @@ func (w *wait) check(ctx context.Context) {
 			}
 		}
 		if len(running) > 0 && w.timeout.Running != nil {
-			w.tell(ctx, nil, func() bool { w.timeout.Running(running); return true })
+			w.tell(ctx, nil, func() bool {
+				w.timeout.Running(running)
+				return true
+			})
 		}
 		if len(running) < len(states) {
 			sleep.For(ctx, w.timeout.Gather-time.Since(asked)) // a job that has just ended may still be on its way back
@@ -214,7 +238,10 @@ func (w *wait) check(ctx context.Context) {
 
 func (w *wait) ask(ctx context.Context, timeout time.Duration) ([]subject.JobState, error) {
 	request := subject.CheckRequest{JID: w.job.JID, Timeout: timeout}
-	if !w.tell(ctx, nil, func() bool { request.Minions = slices.Sorted(maps.Keys(w.waiting)); return true }) {
+	if !w.tell(ctx, nil, func() bool {
+		request.Minions = slices.Sorted(maps.Keys(w.waiting))
+		return true
+	}) {
 		return nil, ctx.Err()
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout+rpc.DefaultTimeout)
@@ -222,7 +249,9 @@ func (w *wait) ask(ctx context.Context, timeout time.Duration) ([]subject.JobSta
 	return subject.Check.CallNode(ctx, w.conn, w.conn.Home(), request)
 }
 
-func (w *wait) giveUp(ctx context.Context, states []subject.JobState, err error, lost func(subject.JobState) bool) bool {
+func (w *wait) giveUp(
+	ctx context.Context, states []subject.JobState, err error, lost func(subject.JobState) bool,
+) bool {
 	return w.tell(ctx, err, func() bool {
 		for _, s := range states {
 			if w.waiting[s.Minion] && lost(s) {

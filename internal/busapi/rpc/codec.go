@@ -42,7 +42,8 @@ func Encode(v any) ([]byte, error) {
 func encodeMessage(v any) ([]byte, error) {
 	body, err := Encode(v)
 	if len(body) > MaxMessage {
-		return nil, fmt.Errorf("a message of %d bytes is over the bus's limit of 2 GiB: ask for less at once", len(body))
+		return nil, fmt.Errorf("a message of %d bytes is over the bus's limit of 2 GiB: ask for less at once",
+			len(body))
 	}
 	return body, err
 }
@@ -65,7 +66,8 @@ func Decode(body []byte, into any) error {
 	return nil
 }
 
-// DecodeForeign is Decode for what a site or an unprivileged user has written. The library trusts lengths and nesting, so they are checked first.
+// DecodeForeign is Decode for what a site or an unprivileged user has written.
+// The library trusts lengths and nesting, so they are checked first.
 func DecodeForeign(body []byte, into any) error {
 	if _, err := wire.Split(append([]byte{0x81, 0xa0}, body...)); err != nil {
 		return err

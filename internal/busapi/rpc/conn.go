@@ -55,7 +55,8 @@ func Connect(log hclog.Logger, registry *Registry, url string, options ...nats.O
 		c.cancel()
 		return nil, err
 	}
-	c.nc, c.home = nc, BootID(nc.ConnectedServerName())
+	c.nc = nc
+	c.home = BootID(nc.ConnectedServerName())
 	return c, nil
 }
 

@@ -140,7 +140,8 @@ func (c *Conn) serve(name string, limit int, handle handler) error {
 			c.reply(ctx, msg, body, err)
 		})
 	}
-	return errors.Join(c.subscribe(serviceSubject(c.home, name), "", accept), c.subscribe(serviceSubject(anyNode, name), "masters", accept))
+	return errors.Join(c.subscribe(serviceSubject(c.home, name), "", accept),
+		c.subscribe(serviceSubject(anyNode, name), "masters", accept))
 }
 
 // take waits for a free slot, and then handles a request beside the caller unless its deadline has passed.
@@ -193,7 +194,9 @@ func (c *Conn) reply(ctx context.Context, request *nats.Msg, body []byte, err er
 }
 
 // run returns the encoded reply. A panic becomes an error.
-func (h handler) run(ctx context.Context, log hclog.Logger, name string, read func(any) error) (body []byte, err error) {
+func (h handler) run(
+	ctx context.Context, log hclog.Logger, name string, read func(any) error,
+) (body []byte, err error) {
 	defer func() {
 		if fault := recover(); fault != nil {
 			log.Error("a handler panicked", "endpoint", name, "panic", fault, "stack", string(debug.Stack()))
@@ -209,6 +212,8 @@ func (h handler) run(ctx context.Context, log hclog.Logger, name string, read fu
 
 // ServeEncoded is Serve for a handler that encodes its own reply. The bytes are the message: the handler must have
 // made them for this request, and must not use them again. That spares a copy of a large reply.
-func ServeEncoded[Q any](e Endpoint[Q, wire.Raw], c *Conn, limit int, handle func(context.Context, Q) (Encoded, error)) error {
+func ServeEncoded[Q any](
+	e Endpoint[Q, wire.Raw], c *Conn, limit int, handle func(context.Context, Q) (Encoded, error),
+) error {
 	return c.serve(e.name, limit, untyped(handle))
 }

@@ -48,7 +48,8 @@ func DialUp(address, authority, site string, key nkeys.KeyPair, log hclog.Logger
 		return nil, errors.Join(err, errors.New("the credentials are damaged"))
 	}
 	c, err := Connect(log, nil, "tls://"+address, nats.Nkey(public, key.Sign), nats.Name(LinkUser(site, public)),
-		nats.Secure(&tls.Config{MinVersion: tls.VersionTLS13, RootCAs: roots, ServerName: "natron"}), nats.NoReconnect(), nats.Timeout(5*time.Second),
+		nats.Secure(&tls.Config{MinVersion: tls.VersionTLS13, RootCAs: roots, ServerName: "natron"}),
+		nats.NoReconnect(), nats.Timeout(5*time.Second),
 		// A ping waits behind the records that are on their way, so this is more patient than the heartbeats.
 		nats.PingInterval(2*time.Second), nats.MaxPingsOutstanding(5), nats.FlusherTimeout(10*time.Second))
 	if err != nil {
@@ -185,7 +186,8 @@ type LinkBeat struct {
 func HearLinks(c *Conn, site string, hear func(LinkBeat)) error {
 	return c.subscribeLink(up(site)+"beat", func(msg *nats.Msg) {
 		var beat LinkBeat
-		if DecodeForeign(msg.Data, &beat) == nil && len(beat.Link) <= 64 && Token(string(beat.Link)) == string(beat.Link) {
+		if DecodeForeign(msg.Data, &beat) == nil && len(beat.Link) <= 64 &&
+			Token(string(beat.Link)) == string(beat.Link) {
 			hear(beat)
 		}
 	})

@@ -49,7 +49,10 @@ func (r *Registry) observed(name string, handle handler) handler {
 	return func(ctx context.Context, read func(any) error) (any, error) {
 		var request any
 		start := time.Now()
-		reply, err := handle(ctx, func(into any) error { request = into; return read(into) })
+		reply, err := handle(ctx, func(into any) error {
+			request = into
+			return read(into)
+		})
 		for _, observe := range observers {
 			observe(request, reply, err, time.Since(start))
 		}

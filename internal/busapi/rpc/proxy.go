@@ -31,7 +31,9 @@ func ForwardAll(c *Conn, forward Forwarder) error {
 }
 
 // Forwarded returns the receiving end of a Forwarder for one endpoint. It trusts nothing in a request.
-func (e Endpoint[Q, R]) Forwarded(log hclog.Logger, handle func(context.Context, Q) (R, error)) func(context.Context, []byte) ([]byte, error) {
+func (e Endpoint[Q, R]) Forwarded(
+	log hclog.Logger, handle func(context.Context, Q) (R, error),
+) func(context.Context, []byte) ([]byte, error) {
 	return forwarded(log, e.name, untyped(handle))
 }
 

@@ -18,7 +18,9 @@ import (
 
 // overBoth runs a test through the shortcut in memory, and through NATS.
 func overBoth(t *testing.T, test func(t *testing.T, server, caller *rpc.Conn)) {
-	for name, dial := range map[string]func(*bustest.Bus) *rpc.Conn{"direct": (*bustest.Bus).Conn, "nats": (*bustest.Bus).Dial} {
+	for name, dial := range map[string]func(*bustest.Bus) *rpc.Conn{
+		"direct": (*bustest.Bus).Conn, "nats": (*bustest.Bus).Dial,
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			b := bustest.Open(t)
@@ -91,7 +93,9 @@ func TestCallerAndHandlerShareNoMemory(t *testing.T) {
 			return kept, nil
 		}))
 		page := subject.Page{Events: []subject.Event{{Data: kept}}}
-		check(t, subject.Follow.Serve(server, 1, func(context.Context, subject.FollowRequest) (subject.Page, error) { return page, nil }))
+		check(t, subject.Follow.Serve(server, 1, func(context.Context, subject.FollowRequest) (subject.Page, error) {
+			return page, nil
+		}))
 
 		sent := wire.Marshal("sent")
 		request := subject.MinionRequest{Minion: "web", Load: wire.Fields{{Key: "data", Value: sent}}}
@@ -185,7 +189,10 @@ func TestClosingEndsACallAndAService(t *testing.T) {
 }
 
 func TestForeignBytesCannotExhaustTheReader(t *testing.T) {
-	for _, body := range []string{"\x81\xa1x" + strings.Repeat("\x91", 1<<20), "\x81\xa4Gone\xdd\xff\xff\xff\xff", "\x81\xa4Rows\xdf\x01\x00\x00\x00", ""} {
+	for _, body := range []string{
+		"\x81\xa1x" + strings.Repeat("\x91", 1<<20),
+		"\x81\xa4Gone\xdd\xff\xff\xff\xff", "\x81\xa4Rows\xdf\x01\x00\x00\x00", "",
+	} {
 		if rpc.DecodeForeign([]byte(body), new(subject.InventoryChange)) == nil {
 			t.Errorf("%.20q is accepted", body)
 		}

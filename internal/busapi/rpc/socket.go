@@ -31,13 +31,15 @@ func Dial(sockDir string) (*Conn, error) {
 	conn, err := unixsock.Dial(path)
 	switch {
 	case errors.Is(err, os.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return nil, fmt.Errorf("%w: nothing listens on %s; start `natron master`, or name its config folder with -c", ErrNoMaster, path)
+		return nil, fmt.Errorf("%w: nothing listens on %s; start `natron master`, or name its config folder with -c",
+			ErrNoMaster, path)
 	case errors.Is(err, os.ErrPermission):
 		return nil, fmt.Errorf("no permission for %s: run this as root or as the master's user", path)
 	case err != nil:
 		return nil, err
 	}
-	c, err := Connect(hclog.NewNullLogger(), nil, "nats://127.0.0.1", nats.SetCustomDialer(dialled{conn}), nats.SkipHostLookup(),
+	c, err := Connect(hclog.NewNullLogger(), nil, "nats://127.0.0.1", nats.SetCustomDialer(dialled{conn}),
+		nats.SkipHostLookup(),
 		nats.NoReconnect(), nats.Timeout(10*time.Second), nats.PingInterval(10*time.Second))
 	if err != nil {
 		_ = conn.Close()

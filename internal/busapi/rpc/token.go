@@ -17,7 +17,9 @@ func Token(text string) string {
 	if text == "" {
 		return "%"
 	}
-	if !strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r >= '~' || r == '.' || r == '%' || r == '*' || r == '>' }) {
+	if !strings.ContainsFunc(text, func(r rune) bool {
+		return r <= ' ' || r >= '~' || r == '.' || r == '%' || r == '*' || r == '>'
+	}) {
 		return text
 	}
 	var b strings.Builder

@@ -53,7 +53,8 @@ func (c *Clock) observeRecord(id RecordID) {
 // record are not stored, so the clock then skips well past them.
 func (c *Clock) resume() (behind time.Duration) {
 	last := Tick(c.last.Load()).Time()
-	if behind = time.Until(last); behind > 0 {
+	behind = time.Until(last)
+	if behind > 0 {
 		c.Observe(TickOf(last.Add(time.Minute)))
 	}
 	return behind

@@ -35,7 +35,7 @@ const (
 // Marks is how far a master has got with the others' records. It is stored
 // behind each copied batch, so a stream that loses its tail loses both.
 type Marks struct {
-	// Newest is the last tick held of each run. A run's records travel in order.
+	// Newest is the last tick held of each boot. A boot's records travel in order.
 	Newest  map[rpc.BootID]Tick `msgpack:"newest"`
 	Cursors map[string]Cursor   `msgpack:"cursors"` // by the peer's name
 }
@@ -53,9 +53,13 @@ func (m Marks) Place(source string, at Cursor) {
 		return ""
 	}
 	if _, known := m.Cursors[source]; !known {
-		others := slices.DeleteFunc(slices.Collect(maps.Keys(m.Cursors)), func(name string) bool { return siteOf(name) != siteOf(source) })
+		others := slices.DeleteFunc(slices.Collect(maps.Keys(m.Cursors)), func(name string) bool {
+			return siteOf(name) != siteOf(source)
+		})
 		if len(others) >= maxSources {
-			delete(m.Cursors, slices.MinFunc(others, func(a, b string) int { return cmp.Compare(m.Cursors[a].Check.Tick, m.Cursors[b].Check.Tick) }))
+			delete(m.Cursors, slices.MinFunc(others, func(a, b string) int {
+				return cmp.Compare(m.Cursors[a].Check.Tick, m.Cursors[b].Check.Tick)
+			}))
 		}
 	}
 	m.Cursors[source] = at
@@ -65,7 +69,7 @@ func (m Marks) Place(source string, at Cursor) {
 type Cursor struct {
 	Boot rpc.BootID `msgpack:"run"` // the peer's run that Seq is known to hold for
 	Seq  uint64     `msgpack:"seq"`
-	// Check is a record that was seen at CheckSeq. A later run that still has it there has the same stream.
+	// Check is a record that was seen at CheckSeq. A later boot that still has it there has the same stream.
 	Check    RecordID `msgpack:"check"`
 	CheckSeq uint64   `msgpack:"check_seq"`
 }
@@ -95,7 +99,8 @@ type copyState struct {
 	marks  Marks
 	behind map[rpc.BootID]uint64
 	pulled map[rpc.BootID]pulled
-	unread map[rpc.BootID]time.Time // the masters whose log has not been read to its end since they were first met, and when that was
+	// The masters whose log has not been read to its end since they were first met, and when that was.
+	unread map[rpc.BootID]time.Time
 }
 
 // pulled is what a peer's last pull proved to be on its disk.
@@ -132,20 +137,24 @@ func (c *copyState) snapshot() Marks {
 // run's own records, and the copied ones of a batch that was cut short, so the
 // stream's last records complete them. They are stored again to keep that true.
 func (l *Log) resume(ctx context.Context, end uint64) error {
-	l.copies.behind, l.copies.pulled, l.copies.unread = map[rpc.BootID]uint64{}, map[rpc.BootID]pulled{}, map[rpc.BootID]time.Time{}
+	l.copies.behind = map[rpc.BootID]uint64{}
+	l.copies.pulled = map[rpc.BootID]pulled{}
+	l.copies.unread = map[rpc.BootID]time.Time{}
 	if end == 0 {
 		return nil
 	}
 	stored, found, err := l.Last(ctx, marksSubject)
 	if err == nil && found {
-		// The marks were noted before they were queued, so their own id is what covers their master's records ahead of them.
+		// The marks were noted before they were queued, so their own id is what covers their master's records ahead of
+		// them.
 		err = rpc.Decode(stored.Data, &l.copies.marks)
 		l.copies.note(Record{ID: stored.ID})
 	}
 	if err != nil {
 		return err
 	}
-	for r, err := range l.Scan(ctx, Everything, max(end-min(end, copyRecords+1), stored.Seq-min(stored.Seq, plainLimit))) {
+	for r, err := range l.Scan(ctx, Everything,
+		max(end-min(end, copyRecords+1), stored.Seq-min(stored.Seq, plainLimit))) {
 		if err != nil {
 			return err
 		}
@@ -167,7 +176,8 @@ func (l *Log) marksRecord(m Marks) Record {
 // TooOld is asked of copied records, whose age the stream would count from their arrival.
 func (l *Log) TooOld(t Tick) bool { return l.maxAge > 0 && time.Since(t.Time()) > l.maxAge }
 
-// Verified returns a cursor as it holds for this run: where it was if the stream is still the same, and otherwise at the start.
+// Verified returns a cursor as it holds for this boot: where it was if the stream is still the same, and otherwise at
+// the start.
 func (l *Log) Verified(ctx context.Context, at Cursor) (Cursor, error) {
 	if at.Boot == l.owner.options.Boot {
 		return at, nil
@@ -184,7 +194,8 @@ func (l *Log) Verified(ctx context.Context, at Cursor) (Cursor, error) {
 // Past returns the cursor behind records.
 func (at Cursor) Past(records []Record) Cursor {
 	for _, r := range records {
-		if at.Seq = r.Seq; !r.Private() {
+		at.Seq = r.Seq
+		if !r.Private() {
 			at.Check, at.CheckSeq = r.ID, r.Seq
 		}
 	}
@@ -241,10 +252,12 @@ func (l *Log) StoreCopies(ctx context.Context, source string, reply PullReply) e
 		fresh = append(fresh, r)
 	}
 	m.Place(source, reply.Cursor)
+	stored := 0
 	for batch := range slices.Chunk(fresh, copyRecords) {
+		stored += len(batch)
 		// Each batch is followed by marks, but only the last by marks that cover the whole reply.
 		upTo := m
-		if &batch[len(batch)-1] != &fresh[len(fresh)-1] {
+		if stored < len(fresh) {
 			upTo = c.snapshot()
 			for _, r := range batch {
 				if c.admit == nil {
@@ -296,7 +309,9 @@ func (l *Log) AwaitMet(ctx context.Context, timeout time.Duration, alive func(rp
 		l.copies.mu.Lock()
 		unread := maps.Clone(l.copies.unread)
 		l.copies.mu.Unlock()
-		maps.DeleteFunc(unread, func(peer rpc.BootID, met time.Time) bool { return time.Since(met) > metTimeout || !alive(peer) })
+		maps.DeleteFunc(unread, func(peer rpc.BootID, met time.Time) bool {
+			return time.Since(met) > metTimeout || !alive(peer)
+		})
 		if len(unread) == 0 || time.Since(start) > timeout || !sleep.For(ctx, 5*time.Millisecond) {
 			return len(unread) == 0
 		}
@@ -321,7 +336,8 @@ func (l *Log) ForgetPeer(peer rpc.BootID) {
 	delete(l.copies.pulled, peer)
 }
 
-// Level reports whether the log has read each of some other masters' to its end. One alone may have just been emptied itself.
+// Level reports whether the log has read each of some other masters' to its end.
+// One alone may have just been emptied itself.
 func (l *Log) Level(peers []rpc.BootID) bool {
 	l.copies.mu.Lock()
 	defer l.copies.mu.Unlock()

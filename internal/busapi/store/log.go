@@ -47,7 +47,8 @@ func (id RecordID) String() string { return string(id.Append(make([]byte, 0, 32)
 
 // Append appends the id as text.
 func (id RecordID) Append(b []byte) []byte {
-	return hex.AppendEncode(append(append(b, id.Boot...), '-'), binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(id.Tick)))
+	return hex.AppendEncode(append(append(b, id.Boot...), '-'),
+		binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(id.Tick)))
 }
 
 // ParseRecordID undoes String.
@@ -122,7 +123,8 @@ type waiter struct {
 func (s *Store) openLog(ctx context.Context, config jetstream.StreamConfig) (*Log, jetstream.StreamState, error) {
 	l := &Log{
 		name: config.Name, maxAge: config.MaxAge, shared: s.options.Shared, owner: s, store: s.options.NATS,
-		log: s.options.Log.With("stream", config.Name), queue: make(chan *write, queueLength), waiters: map[string]*waiter{},
+		log: s.options.Log.With("stream", config.Name), queue: make(chan *write, queueLength),
+		waiters: map[string]*waiter{},
 	}
 	// Records come in under another subject than they are stored by, so that a
 	// live subscriber never sees one that the stream goes on to refuse.
@@ -146,10 +148,12 @@ func (s *Store) openLog(ctx context.Context, config jetstream.StreamConfig) (*Lo
 		stream, err = js.CreateStream(ctx, config)
 	case err != nil:
 	case stream.CachedInfo().Config.Metadata[FormatKey] != strconv.Itoa(Format):
-		err = fmt.Errorf("it has format %q and this Natron reads format %d: run the version that wrote it, or a later one",
+		err = fmt.Errorf(
+			"it has format %q and this Natron reads format %d: run the version that wrote it, or a later one",
 			stream.CachedInfo().Config.Metadata[FormatKey], Format)
 	default:
-		if old := stream.CachedInfo().Config; old.MaxAge != config.MaxAge || config.MaxBytes > 0 && old.MaxBytes != config.MaxBytes {
+		if old := stream.CachedInfo().Config; old.MaxAge != config.MaxAge ||
+			config.MaxBytes > 0 && old.MaxBytes != config.MaxBytes {
 			config.Replicas, config.Placement = old.Replicas, old.Placement
 			stream, err = js.UpdateStream(ctx, config)
 		}
@@ -239,7 +243,7 @@ func (l *Log) apply(records []Record) {
 	}
 }
 
-// catchUp folds what the stream holds beyond End.
+// catchUp applies what the stream holds beyond End.
 func (l *Log) catchUp(ctx context.Context) error {
 	l.applying.Lock()
 	defer l.applying.Unlock()

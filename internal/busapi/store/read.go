@@ -76,7 +76,8 @@ func (l *Log) Scan(ctx context.Context, filter string, after uint64) iter.Seq2[R
 				return
 			}
 			for _, r := range records {
-				if after = r.Seq; !yield(r, nil) {
+				after = r.Seq
+				if !yield(r, nil) {
 					return
 				}
 			}
@@ -107,10 +108,12 @@ func (l *Log) Await(ctx context.Context, subject string, after uint64, wait time
 			case <-timeout:
 				done = true
 			case <-ctx.Done():
-				done, err = true, ctx.Err()
+				done = true
+				err = ctx.Err()
 			}
 		}
-		if release(); done {
+		release()
+		if done {
 			return records, err
 		}
 	}
@@ -129,7 +132,8 @@ func (l *Log) changes(subject string) (changed <-chan struct{}, release func()) 
 	return w.changed, func() {
 		l.waiting.Lock()
 		defer l.waiting.Unlock()
-		if w.users--; w.users == 0 && l.waiters[subject] == w {
+		w.users--
+		if w.users == 0 && l.waiters[subject] == w {
 			delete(l.waiters, subject)
 		}
 	}
@@ -209,7 +213,8 @@ func (l *Log) Expired(ctx context.Context, after uint64, read []Record) (uint64,
 // Seek returns the position after which lie the records that this master stored from a moment on.
 func (l *Log) Seek(ctx context.Context, since time.Time) (uint64, error) {
 	end := l.End()
-	request, _ := json.Marshal(map[string]any{"start_time": since.UTC(), "next_by_subj": Everything}) // plain values always encode
+	// Plain values always encode.
+	request, _ := json.Marshal(map[string]any{"start_time": since.UTC(), "next_by_subj": Everything})
 	reply, err := l.store.RequestWithContext(ctx, "$JS.API.DIRECT.GET."+l.name, request)
 	if err != nil {
 		return 0, fmt.Errorf("reading the stream %s: %w", l.name, err)
@@ -239,7 +244,8 @@ func (l *Log) SeekID(ctx context.Context, id RecordID) (after uint64, found bool
 		middle := low + (high-low)/2
 		var r Record
 		var there bool
-		if r, there, err = l.one(ctx, directGet{Seq: middle, Next: Everything}); there && r.ID.Tick < id.Tick-copySlack {
+		r, there, err = l.one(ctx, directGet{Seq: middle, Next: Everything})
+		if there && r.ID.Tick < id.Tick-copySlack {
 			low = middle + 1
 		} else {
 			high = middle
@@ -248,13 +254,17 @@ func (l *Log) SeekID(ctx context.Context, id RecordID) (after uint64, found bool
 	if err != nil {
 		return 0, false, err
 	}
-	after, passed, read := low-1, false, 0
+	after = low - 1
+	passed := false
+	read := 0
 	for r, err := range l.Scan(ctx, Everything, after) {
 		if err != nil {
 			return 0, false, err
 		}
-		found, passed = found || r.ID == id, passed || r.ID.after(id) && strings.HasPrefix(r.Subject, "ev.")
-		if read++; passed && found || r.Seq > end || r.ID.Tick > id.Tick+copySlack || read > maxSearch {
+		found = found || r.ID == id
+		passed = passed || r.ID.after(id) && strings.HasPrefix(r.Subject, "ev.")
+		read++
+		if passed && found || r.Seq > end || r.ID.Tick > id.Tick+copySlack || read > maxSearch {
 			break
 		}
 		if !passed {
@@ -266,7 +276,10 @@ func (l *Log) SeekID(ctx context.Context, id RecordID) (after uint64, found bool
 
 // RecordOf returns the record in a message of a stream.
 func RecordOf(subject string, header nats.Header, data []byte) Record {
-	return Record{ID: ParseRecordID(header.Get(headerID)), Subject: subject, Sender: rpc.Untoken(header.Get(headerSender)), Data: data}
+	return Record{
+		ID: ParseRecordID(header.Get(headerID)), Subject: subject, Sender: rpc.Untoken(header.Get(headerSender)),
+		Data: data,
+	}
 }
 
 // Next returns the first record at or after a position, and whether there is one.

@@ -21,7 +21,8 @@ func (c *recent) add(r Record) {
 	if n := len(c.records); n > 0 && c.records[n-1].Seq+1 != r.Seq {
 		c.records, c.bytes = nil, 0
 	}
-	c.records, c.bytes = append(c.records, r), c.bytes+r.weight()
+	c.records = append(c.records, r)
+	c.bytes += r.weight()
 	for len(c.records) > recentRecords || c.bytes > recentBytes {
 		c.bytes -= c.records[0].weight()
 		c.records[0] = Record{}
@@ -42,7 +43,8 @@ func (c *recent) read(subject string, after uint64) (records []Record, complete 
 			break
 		}
 		if subject == Everything || subject == r.Subject {
-			records, size = append(records, r), size+len(r.Data)
+			records = append(records, r)
+			size += len(r.Data)
 		}
 	}
 	return records, true

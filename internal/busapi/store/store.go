@@ -71,7 +71,8 @@ type Store struct {
 // Open makes or opens the streams, loads the tables, and starts the writers.
 func Open(ctx context.Context, options Options) (*Store, error) {
 	s := &Store{Clock: new(Clock), options: options, stop: make(chan struct{})}
-	options.NATS.Opts.SubChanLen = readRecords + 8 // each read makes a subscription, and by default that takes half a MiB
+	// Each read makes a subscription, and by default that takes half a MiB.
+	options.NATS.Opts.SubChanLen = readRecords + 8
 	for _, config := range s.streams() {
 		if err := s.open(ctx, config); err != nil {
 			return nil, err
@@ -80,7 +81,8 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 	s.Events = s.logs[1]
 	s.Returns = s.logs[len(s.logs)-1]
 	if behind := s.Clock.resume(); behind > SkewLimit {
-		options.Log.Warn("this host's clock is behind the newest stored record: check its time", "by", behind.Round(time.Second))
+		options.Log.Warn("this host's clock is behind the newest stored record: check its time",
+			"by", behind.Round(time.Second))
 	}
 	ctx, s.cancel = context.WithCancel(context.Background())
 	for _, l := range s.logs {
@@ -102,7 +104,9 @@ func (s *Store) streams() []jetstream.StreamConfig {
 		{Name: EventStream, Storage: storage, MaxAge: s.options.MaxAge, MaxBytes: s.options.MaxBytes},
 	}
 	if s.options.TransientReturns {
-		configs = append(configs, jetstream.StreamConfig{Name: "RETURNS", Storage: jetstream.MemoryStorage, MaxAge: transientAge, MaxBytes: transientBytes})
+		configs = append(configs, jetstream.StreamConfig{
+			Name: "RETURNS", Storage: jetstream.MemoryStorage, MaxAge: transientAge, MaxBytes: transientBytes,
+		})
 	}
 	return configs
 }
@@ -110,7 +114,8 @@ func (s *Store) streams() []jetstream.StreamConfig {
 func (s *Store) open(ctx context.Context, config jetstream.StreamConfig) error {
 	l, state, err := s.openLog(ctx, config)
 	// An outside cluster may be electing a leader, or making this very stream for another master.
-	for start := time.Now(); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && time.Since(start) < time.Minute; {
+	for start := time.Now(); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil &&
+		time.Since(start) < time.Minute; {
 		l, state, err = s.openLog(ctx, config)
 	}
 	if err != nil {

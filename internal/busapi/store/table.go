@@ -187,7 +187,8 @@ func (t *Table[T]) outcome(name string, r Record) (result row[T], changed, whole
 	}
 	if !arrived.deleted {
 		if err := rpc.Decode(r.Data, &arrived.value); err != nil {
-			t.log.log.Error("skipped a damaged record", "subject", r.Subject, "error", err, "dropped", loglimit.DroppedRecord)
+			t.log.log.Error("skipped a damaged record", "subject", r.Subject, "error", err,
+				"dropped", loglimit.DroppedRecord)
 			return held, false, !known
 		}
 	}

@@ -75,7 +75,9 @@ func (l *Log) Offer(records ...Record) {
 	select {
 	case l.queue <- &write{records: records}:
 	default:
-		l.owner.warnings.Warn(l.log, "full "+l.name, "the store cannot keep up, so records that nobody waits for are dropped", "subject", records[0].Subject, "dropped", loglimit.DroppedRecord)
+		l.owner.warnings.Warn(l.log, "full "+l.name,
+			"the store cannot keep up, so records that nobody waits for are dropped", "subject", records[0].Subject,
+			"dropped", loglimit.DroppedRecord)
 	}
 }
 
@@ -105,7 +107,8 @@ func (l *Log) writeLoop(ctx context.Context, stop <-chan struct{}) {
 func (l *Log) gather(first *write) (writes []*write, records []Record) {
 	size := 0
 	for w, pauses := first, 0; ; w = <-l.queue {
-		writes, records = append(writes, w), append(records, w.records...)
+		writes = append(writes, w)
+		records = append(records, w.records...)
 		for _, r := range w.records {
 			size += len(r.Data)
 		}
@@ -135,12 +138,14 @@ func (l *Log) commitQueued(ctx context.Context, first *write) {
 	var err error
 	for len(records) > 0 && err == nil {
 		n := batchLength(records)
-		err, records = l.commit(ctx, records[:n]), records[n:]
+		err = l.commit(ctx, records[:n])
+		records = records[n:]
 	}
 	if err != nil {
 		err = fmt.Errorf("the store did not take a write to %s: %w", l.name, err)
 		if l.failing.CompareAndSwap(nil, &storeFault{time.Now(), err}) {
-			l.log.Error("cannot write to the store: check the disk under cachedir, or the servers of bus.store_url", "error", err)
+			l.log.Error("cannot write to the store: check the disk under cachedir, or the servers of bus.store_url",
+				"error", err)
 		}
 	} else if l.failing.Swap(nil) != nil {
 		l.log.Warn("the store takes writes again")
@@ -158,7 +163,8 @@ func batchLength(records []Record) int {
 	}
 	size := 0
 	for i, r := range records {
-		if size += len(r.Data); i+1 == batchRecords || size >= batchBytes {
+		size += len(r.Data)
+		if i+1 == batchRecords || size >= batchBytes {
 			return i + 1
 		}
 	}

@@ -139,7 +139,8 @@ type Admission struct {
 // Salt returns a new token as Salt's auth.mk_token does.
 func (a Admission) Salt() *value.Dict {
 	seconds := func(t time.Time) float64 { return float64(t.UnixMicro()) / 1e6 }
-	d := value.NewDict("start", seconds(a.Token.Start), "expire", seconds(a.Token.Expire), "name", a.Token.User, "eauth", a.Token.Login)
+	d := value.NewDict("start", seconds(a.Token.Start), "expire", seconds(a.Token.Expire), "name", a.Token.User,
+		"eauth", a.Token.Login)
 	if len(a.Token.Groups) > 0 {
 		d.Set("groups", value.StringList(a.Token.Groups))
 	}

@@ -43,11 +43,14 @@ func NewAuditEntry(kind AuditKind, caller Caller, details ...any) AuditEntry {
 
 // RefusalEntry returns the entry for a refusal. Its texts are cut, since the client chose them.
 func RefusalEntry(caller Caller, action, reason string) AuditEntry {
-	return NewAuditEntry(AuditRefused, caller, "action", fmt.Sprintf("%.500s", action), "reason", fmt.Sprintf("%.500s", reason))
+	return NewAuditEntry(AuditRefused, caller, "action", fmt.Sprintf("%.500s", action),
+		"reason", fmt.Sprintf("%.500s", reason))
 }
 
 // Claimed returns the entry with its caller marked as unproved.
 func (e AuditEntry) Claimed() AuditEntry {
-	e.Caller.User, e.Caller.Login, e.Unproved = fmt.Sprintf("%.256s", e.Caller.User), fmt.Sprintf("%.64s", e.Caller.Login), true
+	e.Caller.User = fmt.Sprintf("%.256s", e.Caller.User)
+	e.Caller.Login = fmt.Sprintf("%.64s", e.Caller.Login)
+	e.Unproved = true
 	return e
 }

@@ -25,7 +25,8 @@ type Event struct {
 	Tag    string   `msgpack:"tag"`
 	Site   string   `msgpack:"site"`
 	Sender MinionID `msgpack:"sender"` // proved; "" for the master itself
-	// Via is the site directly below through which the event came. Sender is then ID@SITE, or @SITE for that site's master.
+	// Via is the site directly below through which the event came.
+	// Sender is then ID@SITE, or @SITE for that site's master.
 	Via  string   `msgpack:"via,omitempty"`
 	Data wire.Raw `msgpack:"data"`
 }
@@ -93,7 +94,8 @@ func SenderAt(sender MinionID, site string) MinionID {
 	return sender + "@" + site
 }
 
-// Returner returns the Sender of the record that holds a return. For a minion of a site below it is ID/SITE, which no id here can be.
+// Returner returns the Sender of the record that holds a return.
+// For a minion of a site below it is ID/SITE, which no id here can be.
 func Returner(id MinionID, site string) string {
 	if site == "" {
 		return id
@@ -103,7 +105,8 @@ func Returner(id MinionID, site string) string {
 
 // ReturnTag returns the job and the minion of a return's tag, or "".
 func ReturnTag(tag string) (JID, MinionID) {
-	if parts := strings.Split(tag, "/"); len(parts) == 5 && parts[0] == "salt" && parts[1] == "job" && parts[3] == "ret" {
+	if parts := strings.Split(tag, "/"); len(parts) == 5 && parts[0] == "salt" && parts[1] == "job" &&
+		parts[3] == "ret" {
 		return parts[2], parts[4]
 	}
 	return "", ""

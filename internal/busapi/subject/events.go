@@ -10,7 +10,8 @@ import (
 var (
 	// ReplayEvents answers with the next events that a query selects, waiting for some if there are none.
 	ReplayEvents = rpc.NewEndpoint[ReplayQuery, Replay]("events.replay")
-	// ClaimEvents asks, for each of a minion's events, whether another master has stored a copy. EventOutcomes says what became of the rest.
+	// ClaimEvents asks, for each of a minion's events, whether another master has stored a copy.
+	// EventOutcomes says what became of the rest.
 	ClaimEvents   = rpc.NewEndpoint[EventClaim, []bool]("events.claim")
 	EventOutcomes = rpc.NewTopic[EventOutcome]("event-outcomes")
 
@@ -20,7 +21,7 @@ var (
 	// ReaderConnections counts one master's connections by reader.
 	ReaderConnections = rpc.NewEndpoint[rpc.None, map[string]int]("readers.connections")
 
-	// Adopt asks one master whether another may take over a run's records.
+	// Adopt asks one master whether another may take over a boot's records.
 	Adopt = rpc.NewEndpoint[Adoption, AdoptionVerdict]("follow.adopt")
 	// Backlogs answers for each consumer of one master.
 	Backlogs = rpc.NewEndpoint[rpc.None, []Backlog]("follow.backlogs")
@@ -106,14 +107,14 @@ type ReaderState struct {
 	Connections int // on all masters
 }
 
-// Mark is how far a consumer has got with one run's records. It is stored.
+// Mark is how far a consumer has got with one boot's records. It is stored.
 type Mark struct {
 	From    store.Tick   `msgpack:"from"`
 	Through store.Tick   `msgpack:"through"`        // every record between the two has been taken
 	Open    []store.Tick `msgpack:"open,omitempty"` // those of them that are not finished, sorted
 }
 
-// Adoption asks to take over the records of a run that has died, or that lacks a consumer.
+// Adoption asks to take over the records of a boot that has died, or that lacks a consumer.
 type Adoption struct {
 	Consumer string
 	Boot     rpc.BootID `msgpack:"Run"`

@@ -28,7 +28,8 @@ var (
 	Deliver = rpc.NewEndpoint[Offer, rpc.None]("bridge.deliver")
 	// ClaimDelivery gives each minion to the first bridge that asks. That is what makes delivery at most once.
 	ClaimDelivery = rpc.NewEndpoint[Claim, Grant]("jobs.claim")
-	// Orphans answers with the addresses of one bridge's connections that got a job and closed before they said who they are.
+	// Orphans answers with the addresses of one bridge's connections that got a job and closed before they said who
+	// they are.
 	Orphans = rpc.NewEndpoint[JID, []string]("bridge.orphans")
 	// Answers takes the return of a quiet job to the master that asked, and Probed that of a probe.
 	Answers = rpc.NewEndpoint[Answer, rpc.None]("jobs.answer")
@@ -58,7 +59,9 @@ func ReturnsOf(jid JID) string        { return "ev.salt.job." + jidToken(jid) + 
 // CheckJobSize refuses the load of a job that is too large to be stored and sent.
 func CheckJobSize(load wire.Raw) error {
 	if len(load) > store.MaxRecord/2 {
-		return fmt.Errorf("the job has %d bytes, over the limit of %d: serve large data from salt://, or use salt-cp --chunked", len(load), store.MaxRecord/2)
+		return fmt.Errorf(
+			"the job has %d bytes, over the limit of %d: serve large data from salt://, or use salt-cp --chunked",
+			len(load), store.MaxRecord/2)
 	}
 	return nil
 }
@@ -159,7 +162,8 @@ type FollowRequest struct {
 	JID     JID
 	After   uint64
 	Timeout time.Duration `msgpack:"Patience"`
-	// Stored asks for the history, with no wait. That lacks the returns that job_cache: False keeps only for the moment, and has those from before the switch.
+	// Stored asks for the history, with no wait.
+	// That lacks the returns that job_cache: False keeps only for the moment, and has those from before the switch.
 	Stored bool
 	// Brief allows leaving out the large fields of a return, such as its value.
 	Brief bool
@@ -217,7 +221,8 @@ type Claim struct {
 	JID     JID
 	Minions []MinionID
 	Bridge  rpc.BootID
-	// Blind holds the addresses of the connections that have not said who they are, to which the bridge will also write.
+	// Blind holds the addresses of the connections that have not said who they are, to which the bridge will also
+	// write.
 	Blind []string
 }
 
@@ -259,7 +264,8 @@ func QuietJID(kind byte, node rpc.BootID, token string) JID {
 // ParseQuietJID undoes QuietJID. kind is 0 for an ordinary job.
 func ParseQuietJID(jid JID) (kind byte, node rpc.BootID, token string) {
 	_, rest, _ := strings.Cut(jid, "_")
-	if len(rest) != 1+quietToken+2*rpc.BootIDBytes || rest[0] != QuietProbe && rest[0] != QuietQuestion || strings.Trim(rest[1:], "0123456789abcdef") != "" {
+	if len(rest) != 1+quietToken+2*rpc.BootIDBytes || rest[0] != QuietProbe && rest[0] != QuietQuestion ||
+		strings.Trim(rest[1:], "0123456789abcdef") != "" {
 		return 0, "", ""
 	}
 	return rest[0], rpc.BootID(rest[1+quietToken:]), rest[1 : 1+quietToken]

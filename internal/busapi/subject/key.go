@@ -91,8 +91,11 @@ func (k Key) Merge(other Key) Key {
 		}
 		merged.Offers = append(merged.Offers, side.Offers...)
 	}
-	slices.SortFunc(merged.Offers, func(a, b KeyOffer) int { return cmp.Or(cmp.Compare(a.PEM, b.PEM), cmp.Compare(a.Master, b.Master)) })
-	if merged.Offers = slices.Compact(merged.Offers); merged.State != KeyAccepted && len(merged.Offers) > 1 {
+	slices.SortFunc(merged.Offers, func(a, b KeyOffer) int {
+		return cmp.Or(cmp.Compare(a.PEM, b.PEM), cmp.Compare(a.Master, b.Master))
+	})
+	merged.Offers = slices.Compact(merged.Offers)
+	if merged.State != KeyAccepted && len(merged.Offers) > 1 {
 		merged.Offers = merged.Offers[:1] // neither is trusted, and an operator sees the fingerprint before accepting
 	}
 	return merged

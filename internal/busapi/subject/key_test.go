@@ -18,7 +18,8 @@ func TestKeysConvergeAndADeletionBeatsWhatHadNotSeenIt(t *testing.T) {
 			switch i := master(); rapid.IntRange(0, 2).Draw(t, "step") {
 			case 0:
 				if views[i].State < KeyAccepted {
-					views[i] = views[i].With(views[i].State+1, rapid.SampledFrom([]string{"one", "two"}).Draw(t, "key"), names[i])
+					views[i] = views[i].With(views[i].State+1, rapid.SampledFrom([]string{"one", "two"}).Draw(t, "key"),
+						names[i])
 				}
 			case 1:
 				now++

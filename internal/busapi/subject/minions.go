@@ -147,7 +147,7 @@ type ConnectionReport struct {
 	Proved bool
 }
 
-// LastSeen is the lasting part of a minion's story.
+// LastSeen is the lasting part of a minion's diagnosis.
 type LastSeen struct {
 	Address      string    `msgpack:"address"`
 	Master       string    `msgpack:"master"`

@@ -27,10 +27,12 @@ func Digest(texts ...string) string {
 	return hex.EncodeToString(sum[:12])
 }
 
-// CheckSiteName returns why a text cannot name a site, or nil. With two characters or more, NAME@ never reads as a matcher.
+// CheckSiteName returns why a text cannot name a site, or nil.
+// With two characters or more, NAME@ never reads as a matcher.
 func CheckSiteName(name string) error {
 	if len(name) < 2 || len(name) > 128 || strings.ContainsFunc(name, func(r rune) bool { return !siteLetter(r) }) {
-		return fmt.Errorf("%.140q cannot name a site: set bus.site to 2 to 128 letters, digits, dots, dashes or underscores", name)
+		return fmt.Errorf(
+			"%.140q cannot name a site: set bus.site to 2 to 128 letters, digits, dots, dashes or underscores", name)
 	}
 	return nil
 }

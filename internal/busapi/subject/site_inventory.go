@@ -10,7 +10,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 )
 
-// InventorySum sums up the digests of a roster's rows.
+// InventorySum sums up the digests of an inventory's rows.
 func InventorySum(digests map[string]string) string {
 	var texts []string
 	for _, key := range slices.Sorted(maps.Keys(digests)) {

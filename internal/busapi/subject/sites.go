@@ -19,7 +19,8 @@ var (
 	ReadInventory = rpc.NewEndpoint[map[string]string, InventoryChange]("inventory.roster")
 	// ReadFeed answers with the next records for the level above, waiting for some if there are none.
 	ReadFeed = rpc.NewEndpoint[FeedQuery, Feed]("sites.feed")
-	// KeepProgress stores how far a master that speaks only Salt's protocol has been fed, and answers with that. Empty marks only ask.
+	// KeepProgress stores how far a master that speaks only Salt's protocol has been fed, and answers with that.
+	// Empty marks only ask.
 	KeepProgress = rpc.NewEndpoint[Progress, store.Marks]("sites.progress")
 	// NoteHeld stores how far a link has fed a master.
 	NoteHeld = rpc.NewEndpoint[Holding, rpc.None]("sites.held")
@@ -84,7 +85,8 @@ type Naming struct {
 	Asked   Identity
 }
 
-// Merge keeps the identity that was linked first. A master that is new, or has lost its store, makes one of its own before it hears the others'.
+// Merge keeps the identity that was linked first.
+// A master that is new, or has lost its store, makes one of its own before it hears the others'.
 func (a Identity) Merge(b Identity) Identity {
 	linked := func(i Identity) store.Tick { return cmp.Or(i.Since, math.MaxInt64) }
 	if cmp.Or(cmp.Compare(linked(a), linked(b)), cmp.Compare(a.Cluster, b.Cluster)) > 0 {
@@ -115,7 +117,8 @@ type SiteGrant struct {
 // row under a site's name describes the site, and those under NAME/N hold its minions.
 type SiteInventory struct {
 	Site string `msgpack:"site"`
-	// Branch is the site directly below this master through which Site is reached, and Parent the one directly above Site.
+	// Branch is the site directly below this master through which Site is reached, and Parent the one directly above
+	// Site.
 	Branch  string `msgpack:"branch,omitempty"`
 	Parent  string `msgpack:"parent,omitempty"`
 	Cluster string `msgpack:"cluster,omitempty"`
@@ -134,7 +137,7 @@ type SiteMinion struct {
 	Away    string   `msgpack:"w,omitempty"` // the reason, if it has been gone too long to wait for
 }
 
-// InventoryChange brings a copy of a roster up to date.
+// InventoryChange brings a copy of an inventory up to date.
 type InventoryChange struct {
 	Link rpc.LinkID
 	Rows map[string]SiteInventory
@@ -254,7 +257,8 @@ type SiteStatus struct {
 
 // Advance moves the marks past a feed.
 func (feed Feed) Advance(m *store.Marks) {
-	m.Cursors, m.Newest = maps.Collect(maps.All(m.Cursors)), maps.Collect(maps.All(m.Newest))
+	m.Cursors = maps.Collect(maps.All(m.Cursors))
+	m.Newest = maps.Collect(maps.All(m.Newest))
 	m.Place(feed.Source, feed.Cursor)
 	for _, e := range feed.Events {
 		id := store.ParseRecordID(e.ID)

@@ -7,7 +7,8 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// Budget bounds the bytes of requests in flight, for all the connections that share it. While it is full, they are not read.
+// Budget bounds the bytes of requests in flight, for all the connections that share it.
+// While it is full, they are not read.
 type Budget struct {
 	free  *semaphore.Weighted
 	least int64 // what a small request counts as
@@ -52,7 +53,7 @@ type line struct {
 type sentKey struct{}
 
 // AcquireSlot makes a handler wait until few other replies of that name are being made or have yet to be sent.
-// It is for replies that are far larger than their request, of which the rooms alone would admit too many.
+// It is for replies that are far larger than their request, of which the budgets alone would admit too many.
 func (u *User) AcquireSlot(ctx context.Context, name string) error {
 	t := &u.slots
 	t.mu.Lock()
@@ -66,13 +67,17 @@ func (u *User) AcquireSlot(ctx context.Context, name string) error {
 	leave := func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if l.members--; l.members == 0 {
+		l.members--
+		if l.members == 0 {
 			delete(t.lines, name)
 		}
 	}
 	select {
 	case l.places <- struct{}{}:
-		context.AfterFunc(ctx.Value(sentKey{}).(context.Context), func() { <-l.places; leave() })
+		context.AfterFunc(ctx.Value(sentKey{}).(context.Context), func() {
+			<-l.places
+			leave()
+		})
 		return nil
 	case <-ctx.Done():
 		leave()

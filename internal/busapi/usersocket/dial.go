@@ -31,25 +31,31 @@ func DialUser(sockDir string) (*rpc.Conn, error) {
 	socket, err := unixsock.Dial(path)
 	switch {
 	case errors.Is(err, os.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return nil, fmt.Errorf("%w for other users than its own: nothing listens on %s, which a master opens if publisher_acl or external_auth is set", rpc.ErrNoMaster, path)
+		return nil, fmt.Errorf("%w for other users than its own: nothing listens on %s, "+
+			"which a master opens if publisher_acl or external_auth is set", rpc.ErrNoMaster, path)
 	case errors.Is(err, os.ErrPermission):
 		return nil, fmt.Errorf("no permission for %s: root can open its folders to you with chmod 755", path)
 	case err != nil:
 		return nil, err
 	}
 	private, err := server.NewServer(&server.Options{
-		ServerName: proxyName, NoSigs: true, NoLog: true, DontListen: true, NoSystemAccount: true, MaxPayload: rpc.MaxPayload,
+		ServerName: proxyName, NoSigs: true, NoLog: true, DontListen: true, NoSystemAccount: true,
+		MaxPayload: rpc.MaxPayload,
 	})
 	if err != nil {
 		return nil, errors.Join(err, socket.Close())
 	}
 	private.Start()
-	c, err := rpc.Connect(hclog.NewNullLogger(), nil, "", nats.InProcessServer(private), nats.NoReconnect(), nats.Timeout(time.Minute))
+	c, err := rpc.Connect(hclog.NewNullLogger(), nil, "", nats.InProcessServer(private), nats.NoReconnect(),
+		nats.Timeout(time.Minute))
 	if err != nil {
 		private.Shutdown()
 		return nil, errors.Join(err, socket.Close())
 	}
-	context.AfterFunc(c.Context(), func() { _ = socket.Close(); private.Shutdown() })
+	context.AfterFunc(c.Context(), func() {
+		_ = socket.Close()
+		private.Shutdown()
+	})
 	f := &forwarder{conn: c, out: framer{conn: socket}, waiting: map[uint64]chan frame{}}
 	f.refused, f.refuse = context.WithCancelCause(context.Background())
 	go f.read(socket)

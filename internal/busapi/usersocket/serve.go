@@ -75,14 +75,15 @@ func (u *User) Refuse(why error) {
 }
 
 // Run serves the user until the connection or ctx ends. It is an error if the user stalls, or a request cannot be read.
-// Its requests also take up the shared rooms, in their order.
+// Its requests also take from each of the shared budgets, in that order.
 func (u *User) Run(ctx context.Context, shared ...Budget) error {
 	var calls sync.WaitGroup
 	defer calls.Wait()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	context.AfterFunc(ctx, func() { _ = u.conn.Close() })
-	out, budgets := &framer{conn: u.conn}, append([]Budget{NewBudget(maxUserCalls, maxUserBytes)}, shared...)
+	out := &framer{conn: u.conn}
+	budgets := append([]Budget{NewBudget(maxUserCalls, maxUserBytes)}, shared...)
 	for {
 		request, leave, err := u.next(ctx, budgets)
 		switch {
@@ -100,7 +101,8 @@ func (u *User) Run(ctx context.Context, shared ...Budget) error {
 			defer leave()
 			sending, sent := context.WithCancel(ctx)
 			defer sent()
-			ctx, stop := context.WithTimeout(context.WithValue(ctx, sentKey{}, sending), min(request.Timeout, jobclient.RunnerTimeout))
+			ctx, stop := context.WithTimeout(context.WithValue(ctx, sentKey{}, sending),
+				min(request.Timeout, jobclient.RunnerTimeout))
 			defer stop()
 			body, err := u.call(ctx, request)
 			reply := frame{ID: request.ID, Body: body}
@@ -124,7 +126,8 @@ func (u *User) next(ctx context.Context, budgets []Budget) (request frame, leave
 		return request, nil, err
 	}
 	if leave, err = enterAll(ctx, budgets, size); err == nil {
-		_ = u.conn.SetReadDeadline(time.Now().Add(ioTimeout)) // fails only on a closed connection, as the read then does
+		// Fails only on a closed connection, as the read then does.
+		_ = u.conn.SetReadDeadline(time.Now().Add(ioTimeout))
 		request, err = readFrame(u.conn, size)
 		_ = u.conn.SetReadDeadline(time.Time{})
 	}

@@ -103,14 +103,18 @@ func (s *Service) judge(ctx context.Context, request subject.AccessRequest) (per
 	if !request.Runner && s.policy.bars(caller) {
 		return refuse("publisher_acl_blacklist bars the user %s", caller.User)
 	}
-	if i := slices.IndexFunc(request.Functions, func(name string) bool { return barred(s.policy.barredCalls, name) }); i >= 0 && !request.Runner {
+	if i := slices.IndexFunc(request.Functions, func(name string) bool {
+		return barred(s.policy.barredCalls, name)
+	}); i >= 0 && !request.Runner {
 		return refuse("publisher_acl_blacklist bars %.100s", request.Functions[i])
 	}
-	if caller.Trusted() || caller.Login == subject.LoginSudo && (request.Runner || !s.cfg.SudoACL || len(s.policy.publisher) == 0) {
+	if caller.Trusted() || caller.Login == subject.LoginSudo &&
+		(request.Runner || !s.cfg.SudoACL || len(s.policy.publisher) == 0) {
 		return permission, nil
 	}
 	rules, option := s.policy.rules(caller, request.Runner)
-	held, who := rightsOf(rules), "the user "+realName(caller)
+	held := rightsOf(rules)
+	who := "the user " + realName(caller)
 	if caller.Minion != "" {
 		who = "this minion"
 	}
@@ -130,7 +134,8 @@ func (s *Service) judge(ctx context.Context, request subject.AccessRequest) (per
 			continue
 		case request.Runner:
 			if !held.allowOnMaster(formOf(request.Wheel), c) {
-				return refuse("%s does not grant the %s function %.100s to %s, with these arguments", option, formOf(request.Wheel), name, who)
+				return refuse("%s does not grant the %s function %.100s to %s, with these arguments", option,
+					formOf(request.Wheel), name, who)
 			}
 			continue
 		case caller.Minion != "" && strings.HasPrefix(name, "publish."):
@@ -151,7 +156,8 @@ func (s *Service) judge(ctx context.Context, request subject.AccessRequest) (per
 			return subject.Permission{}, err
 		case own:
 		case len(allowing) > 0:
-			return refuse("%s grants %.100s to %s, but in no one entry on all the minions of this target", option, name, who)
+			return refuse("%s grants %.100s to %s, but in no one entry on all the minions of this target", option, name,
+				who)
 		default:
 			return refuse("%s does not grant %.100s to %s, with these arguments", option, name, who)
 		}
@@ -173,15 +179,17 @@ func (s *Service) asksAfterOwnJob(ctx context.Context, request subject.AccessReq
 		return false, nil
 	}
 	job, err := subject.GetJob.Call(ctx, s.conn, jidOf(c.readings()[0]))
-	return job != nil && job.Caller.Is(request.Caller) && !slices.ContainsFunc(request.Matched, func(id subject.MinionID) bool {
-		_, found := slices.BinarySearch(job.Minions, id)
-		return !found
-	}), err
+	return job != nil && job.Caller.Is(request.Caller) &&
+		!slices.ContainsFunc(request.Matched, func(id subject.MinionID) bool {
+			_, found := slices.BinarySearch(job.Minions, id)
+			return !found
+		}), err
 }
 
 func (s *Service) reachable(ctx context.Context, reach subject.Reach) ([]subject.MinionID, error) {
 	rules, _ := s.policy.rules(reach.Caller, false)
-	held, f := rightsOf(rules), s.fleet(ctx)
+	held := rightsOf(rules)
+	f := s.fleet(ctx)
 	reached := slices.DeleteFunc(reach.Minions, func(id subject.MinionID) bool { return !held.cover(f, id) })
 	return reached, f.err
 }
@@ -189,13 +197,18 @@ func (s *Service) reachable(ctx context.Context, reach subject.Reach) ([]subject
 // hookPause is what a webhook that is over its budget is asked to wait.
 const hookPause = time.Minute
 
-// fireHook fires a webhook's event for a user whom external_auth names, even with no grants, or for anyone if hooks are open.
+// fireHook fires a webhook's event for a user whom external_auth names, even with no grants, or for anyone if hooks are
+// open.
 func (s *Service) fireHook(ctx context.Context, hook subject.Hook) (denial subject.Denial, err error) {
 	caller := hook.Caller
 	if rules, option := s.policy.rules(caller, false); caller.Login != "" && len(rules) == 0 {
-		denial.Reason = fmt.Sprintf("%s has no entry for the user %s: an empty list is enough for webhooks", option, caller.User)
+		denial.Reason = fmt.Sprintf("%s has no entry for the user %s: an empty list is enough for webhooks", option,
+			caller.User)
 	} else if !s.Budget.Afford("webhooks "+caller.Login+" "+caller.User, len(hook.Event.Data)) {
-		denial = subject.Denial{Reason: "webhooks are over their share of the store: send less, or raise bus.max_size", RetryAfter: hookPause}
+		denial = subject.Denial{
+			Reason:     "webhooks are over their share of the store: send less, or raise bus.max_size",
+			RetryAfter: hookPause,
+		}
 	}
 	if denial.Reason != "" {
 		s.audit(ctx, subject.RefusalEntry(caller, hook.Event.Tag, denial.Reason))

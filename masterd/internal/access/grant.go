@@ -124,7 +124,8 @@ func parseGrants(entries any, nodegroups *value.Dict) (grants []grant, err error
 			}
 			functions = listOf(inner)
 		} else if d, ok := item.(*value.Dict); ok {
-			return nil, fmt.Errorf("%s has %d targets in one entry: begin each with a dash", value.Repr(value.NewList(d.Keys()...)), d.Len())
+			return nil, fmt.Errorf("%s has %d targets in one entry: begin each with a dash",
+				value.Repr(value.NewList(d.Keys()...)), d.Len())
 		}
 		for _, f := range functions {
 			g, err := parseFunction(base, f)
@@ -141,7 +142,8 @@ func parseGrants(entries any, nodegroups *value.Dict) (grants []grant, err error
 func parseScope(key string, nodegroups *value.Dict) (g grant, err error) {
 	switch scope, onMaster := strings.CutPrefix(key, "@"); {
 	case onMaster && (scope == "" || strings.ContainsAny(scope, ".* ")):
-		return g, fmt.Errorf("'%s' names no module: write '@runner', '@wheel', '@jobs', or {'@jobs': [list_jobs]} for one function", key)
+		return g, fmt.Errorf(
+			"'%s' names no module: write '@runner', '@wheel', '@jobs', or {'@jobs': [list_jobs]} for one function", key)
 	case onMaster:
 		return grant{scope: scope}, nil
 	case strings.HasPrefix(key, "ldap("):
@@ -190,14 +192,16 @@ func parseLimit(v any) (l limit, err error) {
 		slices.ContainsFunc(d.Keys(), func(k any) bool { return k != "args" && k != "kwargs" }) {
 		return l, fmt.Errorf("%s must have a list args, a mapping kwargs, or both", value.Repr(v))
 	}
-	l.args, l.kwargs = make([]*pyre.Regexp, len(args)), map[string]*pyre.Regexp{}
+	l.args = make([]*pyre.Regexp, len(args))
+	l.kwargs = map[string]*pyre.Regexp{}
 	for i, item := range args {
 		if item != nil && err == nil {
 			l.args[i], err = pattern(item)
 		}
 	}
 	for name, item := range d.Dict("kwargs").All() {
-		if l.kwargs[value.Str(name)] = nil; item != nil && err == nil {
+		l.kwargs[value.Str(name)] = nil
+		if item != nil && err == nil {
 			l.kwargs[value.Str(name)], err = pattern(item)
 		}
 	}

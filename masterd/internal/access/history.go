@@ -23,7 +23,8 @@ func (s *Service) runFor(ctx context.Context, request subject.RunnerCall) (subje
 	if v.all {
 		return result, nil
 	}
-	if result.Value = wire.Marshal(v.history(j.calls[0], result.Value.Value(), 0)); v.partial {
+	result.Value = wire.Marshal(v.history(j.calls[0], result.Value.Value(), 0))
+	if v.partial {
 		result.Notes = []string{"this shows your own jobs, and of others what your grants cover"}
 	}
 	if v.err != nil {
@@ -86,15 +87,18 @@ func (v *visibility) history(c call, result any, depth int) any {
 
 // unknownJob is what Salt says of a job that it does not have, and so of one that the viewer may not see.
 func unknownJob() *value.Dict {
-	return value.NewDict("Function", "unknown-function", "Arguments", value.NewList(), "Target", "unknown-target", "Target-type", "list",
-		"User", "root", "StartTime", "", "Error", "Cannot contact returner or no job with this jid", "Result", value.NewDict())
+	return value.NewDict("Function", "unknown-function", "Arguments", value.NewList(), "Target", "unknown-target",
+		"Target-type", "list",
+		"User", "root", "StartTime", "", "Error", "Cannot contact returner or no job with this jid",
+		"Result", value.NewDict())
 }
 
 // entry narrows the description of a job in place, and reports whether the viewer sees the job at all.
 func (v *visibility) entry(jid subject.JID, entry *value.Dict, depth int) bool {
 	j := v.job(jid)
 	seen, whole, visible := v.minionsOf(j)
-	if v.partial = v.partial || !whole; !visible || entry == nil {
+	v.partial = v.partial || !whole
+	if !visible || entry == nil {
 		return false
 	}
 	if entry.Has("Result") {

@@ -1,7 +1,6 @@
 package access
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -68,7 +67,10 @@ func NewPolicy(cfg *config.Master) (p *Policy, err error) {
 		option string
 		given  *value.Dict
 		into   *[]rule
-	}{{"peer", cfg.Peer, &p.peer}, {"peer_run", cfg.PeerRun, &p.peerRun}, {"publisher_acl", cfg.PublisherACL, &p.publisher}} {
+	}{
+		{"peer", cfg.Peer, &p.peer}, {"peer_run", cfg.PeerRun, &p.peerRun},
+		{"publisher_acl", cfg.PublisherACL, &p.publisher},
+	} {
 		if *list.into, err = p.parseRules(list.option, list.given); err != nil {
 			return nil, err
 		}
@@ -77,7 +79,8 @@ func NewPolicy(cfg *config.Master) (p *Policy, err error) {
 		login := value.Str(key)
 		users, ok := given.(*value.Dict)
 		if !ok && given != nil {
-			return nil, cfg.Errorf("external_auth:"+login, "must map users to lists of grants, as in {ann: [test.ping]}")
+			return nil, cfg.Errorf("external_auth:"+login,
+				"must map users to lists of grants, as in {ann: [test.ping]}")
 		}
 		if p.external[login], err = p.parseRules("external_auth:"+login, users); err != nil {
 			return nil, err
@@ -85,9 +88,16 @@ func NewPolicy(cfg *config.Master) (p *Policy, err error) {
 	}
 	for key, list := range cfg.PublisherACLBlacklist.All() {
 		var texts []string
-		into := map[any]*[]name{"users": &p.barredUsers, "modules": &p.barredCalls}[key]
+		var into *[]name
+		switch key {
+		case "users":
+			into = &p.barredUsers
+		case "modules":
+			into = &p.barredCalls
+		}
 		if into == nil || function.Convert(list, &texts) != nil {
-			return nil, cfg.Errorf("publisher_acl_blacklist", "has %s, and takes only the lists users and modules", value.Repr(key))
+			return nil, cfg.Errorf("publisher_acl_blacklist", "has %s, and takes only the lists users and modules",
+				value.Repr(key))
 		}
 		for _, text := range texts {
 			*into = append(*into, newName(text))
@@ -97,7 +107,8 @@ func NewPolicy(cfg *config.Master) (p *Policy, err error) {
 }
 
 func (p *Policy) parseRules(option string, list *value.Dict) (rules []rule, err error) {
-	peers, external := strings.HasPrefix(option, "peer"), strings.HasPrefix(option, "external_auth")
+	peers := strings.HasPrefix(option, "peer")
+	external := strings.HasPrefix(option, "external_auth")
 	for key, entries := range list.All() {
 		who := value.Str(key)
 		if external && strings.HasPrefix(who, "^") { // a setting of the login
@@ -124,7 +135,8 @@ func (p *Policy) Warnings() (warnings []string) {
 	for login, rules := range p.external {
 		for _, r := range rules {
 			if r.who.text != "*" && strings.ContainsAny(r.who.text, "*?[(|") {
-				warnings = append(warnings, p.cfg.Errorf("external_auth:"+login, "has '%s', which is a name and no pattern, as in Salt: list the users, or use a group", r.who.text).Error())
+				warnings = append(warnings, p.cfg.Errorf("external_auth:"+login,
+					"has '%s', which is a name and no pattern, as in Salt: list the users, or use a group", r.who.text).Error())
 			}
 		}
 	}
@@ -156,7 +168,9 @@ func (p *Policy) rules(caller subject.Caller, onMaster bool) (applying []rule, o
 		return applying, "publisher_acl"
 	}
 	rules := p.external[caller.Login]
-	named := caller.Grants.Truth() || slices.ContainsFunc(rules, func(r rule) bool { return !r.group && r.who.text == caller.User })
+	named := caller.Grants.Truth() || slices.ContainsFunc(rules, func(r rule) bool {
+		return !r.group && r.who.text == caller.User
+	})
 	keep(rules, func(r rule) bool {
 		return r.who.text == caller.User || r.who.text == "*" && (!named || p.cfg.PermissiveACL)
 	})
@@ -223,7 +237,13 @@ func (p *Policy) Perms(caller subject.Caller) *value.List {
 	slices.SortFunc(perms, func(a, b any) int {
 		_, aText := a.(string)
 		_, bText := b.(string)
-		return cmp.Or(map[[2]bool]int{{true, false}: -1, {false, true}: 1}[[2]bool{aText, bText}], strings.Compare(value.Str(a), value.Str(b)))
+		switch {
+		case aText && !bText:
+			return -1
+		case bText && !aText:
+			return 1
+		}
+		return strings.Compare(value.Str(a), value.Str(b))
 	})
 	return value.NewList(slices.CompactFunc(perms, value.Equal)...)
 }

@@ -31,7 +31,8 @@ func (f *fleet) minion(id subject.MinionID) target.Minion {
 	if ok {
 		return m
 	}
-	if m.ID = id; f.s.cfg.MinionDataCache {
+	m.ID = id
+	if f.s.cfg.MinionDataCache {
 		m.Grains = sync.OnceValue(func() *value.Dict {
 			raw, _ := f.s.Grains.Get(id)
 			grains, _ := raw.Value().(*value.Dict)
@@ -72,7 +73,9 @@ func (f *fleet) coversBySite(g grant, name subject.MinionID) bool {
 	matched, asked := f.below[g.expression]
 	if !asked && f.err == nil {
 		var found subject.Resolution
-		found, f.err = subject.Resolve.Call(f.ctx, f.s.conn, subject.Selection{Target: subject.Target{Expression: wire.Marshal(g.expression), Type: "compound"}, Named: true})
+		found, f.err = subject.Resolve.Call(f.ctx, f.s.conn, subject.Selection{
+			Target: subject.Target{Expression: wire.Marshal(g.expression), Type: "compound"}, Named: true,
+		})
 		matched, f.below[g.expression] = found.Matched, found.Matched
 	}
 	_, found := slices.BinarySearch(matched, name)
@@ -140,7 +143,8 @@ func newCall(name string, args wire.Raw) call {
 
 // callsOf returns the calls of a job, which has several if its function is a list.
 func callsOf(functions, args wire.Raw) (calls []call) {
-	names, lists := functions.Items(), args.Items()
+	names := functions.Items()
+	lists := args.Items()
 	if len(names) == 0 {
 		return []call{newCall(string(functions.Bytes()), args)}
 	}

@@ -32,7 +32,8 @@ func newJob(record *subject.Job) *job {
 		return nil
 	}
 	j := &job{Job: *record, calls: callsOf(record.Function, record.Args)}
-	if form, name, _ := strings.Cut(j.calls[0].name, "."); (form == formRunner || form == formWheel) && len(j.Minions) == 0 && len(j.calls) == 1 {
+	if form, name, _ := strings.Cut(j.calls[0].name, "."); (form == formRunner || form == formWheel) &&
+		len(j.Minions) == 0 && len(j.calls) == 1 {
 		j.form, j.calls[0].name = form, name
 	}
 	return j
@@ -84,7 +85,9 @@ func (r *records) visibility(caller subject.Caller) *visibility {
 	v.total = v.held.total()
 	v.readsJobs = v.may(formRunner, "jobs.lookup_jid") || v.may(formRunner, "jobs.list_job")
 	whole := func(form string) bool {
-		return slices.ContainsFunc(v.held, func(g grant) bool { return g.total() && (g.scope == form || g.scope == form+"s") })
+		return slices.ContainsFunc(v.held, func(g grant) bool {
+			return g.total() && (g.scope == form || g.scope == form+"s")
+		})
 	}
 	v.all = v.total.everywhere() && whole(formRunner) && whole(formWheel)
 	return v
@@ -201,7 +204,8 @@ func (v *visibility) announcement(e subject.Event, j *job) (wire.Raw, bool) {
 	}
 	fields, _ := wire.Split(e.Data)
 	fields.Set("tgt", seen)
-	if fields.Set("tgt_type", "list"); fields.Has("minions") {
+	fields.Set("tgt_type", "list")
+	if fields.Has("minions") {
 		fields.Set("minions", seen)
 		fields.Set("missing", []subject.MinionID{})
 	}

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"github.com/natron-salt/natron/internal/busapi/store"
-	"github.com/natron-salt/natron/internal/busapi/subject"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 const maxViewTimeout = 30 * time.Second
@@ -20,7 +22,8 @@ type news struct {
 }
 
 func (n *news) watch(deps Deps) {
-	if deps.Events.Log.Watch(func(store.Record) { n.wake() }); deps.Events.Returns != deps.Events.Log {
+	deps.Events.Log.Watch(func(store.Record) { n.wake() })
+	if deps.Events.Returns != deps.Events.Log {
 		deps.Events.Returns.Watch(func(store.Record) { n.wake() })
 	}
 	deps.Tokens.Watch(func(string) { n.wake() })
@@ -45,7 +48,8 @@ func (n *news) next() <-chan struct{} {
 }
 
 func (s *Service) readViews(ctx context.Context, query subject.ViewQuery) (views subject.Views, err error) {
-	changed, r := s.news.next(), s.records(ctx)
+	changed := s.news.next()
+	r := s.records(ctx)
 	events, err := s.read(r, query.After, &views)
 	if err == nil && views.End == query.After && query.Timeout > 0 {
 		select {
@@ -59,7 +63,10 @@ func (s *Service) readViews(ctx context.Context, query subject.ViewQuery) (views
 	if err != nil {
 		return views, err
 	}
-	b := viewBuilder{records: r, views: &views, events: events, whole: make([]int, len(events)), shared: map[string][]int{}, byCaller: map[string]int{}, byList: map[string]int{}}
+	b := viewBuilder{
+		records: r, views: &views, events: events, whole: make([]int, len(events)), shared: map[string][]int{},
+		byCaller: map[string]int{}, byList: map[string]int{},
+	}
 	for _, viewer := range query.Viewers {
 		if token, _ := s.tokens.Get(viewer.Token); viewer.Token != "" && !token.Valid() {
 			views.ListOf = append(views.ListOf, subject.ViewEnded)
@@ -78,7 +85,9 @@ const viewBytes = 1 << 20
 
 // read returns the next events, and sets End and Missed. Returns come from a log of their own under
 // job_cache: False. That one is read first, so that no return is shown before its job.
-func (s *Service) read(r *records, after subject.Place, views *subject.Views) (events []subject.PlacedEvent, err error) {
+func (s *Service) read(
+	r *records, after subject.Place, views *subject.Views,
+) (events []subject.PlacedEvent, err error) {
 	var returns []store.Record
 	if s.Events.Returns != s.Events.Log {
 		if returns, err = s.Events.Returns.Read(r.ctx, store.Everything, after.Returns); err != nil {
@@ -92,7 +101,8 @@ func (s *Service) read(r *records, after subject.Place, views *subject.Views) (e
 	views.End = after
 	take := func(log *store.Log, records []store.Record, cursor *uint64) {
 		expired, failed := log.Expired(r.ctx, *cursor, records)
-		if err = cmp.Or(err, failed); failed == nil && expired > 0 {
+		err = cmp.Or(err, failed)
+		if failed == nil && expired > 0 {
 			views.Missed, *cursor = views.Missed+expired, *cursor+expired
 		}
 		size := 0
@@ -100,15 +110,18 @@ func (s *Service) read(r *records, after subject.Place, views *subject.Views) (e
 			if size > viewBytes {
 				return
 			}
-			if *cursor = record.Seq; strings.HasPrefix(record.Subject, "ev.") {
+			*cursor = record.Seq
+			if strings.HasPrefix(record.Subject, "ev.") {
 				e, err := s.Events.Decode(r.ctx, log, record)
 				if err != nil {
 					views.Missed++
 				}
 				if e.Data != nil {
-					events, size = append(events, subject.PlacedEvent{Event: e, Place: views.End}), size+len(e.Data)
+					events = append(events, subject.PlacedEvent{Event: e, Place: views.End})
+					size += len(e.Data)
 				}
-			} else if jid := subject.JobOf(record.Subject); jid != "" && record.Subject == subject.JobSubject(jid) && r.jobs[jid] == nil {
+			} else if jid := subject.JobOf(record.Subject); jid != "" && record.Subject == subject.JobSubject(jid) &&
+				r.jobs[jid] == nil {
 				var job subject.Job
 				if record.Decode(&job) == nil && job.Origin != "" {
 					r.jobs[jid] = newJob(&job)
@@ -116,13 +129,15 @@ func (s *Service) read(r *records, after subject.Place, views *subject.Views) (e
 			}
 		}
 	}
-	if take(s.Events.Log, stored, &views.End.Events); s.Events.Returns != s.Events.Log {
+	take(s.Events.Log, stored, &views.End.Events)
+	if s.Events.Returns != s.Events.Log {
 		take(s.Events.Returns, returns, &views.End.Returns)
 	}
 	return events, err
 }
 
-// viewBuilder judges each event once for all viewers who hold the same grants, and again only for the one whose job it is.
+// viewBuilder judges each event once for all viewers who hold the same grants, and again only for the one whose job it
+// is.
 type viewBuilder struct {
 	*records
 	views    *subject.Views
@@ -137,7 +152,8 @@ type viewBuilder struct {
 const hidden = -1
 
 func (b *viewBuilder) listOf(caller subject.Caller) int {
-	identity := strings.Join(append([]string{caller.Login, caller.User, string(caller.Grants)}, caller.Groups...), "\x00")
+	identity := strings.Join(append([]string{caller.Login, caller.User, string(caller.Grants)}, caller.Groups...),
+		"\x00")
 	if index, ok := b.byCaller[identity]; ok {
 		return index
 	}
@@ -149,13 +165,15 @@ func (b *viewBuilder) listOf(caller subject.Caller) int {
 			index = b.show(own, i)
 		}
 		if index != hidden {
-			list, key = append(list, index), binary.AppendUvarint(key, uint64(index))
+			list = append(list, index)
+			key = binary.AppendUvarint(key, uint64(index))
 		}
 	}
 	index, ok := b.byList[string(key)]
 	if !ok {
 		index = len(b.views.Lists)
-		b.views.Lists, b.byList[string(key)] = append(b.views.Lists, list), index
+		b.views.Lists = append(b.views.Lists, list)
+		b.byList[string(key)] = index
 	}
 	b.byCaller[identity] = index
 	return index
@@ -163,9 +181,9 @@ func (b *viewBuilder) listOf(caller subject.Caller) int {
 
 func (b *viewBuilder) sharedBy(caller subject.Caller, own *visibility) []int {
 	rules, option := b.s.policy.rules(caller, false)
-	key := []string{option, caller.Login, string(caller.Grants), map[bool]string{true: "barred"}[b.s.policy.bars(caller)]}
+	key := []string{option, caller.Login, string(caller.Grants), strconv.FormatBool(b.s.policy.bars(caller))}
 	for _, r := range rules {
-		key = append(key, r.who.text+map[bool]string{true: "%"}[r.group])
+		key = append(key, r.who.text, strconv.FormatBool(r.group))
 	}
 	indexes, ok := b.shared[strings.Join(key, "\x00")]
 	if !ok {
@@ -201,7 +219,8 @@ func (b *viewBuilder) show(v *visibility, i int) int {
 		return b.whole[i] - 1
 	}
 	placed.Event.Data = data
-	if b.views.Events = append(b.views.Events, placed); !changed {
+	b.views.Events = append(b.views.Events, placed)
+	if !changed {
 		b.whole[i] = len(b.views.Events)
 	}
 	return len(b.views.Events) - 1

@@ -67,7 +67,8 @@ func (s *Service) add(ctx context.Context, entry subject.AuditEntry) (rpc.None, 
 	if entry.Kind == subject.AuditRefused {
 		who := cmp.Or(entry.Caller.Minion, entry.Caller.User)
 		details, _ := wire.Split(entry.Details)
-		s.warnings.Warn(s.log, who+details.Text("reason"), "refused a request", "caller", who, "from", entry.Caller.From, "reason", details.Text("reason"), "refused", loglimit.RefusedAccess)
+		s.warnings.Warn(s.log, who+details.Text("reason"), "refused a request", "caller", who,
+			"from", entry.Caller.From, "reason", details.Text("reason"), "refused", loglimit.RefusedAccess)
 		if entry.Unproved {
 			who = "strangers"
 		}
@@ -86,16 +87,19 @@ func (s *Service) noteJob(r store.Record) {
 		return
 	}
 	var job subject.Job
-	if r.Decode(&job) != nil || job.Origin != s.Members.Boot || job.Caller.Cause != "" || job.Caller.User+job.Caller.Minion == "" {
+	if r.Decode(&job) != nil || job.Origin != s.Members.Boot || job.Caller.Cause != "" ||
+		job.Caller.User+job.Caller.Minion == "" {
 		return
 	}
 	target := job.Target.Expression
 	if len(target) > maxTarget {
 		target = wire.Marshal("VALUE_TRIMMED")
 	}
-	s.Events.Note(s.event(subject.AuditEntry{Kind: subject.AuditJob, Caller: job.Caller, Details: wire.Marshal(value.NewDict(
-		"jid", jid, "fun", job.Function, "tgt", target, "tgt_type", cmp.Or(job.Target.Type, "glob"), "minions", len(job.Minions),
-	))}))
+	s.Events.Note(s.event(subject.AuditEntry{Kind: subject.AuditJob, Caller: job.Caller,
+		Details: wire.Marshal(value.NewDict(
+			"jid", jid, "fun", job.Function, "tgt", target, "tgt_type", cmp.Or(job.Target.Type, "glob"),
+			"minions", len(job.Minions),
+		))}))
 }
 
 // maxTarget bounds the target in an entry. The job's own record has all of it.

@@ -69,7 +69,8 @@ func (c *Contents) count(e entry) {
 		c.Accepted++
 	}
 	for _, r := range e.records {
-		if c.Records++; strings.HasPrefix(r.Subject, "job.") {
+		c.Records++
+		if strings.HasPrefix(r.Subject, "job.") {
 			c.Jobs++
 		}
 	}
@@ -114,7 +115,10 @@ func (w *writer) add(e entry) (err error) {
 	if len(e.data) > maxEntry {
 		return tooLarge(e.name)
 	}
-	header := &tar.Header{Typeflag: tar.TypeReg, Name: e.name, Linkname: e.link, Mode: int64(e.mode.Perm()), Size: int64(len(e.data)), ModTime: w.Taken.Truncate(time.Second)}
+	header := &tar.Header{
+		Typeflag: tar.TypeReg, Name: e.name, Linkname: e.link, Mode: int64(e.mode.Perm()), Size: int64(len(e.data)),
+		ModTime: w.Taken.Truncate(time.Second),
+	}
 	if e.mode.IsDir() {
 		header.Typeflag = tar.TypeDir
 	} else if e.link != "" {
@@ -166,7 +170,8 @@ func read(in io.Reader, take func(entry) error) (c Contents, _ error) {
 			if !bytes.Equal(e.data, sums.Bytes()) {
 				return c, damaged(errors.New("a file does not match its hash"))
 			}
-			if _, err := io.CopyN(io.Discard, unpacked, maxEntry); !errors.Is(err, io.EOF) { // gzip's own checksum is at its end
+			if _, err := io.CopyN(io.Discard, unpacked, maxEntry); !errors.Is(err, io.EOF) {
+				// Gzip's own checksum is at its end.
 				return c, damaged(errors.Join(err, errors.New("its end is wrong")))
 			}
 			return c, nil
@@ -176,7 +181,8 @@ func read(in io.Reader, take func(entry) error) (c Contents, _ error) {
 				err = take(e)
 			}
 		}
-		if e.sum(&sums); err != nil {
+		e.sum(&sums)
+		if err != nil {
 			return c, err
 		}
 		if sums.Len() > maxEntry {
@@ -202,7 +208,8 @@ func (c *Contents) readHead(e entry) error {
 		return errNoBackup
 	}
 	if c.Format > Format || c.StoreFormat > store.Format {
-		return fmt.Errorf("it was written by the newer Natron %s, in the formats %d and %d, and this one reads %d and %d: restore it with that version",
+		return fmt.Errorf("it was written by the newer Natron %s, in the formats %d and %d, "+
+			"and this one reads %d and %d: restore it with that version",
 			c.Version, c.Format, c.StoreFormat, Format, store.Format)
 	}
 	return nil
@@ -211,7 +218,8 @@ func (c *Contents) readHead(e entry) error {
 func (e *entry) interpret() error {
 	folder, rest, _ := strings.Cut(e.name, "/")
 	switch {
-	case folder+"/" == pkiName && fs.ValidPath(rest) && (e.mode.IsRegular() && e.link == "" || e.mode.IsDir() || e.mode.Type() == fs.ModeSymlink):
+	case folder+"/" == pkiName && fs.ValidPath(rest) &&
+		(e.mode.IsRegular() && e.link == "" || e.mode.IsDir() || e.mode.Type() == fs.ModeSymlink):
 		return nil
 	case (folder == store.StateStream || folder == store.EventStream) && e.mode.IsRegular():
 		if wire.Raw(e.data).Items() == nil { // the library would allocate whatever length it is told

@@ -66,7 +66,8 @@ func Restore(ctx context.Context, in io.Reader, to Target) (r Restored, err erro
 	for _, dir := range dirs {
 		old := filepath.Join(dir, displaced+moment)
 		if err := swap(dir, old); err != nil {
-			return r, fmt.Errorf("%w; %s is half restored, with what it held in %s: remove the cause, and restore again", err, dir, old)
+			return r, fmt.Errorf(
+				"%w; %s is half restored, with what it held in %s: remove the cause, and restore again", err, dir, old)
 		}
 		if os.Remove(old) != nil { // it is not empty
 			r.Displaced = append(r.Displaced, old)
@@ -100,7 +101,9 @@ func (r *Restored) unpack(ctx context.Context, in io.Reader, pkiDir string, to T
 			if err != nil {
 				return err
 			}
-			return l.Import(ctx, slices.DeleteFunc(e.records, func(record store.Record) bool { return r.leavesOut(folder, record, to.MaxAge) }))
+			return l.Import(ctx, slices.DeleteFunc(e.records, func(record store.Record) bool {
+				return r.leavesOut(folder, record, to.MaxAge)
+			}))
 		case e.mode.IsDir():
 			return keys.Mkdir(name, e.mode.Perm()|0o700)
 		case e.link != "":
@@ -143,7 +146,9 @@ func swap(dir, old string) error {
 
 func move(from, to string) error {
 	entries, err := os.ReadDir(from)
-	entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return e.Name() == staging || strings.HasPrefix(e.Name(), displaced) })
+	entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool {
+		return e.Name() == staging || strings.HasPrefix(e.Name(), displaced)
+	})
 	for _, e := range entries {
 		if err == nil {
 			err = os.Rename(filepath.Join(from, e.Name()), filepath.Join(to, e.Name()))

@@ -19,10 +19,12 @@ import (
 // reached one master is stored once, whatever becomes of the question.
 const (
 	copyWindow = 10 * time.Second
-	// maxRemembered bounds the events of one window, and maxAlike those of one fingerprint; past them, copies are stored too.
+	// maxRemembered bounds the events of one window, and maxAlike those of one fingerprint; past them, copies are
+	// stored too.
 	maxRemembered = 200_000
 	maxAlike      = 100
-	// keeperTimeout is how long a master waits for the keeper, and storeTimeout how long the keeper waits for an original to be stored.
+	// keeperTimeout is how long a master waits for the keeper, and storeTimeout how long the keeper waits for an
+	// original to be stored.
 	keeperTimeout = 4 * time.Second
 	storeTimeout  = 3 * time.Second
 )
@@ -53,7 +55,8 @@ type copies struct {
 	turned      time.Time
 }
 
-// oneSend reports whether an event bears the id of the job that sent it, so that its like is a copy even at the same master.
+// oneSend reports whether an event bears the id of the job that sent it, so that its like is a copy even at the same
+// master.
 // That is where the salt-call of Salt 3008 sends them all.
 func oneSend(e subject.Event) bool {
 	fields, _ := wire.Split(e.Data)
@@ -76,9 +79,12 @@ func (c *copies) match(claim subject.EventClaim) (others []*attempt, own *attemp
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if time.Since(c.turned) > copyWindow {
-		c.now, c.before, c.turned = window{originals: map[string][]*original{}, open: map[string]*attempt{}}, c.now, time.Now()
+		c.before = c.now
+		c.now = window{originals: map[string][]*original{}, open: map[string]*attempt{}}
+		c.turned = time.Now()
 	}
-	others, own = make([]*attempt, len(claim.Events)), &attempt{ended: make(chan struct{})}
+	others = make([]*attempt, len(claim.Events))
+	own = &attempt{ended: make(chan struct{})}
 	for i, e := range claim.Events {
 		key := string(e.Sum)
 		if o := c.originalOf(e, claim.Via); o != nil {

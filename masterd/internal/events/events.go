@@ -67,7 +67,8 @@ func New(cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Serv
 // fromMaster also holds a minion to its own tags when it fires through a runner.
 func (s *Service) fromMaster(ctx context.Context, e subject.Event) (rpc.None, error) {
 	if e.Sender != "" && (!s.mayFire(e.Sender, e.Tag) || s.posesAsAnother(e)) {
-		return rpc.None{}, errors.New("a minion may not fire an event that passes for the master's or for another minion's")
+		return rpc.None{}, errors.New(
+			"a minion may not fire an event that passes for the master's or for another minion's")
 	}
 	return rpc.None{}, s.Events.Fire(ctx, e)
 }
@@ -76,18 +77,22 @@ func (s *Service) fromMinion(ctx context.Context, id subject.MinionID, load wire
 	var events []subject.Event
 	fire := func(tag string, data any) {
 		if len(tag) > maxTag {
-			s.warnings.Warn(s.log, "long tag "+id, "dropped an event whose tag is too long", "minion", id, "limit", maxTag, "tag", tag[:200], "dropped", loglimit.DroppedEvent)
+			s.warnings.Warn(s.log, "long tag "+id, "dropped an event whose tag is too long", "minion", id,
+				"limit", maxTag, "tag", tag[:200], "dropped", loglimit.DroppedEvent)
 		} else if !s.mayFire(id, tag) {
-			s.warnings.Warn(s.log, "tag "+id, "dropped an event whose tag a minion may not use", "minion", id, "tag", tag[:min(len(tag), 200)], "dropped", loglimit.DroppedEvent)
+			s.warnings.Warn(s.log, "tag "+id, "dropped an event whose tag a minion may not use", "minion", id,
+				"tag", tag[:min(len(tag), 200)], "dropped", loglimit.DroppedEvent)
 		} else if e := subject.NewEvent(tag, data).From(id); s.posesAsAnother(e) {
-			s.warnings.Warn(s.log, "id "+id, "dropped an event whose id names another minion than its sender", "minion", id, "tag", tag[:min(len(tag), 200)], "dropped", loglimit.DroppedEvent)
+			s.warnings.Warn(s.log, "id "+id, "dropped an event whose id names another minion than its sender",
+				"minion", id, "tag", tag[:min(len(tag), 200)], "dropped", loglimit.DroppedEvent)
 		} else if s.Budget.Afford(id, len(tag)+len(e.Data)) {
 			events = append(events, e)
 		}
 	}
 	items := load.Get("events").Items()
 	if len(items) > maxEvents {
-		s.warnings.Warn(s.log, "many "+id, "dropped the events past the limit for one request", "minion", id, "events", len(items), "limit", maxEvents, "dropped", loglimit.DroppedEvent)
+		s.warnings.Warn(s.log, "many "+id, "dropped the events past the limit for one request", "minion", id,
+			"events", len(items), "limit", maxEvents, "dropped", loglimit.DroppedEvent)
 		items = items[:maxEvents]
 	}
 	if !load.Has("events") {
@@ -107,7 +112,8 @@ func (s *Service) fromMinion(ctx context.Context, id subject.MinionID, load wire
 		fire(entry.Text("tag"), data)
 	}
 	if load.Text("tag") == "_salt_error" {
-		s.warnings.Warn(s.log, "error "+id, "a minion reports an error; its _salt_error event has the details", "minion", id)
+		s.warnings.Warn(s.log, "error "+id, "a minion reports an error; its _salt_error event has the details",
+			"minion", id)
 	}
 	if len(events) == 0 {
 		return nil, nil
@@ -135,7 +141,8 @@ func (s *Service) mayFire(id subject.MinionID, tag string) bool {
 		return ""
 	}
 	switch {
-	case tag == "" || len(tag) > maxTag || tag == "key" || part(0) == "natron" || part(0) == "syndic" || part(0) == "minion" && part(1) == "refresh":
+	case tag == "" || len(tag) > maxTag || tag == "key" || part(0) == "natron" || part(0) == "syndic" ||
+		part(0) == "minion" && part(1) == "refresh":
 		return false
 	case part(0) != "salt":
 		return true
@@ -146,5 +153,8 @@ func (s *Service) mayFire(id subject.MinionID, tag string) bool {
 	case part(1) == "minion" || part(1) == "beacon" || part(1) == "syndic":
 		return part(2) == id
 	}
-	return !slices.Contains([]string{"auth", "key", "run", "wheel", "cloud", "cluster", "presence", "netapi", "fileserver", "batch", "stats", "reactors"}, part(1))
+	return !slices.Contains([]string{
+		"auth", "key", "run", "wheel", "cloud", "cluster", "presence", "netapi", "fileserver", "batch", "stats",
+		"reactors",
+	}, part(1))
 }

@@ -33,7 +33,9 @@ func serveReaders(deps Deps, conn *rpc.Conn) error {
 		subject.AddReader.Serve(conn, 1, r.add),
 		subject.RemoveReader.Serve(conn, 1, r.remove),
 		subject.ListReaders.Serve(conn, 4, r.list),
-		subject.ReaderConnections.Serve(conn, 4, func(context.Context, rpc.None) (map[string]int, error) { return deps.Gate.ReaderConnections(), nil }),
+		subject.ReaderConnections.Serve(conn, 4, func(context.Context, rpc.None) (map[string]int, error) {
+			return deps.Gate.ReaderConnections(), nil
+		}),
 	)
 }
 
@@ -75,7 +77,8 @@ func (r readers) list(ctx context.Context, _ rpc.None) (states []subject.ReaderS
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	for _, peer := range r.Members.Peers() {
-		theirs, _ := subject.ReaderConnections.CallNode(ctx, r.conn, peer.Boot, rpc.None{}) // a master that is silent serves no reader either
+		// A master that is silent serves no reader either.
+		theirs, _ := subject.ReaderConnections.CallNode(ctx, r.conn, peer.Boot, rpc.None{})
 		for name, n := range theirs {
 			counts[name] += n
 		}

@@ -43,26 +43,32 @@ type Service struct {
 // New subscribes.
 func New(cfg *config.Master, server *fileserver.Server, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
 	s := &Service{cfg: cfg, server: server, Deps: deps, log: log}
-	return s, errors.Join(subject.TreeDigest.Serve(conn, 2, s.digest), subject.ServeCommands(conn, 64, map[subject.Command]subject.CommandHandler{
-		subject.CmdFileHash:        s.withFile("", func(f *fileserver.File, _ wire.Fields) (any, error) { return s.hash(f) }),
-		subject.CmdFileFind:        s.withFile(value.NewDict("path", "", "rel", ""), found),
-		subject.CmdFileHashAndStat: s.withFile([]any{"", nil}, s.hashAndStat),
-		subject.CmdServeFile:       s.withFile(value.NewDict("data", "", "dest", ""), s.chunk),
-		subject.CmdFileList:        listing(server.Files),
-		subject.CmdDirList:         listing(server.Dirs),
-		subject.CmdEmptyDirList:    listing(server.EmptyDirs),
-		subject.CmdSymlinkList:     listing(server.Symlinks),
-		subject.CmdFileEnvs:        func(context.Context, subject.MinionID, wire.Fields) (any, error) { return server.Envs() },
-		subject.CmdMasterOpts:      s.masterOpts,
-		subject.CmdFileRecv:        s.receive,
-	}))
+	return s, errors.Join(subject.TreeDigest.Serve(conn, 2, s.digest),
+		subject.ServeCommands(conn, 64, map[subject.Command]subject.CommandHandler{
+			subject.CmdFileHash: s.withFile("", func(f *fileserver.File, _ wire.Fields) (any, error) {
+				return s.hash(f)
+			}),
+			subject.CmdFileFind:        s.withFile(value.NewDict("path", "", "rel", ""), found),
+			subject.CmdFileHashAndStat: s.withFile([]any{"", nil}, s.hashAndStat),
+			subject.CmdServeFile:       s.withFile(value.NewDict("data", "", "dest", ""), s.chunk),
+			subject.CmdFileList:        listing(server.Files),
+			subject.CmdDirList:         listing(server.Dirs),
+			subject.CmdEmptyDirList:    listing(server.EmptyDirs),
+			subject.CmdSymlinkList:     listing(server.Symlinks),
+			subject.CmdFileEnvs: func(context.Context, subject.MinionID, wire.Fields) (any, error) {
+				return server.Envs()
+			},
+			subject.CmdMasterOpts: s.masterOpts,
+			subject.CmdFileRecv:   s.receive,
+		}))
 }
 
 // Run fetches the remotes of gitfs at their intervals, until ctx ends.
 func (s *Service) Run(ctx context.Context) error {
 	gitfs.RemotesOf(s.server).Run(ctx, func(o gitfs.Outcome) {
 		if s.cfg.FileserverEvents {
-			s.Events.Note(subject.NewEvent("salt/fileserver/gitfs/update", value.NewDict("changed", o.Changed, "backend", "gitfs")))
+			s.Events.Note(subject.NewEvent("salt/fileserver/gitfs/update",
+				value.NewDict("changed", o.Changed, "backend", "gitfs")))
 		}
 	})
 	return nil
@@ -72,7 +78,9 @@ func (s *Service) Run(ctx context.Context) error {
 func saltenv(load wire.Fields) string { return value.Str(load.Get("saltenv").Value()) }
 
 // withFile answers for the file that a request names, or with missing if there is none.
-func (s *Service) withFile(missing any, answer func(*fileserver.File, wire.Fields) (any, error)) subject.CommandHandler {
+func (s *Service) withFile(
+	missing any, answer func(*fileserver.File, wire.Fields) (any, error),
+) subject.CommandHandler {
 	return func(_ context.Context, id subject.MinionID, load wire.Fields) (any, error) {
 		f, err := s.server.Find(saltenv(load), load.Text("path"))
 		if f == nil && err == nil {
@@ -84,7 +92,8 @@ func (s *Service) withFile(missing any, answer func(*fileserver.File, wire.Field
 		}
 		if err != nil {
 			// "Missing" would make a state skip to its next source, and empty data would end the file early.
-			s.warnings.Warn(s.log, "file "+load.Text("path"), "cannot serve a file", "minion", id, "path", load.Text("path"), "error", err)
+			s.warnings.Warn(s.log, "file "+load.Text("path"), "cannot serve a file", "minion", id,
+				"path", load.Text("path"), "error", err)
 		}
 		return reply, err
 	}
@@ -138,7 +147,8 @@ func (s *Service) masterOpts(_ context.Context, _ subject.MinionID, load wire.Fi
 	}
 	names := []string{"top_file_merging_strategy", "env_order", "default_top"}
 	if !load.Get("env_only").Truth() {
-		names = append(names, "renderer", "failhard", "state_top", "state_top_saltenv", "nodegroups", "state_auto_order",
+		names = append(names, "renderer", "failhard", "state_top", "state_top_saltenv", "nodegroups",
+			"state_auto_order",
 			"state_events", "state_aggregate", "jinja_env", "jinja_sls_env", "jinja_lstrip_blocks", "jinja_trim_blocks")
 	}
 	opts := value.NewDict("file_roots", roots)
@@ -158,7 +168,8 @@ func (s *Service) digest(ctx context.Context, _ rpc.None) (map[string]string, er
 		all := sha256.New()
 		for _, name := range names {
 			// Two checkouts of one commit differ in their .git folders.
-			if f, _ := s.server.Find(env, "|"+name); f != nil && !strings.Contains("/"+name, "/.git/") && ctx.Err() == nil {
+			if f, _ := s.server.Find(env, "|"+
+				name); f != nil && !strings.Contains("/"+name, "/.git/") && ctx.Err() == nil {
 				sum, _ := s.server.Hash(f, "sha256") // an unreadable file makes the trees differ
 				fmt.Fprintf(all, "%q %s\n", name, sum)
 			}

@@ -16,7 +16,8 @@ import (
 func (s *Service) receive(_ context.Context, id subject.MinionID, load wire.Fields) (any, error) {
 	err := s.store(id, load)
 	if err != nil {
-		s.warnings.Warn(s.log, "push "+id, "refused a pushed file", "minion", id, "reason", err, "refused", loglimit.RefusedData)
+		s.warnings.Warn(s.log, "push "+id, "refused a pushed file", "minion", id, "reason", err,
+			"refused", loglimit.RefusedData)
 	}
 	return err == nil, nil
 }
@@ -26,7 +27,8 @@ func (s *Service) store(id subject.MinionID, load wire.Fields) error {
 		return errors.New("file_recv is off")
 	}
 	offset, isInt := load.Get("loc").Int()
-	data, limit := load.Get("data").Bytes(), int64(s.cfg.FileRecvMaxSize)<<20
+	data := load.Get("data").Bytes()
+	limit := int64(s.cfg.FileRecvMaxSize) << 20
 	if size, _ := load.Get("size").Int(); !isInt || offset < 0 || offset > limit-int64(len(data)) || size > limit {
 		return fmt.Errorf("its offset is wrong, or it is over the %d MiB of file_recv_max_size", s.cfg.FileRecvMaxSize)
 	}

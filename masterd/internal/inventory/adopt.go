@@ -17,7 +17,8 @@ const adoptBatch = 1000
 // adopt takes in what salt-master cached for accepted minions, where that is newer than the record.
 func (s *Service) adopt(ctx context.Context) error {
 	skip := func(args ...any) {
-		s.warnings.Warn(s.log, "adopt", "skipped a part of Salt's cache; the minion will be asked instead", append(args, "dropped", loglimit.DroppedRecord)...)
+		s.warnings.Warn(s.log, "adopt", "skipped a part of Salt's cache; the minion will be asked instead",
+			append(args, "dropped", loglimit.DroppedRecord)...)
 	}
 	cache, err := saltcache.Open(s.cfg.Cachedir)
 	if err != nil {
@@ -55,8 +56,12 @@ func (s *Service) adopt(ctx context.Context) error {
 				records = append(records, record(data, min(store.TickOf(item.At), store.TickOf(time.Now()))))
 			}
 		}
-		add(s.cfg.MinionDataCache, cached.Grains, func(data wire.Raw, at store.Tick) store.Record { return s.Grains.RecordAt(id, data, at) })
-		add(s.keepsMine(), cached.Mine, func(data wire.Raw, at store.Tick) store.Record { return s.Mines.RecordAt(id, data, at) })
+		add(s.cfg.MinionDataCache, cached.Grains, func(data wire.Raw, at store.Tick) store.Record {
+			return s.Grains.RecordAt(id, data, at)
+		})
+		add(s.keepsMine(), cached.Mine, func(data wire.Raw, at store.Tick) store.Record {
+			return s.Mines.RecordAt(id, data, at)
+		})
 		add(s.cfg.MinionDataCache, cached.Pillar, func(data wire.Raw, at store.Tick) store.Record {
 			return s.Pillars.RecordAt(id, s.Secret().Seal(id, data), at)
 		})
@@ -64,10 +69,12 @@ func (s *Service) adopt(ctx context.Context) error {
 			if err := s.State.Append(ctx, records...); err != nil {
 				return err
 			}
-			records, taken = nil, taken+len(records)
+			taken += len(records)
+			records = nil
 		}
 	}
-	if taken += len(records); taken > 0 {
+	taken += len(records)
+	if taken > 0 {
 		s.log.Info("took in Salt's cache", "records", taken)
 	}
 	if len(records) == 0 {

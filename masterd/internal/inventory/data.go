@@ -51,7 +51,9 @@ func (s *Service) learn(ctx context.Context, all ...subject.MinionData) error {
 	}
 	for i, r := range records {
 		if len(r.Data) > maxDatum {
-			s.warnings.Warn(s.log, "large "+r.Subject, "too large to store, so the minion is asked whenever a target needs it", "record", r.Subject, "bytes", len(r.Data), "refused", loglimit.RefusedData)
+			s.warnings.Warn(s.log, "large "+r.Subject,
+				"too large to store, so the minion is asked whenever a target needs it", "record", r.Subject,
+				"bytes", len(r.Data), "refused", loglimit.RefusedData)
 			records[i].Data = nil
 		}
 	}
@@ -62,9 +64,13 @@ func (s *Service) learn(ctx context.Context, all ...subject.MinionData) error {
 }
 
 // ask gets grains or pillar from the minions themselves, without changing anything there.
-func (s *Service) ask(ctx context.Context, ids []subject.MinionID, grains, pillar bool, timeout time.Duration) (map[subject.MinionID]subject.MinionData, error) {
+func (s *Service) ask(
+	ctx context.Context, ids []subject.MinionID, grains, pillar bool, timeout time.Duration,
+) (map[subject.MinionID]subject.MinionData, error) {
 	lacking := func(wanted bool, have func(subject.MinionID) wire.Raw, function string) (map[subject.MinionID]wire.Raw, error) {
-		ids := slices.DeleteFunc(slices.Clone(ids), func(id subject.MinionID) bool { return !wanted || have(id) != nil })
+		ids := slices.DeleteFunc(slices.Clone(ids), func(id subject.MinionID) bool {
+			return !wanted || have(id) != nil
+		})
 		if len(ids) == 0 {
 			return nil, nil
 		}
@@ -78,7 +84,8 @@ func (s *Service) ask(ctx context.Context, ids []subject.MinionID, grains, pilla
 	if err != nil {
 		return nil, err
 	}
-	learnt, all := map[subject.MinionID]subject.MinionData{}, []subject.MinionData(nil)
+	learnt := map[subject.MinionID]subject.MinionData{}
+	all := []subject.MinionData(nil)
 	for _, id := range ids {
 		data := subject.MinionData{Minion: id}
 		if d, ok := allGrains[id].Value().(*value.Dict); ok {
@@ -88,7 +95,8 @@ func (s *Service) ask(ctx context.Context, ids []subject.MinionID, grains, pilla
 		if pillars[id].IsMap() {
 			data.Pillar = pillars[id]
 		}
-		learnt[id], all = data, append(all, data)
+		learnt[id] = data
+		all = append(all, data)
 	}
 	return learnt, s.learn(ctx, all...)
 }
@@ -107,12 +115,18 @@ func (s *Service) refill(ctx context.Context) {
 	if s.cfg.MinionDataCache {
 		_, err = s.ask(ctx, ids, true, false, refillTimeout)
 	}
-	ids = slices.DeleteFunc(ids, func(id subject.MinionID) bool { _, has := s.Mines.Get(id); return has || !s.keepsMine() })
+	ids = slices.DeleteFunc(ids, func(id subject.MinionID) bool {
+		_, has := s.Mines.Get(id)
+		return has || !s.keepsMine()
+	})
 	if len(ids) > 0 && err == nil {
 		var answers map[subject.MinionID]wire.Raw
-		answers, err = subject.Ask.Call(ctx, s.conn, subject.Question{Minions: ids, Function: "mine.update", Timeout: refillTimeout})
+		answers, err = subject.Ask.Call(ctx, s.conn, subject.Question{
+			Minions: ids, Function: "mine.update", Timeout: refillTimeout,
+		})
 		for id := range answers {
-			// One with no mine functions sends nothing, and should not be asked again. Any real mine is newer than this.
+			// One with no mine functions sends nothing, and should not be asked again.
+			// Any real mine is newer than this.
 			if s.Mines.Written(id) == 0 {
 				s.State.Offer(s.Mines.RecordAt(id, wire.Marshal(value.NewDict()), 1))
 			}

@@ -34,7 +34,8 @@ func (s *Service) read(selection subject.Selection) (*reading, error) {
 	r := &reading{s: s, target: selection.Target, words: matcher.Words(), real: map[string]bool{}}
 	text, _ := r.target.Expression.Value().(string)
 	switch {
-	case r.target.Type == "nodegroup" || r.words != nil && s.cfg.For("nodegroups").Nodegroups.Len() > 0 && !slices.Equal(r.words, strings.Fields(text)):
+	case r.target.Type == "nodegroup" || r.words != nil && s.cfg.For("nodegroups").Nodegroups.Len() > 0 &&
+		!slices.Equal(r.words, strings.Fields(text)):
 		r.target = subject.Target{Expression: wire.Marshal(r.words), Type: "compound"}
 	case r.target.Type == "list":
 		r.words, _ = matcher.IDs()
@@ -83,15 +84,19 @@ func (r *reading) atSite(site string, namedOnly bool) (t siteTarget) {
 		t.entries = map[subject.MinionID][]string{}
 		for _, word := range r.words {
 			if id, here, elsewhere := r.at(word, site); here || !elsewhere && !namedOnly {
-				ids, t.entries[id], t.named = append(ids, id), append(t.entries[id], word), t.named || here
+				ids = append(ids, id)
+				t.entries[id] = append(t.entries[id], word)
+				t.named = t.named || here
 			}
 		}
-		if t.empty = len(ids) == 0; t.named || len(ids) != len(r.words) {
+		t.empty = len(ids) == 0
+		if t.named || len(ids) != len(r.words) {
 			t.Expression = wire.Marshal(value.StringList(ids))
 		}
 	case "glob", "":
 		var text string
-		if text, t.named, t.empty = r.at(r.words[0], site); t.named {
+		text, t.named, t.empty = r.at(r.words[0], site)
+		if t.named {
 			t.Expression = wire.Marshal(text)
 		}
 	case "compound":
@@ -99,8 +104,10 @@ func (r *reading) atSite(site string, namedOnly bool) (t siteTarget) {
 		for i, word := range words {
 			prefix, parts := "", []string{word}
 			if list, ok := strings.CutPrefix(word, "L@"); ok {
-				prefix, parts = "L@", strings.Split(list, ",")
-			} else if at := strings.IndexByte(word, '@'); at > 0 && at <= 2 && strings.ContainsRune("GPIJ", rune(word[0])) || at == 1 && strings.ContainsRune("NSER", rune(word[0])) {
+				prefix = "L@"
+				parts = strings.Split(list, ",")
+			} else if at := strings.IndexByte(word, '@'); at > 0 && at <= 2 &&
+				strings.ContainsRune("GPIJ", rune(word[0])) || at == 1 && strings.ContainsRune("NSER", rune(word[0])) {
 				continue
 			}
 			for j := range parts {
@@ -136,14 +143,16 @@ func (e *estate) name(id subject.MinionID, site string) subject.MinionID {
 
 func (e *estate) match(id subject.MinionID, site string) {
 	name := e.name(id, site)
-	if e.Matched = append(e.Matched, name); name != id && !e.selection.Qualified {
+	e.Matched = append(e.Matched, name)
+	if name != id && !e.selection.Qualified {
 		e.Doubles = append(e.Doubles, id)
 	}
 }
 
 func (e *estate) siteDelivery(branch string) *subject.SiteDelivery {
 	if e.siteDeliveries[branch] == nil {
-		e.siteDeliveries[branch], e.listed[branch] = &subject.SiteDelivery{Site: branch, Target: e.Target}, map[string]bool{}
+		e.siteDeliveries[branch] = &subject.SiteDelivery{Site: branch, Target: e.Target}
+		e.listed[branch] = map[string]bool{}
 	}
 	return e.siteDeliveries[branch]
 }
@@ -155,20 +164,26 @@ func (e *estate) away(id subject.MinionID, head subject.SiteInventory, reason st
 	}
 }
 
-// resolveEstate answers Resolve. It judges a target by id from the rosters, and leaves any other to the sites.
+// resolveEstate answers Resolve. It judges a target by id from the inventories, and leaves any other to the sites.
 func (s *Service) resolveEstate(ctx context.Context, selection subject.Selection) (subject.Resolution, error) {
 	r, err := s.read(selection)
 	if err != nil {
 		return subject.Resolution{}, err
 	}
-	sites, own := s.Sites, s.Sites.Own()
-	here, local := r.atSite(own, false), selection
+	sites := s.Sites
+	own := s.Sites.Own()
+	here := r.atSite(own, false)
+	local := selection
 	local.Target = here.Target
-	e := &estate{selection: selection, sites: sites, siteDeliveries: map[string]*subject.SiteDelivery{}, listed: map[string]map[string]bool{}, found: map[string]bool{}}
+	e := &estate{
+		selection: selection, sites: sites, siteDeliveries: map[string]*subject.SiteDelivery{},
+		listed: map[string]map[string]bool{}, found: map[string]bool{},
+	}
 	if e.Resolution, err = s.resolve(ctx, local); err != nil {
 		return e.Resolution, err
 	}
-	e.Target, e.Plan = r.target, subject.Plan{Target: here.Target, Minions: e.Matched, Narrowed: here.named}
+	e.Target = r.target
+	e.Plan = subject.Plan{Target: here.Target, Minions: e.Matched, Narrowed: here.named}
 	for _, away := range e.Away {
 		e.Plan.Away = append(e.Plan.Away, away.Minion)
 	}
@@ -213,14 +228,16 @@ func (e *estate) addStock(head subject.SiteInventory, t siteTarget) {
 	}
 	for _, entries := range t.entries {
 		for _, entry := range entries {
-			if e.found[entry] = true; head.Parent != "" {
+			e.found[entry] = true
+			if head.Parent != "" {
 				e.listed[head.Branch][entry] = true
 			}
 		}
 	}
 	if reason := e.sites.Unreachable(head.Site); reason == "" {
 		e.Plan.Stock = true
-	} else if !e.ByID || t.named || len(e.Matched) == 0 || t.entries == nil && strings.ContainsAny(string(t.Expression.Bytes()), "*?[ ") {
+	} else if !e.ByID || t.named || len(e.Matched) == 0 ||
+		t.entries == nil && strings.ContainsAny(string(t.Expression.Bytes()), "*?[ ") {
 		e.away("*", head, reason)
 	}
 }
@@ -238,7 +255,9 @@ func (s *Service) judgeInventory(e *estate, head subject.SiteInventory, t siteTa
 			}
 		}
 	} else {
-		minions = slices.DeleteFunc(e.sites.Minions(head.Site), func(r subject.SiteMinion) bool { return !matcher.Matches(target.Minion{ID: r.ID}) })
+		minions = slices.DeleteFunc(e.sites.Minions(head.Site), func(r subject.SiteMinion) bool {
+			return !matcher.Matches(target.Minion{ID: r.ID})
+		})
 	}
 	unreachable := e.sites.Unreachable(head.Site)
 	for _, r := range minions {
@@ -262,7 +281,8 @@ func (s *Service) askSites(ctx context.Context, e *estate, branches []string) {
 	question.Target, question.Qualified = e.Target, true
 	ctx, cancel := context.WithTimeout(ctx, 2*question.Timeout+siteTimeout)
 	defer cancel()
-	answers, failures := make([]subject.Resolution, len(branches)), make([]error, len(branches))
+	answers := make([]subject.Resolution, len(branches))
+	failures := make([]error, len(branches))
 	var asking sync.WaitGroup
 	for i, branch := range branches {
 		asking.Go(func() {
@@ -295,21 +315,25 @@ func (s *Service) askSites(ctx context.Context, e *estate, branches []string) {
 				e.away(id, head, away.Reason)
 			}
 		}
-		e.Unjudged, e.Unheard = e.Unjudged+answers[i].Unjudged, e.Unheard+answers[i].Unheard
+		e.Unjudged += answers[i].Unjudged
+		e.Unheard += answers[i].Unheard
 	}
 }
 
 func (e *estate) finish(r *reading) subject.Resolution {
 	slices.Sort(e.Matched)
 	slices.Sort(e.Doubles)
-	e.Matched, e.Doubles = slices.Compact(e.Matched), slices.Compact(e.Doubles)
+	e.Matched = slices.Compact(e.Matched)
+	e.Doubles = slices.Compact(e.Doubles)
 	isList := e.Target.Type == "list"
 	if isList {
 		e.Missing = slices.DeleteFunc(slices.Clone(r.words), func(entry string) bool { return e.found[entry] })
 	}
 	for branch, siteDelivery := range e.siteDeliveries {
 		if needed := e.listed[branch]; isList && len(needed) > 0 { // a site learns nothing of the others' minions
-			siteDelivery.Target = subject.ListTarget(slices.DeleteFunc(slices.Clone(r.words), func(entry string) bool { return !needed[entry] }))
+			siteDelivery.Target = subject.ListTarget(slices.DeleteFunc(slices.Clone(r.words), func(entry string) bool {
+				return !needed[entry]
+			}))
 		}
 		e.Plan.SiteDeliveries = append(e.Plan.SiteDeliveries, *siteDelivery)
 	}

@@ -73,7 +73,9 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log
 		subject.PresentEverywhere.Serve(conn, 16, s.presentEverywhere),
 		subject.SiteTree.Serve(conn, 16, s.siteTree),
 		subject.ReadReachability.Serve(conn, 64, s.readReachability),
-		subject.Present.Serve(conn, 16, func(context.Context, rpc.None) (map[subject.MinionID]string, error) { return s.presence.all(), nil }),
+		subject.Present.Serve(conn, 16, func(context.Context, rpc.None) (map[subject.MinionID]string, error) {
+			return s.presence.all(), nil
+		}),
 		subject.MaySignIn.Serve(conn, 64, s.maySignIn),
 		subject.Learn.Serve(conn, 1024, func(ctx context.Context, data subject.MinionData) (rpc.None, error) {
 			return rpc.None{}, s.learn(ctx, data)
@@ -83,9 +85,12 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log
 		subject.ReadMine.Serve(conn, 64, s.readMine),
 		subject.Why.Serve(conn, 16, s.whyAnywhere),
 		subject.Status.Serve(conn, 4, s.status),
-		subject.Describe.Serve(conn, 16, func(context.Context, rpc.None) (subject.MasterStatus, error) { return s.describe(), nil }),
+		subject.Describe.Serve(conn, 16, func(context.Context, rpc.None) (subject.MasterStatus, error) {
+			return s.describe(), nil
+		}),
 		subject.ServeCommands(conn, 1024, map[subject.Command]subject.CommandHandler{
-			subject.CmdMine: s.minePut, subject.CmdMineDelete: s.mineDelete, subject.CmdMineFlush: s.mineFlush, subject.CmdMineGet: s.mineGet,
+			subject.CmdMine: s.minePut, subject.CmdMineDelete: s.mineDelete, subject.CmdMineFlush: s.mineFlush,
+			subject.CmdMineGet:           s.mineGet,
 			subject.CmdRegisterResources: s.registerResources,
 		}),
 	)
@@ -123,7 +128,8 @@ func (s *Service) Run(ctx context.Context) error {
 // registerResources acknowledges what every 3008 minion sends, mostly empty.
 func (s *Service) registerResources(_ context.Context, id subject.MinionID, load wire.Fields) (any, error) {
 	if load.Get("resources").Truth() {
-		s.warnings.Warn(s.log, "resources "+id, "a minion manages resources, which Natron cannot target: jobs reach only the minion itself", "minion", id)
+		s.warnings.Warn(s.log, "resources "+id,
+			"a minion manages resources, which Natron cannot target: jobs reach only the minion itself", "minion", id)
 	}
 	return true, nil
 }

@@ -19,7 +19,9 @@ import (
 func (s *Service) keepsMine() bool { return s.cfg.MinionDataCache || s.cfg.EnforceMineCache }
 
 // changeMine stores what change makes of a minion's mine, and gives Salt's reply.
-func (s *Service) changeMine(ctx context.Context, id subject.MinionID, change func(wire.Fields) wire.Fields) (any, error) {
+func (s *Service) changeMine(
+	ctx context.Context, id subject.MinionID, change func(wire.Fields) wire.Fields,
+) (any, error) {
 	if !s.keepsMine() {
 		return true, nil
 	}
@@ -31,7 +33,8 @@ func (s *Service) changeMine(ctx context.Context, id subject.MinionID, change fu
 	fields = change(fields)
 	mine := fields.Marshal()
 	if len(mine) > maxDatum || len(fields) > wire.MaxFields {
-		s.warnings.Warn(s.log, "mine "+id, "refused a mine that is too large: send less", "minion", id, "bytes", len(mine), "functions", len(fields), "refused", loglimit.RefusedData)
+		s.warnings.Warn(s.log, "mine "+id, "refused a mine that is too large: send less", "minion", id,
+			"bytes", len(mine), "functions", len(fields), "refused", loglimit.RefusedData)
 		return false, nil
 	}
 	if bytes.Equal(mine, old) {
@@ -43,7 +46,8 @@ func (s *Service) changeMine(ctx context.Context, id subject.MinionID, change fu
 func (s *Service) minePut(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
 	data, malformed := wire.Split(load.Get("data"))
 	if malformed != nil {
-		s.warnings.Warn(s.log, "mine "+id, "refused mine data", "minion", id, "error", malformed, "refused", loglimit.RefusedData)
+		s.warnings.Warn(s.log, "mine "+id, "refused mine data", "minion", id, "error", malformed,
+			"refused", loglimit.RefusedData)
 		return false, nil
 	}
 	return s.changeMine(ctx, id, func(mine wire.Fields) wire.Fields {
@@ -66,13 +70,17 @@ func (s *Service) mineFlush(ctx context.Context, id subject.MinionID, _ wire.Fie
 }
 
 func (s *Service) mineGet(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
-	query := subject.MineQuery{Asker: id, Functions: load.Get("fun"), Target: subject.Target{Expression: load.Get("tgt"), Type: load.Text("tgt_type")}}
+	query := subject.MineQuery{
+		Asker: id, Functions: load.Get("fun"),
+		Target: subject.Target{Expression: load.Get("tgt"), Type: load.Text("tgt_type")},
+	}
 	if !load.Has("tgt_type") {
 		query.Target.Type = load.Text("expr_form")
 	}
 	query.Target.Type = strings.ToLower(query.Target.Type)
 	if _, invalid := s.compile(query.Target, true); invalid != nil {
-		s.warnings.Warn(s.log, "mine target "+id, "a minion asked the mine with an invalid target", "minion", id, "error", invalid)
+		s.warnings.Warn(s.log, "mine target "+id, "a minion asked the mine with an invalid target", "minion", id,
+			"error", invalid)
 		return value.NewDict(), nil
 	}
 	return s.readMine(ctx, query)
@@ -87,12 +95,15 @@ func (s *Service) readMine(ctx context.Context, query subject.MineQuery) (wire.R
 	for _, item := range query.Functions.Items() {
 		names = append(names, string(item.Bytes()))
 	}
-	names = slices.DeleteFunc(names[:min(len(names), wire.MaxFields)], func(name string) bool { return query.Asker != "" && !s.mayRead(query.Asker, name) })
+	names = slices.DeleteFunc(names[:min(len(names), wire.MaxFields)], func(name string) bool {
+		return query.Asker != "" && !s.mayRead(query.Asker, name)
+	})
 	found, err := s.resolve(ctx, subject.Selection{Target: query.Target, ExactPillar: true})
 	if err != nil {
 		return nil, err
 	}
-	byFunction, flat := value.NewDict(), value.NewDict()
+	byFunction := value.NewDict()
+	flat := value.NewDict()
 	for _, id := range found.Matched {
 		raw, _ := s.Mines.Get(id)
 		mine, _ := wire.Split(raw)
@@ -125,7 +136,9 @@ func (s *Service) unwrap(item wire.Raw, asker subject.MinionID) wire.Raw {
 		return item
 	}
 	if entry.Has("allow_tgt") && !entry.Get("allow_tgt").IsNil() {
-		matcher, err := s.compile(subject.Target{Expression: entry.Get("allow_tgt"), Type: entry.Text("allow_tgt_type")}, false)
+		matcher, err := s.compile(subject.Target{
+			Expression: entry.Get("allow_tgt"), Type: entry.Text("allow_tgt_type"),
+		}, false)
 		if err != nil || asker == "" || !matcher.Matches(s.minion(matcher, asker, subject.MinionData{})) {
 			return nil
 		}
@@ -159,8 +172,13 @@ func parseMineRules(option *value.Dict) (rules []mineRule, err error) {
 }
 
 func (s *Service) mayRead(id subject.MinionID, name string) bool {
-	matches := func(re *pyre.Regexp, text string) bool { m, _ := re.Match(text); return m != nil }
+	matches := func(re *pyre.Regexp, text string) bool {
+		m, _ := re.Match(text)
+		return m != nil
+	}
 	return s.cfg.MineGet == nil || slices.ContainsFunc(s.mineRules, func(r mineRule) bool {
-		return matches(r.who, id) && slices.ContainsFunc(r.functions, func(re *pyre.Regexp) bool { return matches(re, name) })
+		return matches(r.who, id) && slices.ContainsFunc(r.functions, func(re *pyre.Regexp) bool {
+			return matches(re, name)
+		})
 	})
 }

@@ -43,8 +43,10 @@ type arrival struct {
 }
 
 func (p *presence) init() {
-	p.bridges, p.holders = map[rpc.BootID]*bridge{}, map[subject.MinionID]int{}
-	p.active, p.suspects = map[subject.MinionID]time.Time{}, map[subject.MinionID]suspect{}
+	p.bridges = map[rpc.BootID]*bridge{}
+	p.holders = map[subject.MinionID]int{}
+	p.active = map[subject.MinionID]time.Time{}
+	p.suspects = map[subject.MinionID]suspect{}
 }
 
 func (s *Service) presenceChanged(notice subject.Presence) {
@@ -56,7 +58,8 @@ func (s *Service) presenceChanged(notice subject.Presence) {
 		b = &bridge{minions: map[subject.MinionID]connection{}}
 		p.bridges[notice.Node] = b
 	}
-	if b.heard = time.Now(); notice.Version <= b.version {
+	b.heard = time.Now()
+	if notice.Version <= b.version {
 		return
 	}
 	if notice.Version != b.version+1 { // some were missed, so ask for the whole
@@ -85,16 +88,21 @@ func (s *Service) presenceChanged(notice subject.Presence) {
 
 // connection applies one change. The caller holds the lock.
 func (s *Service) connection(node rpc.BootID, b *bridge, l subject.Connection) {
-	p, now := &s.presence, time.Now()
+	p := &s.presence
+	now := time.Now()
 	was, held := b.minions[l.Minion]
 	if held == l.Up {
 		return
 	}
 	if syndic, relay := subject.SyndicOf(l.Minion); relay {
-		if b.minions[l.Minion] = (connection{l.Address, now}); !l.Up {
+		b.minions[l.Minion] = (connection{l.Address, now})
+		if !l.Up {
 			delete(b.minions, l.Minion)
 		}
-		s.Sites.SetRelay(syndic, slices.ContainsFunc(slices.Collect(maps.Values(p.bridges)), func(b *bridge) bool { _, held := b.minions[l.Minion]; return held }))
+		s.Sites.SetRelay(syndic, slices.ContainsFunc(slices.Collect(maps.Values(p.bridges)), func(b *bridge) bool {
+			_, held := b.minions[l.Minion]
+			return held
+		}))
 		return
 	}
 	seen := subject.LastSeen{Address: l.Address, Master: s.Members.Name, Connected: now}
@@ -104,11 +112,14 @@ func (s *Service) connection(node rpc.BootID, b *bridge, l subject.Connection) {
 		delete(p.suspects, l.Minion)
 	} else {
 		delete(b.minions, l.Minion)
-		if p.holders[l.Minion]--; p.holders[l.Minion] == 0 {
+		p.holders[l.Minion]--
+		if p.holders[l.Minion] == 0 {
 			delete(p.holders, l.Minion)
 		}
 		p.active[l.Minion] = now
-		seen.Address, seen.Connected, seen.Disconnected = was.address, was.since, now
+		seen.Address = was.address
+		seen.Connected = was.since
+		seen.Disconnected = now
 	}
 	if node == s.Members.Boot && s.Keys.Accepted(l.Minion) {
 		s.State.Offer(s.Seen.Record(l.Minion, seen))
@@ -168,7 +179,8 @@ func (p *presence) all() map[subject.MinionID]string {
 
 // await waits a moment for a notice that is known to be on its way.
 func (p *presence) await(ctx context.Context, node rpc.BootID, version uint64) {
-	for start := time.Now(); version > 0 && time.Since(start) < time.Second && ctx.Err() == nil; time.Sleep(time.Millisecond) {
+	for start := time.Now(); version > 0 && time.Since(start) < time.Second &&
+		ctx.Err() == nil; time.Sleep(time.Millisecond) {
 		p.mu.Lock()
 		b := p.bridges[node]
 		arrived := b != nil && b.version >= version
@@ -192,7 +204,10 @@ func (s *Service) presenceEvents() func(context.Context) {
 	return func(context.Context) {
 		now := s.presence.all()
 		only := func(these, notThose map[subject.MinionID]string) []subject.MinionID {
-			return slices.DeleteFunc(slices.Sorted(maps.Keys(these)), func(id subject.MinionID) bool { _, both := notThose[id]; return both })
+			return slices.DeleteFunc(slices.Sorted(maps.Keys(these)), func(id subject.MinionID) bool {
+				_, both := notThose[id]
+				return both
+			})
 		}
 		if peers := s.Members.Peers(); len(peers) == 0 || s.Members.Name <= peers[0].Name {
 			if come, lost := only(now, before), only(before, now); len(come)+len(lost) > 0 {

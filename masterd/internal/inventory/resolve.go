@@ -14,7 +14,9 @@ import (
 )
 
 func (s *Service) compile(t subject.Target, exactPillar bool) (*target.Matcher, error) {
-	return target.Compile(t.Expression.Value(), t.Type, target.Options{Delimiter: t.Delimiter, Nodegroups: s.cfg.For("nodegroups").Nodegroups, ExactPillar: exactPillar})
+	return target.Compile(t.Expression.Value(), t.Type, target.Options{
+		Delimiter: t.Delimiter, Nodegroups: s.cfg.For("nodegroups").Nodegroups, ExactPillar: exactPillar,
+	})
 }
 
 // minion returns a minion for judging, with its stored data or else what it has just told.
@@ -63,7 +65,8 @@ func (s *Service) resolve(ctx context.Context, selection subject.Selection) (sub
 			}
 		}
 	}
-	if r.Unjudged = len(unjudged); r.Unjudged > 0 && selection.Timeout > 0 {
+	r.Unjudged = len(unjudged)
+	if r.Unjudged > 0 && selection.Timeout > 0 {
 		if err := s.judgeLive(ctx, matcher, unjudged, selection.Timeout, &r); err != nil {
 			return r, err
 		}
@@ -74,7 +77,9 @@ func (s *Service) resolve(ctx context.Context, selection subject.Selection) (sub
 }
 
 // judgeLive judges minions by asking those that are connected.
-func (s *Service) judgeLive(ctx context.Context, matcher *target.Matcher, ids []subject.MinionID, timeout time.Duration, r *subject.Resolution) error {
+func (s *Service) judgeLive(
+	ctx context.Context, matcher *target.Matcher, ids []subject.MinionID, timeout time.Duration, r *subject.Resolution,
+) error {
 	// Just after a start, the minions have connected but not yet said who they are.
 	if version, err := subject.Settle.CallNode(ctx, s.conn, s.Members.Boot, rpc.None{}); err == nil {
 		s.presence.await(ctx, s.Members.Boot, version)

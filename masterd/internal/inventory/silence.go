@@ -34,7 +34,8 @@ type suspect struct {
 }
 
 func (s *Service) connectionReported(r subject.ConnectionReport) {
-	p, now := &s.presence, time.Now()
+	p := &s.presence
+	now := time.Now()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if r.Trouble == subject.NoTrouble {
@@ -75,10 +76,13 @@ func (s *Service) reviewSuspects() {
 		reason := troubleText(known.trouble)
 		s.log.Warn("a minion cannot be served: "+reason, "minion", id, "address", known.address)
 		if known.trouble == subject.OtherMasterKey {
-			s.Events.Note(subject.NewEvent("natron/minion/"+id+"/stranded", value.NewDict("id", id, "address", known.address, "master", s.Members.Name, "reason", reason)))
+			s.Events.Note(subject.NewEvent("natron/minion/"+id+"/stranded",
+				value.NewDict("id", id, "address", known.address, "master", s.Members.Name, "reason", reason)))
 		}
 		if seen, _ := s.Seen.Get(id); seen.Trouble != known.trouble && p.holders[id] == 0 {
-			seen.Address, seen.Trouble, seen.TroubleSince = known.address, known.trouble, known.since
+			seen.Address = known.address
+			seen.Trouble = known.trouble
+			seen.TroubleSince = known.since
 			s.State.Offer(s.Seen.Record(id, seen))
 		}
 	}
@@ -88,7 +92,8 @@ func troubleText(trouble subject.Trouble) string {
 	if trouble == subject.OldProtocol {
 		return "its protocol is too old: upgrade it, or lower minimum_auth_version to 2"
 	}
-	return "it trusts another master key: restore the master's old key pair, or delete minion_master.pub in the minion's pki_dir"
+	return "it trusts another master key: restore the master's old key pair, " +
+		"or delete minion_master.pub in the minion's pki_dir"
 }
 
 func clock(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
@@ -169,7 +174,10 @@ func (s *Service) why(_ context.Context, id subject.MinionID) (subject.Diagnosis
 	}
 	key, _ := s.Keys.Get(id)
 	denied, _ := s.Denied.Get(id)
-	diagnosis := subject.Diagnosis{Key: key.State, Fingerprint: wire.Fingerprint(key.PEM(s.Members.Name), hash), DeniedKey: wire.Fingerprint(denied, hash)}
+	diagnosis := subject.Diagnosis{
+		Key: key.State, Fingerprint: wire.Fingerprint(key.PEM(s.Members.Name), hash),
+		DeniedKey: wire.Fingerprint(denied, hash),
+	}
 	diagnosis.LastSeen, _ = s.Seen.Get(id)
 	if key.Conflict() {
 		var offers []string
@@ -179,7 +187,8 @@ func (s *Service) why(_ context.Context, id subject.MinionID) (subject.Diagnosis
 		diagnosis.Conflict = strings.Join(offers, "; ")
 	}
 	if grains, ok := s.grains(id).Value().(*value.Dict); ok {
-		diagnosis.Grains, diagnosis.Version = s.Grains.Written(id).Time(), "Salt "+grains.Text("saltversion")
+		diagnosis.Grains = s.Grains.Written(id).Time()
+		diagnosis.Version = "Salt " + grains.Text("saltversion")
 		if grains.Has("natronversion") {
 			diagnosis.Version = "natron-minion " + grains.Text("natronversion")
 		}
@@ -200,7 +209,9 @@ func (s *Service) why(_ context.Context, id subject.MinionID) (subject.Diagnosis
 	diagnosis.Reachability = s.reachability(id)
 	for node, b := range p.bridges {
 		if l, held := b.minions[id]; held {
-			diagnosis.Holders = append(diagnosis.Holders, fmt.Sprintf("to %s from %s, since %s", cmp.Or(names[node], "a master that is out of reach"), l.address, clock(l.since)))
+			diagnosis.Holders = append(diagnosis.Holders,
+				fmt.Sprintf("to %s from %s, since %s", cmp.Or(names[node], "a master that is out of reach"), l.address,
+					clock(l.since)))
 		}
 	}
 	slices.Sort(diagnosis.Holders)

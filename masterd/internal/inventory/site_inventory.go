@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// A roster is compared this often while minions come and go, and otherwise each siteInventoryWait.
+	// An inventory is compared this often while minions come and go, and otherwise each siteInventoryWait.
 	inventoryInterval = 100 * time.Millisecond
 	siteInventoryWait = time.Second
 	// inventoryPage is where a change ends, in minions.
@@ -38,7 +38,8 @@ func (s *Service) ownInventory() map[string]subject.SiteInventory {
 	}
 	rows := subject.InventoryRows(s.Sites.Own(), minions)
 	for key, row := range s.Sites.Inventories.All() {
-		if row.Branch = ""; key == row.Site {
+		row.Branch = ""
+		if key == row.Site {
 			row.Down = s.Sites.DownSince(row)
 			row = row.Sealed()
 		}
@@ -47,15 +48,22 @@ func (s *Service) ownInventory() map[string]subject.SiteInventory {
 	return rows
 }
 
-func (s *Service) readInventory(ctx context.Context, known map[string]string) (change subject.InventoryChange, _ error) {
-	for start, compared := time.Now(), uint64(0); time.Since(start) < siteInventoryWait && ctx.Err() == nil; time.Sleep(inventoryInterval) {
+func (s *Service) readInventory(
+	ctx context.Context, known map[string]string,
+) (change subject.InventoryChange, _ error) {
+	for start, compared := time.Now(), uint64(0); time.Since(start) < siteInventoryWait &&
+		ctx.Err() == nil; time.Sleep(inventoryInterval) {
 		if version := s.State.End() + 1; version == compared {
 			continue
 		} else {
 			compared = version
 		}
-		rows, size := s.ownInventory(), 0
-		change.Gone = slices.DeleteFunc(slices.Collect(maps.Keys(known)), func(key string) bool { _, stays := rows[key]; return stays })
+		rows := s.ownInventory()
+		size := 0
+		change.Gone = slices.DeleteFunc(slices.Collect(maps.Keys(known)), func(key string) bool {
+			_, stays := rows[key]
+			return stays
+		})
 		maps.DeleteFunc(rows, func(key string, row subject.SiteInventory) bool {
 			if known[key] == row.Digest || size > inventoryPage {
 				return true
@@ -63,7 +71,8 @@ func (s *Service) readInventory(ctx context.Context, known map[string]string) (c
 			size += len(row.Minions)
 			return false
 		})
-		if change.Rows = rows; len(rows)+len(change.Gone) > 0 {
+		change.Rows = rows
+		if len(rows)+len(change.Gone) > 0 {
 			break
 		}
 	}
@@ -71,7 +80,8 @@ func (s *Service) readInventory(ctx context.Context, known map[string]string) (c
 }
 
 func (s *Service) presentEverywhere(context.Context, rpc.None) (map[subject.MinionID]string, error) {
-	sites, here := s.Sites, s.presence.all()
+	sites := s.Sites
+	here := s.presence.all()
 	if !sites.Any() {
 		return here, nil
 	}
@@ -92,18 +102,22 @@ func (s *Service) presentEverywhere(context.Context, rpc.None) (map[subject.Mini
 	return all, nil
 }
 
-// siteTree describes the sites below. Only a site's own parent hears its backlog, so those with sites of their own are asked.
+// siteTree describes the sites below.
+// Only a site's own parent hears its backlog, so those with sites of their own are asked.
 func (s *Service) siteTree(ctx context.Context, _ rpc.None) (tree []subject.SiteStatus, _ error) {
 	sites := s.Sites
-	heads, backlogs := sites.All(), sync.Map{}
+	heads := sites.All()
+	backlogs := sync.Map{}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	var asking sync.WaitGroup
 	for _, head := range heads {
 		link, up := sites.Link(head.Site)
-		if backlogs.Store(head.Site, link.Backlog); up && slices.ContainsFunc(heads, func(h subject.SiteInventory) bool { return h.Parent == head.Site }) {
+		backlogs.Store(head.Site, link.Backlog)
+		if up && slices.ContainsFunc(heads, func(h subject.SiteInventory) bool { return h.Parent == head.Site }) {
 			asking.Go(func() {
-				below, _ := cluster.AskLink(ctx, s.Sites, link, subject.SiteTreeBelow, rpc.None{}) // without an answer, those backlogs show as none
+				// Without an answer, those backlogs show as none.
+				below, _ := cluster.AskLink(ctx, s.Sites, link, subject.SiteTreeBelow, rpc.None{})
 				for _, status := range below {
 					if h, _ := sites.Get(status.Name); h.Branch == head.Site && h.Parent != "" {
 						backlogs.Store("/"+status.Name, status.Backlog)
@@ -119,7 +133,9 @@ func (s *Service) siteTree(ctx context.Context, _ rpc.None) (tree []subject.Site
 			if head.Parent != parent || depth > len(heads) {
 				continue
 			}
-			status := subject.SiteStatus{Name: head.Site, Parent: parent, Stock: head.Stock, Trouble: sites.Unreachable(head.Site)}
+			status := subject.SiteStatus{
+				Name: head.Site, Parent: parent, Stock: head.Stock, Trouble: sites.Unreachable(head.Site),
+			}
 			_, linked := sites.Link(head.Site)
 			status.Awaited = parent == "" && status.Trouble == "" && !linked && len(sites.RelayOf(head.Site)) == 0
 			for _, key := range []string{head.Site, "/" + head.Site} {
@@ -128,7 +144,8 @@ func (s *Service) siteTree(ctx context.Context, _ rpc.None) (tree []subject.Site
 				}
 			}
 			for _, r := range sites.Minions(head.Site) {
-				if status.Minions++; r.Address != "" && status.Trouble == "" {
+				status.Minions++
+				if r.Address != "" && status.Trouble == "" {
 					status.Connected++
 				}
 			}
@@ -140,7 +157,7 @@ func (s *Service) siteTree(ctx context.Context, _ rpc.None) (tree []subject.Site
 	return tree, nil
 }
 
-// whyAnywhere tells the story of a minion of any site.
+// whyAnywhere tells the diagnosis of a minion of any site.
 func (s *Service) whyAnywhere(ctx context.Context, name subject.MinionID) (diagnosis subject.Diagnosis, err error) {
 	sites := s.Sites
 	id, site := sites.Find(name)
@@ -163,7 +180,8 @@ func (s *Service) whyAnywhere(ctx context.Context, name subject.MinionID) (diagn
 	if _, known := sites.Minion(site, id); known && diagnosis.Key == subject.KeyAbsent {
 		diagnosis.Key = subject.KeyAccepted
 	}
-	if diagnosis.Others = nil; sites.Any() {
+	diagnosis.Others = nil
+	if sites.Any() {
 		diagnosis.Site = site
 	}
 	for _, home := range sites.Homes(id) {

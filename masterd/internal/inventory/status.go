@@ -39,7 +39,8 @@ func (s *Service) status(ctx context.Context, _ rpc.None) (subject.ClusterStatus
 	status.Site = s.Sites.Own()
 	status.Sites, _ = s.siteTree(ctx, rpc.None{}) // it never fails
 	for _, site := range status.Sites {
-		if site.Trouble != "" && s.Sites.Unreachable(site.Parent) == "" { // a site below one that is down is not named too
+		if site.Trouble != "" && s.Sites.Unreachable(site.Parent) == "" {
+			// A site below one that is down is not named too.
 			warn("%s", site.Trouble)
 		}
 	}
@@ -65,9 +66,11 @@ func (s *Service) status(ctx context.Context, _ rpc.None) (subject.ClusterStatus
 	status.Warnings = append(append(status.Warnings, s.Members.Refusals()...), s.compareTrees(ctx)...)
 	for _, damaged := range s.Health.Quarantines() {
 		if damaged.Salvaged {
-			warn("the stream %s was found damaged, and has been refilled: check the disk, then remove %s", damaged.Stream, damaged.Dir)
+			warn("the stream %s was found damaged, and has been refilled: check the disk, then remove %s",
+				damaged.Stream, damaged.Dir)
 		} else {
-			warn("the stream %s was found damaged, and is being refilled, so some history is missing for now", damaged.Stream)
+			warn("the stream %s was found damaged, and is being refilled, so some history is missing for now",
+				damaged.Stream)
 		}
 	}
 	var conflicts []subject.MinionID
@@ -79,7 +82,8 @@ func (s *Service) status(ctx context.Context, _ rpc.None) (subject.ClusterStatus
 			conflicts = append(conflicts, id)
 		}
 	}
-	if slices.Sort(conflicts); len(conflicts) > 0 {
+	slices.Sort(conflicts)
+	if len(conflicts) > 0 {
 		warn("masters have accepted different keys for %s: see `natron why ID`", strings.Join(conflicts, ", "))
 	}
 	return status, nil
@@ -111,7 +115,8 @@ func (s *Service) compareTrees(ctx context.Context) (warnings []string) {
 			}
 		}
 		if len(differ) > 0 {
-			warnings = append(warnings, fmt.Sprintf("%s serves other files than this master in the environment %s, so a minion's states depend on its master",
+			warnings = append(warnings, fmt.Sprintf("%s serves other files than this master in the environment %s, "+
+				"so a minion's states depend on its master",
 				peer.Name, strings.Join(slices.Sorted(maps.Keys(differ)), ", ")))
 		}
 	}
@@ -132,7 +137,8 @@ func (s *Service) watchTrees() func(context.Context) {
 		if slices.Equal(boots, known) && time.Since(compared) < treeInterval {
 			return
 		}
-		known, compared = boots, time.Now()
+		known = boots
+		compared = time.Now()
 		for _, warning := range s.compareTrees(ctx) {
 			if ctx.Err() == nil {
 				s.warnings.Warn(s.log, warning, warning)

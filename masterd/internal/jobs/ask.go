@@ -25,13 +25,16 @@ type question struct {
 const listLimit = 16
 
 // ask asks minions of this master or, through a relay, those below a stock syndic.
-func (s *Service) ask(ctx context.Context, asked subject.Question, relay []subject.MinionID) (map[subject.MinionID]wire.Raw, error) {
+func (s *Service) ask(
+	ctx context.Context, asked subject.Question, relay []subject.MinionID,
+) (map[subject.MinionID]wire.Raw, error) {
 	ids := slices.Compact(slices.Sorted(slices.Values(asked.Minions)))
 	if len(ids) == 0 {
 		return nil, nil
 	}
 	record := subject.Job{
-		JID: subject.QuietJID(subject.QuietQuestion, s.Members.Boot, subject.NewQuietToken()), Caller: subject.Caller{User: "natron"},
+		JID:    subject.QuietJID(subject.QuietQuestion, s.Members.Boot, subject.NewQuietToken()),
+		Caller: subject.Caller{User: "natron"},
 		Target: subject.ListTarget(ids), Function: wire.Marshal(asked.Function), Args: asked.Args,
 	}
 	if len(ids) > listLimit && relay == nil {
@@ -69,9 +72,12 @@ func (s *Service) ask(ctx context.Context, asked subject.Question, relay []subje
 func (s *Service) answered(_ context.Context, answer subject.Answer) (rpc.None, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	q, from, answers := s.questions[answer.JID], answer.Minion, wire.Fields{{Key: answer.Minion, Value: answer.Value}}
+	q := s.questions[answer.JID]
+	from := answer.Minion
+	answers := wire.Fields{{Key: answer.Minion, Value: answer.Value}}
 	if answer.Relayed {
-		from, answers = subject.Relay(answer.Minion), wire.Entries(answer.Value)
+		from = subject.Relay(answer.Minion)
+		answers = wire.Entries(answer.Value)
 	}
 	if q == nil || !q.delivery.expects(from) {
 		return rpc.None{}, nil
@@ -85,7 +91,8 @@ func (s *Service) answered(_ context.Context, answer subject.Answer) (rpc.None, 
 		if _, asked := slices.BinarySearch(q.minions, a.Key); !asked || again {
 			continue
 		}
-		if q.answers[a.Key] = a.Value; len(q.answers) == len(q.minions) {
+		q.answers[a.Key] = a.Value
+		if len(q.answers) == len(q.minions) {
 			close(q.complete)
 		}
 	}
@@ -95,7 +102,10 @@ func (s *Service) answered(_ context.Context, answer subject.Answer) (rpc.None, 
 const stillRunning = "the job was delivered and is still running"
 
 func findJob(request subject.CheckRequest) subject.Question {
-	return subject.Question{Minions: request.Minions, Function: "saltutil.find_job", Args: wire.Marshal([]any{request.JID}), Timeout: request.Timeout}
+	return subject.Question{
+		Minions: request.Minions, Function: "saltutil.find_job", Args: wire.Marshal([]any{request.JID}),
+		Timeout: request.Timeout,
+	}
 }
 
 // check tells the truth about the minions that have not returned.
@@ -107,7 +117,8 @@ func (s *Service) check(ctx context.Context, j *job, request subject.CheckReques
 	d := j.delivery
 	for i, id := range request.Minions {
 		written[i] = d != nil && d.written[id]
-		if states[i] = (subject.JobState{Minion: id, Undelivered: d != nil && !written[i] && len(d.blind) == 0}); !states[i].Undelivered {
+		states[i] = (subject.JobState{Minion: id, Undelivered: d != nil && !written[i] && len(d.blind) == 0})
+		if !states[i].Undelivered {
 			reachable = append(reachable, id)
 		} else if !d.queued {
 			d.barred[id] = true // what the caller is told must stay true
@@ -137,19 +148,23 @@ func (s *Service) check(ctx context.Context, j *job, request subject.CheckReques
 		case answer.IsMap() && answer.Truth():
 			state.Running, state.Reason = true, stillRunning
 		case d == nil:
-			state.Reason = cmp.Or(place.Reason, "it is not running the job") + "; the master that sent the job is gone, so it is unknown whether it ran"
+			state.Reason = cmp.Or(place.Reason, "it is not running the job") +
+				"; the master that sent the job is gone, so it is unknown whether it ran"
 		case answered && written[i]:
-			state.Reason = "the job was delivered, and is not running, but no return has come: the minion may have restarted, or judged that the target does not match it"
+			state.Reason = "the job was delivered, and is not running, but no return has come: " +
+				"the minion may have restarted, or judged that the target does not match it"
 		case place.Connected && place.Reason != "":
 			state.Reason = place.Reason
 		case place.Connected && written[i]:
-			state.Reason = "the job was written to its connection, but it answers nothing, so it is unknown whether the job ran: the host may be frozen or cut off"
+			state.Reason = "the job was written to its connection, but it answers nothing, " +
+				"so it is unknown whether the job ran: the host may be frozen or cut off"
 		case written[i]:
 			state.Reason = place.Reason + "; the job had been written to it before, so it is unknown whether it ran"
 		case place.Connected:
 			state.Reason = "it identified itself only after the job's time, and it is unknown whether the job reached it"
 		default:
-			state.Reason = place.Reason + "; the job was not delivered, unless it is behind a connection that has not said who it is"
+			state.Reason = place.Reason + "; the job was not delivered, unless it is behind a connection that has " +
+				"not said who it is"
 		}
 	}
 	return states, nil

@@ -50,7 +50,9 @@ func (s *Service) eachGroup(names []subject.MinionID, f func(group)) {
 }
 
 // askAnywhere answers Ask. A minion of a site that cannot be reached just has no answer.
-func (s *Service) askAnywhere(ctx context.Context, asked subject.Question) (all map[subject.MinionID]wire.Raw, err error) {
+func (s *Service) askAnywhere(
+	ctx context.Context, asked subject.Question,
+) (all map[subject.MinionID]wire.Raw, err error) {
 	var mu sync.Mutex
 	all = map[subject.MinionID]wire.Raw{}
 	s.eachGroup(asked.Minions, func(g group) {
@@ -69,7 +71,9 @@ func (s *Service) askAnywhere(ctx context.Context, asked subject.Question) (all 
 	return all, err
 }
 
-func (s *Service) askGroup(ctx context.Context, g group, asked subject.Question) (map[subject.MinionID]wire.Raw, error) {
+func (s *Service) askGroup(
+	ctx context.Context, g group, asked subject.Question,
+) (map[subject.MinionID]wire.Raw, error) {
 	asked.Minions = g.there()
 	if g.branch == "" {
 		return s.ask(ctx, asked, nil)
@@ -113,16 +117,22 @@ func (s *Service) checkAnywhere(ctx context.Context, request subject.CheckReques
 }
 
 // checkSite has a state for each minion, whatever the site says.
-func (s *Service) checkSite(ctx context.Context, j *job, g group, request subject.CheckRequest) (states []subject.JobState) {
+func (s *Service) checkSite(
+	ctx context.Context, j *job, g group, request subject.CheckRequest,
+) (states []subject.JobState) {
 	unreachable := s.Sites.Unreachable(g.branch)
 	usual := subject.JobState{Reason: "no return has come, and its site says nothing of it"}
 	s.mu.Lock()
 	if d := j.delivery; d != nil && d.siteDeliveries[g.branch] != nil {
 		if e := d.siteDeliveries[g.branch]; e.refusal != "" && e.done {
-			usual = subject.JobState{Undelivered: true, Reason: fmt.Sprintf("site %s did not take the job: %s", g.branch, e.refusal)}
+			usual = subject.JobState{
+				Undelivered: true, Reason: fmt.Sprintf("site %s did not take the job: %s", g.branch, e.refusal),
+			}
 		} else if !e.sent {
 			e.done = e.done || !d.queued // what the caller is told must stay true
-			usual = subject.JobState{Undelivered: true, Reason: d.undelivered(cmp.Or(unreachable, "site "+g.branch+" unreachable"))}
+			usual = subject.JobState{
+				Undelivered: true, Reason: d.undelivered(cmp.Or(unreachable, "site "+g.branch+" unreachable")),
+			}
 		}
 	}
 	s.mu.Unlock()
@@ -142,7 +152,8 @@ func (s *Service) checkSite(ctx context.Context, j *job, g group, request subjec
 		defer cancel()
 		answers, err := cluster.AskSite(ctx, s.Sites, g.branch, subject.CheckBelow, request)
 		if err != nil {
-			usual.Reason = cmp.Or(s.Sites.Unreachable(g.branch), err.Error()) + "; the job may have reached it before, and any return will come up with the link"
+			usual.Reason = cmp.Or(s.Sites.Unreachable(g.branch), err.Error()) +
+				"; the job may have reached it before, and any return will come up with the link"
 		}
 		for _, state := range answers {
 			told[state.Minion] = state

@@ -30,7 +30,10 @@ type delivery struct {
 }
 
 func newDelivery(offer subject.Offer) *delivery {
-	return &delivery{offer: offer, opened: time.Now(), written: make(map[subject.MinionID]bool, len(offer.To)), barred: map[subject.MinionID]bool{}, blind: map[rpc.BootID][]string{}}
+	return &delivery{
+		offer: offer, opened: time.Now(), written: make(map[subject.MinionID]bool, len(offer.To)),
+		barred: map[subject.MinionID]bool{}, blind: map[rpc.BootID][]string{},
+	}
 }
 
 // first returns the first offer of a job.
@@ -56,7 +59,9 @@ func (d *delivery) owes(id subject.MinionID) bool {
 // again returns an offer for those of the minions that are owed the job, and whether there are any.
 func (d *delivery) again(ids []subject.MinionID) (subject.Offer, bool) {
 	offer := d.offer
-	offer.To, offer.Everyone, offer.Again = nil, false, true
+	offer.To = nil
+	offer.Everyone = false
+	offer.Again = true
 	for _, id := range ids {
 		if d.owes(id) {
 			offer.To = append(offer.To, id)
@@ -86,7 +91,8 @@ func (s *Service) send(ctx context.Context, offer subject.Offer) {
 		err = errors.Join(err, subject.Offers.Publish(s.conn, offer))
 	}
 	if err != nil {
-		s.warnings.Warn(s.log, "send", "a job may not have reached all bridges", "jid", offer.JID, "error", err, "dropped", loglimit.DroppedJob)
+		s.warnings.Warn(s.log, "send", "a job may not have reached all bridges", "jid", offer.JID, "error", err,
+			"dropped", loglimit.DroppedJob)
 	}
 }
 
@@ -104,16 +110,19 @@ func (s *Service) claim(ctx context.Context, claim subject.Claim) (grant subject
 	}
 	var delivered []subject.MinionID
 	for _, id := range claim.Minions {
-		granted, recorded := d.owes(id) && s.Keys.Accepted(id), id
+		granted := d.owes(id) && s.Keys.Accepted(id)
+		recorded := id
 		if syndic, relay := subject.SyndicOf(id); relay {
 			granted, recorded = s.claimRelay(d, id, syndic)
 		}
 		if granted {
 			d.written[id] = true
-			grant.Minions, delivered = append(grant.Minions, id), append(delivered, recorded)
+			grant.Minions = append(grant.Minions, id)
+			delivered = append(delivered, recorded)
 		}
 	}
-	grant.Within, grant.Age = time.Until(d.deadline), time.Since(d.opened)
+	grant.Within = time.Until(d.deadline)
+	grant.Age = time.Since(d.opened)
 	s.mu.Unlock()
 	if d.queued && len(grant.Minions) > 0 {
 		// Any master may deliver a queued job, so all must learn who has it before it is written.

@@ -19,7 +19,8 @@ import (
 func (s *Service) decodeJob(r store.Record) *subject.Job {
 	var record subject.Job
 	if err := r.Decode(&record); err != nil {
-		s.warnings.Warn(s.log, "damaged", "skipped a damaged job record", "record", r.Subject, "error", err, "dropped", loglimit.DroppedRecord)
+		s.warnings.Warn(s.log, "damaged", "skipped a damaged job record", "record", r.Subject, "error", err,
+			"dropped", loglimit.DroppedRecord)
 		return nil
 	}
 	record.Seq = r.Seq
@@ -40,7 +41,8 @@ func (s *Service) record(ctx context.Context, jid subject.JID) (*subject.Job, er
 		if err != nil {
 			return nil, err
 		}
-		if j.learn(s.decodeJob(r)); j.record != nil && j.record.Origin != "" {
+		j.learn(s.decodeJob(r))
+		if j.record != nil && j.record.Origin != "" {
 			break
 		}
 	}
@@ -73,10 +75,13 @@ func (s *Service) follow(ctx context.Context, request subject.FollowRequest) (su
 		log = s.Events.Log
 		records, err = log.Read(ctx, subject.AllReturnsOf(request.JID), request.After)
 	} else {
-		records, err = log.Await(ctx, subject.ReturnsOf(request.JID), request.After, min(request.Timeout, maxFollowTimeout))
+		records, err = log.Await(ctx, subject.ReturnsOf(request.JID), request.After,
+			min(request.Timeout, maxFollowTimeout))
 	}
 	page := s.Events.Page(ctx, log, records, request.After, request.Brief)
-	if err != nil || !s.Sites.Any() && !slices.ContainsFunc(page.Events, func(e subject.Event) bool { return e.Via != "" }) {
+	if err != nil || !s.Sites.Any() && !slices.ContainsFunc(page.Events, func(e subject.Event) bool {
+		return e.Via != ""
+	}) {
 		return page, err
 	}
 	j, err := s.job(ctx, request.JID)
@@ -152,5 +157,7 @@ func (s *Service) list(ctx context.Context, _ rpc.None) ([]subject.Job, error) {
 	err := s.prune(ctx)
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return slices.SortedFunc(maps.Values(x.records), func(a, b subject.Job) int { return strings.Compare(a.JID, b.JID) }), err
+	return slices.SortedFunc(maps.Values(x.records), func(a, b subject.Job) int {
+		return strings.Compare(a.JID, b.JID)
+	}), err
 }

@@ -51,7 +51,7 @@ type Service struct {
 	warnings loglimit.Log
 	index    index
 
-	life           context.Context // of the errands
+	life           context.Context // of the site deliveries
 	end            context.CancelFunc
 	siteDeliveries sync.WaitGroup
 	publishing     sync.Map // job ids that callers chose, to channels that close when they are done
@@ -77,9 +77,13 @@ type job struct {
 
 // New picks up the queued jobs and subscribes.
 func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
-	s := &Service{cfg: cfg, Deps: deps, conn: conn, log: log, jobs: map[subject.JID]*job{}, open: map[subject.JID]*delivery{}, questions: map[subject.JID]*question{}}
+	s := &Service{
+		cfg: cfg, Deps: deps, conn: conn, log: log, jobs: map[subject.JID]*job{}, open: map[subject.JID]*delivery{},
+		questions: map[subject.JID]*question{},
+	}
 	s.life, s.end = context.WithCancel(context.Background())
-	if deps.Events.Log.Watch(s.apply); deps.Events.Returns != deps.Events.Log {
+	deps.Events.Log.Watch(s.apply)
+	if deps.Events.Returns != deps.Events.Log {
 		deps.Events.Returns.Watch(s.apply)
 	}
 	if err := s.loadQueued(ctx); err != nil {
@@ -98,9 +102,12 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log
 		subject.NewJID.Serve(conn, 64, func(context.Context, rpc.None) (subject.JID, error) { return s.newJID(), nil }),
 		subject.GetJob.Serve(conn, 64, s.record),
 		subject.ListJobs.Serve(conn, 4, s.list),
-		subject.ServeCommands(conn, 4096, map[subject.Command]subject.CommandHandler{subject.CmdReturn: s.takeReturn, subject.CmdSyndicReturn: s.takeSyndicReturns}),
+		subject.ServeCommands(conn, 4096, map[subject.Command]subject.CommandHandler{
+			subject.CmdReturn: s.takeReturn, subject.CmdSyndicReturn: s.takeSyndicReturns,
+		}),
 		subject.ServeCommands(conn, 256, map[subject.Command]subject.CommandHandler{
-			subject.CmdPeerPublish: s.peerPublish, subject.CmdPeerReturns: s.peerReturns, subject.CmdPeerPublishWait: s.peerPublishAndWait,
+			subject.CmdPeerPublish: s.peerPublish, subject.CmdPeerReturns: s.peerReturns,
+			subject.CmdPeerPublishWait: s.peerPublishAndWait,
 		}),
 	)
 }
@@ -142,7 +149,8 @@ func (s *Service) forget() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for jid, d := range s.open {
-		if time.Now().After(d.deadline) || !d.offer.Everyone && !slices.ContainsFunc(d.offer.To, d.owes) && !d.pending() {
+		if time.Now().After(d.deadline) || !d.offer.Everyone && !slices.ContainsFunc(d.offer.To, d.owes) &&
+			!d.pending() {
 			delete(s.open, jid)
 			d.offer.Load = nil
 		}
@@ -150,7 +158,8 @@ func (s *Service) forget() {
 	full := len(s.jobs) > maxOpen
 	for jid, j := range s.jobs {
 		idle := idleOpen
-		if j.record == nil || len(j.returned) >= len(j.record.Minions) && len(j.record.Sites) == 0 || full && j.delivery == nil {
+		if j.record == nil || len(j.returned) >= len(j.record.Minions) && len(j.record.Sites) == 0 ||
+			full && j.delivery == nil {
 			idle = idleComplete
 		} else if full {
 			idle = time.Minute
@@ -184,13 +193,14 @@ func (s *Service) job(ctx context.Context, jid subject.JID) (*job, error) {
 	s.mu.Lock()
 	j, known := s.jobs[jid]
 	if !known {
-		j = newJob() // in place before the log is read, so that fold adds what comes meanwhile
+		j = newJob() // in place before the log is read, so that apply adds what comes meanwhile
 		s.jobs[jid] = j
 	}
 	j.used = time.Now()
 	s.mu.Unlock()
 	if !known {
-		if j.err = s.load(ctx, jid, j); j.err != nil {
+		j.err = s.load(ctx, jid, j)
+		if j.err != nil {
 			s.mu.Lock()
 			delete(s.jobs, jid)
 			s.mu.Unlock()
@@ -235,7 +245,8 @@ func (s *Service) apply(r store.Record) {
 	jid := subject.JobOf(r.Subject)
 	var record *subject.Job
 	if subject.IsPastJob(r) || jid != "" && r.Subject == subject.JobSubject(jid) {
-		if record = s.decodeJob(r); record != nil {
+		record = s.decodeJob(r)
+		if record != nil {
 			s.index.add(*record)
 		}
 	}

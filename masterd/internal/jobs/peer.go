@@ -17,11 +17,14 @@ import (
 const maxPeerTimeout = 5 * time.Minute
 
 // publishForPeer publishes a minion's job. A refusal is no error, and gives no jid.
-func (s *Service) publishForPeer(ctx context.Context, id subject.MinionID, load wire.Fields) (subject.Published, time.Duration, error) {
+func (s *Service) publishForPeer(
+	ctx context.Context, id subject.MinionID, load wire.Fields,
+) (subject.Published, time.Duration, error) {
 	seconds, _ := load.Get("tmo").Int()
 	timeout := min(max(time.Duration(min(seconds, 1<<20))*time.Second, s.cfg.Timeout), maxPeerTimeout)
 	request := subject.JobRequest{
-		Caller: subject.Caller{Minion: id}, Target: subject.Target{Expression: load.Get("tgt"), Type: load.Text("tgt_type")},
+		Caller:   subject.Caller{Minion: id},
+		Target:   subject.Target{Expression: load.Get("tgt"), Type: load.Text("tgt_type")},
 		Function: load.Get("fun"), Returner: load.Text("ret"), Timeout: timeout,
 	}
 	items, _ := value.Items(load.Get("arg").Value())
@@ -31,11 +34,13 @@ func (s *Service) publishForPeer(ctx context.Context, id subject.MinionID, load 
 	if names := strings.Split(load.Text("fun"), ","); len(names) > 1 {
 		lists := make([]any, len(names))
 		for i := range lists {
-			if lists[i] = value.NewList(); i < len(items) {
+			lists[i] = value.NewList()
+			if i < len(items) {
 				lists[i] = function.ParseWords(strings.Fields(value.Str(items[i]))).Wire()
 			}
 		}
-		request.Function, request.Args = wire.Marshal(names), wire.Marshal(lists)
+		request.Function = wire.Marshal(names)
+		request.Args = wire.Marshal(lists)
 	}
 	if !s.Budget.Afford(id, 3*len(request.Args)+1024) {
 		return subject.Published{}, 0, nil
@@ -65,7 +70,9 @@ func (s *Service) peerPublishAndWait(ctx context.Context, id subject.MinionID, l
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	for outcome, ended := range jobclient.Outcomes(ctx, s.conn, published, jobclient.Timeouts{Timeout: timeout, Gather: timeout}) {
+	for outcome, ended := range jobclient.Outcomes(ctx, s.conn, published, jobclient.Timeouts{
+		Timeout: timeout, Gather: timeout,
+	}) {
 		if ended == nil && outcome.Return != nil {
 			returns.Set(outcome.Minion, outcome.Return.Get("return"))
 		}

@@ -43,7 +43,8 @@ func (s *Service) publish(ctx context.Context, request subject.JobRequest) (publ
 	if keep := s.cfg.KeepJobsSeconds; keep > 0 && request.QueueFor > keep && request.Above {
 		request.QueueFor = keep
 	} else if keep > 0 && request.QueueFor > keep {
-		return published, fmt.Errorf("a job cannot be queued for %s, since keep_jobs_seconds keeps it for only %s", request.QueueFor, keep)
+		return published, fmt.Errorf("a job cannot be queued for %s, since keep_jobs_seconds keeps it for only %s",
+			request.QueueFor, keep)
 	}
 	if request.Args.IsNil() {
 		request.Args = wire.Marshal(value.NewList())
@@ -62,7 +63,10 @@ func (s *Service) publish(ctx context.Context, request subject.JobRequest) (publ
 			if request.Resend {
 				err = s.resend(ctx, *known, request.Timeout)
 			}
-			return subject.Published{JID: known.JID, Resolution: subject.Resolution{Target: known.Target, Matched: known.Minions, ByID: known.ByID}}, err
+			return subject.Published{
+				JID:        known.JID,
+				Resolution: subject.Resolution{Target: known.Target, Matched: known.Minions, ByID: known.ByID},
+			}, err
 		} else if err != nil {
 			return published, err
 		}
@@ -83,9 +87,11 @@ func (s *Service) publish(ctx context.Context, request subject.JobRequest) (publ
 		return published, nil
 	}
 	record := subject.Job{
-		JID: cmp.Or(request.JID, s.newJID()), Caller: request.Caller, Target: found.Target, Function: request.Function, Args: request.Args,
+		JID: cmp.Or(request.JID, s.newJID()), Caller: request.Caller, Target: found.Target, Function: request.Function,
+		Args:     request.Args,
 		Returner: strings.Trim(request.Returner+","+s.cfg.ExtJobCache, ","), Extra: request.Extra,
-		Minions: found.Matched, ByID: found.ByID, Origin: s.Members.Boot, Above: request.Above, Timeout: request.Timeout,
+		Minions: found.Matched, ByID: found.ByID, Origin: s.Members.Boot, Above: request.Above,
+		Timeout: request.Timeout,
 	}
 	for _, siteDelivery := range found.Plan.SiteDeliveries {
 		record.Sites = append(record.Sites, siteDelivery.Site)
@@ -114,7 +120,9 @@ func (s *Service) publish(ctx context.Context, request subject.JobRequest) (publ
 }
 
 // plan returns the delivery of a job, and the job as this master's minions get it.
-func (s *Service) plan(record subject.Job, found subject.Resolution, queueFor time.Duration) (*delivery, wire.Fields, error) {
+func (s *Service) plan(
+	record subject.Job, found subject.Resolution, queueFor time.Duration,
+) (*delivery, wire.Fields, error) {
 	record.Target = found.Plan.Target
 	load, err := s.loadOf(record)
 	if err != nil {
@@ -122,7 +130,8 @@ func (s *Service) plan(record subject.Job, found subject.Resolution, queueFor ti
 	}
 	d := newDelivery(subject.Offer{
 		JID: record.JID, Origin: s.Members.Boot, Load: load.Marshal(), To: found.Plan.Minions, Everyone: !found.ByID,
-		// A connection that has not said who it is may be a stock syndic, which would run the job on its own minions of those names.
+		// A connection that has not said who it is may be a stock syndic, which would run the job on its own minions of
+		// those names.
 		Again: s.cfg.OrderMasters && (found.Plan.Narrowed || record.Caller.Minion != ""),
 	})
 	if err := subject.CheckJobSize(d.offer.Load); err != nil {
@@ -158,13 +167,19 @@ func (s *Service) bar(d *delivery, names []subject.MinionID) {
 // target finds the minions of a job, and checks that its caller may run it on them.
 func (s *Service) target(ctx context.Context, request subject.JobRequest) (subject.Resolution, error) {
 	peer := request.Caller.Minion != ""
-	found, err := subject.Resolve.Call(ctx, s.conn, subject.Selection{Target: request.Target, Timeout: min(request.Timeout, askTimeout), ExactPillar: peer, Local: peer})
+	found, err := subject.Resolve.Call(ctx, s.conn, subject.Selection{
+		Target: request.Target, Timeout: min(request.Timeout, askTimeout), ExactPillar: peer, Local: peer,
+	})
 	if err != nil {
 		return found, err
 	}
-	access := subject.AccessRequest{Caller: request.Caller, Target: request.Target, Functions: []string{string(request.Function.Bytes())}, Args: []wire.Raw{request.Args}}
+	access := subject.AccessRequest{
+		Caller: request.Caller, Target: request.Target, Functions: []string{string(request.Function.Bytes())},
+		Args: []wire.Raw{request.Args},
+	}
 	if names := request.Function.Items(); len(names) > 0 {
-		access.Functions, access.Args = nil, request.Args.Items()
+		access.Functions = nil
+		access.Args = request.Args.Items()
 		for _, name := range names {
 			access.Functions = append(access.Functions, string(name.Bytes()))
 		}
@@ -197,7 +212,9 @@ func (s *Service) target(ctx context.Context, request subject.JobRequest) (subje
 	}) {
 		err = subject.Refused("an id with @ in it makes the permitted minions ambiguous")
 	}
-	listed.Target, listed.Missing, listed.Unjudged = subject.ListTarget(found.Matched), found.Missing, found.Unjudged
+	listed.Target = subject.ListTarget(found.Matched)
+	listed.Missing = found.Missing
+	listed.Unjudged = found.Unjudged
 	return listed, err
 }
 
@@ -224,7 +241,9 @@ func (s *Service) loadOf(record subject.Job) (load wire.Fields, err error) {
 			return nil, fmt.Errorf("the job's further fields: %w", err)
 		}
 		for _, f := range extra {
-			if !slices.Contains([]string{"metadata", "ret_config", "ret_kwargs", "module_executors", "executor_opts", "start_event", "to"}, f.Key) {
+			if !slices.Contains([]string{
+				"metadata", "ret_config", "ret_kwargs", "module_executors", "executor_opts", "start_event", "to",
+			}, f.Key) {
 				return nil, fmt.Errorf("a job has no field %q", f.Key)
 			}
 			load.Set(f.Key, f.Value)
@@ -235,7 +254,10 @@ func (s *Service) loadOf(record subject.Job) (load wire.Fields, err error) {
 }
 
 // store writes a job to the log and opens its delivery.
-func (s *Service) store(ctx context.Context, record subject.Job, load wire.Fields, found subject.Resolution, d *delivery, request subject.JobRequest) error {
+func (s *Service) store(
+	ctx context.Context, record subject.Job, load wire.Fields, found subject.Resolution, d *delivery,
+	request subject.JobRequest,
+) error {
 	announced := value.NewDict("jid", record.JID)
 	for _, key := range []string{"tgt_type", "tgt", "user", "fun", "arg"} {
 		announced.Set(key, load.Get(key))
@@ -243,7 +265,8 @@ func (s *Service) store(ctx context.Context, record subject.Job, load wire.Field
 	announced.Set("tgt", record.Target.Expression)
 	announced.Update(value.NewDict("minions", found.Matched, "missing", found.Missing))
 	records := append([]store.Record{store.NewRecord(subject.JobSubject(record.JID), record)}, s.Events.Records(
-		subject.NewEvent("salt/job/"+record.JID+"/new", announced), subject.NewEvent("salt/job/"+record.JID+"/publish", load),
+		subject.NewEvent("salt/job/"+record.JID+"/new", announced),
+		subject.NewEvent("salt/job/"+record.JID+"/publish", load),
 	)...)
 	if err := s.Events.Log.Append(ctx, records...); err != nil {
 		return err
@@ -258,7 +281,10 @@ func (s *Service) store(ctx context.Context, record subject.Job, load wire.Field
 	if !d.queued {
 		return nil
 	}
-	err := s.Events.Log.Append(ctx, store.NewRecord(subject.QueuedSubject(record.JID), subject.Queued{Offer: d.offer, Until: d.deadline, SiteDeliveries: found.Plan.SiteDeliveries}))
+	err := s.Events.Log.Append(ctx,
+		store.NewRecord(subject.QueuedSubject(record.JID), subject.Queued{
+			Offer: d.offer, Until: d.deadline, SiteDeliveries: found.Plan.SiteDeliveries,
+		}))
 	if err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()

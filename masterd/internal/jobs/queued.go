@@ -63,11 +63,13 @@ func (s *Service) applyQueued(jid subject.JID, r store.Record) {
 	}
 	if err != nil {
 		delete(s.open, jid)
-		s.log.Error("a record of a queued job is damaged, so the job is not delivered further", "jid", jid, "error", err, "dropped", loglimit.DroppedJob)
+		s.log.Error("a record of a queued job is damaged, so the job is not delivered further", "jid", jid,
+			"error", err, "dropped", loglimit.DroppedJob)
 	}
 }
 
-// offerQueued offers the queued jobs to minions that this master holds: to the given ones, or else to all that are expected.
+// offerQueued offers the queued jobs to minions that this master holds: to the given ones, or else to all that are
+// expected.
 func (s *Service) offerQueued(ctx context.Context, ids []subject.MinionID) {
 	var offers []subject.Offer
 	s.mu.Lock()
@@ -90,11 +92,13 @@ func (s *Service) offerQueued(ctx context.Context, ids []subject.MinionID) {
 	var ready []subject.Offer
 	for _, offer := range offers {
 		if !s.Members.Alive(offer.Origin) {
-			if offer.Origin = s.Members.Boot; !s.informed() {
+			offer.Origin = s.Members.Boot
+			if !s.informed() {
 				continue
 			}
 		}
-		if offer.To = s.stillOwed(ctx, offer); len(offer.To) > 0 {
+		offer.To = s.stillOwed(ctx, offer)
+		if len(offer.To) > 0 {
 			ready = append(ready, offer)
 		}
 	}
@@ -115,7 +119,8 @@ func (s *Service) stillOwed(ctx context.Context, offer subject.Offer) []subject.
 	defer s.mu.Unlock()
 	d := s.open[offer.JID]
 	if !found && d != nil && time.Since(d.opened) > time.Minute { // not one that is just being stored
-		s.log.Error("a queued job has been pushed out of the store, and is not delivered further: raise bus.max_size", "jid", offer.JID, "dropped", loglimit.DroppedJob)
+		s.log.Error("a queued job has been pushed out of the store, and is not delivered further: raise bus.max_size",
+			"jid", offer.JID, "dropped", loglimit.DroppedJob)
 		delete(s.open, offer.JID)
 	}
 	if !found || d == nil {
@@ -144,7 +149,8 @@ func (s *Service) resumeSiteDeliveries(ctx context.Context) {
 		return !d.queued || !d.pending() || s.Members.Alive(d.offer.Origin)
 	})
 	s.mu.Unlock()
-	if peers := s.Members.Peers(); len(orphans) == 0 || !s.informed() || len(peers) > 0 && peers[0].Name < s.Members.Name {
+	if peers := s.Members.Peers(); len(orphans) == 0 || !s.informed() ||
+		len(peers) > 0 && peers[0].Name < s.Members.Name {
 		return
 	}
 	for jid, d := range orphans {

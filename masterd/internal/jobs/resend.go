@@ -13,7 +13,10 @@ func (s *Service) reserveJID(ctx context.Context, jid subject.JID) (release func
 		mine := make(chan struct{})
 		other, busy := s.publishing.LoadOrStore(jid, mine)
 		if !busy {
-			return func() { s.publishing.Delete(jid); close(mine) }, nil
+			return func() {
+				s.publishing.Delete(jid)
+				close(mine)
+			}, nil
 		}
 		select {
 		case <-other.(chan struct{}):
@@ -30,11 +33,15 @@ func (s *Service) resend(ctx context.Context, record subject.Job, timeout time.D
 	if err != nil || s.Members.Alive(record.Origin) {
 		return err
 	}
-	found, err := subject.Resolve.Call(ctx, s.conn, subject.Selection{Target: record.Target, Local: record.Caller.Minion != ""})
+	found, err := subject.Resolve.Call(ctx, s.conn, subject.Selection{
+		Target: record.Target, Local: record.Caller.Minion != "",
+	})
 	if err != nil {
 		return err
 	}
-	found.Plan.SiteDeliveries = slices.DeleteFunc(found.Plan.SiteDeliveries, func(e subject.SiteDelivery) bool { return !slices.Contains(record.Sites, e.Site) })
+	found.Plan.SiteDeliveries = slices.DeleteFunc(found.Plan.SiteDeliveries, func(e subject.SiteDelivery) bool {
+		return !slices.Contains(record.Sites, e.Site)
+	})
 	d, _, err := s.plan(record, found, 0)
 	if err != nil {
 		return err

@@ -24,7 +24,8 @@ func (s *Service) takeReturn(ctx context.Context, id subject.MinionID, load wire
 		jid = value.Str(value.Of(n))
 	}
 	if !validJID(jid) || !load.Has("return") {
-		s.warnings.Warn(s.log, "return "+id, "dropped a return with no valid jid or no value", "minion", id, "dropped", loglimit.DroppedReturn)
+		s.warnings.Warn(s.log, "return "+id, "dropped a return with no valid jid or no value", "minion", id,
+			"dropped", loglimit.DroppedReturn)
 		return false, nil
 	}
 	if jid == "req" || jid == "nocache" { // from salt-call or a schedule
@@ -69,7 +70,9 @@ func (s *Service) reportJID(id subject.MinionID, load wire.Fields) subject.JID {
 }
 
 // storeReturn stores a minion's return once. site is that of the stock syndic which vouches for it, if any.
-func (s *Service) storeReturn(ctx context.Context, jid subject.JID, id subject.MinionID, site string, load wire.Fields) error {
+func (s *Service) storeReturn(
+	ctx context.Context, jid subject.JID, id subject.MinionID, site string, load wire.Fields,
+) error {
 	j, err := s.job(ctx, jid)
 	if err != nil {
 		return err
@@ -83,7 +86,8 @@ func (s *Service) storeReturn(ctx context.Context, jid subject.JID, id subject.M
 		sender += "@" + site
 	}
 	if record != nil && !s.mayReturn(j, record, id, site) {
-		s.warnings.Warn(s.log, "stray "+sender, "dropped a return from a minion that the job did not target", "minion", sender, "jid", jid, "dropped", loglimit.DroppedReturn)
+		s.warnings.Warn(s.log, "stray "+sender, "dropped a return from a minion that the job did not target",
+			"minion", sender, "jid", jid, "dropped", loglimit.DroppedReturn)
 		return nil
 	}
 	release, first, err := s.reserve(ctx, j, subject.Returner(id, site))
@@ -92,7 +96,8 @@ func (s *Service) storeReturn(ctx context.Context, jid subject.JID, id subject.M
 	}
 	defer release()
 	e := subject.Event{Tag: "salt/job/" + jid + "/ret/" + id, Sender: sender, Site: site, Via: site}
-	if solicited := record != nil && record.Origin != ""; !solicited && !s.Budget.Afford(cmp.Or(site, id), load.Size()) {
+	if solicited := record != nil && record.Origin != ""; !solicited &&
+		!s.Budget.Afford(cmp.Or(site, id), load.Size()) {
 		return nil
 	}
 	records := s.Events.ReturnRecords(jid, subject.Returner(id, site), e, load)
@@ -100,7 +105,8 @@ func (s *Service) storeReturn(ctx context.Context, jid subject.JID, id subject.M
 		records = append(records, s.Events.Records(failedStates(jid, id, load)...)...)
 	}
 	if record == nil && s.cfg.JobCache {
-		records = slices.Insert(records, 0, store.NewRecord(subject.JobSubject(jid), reportedJob(jid, s.Sites.NameOf(nil, e), load)))
+		records = slices.Insert(records, 0,
+			store.NewRecord(subject.JobSubject(jid), reportedJob(jid, s.Sites.NameOf(nil, e), load)))
 	}
 	// A return that has come this far is stored even if its minion stops waiting.
 	return s.Events.Returns.Append(context.WithoutCancel(ctx), records...)
@@ -111,9 +117,11 @@ func (s *Service) mayReturn(j *job, record *subject.Job, id subject.MinionID, si
 	if site != "" {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return record.Origin == "" || slices.Contains(record.Sites, site) || j.delivery != nil && len(j.delivery.blind) > 0
+		return record.Origin == "" || slices.Contains(record.Sites, site) ||
+			j.delivery != nil && len(j.delivery.blind) > 0
 	}
-	return !record.ByID || slices.ContainsFunc([]subject.MinionID{id, id + "@" + s.Sites.Own()}, func(name subject.MinionID) bool {
+	return !record.ByID || slices.ContainsFunc([]subject.MinionID{id, id + "@" +
+		s.Sites.Own()}, func(name subject.MinionID) bool {
 		_, listed := slices.BinarySearch(record.Minions, name)
 		return listed
 	})
@@ -148,7 +156,7 @@ func (s *Service) reserve(ctx context.Context, j *job, id subject.MinionID) (rel
 			return func() {
 				s.mu.Lock()
 				defer s.mu.Unlock()
-				if j.returned[id] == storing { // fold has not seen it, so it was not stored
+				if j.returned[id] == storing { // apply has not seen it, so it was not stored
 					delete(j.returned, id)
 				}
 				close(storing)
@@ -177,8 +185,10 @@ func reportedJob(jid subject.JID, id subject.MinionID, load wire.Fields) subject
 		return raw
 	}
 	record := subject.Job{
-		JID: jid, Caller: subject.Caller{User: string(small(load.Get("user")).Bytes())}, Minions: []subject.MinionID{id},
-		Target: subject.Target{Expression: wire.Marshal(id), Type: "glob"}, Function: small(load.Get("fun")), Args: small(load.Get("fun_args")),
+		JID: jid, Caller: subject.Caller{User: string(small(load.Get("user")).Bytes())},
+		Minions: []subject.MinionID{id},
+		Target:  subject.Target{Expression: wire.Marshal(id), Type: "glob"}, Function: small(load.Get("fun")),
+		Args: small(load.Get("fun_args")),
 	}
 	if load.Has("metadata") {
 		record.Extra = wire.Marshal(value.NewDict("metadata", small(load.Get("metadata"))))

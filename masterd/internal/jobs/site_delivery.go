@@ -44,7 +44,9 @@ func (d *delivery) addSiteDeliveries(siteDeliveries []subject.SiteDelivery) {
 
 // pending reports whether a site can still be given the job.
 func (d *delivery) pending() bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(d.siteDeliveries)), func(e *siteDelivery) bool { return !e.done })
+	return slices.ContainsFunc(slices.Collect(maps.Values(d.siteDeliveries)), func(e *siteDelivery) bool {
+		return !e.done
+	})
 }
 
 // startSiteDeliveries sends a job to each site that has yet to get it.
@@ -99,7 +101,9 @@ func (s *Service) order(record subject.Job, d *delivery, e *siteDelivery, link c
 	}
 	ctx, cancel := context.WithTimeout(s.life, orderTimeout)
 	defer cancel()
-	_, err := cluster.AskLink(ctx, s.Sites, link, subject.OrderBelow, subject.Order{Request: request, By: link.AgeAt(d.deadline)})
+	_, err := cluster.AskLink(ctx, s.Sites, link, subject.OrderBelow, subject.Order{
+		Request: request, By: link.AgeAt(d.deadline),
+	})
 	code := rpc.CodeOf(err)
 	refused := code != "" && code != rpc.UnknownOutcome
 	refusal := ""
@@ -107,22 +111,27 @@ func (s *Service) order(record subject.Job, d *delivery, e *siteDelivery, link c
 		refusal = answer.Text
 	}
 	if err == nil && d.queued {
-		s.Events.Log.Offer(store.NewRecord(subject.DeliveredSubject(record.JID), []subject.MinionID{subject.Relay(e.Site)}))
+		s.Events.Log.Offer(store.NewRecord(subject.DeliveredSubject(record.JID),
+			[]subject.MinionID{subject.Relay(e.Site)}))
 	} else if refused {
-		s.warnings.Warn(s.log, "order "+e.Site, "a site did not take a job", "site", e.Site, "jid", record.JID, "reason", refusal, "dropped", loglimit.DroppedJob)
+		s.warnings.Warn(s.log, "order "+e.Site, "a site did not take a job", "site", e.Site, "jid", record.JID,
+			"reason", refusal, "dropped", loglimit.DroppedJob)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e.sent = sentBefore || !errors.Is(err, rpc.ErrNoService)
-	e.done, e.refusal = e.done || err == nil || refused && !d.queued, refusal
+	e.done = e.done || err == nil || refused && !d.queued
+	e.refusal = refusal
 }
 
-// orderStock has a bridge write the job to one of a site's stock syndics. The bridge's claim ends the errand.
+// orderStock has a bridge write the job to one of a site's stock syndics. The bridge's claim ends the site delivery.
 func (s *Service) orderStock(record subject.Job, d *delivery, e *siteDelivery) {
 	relays := s.Sites.RelayOf(e.Site)
 	record.Target = e.Target
 	if load, err := s.loadOf(record); err == nil && len(relays) > 0 {
-		s.send(s.life, subject.Offer{JID: record.JID, Origin: s.Members.Boot, Load: load.Marshal(), To: relays, Again: true})
+		s.send(s.life, subject.Offer{
+			JID: record.JID, Origin: s.Members.Boot, Load: load.Marshal(), To: relays, Again: true,
+		})
 	}
 }
 
@@ -148,7 +157,8 @@ func (s *Service) noteExpected(notice subject.Expectation) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if j := s.jobs[notice.JID]; j != nil && j.delivery != nil && len(notice.Minions) > 0 {
-		if _, site := subject.Split(notice.Minions[0]); j.delivery.siteDeliveries[site] != nil || len(j.delivery.blind) > 0 {
+		if _, site := subject.Split(notice.Minions[0]); j.delivery.siteDeliveries[site] != nil ||
+			len(j.delivery.blind) > 0 {
 			j.delivery.expected = slices.Compact(slices.Sorted(slices.Values(append(j.delivery.expected, notice.Minions...))))
 		}
 	}
@@ -158,17 +168,21 @@ func (s *Service) expected(ctx context.Context, jid subject.JID) (names []subjec
 	var qualified, branches []string
 	s.mu.Lock()
 	if j := s.jobs[jid]; j != nil && j.delivery != nil {
-		qualified, branches = slices.Clone(j.delivery.expected), slices.Collect(maps.Keys(j.delivery.siteDeliveries))
+		qualified = slices.Clone(j.delivery.expected)
+		branches = slices.Collect(maps.Keys(j.delivery.siteDeliveries))
 	}
 	s.mu.Unlock()
 	sites := s.Sites
 	for _, branch := range branches {
-		if !slices.ContainsFunc(sites.All(), func(h subject.SiteInventory) bool { return h.Stock && h.Branch == branch && h.Parent != "" }) {
+		if !slices.ContainsFunc(sites.All(), func(h subject.SiteInventory) bool {
+			return h.Stock && h.Branch == branch && h.Parent != ""
+		}) {
 			continue
 		}
 		below, err := cluster.AskSite(ctx, s.Sites, branch, subject.ExpectedBelow, jid)
 		if err != nil {
-			s.warnings.Warn(s.log, "expected "+branch, "cannot learn whom a job has reached below a stock syndic", "jid", jid, "error", err)
+			s.warnings.Warn(s.log, "expected "+branch, "cannot learn whom a job has reached below a stock syndic",
+				"jid", jid, "error", err)
 		}
 		for _, name := range below {
 			if id, site := sites.Find(name); s.branchOf(site) == branch {
@@ -191,7 +205,8 @@ func (s *Service) branchOf(site string) string {
 func (s *Service) takeSyndicReturns(ctx context.Context, syndic subject.MinionID, load wire.Fields) (any, error) {
 	for _, item := range load.Get("load").Items() {
 		gathered, _ := wire.Split(item)
-		jid, returns := gathered.Text("jid"), wire.Entries(gathered.Get("return"))
+		jid := gathered.Text("jid")
+		returns := wire.Entries(gathered.Get("return"))
 		report := subject.StockReport{Syndic: syndic}
 		for _, entry := range returns {
 			report.Minions = append(report.Minions, entry.Key)
@@ -208,7 +223,8 @@ func (s *Service) takeSyndicReturns(ctx context.Context, syndic subject.MinionID
 		for _, entry := range returns {
 			ret, malformed := wire.Split(entry.Value)
 			if malformed != nil || !wire.ValidID(entry.Key) || !validJID(jid) {
-				s.warnings.Warn(s.log, "below "+syndic, "dropped a syndic's return that is malformed", "syndic", syndic, "dropped", loglimit.DroppedReturn)
+				s.warnings.Warn(s.log, "below "+syndic, "dropped a syndic's return that is malformed", "syndic", syndic,
+					"dropped", loglimit.DroppedReturn)
 				continue
 			}
 			ret.Set("jid", jid)

@@ -22,7 +22,8 @@ const autosignFolder subject.Folder = "minions_autosign"
 type ruleFiles map[string]*pyre.Regexp
 
 func (s *Service) autosigns(in subject.SignInRequest) bool {
-	return s.cfg.AutoAccept || s.listed(s.cfg.AutosignFile, in.Minion) || s.hasTicket(in.Minion) || s.hasListedGrain(in.Grains)
+	return s.cfg.AutoAccept || s.listed(s.cfg.AutosignFile, in.Minion) || s.hasTicket(in.Minion) ||
+		s.hasListedGrain(in.Grains)
 }
 
 // lines returns the entries of a file of rules, unless others could have written it.
@@ -43,7 +44,8 @@ func (s *Service) lines(path string) []string {
 	}
 	var lines []string
 	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
-		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+		line = strings.TrimSpace(line)
+		if line != "" && line[0] != '#' {
 			lines = append(lines, line)
 		}
 	}

@@ -67,10 +67,12 @@ func (s *Service) count(id subject.MinionID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	key, _ := s.Keys.Get(id)
-	old, now := c.keys[id], counted{key.State, key.Revoked, key.Conflict()}
+	old := c.keys[id]
+	now := counted{key.State, key.Revoked, key.Conflict()}
 	c.add(id, old, -1)
 	c.add(id, now, 1)
-	if c.keys[id] = now; !now.conflict || old.conflict {
+	c.keys[id] = now
+	if !now.conflict || old.conflict {
 		return
 	}
 	hash, _ := wire.HashNamed(s.cfg.HashType)
@@ -78,7 +80,8 @@ func (s *Service) count(id subject.MinionID) {
 	for _, offer := range key.Offers {
 		offers.Set(offer.Master, wire.Fingerprint(offer.PEM, hash))
 	}
-	s.log.Error("masters have accepted different keys for one id, and each keeps to its own: delete the key with salt-key -d, then accept the right one",
+	s.log.Error("masters have accepted different keys for one id, and each keeps to its own: "+
+		"delete the key with salt-key -d, then accept the right one",
 		"minion", id, "keys", strings.Trim(value.Repr(offers), "{}"))
 	s.Events.Note(subject.NewEvent("natron/key/conflict", value.NewDict("id", id, "keys", offers)))
 }
@@ -91,7 +94,8 @@ func (s *Service) epoch() subject.Epoch {
 	if c.epoch.Serial == 0 {
 		c.inForce = c.revocations
 	} else if c.inForce != c.revocations && time.Since(c.changed) >= merge {
-		c.inForce, c.changed = c.revocations, time.Now()
+		c.inForce = c.revocations
+		c.changed = time.Now()
 	}
 	var period int64
 	if s.cfg.PublishSession > 0 {

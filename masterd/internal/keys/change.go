@@ -23,7 +23,8 @@ func (s *Service) list(ctx context.Context, query subject.KeyQuery) (subject.Key
 		if !query.PEM {
 			pem = ""
 		}
-		if folder != "" && (len(query.Globs) == 0 || slices.ContainsFunc(query.Globs, func(g string) bool { return g == id || fnmatch.Match(g, id) })) {
+		if folder != "" && (len(query.Globs) == 0 ||
+			slices.ContainsFunc(query.Globs, func(g string) bool { return g == id || fnmatch.Match(g, id) })) {
 			list.Add(folder, id, pem)
 		}
 	}
@@ -49,7 +50,8 @@ func (s *Service) apply(ctx context.Context, change subject.KeyChange) (subject.
 	for _, keys := range change.Keys {
 		for id := range keys {
 			if !isKeyName(id) {
-				return nil, fmt.Errorf("%q cannot be a minion's id: it must be a file name that does not begin with a dot", id)
+				return nil, fmt.Errorf(
+					"%q cannot be a minion's id: it must be a file name that does not begin with a dot", id)
 			}
 			ids = append(ids, id)
 		}
@@ -59,13 +61,15 @@ func (s *Service) apply(ctx context.Context, change subject.KeyChange) (subject.
 	if err := s.settle(ctx, ids...); err != nil {
 		return nil, err
 	}
-	b, done := s.newBatch(), subject.KeyList{}
+	b := s.newBatch()
+	done := subject.KeyList{}
 	b.keepData = b.keepData || change.KeepData
 	var invalid error
 	for _, folder := range subject.Folders() {
 		for id, shown := range change.Keys[folder] {
 			changed, err := b.changeOne(change, folder, id, shown)
-			if invalid = errors.Join(invalid, err); changed {
+			invalid = errors.Join(invalid, err)
+			if changed {
 				done.Add(folder, id, "")
 			}
 		}
@@ -73,15 +77,20 @@ func (s *Service) apply(ctx context.Context, change subject.KeyChange) (subject.
 	return done, errors.Join(b.commit(ctx), invalid)
 }
 
-func (b *batch) changeOne(change subject.KeyChange, folder subject.Folder, id subject.MinionID, shown string) (bool, error) {
+func (b *batch) changeOne(
+	change subject.KeyChange, folder subject.Folder, id subject.MinionID, shown string,
+) (bool, error) {
 	s := b.s
 	key, now := s.filingOf(id)
-	pem, there := now.pem, folderOf(now.state) == folder
+	pem := now.pem
+	there := folderOf(now.state) == folder
 	if folder == subject.FolderDenied {
 		pem, there = now.denied, now.denied != ""
 	}
 	if change.Action == subject.EnterKey {
-		pem, there, change.Action = wire.CleanPEM(shown), true, subject.AcceptKey
+		pem = wire.CleanPEM(shown)
+		there = true
+		change.Action = subject.AcceptKey
 	} else if shown != "" && shown != pem {
 		return false, nil
 	}
@@ -105,7 +114,8 @@ func (b *batch) changeOne(change subject.KeyChange, folder subject.Folder, id su
 	default:
 		return false, fmt.Errorf("unknown change %q", change.Action)
 	}
-	if b.files[id] = now; folder == subject.FolderDenied {
+	b.files[id] = now
+	if folder == subject.FolderDenied {
 		b.denied[id] = ""
 	}
 	b.keyEvent(id, change.Action)
@@ -115,11 +125,13 @@ func (b *batch) changeOne(change subject.KeyChange, folder subject.Folder, id su
 // revokeOwn lets a minion delete its own key.
 func (s *Service) revokeOwn(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
 	if !s.cfg.AllowMinionKeyRevoke {
-		s.warnings.Warn(s.log, "revoke "+id, "a minion asked to delete its key, which allow_minion_key_revoke forbids", "minion", id, "refused", loglimit.RefusedRequest)
+		s.warnings.Warn(s.log, "revoke "+id, "a minion asked to delete its key, which allow_minion_key_revoke forbids",
+			"minion", id, "refused", loglimit.RefusedRequest)
 		return false, nil
 	}
 	_, err := s.change(ctx, subject.KeyChange{
-		Action: subject.DeleteKey, Keys: subject.KeyList{subject.FolderAccepted: {id: ""}}, KeepData: load.Get("preserve_minion_cache").Truth(),
+		Action: subject.DeleteKey, Keys: subject.KeyList{subject.FolderAccepted: {id: ""}},
+		KeepData: load.Get("preserve_minion_cache").Truth(),
 	})
 	return true, err
 }

@@ -24,7 +24,10 @@ const maxKeyFile = 64 << 10
 var stateFolders = [...]struct {
 	state  subject.KeyState
 	folder subject.Folder
-}{{subject.KeyRejected, subject.FolderRejected}, {subject.KeyAccepted, subject.FolderAccepted}, {subject.KeyPending, subject.FolderPending}}
+}{
+	{subject.KeyRejected, subject.FolderRejected}, {subject.KeyAccepted, subject.FolderAccepted},
+	{subject.KeyPending, subject.FolderPending},
+}
 
 func folderOf(state subject.KeyState) subject.Folder {
 	for _, f := range stateFolders {
@@ -86,7 +89,8 @@ func (f folders) survey() (map[subject.MinionID]mark, error) {
 			return nil, err
 		}
 		names, err := dir.Readdirnames(0)
-		now, fd := time.Now(), int(dir.Fd())
+		now := time.Now()
+		fd := int(dir.Fd())
 		for _, name := range names {
 			var info unix.Stat_t
 			failed := unix.Fstatat(fd, name, &info, 0)

@@ -100,7 +100,10 @@ func Lock(pkiDir string, timeout time.Duration) (unlock func(), err error) {
 
 // New brings the log and the folders into line, and subscribes. The caller holds Lock.
 func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (s *Service, err error) {
-	s = &Service{cfg: cfg, Deps: deps, conn: conn, log: log, folders: folders{cfg.PKIDir}, noticed: map[subject.MinionID]bool{}, notice: make(chan struct{}, 1)}
+	s = &Service{
+		cfg: cfg, Deps: deps, conn: conn, log: log, folders: folders{cfg.PKIDir}, noticed: map[subject.MinionID]bool{},
+		notice: make(chan struct{}, 1),
+	}
 	if s.ledger, err = openLedger(s.folders.private()); err != nil {
 		return nil, err
 	}
@@ -116,7 +119,9 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log
 	deps.Denied.Watch(s.touch)
 	return s, errors.Join(
 		subject.SignIn.Serve(conn, 1024, s.signIn),
-		subject.FleetEpoch.Serve(conn, 64, func(context.Context, rpc.None) (subject.Epoch, error) { return s.epoch(), nil }),
+		subject.FleetEpoch.Serve(conn, 64, func(context.Context, rpc.None) (subject.Epoch, error) {
+			return s.epoch(), nil
+		}),
 		subject.ListKeys.Serve(conn, 16, s.list),
 		subject.ChangeKeys.Serve(conn, 16, s.change),
 		subject.ServeCommands(conn, 16, map[subject.Command]subject.CommandHandler{subject.CmdRevokeAuth: s.revokeOwn}),
@@ -206,7 +211,8 @@ func (s *Service) watch(watcher *fsnotify.Watcher) {
 			if !open {
 				return
 			}
-			if name := filepath.Base(event.Name); isKeyName(name) && filepath.Dir(event.Name) != filepath.Clean(s.folders.dir) {
+			if name := filepath.Base(event.Name); isKeyName(name) &&
+				filepath.Dir(event.Name) != filepath.Clean(s.folders.dir) {
 				s.touch(name)
 			}
 		case err := <-watcher.Errors:

@@ -67,10 +67,12 @@ func openLedger(dir string) (*ledger, error) {
 	for line := range bytes.Lines(text) {
 		var head ledgerHead
 		var e entry
-		switch l.lines++; {
+		l.lines++
+		switch {
 		case l.lines == 1:
 			if err = json.Unmarshal(line, &head); err == nil && head.Format != ledgerFormat {
-				return nil, fmt.Errorf("%s has format %d and this Natron reads format %d: run the version that wrote it, or a later one", l.path, head.Format, ledgerFormat)
+				return nil, fmt.Errorf("%s has format %d and this Natron reads format %d: "+
+					"run the version that wrote it, or a later one", l.path, head.Format, ledgerFormat)
 			}
 		case line[len(line)-1] != '\n':
 			l.lines = -1 // a crash cut the last write short, before it counted
@@ -79,7 +81,9 @@ func openLedger(dir string) (*ledger, error) {
 			l.entries[e.ID] = e
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%s, line %d, is damaged (%w): restore the file, or remove it to take the key folders as they are", l.path, l.lines, err)
+			return nil, fmt.Errorf(
+				"%s, line %d, is damaged (%w): restore the file, or remove it to take the key folders as they are",
+				l.path, l.lines, err)
 		}
 	}
 	return l, nil
@@ -98,13 +102,15 @@ func (l *ledger) record(entries []entry) error {
 	lines := json.NewEncoder(&text)
 	var err error
 	if rewrite {
-		entries, l.lines = slices.Collect(maps.Values(l.entries)), 1
+		entries = slices.Collect(maps.Values(l.entries))
+		l.lines = 1
 		err = lines.Encode(ledgerHead{ledgerFormat})
 	}
 	for _, e := range entries {
 		err = errors.Join(err, lines.Encode(e))
 	}
-	if l.lines += len(entries); err == nil && rewrite {
+	l.lines += len(entries)
+	if err == nil && rewrite {
 		err = atomicfile.Write(l.path, text.Bytes(), 0o600)
 	} else if err == nil {
 		err = appendDurably(l.path, text.Bytes())

@@ -23,7 +23,8 @@ type batch struct {
 
 func (s *Service) newBatch() *batch {
 	return &batch{
-		s: s, keys: map[subject.MinionID]subject.Key{}, denied: map[subject.MinionID]string{}, files: map[subject.MinionID]filing{},
+		s: s, keys: map[subject.MinionID]subject.Key{}, denied: map[subject.MinionID]string{},
+		files:    map[subject.MinionID]filing{},
 		keepData: s.cfg.PreserveMinionCache,
 	}
 }
@@ -41,7 +42,8 @@ func (s *Service) moved(key subject.Key, state subject.KeyState, pem string, tak
 	if takesAway || state == subject.KeyAbsent || state == subject.KeyRejected || state < key.State ||
 		key.State != subject.KeyAbsent && (pem != key.PEM(s.Members.Name) || key.Conflict()) {
 		now := s.Clock.Now()
-		if key = key.Deleted(s.Members.Name, now); revokes && s.cfg.RotateAESKey {
+		key = key.Deleted(s.Members.Name, now)
+		if revokes && s.cfg.RotateAESKey {
 			key.Revoked = now
 		}
 	}
@@ -49,7 +51,8 @@ func (s *Service) moved(key subject.Key, state subject.KeyState, pem string, tak
 }
 
 func (b *batch) keyEvent(id subject.MinionID, act subject.KeyAction) {
-	b.events = append(b.events, subject.NewEvent("salt/key", value.NewDict("result", true, "act", string(act), "id", id)))
+	b.events = append(b.events,
+		subject.NewEvent("salt/key", value.NewDict("result", true, "act", string(act), "id", id)))
 }
 
 // commit stores the changes, and makes the folders and the ledger match the log for every id in b.files.
@@ -90,7 +93,10 @@ func (b *batch) commit(ctx context.Context) error {
 // entryOf returns what the log says the ledger and the folders should hold.
 func (s *Service) entryOf(id subject.MinionID) (entry, filing) {
 	key, want := s.filingOf(id)
-	e := entry{ID: id, State: want.state, Key: digest(want.pem), Denied: digest(want.denied), Deletions: key.Deletions, Revoked: key.Revoked}
+	e := entry{
+		ID: id, State: want.state, Key: digest(want.pem), Denied: digest(want.denied), Deletions: key.Deletions,
+		Revoked: key.Revoked,
+	}
 	e.DeniedAt = max(s.ledger.entries[id].DeniedAt, s.Denied.Written(id))
 	for _, offer := range key.Offers {
 		if offer.PEM == want.pem && e.Master != s.Members.Name {
@@ -175,11 +181,13 @@ const lostFolderMinimum = 3
 
 // reconcile takes in the operator's edits to some ids, and brings their files up to date. The caller holds s.mu.
 func (s *Service) reconcile(ctx context.Context, ids map[subject.MinionID]bool) error {
-	b, missing := s.newBatch(), 0
+	b := s.newBatch()
+	missing := 0
 	for id := range ids {
 		files, err := s.folders.read(id)
 		if err != nil {
-			s.warnings.Warn(s.log, "read "+id, "cannot read a key file, so that key stays as it was", "minion", id, "error", err)
+			s.warnings.Warn(s.log, "read "+id, "cannot read a key file, so that key stays as it was", "minion", id,
+				"error", err)
 			if s.marks != nil {
 				s.marks[id] = unsure
 			}
@@ -187,7 +195,8 @@ func (s *Service) reconcile(ctx context.Context, ids map[subject.MinionID]bool) 
 		}
 		b.files[id] = files
 		was := s.ledger.entries[id]
-		if key, _ := s.Keys.Get(id); files.state == subject.KeyAbsent && was.State == subject.KeyAccepted && !deletedSince(key, was) {
+		if key, _ := s.Keys.Get(id); files.state == subject.KeyAbsent && was.State == subject.KeyAccepted &&
+			!deletedSince(key, was) {
 			missing++
 		}
 	}
@@ -201,9 +210,11 @@ func (s *Service) reconcile(ctx context.Context, ids map[subject.MinionID]bool) 
 	}
 	fault := missing >= lostFolderMinimum && missing > accepted/2
 	if fault {
-		s.log.Error("most accepted keys have vanished from pki_dir at once. That is taken for a fault, and they are written back "+
+		s.log.Error("most accepted keys have vanished from pki_dir at once. That is taken for a fault, "+
+			"and they are written back "+
 			"from the store where it has them: to delete keys use salt-key", "missing", missing, "of", accepted)
-		b.events = append(b.events, subject.NewEvent("natron/key/restored", value.NewDict("missing", missing, "accepted", accepted)))
+		b.events = append(b.events,
+			subject.NewEvent("natron/key/restored", value.NewDict("missing", missing, "accepted", accepted)))
 		if err := s.folders.create(); err != nil {
 			return err
 		}
@@ -248,16 +259,23 @@ func (b *batch) takeIn(id subject.MinionID, files filing) {
 	}
 	interrupted := files.state == recorded.state && files.pem == recorded.pem &&
 		(files.state != subject.KeyAbsent || deletedSince(key, was))
-	if key = key.Merge(known); interrupted {
+	key = key.Merge(known)
+	if interrupted {
 		b.keys[id] = key
 		return
 	}
 	takesAway := was.State != subject.KeyAbsent && (files.state < was.State || digest(files.pem) != was.Key)
 	_, unusable := wire.ParsePublicKey(key.PEM(s.Members.Name)) // a file that was caught half written had no minion
-	revokes := key.State == subject.KeyAccepted && unusable == nil || key.State == subject.KeyAbsent && was.State == subject.KeyAccepted
+	revokes := key.State == subject.KeyAccepted && unusable == nil ||
+		key.State == subject.KeyAbsent && was.State == subject.KeyAccepted
 	b.keys[id] = s.moved(key, files.state, files.pem, takesAway, revokes)
 	s.log.Info("took in an edit of the key folders", "minion", id, "was", was.State, "now", files.state)
-	if act, ok := map[subject.KeyState]subject.KeyAction{subject.KeyAccepted: subject.AcceptKey, subject.KeyRejected: subject.RejectKey, subject.KeyAbsent: subject.DeleteKey}[files.state]; ok {
-		b.keyEvent(id, act)
+	switch files.state {
+	case subject.KeyAccepted:
+		b.keyEvent(id, subject.AcceptKey)
+	case subject.KeyRejected:
+		b.keyEvent(id, subject.RejectKey)
+	case subject.KeyAbsent:
+		b.keyEvent(id, subject.DeleteKey)
 	}
 }

@@ -21,7 +21,8 @@ func (s *Service) signIn(ctx context.Context, in subject.SignInRequest) (subject
 		return subject.SignInVerdict{}, err
 	}
 	if s.cfg.AuthEvents {
-		data := value.NewDict("result", act == subject.ActAccept || act == subject.ActPend, "act", string(act), "id", in.Minion, "pub", in.PEM)
+		data := value.NewDict("result", act == subject.ActAccept || act == subject.ActPend, "act", string(act),
+			"id", in.Minion, "pub", in.PEM)
 		if in.Grains.Truth() && slices.Contains(s.cfg.AuthEventsAutosignGrains, string(act)) {
 			data.Set("autosign_grains", in.Grains)
 		}
@@ -40,7 +41,9 @@ func (s *Service) decide(ctx context.Context, in subject.SignInRequest) (subject
 		return subject.ActReject, nil
 	}
 	if s.cfg.MaxMinions > 0 {
-		allowed, err := subject.MaySignIn.Call(ctx, s.conn, subject.MinionLimitQuery{Minion: in.Minion, Limit: s.cfg.MaxMinions})
+		allowed, err := subject.MaySignIn.Call(ctx, s.conn, subject.MinionLimitQuery{
+			Minion: in.Minion, Limit: s.cfg.MaxMinions,
+		})
 		if err != nil || !allowed {
 			return subject.ActFull, err
 		}
@@ -56,7 +59,9 @@ func (s *Service) decide(ctx context.Context, in subject.SignInRequest) (subject
 }
 
 // admit decides on a sign-in that may change a key, and reports whether it accepted one.
-func (s *Service) admit(ctx context.Context, in subject.SignInRequest) (act subject.SignInAct, accepted bool, err error) {
+func (s *Service) admit(
+	ctx context.Context, in subject.SignInRequest,
+) (act subject.SignInAct, accepted bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	id := in.Minion
@@ -71,26 +76,33 @@ func (s *Service) admit(ctx context.Context, in subject.SignInRequest) (act subj
 	case now.state == subject.KeyAccepted && now.pem == in.PEM:
 		return subject.ActAccept, false, nil
 	case s.cfg.OpenMode:
-		act, b.keys[id] = subject.ActAccept, s.moved(key, subject.KeyAccepted, in.PEM, false, now.state == subject.KeyAccepted)
+		act = subject.ActAccept
+		b.keys[id] = s.moved(key, subject.KeyAccepted, in.PEM, false, now.state == subject.KeyAccepted)
 	case now.state == subject.KeyRejected:
 		return subject.ActReject, false, nil
 	case slices.ContainsFunc(key.Offers, func(o subject.KeyOffer) bool { return o.PEM == in.PEM }) && key.Conflict():
 		return subject.ActPend, false, nil // another master accepted it, so it must not be made to exit
 	case now.state != subject.KeyAbsent && now.pem != in.PEM:
 		act, b.denied[id] = subject.ActDenied, in.PEM
-		s.warnings.Warn(s.log, "denied "+id, "a minion offers another key than the one on file, which may be an impostor: "+
-			"if the host was rebuilt, delete the old key with salt-key -d", "minion", id, "refused", loglimit.RefusedSignIn)
+		s.warnings.Warn(s.log, "denied "+id,
+			"a minion offers another key than the one on file, which may be an impostor: "+
+				"if the host was rebuilt, delete the old key with salt-key -d", "minion", id,
+			"refused", loglimit.RefusedSignIn)
 	case now.state == subject.KeyAbsent && pending >= maxPending && !s.cfg.AutoAccept:
-		s.warnings.Warn(s.log, "pending", "too many keys are waiting, so new minions are told to retry: accept or delete some", "limit", maxPending, "refused", loglimit.RefusedSignIn)
+		s.warnings.Warn(s.log, "pending", "too many keys are waiting, so new minions are told to retry: "+
+			"accept or delete some", "limit", maxPending, "refused", loglimit.RefusedSignIn)
 		return subject.ActFull, false, nil
 	case s.listed(s.cfg.AutorejectFile, id):
-		act, b.keys[id] = subject.ActReject, s.moved(key, subject.KeyRejected, in.PEM, false, false)
+		act = subject.ActReject
+		b.keys[id] = s.moved(key, subject.KeyRejected, in.PEM, false, false)
 	case s.autosigns(in):
-		act, b.keys[id] = subject.ActAccept, s.moved(key, subject.KeyAccepted, in.PEM, false, false)
+		act = subject.ActAccept
+		b.keys[id] = s.moved(key, subject.KeyAccepted, in.PEM, false, false)
 	case now.state == subject.KeyPending:
 		return subject.ActPend, false, nil
 	default:
-		act, b.keys[id] = subject.ActPend, s.moved(key, subject.KeyPending, in.PEM, false, false)
+		act = subject.ActPend
+		b.keys[id] = s.moved(key, subject.KeyPending, in.PEM, false, false)
 	}
 	return act, act == subject.ActAccept, b.commit(ctx)
 }

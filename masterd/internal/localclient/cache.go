@@ -61,7 +61,8 @@ func (c cache) writeJob(jid subject.JID, load wire.Fields) error {
 	if err := c.write(jid, loadFile, load); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(c.folder(jid), jidFile), []byte(jid), 0o600) // salt-master takes a job without it for damaged
+	// Salt-master takes a job without it for damaged.
+	return os.WriteFile(filepath.Join(c.folder(jid), jidFile), []byte(jid), 0o600)
 }
 
 func (c cache) writeReturn(jid subject.JID, id subject.MinionID, load wire.Fields) error {

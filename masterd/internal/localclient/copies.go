@@ -21,7 +21,9 @@ type copies struct {
 }
 
 func (c *copies) init() {
-	c.jobs, c.behind, c.news = map[subject.JID]time.Time{}, map[subject.JID]uint64{}, make(chan struct{}, 1)
+	c.jobs = map[subject.JID]time.Time{}
+	c.behind = map[subject.JID]uint64{}
+	c.news = make(chan struct{}, 1)
 }
 
 func (c *copies) add(jid subject.JID, started time.Time) {
@@ -63,7 +65,8 @@ func (s *Service) keepCopies(ctx context.Context) {
 			c.mu.Unlock()
 			for jid, after := range behind {
 				if err := s.copyReturns(ctx, jid, after); err != nil && ctx.Err() == nil {
-					s.warnings.Warn(s.log, "copy", "cannot copy returns to Salt's job cache; `salt-run jobs.lookup_jid` has them", "jid", jid, "error", err)
+					s.warnings.Warn(s.log, "copy", "cannot copy returns to Salt's job cache; "+
+						"`salt-run jobs.lookup_jid` has them", "jid", jid, "error", err)
 				}
 			}
 		case <-ticker.C:

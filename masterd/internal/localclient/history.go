@@ -43,8 +43,9 @@ func (s *Service) takeInHistory(ctx context.Context) error {
 	return cmp.Or(failed, err)
 }
 
-// takeInNewest adds up to half of bus.max_size to the store. Jobs that are older than all it holds only fill it up to that half:
-// otherwise each start would take in more of them, or those that the store has dropped, and push newer ones out.
+// takeInNewest adds up to half of bus.max_size to the store. Jobs that are older than all it holds only fill it up to
+// that half: otherwise each start would take in more of them, or those that the store has dropped, and push newer ones
+// out.
 func (s *Service) takeInNewest(ctx context.Context, jobs []cachedJob) (taken int, err error) {
 	_, used, err := s.Events.Log.Size(ctx)
 	since, failed := s.Events.Log.Since(ctx)
@@ -54,15 +55,18 @@ func (s *Service) takeInNewest(ctx context.Context, jobs []cachedJob) (taken int
 	slices.SortFunc(jobs, func(a, b cachedJob) int { return b.started.Compare(a.started) })
 	h, half := history{Service: s}, s.cfg.Bus.MaxSize<<19
 	for i, job := range jobs {
-		capacity, size := half-h.stored-h.size, storedSize(job.folder)
+		capacity := half - h.stored - h.size
+		size := storedSize(job.folder)
 		if job.started.Before(since) {
 			capacity -= int(used)
 		}
 		if size > half {
-			s.log.Warn("left out a job of Salt's that alone would fill over half of the store: raise bus.max_size and restart to take it in", "jid", job.jid, "bytes", size)
+			s.log.Warn("left out a job of Salt's that alone would fill over half of the store: "+
+				"raise bus.max_size and restart to take it in", "jid", job.jid, "bytes", size)
 			continue
 		} else if size > capacity {
-			s.log.Warn("left out the oldest of Salt's jobs: raise bus.max_size and restart to take them in", "jobs", len(jobs)-i)
+			s.log.Warn("left out the oldest of Salt's jobs: raise bus.max_size and restart to take them in",
+				"jobs", len(jobs)-i)
 			break
 		}
 		if err := h.add(ctx, job); err != nil {
@@ -91,7 +95,8 @@ func (s *Service) newToTheStore(ctx context.Context) (jobs []cachedJob, err erro
 	for _, folder := range folders {
 		load, unreadable := readLoad(folder)
 		info, failed := os.Stat(filepath.Join(folder, loadFile))
-		if unreadable = cmp.Or(unreadable, failed); unreadable != nil {
+		unreadable = cmp.Or(unreadable, failed)
+		if unreadable != nil {
 			s.skip(unreadable)
 			continue
 		}
@@ -121,7 +126,8 @@ func (s *Service) newToTheStore(ctx context.Context) (jobs []cachedJob, err erro
 // skip reports a file that is left out. Salt leaves folders without files for jobs that never started or returned.
 func (s *Service) skip(err error) {
 	if !errors.Is(err, os.ErrNotExist) {
-		s.warnings.Warn(s.log, "history", "skipped a file of Salt's job cache", "error", err, "dropped", loglimit.DroppedRecord)
+		s.warnings.Warn(s.log, "history", "skipped a file of Salt's job cache", "error", err,
+			"dropped", loglimit.DroppedRecord)
 	}
 }
 
@@ -174,7 +180,8 @@ func pastJob(jid subject.JID, load wire.Fields) subject.Job {
 		args = wire.Marshal([]any{"VALUE_TRIMMED"})
 	}
 	job := subject.Job{
-		JID: jid, Origin: subject.SaltMaster, Caller: subject.Caller{User: load.Text("user")}, Function: load.Get("fun"), Args: args,
+		JID: jid, Origin: subject.SaltMaster, Caller: subject.Caller{User: load.Text("user")},
+		Function: load.Get("fun"), Args: args,
 		Target: subject.Target{Expression: load.Get("tgt"), Type: load.Text("tgt_type")},
 	}
 	kwargs, _ := wire.Split(load.Get("kwargs"))
@@ -188,7 +195,8 @@ func pastJob(jid subject.JID, load wire.Fields) subject.Job {
 
 func (h *history) gather(ctx context.Context, records ...store.Record) error {
 	for _, r := range records {
-		h.records, h.size = append(h.records, r), h.size+len(r.Data)+cluster.RecordOverhead
+		h.records = append(h.records, r)
+		h.size = h.size + len(r.Data) + cluster.RecordOverhead
 	}
 	if len(h.records) < historyRecords && h.size < historyBytes {
 		return nil
@@ -198,7 +206,9 @@ func (h *history) gather(ctx context.Context, records ...store.Record) error {
 
 func (h *history) flush(ctx context.Context) error {
 	records := h.records
-	if h.records, h.size, h.stored = nil, 0, h.stored+h.size; len(records) == 0 {
+	h.stored += h.size
+	h.records, h.size = nil, 0
+	if len(records) == 0 {
 		return nil
 	}
 	return h.Events.Log.Append(ctx, records...)

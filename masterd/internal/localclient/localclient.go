@@ -85,7 +85,8 @@ func (s *Service) loadSecret() error {
 		name = me.Username
 	}
 	s.keyFile = filepath.Join(s.cfg.Cachedir, "."+cmp.Or(name, "root")+"_key")
-	if info, err := os.Lstat(s.keyFile); err == nil && info.Mode()&^0o600 == 0 && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() {
+	if info, err := os.Lstat(s.keyFile); err == nil && info.Mode()&^0o600 == 0 &&
+		int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() {
 		if secret, err := os.ReadFile(s.keyFile); err == nil && len(secret) >= minSecret {
 			s.secret = secret
 			return nil
@@ -107,8 +108,10 @@ func refusal(name, message string) wire.Raw {
 func (s *Service) publish(ctx context.Context, request subject.LocalRequest) (wire.Raw, error) {
 	load, _ := wire.Split(request.Load)
 	if s.secret == nil || subtle.ConstantTimeCompare(load.Get("key").Bytes(), s.secret) != 1 {
-		s.warnings.Warn(s.log, "key", "refused a job of Salt's LocalClient without the secret of the root key file: run it as root or as the master's user, "+
-			"or use Natron's own salt command", "file", s.keyFile, "user", fmt.Sprintf("%.64s", load.Text("user")), "address", request.From, "refused", loglimit.RefusedAccess)
+		s.warnings.Warn(s.log, "key", "refused a job of Salt's LocalClient without the secret of the root key file: "+
+			"run it as root or as the master's user, "+
+			"or use Natron's own salt command", "file", s.keyFile, "user", fmt.Sprintf("%.64s", load.Text("user")),
+			"address", request.From, "refused", loglimit.RefusedAccess)
 		return refusal("AuthenticationError", "Authentication error occurred."), nil
 	}
 	job, err := jobOf(load, request.From)
@@ -122,9 +125,11 @@ func (s *Service) publish(ctx context.Context, request subject.LocalRequest) (wi
 	case err != nil:
 		return wire.Marshal(value.NewDict("error", err.Error())), nil
 	}
-	answer := value.NewDict("jid", published.JID, "minions", s.bareIDs(published.Resolution.Matched), "missing", value.StringList(published.Resolution.Missing))
+	answer := value.NewDict("jid", published.JID, "minions", s.bareIDs(published.Resolution.Matched),
+		"missing", value.StringList(published.Resolution.Missing))
 	if published.JID == "" {
-		answer.Update(value.NewDict("jid", nil, "error", "Master could not resolve minions for target "+value.Str(load.Get("tgt").Value())))
+		answer.Update(value.NewDict("jid", nil,
+			"error", "Master could not resolve minions for target "+value.Str(load.Get("tgt").Value())))
 	}
 	return wire.Marshal(value.NewDict("enc", "clear", "load", answer)), nil
 }
@@ -144,18 +149,23 @@ func jobOf(load wire.Fields, from string) (subject.JobRequest, error) {
 	// To pass over these would run the job with more rights than its caller means it to have.
 	for _, name := range []string{"eauth", "token", "auth_list"} {
 		if kwargs.Get(name).Truth() {
-			return subject.JobRequest{}, errors.New("Natron takes no " + name + " from Salt's LocalClient: use its own salt command, or salt-api")
+			return subject.JobRequest{}, errors.New("Natron takes no " + name +
+				" from Salt's LocalClient: use its own salt command, or salt-api")
 		}
 	}
 	var extra wire.Fields
-	for _, name := range []string{"metadata", "ret_config", "ret_kwargs", "module_executors", "executor_opts", "start_event"} {
+	for _, name := range []string{
+		"metadata", "ret_config", "ret_kwargs", "module_executors", "executor_opts", "start_event",
+	} {
 		if kwargs.Has(name) {
 			extra.Set(name, kwargs.Get(name))
 		}
 	}
 	job := subject.JobRequest{
 		Caller: subject.Caller{User: cmp.Or(load.Text("user"), "root"), From: from}, JID: load.Text("jid"),
-		Target:   subject.Target{Expression: load.Get("tgt"), Type: load.Text("tgt_type"), Delimiter: kwargs.Text("delimiter")},
+		Target: subject.Target{
+			Expression: load.Get("tgt"), Type: load.Text("tgt_type"), Delimiter: kwargs.Text("delimiter"),
+		},
 		Function: load.Get("fun"), Args: load.Get("arg"), Returner: load.Text("ret"),
 	}
 	if extra != nil {
@@ -168,7 +178,9 @@ func jobOf(load wire.Fields, from string) (subject.JobRequest, error) {
 }
 
 // start publishes a job. LocalClient waits for no return of a job that is not in Salt's cache.
-func (s *Service) start(ctx context.Context, job subject.JobRequest, load wire.Fields) (published subject.Published, err error) {
+func (s *Service) start(
+	ctx context.Context, job subject.JobRequest, load wire.Fields,
+) (published subject.Published, err error) {
 	if job.JID == "" {
 		if job.JID, err = subject.NewJID.Call(ctx, s.conn, rpc.None{}); err != nil {
 			return published, err
@@ -183,7 +195,8 @@ func (s *Service) start(ctx context.Context, job subject.JobRequest, load wire.F
 		}
 		s.copies.add(job.JID, time.Now())
 	}
-	if published, err = subject.Publish.Call(ctx, s.conn, job); known {
+	published, err = subject.Publish.Call(ctx, s.conn, job)
+	if known {
 		return published, err
 	} else if published.JID == "" {
 		s.dropCopy(job.JID)

@@ -35,7 +35,10 @@ func (f *failures) allowances(given subject.Credentials) [2]allowance {
 	if address, err := netip.ParseAddr(from); err == nil && address.Is6() { // one host has a whole network
 		from = netip.PrefixFrom(address.WithZone(""), 64).Masked().String()
 	}
-	both := [2]allowance{{from + " " + given.Login + " " + strings.ToLower(given.User), nameFailures, namePause}, {from, addressFailures, addressPause}}
+	both := [2]allowance{
+		{from + " " + given.Login + " " + strings.ToLower(given.User), nameFailures, namePause},
+		{from, addressFailures, addressPause},
+	}
 	for i, a := range both {
 		if _, known := f.clear[a.key]; !known && len(f.clear) >= maxTracked {
 			both[i] = allowance{"", addressFailures, addressPause}

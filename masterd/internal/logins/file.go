@@ -35,14 +35,17 @@ func (s *Service) newFile(settings *value.Dict) (checker, error) {
 		return nil, s.cfg.Errorf("external_auth:file", format, args...)
 	}
 	f := passwordFile{path: take(settings, "filename", ""), separator: take(settings, "field_separator", ":")}
-	kind, hashName, realm := take(settings, "filetype", "text"), take(settings, "hashtype", "plaintext"), take(settings, "realm", "")
+	kind := take(settings, "filetype", "text")
+	hashName := take(settings, "hashtype", "plaintext")
+	realm := take(settings, "realm", "")
 	user, _ := strconv.Atoi(take(settings, "username_field", "1"))
 	password, _ := strconv.Atoi(take(settings, "password_field", "2"))
 	switch {
 	case f.path == "":
 		return wrong("needs ^filename")
 	case user < 1 || password < 1 || user == password || f.separator == "":
-		return wrong("needs a ^field_separator, and two different numbers from 1 on for ^username_field and ^password_field")
+		return wrong(
+			"needs a ^field_separator, and two different numbers from 1 on for ^username_field and ^password_field")
 	case kind == "text" && hashName == "plaintext":
 		f.userField, f.passwordField = user-1, password-1
 		f.matches = func(stored string, a attempt) (bool, error) { return same(stored, a.password), nil }
@@ -54,9 +57,13 @@ func (s *Service) newFile(settings *value.Dict) (checker, error) {
 		f.userField, f.passwordField = user-1, password-1
 		f.matches = func(stored string, a attempt) (bool, error) { return same(stored, digest(hash, a.password)), nil }
 	case kind == "htpasswd":
-		f.separator, f.passwordField, f.matches = ":", 1, matchesHtpasswd
+		f.separator = ":"
+		f.passwordField = 1
+		f.matches = matchesHtpasswd
 	case kind == "htdigest" && realm != "":
-		f.separator, f.passwordField, f.realm = ":", 2, realm
+		f.separator = ":"
+		f.passwordField = 2
+		f.realm = realm
 		f.matches = func(stored string, a attempt) (bool, error) {
 			return same(stored, digest(crypto.MD5, a.user+":"+realm+":"+a.password)), nil
 		}
@@ -102,10 +109,13 @@ func (f passwordFile) check(_ context.Context, a attempt) (identity, error) {
 
 // matchesHtpasswd takes no plain text: a hash of an unknown kind would then be its own password.
 func matchesHtpasswd(stored string, a attempt) (bool, error) {
-	for _, parse := range []htpasswd.PasswdParser{htpasswd.AcceptBcrypt, htpasswd.AcceptMd5, htpasswd.AcceptCryptSha, htpasswd.AcceptSha, htpasswd.AcceptSsha} {
+	for _, parse := range []htpasswd.PasswdParser{
+		htpasswd.AcceptBcrypt, htpasswd.AcceptMd5, htpasswd.AcceptCryptSha, htpasswd.AcceptSha, htpasswd.AcceptSsha,
+	} {
 		if hash, err := parse(stored); err == nil && hash != nil { // the error would quote the hash
 			return hash.MatchesPassword(a.password), nil
 		}
 	}
-	return false, fmt.Errorf("the password of %s is damaged, plain text or DES: set it again with `htpasswd -B`", a.user)
+	return false, fmt.Errorf("the password of %s is damaged, plain text or DES: set it again with `htpasswd -B`",
+		a.user)
 }

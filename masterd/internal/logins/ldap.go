@@ -41,11 +41,13 @@ func (s *Service) newLDAP(*value.Dict) (checker, error) {
 	}
 	switch {
 	case d.Anonymous && d.ByGroupOnly:
-		return wrong("auth_by_group_membership_only", "and auth.ldap.anonymous together would check no password: remove one")
+		return wrong("auth_by_group_membership_only",
+			"and auth.ldap.anonymous together would check no password: remove one")
 	case d.TLS && d.StartTLS:
 		return wrong("starttls", "cannot go with auth.ldap.tls: keep one")
 	case d.BindDN == "":
-		return wrong("binddn", "must name the account that searches, or be a template such as uid={{ username }},dc=example,dc=com")
+		return wrong("binddn",
+			"must name the account that searches, or be a template such as uid={{ username }},dc=example,dc=com")
 	case d.Scope < 0 || d.Scope > 2:
 		return wrong("scope", "must be 0, 1 or 2")
 	case d.FreeIPA && !d.ActiveDirectory && (d.GroupBaseDN == "" || d.GroupFilter == ""):
@@ -67,7 +69,11 @@ func (s *Service) newLDAP(*value.Dict) (checker, error) {
 	}
 	uris := strings.Fields(strings.ReplaceAll(d.URI, ",", " "))
 	if len(uris) == 0 {
-		uris = []string{map[bool]string{false: "ldap://", true: "ldaps://"}[d.TLS] + net.JoinHostPort(d.Server, d.Port)}
+		scheme := "ldap://"
+		if d.TLS {
+			scheme = "ldaps://"
+		}
+		uris = []string{scheme + net.JoinHostPort(d.Server, d.Port)}
 	}
 	for _, uri := range uris {
 		server, err := parseServer(uri)
@@ -78,7 +84,8 @@ func (s *Service) newLDAP(*value.Dict) (checker, error) {
 	}
 	if d.CAFile != "" {
 		text, err := os.ReadFile(d.CAFile)
-		if d.roots = x509.NewCertPool(); !d.roots.AppendCertsFromPEM(text) {
+		d.roots = x509.NewCertPool()
+		if !d.roots.AppendCertsFromPEM(text) {
 			return wrong("ca_file", "gives no certificate: %v", errors.Join(err, errors.New("it must be in PEM")))
 		}
 	}
@@ -102,7 +109,8 @@ func fill(ctx context.Context, template, username string) (string, error) {
 
 func (d *directory) connect(ctx context.Context, server *url.URL) (*ldap.Conn, error) {
 	secure := &tls.Config{ServerName: server.Hostname(), RootCAs: d.roots, InsecureSkipVerify: d.NoVerify}
-	conn, err := ldap.DialURL(server.String(), ldap.DialWithDialer(&net.Dialer{Timeout: ldapTimeout}), ldap.DialWithTLSConfig(secure))
+	conn, err := ldap.DialURL(server.String(), ldap.DialWithDialer(&net.Dialer{Timeout: ldapTimeout}),
+		ldap.DialWithTLSConfig(secure))
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +123,8 @@ func (d *directory) connect(ctx context.Context, server *url.URL) (*ldap.Conn, e
 	return conn, err
 }
 
-// check goes on to the next server unless one has judged the password, since a server may take connections and still be out of order.
+// check goes on to the next server unless one has judged the password, since a server may take connections and still be
+// out of order.
 func (d *directory) check(ctx context.Context, a attempt) (_ identity, failures error) {
 	for _, server := range d.servers {
 		who, err := d.checkOn(ctx, server, a)
@@ -152,8 +161,10 @@ func (d *directory) checkOn(ctx context.Context, server *url.URL, a attempt) (wh
 		}
 	}
 	err = conn.Bind(userDN, a.password)
-	if ldap.IsErrorAnyOf(err, ldap.LDAPResultInvalidCredentials, ldap.LDAPResultInvalidDNSyntax, ldap.LDAPResultNoSuchObject,
-		ldap.LDAPResultInappropriateAuthentication, ldap.LDAPResultUnwillingToPerform, ldap.LDAPResultConstraintViolation) {
+	if ldap.IsErrorAnyOf(err, ldap.LDAPResultInvalidCredentials, ldap.LDAPResultInvalidDNSyntax,
+		ldap.LDAPResultNoSuchObject,
+		ldap.LDAPResultInappropriateAuthentication, ldap.LDAPResultUnwillingToPerform,
+		ldap.LDAPResultConstraintViolation) {
 		return who, errWrong
 	}
 	if err == nil && d.BindPW != "" {
@@ -170,7 +181,8 @@ var filterSpace = regexp.MustCompile(`(?:(\()\s*([&|!]?)|(\)))\s*`)
 
 // strictFilter takes what OpenLDAP's library does, which Salt uses: such white space, and no outer parentheses.
 func strictFilter(filter string) string {
-	if filter = strings.TrimLeft(filter, " \t\n"); !strings.HasPrefix(filter, "(") {
+	filter = strings.TrimLeft(filter, " \t\n")
+	if !strings.HasPrefix(filter, "(") {
 		filter = "(" + filter + ")"
 	}
 	return filterSpace.ReplaceAllString(filter, "$1$2$3")
@@ -202,8 +214,10 @@ func (d *directory) find(ctx context.Context, conn *ldap.Conn, user string) (str
 	case err != nil:
 		return "", err
 	case len(entries) == 0:
-		if base, err := search(conn, d.BaseDN, ldap.ScopeBaseObject, "objectClass=*", "1.1"); d.BaseDN != "" && len(base) == 0 {
-			return "", errors.Join(fmt.Errorf("auth.ldap.binddn cannot see an entry %s: correct auth.ldap.basedn", d.BaseDN), err)
+		if base, err := search(conn, d.BaseDN, ldap.ScopeBaseObject, "objectClass=*", "1.1"); d.BaseDN != "" &&
+			len(base) == 0 {
+			return "", errors.Join(fmt.Errorf("auth.ldap.binddn cannot see an entry %s: correct auth.ldap.basedn",
+				d.BaseDN), err)
 		}
 		return "", errWrong
 	case len(entries) > 1:
@@ -230,7 +244,9 @@ func (d *directory) groups(ctx context.Context, conn *ldap.Conn, user string) (g
 	var entries []*ldap.Entry
 	switch {
 	case d.ActiveDirectory:
-		if entries, err = search(conn, d.BaseDN, ldap.ScopeWholeSubtree, both(d.AccountAttribute, user, d.PersonType), "1.1"); len(entries) == 0 {
+		entries, err = search(conn, d.BaseDN, ldap.ScopeWholeSubtree, both(d.AccountAttribute, user, d.PersonType),
+			"1.1")
+		if len(entries) == 0 {
 			return nil, err
 		}
 		entries, err = search(conn, d.BaseDN, ldap.ScopeWholeSubtree, both("member", entries[0].DN, d.GroupClass), "cn")
@@ -240,10 +256,12 @@ func (d *directory) groups(ctx context.Context, conn *ldap.Conn, user string) (g
 	case d.FreeIPA:
 		var filter string
 		if filter, err = fill(ctx, d.GroupFilter, ldap.EscapeFilter(user)); err == nil {
-			entries, err = search(conn, d.GroupBaseDN, ldap.ScopeWholeSubtree, filter, d.AccountAttribute, d.GroupAttribute)
+			entries, err = search(conn, d.GroupBaseDN, ldap.ScopeWholeSubtree, filter, d.AccountAttribute,
+				d.GroupAttribute)
 		}
 		for _, e := range entries {
-			if slices.ContainsFunc(slices.Concat(e.GetEqualFoldAttributeValues(d.AccountAttribute), e.GetEqualFoldAttributeValues(d.GroupAttribute)), isUser) {
+			if slices.ContainsFunc(slices.Concat(e.GetEqualFoldAttributeValues(d.AccountAttribute),
+				e.GetEqualFoldAttributeValues(d.GroupAttribute)), isUser) {
 				groups = append(groups, leaf(e.DN))
 			}
 		}
@@ -252,7 +270,8 @@ func (d *directory) groups(ctx context.Context, conn *ldap.Conn, user string) (g
 		if d.GroupOU != "" {
 			base = "ou=" + d.GroupOU + "," + base
 		}
-		entries, err = search(conn, base, ldap.ScopeWholeSubtree, both(d.AccountAttribute, user, d.GroupClass), d.AccountAttribute, d.GroupAttribute, "cn")
+		entries, err = search(conn, base, ldap.ScopeWholeSubtree, both(d.AccountAttribute, user, d.GroupClass),
+			d.AccountAttribute, d.GroupAttribute, "cn")
 		for _, e := range entries {
 			if slices.Contains(e.GetEqualFoldAttributeValues(d.AccountAttribute), user) {
 				groups = append(groups, e.GetEqualFoldAttributeValue("cn"))

@@ -33,9 +33,11 @@ const (
 	// maxChecks passwords are checked at once, each within checkTimeout.
 	maxChecks    = 16
 	checkTimeout = 30 * time.Second
-	// turnTimeout is how long further ones wait. With checkTimeout it stays below the minute after which callers give up.
+	// turnTimeout is how long further ones wait.
+	// With checkTimeout it stays below the minute after which callers give up.
 	turnTimeout = 25 * time.Second
-	// failureFloor is the least time that a wrong password takes, so that the time does not tell whether the user exists.
+	// failureFloor is the least time that a wrong password takes, so that the time does not tell whether the user
+	// exists.
 	failureFloor = 500 * time.Millisecond
 	maxName      = 256
 	maxPassword  = 4096
@@ -44,7 +46,8 @@ const (
 // errWrong is what a checker returns for a wrong name or password. Any other error is a fault of the checker.
 var errWrong = errors.New("the name or the password is wrong")
 
-var errBusy = fmt.Errorf("%d other passwords are being checked, and this one got no turn within %v: try again, and keep a token for later requests", maxChecks, turnTimeout)
+var errBusy = fmt.Errorf("%d other passwords are being checked, and this one got no turn within %v: try again, "+
+	"and keep a token for later requests", maxChecks, turnTimeout)
 
 // attempt is a login that is to be checked.
 type attempt struct{ user, password, from string }
@@ -85,12 +88,15 @@ func New(cfg *config.Master, policy *access.Policy, deps Deps, conn *rpc.Conn, l
 		checkers: map[string]checker{}, checks: make(chan struct{}, maxChecks),
 	}
 	kinds := map[string]func(settings *value.Dict) (checker, error){
-		"pam": s.newPAM, "ldap": s.newLDAP, "file": s.newFile, "sharedsecret": s.newSharedSecret, "rest": s.newREST, "auto": s.newAuto,
+		"pam": s.newPAM, "ldap": s.newLDAP, "file": s.newFile, "sharedsecret": s.newSharedSecret, "rest": s.newREST,
+		"auto": s.newAuto,
 	}
 	for key := range cfg.ExternalAuth.All() {
 		login := value.Str(key)
 		if kinds[login] == nil {
-			return nil, cfg.Errorf("external_auth", "names %s, which Natron does not have: use %s, or stay on salt-master", login, strings.Join(slices.Sorted(maps.Keys(kinds)), ", "))
+			return nil, cfg.Errorf("external_auth",
+				"names %s, which Natron does not have: use %s, or stay on salt-master", login,
+				strings.Join(slices.Sorted(maps.Keys(kinds)), ", "))
 		}
 		settings := value.NewDict()
 		for key, v := range cfg.ExternalAuth.Dict(key).All() {
@@ -103,7 +109,8 @@ func New(cfg *config.Master, policy *access.Policy, deps Deps, conn *rpc.Conn, l
 			return nil, err
 		}
 		if settings.Len() > 0 { // each kind takes out what it reads
-			return nil, cfg.Errorf("external_auth:"+login, "has the setting ^%s, which this login does not know", settings.Keys()[0])
+			return nil, cfg.Errorf("external_auth:"+login, "has the setting ^%s, which this login does not know",
+				settings.Keys()[0])
 		}
 	}
 	if cfg.TokenExpire <= 0 {
@@ -127,12 +134,14 @@ func (s *Service) logIn(ctx context.Context, given subject.Credentials) (admissi
 	if given.Token != "" {
 		admission = s.byToken(ctx, given)
 	} else if admission, err = s.byPassword(ctx, given); err != nil {
-		s.warnings.Warn(s.log, fmt.Sprintf("%s %.100s", given.Login, err), "cannot check a password", "login", given.Login, "error", err)
+		s.warnings.Warn(s.log, fmt.Sprintf("%s %.100s", given.Login, err), "cannot check a password",
+			"login", given.Login, "error", err)
 		admission.Denial.Reason = fmt.Sprintf("the %s login is out of order; the master's log says why", given.Login)
 		err = errors.New(admission.Denial.Reason)
 	}
 	if reason := admission.Denial.Reason; reason != "" {
-		s.audit(ctx, subject.RefusalEntry(subject.Caller{User: given.User, Login: given.Login, From: given.From}, "login", reason).Claimed())
+		s.audit(ctx, subject.RefusalEntry(subject.Caller{User: given.User, Login: given.Login, From: given.From},
+			"login", reason).Claimed())
 	}
 	return admission, err
 }
@@ -143,7 +152,8 @@ func denied(format string, args ...any) subject.Admission {
 
 // plain reports whether a name is one that every back end reads alike.
 func plain(name string) bool {
-	return name != "" && len(name) <= maxName && name == strings.TrimSpace(name) && utf8.ValidString(name) && !strings.ContainsFunc(name, unicode.IsControl)
+	return name != "" && len(name) <= maxName && name == strings.TrimSpace(name) && utf8.ValidString(name) &&
+		!strings.ContainsFunc(name, unicode.IsControl)
 }
 
 func (s *Service) byPassword(ctx context.Context, given subject.Credentials) (subject.Admission, error) {
@@ -164,7 +174,9 @@ func (s *Service) byPassword(ctx context.Context, given subject.Credentials) (su
 		admission.Denial.RetryAfter = wait
 		return admission, nil
 	case errors.Is(err, errBusy):
-		return subject.Admission{Denial: subject.Denial{Reason: err.Error(), RetryAfter: checkTimeout - turnTimeout}}, nil
+		return subject.Admission{Denial: subject.Denial{
+			Reason: err.Error(), RetryAfter: checkTimeout - turnTimeout,
+		}}, nil
 	case errors.Is(err, errWrong):
 		select {
 		case <-floor:
@@ -174,7 +186,9 @@ func (s *Service) byPassword(ctx context.Context, given subject.Credentials) (su
 	case err != nil:
 		return subject.Admission{}, err
 	}
-	token := subject.Token{Login: given.Login, User: given.User, Groups: who.groups, Grants: who.grants, From: given.From}
+	token := subject.Token{
+		Login: given.Login, User: given.User, Groups: who.groups, Grants: who.grants, From: given.From,
+	}
 	if !given.Keep {
 		return subject.Admission{Caller: s.callerOf(token, given.From)}, nil
 	}
@@ -182,7 +196,9 @@ func (s *Service) byPassword(ctx context.Context, given subject.Credentials) (su
 }
 
 // check asks a checker, unless too many logins have failed. Then it says how long to wait.
-func (s *Service) check(ctx context.Context, check checker, given subject.Credentials) (who identity, wait time.Duration, err error) {
+func (s *Service) check(
+	ctx context.Context, check checker, given subject.Credentials,
+) (who identity, wait time.Duration, err error) {
 	if wait := s.failures.wait(given); wait > 0 {
 		return who, wait, nil
 	}
@@ -202,11 +218,15 @@ func (s *Service) check(ctx context.Context, check checker, given subject.Creden
 	if who, err = check(ctx, attempt{given.User, given.Password, given.From}); errors.Is(err, errWrong) {
 		s.failures.add(given)
 	} else if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		err = fmt.Errorf("no verdict within %v, so see whether what checks this login is up and in reach: %w", checkTimeout, err)
+		err = fmt.Errorf("no verdict within %v, so see whether what checks this login is up and in reach: %w",
+			checkTimeout, err)
 	}
 	return who, 0, err
 }
 
 func (s *Service) callerOf(token subject.Token, from string) subject.Caller {
-	return subject.Caller{User: token.User, Login: token.Login, Groups: s.policy.Named(token.Login, token.Groups), Grants: token.Grants, From: from}
+	return subject.Caller{
+		User: token.User, Login: token.Login, Groups: s.policy.Named(token.Login, token.Groups), Grants: token.Grants,
+		From: from,
+	}
 }

@@ -25,7 +25,8 @@ func (s *Service) pamProgram() (string, error) {
 	}
 	path, err := exec.LookPath(pam.Program)
 	if err != nil {
-		return "", fmt.Errorf("%s is neither beside the natron binary nor on PATH: install it, or set auth.pam.program", pam.Program)
+		return "", fmt.Errorf("%s is neither beside the natron binary nor on PATH: install it, or set auth.pam.program",
+			pam.Program)
 	}
 	return path, nil
 }
@@ -42,7 +43,9 @@ func (s *Service) checkPAM(ctx context.Context, a attempt) (who identity, err er
 	if err != nil {
 		return who, err
 	}
-	question := pam.Question{Service: s.cfg.PAMService, ConfigDir: s.cfg.PAMConfigDir, User: a.user, Password: []byte(a.password)}
+	question := pam.Question{
+		Service: s.cfg.PAMService, ConfigDir: s.cfg.PAMConfigDir, User: a.user, Password: []byte(a.password),
+	}
 	if _, err := netip.ParseAddr(a.from); err == nil {
 		question.Host = a.from
 	}
@@ -50,7 +53,9 @@ func (s *Service) checkPAM(ctx context.Context, a attempt) (who identity, err er
 	if err != nil {
 		return who, err
 	}
-	output, err := subprocess.Run(ctx, subprocess.Spec{Args: []string{path}, Stdin: string(input), Timeout: checkTimeout})
+	output, err := subprocess.Run(ctx, subprocess.Spec{
+		Args: []string{path}, Stdin: string(input), Timeout: checkTimeout,
+	})
 	if err != nil {
 		return who, err
 	}
@@ -61,7 +66,8 @@ func (s *Service) checkPAM(ctx context.Context, a attempt) (who identity, err er
 	if !answer.Admitted {
 		s.log.Info("PAM refused a login", "user", a.user, "reason", answer.Reason)
 		if os.Geteuid() != 0 {
-			s.warnings.Warn(s.log, "shadow", "PAM refused a login, and the master is not root: pam_unix checks other users' passwords only if the master's user can read /etc/shadow")
+			s.warnings.Warn(s.log, "shadow", "PAM refused a login, and the master is not root: "+
+				"pam_unix checks other users' passwords only if the master's user can read /etc/shadow")
 		}
 		return who, errWrong
 	}

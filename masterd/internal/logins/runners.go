@@ -35,7 +35,8 @@ func (s *Service) makeToken(ctx context.Context, caller subject.Caller, a struct
 },
 ) (*value.Dict, error) {
 	admission, err := s.logIn(ctx, subject.Credentials{
-		Login: a.Login, User: a.User, Password: a.Password, From: caller.From, Keep: true, Lifetime: time.Duration(min(a.Seconds, 1<<32) * float64(time.Second)),
+		Login: a.Login, User: a.User, Password: a.Password, From: caller.From, Keep: true,
+		Lifetime: time.Duration(min(a.Seconds, 1<<32) * float64(time.Second)),
 	})
 	if err == nil && admission.Denial.Reason != "" {
 		err = errors.New(admission.Denial.Reason)

@@ -18,7 +18,8 @@ import (
 
 // same compares secrets in a time that tells nothing of them, not even their length.
 func same(a, b string) bool {
-	x, y := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
+	x := sha256.Sum256([]byte(a))
+	y := sha256.Sum256([]byte(b))
 	return subtle.ConstantTimeCompare(x[:], y[:]) == 1
 }
 
@@ -87,7 +88,8 @@ func (s *Service) newREST(settings *value.Dict) (checker, error) {
 		}
 		answer, err := pyjson.Loads(string(body))
 		if err != nil || len(body) > maxRESTReply {
-			return who, fmt.Errorf("the service of ^url answers 200, but not with JSON of at most %d bytes, such as []", maxRESTReply)
+			return who, fmt.Errorf("the service of ^url answers 200, but not with JSON of at most %d bytes, such as []",
+				maxRESTReply)
 		}
 		if grants, ok := answer.(*value.List); ok && grants.Len() > 0 {
 			who.grants = wire.Marshal(grants)

@@ -40,7 +40,8 @@ func (s *Service) byToken(ctx context.Context, given subject.Credentials) subjec
 	id := idOf(given.Token)
 	token, known := s.tokens.Get(id)
 	// A login waits for one other master only, and the client may have come to a third.
-	for start := time.Now(); !known && len(given.Token) == 2*tokenBytes && len(s.Members.Peers()) > 1 && time.Since(start) < copyTimeout && ctx.Err() == nil; {
+	for start := time.Now(); !known && len(given.Token) == 2*tokenBytes && len(s.Members.Peers()) > 1 &&
+		time.Since(start) < copyTimeout && ctx.Err() == nil; {
 		time.Sleep(copyTimeout / 25)
 		token, known = s.tokens.Get(id)
 	}
@@ -53,7 +54,8 @@ func (s *Service) byToken(ctx context.Context, given subject.Credentials) subjec
 func (s *Service) mayChooseLifetime(token subject.Token) bool {
 	var users []string
 	byLogin, _ := s.cfg.TokenExpireUserOverride.(*value.Dict)
-	return s.cfg.TokenExpireUserOverride == true || function.Convert(byLogin.Get(token.Login), &users) == nil && slices.Contains(users, token.User)
+	return s.cfg.TokenExpireUserOverride == true ||
+		function.Convert(byLogin.Get(token.Login), &users) == nil && slices.Contains(users, token.User)
 }
 
 func (s *Service) issue(ctx context.Context, token subject.Token, lifetime time.Duration) (subject.Admission, error) {
@@ -66,15 +68,19 @@ func (s *Service) issue(ctx context.Context, token subject.Token, lifetime time.
 	random := make([]byte, tokenBytes)
 	_, _ = rand.Read(random) // never fails
 	secret := hex.EncodeToString(random)
-	token.ID, token.Start = idOf(secret), time.Now()
+	token.ID = idOf(secret)
+	token.Start = time.Now()
 	token.Expire = token.Start.Add(lifetime)
 	if err := s.tokens.Put(ctx, token.ID, token); err != nil {
 		return subject.Admission{}, err
 	}
 	caller := s.callerOf(token, token.From)
-	s.audit(ctx, subject.NewAuditEntry(subject.AuditLogin, caller, "token_id", token.ID[:shortID], "expire", wire.Stamp(token.Expire)))
+	s.audit(ctx, subject.NewAuditEntry(subject.AuditLogin, caller, "token_id", token.ID[:shortID],
+		"expire", wire.Stamp(token.Expire)))
 	s.State.AwaitCopy(ctx)
-	return subject.Admission{Caller: caller, Token: token, Secret: secret, Perms: wire.Marshal(s.policy.Perms(caller))}, nil
+	return subject.Admission{
+		Caller: caller, Token: token, Secret: secret, Perms: wire.Marshal(s.policy.Perms(caller)),
+	}, nil
 }
 
 func (s *Service) list(context.Context, rpc.None) (tokens []subject.Token, _ error) {
@@ -97,7 +103,8 @@ func (s *Service) revoke(ctx context.Context, revocation subject.Revocation) (en
 	all, _ := s.list(ctx, rpc.None{})
 	return s.end(ctx, revocation.Caller, slices.DeleteFunc(all, func(token subject.Token) bool {
 		// Some logins take a name in any case.
-		return !strings.HasPrefix(token.ID, revocation.ID) || revocation.User != "" && !strings.EqualFold(token.User, revocation.User)
+		return !strings.HasPrefix(token.ID, revocation.ID) ||
+			revocation.User != "" && !strings.EqualFold(token.User, revocation.User)
 	}))
 }
 
@@ -108,12 +115,15 @@ func (s *Service) end(ctx context.Context, by subject.Caller, tokens []subject.T
 	var records []store.Record
 	var ids []string
 	for _, token := range tokens {
-		records, ids = append(records, s.tokens.Record(token.ID, subject.Token{ID: token.ID, Expire: token.Expire, Revoked: true})), append(ids, token.ID[:shortID])
+		records = append(records,
+			s.tokens.Record(token.ID, subject.Token{ID: token.ID, Expire: token.Expire, Revoked: true}))
+		ids = append(ids, token.ID[:shortID])
 	}
 	if err := s.State.Append(ctx, records...); err != nil {
 		return nil, err
 	}
-	s.audit(ctx, subject.NewAuditEntry(subject.AuditRevoke, by, "owner", tokens[0].User, "token_ids", value.StringList(ids)))
+	s.audit(ctx,
+		subject.NewAuditEntry(subject.AuditRevoke, by, "owner", tokens[0].User, "token_ids", value.StringList(ids)))
 	s.State.AwaitCopy(ctx)
 	return tokens, nil
 }
@@ -148,7 +158,9 @@ func (s *Service) sweep(ctx context.Context) (err error) {
 	}
 	for user, tokens := range byUser {
 		if len(tokens) > maxTokens {
-			s.log.Warn("a user has too many tokens, so the oldest are revoked: have its scripts keep a token, or log out", "user", user[1], "limit", maxTokens)
+			s.log.Warn(
+				"a user has too many tokens, so the oldest are revoked: have its scripts keep a token, or log out",
+				"user", user[1], "limit", maxTokens)
 			_, failed := s.end(ctx, subject.Caller{}, tokens[:len(tokens)-maxTokens])
 			err = errors.Join(err, failed)
 		}

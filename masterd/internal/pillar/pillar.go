@@ -41,7 +41,8 @@ type Service struct {
 func New(cfg *config.Master, c *compiler.Compiler, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
 	classifier, err := mastertops.New(cfg.MasterTops)
 	if err != nil {
-		return nil, cfg.Errorf("master_tops", "cannot be served, so minions would miss the states it gives them: %v", err)
+		return nil, cfg.Errorf("master_tops", "cannot be served, so minions would miss the states it gives them: %v",
+			err)
 	}
 	s := &Service{cfg: cfg, Deps: deps, conn: conn, compiler: c, tops: classifier, log: log}
 	return s, errors.Join(s.serveSSH(conn), subject.ServeCommands(conn, 256, map[subject.Command]subject.CommandHandler{
@@ -84,8 +85,9 @@ func env(load wire.Fields, key string) string {
 func (s *Service) pillar(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
 	request := compiler.Request{
 		ID: id, Grains: dict(load, "grains"), Saltenv: env(load, "saltenv"), Pillarenv: env(load, "pillarenv"),
-		Override: dict(load, "pillar_override"), Ext: dict(load, "ext"), ExtraMinionData: dict(load, "extra_minion_data"),
-		CleanCache: load.Get("clean_cache").Truth(),
+		Override: dict(load, "pillar_override"), Ext: dict(load, "ext"),
+		ExtraMinionData: dict(load, "extra_minion_data"),
+		CleanCache:      load.Get("clean_cache").Truth(),
 	}
 	if request.Grains == nil {
 		return value.NewDict("_errors", value.NewList("The request for this pillar holds no grains.")), nil

@@ -18,8 +18,10 @@ func (s *Service) serveSSH(c *rpc.Conn) error {
 			return d
 		}
 		request := compiler.Request{
-			ID: asked.Minion, Grains: dict("grains").Clone(), Saltenv: asked.Load.Text("saltenv"), Pillarenv: asked.Load.Text("pillarenv"),
-			Override: dict("pillar_override"), Ext: dict("ext"), ExtraMinionData: dict("extra_minion_data"), CleanCache: asked.Load.Get("clean_cache").Truth(),
+			ID: asked.Minion, Grains: dict("grains").Clone(), Saltenv: asked.Load.Text("saltenv"),
+			Pillarenv: asked.Load.Text("pillarenv"),
+			Override:  dict("pillar_override"), Ext: dict("ext"), ExtraMinionData: dict("extra_minion_data"),
+			CleanCache: asked.Load.Get("clean_cache").Truth(),
 		}
 		request.Grains.Set("id", asked.Minion)
 		return wire.Marshal(s.compiler.Compile(ctx, request)), ctx.Err()

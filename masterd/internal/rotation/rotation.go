@@ -101,7 +101,8 @@ func (s *Service) share(ctx context.Context, retire bool) error {
 	pem, err := next.PrivateKey.PEM("")
 	for _, peer := range s.Members.Peers() {
 		call, cancel := context.WithTimeout(ctx, 10*time.Second)
-		if _, failed := subject.ShareRotation.CallNode(call, s.conn, peer.Boot, subject.RotationSecrets{PEM: pem, Secret: secret.Text(), Retire: retire}); failed != nil {
+		if _, failed := subject.ShareRotation.CallNode(call, s.conn, peer.Boot, subject.RotationSecrets{PEM: pem,
+			Secret: secret.Text(), Retire: retire}); failed != nil {
 			err = errors.Join(err, fmt.Errorf("the master %s: %w", peer.Name, failed))
 		}
 		cancel()
@@ -128,7 +129,8 @@ func (s *Service) retire() error {
 		return err
 	}
 	s.log.Warn("retired the master's key", "old", old, "new", s.ring.Keys()[0].Fingerprint)
-	s.Events.Note(subject.NewEvent("natron/master/key", value.NewDict("master", s.Members.Name, "old", old, "new", s.ring.Keys()[0].Fingerprint)))
+	s.Events.Note(subject.NewEvent("natron/master/key",
+		value.NewDict("master", s.Members.Name, "old", old, "new", s.ring.Keys()[0].Fingerprint)))
 	return nil
 }
 
@@ -136,7 +138,8 @@ func (s *Service) step(ctx context.Context, step subject.RotationStep) (subject.
 	_, _, active := s.ring.Next()
 	missing := s.Members.ExpectedPeers() - len(s.Members.Peers())
 	if (step.Start && !active || step.Retire && active) && missing > 0 && !step.Force {
-		return subject.Rotation{}, fmt.Errorf("%d of the masters in bus.peers cannot be reached, and would be left behind: start them first, or add --force", missing)
+		return subject.Rotation{}, fmt.Errorf("%d of the masters in bus.peers cannot be reached, "+
+			"and would be left behind: start them first, or add --force", missing)
 	}
 	if step.Start {
 		if err := s.ring.Begin(); err != nil {
@@ -162,7 +165,8 @@ func (s *Service) unmoved(next *keyring.Key) (ids []subject.MinionID, moved int)
 	for id, key := range s.Keys.All() {
 		pin, _ := s.Pins.Get(id)
 		grant, syndic := s.Sites.Grants.Get(id) // a syndic has a pin of its own, which Natron's moves by itself
-		if key.State == subject.KeyAccepted && (pin.Fingerprint == next.Fingerprint || !s.Sites.IsMinion(id)) && (!syndic || grant.Pinned == subject.Digest(wire.CleanPEM(next.PEM))) {
+		if key.State == subject.KeyAccepted && (pin.Fingerprint == next.Fingerprint || !s.Sites.IsMinion(id)) &&
+			(!syndic || grant.Pinned == subject.Digest(wire.CleanPEM(next.PEM))) {
 			moved++
 		} else if key.State == subject.KeyAccepted {
 			ids = append(ids, id)
@@ -184,15 +188,19 @@ func (s *Service) progress(ctx context.Context) (subject.Rotation, error) {
 	places, err := subject.ReadReachability.Call(ctx, s.conn, ids)
 	for i, place := range places {
 		pin, _ := s.Pins.Get(ids[i])
-		if grant, syndic := s.Sites.Grants.Get(ids[i]); syndic && grant.Pinned != subject.Digest(wire.CleanPEM(next.PEM)) {
+		if grant, syndic := s.Sites.Grants.Get(ids[i]); syndic &&
+			grant.Pinned != subject.Digest(wire.CleanPEM(next.PEM)) {
 			if _, up := s.Sites.Link(grant.Site); up {
 				r.Working++
 			}
-			place.Reason = "it is a syndic: Natron's moves within seconds of being linked, and Salt's needs the new key in its syndic_master.pub"
+			place.Reason = "it is a syndic: Natron's moves within seconds of being linked, " +
+				"and Salt's needs the new key in its syndic_master.pub"
 		} else if place.Connected && pin.Obstacle == "" {
 			r.Working++
 		}
-		r.Waiting = append(r.Waiting, subject.Silence{Minion: ids[i], Reason: cmp.Or(place.Reason, pin.Obstacle, "it is being moved")})
+		r.Waiting = append(r.Waiting, subject.Silence{
+			Minion: ids[i], Reason: cmp.Or(place.Reason, pin.Obstacle, "it is being moved"),
+		})
 	}
 	return r, err
 }
@@ -203,7 +211,8 @@ func (s *Service) moveSome(ctx context.Context, next *keyring.Key) error {
 	ids, _ := s.unmoved(next)
 	ids = slices.DeleteFunc(ids, func(id subject.MinionID) bool {
 		pin, _ := s.Pins.Get(id)
-		return present[id] == "" || pin.Fingerprint == next.Fingerprint || pin.Obstacle != "" && time.Since(s.Pins.Written(id).Time()) < obstacleRetry
+		return present[id] == "" || pin.Fingerprint == next.Fingerprint ||
+			pin.Obstacle != "" && time.Since(s.Pins.Written(id).Time()) < obstacleRetry
 	})
 	if len(ids) == 0 {
 		return err
@@ -260,8 +269,13 @@ type move struct {
 }
 
 // ask runs one step, and returns the minions in whose answer obstacle finds nothing wrong.
-func (m *move) ask(ctx context.Context, ids []subject.MinionID, function string, args []any, obstacle func(subject.MinionID, any) string) (passed []subject.MinionID) {
-	answers, err := subject.Ask.Call(ctx, m.s.conn, subject.Question{Minions: ids, Function: function, Args: wire.Marshal(args), Timeout: stepTimeout})
+func (m *move) ask(
+	ctx context.Context, ids []subject.MinionID, function string, args []any,
+	obstacle func(subject.MinionID, any) string,
+) (passed []subject.MinionID) {
+	answers, err := subject.Ask.Call(ctx, m.s.conn, subject.Question{
+		Minions: ids, Function: function, Args: wire.Marshal(args), Timeout: stepTimeout,
+	})
 	if err != nil {
 		m.err = err
 		return nil
@@ -283,11 +297,13 @@ func (m *move) ask(ctx context.Context, ids []subject.MinionID, function string,
 func (m *move) store(ctx context.Context, next *keyring.Key) {
 	var records []store.Record
 	for id, pin := range m.pins {
-		if now, _ := m.s.Pins.Get(id); now.Fingerprint != next.Fingerprint { // its sign-in may have shown that meanwhile
+		if now, _ := m.s.Pins.Get(id); now.Fingerprint != next.Fingerprint {
+			// Its sign-in may have shown that meanwhile.
 			records = append(records, m.s.Pins.Record(id, pin))
 		}
 	}
-	if clear(m.pins); len(records) > 0 {
+	clear(m.pins)
+	if len(records) > 0 {
 		m.err = errors.Join(m.err, m.s.State.Append(ctx, records...))
 	}
 }

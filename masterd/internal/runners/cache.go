@@ -11,13 +11,18 @@ import (
 
 func cacheRunners() []runner {
 	return []runner{
-		function.Define("cache.grains", "Return the stored grains of minions.", cached(subject.DataQuery{Grains: true})),
-		function.Define("cache.pillar", "Return the pillar last rendered for minions.", cached(subject.DataQuery{Pillar: true})),
+		function.Define("cache.grains", "Return the stored grains of minions.",
+			cached(subject.DataQuery{Grains: true})),
+		function.Define("cache.pillar", "Return the pillar last rendered for minions.",
+			cached(subject.DataQuery{Pillar: true})),
 		function.Define("cache.mine", "Return the mine of minions.", cached(subject.DataQuery{Mine: true})),
-		function.Define("cache.clear_grains", "Forget the grains of minions.", clearer(subject.DataQuery{Grains: true})),
-		function.Define("cache.clear_pillar", "Forget the pillar last rendered for minions.", clearer(subject.DataQuery{Pillar: true})),
+		function.Define("cache.clear_grains", "Forget the grains of minions.",
+			clearer(subject.DataQuery{Grains: true})),
+		function.Define("cache.clear_pillar", "Forget the pillar last rendered for minions.",
+			clearer(subject.DataQuery{Pillar: true})),
 		function.Define("cache.clear_mine", "Forget the mine of minions.", clearer(subject.DataQuery{Mine: true})),
-		function.Define("cache.clear_all", "Forget the grains, pillar and mine of minions.", clearer(subject.DataQuery{Grains: true, Pillar: true, Mine: true})),
+		function.Define("cache.clear_all", "Forget the grains, pillar and mine of minions.",
+			clearer(subject.DataQuery{Grains: true, Pillar: true, Mine: true})),
 		function.Define("mine.get", "Read the mine.", mineGet),
 		function.Define("mine.update", "Have minions send their mine now.", mineUpdate),
 	}
@@ -77,6 +82,7 @@ func mineUpdate(ctx context.Context, e *Env, a struct {
 		keywords.Set("mine_functions", a.Functions)
 	}
 	return e.returnsOf(ctx, subject.JobRequest{
-		Target: targetOf(a.Target, a.Type), Function: wire.Marshal("mine.update"), Args: wire.Marshal(function.Args{Keywords: keywords}.Wire()),
+		Target: targetOf(a.Target, a.Type), Function: wire.Marshal("mine.update"),
+		Args: wire.Marshal(function.Args{Keywords: keywords}.Wire()),
 	}, timeoutArgs{})
 }

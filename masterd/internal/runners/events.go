@@ -54,7 +54,9 @@ func printEvents(ctx context.Context, e *Env, a struct {
 		if !a.Quiet {
 			text, err := pyjson.Dumps(event.Data.Value(), options)
 			if err != nil { // keys of mixed types cannot be sorted
-				text, err = pyjson.Dumps(event.Data.Value(), pyjson.Options{Indent: options.Indent, Default: pyjson.Repr})
+				text, err = pyjson.Dumps(event.Data.Value(), pyjson.Options{
+					Indent: options.Indent, Default: pyjson.Repr,
+				})
 			}
 			if err == nil {
 				_, err = fmt.Fprintf(e.Out, "%s\t%s\n", event.Tag, text)
@@ -63,7 +65,8 @@ func printEvents(ctx context.Context, e *Env, a struct {
 				return nil, err
 			}
 		}
-		if a.Count--; a.Count == 0 || a.Count == -1 {
+		a.Count--
+		if a.Count == 0 || a.Count == -1 {
 			break
 		}
 	}

@@ -76,12 +76,16 @@ func runsByItself(path string) bool {
 }
 
 // runExecutable speaks the protocol of the minion's extensions: one JSON request in, one JSON reply out.
-func (s *Service) runExecutable(ctx context.Context, path string, call subject.RunnerCall, args function.Args) (function.Result, error) {
+func (s *Service) runExecutable(
+	ctx context.Context, path string, call subject.RunnerCall, args function.Args,
+) (function.Result, error) {
 	_, fun, _ := strings.Cut(call.Function, ".")
 	keywords := args.Keywords.Clone()
 	keywords.Delete("__nesting") // what a pillar template adds, for the built-in runners
-	request, _ := wire.AppendJSON(nil, wire.Marshal(value.NewDict("action", "call", "function", fun, "args", value.NewList(args.Positional...),
-		"kwargs", keywords, "id", s.env.Config.ID, "jid", call.JID, "user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"))))
+	request, _ := wire.AppendJSON(nil,
+		wire.Marshal(value.NewDict("action", "call", "function", fun, "args", value.NewList(args.Positional...),
+			"kwargs", keywords, "id", s.env.Config.ID, "jid", call.JID,
+			"user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"))))
 	output, err := subprocess.Run(ctx, subprocess.Spec{
 		Args: []string{path}, Dir: "/", Stdin: string(request) + "\n", Timeout: jobclient.RunnerLimit,
 		Env: []string{"SALT_CONFIG_DIR=" + s.env.Config.Dir, "NATRON_CAUSE=" + call.Caller.Cause},

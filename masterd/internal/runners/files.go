@@ -15,16 +15,19 @@ import (
 func fileRunners() []runner {
 	runners := []runner{
 		function.Define("fileserver.envs", "List the environments.", envs),
-		function.Define("fileserver.file_list", "List the files of an environment.", lister((*fileserver.Server).Files)),
+		function.Define("fileserver.file_list", "List the files of an environment.",
+			lister((*fileserver.Server).Files)),
 		function.Define("fileserver.dir_list", "List its folders.", lister((*fileserver.Server).Dirs)),
 		function.Define("fileserver.empty_dir_list", "List its empty folders.", lister((*fileserver.Server).EmptyDirs)),
 		function.Define("fileserver.symlink_list", "List its links.", lister((*fileserver.Server).Symlinks)),
 		function.Define("fileserver.update", "Fetch what the back ends serve.", update),
-		function.Define("fileserver.clear_file_list_cache", "Do nothing, since listings are checked against the disk at each use.",
+		function.Define("fileserver.clear_file_list_cache",
+			"Do nothing, since listings are checked against the disk at each use.",
 			func(context.Context, *Env, listArgs) (*value.Dict, error) { return value.NewDict(), nil }),
 		function.Define("fileserver.clear_lock", "Do nothing, since a fetch leaves no lock behind.",
 			func(context.Context, *Env, lockArgs) (string, error) { return "No locks were removed", nil }),
-		function.Define("saltutil.sync_all", "Name the Python extensions for the master in the state tree, none of which it can run.", syncAll),
+		function.Define("saltutil.sync_all",
+			"Name the Python extensions for the master in the state tree, none of which it can run.", syncAll),
 	}
 	var aliases []string
 	for _, kind := range extensionKinds {
@@ -69,7 +72,9 @@ func envs(_ context.Context, e *Env, a struct {
 	return bySource, nil
 }
 
-func lister[T any](list func(*fileserver.Server, string, string) (T, error)) func(context.Context, *Env, listArgs) (T, error) {
+func lister[T any](
+	list func(*fileserver.Server, string, string) (T, error),
+) func(context.Context, *Env, listArgs) (T, error) {
 	return func(_ context.Context, e *Env, a listArgs) (result T, err error) {
 		server, err := e.Files.Only(a.Backend...)
 		if err != nil {
@@ -93,8 +98,11 @@ func update(ctx context.Context, e *Env, a struct {
 	}
 	var chosen gitfs.Remotes
 	for _, name := range a.Remotes {
-		named := slices.DeleteFunc(gitfs.RemotesOf(server), func(r *gitfs.Remote) bool { return r.Name != name && r.URL != name })
-		if chosen = append(chosen, named...); len(named) == 0 {
+		named := slices.DeleteFunc(gitfs.RemotesOf(server), func(r *gitfs.Remote) bool {
+			return r.Name != name && r.URL != name
+		})
+		chosen = append(chosen, named...)
+		if len(named) == 0 {
 			return false, fmt.Errorf("no remote in gitfs_remotes has the name or address %s", name)
 		}
 	}
@@ -103,8 +111,10 @@ func update(ctx context.Context, e *Env, a struct {
 
 // extensionKinds are what Salt's master syncs, each from a folder of that name with a leading underscore.
 var extensionKinds = []string{
-	"modules", "cache", "clouds", "engines", "executors", "fileserver", "grains", "output", "pillar", "proxymodules", "queues", "renderers",
-	"returners", "roster", "runners", "sdb", "serializers", "states", "thorium", "tokens", "tops", "utils", "wheel", "wrapper",
+	"modules", "cache", "clouds", "engines", "executors", "fileserver", "grains", "output", "pillar", "proxymodules",
+	"queues", "renderers",
+	"returners", "roster", "runners", "sdb", "serializers", "states", "thorium", "tokens", "tops", "utils", "wheel",
+	"wrapper",
 }
 
 type syncArgs struct {
@@ -113,10 +123,14 @@ type syncArgs struct {
 	Blacklist any      `arg:"extmod_blacklist" doc:"Has no effect."`
 }
 
-// syncOne lets bootstrap scripts go on, and tells them what will not work. Extensions for minions are only files to the master.
+// syncOne lets bootstrap scripts go on, and tells them what will not work.
+// Extensions for minions are only files to the master.
 func syncOne(_ context.Context, e *Env, a syncArgs) ([]string, error) {
 	for _, env := range a.Saltenv {
-		for _, folder := range []string{"_runners", "_pillar", "_wheel", "_tops", "_fileserver", "_roster", "_tokens", "_auth", "_cache", "_queues", "_thorium"} {
+		for _, folder := range []string{
+			"_runners", "_pillar", "_wheel", "_tops", "_fileserver", "_roster", "_tokens", "_auth", "_cache", "_queues",
+			"_thorium",
+		} {
 			names, err := e.Files.Files(env, folder+"/")
 			if err != nil {
 				return nil, err

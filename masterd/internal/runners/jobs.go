@@ -24,8 +24,10 @@ func jobRunners() []runner {
 		function.Define("jobs.print_job", "Return a job with its results, under its id.", printJob).Lacks("ext_source"),
 		function.Define("jobs.list_jobs", "List the stored jobs.", listJobs).Lacks("ext_source"),
 		function.Define("jobs.list_jobs_filter", "List the latest jobs.", listLatestJobs).Lacks("ext_source"),
-		function.Define("jobs.last_run", "Return the latest job that matches, with its results.", lastRun).Lacks("ext_source"),
-		function.Define("jobs.exit_success", "Say for each minion whether a job succeeded there.", exitSuccess).Lacks("ext_source"),
+		function.Define("jobs.last_run", "Return the latest job that matches, with its results.", lastRun).Lacks(
+			"ext_source"),
+		function.Define("jobs.exit_success", "Say for each minion whether a job succeeded there.", exitSuccess).Lacks(
+			"ext_source"),
 		function.Define("jobs.active", "List the jobs that connected minions are running.", activeJobs),
 	}
 }
@@ -57,7 +59,8 @@ func describe(job subject.Job) *value.Dict {
 
 func metadataOf(job subject.Job) wire.Raw {
 	for _, holder := range append([]wire.Raw{job.Extra}, job.Args.Items()...) {
-		if fields, _ := wire.Split(holder); fields.Has("metadata") && (len(holder) == len(job.Extra) || fields.Has("__kwarg__")) {
+		if fields, _ := wire.Split(holder); fields.Has("metadata") &&
+			(len(holder) == len(job.Extra) || fields.Has("__kwarg__")) {
 			return fields.Get("metadata")
 		}
 	}
@@ -83,7 +86,8 @@ func (e *Env) results(ctx context.Context, jid subject.JID) (*subject.Job, map[s
 	}
 	switch {
 	case job == nil && len(returns) == 0:
-		e.note("there is no job %s: it may be older than keep_jobs_seconds, or bus.max_size may have pushed it out", jid)
+		e.note("there is no job %s: it may be older than keep_jobs_seconds, or bus.max_size may have pushed it out",
+			jid)
 	case !e.Config.JobCache:
 		e.note("job_cache is off, so returns are not stored")
 	case job != nil && len(job.Minions) == 0: // a runner, whose result is in its event
@@ -132,7 +136,10 @@ func lookupJID(ctx context.Context, e *Env, a struct {
 func (e *Env) withResults(ctx context.Context, jid subject.JID, into *value.Dict) (*value.Dict, error) {
 	job, returns, err := e.results(ctx, jid)
 	if job == nil {
-		into.Update(describe(subject.Job{JID: jid, Function: wire.Marshal("unknown-function"), Target: subject.Target{Expression: wire.Marshal("unknown-target"), Type: "list"}}))
+		into.Update(describe(subject.Job{
+			JID: jid, Function: wire.Marshal("unknown-function"),
+			Target: subject.Target{Expression: wire.Marshal("unknown-target"), Type: "list"},
+		}))
 		into.Set("Error", "Cannot contact returner or no job with this jid")
 	} else {
 		into.Update(describe(*job))
@@ -183,8 +190,13 @@ func parseTime(name, text string, unset time.Time) (time.Time, error) {
 	if text == "" {
 		return unset, nil
 	}
-	for _, day := range []string{"2006-01-02", "2006, Jan 2", "2006/01/02", "Jan 2 2006", "Jan 2, 2006", "2 Jan 2006", "January 2 2006", "January 2, 2006"} {
-		for _, hour := range []string{"", " 15:04", " 15:04:05", "T15:04", "T15:04:05", "T15:04:05Z07:00", " 15:04:05Z07:00", " 15:04:05 -0700"} {
+	for _, day := range []string{
+		"2006-01-02", "2006, Jan 2", "2006/01/02", "Jan 2 2006", "Jan 2, 2006", "2 Jan 2006", "January 2 2006",
+		"January 2, 2006",
+	} {
+		for _, hour := range []string{
+			"", " 15:04", " 15:04:05", "T15:04", "T15:04:05", "T15:04:05Z07:00", " 15:04:05Z07:00", " 15:04:05 -0700",
+		} {
 			if t, err := time.Parse(day+hour, text); err == nil {
 				return t, nil
 			}
@@ -195,7 +207,9 @@ func parseTime(name, text string, unset time.Time) (time.Time, error) {
 
 func anyMatches(globs []string, raw wire.Raw) bool {
 	return len(globs) == 0 || slices.ContainsFunc(append(raw.Items(), raw), func(item wire.Raw) bool {
-		return item.IsText() && slices.ContainsFunc(globs, func(g string) bool { return fnmatch.Match(strings.TrimSpace(g), string(item.Bytes())) })
+		return item.IsText() && slices.ContainsFunc(globs, func(g string) bool {
+			return fnmatch.Match(strings.TrimSpace(g), string(item.Bytes()))
+		})
 	})
 }
 
@@ -259,7 +273,9 @@ func lastRun(ctx context.Context, e *Env, a struct {
 	outputterArgs
 },
 ) (any, error) {
-	jobs, err := e.search(ctx, searchArgs{Metadata: a.Metadata, Function: a.Function, Target: a.Target, outputterArgs: a.outputterArgs})
+	jobs, err := e.search(ctx, searchArgs{
+		Metadata: a.Metadata, Function: a.Function, Target: a.Target, outputterArgs: a.outputterArgs,
+	})
 	if len(jobs) == 0 {
 		return false, err
 	}
@@ -287,7 +303,9 @@ func activeJobs(ctx context.Context, e *Env, _ progressArgs) (*value.Dict, error
 		return nil, err
 	}
 	ids := slices.Sorted(maps.Keys(present))
-	answers, err := subject.Ask.Call(ctx, e.Conn, subject.Question{Minions: ids, Function: "saltutil.running", Timeout: min(e.Config.Timeout, 30*time.Second)})
+	answers, err := subject.Ask.Call(ctx, e.Conn, subject.Question{
+		Minions: ids, Function: "saltutil.running", Timeout: min(e.Config.Timeout, 30*time.Second),
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -311,7 +329,8 @@ func activeJobs(ctx context.Context, e *Env, _ progressArgs) (*value.Dict, error
 					returned.Append(outcome.Minion)
 				}
 				job := describe(subject.Job{
-					JID: jid, Function: running.Get("fun"), Args: running.Get("arg"), Caller: subject.Caller{User: running.Text("user")},
+					JID: jid, Function: running.Get("fun"), Args: running.Get("arg"),
+					Caller: subject.Caller{User: running.Text("user")},
 					Target: subject.Target{Expression: running.Get("tgt"), Type: running.Text("tgt_type")},
 				})
 				job.Update(value.NewDict("Running", value.NewList(), "Returned", returned))

@@ -23,11 +23,13 @@ func manageRunners() []runner {
 		function.Define("manage.status", "Ping minions, and list those that are up and down.", status),
 		function.Define("manage.up", "List the minions that answer a ping.", up),
 		function.Define("manage.down", "List the minions that do not answer a ping.", down),
-		function.Define("manage.present", "List the minions that are connected to any master. No job is sent.", present).
+		function.Define("manage.present", "List the minions that are connected to any master. No job is sent.",
+			present).
 			Alias("manage.alived", "manage.list_state", "manage.joined", "manage.allowed"),
 		function.Define("manage.not_present", "List the accepted minions that are not connected.", absent).
 			Alias("manage.not_alived", "manage.list_not_state", "manage.not_joined", "manage.not_allowed"),
-		function.Define("manage.versions", "Compare the minions' versions with the Salt release that the master follows.", versions),
+		function.Define("manage.versions",
+			"Compare the minions' versions with the Salt release that the master follows.", versions),
 	}
 }
 
@@ -53,9 +55,13 @@ type timeoutArgs struct {
 // execute runs a job on minions, and returns the outcomes by id. The silent get a note.
 func (e *Env) execute(ctx context.Context, request subject.JobRequest, a timeoutArgs) ([]jobclient.Outcome, error) {
 	seconds := func(s float64) time.Duration { return time.Duration(max(s, 0) * float64(time.Second)) }
-	timeout := jobclient.Timeouts{Timeout: cmp.Or(seconds(a.Timeout), e.Config.Timeout), Gather: cmp.Or(seconds(a.Gather), e.Config.GatherJobTimeout)}
+	timeout := jobclient.Timeouts{
+		Timeout: cmp.Or(seconds(a.Timeout), e.Config.Timeout),
+		Gather:  cmp.Or(seconds(a.Gather), e.Config.GatherJobTimeout),
+	}
 	// A runner that a minion was granted acts with the master's rights, as in Salt.
-	request.Caller, request.Timeout = e.caller.Delegate(), timeout.Timeout
+	request.Caller = e.caller.Delegate()
+	request.Timeout = timeout.Timeout
 	published, err := subject.Publish.Call(ctx, e.Conn, request)
 	if err != nil || published.JID == "" {
 		return nil, err
@@ -87,7 +93,8 @@ type upAndDown struct {
 }
 
 func (e *Env) ping(ctx context.Context, a pingArgs) (result upAndDown, err error) {
-	outcomes, err := e.execute(ctx, subject.JobRequest{Target: a.target(), Function: wire.Marshal("test.ping")}, a.timeoutArgs)
+	outcomes, err := e.execute(ctx, subject.JobRequest{Target: a.target(), Function: wire.Marshal("test.ping")},
+		a.timeoutArgs)
 	for _, outcome := range outcomes {
 		if outcome.Return != nil {
 			result.Up = append(result.Up, outcome.Minion)
@@ -152,7 +159,9 @@ func absent(ctx context.Context, e *Env, a presenceArgs) ([]subject.MinionID, er
 		return nil, err
 	}
 	found, err := subject.Resolve.Call(ctx, e.Conn, subject.Selection{Target: targetOf("*", "glob")})
-	return slices.DeleteFunc(found.Matched, func(id subject.MinionID) bool { return all[id] != "" || a.excludes(id) }), err
+	return slices.DeleteFunc(found.Matched, func(id subject.MinionID) bool {
+		return all[id] != "" || a.excludes(id)
+	}), err
 }
 
 func versions(ctx context.Context, e *Env, _ function.None) (*value.Dict, error) {
@@ -164,7 +173,8 @@ func versions(ctx context.Context, e *Env, _ function.None) (*value.Dict, error)
 		}
 		return parts
 	}
-	outcomes, err := e.execute(ctx, subject.JobRequest{Target: targetOf("*", "glob"), Function: wire.Marshal("test.version")}, timeoutArgs{})
+	outcomes, err := e.execute(ctx,
+		subject.JobRequest{Target: targetOf("*", "glob"), Function: wire.Marshal("test.version")}, timeoutArgs{})
 	result := value.NewDict()
 	for _, outcome := range outcomes {
 		var label string
@@ -172,8 +182,14 @@ func versions(ctx context.Context, e *Env, _ function.None) (*value.Dict, error)
 		if outcome.Retcode() != 0 {
 			label, theirs = "Minion offline", false
 		} else {
-			order := slices.Compare(numbers(outcome.Return.Text("return")), numbers(version.Salt))
-			label = []string{"Minion requires update", "Up to date", "Minion newer than master"}[order+1]
+			switch slices.Compare(numbers(outcome.Return.Text("return")), numbers(version.Salt)) {
+			case -1:
+				label = "Minion requires update"
+			case 0:
+				label = "Up to date"
+			default:
+				label = "Minion newer than master"
+			}
 		}
 		if !result.Has(label) {
 			result.Set(label, value.NewDict())

@@ -15,12 +15,15 @@ import (
 
 func pillarRunners() []runner {
 	return []runner{
-		function.Define("pillar.show_pillar", "Compile a minion's pillar now, from the grains that the master holds.", showPillar).
+		function.Define("pillar.show_pillar", "Compile a minion's pillar now, from the grains that the master holds.",
+			showPillar).
 			Example("salt-run pillar.show_pillar web1"),
 		function.Define("pillar.show_top", "Return the merged pillar top files, as they render for a minion.", showTop),
 		function.Define("pillar.clear_pillar_cache", "Forget what pillar_cache holds for minions.", clearPillarCache),
 		function.Define("pillar.show_pillar_cache", "Return what pillar_cache holds for minions.", showPillarCache),
-		function.Define("git_pillar.update", "Fetch the remotes of the git ext_pillar: True for news, None for none, False for a failure.", updateGitPillar),
+		function.Define("git_pillar.update",
+			"Fetch the remotes of the git ext_pillar: True for news, None for none, False for a failure.",
+			updateGitPillar),
 	}
 }
 
@@ -35,7 +38,9 @@ func (a nestingArgs) within(ctx context.Context) context.Context {
 
 // grainsOf returns the stored grains of a minion, or nil.
 func (e *Env) grainsOf(ctx context.Context, id string) (*value.Dict, error) {
-	all, err := subject.DataOf.Call(ctx, e.Conn, subject.DataQuery{Target: targetOf(value.NewList(id), "list"), Grains: true})
+	all, err := subject.DataOf.Call(ctx, e.Conn, subject.DataQuery{
+		Target: targetOf(value.NewList(id), "list"), Grains: true,
+	})
 	for _, data := range all {
 		if grains, ok := data.Grains.Value().(*value.Dict); ok && data.Minion == id {
 			return grains, nil
@@ -62,7 +67,9 @@ func showPillar(ctx context.Context, e *Env, a struct {
 	}
 	grains = cmp.Or(grains, value.NewDict())
 	grains.Update(a.Grains)
-	return e.Pillar.Requested(a.within(ctx), pillar.Request{ID: a.Minion, Grains: grains, Saltenv: a.Saltenv, Pillarenv: a.Pillarenv})
+	return e.Pillar.Requested(a.within(ctx), pillar.Request{
+		ID: a.Minion, Grains: grains, Saltenv: a.Saltenv, Pillarenv: a.Pillarenv,
+	})
 }
 
 func showTop(ctx context.Context, e *Env, a struct {
@@ -82,7 +89,8 @@ func showTop(ctx context.Context, e *Env, a struct {
 		var all []subject.MinionData
 		all, err = subject.DataOf.Call(ctx, e.Conn, subject.DataQuery{Target: targetOf("*", "glob"), Grains: true})
 		if i := slices.IndexFunc(all, func(data subject.MinionData) bool { return data.Grains.IsMap() }); i >= 0 {
-			request.ID, request.Grains = all[i].Minion, all[i].Grains.Value().(*value.Dict)
+			request.ID = all[i].Minion
+			request.Grains = all[i].Grains.Value().(*value.Dict)
 		}
 	}
 	if err != nil {

@@ -71,7 +71,8 @@ type runner = *function.Func[*Env]
 
 // Table returns the runners.
 func Table() *function.Table[*Env] {
-	return function.NewTable(jobRunners(), manageRunners(), cacheRunners(), fileRunners(), eventRunners(), saltRunners())
+	return function.NewTable(jobRunners(), manageRunners(), cacheRunners(), fileRunners(), eventRunners(),
+		saltRunners())
 }
 
 // atOnce bounds the runners that work here at each depth. Those that other parts serve have bounds of their own.
@@ -98,11 +99,15 @@ type Service struct {
 // New subscribes.
 func New(env Env, log hclog.Logger) (*Service, error) {
 	env.Out = io.Discard
-	s := &Service{env: env, runners: Table(), wheel: wheel.Table(), log: log, underWay: semaphore.NewWeighted(jobclient.MaxRunners), slots: jobclient.NewRunnerSlots(atOnce)}
+	s := &Service{
+		env: env, runners: Table(), wheel: wheel.Table(), log: log,
+		underWay: semaphore.NewWeighted(jobclient.MaxRunners), slots: jobclient.NewRunnerSlots(atOnce),
+	}
 	s.life, s.stopAsync = context.WithCancel(context.Background())
 	return s, errors.Join(
 		subject.RunRunner.Serve(env.Conn, jobclient.MaxRunners+atOnce, s.run), // with room to refuse
-		subject.ServeCommands(env.Conn, 256, map[subject.Command]subject.CommandHandler{subject.CmdPeerRunner: s.runForPeer}),
+		subject.ServeCommands(env.Conn, 256,
+			map[subject.Command]subject.CommandHandler{subject.CmdPeerRunner: s.runForPeer}),
 	)
 }
 
@@ -120,7 +125,8 @@ func (s *Service) run(ctx context.Context, call subject.RunnerCall) (subject.Run
 	}
 	if !call.Caller.Trusted() {
 		permission, err := subject.Authorize.Call(ctx, s.env.Conn, subject.AccessRequest{
-			Caller: call.Caller, Runner: true, Wheel: call.Wheel, Functions: []string{call.Function}, Args: []wire.Raw{call.Args},
+			Caller: call.Caller, Runner: true, Wheel: call.Wheel, Functions: []string{call.Function},
+			Args: []wire.Raw{call.Args},
 		})
 		if err != nil {
 			return subject.RunnerResult{}, err
@@ -137,7 +143,9 @@ func (s *Service) run(ctx context.Context, call subject.RunnerCall) (subject.Run
 		}
 	}
 	if !s.underWay.TryAcquire(1) {
-		return subject.RunnerResult{}, fmt.Errorf("%.200s was not run, since %d runners are under way on this master: wait for some to end", call.Function, jobclient.MaxRunners)
+		return subject.RunnerResult{}, fmt.Errorf(
+			"%.200s was not run, since %d runners are under way on this master: wait for some to end", call.Function,
+			jobclient.MaxRunners)
 	}
 	if unrecorded || !call.Async {
 		defer s.underWay.Release(1)
@@ -155,20 +163,25 @@ func (s *Service) run(ctx context.Context, call subject.RunnerCall) (subject.Run
 	return subject.RunnerResult{JID: call.JID}, nil
 }
 
-// recorded runs a call as a job. A store that fails does not stop it, since runners are how an operator looks into that.
+// recorded runs a call as a job.
+// A store that fails does not stop it, since runners are how an operator looks into that.
 func (s *Service) recorded(ctx context.Context, call subject.RunnerCall) subject.RunnerResult {
 	kind, tag := "runner.", "salt/run/"+call.JID
 	if call.Wheel {
 		kind, tag = "wheel.", "salt/wheel/"+call.JID
 	}
-	data := value.NewDict("fun", kind+call.Function, "jid", call.JID, "user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"), "fun_args", call.Args)
+	data := value.NewDict("fun", kind+call.Function, "jid", call.JID,
+		"user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"), "fun_args", call.Args)
 	caller := call.Caller
-	caller.User, caller.Minion = data.Text("user"), ""
+	caller.User = data.Text("user")
+	caller.Minion = ""
 	job := subject.Job{
 		JID: call.JID, Caller: caller, Function: wire.Marshal(kind + call.Function), Args: call.Args,
-		Target: subject.Target{Expression: wire.Marshal(s.env.Config.ID), Type: "list"}, ByID: true, Origin: s.env.Members.Boot,
+		Target: subject.Target{Expression: wire.Marshal(s.env.Config.ID), Type: "list"}, ByID: true,
+		Origin: s.env.Members.Boot,
 	}
-	s.env.Events.Log.Offer(append([]store.Record{store.NewRecord(subject.JobSubject(call.JID), job)}, s.env.Events.Records(subject.NewEvent(tag+"/new", data))...)...)
+	s.env.Events.Log.Offer(append([]store.Record{store.NewRecord(subject.JobSubject(call.JID), job)},
+		s.env.Events.Records(subject.NewEvent(tag+"/new", data))...)...)
 	result := s.call(ctx, call)
 	result.JID = call.JID
 	data.Update(value.NewDict("return", result.Value, "success", result.Retcode == 0))
@@ -182,7 +195,8 @@ func (s *Service) recorded(ctx context.Context, call subject.RunnerCall) subject
 	}
 	store, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	if err := s.env.Events.Returns.Append(store, s.env.Events.Records(subject.NewEvent(tag+"/ret", data))...); err != nil {
+	if err := s.env.Events.Returns.Append(store, s.env.Events.Records(subject.NewEvent(tag+
+		"/ret", data))...); err != nil {
 		result.Notes = append(result.Notes, "the result was not stored: "+err.Error())
 	}
 	return result
@@ -193,7 +207,9 @@ func (s *Service) call(ctx context.Context, call subject.RunnerCall) subject.Run
 	module, _, _ := strings.Cut(call.Function, ".")
 	executable, python := findExecutable(s.env.Config.RunnerDirs, module)
 	if _, own := s.runners.Lookup(call.Function); own || call.Wheel || executable != "" {
-		return s.slots.Run(ctx, call, func(ctx context.Context) subject.RunnerResult { return s.work(ctx, call, executable) })
+		return s.slots.Run(ctx, call, func(ctx context.Context) subject.RunnerResult {
+			return s.work(ctx, call, executable)
+		})
 	}
 	served, err := subject.Runner(call.Function).Call(ctx, s.env.Conn, call)
 	switch {
@@ -204,8 +220,10 @@ func (s *Service) call(ctx context.Context, call subject.RunnerCall) subject.Run
 	}
 	failed := jobclient.RunnerFailure(&function.UnavailableError{Name: call.Function})
 	if python != "" {
-		failed.Notes = []string{python + " is no program, and Natron runs no Python modules: give it a #! line, chmod +x it, and see docs/orchestration.md"}
-	} else if near := config.Nearest(call.Function, append(s.runners.Names(), slices.Collect(maps.Keys(s.env.Served))...)); near != "" {
+		failed.Notes = []string{python + " is no program, and Natron runs no Python modules: give it a #! line, " +
+			"chmod +x it, and see docs/orchestration.md"}
+	} else if near := config.Nearest(call.Function,
+		append(s.runners.Names(), slices.Collect(maps.Keys(s.env.Served))...)); near != "" {
 		failed.Notes = []string{"did you mean " + near + "?"}
 	}
 	return failed
@@ -216,7 +234,9 @@ func (s *Service) work(ctx context.Context, call subject.RunnerCall, executable 
 	items, _ := value.Items(call.Args.Value())
 	var notes []string
 	env := s.env
-	env.caller, env.jid, env.notes = call.Caller, call.JID, &notes
+	env.caller = call.Caller
+	env.jid = call.JID
+	env.notes = &notes
 	if call.Function == "doc.runner" {
 		env.Served = withExecutables(env.Served, env.Config.RunnerDirs)
 	}
@@ -224,7 +244,8 @@ func (s *Service) work(ctx context.Context, call subject.RunnerCall, executable 
 	var err error
 	switch args := function.FromWire(items); {
 	case call.Wheel:
-		result, err = s.wheel.Call(ctx, wheel.Env{Config: env.Config, Conn: env.Conn, Caller: call.Caller}, call.Function, args)
+		result, err = s.wheel.Call(ctx, wheel.Env{Config: env.Config, Conn: env.Conn, Caller: call.Caller},
+			call.Function, args)
 	case executable != "":
 		result, err = s.runExecutable(ctx, executable, call, args)
 	default:
@@ -246,7 +267,10 @@ func (s *Service) runForPeer(ctx context.Context, id subject.MinionID, load wire
 	items, _ := value.Items(load.Get("arg").Value())
 	var noParse []string
 	_ = function.Convert(load.Get("no_parse").Value(), &noParse) // without it, all is parsed
-	call := subject.RunnerCall{Caller: subject.Caller{Minion: id}, Function: load.Text("fun"), Args: wire.Marshal(function.ParseInput(items, noParse...).Wire())}
+	call := subject.RunnerCall{
+		Caller: subject.Caller{Minion: id}, Function: load.Text("fun"),
+		Args: wire.Marshal(function.ParseInput(items, noParse...).Wire()),
+	}
 	call.Unrecorded = !s.env.Budget.Afford(id, 3*len(call.Args)+1024)
 	result, err := s.run(ctx, call)
 	if rpc.CodeOf(err) == rpc.Forbidden {

@@ -17,9 +17,11 @@ import (
 
 func saltRunners() []runner {
 	return []runner{
-		function.Define("salt.cmd", "Run an execution function on the master. saltutil.wheel runs a wheel function.", saltCmd).
+		function.Define("salt.cmd", "Run an execution function on the master. saltutil.wheel runs a wheel function.",
+			saltCmd).
 			Example("salt-run salt.cmd saltutil.wheel key.gen_accept web1"),
-		function.Define("salt.execute", "Run a function on minions, and return their results.", saltExecute).Lacks("jid"),
+		function.Define("salt.execute", "Run a function on minions, and return their results.", saltExecute).Lacks(
+			"jid"),
 		function.Define("http.query", "Request a URL from the master, as the execution function does.", httpQuery),
 		function.Define("config.get", "Return an option of the master.", configGet),
 		function.Define("doc.runner", "Return the help of every runner.", runnerHelp),
@@ -55,7 +57,8 @@ func saltCmd(ctx context.Context, e *Env, a struct {
 	if (a.Function == "saltutil.wheel" || a.Function == "saltutil.runner") && len(a.Args) > 0 {
 		result, err := subject.RunRunner.Call(ctx, e.Conn, subject.RunnerCall{
 			Caller: e.caller.Delegate(), Function: value.Str(a.Args[0]), Wheel: a.Function == "saltutil.wheel",
-			Args: wire.Marshal(function.Args{Positional: a.Args[1:], Keywords: a.Keywords}.Wire()), Depth: jobclient.RunnerDepth(ctx),
+			Args:  wire.Marshal(function.Args{Positional: a.Args[1:], Keywords: a.Keywords}.Wire()),
+			Depth: jobclient.RunnerDepth(ctx),
 		})
 		if err == nil && result.Failed {
 			err = errors.New(string(result.Value.Bytes()))
@@ -94,7 +97,8 @@ func (e *Env) returnsOf(ctx context.Context, request subject.JobRequest, timeout
 	outcomes, err := e.execute(ctx, request, timeout)
 	returns := value.NewDict()
 	for _, outcome := range outcomes {
-		if returns.Set(outcome.Minion, false); outcome.Return != nil {
+		returns.Set(outcome.Minion, false)
+		if outcome.Return != nil {
 			returns.Set(outcome.Minion, outcome.Return.Get("return"))
 		}
 	}

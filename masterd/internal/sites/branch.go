@@ -48,10 +48,15 @@ func (s *Service) openBranch(site string) (*branch, error) {
 		return nil, err
 	}
 	burst := max(s.cfg.Bus.MaxSize<<20/storeShare, 4*store.MaxRecord)
-	b := &branch{Service: s, site: site, conn: conn, budget: rate.NewLimiter(rate.Limit(float64(burst)/time.Hour.Seconds()), burst)}
+	b := &branch{
+		Service: s, site: site, conn: conn,
+		budget: rate.NewLimiter(rate.Limit(float64(burst)/time.Hour.Seconds()), burst),
+	}
 	err = errors.Join(
-		subject.BeginFeed.Serve(conn, site, b.begin), subject.SendFeed.Serve(conn, site, b.take), subject.SendInventory.Serve(conn, site, b.takeInventory),
-		subject.CheckInventory.Serve(conn, site, b.checkInventory), subject.AskHeld.Serve(conn, site, b.held), rpc.HearLinks(conn, site, func(beat rpc.LinkBeat) { s.Sites.Hear(site, beat) }),
+		subject.BeginFeed.Serve(conn, site, b.begin), subject.SendFeed.Serve(conn, site, b.take),
+		subject.SendInventory.Serve(conn, site, b.takeInventory),
+		subject.CheckInventory.Serve(conn, site, b.checkInventory), subject.AskHeld.Serve(conn, site, b.held),
+		rpc.HearLinks(conn, site, func(beat rpc.LinkBeat) { s.Sites.Hear(site, beat) }),
 	)
 	if err != nil {
 		conn.Close()
@@ -93,13 +98,16 @@ func (b *branch) take(ctx context.Context, batch subject.FeedBatch) (rpc.None, e
 		return rpc.None{}, errStandby
 	}
 	if err := b.TakeFeed(ctx, b.site, batch, b.ingress(b.site, b.charge)); err != nil {
-		b.warnings.Warn(b.log, "feed "+b.site, "a site's records are held up, and wait there", "site", b.site, "error", err)
+		b.warnings.Warn(b.log, "feed "+b.site, "a site's records are held up, and wait there", "site", b.site,
+			"error", err)
 		return rpc.None{}, err
 	}
 	b.next[batch.Returns]++
 	if missed := batch.Feed.Missed; missed > 0 && b.warnings.Warn(b.log, "missed "+b.site,
-		"records left a site's store before they could come up: raise keep_jobs_seconds or bus.max_size there", "site", b.site, "records", missed, "dropped", loglimit.DroppedUnread) {
-		b.Events.Note(subject.NewEvent("natron/site/"+b.site+"/missed", value.NewDict("site", b.site, "records", int(missed))))
+		"records left a site's store before they could come up: raise keep_jobs_seconds or bus.max_size there",
+		"site", b.site, "records", missed, "dropped", loglimit.DroppedUnread) {
+		b.Events.Note(subject.NewEvent("natron/site/"+b.site+"/missed",
+			value.NewDict("site", b.site, "records", int(missed))))
 	}
 	return rpc.None{}, nil
 }
@@ -111,7 +119,9 @@ func (b *branch) charge(ctx context.Context, size int) error {
 	return nil
 }
 
-func (b *branch) takeInventory(ctx context.Context, change subject.InventoryChange) (refusals map[string]string, err error) {
+func (b *branch) takeInventory(
+	ctx context.Context, change subject.InventoryChange,
+) (refusals map[string]string, err error) {
 	if !b.active(change.Link) {
 		return nil, errStandby
 	}
@@ -123,10 +133,12 @@ func (b *branch) takeInventory(ctx context.Context, change subject.InventoryChan
 	for key, row := range change.Rows {
 		if err := cmp.Or(tooLarge, b.checkRow(key, row)); err != nil {
 			refusals[key] = err.Error()
-			b.warnings.Warn(b.log, "roster "+b.site, "refused part of what a site reports", "site", b.site, "reason", err, "refused", loglimit.RefusedSite)
+			b.warnings.Warn(b.log, "roster "+b.site, "refused part of what a site reports", "site", b.site,
+				"reason", err, "refused", loglimit.RefusedSite)
 			continue
 		}
-		if row.Branch = b.site; row.Parent == "" {
+		row.Branch = b.site
+		if row.Parent == "" {
 			row.Parent = b.site
 		}
 		records = append(records, inventories.Record(key, row))
@@ -156,10 +168,12 @@ func (b *branch) checkSize(change subject.InventoryChange) error {
 	maps.Copy(rows, change.Rows)
 	sites, minions := map[string]bool{}, 0
 	for _, row := range rows {
-		sites[row.Site], minions = true, minions+len(row.Minions)
+		sites[row.Site] = true
+		minions += len(row.Minions)
 	}
 	if len(sites) > maxSites || minions > maxMinions {
-		return fmt.Errorf("%s may report at most %d sites and %d minions: link some of its sites to the master above", b.site, maxSites, maxMinions)
+		return fmt.Errorf("%s may report at most %d sites and %d minions: link some of its sites to the master above",
+			b.site, maxSites, maxMinions)
 	}
 	return nil
 }
@@ -171,10 +185,12 @@ func (b *branch) checkRow(key string, row subject.SiteInventory) error {
 	switch err := subject.CheckSiteName(site); {
 	case err != nil:
 		return err
-	case site != row.Site || key == b.site || len(number) > 2 || !holdsMinions && len(row.Minions) > 0 || len(row.Digest)+len(row.Cluster)+len(row.Parent) > 256:
+	case site != row.Site || key == b.site || len(number) > 2 || !holdsMinions && len(row.Minions) > 0 ||
+		len(row.Digest)+len(row.Cluster)+len(row.Parent) > 256:
 		return fmt.Errorf("the row %s is malformed", key[:min(len(key), 200)])
 	case row.Cluster == subject.Digest(own.Cluster):
-		return fmt.Errorf("the hierarchy has a loop: the site %s is both above and below %s; correct syndic_master", site, b.site)
+		return fmt.Errorf("the hierarchy has a loop: the site %s is both above and below %s; correct syndic_master",
+			site, b.site)
 	case site == b.Sites.Own() || exists && head.Branch != b.site:
 		return fmt.Errorf("another site has the name %s: set bus.site to a name of its own", site)
 	}

@@ -23,7 +23,7 @@ import (
 // A site's records keep their ticks above, under runs that derive from the site's
 // name and their own. So the marks that stop one master from copying a record
 // twice also stop a site's from being stored twice, whichever master takes it in.
-// An event can be stored under two tags, and each tag has a run of its own.
+// An event can be stored under two tags, and each tag has a boot of its own.
 
 const (
 	// feedWait is how long an empty ReadFeed is held.
@@ -49,7 +49,7 @@ const (
 // Floor says which records are not to go up, whatever the marks of a query.
 type Floor struct {
 	Since store.Tick                // the time of the site's first link
-	Gone  map[rpc.BootID]store.Tick // how far each run has gone up by other ways
+	Gone  map[rpc.BootID]store.Tick // how far each boot has gone up by other ways
 }
 
 func (s *Service) fedLog(returns bool) *store.Log {
@@ -59,12 +59,12 @@ func (s *Service) fedLog(returns bool) *store.Log {
 	return s.Events.Log
 }
 
-// heldAbove returns how far the marks of a master above reach in one of the site's own runs.
+// heldAbove returns how far the marks of a master above reach in one of the site's own boots.
 func heldAbove(marks map[rpc.BootID]store.Tick, site string, returns bool, boot rpc.BootID) store.Tick {
 	return max(marks[siteRun(site, returns, boot, bareLane)], marks[siteRun(site, returns, boot, prefixedLane)])
 }
 
-// OwnRuns returns a Holding of one log by the runs that the records have here.
+// OwnRuns returns a Holding of one log by the boots that the records have here.
 func (s *Service) OwnRuns(h subject.Holding, returns bool) map[rpc.BootID]store.Tick {
 	own := map[rpc.BootID]store.Tick{}
 	for boot := range s.fedLog(returns).Marks().Newest {
@@ -75,8 +75,11 @@ func (s *Service) OwnRuns(h subject.Holding, returns bool) map[rpc.BootID]store.
 	return own
 }
 
-// Feed answers ReadFeed. It asks for the floor when it has the records, since they may come from a master that has just changed it.
-func (s *Service) Feed(ctx context.Context, query subject.FeedQuery, floorOf func(subject.FeedQuery) (Floor, error)) (feed subject.Feed, err error) {
+// Feed answers ReadFeed.
+// It asks for the floor when it has the records, since they may come from a master that has just changed it.
+func (s *Service) Feed(
+	ctx context.Context, query subject.FeedQuery, floorOf func(subject.FeedQuery) (Floor, error),
+) (feed subject.Feed, err error) {
 	l := s.fedLog(query.Returns)
 	feed.Source = s.Members.Name + "/" + l.Name()
 	at, err := l.Verified(ctx, query.Marks.Cursors[feed.Source])
@@ -94,11 +97,15 @@ func (s *Service) Feed(ctx context.Context, query subject.FeedQuery, floorOf fun
 	if err != nil {
 		return feed, err
 	}
-	// A site that has lost its STATE takes its next link for the first. What has gone up already shows that there was an earlier one.
+	// A site that has lost its STATE takes its next link for the first.
+	// What has gone up already shows that there was an earlier one.
 	carried := slices.AppendSeq(slices.Collect(maps.Values(query.Marks.Newest)), maps.Values(floor.Gone))
-	since, reach := slices.Min(append(carried, floor.Since)), slices.Max(append(carried, 0))
-	// A cursor also grows old while other masters, here or above, carry the site's records. The marks then reach past the gap.
-	if known := query.Marks.Cursors[feed.Source]; len(records) > 0 && known.Seq > 0 && records[0].Seq > known.Seq && reach < records[0].ID.Tick {
+	since := slices.Min(append(carried, floor.Since))
+	reach := slices.Max(append(carried, 0))
+	// A cursor also grows old while other masters, here or above, carry the site's records.
+	// The marks then reach past the gap.
+	if known := query.Marks.Cursors[feed.Source]; len(records) > 0 && known.Seq > 0 && records[0].Seq > known.Seq &&
+		reach < records[0].ID.Tick {
 		feed.Missed = records[0].Seq - known.Seq - 1
 	}
 	feed.Cursor = at.Past(records)
@@ -112,7 +119,8 @@ func (s *Service) Feed(ctx context.Context, query subject.FeedQuery, floorOf fun
 		} else if !known {
 			newest[r.ID.Boot] = query.Marks.Newest[r.ID.Boot]
 		}
-		return kind != "ev" && kind != "part" && kind != "job" || r.ID.Tick < since || r.ID.Tick <= max(newest[r.ID.Boot], floor.Gone[r.ID.Boot])
+		return kind != "ev" && kind != "part" && kind != "job" || r.ID.Tick < since ||
+			r.ID.Tick <= max(newest[r.ID.Boot], floor.Gone[r.ID.Boot])
 	})
 	if query.Site != "" {
 		if records, err = s.withoutEchoes(ctx, records); err != nil || len(records) == 0 {
@@ -127,7 +135,8 @@ func (s *Service) Feed(ctx context.Context, query subject.FeedQuery, floorOf fun
 			continue
 		}
 		if e, err := s.Events.Decode(ctx, l, r); err == nil {
-			feed.Events, feed.Names = append(feed.Events, e), append(feed.Names, s.Sites.NameOf(nil, e))
+			feed.Events = append(feed.Events, e)
+			feed.Names = append(feed.Names, s.Sites.NameOf(nil, e))
 		} else {
 			feed.Missed++
 		}
@@ -145,7 +154,8 @@ func (s *Service) withoutEchoes(ctx context.Context, records []store.Record) (ke
 			Origin rpc.BootID `msgpack:"origin"`
 			Above  bool       `msgpack:"above"`
 		}
-		if own = r.Decode(&job) == nil && job.Origin != ""; own {
+		own = r.Decode(&job) == nil && job.Origin != ""
+		if own {
 			above[r.Subject] = job.Above
 		}
 		return own
@@ -184,7 +194,8 @@ func (s *Service) Forget(m store.Marks) {
 
 // MarksOf returns how far this master has got with a site's records.
 func (s *Service) MarksOf(site string) store.Marks {
-	all, own := s.Events.Log.Marks(), store.Marks{Newest: map[rpc.BootID]store.Tick{}, Cursors: map[string]store.Cursor{}}
+	all := s.Events.Log.Marks()
+	own := store.Marks{Newest: map[rpc.BootID]store.Tick{}, Cursors: map[string]store.Cursor{}}
 	addRunsOf(site, all.Newest, own.Newest)
 	for name, at := range all.Cursors {
 		if source, ok := strings.CutPrefix(name, sourcesOf(site)); ok {
@@ -226,7 +237,7 @@ func isPartSubject(subject string) bool {
 	return ok && name != "" && len(name) <= 64 && strings.Trim(name, "0123456789abcdef") == ""
 }
 
-// TakeFeed stores a batch from a direct site, as customs allows.
+// TakeFeed stores a batch from a direct site, as the filter allows.
 func (s *Service) TakeFeed(ctx context.Context, branch string, batch subject.FeedBatch, ingress IngressFilter) error {
 	feed := batch.Feed
 	if len(feed.Source) > 512 {
@@ -251,7 +262,8 @@ func (s *Service) TakeFeed(ctx context.Context, branch string, batch subject.Fee
 			return err
 		}
 		for _, r := range records {
-			if jid := subject.JobOf(r.Subject); s.Events.Returns != s.Events.Log && (isPartSubject(r.Subject) || r.Subject == subject.ReturnsOf(jid)) {
+			if jid := subject.JobOf(r.Subject); s.Events.Returns != s.Events.Log &&
+				(isPartSubject(r.Subject) || r.Subject == subject.ReturnsOf(jid)) {
 				transient = append(transient, r)
 			} else {
 				kept = append(kept, r)
@@ -259,7 +271,8 @@ func (s *Service) TakeFeed(ctx context.Context, branch string, batch subject.Fee
 		}
 	}
 	// A write that was given up on would be stored all the same, and then taken again.
-	source, ctx := sourcesOf(branch)+feed.Source, context.WithoutCancel(ctx)
+	source := sourcesOf(branch) + feed.Source
+	ctx = context.WithoutCancel(ctx)
 	if len(transient) > 0 {
 		if err := s.Events.Returns.StoreCopies(ctx, source, store.PullReply{Records: transient}); err != nil {
 			return err
@@ -269,7 +282,9 @@ func (s *Service) TakeFeed(ctx context.Context, branch string, batch subject.Fee
 }
 
 // relabel returns what one record of a site becomes here. A record that cannot be read is dropped and logged.
-func (s *Service) relabel(ctx context.Context, branch string, returns bool, r store.Record, ingress IngressFilter) (records []store.Record, _ error) {
+func (s *Service) relabel(
+	ctx context.Context, branch string, returns bool, r store.Record, ingress IngressFilter,
+) (records []store.Record, _ error) {
 	id := store.RecordID{siteRun(branch, returns, r.ID.Boot, bareLane), r.ID.Tick}
 	var job subject.Job
 	switch {
@@ -281,7 +296,8 @@ func (s *Service) relabel(ctx context.Context, branch string, returns bool, r st
 			return nil, err
 		}
 		record := store.NewRecord(subject.JobSubject(kept.JID), *kept)
-		if record.ID = id; len(record.Data) <= cluster.InlineLimit {
+		record.ID = id
+		if len(record.Data) <= cluster.InlineLimit {
 			return []store.Record{record}, nil
 		}
 	case len(r.Data) <= cluster.InlineLimit+64<<10:
@@ -294,17 +310,21 @@ func (s *Service) relabel(ctx context.Context, branch string, returns bool, r st
 			claimed = cmp.Or(e.Site, branch)
 		}
 		place, err := ingress.Event(ctx, e.Tag, claimed)
-		e.Site, e.Via, e.Sender = place.Site, branch, subject.SenderAt(e.Sender, place.Site)
+		e.Site = place.Site
+		e.Via = branch
+		e.Sender = subject.SenderAt(e.Sender, place.Site)
 		if place.Bare {
 			records = append(records, s.foreignRecord(id, e, rest))
 		}
 		if place.Prefixed {
-			e.Tag, id.Boot = "syndic/"+place.Site+"/"+e.Tag, siteRun(branch, returns, r.ID.Boot, prefixedLane)
+			e.Tag = "syndic/" + place.Site + "/" + e.Tag
+			id.Boot = siteRun(branch, returns, r.ID.Boot, prefixedLane)
 			records = append(records, s.foreignRecord(id, e, rest))
 		}
 		return records, err
 	}
-	s.warnings.Warn(s.log, "feed "+branch, "dropped a record of a site that is malformed or too large", "site", branch, "subject", r.Subject[:min(len(r.Subject), 200)], "dropped", loglimit.DroppedRecord)
+	s.warnings.Warn(s.log, "feed "+branch, "dropped a record of a site that is malformed or too large", "site", branch,
+		"subject", r.Subject[:min(len(r.Subject), 200)], "dropped", loglimit.DroppedRecord)
 	return nil, nil
 }
 
@@ -314,7 +334,8 @@ func parseForeign(stored []byte) (e subject.Event, rest []byte, ok bool) {
 	raw, err := wire.FromJSON(stored)
 	fields, malformed := wire.Split(raw)
 	parts, _ := wire.Split(fields.Get("parts"))
-	if err != nil || malformed != nil || !fields.Has("data") || fields.Has("parts") && !isPartSubject(parts.Text("subject")) {
+	if err != nil || malformed != nil || !fields.Has("data") ||
+		fields.Has("parts") && !isPartSubject(parts.Text("subject")) {
 		return e, nil, false
 	}
 	rest, _ = wire.AppendJSON(make([]byte, 0, len(stored)), fields.Get("data"))
@@ -331,7 +352,8 @@ func (s *Service) foreignRecord(id store.RecordID, e subject.Event, rest []byte)
 	r := s.Events.EventRecord(e, append(s.Events.EventHead(id, e, len(rest)), rest...))
 	r.ID = id
 	if jid, minion := subject.ReturnTag(e.Tag); jid != "" {
-		r.Subject, r.Sender = subject.ReturnsOf(jid), subject.Returner(minion, e.Site)
+		r.Subject = subject.ReturnsOf(jid)
+		r.Sender = subject.Returner(minion, e.Site)
 	}
 	return r
 }

@@ -77,13 +77,15 @@ func TestASitesMastersMayHaveNewNamesForEver(t *testing.T) {
 	n := bustest.Open(t, bustest.In(dir))
 	take := func(site, master string) {
 		at := store.Cursor{Seq: 1, Check: store.RecordID{Boot: "run", Tick: store.TickOf(time.Now())}}
-		must(0, serviceOn(n).TakeFeed(t.Context(), site, subject.FeedBatch{Feed: subject.Feed{Source: master, Cursor: at}}, nil))
+		must(0, serviceOn(n).TakeFeed(t.Context(), site,
+			subject.FeedBatch{Feed: subject.Feed{Source: master, Cursor: at}}, nil))
 	}
 	take("quiet", "only")
 	for i := range 200 {
 		take("busy", fmt.Sprint("pod", i))
 	}
-	if busy := serviceOn(n).MarksOf("busy").Cursors; len(busy) != 32 || busy["pod199"].Seq == 0 || len(serviceOn(n).MarksOf("quiet").Cursors) != 1 {
+	if busy := serviceOn(n).MarksOf("busy").Cursors; len(busy) != 32 || busy["pod199"].Seq == 0 ||
+		len(serviceOn(n).MarksOf("quiet").Cursors) != 1 {
 		t.Errorf("the places that are kept: %v and %v", busy, serviceOn(n).MarksOf("quiet").Cursors)
 	}
 }
@@ -107,7 +109,9 @@ func TestASiteDoesNotEchoTheJobsFromAbove(t *testing.T) {
 			must(0, n.Events.Fire(t.Context(), subject.NewEvent("salt/job/"+tag, map[string]int{})))
 		}
 	}
-	must(0, n.Events.Log.Append(t.Context(), store.NewRecord(subject.JobSubject("1"), subject.Job{JID: "1", Origin: n.Members.Boot, Above: true}), store.NewRecord(subject.JobSubject("2"), subject.Job{JID: "2", Origin: n.Members.Boot})))
+	must(0, n.Events.Log.Append(t.Context(),
+		store.NewRecord(subject.JobSubject("1"), subject.Job{JID: "1", Origin: n.Members.Boot, Above: true}),
+		store.NewRecord(subject.JobSubject("2"), subject.Job{JID: "2", Origin: n.Members.Boot})))
 	fire("1/new", "1/publish", "2/new")
 	first := sent()
 	fire("1/prog/web/0", "1/done", "2/done")
@@ -116,7 +120,8 @@ func TestASiteDoesNotEchoTheJobsFromAbove(t *testing.T) {
 	}
 
 	// A master that has a return before the job's record makes one up.
-	must(0, n.Events.Log.Append(t.Context(), store.NewRecord(subject.JobSubject("1"), subject.Job{JID: "1"}), store.NewRecord(subject.JobSubject("3"), subject.Job{JID: "3"})))
+	must(0, n.Events.Log.Append(t.Context(), store.NewRecord(subject.JobSubject("1"), subject.Job{JID: "1"}),
+		store.NewRecord(subject.JobSubject("3"), subject.Job{JID: "3"})))
 	first = sent()
 	fire("1/done", "3/done")
 	if got := fmt.Sprint(first, sent()); got != "[job.3] [ev.salt.job.3.done]" {

@@ -26,7 +26,7 @@ type way struct {
 
 func (w way) key() string { return subject.Digest(w.Above, fmt.Sprint(w.Returns), w.Cluster, w.Link) }
 
-// progress is how far a way has got, by the site's own runs. It is stored.
+// progress is how far a way has got, by the site's own boots. It is stored.
 type progress struct {
 	Way   way         `msgpack:"way"`
 	Marks store.Marks `msgpack:"marks"`
@@ -41,7 +41,10 @@ type feeds struct {
 }
 
 func (s *Service) serveFeeds(conn *rpc.Conn) error {
-	f := &feeds{Service: s, progress: store.OpenTable[progress](s.State, "above"), listed: store.OpenTable[[]string](s.State, "listed")}
+	f := &feeds{
+		Service: s, progress: store.OpenTable[progress](s.State, "above"),
+		listed: store.OpenTable[[]string](s.State, "listed"),
+	}
 	return errors.Join(
 		subject.ReadFeed.Serve(conn, 64, f.read), subject.KeepProgress.Serve(conn, 16, f.keep),
 		subject.NoteHeld.Serve(conn, 16, f.noteHeld), subject.ListAbove.Serve(conn, 16, f.list),
@@ -60,7 +63,8 @@ func (f *feeds) read(ctx context.Context, query subject.FeedQuery) (subject.Feed
 func (f *feeds) floor(query subject.FeedQuery) (Floor, error) {
 	identity := f.identity()
 	if query.Site != "" && identity.Site != "" && query.Site != identity.Site {
-		return Floor{}, fmt.Errorf("the site is now named %s, and they go up once it is linked under that name", identity.Site)
+		return Floor{}, fmt.Errorf("the site is now named %s, and they go up once it is linked under that name",
+			identity.Site)
 	}
 	// A link goes by the marks above for its own name, so that it refills a master that has lost records.
 	gone := f.gone(func(w way) bool {
@@ -94,7 +98,8 @@ func (f *feeds) advance(ctx context.Context, w way, marks store.Marks) error {
 	next := store.Marks{Newest: map[rpc.BootID]store.Tick{}, Cursors: marks.Cursors}
 	raise(next.Newest, old.Marks.Newest)
 	raise(next.Newest, marks.Newest)
-	if f.Forget(next); maps.Equal(next.Newest, old.Marks.Newest) && maps.Equal(next.Cursors, old.Marks.Cursors) {
+	f.Forget(next)
+	if maps.Equal(next.Newest, old.Marks.Newest) && maps.Equal(next.Cursors, old.Marks.Cursors) {
 		return nil
 	}
 	return f.progress.Put(ctx, w.key(), progress{w, next})
@@ -117,8 +122,9 @@ func (f *feeds) noteHeld(ctx context.Context, h subject.Holding) (_ rpc.None, er
 	return rpc.None{}, err
 }
 
-// list gives a start to each master that no syndic has listed. One that replaces others may be one of them under another address,
-// and one that is new altogether may have copied from any. So it counts as having what all of those have had.
+// list gives a start to each master that no syndic has listed. One that replaces others may be one of them under
+// another address, and one that is new altogether may have copied from any.
+// So it counts as having what all of those have had.
 func (f *feeds) list(ctx context.Context, listing subject.Listing) (rpc.None, error) {
 	old, _ := f.listed.Get(listing.Syndic)
 	if slices.Equal(old, listing.Above) {
@@ -128,9 +134,12 @@ func (f *feeds) list(ctx context.Context, listing subject.Listing) (rpc.None, er
 	for _, above := range f.listed.All() {
 		known = append(known, above...)
 	}
-	replaced, ways, fed := without(old, listing.Above), map[way]bool{}, map[string]bool{}
+	replaced := without(old, listing.Above)
+	ways := map[way]bool{}
+	fed := map[string]bool{}
 	for _, p := range f.progress.All() {
-		ways[way{Returns: p.Way.Returns, Link: p.Way.Link}], fed[p.Way.Above] = true, true
+		ways[way{Returns: p.Way.Returns, Link: p.Way.Link}] = true
+		fed[p.Way.Above] = true
 	}
 	for _, above := range without(listing.Above, known) {
 		sources := replaced

@@ -22,7 +22,10 @@ func FuzzRecords(f *testing.F) {
 		f.Add(body)
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
-		for _, into := range []any{new(subject.Job), new(subject.Queued), new(subject.Feed), new(subject.FeedBatch), new(subject.InventoryChange), new(subject.Order), new(subject.JobRequest), new([]store.Record)} {
+		for _, into := range []any{
+			new(subject.Job), new(subject.Queued), new(subject.Feed), new(subject.FeedBatch),
+			new(subject.InventoryChange), new(subject.Order), new(subject.JobRequest), new([]store.Record),
+		} {
 			_ = rpc.DecodeForeign(b, into)
 		}
 		_ = subject.TagOf(store.Record{Subject: "ev.a", Data: b})
@@ -30,7 +33,8 @@ func FuzzRecords(f *testing.F) {
 			t.Fatalf("a site's event would be stored as %q", rest)
 		}
 		text := string(b)
-		if name := subject.TagSubject(text); rpc.Untoken(rpc.Token(text)) != text || strings.ContainsAny(name, " \t\r\n*>") || strings.Contains(name+".", "..") {
+		if name := subject.TagSubject(text); rpc.Untoken(rpc.Token(text)) != text ||
+			strings.ContainsAny(name, " \t\r\n*>") || strings.Contains(name+".", "..") {
 			t.Fatalf("%q became the token %q and the subject %q", text, rpc.Token(text), name)
 		}
 	})

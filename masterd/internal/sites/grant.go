@@ -34,23 +34,32 @@ func (s *Service) grant(ctx context.Context, syndic subject.MinionID, load wire.
 		reply, err = s.grantLink(ctx, syndic, request)
 	}
 	if why, refused := err.(refusal); refused { //nolint:errorlint // never wrapped
-		s.warnings.Warn(s.log, "grant "+syndic, "refused a syndic", "syndic", syndic, "reason", why, "refused", loglimit.RefusedSite)
-		reply, err = wire.SiteReply{Refusal: string(why)}, nil
+		s.warnings.Warn(s.log, "grant "+syndic, "refused a syndic", "syndic", syndic, "reason", why,
+			"refused", loglimit.RefusedSite)
+		reply = wire.SiteReply{Refusal: string(why)}
+		err = nil
 	}
 	body, _ := msgpack.Marshal(reply) // texts always encode
 	return wire.Raw(body), err
 }
 
-func (s *Service) grantLink(ctx context.Context, syndic subject.MinionID, request wire.SiteRequest) (reply wire.SiteReply, err error) {
-	grant := subject.SiteGrant{Site: request.Site, Cluster: subject.Digest(request.Cluster), Pinned: subject.Digest(wire.CleanPEM(request.Pinned))}
+func (s *Service) grantLink(
+	ctx context.Context, syndic subject.MinionID, request wire.SiteRequest,
+) (reply wire.SiteReply, err error) {
+	grant := subject.SiteGrant{
+		Site: request.Site, Cluster: subject.Digest(request.Cluster),
+		Pinned: subject.Digest(wire.CleanPEM(request.Pinned)),
+	}
 	if own, known := s.Sites.Identities.Get(""); known {
 		if _, below := request.Below[subject.Digest(own.Cluster)]; below || own.Cluster == request.Cluster {
-			return reply, refuse("the hierarchy has a loop: the site %s would be below itself, through the syndic %s; correct syndic_master", s.Sites.Own(), syndic)
+			return reply, refuse("the hierarchy has a loop: the site %s would be below itself, "+
+				"through the syndic %s; correct syndic_master", s.Sites.Own(), syndic)
 		}
 	}
 	if s.Members.Clustered() {
 		grant.Key = request.Key
-		if reply.Host, reply.Port, _ = net.SplitHostPort(s.cfg.Bus.Listen); reply.Host == s.cfg.Interface || net.ParseIP(reply.Host).IsUnspecified() {
+		reply.Host, reply.Port, _ = net.SplitHostPort(s.cfg.Bus.Listen)
+		if reply.Host == s.cfg.Interface || net.ParseIP(reply.Host).IsUnspecified() {
 			reply.Host = ""
 		}
 		if reply.Authority, err = s.Gate.LinkAuthority(); err != nil {
@@ -90,7 +99,8 @@ func (s *Service) enter(ctx context.Context, syndic subject.MinionID, grant subj
 	holds := old.Site == grant.Site && s.Sites.Granted(syndic, old)
 	taken := grant.Site == s.Sites.Own() || exists && head.Branch != grant.Site
 	for other, theirs := range s.Sites.Grants.All() {
-		taken = taken || !holds && theirs.Site == grant.Site && s.Sites.Granted(other, theirs) && (theirs.Cluster != grant.Cluster || grant.Cluster == "")
+		taken = taken || !holds && theirs.Site == grant.Site && s.Sites.Granted(other, theirs) &&
+			(theirs.Cluster != grant.Cluster || grant.Cluster == "")
 	}
 	if taken {
 		return "", refuse("another site has the name %s: set bus.site to a name of its own", grant.Site)
@@ -100,7 +110,9 @@ func (s *Service) enter(ctx context.Context, syndic subject.MinionID, grant subj
 		records = append(records, s.Sites.Grants.Record(syndic, grant))
 	}
 	if stock := grant.Key == ""; !exists || grant != old && (head.Cluster != grant.Cluster || head.Stock != stock) {
-		records = append(records, s.Sites.Inventories.Record(grant.Site, subject.SiteInventory{Site: grant.Site, Branch: grant.Site, Cluster: grant.Cluster, Stock: stock}))
+		records = append(records, s.Sites.Inventories.Record(grant.Site, subject.SiteInventory{
+			Site: grant.Site, Branch: grant.Site, Cluster: grant.Cluster, Stock: stock,
+		}))
 	}
 	if len(records) == 0 {
 		return grant.Site, nil
@@ -110,7 +122,8 @@ func (s *Service) enter(ctx context.Context, syndic subject.MinionID, grant subj
 	}
 	if !had || old.Site != grant.Site {
 		s.log.Warn("a new syndic speaks for a site; bus.sites can limit who may", "syndic", syndic, "site", grant.Site)
-		s.Events.Note(subject.NewEvent("natron/site/"+grant.Site+"/new", value.NewDict("site", grant.Site, "syndic", syndic)))
+		s.Events.Note(subject.NewEvent("natron/site/"+grant.Site+"/new",
+			value.NewDict("site", grant.Site, "syndic", syndic)))
 	}
 	s.State.AwaitCopy(ctx)
 	return grant.Site, s.openBranches()

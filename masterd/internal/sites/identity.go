@@ -31,10 +31,12 @@ func (s *Service) identify(ctx context.Context, naming subject.Naming) (subject.
 	if identity.Site == "" {
 		identity.Site = s.keptName()
 	}
-	// While the syndic was asking, this master may have heard the true identity from another. The answer is then not for this site.
+	// While the syndic was asking, this master may have heard the true identity from another.
+	// The answer is then not for this site.
 	current := naming.Asked.Cluster == identity.Cluster && naming.Asked.Site == cmp.Or(s.cfg.Bus.Site, identity.Site)
 	if naming.Granted != "" && current && (identity.Since == 0 || naming.Granted != identity.Site) {
-		identity.Site, identity.Named = naming.Granted, s.Clock.Now()
+		identity.Site = naming.Granted
+		identity.Named = s.Clock.Now()
 		identity.Since = cmp.Or(identity.Since, identity.Named)
 	}
 	if !known || identity.Site != stored.Site || identity.Since != stored.Since {
@@ -43,10 +45,12 @@ func (s *Service) identify(ctx context.Context, naming subject.Naming) (subject.
 		}
 		s.State.AwaitCopy(ctx)
 	}
-	if s.keepName(identity.Site); s.cfg.Bus.Site != "" {
+	s.keepName(identity.Site)
+	if s.cfg.Bus.Site != "" {
 		identity.Site = s.cfg.Bus.Site
 	}
-	identity.Below, identity.Split = map[string]string{}, s.Events.Returns != s.Events.Log
+	identity.Below = map[string]string{}
+	identity.Split = s.Events.Returns != s.Events.Log
 	for _, head := range s.Sites.All() {
 		identity.Below[head.Cluster] = head.Site
 	}
@@ -71,7 +75,9 @@ func (s *Service) keepName(name string) {
 		return
 	}
 	dir := s.cfg.StoreDir() // under bus.store_url nothing else makes it
-	if err := cmp.Or(os.MkdirAll(dir, 0o700), atomicfile.Write(filepath.Join(dir, nameFile), []byte(name+"\n"), 0o600)); err != nil {
-		s.warnings.Warn(s.log, "name", "cannot keep a spare copy of the site's name: check the disk under cachedir", "error", err)
+	if err := cmp.Or(os.MkdirAll(dir, 0o700), atomicfile.Write(filepath.Join(dir, nameFile), []byte(name+
+		"\n"), 0o600)); err != nil {
+		s.warnings.Warn(s.log, "name", "cannot keep a spare copy of the site's name: check the disk under cachedir",
+			"error", err)
 	}
 }

@@ -30,7 +30,8 @@ func (c *ingress) Charge(ctx context.Context, size int) error { return c.charge(
 func (c *ingress) ownJob(ctx context.Context, jid subject.JID) (job *subject.Job, err error) {
 	job, known := c.jobs[jid]
 	if !known {
-		if job, err = subject.GetJob.Call(ctx, c.conn, jid); job != nil && job.Origin == "" {
+		job, err = subject.GetJob.Call(ctx, c.conn, jid)
+		if job != nil && job.Origin == "" {
 			job = nil
 		}
 		c.jobs[jid] = job
@@ -40,7 +41,8 @@ func (c *ingress) ownJob(ctx context.Context, jid subject.JID) (job *subject.Job
 
 // speaksFor returns the site that a record is taken to be from: the one that it claims, unless that is another's.
 func (c *ingress) speaksFor(site string) string {
-	if head, known := c.Sites.Get(site); subject.CheckSiteName(site) != nil || site == c.Sites.Own() || known && head.Branch != c.branch {
+	if head, known := c.Sites.Get(site); subject.CheckSiteName(site) != nil || site == c.Sites.Own() ||
+		known && head.Branch != c.branch {
 		return c.branch
 	}
 	return site
@@ -61,12 +63,15 @@ func (c *ingress) Event(ctx context.Context, tag, claimed string) (Placement, er
 		job, err := c.ownJob(ctx, parts[2])
 		jid, minion := subject.ReturnTag(tag)
 		if jid != "" || parts[1] == "job" && parts[3] == "ret" {
-			place.Prefixed, place.Bare = false, wire.ValidID(minion) && wire.ValidID(jid) && jid != subject.AllJobs && len(jid) <= 128
+			place.Prefixed = false
+			place.Bare = wire.ValidID(minion) && wire.ValidID(jid) && jid != subject.AllJobs && len(jid) <= 128
 		}
 		// Of this level's jobs, a site may tell only what its minions did with those that it was given.
 		if job != nil && (parts[1] != "job" || parts[4] == "" || !slices.Contains(job.Sites, c.branch)) {
-			if place.Bare, place.Prefixed = false, false; jid != "" {
-				c.warnings.Warn(c.log, "stray "+c.branch, "dropped a return from a site that the job was not for", "site", c.branch, "jid", jid, "dropped", loglimit.DroppedReturn)
+			place.Bare, place.Prefixed = false, false
+			if jid != "" {
+				c.warnings.Warn(c.log, "stray "+c.branch, "dropped a return from a site that the job was not for",
+					"site", c.branch, "jid", jid, "dropped", loglimit.DroppedReturn)
 			}
 		}
 		return place, err
@@ -82,7 +87,10 @@ func (c *ingress) Job(ctx context.Context, job subject.Job) (*subject.Job, error
 	if own, err := c.ownJob(ctx, job.JID); own != nil || err != nil {
 		return nil, err
 	}
-	kept := &subject.Job{JID: job.JID, Caller: subject.Caller{User: job.Caller.User + "@" + c.branch}, Target: job.Target, Function: job.Function, Args: job.Args, Extra: job.Extra}
+	kept := &subject.Job{
+		JID: job.JID, Caller: subject.Caller{User: job.Caller.User + "@" + c.branch}, Target: job.Target,
+		Function: job.Function, Args: job.Args, Extra: job.Extra,
+	}
 	for _, name := range job.Minions {
 		id, site := subject.Split(name)
 		if head, _ := c.Sites.Get(site); head.Branch != c.branch {

@@ -49,14 +49,16 @@ type Service struct {
 	warnings loglimit.Log
 	changed  chan struct{}
 
-	deciding sync.Mutex // held while a name, a grant or a roster is checked and stored
+	deciding sync.Mutex // held while a name, a grant or an inventory is checked and stored
 
 	mu       sync.Mutex
 	branches map[string]*branch
 }
 
 // New subscribes, also for the sites that were granted before.
-func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, ring *keyring.Ring, log hclog.Logger) (*Service, error) {
+func New(
+	ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, ring *keyring.Ring, log hclog.Logger,
+) (*Service, error) {
 	if err := subject.CheckSiteName(cfg.Bus.Site); err != nil && cfg.Bus.Site != "" {
 		return nil, cfg.Errorf("bus:site", "is wrong: %v", err)
 	}
@@ -82,7 +84,9 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, rin
 		subject.Identify.Serve(conn, 16, s.identify),
 		s.serveFeeds(conn),
 		subject.NoteStock.Serve(conn, 64, s.noteStock),
-		subject.ServeCommands(conn, 64, map[subject.Command]subject.CommandHandler{subject.CmdSite: s.grant, subject.CmdSyndicEvent: s.stockEvents}),
+		subject.ServeCommands(conn, 64, map[subject.Command]subject.CommandHandler{
+			subject.CmdSite: s.grant, subject.CmdSyndicEvent: s.stockEvents,
+		}),
 	)
 }
 
@@ -113,7 +117,8 @@ func (s *Service) Run(ctx context.Context) error {
 
 // review cuts the links that have lost their grant, forgets their sites, and records which links are down.
 func (s *Service) review(ctx context.Context) error {
-	granted, stale := map[string]bool{}, []store.Record(nil)
+	granted := map[string]bool{}
+	stale := []store.Record(nil)
 	s.deciding.Lock()
 	defer s.deciding.Unlock()
 	for syndic, grant := range s.Sites.Grants.All() {
@@ -136,7 +141,8 @@ func (s *Service) review(ctx context.Context) error {
 		return err
 	}
 	// What a master that has just started or is behind has not heard yet is not gone.
-	if s.Members.Clustered() && time.Since(s.Members.Started) < cluster.LinkSilence || slices.ContainsFunc(peers, func(p cluster.Peer) bool { return p.Behind > 0 }) {
+	if s.Members.Clustered() && time.Since(s.Members.Started) < cluster.LinkSilence ||
+		slices.ContainsFunc(peers, func(p cluster.Peer) bool { return p.Behind > 0 }) {
 		return err
 	}
 	inventories := s.Sites.Inventories
@@ -148,7 +154,11 @@ func (s *Service) review(ctx context.Context) error {
 		case key == row.Branch:
 			lapsed := s.Sites.TakeLapse(key) // after DownSince, or an outage that ends in between is told twice
 			if since.IsZero() != row.Down.IsZero() {
-				s.tell(key, map[bool]string{true: "up", false: "down"}[since.IsZero()])
+				if since.IsZero() {
+					s.tell(key, "up")
+				} else {
+					s.tell(key, "down")
+				}
 				row.Down = since
 				stale = append(stale, inventories.Record(key, row))
 			} else if lapsed && since.IsZero() { // it began and ended between two reviews
@@ -185,7 +195,8 @@ func (s *Service) openBranches() (err error) {
 	for site, wants := range wanted {
 		if wants && s.branches[site] == nil {
 			b, failed := s.openBranch(site)
-			if err = errors.Join(err, failed); failed == nil {
+			err = errors.Join(err, failed)
+			if failed == nil {
 				s.branches[site] = b
 			}
 		}

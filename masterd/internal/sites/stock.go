@@ -23,16 +23,21 @@ const (
 // noteStock answers with "" for a syndic that is refused.
 func (s *Service) noteStock(ctx context.Context, report subject.StockReport) (site string, err error) {
 	grant, _ := s.Sites.Grants.Get(report.Syndic)
-	if site = grant.Site; grant.Key != "" || !s.Sites.Granted(report.Syndic, grant) {
+	site = grant.Site
+	if grant.Key != "" || !s.Sites.Granted(report.Syndic, grant) {
 		site, err = s.enter(ctx, report.Syndic, subject.SiteGrant{Site: grant.Site})
 	}
 	if why, refused := errors.AsType[refusal](err); refused {
-		s.warnings.Warn(s.log, "grant "+report.Syndic, "refused a syndic", "syndic", report.Syndic, "reason", why, "refused", loglimit.RefusedSite)
+		s.warnings.Warn(s.log, "grant "+report.Syndic, "refused a syndic", "syndic", report.Syndic, "reason", why,
+			"refused", loglimit.RefusedSite)
 		return "", nil
 	} else if err != nil {
 		return "", err
 	}
-	unknown := func(id subject.MinionID) bool { _, known := s.Sites.Minion(site, id); return !known }
+	unknown := func(id subject.MinionID) bool {
+		_, known := s.Sites.Minion(site, id)
+		return !known
+	}
 	if !report.All && !slices.ContainsFunc(report.Minions, unknown) {
 		return site, nil
 	}
@@ -40,7 +45,8 @@ func (s *Service) noteStock(ctx context.Context, report subject.StockReport) (si
 	defer s.deciding.Unlock()
 	var minions []subject.SiteMinion
 	if !report.All {
-		minions, report.Minions = s.Sites.Minions(site), slices.DeleteFunc(report.Minions, func(id subject.MinionID) bool { return !unknown(id) })
+		minions = s.Sites.Minions(site)
+		report.Minions = slices.DeleteFunc(report.Minions, func(id subject.MinionID) bool { return !unknown(id) })
 	}
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(report.Minions))) {
 		if wire.ValidID(id) {
@@ -49,9 +55,11 @@ func (s *Service) noteStock(ctx context.Context, report subject.StockReport) (si
 	}
 	if len(minions) > maxMinions {
 		minions = minions[:maxMinions]
-		s.warnings.Warn(s.log, "roster "+site, "left out the minions past the limit for one site", "site", site, "limit", maxMinions, "refused", loglimit.RefusedSite)
+		s.warnings.Warn(s.log, "roster "+site, "left out the minions past the limit for one site", "site", site,
+			"limit", maxMinions, "refused", loglimit.RefusedSite)
 	}
-	inventories, rows := s.Sites.Inventories, subject.InventoryRows(site, minions)
+	inventories := s.Sites.Inventories
+	rows := subject.InventoryRows(site, minions)
 	var records []store.Record
 	for key, old := range inventories.All() {
 		if row, stays := rows[key]; !stays && old.Branch == site && key != site {
@@ -75,7 +83,8 @@ func (s *Service) stockEvents(ctx context.Context, syndic subject.MinionID, load
 	site, err := s.noteStock(ctx, subject.StockReport{Syndic: syndic})
 	items := load.Get("events").Items()
 	if len(items) > maxStockEvents {
-		s.warnings.Warn(s.log, "many "+syndic, "dropped the events past the limit for one request", "syndic", syndic, "limit", maxStockEvents, "dropped", loglimit.DroppedEvent)
+		s.warnings.Warn(s.log, "many "+syndic, "dropped the events past the limit for one request", "syndic", syndic,
+			"limit", maxStockEvents, "dropped", loglimit.DroppedEvent)
 		items = items[:maxStockEvents]
 	}
 	if site == "" {
@@ -85,7 +94,8 @@ func (s *Service) stockEvents(ctx context.Context, syndic subject.MinionID, load
 	ingress := s.ingress(site, nil)
 	for _, item := range items {
 		entry, _ := wire.Split(item)
-		tag, data := entry.Text("tag"), entry.Get("data")
+		tag := entry.Text("tag")
+		data := entry.Get("data")
 		if !data.IsMap() {
 			data = wire.Marshal(value.NewDict("data", data))
 		}
@@ -97,12 +107,19 @@ func (s *Service) stockEvents(ctx context.Context, syndic subject.MinionID, load
 		if jid, _ := subject.ReturnTag(tag); quiet || jid != "" || !s.Budget.Afford(syndic, 2*len(data)) {
 			continue
 		}
-		for i, tag := range []string{tag, "syndic/" + site + "/" + tag} {
-			if []bool{place.Bare, place.Prefixed}[i] {
-				e := subject.NewEvent(tag, data)
-				e.Site, e.Via, e.Sender = site, site, subject.SenderAt("", site)
-				events = append(events, e)
-			}
+		var tags []string
+		if place.Bare {
+			tags = append(tags, tag)
+		}
+		if place.Prefixed {
+			tags = append(tags, "syndic/"+site+"/"+tag)
+		}
+		for _, tag := range tags {
+			e := subject.NewEvent(tag, data)
+			e.Site = site
+			e.Via = site
+			e.Sender = subject.SenderAt("", site)
+			events = append(events, e)
 		}
 	}
 	if len(events) == 0 {
@@ -112,7 +129,9 @@ func (s *Service) stockEvents(ctx context.Context, syndic subject.MinionID, load
 }
 
 // expect learns from the event of a new job whom it went to. It reports whether the event is of a quiet job.
-func (s *Service) expect(ctx context.Context, syndic subject.MinionID, site, tag string, data wire.Raw) (quiet bool, err error) {
+func (s *Service) expect(
+	ctx context.Context, syndic subject.MinionID, site, tag string, data wire.Raw,
+) (quiet bool, err error) {
 	fields, _ := wire.Split(data)
 	jid := fields.Text("jid")
 	if jid == "" {

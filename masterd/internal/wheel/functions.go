@@ -21,15 +21,19 @@ func Table() *function.Table[Env] {
 		function.Define("key.list_all", "List all keys by state, and the master's own under local.", listAll),
 		function.Define("key.list", "List the keys in one state.", list),
 		function.Define("key.glob_match", "List the keys that match.", globMatch).Alias("key.name_match"),
-		function.Define("key.accept", "Accept the pending keys that match.", changer(subject.AcceptKey)).Alias("key.accept_dict"),
-		function.Define("key.reject", "Reject the pending keys that match.", changer(subject.RejectKey)).Alias("key.reject_dict"),
-		function.Define("key.delete", "Delete the keys that match.", changer(subject.DeleteKey)).Alias("key.delete_dict"),
+		function.Define("key.accept", "Accept the pending keys that match.", changer(subject.AcceptKey)).Alias(
+			"key.accept_dict"),
+		function.Define("key.reject", "Reject the pending keys that match.", changer(subject.RejectKey)).Alias(
+			"key.reject_dict"),
+		function.Define("key.delete", "Delete the keys that match.", changer(subject.DeleteKey)).Alias(
+			"key.delete_dict"),
 		function.Define("key.print", "Return the public keys that match.", keyText).Alias("key.key_str"),
 		function.Define("key.finger", "Return the fingerprints of the keys that match.", finger),
 		function.Define("key.finger_master", "Return the fingerprint of the master's key.", fingerMaster),
 		function.Define("key.master_key_str", "Return the master's public key.", masterKey),
 		function.Define("key.gen", "Make a key pair, and store nothing.", generate),
-		function.Define("key.gen_accept", "Make a key pair and accept its public key. For an id that has a key, return nothing.", generateAndAccept),
+		function.Define("key.gen_accept",
+			"Make a key pair and accept its public key. For an id that has a key, return nothing.", generateAndAccept),
 		function.Define("minions.connected", "List the minions that are connected to any master.", connected),
 		function.Define("config.values", "Return the master's options.", configValues),
 	})
@@ -42,7 +46,8 @@ func configValues(_ context.Context, e Env, _ function.None) (*value.Dict, error
 	}
 	// SaltGUI reads these, and takes anything but Salt's default for a setting.
 	for name, unset := range value.NewDict(
-		"syndic_master", "masterofmasters", "cluster_id", nil, "cluster_peers", value.NewList(), "reactor", value.NewList(), "state_compress_ids", false, "state_output_pct", false,
+		"syndic_master", "masterofmasters", "cluster_id", nil, "cluster_peers", value.NewList(),
+		"reactor", value.NewList(), "state_compress_ids", false, "state_output_pct", false,
 	).All() {
 		if opts.Get(name) == nil {
 			opts.Set(name, unset)
@@ -117,7 +122,9 @@ func changer(action subject.KeyAction) func(context.Context, Env, changeArgs) (*
 			keys, err = e.Match(ctx, globs.globs(), false)
 		}
 		if err == nil {
-			_, err = e.Change(ctx, subject.KeyChange{Action: action, Keys: Only(keys, Include{a.Accepted, a.Rejected, a.Denied}.Sources(action)...)})
+			_, err = e.Change(ctx, subject.KeyChange{
+				Action: action, Keys: Only(keys, Include{a.Accepted, a.Rejected, a.Denied}.Sources(action)...),
+			})
 		}
 		if err != nil {
 			return nil, err
@@ -191,7 +198,9 @@ func generateAndAccept(ctx context.Context, e Env, a struct {
 	}
 	pair, err := generate(ctx, e, a.generateArgs)
 	if err == nil {
-		_, err = e.Change(ctx, subject.KeyChange{Action: subject.EnterKey, Keys: subject.KeyList{subject.FolderAccepted: {a.ID: pair.Text("pub")}}})
+		_, err = e.Change(ctx, subject.KeyChange{
+			Action: subject.EnterKey, Keys: subject.KeyList{subject.FolderAccepted: {a.ID: pair.Text("pub")}},
+		})
 	}
 	return pair, err
 }

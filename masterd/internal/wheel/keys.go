@@ -40,12 +40,14 @@ func (e Env) Change(ctx context.Context, change subject.KeyChange) (subject.KeyL
 	fingerprints := value.NewDict()
 	for _, folder := range subject.Folders() {
 		for _, id := range SortedIDs(changed[folder]) {
-			if fingerprints.Set(id, nil); change.Keys[folder][id] != "" {
+			fingerprints.Set(id, nil)
+			if change.Keys[folder][id] != "" {
 				fingerprints.Set(id, wire.Fingerprint(change.Keys[folder][id], crypto.SHA256))
 			}
 		}
 	}
-	_, err = subject.Audit.Call(context.WithoutCancel(ctx), e.Conn, subject.NewAuditEntry(subject.AuditKey, e.Caller, "act", string(change.Action), "keys", fingerprints))
+	_, err = subject.Audit.Call(context.WithoutCancel(ctx), e.Conn,
+		subject.NewAuditEntry(subject.AuditKey, e.Caller, "act", string(change.Action), "keys", fingerprints))
 	if err == nil || errors.Is(err, rpc.ErrNoService) { // no master is running
 		return changed, nil
 	}
@@ -68,10 +70,12 @@ func (e Env) Match(ctx context.Context, match string, withLocal bool) (subject.K
 	entries, err := os.ReadDir(e.Config.PKIDir)
 	for _, entry := range entries {
 		name := entry.Name()
-		if ext := filepath.Ext(name); ext != ".pub" && ext != ".pem" || !slices.ContainsFunc(globs, func(g string) bool { return fnmatch.Match(g, name) }) {
+		if ext := filepath.Ext(name); ext != ".pub" && ext != ".pem" ||
+			!slices.ContainsFunc(globs, func(g string) bool { return fnmatch.Match(g, name) }) {
 			continue
 		}
-		if text, unreadable := os.ReadFile(filepath.Join(e.Config.PKIDir, name)); unreadable == nil { // not a dangling link
+		if text, unreadable := os.ReadFile(filepath.Join(e.Config.PKIDir, name)); unreadable == nil {
+			// Not a dangling link.
 			list.Add(local, name, string(text))
 		}
 	}
@@ -100,7 +104,8 @@ func Names(list subject.KeyList, always ...subject.Folder) *value.Dict {
 func Texts(list subject.KeyList, show func(pem string) string) *value.Dict {
 	d := Names(list)
 	for folder := range d.All() {
-		keys, texts := list[subject.Folder(value.Str(folder))], value.NewDict()
+		keys := list[subject.Folder(value.Str(folder))]
+		texts := value.NewDict()
 		for _, id := range SortedIDs(keys) {
 			texts.Set(id, show(keys[id]))
 		}

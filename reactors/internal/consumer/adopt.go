@@ -10,20 +10,20 @@ import (
 )
 
 const (
-	// A span holds spanRecords records, until a run has maxSpans of them; then the last one grows.
+	// A span holds spanRecords records, until a boot has maxSpans of them; then the last one grows.
 	spanRecords = 256
 	maxSpans    = 1024
 	askTimeout  = time.Second
 )
 
-// span is a stretch of one run's records that wait for another master.
+// span is a stretch of one boot's records that wait for another master.
 type span struct {
 	seq         uint64 // of the first
 	first, last store.Tick
 	records     int
 }
 
-// claim is where this master stands with another run's records.
+// claim is where this master stands with another boot's records.
 type claim int
 
 const (
@@ -45,7 +45,7 @@ func (s *source) wait(e entry) {
 	}
 }
 
-// attended reports whether a run is a master in reach that has had this consumer since before a record.
+// attended reports whether a boot is a master in reach that has had this consumer since before a record.
 func (c *cursor) attended(boot rpc.BootID, tick store.Tick) bool {
 	return slices.ContainsFunc(*c.hub.others.Load(), func(p progress) bool {
 		s, has := p.Consumers[c.name]
@@ -58,11 +58,12 @@ func (c *cursor) owns(boot rpc.BootID, tick store.Tick) bool {
 	if boot == c.hub.Members.Boot || !c.hub.Members.Clustered() {
 		return true
 	}
-	// An adopted run is attended again when a partition has healed, or when that master has gained the consumer.
+	// An adopted boot is attended again when a partition has healed, or when that master has gained the consumer.
 	return c.source(boot).claim == adopted && !c.attended(boot, tick)
 }
 
-// settleWaiting drops what other masters have finished, adopts what none attends to, and reports whether anything still waits.
+// settleWaiting drops what other masters have finished, adopts what none attends to, and reports whether anything still
+// waits.
 func (c *cursor) settleWaiting() (waiting bool) {
 	var orphans []subject.Adoption
 	c.mu.Lock()
@@ -74,9 +75,13 @@ func (c *cursor) settleWaiting() (waiting bool) {
 		if len(s.waiting) == 0 {
 			continue
 		}
-		if waiting = true; time.Since(s.asked) >= retryInterval && !c.attended(boot, s.waiting[0].first) && c.hub.Settled() {
-			s.claim, s.asked = asking, time.Now()
-			orphans = append(orphans, subject.Adoption{Consumer: c.name, Boot: boot, Oldest: s.waiting[0].first, Asker: c.hub.Members.Boot})
+		waiting = true
+		if time.Since(s.asked) >= retryInterval && !c.attended(boot, s.waiting[0].first) && c.hub.Settled() {
+			s.claim = asking
+			s.asked = time.Now()
+			orphans = append(orphans, subject.Adoption{
+				Consumer: c.name, Boot: boot, Oldest: s.waiting[0].first, Asker: c.hub.Members.Boot,
+			})
 		}
 	}
 	c.mu.Unlock()
@@ -99,40 +104,52 @@ func (c *cursor) ask(adoption subject.Adoption) poll {
 	p := poll{meetings: c.hub.Members.Meetings()} // before Peers, so that it counts no master that is not asked
 	for _, peer := range c.hub.Members.Peers() {
 		verdict, err := subject.Adopt.CallNode(ctx, c.hub.conn, peer.Boot, adoption)
-		p.marks, p.taken, p.silent = append(p.marks, verdict.Mark), p.taken || verdict.Taken, p.silent || err != nil
+		p.marks = append(p.marks, verdict.Mark)
+		p.taken = p.taken || verdict.Taken
+		p.silent = p.silent || err != nil
 	}
 	return p
 }
 
-// adopt takes over a run's records if every other master in reach agrees.
+// adopt takes over a boot's records if every other master in reach agrees.
 func (c *cursor) adopt(adoption subject.Adoption) {
 	p := c.ask(adoption)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.source(adoption.Boot)
-	if s.heard, s.asked, s.elsewhere = p.marks, time.Now(), p.taken; p.taken || p.silent || s.claim != asking {
+	s.heard = p.marks
+	s.asked = time.Now()
+	s.elsewhere = p.taken
+	if p.taken || p.silent || s.claim != asking {
 		s.claim = unclaimed
 		return
 	}
 	c.hub.log.Debug("adopted the records of another run", "consumer", c.name, "run", adoption.Boot)
-	c.head, s.claim, s.agreed, s.waiting = min(c.head, s.waiting[0].seq-1), adopted, p.meetings, nil
+	c.head = min(c.head, s.waiting[0].seq-1)
+	s.claim = adopted
+	s.agreed = p.meetings
+	s.waiting = nil
 }
 
-// confirm gives up an adopted run if a master that has since come into reach has adopted it too, as both sides of a
+// confirm gives up an adopted boot if a master that has since come into reach has adopted it too, as both sides of a
 // partition do. Until one says so the run stays here, or a master that starts would have work in hand taken over.
 func (c *cursor) confirm(id store.RecordID) {
 	c.mu.Lock()
 	s := c.source(id.Boot)
-	due := s.claim == adopted && s.agreed != c.hub.Members.Meetings() && time.Since(s.unanswered) >= retryInterval && c.owns(id.Boot, id.Tick)
+	due := s.claim == adopted && s.agreed != c.hub.Members.Meetings() && time.Since(s.unanswered) >= retryInterval &&
+		c.owns(id.Boot, id.Tick)
 	c.mu.Unlock()
 	if !due {
 		return
 	}
-	p := c.ask(subject.Adoption{Consumer: c.name, Boot: id.Boot, Oldest: id.Tick, Asker: c.hub.Members.Boot, Held: true})
+	p := c.ask(subject.Adoption{
+		Consumer: c.name, Boot: id.Boot, Oldest: id.Tick, Asker: c.hub.Members.Boot, Held: true,
+	})
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s = c.source(id.Boot)
-	switch s.heard, s.elsewhere = p.marks, p.taken; {
+	s.heard, s.elsewhere = p.marks, p.taken
+	switch {
 	case p.taken:
 		s.claim = unclaimed
 	case p.silent:
@@ -147,21 +164,25 @@ func (h *Hub) judgeAdoption(_ context.Context, adoption subject.Adoption) (verdi
 	c, starting := h.cursors[adoption.Consumer], h.earlier != nil
 	h.mu.Unlock()
 	if c == nil {
-		return subject.AdoptionVerdict{Taken: starting && !adoption.Held}, nil // until then, consumers are still being added
+		// Until then, consumers are still being added.
+		return subject.AdoptionVerdict{Taken: starting && !adoption.Held}, nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.source(adoption.Boot)
-	switch verdict.Mark = c.mark(s); {
+	verdict.Mark = c.mark(s)
+	switch {
 	case adoption.Held:
 		// Of two holders, one that is sure of its claim may just have taken the same record, and so goes first.
-		verdict.Taken = s.claim == adopted && c.removed.IsZero() && (s.agreed == h.Members.Meetings() || h.Members.Boot < adoption.Asker)
+		verdict.Taken = s.claim == adopted && c.removed.IsZero() &&
+			(s.agreed == h.Members.Meetings() || h.Members.Boot < adoption.Asker)
 		if s.claim == adopted && !verdict.Taken {
 			s.claim = unclaimed
 		}
 	case !c.removed.IsZero():
 		verdict.Taken = c.taken > 0
-	case adoption.Boot == h.Members.Boot && adoption.Oldest >= c.since, s.claim == asking && h.Members.Boot < adoption.Asker:
+	case adoption.Boot == h.Members.Boot && adoption.Oldest >= c.since,
+		s.claim == asking && h.Members.Boot < adoption.Asker:
 		verdict.Taken = true
 	case s.claim == asking:
 		s.claim = outbid

@@ -65,7 +65,8 @@ type Consumer struct {
 type Item struct {
 	store.Record
 	Tag string
-	// Inherited says that the record is from before this master's start, or from another, so that part of its work may be done.
+	// Inherited says that the record is from before this master's start, or from another, so that part of its work may
+	// be done.
 	Inherited bool
 
 	cursor *cursor
@@ -121,15 +122,17 @@ type Hub struct {
 	saved  map[string]standing
 
 	mu      sync.Mutex
-	earlier map[string]standing // what the last run left, until the first Save
+	earlier map[string]standing // what the last boot left, until the first Save
 	cursors map[string]*cursor
 }
 
 // New reads this master's progress. keep is the age to which the store holds records; 0 is any.
 func New(ctx context.Context, deps Deps, conn *rpc.Conn, keep time.Duration, log hclog.Logger) (*Hub, error) {
 	h := &Hub{
-		Deps: deps, conn: conn, log: log, keep: keep, table: store.OpenTable[progress](deps.State, "progress"), expected: deps.Members.ExpectedPeers(),
-		tails: []*tail{newTail(deps.Events.Log, "")}, cursors: map[string]*cursor{}, changed: make(chan struct{}, 1), started: make(chan struct{}),
+		Deps: deps, conn: conn, log: log, keep: keep, table: store.OpenTable[progress](deps.State, "progress"),
+		expected: deps.Members.ExpectedPeers(),
+		tails:    []*tail{newTail(deps.Events.Log, "")}, cursors: map[string]*cursor{}, changed: make(chan struct{}, 1),
+		started: make(chan struct{}),
 	}
 	if deps.Events.Returns != deps.Events.Log {
 		h.tails = append(h.tails, newTail(deps.Events.Returns, " (returns)"))
@@ -243,7 +246,8 @@ func (h *Hub) Run(ctx context.Context) error {
 
 func (h *Hub) saveOrWarn(ctx context.Context) {
 	if err := h.Save(ctx); err != nil && !errors.Is(err, context.Canceled) {
-		h.warnings.Warn(h.log, "save", "cannot save the progress of reactors and sinks, so a restart would repeat their latest work", "error", err)
+		h.warnings.Warn(h.log, "save", "cannot save the progress of reactors and sinks, "+
+			"so a restart would repeat their latest work", "error", err)
 	}
 }
 

@@ -48,12 +48,15 @@ func startCluster(t *testing.T, size int, consumer func(i int) Consumer) (master
 		masters = append(masters, master{node, hub, stop})
 	}
 	for _, m := range masters {
-		bustest.Await(t, "the masters to meet", func() bool { return len(m.node.Members.Peers()) == size-1 && len(*m.hub.others.Load()) == size-1 })
+		bustest.Await(t, "the masters to meet", func() bool {
+			return len(m.node.Members.Peers()) == size-1 && len(*m.hub.others.Load()) == size-1
+		})
 	}
 	return masters
 }
 
-// Records of runs that are no master's, as a site's are, reach all masters at about the same time, and all try to adopt them.
+// Records of runs that are no master's, as a site's are, reach all masters at about the same time, and all try to adopt
+// them.
 // Then the masters stop one by one with work in hand, which the rest share out.
 func TestEachRecordIsFinishedOnceAmongThreeMasters(t *testing.T) {
 	const runs, perRun = 40, 10
@@ -85,12 +88,15 @@ func TestEachRecordIsFinishedOnceAmongThreeMasters(t *testing.T) {
 	for range perRun {
 		for run := range runs {
 			node := masters[run%3].node
-			check(t, node.Events.Log.Append(t.Context(), store.Record{ID: store.RecordID{Boot: rpc.BootID(fmt.Sprint("s", run)), Tick: node.Clock.Now()}, Subject: "work"}))
+			check(t, node.Events.Log.Append(t.Context(), store.Record{
+				ID: store.RecordID{Boot: rpc.BootID(fmt.Sprint("s", run)), Tick: node.Clock.Now()}, Subject: "work",
+			}))
 		}
 	}
 	bustest.Await(t, "the sites' records", count(runs*perRun))
 	for _, m := range masters[:2] {
-		check(t, m.node.Events.Log.Append(t.Context(), store.Record{Subject: "work"}, store.Record{Subject: "work", Data: []byte("for the last master")}, store.Record{Subject: "work"}))
+		check(t, m.node.Events.Log.Append(t.Context(), store.Record{Subject: "work"},
+			store.Record{Subject: "work", Data: []byte("for the last master")}, store.Record{Subject: "work"}))
 	}
 	bustest.Await(t, "the masters' own records", count(runs*perRun+6))
 	for _, m := range masters[:2] {
@@ -113,7 +119,8 @@ func TestEachRecordIsFinishedOnceAmongThreeMasters(t *testing.T) {
 	}
 }
 
-// All three masters come out of a partition as the adopters of every run. Some have not noticed that the others were away.
+// All three masters come out of a partition as the adopters of every run.
+// Some have not noticed that the others were away.
 func TestOneAdopterIsLeftAfterAPartition(t *testing.T) {
 	const runs, perRun = 40, 5
 	var mu sync.Mutex
@@ -144,7 +151,9 @@ func TestOneAdopterIsLeftAfterAPartition(t *testing.T) {
 	for range perRun {
 		for run := range runs {
 			node := masters[run%3].node
-			check(t, node.Events.Log.Append(t.Context(), store.Record{ID: store.RecordID{Boot: name(run), Tick: node.Clock.Now()}, Subject: "work"}))
+			check(t, node.Events.Log.Append(t.Context(), store.Record{
+				ID: store.RecordID{Boot: name(run), Tick: node.Clock.Now()}, Subject: "work",
+			}))
 		}
 	}
 	for _, m := range masters {
@@ -190,7 +199,9 @@ func TestTheBacklogHoldsWhatAnEarlierRunLeftBeforeItIsAdopted(t *testing.T) {
 	defer hub.Close()
 	hub.Add(Consumer{Name: "test", Wants: func(r store.Record, _ string) bool { return r.Subject == "work" }})
 	for range 3 {
-		check(t, node.Events.Log.Append(t.Context(), store.Record{ID: store.RecordID{Boot: "earlier", Tick: node.Clock.Now()}, Subject: "work"}))
+		check(t, node.Events.Log.Append(t.Context(), store.Record{
+			ID: store.RecordID{Boot: "earlier", Tick: node.Clock.Now()}, Subject: "work",
+		}))
 	}
 	c := hub.cursors["test"]
 	entries, _, _, err := c.tail.read(t.Context(), 0)

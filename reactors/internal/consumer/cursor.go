@@ -38,10 +38,10 @@ type cursor struct {
 	removed time.Time
 }
 
-// source is what a cursor knows of one run's records.
+// source is what a cursor knows of one boot's records.
 type source struct {
 	through store.Tick
-	// open holds the position of each unfinished record, or 0 for one that the last run left and this one has not met.
+	// open holds the position of each unfinished record, or 0 for one that the last boot left and this one has not met.
 	open map[store.Tick]uint64
 	// waiting holds the records that have been passed over because they are another master's to finish.
 	waiting    []span
@@ -54,7 +54,10 @@ type source struct {
 }
 
 func newCursor(h *Hub, t *tail, name string, consumer Consumer, from standing) *cursor {
-	c := &cursor{Consumer: consumer, hub: h, tail: t, name: name, since: from.Since, head: from.Floor, sources: map[rpc.BootID]*source{}}
+	c := &cursor{
+		Consumer: consumer, hub: h, tail: t, name: name, since: from.Since, head: from.Floor,
+		sources: map[rpc.BootID]*source{},
+	}
 	c.ctx, c.cancel = context.WithCancel(h.reading)
 	for run, mark := range from.Marks {
 		s := c.source(run)
@@ -109,20 +112,26 @@ func (c *cursor) run() {
 
 func (c *cursor) missed(records uint64) {
 	c.mu.Lock()
-	restarted := c.head == 0 && c.tail.log != c.hub.Events.Log // the log of transient returns is read from whatever start it has
+	// The log of transient returns is read from whatever start it has.
+	restarted := c.head == 0 && c.tail.log != c.hub.Events.Log
 	c.head += records
 	c.mu.Unlock()
 	if restarted {
 		return
 	}
-	c.hub.warnings.Warn(c.hub.log, "missed "+c.name, "records left the store before a consumer read them, so it may have missed events: "+
-		"speed it up, or raise keep_jobs_seconds and bus.max_size", "consumer", c.name, "records", records, "dropped", loglimit.DroppedUnread)
-	c.hub.Events.Note(subject.NewEvent(subject.MissedTag, value.NewDict("consumer", c.name, "master", c.hub.Members.Name, "records", int(records))))
+	c.hub.warnings.Warn(c.hub.log, "missed "+c.name,
+		"records left the store before a consumer read them, so it may have missed events: "+
+			"speed it up, or raise keep_jobs_seconds and bus.max_size", "consumer", c.name, "records", records,
+		"dropped", loglimit.DroppedUnread)
+	c.hub.Events.Note(subject.NewEvent(subject.MissedTag,
+		value.NewDict("consumer", c.name, "master", c.hub.Members.Name, "records", int(records))))
 }
 
 func (c *cursor) warnOfLag(e entry) {
 	if lag := time.Since(e.ID.Tick.Time()); lag > lagLimit {
-		c.hub.warnings.Warn(c.hub.log, "lag "+c.name, "a consumer is behind: `salt-run reactor.status` shows its backlog", "consumer", c.name, "by", lag.Round(time.Second))
+		c.hub.warnings.Warn(c.hub.log, "lag "+c.name,
+			"a consumer is behind: `salt-run reactor.status` shows its backlog", "consumer", c.name,
+			"by", lag.Round(time.Second))
 	}
 }
 
@@ -134,7 +143,8 @@ func (c *cursor) visit(e entry) *Item {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.head = e.Seq; !wanted {
+	c.head = e.Seq
+	if !wanted {
 		return nil
 	}
 	run, tick := e.ID.Boot, e.ID.Tick
@@ -145,7 +155,8 @@ func (c *cursor) visit(e entry) *Item {
 	case len(s.waiting) > 0 || !c.owns(run, tick):
 		s.wait(e)
 	default:
-		s.through, s.open[tick] = max(s.through, tick), e.Seq
+		s.through = max(s.through, tick)
+		s.open[tick] = e.Seq
 		c.taken++
 		c.hub.busy.Add(1)
 		return &Item{Record: e.Record, Tag: e.tag, Inherited: run != c.hub.Members.Boot, cursor: c}
@@ -155,11 +166,13 @@ func (c *cursor) visit(e entry) *Item {
 
 func (c *cursor) end(item *Item, done bool) {
 	c.mu.Lock()
-	if c.taken--; done {
+	c.taken--
+	if done {
 		delete(c.sources[item.ID.Boot].open, item.ID.Tick)
 	}
 	c.mu.Unlock()
-	if c.hub.busy.Add(-1); !c.Idempotent {
+	c.hub.busy.Add(-1)
+	if !c.Idempotent {
 		select {
 		case c.hub.changed <- struct{}{}:
 		default:
@@ -167,14 +180,16 @@ func (c *cursor) end(item *Item, done bool) {
 	}
 }
 
-// finished reports whether one master is known to have finished all of a run's records between two ticks.
+// finished reports whether one master is known to have finished all of a boot's records between two ticks.
 func (c *cursor) finished(run rpc.BootID, first, last store.Tick) bool {
 	s := c.source(run)
 	if _, open := s.open[first]; first == last && last <= s.through && !open {
 		return true
 	}
 	return slices.ContainsFunc(s.heard, func(m subject.Mark) bool { return covers(m, first, last) }) ||
-		slices.ContainsFunc(*c.hub.others.Load(), func(p progress) bool { return covers(p.Consumers[c.name].Marks[run], first, last) })
+		slices.ContainsFunc(*c.hub.others.Load(), func(p progress) bool {
+			return covers(p.Consumers[c.name].Marks[run], first, last)
+		})
 }
 
 // pass notes that the records between two ticks, and all before them, need nothing more from this master.
@@ -194,7 +209,8 @@ func (c *cursor) mark(s *source) subject.Mark {
 func (c *cursor) standing() standing {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now, horizon := standing{Since: c.since, Floor: c.head, Marks: map[rpc.BootID]subject.Mark{}, Stopped: !c.removed.IsZero()}, c.hub.horizon()
+	now := standing{Since: c.since, Floor: c.head, Marks: map[rpc.BootID]subject.Mark{}, Stopped: !c.removed.IsZero()}
+	horizon := c.hub.horizon()
 	for run, s := range c.sources {
 		idle := len(s.waiting) == 0
 		if !idle {
@@ -202,7 +218,8 @@ func (c *cursor) standing() standing {
 		}
 		for _, seq := range s.open {
 			if seq > 0 {
-				now.Floor, idle = min(now.Floor, seq-1), false
+				now.Floor = min(now.Floor, seq-1)
+				idle = false
 			}
 		}
 		if idle && s.through < horizon && (s.claim == unclaimed || s.through > 0) {
@@ -232,7 +249,8 @@ func (c *cursor) forgettable() bool {
 // runs that are gone, until another master has taken them on. Near its deadline it stops counting.
 func (c *cursor) backlog(ctx context.Context) (subject.Backlog, error) {
 	c.mu.Lock()
-	backlog, after := subject.Backlog{Consumer: c.name, Master: c.hub.Members.Name, Running: c.taken}, c.head
+	backlog := subject.Backlog{Consumer: c.name, Master: c.hub.Members.Name, Running: c.taken}
+	after := c.head
 	for run, s := range c.sources {
 		if len(s.waiting) > 0 && c.dueHere(run, s.waiting[0].first) {
 			after = min(after, s.waiting[0].seq-1)
@@ -250,8 +268,11 @@ func (c *cursor) backlog(ctx context.Context) (subject.Backlog, error) {
 		c.mu.Lock()
 		for _, e := range entries {
 			run, tick := e.ID.Boot, e.ID.Tick
-			if after = e.Seq; tick >= c.since && c.Wants(e.Record, e.tag) && c.dueHere(run, tick) && !c.finished(run, tick, tick) && c.source(run).open[tick] == 0 {
-				if backlog.Waiting++; backlog.Waiting == 1 {
+			after = e.Seq
+			if tick >= c.since && c.Wants(e.Record, e.tag) && c.dueHere(run, tick) && !c.finished(run, tick, tick) &&
+				c.source(run).open[tick] == 0 {
+				backlog.Waiting++
+				if backlog.Waiting == 1 {
 					backlog.Oldest = tick.Time()
 				}
 			}

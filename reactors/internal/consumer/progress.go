@@ -49,7 +49,7 @@ func (h *Hub) readOthers() {
 	h.others.Store(&others)
 }
 
-// load takes up what the last run left. A floor holds only in the stream that it was taken from;
+// load takes up what the last boot left. A floor holds only in the stream that it was taken from;
 // in any other the consumer reads from the start, and its marks keep it from repeating itself.
 func (h *Hub) load(ctx context.Context) error {
 	row, _ := h.table.Get(h.Members.Name)
@@ -76,7 +76,8 @@ func (h *Hub) load(ctx context.Context) error {
 	return nil
 }
 
-// Save stores the progress of all consumers. The first call forgets those of the last run that have not been added again.
+// Save stores the progress of all consumers.
+// The first call forgets those of the last boot that have not been added again.
 func (h *Hub) Save(ctx context.Context) error {
 	h.saving.Lock()
 	defer h.saving.Unlock()
@@ -91,7 +92,8 @@ func (h *Hub) Save(ctx context.Context) error {
 	if reflect.DeepEqual(row.Consumers, h.saved) {
 		return nil
 	}
-	if row.End = h.tails[0].last(); row.End.Seq == 0 && h.Events.Log.End() > 0 { // nothing has been stored since the start
+	row.End = h.tails[0].last()
+	if row.End.Seq == 0 && h.Events.Log.End() > 0 { // nothing has been stored since the start
 		records, err := h.Events.Log.Read(ctx, store.Everything, h.Events.Log.End()-1)
 		if err != nil {
 			return err

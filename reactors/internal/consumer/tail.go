@@ -47,9 +47,12 @@ func (t *tail) add(r store.Record) {
 	if r.Seq != t.end.Seq+1 {
 		t.entries, t.bytes = nil, 0
 	}
-	t.entries, t.bytes, t.end = append(t.entries, entry{r, subject.TagOf(r)}), t.bytes+len(r.Data), place{r.Seq, r.ID}
+	t.entries = append(t.entries, entry{r, subject.TagOf(r)})
+	t.bytes += len(r.Data)
+	t.end = place{r.Seq, r.ID}
 	for len(t.entries) > tailRecords || t.bytes > tailBytes {
-		t.entries, t.bytes = t.entries[1:], t.bytes-len(t.entries[0].Data)
+		t.bytes -= len(t.entries[0].Data)
+		t.entries = t.entries[1:]
 	}
 	if t.grown != nil {
 		close(t.grown)
@@ -59,12 +62,16 @@ func (t *tail) add(r store.Record) {
 
 // read returns the next entries after a position, and how many before them have expired.
 // If there are none, grown closes at the next.
-func (t *tail) read(ctx context.Context, after uint64) (entries []entry, expired uint64, grown <-chan struct{}, err error) {
+func (t *tail) read(
+	ctx context.Context, after uint64,
+) (entries []entry, expired uint64, grown <-chan struct{}, err error) {
 	t.mu.Lock()
 	if t.grown == nil {
 		t.grown = make(chan struct{})
 	}
-	held, end, grown := t.entries, max(t.end.Seq, t.log.End()), t.grown
+	held := t.entries
+	end := max(t.end.Seq, t.log.End())
+	grown = t.grown
 	t.mu.Unlock()
 	if after >= end {
 		return nil, 0, grown, nil

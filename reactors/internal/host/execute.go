@@ -54,8 +54,10 @@ func (j Job) Request(caller subject.Caller) subject.JobRequest {
 		expression = value.Str(expression) // YAML reads an id such as 101 as a number
 	}
 	request := subject.JobRequest{
-		Caller: caller, Target: subject.Target{Expression: wire.Marshal(expression), Type: cmp.Or(j.Type, "glob")}, Function: wire.Marshal(j.Function),
-		Args: wire.Marshal(j.Args.Wire()), Returner: j.Returner, Timeout: time.Duration(min(max(j.Timeout, 0), 1e9) * float64(time.Second)),
+		Caller: caller, Target: subject.Target{Expression: wire.Marshal(expression), Type: cmp.Or(j.Type, "glob")},
+		Function: wire.Marshal(j.Function),
+		Args:     wire.Marshal(j.Args.Wire()), Returner: j.Returner,
+		Timeout: time.Duration(min(max(j.Timeout, 0), 1e9) * float64(time.Second)),
 	}
 	if j.Extra.Len() > 0 {
 		request.Extra = wire.Marshal(j.Extra)
@@ -63,7 +65,8 @@ func (j Job) Request(caller subject.Caller) subject.JobRequest {
 	return request
 }
 
-// Execute runs a job for the caller in ctx, and returns a result for each minion that it targets, in the order of their ids.
+// Execute runs a job for the caller in ctx, and returns a result for each minion that it targets, in the order of their
+// ids.
 func (h Host) Execute(ctx context.Context, job Job) (results []Result, err error) {
 	request := job.Request(CallerOf(ctx))
 	timeout := jobclient.Timeouts{Timeout: cmp.Or(request.Timeout, h.Config.Timeout), Gather: h.Config.GatherJobTimeout}
@@ -72,7 +75,9 @@ func (h Host) Execute(ctx context.Context, job Job) (results []Result, err error
 	} else if job.Batch == "" && job.Subset <= 0 {
 		results, err = h.atOnce(ctx, request, timeout)
 	} else {
-		results, err = h.inBatches(ctx, job, &jobclient.Batch{Conn: h.Conn, Publish: h.publish, Request: request, Timeouts: timeout})
+		results, err = h.inBatches(ctx, job, &jobclient.Batch{
+			Conn: h.Conn, Publish: h.publish, Request: request, Timeouts: timeout,
+		})
 	}
 	slices.SortFunc(results, func(a, b Result) int { return strings.Compare(a.Minion, b.Minion) })
 	return results, err
@@ -89,7 +94,9 @@ func stoppedWaiting(jid subject.JID, err error) error {
 	return fmt.Errorf("stopped waiting for the job %s, which may still be running: %w", jid, err)
 }
 
-func (h Host) atOnce(ctx context.Context, request subject.JobRequest, timeout jobclient.Timeouts) (results []Result, _ error) {
+func (h Host) atOnce(
+	ctx context.Context, request subject.JobRequest, timeout jobclient.Timeouts,
+) (results []Result, _ error) {
 	published, err := h.publish(ctx, request)
 	if err != nil || published.JID == "" {
 		return nil, err
@@ -113,7 +120,9 @@ func (h Host) inBatches(ctx context.Context, job Job, batch *jobclient.Batch) (r
 	}
 	if up := batch.Waiting; job.Batch == "" {
 		rand.Shuffle(len(up), func(i, j int) { up[i], up[j] = up[j], up[i] })
-		batch.Waiting, batch.Size, down = up[:min(len(up), job.Subset)], job.Subset, nil
+		batch.Waiting = up[:min(len(up), job.Subset)]
+		batch.Size = job.Subset
+		down = nil
 	} else {
 		batch.Size, _ = jobclient.BatchSize(job.Batch, len(up))
 	}
@@ -124,9 +133,13 @@ func (h Host) inBatches(ctx context.Context, job Job, batch *jobclient.Batch) (r
 		if err != nil {
 			return nil, stoppedWaiting(r.JID, err)
 		}
-		if results = append(results, Result{Outcome: r.Outcome, JID: r.JID}); job.FailHard && r.Retcode() != 0 {
+		results = append(results, Result{Outcome: r.Outcome, JID: r.JID})
+		if job.FailHard && r.Retcode() != 0 {
 			for _, id := range batch.Waiting {
-				results = append(results, Result{Outcome: jobclient.Outcome{Minion: id, Reason: "not started, since " + r.Minion + " failed under failhard"}, Spared: true})
+				results = append(results, Result{
+					Outcome: jobclient.Outcome{Minion: id,
+						Reason: "not started, since " + r.Minion + " failed under failhard"}, Spared: true,
+				})
 			}
 			batch.Waiting = nil
 		}

@@ -86,7 +86,9 @@ func Note(ctx context.Context, text string) {
 }
 
 // ServeRunners offers functions as runners, with at most limit calls at work at each depth.
-func ServeRunners[E any](conn *rpc.Conn, log hclog.Logger, table *function.Table[E], limit int, env func(subject.RunnerCall) E) error {
+func ServeRunners[E any](
+	conn *rpc.Conn, log hclog.Logger, table *function.Table[E], limit int, env func(subject.RunnerCall) E,
+) error {
 	work := func(ctx context.Context, call subject.RunnerCall) subject.RunnerResult {
 		items, _ := value.Items(call.Args.Value())
 		said := &notes{}
@@ -98,7 +100,10 @@ func ServeRunners[E any](conn *rpc.Conn, log hclog.Logger, table *function.Table
 		if err != nil {
 			return jobclient.RunnerFailure(err)
 		}
-		return subject.RunnerResult{Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter, Secret: said.secret, Notes: said.notes}
+		return subject.RunnerResult{
+			Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter,
+			Secret: said.secret, Notes: said.notes,
+		}
 	}
 	slots := jobclient.NewRunnerSlots(limit)
 	serve := func(ctx context.Context, call subject.RunnerCall) (subject.RunnerResult, error) {
@@ -129,7 +134,8 @@ func (h Host) Run(ctx context.Context, name string, wheel bool, args function.Ar
 	ctx, cancel := context.WithTimeout(ctx, jobclient.RunnerTimeout)
 	defer cancel()
 	result, err := subject.RunRunner.Call(ctx, h.Conn, subject.RunnerCall{
-		Caller: CallerOf(ctx), Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Unrecorded: true, Depth: jobclient.RunnerDepth(ctx),
+		Caller: CallerOf(ctx), Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Unrecorded: true,
+		Depth: jobclient.RunnerDepth(ctx),
 	})
 	if err == nil && result.Failed {
 		err = errors.New(value.Str(result.Value.Value()))
@@ -190,14 +196,16 @@ func (h Host) saltutilCmd(ctx context.Context, _ function.None, a struct {
 },
 ) (*value.Dict, error) {
 	results, err := h.Execute(ctx, Job{
-		Target: a.Target, Type: a.Type, Function: a.Function, Args: function.Args{Positional: a.Args, Keywords: a.Keywords},
+		Target: a.Target, Type: a.Type, Function: a.Function,
+		Args:     function.Args{Positional: a.Args, Keywords: a.Keywords},
 		Returner: a.Returner, Timeout: a.Timeout, Batch: a.Batch, Subset: a.Subset, OverSSH: a.OverSSH,
 	})
 	all := value.NewDict()
 	for _, r := range results {
 		if r.Return != nil {
 			entry := value.NewDict("ret", r.Return.Get("return").Value(), "retcode", r.Retcode(), "jid", r.JID)
-			if all.Set(r.Minion, entry); r.Return.Has("out") {
+			all.Set(r.Minion, entry)
+			if r.Return.Has("out") {
 				entry.Set("out", r.Return.Text("out"))
 			}
 		}

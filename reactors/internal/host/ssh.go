@@ -15,13 +15,18 @@ type OverSSH struct {
 
 func (h Host) overSSH(ctx context.Context, job Job, request subject.JobRequest) (results []Result, _ error) {
 	if job.Batch != "" || job.Subset > 0 || job.Returner != "" {
-		return nil, errors.New("ssh: True takes no batch, subset or ret: ssh_max_procs limits the hosts that are at work at a time")
+		return nil, errors.New(
+			"ssh: True takes no batch, subset or ret: ssh_max_procs limits the hosts that are at work at a time")
 	}
 	ctx, cancel := context.WithTimeout(ctx, jobclient.RunnerLimit)
 	defer cancel()
-	done, err := subject.RunSSH.Call(ctx, h.Conn, subject.SSHRequest{Caller: request.Caller, Target: request.Target, Function: job.Function, Args: request.Args, Roster: job.Roster})
+	done, err := subject.RunSSH.Call(ctx, h.Conn, subject.SSHRequest{
+		Caller: request.Caller, Target: request.Target, Function: job.Function, Args: request.Args, Roster: job.Roster,
+	})
 	for _, ret := range done.Returns {
-		results = append(results, Result{Outcome: jobclient.Outcome{Minion: ret.Host, Return: ret.Load(done.JID)}, JID: done.JID})
+		results = append(results, Result{
+			Outcome: jobclient.Outcome{Minion: ret.Host, Return: ret.Load(done.JID)}, JID: done.JID,
+		})
 	}
 	return results, err
 }

@@ -27,7 +27,8 @@ import (
 // maxOpen bounds the jobs that are waited for. Later ones get their event once there is room.
 const maxOpen = 2048
 
-// longestPause is the most time between two questions after a long job. Each costs every minion a job, and nobody is watching.
+// longestPause is the most time between two questions after a long job.
+// Each costs every minion a job, and nobody is watching.
 const longestPause = 2 * time.Minute
 
 // Deps is what the package uses of its master's store and cluster.
@@ -82,7 +83,8 @@ func (w *watcher) take(ctx context.Context, item *consumer.Item) {
 				return
 			}
 			if ctx.Err() == nil {
-				w.warnings.Warn(w.log, "watch", "cannot follow a job to its end, and will try again", "jid", job.JID, "error", err)
+				w.warnings.Warn(w.log, "watch", "cannot follow a job to its end, and will try again", "jid", job.JID,
+					"error", err)
 			}
 			if !sleep.For(ctx, 5*time.Second) {
 				item.Release()
@@ -104,12 +106,16 @@ func (w *watcher) watch(ctx context.Context, item *consumer.Item, job subject.Jo
 		published.Cursor = item.Seq
 	}
 	// Asking after a minion closes the job to it, so nothing is asked while it can still be delivered.
-	timeout := jobclient.Timeouts{Timeout: max(job.Timeout, 2*w.cfg.Timeout), Gather: w.cfg.GatherJobTimeout, Longest: longestPause, Brief: true}
+	timeout := jobclient.Timeouts{
+		Timeout: max(job.Timeout, 2*w.cfg.Timeout), Gather: w.cfg.GatherJobTimeout, Longest: longestPause, Brief: true,
+	}
 	if len(job.Minions) == 0 { // only minions that the master could not predict may answer
 		published.Linger = timeout.Timeout
 	}
-	if slices.ContainsFunc(job.Sites, func(site string) bool { return len(w.Sites.RelayOf(site)) > 0 }) { // stock syndics say late whom to expect
-		published.Syndics, published.Linger = true, max(published.Linger, w.cfg.SyndicWait)
+	if slices.ContainsFunc(job.Sites, func(site string) bool { return len(w.Sites.RelayOf(site)) > 0 }) {
+		// Stock syndics say late whom to expect.
+		published.Syndics = true
+		published.Linger = max(published.Linger, w.cfg.SyndicWait)
 	}
 	var succeeded, failed []subject.MinionID
 	silent := map[subject.MinionID]string{}
@@ -118,7 +124,8 @@ func (w *watcher) watch(ctx context.Context, item *consumer.Item, job subject.Jo
 			return err
 		}
 		success := outcome.Return.Get("success")
-		switch delete(silent, outcome.Minion); {
+		delete(silent, outcome.Minion)
+		switch {
 		case outcome.Return == nil:
 			silent[outcome.Minion] = outcome.Reason
 		case outcome.Retcode() != 0 || !success.IsNil() && !success.Truth():
@@ -130,7 +137,8 @@ func (w *watcher) watch(ctx context.Context, item *consumer.Item, job subject.Jo
 	slices.Sort(succeeded)
 	slices.Sort(failed)
 	return w.Events.Fire(ctx, subject.NewEvent(tag, value.NewDict(
-		"jid", job.JID, "fun", job.Function, "tgt", job.Target.Expression, "tgt_type", cmp.Or(job.Target.Type, "glob"), "user", cmp.Or(job.Caller.User, "root"),
+		"jid", job.JID, "fun", job.Function, "tgt", job.Target.Expression, "tgt_type", cmp.Or(job.Target.Type, "glob"),
+		"user", cmp.Or(job.Caller.User, "root"),
 		"success", len(failed)+len(silent) == 0 && len(succeeded) > 0,
 		"succeeded", value.StringList(succeeded), "failed", value.StringList(failed), "silent", value.Of(silent),
 	)))

@@ -23,7 +23,8 @@ import (
 	"github.com/natron-salt/natron/reactors/internal/host"
 )
 
-// maxRuns bounds the orchestrations at work on one master, at each depth of those that start one another; further ones wait.
+// maxRuns bounds the orchestrations at work on one master, at each depth of those that start one another; further ones
+// wait.
 const maxRuns = 256
 
 // Call is one call of a runner of this package.
@@ -36,7 +37,9 @@ type Call struct {
 
 // Serve offers the runners.
 func Serve(env host.Env, master host.Host, log hclog.Logger) error {
-	return host.ServeRunners(master.Conn, log, Runners(), maxRuns, func(call subject.RunnerCall) Call { return Call{env, master, log, call.JID} })
+	return host.ServeRunners(master.Conn, log, Runners(), maxRuns, func(call subject.RunnerCall) Call {
+		return Call{env, master, log, call.JID}
+	})
 }
 
 type options struct {
@@ -56,10 +59,16 @@ type modsArg struct {
 // Runners returns the state.orchestrate runners.
 func Runners() *function.Table[Call] {
 	return function.NewTable([]*function.Func[Call]{
-		function.Define("state.orchestrate", "Apply SLS files on the master, with the salt.* states for work on minions.", orchestrate).
-			Alias("state.orch", "state.sls").Lacks("pillar_enc").Output("highstate").Example("salt-run state.orchestrate orch.deploy pillar='{version: 3}'"),
-		function.Define("state.orchestrate_show_sls", "Show the high data of an orchestration.", showSLS).Alias("state.orch_show_sls").Lacks("pillar_enc"),
-		function.Define("state.orchestrate_single", "Apply one state on the master, with further keywords as its arguments.", single).Output("highstate"),
+		function.Define("state.orchestrate",
+			"Apply SLS files on the master, with the salt.* states for work on minions.", orchestrate).
+			Alias("state.orch", "state.sls").Lacks("pillar_enc").Output("highstate").Example(
+			"salt-run state.orchestrate orch.deploy pillar='{version: 3}'"),
+		function.Define("state.orchestrate_show_sls", "Show the high data of an orchestration.", showSLS).Alias(
+			"state.orch_show_sls").Lacks(
+			"pillar_enc"),
+		function.Define("state.orchestrate_single",
+			"Apply one state on the master, with further keywords as its arguments.", single).Output(
+			"highstate"),
 		function.Define("state.orchestrate_high", "Apply high data on the master.", high).Output("highstate"),
 	})
 }
@@ -78,9 +87,12 @@ func (c Call) newRun(ctx context.Context, o options, p pillarOptions, jid subjec
 	if !isDict && p.Pillar != nil {
 		return nil, function.Invalid("Pillar data must be formatted as a dictionary")
 	}
-	opts, grains := c.Config.Opts.Copy(), c.Grains()
+	opts := c.Config.Opts.Copy()
+	grains := c.Grains()
 	p.Pillarenv = cmp.Or(p.Pillarenv, opts.Text("pillarenv"))
-	data := c.Pillar.Compile(ctx, pillar.Request{ID: c.Config.ID, Grains: grains, Saltenv: o.Saltenv, Pillarenv: p.Pillarenv, Override: override}).Copy()
+	data := c.Pillar.Compile(ctx, pillar.Request{
+		ID: c.Config.ID, Grains: grains, Saltenv: o.Saltenv, Pillarenv: p.Pillarenv, Override: override,
+	}).Copy()
 	if faults, _ := value.Items(data.Get("_errors")); len(faults) > 0 {
 		problems := state.Errors{"Pillar failed to render with the following messages:"}
 		for _, fault := range faults {
@@ -88,7 +100,8 @@ func (c Call) newRun(ctx context.Context, o options, p pillarOptions, jid subjec
 		}
 		return nil, problems
 	}
-	value.MergeInto(data, override.Copy(), value.Strategy(cmp.Or(opts.Text("pillar_source_merging_strategy"), "smart")), value.Truth(opts.Get("pillar_merge_lists")))
+	value.MergeInto(data, override.Copy(), value.Strategy(cmp.Or(opts.Text("pillar_source_merging_strategy"), "smart")),
+		value.Truth(opts.Get("pillar_merge_lists")))
 	test := o.Test.Or(value.Truth(opts.Get("test")) || data.Get("test") == true)
 	opts.Update(value.NewDict("test", test, "saltenv", o.Saltenv, "pillarenv", nil, "file_client", "local"))
 	if p.Pillarenv != "" {
@@ -96,12 +109,25 @@ func (c Call) newRun(ctx context.Context, o options, p pillarOptions, jid subjec
 	}
 	c.jid = cmp.Or(jid, c.jid)
 	r := &run{Call: c, saltenv: o.Saltenv, engine: c.Engine(opts, grains, data)}
-	r.scope = &render.Scope{Opts: opts, Grains: grains, Pillar: data, Owned: true, Files: render.FilesOf(c.Files), Functions: c.Functions(opts, grains, data), Log: c.log}
+	r.scope = &render.Scope{
+		Opts: opts, Grains: grains, Pillar: data, Owned: true, Files: render.FilesOf(c.Files),
+		Functions: c.Functions(opts, grains, data), Log: c.log,
+	}
 	r.compiler = &state.Compiler{Files: tree{r}, NoAutoOrder: !c.Config.StateAutoOrder}
 	e := r.engine
-	e.States = withSalt{e.States, &state.Library[step]{Table: states(), Env: func(s *state.Step) step { return step{r, s} }, Strict: []string{"salt.wait_for_event"}}}
-	e.Test, e.FailHard, e.Progress, e.Shell = test, c.Config.Failhard, c.Config.StateEvents, grains.Text("shell")
-	e.JID, e.OrchestrationJID, e.MinionID = c.jid, c.jid, c.Config.ID
+	e.States = withSalt{
+		e.States, &state.Library[step]{
+			Table: states(), Env: func(s *state.Step) step { return step{r, s} },
+			Strict: []string{"salt.wait_for_event"},
+		},
+	}
+	e.Test = test
+	e.FailHard = c.Config.Failhard
+	e.Progress = c.Config.StateEvents
+	e.Shell = grains.Text("shell")
+	e.JID = c.jid
+	e.OrchestrationJID = c.jid
+	e.MinionID = c.Config.ID
 	e.MaxParallel, _ = opts.Get("state_max_parallel").(int)
 	e.Fire = func(ctx context.Context, tag string, data *value.Dict) {
 		if err := c.host.Fire(ctx, tag, data); err != nil {
@@ -137,7 +163,9 @@ func (t tree) Render(ctx context.Context, saltenv, path, sls string) (any, bool,
 	} else if err != nil {
 		return nil, true, err
 	}
-	data, err := t.scope.Render(ctx, render.Source{Text: text, Name: "salt://" + path, Path: local, Saltenv: saltenv, SLS: sls})
+	data, err := t.scope.Render(ctx, render.Source{
+		Text: text, Name: "salt://" + path, Path: local, Saltenv: saltenv, SLS: sls,
+	})
 	return data, true, err
 }
 

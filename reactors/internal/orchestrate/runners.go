@@ -17,7 +17,9 @@ import (
 )
 
 // onMaster runs a runner or a wheel function as a job, and reports whether it succeeded.
-func (s step) onMaster(ctx context.Context, name string, wheel bool, args function.Args) (result subject.RunnerResult, returned any, ok bool, err error) {
+func (s step) onMaster(
+	ctx context.Context, name string, wheel bool, args function.Args,
+) (result subject.RunnerResult, returned any, ok bool, err error) {
 	args.Keywords = args.Keywords.Clone()
 	if wheel {
 		s.announce(value.NewDict("type", "wheel", "name", name, "args", args.Keywords))
@@ -28,10 +30,12 @@ func (s step) onMaster(ctx context.Context, name string, wheel bool, args functi
 				args.Keywords.Set("saltenv", s.Saltenv)
 			}
 		}
-		s.announce(value.NewDict("type", "runner", "name", name, "args", value.NewList(args.Positional...), "kwargs", args.Keywords))
+		s.announce(value.NewDict("type", "runner", "name", name, "args", value.NewList(args.Positional...),
+			"kwargs", args.Keywords))
 	}
 	result, err = subject.RunRunner.Call(ctx, s.host.Conn, subject.RunnerCall{
-		Caller: host.CallerOf(ctx), Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Depth: jobclient.RunnerDepth(ctx),
+		Caller: host.CallerOf(ctx), Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()),
+		Depth: jobclient.RunnerDepth(ctx),
 	})
 	returned = result.Value.Value()
 	if result.Secret { // or the orchestration's own result would carry it into the store
@@ -54,7 +58,8 @@ func (s step) single(ctx context.Context, name string, wheel bool, args function
 	if !ok {
 		result = state.Fail("%s function '%s' failed.", kind, name)
 	}
-	result.Extra, result.Warnings = value.NewDict("__jid__", ran.JID), ran.Notes
+	result.Extra = value.NewDict("__jid__", ran.JID)
+	result.Warnings = ran.Notes
 	return result.With("return", returned), err
 }
 
@@ -87,7 +92,8 @@ func parallelRunners(ctx context.Context, s step, a struct {
 	if s.Test {
 		return state.Would("The runner functions would be executed."), nil
 	}
-	returns, succeeded := make([]any, a.Runners.Len()), make([]bool, a.Runners.Len())
+	returns := make([]any, a.Runners.Len())
+	succeeded := make([]bool, a.Runners.Len())
 	var all sync.WaitGroup
 	for i, id := range a.Runners.Keys() {
 		settings := a.Runners.Dict(id).Clone()
@@ -98,16 +104,19 @@ func parallelRunners(ctx context.Context, s step, a struct {
 		}
 		all.Go(func() {
 			var err error
-			if _, returns[i], succeeded[i], err = s.onMaster(ctx, cmp.Or(settings.Text("name"), value.Str(id)), false, function.Args{Keywords: settings.Dict("kwarg")}); err != nil {
+			if _, returns[i], succeeded[i], err = s.onMaster(ctx, cmp.Or(settings.Text("name"), value.Str(id)), false,
+				function.Args{Keywords: settings.Dict("kwarg")}); err != nil {
 				returns[i] = err.Error()
 			}
 		})
 	}
 	all.Wait()
-	byID, result := value.NewDict(), state.OK("All runner functions executed successfully.")
+	byID := value.NewDict()
+	result := state.OK("All runner functions executed successfully.")
 	var failed []string
 	for i, id := range a.Runners.Keys() {
-		if byID.Set(id, returns[i]); !succeeded[i] {
+		byID.Set(id, returns[i])
+		if !succeeded[i] {
 			failed = append(failed, value.Str(id))
 		}
 	}

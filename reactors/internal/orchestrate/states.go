@@ -65,10 +65,13 @@ func (s step) announce(data *value.Dict) {
 	}
 }
 
-func (s step) execute(ctx context.Context, kind string, a onMinions, fun string, args function.Args) ([]host.Result, error) {
+func (s step) execute(
+	ctx context.Context, kind string, a onMinions, fun string, args function.Args,
+) ([]host.Result, error) {
 	job := host.Job{
 		Target: a.Target, Type: a.Type, Function: fun, Args: args, Returner: a.Returner, Extra: value.NewDict(),
-		Timeout: a.Timeout.Value, Batch: a.Batch, Subset: a.Subset, FailHard: a.FailHard || s.Config.Failhard, OverSSH: a.OverSSH,
+		Timeout: a.Timeout.Value, Batch: a.Batch, Subset: a.Subset, FailHard: a.FailHard || s.Config.Failhard,
+		OverSSH: a.OverSSH,
 	}
 	if value.Truth(a.RetConfig) {
 		job.Extra.Set("ret_config", a.RetConfig)
@@ -76,7 +79,8 @@ func (s step) execute(ctx context.Context, kind string, a onMinions, fun string,
 	if value.Truth(a.RetKwargs) {
 		job.Extra.Set("ret_kwargs", a.RetKwargs)
 	}
-	shown := value.NewDict("arg", value.NewList(args.Positional...), "kwarg", args.Keywords.Clone(), "ret", a.Returner, "timeout", s.Low.Get("timeout"),
+	shown := value.NewDict("arg", value.NewList(args.Positional...), "kwarg", args.Keywords.Clone(), "ret", a.Returner,
+		"timeout", s.Low.Get("timeout"),
 		"tgt_type", a.Type, "ssh", a.SSH, "expect_minions", a.Expect.Or(kind == "state"))
 	if a.Batch != "" {
 		shown.Set("batch", a.Batch)
@@ -117,13 +121,15 @@ func saltState(ctx context.Context, s step, a struct {
 	ParentJID  any      `arg:"orchestration_jid"`
 },
 ) (result state.Result, err error) {
-	fun, args := "state.highstate", function.Args{Keywords: value.NewDict()}
+	fun := "state.highstate"
+	args := function.Args{Keywords: value.NewDict()}
 	switch {
 	case a.Highstate:
 	case a.Top != "":
 		fun, args.Positional = "state.top", []any{a.Top}
 	case len(a.SLS) > 0:
-		fun, args.Positional = "state.sls", []any{strings.Join(a.SLS, ",")}
+		fun = "state.sls"
+		args.Positional = []any{strings.Join(a.SLS, ",")}
 	default:
 		return state.Fail("No highstate or sls specified, no execution made"), nil
 	}
@@ -133,9 +139,11 @@ func saltState(ctx context.Context, s step, a struct {
 	if !value.Truth(a.Pillar) {
 		a.Pillar = nil
 	}
-	for i, v := range []any{a.Test, a.Pillar, a.Pillarenv, a.Saltenv, a.Exclude, a.Queue, a.Concurrent} {
+	passedOn := value.NewDict("test", a.Test, "pillar", a.Pillar, "pillarenv", a.Pillarenv, "saltenv", a.Saltenv,
+		"exclude", a.Exclude, "queue", a.Queue, "concurrent", a.Concurrent)
+	for name, v := range passedOn.All() {
 		if v != nil {
-			args.Keywords.Set([]string{"test", "pillar", "pillarenv", "saltenv", "exclude", "queue", "concurrent"}[i], v)
+			args.Keywords.Set(name, v)
 		}
 	}
 	results, err := s.execute(ctx, "state", a.onMinions, fun, args)
@@ -143,7 +151,8 @@ func saltState(ctx context.Context, s step, a struct {
 		return result, err
 	}
 	noteJID(&result, results)
-	if results = leaveOutSilent(results, &result, !a.Expect.Or(true)); len(results) == 0 && a.Expect.Or(true) {
+	results = leaveOutSilent(results, &result, !a.Expect.Or(true))
+	if len(results) == 0 && a.Expect.Or(true) {
 		result.Comment = "No minions returned"
 		return result, nil
 	}
@@ -157,7 +166,8 @@ func saltState(ctx context.Context, s step, a struct {
 		}
 		switch ok := succeeded(report); {
 		case !ok && !a.mayFail(r.Minion):
-			failed, details = append(failed, r.Minion), append(details, failureDetail(r, returned)...)
+			failed = append(failed, r.Minion)
+			details = append(details, failureDetail(r, returned)...)
 			fallthrough
 		case !ok, changed(report):
 			changes.Set(r.Minion, returned)
@@ -170,10 +180,13 @@ func saltState(ctx context.Context, s step, a struct {
 		result.Changes = value.NewDict("out", "highstate", "ret", changes)
 	}
 	if len(failed) > a.AllowFail {
-		result.Comment = strings.Join(append([]string{"Run failed on minions: " + strings.Join(failed, ", ")}, details...), "\n")
+		result.Comment = strings.Join(append([]string{"Run failed on minions: " +
+			strings.Join(failed, ", ")}, details...), "\n")
 		return result, nil
 	}
-	result.Status, result.Comment = state.Succeeded, "States ran successfully."+sentence(" Updating %s.", updated)+sentence(" No changes made to %s.", unchanged)
+	result.Status = state.Succeeded
+	result.Comment = "States ran successfully." + sentence(" Updating %s.", updated) +
+		sentence(" No changes made to %s.", unchanged)
 	if (value.Truth(a.Test) || s.Test) && result.Changed() {
 		result.Status = state.Pending
 	}
@@ -190,7 +203,8 @@ func sentence(format string, ids []string) string {
 // succeeded follows check_result in salt/utils/state.py.
 func succeeded(report *value.Dict) bool {
 	for key := range report.All() {
-		if outcome := report.Dict(key); outcome.Get("result") == false || outcome != nil && !outcome.Has("result") && !succeeded(outcome) {
+		if outcome := report.Dict(key); outcome.Get("result") == false ||
+			outcome != nil && !outcome.Has("result") && !succeeded(outcome) {
 			return false
 		}
 	}
@@ -198,7 +212,9 @@ func succeeded(report *value.Dict) bool {
 }
 
 func changed(report *value.Dict) bool {
-	return slices.ContainsFunc(report.Keys(), func(key any) bool { return value.Truth(report.Dict(key).Get("changes")) })
+	return slices.ContainsFunc(report.Keys(), func(key any) bool {
+		return value.Truth(report.Dict(key).Get("changes"))
+	})
 }
 
 func failureDetail(r host.Result, returned any) []string {
@@ -231,20 +247,25 @@ func saltFunction(ctx context.Context, s step, a struct {
 ) (result state.Result, err error) {
 	args, isList := value.Items(a.Args)
 	if text, isText := a.Args.(string); isText {
-		args, result.Warnings = value.StringList(strings.Fields(text)).Items, []string{"Please specify 'arg' as a list of arguments."}
+		args = value.StringList(strings.Fields(text)).Items
+		result.Warnings = []string{"Please specify 'arg' as a list of arguments."}
 	} else if !isList && a.Args != nil {
 		args = []any{a.Args}
 	}
 	if s.Test {
-		result.Status, result.Comment = state.Pending, fmt.Sprintf("Function %s would be executed on target %s", a.Name, value.Str(a.Target))
+		result.Status = state.Pending
+		result.Comment = fmt.Sprintf("Function %s would be executed on target %s", a.Name, value.Str(a.Target))
 		return result, nil
 	}
-	results, err := s.execute(ctx, "function", a.onMinions, a.Name, function.Args{Positional: args, Keywords: a.Keywords})
+	results, err := s.execute(ctx, "function", a.onMinions, a.Name, function.Args{
+		Positional: args, Keywords: a.Keywords,
+	})
 	if err != nil {
 		return result, err
 	}
 	noteJID(&result, results)
-	if results = leaveOutSilent(results, &result, !a.Expect.Or(false)); len(results) == 0 {
+	results = leaveOutSilent(results, &result, !a.Expect.Or(false))
+	if len(results) == 0 {
 		result.Comment = "No minions responded"
 		return result, nil
 	}
@@ -270,8 +291,10 @@ func saltFunction(ctx context.Context, s step, a struct {
 		all = append(all, r.Minion)
 	}
 	result.Changes = value.NewDict("ret", changes)
-	if result.Comment = fmt.Sprintf("Running function %s failed on minions: %s", a.Name, strings.Join(failed, ", ")); len(failed) == 0 {
-		result.Status, result.Comment = state.Succeeded, "Function ran successfully."
+	result.Comment = fmt.Sprintf("Running function %s failed on minions: %s", a.Name, strings.Join(failed, ", "))
+	if len(failed) == 0 {
+		result.Status = state.Succeeded
+		result.Comment = "Function ran successfully."
 	}
 	result.Comment += fmt.Sprintf(" Function %s ran on %s.", a.Name, strings.Join(all, ", "))
 	return result, nil

@@ -26,7 +26,9 @@ func waitForEvent(ctx context.Context, s step, a struct {
 	if s.Test {
 		return state.Would("Orchestration would wait for event '%s'", a.Tag), nil
 	}
-	start, missing, seen := time.Now(), slices.Clone(a.IDs), value.NewList()
+	start := time.Now()
+	missing := slices.Clone(a.IDs)
+	seen := value.NewList()
 	deadline := start.Add(time.Duration(min(a.Timeout, 1e9) * float64(time.Second)))
 	limited, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
@@ -44,7 +46,8 @@ func waitForEvent(ctx context.Context, s step, a struct {
 			if !isList {
 				ids = []any{got}
 			}
-			if bare, _ := subject.Split(e.Sender); e.Via != "" && got == bare { // a site's minion, which id_list may name as id@site
+			if bare, _ := subject.Split(e.Sender); e.Via != "" && got == bare {
+				// A site's minion, which id_list may name as id@site.
 				ids = append(ids, e.Sender)
 			}
 			missing = slices.DeleteFunc(missing, func(id any) bool {
@@ -59,7 +62,8 @@ func waitForEvent(ctx context.Context, s step, a struct {
 			}
 		}
 	}
-	if result = state.OK("All events seen in %s seconds.", value.FormatFloat(time.Since(start).Seconds())); len(missing) > 0 {
+	result = state.OK("All events seen in %s seconds.", value.FormatFloat(time.Since(start).Seconds()))
+	if len(missing) > 0 {
 		result = state.Fail("Timeout value reached.")
 		result.Warnings = []string{"no event came for " + value.Repr(value.NewList(missing...))}
 	}

@@ -12,7 +12,8 @@ import (
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
-// causeStep says that a rule reacted to an event. A chain of them, oldest first and as JSON, is a job's cause. It is stored.
+// causeStep says that a rule reacted to an event.
+// A chain of them, oldest first and as JSON, is a job's cause. It is stored.
 type causeStep struct {
 	Event string `json:"event"`
 	Tag   string `json:"tag"`
@@ -36,7 +37,8 @@ func (c chain) cause() string {
 // with adds a link. A script gets the cause in a variable, which therefore holds nothing that a minion chose freely.
 func (c chain) with(e subject.Event, rule string) chain {
 	tag := strings.Map(func(r rune) rune {
-		if r < 128 && (r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("/._-@:", r)) {
+		if r < 128 && (r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' ||
+			strings.ContainsRune("/._-@:", r)) {
 			return r
 		}
 		return '_'
@@ -49,7 +51,8 @@ func (c chain) loopError(limit int) error {
 	for _, l := range c {
 		fmt.Fprintf(&b, "\n  %s -> rule %s", l.Tag, l.Rule)
 	}
-	return fmt.Errorf("stopped a chain of more than %d reactions, which is likely a loop: have one of these rules test for the job that it is meant for, "+
+	return fmt.Errorf("stopped a chain of more than %d reactions, which is likely a loop: "+
+		"have one of these rules test for the job that it is meant for, "+
 		"or raise reactor_max_depth%s", limit, b.String())
 }
 

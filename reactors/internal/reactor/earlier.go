@@ -24,7 +24,9 @@ type earlierJobs struct {
 }
 
 // find returns "" if no job has the key.
-func (e *earlierJobs) find(ctx context.Context, log *store.Log, own rpc.BootID, item *consumer.Item, key string) (subject.JID, error) {
+func (e *earlierJobs) find(
+	ctx context.Context, log *store.Log, own rpc.BootID, item *consumer.Item, key string,
+) (subject.JID, error) {
 	place, err := item.Place(ctx)
 	if err != nil {
 		return "", err
@@ -32,7 +34,9 @@ func (e *earlierJobs) find(ctx context.Context, log *store.Log, own rpc.BootID, 
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.byKey == nil {
-		e.byKey, e.from, e.to = map[string]subject.JID{}, place, place
+		e.byKey = map[string]subject.JID{}
+		e.from = place
+		e.to = place
 		time.AfterFunc(indexLife, func() {
 			e.mu.Lock()
 			defer e.mu.Unlock()
@@ -46,7 +50,8 @@ func (e *earlierJobs) find(ctx context.Context, log *store.Log, own rpc.BootID, 
 	if err := e.read(ctx, log, own, e.to, end); err != nil {
 		return "", err
 	}
-	e.from, e.to = min(e.from, place), max(e.to, end)
+	e.from = min(e.from, place)
+	e.to = max(e.to, end)
 	return e.byKey[key], nil
 }
 

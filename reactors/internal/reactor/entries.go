@@ -30,12 +30,14 @@ type ref struct {
 func parseEntries(option any, limits config.ScriptLimits) (entries []entry, _ error) {
 	items, isList := value.Items(option)
 	if !isList && value.Truth(option) {
-		return nil, errors.New("must be a list, each item a tag with its files, as in: - 'salt/minion/*/start': [/srv/reactor/start.sls]")
+		return nil, errors.New("must be a list, each item a tag with its files, as in: - 'salt/minion/*/start': " +
+			"[/srv/reactor/start.sls]")
 	}
 	for i, item := range items {
 		pair, _ := item.(*value.Dict)
 		if pair.Len() != 1 {
-			return nil, fmt.Errorf("has an item, number %d, that is not one tag with its files, so it would never react: check its dashes and indentation", i+1)
+			return nil, fmt.Errorf("has an item, number %d, that is not one tag with its files, "+
+				"so it would never react: check its dashes and indentation", i+1)
 		}
 		tag, files := pair.At(0)
 		e, err := parseEntry(value.Str(tag), files, limits)
@@ -58,7 +60,9 @@ func parseEntry(tag string, files any, limits config.ScriptLimits) (entry, error
 		var err error
 		if settings, ok := item.(*value.Dict); ok {
 			r, err = parseScript(settings, limits)
-		} else if r.path, _ = item.(string); r.path == "" {
+		} else if path, _ := item.(string); path != "" {
+			r.path = path
+		} else {
 			err = fmt.Errorf("%s is no path", value.Repr(item))
 		}
 		if err != nil {
@@ -79,14 +83,16 @@ func parseScript(settings *value.Dict, limits config.ScriptLimits) (ref, error) 
 		Backoff     function.Opt[float64] `arg:"backoff"`
 	}
 	if err := function.Bind("a script", function.Args{Keywords: settings}, &a); err != nil {
-		return ref{}, fmt.Errorf("a mapping there takes script, timeout, max_output, concurrency, retries and backoff: %w", err)
+		return ref{}, fmt.Errorf(
+			"a mapping there takes script, timeout, max_output, concurrency, retries and backoff: %w", err)
 	}
 	seconds := func(given function.Opt[float64], usual time.Duration) time.Duration {
 		return time.Duration(min(given.Or(usual.Seconds()), 1e9) * float64(time.Second))
 	}
 	limits = config.ScriptLimits{
-		Timeout: seconds(a.Timeout, limits.Timeout), MaxOutput: a.MaxOutput.Or(limits.MaxOutput), Concurrency: a.Concurrency.Or(limits.Concurrency),
-		Retries: a.Retries.Or(limits.Retries), Backoff: seconds(a.Backoff, limits.Backoff),
+		Timeout: seconds(a.Timeout, limits.Timeout), MaxOutput: a.MaxOutput.Or(limits.MaxOutput),
+		Concurrency: a.Concurrency.Or(limits.Concurrency),
+		Retries:     a.Retries.Or(limits.Retries), Backoff: seconds(a.Backoff, limits.Backoff),
 	}
 	if err := checkLimits(limits); err != nil {
 		return ref{}, fmt.Errorf("%s %w", a.Script, err)
@@ -95,8 +101,10 @@ func parseScript(settings *value.Dict, limits config.ScriptLimits) (ref, error) 
 }
 
 func checkLimits(l config.ScriptLimits) error {
-	if l.Timeout <= 0 || l.MaxOutput < 1 || l.MaxOutput > 64<<20 || l.Concurrency < 1 || l.Concurrency > maxUnderWay || l.Retries < 0 || l.Backoff < 0 {
-		return fmt.Errorf("needs a timeout above 0, a max_output of 1 to %d, a concurrency of 1 to %d, and no negative retries or backoff", 64<<20, maxUnderWay)
+	if l.Timeout <= 0 || l.MaxOutput < 1 || l.MaxOutput > 64<<20 || l.Concurrency < 1 || l.Concurrency > maxUnderWay ||
+		l.Retries < 0 || l.Backoff < 0 {
+		return fmt.Errorf("needs a timeout above 0, a max_output of 1 to %d, a concurrency of 1 to %d, "+
+			"and no negative retries or backoff", 64<<20, maxUnderWay)
 	}
 	return nil
 }
@@ -107,16 +115,19 @@ type definition struct {
 	refs       []ref
 	// alone says that the one ref may be a script, or a glob that finds some.
 	alone bool
-	// before are the entries that come earlier. As in Salt, a file reacts once to an event that several of its globs match.
+	// before are the entries that come earlier.
+	// As in Salt, a file reacts once to an event that several of its globs match.
 	before []entry
 }
 
-// definitions makes rules of entries. The .sls files of an entry are one rule, since Salt renders and orders them together.
+// definitions makes rules of entries.
+// The .sls files of an entry are one rule, since Salt renders and orders them together.
 // Anything else is a rule of its own, so that a slow script holds up nothing.
 func definitions(entries []entry) (all []definition) {
 	uses := map[string]int{}
 	add := func(d definition) {
-		if uses[d.name]++; uses[d.name] > 1 {
+		uses[d.name]++
+		if uses[d.name] > 1 {
 			d.name = fmt.Sprintf("%s #%d", d.name, uses[d.name])
 		}
 		all = append(all, d)
@@ -127,7 +138,9 @@ func definitions(entries []entry) (all []definition) {
 			if path, _, _ := strings.Cut(r.path, "?saltenv="); strings.HasSuffix(path, ".sls") && !r.script {
 				group.refs = append(group.refs, r)
 			} else {
-				add(definition{name: e.glob + " " + r.path, glob: e.glob, refs: []ref{r}, alone: true, before: entries[:i]})
+				add(definition{
+					name: e.glob + " " + r.path, glob: e.glob, refs: []ref{r}, alone: true, before: entries[:i],
+				})
 			}
 		}
 		if len(group.refs) > 0 {
@@ -141,7 +154,8 @@ func definitions(entries []entry) (all []definition) {
 func (d *definition) refsFor(tag string) []ref {
 	return slices.DeleteFunc(slices.Clone(d.refs), func(r ref) bool {
 		return slices.ContainsFunc(d.before, func(e entry) bool {
-			return slices.ContainsFunc(e.refs, func(other ref) bool { return other.path == r.path }) && fnmatch.Match(e.glob, tag)
+			return slices.ContainsFunc(e.refs, func(other ref) bool { return other.path == r.path }) &&
+				fnmatch.Match(e.glob, tag)
 		})
 	})
 }

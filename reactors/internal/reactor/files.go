@@ -23,7 +23,8 @@ import (
 // renderLimit bounds the time of one rule's templates for one event.
 const renderLimit = 5 * time.Minute
 
-var errRenderLimit = fmt.Errorf("rendering passed its time limit of %v: move slow work into a runner or a script", renderLimit)
+var errRenderLimit = fmt.Errorf("rendering passed its time limit of %v: move slow work into a runner or a script",
+	renderLimit)
 
 // file is a reactor file or a script, as found on this master's disk for one event.
 type file struct {
@@ -60,7 +61,8 @@ func (r *Reactor) findServed(rest string) (files []file, err error) {
 		}
 	}
 	for _, name := range names {
-		if name != pattern && (!fnmatch.Match(pattern, name) || strings.Count(name, "/") != strings.Count(pattern, "/")) {
+		if name != pattern && (!fnmatch.Match(pattern, name) ||
+			strings.Count(name, "/") != strings.Count(pattern, "/")) {
 			continue
 		}
 		found, err := r.env.Files.Find(saltenv, "|"+name)
@@ -88,16 +90,22 @@ func isScript(f file, declared bool) (bool, error) {
 
 // render returns the reactions of SLS files. As in Salt, a file that fails leaves the others to react,
 // an ID replaces the same one of an earlier file, and the order is that of states without state_auto_order.
-func (r *Reactor) render(ctx context.Context, files []file, e subject.Event, functions render.Functions) (reactions []reaction, faults []error) {
+func (r *Reactor) render(
+	ctx context.Context, files []file, e subject.Event, functions render.Functions,
+) (reactions []reaction, faults []error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, renderLimit, errRenderLimit)
 	defer cancel()
 	defer func() { // a minion chooses the data, and the event would come again after a restart
 		if fault := recover(); fault != nil {
 			r.log.Error("rendering a reaction panicked", "event", e.ID, "panic", fault, "stack", string(debug.Stack()))
-			reactions, faults = nil, append(faults, errors.New("internal error; the master's log has the details"))
+			reactions = nil
+			faults = append(faults, errors.New("internal error; the master's log has the details"))
 		}
 	}()
-	scope := &render.Scope{Opts: r.env.Config.Opts, Grains: r.grains(), Files: render.FilesOf(r.env.Files), Functions: functions, Log: r.log}
+	scope := &render.Scope{
+		Opts: r.env.Config.Opts, Grains: r.grains(), Files: render.FilesOf(r.env.Files), Functions: functions,
+		Log: r.log,
+	}
 	vars := value.NewDict("tag", e.Tag, "data", e.Data.Value(), "sender", e.Sender, "site", e.Site, "event_id", e.ID)
 	all := state.High{Dict: value.NewDict()}
 	for _, f := range files {
@@ -117,7 +125,8 @@ func (r *Reactor) render(ctx context.Context, files []file, e subject.Event, fun
 	for _, chunk := range plan.Chunks() {
 		arguments := chunk.Low.Clone()
 		for _, key := range arguments.Keys() {
-			if text := value.Str(key); strings.HasPrefix(text, "__") || ownKeys[text] || key == "name" && chunk.Name == chunk.ID {
+			if text := value.Str(key); strings.HasPrefix(text, "__") || ownKeys[text] ||
+				key == "name" && chunk.Name == chunk.ID {
 				arguments.Delete(key)
 			}
 		}
@@ -139,13 +148,16 @@ func renderFile(ctx context.Context, scope *render.Scope, f file, vars *value.Di
 	if err != nil {
 		return high, err
 	}
-	data, err := scope.Render(ctx, render.Source{Text: text, Name: f.name, Path: f.path, Saltenv: f.saltenv, Vars: vars})
+	data, err := scope.Render(ctx, render.Source{
+		Text: text, Name: f.name, Path: f.path, Saltenv: f.saltenv, Vars: vars,
+	})
 	if err != nil {
 		return high, err
 	}
 	for _, key := range []string{"include", "extend", "exclude"} {
 		if d, _ := data.(*value.Dict); d.Has(key) {
-			return high, fmt.Errorf("a reactor file cannot have %s: list the other file in the reactor option, or use Jinja's include", key)
+			return high, fmt.Errorf(
+				"a reactor file cannot have %s: list the other file in the reactor option, or use Jinja's include", key)
 		}
 	}
 	if high, err = (&state.Compiler{NoAutoOrder: true}).Adopt(ctx, "base", f.name, data); err == nil {

@@ -87,15 +87,18 @@ func (h *handling) finish() {
 
 // tell logs a failure or a skip, and returns the event for it.
 func (h *handling) tell() []store.Record {
-	tag, data := SkippedTag, value.NewDict("rule", h.name, "event", h.event.ID, "tag", h.record.Tag, "master", h.record.Master)
+	tag := SkippedTag
+	data := value.NewDict("rule", h.name, "event", h.event.ID, "tag", h.record.Tag, "master", h.record.Master)
 	switch {
 	case len(h.record.Errors) > 0:
 		first, _, _ := strings.Cut(h.record.Errors[0], "\n") // the rest may quote rendered text, and so a secret
-		h.warnings.Warn(h.log, "error "+h.name, "a rule failed; `salt-run reactor.history errors=True` has the details", "rule", h.name, "event", h.event.ID, "error", clip(first, 300))
+		h.warnings.Warn(h.log, "error "+h.name, "a rule failed; `salt-run reactor.history errors=True` has the details",
+			"rule", h.name, "event", h.event.ID, "error", clip(first, 300))
 		tag = ErrorTag
 		data.Set("error", strings.Join(h.record.Errors, "\n"))
 	case h.record.Skipped != "":
-		h.warnings.Warn(h.log, "old "+h.name, "a rule skipped an event: "+h.record.Skipped, "rule", h.name, "event", h.event.ID, "dropped", loglimit.DroppedReaction)
+		h.warnings.Warn(h.log, "old "+h.name, "a rule skipped an event: "+h.record.Skipped, "rule", h.name,
+			"event", h.event.ID, "dropped", loglimit.DroppedReaction)
 		data.Set("reason", h.record.Skipped)
 	default:
 		return nil
@@ -133,11 +136,14 @@ func (r *Reactor) writeHistory(ctx context.Context) {
 		var list []msgpack.RawMessage
 		var told []store.Record
 		for _, b := range batch {
-			list, told = append(list, b.encoded), append(told, b.told...)
+			list = append(list, b.encoded)
+			told = append(told, b.told...)
 		}
 		data, _ := msgpack.Marshal(list)
-		if err := r.env.Events.Log.Append(ctx, append([]store.Record{{Subject: subject.ReactionsSubject, Data: data}}, told...)...); err != nil {
-			r.warnings.Warn(r.log, "history", "reactions ran but are missing from reactor.history", "events", len(batch), "error", err, "dropped", loglimit.DroppedRecord)
+		if err := r.env.Events.Log.Append(ctx,
+			append([]store.Record{{Subject: subject.ReactionsSubject, Data: data}}, told...)...); err != nil {
+			r.warnings.Warn(r.log, "history", "reactions ran but are missing from reactor.history",
+				"events", len(batch), "error", err, "dropped", loglimit.DroppedRecord)
 		}
 		for _, b := range batch {
 			b.item.Done()

@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	// For rejoinTime after a master's start or death, minions are still finding their way back, so a job waits that long for them.
+	// For rejoinTime after a master's start or death, minions are still finding their way back, so a job waits that
+	// long for them.
 	rejoinTime = time.Minute
 	// maxStarts bounds the attempts at a runner that never ends, as when it restarts the master itself.
 	maxStarts = 3
@@ -35,7 +36,9 @@ func (h *handling) key(r *reaction) string {
 // perform carries a reaction out. It calls pass once the next in line may start.
 func (h *handling) perform(work context.Context, r *reaction, chain chain, pass func()) (o outcome) {
 	defer pass()
-	o = outcome{ID: clip(r.id, 256), Type: string(r.kind), Function: clip(r.Function, 256), Note: clip(r.warning(), 512)}
+	o = outcome{
+		ID: clip(r.id, 256), Type: string(r.kind), Function: clip(r.Function, 256), Note: clip(r.warning(), 512),
+	}
 	if o.Note != "" {
 		h.warnings.Warn(h.log, h.name+o.ID, "in a reaction, "+o.Note, "rule", h.name, "reaction", o.ID)
 	}
@@ -96,7 +99,9 @@ func (h *handling) publish(r *reaction, chain chain, o *outcome) (err error) {
 		if err != nil && (code == "" || code == rpc.Unavailable) && sleep.For(h.stop, time.Second) && !h.tooOld() {
 			continue // the store is at fault, and the job's id makes this safe
 		}
-		if o.JID, o.Minions = published.JID, len(published.Resolution.Matched); err == nil && published.JID == "" {
+		o.JID = published.JID
+		o.Minions = len(published.Resolution.Matched)
+		if err == nil && published.JID == "" {
 			o.Note = "no minions matched the target"
 		}
 		return err
@@ -115,7 +120,8 @@ func (h *handling) runOnMaster(work context.Context, r *reaction, cause string, 
 	ctx, cancel := context.WithTimeout(work, jobclient.RunnerTimeout)
 	defer cancel()
 	result, err := subject.RunRunner.Call(ctx, h.conn, subject.RunnerCall{
-		Caller: reactorCaller(cause), Function: r.Function, Wheel: r.kind == wheel, Args: wire.Marshal(r.Args.Wire()), JID: o.JID,
+		Caller: reactorCaller(cause), Function: r.Function, Wheel: r.kind == wheel, Args: wire.Marshal(r.Args.Wire()),
+		JID: o.JID,
 	})
 	switch {
 	case err != nil:
@@ -123,7 +129,8 @@ func (h *handling) runOnMaster(work context.Context, r *reaction, cause string, 
 	case result.Failed:
 		return errors.New(value.Str(result.Value.Value()))
 	case result.Retcode != 0:
-		return fmt.Errorf("it ended with status %d: `salt-run jobs.lookup_jid %s` shows its result", result.Retcode, o.JID)
+		return fmt.Errorf("it ended with status %d: `salt-run jobs.lookup_jid %s` shows its result", result.Retcode,
+			o.JID)
 	}
 	return nil
 }
@@ -132,7 +139,8 @@ func (h *handling) runOnMaster(work context.Context, r *reaction, cause string, 
 func (h *handling) endedBefore(ctx context.Context, r *reaction, jid subject.JID) (bool, error) {
 	tag, starts := "salt/run/"+jid+"/ret", 0
 	for _, err := range h.env.Events.Log.Scan(ctx, subject.JobSubject(jid), 0) {
-		if starts++; err != nil {
+		starts++
+		if err != nil {
 			return false, err
 		}
 	}

@@ -38,7 +38,9 @@ func parseReaction(id, kindName, fun string, low *value.Dict) (r reaction, err e
 		r.kind = local
 	}
 	if !slices.Contains([]kind{local, runner, wheel, caller}, r.kind) {
-		return r, fmt.Errorf("the reaction %s has the type %q: begin it with local, runner, wheel or caller, as in local.state.apply", id, kindName)
+		return r, fmt.Errorf(
+			"the reaction %s has the type %q: begin it with local, runner, wheel or caller, as in local.state.apply",
+			id, kindName)
 	}
 	if fun == "" {
 		return r, fmt.Errorf("the reaction %s names no function", id)
@@ -107,10 +109,14 @@ func (r *reaction) takeTarget(low *value.Dict) error {
 		}
 		return ""
 	}
-	if r.Target, _ = low.Delete("tgt"); r.Target == nil {
+	r.Target, _ = low.Delete("tgt")
+	if r.Target == nil {
 		return fmt.Errorf("has no tgt: say on which minions %s is to run", r.Function)
 	}
-	r.Type, r.Returner, r.delimiter, r.Extra = text("tgt_type"), text("ret"), text("delimiter"), value.NewDict()
+	r.Type = text("tgt_type")
+	r.Returner = text("ret")
+	r.delimiter = text("delimiter")
+	r.Extra = value.NewDict()
 	if timeout, _ := low.Delete("timeout"); function.Convert(timeout, &r.Timeout) != nil {
 		return fmt.Errorf("has the timeout %s, which is no number", value.Repr(timeout))
 	}
@@ -126,7 +132,8 @@ func (r *reaction) warning() string {
 	if len(r.ignored) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("%s has no effect here, as in Salt; a function's own arguments go under args", strings.Join(r.ignored, ", "))
+	return fmt.Sprintf("%s has no effect here, as in Salt; a function's own arguments go under args",
+		strings.Join(r.ignored, ", "))
 }
 
 // describe returns the reaction as reactor.test shows it.

@@ -64,7 +64,8 @@ type Reactor struct {
 func New(env host.Env, hub *consumer.Hub, conn *rpc.Conn, log hclog.Logger) (*Reactor, error) {
 	cfg := env.Config
 	r := &Reactor{
-		env: env, conn: conn, hub: hub, log: log, grains: sync.OnceValue(env.Grains), catalog: env.Functions(cfg.Opts, nil, nil),
+		env: env, conn: conn, hub: hub, log: log, grains: sync.OnceValue(env.Grains),
+		catalog: env.Functions(cfg.Opts, nil, nil),
 		records: make(chan recording, historyBatch), deleted: map[string]bool{}, rules: map[string]*rule{},
 	}
 	if cfg.ReactorWorkerThreads < 1 {
@@ -79,7 +80,8 @@ func New(env host.Env, hub *consumer.Hub, conn *rpc.Conn, log hclog.Logger) (*Re
 	if err := r.configure(); err != nil {
 		return nil, err
 	}
-	if r.apply(); len(r.rules) > 0 {
+	r.apply()
+	if len(r.rules) > 0 {
 		go r.grains()
 	}
 	hub.Go(r.writeHistory)
@@ -90,7 +92,8 @@ func New(env host.Env, hub *consumer.Hub, conn *rpc.Conn, log hclog.Logger) (*Re
 // configure reads the reactor option.
 func (r *Reactor) configure() (err error) {
 	cfg := r.env.Config
-	if r.mapFile, _ = cfg.For("reactor").Reactor.(string); r.mapFile != "" {
+	r.mapFile, _ = cfg.For("reactor").Reactor.(string)
+	if r.mapFile != "" {
 		r.configured, _, err = r.readMap("")
 	} else {
 		r.configured, err = parseEntries(cfg.For("reactor").Reactor, cfg.ReactorScripts)
@@ -107,7 +110,8 @@ func (r *Reactor) readMap(known string) (entries []entry, text string, err error
 	if err != nil {
 		return nil, "\n", fmt.Errorf("names a file that cannot be read: %w", err)
 	}
-	if text = "#" + raw; text == known {
+	text = "#" + raw
+	if text == known {
 		return nil, text, nil
 	}
 	data, err := yaml.Load(raw)
@@ -126,16 +130,19 @@ func (r *Reactor) Run(ctx context.Context) error {
 		entries, text, err := r.readMap(applied)
 		// An editor empties a file before it writes it, and a rule that is dropped loses its backlog.
 		steady := text == seen
-		if seen = text; !steady || text == applied {
+		seen = text
+		if !steady || text == applied {
 			continue
 		}
-		if applied = text; err == nil {
+		applied = text
+		if err == nil {
 			err = r.change(ctx, func() { r.configured = entries })
 		}
 		if err != nil && ctx.Err() == nil {
 			problem := "the option reactor " + err.Error() + "; the rules stay as they were"
 			r.log.Error(problem)
-			r.env.Events.Note(subject.NewEvent(ErrorTag, value.NewDict("rule", nil, "error", problem, "master", r.env.Members.Name)))
+			r.env.Events.Note(subject.NewEvent(ErrorTag,
+				value.NewDict("rule", nil, "error", problem, "master", r.env.Members.Name)))
 		}
 	}
 	return nil
@@ -147,7 +154,8 @@ const reloadTimeout = 30 * time.Second
 // reload takes the rules of a changed configuration.
 func (r *Reactor) reload(fresh *config.Master) error {
 	if _, isFile := fresh.Reactor.(string); isFile || r.mapFile != "" {
-		return fresh.Errorf("reactor", "needs a restart to name another file, or none; changes in the file itself need nothing")
+		return fresh.Errorf("reactor",
+			"needs a restart to name another file, or none; changes in the file itself need nothing")
 	}
 	entries, err := parseEntries(fresh.Reactor, r.env.Config.ReactorScripts)
 	if err != nil {
@@ -175,7 +183,8 @@ func (r *Reactor) change(ctx context.Context, edit func()) error {
 
 // entries returns the reactor option as it stands now. The caller holds r.mu.
 func (r *Reactor) entries() []entry {
-	return append(slices.DeleteFunc(slices.Clone(r.configured), func(e entry) bool { return r.deleted[e.glob] }), r.added...)
+	return append(slices.DeleteFunc(slices.Clone(r.configured), func(e entry) bool { return r.deleted[e.glob] }),
+		r.added...)
 }
 
 // apply makes the consumers follow the entries. A rule that keeps its name keeps its progress.
@@ -188,10 +197,12 @@ func (r *Reactor) apply() {
 			known = newRule(r, def.name)
 		}
 		known.define(def)
-		if r.order = append(r.order, known); r.follower {
+		r.order = append(r.order, known)
+		if r.follower {
 			continue
 		}
-		if delete(gone, def.name); r.rules[def.name] == nil {
+		delete(gone, def.name)
+		if r.rules[def.name] == nil {
 			r.rules[def.name] = known
 			r.hub.Add(consumer.Consumer{Name: consumerPrefix + def.name, Wants: known.wants, Take: known.take})
 		}

@@ -66,8 +66,9 @@ type defined struct {
 
 func newRule(r *Reactor, name string) *rule {
 	return &rule{
-		Reactor: r, name: name, underWay: make(slots, maxUnderWay), workers: make(slots, r.env.Config.ReactorWorkerThreads),
-		errors: rate.NewLimiter(1, 100), slots: map[string]chan struct{}{},
+		Reactor: r, name: name, underWay: make(slots, maxUnderWay),
+		workers: make(slots, r.env.Config.ReactorWorkerThreads),
+		errors:  rate.NewLimiter(1, 100), slots: map[string]chan struct{}{},
 	}
 }
 
@@ -120,8 +121,12 @@ func (u *rule) take(ctx context.Context, item *consumer.Item) {
 		item.Done()
 		return
 	}
-	event.ID, event.Tag = item.ID.String(), item.Tag
-	h := &handling{rule: u, item: item, event: event, stop: ctx, record: record{Rule: u.name, Event: event.ID, Tag: clip(event.Tag, 1024), Master: u.env.Members.Name}}
+	event.ID = item.ID.String()
+	event.Tag = item.Tag
+	h := &handling{
+		rule: u, item: item, event: event, stop: ctx,
+		record: record{Rule: u.name, Event: event.ID, Tag: clip(event.Tag, 1024), Master: u.env.Members.Name},
+	}
 	h.chain = sync.OnceValues(func() (chain, error) {
 		before, err := u.chainOf(ctx, event)
 		return before.with(event, u.name), err
@@ -190,7 +195,8 @@ func (h *handling) depthLimit() int {
 
 // tooOld records that the event is skipped, if it is. It is asked again after every wait.
 func (h *handling) tooOld() bool {
-	age, limit := time.Since(h.item.ID.Tick.Time()), h.env.Config.ReactorMaxAge
+	age := time.Since(h.item.ID.Tick.Time())
+	limit := h.env.Config.ReactorMaxAge
 	if limit <= 0 || age <= limit {
 		return false
 	}
@@ -231,8 +237,10 @@ func (h *handling) script(work context.Context, f file, ref ref) []reaction {
 		return nil
 	}
 	for attempt, wait := 1, ref.limits.Backoff; !h.tooOld(); attempt, wait = attempt+1, min(2*wait, maxBackoff) {
-		reactions, err := h.runScript(work, f, ref.limits, h.event, "NATRON_CAUSE="+chain.cause(), "NATRON_ATTEMPT="+strconv.Itoa(attempt))
-		if h.record.Attempts++; err == nil {
+		reactions, err := h.runScript(work, f, ref.limits, h.event, "NATRON_CAUSE="+chain.cause(),
+			"NATRON_ATTEMPT="+strconv.Itoa(attempt))
+		h.record.Attempts++
+		if err == nil {
 			return reactions
 		}
 		if attempt > ref.limits.Retries || !sleep.For(h.stop, wait) {
@@ -255,14 +263,17 @@ func (h *handling) react(reactions []reaction) {
 	case len(chain) > h.depthLimit():
 		err = chain.loopError(h.env.Config.ReactorMaxDepth)
 	case len(reactions) > maxReactions:
-		err = fmt.Errorf("there are %d reactions, over the limit of %d, so none ran: use a wider target, or an orchestration", len(reactions), maxReactions)
+		err = fmt.Errorf(
+			"there are %d reactions, over the limit of %d, so none ran: use a wider target, or an orchestration",
+			len(reactions), maxReactions)
 	}
 	if err != nil {
 		h.fail(err)
 		h.finish()
 		return
 	}
-	h.record.Depth, h.record.Reactions = len(chain), make([]outcome, len(reactions))
+	h.record.Depth = len(chain)
+	h.record.Reactions = make([]outcome, len(reactions))
 	var left atomic.Int64
 	left.Store(int64(len(reactions)))
 	var previous chan struct{}
@@ -280,7 +291,8 @@ func (h *handling) react(reactions []reaction) {
 					<-slot
 				}
 			}
-			if h.record.Reactions[i] = h.perform(work, r, chain, pass); left.Add(-1) == 0 {
+			h.record.Reactions[i] = h.perform(work, r, chain, pass)
+			if left.Add(-1) == 0 {
 				h.finish()
 			}
 		})
@@ -295,12 +307,14 @@ func (u *rule) queue(r *reaction) (ahead, own chan struct{}, pass func()) {
 	}
 	u.slotsMu.Lock()
 	defer u.slotsMu.Unlock()
-	ahead, own = u.slots[line], make(chan struct{})
+	ahead = u.slots[line]
+	own = make(chan struct{})
 	u.slots[line] = own
 	return ahead, own, sync.OnceFunc(func() {
 		u.slotsMu.Lock()
 		defer u.slotsMu.Unlock()
-		if close(own); u.slots[line] == own {
+		close(own)
+		if u.slots[line] == own {
 			delete(u.slots, line)
 		}
 	})

@@ -30,13 +30,15 @@ func Runners() *function.Table[*Reactor] {
 			defer r.mu.Unlock()
 			return !r.follower, nil
 		}),
-		function.Define("reactor.set_leader", "With False, leave this master's events to the other masters' rules, until it restarts.", func(ctx context.Context, r *Reactor, a struct {
-			Value bool `arg:"value" default:"true" doc:"Whether to react."`
-		},
-		) (bool, error) {
-			return a.Value, r.change(ctx, func() { r.follower = !a.Value })
-		}),
-		function.Define("reactor.history", "Show what the rules did for each event, oldest first.", history).Example("salt-run reactor.history errors=True"),
+		function.Define("reactor.set_leader",
+			"With False, leave this master's events to the other masters' rules, until it restarts.", func(ctx context.Context, r *Reactor, a struct {
+				Value bool `arg:"value" default:"true" doc:"Whether to react."`
+			},
+			) (bool, error) {
+				return a.Value, r.change(ctx, func() { r.follower = !a.Value })
+			}),
+		function.Define("reactor.history", "Show what the rules did for each event, oldest first.", history).Example(
+			"salt-run reactor.history errors=True"),
 		function.Define("reactor.status", "Show the backlog of each rule and sink on each master.", status),
 		function.Define("reactor.test", "Show what a typed or stored event would do, and do nothing.", dryRun).
 			Example("salt-run reactor.test salt/minion/web1/start '{id: web1}' sender=web1"),
@@ -83,7 +85,8 @@ func addRule(ctx context.Context, r *Reactor, a struct {
 	}
 	var fresh bool
 	err = r.change(ctx, func() {
-		if fresh = !r.has(a.Tag); fresh {
+		fresh = !r.has(a.Tag)
+		if fresh {
 			r.added = append(r.added, e)
 		}
 	})
@@ -97,8 +100,10 @@ func deleteRule(ctx context.Context, r *Reactor, a struct {
 ) (*value.Dict, error) {
 	var known bool
 	err := r.change(ctx, func() {
-		if known = r.has(a.Tag); known {
-			r.deleted[a.Tag], r.added = true, slices.DeleteFunc(r.added, func(e entry) bool { return e.glob == a.Tag })
+		known = r.has(a.Tag)
+		if known {
+			r.deleted[a.Tag] = true
+			r.added = slices.DeleteFunc(r.added, func(e entry) bool { return e.glob == a.Tag })
 		}
 	})
 	return verdict(ctx, known, "Reactor deleted.", "Reactor does not exists."), err
@@ -128,8 +133,10 @@ func history(ctx context.Context, r *Reactor, a struct {
 			return nil, err
 		}
 		latest = append(latest, slices.DeleteFunc(batch, func(h record) bool {
-			return !fnmatch.Match(a.Tag, h.Tag) || a.Rule != h.Rule && !fnmatch.Match(a.Rule, h.Rule) || a.Event != "" && a.Event != h.Event ||
-				a.Errors && len(h.Errors) == 0 && h.Skipped == "" || a.JID != "" && !slices.ContainsFunc(h.Reactions, func(o outcome) bool { return o.JID == a.JID })
+			return !fnmatch.Match(a.Tag, h.Tag) || a.Rule != h.Rule && !fnmatch.Match(a.Rule, h.Rule) ||
+				a.Event != "" && a.Event != h.Event ||
+				a.Errors && len(h.Errors) == 0 && h.Skipped == "" ||
+				a.JID != "" && !slices.ContainsFunc(h.Reactions, func(o outcome) bool { return o.JID == a.JID })
 		})...)
 		latest = latest[max(0, len(latest)-a.Count):]
 	}
@@ -148,14 +155,16 @@ func history(ctx context.Context, r *Reactor, a struct {
 func status(ctx context.Context, r *Reactor, _ function.None) (*value.Dict, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	masters, all := []cluster.Member{r.env.Members.Self()}, value.NewDict()
+	masters := []cluster.Member{r.env.Members.Self()}
+	all := value.NewDict()
 	for _, peer := range r.env.Members.Peers() {
 		masters = append(masters, peer.Member)
 	}
 	for _, master := range masters {
 		backlogs, err := subject.Backlogs.CallNode(ctx, r.conn, master.Boot, rpc.None{})
 		consumers := value.NewDict()
-		if all.Set(master.Name, consumers); err != nil {
+		all.Set(master.Name, consumers)
+		if err != nil {
 			all.Set(master.Name, err.Error())
 			function.SetRetcode(ctx, 1)
 		}
@@ -189,8 +198,10 @@ func dryRun(ctx context.Context, r *Reactor, a struct {
 	if (a.Tag == "") == (a.Event == "") {
 		return nil, function.Invalid("give a tag, with its data, or else event= with an id from `natron events --json`")
 	}
-	e, err := subject.NewEvent(a.Tag, a.Data.Clone()).From(a.Sender), error(nil)
-	if e.Site = r.env.Sites.Own(); a.Event != "" {
+	e := subject.NewEvent(a.Tag, a.Data.Clone()).From(a.Sender)
+	err := error(nil)
+	e.Site = r.env.Sites.Own()
+	if a.Event != "" {
 		if e, err = r.storedEvent(ctx, a.Event); err != nil {
 			return nil, err
 		}
@@ -219,13 +230,16 @@ func (u *rule) try(ctx context.Context, e subject.Event, execute bool) *value.Di
 	for _, ref := range def.refsFor(e.Tag) {
 		files, err := u.find(ref, def.alone)
 		if err != nil {
-			faults, files = append(faults, err.Error()), nil
+			faults = append(faults, err.Error())
+			files = nil
 		}
 		for _, f := range files {
-			if names = append(names, f.name); !f.script {
+			names = append(names, f.name)
+			if !f.script {
 				templates = append(templates, f)
 			} else if !execute {
-				notes = append(notes, f.name+" is a script, which would run; execute=True runs it now, with NATRON_TEST=1, and shows its reactions")
+				notes = append(notes, f.name+
+					" is a script, which would run; execute=True runs it now, with NATRON_TEST=1, and shows its reactions")
 			} else if printed, err := u.runScript(ctx, f, ref.limits, e, "NATRON_TEST=1"); err != nil {
 				faults = append(faults, err.Error())
 			} else {
@@ -233,19 +247,22 @@ func (u *rule) try(ctx context.Context, e subject.Event, execute bool) *value.Di
 			}
 		}
 	}
-	rendered, failed := u.render(ctx, templates, e, u.functions(func(ctx context.Context, name string) (context.Context, error) {
-		if execute || slices.ContainsFunc(readOnly, func(g string) bool { return fnmatch.Match(g, name) }) {
-			return ctx, nil
-		}
-		return ctx, fmt.Errorf("reactor.test does not call %s, which may change something: allow that with execute=True", name)
-	}))
+	rendered, failed := u.render(ctx, templates, e,
+		u.functions(func(ctx context.Context, name string) (context.Context, error) {
+			if execute || slices.ContainsFunc(readOnly, func(g string) bool { return fnmatch.Match(g, name) }) {
+				return ctx, nil
+			}
+			return ctx, fmt.Errorf(
+				"reactor.test does not call %s, which may change something: allow that with execute=True", name)
+		}))
 	for _, err := range failed {
 		faults = append(faults, err.Error())
 	}
 	list := value.NewList()
 	for _, r := range append(rendered, reactions...) {
 		d := r.describe()
-		if list.Append(d); r.kind != local {
+		list.Append(d)
+		if r.kind != local {
 			continue
 		}
 		target := r.Request(subject.Caller{}).Target
@@ -283,5 +300,6 @@ func (r *Reactor) storedEvent(ctx context.Context, id string) (subject.Event, er
 			}
 		}
 	}
-	return subject.Event{}, errors.New("the store has no event " + clip(id, 100) + ": `natron events --all --json` shows those that it has")
+	return subject.Event{}, errors.New("the store has no event " + clip(id, 100) +
+		": `natron events --all --json` shows those that it has")
 }

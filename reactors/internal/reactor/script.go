@@ -36,13 +36,16 @@ func (c *capped) Write(p []byte) (int, error) {
 }
 
 // runScript makes one attempt. The event goes to standard input alone: no argument or variable holds any of its data.
-func (r *Reactor) runScript(ctx context.Context, f file, limits config.ScriptLimits, e subject.Event, env ...string) ([]reaction, error) {
+func (r *Reactor) runScript(
+	ctx context.Context, f file, limits config.ScriptLimits, e subject.Event, env ...string,
+) ([]reaction, error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	input, _ := wire.AppendJSON(nil, wire.Marshal(e.Object()))
 	output := &capped{limit: limits.MaxOutput, stop: stop}
 	_, err := subprocess.Run(ctx, subprocess.Spec{
-		Args: []string{f.path}, Dir: "/", Env: append(env, "SALT_CONFIG_DIR="+r.env.Config.Dir), Stdin: string(input) + "\n", Stdout: output, Timeout: limits.Timeout,
+		Args: []string{f.path}, Dir: "/", Env: append(env, "SALT_CONFIG_DIR="+r.env.Config.Dir),
+		Stdin: string(input) + "\n", Stdout: output, Timeout: limits.Timeout,
 	})
 	if failure, ok := errors.AsType[*subprocess.Error](err); ok {
 		failure.Program = f.name
@@ -68,20 +71,27 @@ func parseOutput(text string) (reactions []reaction, _ error) {
 	data, err := pyjson.Loads(text)
 	items, isList := value.Items(data)
 	if err != nil || !isList {
-		return nil, errors.Join(errors.New("its output is no JSON list of reactions: print anything else to standard error"), err)
+		return nil, errors.Join(errors.New(
+			"its output is no JSON list of reactions: print anything else to standard error"), err)
 	}
 	for i, item := range items {
 		low, _ := item.(*value.Dict)
 		low = low.Clone()
-		id, client, fun := "number "+strconv.Itoa(i+1), low.Text("client"), low.Text("fun")
+		id := "number " + strconv.Itoa(i+1)
+		client := low.Text("client")
+		fun := low.Text("fun")
 		if client == "" || fun == "" {
-			return nil, fmt.Errorf(`the reaction %s needs client and fun, as in {"client": "local", "tgt": "web1", "fun": "test.ping"}`, id)
+			return nil, fmt.Errorf(
+				`the reaction %s needs client and fun, as in {"client": "local", "tgt": "web1", "fun": "test.ping"}`,
+				id)
 		}
 		low.Delete("client")
 		low.Delete("fun")
 		parsed, err := parseReaction(id, client, fun, low)
 		if err == nil && len(parsed.ignored) > 0 {
-			err = fmt.Errorf("the reaction %s has %s, which means nothing there: a function's arguments go under arg and kwarg", id, strings.Join(parsed.ignored, ", "))
+			err = fmt.Errorf(
+				"the reaction %s has %s, which means nothing there: a function's arguments go under arg and kwarg", id,
+				strings.Join(parsed.ignored, ", "))
 		}
 		if err != nil {
 			return nil, err

@@ -43,7 +43,9 @@ type Schedule struct {
 }
 
 // New subscribes. plan is the schedule option that timer was made from.
-func New(plan *value.Dict, timer Timer, deps Deps, hub *consumer.Hub, conn *rpc.Conn, log hclog.Logger) (*Schedule, error) {
+func New(
+	plan *value.Dict, timer Timer, deps Deps, hub *consumer.Hub, conn *rpc.Conn, log hclog.Logger,
+) (*Schedule, error) {
 	enabled := func(d *value.Dict) bool { return d != nil && (!d.Has("enabled") || value.Truth(d.Get("enabled"))) }
 	return &Schedule{timer, deps, hub, conn, log}, subject.HasScheduled.Serve(conn, 16, func(_ context.Context, job string) (bool, error) {
 		return enabled(plan) && enabled(plan.Dict(job)), nil
@@ -70,7 +72,8 @@ func (s *Schedule) leftToAnother(ctx context.Context, job string) bool {
 		}
 		ask, cancel := context.WithTimeout(ctx, askTimeout)
 		has, _ := subject.HasScheduled.CallNode(ask, s.conn, peer.Boot, job) // one that does not answer runs nothing
-		if cancel(); has {
+		cancel()
+		if has {
 			return true
 		}
 	}
@@ -80,12 +83,15 @@ func (s *Schedule) leftToAnother(ctx context.Context, job string) bool {
 func (s *Schedule) run(ctx context.Context, job, runner string, args function.Args) {
 	limited, cancel := context.WithTimeout(ctx, jobclient.RunnerTimeout)
 	defer cancel()
-	result, err := subject.RunRunner.Call(limited, s.conn, subject.RunnerCall{Function: runner, Args: wire.Marshal(args.Wire())})
+	result, err := subject.RunRunner.Call(limited, s.conn, subject.RunnerCall{
+		Function: runner, Args: wire.Marshal(args.Wire()),
+	})
 	switch {
 	case ctx.Err() != nil:
 	case err != nil:
 		s.log.Error("a scheduled job did not run", "job", job, "function", runner, "error", err)
 	case result.Retcode != 0:
-		s.log.Error("a scheduled job failed; `salt-run jobs.lookup_jid` shows why", "job", job, "function", runner, "jid", result.JID)
+		s.log.Error("a scheduled job failed; `salt-run jobs.lookup_jid` shows why", "job", job, "function", runner,
+			"jid", result.JID)
 	}
 }

@@ -27,25 +27,33 @@ func (s *sink) setAside(r row, cause error) {
 	reason := cause.Error()
 	reason = strings.ToValidUTF8(reason[:min(len(reason), 1000)], "")
 	dir := filepath.Join(s.cfg.Cachedir, "natron-refused")
-	path := filepath.Join(dir, r.at.UTC().Format("20060102T150405")+"-"+r.id+"-"+strings.ReplaceAll(s.name, " ", "-")+".json")
-	text, _ := wire.AppendJSON(nil, wire.Marshal(value.NewDict("sink", s.name, "reason", reason, "id", r.id, "tag", r.tag, "data", r.data)))
+	path := filepath.Join(dir,
+		r.at.UTC().Format("20060102T150405")+"-"+r.id+"-"+strings.ReplaceAll(s.name, " ", "-")+".json")
+	text, _ := wire.AppendJSON(nil,
+		wire.Marshal(value.NewDict("sink", s.name, "reason", reason, "id", r.id, "tag", r.tag, "data", r.data)))
 	if err := errors.Join(os.MkdirAll(dir, 0o700), atomicfile.Write(path, append(text, '\n'), 0o600)); err != nil {
 		path = "none, since it cannot be written: " + err.Error()
 	}
 	trimFolder(dir)
 	// The reason may quote the row, and so a secret; it is in the file.
-	s.warnings.Warn(s.log, "refused", "a sink refused a record, which is set aside", "sink", s.name, "record", r.id, "file", path, "dropped", loglimit.DroppedSinkRecord)
+	s.warnings.Warn(s.log, "refused", "a sink refused a record, which is set aside", "sink", s.name, "record", r.id,
+		"file", path, "dropped", loglimit.DroppedSinkRecord)
 	if r.tag != RefusedTag { // or a store that refuses all would be fed without end
-		s.Events.Note(subject.NewEvent(RefusedTag, value.NewDict("sink", s.name, "event", r.id, "tag", r.tag, "reason", reason, "file", path, "master", s.Members.Name)))
+		s.Events.Note(subject.NewEvent(RefusedTag,
+			value.NewDict("sink", s.name, "event", r.id, "tag", r.tag, "reason", reason, "file", path,
+				"master", s.Members.Name)))
 	}
 }
 
 func trimFolder(dir string) {
 	entries, _ := os.ReadDir(dir) // by name, and so by age
-	files, size := 0, int64(0)
+	files := 0
+	size := int64(0)
 	for _, entry := range slices.Backward(entries) {
 		if info, err := entry.Info(); err == nil {
-			if files, size = files+1, size+info.Size(); files > asideFiles || size > asideBytes && files > 1 {
+			files++
+			size += info.Size()
+			if files > asideFiles || size > asideBytes && files > 1 {
 				_ = os.Remove(filepath.Join(dir, entry.Name())) // the next row tries again
 			}
 		}

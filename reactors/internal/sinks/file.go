@@ -39,7 +39,8 @@ func (f *file) write(_ context.Context, rows []row) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, out.Close()) }()
-	if err := syscall.Flock(int(out.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil { // as Salt's returner on a minion here does
+	if err := syscall.Flock(int(out.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		// As Salt's returner on a minion here does.
 		return &os.PathError{Op: "lock", Path: f.path, Err: err}
 	}
 	info, err := out.Stat()
@@ -61,7 +62,8 @@ func (f *file) write(_ context.Context, rows []row) (err error) {
 
 // lines returns what to add to the old text.
 func (f *file) lines(rows []row, old *io.SectionReader) (text []byte, _ error) {
-	inherited, look := slices.ContainsFunc(rows, func(r row) bool { return r.inherited }), int64(1)
+	inherited := slices.ContainsFunc(rows, func(r row) bool { return r.inherited })
+	look := int64(1)
 	if !inherited {
 		f.written = nil
 	} else if f.written == nil {
@@ -81,11 +83,13 @@ func (f *file) lines(rows []row, old *io.SectionReader) (text []byte, _ error) {
 		text = []byte("\n")
 	}
 	for _, r := range rows {
-		line, err := pyjson.Append(nil, value.NewDict("data", r.data.Value(), "tag", r.tag), pyjson.Options{Default: pyjson.Repr})
+		line, err := pyjson.Append(nil, value.NewDict("data", r.data.Value(), "tag", r.tag),
+			pyjson.Options{Default: pyjson.Repr})
 		if err != nil {
 			return nil, refusal{err}
 		}
-		if line = append(line, '\n'); !r.inherited || !f.written[sha256.Sum256(line)] {
+		line = append(line, '\n')
+		if !r.inherited || !f.written[sha256.Sum256(line)] {
 			text = append(text, line...)
 		}
 	}

@@ -46,12 +46,16 @@ func (m *mongoStore) connect(ctx context.Context) (err error) {
 	if m.database, err = mongoconfig.Settings(m.get).Connect(3 * time.Second); err != nil {
 		return err
 	}
-	for _, index := range [][2]string{{"saltReturns", "minion"}, {"saltReturns", "jid"}, {"jobs", "jid"}, {"events", "tag"}} {
+	for _, index := range [][2]string{
+		{"saltReturns", "minion"}, {"saltReturns", "jid"}, {"jobs", "jid"}, {"events", "tag"},
+	} {
 		if m.get("indexes") == "" {
 			break
 		}
-		_, err := m.database.Collection(index[0]).Indexes().CreateOne(ctx, mongo.IndexModel{Keys: bson.D{{Key: index[1], Value: 1}}})
-		if failed, _ := errors.AsType[mongo.CommandError](err); err != nil && !slices.Contains(indexExists, failed.Code) {
+		_, err := m.database.Collection(index[0]).Indexes().CreateOne(ctx,
+			mongo.IndexModel{Keys: bson.D{{Key: index[1], Value: 1}}})
+		if failed, _ := errors.AsType[mongo.CommandError](err); err != nil &&
+			!slices.Contains(indexExists, failed.Code) {
 			m.close()
 			return fmt.Errorf("creating the indexes that mongo.indexes asks for: %w", err)
 		}
@@ -77,7 +81,8 @@ func (m *mongoStore) write(ctx context.Context, rows []row) error {
 		if len(batch) == 0 {
 			continue
 		}
-		if _, err := m.database.Collection(collections[k]).InsertMany(ctx, batch, options.InsertMany().SetOrdered(false)); judgeMongo(err) != nil {
+		if _, err := m.database.Collection(collections[k]).InsertMany(ctx, batch,
+			options.InsertMany().SetOrdered(false)); judgeMongo(err) != nil {
 			return judgeMongo(err)
 		}
 	}
@@ -111,7 +116,8 @@ func judgeMongo(err error) error {
 	return nil
 }
 
-// objectID sorts by time as a usual one does. For a job and its returns that is the job's time, which every master agrees on.
+// objectID sorts by time as a usual one does.
+// For a job and its returns that is the job's time, which every master agrees on.
 func objectID(r row, jid string) (id bson.ObjectID) {
 	at, ok := wire.JIDTime(jid)
 	if r.kind == anEvent {
@@ -146,7 +152,9 @@ func document(r row) (bson.Raw, error) {
 	case aJob:
 		fields, keys = top, jobKeys
 	case aReturn:
-		fields, keys = value.NewDict("minion", top.Get("id"), "jid", top.Get("jid"), "return", top.Get("return"), "fun", top.Get("fun"), "full_ret", top), returnKeys
+		fields = value.NewDict("minion", top.Get("id"), "jid", top.Get("jid"), "return", top.Get("return"),
+			"fun", top.Get("fun"), "full_ret", top)
+		keys = returnKeys
 		if top.Has("out") {
 			fields.Set("out", top.Get("out"))
 		}
@@ -155,7 +163,8 @@ func document(r row) (bson.Raw, error) {
 	if err != nil {
 		return nil, err
 	}
-	encoded, err := bson.Marshal(append(bson.D{{Key: "_id", Value: objectID(r, top.Text("jid"))}}, converted.(bson.D)...))
+	encoded, err := bson.Marshal(append(bson.D{{Key: "_id", Value: objectID(r, top.Text("jid"))}},
+		converted.(bson.D)...))
 	if len(encoded) > maxDocument {
 		err = fmt.Errorf("the document has %d bytes, over MongoDB's limit of %d", len(encoded), maxDocument)
 	}
@@ -182,7 +191,8 @@ func toBSON(v any, keys *strings.Replacer, depth int) (_ any, err error) {
 	case value.Bytes:
 		return []byte(v), nil
 	case *value.Dict:
-		document, used := make(bson.D, 0, v.Len()), map[string]bool{}
+		document := make(bson.D, 0, v.Len())
+		used := map[string]bool{}
 		for key, item := range v.All() {
 			text := strings.ToValidUTF8(value.Str(key), "\uFFFD")
 			name := keys.Replace(text)
@@ -195,7 +205,8 @@ func toBSON(v any, keys *strings.Replacer, depth int) (_ any, err error) {
 			if item, err = toBSON(item, keys, depth+1); err != nil {
 				return nil, err
 			}
-			document, used[name] = append(document, bson.E{Key: name, Value: item}), true
+			document = append(document, bson.E{Key: name, Value: item})
+			used[name] = true
 		}
 		return document, nil
 	}

@@ -40,9 +40,11 @@ type postgres struct {
 }
 
 func newPostgres(cfg *config.Master, option string) (destination, error) {
-	get, jobCache := settingsOf(cfg, "returner.pgjsonb"), option == jobCacheOption
+	get := settingsOf(cfg, "returner.pgjsonb")
+	jobCache := option == jobCacheOption
 	if get("sslcrl") != "" {
-		return nil, errors.New("returner.pgjsonb.sslcrl is set, and Natron checks no revocation list: remove it, or stay on salt-master")
+		return nil, errors.New("returner.pgjsonb.sslcrl is set, and Natron checks no revocation list: remove it, " +
+			"or stay on salt-master")
 	}
 	var pairs []string
 	for _, option := range [][3]string{
@@ -54,7 +56,8 @@ func newPostgres(cfg *config.Master, option string) (destination, error) {
 		}
 	}
 	// pgx sends UTF-8 and does not say so. A database in another encoding would store it garbled.
-	settings, err := pgx.ParseConfig(strings.Join(append(pairs, "connect_timeout=5 application_name=natron client_encoding=UTF8"), " "))
+	settings, err := pgx.ParseConfig(strings.Join(append(pairs,
+		"connect_timeout=5 application_name=natron client_encoding=UTF8"), " "))
 	if err != nil {
 		return nil, fmt.Errorf("the returner.pgjsonb options are at fault: %w", err)
 	}
@@ -87,7 +90,8 @@ func (p *postgres) ensure(ctx context.Context, table, create string) error {
 		return err
 	}
 	if _, err := p.conn.Exec(ctx, create); err != nil && (look() != nil || !exists) {
-		return fmt.Errorf("cannot create the table %s: %w; have the database's owner run this and grant all on it to %s: %s",
+		return fmt.Errorf(
+			"cannot create the table %s: %w; have the database's owner run this and grant all on it to %s: %s",
 			table, err, p.settings.User, strings.Join(strings.Fields(create), " "))
 	}
 	return nil
@@ -138,7 +142,10 @@ func (p *postgres) cells(r row) []any {
 	if r.kind == aJob {
 		return []any{pgText(r.key), text("jid"), pgJSON(r.data)}
 	}
-	return []any{pgText(r.key), text("fun"), text("jid"), pgJSON(load.Get("return")), text("id"), load.Get("success").Truth(), pgJSON(r.data), r.at}
+	return []any{
+		pgText(r.key), text("fun"), text("jid"), pgJSON(load.Get("return")), text("id"), load.Get("success").Truth(),
+		pgJSON(r.data), r.at,
+	}
 }
 
 func (p *postgres) insert(ctx context.Context, k kind, rows []row) error {
@@ -179,12 +186,16 @@ func (p *postgres) write(ctx context.Context, rows []row) error {
 	return nil
 }
 
-// blamesRow goes by the class of an error: a row's data, a constraint, a limit, or a trigger. A sequence at its end is no row's fault.
+// blamesRow goes by the class of an error: a row's data, a constraint, a limit, or a trigger.
+// A sequence at its end is no row's fault.
 func blamesRow(code string) bool {
-	return code != "2200H" && slices.ContainsFunc([]string{"22", "23", "54", "P0"}, func(class string) bool { return strings.HasPrefix(code, class) })
+	return code != "2200H" && slices.ContainsFunc([]string{"22", "23", "54", "P0"}, func(class string) bool {
+		return strings.HasPrefix(code, class)
+	})
 }
 
-// tidyRows bounds what one statement drops. Records wait meanwhile, and a statement that runs out of time drops nothing.
+// tidyRows bounds what one statement drops.
+// Records wait meanwhile, and a statement that runs out of time drops nothing.
 const tidyRows = 50_000
 
 func (p *postgres) tidy(ctx context.Context) (more bool, err error) {
@@ -213,7 +224,8 @@ func (p *postgres) tidy(ctx context.Context) (more bool, err error) {
 	// A key is needed for as long as its record can still be in a master's store.
 	drop("natron_written", "at", cmp.Or(keep, 30*24*time.Hour)+time.Hour, "")
 	if p.jobCache && keep > 0 {
-		const jobs = ", jobs AS (DELETE FROM jids WHERE jid IN (SELECT jid FROM old) RETURNING *)" // a job is found by its returns
+		// A job is found by its returns.
+		const jobs = ", jobs AS (DELETE FROM jids WHERE jid IN (SELECT jid FROM old) RETURNING *)"
 		drop("salt_returns", "alter_time", keep, jobs+archive("jids", "jobs")+archive("salt_returns", "old"))
 		drop("salt_events", "alter_time", keep, archive("salt_events", "old"))
 	}

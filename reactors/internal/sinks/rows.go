@@ -33,7 +33,10 @@ type row struct {
 }
 
 func rowFor(item *consumer.Item, k kind) row {
-	return row{kind: k, key: "event " + item.ID.String(), id: item.ID.String(), at: item.ID.Tick.Time(), tag: item.Tag, inherited: item.Inherited}
+	return row{
+		kind: k, key: "event " + item.ID.String(), id: item.ID.String(), at: item.ID.Tick.Time(), tag: item.Tag,
+		inherited: item.Inherited,
+	}
 }
 
 func eventRow(ctx context.Context, item *consumer.Item) (row, error) {
@@ -45,7 +48,8 @@ func eventRow(ctx context.Context, item *consumer.Item) (row, error) {
 
 func isReturn(tag string) bool {
 	parts := strings.SplitN(tag, "/", 5)
-	return len(parts) > 3 && parts[0] == "salt" && parts[3] == "ret" && (parts[1] == "job" || parts[1] == "run" || parts[1] == "wheel")
+	return len(parts) > 3 && parts[0] == "salt" && parts[3] == "ret" &&
+		(parts[1] == "job" || parts[1] == "run" || parts[1] == "wheel")
 }
 
 func jobOrReturnRow(ctx context.Context, item *consumer.Item, masterID string) (row, error) {
@@ -53,22 +57,28 @@ func jobOrReturnRow(ctx context.Context, item *consumer.Item, masterID string) (
 		r := rowFor(item, aJob)
 		var job subject.Job
 		err := item.Decode(&job)
-		load := value.NewDict("cmd", "publish", "jid", job.JID, "fun", job.Function, "arg", job.Args, "tgt", job.Target.Expression,
-			"tgt_type", cmp.Or(job.Target.Type, "glob"), "ret", job.Returner, "user", cmp.Or(job.Caller.User, "root"), "minions", value.StringList(job.Minions))
+		load := value.NewDict("cmd", "publish", "jid", job.JID, "fun", job.Function, "arg", job.Args,
+			"tgt", job.Target.Expression,
+			"tgt_type", cmp.Or(job.Target.Type, "glob"), "ret", job.Returner, "user", cmp.Or(job.Caller.User, "root"),
+			"minions", value.StringList(job.Minions))
 		if extra, ok := job.Extra.Value().(*value.Dict); ok {
 			load.Set("kwargs", extra)
 		}
-		r.key, r.tag, r.data = "job "+job.JID, "job "+job.JID, wire.Marshal(load)
+		r.key = "job " + job.JID
+		r.tag = "job " + job.JID
+		r.data = wire.Marshal(load)
 		return r, err
 	}
 	r := rowFor(item, aReturn)
 	e, err := item.Event(ctx)
-	if r.data = e.Data; strings.HasPrefix(item.Tag, "salt/job/") {
+	r.data = e.Data
+	if strings.HasPrefix(item.Tag, "salt/job/") {
 		r.key = "return " + e.Site + " " + e.Tag // a minion may have given its return to two masters
 		return r, err
 	}
 	ran, _ := wire.Split(e.Data) // a runner's result is stored as the master's return
-	r.key, r.data = "return "+r.id, wire.Marshal(value.NewDict("id", masterID, "tgt", masterID, "jid", ran.Get("jid"), "return", e.Data,
+	r.key = "return " + r.id
+	r.data = wire.Marshal(value.NewDict("id", masterID, "tgt", masterID, "jid", ran.Get("jid"), "return", e.Data,
 		"fun", ran.Get("fun"), "user", ran.Get("user"), "success", ran.Get("success")))
 	return r, err
 }

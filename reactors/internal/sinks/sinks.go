@@ -46,7 +46,8 @@ const (
 type destination interface {
 	// write stores the rows that it does not have yet. A refusal blames one of them, and any other error the store.
 	write(ctx context.Context, rows []row) error
-	// tidy drops what has outlived keep_jobs_seconds, where Salt's returner does. It may drop a part, and say that there is more.
+	// tidy drops what has outlived keep_jobs_seconds, where Salt's returner does.
+	// It may drop a part, and say that there is more.
 	tidy(ctx context.Context) (more bool, err error)
 	close()
 }
@@ -104,20 +105,24 @@ func Start(cfg *config.Master, deps Deps, hub *consumer.Hub, log hclog.Logger) e
 		maps.DeleteFunc(known, func(_ string, r kindOfStore) bool { return option == jobCacheOption && r.eventsOnly })
 		kind, ok := known[returner]
 		if !ok {
-			return cfg.Errorf(option, "names %s, which Natron does not have: use one of %s, or feed it from `natron reader`",
+			return cfg.Errorf(option,
+				"names %s, which Natron does not have: use one of %s, or feed it from `natron reader`",
 				returner, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
 		}
 		if s.store, err = kind.open(cfg, option); err != nil {
 			return cfg.Errorf(option, "names %s, but %v", returner, err)
 		}
-		hub.Add(consumer.Consumer{Name: s.name, Wants: wants, Take: s.take, Idempotent: !kind.keyless, Trouble: s.describeTrouble})
+		hub.Add(consumer.Consumer{
+			Name: s.name, Wants: wants, Take: s.take, Idempotent: !kind.keyless, Trouble: s.describeTrouble,
+		})
 		hub.Go(s.run)
 		return nil
 	}
 	for _, returner := range slices.Compact(slices.Sorted(slices.Values(cfg.EventReturn))) {
 		wants := func(_ store.Record, tag string) bool {
 			matches := func(pattern string) bool { return fnmatch.Match(pattern, tag) }
-			return tag != "" && (len(cfg.EventReturnWhitelist) == 0 || slices.ContainsFunc(cfg.EventReturnWhitelist, matches)) &&
+			return tag != "" && (len(cfg.EventReturnWhitelist) == 0 ||
+				slices.ContainsFunc(cfg.EventReturnWhitelist, matches)) &&
 				!slices.ContainsFunc(cfg.EventReturnBlacklist, matches)
 		}
 		if err := add("event_return", returner, wants, eventRow); err != nil {
@@ -129,7 +134,8 @@ func Start(cfg *config.Master, deps Deps, hub *consumer.Hub, log hclog.Logger) e
 	}
 	returns := cfg.JobCache && cfg.ExtJobCache != cfg.MasterJobCache
 	if !returns {
-		log.Warn("as in Salt, master_job_cache gets jobs but no returns, since job_cache is off or ext_job_cache has the minions write them")
+		log.Warn("as in Salt, master_job_cache gets jobs but no returns, " +
+			"since job_cache is off or ext_job_cache has the minions write them")
 	}
 	return add(jobCacheOption, cfg.MasterJobCache,
 		func(r store.Record, tag string) bool {
@@ -206,7 +212,8 @@ func (s *sink) writeBatch(ctx context.Context, first *consumer.Item) {
 	for i := 0; i < len(items); i++ {
 		s.capacity.Release(weight(items[i]))
 		if r, err := s.rowOf(ctx, items[i]); err == nil {
-			rows, size = append(rows, r), size+len(r.data)
+			rows = append(rows, r)
+			size += len(r.data)
 		} else if ctx.Err() == nil {
 			s.setAside(r, err)
 		}

@@ -38,7 +38,8 @@ import (
 const (
 	// freshFor lets the minions of one job share a look-up.
 	freshFor = time.Second
-	// A request has timeout. After a failure nothing is asked for restAfter, so that a dead link delays one look-up and not each.
+	// A request has timeout.
+	// After a failure nothing is asked for restAfter, so that a dead link delays one look-up and not each.
 	timeout   = 10 * time.Second
 	restAfter = 2 * time.Second
 	// The hash of a large file has hashTimeout, as long as the level above answers another request every checkEvery.
@@ -83,7 +84,8 @@ func New(dir string, conn *rpc.Conn, log hclog.Logger) (*Backend, error) {
 	b.above = func(ctx context.Context, r subject.FileRequest) (wire.Raw, error) {
 		return subject.AskAbove.Call(ctx, conn, r)
 	}
-	return b, errors.Join(os.MkdirAll(filepath.Join(b.dir, "index"), 0o700), os.MkdirAll(filepath.Join(b.dir, "files"), 0o700))
+	return b, errors.Join(os.MkdirAll(filepath.Join(b.dir, "index"), 0o700),
+		os.MkdirAll(filepath.Join(b.dir, "files"), 0o700))
 }
 
 // Name implements fileserver.Backend.
@@ -135,7 +137,8 @@ func current[T any](b *Backend, key string, fetch func(last T) (now T, keep bool
 		asked := time.Now()
 		now, keep, err := fetch(last)
 		if errors.Is(err, errUnreachable) {
-			b.warnings.Warn(b.log, "outage", "serving the last known files of the level above; is salt-syndic running and linked?", "error", err)
+			b.warnings.Warn(b.log, "outage", "serving the last known files of the level above; "+
+				"is salt-syndic running and linked?", "error", err)
 			return last, errUnreachable
 		}
 		if text, _ := json.Marshal(now); err == nil && keep && string(text) != string(kept) {
@@ -180,7 +183,9 @@ func (b *Backend) list(env string) (fileserver.Listing, error) {
 	return current(b, "list\x00"+env, func(fileserver.Listing) (l fileserver.Listing, _ bool, _ error) {
 		var group errgroup.Group
 		group.Go(func() error { return ask(b, subject.CmdSymlinkList, &l.Symlinks, "saltenv", env) })
-		for cmd, into := range map[subject.Command]*[]string{subject.CmdFileList: &l.Files, subject.CmdDirList: &l.Dirs, subject.CmdEmptyDirList: &l.EmptyDirs} {
+		for cmd, into := range map[subject.Command]*[]string{
+			subject.CmdFileList: &l.Files, subject.CmdDirList: &l.Dirs, subject.CmdEmptyDirList: &l.EmptyDirs,
+		} {
 			group.Go(func() error { return ask(b, cmd, into, "saltenv", env) })
 		}
 		err := group.Wait()
@@ -227,7 +232,9 @@ type tooLarge struct {
 }
 
 func (e tooLarge) Error() string {
-	return fmt.Sprintf("%s is larger than the %g GiB that a site fetches from upstream: copy it to the site's own file_roots", e.rel, float64(e.limit)/(1<<30))
+	return fmt.Sprintf(
+		"%s is larger than the %g GiB that a site fetches from upstream: copy it to the site's own file_roots", e.rel,
+		float64(e.limit)/(1<<30))
 }
 
 // mode asks for a file's mode, and checks its size.
@@ -306,14 +313,18 @@ func (b *Backend) download(v version, rel string, file []any, limit int) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _, _ = out.Close(), os.Remove(out.Name()) }()
+	defer func() {
+		_ = out.Close()
+		_ = os.Remove(out.Name())
+	}()
 	for size := 0; ; {
 		var chunk wire.Fields
 		if err := ask(b, subject.CmdServeFile, &chunk, append(file, "loc", size)...); err != nil {
 			return err
 		}
 		n, err := io.MultiWriter(out, hash).Write(chunk.Get("data").Bytes())
-		if size += n; size > limit {
+		size += n
+		if size > limit {
 			err = tooLarge{rel, limit}
 		}
 		if err != nil {
@@ -323,7 +334,8 @@ func (b *Backend) download(v version, rel string, file []any, limit int) error {
 		}
 	}
 	if hex.EncodeToString(hash.Sum(nil)) != v.Hash {
-		return fmt.Errorf("%s does not have the hash that the level above gave, so it is not served; it may have changed meanwhile", rel)
+		return fmt.Errorf("%s does not have the hash that the level above gave, so it is not served; "+
+			"it may have changed meanwhile", rel)
 	}
 	if err := out.Sync(); err != nil {
 		return err
@@ -348,7 +360,8 @@ func (b *Backend) Update(ctx context.Context) error {
 			}
 			group.Go(func() error {
 				v, err := b.version(env, rel, maxPrefetch)
-				if used.Store(b.filePath(v), true); errors.As(err, new(tooLarge)) {
+				used.Store(b.filePath(v), true)
+				if errors.As(err, new(tooLarge)) {
 					return nil
 				}
 				return err
@@ -362,7 +375,8 @@ func (b *Backend) Update(ctx context.Context) error {
 		if _, keep := used.Load(path); keep || err != nil || entry.IsDir() {
 			return err
 		}
-		if info, err := entry.Info(); err == nil && began.Sub(info.ModTime()) > time.Hour { // a minion may be reading a newer one
+		if info, err := entry.Info(); err == nil && began.Sub(info.ModTime()) > time.Hour {
+			// A minion may be reading a newer one.
 			return os.Remove(path)
 		}
 		return nil
@@ -378,7 +392,8 @@ func (b *Backend) Run(ctx context.Context) error {
 			return nil
 		}
 		err := b.Update(ctx)
-		if wait = updateInterval; errors.Is(err, errUnreachable) {
+		wait = updateInterval
+		if errors.Is(err, errUnreachable) {
 			wait = restAfter
 		} else if err != nil && ctx.Err() == nil {
 			b.warnings.Warn(b.log, "update", "cannot fetch all files of the level above", "error", err)

@@ -25,7 +25,8 @@ type level struct {
 func (l level) answer(ctx context.Context, r subject.FileRequest) (wire.Raw, error) {
 	delay, reply := l.delay, value.NewDict("path", "image")
 	if r.Command == subject.CmdFileHash {
-		delay, reply = delay+l.hashing, value.NewDict("hsum", fmt.Sprintf("%x", sha256.Sum256([]byte(l.text))), "hash_type", "sha256")
+		delay, reply = delay+l.hashing, value.NewDict("hsum", fmt.Sprintf("%x", sha256.Sum256([]byte(l.text))),
+			"hash_type", "sha256")
 	} else if load, _ := wire.Split(r.Load); r.Command == subject.CmdServeFile {
 		from, _ := load.Get("loc").Int()
 		reply = value.NewDict("data", l.text[from:])

@@ -124,13 +124,16 @@ func (a *attempt) methods() (methods []ssh.AuthMethod) {
 		}))
 	}
 	if a.Password != "" && allowed("keyboard-interactive", "KbdInteractiveAuthentication") {
-		methods = append(methods, ssh.KeyboardInteractive(func(_, _ string, questions []string, _ []bool) ([]string, error) {
-			answers := make([]string, len(questions))
-			if len(questions) == 1 && !slices.Contains(a.tried, "keyboard-interactive") { // a second question is not for the password
-				answers[0], a.tried = a.Password, append(a.tried, "keyboard-interactive")
-			}
-			return answers, nil
-		}))
+		methods = append(methods,
+			ssh.KeyboardInteractive(func(_, _ string, questions []string, _ []bool) ([]string, error) {
+				answers := make([]string, len(questions))
+				if len(questions) == 1 && !slices.Contains(a.tried, "keyboard-interactive") {
+					// A second question is not for the password.
+					answers[0] = a.Password
+					a.tried = append(a.tried, "keyboard-interactive")
+				}
+				return answers, nil
+			}))
 	}
 	return methods
 }
@@ -138,7 +141,8 @@ func (a *attempt) methods() (methods []ssh.AuthMethod) {
 // keys returns the named keys first, so that a full agent does not use up the host's tries.
 func (a *attempt) keys() (signers []ssh.Signer, _ error) {
 	a.tried = append(a.tried, "publickey")
-	paths, hasKey := a.all("IdentityFile"), a.Key != "" && a.Key != AgentForwarding
+	paths := a.all("IdentityFile")
+	hasKey := a.Key != "" && a.Key != AgentForwarding
 	usual := len(paths) == 0 && (!hasKey || a.isJump)
 	if usual {
 		paths = []string{"~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519"}
@@ -148,7 +152,9 @@ func (a *attempt) keys() (signers []ssh.Signer, _ error) {
 	}
 	held := a.agentKeys()
 	add := func(signer ssh.Signer) {
-		if !slices.ContainsFunc(signers, func(s ssh.Signer) bool { return sameKey(s.PublicKey(), signer.PublicKey()) }) {
+		if !slices.ContainsFunc(signers, func(s ssh.Signer) bool {
+			return sameKey(s.PublicKey(), signer.PublicKey())
+		}) {
 			signers = append(signers, signer)
 		}
 	}
@@ -158,7 +164,9 @@ func (a *attempt) keys() (signers []ssh.Signer, _ error) {
 		signer, err := a.Signer(path, a.Passphrase)
 		if err != nil {
 			public := a.readPublic(strings.TrimSuffix(path, ".pub") + ".pub")
-			i := slices.IndexFunc(held, func(s ssh.Signer) bool { return public != nil && sameKey(s.PublicKey(), public) })
+			i := slices.IndexFunc(held, func(s ssh.Signer) bool {
+				return public != nil && sameKey(s.PublicKey(), public)
+			})
 			if i < 0 {
 				if named || !usual || !errors.Is(err, os.ErrNotExist) {
 					a.troubles = append(a.troubles, "A key was not offered: "+err.Error())

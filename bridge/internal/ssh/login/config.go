@@ -23,10 +23,14 @@ func Home(path string) string {
 
 // honoured are the OpenSSH options that have their effect, and idle those that have nothing to change here.
 const (
-	honoured = " hostname user port identityfile certificatefile identitiesonly identityagent forwardagent proxyjump proxycommand" +
-		" stricthostkeychecking userknownhostsfile globalknownhostsfile hostkeyalias hashknownhosts ciphers kexalgorithms macs hostkeyalgorithms" +
-		" connecttimeout serveraliveinterval serveralivecountmax pubkeyauthentication passwordauthentication kbdinteractiveauthentication preferredauthentications "
-	idle = " controlmaster controlpath controlpersist compression loglevel batchmode checkhostip tcpkeepalive updatehostkeys" +
+	honoured = " hostname user port identityfile certificatefile identitiesonly identityagent forwardagent proxyjump " +
+		"proxycommand" +
+		" stricthostkeychecking userknownhostsfile globalknownhostsfile hostkeyalias hashknownhosts ciphers " +
+		"kexalgorithms macs hostkeyalgorithms" +
+		" connecttimeout serveraliveinterval serveralivecountmax pubkeyauthentication passwordauthentication " +
+		"kbdinteractiveauthentication preferredauthentications "
+	idle = " controlmaster controlpath controlpersist compression loglevel batchmode checkhostip tcpkeepalive " +
+		"updatehostkeys" +
 		" gssapiauthentication pubkeyacceptedkeytypes pubkeyacceptedalgorithms addkeystoagent forwardx11 "
 )
 
@@ -103,7 +107,10 @@ func (s settings) algorithms(name string, usual []string) []string {
 		return slices.Concat(named, usual)
 	case '-':
 		return slices.DeleteFunc(slices.Clone(usual), func(algorithm string) bool {
-			return slices.ContainsFunc(named, func(pattern string) bool { ok, _ := filepath.Match(pattern, algorithm); return ok })
+			return slices.ContainsFunc(named, func(pattern string) bool {
+				ok, _ := filepath.Match(pattern, algorithm)
+				return ok
+			})
 		})
 	}
 	return named

@@ -44,7 +44,8 @@ func readConfig(path, includeDir string, depth int) (file ConfigFile, _ error) {
 		return nil, err
 	}
 	for i, line := range strings.Split(text, "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+		line = strings.TrimSpace(line)
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		d, err := parseDirective(line)
@@ -52,7 +53,8 @@ func readConfig(path, includeDir string, depth int) (file ConfigFile, _ error) {
 			err = fmt.Errorf("it is included through %d files", maxIncludes)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("cannot use %s:%d: %w; set ssh_config_file to a file without that line", path, i+1, err)
+			return nil, fmt.Errorf("cannot use %s:%d: %w; set ssh_config_file to a file without that line", path, i+1,
+				err)
 		}
 		if d.keyword == "include" {
 			if d.included, err = readIncluded(d.words, includeDir, depth+1); err != nil {
@@ -66,7 +68,8 @@ func readConfig(path, includeDir string, depth int) (file ConfigFile, _ error) {
 
 func readIncluded(patterns []string, dir string, depth int) (files []ConfigFile, _ error) {
 	for _, pattern := range patterns {
-		if pattern = Home(pattern); !filepath.IsAbs(pattern) {
+		pattern = Home(pattern)
+		if !filepath.IsAbs(pattern) {
 			pattern = filepath.Join(dir, pattern)
 		}
 		paths, _ := filepath.Glob(pattern) // a malformed pattern matches nothing
@@ -92,7 +95,8 @@ func parseDirective(line string) (d directive, err error) {
 		return d, fmt.Errorf("%.40s has no value", line)
 	}
 	rest := strings.TrimLeft(line[cut:], "= \t")
-	if d.keyword = strings.ToLower(line[:cut]); d.keyword == "proxycommand" { // the shell splits it
+	d.keyword = strings.ToLower(line[:cut])
+	if d.keyword == "proxycommand" { // the shell splits it
 		d.words = []string{rest}
 	} else if d.words, err = splitWords(rest); err == nil && d.keyword == "match" {
 		d.criteria, err = parseCriteria(d.words)
@@ -108,7 +112,8 @@ func splitWords(text string) (words []string, _ error) {
 		for ; text != "" && (quote != 0 || text[0] != ' ' && text[0] != '\t'); text = text[1:] {
 			switch c := text[0]; {
 			case c == '\\' && len(text) > 1 && (strings.Contains(`'"\`, text[1:2]) || quote == 0 && text[1] == ' '):
-				word, text = append(word, text[1]), text[1:]
+				word = append(word, text[1])
+				text = text[1:]
 			case quote == 0 && (c == '"' || c == '\''):
 				quote = c
 			case quote != 0 && c == quote:
@@ -120,7 +125,8 @@ func splitWords(text string) (words []string, _ error) {
 		if quote != 0 {
 			return nil, errors.New("a quote is not closed")
 		}
-		words, text = append(words, string(word)), strings.TrimLeft(text, " \t")
+		words = append(words, string(word))
+		text = strings.TrimLeft(text, " \t")
 	}
 	return words, nil
 }
@@ -131,7 +137,8 @@ func parseCriteria(words []string) (criteria []criterion, _ error) {
 	}
 	for ; len(words) > 0; words = words[1:] {
 		var c criterion
-		switch c.name, c.negated = strings.CutPrefix(strings.ToLower(words[0]), "!"); {
+		c.name, c.negated = strings.CutPrefix(strings.ToLower(words[0]), "!")
+		switch {
 		case slices.Contains([]string{"all", "canonical", "final"}, c.name):
 		case !slices.Contains([]string{"host", "originalhost", "user", "localuser"}, c.name):
 			return nil, fmt.Errorf("there is no Match %.40s here", c.name)
@@ -167,7 +174,8 @@ func matches(patterns []string, name string) (matched bool) {
 	for _, pattern := range patterns {
 		pattern, negated := strings.CutPrefix(pattern, "!")
 		if fnmatch.Match(strings.ReplaceAll(pattern, "[", "[[]"), name) {
-			if matched = !negated; negated {
+			matched = !negated
+			if negated {
 				break
 			}
 		}
@@ -194,7 +202,8 @@ func optionsOf(files []ConfigFile, alias, hostName, user string) map[string][]st
 	l := &lookup{alias: alias, hostName: hostName, user: user, found: map[string][]string{}}
 	l.read(files)
 	if l.wantsFinal { // the files are read again, for the host's real name
-		l.final, l.hostName = true, l.host()
+		l.hostName = l.host()
+		l.final = true
 		l.found["hostname"] = []string{l.hostName}
 		l.read(files)
 	}
@@ -222,7 +231,8 @@ func (l *lookup) read(files []ConfigFile) {
 			case !active:
 			case d.keyword == "include":
 				l.read(d.included)
-			case d.keyword == "proxyjump" && l.found["proxycommand"] != nil, d.keyword == "proxycommand" && l.found["proxyjump"] != nil: // the first decides
+			case d.keyword == "proxyjump" && l.found["proxycommand"] != nil,
+				d.keyword == "proxycommand" && l.found["proxyjump"] != nil: // the first decides
 			case !slices.Contains(l.found[d.keyword], text):
 				l.found[d.keyword] = append(l.found[d.keyword], text)
 			}
@@ -231,7 +241,8 @@ func (l *lookup) read(files []ConfigFile) {
 }
 
 func (l *lookup) meets(c criterion) bool {
-	hosts, users := strings.Split(strings.ToLower(c.patterns), ","), strings.Split(c.patterns, ",")
+	hosts := strings.Split(strings.ToLower(c.patterns), ",")
+	users := strings.Split(c.patterns, ",")
 	switch c.name {
 	case "host":
 		return matches(hosts, strings.ToLower(l.host()))

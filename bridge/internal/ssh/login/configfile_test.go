@@ -32,12 +32,17 @@ func TestConfigFilesAsOpenSSHReadsThem(t *testing.T) {
 		"Host * !db\n Port 1\nHost [w]eb d?\n Port = 2",
 		"Match host other,WEB\n ProxyJump gate",
 		"Match host *,!web\n ProxyJump gate",
-		"Match host web user ann\n Port 1\nMatch !user ann originalhost db\n Port 2\nMatch localuser " + localUser() + "\n Port 3",
-		"Host web\n HostName %h.example.test\n User bob\nMatch host *.example.test\n Port 1\nMatch user bob\n HostKeyAlias his",
-		"Match final all\n Port 1\n HostName late\nHost web\n HostName real\n IdentityFile /a\nHost real\n HostKeyAlias second\nHost *\n IdentityFile /b",
+		"Match host web user ann\n Port 1\nMatch !user ann originalhost db\n Port 2\nMatch localuser " + localUser() +
+			"\n Port 3",
+		"Host web\n HostName %h.example.test\n User bob\nMatch host *.example.test\n Port 1\nMatch user bob\n " +
+			"HostKeyAlias his",
+		"Match final all\n Port 1\n HostName late\nHost web\n HostName real\n IdentityFile /a\nHost real\n " +
+			"HostKeyAlias second\nHost *\n IdentityFile /b",
 		"Match canonical all\n Port 1\nMatch all\n Port 2",
-		"Host web\n ProxyCommand nc \"%h\" %p # kept\nHost db\n ProxyJump first\nHost *\n ProxyJump gate\n ProxyCommand other",
-		"Host web\n User 'DOMAIN\\ann'\nHost *\n IdentityFile /keys/#1 # a comment\n IdentityFile \"/my keys\"/two\n IdentityFile /my\\ three",
+		"Host web\n ProxyCommand nc \"%h\" %p # kept\nHost db\n ProxyJump first\nHost *\n ProxyJump gate\n " +
+			"ProxyCommand other",
+		"Host web\n User 'DOMAIN\\ann'\nHost *\n IdentityFile /keys/#1 # a comment\n IdentityFile \"/my keys\"/two\n " +
+			"IdentityFile /my\\ three",
 		"Host web\n Include " + dir + "/parts/* " + dir + "/none\n IdentityFile /after\nHost *\n Port 5",
 	} {
 		path := write(t, dir+"/config", text)
@@ -63,8 +68,10 @@ func TestConfigFilesAsOpenSSHReadsThem(t *testing.T) {
 			found := optionsOf([]ConfigFile{file}, c[0], "", c[1])
 			first := func(name string) string { return cmp.Or(found[name]...) }
 			for name, got := range map[string]string{
-				"port": cmp.Or(first("port"), "22"), "user": cmp.Or(c[1], first("user"), localUser()), "hostname": strings.ReplaceAll(cmp.Or(first("hostname"), "%h"), "%h", c[0]),
-				"proxyjump": first("proxyjump"), "proxycommand": first("proxycommand"), "hostkeyalias": first("hostkeyalias"), "identityfile": strings.Join(found["identityfile"], "|"),
+				"port": cmp.Or(first("port"), "22"), "user": cmp.Or(c[1], first("user"), localUser()),
+				"hostname":  strings.ReplaceAll(cmp.Or(first("hostname"), "%h"), "%h", c[0]),
+				"proxyjump": first("proxyjump"), "proxycommand": first("proxycommand"),
+				"hostkeyalias": first("hostkeyalias"), "identityfile": strings.Join(found["identityfile"], "|"),
 			} {
 				if got != strings.Join(want[name], "|") {
 					t.Errorf("%s\n%s of %q is %q, want %q", text, name, c, got, want[name])
@@ -80,13 +87,15 @@ func TestTokensAsOpenSSHExpandsThem(t *testing.T) {
 	}
 	const path = "/%%h/%h/%n/%k/%p/%r/%u/%i/%l/%L"
 	for _, option := range []string{"HostKeyAlias=other", "BatchMode=yes"} {
-		out, err := exec.Command("ssh", "-G", "-F", os.DevNull, "-p", "2", "-l", "ann", "-o", "HostName=real", "-o", option, "-o", "UserKnownHostsFile="+path, "web").Output()
+		out, err := exec.Command("ssh", "-G", "-F", os.DevNull, "-p", "2", "-l", "ann", "-o", "HostName=real",
+			"-o", option, "-o", "UserKnownHostsFile="+path, "web").Output()
 		target := Target{Address: "web", Port: 2, User: "ann", Options: []string{option}}
 		s, unread := NewDialer(Options{ConfigFile: os.DevNull}).settingsOf(target)
 		if err = cmp.Or(err, unread); err != nil {
 			t.Fatal(err)
 		}
-		if got := (route{Target: target, settings: s, host: "real"}).expand(path); !strings.Contains(string(out), "\nuserknownhostsfile "+got+"\n") {
+		if got := (route{Target: target, settings: s, host: "real"}).expand(path); !strings.Contains(string(out),
+			"\nuserknownhostsfile "+got+"\n") {
 			t.Errorf("with %s, %s is not in:\n%s", option, got, out)
 		}
 	}
@@ -96,10 +105,12 @@ func TestABadConfigFileSaysWhere(t *testing.T) {
 	home := t.TempDir()
 	t.Setenv("HOME", home)
 	for text, want := range map[string]string{
-		"\nMatch host a exec true": "config:2: there is no Match exec", "Match host": "no pattern", "Match # a": "no condition",
-		"Port": "no value", "User 'a": "quote", "Include config": "through 16 files",
+		"\nMatch host a exec true": "config:2: there is no Match exec", "Match host": "no pattern",
+		"Match # a": "no condition",
+		"Port":      "no value", "User 'a": "quote", "Include config": "through 16 files",
 	} {
-		if _, err := ReadConfig(write(t, home+"/.ssh/config", text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := ReadConfig(write(t, home+
+			"/.ssh/config", text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", text, err)
 		}
 	}

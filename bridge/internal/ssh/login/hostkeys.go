@@ -22,7 +22,8 @@ import (
 type UnknownHostError struct{ Host, KeyType, Fingerprint string }
 
 func (e *UnknownHostError) Error() string {
-	return fmt.Sprintf("The authenticity of host '%s' can't be established.\n%s key fingerprint is %s.", e.Host, e.KeyType, e.Fingerprint)
+	return fmt.Sprintf("The authenticity of host '%s' can't be established.\n%s key fingerprint is %s.", e.Host,
+		e.KeyType, e.Fingerprint)
 }
 
 type hostKeyError struct{ text string }
@@ -79,7 +80,9 @@ func (k *knownHosts) onRecord(name string) (keys []knownhosts.KnownKey, hasAutho
 		return nil, false
 	}
 	all := len(listed.Want)
-	keys = slices.DeleteFunc(listed.Want, func(key knownhosts.KnownKey) bool { return k.authorities[place{key.Filename, key.Line}] })
+	keys = slices.DeleteFunc(listed.Want, func(key knownhosts.KnownKey) bool {
+		return k.authorities[place{key.Filename, key.Line}]
+	})
 	return keys, len(keys) < all
 }
 
@@ -89,9 +92,11 @@ func withoutPort(name string) string {
 	return net.JoinHostPort(host, "22")
 }
 
-// hostKeyCheck also returns the algorithms to ask for: first those of the keys on record, or another would look like a change.
+// hostKeyCheck also returns the algorithms to ask for: first those of the keys on record, or another would look like a
+// change.
 func (d *Dialer) hostKeyCheck(r route) (ssh.HostKeyCallback, []string, error) {
-	algorithms := r.algorithms("HostKeyAlgorithms", append([]string{ssh.KeyAlgoED25519}, ssh.SupportedAlgorithms().HostKeys...))
+	algorithms := r.algorithms("HostKeyAlgorithms",
+		append([]string{ssh.KeyAlgoED25519}, ssh.SupportedAlgorithms().HostKeys...))
 	if d.options.NoHostKeys {
 		return ssh.InsecureIgnoreHostKey(), algorithms, nil
 	}
@@ -101,11 +106,14 @@ func (d *Dialer) hostKeyCheck(r route) (ssh.HostKeyCallback, []string, error) {
 	}
 	files = append(files, strings.Fields(cmp.Or(r.get("GlobalKnownHostsFile"), "/etc/ssh/ssh_known_hosts"))...)
 	for i, file := range files {
-		if files[i] = r.expand(file); file == "none" {
+		files[i] = r.expand(file)
+		if file == "none" {
 			files[i] = os.DevNull
 		}
 	}
-	known, err := d.hostKeys.get(strings.Join(files, "\x00"), func() (*knownHosts, error) { return readKnownHosts(files) })
+	known, err := d.hostKeys.get(strings.Join(files, "\x00"), func() (*knownHosts, error) {
+		return readKnownHosts(files)
+	})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -132,7 +140,8 @@ func (d *Dialer) hostKeyCheck(r route) (ssh.HostKeyCallback, []string, error) {
 		return 2
 	}
 	slices.SortStableFunc(algorithms, func(a, b string) int { return rank(a) - rank(b) })
-	acceptNew := d.options.AcceptNew || slices.Contains([]string{"no", "off", "accept-new"}, strings.ToLower(r.get("StrictHostKeyChecking")))
+	acceptNew := d.options.AcceptNew || slices.Contains([]string{"no", "off", "accept-new"},
+		strings.ToLower(r.get("StrictHostKeyChecking")))
 	return func(_ string, _ net.Addr, key ssh.PublicKey) error {
 		return known.judge(name, key, acceptNew, r.is("HashKnownHosts", "yes"))
 	}, algorithms, nil
@@ -146,14 +155,18 @@ func (k *knownHosts) trusts(name string, key ssh.PublicKey, certificate *ssh.Cer
 }
 
 func (k *knownHosts) judge(name string, key ssh.PublicKey, acceptNew, hashed bool) error {
-	shown, involved := knownhosts.Normalize(name), []ssh.PublicKey{key}
+	shown := knownhosts.Normalize(name)
+	involved := []ssh.PublicKey{key}
 	certificate, _ := key.(*ssh.Certificate)
 	if certificate != nil {
-		key, involved = certificate.Key, []ssh.PublicKey{certificate.Key, certificate.SignatureKey}
+		key = certificate.Key
+		involved = []ssh.PublicKey{certificate.Key, certificate.SignatureKey}
 	}
 	for _, one := range involved {
 		if bad, ok := errors.AsType[*knownhosts.RevokedError](k.check(name, &net.TCPAddr{}, one)); ok {
-			return &hostKeyError{fmt.Sprintf("the key of %s, or its authority, is revoked in %s:%d: give the host a new one", shown, bad.Revoked.Filename, bad.Revoked.Line)}
+			return &hostKeyError{fmt.Sprintf(
+				"the key of %s, or its authority, is revoked in %s:%d: give the host a new one", shown,
+				bad.Revoked.Filename, bad.Revoked.Line)}
 		}
 	}
 	switch keys, _ := k.onRecord(name); {
@@ -161,7 +174,8 @@ func (k *knownHosts) judge(name string, key ssh.PublicKey, acceptNew, hashed boo
 		return nil
 	case len(keys) > 0:
 		old := keys[0]
-		return &hostKeyError{fmt.Sprintf("the key of %s has changed to %s, from that in %s:%d. Someone may be posing as the host. If you expect the change, run: ssh-keygen -f '%s' -R '%s'",
+		return &hostKeyError{fmt.Sprintf("the key of %s has changed to %s, from that in %s:%d. Someone may be posing "+
+			"as the host. If you expect the change, run: ssh-keygen -f '%s' -R '%s'",
 			shown, ssh.FingerprintSHA256(key), old.Filename, old.Line, old.Filename, shown)}
 	case k.trusts(withoutPort(name), key, certificate):
 		return nil

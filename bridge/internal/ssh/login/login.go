@@ -101,7 +101,8 @@ type Client struct {
 // Session opens a session.
 func (c *Client) Session() (*ssh.Session, error) {
 	session, err := c.NewSession()
-	if errors.As(err, new(*ssh.OpenChannelError)) { // sshd counts a closed session against MaxSessions until it has next answered
+	if errors.As(err, new(*ssh.OpenChannelError)) {
+		// Sshd counts a closed session against MaxSessions until it has next answered.
 		session, err = c.NewSession()
 	}
 	if err == nil && c.forwards {
@@ -115,14 +116,20 @@ func (c *Client) Silent() bool { return c.silent.Load() }
 
 func (c *Client) keepAlive(interval time.Duration, count int) {
 	ended := make(chan struct{})
-	go func() { _ = c.Wait(); close(ended) }()
+	go func() {
+		_ = c.Wait()
+		close(ended)
+	}()
 	for {
 		select {
 		case <-ended:
 			return
 		case <-time.After(interval):
 		}
-		limit := time.AfterFunc(interval*time.Duration(max(count, 1)), func() { c.silent.Store(true); c.Close() })
+		limit := time.AfterFunc(interval*time.Duration(max(count, 1)), func() {
+			c.silent.Store(true)
+			c.Close()
+		})
 		_, _, _ = c.SendRequest("keepalive@openssh.com", true, nil) // a refusal is an answer too
 		limit.Stop()
 	}
@@ -148,7 +155,8 @@ func (r route) expand(text string) string {
 	here, _ := os.Hostname() // without one, its tokens are empty
 	short, _, _ := strings.Cut(here, ".")
 	return Home(strings.NewReplacer(
-		"%%", "%", "%h", r.host, "%n", r.alias, "%k", cmp.Or(r.get("HostKeyAlias"), r.alias), "%p", strconv.Itoa(r.Port), "%r", r.User,
+		"%%", "%", "%h", r.host, "%n", r.alias, "%k", cmp.Or(r.get("HostKeyAlias"), r.alias),
+		"%p", strconv.Itoa(r.Port), "%r", r.User,
 		"%d", Home("~/"), "%u", localUser(), "%i", strconv.Itoa(os.Getuid()), "%l", here, "%L", short,
 	).Replace(text))
 }
@@ -161,7 +169,10 @@ func (d *Dialer) dial(ctx context.Context, t Target, depth int) (*Client, error)
 	if err != nil {
 		return nil, err
 	}
-	r := route{Target: t, settings: s, isJump: depth > 0, host: strings.ReplaceAll(cmp.Or(s.get("HostName"), "%h"), "%h", t.Address)}
+	r := route{
+		Target: t, settings: s, isJump: depth > 0,
+		host: strings.ReplaceAll(cmp.Or(s.get("HostName"), "%h"), "%h", t.Address),
+	}
 	given := settings{given: s.given}
 	r.Port = cmp.Or(given.number("Port"), t.Port, s.number("Port"), 22)
 	r.User = cmp.Or(given.get("User"), t.User, s.get("User"), localUser())
@@ -200,9 +211,13 @@ func (d *Dialer) follow(ctx context.Context, r route, depth int) (_ *Client, err
 // jumpHost logs in to the last host of a chain. It is offered the target's key, but never its password.
 func (d *Dialer) jumpHost(ctx context.Context, r route, chain string, depth int) (*Client, error) {
 	if depth >= maxJumps {
-		return nil, fmt.Errorf("ProxyJump leads through more than %d hosts: give the jump host `ProxyJump none`", maxJumps)
+		return nil, fmt.Errorf("ProxyJump leads through more than %d hosts: give the jump host `ProxyJump none`",
+			maxJumps)
 	}
-	t := Target{Key: r.Key, Passphrase: r.Passphrase, IdentitiesOnly: r.IdentitiesOnly, Timeout: r.Timeout, Keepalive: r.Keepalive, KeepaliveCount: r.KeepaliveCount}
+	t := Target{
+		Key: r.Key, Passphrase: r.Passphrase, IdentitiesOnly: r.IdentitiesOnly, Timeout: r.Timeout,
+		Keepalive: r.Keepalive, KeepaliveCount: r.KeepaliveCount,
+	}
 	last := chain
 	if i := strings.LastIndex(chain, ","); i >= 0 {
 		t.Options, last = []string{"ProxyJump=" + chain[:i]}, chain[i+1:]
@@ -216,7 +231,8 @@ func (d *Dialer) jumpHost(ctx context.Context, r route, chain string, depth int)
 	if err != nil {
 		return nil, fmt.Errorf("ProxyJump %s is not [user@]host[:port]", last)
 	}
-	t.Address, t.User = hop.Hostname(), hop.User.Username()
+	t.Address = hop.Hostname()
+	t.User = hop.User.Username()
 	t.Port, _ = strconv.Atoi(hop.Port())
 	key := fmt.Sprint(depth, t)
 	client, err := d.jumps.get(key, func() (*Client, error) {
@@ -230,7 +246,8 @@ func (d *Dialer) jumpHost(ctx context.Context, r route, chain string, depth int)
 	if unknown, ok := errors.AsType[*UnknownHostError](err); ok {
 		return nil, unknown
 	} else if err != nil && depth == 0 {
-		return nil, errors.New("ssh: jump host " + last + ": " + strings.TrimPrefix(err.Error(), "ssh: ")) // its refusal is not the target's
+		// Its refusal is not the target's.
+		return nil, errors.New("ssh: jump host " + last + ": " + strings.TrimPrefix(err.Error(), "ssh: "))
 	}
 	return client, err
 }
@@ -242,9 +259,11 @@ func (d *Dialer) connect(ctx context.Context, r route, jump *Client) (*Client, e
 	}
 	attempt := d.newAttempt(r)
 	usual := ssh.SupportedAlgorithms()
-	config := &ssh.ClientConfig{User: r.User, Auth: attempt.methods(), HostKeyCallback: check, HostKeyAlgorithms: algorithms, Config: ssh.Config{
-		Ciphers: r.algorithms("Ciphers", usual.Ciphers), KeyExchanges: r.algorithms("KexAlgorithms", usual.KeyExchanges), MACs: r.algorithms("MACs", usual.MACs),
-	}}
+	config := &ssh.ClientConfig{User: r.User, Auth: attempt.methods(), HostKeyCallback: check,
+		HostKeyAlgorithms: algorithms, Config: ssh.Config{
+			Ciphers:      r.algorithms("Ciphers", usual.Ciphers),
+			KeyExchanges: r.algorithms("KexAlgorithms", usual.KeyExchanges), MACs: r.algorithms("MACs", usual.MACs),
+		}}
 	var conn net.Conn
 	var proxy *proxyConn
 	switch command := r.get("ProxyCommand"); {
@@ -288,7 +307,9 @@ func (d *Dialer) connect(ctx context.Context, r route, jump *Client) (*Client, e
 // isRefusal goes by the words, since the library has no type for it. Message 51
 // is how sshd turns down keyboard-interactive when it has nothing to ask.
 func isRefusal(err error) bool {
-	return slices.ContainsFunc([]string{"unable to authenticate", "Too many authentication failures", "unexpected message type 51"},
+	return slices.ContainsFunc([]string{
+		"unable to authenticate", "Too many authentication failures", "unexpected message type 51",
+	},
 		func(words string) bool { return strings.Contains(err.Error(), words) })
 }
 
@@ -296,7 +317,8 @@ func isRefusal(err error) bool {
 func (r route) unreachable(err error) error {
 	reason := strings.TrimPrefix(err.Error(), "ssh: ")
 	if dns, ok := errors.AsType[*net.DNSError](err); ok {
-		if reason = dns.Err; dns.IsNotFound {
+		reason = dns.Err
+		if dns.IsNotFound {
 			reason = "Name or service not known"
 		}
 		return fmt.Errorf("ssh: Could not resolve hostname %s: %s", r.host, reason)

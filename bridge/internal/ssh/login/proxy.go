@@ -31,13 +31,19 @@ func (b *headBuffer) Write(p []byte) (int, error) {
 func startProxy(r route, command string) (*proxyConn, error) {
 	// A minion's grains can supply these, through the cache roster.
 	for _, word := range []string{r.host, r.alias, r.User} {
-		if strings.HasPrefix(word, "-") || strings.ContainsFunc(word, func(c rune) bool { return c <= ' ' || strings.ContainsRune("'\"`$\\;&<>|(){}[]*?#~!", c) }) {
+		if strings.HasPrefix(word, "-") || strings.ContainsFunc(word, func(c rune) bool {
+			return c <= ' ' || strings.ContainsRune("'\"`$\\;&<>|(){}[]*?#~!", c)
+		}) {
 			return nil, fmt.Errorf("%q has characters that ProxyCommand's shell would act on", word)
 		}
 	}
 	near, far := net.Pipe()
-	p := &proxyConn{Conn: near, cmd: exec.Command("/bin/sh", "-c", "exec "+r.expand(command)), ended: make(chan struct{})}
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = far, &p.said, time.Second
+	p := &proxyConn{
+		Conn: near, cmd: exec.Command("/bin/sh", "-c", "exec "+r.expand(command)), ended: make(chan struct{}),
+	}
+	p.cmd.Stdout = far
+	p.cmd.Stderr = &p.said
+	p.cmd.WaitDelay = time.Second
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C must leave the way open for ending the remote work
 	in, err := p.cmd.StdinPipe()
 	if err == nil {

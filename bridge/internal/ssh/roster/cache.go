@@ -18,7 +18,9 @@ func (r Roster) cache(ctx context.Context, t subject.Target) (*value.Dict, error
 	if r.Conn == nil {
 		return nil, errors.New("the cache roster reads the master's data on its minions, and no master is running")
 	}
-	minions, err := subject.DataOf.Call(ctx, r.Conn, subject.DataQuery{Target: t, Grains: true, Pillar: true, Mine: true})
+	minions, err := subject.DataOf.Call(ctx, r.Conn, subject.DataQuery{
+		Target: t, Grains: true, Pillar: true, Mine: true,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +38,8 @@ func (r Roster) cache(ctx context.Context, t subject.Target) (*value.Dict, error
 				}
 			}
 		}
-		if all.Set(minion.Minion, entry); !entry.Has("host") && !r.Config.RosterDefaults.Has("host") {
+		all.Set(minion.Minion, entry)
+		if !entry.Has("host") && !r.Config.RosterDefaults.Has("host") {
 			all.Set(minion.Minion, errors.New("the master knows no address of this minion that roster_order allows"))
 		}
 	}
@@ -92,9 +95,12 @@ func addressFilter(text string) (func(netip.Addr) bool, error) {
 	scope, only4 := strings.CutPrefix(text, "ipv4-")
 	scope, only6 := strings.CutPrefix(scope, "ipv6-")
 	public := func(a netip.Addr) bool { return a.IsGlobalUnicast() && !a.IsPrivate() }
-	within := map[string]func(netip.Addr) bool{"global": public, "public": public, "private": netip.Addr.IsPrivate, "local": netip.Addr.IsLoopback}[scope]
+	within := map[string]func(netip.Addr) bool{
+		"global": public, "public": public, "private": netip.Addr.IsPrivate, "local": netip.Addr.IsLoopback,
+	}[scope]
 	if within == nil {
-		return nil, fmt.Errorf("names %s; use id, a network, or global, public, private or local with an optional ipv4- or ipv6-", text)
+		return nil, fmt.Errorf(
+			"names %s; use id, a network, or global, public, private or local with an optional ipv4- or ipv6-", text)
 	}
 	return func(a netip.Addr) bool { return within(a) && (a.Is4() && !only6 || a.Is6() && !only4) }, nil
 }

@@ -36,7 +36,8 @@ func (r Roster) sshConfig(_ context.Context, t subject.Target) (*value.Dict, err
 var ansibleFields = map[string]string{
 	"host": "host", "ssh_host": "host", "port": "port", "ssh_port": "port", "user": "user", "ssh_user": "user",
 	"password": "passwd", "ssh_pass": "passwd", "private_key_file": "priv", "ssh_private_key_file": "priv",
-	"become": "sudo", "become_user": "sudo_user", "become_password": "sudo_passwd", "become_pass": "sudo_passwd", "sudo_pass": "sudo_passwd",
+	"become": "sudo", "become_user": "sudo_user", "become_password": "sudo_passwd", "become_pass": "sudo_passwd",
+	"sudo_pass": "sudo_passwd",
 }
 
 // ansible has ansible-inventory read the roster file, as Salt does. Its groups are the nodegroups.
@@ -45,7 +46,8 @@ func (r Roster) ansible(ctx context.Context, t subject.Target) (*value.Dict, err
 		return nil, fmt.Errorf("cannot read the inventory: %w; name one with --roster-file", err)
 	}
 	text, err := subprocess.Run(ctx, subprocess.Spec{
-		Args: []string{"ansible-inventory", "--inventory=" + r.File(), "--list"}, Env: []string{"ANSIBLE_INVENTORY_UNPARSED_FAILED=true"}, Timeout: programTimeout,
+		Args: []string{"ansible-inventory", "--inventory=" + r.File(), "--list"},
+		Env:  []string{"ANSIBLE_INVENTORY_UNPARSED_FAILED=true"}, Timeout: programTimeout,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("the ansible roster needs ansible-inventory to read %s: %w", r.File(), err)
@@ -55,7 +57,8 @@ func (r Roster) ansible(ctx context.Context, t subject.Target) (*value.Dict, err
 		return nil, fmt.Errorf("ansible-inventory printed no JSON: %w", err)
 	}
 	inventory, _ := data.(*value.Dict)
-	all, seen := value.NewDict(), map[string]bool{}
+	all := value.NewDict()
+	seen := map[string]bool{}
 	var visit func(group string)
 	visit = func(group string) {
 		if seen[group] {
@@ -80,7 +83,8 @@ func (r Roster) ansible(ctx context.Context, t subject.Target) (*value.Dict, err
 }
 
 func ansibleEntry(variables *value.Dict) *value.Dict {
-	entry, options := value.NewDict(), value.NewDict()
+	entry := value.NewDict()
+	options := value.NewDict()
 	for name, v := range variables.All() {
 		if short, ok := strings.CutPrefix(value.Str(name), "ansible_"); ok && ansibleFields[short] != "" {
 			entry.Set(ansibleFields[short], v)

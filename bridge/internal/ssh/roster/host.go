@@ -54,14 +54,18 @@ var unserved = []string{"ssh_pre_flight", "ssh_pre_hook", "remote_port_forwards"
 
 func newHost(cfg *config.Master, id string, entry any) Host {
 	h := Host{ID: id}
-	fields := value.NewDict("host", id, "user", cfg.SSHUser, "port", cfg.SSHPort, "passwd", cfg.SSHPasswd, "priv_passwd", cfg.SSHPrivPasswd,
-		"identities_only", cfg.SSHIdentitiesOnly, "ssh_options", value.StringList(cfg.SSHOptions), "timeout", (cfg.SSHTimeout + cfg.Timeout).Seconds(),
-		"keepalive", cfg.SSHKeepalive, "keepalive_interval", cfg.SSHKeepaliveInterval.Seconds(), "keepalive_count_max", cfg.SSHKeepaliveCountMax,
+	fields := value.NewDict("host", id, "user", cfg.SSHUser, "port", cfg.SSHPort, "passwd", cfg.SSHPasswd,
+		"priv_passwd", cfg.SSHPrivPasswd,
+		"identities_only", cfg.SSHIdentitiesOnly, "ssh_options", value.StringList(cfg.SSHOptions),
+		"timeout", (cfg.SSHTimeout + cfg.Timeout).Seconds(),
+		"keepalive", cfg.SSHKeepalive, "keepalive_interval", cfg.SSHKeepaliveInterval.Seconds(),
+		"keepalive_count_max", cfg.SSHKeepaliveCountMax,
 		"sudo", cfg.SSHSudo, "sudo_user", cfg.SSHSudoUser)
 	own, long := entry.(*value.Dict)
 	if address, short := entry.(string); short {
 		own = value.NewDict("host", address)
-	} else if h.Fault, _ = entry.(error); h.Fault != nil {
+	} else if fault, ok := entry.(error); ok {
+		h.Fault = fault
 		return h
 	} else if !long && entry != nil {
 		h.Fault = fmt.Errorf("the roster's entry must be an address or a map of fields, not %s", value.TypeName(entry))
@@ -70,7 +74,8 @@ func newHost(cfg *config.Master, id string, entry any) Host {
 	for _, layer := range []*value.Dict{cfg.RosterDefaults, own} {
 		for name, v := range layer.All() {
 			if text, ok := v.(string); ok && strings.HasPrefix(text, "sdb://") {
-				h.Fault = fmt.Errorf("the roster's %v is an sdb:// address, which Natron cannot look up: use an executable roster", name)
+				h.Fault = fmt.Errorf(
+					"the roster's %v is an sdb:// address, which Natron cannot look up: use an executable roster", name)
 			} else if v != nil {
 				fields.Set(value.Str(name), v)
 			}
@@ -87,7 +92,8 @@ func newHost(cfg *config.Master, id string, entry any) Host {
 	}
 	for _, name := range unserved {
 		if v, _ := h.Rest.Delete(name); value.Truth(v) {
-			h.Fault = fmt.Errorf("the roster's field %s is not supported: remove it, or reach this host with Salt's salt-ssh", name)
+			h.Fault = fmt.Errorf(
+				"the roster's field %s is not supported: remove it, or reach this host with Salt's salt-ssh", name)
 		}
 	}
 	for name := range h.Rest.All() {

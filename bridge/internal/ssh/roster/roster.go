@@ -38,14 +38,17 @@ func (r Roster) File() string {
 }
 
 func (r Roster) kinds() map[string]func(context.Context, subject.Target) (*value.Dict, error) {
-	return map[string]func(context.Context, subject.Target) (*value.Dict, error){"flat": r.flat, "sshconfig": r.sshConfig, "ansible": r.ansible, "cache": r.cache}
+	return map[string]func(context.Context, subject.Target) (*value.Dict, error){
+		"flat": r.flat, "sshconfig": r.sshConfig, "ansible": r.ansible, "cache": r.cache,
+	}
 }
 
 // CheckKinds checks the value of the roster option.
 func CheckKinds(option string) error {
 	for name := range strings.SplitSeq(option, ",") {
 		if (Roster{}).kinds()[strings.TrimSpace(name)] == nil {
-			return fmt.Errorf("there is no roster %q: use flat, sshconfig, ansible or cache, or make the roster file a program that prints the hosts", name)
+			return fmt.Errorf("there is no roster %q: use flat, sshconfig, ansible or cache, "+
+				"or make the roster file a program that prints the hosts", name)
 		}
 	}
 	return nil
@@ -109,7 +112,8 @@ func (r Roster) flat(ctx context.Context, t subject.Target) (*value.Dict, error)
 
 // match keeps the entries whose ids t names.
 func (r Roster) match(all *value.Dict, t subject.Target) (*value.Dict, error) {
-	expression, kind := t.Expression.Value(), cmp.Or(t.Type, "glob")
+	expression := t.Expression.Value()
+	kind := cmp.Or(t.Type, "glob")
 	if kind == "nodegroup" {
 		group, ok := r.Config.SSHListNodegroups.Lookup(expression)
 		if !ok {
@@ -118,7 +122,8 @@ func (r Roster) match(all *value.Dict, t subject.Target) (*value.Dict, error) {
 		expression, kind = group, "list"
 	}
 	if !slices.Contains([]string{"glob", "list", "pcre"}, kind) {
-		return nil, fmt.Errorf("a roster knows only ids, so it cannot judge a %s target: use a glob, a list, a regular expression or a nodegroup, or the cache roster", kind)
+		return nil, fmt.Errorf("a roster knows only ids, so it cannot judge a %s target: use a glob, a list, "+
+			"a regular expression or a nodegroup, or the cache roster", kind)
 	}
 	matcher, err := target.Compile(expression, kind, target.Options{})
 	if err != nil {

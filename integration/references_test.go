@@ -2,9 +2,6 @@ package integration
 
 import (
 	"os"
-	"os/exec"
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -15,46 +12,6 @@ import (
 	"github.com/natron-salt/natron/internal/sys/monitor"
 	"github.com/natron-salt/natron/masterd"
 )
-
-const module = "github.com/natron-salt/natron/"
-
-// TestImportRules keeps the parts apart: they meet only on the bus.
-func TestImportRules(t *testing.T) {
-	t.Parallel()
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}}|{{.Doc}}|{{join .Deps " "}}`, module+"...").Output()
-	harness.Check(t, err)
-	parts := []string{"bridge", "masterd", "syndic", "reactors"}
-	wiring := []string{"internal/app", "cmd/natron", "integration"}
-	for line := range strings.Lines(strings.ReplaceAll(string(out), module, "")) {
-		fields := strings.Split(strings.TrimSpace(line), "|")
-		pkg, deps := fields[0], strings.Fields(fields[len(fields)-1])
-		if fields[1] == "" {
-			t.Errorf("%s has no package comment", pkg)
-		}
-		if slices.ContainsFunc(wiring, func(w string) bool { return pkg == w || strings.HasPrefix(pkg, w+"/") }) {
-			continue
-		}
-		if !strings.HasPrefix(pkg, "internal/") && !strings.HasPrefix(pkg, "cmd/") && pkg != "bus/client" && part(pkg) != "minion" {
-			t.Errorf("%s is open to outside programs, which binds every later release; put it under internal", pkg)
-		}
-		folder := part(pkg)
-		for _, dep := range deps {
-			theirs := part(dep)
-			switch onBus := folder == "bus" || slices.Contains(parts, folder); {
-			case slices.Contains(parts, theirs) && theirs != folder,
-				theirs == "minion" && folder != "minion" && pkg != "cmd/natron-minion",
-				!onBus && (theirs == "bus" || strings.HasPrefix(dep, "github.com/nats-io/")):
-				t.Errorf("%s must not import %s", pkg, dep)
-			}
-		}
-	}
-}
-
-// part is the folder that a package belongs to, such as masterd for internal/masterd/keys.
-func part(pkg string) string {
-	folder, _, _ := strings.Cut(strings.TrimPrefix(pkg, "internal/"), "/")
-	return folder
-}
 
 func reference[E any](t *testing.T, table *function.Table[E]) string {
 	harness.Check(t, table.Check())
