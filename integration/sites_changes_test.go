@@ -32,7 +32,7 @@ func awaitMarks(t *testing.T, m *harness.Node, names ...string) {
 		for _, found := range regexp.MustCompile(`"tag": ?"mark/(\w+)"`).FindAllStringSubmatch(m.Run("natron", "events", "--all", "--json", "mark/*").Out, -1) {
 			stored = append(stored, found[1])
 		}
-		return harness.Holds(strings.Join(stored, " "), names[len(names)-1])
+		return harness.Holds(" "+strings.Join(stored, " ")+" ", " "+names[len(names)-1]+" ")
 	})
 	equal(t, "the marks above", fmt.Sprint(slices.Sorted(slices.Values(stored))), fmt.Sprint(slices.Sorted(slices.Values(names))))
 }

@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -118,7 +117,7 @@ func (u *upper) holdLink(ctx context.Context, local *rpc.Conn, latest *atomic.Po
 		case <-ctx.Done():
 		}
 		// A master that is frozen must not look reachable.
-		probe, stop := context.WithTimeout(ctx, cluster.LinkSilence)
+		probe, stop := context.WithTimeout(ctx, rpc.LinkSilence)
 		_, silent := subject.FleetEpoch.CallNode(probe, local, local.Home(), rpc.None{})
 		stop()
 		now := latest.Load()

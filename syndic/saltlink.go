@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/masterconn"
@@ -136,7 +135,7 @@ func (l *saltLink) hear(beat subject.SyndicBeat) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	maps.DeleteFunc(l.others, func(_ subject.SyndicBeat, at time.Time) bool {
-		return time.Since(at) > cluster.LinkSilence
+		return time.Since(at) > rpc.LinkSilence
 	})
 	if beat.Above == l.self.Above && beat != l.self {
 		l.others[beat] = time.Now()
@@ -148,7 +147,7 @@ func (l *saltLink) leads() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for other, at := range l.others {
-		if other.ID < l.self.ID && time.Since(at) <= cluster.LinkSilence {
+		if other.ID < l.self.ID && time.Since(at) <= rpc.LinkSilence {
 			return false
 		}
 	}

@@ -31,6 +31,7 @@ func Unit(prefix, daemon, binary string) string {
 		line("ExecReload=/bin/kill -HUP $MAINPID\nKillMode=mixed\n# Each minion holds two connections or more.\nLimitNOFILE=524288")
 	}
 	if daemon == "master" {
+		line("# To bound the memory, set Environment=GOMEMLIMIT=2GiB or the like in a drop-in.")
 		line("# After a crash the whole store is checked.\nTimeoutStartSec=10min")
 	}
 	line("\n[Install]\nWantedBy=multi-user.target")

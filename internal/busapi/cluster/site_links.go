@@ -13,8 +13,6 @@ import (
 )
 
 const (
-	// LinkSilence is how long a link may go unheard before it counts as lost.
-	LinkSilence = 3500 * time.Millisecond
 	// linkGrace is how long the sites have to find a master that has just started.
 	linkGrace = 15 * time.Second
 	// maxLinks bounds the links of one site.
@@ -43,7 +41,7 @@ func (s *Sites) Hear(site string, beat rpc.LinkBeat) {
 	}
 	links := s.links[site]
 	maps.DeleteFunc(links, func(id rpc.LinkID, l SiteLink) bool {
-		return id == beat.Link || time.Since(l.heard) > LinkSilence
+		return id == beat.Link || time.Since(l.heard) > rpc.LinkSilence
 	})
 	s.heard[site] = time.Now()
 	if !beat.Leaving && len(links) < maxLinks {
@@ -81,7 +79,7 @@ func (s *Sites) Link(site string) (active SiteLink, up bool) {
 
 func (s *Sites) link(site string) (active SiteLink, up bool) {
 	for id, l := range s.links[site] {
-		if time.Since(l.heard) <= LinkSilence && (!up || id < active.Link) {
+		if time.Since(l.heard) <= rpc.LinkSilence && (!up || id < active.Link) {
 			active, up = l, true
 		}
 	}

@@ -23,6 +23,9 @@ func down(site string) string { return "down." + Token(site) + "." }
 // linkBacklog bounds the bytes that may wait for one subscription of a link.
 const linkBacklog = 32 << 20
 
+// LinkSilence is how long a link may go unheard before it counts as lost.
+const LinkSilence = 3500 * time.Millisecond
+
 // maxLinkError bounds the text of an error from the other end of a link.
 const maxLinkError = 4096
 
