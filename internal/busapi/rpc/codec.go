@@ -20,6 +20,9 @@ type Codec interface {
 	EncodeMessage() []byte
 }
 
+// Sized is a message that may be large, and that estimates its size so that its buffer need not grow.
+type Sized interface{ EncodedSize() int }
+
 // Decoder is a pointer to a Codec. It may keep the bytes.
 type Decoder interface{ DecodeMessage(body []byte) error }
 
@@ -34,6 +37,10 @@ func Encode(v any) ([]byte, error) {
 		if len(v) > 0 {
 			return bytes.Clone(v), nil
 		}
+	case Sized:
+		buffer := bytes.NewBuffer(make([]byte, 0, v.EncodedSize()))
+		err := msgpack.NewEncoder(buffer).Encode(v)
+		return buffer.Bytes(), err
 	}
 	return msgpack.Marshal(v)
 }

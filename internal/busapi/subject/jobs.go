@@ -297,3 +297,18 @@ type RunnerResult struct {
 	Secret bool
 	Notes  []string // for standard error
 }
+
+// fieldsSize is about what the names and small fields of a message take.
+const fieldsSize = 256
+
+// EncodedSize implements rpc.Sized.
+func (p Page) EncodedSize() int {
+	size := fieldsSize
+	for _, e := range p.Events {
+		size += fieldsSize + len(e.Tag) + len(e.Data)
+	}
+	return size
+}
+
+// EncodedSize implements rpc.Sized.
+func (r RunnerResult) EncodedSize() int { return fieldsSize + len(r.Value) }
