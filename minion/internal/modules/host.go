@@ -16,7 +16,6 @@ import (
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/env"
-	"github.com/natron-salt/natron/minion/internal/sysinfo"
 )
 
 // hostFunctions are the few functions of each of several modules that tell or change something about the host.
@@ -33,10 +32,6 @@ func hostFunctions() []*env.Func {
 		function.Define("file.is_blkdev", "Tell whether a path is a block device.", isKind(fs.ModeDevice)),
 		function.Define("file.is_chrdev", "Tell whether a path is a character device.", isKind(fs.ModeDevice|fs.ModeCharDevice)),
 		function.Define("file.is_fifo", "Tell whether a path is a named pipe.", isKind(fs.ModeNamedPipe)),
-		function.Define("mount.is_mounted", "Tell whether a path is a mount point.", func(_ context.Context, _ *Env, a nameArgs) (bool, error) {
-			mounts, err := sysinfo.Mounts()
-			return slices.ContainsFunc(mounts, func(m sysinfo.Mount) bool { return m.Path == a.Name }), err
-		}),
 		function.Define("network.get_route", "Return the gateway, interface and source address that lead to an address.", routeTo),
 		function.Define("status.vmstats", "Return /proc/vmstat.", vmStats),
 		function.Define("status.netdev", "Return the counters of each network interface.", netDev),

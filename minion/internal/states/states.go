@@ -40,7 +40,9 @@ type Func = function.Func[*Env]
 // Table returns every built-in state function. A new module adds its line here.
 var Table = sync.OnceValue(func() *function.Table[*Env] {
 	return function.NewTable(
+		aclStates(),
 		archiveStates(),
+		blockdevStates(),
 		cmdStates(),
 		cronStates(),
 		environStates(),
@@ -51,8 +53,12 @@ var Table = sync.OnceValue(func() *function.Table[*Env] {
 		hostStates(),
 		httpStates(),
 		iniStates(),
+		iptablesStates(),
+		kmodStates(),
+		localeStates(),
 		loopStates(),
 		moduleStates(),
+		mountStates(),
 		pipStates(),
 		pkgStates(),
 		scheduleStates(),
@@ -71,7 +77,9 @@ const strict = `alias.absent alias.present file.append file.blockreplace file.ca
 	ssh_known_hosts.absent ssh_known_hosts.present test.check_pillar test.configurable_test_state
 	alternatives.auto alternatives.install alternatives.remove alternatives.set cron.env_absent cron.env_present cron.present
 	group.absent group.present sysctl.present timezone.system user.absent user.present
-	environ.setenv loop.until loop.until_no_eval`
+	environ.setenv loop.until loop.until_no_eval acl.absent acl.list_absent acl.list_present acl.present
+	iptables.chain_absent iptables.chain_present kmod.absent kmod.present locale.present locale.system
+	mount.fstab_absent mount.fstab_present mount.swap`
 
 // Library serves the built-in state functions to an engine. job returns the environment for one state.
 func Library(job func(*state.Step) *env.Env) *state.Library[*Env] {

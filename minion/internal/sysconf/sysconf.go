@@ -1,6 +1,6 @@
 // Package sysconf reads and changes small settings of the host, a file for
-// each: sysctl, the time zone, alternatives and debconf. It also declares their
-// execution functions.
+// each: sysctl, the time zone, alternatives, debconf, locales and kernel modules.
+// It also declares their execution functions.
 package sysconf
 
 import (
@@ -13,7 +13,8 @@ type nameArgs struct {
 	Name string `arg:"name,required"`
 }
 
-// Functions returns the sysctl, timezone, alternatives and debconf execution functions.
+// Functions returns the execution functions of each setting.
 func Functions() []*env.Func {
-	return slices.Concat(sysctlFunctions(), timezoneFunctions(), alternativesFunctions(), debconfFunctions())
+	return slices.Concat(sysctlFunctions(), timezoneFunctions(), alternativesFunctions(), debconfFunctions(),
+		localeFunctions(), kmodFunctions())
 }
