@@ -86,7 +86,7 @@ func check(t *testing.T, program, path string, c *value.Dict) {
 		s.enter = enterSandbox(t, s.root, program)
 	}
 	for _, need := range items(c.Get("needs")) {
-		if _, _, status := s.run(t, "sh", "-c", fmt.Sprintf("command -v %s || ls -d %[1]s", need)); need == "root" && os.Getuid() != 0 || need != "root" && status != 0 {
+		if !s.has(t, value.Str(need)) {
 			t.Skipf("needs %s", need)
 		}
 	}
@@ -178,6 +178,19 @@ func newSite(t *testing.T, c *value.Dict) site {
 		}
 	}
 	return s
+}
+
+// has reports whether the site has one of a case's needs.
+func (s site) has(t *testing.T, need string) bool {
+	test := fmt.Sprintf("command -v %s || ls -d %[1]s", need)
+	switch need {
+	case "root":
+		return os.Getuid() == 0
+	case "ext4":
+		test = "lsattr -d . | cut -d' ' -f1 | grep -q e"
+	}
+	_, _, status := s.run(t, "sh", "-c", test)
+	return status == 0
 }
 
 // run runs a program in the site, and returns what it printed.

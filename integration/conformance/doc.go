@@ -25,7 +25,7 @@
 // The archive begins with its settings, in YAML:
 //
 //	config   further minion options
-//	needs    programs or paths without which the case is skipped; "root" for that user
+//	needs    programs or paths without which the case is skipped; "root" for that user; "ext4" for work/ on that
 //	calls    argument lists for salt-call, run in turn on the same root. A list that begins with
 //	         "sh" holds a shell script, whose lines of output are the answer.
 //	release  the Salt that is the judge, for a module that 3008 has dropped

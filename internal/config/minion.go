@@ -123,6 +123,8 @@ type Minion struct {
 	Nodegroups           *value.Dict `opt:"nodegroups" doc:"Named targets, for local top files."`
 
 	Renderer          string      `opt:"renderer" default:"jinja|yaml" doc:"Renderers for a file with no #! line."`
+	RendererWhitelist []string    `opt:"renderer_whitelist" default:"[]" doc:"If set, the only renderers that may be used."`
+	RendererBlacklist []string    `opt:"renderer_blacklist" default:"[]" doc:"Renderers that may not be used."`
 	JinjaEnv          *value.Dict `opt:"jinja_env" doc:"Jinja settings for file templates."`
 	JinjaSLSEnv       *value.Dict `opt:"jinja_sls_env" doc:"Jinja settings for state and pillar files."`
 	JinjaTrimBlocks   bool        `opt:"jinja_trim_blocks" doc:"Drop the newline after a Jinja block."`
@@ -168,8 +170,6 @@ func minionRefusals() []Refusal {
 		{"append_minionid_config_dirs", nil, "set pki_dir, cachedir and pidfile instead"},
 		{"discovery", nil, "set master instead"},
 		{"providers", nil, "back ends follow the os_family grain" + remove},
-		{"renderer_whitelist", nil, "renderers cannot be switched off" + remove},
-		{"renderer_blacklist", nil, "renderers cannot be switched off" + remove},
 		{"extmod_whitelist", nil, "extensions are synced without a filter" + remove},
 		{"extmod_blacklist", nil, "extensions are synced without a filter" + remove},
 	}

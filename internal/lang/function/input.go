@@ -84,15 +84,17 @@ func parse(items []any, noParse []string, positional func(string) any) Args {
 	args := Args{Keywords: value.NewDict()}
 	for _, item := range items {
 		if word, ok := item.(string); ok {
-			switch name, text, isKeyword := CutKeyword(word); {
-			case !isKeyword:
-				args.Positional = append(args.Positional, positional(word))
-			case slices.Contains(noParse, name):
+			name, text, isKeyword := CutKeyword(word)
+			if isKeyword && slices.Contains(noParse, name) {
 				args.Keywords.Set(name, text)
-			default:
+				continue
+			} else if isKeyword {
 				args.Keywords.Set(name, ParseWord(text))
+				continue
 			}
-		} else if d, ok := item.(*value.Dict); ok && d.Get(keywordMark) == true {
+			item = positional(word)
+		}
+		if d, ok := item.(*value.Dict); ok && d.Get(keywordMark) == true {
 			args.Keywords.Update(d)
 			args.Keywords.Delete(keywordMark)
 		} else {

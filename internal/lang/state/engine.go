@@ -55,7 +55,7 @@ type run struct {
 	slots   map[*node]*slot // complete before any state runs
 	numbers atomic.Int64
 	shared  sync.Map
-	workers chan struct{}
+	workers *workers
 	running sync.WaitGroup
 }
 
@@ -70,7 +70,7 @@ type slot struct {
 func (e *Engine) Run(ctx context.Context, plan *Plan) Report {
 	r := &run{
 		Engine: e, chunks: plan.Chunks(), slots: make(map[*node]*slot, len(plan.order)),
-		workers: make(chan struct{}, cmp.Or(max(e.MaxParallel, 0), DefaultMaxParallel)),
+		workers: newWorkers(cmp.Or(max(e.MaxParallel, 0), DefaultMaxParallel)),
 	}
 	var report Report
 	for _, c := range plan.disabled {
@@ -105,9 +105,13 @@ func (r *run) all(ctx context.Context, order []*node) Report {
 		}
 		if n.real == nil && value.Truth(n.Low.Get("parallel")) {
 			number := r.nextNumber()
+			var awaitWorker func()
+			if r.ready(n) { // here, so that the queue has the order of the plan
+				awaitWorker = r.workers.join()
+			}
 			r.running.Go(func() {
 				defer close(s.done)
-				s.outcome = r.decide(ctx, n, true)
+				s.outcome = r.decideInParallel(ctx, n, awaitWorker)
 				s.outcome.Number, s.outcome.parallel = number, true
 				r.announce(ctx, s.outcome)
 			})
@@ -143,6 +147,31 @@ func (r *run) wait(n *node) *Outcome {
 	return s.outcome
 }
 
+// ready reports whether all that a node waits for has ended.
+func (r *run) ready(n *node) bool {
+	for _, need := range n.needs {
+		select {
+		case <-r.slots[need.node].done:
+		default:
+			return false
+		}
+	}
+	return true
+}
+
+// decideInParallel is decide on a worker. A node that is not in the queue yet joins it once its requisites have ended.
+func (r *run) decideInParallel(ctx context.Context, n *node, awaitWorker func()) *Outcome {
+	if awaitWorker == nil {
+		for _, need := range n.needs {
+			r.wait(need.node)
+		}
+		awaitWorker = r.workers.join()
+	}
+	awaitWorker()
+	defer r.workers.leave()
+	return r.decide(ctx, n, true)
+}
+
 // decide runs a node, or not, as its requisites say.
 func (r *run) decide(ctx context.Context, n *node, parallel bool) *Outcome {
 	if n.probe != nil {
@@ -153,19 +182,23 @@ func (r *run) decide(ctx context.Context, n *node, parallel bool) *Outcome {
 		}
 	}
 	v := r.judge(n)
+	if v.skip != nil && v.skip.Status == Failed && n.probe != nil {
+		// A prereq state has failed. Salt reports this one's dry run, without the changes that were not made.
+		dryRun := *r.wait(n.probe)
+		dryRun.Chunk, dryRun.Changes, dryRun.Number = n.Chunk, nil, r.nextNumber()
+		return &dryRun
+	}
 	if v.skip != nil {
 		return r.notRun(n.Chunk, *v.skip)
-	}
-	if parallel {
-		r.workers <- struct{}{}
-		defer func() { <-r.workers }()
 	}
 	step := &Step{Chunk: n.Chunk, Test: r.Test || n.real != nil, run: r, needs: n.needs}
 	o := r.retrying(ctx, step)
 	if n.real != nil {
 		return o
 	}
-	if v.watched != nil && !o.Changed() && !o.guarded {
+	if v.watched != nil && v.muted {
+		o.Comment += " mod_watch was not run because requisites were skipped by another state"
+	} else if v.watched != nil && !o.Changed() && !o.guarded {
 		r.nextNumber()
 		o = r.retrying(ctx, &Step{Chunk: n.watcher(n.ID), Test: r.Test, Watched: v.watched, run: r})
 		o.Chunk = n.Chunk
@@ -203,6 +236,7 @@ func (r *run) announce(ctx context.Context, o *Outcome) {
 type verdict struct {
 	skip    *Result  // the result of a state that must not run
 	watched []*Chunk // the watched states that changed
+	muted   bool     // the changes of its requisites are all marked skip_req
 }
 
 // tally counts how the targets of one kind of requisite ended.
@@ -214,10 +248,15 @@ func (r *run) judge(n *node) (v verdict) {
 	}
 	tallies := map[kind]tally{}
 	var failures []string
+	var mutedChange, loudChange bool
 	for _, need := range n.needs {
 		o, t, base := r.wait(need.node), tallies[need.kind], need.kind.base()
 		if name := need.SLS + "." + need.ID; o.Status == Failed && base != onFail && !slices.Contains(failures, name) {
 			failures = append(failures, name)
+		}
+		if o.Changed() && (base == watch || base == onChanges || base == prereq) {
+			isMuted := value.Truth(o.Extra.Get("skip_req"))
+			mutedChange, loudChange = mutedChange || isMuted, loudChange || !isMuted
 		}
 		switch {
 		case base == onFail:
@@ -235,6 +274,7 @@ func (r *run) judge(n *node) (v verdict) {
 		}
 		tallies[need.kind] = t
 	}
+	v.muted = mutedChange && !loudChange
 	var failed, nothingFailed bool
 	for k, t := range tallies {
 		failed = failed || t.failed && (!t.met || k == k.base())
@@ -245,6 +285,8 @@ func (r *run) judge(n *node) (v verdict) {
 	switch pre := tallies[prereq]; {
 	case failed:
 		return skip(Fail("One or more requisite failed: %s", strings.Join(failures, ", ")))
+	case v.muted && (changed || pre.met):
+		return skip(OK("State was not run because requisites were skipped by another state"))
 	case pre.unmet && !pre.met:
 		return skip(OK("No changes detected"))
 	case nothingFailed && (!changed || v.watched == nil):

@@ -153,10 +153,10 @@ setuid: {file.managed: [name: "@/setuid", group: 4242]}
 
 func TestArgumentsThatAreLackingOrIgnored(t *testing.T) {
 	h := newHost(t, "states/t.sls", `
-lacking: {file.managed: [name: "@/a", attrs: i]}
+lacking: {cmd.run: [name: "true", root: /]}
 ignored: {file.managed: [name: "@/b", clean: true]}
 `)
-	if comments := h.expect("False True+"); !strings.Contains(comments, "'attrs'") {
+	if comments := h.expect("False True+"); !strings.Contains(comments, "'root'") {
 		t.Error(comments)
 	}
 	if report := value.Repr(h.call("1", "state.apply", "t").Value); !strings.Contains(report, "no argument 'clean'") {

@@ -97,7 +97,7 @@ type textArgs struct {
 
 // Functions returns the state.* execution functions.
 func Functions() []*env.Func {
-	return slices.Concat(showFunctions(), pauseFunctions(), disableFunctions(), []*env.Func{
+	return slices.Concat(showFunctions(), pauseFunctions(), disableFunctions(), requestFunctions(), []*env.Func{
 		applying("state.apply", "Apply SLS files, or the highstate.", apply).Example("salt '*' state.apply nginx test=True"),
 		applying("state.test", "As state.apply with test=True.", func(ctx context.Context, s *session, a applyArgs) (any, error) {
 			s.Opts.Set("test", true)
@@ -243,9 +243,22 @@ func (s *session) text(ctx context.Context, source render.Source) (any, error) {
 	if err != nil {
 		return nil, state.Errors{fmt.Sprintf("Rendering SLS '%s:%s' failed: %v", source.Saltenv, name, err)}
 	}
+	declared, _ := data.(*value.Dict)
+	for _, key := range []string{"include", "exclude", "extends"} {
+		if declared.Has(key) && source.SLS == "" {
+			return nil, state.Errors{
+				fmt.Sprintf("The '%s' declaration found on '%s' is invalid when rendering single templates", key, name),
+			}
+		}
+	}
 	high, err := s.compiler.Adopt(ctx, source.Saltenv, name, data)
 	if err != nil {
 		return nil, err
+	}
+	for id := range high.All() {
+		if body := high.Dict.Dict(id); body != nil && source.SLS == "" {
+			body.Delete("__sls__") // a text is no file
+		}
 	}
 	return s.apply(ctx, high)
 }
@@ -300,14 +313,19 @@ func single(ctx context.Context, s *session, a struct {
 	Function string `arg:"fun,required" doc:"Such as pkg.installed."`
 	Name     string `arg:"name,required"`
 	options
+	Env string `arg:"__env__" doc:"As saltenv, which wins over it."`
 }) (any, error) {
+	saltenv := s.SaltenvOr(cmp.Or(a.Saltenv, a.Env))
+	if saltenv != s.SaltenvOr("") && value.Truth(s.Opts.Get("lock_saltenv")) {
+		return nil, errSaltenvLocked
+	}
 	module, name, ok := strings.Cut(a.Function, ".")
 	if !ok {
 		function.SetRetcode(ctx, compileFailed)
 		return "Invalid function passed", nil
 	}
 	low := a.Kwargs.Clone()
-	low.Update(value.NewDict("state", module, "fun", name, "__id__", a.Name, "name", a.Name, "__env__", s.SaltenvOr("")))
+	low.Update(value.NewDict("state", module, "fun", name, "__id__", a.Name, "name", a.Name, "__env__", saltenv))
 	// These are arguments of some states as well.
 	if f, ok := s.engine().States.Lookup(a.Function); ok {
 		for key, v := range value.NewDict("force", a.Force, "exclude", a.Exclude).All() {

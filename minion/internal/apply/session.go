@@ -65,9 +65,11 @@ func (p pillarErrors) Error() string {
 	return "Pillar failed to render: " + value.Str(value.NewList(p...))
 }
 
+var errSaltenvLocked = errors.New("lock_saltenv is enabled, saltenv cannot be changed")
+
 func newSession(ctx context.Context, e *env.Env, o options) (*session, error) {
 	if o.Saltenv != "" && o.Saltenv != e.Config.Saltenv && value.Truth(e.Opts.Get("lock_saltenv")) {
-		return nil, errors.New("lock_saltenv is enabled, saltenv cannot be changed")
+		return nil, errSaltenvLocked
 	}
 	varied := *e
 	s := &session{Env: &varied, options: o}

@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -154,7 +155,7 @@ func (Host) Run(ctx context.Context, spec Spec) (Result, error) {
 		}
 	}
 	if err == nil {
-		err = subprocess.Explain(cmd, start(cmd))
+		err = subprocess.Explain(cmd, startInDir(cmd))
 	}
 	closeAll(theirs)
 	if err != nil {
@@ -197,6 +198,24 @@ func (Host) Run(ctx context.Context, spec Spec) (Result, error) {
 		result.Retcode = status.ExitStatus()
 	}
 	return result, nil
+}
+
+// startInDir enters the working folder before it becomes another user, as Salt does, so that the user need not be
+// able to reach that folder. Go does it afterwards, so the program is started from a thread that is in there already.
+func startInDir(cmd *exec.Cmd) error {
+	dir := cmd.Dir
+	if cmd.SysProcAttr.Credential == nil {
+		return start(cmd)
+	}
+	started := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread() // never unlocked, so that the thread ends with this goroutine
+		if unix.Unshare(unix.CLONE_FS) == nil && unix.Chdir(dir) == nil {
+			cmd.Dir = ""
+		}
+		started <- start(cmd)
+	}()
+	return <-started
 }
 
 // start tries again while a script that was just written is still open in

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/python/codecs"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/textedit"
 )
@@ -58,6 +59,11 @@ func (e Edited) Shown(showChanges bool) any {
 
 // Edit passes a text file through change and, unless dry is set, writes back the result if it differs.
 func Edit(path string, backup Suffix, dry bool, change func(string) (string, error)) (Edited, error) {
+	return EditIn("", path, backup, dry, change)
+}
+
+// EditIn is Edit for a file in an encoding, if one is named.
+func EditIn(encoding, path string, backup Suffix, dry bool, change func(string) (string, error)) (Edited, error) {
 	path = Resolve(path)
 	before, err := ReadText(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -65,7 +71,11 @@ func Edit(path string, backup Suffix, dry bool, change func(string) (string, err
 	} else if err != nil {
 		return Edited{}, err
 	}
-	if !textedit.IsText(before) {
+	if encoding != "" {
+		if before, err = codecs.Decode(before, encoding); err != nil {
+			return Edited{}, fmt.Errorf("%s: %w", path, err)
+		}
+	} else if !textedit.IsText(before) {
 		return Edited{}, function.Invalid("Cannot perform string replacements on a binary file: %s", path)
 	}
 	after, err := change(before)
@@ -75,6 +85,9 @@ func Edit(path string, backup Suffix, dry bool, change func(string) (string, err
 	edited := Edited{before, after}
 	if dry || !edited.Changed() {
 		return edited, nil
+	}
+	if after, err = codecs.Encode(after, encoding, "strict"); err != nil {
+		return Edited{}, fmt.Errorf("%s: %w", path, err)
 	}
 	if backup != "" {
 		if err := CopyTree(path, path+string(backup), os.Geteuid() == 0); err != nil {

@@ -10,6 +10,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/render"
@@ -111,6 +112,7 @@ func cmdFunctions() []*env.Func {
 			result, err := cmdExecCode(ctx, e, a)
 			return result.Stdout, err
 		}),
+		function.Define("cmd.tty", "Write a text to a terminal.", cmdTTY),
 		function.Define("cmd.which", "Return the path of a program, or None.", func(_ context.Context, e *Env, a programArgs) (any, error) {
 			return env.OrNone(e.Runner.Which(a.Cmd)), nil
 		}),
@@ -285,4 +287,24 @@ func cmdExecCode(ctx context.Context, e *Env, a codeArgs) (runResult, error) {
 	}
 	defer os.Remove(script)
 	return runCommand(ctx, e, runArgs{value.StringList(append([]string{a.Lang, script}, a.Args...)), a.runOptions})
+}
+
+func cmdTTY(_ context.Context, _ *Env, a struct {
+	Device string `arg:"device,required" doc:"Such as tty1 or pts3."`
+	Text   string `arg:"echo" default:""`
+}) (*value.Dict, error) {
+	isTerminal := strings.HasPrefix(a.Device, "tty") || strings.HasPrefix(a.Device, "pts")
+	if !isTerminal || strings.Contains(a.Device, "..") {
+		return value.NewDict("Error", "The specified device is not a valid TTY"), nil
+	}
+	path := "/dev/" + strings.Replace(a.Device, "pts", "pts/", 1)
+	terminal, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NOCTTY, 0)
+	if err == nil {
+		defer terminal.Close()
+		_, err = terminal.WriteString(a.Text)
+	}
+	if err != nil {
+		return value.NewDict("Error", "Echoing to "+path+" returned error"), nil //nolint:nilerr // Salt's answer
+	}
+	return value.NewDict("Success", "Message was successfully echoed to "+path), nil
 }

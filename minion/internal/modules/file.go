@@ -57,7 +57,7 @@ func plain[A, R any](name, doc string, run func(A) (R, error)) *env.Func {
 
 func fileFunctions() []*env.Func {
 	return slices.Concat(fileQueries(), fileOwners(), fileChanges(), fileTextFunctions(), []*env.Func{
-		function.Define("file.find", "Find files, and print or delete them.", fileFind).Lacks("exec"),
+		function.Define("file.find", "Find files, and print or delete them.", fileFind),
 	})
 }
 
@@ -75,7 +75,18 @@ func fileQueries() []*env.Func {
 	return []*env.Func{
 		test("file.file_exists", "Tell whether a path is a file.", fsedit.IsFile),
 		test("file.directory_exists", "Tell whether a path is a folder.", fsedit.IsDir),
-		test("file.is_link", "Tell whether a path is a symbolic link.", fsedit.IsLink),
+		plain("file.is_link", "Tell whether a path is a symbolic link.", func(a struct {
+			onePath
+			NoStat bool `arg:"nostat" doc:"Ask only the parent folder, in case the path is a dead mount."`
+		}) (bool, error) {
+			if !a.NoStat {
+				return fsedit.IsLink(a.path()), nil
+			}
+			entries, err := os.ReadDir(filepath.Dir(a.path()))
+			return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
+				return entry.Name() == filepath.Base(a.path()) && entry.Type() == os.ModeSymlink
+			}), err
+		}),
 		test("file.is_hardlink", "Tell whether a file has several names.", func(path string) bool {
 			info, err := os.Lstat(path)
 			return err == nil && !info.IsDir() && fsedit.LinkCount(info) > 1
@@ -134,7 +145,9 @@ func fileQueries() []*env.Func {
 			onePath
 			Canonical bool `arg:"canonicalize"`
 		}) (string, error) {
-			if !fsedit.IsLink(string(a.Path)) {
+			if !filepath.IsAbs(a.path()) {
+				return "", function.Invalid("Path to link must be absolute: %s", a.Path)
+			} else if !fsedit.IsLink(string(a.Path)) {
 				return "", function.Invalid("A valid link was not specified: %s", a.Path)
 			} else if a.Canonical {
 				return realPath(string(a.Path)), nil
@@ -342,11 +355,15 @@ func fileChanges() []*env.Func {
 			return nil, a.make(filepath.Dir(string(a.Path)))
 		}),
 		plain("file.touch", "Make a file, or set its times.", func(a struct {
-			Path  localPath         `arg:"name,required"`
-			Atime function.Opt[int] `arg:"atime"`
-			Mtime function.Opt[int] `arg:"mtime"`
+			Path  localPath `arg:"name,required"`
+			Atime any       `arg:"atime" doc:"Seconds since 1970; now by default."`
+			Mtime any       `arg:"mtime"`
 		}) (bool, error) {
-			return true, fsedit.Touch(string(a.Path), a.Atime, a.Mtime, fsedit.Mode{})
+			var atime, mtime function.Opt[int]
+			if function.Convert(a.Atime, &atime) != nil || function.Convert(a.Mtime, &mtime) != nil {
+				return false, function.Invalid("atime and mtime must be integers")
+			}
+			return true, fsedit.Touch(string(a.Path), atime, mtime, fsedit.Mode{})
 		}),
 		plain("file.truncate", "Cut a file to a length.", func(a struct {
 			onePath
@@ -366,8 +383,14 @@ func fileChanges() []*env.Func {
 		plain("file.rmdir", "Remove an empty folder.", fileRmdir),
 		plain("file.rename", "Rename a path within one file system.", func(a twoPaths) (bool, error) { return true, os.Rename(string(a.From), string(a.To)) }),
 		plain("file.link", "Make a hard link.", func(a twoPaths) (bool, error) { return true, os.Link(string(a.From), string(a.To)) }),
-		plain("file.move", "Move a path.", func(a twoPaths) (*value.Dict, error) {
+		plain("file.move", "Move a path.", func(a struct {
+			twoPaths
+			OnlyRename bool `arg:"disallow_copy_and_unlink" doc:"Act as file.rename."`
+		}) (any, error) {
 			to := string(a.To)
+			if a.OnlyRename {
+				return true, os.Rename(string(a.From), to)
+			}
 			if fsedit.IsDir(to) {
 				to = filepath.Join(to, filepath.Base(string(a.From)))
 			}
@@ -378,16 +401,23 @@ func fileChanges() []*env.Func {
 		}),
 		plain("file.copy", "Copy a file, or with recurse a folder.", fileCopy),
 		plain("file.symlink", "Make a symbolic link at path to src.", func(a struct {
-			Target string       `arg:"src,required"`
-			Path   absolutePath `arg:"path,required"`
-			Force  bool         `arg:"force"`
-			Atomic bool         `arg:"atomic"`
+			Target string `arg:"src,required"`
+			onePath
+			Force  bool `arg:"force"`
+			Atomic bool `arg:"atomic"`
+			Follow bool `arg:"follow_symlinks" default:"true" doc:"Has no effect."`
 		}) (bool, error) {
-			path := string(a.Path)
-			if have, err := os.Readlink(path); err == nil && filepath.Clean(have) == filepath.Clean(a.Target) {
+			path := a.path()
+			switch have, err := os.Readlink(path); {
+			case !filepath.IsAbs(path):
+				return false, function.Invalid("Link path must be absolute: %s", path)
+			case err == nil && filepath.Clean(have) == filepath.Clean(a.Target):
 				return true, nil
-			} else if fsedit.Present(path) && !a.Force && !a.Atomic {
-				return false, fmt.Errorf("%s exists; pass force=True to replace it", path)
+			case a.Force || a.Atomic:
+			case err == nil:
+				return false, fmt.Errorf("Found existing symlink: %s", path)
+			case fsedit.Present(path):
+				return false, fmt.Errorf("Existing path is not a symlink: %s", path)
 			}
 			return true, fsedit.Symlink(a.Target, path, fsedit.Perms{})
 		}),

@@ -2,6 +2,7 @@ package modules
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -16,6 +17,7 @@ import (
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/pyre"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/minion/internal/command"
 	"github.com/natron-salt/natron/minion/internal/files"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
 	"github.com/natron-salt/natron/minion/internal/textedit"
@@ -71,6 +73,7 @@ type findArgs struct {
 	MaxDepth function.Opt[int] `arg:"maxdepth"`
 	Print    []string          `arg:"print,comma" doc:"Any of path, name, size, type, mode, mtime, user, group and md5."`
 	Delete   any               `arg:"delete" doc:"Remove what is found."`
+	Exec     string            `arg:"exec" doc:"A command to run for each path, which replaces {}. Its output is the result."`
 
 	size, age limit
 }
@@ -136,7 +139,23 @@ func (a findArgs) describe(path string, st *syscall.Stat_t) (any, error) {
 	return append(fields, path)[0], nil
 }
 
-func fileFind(ctx context.Context, _ *Env, a findArgs) (found []any, err error) {
+// execute runs the command of exec for one path. The path is put in after the split, so it stays one word.
+func (a findArgs) execute(ctx context.Context, e *Env, path string) (string, error) {
+	words, err := command.Split(a.Exec)
+	if err != nil {
+		return "", function.Invalid("exec: %v", err)
+	}
+	for i := range words {
+		words[i] = strings.ReplaceAll(words[i], "{}", path)
+	}
+	ran, err := e.Run(ctx, command.Spec{Args: words, KeepSpace: true})
+	if err == nil && ran.Retcode != 0 {
+		function.SetRetcode(ctx, ran.Retcode)
+	}
+	return strings.ReplaceAll(a.Exec, "{}", path) + ":\n" + ran.Stdout + "\n", err
+}
+
+func fileFind(ctx context.Context, e *Env, a findArgs) (found []any, err error) {
 	if a.size, err = parseLimit(a.Size, map[byte]float64{'b': 1, 'k': 1 << 10, 'm': 1 << 20, 'g': 1 << 30, 't': 1 << 40}, 1); err != nil {
 		return nil, err
 	}
@@ -177,7 +196,12 @@ func fileFind(ctx context.Context, _ *Env, a findArgs) (found []any, err error) 
 			return nil, err
 		}
 	}
-	for _, path := range doomed {
+	for i, path := range doomed {
+		if a.Exec != "" {
+			if found[i], err = a.execute(ctx, e, path); err != nil {
+				return nil, err
+			}
+		}
 		if value.Truth(a.Delete) || slices.Contains(a.Actions, "delete") {
 			if err := os.RemoveAll(path); err != nil {
 				return nil, err
@@ -216,7 +240,7 @@ func fileRmdir(a struct {
 	deleted, failures := value.NewList(), value.NewList()
 	for _, path := range slices.Backward(due) {
 		if err := syscall.Rmdir(path); err != nil {
-			failures.Append(value.NewList(path, err.Error()))
+			failures.Append(value.NewList(path, osErrorText(err, path)))
 		} else {
 			deleted.Append(path)
 		}
@@ -226,4 +250,11 @@ func fileRmdir(a struct {
 		return result, err
 	}
 	return value.NewDict("deleted", deleted, "errors", failures, "result", result), err
+}
+
+// osErrorText words the error of a system call as Python's OSError does.
+func osErrorText(err error, path string) string {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	text := errno.Error()
+	return fmt.Sprintf("[Errno %d] %s%s: %s", int(errno), strings.ToUpper(text[:1]), text[1:], value.Repr(path))
 }

@@ -134,9 +134,10 @@ func fileTextFunctions() []*env.Func {
 			if a.Multiline {
 				a.Flags |= textedit.Flags(pyre.Multiline)
 			}
-			return searchFile(a.path(), a.Pattern, a.Flags, a.IgnoreMissing)
+			return searchFile(a.path(), textedit.Replace{Pattern: a.Pattern, Flags: a.Flags}, a.IgnoreMissing)
 		}),
-		plain("file.replace", "Replace the matches of a regular expression in a file.", fileReplace).Lacks("encoding"),
+		plain("file.replace", "Replace the matches of a regular expression in a file.", fileReplace),
+		function.Define("file.patch", "Run the patch program, and return what cmd.run_all does.", filePatch),
 		plain("file.blockreplace", "Replace the text between two markers.", func(a struct {
 			onePath
 			textedit.Block
@@ -197,12 +198,12 @@ func fileTextFunctions() []*env.Func {
 	}
 }
 
-func searchFile(path, pattern string, flags textedit.Flags, ignoreMissing bool) (found bool, err error) {
+func searchFile(path string, search textedit.Replace, ignoreMissing bool) (found bool, err error) {
 	if ignoreMissing && !fsedit.Exists(path) {
 		return false, nil
 	}
-	_, err = fsedit.Edit(path, "", true, func(text string) (_ string, err error) {
-		found, err = textedit.Search(pattern, pyre.Flags(flags)|pyre.ASCII, text)
+	_, err = fsedit.EditIn(search.Encoding, path, "", true, func(text string) (_ string, err error) {
+		found, err = textedit.Search(search.Pattern, search.RegexFlags(), text)
 		return text, err
 	})
 	return found, err
@@ -217,9 +218,9 @@ func fileReplace(a struct {
 	PreserveInode bool `arg:"preserve_inode,keyword" doc:"Has no effect: the file is replaced in one step."`
 }) (any, error) {
 	if a.SearchOnly || a.IgnoreMissing && !fsedit.Exists(a.path()) {
-		return searchFile(a.path(), a.Pattern, a.Flags, a.IgnoreMissing)
+		return searchFile(a.path(), a.Replace, a.IgnoreMissing)
 	}
-	edited, err := fsedit.Edit(a.path(), a.Backup.Value, a.DryRun, a.Apply)
+	edited, err := fsedit.EditIn(a.Encoding, a.path(), a.Backup.Value, a.DryRun, a.Apply)
 	return edited.Shown(a.ShowChanges), err
 }
 
@@ -229,17 +230,31 @@ func fileGetDiff(ctx context.Context, e *Env, a struct {
 	Saltenv     string `arg:"saltenv"`
 	ShowNames   bool   `arg:"show_filenames" default:"true"`
 	ShowChanges bool   `arg:"show_changes" default:"true"`
-}) (string, error) {
+	Template    bool   `arg:"template" doc:"Hide the diff if the option obfuscate_templates is set."`
+	FirstHash   string `arg:"source_hash_file1" doc:"Has no effect: a file on the web is fetched anew."`
+	SecondHash  string `arg:"source_hash_file2" doc:"The same."`
+	textedit.Ignore
+}) (any, error) {
 	before, firstPath, err := e.Files.Text(ctx, a.First, e.SaltenvOr(a.Saltenv))
 	after, secondPath, otherErr := e.Files.Text(ctx, a.Second, e.SaltenvOr(a.Saltenv))
-	if err = errors.Join(err, otherErr); err != nil || before == after {
-		return "", err
-	} else if !a.ShowChanges {
+	switch err = errors.Join(err, otherErr); {
+	case err != nil:
+		return nil, err
+	case before == after && a.Ignore.Any():
+		return value.Tuple{false, ""}, nil
+	case before == after:
+		return "", nil
+	case a.Template && value.Truth(configValue(e, "obfuscate_templates", nil)):
+		return "<Obfuscated Template>", nil
+	case !a.ShowChanges:
 		return "<show_changes=False>", nil
 	}
 	diff := textedit.Describe(before, after)
 	if body, unified := strings.CutPrefix(diff, "--- \n+++ \n"); unified && a.ShowNames {
 		diff = "--- " + firstPath + "\n+++ " + secondPath + "\n" + body
+	}
+	if a.Ignore.Any() {
+		return value.Tuple{!a.Alike(before, after), diff}, nil
 	}
 	return diff, nil
 }

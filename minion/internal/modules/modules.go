@@ -29,6 +29,7 @@ func All() []*env.Func {
 		eventFunctions(),
 		fileFunctions(),
 		gitFunctions(),
+		gpgFunctions(),
 		grainsFunctions(),
 		hashutilFunctions(),
 		hostFunctions(),

@@ -81,7 +81,7 @@ func slsutilFunctions() []*env.Func {
 			if a.Format == "yaml" {
 				return yaml.Load(a.Text)
 			}
-			return serialize.Load(a.Format, a.Text)
+			return serialize.Load(a.Format, a.Text, nil)
 		}),
 		function.Define("slsutil.boolstr", "Return one of two texts by a value's truth.", func(_ context.Context, _ *Env, a struct {
 			Value any    `arg:"value,required"`

@@ -26,27 +26,33 @@ func Dump(format string, data any, options *value.Dict) (string, error) {
 		return pytext.Pformat(data, 1), function.Bind(format, function.Args{Keywords: options}, &function.None{})
 	case "configparser", "toml":
 		d, ok := data.(*value.Dict)
+		if !ok {
+			return "", fmt.Errorf("%s can only serialize dictionaries, not %s", format, value.TypeName(data))
+		}
+		if format == "configparser" {
+			return dumpINI(d, options)
+		}
 		if err := function.Bind(format, function.Args{Keywords: options}, &function.None{}); err != nil {
 			return "", err
-		} else if !ok {
-			return "", fmt.Errorf("%s can only serialize dictionaries, not %s", format, value.TypeName(data))
-		} else if format == "toml" {
-			return dumpTOML(d)
 		}
-		return dumpINI(d)
+		return dumpTOML(d)
 	}
 	return "", fmt.Errorf("The %s serializer could not be found. Natron has yaml, json, configparser, toml and python.", format)
 }
 
 // Load is the reverse of Dump.
-func Load(format, text string) (any, error) {
+func Load(format, text string, options *value.Dict) (any, error) {
+	if format == "configparser" {
+		return loadSections(text, options)
+	}
+	if err := function.Bind(format, function.Args{Keywords: options}, &function.None{}); err != nil {
+		return nil, err
+	}
 	switch format {
 	case "yaml":
 		return yaml.LoadWith(text, yaml.LoadOptions{LastKeyWins: true})
 	case "json":
 		return pyjson.Loads(text)
-	case "configparser":
-		return loadINI(text)
 	}
 	return nil, fmt.Errorf("Natron reads yaml, json and configparser, but not %s", format)
 }
@@ -98,47 +104,4 @@ func dumpJSON(data any, options *value.Dict) (string, error) {
 		opts.ItemSeparator, opts.KeySeparator = o.Separators[0], o.Separators[1]
 	}
 	return pyjson.Dumps(data, opts)
-}
-
-func dumpINI(sections *value.Dict) (string, error) {
-	ordered := value.NewDict()
-	if sections.Has("DEFAULT") {
-		ordered.Set("DEFAULT", nil)
-	}
-	ordered.Update(sections)
-	var b strings.Builder
-	for name := range ordered.All() {
-		if ordered.Dict(name) == nil {
-			return "", fmt.Errorf("the section %s must be a dictionary", value.Repr(name))
-		}
-		fmt.Fprintf(&b, "[%s]\n", value.Str(name))
-		for key, v := range ordered.Dict(name).All() {
-			fmt.Fprintf(&b, "%s = %s\n", strings.ToLower(value.Str(key)), strings.ReplaceAll(value.Str(v), "\n", "\n\t"))
-		}
-		b.WriteByte('\n')
-	}
-	return b.String(), nil
-}
-
-func loadINI(text string) (*value.Dict, error) {
-	sections := value.NewDict()
-	var section *value.Dict
-	var key string
-	for number, line := range strings.Split(text, "\n") {
-		bare := strings.TrimSpace(line)
-		switch separator := strings.IndexAny(bare, "=:"); {
-		case bare == "" || bare[0] == '#' || bare[0] == ';':
-		case key != "" && line[0] != bare[0]:
-			section.Set(key, section.Text(key)+"\n"+bare)
-		case bare[0] == '[' && strings.HasSuffix(bare, "]"):
-			section, key = value.NewDict(), ""
-			sections.Set(bare[1:len(bare)-1], section)
-		case section != nil && separator > 0:
-			key = strings.ToLower(strings.TrimSpace(bare[:separator]))
-			section.Set(key, strings.TrimSpace(bare[separator+1:]))
-		default:
-			return nil, fmt.Errorf("line %d is neither a [section] nor a key within one", number+1)
-		}
-	}
-	return sections, nil
 }

@@ -18,7 +18,7 @@ func TestTOML(t *testing.T) {
 func TestConfigParserRoundTrip(t *testing.T) {
 	data := value.NewDict("s", value.NewDict("a", "x\ny", "b", ""))
 	text, _ := Dump("configparser", data, nil)
-	if back, err := Load("configparser", text); err != nil || !value.Equal(back, data) {
+	if back, err := Load("configparser", text, nil); err != nil || !value.Equal(back, data) {
 		t.Errorf("%q reads back as %s, %v", text, value.Repr(back), err)
 	}
 }

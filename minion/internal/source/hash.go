@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/files"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
 )
@@ -35,22 +36,35 @@ func ParseHash(text string) (files.Hash, error) {
 	return hash, nil
 }
 
+// fetchSmall returns a local copy of a file of digests or of a signature, which is fetched anew each time.
+func (f *File) fetchSmall(ctx context.Context, location string) (string, error) {
+	if files.IsWeb(location) {
+		return f.client.Download(ctx, location, f.saltenv, files.WebOptions{SkipVerify: !f.VerifySSL})
+	}
+	return f.client.Cache(ctx, location, f.saltenv)
+}
+
 func (f *File) readHash(ctx context.Context) (files.Hash, error) {
 	if !strings.Contains(f.Hash, "://") && !strings.HasPrefix(f.Hash, "/") {
 		return ParseHash(f.Hash)
 	}
 	var list string
-	var err error
-	if files.IsWeb(f.Hash) {
-		list, err = f.client.Download(ctx, f.Hash, f.saltenv, files.WebOptions{SkipVerify: !f.VerifySSL})
-	} else {
-		list, err = f.client.Path(ctx, f.Hash, f.saltenv)
-	}
+	local, err := f.fetchSmall(ctx, f.Hash)
 	if err == nil {
-		list, err = fsedit.ReadText(list)
+		list, err = fsedit.ReadText(local)
 	}
 	if err != nil {
 		return files.Hash{}, fmt.Errorf("Source hash file %s not found: %w", files.Redact(f.Hash), err)
+	}
+	signature := f.signatures.HashSignature
+	if value.Truth(signature) {
+		err = f.verify(ctx, f.Hash, local, signature)
+	}
+	if err == nil && signature == true {
+		list, err = signedText(list)
+	}
+	if err != nil {
+		return files.Hash{}, err
 	}
 	location, _, _ := strings.Cut(f.Location, "?")
 	if hash, ok := findHash(list, f.HashName, path.Base(f.target), path.Base(location)); ok {

@@ -35,6 +35,9 @@ type File struct {
 	target   string     // the path that the source is for
 	want     files.Hash // from source_hash, once it is read
 	path     string     // once it is fetched and checked
+
+	signatures Signatures
+	functions  Caller
 }
 
 // Choose returns the source, or the first of a list that exists. An entry may be {location: digest}.
@@ -89,9 +92,25 @@ func (f *File) probe(ctx context.Context) error {
 func (f *File) IsWeb() bool { return files.IsWeb(f.Location) }
 
 // IsLocal reports whether the source is a path on this host.
-func (f *File) IsLocal() bool {
-	return strings.HasPrefix(f.Location, "file://") || !strings.Contains(f.Location, "://")
+func (f *File) IsLocal() bool { return IsLocal(f.Location) }
+
+// IsLocal reports whether a location is a path on this host.
+func IsLocal(location string) bool {
+	return strings.HasPrefix(location, "file://") || !strings.Contains(location, "://")
 }
+
+// IsTarget reports whether the source is the very file that it is for, under whatever name.
+func (f *File) IsTarget() bool {
+	if !f.IsLocal() {
+		return false
+	}
+	source, err := os.Stat(f.localPath())
+	target, otherErr := os.Stat(f.target)
+	return err == nil && otherErr == nil && os.SameFile(source, target)
+}
+
+// Unverifiable reports whether the source is on the web, and the state says nothing on how to trust it.
+func (f *File) Unverifiable() bool { return f.Hash == "" && f.IsWeb() && !f.SkipVerify && !f.UseETag }
 
 func (f *File) localPath() string {
 	return fsedit.ExpandUser(strings.TrimPrefix(f.Location, "file://"))
@@ -114,7 +133,7 @@ func (f *File) explain(err error) error {
 
 // Wanted returns the digest that source_hash demands; the zero Hash if it demands none.
 func (f *File) Wanted(ctx context.Context) (files.Hash, error) {
-	if f.Hash == "" && f.IsWeb() && !f.SkipVerify && !f.UseETag {
+	if f.Unverifiable() {
 		return f.want, fmt.Errorf("Unable to verify upstream hash of source file %s, please set source_hash or set skip_verify to True", f)
 	}
 	var err error
@@ -174,11 +193,10 @@ func (f *File) Path(ctx context.Context) (string, error) {
 	case f.IsLocal():
 		path = f.localPath()
 	case !f.IsWeb():
-		path, err = f.client.Path(ctx, f.Location, f.saltenv)
+		path, err = f.client.Cache(ctx, f.Location, f.saltenv)
 	default:
 		if path, err = f.client.CachePath(f.Location, f.saltenv); err == nil && !f.UseETag && check(path) == nil {
-			f.path = path
-			return path, nil
+			return f.accept(ctx, path)
 		}
 		path, err = f.client.Download(ctx, f.Location, f.saltenv, files.WebOptions{SkipVerify: !f.VerifySSL, UseETag: f.UseETag})
 	}
@@ -189,6 +207,16 @@ func (f *File) Path(ctx context.Context) (string, error) {
 		return "", err
 	} else if err != nil {
 		return "", f.explain(err)
+	}
+	return f.accept(ctx, path)
+}
+
+// accept is the last step of Path: the check of the signature.
+func (f *File) accept(ctx context.Context, path string) (string, error) {
+	if signature := f.signatures.Signature; value.Truth(signature) {
+		if err := f.verify(ctx, f.Location, path, signature); err != nil {
+			return "", SignatureError{err}
+		}
 	}
 	f.path = path
 	return path, nil

@@ -17,7 +17,6 @@ import (
 	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/command"
-	"github.com/natron-salt/natron/minion/internal/files"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
 	"github.com/natron-salt/natron/minion/internal/source"
 	"github.com/natron-salt/natron/minion/internal/unpack"
@@ -26,7 +25,7 @@ import (
 func archiveStates() []*Func {
 	return []*Func{
 		function.Define("archive.extracted", "Extract a tar or zip archive, unless all its files are there.", archiveExtracted).
-			Lacks(append([]string{"list_options"}, signatureArguments...)...),
+			Lacks("list_options"),
 	}
 }
 
@@ -34,6 +33,7 @@ type extractArgs struct {
 	pathArg
 	Source any `arg:"source,required" doc:"The archive, or a list of which the first that exists counts."`
 	source.Options
+	source.Signatures
 	ownerArgs
 	HashUpdate   bool   `arg:"source_hash_update" doc:"Extract again when the archive has changed."`
 	TrustDigest  bool   `arg:"skip_files_list_verify" doc:"Do nothing if the archive with this source_hash has been extracted before."`
@@ -95,7 +95,14 @@ func archiveExtracted(ctx context.Context, e *Env, a extractArgs) (state.Result,
 	}
 	if err == nil {
 		defer x.from.Release()
+		x.from.Require(a.Signatures, e)
 		err = x.run(ctx)
+	}
+	if errors.As(err, new(source.SignatureError)) {
+		err = fmt.Errorf("Failed verifying the source file's signature: %w", err)
+	}
+	if a.HashUpdate && a.Hash == "" {
+		x.result.Warnings = []string{"The 'source_hash_update' argument is ignored when 'source_hash' is not also specified."}
 	}
 	if err != nil {
 		x.result.Status, x.result.Comment = state.Failed, err.Error()
@@ -146,12 +153,12 @@ func (x *extraction) run(ctx context.Context) (err error) {
 	if x.archive.NoModes = x.archive.Format == unpack.Zip && !x.ExtractPerms; x.archive.Format == "" {
 		return errors.New("Could not guess archive_format from the value of the 'source' argument. Please set this archive_format to one of the following: tar, zip")
 	}
-	wanted, err := x.from.Wanted(ctx)
+	wanted, err := wantedForCache(ctx, x.from)
 	if err = cmp.Or(err, x.readOptions()); err != nil {
 		return err
 	}
-	recorded, _ := os.ReadFile(x.record())
-	if x.TrustDigest && wanted.Sum != "" && wanted.Sum == string(recorded) {
+	current := x.holds(wanted.Sum)
+	if x.TrustDigest && current {
 		x.result.Comment = fmt.Sprintf("Archive %s existing source sum is the same as the expected one and skip_files_list_verify "+
 			"argument was set to True. Extraction is not needed", x.from)
 		return nil
@@ -172,10 +179,12 @@ func (x *extraction) run(ctx context.Context) (err error) {
 			"setting 'name' to %ssome_dir instead of %[2]s).", x.archive.Format, x.root)
 	}
 	missing, misfits := x.survey()
+	// Without a record of any version, files that are all there are taken to be this one.
+	outdated := !current && wanted.Sum != "" && x.otherVersions(wanted.Sum) != nil
 	why := ""
 	if missing {
 		why = ", due to absence of one or more files/dirs"
-	} else if x.HashUpdate && wanted.Sum != "" && recorded != nil && wanted.Sum != string(recorded) {
+	} else if x.HashUpdate && outdated {
 		why = ", due to source_hash update"
 	}
 	switch {
@@ -194,19 +203,14 @@ func (x *extraction) run(ctx context.Context) (err error) {
 	default:
 		err = x.extract(ctx, misfits, why)
 	}
-	if err == nil && wanted.Sum != "" && wanted.Sum != string(recorded) && !x.e.Test && (recorded == nil || x.result.Changed()) {
-		err = errors.Join(os.MkdirAll(filepath.Dir(x.record()), 0o700), os.WriteFile(x.record(), []byte(wanted.Sum), 0o600))
+	adopted := !current && !outdated && wanted.Sum != ""
+	if err == nil && !x.e.Test && (adopted || x.result.Changed()) {
+		err = x.record(wanted.Sum)
 	}
 	if err != nil {
 		return err
 	}
 	return x.own(ctx)
-}
-
-// record is the file that holds the digest of the archive last extracted from this source into this folder.
-func (x *extraction) record() string {
-	name, _, _ := strings.Cut(files.Redact(x.from.Location), "?")
-	return filepath.Join(x.e.Config.Cachedir, "archive_hash", filepath.Clean(x.root), filepath.Base(name)+".digest")
 }
 
 // survey reports whether any path of the archive is missing, and which have another type.
@@ -259,6 +263,7 @@ func (x *extraction) extract(ctx context.Context, misfits []string, why string) 
 	var names []string
 	var err error
 	if x.program == nil {
+		x.archive.SlashFolders = x.Flags != "" // with options, Salt shows what the tar program prints
 		names, err = x.archive.Extract(ctx, x.root)
 	} else {
 		var ran command.Result

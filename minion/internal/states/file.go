@@ -14,20 +14,16 @@ import (
 	"github.com/natron-salt/natron/minion/internal/fsedit"
 )
 
-// signatureArguments are Salt's ways to check a source against an OpenPGP signature.
-var signatureArguments = []string{"signature", "source_hash_sig", "signed_by_any", "signed_by_all"}
-
 func fileStates() []*Func {
-	unsupported := append([]string{"attrs", "selinux", "ignore_ordering", "ignore_whitespace", "ignore_comment_characters"}, signatureArguments...)
 	return []*Func{
-		function.Define("file.managed", "Give a file its content, owner and mode.", fileManaged).Lacks(unsupported...),
+		function.Define("file.managed", "Give a file its content, owner and mode.", fileManaged),
 		function.Define("file.serialize", "Write data to a file as yaml, json or another format.", fileSerialize),
 		function.Define("file.decode", "Write a file from base64.", fileDecode),
-		function.Define("file.cached", "Keep a copy of a remote file in the minion's cache.", fileCached).Lacks(signatureArguments...),
+		function.Define("file.cached", "Keep a copy of a remote file in the minion's cache.", fileCached),
 		function.Define("file.not_cached", "Remove a remote file from the minion's cache.", fileNotCached),
 		function.Define("file.directory", "Make a folder, and give it and its content an owner and a mode.", fileDirectory),
-		function.Define("file.recurse", "Copy a folder from the file server.", fileRecurse).Lacks(unsupported...),
-		function.Define("file.tidied", "Remove the old or large files below a folder.", fileTidied).Lacks("followlinks"),
+		function.Define("file.recurse", "Copy a folder from the file server.", fileRecurse),
+		function.Define("file.tidied", "Remove the old or large files below a folder.", fileTidied),
 		function.Define("file.pruned", "Remove an empty folder.", filePruned),
 		function.Define("file.symlink", "Make a symbolic link.", fileSymlink),
 		function.Define("file.hardlink", "Make a hard link.", fileHardlink),
@@ -47,9 +43,10 @@ func fileStates() []*Func {
 		function.Define("file.touch", "Make a file, or set its times.", fileTouch),
 		function.Define("file.copy", "Copy a file or folder of this host, unless the target exists.", fileCopy),
 		function.Define("file.rename", "Move a file or folder, unless the target exists.", fileRename),
-		function.Define("file.replace", "Replace the matches of a regular expression.", fileReplace).Lacks("encoding"),
+		function.Define("file.replace", "Replace the matches of a regular expression.", fileReplace),
 		function.Define("file.blockreplace", "Manage the text between two markers.", fileBlockReplace),
 		function.Define("file.accumulated", "Collect text for a later file.managed or file.blockreplace.", fileAccumulated),
+		function.Define("file.patch", "Apply a patch to a file or folder, unless it is applied.", filePatch),
 		function.Define("file.line", "Add, replace or delete one line.", fileLine),
 		function.Define("file.keyvalue", "Set keys in a file of key and value lines.", fileKeyValue),
 		function.Define("file.append", "Add text at the end, unless the file holds it.", fileAppend),

@@ -216,7 +216,10 @@ func (a directoryArgs) clearWay(e *Env, root string) (state.Result, error) {
 	case a.BackupName != "" && fsedit.Present(a.BackupName) && !a.Force:
 		return result, fmt.Errorf("File exists where the backup target %s should go", a.BackupName)
 	case a.BackupName != "" && e.Test:
-		return state.Would("%s would be backed up and replaced with a new directory", root).
+		if fsedit.Present(a.BackupName) {
+			result = result.With("forced", "Existing file at backup path "+a.BackupName+" would be removed")
+		}
+		return state.Would("%s would be backed up and replaced with a new directory", root).WithChanges(result.Changes).
 			With("backup", root+" would be renamed to "+a.BackupName, root, value.NewDict("directory", "new")), nil
 	case a.BackupName != "":
 		return result, errors.Join(os.RemoveAll(a.BackupName), fsedit.Move(root, a.BackupName))
@@ -253,6 +256,11 @@ func (a directoryArgs) enforce(root string, dry bool) (due, last *value.Dict, er
 			return nil
 		}
 		return err
+	}
+	if a.Follow && !dry { // a link and its target are both reported, so look before changing either
+		if due, _, err = a.enforce(root, true); err != nil {
+			return nil, nil, err
+		}
 	}
 	if !a.ChildrenOnly {
 		if err := apply(root, a.with(a.DirMode)); err != nil {

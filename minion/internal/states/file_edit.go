@@ -64,7 +64,7 @@ func fileReplace(_ context.Context, e *Env, a struct {
 	if err != nil {
 		return state.Result{}, err
 	}
-	edited, err := fsedit.Edit(path, a.Backup.Value, e.Test, a.Apply)
+	edited, err := fsedit.EditIn(a.Encoding, path, a.Backup.Value, e.Test, a.Apply)
 	return a.report(e, edited, "Changes would have been made"), err
 }
 

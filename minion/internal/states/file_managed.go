@@ -5,17 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
+	"os"
 	"strings"
 	"unicode/utf8"
 
-	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/lang/state"
+	"github.com/natron-salt/natron/internal/python/codecs"
 	"github.com/natron-salt/natron/internal/python/pytext"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
 	"github.com/natron-salt/natron/minion/internal/source"
+	"github.com/natron-salt/natron/minion/internal/textedit"
 )
 
 type templateArgs struct {
@@ -110,6 +111,9 @@ type managedArgs struct {
 	placeArgs
 	Source any `arg:"source" doc:"A salt://, http, https or local file, or a list of which the first that exists counts."`
 	source.Options
+	source.Signatures
+	labelArgs
+	textedit.Ignore
 	contentArgs
 	Template string `arg:"template" doc:"Render the content with this engine: jinja."`
 	templateArgs
@@ -160,7 +164,7 @@ func (a managedArgs) manage(ctx context.Context, e *Env) (result state.Result, e
 			})
 		}
 		if err == nil {
-			wanted.text, err = encode(wanted.text, a.Encoding, a.EncodingErrors)
+			wanted.text, err = codecs.Encode(wanted.text, a.Encoding, a.EncodingErrors)
 		}
 	}
 	if err != nil {
@@ -171,24 +175,72 @@ func (a managedArgs) manage(ctx context.Context, e *Env) (result state.Result, e
 	}
 	wanted.empty = a.count() == 0 && !value.Truth(a.Source)
 	if (wanted.empty || !a.Replace) && fsedit.Exists(a.path()) {
-		return a.onlyPerms(e)
+		return a.onlyMetadata(ctx, e)
 	}
 	if value.Truth(a.Source) {
 		from, err := source.Choose(ctx, e.Files, e.Saltenv, a.Source, a.path(), a.Options)
 		if err == nil {
 			defer from.Release()
+			from.Require(a.Signatures, e)
 			wanted, err = a.fromSource(ctx, e, from)
 		}
-		if _, mismatch := errors.AsType[*source.MismatchError](err); mismatch || err != nil && e.Test && from != nil {
+		if errors.As(err, new(*source.MismatchError)) || errors.As(err, new(source.SignatureError)) {
+			return result, a.explain(from, err)
+		} else if err != nil && e.Test && from != nil && !errors.Is(err, errOwnSource) {
 			return result, err
 		} else if err != nil {
 			return result, fmt.Errorf("Unable to manage file: %w", err)
 		}
 		if from.IsWeb() && from.Hash != "" && wanted.file != nil && wanted.equals(a.path()) {
-			return a.onlyPerms(e)
+			return a.onlyMetadata(ctx, e)
 		}
 	}
-	return a.place(ctx, e, wanted)
+	muted := a.Ignore.Any() && a.changeIsIgnored(ctx, wanted)
+	if result, err = a.place(ctx, e, wanted); err != nil {
+		return result, a.explain(wanted.file, err)
+	}
+	result, err = a.label(ctx, e, a.path(), true, result)
+	if muted && result.Changed() {
+		result.Extra = value.NewDict("skip_req", true)
+	}
+	return result, err
+}
+
+var errOwnSource = errors.New("Source file cannot be the same as destination")
+
+// explain words the failure of a source's checks as Salt does.
+func (a managedArgs) explain(from *source.File, err error) error {
+	if mismatch, ok := errors.AsType[*source.MismatchError](err); ok && from != nil && fsedit.Exists(a.path()) {
+		mismatch.Subject = from.String()
+		return fmt.Errorf("%w. If the 'source_hash' value refers to a remote file with multiple possible matches, "+
+			"then it may be necessary to set 'source_hash_name'.", mismatch)
+	}
+	if errors.As(err, new(source.SignatureError)) {
+		return fmt.Errorf("Failed checking new file's signature: %w", err)
+	}
+	return err
+}
+
+// changeIsIgnored reports whether the file differs from what is wanted only in ways that the state ignores.
+func (a managedArgs) changeIsIgnored(ctx context.Context, wanted content) bool {
+	if wanted.equals(a.path()) {
+		return true
+	}
+	before, err := head(os.Open(a.path()))
+	if err != nil {
+		return false
+	}
+	after, err := head(wanted.open(ctx))
+	return err == nil && max(len(before), len(after)) <= textedit.MaxDiff && a.Ignore.Alike(before, after)
+}
+
+// onlyMetadata manages all of an existing file but its content.
+func (a managedArgs) onlyMetadata(ctx context.Context, e *Env) (state.Result, error) {
+	result, err := a.onlyPerms(e)
+	if err != nil || !a.Follow && fsedit.IsLink(a.path()) {
+		return result, err
+	}
+	return a.label(ctx, e, a.path(), false, result)
 }
 
 // fromSource also settles "mode: keep".
@@ -206,9 +258,15 @@ func (a *managedArgs) fromSource(ctx context.Context, e *Env, from *source.File)
 		wanted.digest, err = from.Digest(ctx)
 		return wanted, err
 	}
+	if from.IsTarget() {
+		return wanted, errOwnSource
+	}
 	vars := value.NewDict("name", a.path(), "source", from.Location, "user", a.User.Value(), "group", a.Group.Value(), "mode", nil, "attrs", nil)
 	if a.Mode.Set {
 		vars.Set("mode", a.Mode.String())
+	}
+	if a.Attrs.Set {
+		vars.Set("attrs", a.Attrs.Value)
 	}
 	vars.Update(a.Kwargs)
 	vars.Update(accumulatorVariable(e, a.path()))
@@ -246,63 +304,4 @@ func (a placeArgs) onlyPerms(e *Env) (state.Result, error) {
 		return state.OK("").WithChanges(changes), err
 	}
 	return state.OK("File %s exists with proper permissions. No changes made.", path), err
-}
-
-// encode returns text in one of the encodings that Natron knows.
-func encode(text, encoding, onError string) (string, error) {
-	var out []byte
-	switch name := strings.NewReplacer("-", "", "_", "").Replace(strings.ToLower(encoding)); name {
-	case "", "utf8":
-		return text, nil
-	case "utf8sig":
-		return "\ufeff" + text, nil
-	case "utf16", "utf16le", "utf16be":
-		return utf16Text(text, name), nil
-	case "ascii", "usascii", "latin1", "iso88591":
-		for _, r := range text {
-			switch {
-			case r < 0x80 || r < 0x100 && !strings.HasSuffix(name, "ascii"):
-				out = append(out, byte(r))
-			case onError == "replace":
-				out = append(out, '?')
-			case onError != "ignore":
-				return "", fmt.Errorf("the content holds %U, which %s cannot encode; see encoding_errors", r, encoding)
-			}
-		}
-		return string(out), nil
-	}
-	return "", &function.LacksError{Function: "the file states", Argument: "encoding: " + encoding}
-}
-
-func fileCached(ctx context.Context, e *Env, a struct {
-	named
-	source.Options
-}) (state.Result, error) {
-	from, err := source.Choose(ctx, e.Files, e.Saltenv, a.Name, "", a.Options)
-	if err != nil {
-		return state.Result{}, err
-	}
-	if e.Test {
-		return state.Would("File will be cached: %s", from), nil
-	}
-	if from.IsLocal() {
-		path, err := from.Path(ctx)
-		return state.OK("File %s is present on the minion", filepath.Clean(path)), err
-	}
-	cached, err := e.Files.CachePath(a.Name, e.Saltenv)
-	if err != nil {
-		return state.Result{}, err
-	}
-	before := digestOrNone(cached, "sha256")
-	if _, err := from.Path(ctx); err != nil {
-		return state.Result{}, err
-	}
-	if !from.IsWeb() {
-		_, err = e.Files.Cache(ctx, a.Name, e.Saltenv)
-	}
-	result := state.OK("File is cached to %s", cached)
-	if after := digestOrNone(cached, "sha256"); after != before {
-		result = result.With("hash", value.NewDict("old", before, "new", after))
-	}
-	return result, err
 }

@@ -4,22 +4,18 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
-	"unicode/utf16"
 
 	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/command"
-	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/files"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
-	"github.com/natron-salt/natron/minion/internal/serialize"
 	"github.com/natron-salt/natron/minion/internal/source"
 	"github.com/natron-salt/natron/minion/internal/textedit"
 )
@@ -41,7 +37,7 @@ type placeArgs struct {
 	CheckCmd       []string    `arg:"check_cmd" doc:"Command that must accept the new content, whose path it gets as a last argument."`
 	TmpDir         string      `arg:"tmp_dir" doc:"Folder of the file that check_cmd gets."`
 	TmpExt         string      `arg:"tmp_ext" doc:"Ending of the file that check_cmd gets."`
-	Encoding       string      `arg:"encoding" doc:"utf-8, utf-8-sig, utf-16, latin-1 or ascii."`
+	Encoding       string      `arg:"encoding" doc:"Such as utf-16, latin-1 or cp1252."`
 	EncodingErrors string      `arg:"encoding_errors" doc:"strict, ignore or replace."`
 }
 
@@ -237,121 +233,6 @@ func (a placeArgs) vet(ctx context.Context, e *Env, wanted content) error {
 	return nil
 }
 
-func utf16Text(text, encoding string) string {
-	var order binary.AppendByteOrder = binary.LittleEndian
-	switch encoding {
-	case "utf16be":
-		order = binary.BigEndian
-	case "utf16":
-		text = "\ufeff" + text
-	}
-	var out []byte
-	for _, unit := range utf16.Encode([]rune(text)) {
-		out = order.AppendUint16(out, unit)
-	}
-	return string(out)
-}
-
-type serializeArgs struct {
-	placeArgs
-	Dataset    any    `arg:"dataset" doc:"The data."`
-	Pillar     string `arg:"dataset_pillar" doc:"Pillar key of the data."`
-	Serializer string `arg:"serializer,alias=formatter" default:"yaml" doc:"yaml, json, configparser, toml or python."`
-	Options    any    `arg:"serializer_opts" doc:"Options of the serializer, as a list of dicts."`
-	Merge      bool   `arg:"merge_if_exists" doc:"Merge the data over what the file holds."`
-}
-
-func fileSerialize(ctx context.Context, e *Env, a serializeArgs) (result state.Result, err error) {
-	if early, err := a.admit(e); early != nil || err != nil {
-		return *cmp.Or(early, &result), err
-	}
-	if a.Pillar != "" && value.Truth(a.Dataset) {
-		return state.Fail("Only one of 'dataset' and 'dataset_pillar' is permitted"), nil
-	} else if a.Pillar != "" {
-		if a.Dataset, _ = value.Traverse(e.Pillar(), a.Pillar, ":"); a.Dataset == nil {
-			return state.Fail("Pillar %s does not exist", a.Pillar), nil
-		}
-	} else if a.Dataset == nil {
-		return state.Fail("Neither 'dataset' nor 'dataset_pillar' was defined"), nil
-	}
-	a.Serializer = strings.ToLower(a.Serializer)
-	var old *value.Dict
-	if a.Merge && fsedit.IsFile(a.path()) {
-		if old, err = a.merge(); err != nil {
-			return state.Fail("Failed to deserialize existing data: %v", err), nil
-		}
-		if value.Equal(old, a.Dataset) {
-			result, err = a.onlyPerms(e)
-			result.Comment = fmt.Sprintf("The file %s is in the correct state", a.path())
-			return result, err
-		}
-	}
-	text, err := a.dump()
-	if err != nil {
-		return result, err
-	}
-	result, err = a.place(ctx, e, content{text: text})
-	if result.Status == state.Pending {
-		result.Comment = "Dataset will be serialized and stored into " + a.path()
-	}
-	if merged, _ := a.Dataset.(*value.Dict); old != nil && a.ShowChanges {
-		result = result.With("diff", dataDiff(old, merged))
-	}
-	return result, err
-}
-
-// merge lays the dataset over the data in the file, which it returns.
-func (a *serializeArgs) merge() (*value.Dict, error) {
-	text, err := fsedit.ReadText(a.path())
-	if err != nil || strings.TrimSpace(text) == "" {
-		return nil, err
-	}
-	data, err := serialize.Load(a.Serializer, text)
-	if err != nil || data == nil {
-		return nil, err
-	}
-	old, isDict := data.(*value.Dict)
-	update, ok := a.Dataset.(*value.Dict)
-	if !ok || !isDict {
-		return nil, errors.New("only dictionaries can be merged")
-	}
-	a.Dataset = value.Merge(old.Copy(), update, value.Recurse, false)
-	return old, nil
-}
-
-func (a serializeArgs) dump() (string, error) {
-	options := value.NewDict()
-	switch a.Serializer {
-	case "yaml":
-		options = value.NewDict("default_flow_style", false, "allow_unicode", a.Encoding != "")
-	case "json":
-		options = value.NewDict("indent", 2, "separators", value.Tuple{",", ": "}, "sort_keys", true)
-	}
-	options.Update(env.Flatten(a.Options))
-	text, err := serialize.Dump(a.Serializer, a.Dataset, options)
-	if err != nil {
-		return "", err
-	}
-	return encode(text+"\n", a.Encoding, a.EncodingErrors)
-}
-
-// dataDiff returns the old and the new value of each key that a merge changed.
-func dataDiff(old, merged *value.Dict) *value.Dict {
-	diff := value.NewDict()
-	for key, v := range merged.All() {
-		switch before, had := old.Lookup(key); {
-		case !had:
-			diff.Set(key, value.NewDict("new", v, "old", "<_null_>"))
-		case value.Equal(before, v):
-		case old.Dict(key) != nil && merged.Dict(key) != nil:
-			diff.Set(key, dataDiff(old.Dict(key), merged.Dict(key)))
-		default:
-			diff.Set(key, value.NewDict("new", v, "old", before))
-		}
-	}
-	return diff
-}
-
 func fileDecode(_ context.Context, e *Env, a struct {
 	pathArg
 	Data     string `arg:"encoded_data" doc:"The content in base64."`
@@ -379,18 +260,4 @@ func fileDecode(_ context.Context, e *Env, a struct {
 	old := digestOrNone(a.path(), a.Checksum)
 	err = fsedit.WriteText(a.path(), string(data), fsedit.Perms{})
 	return state.OK("File was updated.").With("old", old, "new", digestOrNone(a.path(), a.Checksum)), err
-}
-
-func fileNotCached(_ context.Context, e *Env, a named) (state.Result, error) {
-	if !strings.Contains(a.Name, "://") || strings.HasPrefix(a.Name, "file://") {
-		return state.OK("File %s is a local path, no action taken", strings.TrimPrefix(a.Name, "file://")), nil
-	}
-	switch cached, err := e.Files.CachePath(a.Name, e.Saltenv); {
-	case err != nil || !fsedit.IsFile(cached):
-		return state.OK("%s is not cached", files.Redact(a.Name)), err
-	case e.Test:
-		return state.Would("%s would be deleted", cached).With("deleted", true), nil
-	default:
-		return state.OK("%s was deleted", cached).With("deleted", true), os.Remove(cached)
-	}
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/files"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
-	"github.com/natron-salt/natron/minion/internal/source"
 )
 
 // treeSelection says which part of the file server a file.recurse copies.
@@ -34,6 +33,7 @@ type tree struct {
 	files   map[string]string // to the source
 	links   map[string]string // to the target
 	folders map[string]bool
+	parents map[string]bool // the folders, and all that lie above a file
 }
 
 func (t tree) keep(k keepers) {
@@ -54,11 +54,44 @@ func (t tree) taken(path string) bool {
 			return true
 		}
 	}
-	return t.folders[path]
+	return t.parents[path]
+}
+
+func (t tree) addFile(path, source string) {
+	t.files[path], t.folders[filepath.Dir(path)] = source, true
+	for above := filepath.Dir(path); !t.parents[above]; above = filepath.Dir(above) {
+		t.parents[above] = true
+	}
+}
+
+// dropBrokenLinks removes the links to the server's folders that are not copied, because they are empty.
+func (t tree) dropBrokenLinks(root, prefix string, served []string) {
+	for dropped := true; dropped; {
+		dropped = false
+		for path, target := range t.links {
+			// As in Salt, the target is read from the top folder, wherever the link is.
+			local := filepath.Join(root, target)
+			copied := t.files[local] != "" || t.links[local] != "" || t.parents[local]
+			if !copied && slices.Contains(served, filepath.Join(prefix, target)) {
+				delete(t.links, path)
+				dropped = true
+			}
+		}
+	}
+}
+
+// below returns the link among links that a path is, or lies below; "" if there is none.
+func below(links map[string]string, path string) string {
+	for ; len(links) > 0 && path != "."; path = filepath.Dir(path) {
+		if _, ok := links[path]; ok {
+			return path
+		}
+	}
+	return ""
 }
 
 func (s treeSelection) list(ctx context.Context, e *Env, saltenv, root string) (tree, error) {
-	t, found := tree{map[string]string{}, map[string]string{}, map[string]bool{}}, false
+	t, found := tree{map[string]string{}, map[string]string{}, map[string]bool{}, map[string]bool{}}, false
 	for _, location := range s.Sources {
 		saltenv, folder, ok := files.ParseSalt(location, saltenv)
 		if !ok {
@@ -88,39 +121,53 @@ func (s treeSelection) add(ctx context.Context, e *Env, t tree, saltenv, prefix,
 	var problem error
 	// place returns where a path of the server goes, unless it is left out.
 	place := func(served string) (string, bool) {
-		relative, below := strings.CutPrefix(served, prefix)
+		relative, within := strings.CutPrefix(served, prefix)
 		included, includeErr := s.Include.match(relative)
 		excluded, excludeErr := s.Exclude.match(relative)
 		if problem == nil {
 			problem = errors.Join(includeErr, excludeErr)
 		}
 		path := filepath.Join(root, relative)
-		return path, below && filepath.IsLocal(relative) && (included || len(s.Include) == 0) && !excluded &&
+		return path, within && filepath.IsLocal(relative) && (included || len(s.Include) == 0) && !excluded &&
 			(!s.MaxDepth.Set || strings.Count(relative, "/") <= s.MaxDepth.Value) && !t.taken(path)
 	}
-	if s.KeepSymlinks {
-		links, err := e.Files.Source.Symlinks(ctx, saltenv, prefix)
-		if err != nil {
-			return err
-		}
-		for _, served := range slices.Sorted(maps.Keys(links)) {
-			if path, ok := place(served); ok {
-				t.links[path] = links[served]
-			}
+	all, err := e.Files.Source.List(ctx, files.ListFiles, saltenv, prefix)
+	var links map[string]string
+	if err == nil && s.KeepSymlinks {
+		links, err = e.Files.Source.Symlinks(ctx, saltenv, prefix)
+	}
+	leadsToFolder := map[string]bool{}
+	for _, served := range all {
+		link := below(links, served)
+		leadsToFolder[link] = leadsToFolder[link] || link != served
+	}
+	// A link is left out if an earlier source has put something of the other kind at its target.
+	leftOut := map[string]bool{}
+	for _, served := range slices.Sorted(maps.Keys(links)) {
+		path, ok := place(served)
+		target := filepath.Join(filepath.Dir(path), links[served])
+		switch {
+		case !ok, !leadsToFolder[served] && t.folders[target]:
+		case leadsToFolder[served] && t.files[target] != "":
+			leftOut[path] = true
+		default:
+			t.links[path] = links[served]
 		}
 	}
-	all, err := e.Files.Source.List(ctx, files.ListFiles, saltenv, prefix)
 	for _, served := range all {
-		if path, ok := place(served); ok {
-			t.files[path], t.folders[filepath.Dir(path)] = "salt://"+served+"?saltenv="+saltenv, true
+		if path, ok := place(served); ok && below(links, served) == "" {
+			t.addFile(path, "salt://"+served+"?saltenv="+saltenv)
 		}
 	}
 	for _, served := range folders {
-		if path, ok := place(served); ok && s.IncludeEmpty {
-			t.folders[path] = true
+		if path, ok := place(served); ok && s.IncludeEmpty && !leftOut[path] {
+			t.folders[path], t.parents[path] = true, true
 		} else if s.IncludeEmpty && served+"/" == prefix {
 			t.folders[root+"/."] = true // Salt manages the top folder under this name
 		}
+	}
+	if !s.IncludeEmpty {
+		t.dropBrokenLinks(root, prefix, folders)
 	}
 	return errors.Join(err, problem)
 }
@@ -141,7 +188,7 @@ type recurseArgs struct {
 	KeepSource    bool        `arg:"keep_source" default:"true" doc:"Leave the fetched files in the cache."`
 	ForceSymlinks bool        `arg:"force_symlinks" doc:"Replace what is in the way of a link."`
 	MakeDirs      bool        `arg:"makedirs" doc:"Has no effect: folders are always made."`
-	Kwargs        *value.Dict `arg:"**kwargs" doc:"Further variables of the templates."`
+	Kwargs        *value.Dict `arg:"**kwargs" doc:"Further arguments of file.managed, for each file, and variables of the templates."`
 }
 
 // recursion gathers the results for the paths of one file.recurse.
@@ -183,6 +230,10 @@ func fileRecurse(ctx context.Context, e *Env, a recurseArgs) (state.Result, erro
 	if err = errors.Join(a.check(e), err); err != nil {
 		return state.Result{}, err
 	}
+	each, err := a.eachFile(root)
+	if err != nil {
+		return state.Result{}, err
+	}
 	root = filepath.Clean(root)
 	t, err := a.list(ctx, e, e.Saltenv, root)
 	switch {
@@ -196,7 +247,7 @@ func fileRecurse(ctx context.Context, e *Env, a recurseArgs) (state.Result, erro
 		}
 	}
 	r := recursion{Result: state.OK("").With()}
-	a.copy(ctx, e, t, &r)
+	a.copy(ctx, e, t, each, &r)
 	if a.Clean && ctx.Err() == nil {
 		keep := keepers{}
 		t.keep(keep)
@@ -216,7 +267,7 @@ func fileRecurse(ctx context.Context, e *Env, a recurseArgs) (state.Result, erro
 	case r.Comment == "":
 		r.Comment = "Recursively updated " + a.path()
 	}
-	for key := range a.Kwargs.All() {
+	for key := range each.Kwargs.All() {
 		if a.Template == "" {
 			r.Warnings = append(r.Warnings, fmt.Sprintf("file.recurse has no argument '%s'. Like Salt, Natron ignores it.", key))
 		}
@@ -224,7 +275,18 @@ func fileRecurse(ctx context.Context, e *Env, a recurseArgs) (state.Result, erro
 	return r.Result, ctx.Err()
 }
 
-func (a recurseArgs) copy(ctx context.Context, e *Env, t tree, r *recursion) {
+// eachFile returns the arguments of file.managed that all files share.
+func (a recurseArgs) eachFile(root string) (each managedArgs, err error) {
+	if err := function.Bind("recurse", function.Args{Positional: []any{root}, Keywords: a.Kwargs}, &each); err != nil {
+		return each, err
+	}
+	each.ownerArgs, each.Mode, each.MakeDirs = a.ownerArgs, a.FileMode, true
+	each.Backup, each.ShowChanges, each.KeepSource = a.Backup, a.ShowChanges, a.KeepSource
+	each.Template, each.templateArgs, each.Replace = a.Template, a.templateArgs, a.Replace
+	return each, nil
+}
+
+func (a recurseArgs) copy(ctx context.Context, e *Env, t tree, each managedArgs, r *recursion) {
 	for _, path := range slices.Sorted(maps.Keys(t.folders)) {
 		if r.unblock(e, path, "directory", a.Clean && fsedit.Exists(path) && !fsedit.IsDir(path)) {
 			result, err := fileDirectory(ctx, e, directoryArgs{
@@ -235,14 +297,8 @@ func (a recurseArgs) copy(ctx context.Context, e *Env, t tree, r *recursion) {
 	}
 	for _, path := range slices.Sorted(maps.Keys(t.files)) {
 		if ctx.Err() == nil && r.unblock(e, path, "file", a.Clean && a.Replace && fsedit.IsDir(path)) {
-			result, err := managedArgs{
-				placeArgs: placeArgs{
-					pathArg: pathArg{path}, ownerArgs: a.ownerArgs, Mode: a.FileMode, Backup: a.Backup, ShowChanges: a.ShowChanges,
-					MakeDirs: true, Create: true, Follow: true,
-				},
-				Source: t.files[path], Options: source.Options{KeepSource: a.KeepSource},
-				Template: a.Template, templateArgs: a.templateArgs, Replace: a.Replace, Kwargs: a.Kwargs,
-			}.manage(ctx, e)
+			each.Name, each.Source = path, t.files[path]
+			result, err := each.manage(ctx, e)
 			r.add(path, result, err)
 		}
 	}

@@ -1,6 +1,7 @@
 package states
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -47,6 +48,7 @@ type tidyArgs struct {
 	Size     byteSize `arg:"size" doc:"Remove what is at least this large."`
 	Exclude  []string `arg:"exclude" doc:"Regular expressions of the names to spare."`
 	FullPath bool     `arg:"full_path_match" doc:"Match whole paths."`
+	Follow   bool     `arg:"followlinks" doc:"Also tidy the folders that links lead to."`
 	Time     string   `arg:"time_comparison" default:"atime" doc:"atime, ctime or mtime."`
 	Operator string   `arg:"age_size_logical_operator" default:"OR" doc:"AND or OR."`
 	Only     string   `arg:"age_size_only" doc:"age or size, to judge by that alone."`
@@ -100,15 +102,24 @@ func (a tidyArgs) due(path string) (bool, error) {
 	return matchesAtStart(a.Matches, path)
 }
 
-func fileTidied(_ context.Context, e *Env, a tidyArgs) (state.Result, error) {
-	root, err := a.absolute()
-	if err != nil {
-		return state.Result{}, err
-	} else if !fsedit.IsDir(root) {
-		return state.Fail("%s does not exist or is not a directory.", root), nil
+// find lists what is due below a folder. seen holds the real paths of the folders entered, so that links cannot loop.
+func (a tidyArgs) find(folder string, seen map[string]bool) (doomed []string, err error) {
+	enter := func(path string) bool {
+		resolved, _ := filepath.EvalSymlinks(path)
+		isNew := !seen[resolved]
+		seen[resolved] = true
+		return isNew
 	}
-	var doomed []string
-	err = walk(root, function.Opt[int]{}, func(path string, _ bool) error {
+	if !enter(folder) {
+		return nil, nil
+	}
+	var links []string
+	err = walk(folder, function.Opt[int]{}, func(path string, isFolder bool) error {
+		if a.Follow && isFolder && fsedit.IsLink(path) {
+			links = append(links, path)
+		} else if a.Follow && isFolder {
+			enter(path)
+		}
 		due, err := a.due(path)
 		if due {
 			doomed = append(doomed, path)
@@ -117,6 +128,21 @@ func fileTidied(_ context.Context, e *Env, a tidyArgs) (state.Result, error) {
 		}
 		return err
 	})
+	for _, link := range links {
+		more, problem := a.find(link, seen)
+		doomed, err = append(doomed, more...), cmp.Or(err, problem)
+	}
+	return doomed, err
+}
+
+func fileTidied(_ context.Context, e *Env, a tidyArgs) (state.Result, error) {
+	root, err := a.absolute()
+	if err != nil {
+		return state.Result{}, err
+	} else if !fsedit.IsDir(root) {
+		return state.Fail("%s does not exist or is not a directory.", root), nil
+	}
+	doomed, err := a.find(root, map[string]bool{})
 	slices.Reverse(doomed)
 	switch {
 	case err != nil || doomed == nil:

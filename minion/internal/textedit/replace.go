@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/lang/function"
@@ -58,6 +59,15 @@ type Replace struct {
 	Prepend         bool                 `arg:"prepend_if_not_found" doc:"Add a first line if nothing matches."`
 	NotFoundContent function.Opt[string] `arg:"not_found_content" doc:"The line to add, if not repl."`
 	Literal         bool                 `arg:"backslash_literal,keyword" doc:"Take backslashes in repl as text."`
+	Encoding        string               `arg:"encoding,keyword" doc:"The file's encoding, such as utf-16. Without it, bytes are matched."`
+}
+
+// RegexFlags returns the flags of the pattern. Unless the file has an encoding, Salt matches bytes.
+func (r Replace) RegexFlags() pyre.Flags {
+	if r.Encoding != "" {
+		return pyre.Flags(r.Flags)
+	}
+	return pyre.Flags(r.Flags) | pyre.ASCII
 }
 
 // Apply returns the edited text.
@@ -65,7 +75,7 @@ func (r Replace) Apply(text string) (string, error) {
 	if r.Append && r.Prepend {
 		return "", function.Invalid("Only one of append and prepend_if_not_found is permitted")
 	}
-	flags := pyre.Flags(r.Flags) | pyre.ASCII // Salt matches bytes
+	flags := r.RegexFlags()
 	re, err := pyre.Compile(r.Pattern, flags)
 	if err != nil {
 		return "", err
@@ -278,7 +288,8 @@ func (k KeyValue) Apply(text string, values *value.Dict) KeyValueEdit {
 	}
 	edit.Text, edit.Deleted = kept.String(), len(pruned)
 	k.addMissing(&edit, values, wanted)
-	edit.Diff = append(edit.Diff, pruned...)
+	slices.Reverse(pruned)
+	edit.Diff = slices.Insert(edit.Diff, min(1, len(edit.Diff)), pruned...) // where Salt puts them
 	return edit
 }
 

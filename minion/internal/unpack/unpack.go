@@ -53,6 +53,8 @@ type Archive struct {
 	NoOwners bool   // leave files to the extracting user, even if that is root
 	NoModes  bool   // use default modes
 	Skip     func(name string) bool
+	// SlashFolders makes Extract end the names of folders in a slash, as the tar program does.
+	SlashFolders bool
 }
 
 // entry is one member of an archive.
@@ -150,6 +152,9 @@ func (a Archive) Extract(ctx context.Context, target string) (names []string, er
 	var folders []entry // get their mode and time last, since they may be read-only
 	err = a.walk(ctx, func(e entry) error {
 		if e.local != "" || a.Strip == 0 {
+			if a.SlashFolders && e.mode.IsDir() {
+				e.name = strings.TrimSuffix(e.name, "/") + "/"
+			}
 			names = append(names, e.name)
 		}
 		if e.local == "" {
