@@ -128,13 +128,18 @@ func arguments(c *Chunk, f Function) (keywords *value.Dict, warnings []string, e
 	switch last := len(unknown) - 1; {
 	case last < 0:
 	case !f.Strict():
-		warnings = []string{fmt.Sprintf("%s has no argument %s. Like Salt, Natron ignores it.", c.FullName(), strings.Join(unknown, " or "))}
+		warnings = []string{Ignored(c.FullName(), unknown...)}
 	case last == 0:
 		err = fmt.Errorf("%s is an invalid keyword argument for '%s'", unknown[0], c.FullName())
 	default:
 		err = fmt.Errorf("%s and %s are invalid keyword arguments for '%s'", strings.Join(unknown[:last], ", "), unknown[last], c.FullName())
 	}
 	return keywords, warnings, err
+}
+
+// Ignored returns the warning for arguments, already quoted, that a function does not take.
+func Ignored(function string, arguments ...string) string {
+	return fmt.Sprintf("%s has no argument %s, and ignores it.", function, strings.Join(arguments, " or "))
 }
 
 // Check returns the function of a chunk, or the reasons why it cannot be called, as Errors.

@@ -62,7 +62,7 @@ func Functions() []*env.Func {
 			Identifier string `arg:"identifier,keyword"`
 		}) (Outcome, error) {
 			return Edit(ctx, e, a.User, false, func(t *Tab) (Outcome, error) { return t.RemoveJob(a.Command, a.Identifier) })
-		}).Alias("cron.rm", "cron.rm_special"),
+		}).Alias("cron.rm", "cron.rm_special").Lacks("minute", "hour", "daymonth", "month", "dayweek"),
 		function.Define("cron.set_env", "Add or change a variable.", func(ctx context.Context, e *env.Env, a struct {
 			userArgs
 			Name  string `arg:"name,required"`

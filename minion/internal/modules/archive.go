@@ -44,7 +44,7 @@ func archiveFunctions() []*env.Func {
 			packArgs
 		}) ([]string, error) {
 			return a.lines(ctx, e, slices.Concat([]string{program}, a.Options, []string{"--", a.Path})...)
-		})
+		}).Lacks("template")
 	}
 	return []*env.Func{
 		compressor("gzip"), compressor("gunzip"),
@@ -61,14 +61,14 @@ func archiveFunctions() []*env.Func {
 				args = append(args, "-C", a.Dest)
 			}
 			return a.lines(ctx, e, slices.Concat(args, []string{"--"}, expandGlobs(a.Sources))...)
-		}),
+		}).Lacks("template"),
 		function.Define("archive.zip", "Make a zip file with the zip program.", func(ctx context.Context, e *Env, a struct {
 			Path    string   `arg:"zip_file,required"`
 			Sources []string `arg:"sources,required,comma"`
 			packArgs
 		}) ([]string, error) {
 			return a.lines(ctx, e, slices.Concat([]string{"zip", "-r", a.Path, "--"}, expandGlobs(a.Sources))...)
-		}).Alias("archive.cmd_zip"),
+		}).Alias("archive.cmd_zip").Lacks("template"),
 		function.Define("archive.unzip", "Extract a zip file, and list it.", func(ctx context.Context, _ *Env, a struct {
 			Path     localPath `arg:"zip_file,required"`
 			Dest     localPath `arg:"dest,required"`

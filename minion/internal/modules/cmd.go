@@ -102,7 +102,8 @@ func cmdFunctions() []*env.Func {
 		variant("cmd.retcode", "Run a command and return its status.", merged, func(r runResult) any { return r.Retcode }),
 		variant("cmd.run_bg", "Start a command and return its pid.", func(a *runArgs) { a.Background = true },
 			func(r runResult) any { return value.NewDict("pid", r.PID) }),
-		function.Define("cmd.script", "Fetch a script, run it, and return what cmd.run_all does.", cmdScript),
+		function.Define("cmd.script", "Fetch a script, run it, and return what cmd.run_all does.", cmdScript).
+			Lacks("output_encoding", "pillar", "pillarenv"),
 		function.Define("cmd.script_retcode", "Fetch a script, run it, and return its status.", func(ctx context.Context, e *Env, a scriptArgs) (any, error) {
 			result, err := cmdScript(ctx, e, a)
 			return result.Get("retcode"), err

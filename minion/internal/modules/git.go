@@ -87,12 +87,23 @@ func gitFunctions() []*env.Func {
 		return gitFunction(name, doc, func(ctx context.Context, repo gitrepo.Repo, a gitArgs) (any, error) { return repo.Names(ctx, prefix) })
 	}
 	return append(gitConfigFunctions(),
-		passing("git.revision", "HEAD", "rev-parse"), passing("git.rev_parse", "", "rev-parse"), passing("git.describe", "HEAD", "describe", "--always"),
-		passing("git.current_branch", "HEAD", "rev-parse", "--abbrev-ref"), passing("git.checkout", "", "checkout"), passing("git.reset", "", "reset"),
-		passing("git.fetch", "", "fetch"), passing("git.pull", "", "pull"), passing("git.push", "", "push"), passing("git.merge", "", "merge"),
-		passing("git.branch", "", "branch"), passing("git.tag", "", "tag"), passing("git.diff", "", "diff"), passing("git.stash", "", "stash"),
-		passing("git.submodule", "", "submodule"),
-		listing("git.list_branches", "List the local branches.", "refs/heads/"), listing("git.list_tags", "List the tags.", "refs/tags/"),
+		passing("git.revision", "HEAD", "rev-parse").Lacks("short"),
+		passing("git.rev_parse", "", "rev-parse"),
+		passing("git.describe", "HEAD", "describe", "--always"),
+		passing("git.current_branch", "HEAD", "rev-parse", "--abbrev-ref"),
+		passing("git.checkout", "", "checkout").Lacks("force"),
+		passing("git.reset", "", "reset"),
+		passing("git.fetch", "", "fetch").Lacks("force", "refspecs"),
+		passing("git.pull", "", "pull"),
+		passing("git.push", "", "push").Lacks("ref"),
+		passing("git.merge", "", "merge"),
+		passing("git.branch", "", "branch"),
+		passing("git.tag", "", "tag").Lacks("ref", "message"),
+		passing("git.diff", "", "diff").Lacks("item1", "item2", "no_index", "cached", "paths"),
+		passing("git.stash", "", "stash").Lacks("action"),
+		passing("git.submodule", "", "submodule").Lacks("command", "init"),
+		listing("git.list_branches", "List the local branches.", "refs/heads/").Lacks("remote"),
+		listing("git.list_tags", "List the tags.", "refs/tags/"),
 		gitFunction("git.is_worktree", "Tell whether a folder is the top of a working tree.", func(_ context.Context, repo gitrepo.Repo, _ gitArgs) (any, error) {
 			return repo.IsCheckout(), nil
 		}),
@@ -130,7 +141,7 @@ func gitFunctions() []*env.Func {
 				all.Set(ref.Name, ref.Commit)
 			}
 			return all, err
-		}),
+		}).Lacks("heads", "tags", "filter"),
 		function.Define("git.version", "Return git's version.", func(ctx context.Context, e *Env, a struct {
 			AsList bool `arg:"versioninfo"`
 		}) (any, error) {
@@ -200,7 +211,7 @@ func gitConfigFunctions() []*env.Func {
 			}
 			values := slices.Concat(a.Value, a.Values)
 			return values, config.Set(ctx, a.Key, values)
-		}),
+		}).Lacks("add"),
 		gitFunction("git.config_unset", "Remove the values of a key that match.", func(ctx context.Context, repo gitrepo.Repo, a struct {
 			gitConfigArgs
 			Values string `arg:"value_regex"`

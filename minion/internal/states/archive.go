@@ -25,7 +25,7 @@ import (
 func archiveStates() []*Func {
 	return []*Func{
 		function.Define("archive.extracted", "Extract a tar or zip archive, unless all its files are there.", archiveExtracted).
-			Lacks("list_options"),
+			Lacks("list_options", "excludes", "template"),
 	}
 }
 

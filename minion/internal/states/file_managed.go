@@ -130,7 +130,7 @@ func fileManaged(ctx context.Context, e *Env, a managedArgs) (state.Result, erro
 		if key == "file_mode" {
 			result.Warnings = append(result.Warnings, "The 'file_mode' argument will be ignored.  Please use 'mode' instead to set file permissions.")
 		} else if a.Template == "" && (!e.Step.Low.Has("unless") && !e.Step.Low.Has("onlyif") || !state.IsCommandOption(value.Str(key))) {
-			result.Warnings = append(result.Warnings, fmt.Sprintf("file.managed has no argument '%s'. Like Salt, Natron ignores it.", key))
+			result.Warnings = append(result.Warnings, state.Ignored("file.managed", value.Repr(key)))
 		}
 	}
 	if location := value.Str(a.Source); a.Hash != "" && strings.HasPrefix(location, "salt://") {

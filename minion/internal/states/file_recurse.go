@@ -269,7 +269,7 @@ func fileRecurse(ctx context.Context, e *Env, a recurseArgs) (state.Result, erro
 	}
 	for key := range each.Kwargs.All() {
 		if a.Template == "" {
-			r.Warnings = append(r.Warnings, fmt.Sprintf("file.recurse has no argument '%s'. Like Salt, Natron ignores it.", key))
+			r.Warnings = append(r.Warnings, state.Ignored("file.recurse", value.Repr(key)))
 		}
 	}
 	return r.Result, ctx.Err()

@@ -35,7 +35,7 @@ func moduleRun(ctx context.Context, e *Env, a moduleArgs) (state.Result, error) 
 	for key := range a.Kwargs.All() {
 		name, _, _ := strings.Cut(value.Str(key), ":")
 		if !dotted(key) {
-			ignored = append(ignored, "module.run has no argument '"+value.Str(key)+"', and ignores it.")
+			ignored = append(ignored, state.Ignored("module.run", value.Repr(key)))
 		} else if _, err := e.Lookup(name); err != nil {
 			missing = append(missing, name)
 		} else {
@@ -147,7 +147,7 @@ func namedArguments(f *env.Func, given *value.Dict) (args function.Args, warning
 		case key == f.RestName() && isList:
 			args.Positional = rest
 		case key != "kwargs":
-			warnings = append(warnings, f.Name+" has no argument '"+key+"'. Like Salt, Natron ignores it.")
+			warnings = append(warnings, state.Ignored(f.Name, value.Repr(key)))
 		}
 	}
 	var leading []any

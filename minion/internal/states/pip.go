@@ -22,10 +22,12 @@ type pipArgs struct {
 
 func pipStates() []*Func {
 	return []*Func{
-		function.Define("pip.installed", "Keep Python packages installed.", pipInstalled).Lacks(pip.Lacks()...),
-		function.Define("pip.removed", "Keep a Python package removed.", pipRemoved).Lacks("requirements"),
+		function.Define("pip.installed", "Keep Python packages installed.", pipInstalled).
+			Lacks(pip.Lacks()...).Lacks("repo", "use_wheel", "no_use_wheel"),
+		function.Define("pip.removed", "Keep a Python package removed.", pipRemoved).Lacks("requirements", "log"),
 		function.Define("virtualenv.managed", "Keep a Python virtual environment, with its packages.", virtualenvManaged).Alias("virtualenv.manage").
-			Lacks("clear", "distribute", "extra_search_dir", "never_download", "pip_download", "pip_download_cache", "use_wheel", "no_use_wheel"),
+			Lacks("clear", "distribute", "extra_search_dir", "never_download", "pip_download", "pip_download_cache", "use_wheel", "no_use_wheel").
+			Lacks(pip.Lacks()...).Lacks("pip", "symlinks"),
 	}
 }
 
@@ -88,6 +90,8 @@ func pipInstalled(ctx context.Context, e *Env, a pipArgs) (state.Result, error) 
 func pipRemoved(ctx context.Context, e *Env, a struct {
 	named
 	pip.Place
+	Proxy   string `arg:"proxy" doc:"Has no effect: a removal uses no network."`
+	Timeout string `arg:"timeout" doc:"The same."`
 }) (state.Result, error) {
 	all, err := a.List(ctx, e.Env)
 	if _, installed := all[pip.Key(a.Name)]; err != nil {

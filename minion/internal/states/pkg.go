@@ -15,8 +15,9 @@ import (
 
 type pkgArgs struct {
 	named
-	Version string       `arg:"version" doc:"A version, a glob, latest, or conditions such as '>=1.2, <2'."`
-	Pkgs    pkgs.Targets `arg:"pkgs" doc:"Several packages in place of name: names, or name: version."`
+	Version   string       `arg:"version" doc:"A version, a glob, latest, or conditions such as '>=1.2, <2'."`
+	Pkgs      pkgs.Targets `arg:"pkgs" doc:"Several packages in place of name: names, or name: version."`
+	Normalize bool         `arg:"normalize" default:"true" doc:"Accepted; names are always normalized."`
 	pkgs.Rule
 	pkgs.Options
 }
@@ -28,7 +29,6 @@ type pkgInstallArgs struct {
 	Hold            function.Opt[bool] `arg:"hold" doc:"Also hold, or release, the packages."`
 	Reinstall       bool               `arg:"reinstall"`
 	UpdateHolds     bool               `arg:"update_holds" doc:"Accepted; a held package is always moved to the version asked for."`
-	Normalize       bool               `arg:"normalize" default:"true" doc:"Accepted; names are always normalized."`
 	SkipSuggestions bool               `arg:"skip_suggestions"`
 }
 
@@ -44,7 +44,7 @@ func pkgState[A any](name, doc string, run func(context.Context, *Env, *pkgs.Man
 }
 
 func pkgStates() []*Func {
-	lacks := []string{"pkg_verify", "debconf", "downloadonly"}
+	lacks := []string{"pkg_verify", "debconf", "downloadonly", "branch", "diff_attr"}
 	return append(pkgUpkeepStates(),
 		pkgState("pkg.installed", "Keep packages installed.", pkgInstalled).Lacks(lacks...),
 		pkgState("pkg.latest", "Keep packages at the latest version on offer.", pkgLatest).Lacks(lacks...),

@@ -34,9 +34,12 @@ func pkgUpkeepStates() []*Func {
 		pkgState("pkg.purged", "Keep packages removed, with their configuration.", absent(true)),
 		pkgState("pkg.held", "Keep packages at their version.", held(true)).Lacks("replace"),
 		pkgState("pkg.unheld", "Let packages be upgraded.", held(false)).Lacks("all"),
-		pkgState("pkg.uptodate", "Keep all packages, or those in pkgs, upgraded.", pkgUptodate),
-		pkgState("pkgrepo.managed", "Keep a package repository configured.", repo(true)).Lacks(pkgs.RepoLacks()...),
-		pkgState("pkgrepo.absent", "Keep a package repository out of the configuration.", repo(false)).Lacks(pkgs.RepoLacks()...),
+		pkgState("pkg.uptodate", "Keep all packages, or those in pkgs, upgraded.", pkgUptodate).
+			Lacks("downloadonly", "download_only", "allow_downgrades", "minimal", "diff_attr"),
+		pkgState("pkgrepo.managed", "Keep a package repository configured.", repo(true)).
+			Lacks(pkgs.RepoLacks()...).Lacks("basedir", "keydir"),
+		pkgState("pkgrepo.absent", "Keep a package repository out of the configuration.", repo(false)).
+			Lacks(pkgs.RepoLacks()...).Lacks("basedir", "keydir"),
 	}
 }
 

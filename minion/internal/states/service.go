@@ -44,7 +44,7 @@ func serviceStates() []*Func {
 				return state.Result{}, err
 			}
 			return run(unit{m, a, e.Test}, ctx)
-		})
+		}).Lacks("root")
 	}
 	mask := func(want bool) func(context.Context, *Env, maskArgs) (state.Result, error) {
 		return func(ctx context.Context, e *Env, a maskArgs) (state.Result, error) {

@@ -36,6 +36,14 @@ type virtualenvArgs struct {
 	ExistsAction string   `arg:"pip_exists_action"`
 	NoCache      bool     `arg:"pip_no_cache_dir"`
 	CacheDir     string   `arg:"pip_cache_dir"`
+	Editable     []string `arg:"editable,comma"`
+	Reinstall    bool     `arg:"force_reinstall"`
+	NoIndex      bool     `arg:"no_index"`
+	FindLinks    []string `arg:"find_links,comma"`
+	TrustedHost  []string `arg:"trusted_host"`
+	Timeout      string   `arg:"timeout"`
+	Cert         string   `arg:"cert"`
+	ExtraArgs    []any    `arg:"extra_args"`
 }
 
 func (a virtualenvArgs) create(ctx context.Context, e *Env) error {
@@ -73,6 +81,8 @@ func virtualenvManaged(ctx context.Context, e *Env, a virtualenvArgs) (state.Res
 		Requirements: a.Requirements, IndexURL: a.IndexURL, ExtraIndexURL: a.ExtraIndex, PreReleases: a.PreReleases, NoDeps: a.NoDeps,
 		NoBinary: a.NoBinary, Proxy: a.Proxy, Upgrade: a.Upgrade, IgnoreInstalled: a.Ignore, ExistsAction: a.ExistsAction,
 		NoCacheDir: a.NoCache, CacheDir: a.CacheDir, Saltenv: e.Saltenv,
+		Editable: a.Editable, ForceReinstall: a.Reinstall, NoIndex: a.NoIndex, FindLinks: a.FindLinks,
+		TrustedHost: a.TrustedHost, Timeout: a.Timeout, Cert: a.Cert, ExtraArgs: a.ExtraArgs,
 	})
 	after, listErr := place.List(ctx, e.Env)
 	if err = cmp.Or(err, ran.Err("pip"), listErr); err != nil {
