@@ -16,6 +16,7 @@ import (
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/protocol/zmtp"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 const (
@@ -85,7 +86,7 @@ func (l *Link) cycle(ctx context.Context, masters []*master, listener Listener) 
 		if allRejected(failures) && !l.config.RejectedRetry {
 			return errors.Join(failures...)
 		}
-		pause(ctx, l.backoff(rounds, errors.Join(failures...)))
+		sleep.For(ctx, l.backoff(rounds, errors.Join(failures...)))
 		failures, rounds = nil, rounds+1
 	}
 	return nil //nolint:nilerr // the end of ctx is no failure
@@ -170,12 +171,12 @@ func (m *master) hold(ctx context.Context, listener Listener, first *master, con
 	conn.OnPong = func(uint64) { connected() }
 	conn.IdleTimeout = m.heartbeat() * 3 / 2
 	helpers.Go(func() {
-		for conn.Ping(1) == nil && pause(ctx, m.heartbeat()/2) {
+		for conn.Ping(1) == nil && sleep.For(ctx, m.heartbeat()/2) {
 		}
 	})
 	if m != first && m.config.MasterFailback {
 		helpers.Go(func() {
-			for pause(ctx, cmp.Or(max(m.config.MasterFailbackInterval, 0), m.heartbeat())) {
+			for sleep.For(ctx, cmp.Or(max(m.config.MasterFailbackInterval, 0), m.heartbeat())) {
 				if _, err := first.signIn(ctx, nil); err == nil {
 					drop(errFailback)
 				}
@@ -229,7 +230,7 @@ func (m *master) open(ctx context.Context, message []byte) (*value.Dict, error) 
 			m.log.Debug("a publication fits no fleet key", "master", m.address)
 			m.useKey(key)
 			if bytes.Equal(stale.fleet.Text(), key.Text()) {
-				pause(ctx, 100*time.Millisecond) // so that a stream of noise cannot become one of sign-ins
+				sleep.For(ctx, 100*time.Millisecond) // so that a stream of noise cannot become one of sign-ins
 			}
 			return nil, nil
 		}

@@ -29,6 +29,7 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 // Bounds on what a master may send.
@@ -325,18 +326,8 @@ func (l *Link) Connect(ctx context.Context) (disconnect func(), err error) {
 			return nil, err
 		}
 		l.log.Error(err.Error())
-		if !pause(ctx, l.config.AcceptanceWaitTime) {
+		if !sleep.For(ctx, l.config.AcceptanceWaitTime) {
 			return nil, err
 		}
-	}
-}
-
-// pause reports whether the time passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -67,11 +67,7 @@ func (f *fields) seconds(name string, unset time.Duration) time.Duration {
 
 // list takes one value for a list of one.
 func (f *fields) list(name string) []any {
-	v := f.take(name)
-	if items, ok := value.Items(v); ok || v == nil {
-		return items
-	}
-	return []any{v}
+	return value.AsList(f.take(name))
 }
 
 func (f *fields) mapping(name string) *value.Dict {

@@ -154,7 +154,7 @@ func problemOf(err error) *problem {
 	case errors.Is(err, context.DeadlineExceeded):
 		p.status = http.StatusGatewayTimeout
 	case errors.Is(err, context.Canceled):
-		p.reason = strings.Replace(p.reason, context.Canceled.Error(), "salt-api is stopping", 1)
+		p.reason = "salt-api is stopping: " + p.reason
 	}
 	return p
 }

@@ -64,10 +64,10 @@ func (x *exchange) prepareRunner(f *fields, kind string, async bool) action {
 		for _, note := range result.Notes {
 			x.note("%s", note)
 		}
-		if missing := (&function.UnavailableError{Name: call.Function}); result.Failed && !call.Wheel &&
-			returned == missing.Error() {
-			return nil, invalid("%s", strings.Join(append([]string{missing.Error()}, result.Notes...), " "))
-		} else if result.Failed {
+		if result.Unknown {
+			return nil, invalid("%s", strings.Join(append([]string{value.Str(returned)}, result.Notes...), " "))
+		}
+		if result.Failed {
 			returned = fmt.Sprintf("Exception occurred in %s %s: %s", kind, call.Function, value.Str(returned))
 		}
 		event := value.NewDict("fun", kind+"."+call.Function, "jid", call.JID, "user", caller.User, "return", returned,

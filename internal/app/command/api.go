@@ -12,6 +12,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/python/pytext"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -65,7 +66,7 @@ func runTokens(ctx context.Context, args []string, stdio cli.Stdio) int {
 			s.note("no such token is in use; `natron tokens` lists them")
 			return cli.ExitFailure, nil
 		}
-		s.note("revoked %s", count(len(ended), "token"))
+		s.note("revoked %s", pytext.Count(len(ended), "token"))
 		return cli.ExitOK, s.printTokens(ended)
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/natron-salt/natron/internal/app/daemon"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/python/pytext"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
 	"github.com/natron-salt/natron/masterd"
 )
@@ -48,7 +49,7 @@ func withFile(ctx context.Context, c *cli.Command, args []string, body func(ctx 
 }
 
 func describeBackup(c masterd.BackupContents) string {
-	return fmt.Sprintf("%s at %s, with %s, %s and %s in all", c.Master, moment(c.Taken), count(c.Accepted, "accepted key"), count(c.Jobs, "job"), count(c.Records, "record"))
+	return fmt.Sprintf("%s at %s, with %s, %s and %s in all", c.Master, moment(c.Taken), pytext.Count(c.Accepted, "accepted key"), pytext.Count(c.Jobs, "job"), pytext.Count(c.Records, "record"))
 }
 
 func runBackup(ctx context.Context, args []string, stdio cli.Stdio) int {
@@ -139,7 +140,7 @@ func reportRestore(out io.Writer, done masterd.Restored) {
 		{done.Tokens, "token", "which may have been revoked since"},
 	} {
 		if left.n > 0 {
-			fmt.Fprintf(out, "Left out %s, %s.\n", count(left.n, left.noun), left.why)
+			fmt.Fprintf(out, "Left out %s, %s.\n", pytext.Count(left.n, left.noun), left.why)
 		}
 	}
 	for _, dir := range done.Displaced {

@@ -8,6 +8,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
+	"github.com/natron-salt/natron/internal/python/pytext"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -27,7 +28,7 @@ func (x *execution) drawSubset(ctx context.Context) error {
 	up := b.Waiting
 	rand.Shuffle(len(up), func(i, j int) { up[i], up[j] = up[j], up[i] })
 	if len(down) > 0 {
-		x.note("left out of the draw: %s that did not answer", count(len(down), "minion"))
+		x.note("left out of the draw: %s that did not answer", pytext.Count(len(down), "minion"))
 	}
 	x.request.Target = subject.ListTarget(up[:min(len(up), x.subset)])
 	return err
@@ -62,7 +63,7 @@ func (x *execution) runBatches(ctx context.Context) (int, error) {
 	b.Publish = x.startBatch
 	for result, err := range b.Outcomes(ctx) {
 		if err != nil {
-			if x.note("not started on %s", count(len(b.Waiting), "minion")); result.JID == "" {
+			if x.note("not started on %s", pytext.Count(len(b.Waiting), "minion")); result.JID == "" {
 				return 0, err
 			}
 			return x.interrupted(result.JID, err)

@@ -8,7 +8,6 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"strconv"
 
 	"github.com/natron-salt/natron/internal/app/daemon"
 	"github.com/natron-salt/natron/internal/cli"
@@ -116,11 +115,4 @@ func runMaster(ctx context.Context, args []string, stdio cli.Stdio) int {
 		"salt-master", "Run a Natron master on Salt's configuration, keys and state tree.", config.LoadMasterDaemon,
 		func(_ *cli.Command, cfg *config.Master) *config.Common { return &cfg.Common }, daemon.RunMaster,
 	}.run(ctx, args, stdio)
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return strconv.Itoa(n) + " " + noun + "s"
 }

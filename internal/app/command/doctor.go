@@ -14,6 +14,7 @@ import (
 	"github.com/natron-salt/natron/internal/app/doctor"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/python/pytext"
 )
 
 // exitUnchecked says that no blocker was found, but that something could not be tried.
@@ -80,6 +81,6 @@ func progressLine(stdio cli.Stdio) func(done, total int) {
 			return
 		}
 		shown = time.Now()
-		fmt.Fprintf(stdio.Err, "%snatron: checked %d of %s%s", start, done, count(total, "minion"), end)
+		fmt.Fprintf(stdio.Err, "%snatron: checked %d of %s%s", start, done, pytext.Count(total, "minion"), end)
 	}
 }

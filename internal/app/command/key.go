@@ -16,6 +16,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/pytext"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/masterd"
 )
@@ -165,7 +166,7 @@ func (k *keyCommand) noteSites(ctx context.Context, conn *rpc.Conn) {
 		minions += site.Minions
 	}
 	if len(sites) > 0 && !k.quiet {
-		k.note("%s below, in %s with keys of their own: see `natron status`", count(minions, "more minion"), count(len(sites), "site"))
+		k.note("%s below, in %s with keys of their own: see `natron status`", pytext.Count(minions, "more minion"), pytext.Count(len(sites), "site"))
 	}
 }
 

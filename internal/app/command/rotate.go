@@ -7,6 +7,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
+	"github.com/natron-salt/natron/internal/python/pytext"
 )
 
 func runRotate(ctx context.Context, args []string, stdio cli.Stdio) int {
@@ -45,7 +46,7 @@ func runRotate(ctx context.Context, args []string, stdio cli.Stdio) int {
 }
 
 func (s *session) reportRotation(r subject.Rotation, retiring bool) int {
-	s.say("On the new key: %s.", count(r.Moved, "minion"))
+	s.say("On the new key: %s.", pytext.Count(r.Moved, "minion"))
 	if len(r.Waiting) > 0 && r.Active {
 		s.say("Still on the old key, and stranded if it is retired now:")
 	} else if len(r.Waiting) > 0 {

@@ -11,6 +11,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
+	"github.com/natron-salt/natron/internal/python/pytext"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -54,7 +55,7 @@ func runStatus(ctx context.Context, args []string, stdio cli.Stdio) int {
 			}
 			fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%d\n", m.Name, cmp.Or(m.Version, "?"), moment(m.Started), m.Minions, m.Behind)
 		}
-		fmt.Fprintf(w, "\n%d of %s connected.\n", cluster.Present, count(cluster.Accepted, "accepted minion"))
+		fmt.Fprintf(w, "\n%d of %s connected.\n", cluster.Present, pytext.Count(cluster.Accepted, "accepted minion"))
 		drawSites(w, cluster)
 		for _, warning := range cluster.Warnings {
 			fmt.Fprintf(w, "Warning: %s.\n", warning)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/pytext"
 )
 
 type targetFlag struct{ long, short, kind, usage string }
@@ -61,12 +62,12 @@ const (
 // explain says what a target left out.
 func (s *session) explain(r subject.Resolution) {
 	if away := r.Unjudged - r.Unheard; away > 0 {
-		s.note("%s could not be judged, and did not match: no data is stored for them, and they are not connected", count(away, "accepted key"))
+		s.note("%s could not be judged, and did not match: no data is stored for them, and they are not connected", pytext.Count(away, "accepted key"))
 	}
 	if len(r.Doubles) > 0 {
 		s.note("more than one site has a minion with the id %s; each is shown, and can be targeted alone, as ID@SITE", some(r.Doubles))
 	}
 	if r.Unheard > 0 {
-		s.note("%s did not send the data that the target needs; any that match it will run the job", count(r.Unheard, "connected minion"))
+		s.note("%s did not send the data that the target needs; any that match it will run the job", pytext.Count(r.Unheard, "connected minion"))
 	}
 }

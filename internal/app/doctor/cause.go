@@ -57,12 +57,6 @@ type cause struct {
 	withheld string
 }
 
-var (
-	noFunction = regexp.MustCompile(`^'salt[^']*' has no attribute '([\w.]+)'`)
-	noFilter   = regexp.MustCompile(`^No filter named '([\w.]+)'`)
-	exitStatus = regexp.MustCompile(`\bstatus \d+`)
-)
-
 // explain places an error at its innermost template, or else at file.
 func explain(err error, file string) cause {
 	c := cause{where: file, words: "it fails"}
@@ -77,8 +71,8 @@ func explain(err error, file string) cause {
 		c.withheld = fault.call
 	} else if fault, ok := errors.AsType[*render.NoRendererError](err); ok {
 		c.need = need{kindRenderer, fault.Name}
-		c.where, _, _ = strings.Cut(err.Error(), ": the renderer ")
-		if strings.Contains(c.where, "\n") || strings.Contains(c.where, ": ") { // it came through a template
+		c.where = fault.File
+		if errors.As(err, new(*jinja.Error)) { // a template made the text
 			c.where = file
 		}
 	} else if fault, ok := errors.AsType[*missingError](err); ok {
@@ -93,12 +87,12 @@ func explain(err error, file string) cause {
 		c.words = "the program " + fault.Name + " is not installed"
 	} else if fault, ok := errors.AsType[*fs.PathError](err); ok && errors.Is(err, fs.ErrPermission) {
 		c.where, c.words = fault.Path, "the master's user may not read it"
-	} else if strings.Contains(err.Error(), "could not decrypt a message") {
+	} else if errors.Is(err, render.ErrUndecryptable) {
 		c.words = "gpg cannot decrypt a message with the keys of gpg_keydir"
-	} else if strings.Contains(err.Error(), "lies outside pillar_roots") {
+	} else if errors.Is(err, render.ErrOutsideRoots) {
 		c.words = "it imports a file by a full path outside pillar_roots and file_roots"
-	} else if status := exitStatus.FindString(err.Error()); status != "" && c.where == file {
-		c.words = "it ends with " + status
+	} else if fault, ok := errors.AsType[*exec.ExitError](err); ok && fault.Exited() && c.where == file {
+		c.words = fmt.Sprintf("it ends with status %d", fault.ExitCode())
 	}
 	if c.need.name != "" {
 		c.words = c.need.String()
@@ -106,25 +100,37 @@ func explain(err error, file string) cause {
 	return c
 }
 
+var jinjaFaults = map[jinja.Kind]string{
+	jinja.UndefinedError: "a variable or key is undefined",
+	jinja.SyntaxError:    "the Jinja is not valid",
+	jinja.RuntimeError:   "the Jinja fails",
+}
+
 func explainJinja(fault *jinja.Error) cause {
-	c := cause{where: fmt.Sprintf("%s:%d", fault.File, fault.Line), words: map[jinja.Kind]string{
-		jinja.UndefinedError: "a variable or key is undefined", jinja.SyntaxError: "the Jinja is not valid",
-		jinja.RuntimeError: "the Jinja fails", jinja.FunctionError: "a function fails",
-	}[fault.Kind]}
-	if found := noFunction.FindStringSubmatch(fault.Message); found != nil {
-		c.need = need{kindFunction, found[1]}
-		// Of salt.a.b, the error knows only the module.
-		if full := regexp.MustCompile(`\bsalt\.(` + regexp.QuoteMeta(found[1]) + `\.\w+)`).FindStringSubmatch(fault.Text); full != nil && !strings.Contains(found[1], ".") {
-			c.need.name = full[1]
-		}
-	} else if found := noFilter.FindStringSubmatch(fault.Message); found != nil {
-		c.need = need{kindFilter, found[1]}
-	} else if name, _, ok := strings.Cut(fault.Message, ": "); ok && fault.Kind == jinja.FunctionError {
-		c.words = name + " fails"
-	} else if strings.HasPrefix(fault.Message, "TemplateNotFound") {
+	c := cause{where: fmt.Sprintf("%s:%d", fault.File, fault.Line), words: jinjaFaults[fault.Kind]}
+	switch missing := fault.Missing; {
+	case isName(missing.Function):
+		c.need = need{kindFunction, fullName(missing.Function, fault.Text)}
+	case isName(missing.Filter):
+		c.need = need{kindFilter, missing.Filter}
+	case missing.Template != "":
 		c.words = "a file that it imports is missing"
+	case fault.Kind == jinja.FunctionError:
+		c.words = fault.Function + " fails"
 	}
 	return c
+}
+
+// isName keeps out of a report what a template has computed from its data.
+var isName = regexp.MustCompile(`^[\w.]+$`).MatchString
+
+// fullName completes a module's name from the line of source that has salt.module.function.
+func fullName(name, line string) string {
+	found := regexp.MustCompile(`\bsalt\.(` + regexp.QuoteMeta(name) + `\.\w+)`).FindStringSubmatch(line)
+	if found == nil || strings.Contains(name, ".") {
+		return name
+	}
+	return found[1]
 }
 
 type missingError struct{ need }

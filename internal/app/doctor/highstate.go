@@ -119,7 +119,7 @@ func (c *candidate) checkHighstate(ctx context.Context) {
 		c.hold(false, "", problem)
 	}
 	h.walk(plain, high.Dict)
-	for _, extension := range listOf(high.Get("__extend__")) {
+	for _, extension := range value.AsList(high.Get("__extend__")) {
 		d, _ := extension.(*value.Dict)
 		h.walk(plain, d)
 	}
@@ -147,7 +147,7 @@ func (c *candidate) checkSources(ctx context.Context, where, saltenv string, isF
 	if engine != "" && engine != "jinja" {
 		c.need(where, need{kindRenderer, engine})
 	}
-	for _, source := range listOf(args.Get("source")) {
+	for _, source := range value.AsList(args.Get("source")) {
 		if d, _ := source.(*value.Dict); d.Len() > 0 {
 			source, _ = d.At(0)
 		}
@@ -272,7 +272,7 @@ func (h *highstate) standIn(name string) any {
 	case strings.HasSuffix(name, "retcode"), name == "pkg.version_cmp":
 		return 1
 	case name == "network.ip_addrs":
-		return value.NewList(slices.DeleteFunc(slices.Clone(listOf(h.grains.Get("ipv4"))), func(ip any) bool { return ip == "127.0.0.1" })...)
+		return value.NewList(slices.DeleteFunc(slices.Clone(value.AsList(h.grains.Get("ipv4"))), func(ip any) bool { return ip == "127.0.0.1" })...)
 	}
 	return ""
 }

@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/pytext"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -62,7 +63,7 @@ func (e *exam) checkOpenFiles(minions int) {
 	// Minions that reconnect hold old and new connections for a while.
 	if need := uint64(filesPerMinion*minions + spareFiles); limit < 2*need {
 		e.add(Finding{Level: Warning, Area: areaHost,
-			Problem: fmt.Sprintf("%s may have %d files open; a master of %s needs %d, and twice that while they reconnect", whose, limit, count(minions, "minion"), need),
+			Problem: fmt.Sprintf("%s may have %d files open; a master of %s needs %d, and twice that while they reconnect", whose, limit, pytext.Count(minions, "minion"), need),
 			Remedy:  fmt.Sprintf("set LimitNOFILE=%d in the master's service", max(4*need, 65536))})
 	}
 }

@@ -184,7 +184,7 @@ func (c *candidate) checkState(ctx context.Context, where, saltenv, name string,
 			}
 		}
 	}
-	for _, guard := range slices.Concat(listOf(args.Get("onlyif")), listOf(args.Get("unless"))) {
+	for _, guard := range slices.Concat(value.AsList(args.Get("onlyif")), value.AsList(args.Get("unless"))) {
 		if d, _ := guard.(*value.Dict); isDotted(d.Text("fun")) {
 			c.need(where, need{kindFunction, d.Text("fun")})
 		}
@@ -192,11 +192,4 @@ func (c *candidate) checkState(ctx context.Context, where, saltenv, name string,
 	if f.Knows("source") {
 		c.checkSources(ctx, where, saltenv, name == "file.recurse", args)
 	}
-}
-
-func listOf(v any) []any {
-	if items, ok := value.Items(v); ok || v == nil {
-		return items
-	}
-	return []any{v}
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/natron-salt/natron/internal/python/pytext"
 )
 
 // What a short text shows at most.
@@ -40,13 +42,6 @@ func (w *writer) names(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
 func at(where, text string) string {
 	if where == "" {
 		return text
@@ -74,9 +69,9 @@ func (r *Report) Text(all bool) string {
 	}
 	switch blockers, unchecked := r.Count(Blocker), r.Count(Unchecked); {
 	case blockers > 0:
-		w.line(0, fmt.Sprintf("Not safe to switch: %s.", count(blockers, "blocker")))
+		w.line(0, fmt.Sprintf("Not safe to switch: %s.", pytext.Count(blockers, "blocker")))
 	case unchecked > 0:
-		w.line(0, fmt.Sprintf("Not known to be safe: no blocker was found, but %s could not be checked.", count(unchecked, "thing")))
+		w.line(0, fmt.Sprintf("Not known to be safe: no blocker was found, but %s could not be checked.", pytext.Count(unchecked, "thing")))
 	case compared == 0:
 		w.line(0, "Safe to switch, as far as the files tell: Salt's cache holds no pillar to compare with.")
 	default:
@@ -91,7 +86,7 @@ func (w *writer) findings(all []Finding) {
 		if rows[f.Area]++; rows[f.Area] <= w.maxRows {
 			w.line(2, strings.ReplaceAll(fmt.Sprintf("[%s] %s", f.Area, at(f.Where, f.Problem)), "\n", "\n    "))
 			if len(f.Minions) > 0 {
-				w.line(6, count(len(f.Minions), "minion")+": "+w.names(f.Minions))
+				w.line(6, pytext.Count(len(f.Minions), "minion")+": "+w.names(f.Minions))
 			}
 			if len(f.Paths) > 0 {
 				w.line(6, "keys: "+w.names(f.Paths))
@@ -123,7 +118,7 @@ func (w *writer) pillars(minions []Minion) (equal int) {
 			parts = append(parts, fmt.Sprintf("%d %s", counts[s.state], s.words))
 		}
 	}
-	w.line(0, fmt.Sprintf("Pillars of %s: %s.\n", count(len(minions), "minion"), strings.Join(parts, ", ")))
+	w.line(0, fmt.Sprintf("Pillars of %s: %s.\n", pytext.Count(len(minions), "minion"), strings.Join(parts, ", ")))
 	return counts[Equal]
 }
 
@@ -155,7 +150,7 @@ func (w *writer) natives(minions []Minion) {
 		holds := slices.DeleteFunc(slices.Clone(holds), func(h Hold) bool { return h.Certain != certain })
 		for _, h := range holds[:min(len(holds), w.maxRows)] {
 			w.line(2, map[bool]string{true: "[holds] ", false: "[may hold] "}[certain]+at(first[h], h.What))
-			w.line(6, count(len(held[h]), "minion")+": "+w.names(held[h]))
+			w.line(6, pytext.Count(len(held[h]), "minion")+": "+w.names(held[h]))
 		}
 		if more := len(holds) - w.maxRows; more > 0 {
 			w.line(2, fmt.Sprintf("and %d more, which --all shows", more))

@@ -293,6 +293,8 @@ type RunnerResult struct {
 	Outputter string
 	// Failed says that Value is the text of an error.
 	Failed bool
+	// Unknown says that it failed because there is no such function.
+	Unknown bool
 	// Secret keeps Value out of the store.
 	Secret bool
 	Notes  []string // for standard error

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/natron-salt/natron/internal/python/pytext"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -104,7 +105,10 @@ func (s *signature) bind(fullName string, dst reflect.Value, args Args, lacks []
 	given := make([]bool, len(s.params))
 	set := func(p *Param, v any) error {
 		if err := assign(dst.FieldByIndex(p.index), v, p.comma); err != nil {
-			return &ArgumentError{fmt.Sprintf("%s() argument '%s' %v", name, p.Name, err)}
+			return &ArgumentError{
+				Message: fmt.Sprintf("%s() argument '%s' %v", name, p.Name, err),
+				setting: fmt.Sprintf("'%s' %v", p.Name, err),
+			}
 		}
 		return nil
 	}
@@ -134,7 +138,7 @@ func (s *signature) bind(fullName string, dst reflect.Value, args Args, lacks []
 		key := value.Str(k)
 		switch i := s.find(key); {
 		case i >= 0 && given[i] && len(s.params[i].aliases) == 0:
-			return &ArgumentError{fmt.Sprintf("%s() got multiple values for argument '%s'", name, key)}
+			return &ArgumentError{Message: fmt.Sprintf("%s() got multiple values for argument '%s'", name, key)}
 		case i >= 0:
 			given[i] = true
 			if err := set(&s.params[i], v); err != nil {
@@ -160,7 +164,7 @@ func (s *signature) tooMany(name string, given int) error {
 			required++
 		}
 	}
-	takes := count(required, "positional argument")
+	takes := pytext.Count(required, "positional argument")
 	if required < len(s.positional) {
 		takes = fmt.Sprintf("from %d to %d positional arguments", required, len(s.positional))
 	}
@@ -168,7 +172,7 @@ func (s *signature) tooMany(name string, given int) error {
 	if given == 1 {
 		verb = "was"
 	}
-	return &ArgumentError{fmt.Sprintf("%s() takes %s but %d %s given", name, takes, given, verb)}
+	return &ArgumentError{Message: fmt.Sprintf("%s() takes %s but %d %s given", name, takes, given, verb)}
 }
 
 func (s *signature) missing(name string, given []bool) error {
@@ -187,12 +191,8 @@ func (s *signature) missing(name string, given []bool) error {
 	default:
 		list = strings.Join(names[:last], ", ") + ", and " + names[last]
 	}
-	return &ArgumentError{fmt.Sprintf("%s() missing %s: %s", name, count(len(names), "required positional argument"), list)}
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
+	return &ArgumentError{
+		Message: fmt.Sprintf("%s() missing %s: %s", name, pytext.Count(len(names), "required positional argument"), list),
+		setting: "it lacks " + list,
 	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

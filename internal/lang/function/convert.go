@@ -1,6 +1,7 @@
 package function
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"strconv"
@@ -84,6 +85,25 @@ func Convert[T any](v any, dst *T) error { return assign(reflect.ValueOf(dst).El
 // arguments apart themselves. Errors speak of the function called name.
 func Bind[A any](name string, args Args, dst *A) error {
 	return inspect(reflect.TypeFor[A]()).bind(name, reflect.ValueOf(dst).Elem(), args, nil)
+}
+
+// BindSettings is Bind for a mapping from a configuration. Its errors speak of settings, and of no function.
+func BindSettings[A any](settings *value.Dict, dst *A) error {
+	s := inspect(reflect.TypeFor[A]())
+	var unknown []string
+	for key, v := range settings.All() {
+		if name := value.Str(key); s.keywords == nil && s.find(name) < 0 && !strings.HasPrefix(name, "__") {
+			unknown = append(unknown, name+"="+value.Str(v))
+		}
+	}
+	if len(unknown) > 0 {
+		return Invalid("The following settings are not valid: %s", strings.Join(unknown, ", "))
+	}
+	err := s.bind("settings", reflect.ValueOf(dst).Elem(), Args{Keywords: settings}, nil)
+	if fault, ok := errors.AsType[*ArgumentError](err); ok && fault.setting != "" {
+		return errors.New(fault.setting)
+	}
+	return err
 }
 
 func assign(dst reflect.Value, v any, comma bool) error {

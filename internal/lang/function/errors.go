@@ -7,7 +7,11 @@ import "fmt"
 
 // ArgumentError says that the arguments do not fit the parameters, which is
 // Python's TypeError.
-type ArgumentError struct{ Message string }
+type ArgumentError struct {
+	Message string
+	// setting is the same fault, worded for settings that no function takes.
+	setting string
+}
 
 func (e *ArgumentError) Error() string { return e.Message }
 

@@ -34,6 +34,27 @@ type Error struct {
 	// Chain is the way there, from the innermost import, include or call outwards.
 	Chain []Place
 	Cause error
+	// Missing is set if the fault is a name that stands for nothing.
+	Missing Missing
+	// Function is the one that failed, for a FunctionError.
+	Function string
+}
+
+// Missing is something that a template has asked for by name. At most one field is set.
+type Missing struct {
+	// Function is a name in salt. Of salt.a.b it is only a, if there is no such module.
+	Function string
+	Filter   string
+	Template string
+}
+
+// failUnknown ends the rendering for a filter or test that does not exist.
+func failUnknown(class Kind, message, kind, name string) {
+	fault := &Error{Kind: class, Message: fmt.Sprintf("%.2000s", message)}
+	if kind == "filter" {
+		fault.Missing.Filter = name
+	}
+	panic(fault)
 }
 
 // maxChain bounds the steps of a chain that are printed.

@@ -1,6 +1,7 @@
 package jinja
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/python/value"
@@ -333,7 +334,7 @@ func (e *filterExpr) eval(r *run, f *frame) any {
 	}
 	if e.builtin == nil {
 		r.offset = e.at
-		fail("No %s named '%s' found.", e.kind, e.name)
+		failUnknown(RuntimeError, fmt.Sprintf("No %s named '%s' found.", e.kind, e.name), e.kind, e.name)
 	}
 	args := append(make([]any, 0, max(len(e.builtin.params), 1+len(e.positional))), e.subject.eval(r, f))
 	args, keywords := e.evaluate(r, f, e.at, args)

@@ -1,6 +1,7 @@
 package jinja
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -195,7 +196,7 @@ func (c *call) applier(kind string, from table, args []any) func(any) any {
 	return func(item any) any {
 		b := from[c.asString(args[0])]
 		if b == nil {
-			fail("No %s named %s.", kind, c.repr(args[0]))
+			failUnknown(RuntimeError, fmt.Sprintf("No %s named %s.", kind, c.repr(args[0])), kind, value.Str(args[0]))
 		}
 		var keywords *value.Dict
 		if c.keywords.Len() > 0 {

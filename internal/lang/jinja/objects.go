@@ -29,6 +29,8 @@ type undefined struct {
 	key     any
 	hint    string // replaces the message
 	lenient bool
+	// function is the name, if salt was asked for it.
+	function string
 }
 
 func (u *undefined) TypeName() string { return "Undefined" }
@@ -36,16 +38,20 @@ func (u *undefined) Repr() string     { return "Undefined" }
 func (u *undefined) Truth() bool      { return false }
 
 func (u *undefined) fail() {
+	panic(&Error{Kind: UndefinedError, Message: fmt.Sprintf("%.2000s", u.message()), Missing: Missing{Function: u.function}})
+}
+
+func (u *undefined) message() string {
 	_, isName := u.key.(string)
 	switch {
 	case u.hint != "":
-		failAs(UndefinedError, "%s", u.hint)
+		return u.hint
 	case u.owner == "":
-		failAs(UndefinedError, "'%s' is undefined", u.key)
+		return fmt.Sprintf("'%s' is undefined", u.key)
 	case isName:
-		failAs(UndefinedError, "'%s' has no attribute %s", u.owner, value.Repr(u.key))
+		return fmt.Sprintf("'%s' has no attribute %s", u.owner, value.Repr(u.key))
 	}
-	failAs(UndefinedError, "%s has no element %s", u.owner, value.Repr(u.key))
+	return fmt.Sprintf("%s has no element %s", u.owner, value.Repr(u.key))
 }
 
 func (r *run) undefined(hint string) *undefined {
@@ -56,6 +62,9 @@ func (r *run) missing(owner, key any) *undefined {
 	u := &undefined{owner: "None", key: key, lenient: r.env.AllowUndefined}
 	if owner != nil {
 		u.owner = value.TypeName(owner) + " object"
+	}
+	if _, isSalt := owner.(*saltTable); isSalt {
+		u.function, _ = key.(string)
 	}
 	return u
 }
@@ -273,7 +282,9 @@ func (s *saltTable) names() []string {
 func (s *saltTable) attr(r *run, name string) (any, bool) {
 	if full := s.prefix + name; strings.Contains(full, ".") {
 		if !s.has(full) {
-			return r.undefined("'salt' has no attribute '" + full + "': there is no such function here"), true
+			u := r.undefined("'salt' has no attribute '" + full + "': there is no such function here")
+			u.function = full
+			return u, true
 		}
 		return &saltFunction{table: s, name: full}, true
 	}
@@ -322,7 +333,7 @@ func (f *saltFunction) call(r *run, args []any, keywords *value.Dict) any {
 		for _, arg := range args { // the likelier cause
 			blank(arg)
 		}
-		panic(&Error{Kind: FunctionError, Message: fmt.Sprintf("%s: %v", f.name, err), Cause: err})
+		panic(&Error{Kind: FunctionError, Message: fmt.Sprintf("%s: %v", f.name, err), Cause: err, Function: f.name})
 	}
 	result = value.Of(result)
 	r.weigh(result)

@@ -1,6 +1,7 @@
 package jinja
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -303,7 +304,8 @@ func (p *parser) filterNamed(at int, name string, subject expr) *filterExpr {
 
 func (p *parser) applied(at int, kind, name string, b *builtin, subject expr) *filterExpr {
 	if b == nil && p.conditional == 0 && !p.beforeInlineIf() {
-		p.failAt(at, "No %s named '%s'.", kind, name)
+		p.r.offset = at
+		failUnknown(SyntaxError, fmt.Sprintf("No %s named '%s'.", kind, name), kind, name)
 	}
 	return &filterExpr{at: at, kind: kind, name: name, builtin: b, subject: subject}
 }

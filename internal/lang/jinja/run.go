@@ -3,6 +3,7 @@ package jinja
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"path"
@@ -243,7 +244,8 @@ func (r *run) load(names any, optional bool) *file {
 		tried = append(tried, name)
 	}
 	if !optional {
-		fail("TemplateNotFound: %s", strings.Join(tried, ", "))
+		all := fmt.Sprintf("%.1900s", strings.Join(tried, ", "))
+		panic(&Error{Kind: RuntimeError, Message: "TemplateNotFound: " + all, Missing: Missing{Template: all}})
 	}
 	return nil
 }

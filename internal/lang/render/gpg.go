@@ -127,6 +127,9 @@ func (s *Scope) decryptMessage(ctx context.Context, message string) (string, err
 	return plain, nil
 }
 
+// ErrUndecryptable means that gpg has run, and could not read a message.
+var ErrUndecryptable = errors.New("could not decrypt a message")
+
 func runGPG(ctx context.Context, keyDir, message string) (string, error) {
 	plain, err := subprocess.Run(ctx, subprocess.Spec{
 		Args:  []string{"gpg", "--homedir", keyDir, "--batch", "--no-tty", "--status-fd", "2", "--decrypt"},
@@ -146,5 +149,5 @@ func runGPG(ctx context.Context, keyDir, message string) (string, error) {
 			reason = strings.TrimSpace(line)
 		}
 	}
-	return "", fmt.Errorf("could not decrypt a message with the keys in %s (gpg_keydir): %s", keyDir, reason)
+	return "", fmt.Errorf("%w with the keys in %s (gpg_keydir): %s", ErrUndecryptable, keyDir, reason)
 }

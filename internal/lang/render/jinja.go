@@ -3,6 +3,7 @@ package render
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -49,12 +50,16 @@ func (s *Scope) jinja(ctx context.Context, text string, src *Source, asRenderer 
 	return out, err
 }
 
+// ErrOutsideRoots is the fault of a file that a template on a master may not import.
+var ErrOutsideRoots = errors.New("lies outside pillar_roots and file_roots")
+
 // hostFile reads an import by its full path. On a master it must lie in the roots, since a grain may be part of the name.
 func (s *Scope) hostFile(name string) (string, error) {
 	info, err := os.Stat(name)
 	switch {
 	case !s.HostFiles && !s.inRoots(name):
-		return "", fmt.Errorf("%s lies outside pillar_roots and file_roots, so it is not imported here; move it there, or use salt['file.read']", name)
+		return "", fmt.Errorf("%s %w, so it is not imported here; move it there, or use salt['file.read']",
+			name, ErrOutsideRoots)
 	case err != nil:
 		return "", err
 	case !info.Mode().IsRegular() || info.Size() > fileserver.MaxTextSize:

@@ -135,7 +135,7 @@ func steps(chain string) iter.Seq2[string, string] {
 // Inspect tells what src asks for, and runs nothing. Its error is one that Render would meet whatever the data.
 func (s *Scope) Inspect(ctx context.Context, src Source) (uses jinja.Uses, err error) {
 	for name, argument := range steps(s.chainOf(&src)) {
-		if err := s.permitted(name, argument); err != nil {
+		if err := s.permitted(name, argument, src.name()); err != nil {
 			return uses, fmt.Errorf("%s: %w", src.name(), err)
 		}
 		if name == "jinja" {
@@ -151,7 +151,7 @@ func (s *Scope) InspectTemplate(ctx context.Context, src Source) (jinja.Uses, er
 }
 
 // NoRendererError names a renderer that Salt may have, and Natron does not.
-type NoRendererError struct{ Name string }
+type NoRendererError struct{ Name, File string }
 
 func (e *NoRendererError) Error() string {
 	return fmt.Sprintf("the renderer %q is not available; Natron has jinja, yaml, json and gpg, and runs no Python", e.Name)
@@ -160,7 +160,7 @@ func (e *NoRendererError) Error() string {
 // Chain runs data through a chain such as "jinja|yaml" or "gpg", in place of src.Text.
 func (s *Scope) Chain(ctx context.Context, chain string, data any, src Source) (any, error) {
 	for name, argument := range steps(chain) {
-		if err := s.permitted(name, argument); err != nil {
+		if err := s.permitted(name, argument, src.name()); err != nil {
 			return nil, fmt.Errorf("%s: %w", src.name(), err)
 		}
 		var err error
@@ -180,7 +180,7 @@ func (s *Scope) Template(ctx context.Context, engine string, src Source) (string
 	return s.jinja(ctx, src.Text, &src, false)
 }
 
-func (s *Scope) permitted(name, argument string) error {
+func (s *Scope) permitted(name, argument, file string) error {
 	listed := func(option string) (has, set bool) {
 		names, _ := value.Items(s.Opts.Get(option))
 		return slices.Contains(names, any(name)), len(names) > 0
@@ -192,7 +192,7 @@ func (s *Scope) permitted(name, argument string) error {
 		return fmt.Errorf("the renderer %q is in renderer_blacklist", name)
 	}
 	if !slices.Contains([]string{"jinja", "yaml", "json", "gpg"}, name) {
-		return &NoRendererError{name}
+		return &NoRendererError{Name: name, File: file}
 	}
 	if argument = strings.TrimSpace(argument); name == "jinja" && argument != "" && argument != "-s" {
 		return fmt.Errorf("Unknown renderer option: %s", argument)

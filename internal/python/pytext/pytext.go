@@ -4,6 +4,7 @@ package pytext
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -85,4 +86,12 @@ func wrapChunks(text string) [][]rune {
 		}
 	}
 	return chunks
+}
+
+// Count returns a number with its noun, as in "1 minion" and "2 minions".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return strconv.Itoa(n) + " " + noun + "s"
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/masterd/internal/audit"
 )
 
 // Deps is what the package uses of its master's store and cluster.
@@ -76,15 +77,9 @@ func (s *Service) authorize(ctx context.Context, request subject.AccessRequest) 
 		} else {
 			action = fmt.Sprintf("%.200s on %s", action, value.Str(request.Target.Expression.Value()))
 		}
-		s.audit(ctx, subject.RefusalEntry(request.Caller, action, permission.Refusal))
+		audit.Record(ctx, s.conn, s.log, subject.RefusalEntry(request.Caller, action, permission.Refusal))
 	}
 	return permission, err
-}
-
-func (s *Service) audit(ctx context.Context, entry subject.AuditEntry) {
-	if _, err := subject.Audit.Call(ctx, s.conn, entry); err != nil {
-		s.log.Error("an entry is missing from the audit trail", "kind", entry.Kind, "error", err)
-	}
 }
 
 func formOf(wheel bool) string {
@@ -211,11 +206,11 @@ func (s *Service) fireHook(ctx context.Context, hook subject.Hook) (denial subje
 		}
 	}
 	if denial.Reason != "" {
-		s.audit(ctx, subject.RefusalEntry(caller, hook.Event.Tag, denial.Reason))
+		audit.Record(ctx, s.conn, s.log, subject.RefusalEntry(caller, hook.Event.Tag, denial.Reason))
 		return denial, nil
 	}
 	if _, err = subject.FireEvent.Call(ctx, s.conn, hook.Event); err == nil {
-		s.audit(ctx, subject.NewAuditEntry(subject.AuditHook, caller, "tag", hook.Event.Tag))
+		audit.Record(ctx, s.conn, s.log, subject.NewAuditEntry(subject.AuditHook, caller, "tag", hook.Event.Tag))
 	}
 	return denial, err
 }

@@ -90,13 +90,6 @@ func pattern(v any) (*pyre.Regexp, error) {
 	return re, nil
 }
 
-func listOf(v any) []any {
-	if items, ok := value.Items(v); ok {
-		return items
-	}
-	return []any{v}
-}
-
 // only returns the one entry of a mapping, and whether v is such a mapping.
 func only(v any) (key, item any, ok bool) {
 	if d, _ := v.(*value.Dict); d.Len() == 1 {
@@ -122,7 +115,10 @@ func parseGrants(entries any, nodegroups *value.Dict) (grants []grant, err error
 			if base, err = parseScope(value.Str(key), nodegroups); err != nil {
 				return nil, err
 			}
-			functions = listOf(inner)
+			if inner == nil {
+				return nil, fmt.Errorf("%s has no functions below it: list them, or write .* for all", value.Repr(key))
+			}
+			functions = value.AsList(inner)
 		} else if d, ok := item.(*value.Dict); ok {
 			return nil, fmt.Errorf("%s has %d targets in one entry: begin each with a dash",
 				value.Repr(value.NewList(d.Keys()...)), d.Len())
@@ -164,8 +160,11 @@ func parseScope(key string, nodegroups *value.Dict) (g grant, err error) {
 
 func parseFunction(g grant, entry any) (_ grant, err error) {
 	if name, limits, ok := only(entry); ok {
+		if limits == nil {
+			return g, fmt.Errorf("%s has no args or kwargs below it: add them, or drop its colon", value.Repr(name))
+		}
 		entry, g.limits = name, []limit{}
-		for _, item := range listOf(limits) {
+		for _, item := range value.AsList(limits) {
 			l, err := parseLimit(item)
 			if err != nil {
 				return g, fmt.Errorf("under %s: %w", value.Repr(name), err)

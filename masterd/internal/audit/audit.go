@@ -104,3 +104,10 @@ func (s *Service) noteJob(r store.Record) {
 
 // maxTarget bounds the target in an entry. The job's own record has all of it.
 const maxTarget = 4096
+
+// Record is how another service adds an entry. What it tells of has been decided, so a failure is only logged.
+func Record(ctx context.Context, conn *rpc.Conn, log hclog.Logger, entry subject.AuditEntry) {
+	if _, err := subject.Audit.Call(ctx, conn, entry); err != nil {
+		log.Error("an entry is missing from the audit trail", "kind", entry.Kind, "error", err)
+	}
+}

@@ -107,7 +107,7 @@ func (s *Service) order(record subject.Job, d *delivery, e *siteDelivery, link c
 	code := rpc.CodeOf(err)
 	refused := code != "" && code != rpc.UnknownOutcome
 	refusal := ""
-	if answer, ok := errors.AsType[*rpc.Error](err); ok {
+	if answer, ok := errors.AsType[*rpc.Error](err); ok && refused {
 		refusal = answer.Text
 	}
 	if err == nil && d.queued {

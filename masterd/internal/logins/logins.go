@@ -27,6 +27,7 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 	"github.com/natron-salt/natron/masterd/internal/access"
+	"github.com/natron-salt/natron/masterd/internal/audit"
 )
 
 const (
@@ -124,12 +125,6 @@ func New(cfg *config.Master, policy *access.Policy, deps Deps, conn *rpc.Conn, l
 	)
 }
 
-func (s *Service) audit(ctx context.Context, entry subject.AuditEntry) {
-	if _, err := subject.Audit.Call(ctx, s.conn, entry); err != nil {
-		s.log.Error("an entry is missing from the audit trail", "kind", entry.Kind, "error", err)
-	}
-}
-
 func (s *Service) logIn(ctx context.Context, given subject.Credentials) (admission subject.Admission, err error) {
 	if given.Token != "" {
 		admission = s.byToken(ctx, given)
@@ -140,7 +135,7 @@ func (s *Service) logIn(ctx context.Context, given subject.Credentials) (admissi
 		err = errors.New(admission.Denial.Reason)
 	}
 	if reason := admission.Denial.Reason; reason != "" {
-		s.audit(ctx, subject.RefusalEntry(subject.Caller{User: given.User, Login: given.Login, From: given.From},
+		audit.Record(ctx, s.conn, s.log, subject.RefusalEntry(subject.Caller{User: given.User, Login: given.Login, From: given.From},
 			"login", reason).Claimed())
 	}
 	return admission, err

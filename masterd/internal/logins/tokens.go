@@ -17,6 +17,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/masterd/internal/audit"
 )
 
 const (
@@ -75,7 +76,7 @@ func (s *Service) issue(ctx context.Context, token subject.Token, lifetime time.
 		return subject.Admission{}, err
 	}
 	caller := s.callerOf(token, token.From)
-	s.audit(ctx, subject.NewAuditEntry(subject.AuditLogin, caller, "token_id", token.ID[:shortID],
+	audit.Record(ctx, s.conn, s.log, subject.NewAuditEntry(subject.AuditLogin, caller, "token_id", token.ID[:shortID],
 		"expire", wire.Stamp(token.Expire)))
 	s.State.AwaitCopy(ctx)
 	return subject.Admission{
@@ -122,7 +123,7 @@ func (s *Service) end(ctx context.Context, by subject.Caller, tokens []subject.T
 	if err := s.State.Append(ctx, records...); err != nil {
 		return nil, err
 	}
-	s.audit(ctx,
+	audit.Record(ctx, s.conn, s.log,
 		subject.NewAuditEntry(subject.AuditRevoke, by, "owner", tokens[0].User, "token_ids", value.StringList(ids)))
 	s.State.AwaitCopy(ctx)
 	return tokens, nil

@@ -219,6 +219,7 @@ func (s *Service) call(ctx context.Context, call subject.RunnerCall) subject.Run
 		return jobclient.RunnerFailure(err)
 	}
 	failed := jobclient.RunnerFailure(&function.UnavailableError{Name: call.Function})
+	failed.Unknown = true
 	if python != "" {
 		failed.Notes = []string{python + " is no program, and Natron runs no Python modules: give it a #! line, " +
 			"chmod +x it, and see docs/orchestration.md"}

@@ -20,6 +20,7 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/masterconn"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 	"github.com/natron-salt/natron/minion/internal/command"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/grains"
@@ -36,7 +37,6 @@ type Agent struct {
 	spool   *spool
 	jobs    *jobs
 	control *net.UnixListener
-	sockDir *os.File
 
 	life     context.Context // ends when the last job must
 	end      context.CancelCauseFunc
@@ -85,7 +85,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	} else {
 		a.tasks.Go(func() { a.spool.run(a.life) })
 		a.tasks.Go(func() {
-			if most := a.Config.RandomStartupDelay; most <= 0 || pause(a.life, rand.N(most)) {
+			if most := a.Config.RandomStartupDelay; most <= 0 || sleep.For(a.life, rand.N(most)) {
 				failed <- a.link.Run(a.life, a)
 			}
 		})
@@ -96,22 +96,12 @@ func (a *Agent) Run(ctx context.Context) error {
 	case err = <-failed:
 	}
 	a.control.Close()
-	a.sockDir.Close()
+	os.Remove(env.ControlSocket(a.Config))
 	a.jobs.drain(stopGrace)
 	a.end(command.ErrAbandon)
 	a.jobs.drain(stopGrace)
 	a.tasks.Wait()
 	return err
-}
-
-// pause reports whether the time passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // Connected implements link.Listener. A master that is new to the minion gets
@@ -139,7 +129,7 @@ func (a *Agent) fetchPillar(ctx context.Context) {
 			return
 		}
 		a.Log.Error("the pillar could not be fetched: " + err.Error())
-		if a.HeldPillar() != nil || !pause(ctx, max(a.Config.AcceptanceWaitTime, time.Second)) {
+		if a.HeldPillar() != nil || !sleep.For(ctx, max(a.Config.AcceptanceWaitTime, time.Second)) {
 			return
 		}
 	}

@@ -8,11 +8,11 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/sleep"
+	"github.com/natron-salt/natron/internal/sys/unixsock"
 	"github.com/natron-salt/natron/minion/internal/env"
 )
 
@@ -21,17 +21,11 @@ func (a *Agent) listen() error {
 	if err := os.MkdirAll(a.Config.SockDir, 0o755); err != nil {
 		return err
 	}
-	path, dir, err := env.ControlSocket(a.Config)
-	if err != nil {
-		return err
-	}
+	path := env.ControlSocket(a.Config)
 	os.Remove(path) // the pid file has shown that no other daemon uses it
-	if a.control, err = net.ListenUnix("unix", &net.UnixAddr{Name: path}); err != nil {
-		dir.Close()
-		return err
-	}
-	a.sockDir = dir
-	return os.Chmod(path, 0o600)
+	var err error
+	a.control, err = unixsock.Listen(path, 0o600)
+	return err
 }
 
 func (a *Agent) serveControl() {
@@ -40,7 +34,7 @@ func (a *Agent) serveControl() {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
-			pause(a.life, time.Second)
+			sleep.For(a.life, time.Second)
 		} else if !trusted(conn) {
 			conn.Close()
 		} else {
@@ -50,14 +44,9 @@ func (a *Agent) serveControl() {
 }
 
 // trusted reports whether the peer is root or the daemon's own user.
-func trusted(conn *net.UnixConn) (ok bool) {
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { // on failure ok stays false
-			peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-			ok = err == nil && (peer.Uid == 0 || int(peer.Uid) == os.Geteuid())
-		})
-	}
-	return ok
+func trusted(conn *net.UnixConn) bool {
+	uid, err := unixsock.PeerUID(conn)
+	return err == nil && (uid == 0 || uid == os.Geteuid())
 }
 
 func (a *Agent) answer(ctx context.Context, conn *net.UnixConn, err error) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 	"github.com/natron-salt/natron/minion/internal/beacon"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/schedule"
@@ -39,7 +40,7 @@ func (a *Agent) routine() {
 
 func (a *Agent) every(interval time.Duration, do func(context.Context)) {
 	a.tasks.Go(func() {
-		for interval > 0 && pause(a.life, interval) {
+		for interval > 0 && sleep.For(a.life, interval) {
 			do(a.life)
 		}
 	})

@@ -20,6 +20,7 @@ import (
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 // Past either bound the oldest returns are dropped, each with an error in the log.
@@ -82,7 +83,7 @@ func (s *spool) deliver(ctx context.Context, to masterconn.Address, ret *value.D
 	}()
 	sendErr := s.send(ctx, to, s.timeout, ret)
 	storeErr := <-stored
-	for storeErr != nil && sendErr != nil && pause(ctx, time.Second) { // memory is all that holds it
+	for storeErr != nil && sendErr != nil && sleep.For(ctx, time.Second) { // memory is all that holds it
 		sendErr = s.send(ctx, to, s.timeout, ret)
 	}
 	switch jid := ret.Get("jid"); {

@@ -14,6 +14,7 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/masterconn"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 // deafMaster is connected, and takes nothing.
@@ -22,7 +23,7 @@ type deafMaster struct{ sender }
 func (deafMaster) Up() []masterconn.Address { return []masterconn.Address{"master"} }
 
 func (deafMaster) Send(ctx context.Context, timeout time.Duration, _ string, _ *value.Dict) error {
-	pause(ctx, timeout)
+	sleep.For(ctx, timeout)
 	return errors.New("no answer")
 }
 

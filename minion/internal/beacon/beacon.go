@@ -49,17 +49,9 @@ type beacon struct {
 	lastRun time.Time // lastStateRun, as of the last look
 }
 
-// bind reads settings into a struct, with errors that speak of settings.
-func bind[A any](settings *value.Dict, dst *A) error {
-	if err := function.Bind("it", function.Args{Keywords: settings}, dst); err != nil {
-		return fmt.Errorf("%s", strings.NewReplacer("it() missing 1 required positional argument:", "it lacks", "it() argument ", "", "keyword arguments", "settings").Replace(err.Error()))
-	}
-	return nil
-}
-
 func parse(name string, definition any) (*beacon, error) {
 	b := &beacon{name: name}
-	err := bind(env.Flatten(definition), b)
+	err := function.BindSettings(env.Flatten(definition), b)
 	if build, ok := kinds()[cmp.Or(b.Kind, name)]; !ok {
 		err = fmt.Errorf("natron-minion has only the beacons %s", strings.Join(slices.Sorted(maps.Keys(kinds())), ", "))
 	} else if err == nil {

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/pyre"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -56,10 +57,10 @@ type inotify struct {
 
 func newInotify(settings *value.Dict) (probe, error) {
 	n := &inotify{}
-	err := bind(settings, n)
+	err := function.BindSettings(settings, n)
 	for path := range n.Files.All() {
 		p := &watchedPath{path: filepath.Clean(value.Str(path))}
-		if err := bind(n.Files.Dict(path), p); err != nil {
+		if err := function.BindSettings(n.Files.Dict(path), p); err != nil {
 			return nil, fmt.Errorf("files:%s: %w", p.path, err)
 		} else if p.Mask == nil {
 			p.Mask = []string{"create", "delete", "modify"}

@@ -39,7 +39,7 @@ type memUsage struct {
 
 func newMemUsage(settings *value.Dict) (probe, error) {
 	m := &memUsage{}
-	return m, bind(settings, m)
+	return m, function.BindSettings(settings, m)
 }
 
 func (m *memUsage) look(context.Context, *env.Env) ([]*value.Dict, error) {
@@ -102,7 +102,7 @@ var loadKeys = [3]string{"1m", "5m", "15m"}
 
 func newLoad(settings *value.Dict) (probe, error) {
 	l := &load{}
-	err := bind(settings, l)
+	err := function.BindSettings(settings, l)
 	for i, key := range loadKeys {
 		if l.Averages.Has(key) && (function.Convert(l.Averages.Get(key), &l.bounds[i]) != nil || len(l.bounds[i]) != 2) {
 			return nil, fmt.Errorf("averages:%s must be a list of the least and the greatest load", key)
@@ -145,7 +145,7 @@ func newService(settings *value.Dict) (probe, error) {
 	var all services
 	for name := range settings.Dict("services").All() {
 		s := &watchedService{name: value.Str(name)}
-		if err := bind(settings.Dict("services").Dict(name), s); err != nil {
+		if err := function.BindSettings(settings.Dict("services").Dict(name), s); err != nil {
 			return nil, fmt.Errorf("services:%s: %w", s.name, err)
 		}
 		all = append(all, s)

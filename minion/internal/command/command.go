@@ -69,7 +69,18 @@ func (r Result) Err(program string) error {
 	if r.Retcode == 0 {
 		return nil
 	}
-	return fmt.Errorf("%s failed with status %d: %s", program, r.Retcode, cmp.Or(r.Stderr, r.Stdout))
+	return &ExitError{Program: program, Status: r.Retcode, Output: cmp.Or(r.Stderr, r.Stdout)}
+}
+
+// ExitError is a program that has ended with a status other than 0.
+type ExitError struct {
+	Program string
+	Status  int
+	Output  string
+}
+
+func (e *ExitError) Error() string {
+	return fmt.Sprintf("%s failed with status %d: %s", e.Program, e.Status, e.Output)
 }
 
 // Runner runs programs. Tests replace Host with recorded answers.

@@ -15,6 +15,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/unixsock"
 )
 
 // MaxControlMessage bounds each direction of the control socket.
@@ -35,27 +36,14 @@ type Daemon interface {
 // ErrNoDaemon says that no minion daemon runs on this configuration.
 var ErrNoDaemon = errors.New("the minion daemon is not running")
 
-// ControlSocket returns the path of the socket on which the daemon takes calls
-// from salt-call. It leads through an open folder, which the caller closes,
-// since a socket's path may have only 107 bytes.
-func ControlSocket(cfg *config.Minion) (path string, dir *os.File, err error) {
-	name := "natron-" + wire.Topic(cfg.ID)[:10] + ".sock"
-	if dir, err = os.Open(cfg.SockDir); err != nil {
-		return "", nil, err
-	} else if path = filepath.Join(cfg.SockDir, name); len(path) > 100 {
-		path = fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), name)
-	}
-	return path, dir, nil
+// ControlSocket returns the path of the socket on which the daemon takes calls from salt-call.
+func ControlSocket(cfg *config.Minion) string {
+	return filepath.Join(cfg.SockDir, "natron-"+wire.Topic(cfg.ID)[:10]+".sock")
 }
 
 // AskDaemon runs a function in the daemon, from salt-call.
 func (e *Env) AskDaemon(ctx context.Context, name string, args function.Args) (any, error) {
-	path, dir, err := ControlSocket(e.Config)
-	if err != nil {
-		return nil, ErrNoDaemon
-	}
-	defer dir.Close()
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: path})
+	conn, err := unixsock.Dial(ControlSocket(e.Config))
 	if errors.Is(err, os.ErrPermission) {
 		return nil, fmt.Errorf("only the minion's user may reach its daemon: %w", err)
 	} else if err != nil {
@@ -71,7 +59,7 @@ func (e *Env) AskDaemon(ctx context.Context, name string, args function.Args) (a
 	if _, err := conn.Write(request); err != nil {
 		return nil, err
 	}
-	_ = conn.CloseWrite() // the read below tells whether it arrived
+	_ = conn.(*net.UnixConn).CloseWrite() // the read below tells whether it arrived
 	raw, _ := io.ReadAll(io.LimitReader(conn, MaxControlMessage+1))
 	if len(raw) > MaxControlMessage {
 		return nil, tooLarge

@@ -97,6 +97,7 @@ func (d dnf) Available(ctx context.Context, names []string, o Options) (Versions
 		return nil, err
 	}
 	text, err := d.run(ctx, o, nil, append([]string{"--quiet", "list", "--showduplicates"}, names...)...)
+	// dnf ends with status 1 for any fault, so only its words tell that it has found nothing.
 	if err != nil && strings.Contains(strings.ToLower(err.Error()), "no matching packages") {
 		err = nil
 	}

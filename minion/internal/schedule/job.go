@@ -72,8 +72,8 @@ func (s splay) draw() time.Duration { return seconds(s.start + rand.Float64()*(s
 // Parse reads an entry of the schedule. Its errors do not name the job.
 func Parse(name string, definition *value.Dict) (*Job, error) {
 	j := &Job{}
-	if err := function.Bind("job", function.Args{Keywords: definition}, j); err != nil {
-		return nil, errors.New(strings.NewReplacer("job() missing 1 required positional argument:", "it lacks", "job() argument ", "").Replace(err.Error()))
+	if err := function.BindSettings(definition, j); err != nil {
+		return nil, err
 	}
 	j.Name, j.interval = name, seconds(j.Seconds+60*j.Minutes+3600*j.Hours+86400*j.Days)
 	j.Title = cmp.Or(j.Title, name)

@@ -159,10 +159,10 @@ func configure(home *folder, job sshrpc.Job) (*config.Minion, error) {
 	options := cmp.Or(given, value.NewDict())
 	options.Update(value.NewDict("id", job.ID, "root_dir", dir, "file_client", "remote", "master_type", "str", "__cli", "salt-ssh"))
 	cfg, err := config.LoadMinion(config.Source{Dir: dir, Overrides: options})
-	if err != nil {
-		return nil, errors.New(strings.Replace(err.Error(), "the command line", "minion_opts", 1))
+	if fault, ok := errors.AsType[*config.OptionError](err); ok && options.Has(strings.Split(fault.Option, ":")[0]) {
+		fault.Where = "minion_opts"
 	}
-	return cfg, nil
+	return cfg, err
 }
 
 // log returns a log whose lines go to salt-ssh.

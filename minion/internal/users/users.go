@@ -6,6 +6,7 @@ package users
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -158,13 +159,17 @@ func (u NewUser) onlyPrimary() bool {
 	return len(u.Groups) == 1 && (u.GID == group.Name || u.GID == strconv.Itoa(group.GID))
 }
 
+// statusHomeNotRemoved is userdel's E_HOMEDIR.
+const statusHomeNotRemoved = 12
+
 // Delete removes a user, and with purge the home too.
 func Delete(ctx context.Context, e *env.Env, name string, purge, force bool) error {
 	var f Flags
 	f.If(purge, "-r")
 	f.If(force, "-f")
 	err := Tool(ctx, e, "userdel", name, f...)
-	if _, left := account.UserNamed(name); !left && err != nil && strings.Contains(err.Error(), "status 12") {
+	exit, exited := errors.AsType[*command.ExitError](err)
+	if _, left := account.UserNamed(name); !left && exited && exit.Status == statusHomeNotRemoved {
 		return nil // there was no mail spool or home to remove
 	}
 	return err

@@ -23,15 +23,14 @@ func Home(path string) string {
 
 // honoured are the OpenSSH options that have their effect, and idle those that have nothing to change here.
 const (
-	honoured = " hostname user port identityfile certificatefile identitiesonly identityagent forwardagent proxyjump " +
-		"proxycommand" +
-		" stricthostkeychecking userknownhostsfile globalknownhostsfile hostkeyalias hashknownhosts ciphers " +
-		"kexalgorithms macs hostkeyalgorithms" +
-		" connecttimeout serveraliveinterval serveralivecountmax pubkeyauthentication passwordauthentication " +
-		"kbdinteractiveauthentication preferredauthentications "
-	idle = " controlmaster controlpath controlpersist compression loglevel batchmode checkhostip tcpkeepalive " +
-		"updatehostkeys" +
-		" gssapiauthentication pubkeyacceptedkeytypes pubkeyacceptedalgorithms addkeystoagent forwardx11 "
+	honoured = " hostname user port identityfile certificatefile identitiesonly identityagent forwardagent" +
+		" proxyjump proxycommand stricthostkeychecking userknownhostsfile globalknownhostsfile hostkeyalias" +
+		" hashknownhosts ciphers kexalgorithms macs hostkeyalgorithms connecttimeout serveraliveinterval" +
+		" serveralivecountmax pubkeyauthentication passwordauthentication kbdinteractiveauthentication" +
+		" preferredauthentications "
+	idle = " controlmaster controlpath controlpersist compression loglevel batchmode checkhostip tcpkeepalive" +
+		" updatehostkeys gssapiauthentication pubkeyacceptedkeytypes pubkeyacceptedalgorithms addkeystoagent" +
+		" forwardx11 "
 )
 
 // settings are OpenSSH's options for one host. The first source that has an option decides it.
@@ -74,8 +73,7 @@ func (d *Dialer) readConfigs() (files []ConfigFile, _ error) {
 	if system, err := readConfig("/etc/ssh/ssh_config", "/etc/ssh", 0); err == nil {
 		files = append(files, system)
 	} else if !errors.Is(err, os.ErrNotExist) {
-		reason, _, _ := strings.Cut(err.Error(), "; set")
-		d.options.Log.Warn("the system's SSH options are left out: " + reason)
+		d.options.Log.Warn("the system's SSH options are left out: " + err.Error())
 	}
 	return files, nil
 }

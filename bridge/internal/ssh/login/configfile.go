@@ -35,8 +35,25 @@ type criterion struct {
 	patterns string
 }
 
+// lineError is a line of a configuration file that cannot be honoured.
+type lineError struct {
+	path  string
+	line  int
+	cause error
+}
+
+func (e *lineError) Error() string {
+	return fmt.Sprintf("cannot use %s:%d: %v", e.path, e.line, e.cause)
+}
+
 // ReadConfig reads a user's file, and those that it includes.
-func ReadConfig(path string) (ConfigFile, error) { return readConfig(path, Home("~/.ssh"), 0) }
+func ReadConfig(path string) (ConfigFile, error) {
+	file, err := readConfig(path, Home("~/.ssh"), 0)
+	if errors.As(err, new(*lineError)) {
+		return nil, fmt.Errorf("%w; set ssh_config_file to a file without that line", err)
+	}
+	return file, err
+}
 
 func readConfig(path, includeDir string, depth int) (file ConfigFile, _ error) {
 	text, err := textfile.Read(path)
@@ -53,8 +70,7 @@ func readConfig(path, includeDir string, depth int) (file ConfigFile, _ error) {
 			err = fmt.Errorf("it is included through %d files", maxIncludes)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("cannot use %s:%d: %w; set ssh_config_file to a file without that line", path, i+1,
-				err)
+			return nil, &lineError{path, i + 1, err}
 		}
 		if d.keyword == "include" {
 			if d.included, err = readIncluded(d.words, includeDir, depth+1); err != nil {

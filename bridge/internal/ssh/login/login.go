@@ -247,7 +247,7 @@ func (d *Dialer) jumpHost(ctx context.Context, r route, chain string, depth int)
 		return nil, unknown
 	} else if err != nil && depth == 0 {
 		// Its refusal is not the target's.
-		return nil, errors.New("ssh: jump host " + last + ": " + strings.TrimPrefix(err.Error(), "ssh: "))
+		return nil, errors.New("ssh: jump host " + last + ": " + withoutPrefix(err))
 	}
 	return client, err
 }
@@ -304,18 +304,20 @@ func (d *Dialer) connect(ctx context.Context, r route, jump *Client) (*Client, e
 	return client, nil
 }
 
-// isRefusal goes by the words, since the library has no type for it. Message 51
-// is how sshd turns down keyboard-interactive when it has nothing to ask.
+// refusalWords are how x/crypto/ssh, which has no type for it, says that a host has turned a login down.
+// Message 51 is how sshd turns down keyboard-interactive when it has nothing to ask.
+var refusalWords = []string{"unable to authenticate", "Too many authentication failures", "unexpected message type 51"}
+
 func isRefusal(err error) bool {
-	return slices.ContainsFunc([]string{
-		"unable to authenticate", "Too many authentication failures", "unexpected message type 51",
-	},
-		func(words string) bool { return strings.Contains(err.Error(), words) })
+	return slices.ContainsFunc(refusalWords, func(words string) bool { return strings.Contains(err.Error(), words) })
 }
+
+// withoutPrefix returns an error's text for use inside another, so that "ssh: " is printed once.
+func withoutPrefix(err error) string { return strings.TrimPrefix(err.Error(), "ssh: ") }
 
 // unreachable words a failure as ssh does, since scripts look for those words.
 func (r route) unreachable(err error) error {
-	reason := strings.TrimPrefix(err.Error(), "ssh: ")
+	reason := withoutPrefix(err)
 	if dns, ok := errors.AsType[*net.DNSError](err); ok {
 		reason = dns.Err
 		if dns.IsNotFound {

@@ -28,7 +28,7 @@ func (r Roster) cache(ctx context.Context, t subject.Target) (*value.Dict, error
 	for _, minion := range minions {
 		entry := value.NewDict()
 		for field, order := range r.Config.RosterOrder.All() {
-			for _, source := range listOf(order) {
+			for _, source := range value.AsList(order) {
 				v, err := lookUp(minion, source)
 				if err != nil {
 					return nil, r.Config.Errorf("roster_order", "%v", err)
@@ -46,13 +46,6 @@ func (r Roster) cache(ctx context.Context, t subject.Target) (*value.Dict, error
 	return all, nil
 }
 
-func listOf(v any) []any {
-	if items, ok := value.Items(v); ok {
-		return items
-	}
-	return []any{v}
-}
-
 func lookUp(minion subject.MinionData, source any) (any, error) {
 	if paths, ok := source.(*value.Dict); ok {
 		for kind, list := range paths.All() {
@@ -60,7 +53,7 @@ func lookUp(minion subject.MinionData, source any) (any, error) {
 			if !ok {
 				return nil, fmt.Errorf("names %v; use grain, pillar or mine", kind)
 			}
-			for _, path := range listOf(list) {
+			for _, path := range value.AsList(list) {
 				if v, _ := value.Traverse(data.Value(), value.Str(path), ":"); value.Truth(v) {
 					return v, nil
 				}
@@ -77,7 +70,7 @@ func lookUp(minion subject.MinionData, source any) (any, error) {
 	}
 	grains, _ := minion.Grains.Value().(*value.Dict)
 	var found []netip.Addr
-	for _, text := range slices.Concat(listOf(grains.Get("ipv4")), listOf(grains.Get("ipv6"))) {
+	for _, text := range slices.Concat(value.AsList(grains.Get("ipv4")), value.AsList(grains.Get("ipv6"))) {
 		if address, err := netip.ParseAddr(value.Str(text)); err == nil && wanted(address) {
 			found = append(found, address)
 		}
