@@ -20,7 +20,7 @@ import (
 type page struct {
 	from, to subject.Place
 	frames   []frame
-	shown    map[*audience][]int // indexes into frames
+	shown    map[*viewerGroup][]int // indexes into frames
 	missed   uint64
 	bytes    int
 }
@@ -30,25 +30,25 @@ type frame struct {
 	text  []byte
 }
 
-// readPage reads the events after a place, and ends the audiences whose token has ended.
+// readPage reads the events after a place, and ends the groups whose token has ended.
 func readPage(
-	ctx context.Context, conn *rpc.Conn, after subject.Place, timeout time.Duration, audiences []*audience,
+	ctx context.Context, conn *rpc.Conn, after subject.Place, timeout time.Duration, viewerGroups []*viewerGroup,
 ) (*page, error) {
 	query := subject.ViewQuery{After: after, Timeout: timeout}
-	for _, a := range audiences {
+	for _, a := range viewerGroups {
 		query.Viewers = append(query.Viewers, a.viewer)
 	}
 	views, err := subject.ReadViews.CallNode(ctx, conn, conn.Home(), query)
 	if err != nil {
 		return nil, err
 	}
-	p := &page{from: after, to: views.End, missed: views.Missed, shown: make(map[*audience][]int, len(audiences))}
+	p := &page{from: after, to: views.End, missed: views.Missed, shown: make(map[*viewerGroup][]int, len(viewerGroups))}
 	for _, e := range views.Events {
 		text := frameOf(e.Event, fmt.Sprintf("%s.%d.%d", e.Event.ID, e.Place.Events, e.Place.Returns))
 		p.frames = append(p.frames, frame{e.Place, text})
 		p.bytes += len(text)
 	}
-	for i, a := range audiences {
+	for i, a := range viewerGroups {
 		if views.ListOf[i] == subject.ViewEnded {
 			a.end()
 		} else {
@@ -82,7 +82,8 @@ func parseBookmark(id string) (mark subject.Bookmark, err error) {
 	var place string
 	mark.ID, place, _ = strings.Cut(id, ".")
 	_, ticks, _ := strings.Cut(mark.ID, "-")
-	if _, err := fmt.Sscanf(ticks+" "+place, "%16x %d.%d", &tick, &mark.Place.Events, &mark.Place.Returns); err != nil || len(id) > 200 {
+	_, err = fmt.Sscanf(ticks+" "+place, "%16x %d.%d", &tick, &mark.Place.Events, &mark.Place.Returns)
+	if err != nil || len(id) > 200 {
 		return mark, invalid("Last-Event-ID is no id that /events gave: leave it out to start from now")
 	}
 	return mark, nil
@@ -157,8 +158,11 @@ func (x *exchange) writePage(lead []byte, p *page, shown []int, after subject.Pl
 	piece := append(buffer[:0], lead...)
 	for _, i := range shown {
 		f := p.frames[i]
-		if apart := f.place.Returns > p.from.Returns; apart && f.place.Returns <= after.Returns ||
-			!apart && f.place.Events <= after.Events {
+		alreadySent := f.place.Events <= after.Events
+		if f.place.Returns > p.from.Returns { // it comes from the log of job_cache: False
+			alreadySent = f.place.Returns <= after.Returns
+		}
+		if alreadySent {
 			continue
 		}
 		if len(piece)+len(f.text) > writePiece {

@@ -33,7 +33,7 @@ type hub struct {
 	stop     context.CancelFunc
 
 	mu      sync.Mutex
-	viewers map[string]*audience // by token
+	viewers map[string]*viewerGroup // by token
 	byUser  map[string]int
 	streams int
 	pages   []*page
@@ -45,8 +45,8 @@ type hub struct {
 	changed         chan struct{}
 }
 
-// audience is the streams of one token.
-type audience struct {
+// viewerGroup is the streams of one token.
+type viewerGroup struct {
 	viewer  subject.Viewer
 	streams int
 	life    context.Context // ends with the token
@@ -56,7 +56,7 @@ type audience struct {
 func newHub(s *Server) *hub {
 	h := &hub{
 		server: s, catchUps: make(chan struct{}, maxCatchUps), joined: make(chan struct{}, 1),
-		viewers: map[string]*audience{}, byUser: map[string]int{}, changed: make(chan struct{}),
+		viewers: map[string]*viewerGroup{}, byUser: map[string]int{}, changed: make(chan struct{}),
 	}
 	h.life, h.stop = context.WithCancel(context.Background())
 	return h
@@ -69,7 +69,7 @@ func (h *hub) size() int {
 }
 
 // join enters a stream, and returns the function that takes it out.
-func (h *hub) join(admission subject.Admission) (*audience, func(), error) {
+func (h *hub) join(admission subject.Admission) (*viewerGroup, func(), error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	rest := h.server.rest
@@ -90,7 +90,7 @@ func (h *hub) join(admission subject.Admission) (*audience, func(), error) {
 	}
 	a := h.viewers[token]
 	if a == nil {
-		a = &audience{viewer: subject.Viewer{Caller: admission.Caller, Token: token}}
+		a = &viewerGroup{viewer: subject.Viewer{Caller: admission.Caller, Token: token}}
 		a.life, a.end = context.WithDeadline(h.life, admission.Token.Expire)
 		h.viewers[token] = a
 	}
@@ -122,8 +122,8 @@ func (h *hub) run(ctx context.Context) {
 	var last *rpc.Conn
 	for ctx.Err() == nil {
 		start := time.Now()
-		audiences := h.audiences()
-		if len(audiences) == 0 {
+		viewerGroups := h.viewerGroups()
+		if len(viewerGroups) == 0 {
 			select {
 			case <-h.joined:
 			case <-ctx.Done():
@@ -138,7 +138,7 @@ func (h *hub) run(ctx context.Context) {
 		}
 		var p *page
 		if err == nil {
-			p, err = readPage(ctx, conn, h.end, pollTimeout, audiences)
+			p, err = readPage(ctx, conn, h.end, pollTimeout, viewerGroups)
 		}
 		pause := retryPause
 		if err == nil {
@@ -161,10 +161,10 @@ func (h *hub) run(ctx context.Context) {
 // fullPage is a size at which more is likely to be waiting.
 const fullPage = 512 << 10
 
-func (h *hub) audiences() []*audience {
+func (h *hub) viewerGroups() []*viewerGroup {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	all := make([]*audience, 0, len(h.viewers))
+	all := make([]*viewerGroup, 0, len(h.viewers))
 	for _, a := range h.viewers {
 		all = append(all, a)
 	}
@@ -233,7 +233,7 @@ func (h *hub) cursorAt(place subject.Place) *cursor {
 
 // after returns the kept page that follows a cursor. With none, the stream is
 // to wait if it gets a channel, and otherwise to read the store.
-func (h *hub) after(c *cursor, a *audience) (*page, <-chan struct{}) {
+func (h *hub) after(c *cursor, a *viewerGroup) (*page, <-chan struct{}) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if c.restarts != h.restarts { // returns that are not stored have gone with the master
@@ -257,7 +257,7 @@ func (h *hub) after(c *cursor, a *audience) (*page, <-chan struct{}) {
 }
 
 // next returns the page that follows a cursor, waiting until there is one or ctx ends.
-func (h *hub) next(ctx context.Context, c *cursor, a *audience) *page {
+func (h *hub) next(ctx context.Context, c *cursor, a *viewerGroup) *page {
 	for ctx.Err() == nil {
 		p, changed := h.after(c, a)
 		if p == nil && changed == nil {
@@ -280,7 +280,7 @@ func (h *hub) next(ctx context.Context, c *cursor, a *audience) *page {
 }
 
 // catchUp returns nil if it gets no further. The hub meets the same fault, and logs it.
-func (h *hub) catchUp(ctx context.Context, place subject.Place, a *audience) *page {
+func (h *hub) catchUp(ctx context.Context, place subject.Place, a *viewerGroup) *page {
 	select {
 	case h.catchUps <- struct{}{}:
 		defer func() { <-h.catchUps }()
@@ -288,7 +288,7 @@ func (h *hub) catchUp(ctx context.Context, place subject.Place, a *audience) *pa
 		return nil
 	}
 	if conn, err := h.server.master(); err == nil {
-		if p, err := readPage(ctx, conn, place, 0, []*audience{a}); err == nil && p.to != place {
+		if p, err := readPage(ctx, conn, place, 0, []*viewerGroup{a}); err == nil && p.to != place {
 			return p
 		}
 	}

@@ -70,8 +70,9 @@ func (r route) match(path string) (rest string, ok bool) {
 	if !open {
 		return "", path == r.path
 	}
-	if rest, ok = strings.CutPrefix(path, fixed); !ok ||
-		!strings.HasSuffix(name, "...}") && strings.Contains(rest, "/") {
+	rest, ok = strings.CutPrefix(path, fixed)
+	takesSlashes := strings.HasSuffix(name, "...}")
+	if !ok || !takesSlashes && strings.Contains(rest, "/") {
 		return "", false
 	}
 	rest, err := url.PathUnescape(rest)

@@ -239,7 +239,8 @@ func (b *Bridge) serveWriter(ctx context.Context, peer net.Conn, _ []position) e
 			return errors.Join(fmt.Errorf("the event %.200q needs a tag, and a map as its data", tag), err)
 		}
 		// Whoever fires and leaves at once still has it stored.
-		if _, err := subject.FireEvent.Call(context.WithoutCancel(ctx), b.conn, subject.NewEvent(string(tag), fields)); err != nil {
+		event := subject.NewEvent(string(tag), fields)
+		if _, err := subject.FireEvent.Call(context.WithoutCancel(ctx), b.conn, event); err != nil {
 			return fmt.Errorf("the event %.200q is lost: %w", tag, err)
 		}
 	}

@@ -105,7 +105,8 @@ func (b *Binaries) find(ctx context.Context, arch string) (string, error) {
 	}
 	built, err := b.build(ctx, self, arch, name)
 	if err != nil && native && ctx.Err() == nil {
-		b.Log.Warn("pushing this program, which needs the C library on the host, since a static one cannot be built: " + err.Error())
+		b.Log.Warn("pushing this program, which needs the C library on the host, " +
+			"since a static one cannot be built: " + err.Error())
 		return self, nil
 	} else if err != nil {
 		return "", fmt.Errorf("There is no %s in %s, and it cannot be built (%w). Build it with `CGO_ENABLED=0 "+

@@ -28,7 +28,7 @@ const (
 )
 
 // call starts the minion, and serves it until it gives its result.
-func (v *visit) call(ctx context.Context) subject.SSHReturn {
+func (v *hostJob) call(ctx context.Context) subject.SSHReturn {
 	session, err := v.session(v.host.TTY)
 	if err != nil {
 		return said(err.Error(), retcodeSSH)
@@ -88,7 +88,7 @@ func (s *starter) job() sshrpc.Job {
 		Wipe: s.wipes(), OwnParent: s.host.ThinDir != "", Debug: s.Log.IsDebug(), Master: s.master,
 	}
 	if s.Config.SSHWipe {
-		job.Standing = s.standing
+		job.Standing = s.keptFolder
 	}
 	if job.Function == sshrpc.Bootstrap && job.Master.Address == "" && s.client.Direct {
 		job.Master.Address, _, _ = net.SplitHostPort(s.client.LocalAddr().String())
@@ -96,7 +96,7 @@ func (s *starter) job() sshrpc.Job {
 	return job
 }
 
-func (v *visit) serve(ctx context.Context, stream *sshrpc.Stream) subject.SSHReturn {
+func (v *hostJob) serve(ctx context.Context, stream *sshrpc.Stream) subject.SSHReturn {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var requests errgroup.Group
@@ -160,7 +160,7 @@ var (
 )
 
 // answer asks the master under the roster's id, whatever the host claims.
-func (v *visit) answer(ctx context.Context, cmd subject.Command, body wire.Raw) (wire.Raw, error) {
+func (v *hostJob) answer(ctx context.Context, cmd subject.Command, body wire.Raw) (wire.Raw, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	load, err := wire.Split(body)

@@ -27,8 +27,8 @@ const (
 	stopGrace = 6 * time.Second
 )
 
-// visit is a job on one host that has let it in.
-type visit struct {
+// hostJob is a job on one host, after the login.
+type hostJob struct {
 	*Job
 	host   roster.Host
 	target login.Target
@@ -62,7 +62,7 @@ func (c *capture) after(mark string) (text string, marked bool) {
 }
 
 // session opens a session, on a terminal that changes no byte if tty is set.
-func (v *visit) session(tty bool) (*ssh.Session, error) {
+func (v *hostJob) session(tty bool) (*ssh.Session, error) {
 	session, err := v.client.Session()
 	if err != nil {
 		return nil, fmt.Errorf("the host gave no session: %w", err)
@@ -85,7 +85,7 @@ func (v *visit) session(tty bool) (*ssh.Session, error) {
 }
 
 // shell runs a command line in the login shell, and leaves out what the profile printed before it.
-func (v *visit) shell(
+func (v *hostJob) shell(
 	ctx context.Context, line, stdin string, tty bool,
 ) (stdout, stderr string, status int, err error) {
 	session, err := v.session(tty)
@@ -129,7 +129,7 @@ func (v *visit) shell(
 
 // kill ends the process group of a command's shell, whose id follows the mark.
 // sshd itself ends nothing when a session closes, and passes no signal to one of root's.
-func (v *visit) kill(ctx context.Context, out *capture, mark string, ended <-chan struct{}) {
+func (v *hostJob) kill(ctx context.Context, out *capture, mark string, ended <-chan struct{}) {
 	for signal, pause := "TERM", time.Duration(0); ; {
 		select {
 		case <-ended:
@@ -149,7 +149,7 @@ func (v *visit) kill(ctx context.Context, out *capture, mark string, ended <-cha
 }
 
 // beside runs a command while the job's session is open, if it can. Under MaxSessions 1 that takes a second login.
-func (v *visit) beside(ctx context.Context, command string) {
+func (v *hostJob) beside(ctx context.Context, command string) {
 	session, err := v.client.NewSession()
 	if errors.As(err, new(*ssh.OpenChannelError)) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
@@ -166,7 +166,7 @@ func (v *visit) beside(ctx context.Context, command string) {
 	}
 }
 
-func (v *visit) lost() string {
+func (v *hostJob) lost() string {
 	if v.client.Silent() {
 		return "The host stopped answering, so it is unknown how the job ended."
 	}
@@ -174,7 +174,7 @@ func (v *visit) lost() string {
 }
 
 // raw joins the words with spaces, as ssh does.
-func (v *visit) raw(ctx context.Context) subject.SSHReturn {
+func (v *hostJob) raw(ctx context.Context) subject.SSHReturn {
 	var words []string
 	for _, word := range v.Args.Items() {
 		words = append(words, value.Str(word.Value()))
@@ -188,11 +188,13 @@ func (v *visit) raw(ctx context.Context) subject.SSHReturn {
 }
 
 // deployScript reads a key's type, body and comment.
-const deployScript = `umask 077; read -r type key note && cd && mkdir -p .ssh && f=.ssh/authorized_keys && : >> $f || exit; ` +
+const deployScript = `umask 077; read -r type key note && cd && mkdir -p .ssh && ` +
+	`f=.ssh/authorized_keys && : >> $f || exit; ` +
 	`while read -r line || [ -n "$line" ]; do case $line in "#"*) ;; *"$key"*) exit 0;; esac; done < $f; ` +
-	`if [ -n "$(tail -c 1 $f)" ]; then echo >> $f; fi; echo "$type $key $note" >> $f || exit; restorecon -F .ssh $f 2>/dev/null; exit 0`
+	`if [ -n "$(tail -c 1 $f)" ]; then echo >> $f; fi; echo "$type $key $note" >> $f || exit; ` +
+	`restorecon -F .ssh $f 2>/dev/null; exit 0`
 
-func (v *visit) deployKey(ctx context.Context) error {
+func (v *hostJob) deployKey(ctx context.Context) error {
 	t := v.target
 	if t.Key == login.AgentForwarding {
 		return errors.New("priv is agent-forwarding, so there is no key to deploy")

@@ -2,6 +2,9 @@
 // the native minion there, and passes that minion's requests on to the master's
 // services. salt-ssh runs it in its own process, where the user's agent and
 // terminal are; a master runs it for the API and for orchestration.
+//
+// Every host gets exactly one result, which names the cause if the job did not run there. A host's requests are
+// served under its id in the roster, whatever it claims to be.
 package ssh
 
 import (
@@ -226,7 +229,7 @@ func (j *Job) runOn(ctx context.Context, h roster.Host) subject.SSHReturn {
 	}
 	// A host that has stopped answering must not hold up the end.
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, func() { client.Close() }) })()
-	v := &visit{Job: j, host: h, target: t, client: client}
+	v := &hostJob{Job: j, host: h, target: t, client: client}
 	if deploy {
 		if err := v.deployKey(ctx); err != nil {
 			return said("The key was not deployed, and the job did not run: "+err.Error(), 1)

@@ -23,13 +23,16 @@ import (
 // It is one line with no ! or backslash, so that it passes through any login shell.
 const startScript = `d=$1; once=$2; o=$PWD; t=; ` +
 	`say() { printf "%s" "` + sshrpc.MarkPrefix + `$0 $1;"; }; ` +
-	`fail() { [ -z "$t" ] || rm -f "$t"; [ -z "$once" ] || { cd "$o"; rmdir "$d" 2>/dev/null; }; say "fault $1"; exit 1; }; ` +
+	`fail() { [ -z "$t" ] || rm -f "$t"; ` +
+	`[ -z "$once" ] || { cd "$o"; rmdir "$d" 2>/dev/null; }; say "fault $1"; exit 1; }; ` +
 	`trap "fail interrupted" HUP INT TERM PIPE; ` +
 	`say "system $(uname -sm)"; read -r name hash size || exit 1; ` +
 	`[ -d "$d" ] || mkdir -p -m 700 "$d" || [ -d "$d" ] || fail folder; ` +
-	`if [ -h "$d" ]; then fail foreign; fi; [ -O "$d" ] || fail foreign; cd "$d" || fail folder; [ -O . ] || fail foreign; ` +
+	`if [ -h "$d" ]; then fail foreign; fi; [ -O "$d" ] || fail foreign; ` +
+	`cd "$d" || fail folder; [ -O . ] || fail foreign; ` +
 	`if [ -x "$name" ] && [ -O "$name" ]; then :; else ` +
-	`t=./` + sshrpc.UploadPrefix + `$0; say upload; head -c "$size" > "$t" && chmod 700 "$t" || fail write; [ -x "$t" ] || fail noexec; ` +
+	`t=./` + sshrpc.UploadPrefix + `$0; say upload; ` +
+	`head -c "$size" > "$t" && chmod 700 "$t" || fail write; [ -x "$t" ] || fail noexec; ` +
 	`"$t" ` + sshrpc.Word + ` check "$hash" "$name" || fail "check $?"; fi; ` +
 	`exec "./$name" ` + sshrpc.Word + ` serve "$0" "$o" "$once"`
 
@@ -44,17 +47,17 @@ type fault struct {
 
 // starter takes a session from its start to the minion's first frame.
 type starter struct {
-	*visit
+	*hostJob
 	in   io.Writer
 	out  *bufio.Reader
 	word string
-	// folder is where the minion runs from, and standing where it stays between jobs.
-	folder, standing string
-	noise            []byte
+	// folder is where the minion runs from, and keptFolder where it stays between jobs.
+	folder, keptFolder string
+	noise              []byte
 }
 
-func (v *visit) newStarter() *starter {
-	s := &starter{visit: v, word: rand.Text()}
+func (v *hostJob) newStarter() *starter {
+	s := &starter{hostJob: v, word: rand.Text()}
 	user := v.host.User
 	if v.host.Sudo {
 		user = cmp.Or(v.host.SudoUser, "root")
@@ -66,11 +69,11 @@ func (v *visit) newStarter() *starter {
 		return '_'
 	}, user)
 	dir := cmp.Or(v.host.ThinDir, "/var/tmp")
-	s.standing = path.Join(dir, ".natron-ssh-"+user)
+	s.keptFolder = path.Join(dir, ".natron-ssh-"+user)
 	if !path.IsAbs(dir) {
-		s.standing = "./" + strings.TrimPrefix(s.standing, "~/")
+		s.keptFolder = "./" + strings.TrimPrefix(s.keptFolder, "~/")
 	}
-	s.folder = s.standing
+	s.folder = s.keptFolder
 	if s.wipes() {
 		s.folder += "-" + s.word[:12]
 	}

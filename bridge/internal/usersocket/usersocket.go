@@ -120,7 +120,7 @@ func (e *Edge) serve(ctx context.Context, conn *net.UnixConn) {
 	}
 }
 
-// enter counts a connection that is within the limits, and returns its user's room.
+// enter counts a connection that is within the limits, and returns its user's budget.
 func (e *Edge) enter(uid int) (usersocket.Budget, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

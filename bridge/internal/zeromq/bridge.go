@@ -1,7 +1,8 @@
 // Package zeromq is the edge at which Salt minions meet the bus. It holds their
-// connections on Salt's two ports and does the cryptography. It decides nothing
-// and stores nothing: a request becomes a bus request stamped with the minion
-// that was proved to have sent it, and a job is written where its master grants.
+// connections on Salt's two ports and does the cryptography. It decides nothing:
+// a request becomes a bus request stamped with the minion that was proved to have
+// sent it, and a job is written where its master grants. It stores only which of
+// the master's keys a minion trusts, while that key is being changed.
 //
 // A peer can cost only its own connection. Each has its own goroutine, every
 // read and write has a limit in size or time, and a subscriber that falls behind
@@ -78,7 +79,7 @@ type Bridge struct {
 	// rsa admits as many private-key operations as there are cores, in order of arrival.
 	rsa         *semaphore.Weighted
 	budgets     budgets
-	sessions    sync.Map // bus.MinionID to *session
+	sessions    sync.Map // subject.MinionID to *session
 	fleet       atomic.Pointer[fleetKey]
 	subscribers subscribers
 	// publishing keeps serials in order on every connection: a minion drops a job whose serial is not the highest yet.

@@ -20,7 +20,7 @@ const (
 	// replyBudget bounds all replies of over largeReply until they are sent.
 	replyBudget = 512 << 20
 	largeReply  = 1 << 20
-	// budgetTimeout is how long a large message waits for room.
+	// budgetTimeout is how long a large message waits for its bytes.
 	budgetTimeout = time.Minute
 )
 
@@ -29,7 +29,7 @@ var (
 	errOverShare  = errors.New("this minion's other large messages fill its share of the memory")
 )
 
-// budget bounds the memory of large messages, which get room in order of arrival.
+// budget bounds the memory of large messages, which are admitted in order of arrival.
 // No holder may have over half, so that one who stalls keeps nobody out.
 type budget struct {
 	share int
@@ -86,9 +86,9 @@ func acquire(ctx context.Context, capacity *semaphore.Weighted, n int) error {
 // budgets are those of one bridge.
 type budgets struct {
 	requests, replies *budget
-	// strangers lines up the connections on which no minion has proved itself, as one holder of requests.
+	// unauthenticated queues the connections on which no minion has proved itself, as one holder of requests.
 	// A minion's first request on a new connection is among them, so they wait where a minion would be refused.
-	strangers *semaphore.Weighted
+	unauthenticated *semaphore.Weighted
 }
 
 func newBudgets(largestRequest int) budgets {
@@ -96,15 +96,15 @@ func newBudgets(largestRequest int) budgets {
 	return budgets{requests, newBudget(replyBudget), semaphore.NewWeighted(int64(requests.share))}
 }
 
-// forRequest waits until a peer may send a message of n bytes. The room is the peer's until it releases it.
+// forRequest waits until a peer may send a message of n bytes. The peer holds them until it releases them.
 func (b budgets) forRequest(p *peer, n int) error {
 	ctx, cancel := context.WithTimeout(p.open, budgetTimeout)
 	defer cancel()
 	if p.minion == "" {
-		if err := acquire(ctx, b.strangers, n); err != nil {
+		if err := acquire(ctx, b.unauthenticated, n); err != nil {
 			return err
 		}
-		p.holds = append(p.holds, func() { b.strangers.Release(int64(n)) })
+		p.holds = append(p.holds, func() { b.unauthenticated.Release(int64(n)) })
 	}
 	return p.hold(b.requests.take(ctx, p.minion, n))
 }
@@ -126,7 +126,7 @@ func (p *peer) hold(release func(), err error) error {
 	return err
 }
 
-// release gives back the room that a peer holds, the last first.
+// release gives back the bytes that a peer holds, the last first.
 func (p *peer) release() {
 	for _, release := range slices.Backward(p.holds) {
 		release()

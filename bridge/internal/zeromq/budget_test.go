@@ -47,7 +47,7 @@ func TestLargeMessagesShareTheirBudget(t *testing.T) {
 		web.release()
 		db.release()
 		if len(b.requests.held)+len(b.replies.held) > 0 || !b.requests.all.TryAcquire(requestBudget) ||
-			!b.replies.all.TryAcquire(replyBudget) || !b.strangers.TryAcquire(half) {
+			!b.replies.all.TryAcquire(replyBudget) || !b.unauthenticated.TryAcquire(half) {
 			t.Error("room is still held:", b.requests.held, b.replies.held)
 		}
 	})

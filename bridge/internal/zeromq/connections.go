@@ -16,14 +16,14 @@ type peer struct {
 	socket  net.Conn
 	conn    *zmtp.Conn
 	address string
-	place   *list.Element // among the strangers, until a minion proves itself on it
+	place   *list.Element // in the list of unauthenticated connections, until a minion proves itself on it
 
 	open   context.Context // ends when this side closes the connection
 	cancel context.CancelFunc
 
 	// Only the connection's own goroutine uses these:
 	minion subject.MinionID // the last to prove itself in a request
-	holds  []func()         // each gives back room in a budget
+	holds  []func()         // each releases bytes of a budget
 }
 
 func newPeer(ctx context.Context, socket net.Conn) *peer {
@@ -39,13 +39,13 @@ func (p *peer) close() {
 }
 
 // connections keeps the connections within the limit on open files. When it is
-// reached, the oldest stranger makes room, so idle strangers cannot lock minions out.
+// reached, the oldest unauthenticated one is closed, so idle ones cannot lock minions out.
 type connections struct {
 	limit int
 
-	mu        sync.Mutex
-	count     int
-	strangers list.List
+	mu              sync.Mutex
+	count           int
+	unauthenticated list.List
 }
 
 // spareFiles are left to the store, served files and commands.
@@ -62,12 +62,12 @@ func (c *connections) init() {
 func (c *connections) enter(p *peer) (full bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	p.place = c.strangers.PushBack(p)
+	p.place = c.unauthenticated.PushBack(p)
 	c.count++
 	if c.count <= c.limit {
 		return false
 	}
-	oldest := c.strangers.Front().Value.(*peer)
+	oldest := c.unauthenticated.Front().Value.(*peer)
 	c.unlist(oldest)
 	oldest.close()
 	return true
@@ -88,7 +88,7 @@ func (c *connections) leave(p *peer) {
 
 func (c *connections) unlist(p *peer) {
 	if p.place != nil {
-		c.strangers.Remove(p.place)
+		c.unauthenticated.Remove(p.place)
 		p.place = nil
 	}
 }

@@ -40,7 +40,7 @@ func newLane(requests, bytes int, timeout time.Duration) *lane {
 type lanes struct {
 	of              map[subject.Command]*lane
 	files, listings *lane
-	// What peers ask for must not be done twice, so their replies are never dropped for want of room.
+	// What peers ask for must not be done twice, so their replies are never dropped for want of memory.
 	peers *lane
 }
 

@@ -184,8 +184,8 @@ func (m *master) warn() {
 		m.log.Warn("minimum_auth_version is below 3, so any accepted minion can pose as another; " +
 			"protocols older than 2 are not served")
 	}
-	if _, err := os.Stat(filepath.Join(m.cfg.PKIDir, m.cfg.MasterSignKeyName+
-		".pub")); err != nil && m.cfg.MasterUsePubkeySignature {
+	signingKey := filepath.Join(m.cfg.PKIDir, m.cfg.MasterSignKeyName+".pub")
+	if _, err := os.Stat(signingKey); err != nil && m.cfg.MasterUsePubkeySignature {
 		m.log.Warn("the stored signature cannot be checked, and one that Salt 3007 or 3008 made will not verify: "+
 			"copy the signing key's public half to pki_dir", "error", err)
 	}

@@ -43,7 +43,7 @@ func (o Outcome) Retcode() int {
 	return worst
 }
 
-// Timeout says how long to wait for returns.
+// Timeouts say how long to wait for returns.
 type Timeouts struct {
 	// Timeout passes before the silent minions are asked whether the job is still
 	// running, and Gather is their time to answer. One that is running it is asked again.
@@ -99,7 +99,7 @@ func (w *wait) run(ctx context.Context) error {
 		delete(w.waiting, s.Minion)
 	}
 	for _, id := range r.Missing {
-		silent = append(silent, subject.Silence{id, "it has no accepted key"})
+		silent = append(silent, subject.Silence{Minion: id, Reason: "it has no accepted key"})
 	}
 	go w.follow(ctx)
 	go w.check(ctx)
@@ -207,8 +207,9 @@ func (w *wait) take(page subject.Page) bool {
 
 // check looks after the minions that stay silent, in rounds.
 func (w *wait) check(ctx context.Context) {
-	for interval := w.timeout.Timeout; sleep.For(ctx, interval); interval = max(interval,
-		min(2*interval, w.timeout.Longest)) {
+	interval := w.timeout.Timeout
+	for sleep.For(ctx, interval) {
+		interval = max(interval, min(2*interval, w.timeout.Longest))
 		states, err := w.ask(ctx, 0)
 		if !w.giveUp(ctx, states, err, func(s subject.JobState) bool { return s.Undelivered }) {
 			return

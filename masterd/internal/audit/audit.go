@@ -2,8 +2,8 @@
 // ran what, who changed which key, from where, and what was refused.
 //
 // An entry names functions and targets, and never holds arguments, since they
-// may be secrets. Refusals have a budget in the store, so that a stranger cannot
-// push history out of it; past that they are counted in the log only.
+// may be secrets. Refusals have a budget in the store, so that a client without
+// a login cannot push history out of it; past that they are counted in the log only.
 package audit
 
 import (
@@ -70,7 +70,7 @@ func (s *Service) add(ctx context.Context, entry subject.AuditEntry) (rpc.None, 
 		s.warnings.Warn(s.log, who+details.Text("reason"), "refused a request", "caller", who,
 			"from", entry.Caller.From, "reason", details.Text("reason"), "refused", loglimit.RefusedAccess)
 		if entry.Unproved {
-			who = "strangers"
+			who = "unauthenticated clients"
 		}
 		if !s.Budget.Afford("refusals of "+who, len(e.Data)) {
 			return rpc.None{}, nil

@@ -14,19 +14,19 @@ import (
 )
 
 // A minion that lists several masters gives each of them a copy of an event.
-// All masters therefore ask the same one, the minion's keeper, whether another
-// has just stored its like. The keeper stores nothing for them, so an event that
-// reached one master is stored once, whatever becomes of the question.
+// To deduplicate them, every master asks the same master, the minion's coordinator, whether an equal event has just
+// been stored. Whoever gets no such answer stores the event itself. So a lost question can cause a duplicate, but
+// never a lost event.
 const (
 	copyWindow = 10 * time.Second
 	// maxRemembered bounds the events of one window, and maxAlike those of one fingerprint; past them, copies are
 	// stored too.
 	maxRemembered = 200_000
 	maxAlike      = 100
-	// keeperTimeout is how long a master waits for the keeper, and storeTimeout how long the keeper waits for an
-	// original to be stored.
-	keeperTimeout = 4 * time.Second
-	storeTimeout  = 3 * time.Second
+	// coordinatorTimeout is how long a master waits for the coordinator, and storeTimeout how long the coordinator
+	// waits for an original to be stored.
+	coordinatorTimeout = 4 * time.Second
+	storeTimeout       = 3 * time.Second
 )
 
 // attempt is one master's storing of the originals in one request.
@@ -48,7 +48,7 @@ type window struct {
 	count     int
 }
 
-// copies is the keeper's memory, of two windows at most.
+// copies is the coordinator's memory, of two windows at most.
 type copies struct {
 	mu          sync.Mutex
 	now, before window
@@ -73,7 +73,7 @@ func fingerprint(e subject.Event) subject.Fingerprint {
 	return subject.Fingerprint{Sum: sum[:], OneSend: oneSend(e)}
 }
 
-// match returns, for each event, the attempt that stores its original, or nil if the asker is to.
+// match returns, for each event, the attempt that stores its original, or nil if the caller must store it.
 // A request is matched as a whole, so it only ever waits for earlier ones.
 func (c *copies) match(claim subject.EventClaim) (others []*attempt, own *attempt) {
 	c.mu.Lock()
@@ -110,7 +110,7 @@ func (c *copies) originalOf(e subject.Fingerprint, via rpc.BootID) *original {
 	return nil
 }
 
-// claim answers which events the asker can leave out, because their like is on a disk.
+// claim answers which events the caller can leave out, because an equal one is stored.
 func (c *copies) claim(ctx context.Context, claim subject.EventClaim) ([]bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
@@ -142,19 +142,19 @@ func (c *copies) settle(outcome subject.EventOutcome) {
 	}
 }
 
-// keeper returns the master that all choose for a minion while they see one another.
-func (s *Service) keeper(id subject.MinionID) rpc.BootID {
+// coordinator returns the master that all choose for a minion while they see one another.
+func (s *Service) coordinator(id subject.MinionID) rpc.BootID {
 	weight := func(boot rpc.BootID) string {
 		sum := sha256.Sum256([]byte(string(boot) + id))
 		return string(sum[:])
 	}
-	keeper := s.Members.Boot
+	coordinator := s.Members.Boot
 	for _, peer := range s.Members.Peers() {
-		if weight(peer.Boot) > weight(keeper) {
-			keeper = peer.Boot
+		if weight(peer.Boot) > weight(coordinator) {
+			coordinator = peer.Boot
 		}
 	}
-	return keeper
+	return coordinator
 }
 
 // store fires those of a minion's events that are no copies.
@@ -166,9 +166,9 @@ func (s *Service) store(ctx context.Context, sender subject.MinionID, events []s
 	for _, e := range events {
 		claim.Events = append(claim.Events, fingerprint(e))
 	}
-	asking, cancel := context.WithTimeout(ctx, keeperTimeout)
+	asking, cancel := context.WithTimeout(ctx, coordinatorTimeout)
 	defer cancel()
-	stored, err := subject.ClaimEvents.CallNode(asking, s.conn, s.keeper(sender), claim)
+	stored, err := subject.ClaimEvents.CallNode(asking, s.conn, s.coordinator(sender), claim)
 	if err != nil {
 		s.log.Debug("another master did not say which of a minion's events are copies, so all are stored", "error", err)
 	}
@@ -182,7 +182,7 @@ func (s *Service) store(ctx context.Context, sender subject.MinionID, events []s
 		return nil
 	}
 	err = s.Events.Fire(ctx, fresh...)
-	// If this is lost, the keeper stops waiting and copies are stored too.
+	// If this is lost, the coordinator stops waiting and copies are stored too.
 	_ = subject.EventOutcomes.Publish(s.conn, subject.EventOutcome{Attempt: claim.Attempt, Stored: err == nil})
 	return err
 }

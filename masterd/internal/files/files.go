@@ -1,6 +1,8 @@
 // Package files answers minions' requests for what lies behind salt://, and
 // takes the files that they push. Package fileserver does the finding and the
 // path checks; this one gives its answers Salt's shapes.
+//
+// A minion reads nothing that the file server does not serve, and writes only below its own folder in cachedir.
 package files
 
 import (

@@ -106,8 +106,7 @@ func (r *reading) atSite(site string, namedOnly bool) (t siteTarget) {
 			if list, ok := strings.CutPrefix(word, "L@"); ok {
 				prefix = "L@"
 				parts = strings.Split(list, ",")
-			} else if at := strings.IndexByte(word, '@'); at > 0 && at <= 2 &&
-				strings.ContainsRune("GPIJ", rune(word[0])) || at == 1 && strings.ContainsRune("NSER", rune(word[0])) {
+			} else if hasMatcherPrefix(word) {
 				continue
 			}
 			for j := range parts {
@@ -122,6 +121,17 @@ func (r *reading) atSite(site string, namedOnly bool) (t siteTarget) {
 	}
 	t.empty = t.empty || namedOnly && !t.named
 	return t
+}
+
+// hasMatcherPrefix reports whether a word of a compound target is one like G@os:Debian, whose @ names no site.
+func hasMatcherPrefix(word string) bool {
+	switch strings.IndexByte(word, '@') {
+	case 1:
+		return strings.ContainsRune("GPIJNSER", rune(word[0]))
+	case 2: // with a delimiter of its own
+		return strings.ContainsRune("GPIJ", rune(word[0]))
+	}
+	return false
 }
 
 // estate gathers a resolution over all sites.

@@ -117,7 +117,7 @@ func (s *Service) check(ctx context.Context, j *job, request subject.CheckReques
 	d := j.delivery
 	for i, id := range request.Minions {
 		written[i] = d != nil && d.written[id]
-		states[i] = (subject.JobState{Minion: id, Undelivered: d != nil && !written[i] && len(d.blind) == 0})
+		states[i] = subject.JobState{Minion: id, Undelivered: d != nil && !written[i] && len(d.blind) == 0}
 		if !states[i].Undelivered {
 			reachable = append(reachable, id)
 		} else if !d.queued {

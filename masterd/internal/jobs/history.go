@@ -49,7 +49,7 @@ func (s *Service) record(ctx context.Context, jid subject.JID) (*subject.Job, er
 	return j.record, nil
 }
 
-// jobRecords yields the records of a job, or of bus.AllJobs: Natron's own, and then those from before the switch.
+// jobRecords yields the records of a job, or of subject.AllJobs: Natron's own, and then those from before the switch.
 func (s *Service) jobRecords(ctx context.Context, jid subject.JID) iter.Seq2[store.Record, error] {
 	return func(yield func(store.Record, error) bool) {
 		for _, filter := range []string{subject.JobSubject(jid), subject.PastJobSubject(jid)} {

@@ -96,8 +96,8 @@ func (s *Service) storeReturn(
 	}
 	defer release()
 	e := subject.Event{Tag: "salt/job/" + jid + "/ret/" + id, Sender: sender, Site: site, Via: site}
-	if solicited := record != nil && record.Origin != ""; !solicited &&
-		!s.Budget.Afford(cmp.Or(site, id), load.Size()) {
+	solicited := record != nil && record.Origin != ""
+	if !solicited && !s.Budget.Afford(cmp.Or(site, id), load.Size()) {
 		return nil
 	}
 	records := s.Events.ReturnRecords(jid, subject.Returner(id, site), e, load)
@@ -120,11 +120,11 @@ func (s *Service) mayReturn(j *job, record *subject.Job, id subject.MinionID, si
 		return record.Origin == "" || slices.Contains(record.Sites, site) ||
 			j.delivery != nil && len(j.delivery.blind) > 0
 	}
-	return !record.ByID || slices.ContainsFunc([]subject.MinionID{id, id + "@" +
-		s.Sites.Own()}, func(name subject.MinionID) bool {
-		_, listed := slices.BinarySearch(record.Minions, name)
-		return listed
-	})
+	listed := func(name subject.MinionID) bool {
+		_, found := slices.BinarySearch(record.Minions, name)
+		return found
+	}
+	return !record.ByID || listed(id) || listed(id+"@"+s.Sites.Own())
 }
 
 // awaitRecord returns the job's record, or nil. Another master's job can run and return before its record arrives here.

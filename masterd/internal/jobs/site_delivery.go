@@ -159,7 +159,8 @@ func (s *Service) noteExpected(notice subject.Expectation) {
 	if j := s.jobs[notice.JID]; j != nil && j.delivery != nil && len(notice.Minions) > 0 {
 		if _, site := subject.Split(notice.Minions[0]); j.delivery.siteDeliveries[site] != nil ||
 			len(j.delivery.blind) > 0 {
-			j.delivery.expected = slices.Compact(slices.Sorted(slices.Values(append(j.delivery.expected, notice.Minions...))))
+			expected := append(j.delivery.expected, notice.Minions...)
+			j.delivery.expected = slices.Compact(slices.Sorted(slices.Values(expected)))
 		}
 	}
 }

@@ -12,8 +12,8 @@ import (
 // maxPending bounds the keys that wait for an operator, since anyone can send one.
 const maxPending = 20_000
 
-// strangers is the name under which sign-ins are charged to the store: they prove no sender.
-const strangers = "(sign-ins)"
+// signInBudget is the name under which sign-ins are charged to the store: they prove no sender.
+const signInBudget = "(sign-ins)"
 
 func (s *Service) signIn(ctx context.Context, in subject.SignInRequest) (subject.SignInVerdict, error) {
 	act, err := s.decide(ctx, in)
@@ -26,7 +26,7 @@ func (s *Service) signIn(ctx context.Context, in subject.SignInRequest) (subject
 		if in.Grains.Truth() && slices.Contains(s.cfg.AuthEventsAutosignGrains, string(act)) {
 			data.Set("autosign_grains", in.Grains)
 		}
-		if e := subject.NewEvent("salt/auth", data); s.Budget.Afford(strangers, len(e.Data)) {
+		if e := subject.NewEvent("salt/auth", data); s.Budget.Afford(signInBudget, len(e.Data)) {
 			s.Events.Note(e)
 		}
 	}

@@ -196,7 +196,7 @@ func pastJob(jid subject.JID, load wire.Fields) subject.Job {
 func (h *history) gather(ctx context.Context, records ...store.Record) error {
 	for _, r := range records {
 		h.records = append(h.records, r)
-		h.size = h.size + len(r.Data) + cluster.RecordOverhead
+		h.size += len(r.Data) + cluster.RecordOverhead
 	}
 	if len(h.records) < historyRecords && h.size < historyBytes {
 		return nil

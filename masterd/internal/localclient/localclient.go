@@ -3,6 +3,8 @@
 // key file, and it looks after Salt's job cache, which that library reads
 // directly: such jobs and their returns are copied there, and what salt-master
 // left there is taken into the store.
+//
+// The store is the truth. Salt's job cache is a copy, and a failure to write a return there loses nothing.
 package localclient
 
 import (

@@ -214,8 +214,8 @@ func (d *directory) find(ctx context.Context, conn *ldap.Conn, user string) (str
 	case err != nil:
 		return "", err
 	case len(entries) == 0:
-		if base, err := search(conn, d.BaseDN, ldap.ScopeBaseObject, "objectClass=*", "1.1"); d.BaseDN != "" &&
-			len(base) == 0 {
+		base, err := search(conn, d.BaseDN, ldap.ScopeBaseObject, "objectClass=*", "1.1")
+		if d.BaseDN != "" && len(base) == 0 {
 			return "", errors.Join(fmt.Errorf("auth.ldap.binddn cannot see an entry %s: correct auth.ldap.basedn",
 				d.BaseDN), err)
 		}

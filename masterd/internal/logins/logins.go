@@ -47,7 +47,7 @@ const (
 // errWrong is what a checker returns for a wrong name or password. Any other error is a fault of the checker.
 var errWrong = errors.New("the name or the password is wrong")
 
-var errBusy = fmt.Errorf("%d other passwords are being checked, and this one got no turn within %v: try again, "+
+var errBusy = fmt.Errorf("%d other passwords are being checked, and this one could not start within %v: try again, "+
 	"and keep a token for later requests", maxChecks, turnTimeout)
 
 // attempt is a login that is to be checked.

@@ -17,12 +17,13 @@ func (s *Service) serveRunners() (err error) {
 		function.Define("auth.mk_token", "Check a password, and return a token.", s.makeToken),
 		function.Define("auth.del_token", "Revoke a token.", s.deleteToken),
 	})
+	serve := func(ctx context.Context, call subject.RunnerCall) (subject.RunnerResult, error) {
+		items, _ := value.Items(call.Args.Value())
+		result, err := table.Call(ctx, call.Caller, call.Function, function.FromWire(items))
+		return subject.RunnerResult{Value: wire.Marshal(result.Value), Secret: true}, err
+	}
 	for _, name := range table.Names() {
-		err = errors.Join(err, subject.Runner(name).Serve(s.conn, 64, func(ctx context.Context, call subject.RunnerCall) (subject.RunnerResult, error) {
-			items, _ := value.Items(call.Args.Value())
-			result, err := table.Call(ctx, call.Caller, name, function.FromWire(items))
-			return subject.RunnerResult{Value: wire.Marshal(result.Value), Secret: true}, err
-		}))
+		err = errors.Join(err, subject.Runner(name).Serve(s.conn, 64, serve))
 	}
 	return err
 }

@@ -98,7 +98,7 @@ func (s *Service) pillar(ctx context.Context, id subject.MinionID, load wire.Fie
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	// Targets are judged by the minion's standing pillar, not by one made for a single run.
+	// Targets are judged by the minion's usual pillar, not by one made for a single run.
 	if request.Override.Len() == 0 && request.Ext.Len() == 0 {
 		learnt.Pillar = pillar
 	}

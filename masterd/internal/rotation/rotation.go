@@ -218,7 +218,8 @@ func (s *Service) moveSome(ctx context.Context, next *keyring.Key) error {
 		return err
 	}
 	m := &move{s: s, pins: map[subject.MinionID]subject.Pin{}}
-	ids = m.ask(ctx, ids[:min(len(ids), atOnce)], "config.get", []any{"master_finger"}, func(_ subject.MinionID, finger any) string {
+	ids = ids[:min(len(ids), atOnce)]
+	ids = m.ask(ctx, ids, "config.get", []any{"master_finger"}, func(_ subject.MinionID, finger any) string {
 		if value.Truth(finger) && finger != next.Fingerprint {
 			return "its master_finger names the old key: remove that option and restart it"
 		}

@@ -99,7 +99,9 @@ func (s *Service) runExecutable(
 	case err == nil && reply.Get("error") != nil:
 		return function.Result{}, errors.New(value.Str(reply.Get("error")))
 	case err != nil || !reply.Has("return"):
-		return function.Result{}, errors.Join(fmt.Errorf(`%s must write one JSON object with "return" or "error" to standard output, and anything else to standard error`, path), err)
+		const rule = `%s must write one JSON object with "return" or "error" to standard output, ` +
+			"and anything else to standard error"
+		return function.Result{}, errors.Join(fmt.Errorf(rule, path), err)
 	}
 	retcode, _ := reply.Get("retcode").(int)
 	return function.Result{Value: reply.Get("return"), Retcode: retcode, Outputter: reply.Text("outputter")}, nil

@@ -24,10 +24,10 @@ func jobRunners() []runner {
 		function.Define("jobs.print_job", "Return a job with its results, under its id.", printJob).Lacks("ext_source"),
 		function.Define("jobs.list_jobs", "List the stored jobs.", listJobs).Lacks("ext_source"),
 		function.Define("jobs.list_jobs_filter", "List the latest jobs.", listLatestJobs).Lacks("ext_source"),
-		function.Define("jobs.last_run", "Return the latest job that matches, with its results.", lastRun).Lacks(
-			"ext_source"),
-		function.Define("jobs.exit_success", "Say for each minion whether a job succeeded there.", exitSuccess).Lacks(
-			"ext_source"),
+		function.Define("jobs.last_run", "Return the latest job that matches, with its results.", lastRun).
+			Lacks("ext_source"),
+		function.Define("jobs.exit_success", "Say for each minion whether a job succeeded there.", exitSuccess).
+			Lacks("ext_source"),
 		function.Define("jobs.active", "List the jobs that connected minions are running.", activeJobs),
 	}
 }

@@ -1,6 +1,9 @@
 // Package runners runs Salt's runner and wheel functions on the master, as jobs
 // with their events. A runner that is not declared here is looked for on the
 // bus, where any part may serve one.
+//
+// A caller's grants are checked before anything runs. A recorded call fires one new and one ret event, and a result
+// that may hold a secret reaches only its caller.
 package runners
 
 import (
@@ -195,8 +198,8 @@ func (s *Service) recorded(ctx context.Context, call subject.RunnerCall) subject
 	}
 	store, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	if err := s.env.Events.Returns.Append(store, s.env.Events.Records(subject.NewEvent(tag+
-		"/ret", data))...); err != nil {
+	records := s.env.Events.Records(subject.NewEvent(tag+"/ret", data))
+	if err := s.env.Events.Returns.Append(store, records...); err != nil {
 		result.Notes = append(result.Notes, "the result was not stored: "+err.Error())
 	}
 	return result

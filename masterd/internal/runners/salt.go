@@ -20,17 +20,13 @@ func saltRunners() []runner {
 		function.Define("salt.cmd", "Run an execution function on the master. saltutil.wheel runs a wheel function.",
 			saltCmd).
 			Example("salt-run salt.cmd saltutil.wheel key.gen_accept web1"),
-		function.Define("salt.execute", "Run a function on minions, and return their results.", saltExecute).Lacks(
-			"jid"),
+		function.Define("salt.execute", "Run a function on minions, and return their results.", saltExecute).
+			Lacks("jid"),
 		function.Define("http.query", "Request a URL from the master, as the execution function does.", httpQuery),
 		function.Define("config.get", "Return an option of the master.", configGet),
 		function.Define("doc.runner", "Return the help of every runner.", runnerHelp),
-		function.Define("doc.wheel", "Return the help of every wheel function.", func(context.Context, *Env, function.None) (map[string]string, error) {
-			return wheel.Table().Help(), nil
-		}),
-		function.Define("test.arg", "Return the arguments.", func(_ context.Context, _ *Env, a anyArgs) (*value.Dict, error) {
-			return value.NewDict("args", value.Tuple(a.Args), "kwargs", a.Keywords.Clone()), nil
-		}),
+		function.Define("doc.wheel", "Return the help of every wheel function.", wheelHelp),
+		function.Define("test.arg", "Return the arguments.", testArg),
 		function.Define("test.sleep", "Wait, and return True.", sleep),
 	}
 }
@@ -39,6 +35,14 @@ func runnerHelp(_ context.Context, e *Env, _ function.None) (map[string]string, 
 	all := Table().Help()
 	maps.Copy(all, e.Served)
 	return all, nil
+}
+
+func wheelHelp(context.Context, *Env, function.None) (map[string]string, error) {
+	return wheel.Table().Help(), nil
+}
+
+func testArg(_ context.Context, _ *Env, a anyArgs) (*value.Dict, error) {
+	return value.NewDict("args", value.Tuple(a.Args), "kwargs", a.Keywords.Clone()), nil
 }
 
 type anyArgs struct {

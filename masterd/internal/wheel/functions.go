@@ -21,12 +21,12 @@ func Table() *function.Table[Env] {
 		function.Define("key.list_all", "List all keys by state, and the master's own under local.", listAll),
 		function.Define("key.list", "List the keys in one state.", list),
 		function.Define("key.glob_match", "List the keys that match.", globMatch).Alias("key.name_match"),
-		function.Define("key.accept", "Accept the pending keys that match.", changer(subject.AcceptKey)).Alias(
-			"key.accept_dict"),
-		function.Define("key.reject", "Reject the pending keys that match.", changer(subject.RejectKey)).Alias(
-			"key.reject_dict"),
-		function.Define("key.delete", "Delete the keys that match.", changer(subject.DeleteKey)).Alias(
-			"key.delete_dict"),
+		function.Define("key.accept", "Accept the pending keys that match.", changer(subject.AcceptKey)).
+			Alias("key.accept_dict"),
+		function.Define("key.reject", "Reject the pending keys that match.", changer(subject.RejectKey)).
+			Alias("key.reject_dict"),
+		function.Define("key.delete", "Delete the keys that match.", changer(subject.DeleteKey)).
+			Alias("key.delete_dict"),
 		function.Define("key.print", "Return the public keys that match.", keyText).Alias("key.key_str"),
 		function.Define("key.finger", "Return the fingerprints of the keys that match.", finger),
 		function.Define("key.finger_master", "Return the fingerprint of the master's key.", fingerMaster),

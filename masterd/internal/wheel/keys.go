@@ -1,5 +1,7 @@
 // Package wheel holds Salt's wheel functions, which manage keys and read the
 // master's settings. salt-key is a front for the same operations.
+//
+// Keys change only through the keys service, and each change enters the audit trail under its caller's name.
 package wheel
 
 import (

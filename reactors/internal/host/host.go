@@ -1,6 +1,9 @@
 // Package host holds what the parts that act on events share: the master's
 // language, the way they serve runners, and the execution functions that only a
 // master has.
+//
+// The caller travels in the context, so each job and event that a template or state starts bears the user and the
+// reaction that caused it.
 package host
 
 import (
@@ -162,24 +165,29 @@ func (h Host) Fire(ctx context.Context, tag string, data any) error {
 // Functions returns the execution functions that need a master.
 func (h Host) Functions() *function.Table[function.None] {
 	return function.NewTable([]*function.Func[function.None]{
-		function.Define("event.send", "Fire an event as the master; further keywords join its data.", func(ctx context.Context, _ function.None, a struct {
-			Tag    string      `arg:"tag,required"`
-			Data   *value.Dict `arg:"data"`
-			Kwargs *value.Dict `arg:"**kwargs"`
-		},
-		) (bool, error) {
-			a.Kwargs.Update(a.Data)
-			return true, h.Fire(ctx, a.Tag, a.Kwargs)
-		}).Lacks("preload", "with_env", "with_grains", "with_pillar", "with_env_opts"),
-		function.Define("event.fire_master", "Fire an event as the master.", func(ctx context.Context, _ function.None, a struct {
-			Data any    `arg:"data,required"`
-			Tag  string `arg:"tag,required"`
-		},
-		) (bool, error) {
-			return true, h.Fire(ctx, a.Tag, a.Data)
-		}).Alias("event.fire"),
+		function.Define("event.send", "Fire an event as the master; further keywords join its data.", h.eventSend).
+			Lacks("preload", "with_env", "with_grains", "with_pillar", "with_env_opts"),
+		function.Define("event.fire_master", "Fire an event as the master.", h.eventFire).Alias("event.fire"),
 		function.Define("saltutil.cmd", "Run a function on minions, and return what each did.", h.saltutilCmd),
 	})
+}
+
+func (h Host) eventSend(ctx context.Context, _ function.None, a struct {
+	Tag    string      `arg:"tag,required"`
+	Data   *value.Dict `arg:"data"`
+	Kwargs *value.Dict `arg:"**kwargs"`
+},
+) (bool, error) {
+	a.Kwargs.Update(a.Data)
+	return true, h.Fire(ctx, a.Tag, a.Kwargs)
+}
+
+func (h Host) eventFire(ctx context.Context, _ function.None, a struct {
+	Data any    `arg:"data,required"`
+	Tag  string `arg:"tag,required"`
+},
+) (bool, error) {
+	return true, h.Fire(ctx, a.Tag, a.Data)
 }
 
 func (h Host) saltutilCmd(ctx context.Context, _ function.None, a struct {

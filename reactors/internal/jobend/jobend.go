@@ -1,6 +1,8 @@
 // Package jobend fires salt/job/JID/done when a job has ended on all its
 // minions, with who succeeded, failed and stayed silent. It waits as the salt
 // command does, so a minion that is still at work keeps the job open.
+//
+// A job's record counts as handled only once that event is stored, so a restart or a failover loses none.
 package jobend
 
 import (

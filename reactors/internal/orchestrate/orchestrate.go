@@ -61,14 +61,13 @@ func Runners() *function.Table[Call] {
 	return function.NewTable([]*function.Func[Call]{
 		function.Define("state.orchestrate",
 			"Apply SLS files on the master, with the salt.* states for work on minions.", orchestrate).
-			Alias("state.orch", "state.sls").Lacks("pillar_enc").Output("highstate").Example(
-			"salt-run state.orchestrate orch.deploy pillar='{version: 3}'"),
-		function.Define("state.orchestrate_show_sls", "Show the high data of an orchestration.", showSLS).Alias(
-			"state.orch_show_sls").Lacks(
-			"pillar_enc"),
+			Alias("state.orch", "state.sls").Lacks("pillar_enc").Output("highstate").
+			Example("salt-run state.orchestrate orch.deploy pillar='{version: 3}'"),
+		function.Define("state.orchestrate_show_sls", "Show the high data of an orchestration.", showSLS).
+			Alias("state.orch_show_sls").Lacks("pillar_enc"),
 		function.Define("state.orchestrate_single",
-			"Apply one state on the master, with further keywords as its arguments.", single).Output(
-			"highstate"),
+			"Apply one state on the master, with further keywords as its arguments.", single).
+			Output("highstate"),
 		function.Define("state.orchestrate_high", "Apply high data on the master.", high).Output("highstate"),
 	})
 }

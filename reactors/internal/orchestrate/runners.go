@@ -103,9 +103,10 @@ func parallelRunners(ctx context.Context, s step, a struct {
 			settings.Update(pair)
 		}
 		all.Go(func() {
+			name := cmp.Or(settings.Text("name"), value.Str(id))
 			var err error
-			if _, returns[i], succeeded[i], err = s.onMaster(ctx, cmp.Or(settings.Text("name"), value.Str(id)), false,
-				function.Args{Keywords: settings.Dict("kwarg")}); err != nil {
+			_, returns[i], succeeded[i], err = s.onMaster(ctx, name, false, function.Args{Keywords: settings.Dict("kwarg")})
+			if err != nil {
 				returns[i] = err.Error()
 			}
 		})

@@ -180,8 +180,8 @@ func saltState(ctx context.Context, s step, a struct {
 		result.Changes = value.NewDict("out", "highstate", "ret", changes)
 	}
 	if len(failed) > a.AllowFail {
-		result.Comment = strings.Join(append([]string{"Run failed on minions: " +
-			strings.Join(failed, ", ")}, details...), "\n")
+		headline := "Run failed on minions: " + strings.Join(failed, ", ")
+		result.Comment = strings.Join(append([]string{headline}, details...), "\n")
 		return result, nil
 	}
 	result.Status = state.Succeeded

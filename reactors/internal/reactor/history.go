@@ -30,7 +30,7 @@ const (
 	historyPause = 25 * time.Millisecond
 )
 
-// record is what one rule did for one event. It is stored, in lists under bus.ReactionsSubject.
+// record is what one rule did for one event. It is stored, in lists under subject.ReactionsSubject.
 type record struct {
 	Time      store.Tick `msgpack:"time"`
 	Rule      string     `msgpack:"rule" salt:"rule"`

@@ -1,7 +1,7 @@
 // Package reactor is Salt's reactor: rules that answer events with jobs, runners
 // and wheel functions, from SLS files or from scripts.
 //
-// Each rule is a consumer of package follow, so it sees each event once per
+// Each rule is a consumer (see that package), so it sees each event once per
 // cluster, and what it has yet to see stays in the store. A rule renders its
 // events in order, and its jobs for one target go out in that order. What it did
 // is in the history before the event counts as handled.

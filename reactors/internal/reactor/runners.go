@@ -25,20 +25,11 @@ func Runners() *function.Table[*Reactor] {
 		function.Define("reactor.add", "Add a rule to this master, until it restarts.", addRule).
 			Example("salt-run reactor.add 'salt/minion/*/start' /srv/reactor/start.sls"),
 		function.Define("reactor.delete", "Take a rule from this master, until it restarts.", deleteRule),
-		function.Define("reactor.is_leader", "Say whether this master reacts.", func(_ context.Context, r *Reactor, _ function.None) (bool, error) {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			return !r.follower, nil
-		}),
+		function.Define("reactor.is_leader", "Say whether this master reacts.", isLeader),
 		function.Define("reactor.set_leader",
-			"With False, leave this master's events to the other masters' rules, until it restarts.", func(ctx context.Context, r *Reactor, a struct {
-				Value bool `arg:"value" default:"true" doc:"Whether to react."`
-			},
-			) (bool, error) {
-				return a.Value, r.change(ctx, func() { r.follower = !a.Value })
-			}),
-		function.Define("reactor.history", "Show what the rules did for each event, oldest first.", history).Example(
-			"salt-run reactor.history errors=True"),
+			"With False, leave this master's events to the other masters' rules, until it restarts.", setLeader),
+		function.Define("reactor.history", "Show what the rules did for each event, oldest first.", history).
+			Example("salt-run reactor.history errors=True"),
 		function.Define("reactor.status", "Show the backlog of each rule and sink on each master.", status),
 		function.Define("reactor.test", "Show what a typed or stored event would do, and do nothing.", dryRun).
 			Example("salt-run reactor.test salt/minion/web1/start '{id: web1}' sender=web1"),
@@ -182,10 +173,26 @@ func status(ctx context.Context, r *Reactor, _ function.None) (*value.Dict, erro
 	return all, nil
 }
 
+func isLeader(_ context.Context, r *Reactor, _ function.None) (bool, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return !r.follower, nil
+}
+
+func setLeader(ctx context.Context, r *Reactor, a struct {
+	Value bool `arg:"value" default:"true" doc:"Whether to react."`
+},
+) (bool, error) {
+	return a.Value, r.change(ctx, func() { r.follower = !a.Value })
+}
+
 // readOnly are the functions that a template may call under reactor.test.
-var readOnly = strings.Fields(`config.get config.option grains.get grains.item grains.items grains.has_value grains.filter_by pillar.get pillar.item
-	pillar.filter_by match.* log.* slsutil.update slsutil.merge slsutil.merge_all slsutil.serialize slsutil.deserialize defaults.merge hashutil.*
-	environ.get file.file_exists file.directory_exists file.read file.basename file.dirname file.join test.echo test.ping test.true test.false`)
+var readOnly = strings.Fields(`
+	config.get config.option grains.get grains.item grains.items grains.has_value grains.filter_by
+	pillar.get pillar.item pillar.filter_by match.* log.* defaults.merge hashutil.* environ.get
+	slsutil.update slsutil.merge slsutil.merge_all slsutil.serialize slsutil.deserialize
+	file.file_exists file.directory_exists file.read file.basename file.dirname file.join
+	test.echo test.ping test.true test.false`)
 
 func dryRun(ctx context.Context, r *Reactor, a struct {
 	Tag     string      `arg:"tag" doc:"The tag of a typed event."`

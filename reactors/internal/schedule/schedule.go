@@ -47,9 +47,10 @@ func New(
 	plan *value.Dict, timer Timer, deps Deps, hub *consumer.Hub, conn *rpc.Conn, log hclog.Logger,
 ) (*Schedule, error) {
 	enabled := func(d *value.Dict) bool { return d != nil && (!d.Has("enabled") || value.Truth(d.Get("enabled"))) }
-	return &Schedule{timer, deps, hub, conn, log}, subject.HasScheduled.Serve(conn, 16, func(_ context.Context, job string) (bool, error) {
+	has := func(_ context.Context, job string) (bool, error) {
 		return enabled(plan) && enabled(plan.Dict(job)), nil
-	})
+	}
+	return &Schedule{timer, deps, hub, conn, log}, subject.HasScheduled.Serve(conn, 16, has)
 }
 
 // Run keeps time until ctx ends.

@@ -128,7 +128,7 @@ func objectID(r row, jid string) (id bson.ObjectID) {
 	sum := sha256.Sum256([]byte(r.key))
 	copy(id[4:], sum[:])
 	binary.BigEndian.PutUint32(id[:], uint32(at.Unix()))
-	if r.kind == anEvent { // within a run no two have the same microsecond, so five bytes of hash are enough
+	if r.kind == anEvent { // within one boot of a master no two have the same microsecond, so five bytes of hash are enough
 		binary.BigEndian.PutUint32(id[4:], uint32(at.Nanosecond()/1000)<<8|uint32(sum[0]))
 	}
 	return id

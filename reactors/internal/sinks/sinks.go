@@ -1,7 +1,7 @@
 // Package sinks copies events, jobs and returns to MongoDB, PostgreSQL or a
 // file, in the layouts of Salt's returners of those names.
 //
-// Each sink is a consumer of package follow and writes in batches. While its
+// Each sink is a consumer (see that package) and writes in batches. While its
 // database is down the records stay in the store, and nothing else waits. Every
 // row has a key that derives from its record, so one that is written again, here
 // or by another master, is not there twice. A row that the database refuses is

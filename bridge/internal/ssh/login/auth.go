@@ -2,7 +2,6 @@ package login
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/rand"
 	"crypto/rsa"
 	"encoding/pem"
@@ -39,7 +38,10 @@ func EnsureKey(path string) (made bool, err error) {
 	}
 	aside := path + "." + rand.Text()
 	defer os.Remove(aside)
-	if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o700), atomicfile.Write(aside, pem.EncodeToMemory(block), 0o600)); err != nil {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return false, err
+	}
+	if err := atomicfile.Write(aside, pem.EncodeToMemory(block), 0o600); err != nil {
 		return false, err
 	}
 	if err := os.Link(aside, path); errors.Is(err, os.ErrExist) { // another run was first

@@ -1,5 +1,8 @@
 // Package login makes SSH connections as OpenSSH's client would: by its
 // configuration files, through jump hosts, and with its known_hosts.
+//
+// No credential is offered to a host before its key has passed the check that ssh would make, and a jump host never
+// gets the target's password. A line of configuration that cannot be read is an error, and is never guessed at.
 package login
 
 import (
@@ -293,7 +296,7 @@ func (d *Dialer) connect(ctx context.Context, r route, jump *Client) (*Client, e
 		} else if isRefusal(err) {
 			return nil, attempt.refusal()
 		} else if proxy != nil {
-			err = fmt.Errorf("%w; ProxyCommand said: %s", err, proxy.complaint())
+			err = fmt.Errorf("%w; ProxyCommand said: %s", err, proxy.stderrText())
 		}
 		return nil, r.unreachable(err)
 	}

@@ -77,7 +77,7 @@ func (p *proxyConn) Close() error {
 	return nil
 }
 
-func (p *proxyConn) complaint() string {
+func (p *proxyConn) stderrText() string {
 	p.Close()
 	<-p.ended
 	return strings.TrimSpace(string(p.said.text))

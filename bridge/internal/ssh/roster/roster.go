@@ -1,4 +1,6 @@
 // Package roster finds the SSH hosts that a target names.
+//
+// A faulty entry is that host's result, and the other hosts go on. No error quotes a password.
 package roster
 
 import (
