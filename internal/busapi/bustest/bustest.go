@@ -13,7 +13,12 @@ import (
 	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // Bus is the bus of one master.
@@ -110,3 +115,29 @@ func Must[T any](v T, err error) T {
 	}
 	return v
 }
+
+// Config returns a master's options, given as YAML, with a root_dir of the test's own.
+func Config(t testing.TB, options string) *config.Master {
+	t.Helper()
+	given, _ := Must(yaml.Load(options)).(*value.Dict)
+	given = given.Clone()
+	given.Set("root_dir", t.TempDir())
+	cfg, err := config.LoadMaster(config.Source{Overrides: given})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return cfg
+}
+
+// Accept enters accepted keys for some minions, without the keys service.
+func (b *Bus) Accept(ids ...subject.MinionID) {
+	b.t.Helper()
+	for _, id := range ids {
+		if err := b.Keys.Put(b.t.Context(), id, subject.Key{}.With(subject.KeyAccepted, "key of "+id, "test")); err != nil {
+			b.t.Fatal(err)
+		}
+	}
+}
+
+// Value returns a value that is written in YAML, as it crosses the bus.
+func Value(text string) wire.Raw { return wire.Marshal(Must(yaml.Load(text))) }
