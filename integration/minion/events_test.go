@@ -22,10 +22,11 @@ func TestEventsReachEverySeparateMaster(t *testing.T) {
 	a.AwaitPing("web1")
 	b.AwaitPing("web1")
 	b.Run("salt", "web1", "event.send", "by/job").Want(0)
+	b.Run("salt", "web1", "test.exception").Want(1)
 	minion.Run("salt-call", "event.send", "by/call").Want(0)
 	jid := b.Run("salt", "--async", "web1", "state.single", "test.nop", "tell", "fire_event=True").Want(0).JID()
 	for _, m := range []*harness.Node{a, b} {
-		awaitFile(m, "events", "by/job\t", "by/call\t", "salt/beacon/web1/memusage/",
+		awaitFile(m, "events", "by/job\t", "by/call\t", "_salt_error\t", "salt/beacon/web1/memusage/",
 			`"schedule": "nightly"`, `"fun_args": [1, {"a": 1}]`, `"_TOS"`, `"pid"`)
 	}
 	tag := "salt/state_result/" + jid + "/web1/tell\t"

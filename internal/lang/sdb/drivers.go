@@ -81,7 +81,7 @@ func loadFile(path string) (*value.Dict, error) {
 	if err != nil {
 		return nil, err
 	}
-	data, err := yaml.Load(text)
+	data, err := yaml.LoadRecurring(text, false)
 	if fault, ok := errors.AsType[*yaml.Error](err); ok { // its full text quotes the file, which holds secrets
 		return nil, fmt.Errorf("%s:%d: not valid YAML", path, max(fault.Line, 1))
 	}

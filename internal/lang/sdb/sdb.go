@@ -60,10 +60,12 @@ func (r Resolver) parse(uri any) (address, error) {
 
 // Get is sdb.get. A key that has no value gives None. Unless strict is set, what names no profile is returned as it is.
 func (r Resolver) Get(ctx context.Context, uri any, strict bool) (any, error) {
-	if _, err := r.parse(uri); err != nil && strict {
-		return nil, err
-	} else if err != nil {
-		return uri, nil
+	_, problem := r.parse(uri)
+	if problem != nil && strict {
+		return nil, problem
+	}
+	if problem != nil {
+		return uri, nil //nolint:nilerr // Salt's answer
 	}
 	return r.Lookup(ctx, uri)
 }

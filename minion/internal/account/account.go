@@ -63,8 +63,7 @@ func find(database string, width, column int, key string) []string {
 	if key == "" {
 		return nil
 	}
-	text, _ = exec.Command("getent", database, "--", key).Output() // it fails for an unknown key
-	entries := split(text, width)
+	entries := split(directory.ask(database, key), width)
 	if len(entries) == 0 {
 		return nil
 	}

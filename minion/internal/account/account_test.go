@@ -8,7 +8,7 @@ import (
 )
 
 // directory answers as sssd does: to any spelling, in its own.
-const directory = `#!/bin/sh
+const fakeGetent = `#!/bin/sh
 case "$1 $3" in
 'passwd svc@corp.example' | 'passwd CORP\SVC' | 'passwd 700001') echo 'svc:*:700001:700513::/home/svc:/bin/sh';;
 'group Domain Users' | 'group 700513') echo 'domain users:*:700513:svc';;
@@ -18,7 +18,7 @@ esac
 
 func TestADirectoryAnswersInItsOwnSpelling(t *testing.T) {
 	programs := t.TempDir()
-	if err := os.WriteFile(filepath.Join(programs, "getent"), []byte(directory), 0o755); err != nil {
+	if err := os.WriteFile(filepath.Join(programs, "getent"), []byte(fakeGetent), 0o755); err != nil {
 		t.Fatal(err)
 	}
 	t.Setenv("PATH", programs)

@@ -178,13 +178,24 @@ func (a *Agent) call(ctx context.Context, job env.Job, args []any, err error) fu
 	} else if errors.As(err, new(*function.InvocationError)) {
 		text = fmt.Sprintf("ERROR executing '%s': %v", job.Fun, err)
 	} else if errors.As(err, new(*function.PanicError)) {
-		text = "The minion function caused an exception: " + err.Error()
+		text = exceptionMessage + ": " + err.Error()
+		a.announceException(ctx, e)
 	}
 	a.Log.Warn("a job failed; its return says why", "jid", job.JID, "fun", job.Fun)
 	if job.Load.Has("schedule") {
 		return function.Result{Value: text, Retcode: scheduledJobFailed, Outputter: "nested"}
 	}
 	return function.Result{Value: text, Retcode: 1, Outputter: "nested"}
+}
+
+const exceptionMessage = "The minion function caused an exception"
+
+// announceException fires _salt_error, which reactors use to hear of a crash in any job.
+func (a *Agent) announceException(ctx context.Context, e *env.Env) {
+	data := value.NewDict("message", exceptionMessage, "args", value.NewList(exceptionMessage))
+	if err := e.Announce(ctx, env.EventLoad("_salt_error", data)); err != nil {
+		a.Log.Warn("the _salt_error event was not sent: " + err.Error())
+	}
 }
 
 // runUntilKilled stops waiting for a function that is stuck where no context

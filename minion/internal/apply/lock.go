@@ -43,7 +43,8 @@ func describeJob(fun string, pid any, jid string) string {
 
 // others returns the other jobs that apply states or wait to, oldest first.
 func others(e *env.Env) []*value.Dict {
-	applying := []string{"apply", "highstate", "sls", "sls_id", "single", "top", "test", "high", "low", "template", "template_str"}
+	applying := []string{"apply", "highstate", "sls", "sls_id", "single", "top", "test", "high", "low", "template",
+		"template_str", "request", "run_request"}
 	return slices.DeleteFunc(proc.Running(e.Config.Cachedir), func(job *value.Dict) bool {
 		name, isState := strings.CutPrefix(job.Text("fun"), "state.")
 		return !isState || !slices.Contains(applying, name) || job.Text("jid") == e.Job.JID

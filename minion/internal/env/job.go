@@ -19,7 +19,9 @@ func (e *Env) RunJob(ctx context.Context, name string, args function.Args) (func
 	}
 	args.Keywords = args.Keywords.Clone()
 	for key, v := range e.Job.Load.All() {
-		args.Keywords.Set("__pub_"+value.Str(key), v)
+		if key != "arg" || !e.Job.Load.Has("schedule") { // a scheduled job has fun_args in its place
+			args.Keywords.Set("__pub_"+value.Str(key), v)
+		}
 	}
 	direct := *e
 	direct.Direct = true

@@ -96,7 +96,11 @@ func archiveList(ctx context.Context, e *Env, a struct {
 	if err != nil {
 		return nil, err
 	}
-	contents, err := unpack.Archive{Path: path, Format: cmp.Or(unpack.Format(a.Format), unpack.Guess(path)), Strip: max(a.Strip, 0)}.List(ctx)
+	format := cmp.Or(unpack.Format(a.Format), unpack.Guess(path))
+	contents, err := unpack.Archive{Path: path, Format: format, Strip: max(a.Strip, 0)}.List(ctx)
+	if format == unpack.Tar { // for a zip file, Salt lists the implied folders too
+		contents.Dirs = slices.DeleteFunc(contents.Dirs, func(name string) bool { return !contents.Members[name] })
+	}
 	if a.Verbose {
 		return contents, err
 	}

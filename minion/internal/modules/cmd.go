@@ -305,7 +305,7 @@ func cmdTTY(_ context.Context, _ *Env, a struct {
 		_, err = terminal.WriteString(a.Text)
 	}
 	if err != nil {
-		return value.NewDict("Error", "Echoing to "+path+" returned error"), nil //nolint:nilerr // Salt's answer
+		return value.NewDict("Error", "Echoing to "+path+" returned error"), nil
 	}
 	return value.NewDict("Success", "Message was successfully echoed to "+path), nil
 }

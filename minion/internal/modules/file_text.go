@@ -240,7 +240,7 @@ func fileGetDiff(ctx context.Context, e *Env, a struct {
 	switch err = errors.Join(err, otherErr); {
 	case err != nil:
 		return nil, err
-	case before == after && a.Ignore.Any():
+	case before == after && a.IgnoresAny():
 		return value.Tuple{false, ""}, nil
 	case before == after:
 		return "", nil
@@ -253,7 +253,7 @@ func fileGetDiff(ctx context.Context, e *Env, a struct {
 	if body, unified := strings.CutPrefix(diff, "--- \n+++ \n"); unified && a.ShowNames {
 		diff = "--- " + firstPath + "\n+++ " + secondPath + "\n" + body
 	}
-	if a.Ignore.Any() {
+	if a.IgnoresAny() {
 		return value.Tuple{!a.Alike(before, after), diff}, nil
 	}
 	return diff, nil

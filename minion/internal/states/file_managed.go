@@ -195,7 +195,7 @@ func (a managedArgs) manage(ctx context.Context, e *Env) (result state.Result, e
 			return a.onlyMetadata(ctx, e)
 		}
 	}
-	muted := a.Ignore.Any() && a.changeIsIgnored(ctx, wanted)
+	muted := a.IgnoresAny() && a.changeIsIgnored(ctx, wanted)
 	if result, err = a.place(ctx, e, wanted); err != nil {
 		return result, a.explain(wanted.file, err)
 	}
@@ -231,7 +231,7 @@ func (a managedArgs) changeIsIgnored(ctx context.Context, wanted content) bool {
 		return false
 	}
 	after, err := head(wanted.open(ctx))
-	return err == nil && max(len(before), len(after)) <= textedit.MaxDiff && a.Ignore.Alike(before, after)
+	return err == nil && max(len(before), len(after)) <= textedit.MaxDiff && a.Alike(before, after)
 }
 
 // onlyMetadata manages all of an existing file but its content.

@@ -26,7 +26,8 @@ func pipStates() []*Func {
 			Lacks(pip.Lacks()...).Lacks("repo", "use_wheel", "no_use_wheel"),
 		function.Define("pip.removed", "Keep a Python package removed.", pipRemoved).Lacks("requirements", "log"),
 		function.Define("virtualenv.managed", "Keep a Python virtual environment, with its packages.", virtualenvManaged).Alias("virtualenv.manage").
-			Lacks("clear", "distribute", "extra_search_dir", "never_download", "pip_download", "pip_download_cache", "use_wheel", "no_use_wheel").
+			Lacks("clear", "distribute", "extra_search_dir", "never_download").
+			Lacks("pip_download", "pip_download_cache", "use_wheel", "no_use_wheel").
 			Lacks(pip.Lacks()...).Lacks("pip", "symlinks"),
 	}
 }

@@ -12,8 +12,8 @@ type Ignore struct {
 	CommentMarks []string `arg:"ignore_comment_characters" doc:"Nor does one in what follows any of these on a line."`
 }
 
-// Any reports whether any difference is ignored.
-func (i Ignore) Any() bool { return i.Ordering || i.Whitespace || len(i.CommentMarks) > 0 }
+// IgnoresAny reports whether any difference is ignored.
+func (i Ignore) IgnoresAny() bool { return i.Ordering || i.Whitespace || len(i.CommentMarks) > 0 }
 
 // Alike reports whether two texts differ only in what is ignored.
 func (i Ignore) Alike(a, b string) bool { return slices.Equal(i.significant(a), i.significant(b)) }

@@ -112,11 +112,13 @@ type Contents struct {
 	TopLevelDirs  []string `salt:"top_level_dirs"`
 	TopLevelFiles []string `salt:"top_level_files"`
 	TopLevelLinks []string `salt:"top_level_links"`
+	// Members tells the folders that are members of the archive from those that names only imply.
+	Members map[string]bool
 }
 
 // List reads the whole archive. It includes the folders that names only imply.
 func (a Archive) List(ctx context.Context) (Contents, error) {
-	var c Contents
+	c := Contents{Members: map[string]bool{}}
 	folders := map[string]bool{".": true}
 	err := a.walk(ctx, func(e entry) error {
 		folder := path.Dir(e.local)
@@ -124,6 +126,7 @@ func (a Archive) List(ctx context.Context) (Contents, error) {
 		case e.local == "":
 		case e.mode.IsDir():
 			folder = e.local
+			c.Members[folder+"/"] = true
 		case e.mode&fs.ModeSymlink != 0:
 			c.Links = append(c.Links, e.local)
 		default:
