@@ -240,7 +240,7 @@ func TestWhatHoldsEachMinion(t *testing.T) {
 		"arch":     {sls: "a: pkg.installed", grains: "os_family: Arch", want: doctor.Held, holds: []string{"no packages on Arch"}},
 		"state":    {sls: "include: [lib]", pillar: "db: rabbitmq", want: doctor.Held, holds: []string{"no state rabbitmq_user.present"}},
 		"own":      {sls: "{{ salt.acme.name() }}:\n  acme.present: []", want: doctor.Held, holds: []string{"acme.name comes from salt://_modules/acme.py", "no state acme.present"}},
-		"args":     {sls: "/a: {file.managed: [template: mako, source: 's3://b/c', selinux: {seuser: x}]}", want: doctor.Held, holds: []string{"s3://", "argument selinux of file.managed", "renderer mako"}},
+		"args":     {sls: "/a: {file.managed: [template: mako, source: 's3://b/c'], cmd.run: [root: /mnt]}", want: doctor.Held, holds: []string{"s3://", "argument root of cmd.run", "renderer mako"}},
 		"module":   {sls: "a: {module.run: [{mongodb.find: []}, unless: [fun: redis.ping]]}", want: doctor.Held, holds: []string{"mongodb.find", "redis.ping"}},
 		"settings": {pillar: "{beacons: {wtmp: []}, mine_functions: {ip: [mine_function: ec2.ip]}, salt: {minion: {sudo_user: x}}}", want: doctor.Held, holds: []string{"beacon wtmp", "ec2.ip", "option sudo_user"}},
 		"asks":     {sls: "{% if salt['cmd.run']('id') %}\na:\n  lvm.lv_present: []\n{% endif %}", want: doctor.Try, holds: []string{"depend on cmd.run", "no state lvm.lv_present"}},
