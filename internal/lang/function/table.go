@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -77,9 +78,28 @@ func (t *Table[E]) Check() error {
 		f := t.byName[name]
 		if err := guard(func() error { inspect(f.argsType); return nil }); err != nil {
 			problems = append(problems, fmt.Errorf("%s: %w", name, err))
+		} else if hidden := hiddenArgument(f.signature(), f.argsType); hidden != "" {
+			problems = append(problems, fmt.Errorf("%s: another field hides that of the argument %s", name, hidden))
 		} else if f.Doc == "" {
 			problems = append(problems, fmt.Errorf("%s has no description", name))
 		}
 	}
 	return errors.Join(problems...)
+}
+
+// hiddenArgument returns an argument whose embedded field is hidden by another of the same name,
+// so that it would be dropped, or "". A field may hide one for the same argument, to declare it anew.
+func hiddenArgument(s *signature, t reflect.Type) string {
+	for field := range t.Fields() {
+		tag, tagged := field.Tag.Lookup("arg")
+		name, _, _ := strings.Cut(tag, ",")
+		if tagged && !strings.HasPrefix(name, "*") && s.find(name) < 0 {
+			return name
+		} else if !tagged && field.Anonymous && field.Type.Kind() == reflect.Struct {
+			if hidden := hiddenArgument(s, field.Type); hidden != "" {
+				return hidden
+			}
+		}
+	}
+	return ""
 }

@@ -41,6 +41,7 @@ type Func = function.Func[*Env]
 var Table = sync.OnceValue(func() *function.Table[*Env] {
 	return function.NewTable(
 		aclStates(),
+		apacheStates(),
 		archiveStates(),
 		blockdevStates(),
 		cmdStates(),
@@ -59,14 +60,17 @@ var Table = sync.OnceValue(func() *function.Table[*Env] {
 		loopStates(),
 		moduleStates(),
 		mountStates(),
+		mysqlStates(),
 		pipStates(),
 		pkgStates(),
+		postgresStates(),
 		scheduleStates(),
 		serviceStates(),
 		sshStates(),
 		sysconfStates(),
 		testStates(),
 		userStates(),
+		x509States(),
 	)
 })
 
@@ -79,7 +83,12 @@ const strict = `alias.absent alias.present file.append file.blockreplace file.ca
 	group.absent group.present sysctl.present timezone.system user.absent user.present
 	environ.setenv loop.until loop.until_no_eval acl.absent acl.list_absent acl.list_present acl.present
 	iptables.chain_absent iptables.chain_present kmod.absent kmod.present locale.present locale.system
-	mount.fstab_absent mount.fstab_present mount.swap`
+	mount.fstab_absent mount.fstab_present mount.swap webutil.user_absent webutil.user_exists apache.configfile
+	apache_conf.disabled apache_conf.enabled apache_module.disabled apache_module.enabled apache_site.disabled apache_site.enabled
+	postgres_cluster.absent postgres_cluster.present postgres_database.absent postgres_database.present postgres_extension.absent
+	postgres_extension.present postgres_group.absent postgres_group.present postgres_initdb.present postgres_language.absent
+	postgres_language.present postgres_privileges.absent postgres_privileges.present postgres_schema.absent postgres_schema.present
+	postgres_tablespace.absent postgres_tablespace.present postgres_user.absent postgres_user.present`
 
 // Library serves the built-in state functions to an engine. job returns the environment for one state.
 func Library(job func(*state.Step) *env.Env) *state.Library[*Env] {
