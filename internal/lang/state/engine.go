@@ -25,6 +25,8 @@ type Engine struct {
 	Exec func(ctx context.Context, name string, args function.Args) (function.Result, error)
 	// WhyMissing explains a state function that States lacks.
 	WhyMissing func(name string) error
+	// MaySupply reports whether some states may bring a module that States lacks. Without it, none does.
+	MaySupply func(ctx context.Context, earlier []*Chunk, module string) bool
 	// Before is asked before each state, and may wait. If it returns false, the run ends there.
 	Before func(ctx context.Context, c *Chunk) bool
 	// After is told each outcome, which it must not change.
@@ -71,6 +73,9 @@ func (e *Engine) Run(ctx context.Context, plan *Plan) Report {
 	r := &run{
 		Engine: e, chunks: plan.Chunks(), slots: make(map[*node]*slot, len(plan.order)),
 		workers: newWorkers(cmp.Or(max(e.MaxParallel, 0), DefaultMaxParallel)),
+	}
+	if refused := r.preflight(ctx, plan.order); refused != nil {
+		return refused
 	}
 	var report Report
 	for _, c := range plan.disabled {

@@ -85,7 +85,9 @@ func summary(report Report) string {
 }
 
 func TestFaultsFailOnlyTheirState(t *testing.T) {
-	report := apply(t.Context(), t, testEngine(), `
+	e := testEngine()
+	e.MaySupply = func(context.Context, []*Chunk, string) bool { return true } // so that b is tried in its turn
+	report := apply(t.Context(), t, e, `
 a: t.panic
 b: t.missing
 c: {t.strict: [colour: red]}

@@ -155,11 +155,11 @@ func TestArgumentsThatAreLackingOrIgnored(t *testing.T) {
 	h := newHost(t, "states/t.sls", `
 lacking: {cmd.run: [name: "true", root: /]}
 ignored: {file.managed: [name: "@/b", clean: true]}
-`)
-	if comments := h.expect("False True+"); !strings.Contains(comments, "'root'") {
+`, "states/ignored.sls", `ignored: {file.managed: [name: "@/b", clean: true]}`)
+	if comments := h.expect("False"); !strings.Contains(comments, "'root'") {
 		t.Error(comments)
 	}
-	if report := value.Repr(h.call("1", "state.apply", "t").Value); !strings.Contains(report, "no argument 'clean'") {
+	if report := value.Repr(h.call("1", "state.apply", "ignored").Value); !strings.Contains(report, "no argument 'clean'") {
 		t.Error(report)
 	}
 }
@@ -193,7 +193,10 @@ case $(cat) in
 *) echo '{"return": {"result": true, "comment": "did", "changes": {"a": 1}}}';;
 esac`)
 	h.expect("None+ False", "test=True")
-	if comments := h.expect("True+ False"); !strings.Contains(comments, "did") || !strings.Contains(comments, "Python") {
+	if comments := h.expect("False"); !strings.Contains(comments, "Python") {
+		t.Error(comments)
+	}
+	if comments := h.expect("True+", "exclude=[{id: b}]"); !strings.Contains(comments, "did") {
 		t.Error(comments)
 	}
 }

@@ -206,6 +206,7 @@ func (s *session) masterTops(ctx context.Context) (*value.Dict, error) {
 func (s *session) engine() *state.Engine {
 	engine := &state.Engine{
 		States: library{s, states.Library(s.envFor)}, Exec: s.Invoke, Before: s.mayRun, After: s.reload,
+		MaySupply: s.maySupply,
 		WhyMissing: func(name string) error {
 			_, err := s.Extensions().Find(extension.States, name)
 			return err
