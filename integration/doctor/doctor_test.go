@@ -237,7 +237,7 @@ func TestWhatHoldsEachMinion(t *testing.T) {
 	}{
 		"plain":    {sls: "a: {pkg.installed: []}\n{% if grains.os == 'Windows' %}b: reg.present{% endif %}\nc: program.present", want: doctor.Ready},
 		"windows":  {grains: "kernel: Windows", want: doctor.Held, holds: []string{"needs Linux"}},
-		"arch":     {sls: "a: pkg.installed", grains: "os_family: Arch", want: doctor.Held, holds: []string{"no packages on Arch"}},
+		"system":   {sls: "a: pkg.installed", grains: "os_family: Arch", want: doctor.Held, holds: []string{"no packages on Arch"}},
 		"state":    {sls: "include: [lib]", pillar: "db: rabbitmq", want: doctor.Held, holds: []string{"no state rabbitmq_user.present"}},
 		"own":      {sls: "{{ salt.acme.name() }}:\n  acme.present: []", want: doctor.Held, holds: []string{"acme.name comes from salt://_modules/acme.py", "no state acme.present"}},
 		"args":     {sls: "/a: {file.managed: [template: mako, source: 's3://b/c'], cmd.run: [root: /mnt]}", want: doctor.Held, holds: []string{"s3://", "argument root of cmd.run", "renderer mako"}},

@@ -78,7 +78,9 @@ func readList(path, attribute string) (entries []entry, err error) {
 	}
 	order := binary.LittleEndian
 	for record := range slices.Chunk(raw[4:size], 8) {
-		entries = append(entries, entry{tag(order.Uint16(record)), int(order.Uint32(record[4:])), Perms(order.Uint16(record[2:]))})
+		entries = append(entries, entry{
+			tag(order.Uint16(record)), int(order.Uint32(record[4:])), Perms(order.Uint16(record[2:])),
+		})
 	}
 	if limit := slices.IndexFunc(entries, func(e entry) bool { return e.tag == mask }); limit >= 0 {
 		for i := range entries {
@@ -109,7 +111,8 @@ func Read(path string) (*File, error) {
 	return f, nil
 }
 
-// Any reports whether test holds for a file or, with recurse, for one below it. Like setfacl, it follows no links below it.
+// Any reports whether test holds for a file or, with recurse, for one below it.
+// Like setfacl, it follows no links below it.
 func Any(path string, recurse bool, test func(*File) bool) (bool, error) {
 	top, err := Read(path)
 	if err != nil {

@@ -31,13 +31,15 @@ func Functions() []*env.Func {
 		function.Define("acl.getfacl", "Return the access control lists of files.", describeFiles),
 		function.Define("acl.modfacl", "Add or change an entry.", modify),
 		function.Define("acl.delfacl", "Remove an entry.", remove),
-		function.Define("acl.wipefacls", "Remove every entry.", func(ctx context.Context, e *env.Env, a filesArgs) (bool, error) {
-			return true, Wipe(ctx, e, a.Recursive, a.Paths...)
-		}),
-		function.Define("acl.version", "Return the version of getfacl.", func(ctx context.Context, e *env.Env, _ function.None) (string, error) {
-			text, err := e.Output(ctx, "getfacl", "--version")
-			return strings.TrimPrefix(text, "getfacl "), err
-		}),
+		function.Define("acl.wipefacls", "Remove every entry.",
+			func(ctx context.Context, e *env.Env, a filesArgs) (bool, error) {
+				return true, Wipe(ctx, e, a.Recursive, a.Paths...)
+			}),
+		function.Define("acl.version", "Return the version of getfacl.",
+			func(ctx context.Context, e *env.Env, _ function.None) (string, error) {
+				text, err := e.Output(ctx, "getfacl", "--version")
+				return strings.TrimPrefix(text, "getfacl "), err
+			}),
 	}
 }
 

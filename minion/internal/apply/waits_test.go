@@ -13,7 +13,8 @@ import (
 func TestHTTPTrustsOnlyWhatItIsTold(t *testing.T) {
 	server := httptest.NewTLSServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	defer server.Close()
-	h := newHost(t, "ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})),
+	h := newHost(t,
+		"ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})),
 		"states/t.sls", strings.ReplaceAll(`
 unknown: {http.query: [name: URL, status: 200]}
 bundle: {http.query: [name: URL, status: 200, ca_bundle: "@/ca.pem"]}
@@ -28,7 +29,8 @@ func TestDryWaitSendsNothingAndEndsAtOnce(t *testing.T) {
 	var requests atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) }))
 	defer server.Close()
-	h := newHost(t, "states/t.sls", `w: {http.wait_for_successful_query: [name: "`+server.URL+`", status: 200, wait_for: 9999]}`)
+	h := newHost(t,
+		"states/t.sls", `w: {http.wait_for_successful_query: [name: "`+server.URL+`", status: 200, wait_for: 9999]}`)
 	if h.expect("None", "test=True"); requests.Load() != 0 {
 		t.Errorf("%d requests", requests.Load())
 	}
@@ -40,7 +42,8 @@ func TestConditionsThatCannotRunSayWhy(t *testing.T) {
 		"m_ret['absent'] == 1":  "absent",
 		"int(m_ret['a']) == 0":  "int() needs a number",
 	} {
-		h := newHost(t, "states/t.sls", `u: {loop.until: [name: test.echo, m_args: [{a: b}], condition: "`+condition+`"]}`)
+		h := newHost(t,
+			"states/t.sls", `u: {loop.until: [name: test.echo, m_args: [{a: b}], condition: "`+condition+`"]}`)
 		if comments := h.expect("False"); !strings.Contains(comments, want) {
 			t.Errorf("%s: %s", condition, comments)
 		}

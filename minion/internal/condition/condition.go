@@ -41,7 +41,8 @@ func template(expression string) string {
 func Check(ctx context.Context, expression string) error {
 	if _, err := jinja.Inspect(ctx, "condition", template(expression), jinja.Syntax{}); err != nil {
 		return fmt.Errorf("cannot read the condition %s: %s. Natron runs no Python, so a condition has no "+
-			"comprehension, lambda or import; use loop.until_no_eval, or cmd.run with retry", expression, firstLine(err))
+			"comprehension, lambda or import; use loop.until_no_eval, or cmd.run with retry", expression,
+			firstLine(err))
 	}
 	return nil
 }

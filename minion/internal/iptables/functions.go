@@ -69,7 +69,8 @@ func Functions() []*env.Func {
 	}
 	return []*env.Func{
 		function.Define("iptables.version", "Return the version of iptables.", version),
-		function.Define("iptables.build_rule", "Return a rule, or a whole command, made of arguments such as dport.", buildRule),
+		function.Define("iptables.build_rule", "Return a rule, or a whole command, made of arguments such as dport.",
+			buildRule),
 		function.Define("iptables.get_rules", "Return the rules in force.", currentRules),
 		function.Define("iptables.get_saved_rules", "Return the saved rules.", savedRules),
 		function.Define("iptables.save", "Save the rules in force.", save),
@@ -91,17 +92,19 @@ func Functions() []*env.Func {
 		}) (string, error) {
 			return c.Do(ctx, "-P", a.Policy)
 		}),
-		onChain("check_chain", "Tell whether there is such a chain.", func(ctx context.Context, c Chain, _ chainArgs) (bool, error) {
-			listing, err := c.List(ctx)
-			return listing.Exists, err
-		}),
+		onChain("check_chain", "Tell whether there is such a chain.",
+			func(ctx context.Context, c Chain, _ chainArgs) (bool, error) {
+				listing, err := c.List(ctx)
+				return listing.Exists, err
+			}),
 		onChain("new_chain", "Make a chain.", do("-N", true)),
 		onChain("delete_chain", "Delete an empty chain.", do("-X", true)),
 		onChain("flush", "Delete the rules of a chain, or of a table.", do("-F", "")),
-		onChain("check", "Tell whether a chain holds a rule.", func(ctx context.Context, c Chain, a ruleArgs) (bool, error) {
-			_, held, err := lookUp(ctx, c, a.Rule)
-			return held, err
-		}),
+		onChain("check", "Tell whether a chain holds a rule.",
+			func(ctx context.Context, c Chain, a ruleArgs) (bool, error) {
+				_, held, err := lookUp(ctx, c, a.Rule)
+				return held, err
+			}),
 		onChain("append", "Add a rule at the end of a chain; return False if it is there.", appendRule),
 		onChain("insert", "Add a rule at a position; return False if it is there.", insertRule),
 		onChain("delete", "Delete a rule, or the one at a position.", deleteRule),

@@ -15,7 +15,8 @@ func environFunctions() []*env.Func {
 		function.Define("environ.get", "Return an environment variable.", environGet),
 		function.Define("environ.item", "Return some environment variables.", environItem),
 		function.Define("environ.items", "Return every environment variable.", environItems),
-		function.Define("environ.has_value", "Tell whether an environment variable is set, or has a value.", environHas),
+		function.Define("environ.has_value", "Tell whether an environment variable is set, or has a value.",
+			environHas),
 		function.Define("environ.setval", "Set an environment variable for the rest of the job.", environSetval),
 		function.Define("environ.setenv", "Set environment variables for the rest of the job.", environSetenv),
 	}

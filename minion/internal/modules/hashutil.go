@@ -49,7 +49,8 @@ func hashutilFunctions() []*env.Func {
 		})).Alias("hashutil.base64_decodestring"),
 		function.Define("hashutil.base64_encodestring", "Encode a text as base64, in lines of 76 characters.",
 			pure(func(a textArgs) (string, error) { return base64Lines(a.Text), nil })),
-		function.Define("hashutil.base64_encodefile", "Encode a file as base64, in lines of 76 characters.", pure(encodeFile)),
+		function.Define("hashutil.base64_encodefile", "Encode a file as base64, in lines of 76 characters.",
+			pure(encodeFile)),
 		function.Define("hashutil.base64_decodefile", "Decode base64 into a file.", pure(decodeFile)),
 		function.Define("hashutil.digest", "Return the digest of a text.", pure(func(a struct {
 			textArgs
@@ -58,9 +59,10 @@ func hashutilFunctions() []*env.Func {
 			return digestOf(a.Text, a.Checksum)
 		})),
 		function.Define("hashutil.digest_file", "Return the digest of a file.", digestFile),
-		function.Define("hashutil.hmac_compute", "Return the HMAC-SHA256 of a text.", pure(func(a hmacArgs) (string, error) {
-			return hex.EncodeToString(a.sum(sha256.New)), nil
-		})),
+		function.Define("hashutil.hmac_compute", "Return the HMAC-SHA256 of a text.",
+			pure(func(a hmacArgs) (string, error) {
+				return hex.EncodeToString(a.sum(sha256.New)), nil
+			})),
 		function.Define("hashutil.hmac_signature", "Tell whether a base64 HMAC-SHA256 is that of a text.",
 			pure(func(a signatureArgs) (bool, error) {
 				return hmac.Equal([]byte(base64.StdEncoding.EncodeToString(a.sum(sha256.New))), []byte(a.Challenge)), nil
@@ -69,8 +71,9 @@ func hashutilFunctions() []*env.Func {
 			pure(githubSignature)),
 	}
 	for _, kind := range []string{"md5", "sha256", "sha512"} {
-		functions = append(functions, function.Define("hashutil."+kind+"_digest", "Return the "+kind+" digest of a text.",
-			pure(func(a textArgs) (string, error) { return digestOf(a.Text, kind) })))
+		functions = append(functions,
+			function.Define("hashutil."+kind+"_digest", "Return the "+kind+" digest of a text.",
+				pure(func(a textArgs) (string, error) { return digestOf(a.Text, kind) })))
 	}
 	return functions
 }

@@ -167,7 +167,8 @@ func (a queryArgs) client(e *Env) (*http.Client, error) {
 	}
 	var verifies bool
 	var timeout float64
-	err := errors.Join(function.Convert(verify, &verifies), function.Convert(a.Opts.Get("http_request_timeout"), &timeout))
+	err := errors.Join(function.Convert(verify, &verifies),
+		function.Convert(a.Opts.Get("http_request_timeout"), &timeout))
 	if a.Cert == nil {
 		err = errors.Join(err, function.Convert(option("cert"), &a.Cert))
 	}
@@ -181,7 +182,8 @@ func (a queryArgs) client(e *Env) (*http.Client, error) {
 		authorities, err := os.ReadFile(bundle)
 		settings.RootCAs = x509.NewCertPool()
 		if err != nil || !settings.RootCAs.AppendCertsFromPEM(authorities) {
-			return nil, fmt.Errorf("ca_bundle %s: %w", bundle, cmp.Or(err, errors.New("it holds no certificate in PEM form")))
+			return nil, fmt.Errorf("ca_bundle %s: %w", bundle,
+				cmp.Or(err, errors.New("it holds no certificate in PEM form")))
 		}
 	}
 	if len(a.Cert) > 0 {
@@ -235,7 +237,8 @@ func readBody(response *http.Response) ([]byte, error) {
 	read := func(r io.Reader) ([]byte, error) {
 		raw, err := io.ReadAll(io.LimitReader(r, fileserver.MaxTextSize+1))
 		if len(raw) > fileserver.MaxTextSize {
-			return nil, fmt.Errorf("the answer has more than %d bytes; fetch it with cp.get_url", fileserver.MaxTextSize)
+			return nil, fmt.Errorf("the answer has more than %d bytes; fetch it with cp.get_url",
+				fileserver.MaxTextSize)
 		}
 		return raw, err
 	}
@@ -297,7 +300,8 @@ func (a queryArgs) read(response *http.Response, result *value.Dict) error {
 		case a.DecodeType == "auto" || a.DecodeType == "plain":
 			a.Text = true
 		default:
-			result.Set("error", "Invalid decode_type specified. Valid decode types are: ('json', 'xml', 'yaml', 'plain')")
+			result.Set("error",
+				"Invalid decode_type specified. Valid decode types are: ('json', 'xml', 'yaml', 'plain')")
 		}
 	}
 	if a.Text {

@@ -32,46 +32,65 @@ type ifaceArgs struct {
 
 func networkFunctions() []*env.Func {
 	functions := []*env.Func{
-		function.Define("network.interfaces", "Return every interface with its addresses.", func(context.Context, *Env, none) (*value.Dict, error) { return describeInterfaces() }),
+		function.Define("network.interfaces", "Return every interface with its addresses.",
+			func(context.Context, *Env, none) (*value.Dict, error) {
+				return describeInterfaces()
+			}),
 		function.Define("network.interface", "Return an interface's IPv4 addresses.", interfaceField("inet")),
-		function.Define("network.interface_ip", "Return an interface's first IPv4 address.", interfaceField("inet:0:address")),
-		function.Define("network.hw_addr", "Return an interface's hardware address.", interfaceField("hwaddr")).Alias("network.hwaddr"),
-		function.Define("network.get_hostname", "Return the host's name.", func(context.Context, *Env, none) (string, error) { return os.Hostname() }),
-		function.Define("network.get_fqdn", "Return the host's full name.", func(ctx context.Context, _ *Env, _ none) (string, error) { return netinfo.FQDN(ctx), nil }),
+		function.Define("network.interface_ip", "Return an interface's first IPv4 address.",
+			interfaceField("inet:0:address")),
+		function.Define("network.hw_addr", "Return an interface's hardware address.", interfaceField("hwaddr")).Alias(
+			"network.hwaddr"),
+		function.Define("network.get_hostname", "Return the host's name.",
+			func(context.Context, *Env, none) (string, error) {
+				return os.Hostname()
+			}),
+		function.Define("network.get_fqdn", "Return the host's full name.",
+			func(ctx context.Context, _ *Env, _ none) (string, error) {
+				return netinfo.FQDN(ctx), nil
+			}),
 		function.Define("network.routes", "Return the main routing table.", routes(false)),
 		function.Define("network.default_route", "Return the default routes.", routes(true)),
-		function.Define("network.in_subnet", "Tell whether the host has an address in a network.", func(_ context.Context, _ *Env, a struct {
-			CIDR []string `arg:"cidr,required"`
-		}) (bool, error) {
-			v4, err := addressArgs{CIDR: a.CIDR}.choose(false)
-			v6, _ := addressArgs{CIDR: a.CIDR}.choose(true)
-			return len(v4)+len(v6) > 0, err
-		}),
-		function.Define("network.ip_in_subnet", "Tell whether an address lies in a network.", func(_ context.Context, _ *Env, a struct {
-			Address string `arg:"ip_addr,required"`
-			CIDR    string `arg:"cidr,required"`
-		}) (bool, error) {
-			address, err := parseNetwork(a.Address)
-			network, networkErr := parseNetwork(a.CIDR)
-			return network.Contains(address.Addr()), cmp.Or(err, networkErr)
-		}),
-		function.Define("network.calc_net", "Return the network of an address and a netmask.", func(_ context.Context, _ *Env, a struct {
-			Address string `arg:"ip_addr,required"`
-			Netmask string `arg:"netmask"`
-		}) (string, error) {
-			network, err := parseNetwork(strings.TrimSuffix(a.Address+"/"+a.Netmask, "/"))
-			return network.Masked().String(), err
-		}),
-		function.Define("network.convert_cidr", "Return a network's address, netmask and broadcast address.", func(_ context.Context, _ *Env, a struct {
-			CIDR string `arg:"cidr,required"`
-		}) (*value.Dict, error) {
-			network, err := parseNetwork(a.CIDR)
-			netmask, broadcast := maskOf(network)
-			return value.NewDict("network", network.Masked().Addr().String(), "netmask", netmask, "broadcast", broadcast), err
-		}),
+		function.Define("network.in_subnet", "Tell whether the host has an address in a network.",
+			func(_ context.Context, _ *Env, a struct {
+				CIDR []string `arg:"cidr,required"`
+			}) (bool, error) {
+				v4, err := addressArgs{CIDR: a.CIDR}.choose(false)
+				v6, _ := addressArgs{CIDR: a.CIDR}.choose(true)
+				return len(v4)+len(v6) > 0, err
+			}),
+		function.Define("network.ip_in_subnet", "Tell whether an address lies in a network.",
+			func(_ context.Context, _ *Env, a struct {
+				Address string `arg:"ip_addr,required"`
+				CIDR    string `arg:"cidr,required"`
+			}) (bool, error) {
+				address, err := parseNetwork(a.Address)
+				network, networkErr := parseNetwork(a.CIDR)
+				return network.Contains(address.Addr()), cmp.Or(err, networkErr)
+			}),
+		function.Define("network.calc_net", "Return the network of an address and a netmask.",
+			func(_ context.Context, _ *Env, a struct {
+				Address string `arg:"ip_addr,required"`
+				Netmask string `arg:"netmask"`
+			}) (string, error) {
+				network, err := parseNetwork(strings.TrimSuffix(a.Address+"/"+a.Netmask, "/"))
+				return network.Masked().String(), err
+			}),
+		function.Define("network.convert_cidr", "Return a network's address, netmask and broadcast address.",
+			func(_ context.Context, _ *Env, a struct {
+				CIDR string `arg:"cidr,required"`
+			}) (*value.Dict, error) {
+				network, err := parseNetwork(a.CIDR)
+				netmask, broadcast := maskOf(network)
+				return value.NewDict("network", network.Masked().Addr().String(), "netmask", netmask,
+					"broadcast", broadcast), err
+			}),
 	}
-	for name, is := range map[string]func(netip.Addr) bool{"private": ipaddress.IsPrivate, "loopback": netip.Addr.IsLoopback} {
-		functions = append(functions, function.Define("network.is_"+name, "Tell whether an address is a "+name+" one.", func(_ context.Context, _ *Env, a struct {
+	for name, is := range map[string]func(netip.Addr) bool{
+		"private": ipaddress.IsPrivate, "loopback": netip.Addr.IsLoopback,
+	} {
+		functions = append(functions, function.Define("network.is_"+
+			name, "Tell whether an address is a "+name+" one.", func(_ context.Context, _ *Env, a struct {
 			Address string `arg:"ip_addr,required"`
 		}) (bool, error) {
 			address, err := parseNetwork(a.Address)
@@ -80,18 +99,23 @@ func networkFunctions() []*env.Func {
 	}
 	for suffix, family := range map[string]string{"": "IPv4", "6": "IPv6"} {
 		functions = append(functions,
-			function.Define("network.ip_addrs"+suffix, "Return the host's "+family+" addresses.", func(_ context.Context, _ *Env, a addressArgs) ([]string, error) {
+			function.Define("network.ip_addrs"+
+				suffix, "Return the host's "+family+
+				" addresses.", func(_ context.Context, _ *Env, a addressArgs) ([]string, error) {
 				chosen, err := a.choose(suffix == "6")
 				return netinfo.Texts(chosen), err
 			}).Alias("network.ipaddrs"+suffix),
-			function.Define("network.subnets"+suffix, "Return the host's "+family+" networks.", func(_ context.Context, _ *Env, a addressArgs) (networks []string, _ error) {
+			function.Define("network.subnets"+
+				suffix, "Return the host's "+family+
+				" networks.", func(_ context.Context, _ *Env, a addressArgs) (networks []string, _ error) {
 				chosen, err := a.choose(suffix == "6")
 				for _, prefix := range chosen {
 					networks = append(networks, prefix.Masked().String())
 				}
 				return slices.Compact(networks), err
 			}),
-			function.Define("network.ip_networks"+suffix, "Return the host's "+family+" networks.", ipNetworks(suffix == "6")))
+			function.Define("network.ip_networks"+suffix, "Return the host's "+family+" networks.",
+				ipNetworks(suffix == "6")))
 	}
 	return functions
 }
@@ -129,8 +153,11 @@ func (a addressArgs) choose(v6 bool) ([]netip.Prefix, error) {
 		}
 		for _, prefix := range i.V4 {
 			address := prefix.Addr()
-			if (named || len(a.Interfaces) == 0) && (!address.IsLoopback() || a.Loopback) && (a.Type == "" || ipaddress.IsPrivate(address) == (a.Type == "private")) &&
-				(networks == nil || slices.ContainsFunc(networks, func(n netip.Prefix) bool { return n.Contains(address) })) {
+			if (named || len(a.Interfaces) == 0) && (!address.IsLoopback() || a.Loopback) &&
+				(a.Type == "" || ipaddress.IsPrivate(address) == (a.Type == "private")) &&
+				(networks == nil || slices.ContainsFunc(networks, func(n netip.Prefix) bool {
+					return n.Contains(address)
+				})) {
 				chosen = append(chosen, prefix)
 			}
 		}
@@ -148,7 +175,8 @@ func describeInterfaces() (*value.Dict, error) {
 			if !i.Broadcast {
 				broadcast = ""
 			}
-			v4.Append(value.NewDict("address", prefix.Addr().String(), "netmask", netmask, "broadcast", env.OrNone(broadcast), "label", i.Name))
+			v4.Append(value.NewDict("address", prefix.Addr().String(), "netmask", netmask,
+				"broadcast", env.OrNone(broadcast), "label", i.Name))
 			d.Set("inet", v4)
 		}
 		for _, prefix := range i.V6 {
@@ -158,7 +186,8 @@ func describeInterfaces() (*value.Dict, error) {
 			} else if prefix.Addr().IsLinkLocalUnicast() {
 				scope = "link"
 			}
-			v6.Append(value.NewDict("address", prefix.Addr().String(), "prefixlen", strconv.Itoa(prefix.Bits()), "scope", scope))
+			v6.Append(value.NewDict("address", prefix.Addr().String(), "prefixlen", strconv.Itoa(prefix.Bits()),
+				"scope", scope))
 			d.Set("inet6", v6)
 		}
 		all.Set(i.Name, d)
@@ -170,7 +199,8 @@ func interfaceField(path string) func(context.Context, *Env, ifaceArgs) (any, er
 	return func(_ context.Context, _ *Env, a ifaceArgs) (any, error) {
 		all, err := describeInterfaces()
 		if err == nil && !all.Has(a.Name) {
-			err = function.Invalid("Interface \"%s\" not in available interfaces: %s", a.Name, value.Repr(value.NewList(all.Keys()...)))
+			err = function.Invalid("Interface \"%s\" not in available interfaces: %s", a.Name,
+				value.Repr(value.NewList(all.Keys()...)))
 		}
 		return lookup(all.Get(a.Name), path, "", ""), err
 	}
@@ -192,8 +222,9 @@ func routes(defaultOnly bool) func(context.Context, *Env, familyArgs) ([]*value.
 				flags = "U"
 			}
 			if cmp.Or(a.Family, family) == family && (!defaultOnly || r.Destination.Bits() == 0) {
-				found = append(found, value.NewDict("addr_family", family, "destination", destination, "gateway", r.Gateway.String(),
-					"netmask", netmask, "flags", flags, "interface", r.Interface))
+				found = append(found,
+					value.NewDict("addr_family", family, "destination", destination, "gateway", r.Gateway.String(),
+						"netmask", netmask, "flags", flags, "interface", r.Interface))
 			}
 		}
 		return found, nil

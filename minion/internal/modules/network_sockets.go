@@ -29,7 +29,8 @@ func networkSocketFunctions() []*env.Func {
 		function.Define("network.netstat", "Return every TCP and UDP socket.", pure(netstat)),
 		function.Define("network.active_tcp", "Return the established TCP connections.", pure(activeTCP)),
 		function.Define("network.arp", "Return the IPv4 neighbours, by hardware address.", pure(arpTable)),
-		function.Define("network.connect", "Tell whether a port takes a connection, or for UDP answers.", networkConnect),
+		function.Define("network.connect", "Tell whether a port takes a connection, or for UDP answers.",
+			networkConnect),
 		function.Define("network.wol", "Send a Wake-on-LAN packet.", pure(wakeOnLAN)),
 		function.Define("network.fqdns", "Return the names that the host's addresses resolve to.", fqdns),
 		function.Define("network.ifacestartswith", "Return the interfaces whose IPv4 address begins with a text.",
@@ -74,7 +75,9 @@ func sockets(protocol string) (all []socket) {
 	for line := range strings.Lines(string(table)) {
 		if f := strings.Fields(line); len(f) >= 10 && f[0] != "sl" {
 			sending, received, _ := strings.Cut(f[4], ":")
-			all = append(all, socket{endpoint(f[1]), endpoint(f[2]), number(f[3]), number(sending), number(received), f[7], f[9]})
+			all = append(all, socket{
+				endpoint(f[1]), endpoint(f[2]), number(f[3]), number(sending), number(received), f[7], f[9],
+			})
 		}
 	}
 	return all
@@ -86,7 +89,8 @@ func socketOwners() map[string]string {
 	descriptors, _ := filepath.Glob("/proc/[0-9]*/fd/*")
 	for _, path := range descriptors {
 		target, _ := os.Readlink(path)
-		if inode, isSocket := strings.CutPrefix(strings.TrimSuffix(target, "]"), "socket:["); isSocket && owners[inode] == "" {
+		if inode, isSocket := strings.CutPrefix(strings.TrimSuffix(target, "]"), "socket:["); isSocket &&
+			owners[inode] == "" {
 			pid := strings.Split(path, "/")[2]
 			name, _ := os.ReadFile("/proc/" + pid + "/comm")
 			owners[inode] = pid + "/" + strings.TrimSpace(string(name))
@@ -105,7 +109,8 @@ func netstat(none) (rows []*value.Dict, _ error) {
 	owners := socketOwners()
 	for _, protocol := range []string{"tcp", "tcp6", "udp", "udp6"} {
 		for _, s := range sockets(protocol) {
-			row := value.NewDict("proto", protocol, "recv-q", strconv.Itoa(s.received), "send-q", strconv.Itoa(s.sending),
+			row := value.NewDict("proto", protocol, "recv-q", strconv.Itoa(s.received),
+				"send-q", strconv.Itoa(s.sending),
 				"local-address", show(s.local), "remote-address", show(s.remote),
 				"user", s.user, "inode", s.inode, "program", cmp.Or(owners[s.inode], "-"))
 			if strings.HasPrefix(protocol, "tcp") && s.state < len(tcpStates) {

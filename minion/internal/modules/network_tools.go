@@ -24,10 +24,11 @@ func networkToolFunctions() []*env.Func {
 	return []*env.Func{
 		function.Define("network.ping", "Ping a host four times.", networkPing),
 		function.Define("network.traceroute", "Return the hops to a host.", traceroute),
-		function.Define("network.dig", "Return what dig prints for a name.", func(ctx context.Context, e *Env, a remoteArgs) (string, error) {
-			result, err := a.run(ctx, e, "dig")
-			return result.Stdout, err
-		}),
+		function.Define("network.dig", "Return what dig prints for a name.",
+			func(ctx context.Context, e *Env, a remoteArgs) (string, error) {
+				result, err := a.run(ctx, e, "dig")
+				return result.Stdout, err
+			}),
 		function.Define("network.ip_neighs", "Return the IPv4 neighbours, by hardware address.", neighbours("-4")),
 		function.Define("network.ip_neighs6", "Return the IPv6 neighbours, by hardware address.", neighbours("-6")),
 		function.Define("network.get_bufsize", "Return the sizes of an interface's ring buffers.", ringSizes),
@@ -141,9 +142,12 @@ func setRingSizes(ctx context.Context, e *Env, a struct {
 		}
 	}
 	if len(settings) == 0 || len(settings) != 2*a.Sizes.Len() {
-		return value.NewDict("result", false, "comment", "Requires rx=<val> tx==<val> rx-mini=<val> and/or rx-jumbo=<val>"), nil
+		return value.NewDict("result", false,
+			"comment", "Requires rx=<val> tx==<val> rx-mini=<val> and/or rx-jumbo=<val>"), nil
 	}
-	result, err := e.Run(ctx, command.Spec{Args: append([]string{"ethtool", "-G", a.Name}, settings...), MergeStderr: true})
+	result, err := e.Run(ctx, command.Spec{
+		Args: append([]string{"ethtool", "-G", a.Name}, settings...), MergeStderr: true,
+	})
 	return value.NewDict("result", result.Retcode == 0, "comment", cmp.Or(result.Stdout, strings.Join(settings, " "))), err
 }
 

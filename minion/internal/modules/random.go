@@ -21,7 +21,8 @@ const maxRandomText = 1 << 20
 
 func randomFunctions() []*env.Func {
 	return []*env.Func{
-		function.Define("random.seed", "Return a number below range that is always the same for a minion, or for a text.",
+		function.Define("random.seed",
+			"Return a number below range that is always the same for a minion, or for a text.",
 			randomSeed),
 		function.Define("random.rand_int", "Return a number from start to end.", pure(randomInt)),
 		function.Define("random.get_str", "Return a random text that is fit for a password.", pure(randomText)),

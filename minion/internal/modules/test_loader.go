@@ -17,11 +17,13 @@ import (
 // testLoaderFunctions are those of the test module that look at the minion's other functions, or fail on purpose.
 func testLoaderFunctions() []*env.Func {
 	return []*env.Func{
-		function.Define("test.attr_call", "Return the grains.", func(_ context.Context, e *Env, _ none) (*value.Dict, error) {
-			return e.Grains().Copy(), nil
-		}),
+		function.Define("test.attr_call", "Return the grains.",
+			func(_ context.Context, e *Env, _ none) (*value.Dict, error) {
+				return e.Grains().Copy(), nil
+			}),
 		function.Define("test.opts_pkg", "Return the minion's options, with its grains.", testOptsPkg),
-		function.Define("test.provider", "Return what provides a module, which here is the module itself.", testProvider),
+		function.Define("test.provider", "Return what provides a module, which here is the module itself.",
+			testProvider),
 		function.Define("test.not_loaded", "Return the built-in modules that the options turn off.", testNotLoaded),
 		function.Define("test.module_report", "Return the names of the functions.", testModuleReport),
 		function.Define("test.try", "Call a function, and return None if it fails.", testTry).Alias("test.try_"),
@@ -30,9 +32,10 @@ func testLoaderFunctions() []*env.Func {
 		function.Define("test.stack", "Return the Go stack of the call.", pure(func(none) (string, error) {
 			return string(debug.Stack()), nil
 		})),
-		function.Define("test.tty", "Return Salt's note that this function has moved.", pure(func(anyArgs) (string, error) {
-			return "ERROR: This function has been moved to cmd.tty", nil
-		})),
+		function.Define("test.tty", "Return Salt's note that this function has moved.",
+			pure(func(anyArgs) (string, error) {
+				return "ERROR: This function has been moved to cmd.tty", nil
+			})),
 		function.Define("test.deprecation_warning", "Log a warning, and return True.",
 			func(_ context.Context, e *Env, _ none) (bool, error) {
 				e.Log.Warn("This is a test deprecation warning by version.")
@@ -59,10 +62,13 @@ func testProvider(_ context.Context, e *Env, a struct {
 
 func testNotLoaded(_ context.Context, e *Env, _ none) ([]string, error) {
 	loaded := modulesOf(e.Names())
-	return slices.DeleteFunc(modulesOf(e.Functions.Names()), func(m string) bool { return slices.Contains(loaded, m) }), nil
+	return slices.DeleteFunc(modulesOf(e.Functions.Names()), func(m string) bool {
+		return slices.Contains(loaded, m)
+	}), nil
 }
 
-// testModuleReport has Salt's form. Salt's loader lists no bare modules, so it finds every function "missing" below one.
+// testModuleReport has Salt's form.
+// Salt's loader lists no bare modules, so it finds every function "missing" below one.
 func testModuleReport(_ context.Context, e *Env, _ none) (map[string][]string, error) {
 	names := e.Names()
 	return map[string][]string{

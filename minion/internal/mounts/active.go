@@ -183,7 +183,8 @@ func (r Request) Mount(ctx context.Context, e *env.Env) error {
 				options = append(options, unescape(option))
 			}
 		}
-		spec.Args = append(spec.Args, "--source", unescape(r.Device), "-o", cmp.Or(strings.Join(options, ","), "defaults"))
+		spec.Args = append(spec.Args, "--source", unescape(r.Device),
+			"-o", cmp.Or(strings.Join(options, ","), "defaults"))
 		if r.Type != "" {
 			spec.Args = append(spec.Args, "-t", r.Type)
 		}

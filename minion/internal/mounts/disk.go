@@ -133,7 +133,8 @@ func (t Tuning) Apply(ctx context.Context, e *env.Env, device string) (*value.Di
 		args, getters = append(args, s.flags...), append(getters, s.Getter)
 	}
 	if len(getters) == 0 || strings.HasPrefix(device, "-") {
-		return nil, function.Invalid("give a device, and one of read-ahead, filesystem-read-ahead, read-only and read-write")
+		return nil, function.Invalid(
+			"give a device, and one of read-ahead, filesystem-read-ahead, read-only and read-write")
 	}
 	if err := run(ctx, e, command.Spec{Args: append(args, device)}); err != nil {
 		return nil, err
@@ -143,7 +144,8 @@ func (t Tuning) Apply(ctx context.Context, e *env.Env, device string) (*value.Di
 
 // Dump returns what blockdev says about a device: the named figures, such as getra, or all.
 func Dump(ctx context.Context, e *env.Env, device string, getters []string) (*value.Dict, error) {
-	known := strings.Fields("getro getsz getss getpbsz getiomin getioopt getalignoff getmaxsect getsize getsize64 getra getfra")
+	known := strings.Fields(
+		"getro getsz getss getpbsz getiomin getioopt getalignoff getmaxsect getsize getsize64 getra getfra")
 	if len(getters) == 0 {
 		getters = known
 	}
@@ -177,12 +179,13 @@ func diskFunctions() []*env.Func {
 	return []*env.Func{
 		function.Define("disk.wipe", "Erase the signatures of file systems from a device.", tool("wipefs", "-a")),
 		function.Define("disk.resize2fs", "Grow an ext file system to the size of its device.", tool("resize2fs")),
-		function.Define("disk.blkid", "Return the tags of block devices.", func(ctx context.Context, e *env.Env, a struct {
-			Device string `arg:"device"`
-			Token  string `arg:"token" doc:"Such as TYPE=ext4."`
-		}) (*value.Dict, error) {
-			return Identify(ctx, e, a.Device, a.Token)
-		}),
+		function.Define("disk.blkid", "Return the tags of block devices.",
+			func(ctx context.Context, e *env.Env, a struct {
+				Device string `arg:"device"`
+				Token  string `arg:"token" doc:"Such as TYPE=ext4."`
+			}) (*value.Dict, error) {
+				return Identify(ctx, e, a.Device, a.Token)
+			}),
 		function.Define("disk.fstype", "Return the type of the file system on a device.",
 			func(ctx context.Context, e *env.Env, a deviceArgs) (string, error) { return TypeOn(ctx, e, a.Device) }),
 		function.Define("disk.format", "Make a file system.", func(ctx context.Context, e *env.Env, a struct {
@@ -191,17 +194,19 @@ func diskFunctions() []*env.Func {
 		}) (bool, error) {
 			return true, a.Make(ctx, e, a.Device)
 		}),
-		function.Define("disk.tune", "Change the settings of a block device.", func(ctx context.Context, e *env.Env, a struct {
-			deviceArgs
-			Tuning
-		}) (*value.Dict, error) {
-			return a.Apply(ctx, e, a.Device)
-		}),
-		function.Define("disk.dump", "Return the sizes and settings of a block device.", func(ctx context.Context, e *env.Env, a struct {
-			deviceArgs
-			Getters []string `arg:"args"`
-		}) (*value.Dict, error) {
-			return Dump(ctx, e, a.Device, a.Getters)
-		}),
+		function.Define("disk.tune", "Change the settings of a block device.",
+			func(ctx context.Context, e *env.Env, a struct {
+				deviceArgs
+				Tuning
+			}) (*value.Dict, error) {
+				return a.Apply(ctx, e, a.Device)
+			}),
+		function.Define("disk.dump", "Return the sizes and settings of a block device.",
+			func(ctx context.Context, e *env.Env, a struct {
+				deviceArgs
+				Getters []string `arg:"args"`
+			}) (*value.Dict, error) {
+				return Dump(ctx, e, a.Device, a.Getters)
+			}),
 	}
 }

@@ -114,7 +114,8 @@ func (p Placement) keys(entry Entry) ([]string, error) {
 	}
 	for _, key := range p.MatchOn {
 		if !slices.Contains(entryKeys, key) {
-			return nil, function.Invalid(`Unrecognized keys in match_on: "%s"; use %s`, key, strings.Join(entryKeys, ", "))
+			return nil, function.Invalid(`Unrecognized keys in match_on: "%s"; use %s`, key,
+				strings.Join(entryKeys, ", "))
 		}
 	}
 	return p.MatchOn, nil

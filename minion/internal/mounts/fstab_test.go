@@ -29,8 +29,14 @@ func TestSetKeepsOtherLines(t *testing.T) {
 		{"indented comment", "  #/dev/a /data ext4 defaults\n", "  #/dev/a /data ext4 defaults\n" + line, data, New},
 		{"as people write it", "/dev/a  /data/ ext4 defaults 0 0 # big\r\n", "", data, Present},
 		{"short line", "/dev/a /data ext4\n", "", data, Present},
-		{"device mounted twice", "/dev/a /old ext4 ro\n/dev/a /data ext4 ro\nodd\n", "/dev/a /old ext4 ro\n" + line + "odd\n", data, Change},
-		{"white space", "", "//nas/a\\040b\t\t/x\\012y\tcifs\tdefaults\t0 0\n", Request{Device: "//nas/a b", Path: "/x\ny", Type: "cifs"}, New},
+		{
+			"device mounted twice", "/dev/a /old ext4 ro\n/dev/a /data ext4 ro\nodd\n",
+			"/dev/a /old ext4 ro\n" + line + "odd\n", data, Change,
+		},
+		{
+			"white space", "", "//nas/a\\040b\t\t/x\\012y\tcifs\tdefaults\t0 0\n",
+			Request{Device: "//nas/a b", Path: "/x\ny", Type: "cifs"}, New,
+		},
 	} {
 		f := newFstab(t, c.before)
 		for _, want := range []Outcome{c.want, Present} {
@@ -56,7 +62,8 @@ func TestSetReplacesTheFileWholeAndLosesNoLine(t *testing.T) {
 	var writers sync.WaitGroup
 	for i := range 8 {
 		writers.Go(func() {
-			if _, err := f.Set(NewEntry(Request{Device: "tmpfs", Path: fmt.Sprint("/m", i), Type: "tmpfs"}, 0, 0), Placement{}, false); err != nil {
+			if _, err := f.Set(NewEntry(Request{Device: "tmpfs", Path: fmt.Sprint("/m", i), Type: "tmpfs"}, 0, 0),
+				Placement{}, false); err != nil {
 				t.Error(err)
 			}
 		})
@@ -66,13 +73,15 @@ func TestSetReplacesTheFileWholeAndLosesNoLine(t *testing.T) {
 	old, _ := reader.Stat()
 	current, _ := os.Stat(string(f))
 	if len(entries) != 8 || old.Size() != int64(len("# old\n")) || current.Mode() != old.Mode() {
-		t.Errorf("%d entries; the old file has %d bytes; mode %v became %v", len(entries), old.Size(), old.Mode(), current.Mode())
+		t.Errorf("%d entries; the old file has %d bytes; mode %v became %v", len(entries), old.Size(), old.Mode(),
+			current.Mode())
 	}
 }
 
 func TestMissingDeviceIsNoReasonToUnmount(t *testing.T) {
 	active := &Active{Path: "/data", Device: "/dev/sda1"}
-	if _, err := active.IsFrom(t.Context(), nil, "/dev/not-attached", false); err == nil || !strings.Contains(err.Error(), "stays so") {
+	if _, err := active.IsFrom(t.Context(), nil, "/dev/not-attached", false); err == nil ||
+		!strings.Contains(err.Error(), "stays so") {
 		t.Error(err)
 	}
 }

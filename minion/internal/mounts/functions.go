@@ -32,7 +32,10 @@ func Functions() []*env.Func {
 		function.Define("mount.set_fstab", "Add or change an entry of fstab; return new, change or present.", setFstab),
 		function.Define("mount.rm_fstab", "Remove an entry from fstab.", removeFromFstab),
 		function.Define("mount.mount", "Mount a file system; return True, or the error.",
-			func(ctx context.Context, e *env.Env, r Request) (any, error) { return trueOr(ctx, r.Mount(ctx, e)) }).Lacks("util"),
+			func(ctx context.Context, e *env.Env, r Request) (any, error) {
+				return trueOr(ctx, r.Mount(ctx, e))
+			}).Lacks(
+			"util"),
 		function.Define("mount.remount", "Mount a file system again with other options; return True, or the error.",
 			func(ctx context.Context, e *env.Env, r Request) (any, error) { return trueOr(ctx, r.Remount(ctx, e)) }),
 		function.Define("mount.umount", "Unmount a file system; return True, or the error.", unmount).Lacks("util"),
@@ -96,7 +99,8 @@ func describeActive(ctx context.Context, e *env.Env, a struct {
 		d := value.NewDict("device", m.Device, "alt_device", m.Device, "fstype", m.Type, "opts", options)
 		if a.Extended {
 			major, minor, _ := strings.Cut(m.Number, ":")
-			d.Update(value.NewDict("mountid", m.ID, "parentid", m.ParentID, "major", major, "minor", minor, "root", m.Root,
+			d.Update(value.NewDict("mountid", m.ID, "parentid", m.ParentID, "major", major, "minor", minor,
+				"root", m.Root,
 				"opts", value.StringList(m.Options), "superopts", value.StringList(m.SuperOptions),
 				"device_uuid", env.OrNone(strings.ToLower(tags.Dict(m.Device).Text("UUID"))),
 				"device_label", tags.Dict(m.Device).Get("LABEL")))

@@ -92,7 +92,8 @@ func (h Hints) missing(r Request, active *Active) (missing []string) {
 		switch opposite := opposites[option]; {
 		case slices.Contains(listed, option), opposite != "" && !slices.Contains(listed, opposite):
 		case slices.Contains(unlisted, key), strings.HasPrefix(strings.ToLower(key), "x-"):
-		case slices.Contains(h.Invisible, option), slices.Contains(h.Hidden, option), slices.Contains(h.InvisibleKeys, key):
+		case slices.Contains(h.Invisible, option), slices.Contains(h.Hidden, option),
+			slices.Contains(h.InvisibleKeys, key):
 		case slices.Contains(ignored, any(key)), r.Type == "ramfs" && key == "size":
 		default:
 			missing = append(missing, option)
@@ -126,10 +127,14 @@ func (h Hints) Changed(e *env.Env, r Request, active *Active) []string {
 	changed := h.missing(r, active)
 	if slices.Equal(last.Listed, active.AllOptions()) {
 		changed = slices.DeleteFunc(changed, func(option string) bool {
-			return slices.ContainsFunc(last.Declared, func(taken string) bool { return h.asListed(taken, r.Type) == option })
+			return slices.ContainsFunc(last.Declared, func(taken string) bool {
+				return h.asListed(taken, r.Type) == option
+			})
 		})
 		if len(changed) == 0 {
-			changed = slices.DeleteFunc(last.Declared, func(option string) bool { return slices.Contains(r.Options, option) })
+			changed = slices.DeleteFunc(last.Declared, func(option string) bool {
+				return slices.Contains(r.Options, option)
+			})
 		}
 	}
 	slices.Sort(changed)

@@ -33,7 +33,8 @@ func (a apt) Normalize(name string) string {
 func (a apt) get(ctx context.Context, o Options, args ...string) (string, error) {
 	spec := command.Spec{
 		Args: service.Scoped(ctx, a.Env, append([]string{"apt-get", "-q"}, args...)...),
-		Env:  append(o.environment(), "APT_LISTBUGS_FRONTEND=none", "APT_LISTCHANGES_FRONTEND=none", "DEBIAN_FRONTEND=noninteractive", "UCF_FORCE_CONFFOLD=1"),
+		Env: append(o.environment(), "APT_LISTBUGS_FRONTEND=none", "APT_LISTCHANGES_FRONTEND=none",
+			"DEBIAN_FRONTEND=noninteractive", "UCF_FORCE_CONFFOLD=1"),
 	}
 	for try := 0; ; try++ {
 		result, err := a.Run(ctx, spec)
@@ -71,7 +72,8 @@ func (a apt) inventory(ctx context.Context) (Inventory, error) {
 
 func (a apt) refresh(ctx context.Context, o Options) (any, error) {
 	report := value.NewDict()
-	if info, err := os.Stat("/var/lib/apt/lists"); err == nil && time.Since(info.ModTime()) < time.Duration(o.CacheValidTime)*time.Second {
+	if info, err := os.Stat("/var/lib/apt/lists"); err == nil &&
+		time.Since(info.ModTime()) < time.Duration(o.CacheValidTime)*time.Second {
 		return report, nil
 	}
 	text, err := a.get(ctx, o, "update")
@@ -90,7 +92,8 @@ func (a apt) Available(ctx context.Context, names []string, o Options) (Versions
 	if len(names) == 0 {
 		return nil, nil
 	}
-	text, err := a.Output(ctx, slices.Concat([]string{"apt-cache", "-q"}, when(o.FromRepo != "", "-o", "APT::Default-Release="+o.FromRepo), []string{"policy", "--"}, names)...)
+	text, err := a.Output(ctx, slices.Concat([]string{"apt-cache", "-q"},
+		when(o.FromRepo != "", "-o", "APT::Default-Release="+o.FromRepo), []string{"policy", "--"}, names)...)
 	offered := Versions{}
 	var name string
 	for line := range strings.Lines(text) {
@@ -101,7 +104,8 @@ func (a apt) Available(ctx context.Context, names []string, o Options) (Versions
 		case len(words) != 2 || words[1] == "(none)":
 		case words[0] == "Candidate:":
 			offered[name] = []string{words[1]}
-		case !strings.HasSuffix(words[0], ":") && !strings.HasPrefix(line, "      ") && offered[name] != nil && !slices.Contains(offered[name], words[0]):
+		case !strings.HasSuffix(words[0], ":") && !strings.HasPrefix(line, "      ") && offered[name] != nil &&
+			!slices.Contains(offered[name], words[0]):
 			offered[name] = append(offered[name], words[0])
 		}
 	}
@@ -112,14 +116,19 @@ func (o Options) aptFlags() []string {
 	return slices.Concat([]string{"-y"},
 		when(o.ForceConfNew, "-o", "DPkg::Options::=--force-confnew"),
 		when(!o.ForceConfNew, "-o", "DPkg::Options::=--force-confold", "-o", "DPkg::Options::=--force-confdef"),
-		when(o.Recommends.Set && o.Recommends.Value, "--install-recommends"), when(o.Recommends.Set && !o.Recommends.Value, "--no-install-recommends"),
+		when(o.Recommends.Set && o.Recommends.Value, "--install-recommends"),
+		when(o.Recommends.Set && !o.Recommends.Value, "--no-install-recommends"),
 		when(o.ForceYes, "--allow-downgrades", "--allow-remove-essential", "--allow-change-held-packages"),
-		when(o.SkipVerify || o.ForceYes, "--allow-unauthenticated"), when(o.OnlyUpgrade, "--only-upgrade"), when(o.FromRepo != "", "-t", o.FromRepo))
+		when(o.SkipVerify || o.ForceYes, "--allow-unauthenticated"), when(o.OnlyUpgrade, "--only-upgrade"),
+		when(o.FromRepo != "", "-t", o.FromRepo))
 }
 
 func (a apt) install(ctx context.Context, targets Targets, reinstall bool, o Options) error {
-	exact := slices.ContainsFunc(targets, func(t Target) bool { return t.Version != "" || strings.HasPrefix(t.Name, "/") })
-	args := slices.Concat(o.aptFlags(), when(reinstall, "--reinstall"), when(exact, "--allow-downgrades"), []string{"install"})
+	exact := slices.ContainsFunc(targets, func(t Target) bool {
+		return t.Version != "" || strings.HasPrefix(t.Name, "/")
+	})
+	args := slices.Concat(o.aptFlags(), when(reinstall, "--reinstall"), when(exact, "--allow-downgrades"),
+		[]string{"install"})
 	for _, t := range targets {
 		args = append(args, t.String())
 	}
@@ -146,7 +155,8 @@ func (a apt) upgrade(ctx context.Context, names []string, o Options) error {
 }
 
 func (a apt) Upgrades(ctx context.Context, o Options) (map[string]string, error) {
-	text, err := a.get(ctx, o, slices.Concat([]string{"--just-print"}, when(o.FromRepo != "", "-t", o.FromRepo), o.aptUpgrade())...)
+	text, err := a.get(ctx, o,
+		slices.Concat([]string{"--just-print"}, when(o.FromRepo != "", "-t", o.FromRepo), o.aptUpgrade())...)
 	upgrades := map[string]string{}
 	for line := range strings.Lines(text) {
 		if words := strings.Fields(line); len(words) > 2 && words[0] == "Conf" {
@@ -168,7 +178,8 @@ func (a apt) Held(ctx context.Context) ([]string, error) {
 }
 
 func (a apt) SetHeld(ctx context.Context, name string, held bool) error {
-	_, err := a.Output(ctx, slices.Concat([]string{"apt-mark"}, when(held, "hold"), when(!held, "unhold"), []string{name})...)
+	_, err := a.Output(ctx,
+		slices.Concat([]string{"apt-mark"}, when(held, "hold"), when(!held, "unhold"), []string{name})...)
 	return err
 }
 

@@ -43,7 +43,8 @@ func (a apt) planPPA(r Repo, present bool) (RepoPlan, error) {
 		return RepoPlan{}, err
 	}
 	return RepoPlan{value.NewDict("repo", "ppa:"+r.ppa()), func(ctx context.Context) error {
-		_, err := a.Output(ctx, slices.Concat([]string{"apt-add-repository", "-y"}, when(!present, "--remove"), []string{"ppa:" + r.ppa()})...)
+		_, err := a.Output(ctx, slices.Concat([]string{"apt-add-repository", "-y"}, when(!present, "--remove"),
+			[]string{"ppa:" + r.ppa()})...)
 		return err
 	}}, nil
 }
@@ -51,7 +52,8 @@ func (a apt) planPPA(r Repo, present bool) (RepoPlan, error) {
 func (r Repo) source() (source, error) {
 	s, ok := parseSource(r.Name)
 	if !ok || strings.Contains(strings.TrimSpace(r.Name), "\n") {
-		return s, fmt.Errorf("Name %s is not valid. This must be the complete repo entry as seen in the sources file", r.Name)
+		return s, fmt.Errorf("Name %s is not valid. This must be the complete repo entry as seen in the sources file",
+			r.Name)
 	}
 	s.file, s.dist, s.disabled = cmp.Or(r.File, mainSources), cmp.Or(r.Dist, s.dist), s.disabled || !r.enabled()
 	s.comment = cmp.Or(strings.Join(strings.Fields(strings.Join(r.Comments, " ")), " "), s.comment)
@@ -89,8 +91,12 @@ func (a apt) planRepo(ctx context.Context, r Repo) (RepoPlan, error) {
 		return RepoPlan{}, err
 	}
 	// An active source is preferred to one that is commented out, and only an active one counts outside the named file.
-	slices.SortStableFunc(sources, func(x, y source) int { return cmp.Compare(len(when(x.disabled, "")), len(when(y.disabled, ""))) })
-	found := slices.IndexFunc(sources, func(s source) bool { return s.same(want) && (s.file == want.file || !s.disabled && !r.CleanFile) })
+	slices.SortStableFunc(sources, func(x, y source) int {
+		return cmp.Compare(len(when(x.disabled, "")), len(when(y.disabled, "")))
+	})
+	found := slices.IndexFunc(sources, func(s source) bool {
+		return s.same(want) && (s.file == want.file || !s.disabled && !r.CleanFile)
+	})
 	changes := value.NewDict()
 	var content string
 	if found >= 0 {
@@ -101,7 +107,8 @@ func (a apt) planRepo(ctx context.Context, r Repo) (RepoPlan, error) {
 		if filepath.Ext(old.file) == ".sources" {
 			want.comment = ""
 		}
-		if !sameSet(old.options, want.options) || !sameSet(old.comps, want.comps) || old.disabled != want.disabled || old.comment != want.comment {
+		if !sameSet(old.options, want.options) || !sameSet(old.comps, want.comps) || old.disabled != want.disabled ||
+			old.comment != want.comment {
 			for key, v := range want.describe().All() {
 				if before := old.describe().Get(key); !value.Equal(before, v) {
 					changes.Set(key, value.NewDict("new", v, "old", before))
@@ -112,11 +119,14 @@ func (a apt) planRepo(ctx context.Context, r Repo) (RepoPlan, error) {
 	} else {
 		changes.Set("repo", r.Name)
 		if content, err = fsedit.ReadOr(want.file, ""); strings.TrimSpace(content) != "" {
-			content = strings.TrimRight(content, "\n") + "\n" + strings.Join(when(filepath.Ext(want.file) == ".sources", "\n"), "")
+			content = strings.TrimRight(content, "\n") + "\n" +
+				strings.Join(when(filepath.Ext(want.file) == ".sources", "\n"), "")
 		}
 		content += want.render()
 	}
-	others := slices.ContainsFunc(sources, func(s source) bool { return s.file == want.file && !s.disabled && !s.same(want) })
+	others := slices.ContainsFunc(sources, func(s source) bool {
+		return s.file == want.file && !s.disabled && !s.same(want)
+	})
 	if r.CleanFile && (others || changes.Len() > 0) {
 		if content = want.render(); changes.Len() == 0 {
 			changes.Set("repo", r.Name)
@@ -149,7 +159,8 @@ func (a apt) planKey(ctx context.Context, r Repo, s source) (*value.Dict, func(c
 	path, nothing := keyPath(s), func(context.Context) error { return nil }
 	old, err := fsedit.ReadOr(path, "")
 	key := r.KeyText
-	switch given := slices.Concat(when(r.KeyURL != "", "key_url"), when(r.KeyText != "", "key_text"), when(len(r.KeyID) > 0, "keyid")); {
+	switch given := slices.Concat(when(r.KeyURL != "", "key_url"), when(r.KeyText != "", "key_text"),
+		when(len(r.KeyID) > 0, "keyid")); {
 	case err != nil, len(given) == 0:
 		return nil, nothing, err
 	case len(given) > 1:
@@ -194,7 +205,8 @@ func keyForFile(key, path string) (string, error) {
 		block, _, _ = strings.Cut(block, "-----END")
 		var encoded strings.Builder
 		for line := range strings.Lines(block) {
-			if line = strings.TrimSpace(line); !strings.Contains(line, ":") && (len(line) != 5 || line[0] != '=') { // neither header nor checksum
+			if line = strings.TrimSpace(line); !strings.Contains(line, ":") && (len(line) != 5 || line[0] != '=') {
+				// Neither header nor checksum.
 				encoded.WriteString(line)
 			}
 		}
@@ -232,13 +244,17 @@ func (a apt) planRepoRemoval(r Repo) (RepoPlan, error) {
 	}
 	unwanted, ok := parseSource(r.Name)
 	sources, err := readSources(r.File)
-	if sources = slices.DeleteFunc(sources, func(s source) bool { return !ok || !s.same(unwanted) }); err != nil || len(sources) == 0 {
+	if sources = slices.DeleteFunc(sources, func(s source) bool {
+		return !ok || !s.same(unwanted)
+	}); err != nil || len(sources) == 0 {
 		return RepoPlan{}, err
 	}
 	return RepoPlan{value.NewDict("repo", r.Name), func(context.Context) error {
 		for _, s := range sources {
 			rest, text := s, ""
-			if rest.comps = slices.DeleteFunc(slices.Clone(s.comps), func(c string) bool { return slices.Contains(unwanted.comps, c) }); len(rest.comps) > 0 {
+			if rest.comps = slices.DeleteFunc(slices.Clone(s.comps), func(c string) bool {
+				return slices.Contains(unwanted.comps, c)
+			}); len(rest.comps) > 0 {
 				text = rest.render()
 			}
 			content, err := s.replaced(text)

@@ -51,12 +51,14 @@ func (s source) option(name string) string {
 
 func (s *source) setOption(name, text string) {
 	if text != "" && s.option(name) != text {
-		s.options = append(slices.DeleteFunc(s.options, func(o string) bool { return strings.HasPrefix(o, name+"=") }), name+"="+text)
+		s.options = append(slices.DeleteFunc(s.options, func(o string) bool { return strings.HasPrefix(o, name+"=") }),
+			name+"="+text)
 	}
 }
 
 func (s source) line() string {
-	return strings.Join(slices.Concat(when(s.disabled, "#"), []string{s.kind}, when(len(s.options) > 0, "["+strings.Join(s.options, " ")+"]"),
+	return strings.Join(slices.Concat(when(s.disabled, "#"), []string{s.kind},
+		when(len(s.options) > 0, "["+strings.Join(s.options, " ")+"]"),
 		[]string{s.uri, s.dist}, s.comps, when(s.comment != "", "#", s.comment)), " ")
 }
 
@@ -69,7 +71,8 @@ func (s source) render() string {
 		when(len(s.comps) > 0, "Components: "+strings.Join(s.comps, " ")), when(s.disabled, "Enabled: no"))
 	for _, option := range s.options {
 		name, text, _ := strings.Cut(option, "=")
-		name = cmp.Or(map[string]string{"arch": "Architectures", "signed-by": "Signed-By", "trusted": "Trusted"}[name], name)
+		name = cmp.Or(map[string]string{"arch": "Architectures", "signed-by": "Signed-By", "trusted": "Trusted"}[name],
+			name)
 		lines = append(lines, name+": "+strings.ReplaceAll(text, ",", " "))
 	}
 	return strings.Join(lines, "\n") + "\n"
@@ -77,13 +80,18 @@ func (s source) render() string {
 
 // same reports whether two sources name one repository, whatever their other details.
 func (s source) same(other source) bool {
-	return s.kind == other.kind && strings.TrimRight(s.uri, "/") == strings.TrimRight(other.uri, "/") && s.dist == other.dist &&
-		(len(s.comps)+len(other.comps) == 0 || slices.ContainsFunc(s.comps, func(c string) bool { return slices.Contains(other.comps, c) }))
+	return s.kind == other.kind && strings.TrimRight(s.uri, "/") == strings.TrimRight(other.uri, "/") &&
+		s.dist == other.dist &&
+		(len(s.comps)+len(other.comps) == 0 ||
+			slices.ContainsFunc(s.comps, func(c string) bool { return slices.Contains(other.comps, c) }))
 }
 
 func (s source) describe() *value.Dict {
-	return value.NewDict("file", s.file, "comps", value.StringList(s.comps), "disabled", s.disabled, "dist", s.dist, "type", s.kind, "uri", s.uri,
-		"line", s.line(), "architectures", value.StringList(strings.FieldsFunc(s.option("arch"), func(r rune) bool { return r == ',' })), "signedby", s.option("signed-by"))
+	return value.NewDict("file", s.file, "comps", value.StringList(s.comps), "disabled", s.disabled, "dist", s.dist,
+		"type", s.kind, "uri", s.uri,
+		"line", s.line(), "architectures", value.StringList(strings.FieldsFunc(s.option("arch"), func(r rune) bool {
+			return r == ','
+		})), "signedby", s.option("signed-by"))
 }
 
 func parseStanza(text string) []source {
@@ -155,7 +163,8 @@ func readSources(extra string) ([]source, error) {
 // replaced returns the source's file with text in its place.
 func (s source) replaced(text string) (string, error) {
 	if s.shared {
-		return "", fmt.Errorf("%s holds %s in a stanza with other sources; give it a stanza of its own, or manage that file with file.managed", s.file, s.uri)
+		return "", fmt.Errorf("%s holds %s in a stanza with other sources; give it a stanza of its own, "+
+			"or manage that file with file.managed", s.file, s.uri)
 	}
 	content, err := fsedit.ReadOr(s.file, "")
 	all := pieces(s.file, content)

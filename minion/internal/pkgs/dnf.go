@@ -57,7 +57,9 @@ func (d dnf) run(ctx context.Context, o Options, fine []int, args ...string) (st
 			line = append(line, flag.name+text)
 		}
 	}
-	result, err := d.Run(ctx, command.Spec{Args: service.Scoped(ctx, d.Env, append(line, args...)...), Env: o.environment()})
+	result, err := d.Run(ctx, command.Spec{
+		Args: service.Scoped(ctx, d.Env, append(line, args...)...), Env: o.environment(),
+	})
 	if err == nil && result.Retcode != 0 && !slices.Contains(fine, result.Retcode) {
 		err = errors.New(cmp.Or(result.Stderr, result.Stdout))
 	}
@@ -85,7 +87,8 @@ func (d dnf) listing(text string) Versions {
 			words = nil
 		}
 		words = append(words, strings.Fields(line)...)
-		if len(words) >= 2 && strings.Contains(words[0], ".") && isDigit(words[1][0]) && strings.Contains(words[1], "-") {
+		if len(words) >= 2 && strings.Contains(words[0], ".") && isDigit(words[1][0]) &&
+			strings.Contains(words[1], "-") {
 			found.offer(d.Normalize(words[0]), words[1])
 		}
 	}
@@ -200,7 +203,8 @@ func (d dnf) SetHeld(ctx context.Context, name string, held bool) error {
 	if !held && d.program == "yum" {
 		name = "*:" + name + "-[0-9]*"
 	}
-	_, err := d.run(ctx, Options{}, nil, slices.Concat([]string{"versionlock"}, when(held, "add"), when(!held, "delete"), []string{name})...)
+	_, err := d.run(ctx, Options{}, nil,
+		slices.Concat([]string{"versionlock"}, when(held, "add"), when(!held, "delete"), []string{name})...)
 	return err
 }
 

@@ -37,7 +37,8 @@ func (c *cannedDNF) Run(_ context.Context, spec command.Spec) (command.Result, e
 }
 
 func (c *cannedDNF) manager(t *testing.T) *Manager {
-	cfg, err := config.LoadMinion(config.Source{Overrides: value.NewDict("id", "m", "root_dir", t.TempDir(), "file_client", "local")})
+	cfg, err := config.LoadMinion(config.Source{Overrides: value.NewDict("id", "m", "root_dir", t.TempDir(),
+		"file_client", "local")})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -69,7 +70,8 @@ func TestHoldsAreRead(t *testing.T) {
 func TestHoldThatDoesNotTakeFails(t *testing.T) {
 	m := (&cannedDNF{program: "dnf5", prints: "Package name: bash\nevr = 5.2-1"}).manager(t)
 	for name, want := range map[string]bool{"bash": false, "bash.i686": false, "misspelt": true} {
-		if _, err := m.Hold(t.Context(), []string{name}, want, false); err == nil || !strings.Contains(err.Error(), name) {
+		if _, err := m.Hold(t.Context(), []string{name}, want, false); err == nil ||
+			!strings.Contains(err.Error(), name) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
@@ -82,7 +84,8 @@ func TestDisableExcludes(t *testing.T) {
 		{"dnf5", "main", "dnf5 -y --setopt=disable_excludes=main upgrade"},
 	} {
 		host := &cannedDNF{program: c[0]}
-		if err := host.manager(t).upgrade(t.Context(), nil, Options{DisableExcludes: c[1]}); err != nil || host.asked[0] != c[2] {
+		if err := host.manager(t).upgrade(t.Context(), nil, Options{DisableExcludes: c[1]}); err != nil ||
+			host.asked[0] != c[2] {
 			t.Errorf("got %q, %v; want %q", host.asked, err, c[2])
 		}
 	}
@@ -90,13 +93,15 @@ func TestDisableExcludes(t *testing.T) {
 
 func TestListings(t *testing.T) {
 	for list, want := range map[string]Versions{
-		"Installed packages\na.x86_64 1-1 <unknown>\nb.noarch 1-1 \n389-ds.i686 2:1-1 r-9.2\n\nAvailable packages\na.x86_64 0:2-1 r": {
+		"Installed packages\na.x86_64 1-1 <unknown>\nb.noarch 1-1 \n389-ds.i686 2:1-1 r-9.2\n\nAvailable " +
+			"packages\na.x86_64 0:2-1 r": {
 			"a": {"2-1", "1-1"}, "b": {"1-1"}, "389-ds.i686": {"2:1-1"},
 		},
 		"a-long-name.x86_64\n      1-1   r\nUpgrades\nb.noarch 3-1 r":   {"a-long-name": {"1-1"}, "b": {"3-1"}},
 		"Obsoleting packages\nnew.x86_64 2-1 r\n    old.x86_64 1-1 r\n": {},
 	} {
-		got, err := (&cannedDNF{program: "dnf5", prints: list}).manager(t).Available(t.Context(), []string{"*"}, Options{})
+		got, err := (&cannedDNF{program: "dnf5", prints: list}).manager(t).Available(t.Context(), []string{"*"},
+			Options{})
 		if diff := cmp.Diff(want, got); diff != "" || err != nil {
 			t.Errorf("%q: %v\n%s", list, err, diff)
 		}
@@ -107,7 +112,9 @@ func TestRepoFilesOfDNF5(t *testing.T) {
 	own, vendor, overrides := t.TempDir(), t.TempDir(), t.TempDir()
 	files := repoFiles{dirs: []string{own, vendor}, overrideDirs: []string{overrides}}
 	const shipped = "[base]\nname=Base\nbaseurl=file:///a\n"
-	for path, text := range map[string]string{vendor + "/os.repo": shipped, overrides + "/99.repo": "[ba*]\ngpgcheck=0\n"} {
+	for path, text := range map[string]string{
+		vendor + "/os.repo": shipped, overrides + "/99.repo": "[ba*]\ngpgcheck=0\n",
+	} {
 		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
 			t.Fatal(err)
 		}
@@ -122,11 +129,13 @@ func TestRepoFilesOfDNF5(t *testing.T) {
 		}
 		return all.Dict("base")
 	}
-	if _, err := files.plan(Repo{Name: "base", Settings: value.NewDict("gpgcheck", 1)}); err == nil || !strings.Contains(err.Error(), "99.repo") {
+	if _, err := files.plan(Repo{Name: "base", Settings: value.NewDict("gpgcheck", 1)}); err == nil ||
+		!strings.Contains(err.Error(), "99.repo") {
 		t.Errorf("a setting that an override undoes: %v", err)
 	}
 	changed := apply(files.plan(Repo{Name: "base", Settings: value.NewDict("priority", 5)}))
-	if changed.Text("priority") != "5" || changed.Text("gpgcheck") != "0" || changed.Text("file") != filepath.Join(own, "os.repo") {
+	if changed.Text("priority") != "5" || changed.Text("gpgcheck") != "0" ||
+		changed.Text("file") != filepath.Join(own, "os.repo") {
 		t.Errorf("after a change: %s", value.Repr(changed))
 	}
 	if left := apply(files.planRemoval(Repo{Name: "base"})); left != nil {

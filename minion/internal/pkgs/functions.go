@@ -83,73 +83,88 @@ func Functions() []*env.Func {
 	}
 	return append(repoFunctions(),
 		define("list_pkgs", "Return the installed packages and their versions.", listPackages),
-		define("version", "Return the installed version of packages, which may be globs; '' for one that is absent.", installedVersion),
-		define("latest_version", "Return the version on offer, or '' if the installed one is as late.", func(ctx context.Context, m *Manager, a struct {
-			namesArgs
-			refreshArgs
-		}) (any, error) {
-			if err := m.RefreshIf(ctx, function.Some(a.Refresh), a.Options); err != nil {
-				return nil, err
-			}
-			latest, err := m.Latest(ctx, a.Names, a.Options)
-			return oneOrMany(a.Names, latest), err
-		}).Alias("pkg.available_version").Lacks("show_installed"),
-		define("upgrade_available", "Tell whether a later version is on offer.", func(ctx context.Context, m *Manager, a struct {
-			Name string `arg:"name,required"`
-			refreshArgs
-		}) (bool, error) {
-			if err := m.RefreshIf(ctx, function.Some(a.Refresh), a.Options); err != nil {
-				return false, err
-			}
-			latest, err := m.Latest(ctx, []string{a.Name}, a.Options)
-			return latest[a.Name] != "", err
-		}),
-		define("list_repo_pkgs", "Return the versions on offer of the named packages.", func(ctx context.Context, m *Manager, a struct {
-			namesArgs
-			Options
-		}) (Versions, error) {
-			if len(a.Names) == 0 {
-				return nil, function.Invalid("name at least one package")
-			}
-			return m.Available(ctx, a.Names, a.Options)
-		}),
-		define("version_cmp", "Return -1, 0 or 1 as the first version is earlier than, equal to or later than the second.", func(_ context.Context, m *Manager, a struct {
-			A           string `arg:"pkg1,required"`
-			B           string `arg:"pkg2,required"`
-			IgnoreEpoch bool   `arg:"ignore_epoch"`
-		}) (int, error) {
-			if a.IgnoreEpoch {
-				a.A, a.B = a.A[strings.IndexByte(a.A, ':')+1:], a.B[strings.IndexByte(a.B, ':')+1:]
-			}
-			return m.Compare(a.A, a.B), nil
-		}),
-		define("normalize_name", "Drop the host's own architecture from a package name.", func(_ context.Context, m *Manager, a struct {
-			Name string `arg:"name,required"`
-		}) (string, error) {
-			return m.Normalize(a.Name), nil
-		}),
-		define("refresh_db", "Update the lists of available packages.", func(ctx context.Context, m *Manager, o Options) (any, error) { return m.Refresh(ctx, o) }).Lacks("failhard"),
+		define("version", "Return the installed version of packages, which may be globs; '' for one that is absent.",
+			installedVersion),
+		define("latest_version", "Return the version on offer, or '' if the installed one is as late.",
+			func(ctx context.Context, m *Manager, a struct {
+				namesArgs
+				refreshArgs
+			}) (any, error) {
+				if err := m.RefreshIf(ctx, function.Some(a.Refresh), a.Options); err != nil {
+					return nil, err
+				}
+				latest, err := m.Latest(ctx, a.Names, a.Options)
+				return oneOrMany(a.Names, latest), err
+			}).Alias("pkg.available_version").Lacks("show_installed"),
+		define("upgrade_available", "Tell whether a later version is on offer.",
+			func(ctx context.Context, m *Manager, a struct {
+				Name string `arg:"name,required"`
+				refreshArgs
+			}) (bool, error) {
+				if err := m.RefreshIf(ctx, function.Some(a.Refresh), a.Options); err != nil {
+					return false, err
+				}
+				latest, err := m.Latest(ctx, []string{a.Name}, a.Options)
+				return latest[a.Name] != "", err
+			}),
+		define("list_repo_pkgs", "Return the versions on offer of the named packages.",
+			func(ctx context.Context, m *Manager, a struct {
+				namesArgs
+				Options
+			}) (Versions, error) {
+				if len(a.Names) == 0 {
+					return nil, function.Invalid("name at least one package")
+				}
+				return m.Available(ctx, a.Names, a.Options)
+			}),
+		define("version_cmp", "Return -1, 0 or 1 as the first version is earlier than, equal to or later than the second.",
+			func(_ context.Context, m *Manager, a struct {
+				A           string `arg:"pkg1,required"`
+				B           string `arg:"pkg2,required"`
+				IgnoreEpoch bool   `arg:"ignore_epoch"`
+			}) (int, error) {
+				if a.IgnoreEpoch {
+					a.A, a.B = a.A[strings.IndexByte(a.A, ':')+1:], a.B[strings.IndexByte(a.B, ':')+1:]
+				}
+				return m.Compare(a.A, a.B), nil
+			}),
+		define("normalize_name", "Drop the host's own architecture from a package name.",
+			func(_ context.Context, m *Manager, a struct {
+				Name string `arg:"name,required"`
+			}) (string, error) {
+				return m.Normalize(a.Name), nil
+			}),
+		define("refresh_db", "Update the lists of available packages.",
+			func(ctx context.Context, m *Manager, o Options) (any, error) {
+				return m.Refresh(ctx, o)
+			}).Lacks(
+			"failhard"),
 		define("install", "Install packages, and return the changes.", install).Lacks("debconf", "downloadonly"),
 		define("remove", "Remove packages, and return the changes.", remove(false)),
 		define("purge", "Remove packages with their configuration, and return the changes.", remove(true)),
 		define("hold", "Keep packages at their version.", hold(true)),
 		define("unhold", "Let packages be upgraded again.", hold(false)),
-		define("list_holds", "Return the packages that are kept at their version.", func(ctx context.Context, m *Manager, _ function.None) ([]string, error) { return m.Held(ctx) }),
-		define("list_upgrades", "Return the versions that an upgrade would install.", func(ctx context.Context, m *Manager, a refreshArgs) (map[string]string, error) {
-			if err := m.RefreshIf(ctx, function.Some(a.Refresh), a.Options); err != nil {
-				return nil, err
-			}
-			return m.Upgrades(ctx, a.Options)
-		}),
-		define("upgrade", "Upgrade all packages, or the named ones, and return the changes.", func(ctx context.Context, m *Manager, a struct {
-			refreshArgs
-			selection
-		}) (*value.Dict, error) {
-			if err := m.RefreshIf(ctx, function.Some(a.Refresh), a.Options); err != nil {
-				return nil, err
-			}
-			return m.Upgrade(ctx, a.targets(m, "").Names(), a.Options)
-		}),
+		define("list_holds", "Return the packages that are kept at their version.",
+			func(ctx context.Context, m *Manager, _ function.None) ([]string, error) {
+				return m.Held(ctx)
+			}),
+		define("list_upgrades", "Return the versions that an upgrade would install.",
+			func(ctx context.Context, m *Manager, a refreshArgs) (map[string]string, error) {
+				if err := m.RefreshIf(ctx, function.Some(a.Refresh), a.Options); err != nil {
+					return nil, err
+				}
+				return m.Upgrades(ctx, a.Options)
+			}),
+		define("upgrade", "Upgrade all packages, or the named ones, and return the changes.",
+			func(ctx context.Context, m *Manager, a struct {
+				refreshArgs
+				selection
+			}) (*value.Dict, error) {
+				if err := m.RefreshIf(ctx, function.Some(a.Refresh), a.Options); err != nil {
+					return nil, err
+				}
+				return m.Upgrade(ctx, a.targets(m, "").Names(), a.Options)
+			}),
 	)
 }
 

@@ -167,7 +167,8 @@ func For(e *env.Env) (*Manager, error) {
 	case "Suse":
 		m.backend = zypper{rpm{e}}
 	default:
-		return nil, fmt.Errorf("Natron manages packages with apt, dnf, yum or zypper, and has no back end for os_family %s", family)
+		return nil, fmt.Errorf(
+			"Natron manages packages with apt, dnf, yum or zypper, and has no back end for os_family %s", family)
 	}
 	return m, nil
 }
@@ -226,7 +227,8 @@ func (m *Manager) Latest(ctx context.Context, names []string, o Options) (map[st
 	latest := map[string]string{}
 	for _, name := range names {
 		latest[name] = ""
-		if best := offered[name]; len(best) > 0 && !slices.ContainsFunc(have.Installed[name], func(v string) bool { return m.Compare(v, best[0]) >= 0 }) {
+		if best := offered[name]; len(best) > 0 &&
+			!slices.ContainsFunc(have.Installed[name], func(v string) bool { return m.Compare(v, best[0]) >= 0 }) {
 			latest[name] = best[0]
 		}
 	}
@@ -245,7 +247,8 @@ func (m *Manager) Choose(ctx context.Context, t Target, rule Rule, o Options) (s
 			return version, err
 		}
 	}
-	return "", fmt.Errorf("No version matching '%s' could be found (available: %s)", t, cmp.Or(strings.Join(offered[t.Name], ", "), "None"))
+	return "", fmt.Errorf("No version matching '%s' could be found (available: %s)", t,
+		cmp.Or(strings.Join(offered[t.Name], ", "), "None"))
 }
 
 // Changes says how two lists of versions differ, as Salt's pkg functions do.
@@ -265,7 +268,9 @@ func Changes(before, after Versions) *value.Dict {
 }
 
 // change runs do, and returns the inventory before and after, also if it failed.
-func (m *Manager) change(ctx context.Context, doing string, do func(before Inventory) error) (before, after Inventory, err error) {
+func (m *Manager) change(
+	ctx context.Context, doing string, do func(before Inventory) error,
+) (before, after Inventory, err error) {
 	if before, err = m.Inventory(ctx); err != nil {
 		return before, before, err
 	}
@@ -360,7 +365,9 @@ func (m *Manager) Remove(ctx context.Context, names []string, purge bool, o Opti
 	if have, err := m.Inventory(ctx); err != nil || len(have.Present(names, purge)) == 0 {
 		return nil, err
 	}
-	before, after, err := m.change(ctx, "removing", func(have Inventory) error { return m.remove(ctx, have.Present(names, purge), purge, o) })
+	before, after, err := m.change(ctx, "removing", func(have Inventory) error {
+		return m.remove(ctx, have.Present(names, purge), purge, o)
+	})
 	changes := Changes(before.Installed, after.Installed)
 	if purge && before.Removed != nil {
 		changes = value.NewDict("removed", Changes(before.Removed, after.Removed), "installed", changes)

@@ -90,7 +90,10 @@ func repoFunctions() []*env.Func {
 		}
 	}
 	return []*env.Func{
-		define("list_repos", "Return the configured repositories.", func(_ context.Context, m *Manager, _ function.None) (*value.Dict, error) { return m.repos() }),
+		define("list_repos", "Return the configured repositories.",
+			func(_ context.Context, m *Manager, _ function.None) (*value.Dict, error) {
+				return m.repos()
+			}),
 		define("mod_repo", "Add or change a repository, and return the changes.", change(true)).Lacks(RepoLacks()...),
 		define("del_repo", "Remove a repository, and return the changes.", change(false)).Lacks(RepoLacks()...),
 	}

@@ -98,7 +98,9 @@ func readSections(dirs []string, extra string) ([]section, error) {
 			name, setting, isSetting := strings.Cut(trimmed, "=")
 			switch {
 			case strings.HasPrefix(line, "["):
-				sections = append(sections, section{id: strings.Trim(trimmed, "[]"), file: file, before: text[:offset], settings: value.NewDict()})
+				sections = append(sections, section{
+					id: strings.Trim(trimmed, "[]"), file: file, before: text[:offset], settings: value.NewDict(),
+				})
 				current, key = &sections[len(sections)-1], ""
 			case current == nil || trimmed == "":
 			case trimmed[0] == '#':
@@ -155,7 +157,8 @@ func settingText(v any) string {
 		}
 		return strings.Join(texts, "\n")
 	}
-	return cmp.Or(map[string]string{"true": "1", "yes": "1", "false": "0", "no": "0"}[strings.ToLower(value.Str(v))], strings.TrimSpace(value.Str(v)))
+	return cmp.Or(map[string]string{"true": "1", "yes": "1", "false": "0", "no": "0"}[strings.ToLower(value.Str(v))],
+		strings.TrimSpace(value.Str(v)))
 }
 
 func (f repoFiles) plan(r Repo) (RepoPlan, error) {

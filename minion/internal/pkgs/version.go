@@ -122,14 +122,18 @@ func compareRPM(a, b string) int {
 func (m *Manager) Fulfils(version, wish string, rule Rule) (bool, error) {
 	conditions := strings.Split(wish, ",")
 	for _, condition := range conditions {
-		operator, wanted := span(strings.TrimSpace(condition), func(c byte) bool { return strings.IndexByte("<>=! ", c) >= 0 })
+		operator, wanted := span(strings.TrimSpace(condition), func(c byte) bool {
+			return strings.IndexByte("<>=! ", c) >= 0
+		})
 		operator, have := strings.TrimSpace(operator), version
 		if rule.IgnoreEpoch.Or(!strings.Contains(wanted, ":")) {
 			have, wanted = have[strings.IndexByte(have, ':')+1:], wanted[strings.IndexByte(wanted, ':')+1:]
 		}
 		order := m.Compare(have, wanted)
 		equal := order == 0 || fnmatch.Match(wanted, have)
-		met, known := map[string]bool{"<": order < 0, "<=": order <= 0, ">": order > 0, ">=": order >= 0, "!=": !equal}[operator]
+		met, known := map[string]bool{
+			"<": order < 0, "<=": order <= 0, ">": order > 0, ">=": order >= 0, "!=": !equal,
+		}[operator]
 		if strings.Trim(operator, "=") == "" {
 			met, known = equal || rule.AllowUpdates && len(conditions) == 1 && order > 0, true
 		}

@@ -11,8 +11,10 @@ func TestVersionsSortAsThePackageManagersDo(t *testing.T) {
 		compare   func(a, b string) int
 		ascending string
 	}{
-		"dpkg": {compareDeb, "1.0~~ 1.0~rc1 1.0 1.0-1~bpo1 1.0-1 1.0-1+b1 1.0-10 1.0a 1.0+dfsg 1.0.1 1.9 1.10 1:0.1 2:0"},
-		"rpm":  {compareRPM, "1.0~rc1-1 1.0-1 1.0-1.el9 1.0-10 1.0^git1-1 1.0a-1 1.0.1-1 1.9-1 1.10-1 1:0.1-1"},
+		"dpkg": {
+			compareDeb, "1.0~~ 1.0~rc1 1.0 1.0-1~bpo1 1.0-1 1.0-1+b1 1.0-10 1.0a 1.0+dfsg 1.0.1 1.9 1.10 1:0.1 2:0",
+		},
+		"rpm": {compareRPM, "1.0~rc1-1 1.0-1 1.0-1.el9 1.0-10 1.0^git1-1 1.0a-1 1.0.1-1 1.9-1 1.10-1 1:0.1-1"},
 	} {
 		versions := strings.Fields(c.ascending)
 		for i, a := range versions {

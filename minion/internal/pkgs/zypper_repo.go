@@ -8,7 +8,10 @@ import (
 )
 
 func (zypper) repoFiles() repoFiles {
-	return repoFiles{dirs: []string{"/etc/zypp/repos.d"}, fresh: value.NewDict("enabled", "1", "autorefresh", "0", "keeppackages", "0")}
+	return repoFiles{
+		dirs:  []string{"/etc/zypp/repos.d"},
+		fresh: value.NewDict("enabled", "1", "autorefresh", "0", "keeppackages", "0"),
+	}
 }
 
 // repos gives flags as booleans, as Salt does for zypper.

@@ -15,33 +15,37 @@ import (
 
 func aclStates() []*Func {
 	return []*Func{
-		function.Define("acl.present", "Keep an entry in a file's access control list.", func(ctx context.Context, e *Env, a struct {
-			aclArgs
-			Who string `arg:"acl_name" doc:"A user or group; by default the file's own."`
-			aclGrant
-		}) (state.Result, error) {
-			return aclPresent(ctx, e, a.aclArgs, a.aclGrant, []string{a.Who}, false)
-		}),
-		function.Define("acl.list_present", "Keep the entries of several users or groups.", func(ctx context.Context, e *Env, a struct {
-			aclArgs
-			Who []string `arg:"acl_names"`
-			aclGrant
-		}) (state.Result, error) {
-			return aclPresent(ctx, e, a.aclArgs, a.aclGrant, a.Who, true)
-		}),
-		function.Define("acl.absent", "Keep an entry out of a file's access control list.", func(ctx context.Context, e *Env, a struct {
-			aclArgs
-			Who   string `arg:"acl_name"`
-			Perms string `arg:"perms" doc:"Accepted; the entry goes whatever it grants."`
-		}) (state.Result, error) {
-			return aclAbsent(ctx, e, a.aclArgs, []string{a.Who})
-		}),
-		function.Define("acl.list_absent", "Keep the entries of several users or groups out.", func(ctx context.Context, e *Env, a struct {
-			aclArgs
-			Who []string `arg:"acl_names"`
-		}) (state.Result, error) {
-			return aclAbsent(ctx, e, a.aclArgs, a.Who)
-		}),
+		function.Define("acl.present", "Keep an entry in a file's access control list.",
+			func(ctx context.Context, e *Env, a struct {
+				aclArgs
+				Who string `arg:"acl_name" doc:"A user or group; by default the file's own."`
+				aclGrant
+			}) (state.Result, error) {
+				return aclPresent(ctx, e, a.aclArgs, a.aclGrant, []string{a.Who}, false)
+			}),
+		function.Define("acl.list_present", "Keep the entries of several users or groups.",
+			func(ctx context.Context, e *Env, a struct {
+				aclArgs
+				Who []string `arg:"acl_names"`
+				aclGrant
+			}) (state.Result, error) {
+				return aclPresent(ctx, e, a.aclArgs, a.aclGrant, a.Who, true)
+			}),
+		function.Define("acl.absent", "Keep an entry out of a file's access control list.",
+			func(ctx context.Context, e *Env, a struct {
+				aclArgs
+				Who   string `arg:"acl_name"`
+				Perms string `arg:"perms" doc:"Accepted; the entry goes whatever it grants."`
+			}) (state.Result, error) {
+				return aclAbsent(ctx, e, a.aclArgs, []string{a.Who})
+			}),
+		function.Define("acl.list_absent", "Keep the entries of several users or groups out.",
+			func(ctx context.Context, e *Env, a struct {
+				aclArgs
+				Who []string `arg:"acl_names"`
+			}) (state.Result, error) {
+				return aclAbsent(ctx, e, a.aclArgs, a.Who)
+			}),
 	}
 }
 
@@ -73,7 +77,9 @@ func (a aclArgs) subjects(names []string) (subjects []acl.Subject, err error) {
 }
 
 // aclPresent words its result as Salt's list_present does if asList is true.
-func aclPresent(ctx context.Context, e *Env, a aclArgs, grant aclGrant, names []string, asList bool) (state.Result, error) {
+func aclPresent(
+	ctx context.Context, e *Env, a aclArgs, grant aclGrant, names []string, asList bool,
+) (state.Result, error) {
 	subjects, err := a.subjects(names)
 	if err != nil {
 		return state.Result{}, err

@@ -17,7 +17,8 @@ import (
 func blockdevStates() []*Func {
 	return []*Func{
 		function.Define("blockdev.formatted",
-			"Keep a type of file system on a device. As in Salt, one of another type is overwritten if mkfs agrees.", blockdevFormatted),
+			"Keep a type of file system on a device. As in Salt, one of another type is overwritten if mkfs agrees.",
+			blockdevFormatted),
 		function.Define("blockdev.tuned", "Keep the settings of a block device.", blockdevTuned),
 	}
 }
@@ -53,7 +54,7 @@ func blockdevTuned(ctx context.Context, e *Env, a struct {
 	named
 	mounts.Tuning
 }) (state.Result, error) {
-	if info, err := os.Stat(a.Name); err != nil || info.Mode().Type() != fs.ModeDevice {
+	if info, _ := os.Stat(a.Name); info == nil || info.Mode().Type() != fs.ModeDevice {
 		return state.Fail("Changes to %s cannot be applied. Not a block device.", a.Name), nil
 	}
 	before, err := mounts.Dump(ctx, e.Env, a.Name, []string{"getro", "getra", "getfra"})

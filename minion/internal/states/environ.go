@@ -10,7 +10,8 @@ import (
 )
 
 func environStates() []*Func {
-	return []*Func{function.Define("environ.setenv", "Set environment variables for the rest of the run.", environSetenv)}
+	return []*Func{function.Define("environ.setenv", "Set environment variables for the rest of the run.",
+		environSetenv)}
 }
 
 func environSetenv(ctx context.Context, e *Env, a struct {

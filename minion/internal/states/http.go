@@ -18,7 +18,8 @@ import (
 func httpStates() []*Func {
 	return []*Func{
 		function.Define("http.query", "Send an HTTP request, and check the answer.", httpQuery),
-		function.Define("http.wait_for_successful_query", "Repeat an HTTP request until the answer is as expected.", httpWait),
+		function.Define("http.wait_for_successful_query", "Repeat an HTTP request until the answer is as expected.",
+			httpWait),
 	}
 }
 
@@ -124,7 +125,8 @@ func httpWait(ctx context.Context, e *Env, a httpCheck) (state.Result, error) {
 	a.WaitFor = function.Opt[float64]{}
 	for {
 		result, err := httpQuery(ctx, e, a)
-		if e.Test || isCallersFault(err) || err == nil && result.Status == state.Succeeded || time.Now().After(deadline) {
+		if e.Test || isCallersFault(err) || err == nil && result.Status == state.Succeeded ||
+			time.Now().After(deadline) {
 			return result, err
 		}
 		if err := pause(ctx, max(inSeconds(interval), modules.MinRequestInterval)); err != nil {

@@ -76,7 +76,8 @@ func (a iptablesRule) applyEach(ctx context.Context, e *Env, verb string) (state
 	var comments, changed []string
 	for _, arguments := range a.Rules {
 		var rule iptablesRule
-		merged := value.NewDict("name", a.Name, "table", a.Table, "family", string(a.Family), "chain", a.Chain, "save", a.Save)
+		merged := value.NewDict("name", a.Name, "table", a.Table, "family", string(a.Family), "chain", a.Chain,
+			"save", a.Save)
 		merged.Update(arguments)
 		err := function.Bind("rules", function.Args{Keywords: merged}, &rule)
 		var result state.Result
@@ -118,7 +119,8 @@ func (a iptablesRule) apply(ctx context.Context, e *Env, verb string) (state.Res
 	}
 	held, err := a.isHeld(ctx, chain, &rule)
 	if err == nil && held != (verb == "-D") {
-		return a.saveUnchanged(ctx, e, state.OK("iptables rule for %s already %s %s", a.Name, either(held, "set", "absent"), where), command)
+		return a.saveUnchanged(ctx, e,
+			state.OK("iptables rule for %s already %s %s", a.Name, either(held, "set", "absent"), where), command)
 	} else if err == nil && e.Test {
 		return state.Would("iptables rule for %s needs to be %s %s", a.Name, either(held, "deleted", "set"), where), nil
 	} else if err == nil && verb == "-I" {
@@ -127,7 +129,8 @@ func (a iptablesRule) apply(ctx context.Context, e *Env, verb string) (state.Res
 		_, err = chain.Do(ctx, verb, rule.Words...)
 	}
 	if err != nil {
-		return state.Fail("Failed to %s iptables rule for %s.\nAttempted rule was %s%s\n%v", either(verb == "-D", "delete", "set"),
+		return state.Fail("Failed to %s iptables rule for %s.\nAttempted rule was %s%s\n%v",
+			either(verb == "-D", "delete", "set"),
 			a.Name, command, either(verb == "-A", " for "+string(a.Family), ""), err), nil
 	}
 	result := either(held,
@@ -136,12 +139,14 @@ func (a iptablesRule) apply(ctx context.Context, e *Env, verb string) (state.Res
 	if saved, err := a.save(ctx, e, a.Family); err != nil {
 		result = state.Fail("%v", err)
 	} else if saved != "" {
-		result = state.OK("%s and saved iptables rule %s for %s\n%s\n%s", either(held, "Deleted", "Set"), a.Name, a.Family, command, saved)
+		result = state.OK("%s and saved iptables rule %s for %s\n%s\n%s", either(held, "Deleted", "Set"), a.Name,
+			a.Family, command, saved)
 	}
 	return result.With(iptablesChange, a.Name), nil
 }
 
-// isHeld reports whether the chain holds the rule. An empty rule stands for the one at the position, and becomes its number.
+// isHeld reports whether the chain holds the rule.
+// An empty rule stands for the one at the position, and becomes its number.
 func (a iptablesRule) isHeld(ctx context.Context, chain iptables.Chain, rule *iptables.Rule) (bool, error) {
 	if len(rule.Words) > 0 {
 		return chain.Has(ctx, *rule)
@@ -152,7 +157,9 @@ func (a iptablesRule) isHeld(ctx context.Context, chain iptables.Chain, rule *ip
 }
 
 // saveUnchanged brings the saved file up to date although the rule was in order.
-func (a iptablesRule) saveUnchanged(ctx context.Context, e *Env, result state.Result, command string) (state.Result, error) {
+func (a iptablesRule) saveUnchanged(
+	ctx context.Context, e *Env, result state.Result, command string,
+) (state.Result, error) {
 	saved, err := a.save(ctx, e, a.Family)
 	if saved != "" && e.Test {
 		return state.Would("%s\nThe rules need to be saved", result.Comment), err
@@ -178,7 +185,8 @@ func iptablesChainPresent(ctx context.Context, e *Env, a iptablesArgs) (state.Re
 	} else if _, err := a.chain(e, a.Name).Do(ctx, "-N"); err != nil {
 		return state.Fail("Failed to create %s chain in %s table: %v for %s", a.Name, a.Table, err, a.Family), nil
 	}
-	return state.OK("iptables %s chain in %s table create success for %s", a.Name, a.Table, a.Family).With(iptablesChange, a.Name), nil
+	return state.OK("iptables %s chain in %s table create success for %s", a.Name, a.Table, a.Family).
+		With(iptablesChange, a.Name), nil
 }
 
 func iptablesChainAbsent(ctx context.Context, e *Env, a iptablesArgs) (state.Result, error) {
@@ -191,7 +199,8 @@ func iptablesChainAbsent(ctx context.Context, e *Env, a iptablesArgs) (state.Res
 	} else if _, err := a.chain(e, a.Name).Do(ctx, "-X"); err != nil {
 		return state.Fail("Failed to delete %s chain in %s table: %v for %s", a.Name, a.Table, err, a.Family), nil
 	}
-	return state.OK("iptables %s chain in %s table delete success for %s", a.Name, a.Table, a.Family).With(iptablesChange, a.Name), nil
+	return state.OK("iptables %s chain in %s table delete success for %s", a.Name, a.Table, a.Family).
+		With(iptablesChange, a.Name), nil
 }
 
 func iptablesPolicy(ctx context.Context, e *Env, a struct {
@@ -212,7 +221,8 @@ func iptablesPolicy(ctx context.Context, e *Env, a struct {
 		return state.Fail("Failed to set iptables default policy: %v", err), nil
 	}
 	saved, err := a.save(ctx, e, a.Family)
-	return state.OK("Set%s default policy for %s to %s family %s", either(saved != "", " and saved", ""), a.Chain, a.Policy, a.Family).
+	return state.OK("Set%s default policy for %s to %s family %s", either(saved != "", " and saved", ""), a.Chain,
+		a.Policy, a.Family).
 		With(iptablesChange, a.Name), err
 }
 
@@ -221,9 +231,11 @@ func iptablesFlush(ctx context.Context, e *Env, a struct {
 	Chain string `arg:"chain" doc:"By default every chain."`
 }) (state.Result, error) {
 	if e.Test {
-		return state.Would("iptables rules in %s table %s chain %s family needs to be flushed", a.Name, a.Table, a.Family), nil
+		return state.Would("iptables rules in %s table %s chain %s family needs to be flushed", a.Name, a.Table,
+			a.Family), nil
 	} else if _, err := a.chain(e, a.Chain).Do(ctx, "-F"); err != nil {
 		return state.Fail("Failed to flush iptables rules: %v", err), nil
 	}
-	return state.OK("Flush iptables rules in %s table %s chain %s family", a.Table, a.Chain, a.Family).With(iptablesChange, a.Name), nil
+	return state.OK("Flush iptables rules in %s table %s chain %s family", a.Table, a.Chain, a.Family).
+		With(iptablesChange, a.Name), nil
 }

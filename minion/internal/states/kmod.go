@@ -26,7 +26,9 @@ type kmodArgs struct {
 }
 
 // split parts the declared modules by a test, which is told whether a module is loaded now, and at boot.
-func (a kmodArgs) split(ctx context.Context, e *Env, test func(name string, now, atBoot bool) bool) (yes, no []string, err error) {
+func (a kmodArgs) split(
+	ctx context.Context, e *Env, test func(name string, now, atBoot bool) bool,
+) (yes, no []string, err error) {
 	loaded, err := sysconf.LoadedModules(ctx, e.Env)
 	listed, listErr := sysconf.BootModules(e.Env)
 	for _, module := range either(a.Mods == nil, []string{a.Name}, a.Mods) {
@@ -70,7 +72,8 @@ func (a kmodArgs) set(ctx context.Context, e *Env, report kmodReport, due []stri
 		case load && !slices.Contains(sysconf.AvailableModules(), sysconf.ModuleName(module)):
 			unavailable = append(unavailable, module)
 		default:
-			failures = append(failures, fmt.Sprintf("Failed to %s kernel module %s: %v", either(load, "load", "remove"), module, err))
+			failures = append(failures,
+				fmt.Sprintf("Failed to %s kernel module %s: %v", either(load, "load", "remove"), module, err))
 		}
 	}
 	report.add("Kernel module %s is unavailable", unavailable)

@@ -14,7 +14,8 @@ import (
 func loopStates() []*Func {
 	return []*Func{
 		function.Define("loop.until", "Call an execution function until a condition holds.", loopUntil),
-		function.Define("loop.until_no_eval", "Call an execution function until it returns what is expected.", loopUntilExpected),
+		function.Define("loop.until_no_eval", "Call an execution function until it returns what is expected.",
+			loopUntilExpected),
 	}
 }
 

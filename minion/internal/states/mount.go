@@ -49,7 +49,9 @@ func (a mountedArgs) request() mounts.Request {
 }
 
 func (a mountedArgs) isBind() bool {
-	return slices.ContainsFunc(a.request().Options, func(option string) bool { return option == "bind" || option == "rbind" })
+	return slices.ContainsFunc(a.request().Options, func(option string) bool {
+		return option == "bind" || option == "rbind"
+	})
 }
 
 func mountMounted(ctx context.Context, e *Env, a mountedArgs) (state.Result, error) {
@@ -291,7 +293,8 @@ func mountUnmounted(ctx context.Context, e *Env, a struct {
 	case !removed:
 		result.Comment += ". fstab entry for device " + a.Device + " not found"
 	case e.Test:
-		result = state.Would("Mount point %s is unmounted but needs to be purged from %s to be made persistent", a.Name, a.Fstab)
+		result = state.Would("Mount point %s is unmounted but needs to be purged from %s to be made persistent", a.Name,
+			a.Fstab)
 	default:
 		result = result.With("persist", "purged")
 		result.Comment += ". Removed target from fstab"

@@ -93,7 +93,8 @@ func fstabPresent(ctx context.Context, e *Env, a struct {
 	case outcome == mounts.Change:
 		return state.OK("%s", say("updated")).With("persist", "change"), nil
 	case e.Test:
-		return state.Would("%s%s", say("will be written"), either(mount, "\nWill mount "+a.Name+" on "+request.Path, "")), nil
+		return state.Would("%s%s", say("will be written"),
+			either(mount, "\nWill mount "+a.Name+" on "+request.Path, "")), nil
 	}
 	result := state.OK("%s", say("added")).With("persist", "new")
 	if !mount {

@@ -123,8 +123,10 @@ func pkgInstalled(ctx context.Context, e *Env, m *pkgs.Manager, a pkgInstallArgs
 	var result state.Result
 	switch {
 	case len(due) == 0:
-		versioned := len(a.Sources) == 0 && slices.ContainsFunc(in.desired, func(t pkgs.Target) bool { return t.Version != "" })
-		result = state.OK("All specified packages are already installed%s", either(versioned, " and are at the desired version", ""))
+		versioned := len(a.Sources) == 0 &&
+			slices.ContainsFunc(in.desired, func(t pkgs.Target) bool { return t.Version != "" })
+		result = state.OK("All specified packages are already installed%s",
+			either(versioned, " and are at the desired version", ""))
 	case e.Test:
 		return in.preview(ctx, due, have), nil
 	default:
@@ -135,7 +137,8 @@ func pkgInstalled(ctx context.Context, e *Env, m *pkgs.Manager, a pkgInstallArgs
 	}
 	holds, err := m.Hold(ctx, in.desired.Names(), a.Hold.Value, e.Test)
 	if err != nil {
-		return state.Fail("An error was encountered while holding/unholding package(s): %v", err).WithChanges(result.Changes), nil
+		return state.Fail("An error was encountered while holding/unholding package(s): %v", err).
+			WithChanges(result.Changes), nil
 	}
 	for _, hold := range holds {
 		result.Comment += either(len(due) == 0, ".\n", "\n") + hold.Comment
@@ -185,22 +188,28 @@ func (in *installation) resolve(ctx context.Context, have pkgs.Inventory) error 
 }
 
 func (in *installation) preview(ctx context.Context, due pkgs.Targets, have pkgs.Inventory) state.Result {
-	result := state.Would("The following packages would be %s: %s", either(in.Reinstall, "reinstalled", "installed/updated"), strings.Join(due.Names(), ", "))
+	result := state.Would("The following packages would be %s: %s",
+		either(in.Reinstall, "reinstalled", "installed/updated"), strings.Join(due.Names(), ", "))
 	for _, t := range due {
 		version := ""
 		if len(in.Sources) == 0 {
 			version, _ = in.m.Choose(ctx, t, in.Rule, in.Options) // an earlier state may be about to add its repository
 		}
-		result = result.With(t.Name, value.NewDict("new", cmp.Or(version, "installed"), "old", have.Installed.Of(t.Name)))
+		result = result.With(t.Name,
+			value.NewDict("new", cmp.Or(version, "installed"), "old", have.Installed.Of(t.Name)))
 	}
 	return result
 }
 
 func (in *installation) install(ctx context.Context, due pkgs.Targets, before pkgs.Inventory) state.Result {
-	request := pkgs.Request{Targets: due, Saltenv: in.e.Saltenv, Reinstall: in.Reinstall, Rule: in.Rule, Options: in.Options}
+	request := pkgs.Request{
+		Targets: due, Saltenv: in.e.Saltenv, Reinstall: in.Reinstall, Rule: in.Rule, Options: in.Options,
+	}
 	if len(in.Sources) > 0 {
 		request.Files = true
-		request.Targets = slices.DeleteFunc(slices.Clone(in.Sources), func(t pkgs.Target) bool { return !slices.Contains(due.Names(), t.Name) })
+		request.Targets = slices.DeleteFunc(slices.Clone(in.Sources), func(t pkgs.Target) bool {
+			return !slices.Contains(due.Names(), t.Name)
+		})
 	}
 	if err := in.m.RefreshIf(ctx, in.Refresh, in.Options); err != nil {
 		return state.Fail("An error was encountered while installing package(s): %v", err)
@@ -231,10 +240,12 @@ func (in *installation) install(ctx context.Context, due pkgs.Targets, before pk
 		comments = append(comments, "The following packages failed to install/update: "+strings.Join(failed, ", "))
 	}
 	if list := strings.Join(modified, ", "); list != "" {
-		comments = append(comments, either(len(list) < 20, "The following packages were installed/updated: "+list, counted(modified)+" installed/updated."))
+		comments = append(comments, either(len(list) < 20, "The following packages were installed/updated: "+list,
+			counted(modified)+" installed/updated."))
 	}
 	if list := strings.Join(untouched, ", "); list != "" {
-		comments = append(comments, either(len(untouched) <= 20, "The following packages were already installed: "+list, counted(untouched)+" already installed"))
+		comments = append(comments, either(len(untouched) <= 20, "The following packages were already installed: "+list,
+			counted(untouched)+" already installed"))
 	}
 	return either(len(failed) > 0, state.Fail, state.OK)("%s", strings.Join(comments, "\n")).WithChanges(changes)
 }
@@ -262,7 +273,8 @@ func pkgLatest(ctx context.Context, e *Env, m *pkgs.Manager, a pkgInstallArgs) (
 		if latest[name] != "" {
 			due = append(due, pkgs.Target{Name: name})
 		} else if have.Installed[name] != nil {
-			current, described = append(current, name), append(described, fmt.Sprintf("%s (%s)", name, have.Installed.Of(name)))
+			current, described = append(current, name), append(described,
+				fmt.Sprintf("%s (%s)", name, have.Installed.Of(name)))
 		} else {
 			unknown = append(unknown, fmt.Sprintf("No information found for '%s'.", name))
 		}
@@ -273,7 +285,8 @@ func pkgLatest(ctx context.Context, e *Env, m *pkgs.Manager, a pkgInstallArgs) (
 	case len(due) == 0 && len(names) > 10:
 		return state.OK("All %d packages are up-to-date.", len(names)), nil
 	case len(due) == 0:
-		return state.OK(either(len(names) > 1, "All packages are up-to-date (%s).", "Package %s is already up-to-date"), strings.Join(names, ", ")), nil
+		return state.OK(either(len(names) > 1, "All packages are up-to-date (%s).", "Package %s is already up-to-date"),
+			strings.Join(names, ", ")), nil
 	case e.Test:
 		result := state.Would("The following packages would be installed/upgraded: %s", strings.Join(due.Names(), ", "))
 		if len(current) > 0 {
@@ -288,12 +301,17 @@ func pkgLatest(ctx context.Context, e *Env, m *pkgs.Manager, a pkgInstallArgs) (
 	if err != nil {
 		return state.Fail("An error was encountered while installing package(s): %v", err).WithChanges(changes), nil
 	}
-	failed := slices.DeleteFunc(due.Names(), func(name string) bool { return strings.Contains(changes.Dict(name).Text("new"), latest[name]) })
+	failed := slices.DeleteFunc(due.Names(), func(name string) bool {
+		return strings.Contains(changes.Dict(name).Text("new"), latest[name])
+	})
 	var comments []string
 	for i, group := range [][]string{failed, without(due.Names(), failed), current} {
 		if len(group) > 0 {
-			outcome := []string{"failed to update", "were successfully installed/upgraded", "were already up-to-date"}[i]
-			comments = append(comments, fmt.Sprintf("The following packages %s: %s", outcome, strings.Join(group, ", ")))
+			outcome := []string{
+				"failed to update", "were successfully installed/upgraded", "were already up-to-date",
+			}[i]
+			comments = append(comments,
+				fmt.Sprintf("The following packages %s: %s", outcome, strings.Join(group, ", ")))
 		}
 	}
 	return either(len(failed) > 0, state.Fail, state.OK)("%s", strings.Join(comments, " ")).WithChanges(changes), nil

@@ -71,7 +71,8 @@ func pkgAbsent(ctx context.Context, e *Env, m *pkgs.Manager, a pkgArgs, purge bo
 	case len(due) == 0 && purge:
 		return state.OK("None of the targeted packages are installed or partially installed"), nil
 	case len(due) == 0:
-		return state.OK("All specified packages%s are already absent", either(versioned, " (matching specified versions)", "")), nil
+		return state.OK("All specified packages%s are already absent",
+			either(versioned, " (matching specified versions)", "")), nil
 	case e.Test:
 		result := state.Would("The following packages will be %sd: %s.", verb, strings.Join(due, ", "))
 		for _, name := range due {
@@ -89,7 +90,8 @@ func pkgAbsent(ctx context.Context, e *Env, m *pkgs.Manager, a pkgArgs, purge bo
 	} else if left := have.Present(due, purge); len(left) > 0 {
 		result = state.Fail("The following packages failed to %s: %s.", verb, strings.Join(left, ", "))
 	} else if len(missing) > 0 {
-		result = state.OK("The following packages were not installed: %s The following packages were %sd: %s.", strings.Join(missing, ", "), verb, strings.Join(due, ", "))
+		result = state.OK("The following packages were not installed: %s The following packages were %sd: %s.",
+			strings.Join(missing, ", "), verb, strings.Join(due, ", "))
 	}
 	return result.WithChanges(changes), nil
 }
@@ -101,7 +103,8 @@ func pkgHeld(ctx context.Context, e *Env, m *pkgs.Manager, a pkgArgs, want bool)
 	for _, hold := range holds {
 		if hold.Result == nil {
 			result.Status = state.Pending
-			comments = append(comments, fmt.Sprintf("The following package would be %s: %s", either(want, "held", "unheld"), hold.Name))
+			comments = append(comments,
+				fmt.Sprintf("The following package would be %s: %s", either(want, "held", "unheld"), hold.Name))
 		} else if hold.Changes != nil {
 			result = result.With(hold.Name, hold)
 			comments = append(comments, either(want, strings.TrimSuffix(hold.Comment, "."), hold.Comment))
@@ -126,7 +129,9 @@ func pkgUptodate(ctx context.Context, e *Env, m *pkgs.Manager, a struct {
 		return state.Result{}, err
 	}
 	upgrades, err := m.Upgrades(ctx, a.Options)
-	maps.DeleteFunc(upgrades, func(name, _ string) bool { return a.Pkgs != nil && !slices.Contains(a.Pkgs.Names(), name) })
+	maps.DeleteFunc(upgrades, func(name, _ string) bool {
+		return a.Pkgs != nil && !slices.Contains(a.Pkgs.Names(), name)
+	})
 	if err != nil || len(upgrades) == 0 {
 		return state.OK("System is already up-to-date"), err
 	}
@@ -146,7 +151,8 @@ func pkgUptodate(ctx context.Context, e *Env, m *pkgs.Manager, a struct {
 }
 
 func pkgRepo(ctx context.Context, e *Env, m *pkgs.Manager, r pkgs.Repo, present bool) (state.Result, error) {
-	const caveat = "This may cause pkg states to behave differently than stated if this action is repeated without test=True, " +
+	const caveat = "This may cause pkg states to behave differently than stated if this action is repeated without " +
+		"test=True, " +
 		"due to the differences in the configured repositories."
 	r.Saltenv = e.Saltenv
 	plan, err := m.PlanRepo(ctx, r, present)
@@ -163,5 +169,6 @@ func pkgRepo(ctx context.Context, e *Env, m *pkgs.Manager, r pkgs.Repo, present 
 	if err != nil {
 		return state.Fail("Failed to configure repo '%s': %v", r.Name, err), nil
 	}
-	return state.OK(either(present, "Configured package repo '%s'", "Removed repo %s"), r.Name).WithChanges(plan.Changes), nil
+	return state.OK(either(present, "Configured package repo '%s'", "Removed repo %s"), r.Name).
+		WithChanges(plan.Changes), nil
 }

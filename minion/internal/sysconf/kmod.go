@@ -181,14 +181,15 @@ type moduleArgs struct {
 func kmodFunctions() []*env.Func {
 	return []*env.Func{
 		function.Define("kmod.lsmod", "Return the loaded kernel modules, with their sizes and users.", lsmod),
-		function.Define("kmod.mod_list", "Return the names of the loaded kernel modules.", func(ctx context.Context, e *env.Env, a struct {
-			AtBoot bool `arg:"only_persist" doc:"Return those that are loaded at boot instead."`
-		}) ([]string, error) {
-			if a.AtBoot {
-				return BootModules(e)
-			}
-			return LoadedModules(ctx, e)
-		}),
+		function.Define("kmod.mod_list", "Return the names of the loaded kernel modules.",
+			func(ctx context.Context, e *env.Env, a struct {
+				AtBoot bool `arg:"only_persist" doc:"Return those that are loaded at boot instead."`
+			}) ([]string, error) {
+				if a.AtBoot {
+					return BootModules(e)
+				}
+				return LoadedModules(ctx, e)
+			}),
 		function.Define("kmod.is_loaded", "Tell whether a kernel module is loaded.",
 			func(ctx context.Context, e *env.Env, a moduleArgs) (bool, error) {
 				loaded, err := LoadedModules(ctx, e)

@@ -127,7 +127,8 @@ func GenerateLocale(ctx context.Context, e *env.Env, name string) error {
 		return err
 	}
 	result, err := e.Exec(ctx, args...)
-	if generated, _ := HasLocale(ctx, e, name); err == nil && !generated { // locale-gen hides failures, and localedef exits with 1 on a warning
+	if generated, _ := HasLocale(ctx, e, name); err == nil && !generated {
+		// Locale-gen hides failures, and localedef exits with 1 on a warning.
 		return fmt.Errorf("%s did not make it: %s", args[0], cmp.Or(result.Stderr, result.Stdout))
 	}
 	return err
@@ -150,7 +151,9 @@ func enableLocale(wanted locale) error {
 	if err != nil || slices.ContainsFunc(lines, wanted.is) {
 		return err
 	}
-	if i := slices.IndexFunc(lines, func(line string) bool { return wanted.is(strings.TrimLeft(line, "# \t")) }); i >= 0 {
+	if i := slices.IndexFunc(lines, func(line string) bool {
+		return wanted.is(strings.TrimLeft(line, "# \t"))
+	}); i >= 0 {
 		lines[i] = entries[found] + "\n"
 	} else {
 		lines = append(lines, entries[found]+"\n")
