@@ -183,7 +183,7 @@ func (ev *Events) Decode(ctx context.Context, l *store.Log, r store.Record) (sub
 		fields, err = wire.Split(raw)
 	}
 	if err != nil {
-		return subject.Event{}, fmt.Errorf("the record %s is damaged: %w", r.ID, err)
+		return subject.Event{}, fmt.Errorf("the record %s %w: %w", r.ID, ErrDamaged, err)
 	}
 	e := subject.Event{
 		fields.Text("id"), fields.Text("tag"), fields.Text("site"), fields.Text("sender"), fields.Text("via"),
@@ -191,6 +191,9 @@ func (ev *Events) Decode(ctx context.Context, l *store.Log, r store.Record) (sub
 	}
 	if fields.Has("msgpack") {
 		e.Data, err = base64.StdEncoding.AppendDecode(nil, fields.Get("msgpack").Bytes())
+		if err != nil {
+			err = fmt.Errorf("its data %w: %w", ErrDamaged, err)
+		}
 	}
 	if parts, ok := fields.Get("parts").Value().(*value.Dict); ok {
 		var whole []byte
@@ -209,6 +212,9 @@ func (ev *Events) Decode(ctx context.Context, l *store.Log, r store.Record) (sub
 	return e, err
 }
 
+// ErrDamaged means that a record cannot be decoded, and never will be.
+var ErrDamaged = errors.New("is damaged")
+
 func assemble(ctx context.Context, l *store.Log, name, hash string) ([]byte, error) {
 	var packed bytes.Buffer
 	for r, err := range l.Scan(ctx, name, 0) {
@@ -221,7 +227,11 @@ func assemble(ctx context.Context, l *store.Log, name, hash string) ([]byte, err
 		return nil, ErrExpired
 	}
 	if size, err := s2.DecodedLen(packed.Bytes()); err != nil || size > maxEvent {
-		return nil, errors.New("its data is damaged")
+		return nil, fmt.Errorf("its data %w", ErrDamaged)
 	}
-	return s2.Decode(nil, packed.Bytes())
+	data, err := s2.Decode(nil, packed.Bytes())
+	if err != nil {
+		return nil, fmt.Errorf("its data %w: %w", ErrDamaged, err)
+	}
+	return data, nil
 }

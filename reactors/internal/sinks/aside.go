@@ -2,6 +2,7 @@ package sinks
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,7 +24,8 @@ const (
 	asideBytes = 1 << 30
 )
 
-func (s *sink) setAside(r row, cause error) {
+// setAside writes a row to a file. If that fails, the row has to wait.
+func (s *sink) setAside(r row, cause error) error {
 	reason := cause.Error()
 	reason = strings.ToValidUTF8(reason[:min(len(reason), 1000)], "")
 	dir := filepath.Join(s.cfg.Cachedir, "natron-refused")
@@ -32,7 +34,7 @@ func (s *sink) setAside(r row, cause error) {
 	text, _ := wire.AppendJSON(nil,
 		wire.Marshal(value.NewDict("sink", s.name, "reason", reason, "id", r.id, "tag", r.tag, "data", r.data)))
 	if err := errors.Join(os.MkdirAll(dir, 0o700), atomicfile.Write(path, append(text, '\n'), 0o600)); err != nil {
-		path = "none, since it cannot be written: " + err.Error()
+		return fmt.Errorf("cannot set a refused record aside: %w", err)
 	}
 	trimFolder(dir)
 	// The reason may quote the row, and so a secret; it is in the file.
@@ -43,6 +45,7 @@ func (s *sink) setAside(r row, cause error) {
 			value.NewDict("sink", s.name, "event", r.id, "tag", r.tag, "reason", reason, "file", path,
 				"master", s.Members.Name)))
 	}
+	return nil
 }
 
 func trimFolder(dir string) {

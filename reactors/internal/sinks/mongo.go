@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -54,8 +55,8 @@ func (m *mongoStore) connect(ctx context.Context) (err error) {
 		}
 		_, err := m.database.Collection(index[0]).Indexes().CreateOne(ctx,
 			mongo.IndexModel{Keys: bson.D{{Key: index[1], Value: 1}}})
-		if failed, _ := errors.AsType[mongo.CommandError](err); err != nil &&
-			!slices.Contains(indexExists, failed.Code) {
+		failed, _ := errors.AsType[mongo.CommandError](err)
+		if err != nil && !slices.Contains(indexExists, failed.Code) {
 			m.close()
 			return fmt.Errorf("creating the indexes that mongo.indexes asks for: %w", err)
 		}
@@ -71,7 +72,7 @@ func (m *mongoStore) write(ctx context.Context, rows []row) error {
 	}
 	var documents [len(collections)][]bson.Raw
 	for _, r := range rows {
-		encoded, err := document(r)
+		encoded, err := document(r, objectID(r))
 		if err != nil {
 			return refusal{err}
 		}
@@ -81,15 +82,29 @@ func (m *mongoStore) write(ctx context.Context, rows []row) error {
 		if len(batch) == 0 {
 			continue
 		}
-		if _, err := m.database.Collection(collections[k]).InsertMany(ctx, batch,
-			options.InsertMany().SetOrdered(false)); judgeMongo(err) != nil {
-			return judgeMongo(err)
+		if err := m.insert(ctx, kind(k), batch); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// faultyDocument lists the server's codes that blame a document.
+// probe inserts a document and deletes it, since a lone server has no transactions.
+// All probes have one id, so at most one stays in a collection that allows no deletion.
+func (m *mongoStore) probe(ctx context.Context, r row) error {
+	var id bson.ObjectID
+	encoded, err := document(r, id)
+	if err != nil {
+		return err
+	}
+	if err := m.insert(ctx, r.kind, []bson.Raw{encoded}); err != nil {
+		return err
+	}
+	_, _ = m.database.Collection(collections[r.kind]).DeleteOne(ctx, bson.M{"_id": id})
+	return nil
+}
+
+// faultyDocument lists the server's codes that may blame a document.
 var faultyDocument = []int{
 	2, 14, 15, 22, 52, 53, 55, 56, 57, 10334, // its values, keys, size or depth
 	121,                 // a validator
@@ -98,17 +113,18 @@ var faultyDocument = []int{
 	17261, 17262, // a field called language, under a text index
 }
 
-// judgeMongo forgives the documents that are there already.
-func judgeMongo(err error) error {
+// insert forgives the documents that are there already.
+func (m *mongoStore) insert(ctx context.Context, k kind, documents []bson.Raw) error {
+	_, err := m.database.Collection(collections[k]).InsertMany(ctx, documents, options.InsertMany().SetOrdered(false))
 	bulk, ok := errors.AsType[mongo.BulkWriteException](err)
 	if !ok || bulk.WriteConcernError != nil || len(bulk.WriteErrors) == 0 {
 		return err
 	}
 	for _, failed := range bulk.WriteErrors {
 		switch {
-		case failed.Code == 11000 && strings.Contains(failed.Message, "index: _id_ "):
+		case isRepeat(failed.WriteError):
 		case slices.Contains(faultyDocument, failed.Code):
-			return refusal{errors.New(failed.Message)}
+			return rejection{errors.New(failed.Message), strconv.Itoa(failed.Code), m.probe}
 		default:
 			return errors.New(failed.Message)
 		}
@@ -116,14 +132,24 @@ func judgeMongo(err error) error {
 	return nil
 }
 
+const duplicateKey = 11000
+
+// isRepeat reports whether a document has failed only because its _id is there.
+func isRepeat(failed mongo.WriteError) bool {
+	index, _ := failed.Raw.Lookup("keyPattern").DocumentOK()
+	_, err := index.LookupErr("_id")
+	return failed.Code == duplicateKey && err == nil
+}
+
 // objectID sorts by time as a usual one does.
 // For a job and its returns that is the job's time, which every master agrees on.
-func objectID(r row, jid string) (id bson.ObjectID) {
-	at, ok := wire.JIDTime(jid)
-	if r.kind == anEvent {
-		at = r.at
-	} else if !ok {
-		at = time.Unix(0, 0)
+func objectID(r row) (id bson.ObjectID) {
+	at := r.at
+	if r.kind != anEvent {
+		var ok bool
+		if at, ok = wire.JIDTime(r.fields().Text("jid")); !ok {
+			at = time.Unix(0, 0)
+		}
 	}
 	sum := sha256.Sum256([]byte(r.key))
 	copy(id[4:], sum[:])
@@ -141,7 +167,7 @@ var (
 	jobKeys    = strings.NewReplacer("\x00", "%00", "%", "%25", `\`, "%5c", "$", "%24", ".", "%2e")
 )
 
-func document(r row) (bson.Raw, error) {
+func document(r row, id bson.ObjectID) (bson.Raw, error) {
 	data := r.data.Value()
 	top, _ := data.(*value.Dict)
 	var fields *value.Dict
@@ -163,8 +189,7 @@ func document(r row) (bson.Raw, error) {
 	if err != nil {
 		return nil, err
 	}
-	encoded, err := bson.Marshal(append(bson.D{{Key: "_id", Value: objectID(r, top.Text("jid"))}},
-		converted.(bson.D)...))
+	encoded, err := bson.Marshal(append(bson.D{{Key: "_id", Value: id}}, converted.(bson.D)...))
 	if len(encoded) > maxDocument {
 		err = fmt.Errorf("the document has %d bytes, over MongoDB's limit of %d", len(encoded), maxDocument)
 	}

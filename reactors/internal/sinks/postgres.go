@@ -22,11 +22,11 @@ import (
 // has no unique key for returns and events; natron_written supplies one, in the same statement.
 var tables = []struct{ name, create string }{
 	{"jids", `CREATE TABLE jids (jid varchar(255) PRIMARY KEY, load jsonb NOT NULL)`},
-	{"salt_returns", `CREATE TABLE salt_returns (fun text NOT NULL, jid varchar(255) NOT NULL, return jsonb NOT NULL, id text NOT NULL,
-		success varchar(10) NOT NULL, full_ret jsonb NOT NULL, alter_time timestamptz DEFAULT now());
+	{"salt_returns", `CREATE TABLE salt_returns (fun text NOT NULL, jid varchar(255) NOT NULL, return jsonb NOT NULL,
+		id text NOT NULL, success varchar(10) NOT NULL, full_ret jsonb NOT NULL, alter_time timestamptz DEFAULT now());
 		CREATE INDEX ON salt_returns (id); CREATE INDEX ON salt_returns (jid); CREATE INDEX ON salt_returns (fun)`},
-	{"salt_events", `CREATE TABLE salt_events (id bigserial UNIQUE, tag text NOT NULL, data jsonb NOT NULL, alter_time timestamptz DEFAULT now(),
-		master_id varchar(255) NOT NULL); CREATE INDEX ON salt_events (tag)`},
+	{"salt_events", `CREATE TABLE salt_events (id bigserial UNIQUE, tag text NOT NULL, data jsonb NOT NULL,
+		alter_time timestamptz DEFAULT now(), master_id varchar(255) NOT NULL); CREATE INDEX ON salt_events (tag)`},
 	{"natron_written", `CREATE TABLE natron_written (key text PRIMARY KEY, at timestamptz NOT NULL DEFAULT now())`},
 }
 
@@ -116,16 +116,19 @@ func pgJSON(raw wire.Raw) string {
 // inserts take the rows of one kind as an array for each column, and store those whose key is fresh.
 var inserts = [...]string{
 	anEvent: `INSERT INTO salt_events (tag, data, alter_time, master_id) SELECT tag, data::jsonb, at, master
-		FROM unnest($1, $2::text[], $3::text[], $4::timestamptz[], $5::text[]) WITH ORDINALITY AS r (key, tag, data, at, master, n) JOIN fresh USING (key) ORDER BY n`,
+		FROM unnest($1, $2::text[], $3::text[], $4::timestamptz[], $5::text[])
+		WITH ORDINALITY AS r (key, tag, data, at, master, n) JOIN fresh USING (key) ORDER BY n`,
 	aJob: `INSERT INTO jids (jid, load) SELECT jid, load::jsonb
 		FROM unnest($1, $2::text[], $3::text[]) AS r (key, jid, load) JOIN fresh USING (key) ON CONFLICT DO NOTHING`,
-	aReturn: `INSERT INTO salt_returns (fun, jid, return, id, success, full_ret, alter_time) SELECT fun, jid, ret::jsonb, id, success, full_ret::jsonb, at
+	aReturn: `INSERT INTO salt_returns (fun, jid, return, id, success, full_ret, alter_time)
+		SELECT fun, jid, ret::jsonb, id, success, full_ret::jsonb, at
 		FROM unnest($1, $2::text[], $3::text[], $4::text[], $5::text[], $6::boolean[], $7::text[], $8::timestamptz[])
 		WITH ORDINALITY AS r (key, fun, jid, ret, id, success, full_ret, at, n) JOIN fresh USING (key) ORDER BY n`,
 }
 
 // freshKeys takes its locks in order, so that two masters cannot wait for each other.
-const freshKeys = `WITH fresh AS (INSERT INTO natron_written (key) SELECT unnest($1::text[]) ORDER BY 1 ON CONFLICT DO NOTHING RETURNING key) `
+const freshKeys = `WITH fresh AS (INSERT INTO natron_written (key)
+	SELECT unnest($1::text[]) ORDER BY 1 ON CONFLICT DO NOTHING RETURNING key) `
 
 // cells returns a row's part of each array of its insert.
 func (p *postgres) cells(r row) []any {
@@ -148,8 +151,8 @@ func (p *postgres) cells(r row) []any {
 	}
 }
 
-func (p *postgres) insert(ctx context.Context, k kind, rows []row) error {
-	var arrays []any
+// arrays returns the arguments of the insert for the rows of one kind, or nil if there are none.
+func (p *postgres) arrays(k kind, rows []row) (arrays []any) {
 	seen := map[string]bool{}
 	for _, r := range rows {
 		if r.kind != k || seen[r.key] {
@@ -163,11 +166,7 @@ func (p *postgres) insert(ctx context.Context, k kind, rows []row) error {
 			arrays[i] = append(arrays[i].([]any), cell)
 		}
 	}
-	if arrays == nil {
-		return nil
-	}
-	_, err := p.conn.Exec(ctx, freshKeys+inserts[k], arrays...)
-	return err
+	return arrays
 }
 
 func (p *postgres) write(ctx context.Context, rows []row) error {
@@ -175,10 +174,15 @@ func (p *postgres) write(ctx context.Context, rows []row) error {
 		return err
 	}
 	for k := range inserts {
-		err := p.insert(ctx, kind(k), rows)
-		if failed, ok := errors.AsType[*pgconn.PgError](err); ok && blamesRow(failed.Code) {
-			return refusal{err}
-		} else if err != nil {
+		arrays := p.arrays(kind(k), rows)
+		if arrays == nil {
+			continue
+		}
+		_, err := p.conn.Exec(ctx, freshKeys+inserts[k], arrays...)
+		if failed, ok := errors.AsType[*pgconn.PgError](err); ok && mayBlameRow(failed) {
+			return rejection{err, signatureOf(failed), p.probe}
+		}
+		if err != nil {
 			p.close() // the next connection looks at the tables again
 			return err
 		}
@@ -186,12 +190,46 @@ func (p *postgres) write(ctx context.Context, rows []row) error {
 	return nil
 }
 
-// blamesRow goes by the class of an error: a row's data, a constraint, a limit, or a trigger.
-// A sequence at its end is no row's fault.
-func blamesRow(code string) bool {
-	return code != "2200H" && slices.ContainsFunc([]string{"22", "23", "54", "P0"}, func(class string) bool {
-		return strings.HasPrefix(code, class)
+// PostgreSQL's error codes.
+const (
+	uniqueViolation = "23505"
+	checkViolation  = "23514"
+)
+
+// mayBlameRow goes by the class of an error: data, a constraint, a limit, or a trigger.
+func mayBlameRow(failed *pgconn.PgError) bool {
+	if failed.Code == checkViolation && failed.ConstraintName == "" && failed.TableName != "" {
+		return false // a partition is missing
+	}
+	return slices.ContainsFunc([]string{"22", "23", "54", "P0"}, func(class string) bool {
+		return strings.HasPrefix(failed.Code, class)
 	})
+}
+
+// signatureOf tells a row that is there already from a sequence that is behind, which collides on a new key each time.
+func signatureOf(failed *pgconn.PgError) string {
+	signature := failed.Code + " " + failed.ConstraintName
+	if failed.Code == uniqueViolation {
+		signature += " " + failed.Detail
+	}
+	return signature
+}
+
+// probe inserts a row and rolls back, in one message.
+func (p *postgres) probe(ctx context.Context, r row) error {
+	if err := p.connect(ctx); err != nil {
+		return err
+	}
+	var batch pgx.Batch
+	batch.Queue("BEGIN")
+	batch.Queue(freshKeys+inserts[r.kind], p.arrays(r.kind, []row{r})...)
+	batch.Queue("SET CONSTRAINTS ALL IMMEDIATE")
+	batch.Queue("ROLLBACK")
+	err := p.conn.SendBatch(ctx, &batch).Close()
+	if err != nil {
+		p.close() // which ends the failed transaction
+	}
+	return err
 }
 
 // tidyRows bounds what one statement drops.
@@ -208,7 +246,8 @@ func (p *postgres) tidy(ctx context.Context) (more bool, err error) {
 			return
 		}
 		// The age is asked twice, since the partitions of a table share their ctids.
-		statement := fmt.Sprintf(`WITH old AS (DELETE FROM %[1]s WHERE %[2]s < $1 AND ctid = ANY(ARRAY(SELECT ctid FROM %[1]s WHERE %[2]s < $1 LIMIT %d)) RETURNING *)%s
+		statement := fmt.Sprintf(`WITH old AS (DELETE FROM %[1]s WHERE %[2]s < $1
+			AND ctid = ANY(ARRAY(SELECT ctid FROM %[1]s WHERE %[2]s < $1 LIMIT %d)) RETURNING *)%s
 			SELECT count(*) FROM old`, table, column, tidyRows, also)
 		var count int
 		err = p.conn.QueryRow(ctx, statement, time.Now().Add(-age)).Scan(&count)

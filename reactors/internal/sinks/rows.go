@@ -3,9 +3,11 @@ package sinks
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"strings"
 	"time"
 
+	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -56,7 +58,9 @@ func jobOrReturnRow(ctx context.Context, item *consumer.Item, masterID string) (
 	if item.Tag == "" {
 		r := rowFor(item, aJob)
 		var job subject.Job
-		err := item.Decode(&job)
+		if err := item.Decode(&job); err != nil {
+			return r, fmt.Errorf("the record of a job %w: %w", cluster.ErrDamaged, err)
+		}
 		load := value.NewDict("cmd", "publish", "jid", job.JID, "fun", job.Function, "arg", job.Args,
 			"tgt", job.Target.Expression,
 			"tgt_type", cmp.Or(job.Target.Type, "glob"), "ret", job.Returner, "user", cmp.Or(job.Caller.User, "root"),
@@ -67,7 +71,7 @@ func jobOrReturnRow(ctx context.Context, item *consumer.Item, masterID string) (
 		r.key = "job " + job.JID
 		r.tag = "job " + job.JID
 		r.data = wire.Marshal(load)
-		return r, err
+		return r, nil
 	}
 	r := rowFor(item, aReturn)
 	e, err := item.Event(ctx)

@@ -4,14 +4,13 @@
 // Each sink is a consumer (see that package) and writes in batches. While its
 // database is down the records stay in the store, and nothing else waits. Every
 // row has a key that derives from its record, so one that is written again, here
-// or by another master, is not there twice. A row that the database refuses is
-// set aside in a file, and the rest go on.
+// or by another master, is not there twice. A row is set aside in a file only
+// once the fault is proved to be its own (see proof.go). For any other fault it waits.
 package sinks
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -44,7 +43,8 @@ const (
 
 // destination is where a sink writes. One goroutine uses it.
 type destination interface {
-	// write stores the rows that it does not have yet. A refusal blames one of them, and any other error the store.
+	// write stores the rows that it does not have yet. A refusal blames one of them, a rejection may, and any other
+	// error blames the store.
 	write(ctx context.Context, rows []row) error
 	// tidy drops what has outlived keep_jobs_seconds, where Salt's returner does.
 	// It may drop a part, and say that there is more.
@@ -71,19 +71,18 @@ func returners() map[string]kindOfStore {
 	}
 }
 
-// refusal is the error of a row that will never be taken.
-type refusal struct{ error }
-
 // Deps is what the package uses of its master's store and cluster.
 type Deps struct {
 	Members *cluster.Members
 	Events  *cluster.Events
 }
 
+type rowMaker func(context.Context, *consumer.Item) (row, error)
+
 type sink struct {
 	name  string
 	store destination
-	rowOf func(context.Context, *consumer.Item) (row, error)
+	rowOf rowMaker
 	cfg   *config.Master
 	Deps
 	hub      *consumer.Hub
@@ -92,14 +91,17 @@ type sink struct {
 	items    chan *consumer.Item
 	capacity *semaphore.Weighted
 	trouble  atomic.Pointer[string]
+	// taken holds a small row of each kind that the store has taken lately.
+	taken map[kind]row
 }
 
 // Start adds the sinks of event_return and master_job_cache to the hub. It connects to nothing yet.
 func Start(cfg *config.Master, deps Deps, hub *consumer.Hub, log hclog.Logger) error {
-	add := func(option, returner string, wants func(store.Record, string) bool, rowOf func(context.Context, *consumer.Item) (row, error)) (err error) {
+	add := func(option, returner string, wants func(store.Record, string) bool, rowOf rowMaker) (err error) {
 		s := &sink{
 			name: option + " " + returner, rowOf: rowOf, cfg: cfg, Deps: deps, hub: hub, log: log,
 			items: make(chan *consumer.Item, batchRows), capacity: semaphore.NewWeighted(batchBytes),
+			taken: map[kind]row{},
 		}
 		known := returners()
 		maps.DeleteFunc(known, func(_ string, r kindOfStore) bool { return option == jobCacheOption && r.eventsOnly })
@@ -208,20 +210,27 @@ func (s *sink) run(ctx context.Context) {
 
 func (s *sink) writeBatch(ctx context.Context, first *consumer.Item) {
 	var rows []row
-	items, size := []*consumer.Item{first}, 0
+	items := []*consumer.Item{first}
+	size := 0
+	readAll := true
 	for i := 0; i < len(items); i++ {
 		s.capacity.Release(weight(items[i]))
-		if r, err := s.rowOf(ctx, items[i]); err == nil {
-			rows = append(rows, r)
-			size += len(r.data)
-		} else if ctx.Err() == nil {
-			s.setAside(r, err)
-		}
+		readAll = readAll && s.retry(ctx, func(ctx context.Context) error {
+			r, err := s.rowOf(ctx, items[i])
+			if errors.Is(err, cluster.ErrExpired) || errors.Is(err, cluster.ErrDamaged) {
+				return s.setAside(r, err)
+			}
+			if err == nil {
+				rows = append(rows, r)
+				size += len(r.data)
+			}
+			return err
+		})
 		if len(items) < batchRows && size < batchBytes && len(s.items) > 0 {
 			items = append(items, <-s.items)
 		}
 	}
-	written := s.deliver(ctx, rows) && ctx.Err() == nil
+	written := readAll && s.deliver(ctx, rows) && ctx.Err() == nil
 	for _, item := range items {
 		if written {
 			item.Done()
@@ -233,20 +242,41 @@ func (s *sink) writeBatch(ctx context.Context, first *consumer.Item) {
 
 // deliver tries until each row is written or set aside, and reports false if the master stops first.
 func (s *sink) deliver(ctx context.Context, rows []row) bool {
-	for wait := 100 * time.Millisecond; len(rows) > 0; wait = min(2*wait, maxBackoff) {
-		limited, cancel := context.WithTimeout(ctx, writeTimeout)
-		err := s.store.write(limited, rows)
-		cancel()
-		if _, refused := errors.AsType[refusal](err); refused && len(rows) > 1 {
-			return s.deliver(ctx, rows[:len(rows)/2]) && s.deliver(ctx, rows[len(rows)/2:])
-		} else if refused {
-			s.setAside(rows[0], err)
-			return true
+	if len(rows) == 0 {
+		return true
+	}
+	split := false
+	done := s.retry(ctx, func(ctx context.Context) error {
+		err := s.store.write(ctx, rows)
+		switch {
+		case err == nil:
+			s.noteTaken(rows)
+			return nil
+		case !errors.As(err, new(refusal)) && !errors.As(err, new(rejection)):
+			return err
+		case len(rows) > 1:
+			split = true
+			return nil
 		}
+		return s.judge(ctx, rows[0], err)
+	})
+	if split {
+		half := len(rows) / 2
+		return s.deliver(ctx, rows[:half]) && s.deliver(ctx, rows[half:])
+	}
+	if done && s.trouble.Swap(nil) != nil {
+		s.log.Warn("a sink takes writes again", "sink", s.name)
+	}
+	return done
+}
+
+// retry calls try until it succeeds, and reports false if the master stops first.
+func (s *sink) retry(ctx context.Context, try func(context.Context) error) bool {
+	for wait := 100 * time.Millisecond; ; wait = min(2*wait, maxBackoff) {
+		limited, cancel := context.WithTimeout(ctx, writeTimeout)
+		err := try(limited)
+		cancel()
 		if err == nil {
-			if s.trouble.Swap(nil) != nil {
-				s.log.Warn("a sink takes writes again", "sink", s.name)
-			}
 			return true
 		}
 		select {
@@ -254,14 +284,14 @@ func (s *sink) deliver(ctx context.Context, rows []row) bool {
 			return false
 		default:
 		}
-		text := fmt.Sprint(err)
+		text := err.Error()
 		s.trouble.Store(&text)
-		s.warnings.Warn(s.log, "write", "cannot write to a sink, so its records wait in the store; jobs are not held up", "sink", s.name, "error", err)
+		s.warnings.Warn(s.log, "write", "cannot write to a sink, so its records wait in the store; jobs are not held up",
+			"sink", s.name, "error", err)
 		select {
 		case <-s.hub.Stopping():
 			return false
 		case <-time.After(wait):
 		}
 	}
-	return true
 }
