@@ -1,6 +1,7 @@
 package subject
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // The subjects of the jobs service.
@@ -314,3 +316,23 @@ func (p Page) EncodedSize() int {
 
 // EncodedSize implements rpc.Sized.
 func (r RunnerResult) EncodedSize() int { return fieldsSize + len(r.Value) }
+
+// TargetOf returns a target that was written in YAML, which reads an id such as 101 as a number.
+// Where one pattern is expected, a list of one stands for its item.
+func TargetOf(expression any, kind string) Target {
+	kind = cmp.Or(kind, "glob")
+	items, isList := value.Items(expression)
+	switch {
+	case !isList:
+		expression = value.Str(expression)
+	case len(items) == 1 && kind != "list":
+		expression = value.Str(items[0])
+	default:
+		texts := make([]string, len(items))
+		for i, item := range items {
+			texts[i] = value.Str(item)
+		}
+		expression = value.StringList(texts)
+	}
+	return Target{Expression: wire.Marshal(expression), Type: kind}
+}

@@ -1,6 +1,7 @@
 package function
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -127,6 +128,10 @@ func assign(dst reflect.Value, v any, comma bool) error {
 	if u, ok := reflect.TypeAssert[Unmarshaler](dst.Addr()); ok {
 		return u.UnmarshalValue(v)
 	}
+	switch dst.Kind() {
+	case reflect.String, reflect.Int, reflect.Int64, reflect.Float64:
+		v = Scalar(v)
+	}
 	text, isText := value.Text(v)
 	switch dst.Kind() {
 	case reflect.Interface:
@@ -162,12 +167,38 @@ func assign(dst reflect.Value, v any, comma bool) error {
 		return assignSlice(dst, v, comma)
 	default:
 		d, ok := v.(*value.Dict)
+		if !ok {
+			d, ok = mergedItems(v)
+		}
 		if !ok && value.Truth(v) {
 			return mustBe("a dictionary", v)
 		}
 		dst.Set(reflect.ValueOf(d))
 	}
 	return nil
+}
+
+// Scalar returns the item of a list of one, which is how a parameter that takes text or a number reads it.
+// Any other value stays as it is.
+func Scalar(v any) any {
+	if items, _ := value.Items(v); len(items) == 1 && items[0] != nil && value.Hashable(items[0]) {
+		return items[0]
+	}
+	return v
+}
+
+// mergedItems reads a list of mappings as one, since SLS files write a mapping either way.
+func mergedItems(v any) (merged *value.Dict, ok bool) {
+	items, _ := value.Items(v)
+	for _, item := range items {
+		d, isDict := item.(*value.Dict)
+		if !isDict {
+			return nil, false
+		}
+		merged = cmp.Or(merged, value.NewDict())
+		merged.Update(d)
+	}
+	return merged, merged != nil
 }
 
 func assignSlice(dst reflect.Value, v any, comma bool) error {

@@ -156,7 +156,9 @@ func (p *parser) operand(depth int) (node, error) {
 	case len(p.words) == 0:
 		return nil, errors.New("it ends where a target is expected")
 	case p.take("not"):
+		p.negated = !p.negated
 		n, err := p.operand(depth + 1)
+		p.negated = !p.negated
 		return negation{n}, err
 	case p.take("("):
 		n, err := p.or(depth + 1)

@@ -21,7 +21,7 @@ func (c *compiler) leaf(kind, pattern, delimiter string) (node, error) {
 		}
 		return idGlob(pattern), nil
 	case "list":
-		return newIDSet(strings.Split(pattern, ",")), nil
+		return c.list(strings.Split(pattern, ",")), nil
 	case "pcre":
 		re, err := pyre.Compile(pattern, 0)
 		return idRegexp{re}, err
@@ -50,6 +50,13 @@ func (c *compiler) leaf(kind, pattern, delimiter string) (node, error) {
 type idSet struct {
 	ordered []string
 	has     map[string]bool
+}
+
+func (c *compiler) list(ids []string) *idSet {
+	if !c.negated {
+		c.matcher.listed = append(c.matcher.listed, ids...)
+	}
+	return newIDSet(ids)
 }
 
 func newIDSet(ids []string) *idSet {

@@ -68,6 +68,7 @@ type Options struct {
 type Matcher struct {
 	root           node
 	words          []string
+	listed         []string
 	grains, pillar bool
 	paths          []string // the texts that name what is read of those
 }
@@ -117,6 +118,9 @@ func (t *Matcher) IDs() ([]string, bool) {
 	return nil, false
 }
 
+// Listed returns the ids that a list or an L@ word names, in order and without repeats. Those under "not" are left out.
+func (t *Matcher) Listed() []string { return newIDSet(t.listed).ordered }
+
 // Words returns a compound or nodegroup target with its nodegroups expanded,
 // which is the compound target to send to minions: they do not know the master's
 // nodegroups. It is nil for other types.
@@ -125,6 +129,7 @@ func (t *Matcher) Words() []string { return slices.Clone(t.words) }
 type compiler struct {
 	opts    Options
 	matcher *Matcher
+	negated bool // under an odd number of "not"
 }
 
 func (c *compiler) compile(tgt any, tgtType string) (node, error) {
@@ -150,11 +155,11 @@ func (c *compiler) compile(tgt any, tgtType string) (node, error) {
 		return c.compound(words)
 	case "list":
 		if isList {
-			return newIDSet(words), nil
+			return c.list(words), nil
 		}
 	}
 	if isList {
-		return nil, fmt.Errorf("it must be text, not a list")
+		return nil, errors.New("it must be text, not a list; for a list of ids set tgt_type to list")
 	}
 	if tgtType == "nodegroup" {
 		return c.compound([]string{"N@" + text})

@@ -18,6 +18,7 @@ external_auth:
     bob: [{'G@os:Debian': [{cmd.run: {args: ['uptime$'], kwargs: {runas: 'nobody$'}}}]}]
     ops%: ['.*', '@runner']
     '*': [test.echo]
+    dan: [{'*': [{cmd.run: {kwargs: {runas: '(?!root)'}}}]}]
     hooks: []
 publisher_acl: {'dev.*': [test.version]}
 publisher_acl_blacklist: {users: [eve], modules: ['system.*']}
@@ -69,6 +70,8 @@ func TestGrants(t *testing.T) {
 		{user("bob"), "web2", "cmd.run", asNobody, "refused"}, // its grains are unknown
 		{user("bob"), "web1", "cmd.run", "[uptime]", "refused"},
 		{user("bob"), "web1", "cmd.run", "['uptime; id', {__kwarg__: true, runas: nobody}]", "refused"},
+		{user("dan"), "web1", "cmd.run", asNobody, "allowed"},
+		{user("dan"), "web1", "cmd.run", "[id, {__kwarg__: true, runas: [root]}]", "refused"},
 		{user("cat"), "web1", "test.echo", "", "allowed"},
 		{user("cat", "ops"), "db1", "cmd.run", "", "allowed"},
 		{user("cat", "ops"), "wheel", "key.accept", "", "refused"},

@@ -64,16 +64,21 @@ func (g grant) allowsOnMaster(form string, c call) bool {
 
 func (l limit) holds(args function.Args) bool {
 	for i, re := range l.args {
-		if i >= len(args.Positional) || !matches(re, value.Str(args.Positional[i])) {
+		if i >= len(args.Positional) || !matchesArgument(re, args.Positional[i]) {
 			return false
 		}
 	}
 	for name, re := range l.kwargs {
-		if given, ok := args.Keywords.Lookup(name); !ok || !matches(re, value.Str(given)) {
+		if given, ok := args.Keywords.Lookup(name); !ok || !matchesArgument(re, given) {
 			return false
 		}
 	}
 	return true
+}
+
+// matchesArgument also holds a list of one to the pattern as its item, since a function may read it so.
+func matchesArgument(re *pyre.Regexp, v any) bool {
+	return matches(re, value.Str(v)) && matches(re, value.Str(function.Scalar(v)))
 }
 
 func pattern(v any) (*pyre.Regexp, error) {

@@ -200,7 +200,8 @@ func (s *Service) resolveEstate(ctx context.Context, selection subject.Selection
 	if !sites.Any() && !selection.Qualified {
 		return e.Resolution, nil
 	}
-	e.Matched, e.Missing = nil, nil
+	e.Matched = nil
+	e.Missing = slices.DeleteFunc(e.Missing, s.mayBeBelow)
 	for _, id := range e.Plan.Minions {
 		e.match(id, own)
 		for _, entry := range here.entries[id] {
@@ -228,6 +229,16 @@ func (s *Service) resolveEstate(ctx context.Context, selection subject.Selection
 	slices.Sort(asked)
 	s.askSites(ctx, e, slices.Compact(asked))
 	return e.finish(r), nil
+}
+
+// mayBeBelow reports whether a site below may have a minion of this name. Nobody knows all those of a stock syndic.
+func (s *Service) mayBeBelow(name subject.MinionID) bool {
+	id, site := subject.Split(name)
+	if _, known := s.Sites.Minion(site, id); known || len(s.Sites.Homes(name)) > 0 {
+		return true
+	}
+	isPattern := fnmatch.HasWildcard(site) && len(s.Sites.Homes(id)) > 0
+	return isPattern || slices.ContainsFunc(s.Sites.All(), func(head subject.SiteInventory) bool { return head.Stock })
 }
 
 // addStock sends a job to a site whose minions cannot be predicted.

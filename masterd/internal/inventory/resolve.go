@@ -39,13 +39,12 @@ func (s *Service) resolve(ctx context.Context, selection subject.Selection) (sub
 		return subject.Resolution{}, err
 	}
 	r := subject.Resolution{Target: selection.Target, ByID: matcher.ByIDAlone()}
+	r.Missing = slices.DeleteFunc(matcher.Listed(), s.Sites.IsMinion)
 	var unjudged []subject.MinionID
 	if ids, literal := matcher.IDs(); literal {
 		for _, id := range ids {
 			if s.Sites.IsMinion(id) {
 				r.Matched = append(r.Matched, id)
-			} else if r.Target.Type == "list" {
-				r.Missing = append(r.Missing, id)
 			}
 		}
 	} else {

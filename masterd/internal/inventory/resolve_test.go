@@ -54,6 +54,9 @@ func TestTargets(t *testing.T) {
 		{"compound", "web* and not G@os:Rocky", "web1", "", 0},
 		{"compound", "not G@os:Debian", "web2", "", 1}, // no data, no match, even under not
 		{"compound", "bare or G@os:Rocky", "bare web2", "", 0},
+		{"compound", "L@web1,wbe2 and G@os:Debian", "web1", "wbe2", 0},
+		{"compound", "web* and not ( L@web1,gone )", "web2", "", 0},
+		{"nodegroup", "listed", "web1", "wbe2", 0},
 		{"nodegroup", "front", "web1", "", 0},
 		{"nodegroup", "nested", "db1 web1", "", 0},
 	} {

@@ -54,7 +54,7 @@ type chosenTargetArgs struct {
 func clearer(kind subject.DataQuery) func(context.Context, *Env, chosenTargetArgs) (bool, error) {
 	return func(ctx context.Context, e *Env, a chosenTargetArgs) (bool, error) {
 		query := kind
-		query.Target = targetOf(a.Target, a.Type)
+		query.Target = subject.TargetOf(a.Target, a.Type)
 		_, err := subject.ClearData.Call(ctx, e.Conn, query)
 		return true, err
 	}
@@ -66,7 +66,7 @@ func mineGet(ctx context.Context, e *Env, a struct {
 	Type     string `arg:"tgt_type,alias=expr_form" default:"glob" doc:"Kind of target."`
 },
 ) (any, error) {
-	query := subject.MineQuery{Target: targetOf(a.Target, a.Type), Functions: wire.Marshal(a.Function)}
+	query := subject.MineQuery{Target: subject.TargetOf(a.Target, a.Type), Functions: wire.Marshal(a.Function)}
 	result, err := subject.ReadMine.Call(ctx, e.Conn, query)
 	return result.Value(), err
 }
@@ -82,7 +82,7 @@ func mineUpdate(ctx context.Context, e *Env, a struct {
 		keywords.Set("mine_functions", a.Functions)
 	}
 	return e.returnsOf(ctx, subject.JobRequest{
-		Target: targetOf(a.Target, a.Type), Function: wire.Marshal("mine.update"),
+		Target: subject.TargetOf(a.Target, a.Type), Function: wire.Marshal("mine.update"),
 		Args: wire.Marshal(function.Args{Keywords: keywords}.Wire()),
 	}, timeoutArgs{})
 }

@@ -38,14 +38,7 @@ type targetArgs struct {
 	Type   string `arg:"tgt_type,alias=expr_form" default:"glob" doc:"Kind of target."`
 }
 
-func (a targetArgs) target() subject.Target { return targetOf(a.Target, a.Type) }
-
-func targetOf(expression any, kind string) subject.Target {
-	if _, isList := value.Items(expression); !isList {
-		expression = value.Str(expression) // an id may read as a number
-	}
-	return subject.Target{Expression: wire.Marshal(expression), Type: kind}
-}
+func (a targetArgs) target() subject.Target { return subject.TargetOf(a.Target, a.Type) }
 
 type timeoutArgs struct {
 	Timeout float64 `arg:"timeout" doc:"Seconds; by default the timeout option."`
@@ -158,7 +151,7 @@ func absent(ctx context.Context, e *Env, a presenceArgs) ([]subject.MinionID, er
 	if err != nil {
 		return nil, err
 	}
-	found, err := subject.Resolve.Call(ctx, e.Conn, subject.Selection{Target: targetOf("*", "glob")})
+	found, err := subject.Resolve.Call(ctx, e.Conn, subject.Selection{Target: subject.TargetOf("*", "glob")})
 	return slices.DeleteFunc(found.Matched, func(id subject.MinionID) bool {
 		return all[id] != "" || a.excludes(id)
 	}), err
@@ -174,7 +167,7 @@ func versions(ctx context.Context, e *Env, _ function.None) (*value.Dict, error)
 		return parts
 	}
 	outcomes, err := e.execute(ctx,
-		subject.JobRequest{Target: targetOf("*", "glob"), Function: wire.Marshal("test.version")}, timeoutArgs{})
+		subject.JobRequest{Target: subject.TargetOf("*", "glob"), Function: wire.Marshal("test.version")}, timeoutArgs{})
 	result := value.NewDict()
 	for _, outcome := range outcomes {
 		var label string

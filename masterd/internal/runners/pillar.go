@@ -39,7 +39,7 @@ func (a nestingArgs) within(ctx context.Context) context.Context {
 // grainsOf returns the stored grains of a minion, or nil.
 func (e *Env) grainsOf(ctx context.Context, id string) (*value.Dict, error) {
 	all, err := subject.DataOf.Call(ctx, e.Conn, subject.DataQuery{
-		Target: targetOf(value.NewList(id), "list"), Grains: true,
+		Target: subject.TargetOf(value.NewList(id), "list"), Grains: true,
 	})
 	for _, data := range all {
 		if grains, ok := data.Grains.Value().(*value.Dict); ok && data.Minion == id {
@@ -87,7 +87,7 @@ func showTop(ctx context.Context, e *Env, a struct {
 		request.Grains, err = e.grainsOf(ctx, a.Minion)
 	} else {
 		var all []subject.MinionData
-		all, err = subject.DataOf.Call(ctx, e.Conn, subject.DataQuery{Target: targetOf("*", "glob"), Grains: true})
+		all, err = subject.DataOf.Call(ctx, e.Conn, subject.DataQuery{Target: subject.TargetOf("*", "glob"), Grains: true})
 		if i := slices.IndexFunc(all, func(data subject.MinionData) bool { return data.Grains.IsMap() }); i >= 0 {
 			request.ID = all[i].Minion
 			request.Grains = all[i].Grains.Value().(*value.Dict)
@@ -111,7 +111,7 @@ type pillarCacheArgs struct {
 }
 
 func (a pillarCacheArgs) minions(ctx context.Context, e *Env) ([]subject.MinionData, error) {
-	return subject.DataOf.Call(ctx, e.Conn, subject.DataQuery{Target: targetOf(a.Minion, "glob")})
+	return subject.DataOf.Call(ctx, e.Conn, subject.DataQuery{Target: subject.TargetOf(a.Minion, "glob")})
 }
 
 func clearPillarCache(ctx context.Context, e *Env, a pillarCacheArgs) (bool, error) {

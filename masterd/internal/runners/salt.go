@@ -120,7 +120,7 @@ func saltExecute(ctx context.Context, e *Env, a struct {
 },
 ) (*value.Dict, error) {
 	return e.returnsOf(ctx, subject.JobRequest{
-		Target: targetOf(a.Target, a.Type), Function: wire.Marshal(a.Function), Returner: a.Returner,
+		Target: subject.TargetOf(a.Target, a.Type), Function: wire.Marshal(a.Function), Returner: a.Returner,
 		Args: wire.Marshal(function.Args{Positional: a.Args, Keywords: a.Keywords}.Wire()),
 	}, timeoutArgs{Timeout: a.Timeout})
 }

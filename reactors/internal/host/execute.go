@@ -39,6 +39,8 @@ type Result struct {
 	JID subject.JID // "" if nothing was sent to it
 	// Spared says that the job was not started on it, since another minion had failed.
 	Spared bool
+	// Unknown says that the target lists it, and that there is no such minion.
+	Unknown bool
 }
 
 // ReactorUser stands in the events of runner and wheel reactions, to which, as in Salt, no rule reacts.
@@ -49,14 +51,9 @@ func (j Job) Request(caller subject.Caller) subject.JobRequest {
 	if caller.User == ReactorUser && caller.Login == "" { // in Salt, jobs on minions never bear that name
 		caller.User = ""
 	}
-	expression := j.Target
-	if _, isList := value.Items(expression); !isList {
-		expression = value.Str(expression) // YAML reads an id such as 101 as a number
-	}
 	request := subject.JobRequest{
-		Caller: caller, Target: subject.Target{Expression: wire.Marshal(expression), Type: cmp.Or(j.Type, "glob")},
-		Function: wire.Marshal(j.Function),
-		Args:     wire.Marshal(j.Args.Wire()), Returner: j.Returner,
+		Caller: caller, Target: subject.TargetOf(j.Target, j.Type), Function: wire.Marshal(j.Function),
+		Args: wire.Marshal(j.Args.Wire()), Returner: j.Returner,
 		Timeout: time.Duration(min(max(j.Timeout, 0), 1e9) * float64(time.Second)),
 	}
 	if j.Extra.Len() > 0 {
@@ -70,21 +67,40 @@ func (j Job) Request(caller subject.Caller) subject.JobRequest {
 func (h Host) Execute(ctx context.Context, job Job) (results []Result, err error) {
 	request := job.Request(CallerOf(ctx))
 	timeout := jobclient.Timeouts{Timeout: cmp.Or(request.Timeout, h.Config.Timeout), Gather: h.Config.GatherJobTimeout}
-	if job.SSH {
-		results, err = h.overSSH(ctx, job, request)
-	} else if job.Batch == "" && job.Subset <= 0 {
-		results, err = h.atOnce(ctx, request, timeout)
-	} else {
-		results, err = h.inBatches(ctx, job, &jobclient.Batch{
-			Conn: h.Conn, Publish: h.publish, Request: request, Timeouts: timeout,
-		})
+	var unknown []subject.MinionID
+	publish := func(ctx context.Context, request subject.JobRequest) (subject.Published, error) {
+		published, err := subject.Publish.Call(ctx, h.Conn, request)
+		unknown = append(unknown, published.Resolution.Missing...)
+		return published, err
 	}
+	switch {
+	case job.SSH:
+		results, err = h.overSSH(ctx, job, request)
+	case job.Batch == "" && job.Subset <= 0:
+		results, err = h.atOnce(ctx, publish, request, timeout)
+	default:
+		batch := &jobclient.Batch{Conn: h.Conn, Publish: publish, Request: request, Timeouts: timeout}
+		results, err = h.inBatches(ctx, job, batch)
+	}
+	results = withUnknown(results, unknown, "it has no accepted key")
 	slices.SortFunc(results, func(a, b Result) int { return strings.Compare(a.Minion, b.Minion) })
 	return results, err
 }
 
-func (h Host) publish(ctx context.Context, request subject.JobRequest) (subject.Published, error) {
-	return subject.Publish.Call(ctx, h.Conn, request)
+// withUnknown gives each of the ids one Unknown result, unless it has returned after all.
+func withUnknown(results []Result, ids []subject.MinionID, reason string) []Result {
+	unknown := map[subject.MinionID]bool{}
+	for _, id := range ids {
+		unknown[id] = true
+	}
+	results = slices.DeleteFunc(results, func(r Result) bool { return r.Return == nil && unknown[r.Minion] })
+	for _, r := range results {
+		delete(unknown, r.Minion)
+	}
+	for id := range unknown {
+		results = append(results, Result{Outcome: jobclient.Outcome{Minion: id, Reason: reason}, Unknown: true})
+	}
+	return results
 }
 
 func stoppedWaiting(jid subject.JID, err error) error {
@@ -95,9 +111,9 @@ func stoppedWaiting(jid subject.JID, err error) error {
 }
 
 func (h Host) atOnce(
-	ctx context.Context, request subject.JobRequest, timeout jobclient.Timeouts,
+	ctx context.Context, publish jobclient.Publisher, request subject.JobRequest, timeout jobclient.Timeouts,
 ) (results []Result, _ error) {
-	published, err := h.publish(ctx, request)
+	published, err := publish(ctx, request)
 	if err != nil || published.JID == "" {
 		return nil, err
 	}

@@ -210,7 +210,9 @@ func (h Host) saltutilCmd(ctx context.Context, _ function.None, a struct {
 	})
 	all := value.NewDict()
 	for _, r := range results {
-		if r.Return != nil {
+		if r.Unknown {
+			all.Set(r.Minion, value.NewDict("failed", true))
+		} else if r.Return != nil {
 			entry := value.NewDict("ret", r.Return.Get("return").Value(), "retcode", r.Retcode(), "jid", r.JID)
 			all.Set(r.Minion, entry)
 			if r.Return.Has("out") {

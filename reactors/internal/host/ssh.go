@@ -3,8 +3,10 @@ package host
 import (
 	"context"
 	"errors"
+
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/lang/target"
 )
 
 // OverSSH are the arguments that send a job to the hosts of a roster instead of to minions.
@@ -28,5 +30,12 @@ func (h Host) overSSH(ctx context.Context, job Job, request subject.JobRequest) 
 			Outcome: jobclient.Outcome{Minion: ret.Host, Return: ret.Load(done.JID)}, JID: done.JID,
 		})
 	}
-	return results, err
+	if err != nil || request.Target.Type != "list" {
+		return results, err
+	}
+	list, err := target.Compile(request.Target.Expression.Value(), "list", target.Options{})
+	if err != nil {
+		return nil, err
+	}
+	return withUnknown(results, list.Listed(), "it is not in the roster"), nil
 }

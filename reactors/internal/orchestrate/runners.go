@@ -85,27 +85,36 @@ func saltWheel(ctx context.Context, s step, a namedCall) (state.Result, error) {
 }
 
 func parallelRunners(ctx context.Context, s step, a struct {
-	Name    string      `arg:"name,required"`
-	Runners *value.Dict `arg:"runners,required"`
+	Name    string `arg:"name,required"`
+	Runners any    `arg:"runners,required"`
 },
 ) (state.Result, error) {
+	var runners *value.Dict
+	if name, isName := a.Runners.(string); isName {
+		runners = value.NewDict(name, nil)
+	} else if function.Convert(a.Runners, &runners) != nil {
+		return state.Fail("The runners parameter must be a string or dict."), nil
+	}
 	if s.Test {
 		return state.Would("The runner functions would be executed."), nil
 	}
-	returns := make([]any, a.Runners.Len())
-	succeeded := make([]bool, a.Runners.Len())
+	returns := make([]any, runners.Len())
+	succeeded := make([]bool, runners.Len())
 	var all sync.WaitGroup
-	for i, id := range a.Runners.Keys() {
-		settings := a.Runners.Dict(id).Clone()
-		items, _ := value.Items(a.Runners.Get(id))
-		for _, item := range items {
-			pair, _ := item.(*value.Dict)
-			settings.Update(pair)
+	for i, id := range runners.Keys() {
+		var settings, keywords *value.Dict
+		invalid := function.Convert(runners.Get(id), &settings)
+		if invalid == nil {
+			invalid = function.Convert(settings.Get("kwarg"), &keywords)
+		}
+		if invalid != nil {
+			returns[i] = "its settings and kwarg " + invalid.Error()
+			continue
 		}
 		all.Go(func() {
 			name := cmp.Or(settings.Text("name"), value.Str(id))
 			var err error
-			_, returns[i], succeeded[i], err = s.onMaster(ctx, name, false, function.Args{Keywords: settings.Dict("kwarg")})
+			_, returns[i], succeeded[i], err = s.onMaster(ctx, name, false, function.Args{Keywords: keywords})
 			if err != nil {
 				returns[i] = err.Error()
 			}
@@ -115,7 +124,7 @@ func parallelRunners(ctx context.Context, s step, a struct {
 	byID := value.NewDict()
 	result := state.OK("All runner functions executed successfully.")
 	var failed []string
-	for i, id := range a.Runners.Keys() {
+	for i, id := range runners.Keys() {
 		byID.Set(id, returns[i])
 		if !succeeded[i] {
 			failed = append(failed, value.Str(id))

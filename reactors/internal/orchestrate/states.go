@@ -90,12 +90,13 @@ func (s step) execute(
 }
 
 // leaveOutSilent takes the minions that did not return from the results, with a warning for each.
+// An id that names no minion stays, and so fails the step whatever expect_minions says.
 func leaveOutSilent(results []host.Result, result *state.Result, all bool) []host.Result {
 	return slices.DeleteFunc(results, func(r host.Result) bool {
 		if r.Return == nil {
 			result.Warnings = append(result.Warnings, r.Minion+": "+r.Reason)
 		}
-		return r.Spared || all && r.Return == nil
+		return r.Spared || all && r.Return == nil && !r.Unknown
 	})
 }
 

@@ -2,6 +2,7 @@ package orchestrate
 
 import (
 	"context"
+	"math/big"
 	"slices"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/state"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -51,7 +53,7 @@ func waitForEvent(ctx context.Context, s step, a struct {
 				ids = append(ids, e.Sender)
 			}
 			missing = slices.DeleteFunc(missing, func(id any) bool {
-				found := id != nil && slices.ContainsFunc(ids, func(v any) bool { return value.Equal(id, v) })
+				found := id != nil && slices.ContainsFunc(ids, func(v any) bool { return sameID(id, v) })
 				if found {
 					seen.Append(id)
 				}
@@ -71,4 +73,19 @@ func waitForEvent(ctx context.Context, s step, a struct {
 		result = result.With("minions_seen", seen)
 	}
 	return result, nil
+}
+
+// sameID reports whether an event's value is an entry of id_list. YAML reads the minion 101 as a number, and msgpack
+// carries a number beyond 64 bits, such as a job id, as text. So a whole number also equals its digits.
+func sameID(listed, got any) bool {
+	listed = wire.Marshal(listed).Value() // what an event makes of it
+	return value.Equal(listed, got) || isDigitsOf(listed, got) || isDigitsOf(got, listed)
+}
+
+func isDigitsOf(text, number any) bool {
+	switch number.(type) {
+	case int, *big.Int:
+		return text == value.Str(number)
+	}
+	return false
 }
