@@ -92,7 +92,8 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 			return nil
 		}),
 		service.New("schedule", func(c *rpc.Conn, log hclog.Logger) (*schedule.Schedule, error) {
-			return schedule.New(cfg.Schedule, o.Timer, schedule.Deps{Members: h.Members}, hub, c, log)
+			deps := schedule.Deps{Members: h.Members, Events: h.Events, MasterID: cfg.ID}
+			return schedule.New(cfg.Schedule, o.Timer, deps, hub, c, log)
 		}),
 	)
 	if err != nil {

@@ -1,6 +1,10 @@
 package config
 
-import "github.com/natron-salt/natron/internal/python/value"
+import (
+	"time"
+
+	"github.com/natron-salt/natron/internal/python/value"
+)
 
 // MasterLanguage holds the master's options for templates and pillar. The
 // compilers read them from Opts; declaring them here checks and documents them.
@@ -29,8 +33,9 @@ type MasterLanguage struct {
 	Sources
 	MasterSSH
 
-	FileserverEvents bool        `opt:"fileserver_events" doc:"Fire salt/fileserver/gitfs/update after each timed fetch."`
-	MasterTops       *value.Dict `opt:"master_tops" default:"{}" doc:"Under ext_nodes, a program that assigns states to minions."`
+	FileserverEvents    bool          `opt:"fileserver_events" doc:"Fire salt/fileserver/BACKEND/update after each update."`
+	RootsUpdateInterval time.Duration `opt:"roots_update_interval" default:"60" doc:"Seconds between two such events for roots."`
+	MasterTops          *value.Dict   `opt:"master_tops" default:"{}" doc:"Under ext_nodes, a program that assigns states to minions."`
 }
 
 func languageRefusals() []Refusal { return nil }

@@ -98,6 +98,15 @@ func streamEvents(x *exchange) error {
 	if err != nil {
 		return err
 	}
+	sight, err := ask(x.r.Context(), x.Server, subject.DescribeSight, x.admission.Caller)
+	switch {
+	case err != nil:
+		return err
+	case sight.Refusal != "":
+		return subject.Refused(sight.Refusal)
+	case sight.Note != "":
+		x.note("%s", sight.Note)
+	}
 	a, leave, err := x.hub.join(x.admission)
 	if err != nil {
 		return err
@@ -120,6 +129,9 @@ func streamEvents(x *exchange) error {
 	}
 	opening := &page{to: start.Place}
 	lead := []byte("retry: 400\n")
+	if sight.OwnJobsOnly { // a comment, for whoever watches with curl
+		lead = append(lead, ": "+sight.Note+"\n"...)
+	}
 	if start.Gap {
 		lead = append(lead, missedFrame(
 			"the event of Last-Event-ID is not in this master's store, so some that followed it may be missing")...)

@@ -41,6 +41,7 @@ func newSession(e *Edge, g *usersocket.User) *session {
 	usersocket.Serve(g, subject.Check, admitted(v, v.check))
 	usersocket.Serve(g, subject.Resolve, admitted(v, v.resolve))
 	usersocket.Serve(g, subject.RunRunner, admitted(v, v.run))
+	usersocket.Serve(g, subject.DescribeSight, admitted(v, v.describeSight))
 	usersocket.Serve(g, subject.ReplayEvents, admitted(v, v.replay))
 	return v
 }
@@ -192,6 +193,10 @@ func (v *session) run(ctx context.Context, who subject.Viewer, asked subject.Run
 	return subject.RunFor.Call(ctx, v.edge.conn, subject.RunnerCall{
 		Caller: who.Caller, Function: asked.Function, Wheel: asked.Wheel, Args: asked.Args, Async: asked.Async,
 	})
+}
+
+func (v *session) describeSight(ctx context.Context, who subject.Viewer, _ subject.Caller) (subject.Sight, error) {
+	return subject.DescribeSight.Call(ctx, v.edge.conn, who.Caller)
 }
 
 // replay reads one log as the user may see it, by reading the other from beyond its end.

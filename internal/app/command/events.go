@@ -11,6 +11,7 @@ import (
 	"unicode"
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -50,6 +51,9 @@ func runEvents(ctx context.Context, args []string, stdio cli.Stdio) int {
 		reading.Listening = func() { s.note("waiting for events; --since and --all replay stored ones") }
 	}
 	return s.run(ctx, func(ctx context.Context) (int, error) {
+		if err := s.checkSight(ctx); err != nil {
+			return 0, err
+		}
 		for e, err := range reading.Events(ctx, s.conn) {
 			switch {
 			case errors.Is(err, context.Canceled):
@@ -73,6 +77,20 @@ func runEvents(ctx context.Context, args []string, stdio cli.Stdio) int {
 		}
 		return cli.ExitOK, nil
 	})
+}
+
+// checkSight tells a user what their grants hide, and fails if that is every event.
+func (s *session) checkSight(ctx context.Context) error {
+	sight, err := subject.DescribeSight.Call(ctx, s.conn, subject.Caller{}) // the users' socket puts the caller in
+	switch {
+	case errors.Is(err, rpc.ErrNoService): // the master is of an earlier release
+		return nil
+	case sight.Refusal != "":
+		return subject.Refused(sight.Refusal)
+	case sight.Note != "":
+		s.note("%s", sight.Note)
+	}
+	return err
 }
 
 func parseSince(text string) (time.Time, error) {

@@ -46,6 +46,9 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 	arguments := function.ParseWords(words[1:], noParse...)
 	return s.run(ctx, func(ctx context.Context) (int, error) {
 		if words[0] == masterd.StreamingRunner && !*async {
+			if err := s.checkSight(ctx); err != nil {
+				return 0, err
+			}
 			_, err := masterd.Runners().Call(ctx, &masterd.RunnerEnv{Conn: s.conn, Out: s.printer.Out}, words[0], arguments)
 			return cli.ExitOK, err
 		}

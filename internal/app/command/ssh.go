@@ -78,7 +78,7 @@ func runSSH(ctx context.Context, args []string, stdio cli.Stdio) int {
 			return x.Fail(fmt.Errorf("no password was given: %w", err))
 		}
 	}
-	parts := daemon.ConnectSSH(ctx, x.cfg, log)
+	parts := daemon.ConnectSSH(ctx, x.cfg, caller(), log)
 	defer parts.Close()
 	status, err := x.execute(ctx, parts)
 	if err = errors.Join(err, x.printer.Close()); err != nil {

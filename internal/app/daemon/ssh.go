@@ -49,7 +49,7 @@ type SSH struct {
 
 // ConnectSSH connects to the master. If none is running, files and pillar are
 // served on a private bus in memory, which starts when a host first asks for them.
-func ConnectSSH(ctx context.Context, cfg *config.Master, log hclog.Logger) *SSH {
+func ConnectSSH(ctx context.Context, cfg *config.Master, caller subject.Caller, log hclog.Logger) *SSH {
 	running, err := rpc.Dial(cfg.SockDir)
 	if err != nil && !errors.Is(err, rpc.ErrNoMaster) {
 		log.Warn("the master will not hear of this job: " + err.Error())
@@ -86,7 +86,7 @@ func ConnectSSH(ctx context.Context, cfg *config.Master, log hclog.Logger) *SSH 
 	s.Runner.Enrol = func(ctx context.Context, id subject.MinionID, pem string) error {
 		enrolling.Lock()
 		defer enrolling.Unlock()
-		return enrol(ctx, cfg, log, id, pem)
+		return enrol(ctx, cfg, log, caller, id, pem)
 	}
 	s.Close = func() {
 		starting.Lock()
@@ -114,7 +114,9 @@ func (m *master) treesAlone() (language, *rpc.Conn, error) {
 }
 
 // enrol accepts a key, but never in place of another that an operator has decided on.
-func enrol(ctx context.Context, cfg *config.Master, log hclog.Logger, id subject.MinionID, pem string) error {
+func enrol(
+	ctx context.Context, cfg *config.Master, log hclog.Logger, caller subject.Caller, id subject.MinionID, pem string,
+) error {
 	c, closeAll, err := ConnectKeys(ctx, cfg, log, func() error { return nil })
 	if err != nil {
 		return err
@@ -136,7 +138,7 @@ func enrol(ctx context.Context, cfg *config.Master, log hclog.Logger, id subject
 	}
 	change := subject.KeyChange{Action: subject.EnterKey, Keys: subject.KeyList{}}
 	change.Keys.Add(subject.FolderAccepted, id, pem)
-	changed, err := subject.ChangeKeys.Call(ctx, c, change)
+	changed, err := masterd.KeyClient{Config: cfg, Conn: c, Caller: caller}.Change(ctx, change)
 	if err == nil && len(changed) == 0 {
 		err = fmt.Errorf("the master did not accept the key of %s: see its log", id)
 	}

@@ -18,6 +18,8 @@ var (
 	RunFor = rpc.NewEndpoint[RunnerCall, RunnerResult]("access.run")
 	// ReadViews answers with the next events, and with which of them each viewer may see.
 	ReadViews = rpc.NewEndpoint[ViewQuery, Views]("access.views")
+	// DescribeSight says how much of the events a caller sees.
+	DescribeSight = rpc.NewEndpoint[Caller, Sight]("access.sight")
 	// FindPlace says where a reader of ReadViews is to start.
 	FindPlace = rpc.NewEndpoint[Bookmark, Resumption]("access.place")
 	// FireHook fires the event of a webhook. It answers with why not, or with "".
@@ -183,6 +185,15 @@ type Place struct{ Events, Returns uint64 }
 // Within reports whether a reader at other has passed all that one at p has.
 func (p Place) Within(other Place) bool {
 	return p.Events <= other.Events && p.Returns <= other.Returns
+}
+
+// Sight answers DescribeSight. The zero value is that of a caller who sees every event.
+type Sight struct {
+	// Refusal is set if no event can ever be shown, so that there is nothing to wait for.
+	Refusal string
+	// Note says what is hidden, and OwnJobsOnly that this is nearly everything.
+	Note        string
+	OwnJobsOnly bool
 }
 
 // Viewer is a reader of events. With Token, which is an ID, the view ends when that token does.

@@ -25,6 +25,9 @@ var (
 	Adopt = rpc.NewEndpoint[Adoption, AdoptionVerdict]("follow.adopt")
 	// Backlogs answers for each consumer of one master.
 	Backlogs = rpc.NewEndpoint[rpc.None, []Backlog]("follow.backlogs")
+	// AnnounceUpdate has a master fire the event of an update of its file server, under fileserver_events.
+	AnnounceUpdate = rpc.NewEndpoint[FileUpdate, rpc.None]("files.announce-update")
+
 	// HasScheduled says whether one master has a job of that name in its schedule.
 	HasScheduled = rpc.NewEndpoint[string, bool]("schedule.has")
 )
@@ -139,3 +142,9 @@ type Backlog struct {
 
 // CauseField holds, in an event that a reaction has fired, what Caller.Cause holds in its jobs.
 const CauseField = "_cause"
+
+// FileUpdate is an update of one back end. For roots the service finds out itself what has changed.
+type FileUpdate struct {
+	Backend string
+	Changed bool
+}

@@ -100,6 +100,7 @@ const (
 // KeyChange changes the listed keys. One that has left its folder, or that is
 // no longer the given key, is skipped: an operator confirms what was shown.
 type KeyChange struct {
+	Caller       Caller
 	Action       KeyAction
 	Keys         KeyList
 	KeepData     bool // preserve_minion_cache

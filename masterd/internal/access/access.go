@@ -63,6 +63,7 @@ func New(policy *Policy, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service,
 		subject.Reachable.Serve(conn, 64, s.reachable),
 		subject.RunFor.Serve(conn, 1024, s.runFor),
 		subject.ReadViews.Serve(conn, 1024, s.readViews),
+		subject.DescribeSight.Serve(conn, 64, s.describeSight),
 		subject.FindPlace.Serve(conn, 16, deps.Events.Resume),
 		subject.FireHook.Serve(conn, 256, s.fireHook),
 	)

@@ -118,3 +118,23 @@ func TestUnreadableGrantsStopTheStart(t *testing.T) {
 		}
 	}
 }
+
+func TestAUserIsToldWhatIsHidden(t *testing.T) {
+	s := newService(t)
+	for _, c := range []struct {
+		caller               subject.Caller
+		refused, noted, only bool
+	}{
+		{subject.Caller{User: "root"}, false, false, false},
+		{user("hooks"), true, false, false},
+		{user("eve"), true, false, false}, // the blacklist takes away what * grants
+		{user("cat"), false, true, true},
+		{user("ann"), false, true, false},
+		{user("cat", "ops"), false, true, false},
+	} {
+		sight, err := s.describeSight(t.Context(), c.caller)
+		if err != nil || (sight.Refusal != "") != c.refused || (sight.Note != "") != c.noted || sight.OwnJobsOnly != c.only {
+			t.Errorf("%+v: got %+v, %v", c, sight, err)
+		}
+	}
+}

@@ -2,6 +2,7 @@ package access
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -93,6 +94,30 @@ func (r *records) visibility(caller subject.Caller) *visibility {
 	return v
 }
 
+func (s *Service) describeSight(ctx context.Context, caller subject.Caller) (sight subject.Sight, _ error) {
+	if caller.Trusted() {
+		return sight, nil
+	}
+	v := s.records(ctx).visibility(caller)
+	_, option := s.policy.rules(caller, false)
+	const remedy = "a grant of .* on a minion shows its events, and .* with @runner and @wheel shows all"
+	switch {
+	case v.all:
+	case len(v.held) == 0:
+		sight.Refusal = fmt.Sprintf("%s grants the user %s nothing, so every event is hidden: %s", option, caller.User, remedy)
+	case len(v.total) == 0 && !v.readsJobs && !v.listsKeys():
+		sight.OwnJobsOnly = true
+		sight.Note = "your grants show only your own jobs, and the start of minions that you may run jobs on: " + remedy
+	default:
+		sight.Note = "your grants hide some events: " + remedy
+	}
+	return sight, nil
+}
+
+func (v *visibility) listsKeys() bool {
+	return v.may(formWheel, "key.list_all") || v.may(formWheel, "key.list")
+}
+
 func (v *visibility) may(form, name string) bool {
 	return v.held.allowOnMaster(form, newCall(name, nil))
 }
@@ -150,6 +175,9 @@ func (v *visibility) event(e subject.Event) (data wire.Raw, changed bool) {
 		return show(false)
 	case kind == "salt/job" && (part[3] == "new" || part[3] == "publish"):
 		return v.announcement(e, v.jobOf(e))
+	case kind == "salt/job" && part[3] == "done" && e.Sender != "" && e.Via == "": // a job that a minion started
+		on, _ := v.of(v.jobOf(e))
+		return show(on(e.Sender))
 	case kind == "salt/job":
 		on, _ := v.of(v.jobOf(e))
 		return show(on(v.nameOf(part[4], e)))
@@ -163,7 +191,7 @@ func (v *visibility) event(e subject.Event) (data wire.Raw, changed bool) {
 		}
 		return wire.Marshal(v.runnerEvent(j, e.Data.Value(), 0)), true
 	case e.Tag == "salt/auth", e.Tag == "salt/key":
-		return show(v.may(formWheel, "key.list_all") || v.may(formWheel, "key.list"))
+		return show(v.listsKeys())
 	case kind == "salt/minion" && part[3] == "start", kind == "minion/refresh":
 		return show(v.held.cover(v.fleet, v.nameOf(part[2], e)))
 	case e.Sender != "" && part[0] != "syndic":

@@ -141,8 +141,8 @@ func (s *Service) mayFire(id subject.MinionID, tag string) bool {
 		return ""
 	}
 	switch {
-	case tag == "" || len(tag) > maxTag || tag == "key" || part(0) == "natron" || part(0) == "syndic" ||
-		part(0) == "minion" && part(1) == "refresh":
+	case tag == "" || len(tag) > maxTag || tag == "key" || tag == "__schedule_return" ||
+		part(0) == "natron" || part(0) == "syndic" || part(0) == "minion" && part(1) == "refresh":
 		return false
 	case part(0) != "salt":
 		return true

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -21,7 +22,6 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
-	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/bufpool"
@@ -40,12 +40,13 @@ type Service struct {
 	Deps
 	log      hclog.Logger
 	warnings loglimit.Log
+	scanning sync.Mutex // held while the roots are compared with their last state
 }
 
 // New subscribes.
 func New(cfg *config.Master, server *fileserver.Server, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
 	s := &Service{cfg: cfg, server: server, Deps: deps, log: log}
-	return s, errors.Join(subject.TreeDigest.Serve(conn, 2, s.digest),
+	return s, errors.Join(subject.TreeDigest.Serve(conn, 2, s.digest), subject.AnnounceUpdate.Serve(conn, 4, s.announce),
 		subject.ServeCommands(conn, 64, map[subject.Command]subject.CommandHandler{
 			subject.CmdFileHash: s.withFile("", func(f *fileserver.File, _ wire.Fields) (any, error) {
 				return s.hash(f)
@@ -63,17 +64,6 @@ func New(cfg *config.Master, server *fileserver.Server, deps Deps, conn *rpc.Con
 			subject.CmdMasterOpts: s.masterOpts,
 			subject.CmdFileRecv:   s.receive,
 		}))
-}
-
-// Run fetches the remotes of gitfs at their intervals, until ctx ends.
-func (s *Service) Run(ctx context.Context) error {
-	gitfs.RemotesOf(s.server).Run(ctx, func(o gitfs.Outcome) {
-		if s.cfg.FileserverEvents {
-			s.Events.Note(subject.NewEvent("salt/fileserver/gitfs/update",
-				value.NewDict("changed", o.Changed, "backend", "gitfs")))
-		}
-	})
-	return nil
 }
 
 // saltenv may have been typed as a number.

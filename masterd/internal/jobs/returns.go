@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -107,6 +108,12 @@ func (s *Service) storeReturn(
 	if record == nil && s.cfg.JobCache {
 		records = slices.Insert(records, 0,
 			store.NewRecord(subject.JobSubject(jid), reportedJob(jid, s.Sites.NameOf(nil, e), load)))
+	}
+	if startedByMinion := record == nil && site == "" && load.Has("tgt"); startedByMinion && s.cfg.JobDoneEvents {
+		var tally jobclient.Tally
+		tally.Add(jobclient.Outcome{Minion: id, Return: load})
+		done := tally.Done(reportedJob(jid, s.Sites.NameOf(nil, e), load))
+		records = append(records, s.Events.Records(done.From(id))...)
 	}
 	// A return that has come this far is stored even if its minion stops waiting.
 	return s.Events.Returns.Append(context.WithoutCancel(ctx), records...)

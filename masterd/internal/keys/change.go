@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
@@ -118,8 +120,21 @@ func (b *batch) changeOne(
 	if folder == subject.FolderDenied {
 		b.denied[id] = ""
 	}
-	b.keyEvent(id, change.Action)
+	user := cmp.Or(change.Caller.User, change.Caller.Minion, "root")
+	b.events = append(b.events, keyEvent(id, change.Action, pem, user, change.Caller))
 	return true, nil
+}
+
+// keyEvent tells of a change, and of who made it. user is "" for an edit of the folders.
+func keyEvent(id subject.MinionID, act subject.KeyAction, pem, user string, by subject.Caller) subject.Event {
+	data := value.NewDict("result", true, "act", string(act), "id", id, "user", user, "from", by.From)
+	if act != subject.DeleteKey {
+		data.Set("pub", pem)
+	}
+	if by.Cause != "" {
+		data.Set(subject.CauseField, by.Cause)
+	}
+	return subject.NewEvent("salt/key", data)
 }
 
 // revokeOwn lets a minion delete its own key.
@@ -130,6 +145,7 @@ func (s *Service) revokeOwn(ctx context.Context, id subject.MinionID, load wire.
 		return false, nil
 	}
 	_, err := s.change(ctx, subject.KeyChange{
+		Caller: subject.Caller{Minion: id, From: "the minion"},
 		Action: subject.DeleteKey, Keys: subject.KeyList{subject.FolderAccepted: {id: ""}},
 		KeepData: load.Get("preserve_minion_cache").Truth(),
 	})

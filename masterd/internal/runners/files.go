@@ -2,10 +2,12 @@ package runners
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
 
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs"
 	"github.com/natron-salt/natron/internal/lang/function"
@@ -94,7 +96,18 @@ func update(ctx context.Context, e *Env, a struct {
 		return false, err
 	}
 	if len(a.Remotes) == 0 {
-		return true, server.Update(ctx)
+		var failures error
+		for _, backend := range server.Backends() {
+			if git, isGit := backend.(*gitfs.Backend); isGit {
+				failures = errors.Join(failures, e.fetch(ctx, git.Remotes))
+				continue
+			}
+			failures = errors.Join(failures, backend.Update(ctx))
+			if backend.Name() == "roots" {
+				failures = errors.Join(failures, e.announce(ctx, subject.FileUpdate{Backend: "roots"}))
+			}
+		}
+		return true, failures
 	}
 	var chosen gitfs.Remotes
 	for _, name := range a.Remotes {
@@ -106,7 +119,18 @@ func update(ctx context.Context, e *Env, a struct {
 			return false, fmt.Errorf("no remote in gitfs_remotes has the name or address %s", name)
 		}
 	}
-	return true, gitfs.Failure(chosen.Fetch(ctx))
+	return true, e.fetch(ctx, chosen)
+}
+
+func (e *Env) fetch(ctx context.Context, remotes gitfs.Remotes) error {
+	outcomes := remotes.Fetch(ctx)
+	changed := slices.ContainsFunc(outcomes, func(o gitfs.Outcome) bool { return o.Changed })
+	return errors.Join(gitfs.Failure(outcomes), e.announce(ctx, subject.FileUpdate{Backend: "gitfs", Changed: changed}))
+}
+
+func (e *Env) announce(ctx context.Context, update subject.FileUpdate) error {
+	_, err := subject.AnnounceUpdate.Call(ctx, e.Conn, update)
+	return err
 }
 
 // extensionKinds are what Salt's master syncs, each from a folder of that name with a leading underscore.

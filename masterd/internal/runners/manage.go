@@ -16,6 +16,7 @@ import (
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/version"
+	"github.com/natron-salt/natron/masterd/internal/wheel"
 )
 
 func manageRunners() []runner {
@@ -123,7 +124,8 @@ func down(ctx context.Context, e *Env, a struct {
 		for _, id := range result.Down {
 			keys.Add(subject.FolderAccepted, id, "")
 		}
-		_, err = subject.ChangeKeys.Call(ctx, e.Conn, subject.KeyChange{Action: subject.DeleteKey, Keys: keys})
+		client := wheel.Env{Config: e.Config, Conn: e.Conn, Caller: e.caller}
+		_, err = client.Change(ctx, subject.KeyChange{Action: subject.DeleteKey, Keys: keys})
 	}
 	return result.Down, err
 }

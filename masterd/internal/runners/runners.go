@@ -174,7 +174,7 @@ func (s *Service) recorded(ctx context.Context, call subject.RunnerCall) subject
 		kind, tag = "wheel.", "salt/wheel/"+call.JID
 	}
 	data := value.NewDict("fun", kind+call.Function, "jid", call.JID,
-		"user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"), "fun_args", call.Args)
+		"user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"), "fun_args", shownArgs(call))
 	caller := call.Caller
 	caller.User = data.Text("user")
 	caller.Minion = ""
@@ -188,6 +188,11 @@ func (s *Service) recorded(ctx context.Context, call subject.RunnerCall) subject
 	result := s.call(ctx, call)
 	result.JID = call.JID
 	data.Update(value.NewDict("return", result.Value, "success", result.Retcode == 0))
+	if result.Failed { // as after an exception in Salt
+		const form = "Exception occurred in %s %s: %s"
+		data.Set("return", fmt.Sprintf(form, strings.TrimSuffix(kind, "."), call.Function, result.Value.Bytes()))
+		data.Set("retcode", result.Retcode)
+	}
 	if result.Retcode != 0 && s.life.Err() != nil {
 		data.Set("interrupted", true) // the master is stopping
 	}
@@ -203,6 +208,21 @@ func (s *Service) recorded(ctx context.Context, call subject.RunnerCall) subject
 		result.Notes = append(result.Notes, "the result was not stored: "+err.Error())
 	}
 	return result
+}
+
+// shownArgs returns a call's arguments as Salt's events have them: the keywords come last, as a plain mapping.
+func shownArgs(call subject.RunnerCall) *value.List {
+	items, _ := value.Items(call.Args.Value())
+	args := function.FromWire(items)
+	orchestrates := slices.Contains([]string{"state.orchestrate", "state.orch", "state.sls"}, call.Function)
+	if orchestrates && !args.Keywords.Has("orchestration_jid") {
+		args.Keywords.Set("orchestration_jid", call.JID)
+	}
+	shown := value.NewList(args.Positional...)
+	if args.Keywords.Len() > 0 {
+		shown.Append(args.Keywords)
+	}
+	return shown
 }
 
 // call finds who does a call's work.

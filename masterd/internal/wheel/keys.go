@@ -35,6 +35,7 @@ type Env struct {
 
 // Change changes keys, and enters in the audit trail who did.
 func (e Env) Change(ctx context.Context, change subject.KeyChange) (subject.KeyList, error) {
+	change.Caller = e.Caller
 	changed, err := subject.ChangeKeys.Call(ctx, e.Conn, change)
 	if len(changed) == 0 {
 		return changed, err

@@ -83,6 +83,12 @@ func annotate(ctx context.Context, change func(*notes)) {
 // KeepSecret keeps the result of the runner that ctx belongs to out of the store.
 func KeepSecret(ctx context.Context) { annotate(ctx, func(r *notes) { r.secret = true }) }
 
+// IsSecret reports whether KeepSecret has been called.
+func IsSecret(ctx context.Context) (secret bool) {
+	annotate(ctx, func(r *notes) { secret = r.secret })
+	return secret
+}
+
 // Note adds a line for the standard error of that runner's caller.
 func Note(ctx context.Context, text string) {
 	annotate(ctx, func(r *notes) { r.notes = append(r.notes, text) })
@@ -150,11 +156,13 @@ func (h Host) Run(ctx context.Context, name string, wheel bool, args function.Ar
 }
 
 // Fire fires an event in the form of a minion's, so that one rule serves both.
-func (h Host) Fire(ctx context.Context, tag string, data any) error {
+// more holds further fields, as alternating names and values.
+func (h Host) Fire(ctx context.Context, tag string, data any, more ...any) error {
 	if tag == "" {
 		return function.Invalid("Empty tag.")
 	}
 	load := value.NewDict("id", h.Config.ID, "tag", tag, "data", data)
+	load.Update(value.NewDict(more...))
 	if cause := CallerOf(ctx).Cause; cause != "" {
 		load.Set(subject.CauseField, cause)
 	}

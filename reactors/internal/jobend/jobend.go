@@ -6,7 +6,6 @@
 package jobend
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -20,7 +19,6 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
-	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 	"github.com/natron-salt/natron/internal/sys/sleep"
 	"github.com/natron-salt/natron/reactors/internal/consumer"
@@ -65,7 +63,7 @@ func isRunner(job subject.Job) bool {
 
 func (w *watcher) take(ctx context.Context, item *consumer.Item) {
 	var job subject.Job
-	// A runner's job has its ret event, and a result that salt-call reports has ended already.
+	// A runner's job has its ret event, and a job that a minion started gets its event with its return.
 	if err := item.Decode(&job); err != nil || job.Origin == "" || isRunner(job) {
 		item.Done()
 		return
@@ -97,7 +95,7 @@ func (w *watcher) take(ctx context.Context, item *consumer.Item) {
 }
 
 func (w *watcher) watch(ctx context.Context, item *consumer.Item, job subject.Job) error {
-	tag := "salt/job/" + job.JID + "/done"
+	tag := jobclient.DoneTag(job.JID)
 	if item.Inherited {
 		if _, fired, err := w.Events.Log.Last(ctx, subject.TagSubject(tag)); fired || err != nil {
 			return err
@@ -119,29 +117,12 @@ func (w *watcher) watch(ctx context.Context, item *consumer.Item, job subject.Jo
 		published.Syndics = true
 		published.Linger = max(published.Linger, w.cfg.SyndicWait)
 	}
-	var succeeded, failed []subject.MinionID
-	silent := map[subject.MinionID]string{}
+	var tally jobclient.Tally
 	for outcome, err := range jobclient.Outcomes(ctx, w.conn, published, timeout) {
 		if err != nil {
 			return err
 		}
-		success := outcome.Return.Get("success")
-		delete(silent, outcome.Minion)
-		switch {
-		case outcome.Return == nil:
-			silent[outcome.Minion] = outcome.Reason
-		case outcome.Retcode() != 0 || !success.IsNil() && !success.Truth():
-			failed = append(failed, outcome.Minion)
-		default:
-			succeeded = append(succeeded, outcome.Minion)
-		}
+		tally.Add(outcome)
 	}
-	slices.Sort(succeeded)
-	slices.Sort(failed)
-	return w.Events.Fire(ctx, subject.NewEvent(tag, value.NewDict(
-		"jid", job.JID, "fun", job.Function, "tgt", job.Target.Expression, "tgt_type", cmp.Or(job.Target.Type, "glob"),
-		"user", cmp.Or(job.Caller.User, "root"),
-		"success", len(failed)+len(silent) == 0 && len(succeeded) > 0,
-		"succeeded", value.StringList(succeeded), "failed", value.StringList(failed), "silent", value.Of(silent),
-	)))
+	return w.Events.Fire(ctx, tally.Done(job))
 }

@@ -129,11 +129,20 @@ func (c Call) newRun(ctx context.Context, o options, p pillarOptions, jid subjec
 	e.MinionID = c.Config.ID
 	e.MaxParallel, _ = opts.Get("state_max_parallel").(int)
 	e.Fire = func(ctx context.Context, tag string, data *value.Dict) {
-		if err := c.host.Fire(ctx, tag, data); err != nil {
+		if host.IsSecret(ctx) { // a state's event holds its changes
+			data = value.NewDict("ret", withoutChanges(data.Dict("ret")), "len", data.Get("len"))
+		}
+		if err := c.host.Fire(ctx, tag, data, "jid", c.jid); err != nil {
 			c.log.Warn("an orchestration's event was not fired", "tag", tag, "error", err)
 		}
 	}
 	return r, nil
+}
+
+func withoutChanges(result *value.Dict) *value.Dict {
+	result = result.Clone()
+	result.Set("changes", value.NewDict())
+	return result
 }
 
 // withSalt adds the salt.* states to those of the host.
@@ -262,6 +271,9 @@ func (c Call) direct(ctx context.Context, a directArgs, data *value.Dict) (*valu
 		result, err = r.apply(ctx, state.High{Dict: data})
 	}
 	data, _, err = c.under(ctx, result, err)
+	if err == nil && c.jid != "" && !host.IsSecret(ctx) {
+		c.Events.Note(subject.NewEvent("salt/run/"+c.jid+"/progress", value.NewDict("data", data, "outputter", "highstate")))
+	}
 	return data, err
 }
 

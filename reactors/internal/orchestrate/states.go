@@ -85,6 +85,14 @@ func (s step) execute(
 	if a.Batch != "" {
 		shown.Set("batch", a.Batch)
 	}
+	optional := value.NewDict("subset", a.Subset, "roster", a.Roster, "failhard", job.FailHard,
+		"_cmd_meta", kind == "function")
+	for name, v := range optional.All() {
+		if value.Truth(v) {
+			shown.Set(name, v)
+		}
+	}
+	shown.Update(job.Extra)
 	s.announce(value.NewDict("type", kind, "tgt", a.Target, "name", a.Name, "args", shown))
 	return s.host.Execute(ctx, job)
 }

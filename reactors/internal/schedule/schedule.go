@@ -8,6 +8,8 @@ package schedule
 
 import (
 	"context"
+	"os"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -31,6 +33,9 @@ type Timer func(ctx context.Context, run func(job, runner string, args function.
 // Deps is what the package uses of its master's store and cluster.
 type Deps struct {
 	Members *cluster.Members
+	Events  *cluster.Events
+	// MasterID is the id option.
+	MasterID string
 }
 
 // Schedule is the schedule of one master.
@@ -87,6 +92,9 @@ func (s *Schedule) run(ctx context.Context, job, runner string, args function.Ar
 	result, err := subject.RunRunner.Call(limited, s.conn, subject.RunnerCall{
 		Function: runner, Args: wire.Marshal(args.Wire()),
 	})
+	if err == nil {
+		s.announce(job, runner, args, result)
+	}
 	switch {
 	case ctx.Err() != nil:
 	case err != nil:
@@ -95,4 +103,22 @@ func (s *Schedule) run(ctx context.Context, job, runner string, args function.Ar
 		s.log.Error("a scheduled job failed; `salt-run jobs.lookup_jid` shows why", "job", job, "function", runner,
 			"jid", result.JID)
 	}
+}
+
+// maxAnnounced is the largest result that is repeated in the event of a scheduled job.
+const maxAnnounced = 1 << 20
+
+// announce fires the event that Salt's master has for a scheduled job, besides those of the runner.
+func (s *Schedule) announce(job, runner string, args function.Args, result subject.RunnerResult) {
+	shown := value.NewList(slices.Clone(args.Positional)...)
+	if args.Keywords.Len() > 0 {
+		shown.Append(args.Keywords)
+	}
+	if result.Secret || len(result.Value) > maxAnnounced {
+		result.Value = wire.Marshal("VALUE_TRIMMED")
+	}
+	s.Events.Note(subject.NewEvent("__schedule_return", value.NewDict(
+		"cmd", "_return", "id", s.MasterID, "fun", runner, "fun_args", shown, "schedule", job, "jid", "req",
+		"pid", os.Getpid(), "return", result.Value, "retcode", result.Retcode, "success", result.Retcode == 0,
+	)))
 }
