@@ -3,7 +3,6 @@ package command
 import (
 	"context"
 	"math/rand/v2"
-	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -17,7 +16,7 @@ func batchSize(text string, n int) (int, error) { return jobclient.BatchSize(tex
 
 func (x *execution) newBatch() *jobclient.Batch {
 	return &jobclient.Batch{
-		Conn: x.conn, Publish: x.publish, Request: x.request, Pause: time.Duration(x.batchWait * float64(time.Second)),
+		Conn: x.conn, Publish: x.publish, Request: x.request, Pause: x.batchWait,
 		Timeouts: jobclient.Timeouts{Timeout: x.cfg.Timeout, Gather: x.cfg.GatherJobTimeout},
 	}
 }

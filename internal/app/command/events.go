@@ -94,7 +94,7 @@ func (s *session) checkSight(ctx context.Context) error {
 }
 
 func parseSince(text string) (time.Time, error) {
-	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 {
+	if ago, err := cli.ParseDuration(text); err == nil {
 		return time.Now().Add(-ago), nil
 	}
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateTime, "2006-01-02 15:04", time.DateOnly} {
@@ -102,7 +102,7 @@ func parseSince(text string) (time.Time, error) {
 			return t, nil
 		}
 	}
-	return time.Time{}, fmt.Errorf("--since %q is no time: write 90m, 48h, or 2026-12-25 14:30:00 in UTC", text)
+	return time.Time{}, fmt.Errorf("--since %q is no time: write 90m, 7d, or 2026-12-25 14:30:00 in UTC", text)
 }
 
 func eventLine(e subject.Placed, asJSON bool) (line []byte) {

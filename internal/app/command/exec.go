@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -27,7 +26,7 @@ type execution struct {
 	static, progress, async, verbose, doc, preview bool
 	subset                                         int
 	batch                                          string
-	batchWait                                      float64
+	batchWait                                      time.Duration
 }
 
 // extraFlags travel in the job under these fields.
@@ -50,9 +49,9 @@ func runExec(ctx context.Context, args []string, stdio cli.Stdio) int {
 	f.BoolVar(&x.preview, "preview-target", false, "list the minions that match, and run nothing")
 	f.IntVar(&x.subset, "subset", 0, "run on `N` minions, drawn from those that answer")
 	f.StringVarP(&x.batch, "batch", "b", "", "run on so many minions at a time, as a `number` or a percentage")
-	f.Float64Var(&x.batchWait, "batch-wait", 0, "`seconds` before a finished minion's place in the batch is taken")
+	x.DurationFlag(&x.batchWait, "batch-wait", "", "`time` before a finished minion's place in the batch is taken")
 	f.StringVar(&x.request.Returner, "return", "", "`returners` that stock minions also send their return to")
-	queueFor := f.String("queue-for", "", "keep the job for minions that are away, for a `time` such as 90s, 1h or 1d")
+	x.DurationFlag(&x.request.QueueFor, "queue-for", "", "keep the job for minions that are away, for a `time` such as 90s, 1h or 1d")
 	separator := f.String("args-separator", ",", "`text` between the arguments of several functions")
 	startEvent := f.Bool("start-event", false, "have minions fire an event when they start the job")
 	x.OptionSwitch("failhard", "", "failhard", true, "end a batch at the first failure")
@@ -91,7 +90,7 @@ func runExec(ctx context.Context, args []string, stdio cli.Stdio) int {
 	}
 	x.request.Caller = caller()
 	if x.request.Target, err = targetOf(words[0]); err == nil {
-		err = errors.Join(x.setCall(words[1], words[2:], *separator, noParse), x.setQueue(*queueFor), x.checkFlags())
+		err = errors.Join(x.setCall(words[1], words[2:], *separator, noParse), x.checkFlags())
 	}
 	if err != nil {
 		return x.UsageError("%v", err)
@@ -152,22 +151,10 @@ func (x *execution) setCall(name string, words []string, separator string, noPar
 	return nil
 }
 
-func (x *execution) setQueue(text string) (err error) {
-	if text == "" {
-		return nil
-	}
-	if days, err := strconv.ParseFloat(strings.TrimSuffix(text, "d"), 64); err == nil && strings.HasSuffix(text, "d") {
-		text = fmt.Sprintf("%fh", days*24)
-	} else if err == nil {
-		text += "s"
-	}
-	if x.request.QueueFor, err = time.ParseDuration(text); err != nil || x.request.QueueFor <= 0 {
+func (x *execution) checkFlags() error {
+	if x.Flags.Changed("queue-for") && x.request.QueueFor == 0 {
 		return errors.New("--queue-for needs a time, such as 90s, 1h or 1d")
 	}
-	return nil
-}
-
-func (x *execution) checkFlags() error {
 	if x.batch != "" {
 		if _, err := batchSize(x.batch, 1); err != nil {
 			return err

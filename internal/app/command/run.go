@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -23,7 +24,7 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 	doc := s.Flags.BoolP("doc", "d", false, "show the help of a runner or module, or of all")
 	async := s.Flags.Bool("async", false, "print the job's id and do not wait")
 	quiet := s.Flags.Bool("quiet", false, "do not print the result")
-	s.Flags.IntP("timeout", "t", 0, "has no effect, as in Salt: give timeout= to the runners that take it")
+	s.DurationFlag(new(time.Duration), "timeout", "t", "has no effect, as in Salt: give timeout= to the runners that take it")
 	s.Flags.Bool("skip-grains", false, "has no effect: no grains are loaded")
 	s.OptionSwitch("show-jid", "", "show_jid", true, "print the job's id")
 	s.Alias("doc", "documentation")

@@ -31,7 +31,7 @@ func (s *session) addTargetFlags(flags []targetFlag) func(text string) (subject.
 		s.Flags.BoolP(f.long, f.short, false, f.usage)
 	}
 	delimiter := s.Flags.String("delimiter", ":", "`text` between the keys of a grain or pillar target")
-	s.OptionFlag("timeout", "t", "timeout", "`seconds` to wait before asking silent minions whether they are running the job")
+	s.OptionDuration("timeout", "t", "timeout", "`time` to wait before asking silent minions whether they are running the job")
 	return func(text string) (subject.Target, error) {
 		t := subject.Target{Expression: wire.Marshal(text), Type: "glob", Delimiter: *delimiter}
 		var given []string

@@ -62,6 +62,10 @@ func New(cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Serv
 	s.cache = cache{filepath.Join(cfg.Cachedir, "jobs"), hash}
 	s.copies.init()
 	deps.Events.Returns.Watch(s.noteReturn)
+	// Salt's RunnerClient notes each call in proc, and expects salt-master to have made that folder.
+	if err := os.MkdirAll(filepath.Join(cfg.Cachedir, "proc"), 0o755); err != nil {
+		log.Warn("Salt's RunnerClient cannot run here, for lack of its folder", "error", err)
+	}
 	if err := s.loadSecret(); err != nil {
 		log.Warn("Salt's LocalClient cannot run jobs here, for lack of its key file", "error", err)
 	}

@@ -45,7 +45,7 @@ func newCall(stdio cli.Stdio) *call {
 	c.OptionFlag("master", "", "master", "the master's `address`")
 	c.OptionFlag("id", "", "id", "the minion's `id`")
 	c.OptionFlag("cachedir", "", "cachedir", "cache `folder`")
-	c.OptionFlag("timeout", "t", "auth_timeout", "`seconds` to wait for a sign-in")
+	c.OptionDuration("timeout", "t", "auth_timeout", "`time` to wait for a sign-in")
 	c.OptionFlag("priv", "", "user", "`user` to run as")
 	c.Flags.BoolVarP(&c.showGrains, "grains", "g", false, "show the grains")
 	c.Flags.BoolVarP(&c.showDoc, "doc", "d", false, "show the help of a function, a module or all")
