@@ -74,7 +74,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 			return inventory.New(ctx, cfg, inventory.Deps{
 				Members: h.Members, Sites: h.Sites, Events: h.Events, State: h.State, Health: h.Health,
 				Secret: h.Secret, Keys: h.Keys, Denied: h.Denied, Grains: h.Grains, Pillars: h.Pillars,
-				Mines: h.Mines, Seen: h.Seen,
+				Mines: h.Mines, Seen: h.Seen, Ring: o.Ring,
 			}, c, log)
 		}),
 		service.New("jobs", func(c *rpc.Conn, log hclog.Logger) (*jobs.Service, error) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
@@ -308,4 +309,6 @@ type MasterStatus struct {
 	Minions int
 	Behind  uint64 // records of the others that it has yet to read
 	Fault   string
+	// Identity is zero for a master that does not answer.
+	Identity keyring.Identity
 }

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -215,4 +216,36 @@ func (r *Ring) loadSecret(pair *wire.PrivateKey) (Secret, error) {
 		return Secret{}, fmt.Errorf("%s: %w; copy it again from another master", path, err)
 	}
 	return secret, nil
+}
+
+// Identity is what a minion knows a master by.
+type Identity struct {
+	// Keys has the fingerprint of the key pair, and during a rotation that of the next.
+	Keys []string
+	// Signed says that master_sign_pubkey is on. Signer is the signing key's fingerprint, if that key is at hand.
+	Signed bool
+	Signer string
+}
+
+// Identity returns this master's.
+func (r *Ring) Identity() Identity {
+	identity := Identity{Signed: r.options.Signed}
+	for _, key := range r.Keys() {
+		identity.Keys = append(identity.Keys, key.Fingerprint)
+	}
+	if r.signer != nil {
+		identity.Signer = wire.Fingerprint(r.signer.Public.PEM, crypto.SHA256)
+	} else if signer, err := wire.ReadPublicKey(filepath.Join(r.options.Dir, r.options.SignKeyName+".pub")); err == nil {
+		identity.Signer = wire.Fingerprint(signer.PEM, crypto.SHA256)
+	}
+	return identity
+}
+
+// SharesTrustWith reports whether one minion can trust both masters: they have a key pair in common, or sign with one
+// key. A master that has only a stored signature is taken to have it from the right key.
+func (i Identity) SharesTrustWith(other Identity) bool {
+	if i.Signed && other.Signed && (i.Signer == other.Signer || i.Signer == "" || other.Signer == "") {
+		return true
+	}
+	return slices.ContainsFunc(i.Keys, func(key string) bool { return slices.Contains(other.Keys, key) })
 }

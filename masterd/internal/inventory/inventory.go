@@ -33,6 +33,8 @@ type Deps struct {
 	State   *store.State
 	Health  cluster.Health
 	Secret  func() keyring.Secret
+	// Ring holds the master's own keys. A rehearsal has none.
+	Ring    *keyring.Ring
 	Keys    cluster.Keys
 	Denied  *store.Table[string]
 	Grains  *store.Table[wire.Raw]

@@ -15,6 +15,9 @@ import (
 
 func (s *Service) describe() subject.MasterStatus {
 	status := subject.MasterStatus{Name: s.Members.Name, Version: version.Natron, Started: s.Members.Started}
+	if s.Ring != nil {
+		status.Identity = s.Ring.Identity()
+	}
 	if err := s.Health.Fault(); err != nil {
 		status.Fault = err.Error()
 	}
@@ -60,6 +63,7 @@ func (s *Service) status(ctx context.Context, _ rpc.None) (subject.ClusterStatus
 			warn("two masters have the name %s: set bus.name on one", peer.Name)
 		}
 	}
+	status.Warnings = append(status.Warnings, compareIdentities(status.Masters)...)
 	if missing := s.Members.ExpectedPeers() - len(peers); missing > 0 {
 		warn("%d of the masters in bus.peers cannot be reached", missing)
 	}
@@ -87,6 +91,21 @@ func (s *Service) status(ctx context.Context, _ rpc.None) (subject.ClusterStatus
 		warn("masters have accepted different keys for %s: see `natron why ID`", strings.Join(conflicts, ", "))
 	}
 	return status, nil
+}
+
+// compareIdentities names the pairs of masters of which a minion can trust only one.
+func compareIdentities(masters []subject.MasterStatus) (warnings []string) {
+	known := slices.DeleteFunc(slices.Clone(masters), func(m subject.MasterStatus) bool { return m.Identity.Keys == nil })
+	for i, a := range known {
+		for _, b := range known[i+1:] {
+			if !a.Identity.SharesTrustWith(b.Identity) {
+				warnings = append(warnings, fmt.Sprintf("%s and %s have different keys and no common signing key, "+
+					"so a minion obeys only one of them and cannot fail over: give both the same master.pem, "+
+					"or master_sign_pubkey with the same master_sign.pem", a.Name, b.Name))
+			}
+		}
+	}
+	return warnings
 }
 
 // compareTrees names the masters that serve other files than this one.
