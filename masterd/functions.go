@@ -1,8 +1,11 @@
 package masterd
 
 import (
+	"context"
+
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/masterd/internal/access"
 	"github.com/natron-salt/natron/masterd/internal/runners"
@@ -18,11 +21,36 @@ const StreamingRunner = runners.Streaming
 // Runners returns the runners that masterd serves.
 func Runners() *function.Table[*RunnerEnv] { return runners.Table() }
 
+// IsSDBRunner reports whether a runner is one of sdb.*, which CallSDBRunner runs with no master.
+func IsSDBRunner(name string) bool { return runners.IsSDB(name) }
+
+// CallSDBRunner runs such a runner in this process.
+func CallSDBRunner(ctx context.Context, cfg *config.Master, name string, args function.Args) subject.RunnerResult {
+	return runners.CallSDB(ctx, cfg, name, args)
+}
+
 // WheelFunctions returns the wheel functions.
 func WheelFunctions() *function.Table[KeyClient] { return wheel.Table() }
 
-// IsExecutableRunner reports whether a folder of runner_dirs holds a program for a module.
-func IsExecutableRunner(dirs []string, module string) bool { return runners.IsExecutable(dirs, module) }
+// ExecutableRunners returns the modules of runners that programs serve.
+func ExecutableRunners(cfg *config.Master) []string { return runners.Executables(cfg) }
+
+// SyncExtensions does what saltutil.sync_all does on one master, and returns the changed programs by kind.
+func SyncExtensions(cfg *config.Master, files *fileserver.Server, saltenvs []string) (map[string][]string, error) {
+	return runners.Sync(cfg, files, subject.ExtensionSync{Kinds: []string{"modules", "runners"}, Saltenvs: saltenvs})
+}
+
+// MasterGrant is a pattern by which an access list grants runners or wheel functions.
+type MasterGrant = access.MasterGrant
+
+// MasterGrants returns all of those.
+func MasterGrants(cfg *config.Master) ([]MasterGrant, error) {
+	policy, err := access.NewPolicy(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return policy.MasterGrants(), nil
+}
 
 // AccessWarnings returns what the access lists say that probably was not meant.
 func AccessWarnings(cfg *config.Master) ([]string, error) {

@@ -45,6 +45,8 @@ type Options struct {
 	Trees
 	// Functions returns the execution functions for a template that a runner renders.
 	Functions func(pillar *value.Dict) render.Functions
+	// ReloadModules has those look for executable modules again.
+	ReloadModules func()
 	// OtherRunners holds the help of the runners that other parts serve, by name.
 	OtherRunners map[string]string
 }
@@ -107,6 +109,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 			return runners.New(runners.Env{
 				Deps:   runners.Deps{Members: h.Members, Events: h.Events, Budget: h.Budget},
 				Config: cfg, Conn: c, Files: o.Files, Pillar: o.Pillar, Functions: o.Functions, Served: o.OtherRunners,
+				ReloadModules: o.ReloadModules,
 			}, log)
 		}),
 	)

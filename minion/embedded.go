@@ -15,7 +15,11 @@ import (
 
 // Embedded runs execution functions inside another daemon, as a master does
 // for pillar templates, reactors and orchestration. It is safe for concurrent use.
-type Embedded struct{ minion *env.Minion }
+type Embedded struct {
+	minion *env.Minion
+	// variants are what With has returned.
+	variants []*Embedded
+}
 
 // Embed returns the execution functions for a host whose salt:// is served by
 // server, and which may keep files in cachedir.
@@ -26,7 +30,7 @@ func Embed(server *fileserver.Server, cachedir string, log hclog.Logger) (*Embed
 	}
 	m := env.NewMinion(cfg, log, functions())
 	m.Source = files.NewLocal(server, cfg.HashType)
-	return &Embedded{m}, nil
+	return &Embedded{minion: m}, nil
 }
 
 // For returns the salt[...] of one rendering. The functions work on the given
@@ -35,6 +39,17 @@ func (h *Embedded) For(opts, grains, pillar *value.Dict) render.Functions {
 	e := h.minion.NewEnv(env.Job{}).WithGrains(grains).WithPillar(pillar)
 	e.Opts, e.Saltenv = opts, opts.Text("saltenv")
 	return e
+}
+
+// UseExtensionsIn sets the folder of synced extensions. Call it before the first For.
+func (h *Embedded) UseExtensionsIn(dir string) { h.minion.Config.ExtensionModules = dir }
+
+// ReloadExtensions makes the next call look at that folder again.
+func (h *Embedded) ReloadExtensions() {
+	h.minion.ReloadExtensions()
+	for _, variant := range h.variants {
+		variant.ReloadExtensions()
+	}
 }
 
 // Attach gives saltutil.runner, saltutil.wheel and pillar.items their master. Call it before the first For.

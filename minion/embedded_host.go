@@ -15,6 +15,7 @@ import (
 )
 
 // With returns the same execution functions, attached to another host and with some added or replaced.
+// Call it before the functions are in use.
 func (h *Embedded) With(host env.Host, added *function.Table[function.None]) *Embedded {
 	table := functions().Clone()
 	for _, name := range added.Names() {
@@ -26,7 +27,9 @@ func (h *Embedded) With(host env.Host, added *function.Table[function.None]) *Em
 	}
 	m := env.NewMinion(h.minion.Config, h.minion.Log, table)
 	m.Source, m.Host = h.minion.Source, host
-	return &Embedded{m}
+	variant := &Embedded{minion: m}
+	h.variants = append(h.variants, variant)
+	return variant
 }
 
 // Engine returns an engine whose states and execution functions run on this host, over dicts as in For.

@@ -46,7 +46,7 @@ func TestRecordsOutlastAFaultOfPostgres(t *testing.T) {
 		{"wraparound", "CREATE TRIGGER t BEFORE INSERT ON part FOR EACH ROW EXECUTE FUNCTION stop('54000')", "54000", dropTrigger},
 		{"deferred", `CREATE CONSTRAINT TRIGGER t AFTER INSERT ON part INITIALLY DEFERRED
 			FOR EACH ROW EXECUTE FUNCTION stop('P0001')`, "P0001", dropTrigger},
-		{"column", "ALTER TABLE salt_events ADD x int NOT NULL DEFAULT 0, ALTER x DROP DEFAULT", "23502",
+		{"column", "ALTER TABLE salt_events ADD x int NOT NULL DEFAULT 0; ALTER TABLE salt_events ALTER x DROP DEFAULT", "23502",
 			"ALTER TABLE salt_events DROP x"},
 		// After a restore, a sequence may be behind the ids, of which some are free.
 		{"sequence", `CREATE UNIQUE INDEX ON part (id); SELECT setval('salt_events_id_seq', 999);

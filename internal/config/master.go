@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
@@ -154,6 +155,8 @@ func loadMaster(src Source, refusals []Refusal) (*Master, error) {
 	if m.Given.Has("keep_jobs") && m.KeepJobs != 24*time.Hour {
 		m.KeepJobsSeconds = m.KeepJobs
 	}
+	m.ExtensionModules = cmp.Or(m.ExtensionModules, filepath.Join(m.Cachedir, "extmods"))
+	m.Opts.Set("extension_modules", m.ExtensionModules)
 	m.Opts.Update(value.NewDict("id", m.ID, "file_roots", m.FileRoots.Dict(), "pillar_roots", m.PillarRoots.Dict()))
 	if _, err := wire.HashNamed(m.HashType); err != nil {
 		return nil, m.Errorf("hash_type", "is wrong: %v", err)

@@ -16,8 +16,9 @@ type MasterEvents struct {
 	JobDoneEvents        bool          `opt:"job_done_events" default:"true" doc:"Fire salt/job/JID/done when a job ends. Natron's own."`
 	EventSocketLengths   bool          `opt:"event_socket_lengths" doc:"Put its length before each event on master_event_pub.ipc, as the library of Salt 3006.26 expects and no other does. Natron's own."`
 
-	Schedule   *value.Dict `opt:"schedule" default:"{}" doc:"Runners to run at set times, once per cluster."`
-	RunnerDirs []string    `opt:"runner_dirs" default:"[]" doc:"Folders of executables that are runners."`
+	Schedule         *value.Dict `opt:"schedule" default:"{}" doc:"Runners to run at set times, once per cluster."`
+	RunnerDirs       []string    `opt:"runner_dirs" default:"[]" doc:"Folders of executables that are runners."`
+	ExtensionModules string      `opt:"extension_modules,path" default:"" doc:"Folder of the executables that saltutil.sync_all fetches; extmods in cachedir if unset."`
 
 	EventReturn          []string `opt:"event_return" doc:"Sinks of events: mongo, pgjsonb or rawfile_json."`
 	EventReturnWhitelist []string `opt:"event_return_whitelist" doc:"Globs of the only tags that go to them."`

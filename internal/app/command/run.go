@@ -45,6 +45,9 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 		return s.UsageError("give a function, as in: salt-run manage.status")
 	}
 	arguments := function.ParseWords(words[1:], noParse...)
+	if masterd.IsSDBRunner(words[0]) && !*async && !s.Flags.Changed("auth") {
+		return s.runSDB(ctx, words[0], arguments, *quiet)
+	}
 	return s.run(ctx, func(ctx context.Context) (int, error) {
 		if words[0] == masterd.StreamingRunner && !*async {
 			if err := s.checkSight(ctx); err != nil {
@@ -69,19 +72,35 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 		if s.cfg.ShowJID {
 			s.say("jid: %s", result.JID)
 		}
-		if !*quiet {
-			err = s.printer.Print(result.Value, result.Outputter)
-		} else if result.Failed {
-			s.note("%s", value.Str(result.Value.Value()))
-		}
-		for _, note := range result.Notes {
-			s.note("%s", note)
-		}
-		if result.Retcode < 0 || result.Retcode > 255 {
-			return cli.ExitFailure, err
-		}
-		return result.Retcode, err
+		return s.printRunnerResult(result, *quiet)
 	})
+}
+
+// runSDB runs an sdb runner on this command's own environment and files.
+func (s *session) runSDB(ctx context.Context, name string, args function.Args, quiet bool) int {
+	if err := s.load(); err != nil {
+		return s.Fail(err)
+	}
+	status, err := s.printRunnerResult(masterd.CallSDBRunner(ctx, s.cfg, name, args), quiet)
+	if err = errors.Join(err, s.printer.Close()); err != nil {
+		return s.Fail(err)
+	}
+	return status
+}
+
+func (s *session) printRunnerResult(result subject.RunnerResult, quiet bool) (status int, err error) {
+	if !quiet {
+		err = s.printer.Print(result.Value, result.Outputter)
+	} else if result.Failed {
+		s.note("%s", value.Str(result.Value.Value()))
+	}
+	for _, note := range result.Notes {
+		s.note("%s", note)
+	}
+	if result.Retcode < 0 || result.Retcode > 255 {
+		return cli.ExitFailure, err
+	}
+	return result.Retcode, err
 }
 
 func (s *session) runnerHelp(match string) int {

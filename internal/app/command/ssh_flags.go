@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/natron-salt/natron/bridge"
 	"github.com/natron-salt/natron/internal/lang/yaml"
@@ -36,7 +37,7 @@ var sshOptionFlags = []struct {
 	{"rand-thin-dir", "W", "rand_thin_dir", true, "work in a new folder, and remove it afterwards"},
 	{"regen-thin", "t", "ssh_wipe", true, "the same as --wipe"},
 	{"disable-keepalive", "", "ssh_keepalive", false, "wait for ever on a host that stops answering"},
-	{"keepalive-interval", "", "ssh_keepalive_interval", nil, "`seconds` between probes"},
+	{"keepalive-interval", "", "ssh_keepalive_interval", time.Duration(0), "`time` between probes"},
 	{"keepalive-count-max", "", "ssh_keepalive_count_max", nil, "`N` probes may go unanswered"},
 }
 
@@ -68,9 +69,12 @@ func (x *sshRun) addFlags() {
 		f.BoolP(t.long, t.short, false, t.usage)
 	}
 	for _, o := range sshOptionFlags {
-		if o.value == nil {
+		switch o.value.(type) {
+		case nil:
 			x.OptionFlag(o.flag, o.short, o.option, o.usage)
-		} else {
+		case time.Duration:
+			x.OptionDuration(o.flag, o.short, o.option, o.usage)
+		default:
 			x.OptionSwitch(o.flag, o.short, o.option, o.value, o.usage)
 		}
 	}

@@ -45,6 +45,7 @@ func (m *master) newLanguage() (lang language, err error) {
 	if err != nil {
 		return lang, err
 	}
+	embedded.UseExtensionsIn(cfg.ExtensionModules)
 	grains := sync.OnceValue(func() *value.Dict { return embedded.Grains(cfg.Opts) })
 	lang.embedded = embedded
 	lang.grains = func() *value.Dict { return grains().Copy() }

@@ -71,6 +71,7 @@ func (m *master) startParts(
 
 	err = masterd.Start(ctx, m.services, handles, masterd.Options{
 		Config: cfg, Ring: ring, Trees: lang.trees(), Functions: lang.functions, OtherRunners: reactors.RunnerHelp(),
+		ReloadModules: lang.embedded.ReloadExtensions,
 	})
 	if err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/pillar"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/masterd"
 	"github.com/natron-salt/natron/minion"
 )
@@ -22,7 +23,10 @@ type Rehearsal struct {
 	Files     *fileserver.Server
 	Pillar    *pillar.Compiler
 	Functions *minion.Embedded
-	Close     func()
+	// Grains returns a copy of the grains of this host, and RenderRoster renders a roster file.
+	Grains       func() *value.Dict
+	RenderRoster func(ctx context.Context, path, text string) (any, error)
+	Close        func()
 }
 
 // Rehearse writes to the pki_dir, cachedir and sock_dir of cfg, which must therefore be copies.
@@ -46,5 +50,8 @@ func Rehearse(ctx context.Context, cfg *config.Master, log hclog.Logger) (*Rehea
 		m.close()
 		return nil, err
 	}
-	return &Rehearsal{Files: lang.files, Pillar: lang.pillar, Functions: lang.embedded, Close: m.close}, nil
+	return &Rehearsal{
+		Files: lang.files, Pillar: lang.pillar, Functions: lang.embedded, Grains: lang.grains, Close: m.close,
+		RenderRoster: rosterRenderer(cfg, log, func() (language, error) { return lang, nil }),
+	}, nil
 }

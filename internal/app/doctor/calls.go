@@ -43,7 +43,7 @@ var (
 	// readers look at the host that they run on.
 	readers = newNames(`cmd.has_exec cmd.which* dig.A* disk.* dnsutil.A* environ.get environ.has_value environ.item* file.*_exists file.*_to_* file.access file.check_hash
 		file.contains* file.get_* file.is_* file.lstat file.path_exists_glob file.read* file.search file.stats group.getent group.info
-		hashutil.digest_file hosts.get_* hosts.has_pair hosts.list_hosts key.finger* minion.list network.* pkg.version pkg.version_cmp ssh.host_keys
+		hashutil.digest_file hosts.get_* hosts.has_pair hosts.list_hosts key.finger* minion.list network.* pkg.version pkg.version_cmp sdb.get ssh.host_keys
 		status.* timezone.get_* user.getent user.info user.list_* user.primary_group`)
 	// fetchers are portable for salt:// files.
 	fetchers = newNames(`cp.get_file_str cp.hash_file`)
@@ -51,7 +51,7 @@ var (
 	hostFilters = newNames(`dns_check file_hashsum get_uid http_query is_bin_file is_empty is_text_file list_files which`)
 
 	// storedRunners answer from keys, files and Salt's cache, as they will after the switch.
-	storedRunners = newNames(`cache.grains cache.mine cache.pillar fileserver.*_list fileserver.envs mine.get test.arg key.list* key.finger`)
+	storedRunners = newNames(`cache.grains cache.mine cache.pillar fileserver.*_list fileserver.envs mine.get sdb.get test.arg key.list* key.finger`)
 	// presenceRunners list the minions that are connected.
 	presenceRunners = newNames(`manage.alived manage.allowed manage.joined manage.present manage.up`)
 )

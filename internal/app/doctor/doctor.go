@@ -42,8 +42,11 @@ type exam struct {
 	stage stage
 	draft *config.Draft
 	// cfg has the real paths, and lacks the options that were refused.
-	cfg    *config.Master
-	master *daemon.Rehearsal
+	cfg     *config.Master
+	master  *daemon.Rehearsal
+	refused map[string]bool // the options that were, in whole or in part
+	// runnerPrograms are the modules of runners that executables serve.
+	runnerPrograms []string
 	// local is the configuration of this host's minion, or nil.
 	local *localMinion
 }
@@ -61,18 +64,25 @@ func Examine(ctx context.Context, o Options) (*Report, error) {
 	defer cancel()
 
 	e := &exam{Options: o, stage: stage{dir}, draft: config.ReadDraft(config.RoleMaster, o.Dir)}
+	e.refused = map[string]bool{}
 	e.readLocalMinion()
 	if e.settle(ctx); e.master == nil {
 		return e.report(nil), ctx.Err()
 	}
 	defer e.master.Close()
-	e.checkSettings()
+	e.mirrorGPG()
 	e.fetchGit(ctx, &background)
+	e.syncExecutables()
+	e.checkSettings()
 	ids := e.acceptedIDs()
 	e.checkOpenFiles(len(ids))
 	e.checkPython()
 	e.scanMaster(ctx)
-	minions := e.checkMinions(ctx, ids)
+	runners := &runners{exam: e, ctx: ctx, ids: ids}
+	defer runners.close()
+	checks := hostChecks{e.openCache(), e.newPillarCheck(runners), e.newNativeCheck(runners)}
+	minions := e.checkMinions(ctx, ids, checks)
+	e.checkRosters(ctx, checks, len(ids) > 0)
 	return e.report(minions), ctx.Err()
 }
 
@@ -100,10 +110,14 @@ func (e *exam) fetchGit(ctx context.Context, background *sync.WaitGroup) {
 	}
 }
 
-func (e *exam) checkMinions(ctx context.Context, ids []string) []Minion {
-	runners := &runners{exam: e, ctx: ctx, ids: ids}
-	defer runners.close()
-	cache, pillars, natives := e.openCache(), e.newPillarCheck(runners), e.newNativeCheck(runners)
+// hostChecks are shared by all minions and SSH hosts.
+type hostChecks struct {
+	cache   *saltcache.Cache
+	pillars *pillarCheck
+	natives *nativeCheck
+}
+
+func (e *exam) checkMinions(ctx context.Context, ids []string, checks hostChecks) []Minion {
 	minions := make([]Minion, len(ids))
 	var next atomic.Int64
 	var progress sync.Mutex
@@ -112,7 +126,7 @@ func (e *exam) checkMinions(ctx context.Context, ids []string) []Minion {
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			for i := int(next.Add(1)) - 1; i < len(ids) && ctx.Err() == nil; i = int(next.Add(1)) - 1 {
-				minions[i] = e.checkMinion(ctx, ids[i], cache, pillars, natives)
+				minions[i] = e.checkMinion(ctx, ids[i], checks)
 				progress.Lock()
 				if done++; e.Progress != nil {
 					e.Progress(done, len(ids))
@@ -128,9 +142,9 @@ func (e *exam) checkMinions(ctx context.Context, ids []string) []Minion {
 	return minions
 }
 
-func (e *exam) checkMinion(ctx context.Context, id string, cache *saltcache.Cache, pillars *pillarCheck, natives *nativeCheck) Minion {
+func (e *exam) checkMinion(ctx context.Context, id string, checks hostChecks) Minion {
 	m := Minion{ID: id, Pillar: NoData, Native: NativeUnknown}
-	data, faults := cache.Read(id, saltcache.Since{})
+	data, faults := checks.cache.Read(id, saltcache.Since{})
 	for _, fault := range faults {
 		e.add(Finding{Level: Warning, Area: areaCache, Problem: fault.Error(), Remedy: refresh}, id)
 	}
@@ -140,11 +154,11 @@ func (e *exam) checkMinion(ctx context.Context, id string, cache *saltcache.Cach
 		return m
 	}
 	e.checkVersion(id, data.Grains.Data)
-	pillar := pillars.check(ctx, &m, data)
+	pillar := checks.pillars.check(ctx, &m, data)
 	for _, settings := range e.minionSettings(id, pillar) {
 		e.checkFailover(settings, id)
 	}
-	natives.check(ctx, &m, data.Grains.Data, pillar)
+	checks.natives.check(ctx, &m, data.Grains.Data, pillar)
 	return m
 }
 

@@ -98,6 +98,10 @@ func (c *candidate) checkHighstate(ctx context.Context) {
 		File: opts.Text("state_top"), FileEnv: opts.Text("state_top_saltenv"), Strategy: opts.Text("top_file_merging_strategy"), DefaultTop: opts.Text("default_top"), EnvOrder: order,
 		Match: func(expression, kind string) (bool, error) {
 			matcher, err := target.Compile(expression, kind, target.Options{Nodegroups: opts.Dict("nodegroups")})
+			if err == nil && c.overSSH { // what depends on its grains may match
+				pillar := func() *value.Dict { return c.pillar }
+				return matcher.Judge(target.Minion{ID: c.id, Pillar: pillar}) != target.NoMatch, nil
+			}
 			return err == nil && matcher.Matches(target.Known(c.id, c.grains, c.pillar)), err
 		},
 	})
@@ -208,7 +212,8 @@ func (h *highstate) Render(ctx context.Context, saltenv, path, sls string) (data
 			h.hold(false, "", c.where+" does not render here: "+h.worded(c, err))
 		}
 	}
-	if err != nil || h.guessed {
+	h.rendered = append(h.rendered, place{saltenv, path})
+	if err != nil || h.guessed || h.overSSH {
 		h.mayNeed(ctx, place{saltenv, path}, true)
 	}
 	return data, true, err
@@ -216,7 +221,9 @@ func (h *highstate) Render(ctx context.Context, saltenv, path, sls string) (data
 
 func (h *highstate) guess(call string) {
 	h.guessed = true
-	h.hold(false, h.current, "its states depend on "+call+", which only the host can answer")
+	if !h.overSSH {
+		h.hold(false, h.current, "its states depend on "+call+", which only the host can answer")
+	}
 }
 
 // Has, Names and Call add the tree's executable modules.

@@ -49,6 +49,10 @@ type candidate struct {
 	id             string
 	grains, pillar *value.Dict
 	holds          []Hold
+	// overSSH says that the host is one of a roster. Its grains are then guessed, so every branch of its files counts.
+	overSSH bool
+	// rendered holds the SLS files of its highstate.
+	rendered []place
 }
 
 func (c *candidate) hold(certain bool, where, what string) {
@@ -64,11 +68,7 @@ func (n *nativeCheck) check(ctx context.Context, m *Minion, grains, pillar *valu
 	if kernel := grains.Text("kernel"); kernel != "Linux" {
 		c.hold(true, "", fmt.Sprintf("the kernel is %s, and the native minion needs Linux", cmp.Or(kernel, "unknown")))
 	} else {
-		for name, x := range n.grains {
-			if x.python {
-				c.hold(true, x.where, "the grains module "+name+" is Python")
-			}
-		}
+		c.checkGrainModules()
 		c.checkSettings()
 		if pillar.Has("_errors") {
 			c.hold(false, "", "its pillar has errors, so its states may be others")
@@ -83,6 +83,14 @@ func (n *nativeCheck) check(ctx context.Context, m *Minion, grains, pillar *valu
 		m.Native = Try
 	default:
 		m.Native = Ready
+	}
+}
+
+func (c *candidate) checkGrainModules() {
+	for name, x := range c.nativeCheck.grains {
+		if x.python {
+			c.hold(true, x.where, "the grains module "+name+" is Python")
+		}
 	}
 }
 

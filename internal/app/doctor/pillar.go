@@ -65,8 +65,8 @@ type compiled struct {
 	guessed string
 }
 
-func (p *pillarCheck) compile(ctx context.Context, id string, grains *value.Dict, pillarenv string) *compiled {
-	c := &compiled{causes: map[string]error{}}
+// guarded returns a context under which a master's templates change nothing, unless RunCommands lets them.
+func (p *pillarCheck) guarded(ctx context.Context, c *compiled) context.Context {
 	ctx = minion.WithInterceptor(ctx, func(name string, args function.Args, run func() (function.Result, error)) (function.Result, error) {
 		switch {
 		case name == "saltutil.runner", name == "saltutil.wheel":
@@ -84,6 +84,12 @@ func (p *pillarCheck) compile(ctx context.Context, id string, grains *value.Dict
 			return nil
 		})
 	}
+	return ctx
+}
+
+func (p *pillarCheck) compile(ctx context.Context, id string, grains *value.Dict, pillarenv string) *compiled {
+	c := &compiled{causes: map[string]error{}}
+	ctx = p.guarded(ctx, c)
 	grains.Set("id", id)
 	data := p.master.Pillar.Compile(ctx, pillar.Request{ID: id, Grains: grains, Pillarenv: pillarenv, Failed: func(line string, cause error) { c.causes[line] = cause }})
 	c.data, _ = wire.Marshal(data).Value().(*value.Dict)

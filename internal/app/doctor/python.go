@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"errors"
 	"os"
 	"path"
 	"path/filepath"
@@ -25,10 +26,33 @@ func (e *exam) hasRunner(name string) bool {
 	return slices.Contains(builtInRunners(), name) || e.isProgram(name)
 }
 
-// isProgram reports whether an executable of runner_dirs serves a runner or its module.
+// isProgram reports whether an executable serves a runner or its module.
 func (e *exam) isProgram(name string) bool {
 	module, _, _ := strings.Cut(name, ".")
-	return masterd.IsExecutableRunner(e.cfg.RunnerDirs, module)
+	return slices.Contains(e.runnerPrograms, module)
+}
+
+// syncExecutables gives the rehearsal the programs that a master has, and those that saltutil.sync_all would fetch.
+func (e *exam) syncExecutables() {
+	staged := *e.cfg
+	staged.ExtensionModules = e.stage.extensions()
+	_, err := masterd.SyncExtensions(&staged, e.master.Files, e.mainEnvs())
+	for _, kind := range []string{"modules", "runners"} {
+		fresh, _ := os.ReadDir(filepath.Join(staged.ExtensionModules, kind)) // there may be none
+		for _, entry := range fresh {
+			if _, missing := os.Stat(filepath.Join(e.cfg.ExtensionModules, kind, entry.Name())); missing != nil {
+				e.add(Finding{Level: Note, Area: areaRunner, Where: "salt://_" + kind + "/" + entry.Name(),
+					Problem: "this check takes the program for synced, which the master has not done yet",
+					Remedy:  "if the master is to call it, run `salt-run saltutil.sync_all` right after the switch"})
+			}
+		}
+		err = errors.Join(err, linkOthers(filepath.Join(e.cfg.ExtensionModules, kind), filepath.Join(staged.ExtensionModules, kind)))
+	}
+	if err != nil {
+		e.add(Finding{Level: Unchecked, Area: areaRunner, Problem: "the programs in _modules and _runners: " + err.Error()})
+	}
+	e.master.Functions.ReloadExtensions()
+	e.runnerPrograms = masterd.ExecutableRunners(&staged)
 }
 
 // extension is a file in a folder such as _modules.
@@ -73,11 +97,7 @@ func (e *exam) masterModules(folder, option string) map[string]extension {
 	var dirs, moduleDirs []string
 	_ = function.Convert(e.cfg.Given.Get(option), &dirs) // Salt takes only lists
 	_ = function.Convert(e.cfg.Given.Get("module_dirs"), &moduleDirs)
-	synced := filepath.Join(e.cfg.Cachedir, "extmods")
-	if dir := e.cfg.Given.Text("extension_modules"); dir != "" {
-		synced = e.cfg.Rooted(dir)
-	}
-	for _, dir := range append(moduleDirs, synced) {
+	for _, dir := range append(moduleDirs, e.cfg.ExtensionModules) {
 		dirs = append(dirs, path.Join(dir, folder), path.Join(dir, "_"+folder))
 	}
 	for _, dir := range dirs {

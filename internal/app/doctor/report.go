@@ -38,6 +38,7 @@ const (
 	areaReactor       Area = "reactor"
 	areaOrchestration Area = "orchestration"
 	areaRunner        Area = "runner"
+	areaSSH           Area = "ssh"
 	areaPython        Area = "python"
 )
 

@@ -88,10 +88,8 @@ func (e *exam) masterScanner(level Level, area Area, files *fileserver.Server) *
 	return &scanner{
 		opts: e.cfg.Opts, files: files, byPath: area == areaPillar, seen: map[string]bool{},
 		use: func(where string, n need, argument string) {
-			if n.name == "saltutil.runner" && argument != "" {
-				n = need{kindRunner, argument}
-			} else if n.name == "saltutil.wheel" && argument != "" {
-				n = need{kindWheel, argument}
+			if n.kind == kindFunction {
+				n = needOfCall(n.name, argument)
 			}
 			if !e.serves(n, table) {
 				e.add(lacks(level, area, where, n))

@@ -45,6 +45,7 @@ func (e *exam) settle(ctx context.Context) {
 			e.add(Finding{Level: Blocker, Area: areaOption, Problem: "the master would not start: " + err.Error(), Remedy: "mend it and check again, since no minion was checked"})
 			return
 		}
+		e.refused[option] = true
 		if !e.sift(ctx, given, option) {
 			e.refuse(err, option, "")
 			given.Delete(option)
@@ -52,7 +53,8 @@ func (e *exam) settle(ctx context.Context) {
 	}
 }
 
-// culprit returns the given option that an error is about, or "".
+// culprit returns the given option that an error is about, or "". An error that is no OptionError may come from any
+// part or library, so there the first option that its text names is the best guess.
 func culprit(err error, given *value.Dict) string {
 	if err == nil {
 		return ""
@@ -145,14 +147,9 @@ func (e *exam) checkSettings() {
 	for _, warning := range warnings {
 		e.add(Finding{Level: Warning, Area: areaOption, Problem: warning})
 	}
-	if len(cfg.Ignored) > 0 {
-		e.add(Finding{Level: Note, Area: areaOption, Problem: "these options have no effect under Natron: " + strings.Join(cfg.Ignored, ", ")})
-	}
-	for option, v := range cfg.Given.All() {
-		if holdsSDB(v) {
-			e.add(Finding{Level: Blocker, Area: areaOption, Where: cfg.Where(value.Str(option)), Problem: value.Str(option) + " holds an sdb:// address, which Natron cannot look up",
-				Remedy: "put the value itself in a file of master.d that only the master's user can read"})
-		}
+	ignored := slices.DeleteFunc(slices.Clone(cfg.Ignored), func(option string) bool { return e.refused[option] })
+	if len(ignored) > 0 {
+		e.add(Finding{Level: Note, Area: areaOption, Problem: "these options have no effect under Natron: " + strings.Join(ignored, ", ")})
 	}
 	if slices.ContainsFunc([]string{"rest_cherrypy", "rest_tornado", "rest_wsgi"}, func(option string) bool { return cfg.Given.Has(option) }) {
 		if err := bridge.CheckAPI(cfg, quiet); err != nil {
@@ -162,18 +159,17 @@ func (e *exam) checkSettings() {
 	if err := bridge.CheckRoster(cfg.Roster); err != nil {
 		e.refuse(cfg.Errorf("roster", "cannot be served: %v", err), "", "")
 	}
-	for name := range cfg.Schedule.All() {
-		if runner := cfg.Schedule.Dict(name).Text("function"); runner != "" && !e.hasRunner(runner) {
-			e.add(lacks(Blocker, areaRunner, cfg.Where("schedule"), need{kindRunner, runner}))
-		}
-	}
+	e.checkNamedFunctions()
 	for name, err := range e.master.Pillar.Broken() {
 		e.add(e.brokenSource(name, err))
 	}
-	if err := e.stage.mirrorGPG(cfg); err != nil {
+	e.checkCluster()
+}
+
+func (e *exam) mirrorGPG() {
+	if err := e.stage.mirrorGPG(e.cfg); err != nil {
 		e.add(Finding{Level: Warning, Area: areaKeys, Where: "gpg_keydir", Problem: err.Error(), Remedy: "let the master's user read it"})
 	}
-	e.checkCluster()
 }
 
 func (e *exam) brokenSource(name string, err error) Finding {
@@ -183,15 +179,4 @@ func (e *exam) brokenSource(name string, err error) Finding {
 		f.Remedy = "give its work to a program under the exec source, which Salt can run too through cmd_json (docs/pillar.md)"
 	}
 	return f
-}
-
-func holdsSDB(v any) bool {
-	items, _ := value.Items(v)
-	if d, ok := v.(*value.Dict); ok {
-		for _, item := range d.All() {
-			items = append(items, item)
-		}
-	}
-	text, _ := v.(string)
-	return strings.HasPrefix(text, "sdb://") || slices.ContainsFunc(items, holdsSDB)
 }

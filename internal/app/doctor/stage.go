@@ -25,6 +25,7 @@ func (s stage) rehearse(ctx context.Context, real *config.Master, withEstate boo
 	}
 	cfg := *real
 	cfg.PKIDir, cfg.Cachedir, cfg.SockDir = filepath.Join(dir, "pki"), filepath.Join(dir, "cache"), dir
+	cfg.ExtensionModules = s.extensions()
 	cfg.Opts = real.Opts.Clone()
 	cfg.Opts.Set("cachedir", cfg.Cachedir)
 	cfg.Opts.Set("gpg_keydir", s.gpgHome())
@@ -42,6 +43,22 @@ func (s stage) rehearse(ctx context.Context, real *config.Master, withEstate boo
 	}
 	defer cfg.Opts.Set("cachedir", real.Cachedir) // git has its folder by then, and templates are to see the real one
 	return daemon.Rehearse(ctx, &cfg, quiet)
+}
+
+func (s stage) extensions() string { return filepath.Join(s.dir, "extmods") }
+
+// linkOthers links the executables of a folder into another, unless that has one of the name.
+func linkOthers(from, to string) error {
+	entries, _ := os.ReadDir(from) // there may be none
+	err := os.MkdirAll(to, 0o700)
+	for _, entry := range entries {
+		source, target := filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())
+		info, unreadable := os.Stat(source)
+		if _, absent := os.Lstat(target); absent != nil && unreadable == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+			err = errors.Join(err, os.Symlink(source, target))
+		}
+	}
+	return err
 }
 
 func (s stage) gpgHome() string { return filepath.Join(s.dir, "gpg") }

@@ -1,9 +1,11 @@
 package subject
 
 import (
+	"time"
+
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
-	"time"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // The subjects of what reads and acts on events.
@@ -27,6 +29,9 @@ var (
 	Backlogs = rpc.NewEndpoint[rpc.None, []Backlog]("follow.backlogs")
 	// AnnounceUpdate has a master fire the event of an update of its file server, under fileserver_events.
 	AnnounceUpdate = rpc.NewEndpoint[FileUpdate, rpc.None]("files.announce-update")
+
+	// SyncExtensions has one master fetch the programs of its state tree. It answers with the changed ones by kind.
+	SyncExtensions = rpc.NewEndpoint[ExtensionSync, map[string][]string]("runners.sync")
 
 	// HasScheduled says whether one master has a job of that name in its schedule.
 	HasScheduled = rpc.NewEndpoint[string, bool]("schedule.has")
@@ -147,4 +152,10 @@ const CauseField = "_cause"
 type FileUpdate struct {
 	Backend string
 	Changed bool
+}
+
+// ExtensionSync holds the arguments of saltutil.sync_all.
+type ExtensionSync struct {
+	Kinds, Saltenvs      []string
+	Whitelist, Blacklist wire.Raw
 }

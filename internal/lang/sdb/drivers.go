@@ -36,13 +36,16 @@ func (r Resolver) read(ctx context.Context, a address) (any, error) {
 }
 
 // setVariable keeps a variable that is already set, as Salt's env driver does.
-func setVariable(name string, v any) (any, error) {
+func (r Resolver) setVariable(name string, v any) (any, error) {
 	if text, ok := os.LookupEnv(name); ok {
 		return text, nil
 	}
 	text, ok := v.(string)
 	if !ok {
 		return nil, fmt.Errorf("the environment variable %s takes text, not a %s; quote the value", name, value.TypeName(v))
+	}
+	if r.KeepEnvironment {
+		return text, nil
 	}
 	return text, os.Setenv(name, text)
 }

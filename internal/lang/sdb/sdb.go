@@ -25,6 +25,8 @@ const (
 type Resolver struct {
 	Opts   *value.Dict
 	Pillar func() *value.Dict // nil where there is no pillar
+	// KeepEnvironment has Set return what it would store, and leave this process's environment alone.
+	KeepEnvironment bool
 }
 
 // IsAddress reports whether v is text that begins with sdb://.
@@ -142,7 +144,7 @@ func (r Resolver) Set(uri, v any) (any, error) {
 	if a.driver() != "env" {
 		return nil, fmt.Errorf("%s cannot be set: only the env driver stores values, and this one is %s", uri, a.driver())
 	}
-	return setVariable(a.key, v)
+	return r.setVariable(a.key, v)
 }
 
 // Delete is sdb.delete. It returns False for what names no profile, and otherwise fails: neither driver can delete.

@@ -21,6 +21,7 @@ type grant struct {
 	expression string          // of the target
 	namesSites bool            // the target may hold an ID@SITE
 	function   *pyre.Regexp    // nil for every function
+	written    string          // the pattern of function
 	limits     []limit         // any one must hold; none is no limit
 }
 
@@ -184,6 +185,7 @@ func parseFunction(g grant, entry any) (_ grant, err error) {
 	case strings.HasPrefix(text, "@"):
 		return g, fmt.Errorf("'%s' cannot stand below a target: give it an entry of its own", text)
 	case !slices.Contains([]string{".*", ".+", `.*\..*`}, strings.TrimSuffix(strings.TrimPrefix(text, "^"), "$")):
+		g.written = text
 		g.function, err = pattern(text)
 	}
 	return g, err

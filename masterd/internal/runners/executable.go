@@ -12,6 +12,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/pyjson"
@@ -42,10 +43,17 @@ func findExecutable(dirs []string, module string) (found string, python string) 
 	return found, python
 }
 
-// IsExecutable reports whether a program in dirs serves a module of runners.
-func IsExecutable(dirs []string, module string) bool {
-	found, _ := findExecutable(dirs, module)
-	return found != ""
+// runnerDirs returns the folder of the synced runners, and then those of runner_dirs, which beat it.
+func runnerDirs(cfg *config.Master) []string {
+	return append([]string{filepath.Join(cfg.ExtensionModules, "runners")}, cfg.RunnerDirs...)
+}
+
+// Executables returns the modules of runners that programs serve.
+func Executables(cfg *config.Master) (modules []string) {
+	for name := range withExecutables(nil, runnerDirs(cfg)) {
+		modules = append(modules, strings.TrimSuffix(name, ".*"))
+	}
+	return modules
 }
 
 // withExecutables returns help with an entry for each program in runner_dirs.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -28,15 +27,8 @@ func fileRunners() []runner {
 			func(context.Context, *Env, listArgs) (*value.Dict, error) { return value.NewDict(), nil }),
 		function.Define("fileserver.clear_lock", "Do nothing, since a fetch leaves no lock behind.",
 			func(context.Context, *Env, lockArgs) (string, error) { return "No locks were removed", nil }),
-		function.Define("saltutil.sync_all",
-			"Name the Python extensions for the master in the state tree, none of which it can run.", syncAll),
 	}
-	var aliases []string
-	for _, kind := range extensionKinds {
-		aliases = append(aliases, "saltutil.sync_"+kind)
-	}
-	runners = append(runners, pillarRunners()...)
-	return append(runners, function.Define("saltutil.sync_modules", "The same, with a list for a result.", syncOne).Alias(append(aliases[1:], "saltutil.sync_eauth_tokens")...))
+	return append(runners, pillarRunners()...)
 }
 
 type backendArgs struct {
@@ -131,49 +123,4 @@ func (e *Env) fetch(ctx context.Context, remotes gitfs.Remotes) error {
 func (e *Env) announce(ctx context.Context, update subject.FileUpdate) error {
 	_, err := subject.AnnounceUpdate.Call(ctx, e.Conn, update)
 	return err
-}
-
-// extensionKinds are what Salt's master syncs, each from a folder of that name with a leading underscore.
-var extensionKinds = []string{
-	"modules", "cache", "clouds", "engines", "executors", "fileserver", "grains", "output", "pillar", "proxymodules",
-	"queues", "renderers",
-	"returners", "roster", "runners", "sdb", "serializers", "states", "thorium", "tokens", "tops", "utils", "wheel",
-	"wrapper",
-}
-
-type syncArgs struct {
-	Saltenv   []string `arg:"saltenv,comma" default:"base" doc:"Environments to look in."`
-	Whitelist any      `arg:"extmod_whitelist" doc:"Has no effect."`
-	Blacklist any      `arg:"extmod_blacklist" doc:"Has no effect."`
-}
-
-// syncOne lets bootstrap scripts go on, and tells them what will not work.
-// Extensions for minions are only files to the master.
-func syncOne(_ context.Context, e *Env, a syncArgs) ([]string, error) {
-	for _, env := range a.Saltenv {
-		for _, folder := range []string{
-			"_runners", "_pillar", "_wheel", "_tops", "_fileserver", "_roster", "_tokens", "_auth", "_cache", "_queues",
-			"_thorium",
-		} {
-			names, err := e.Files.Files(env, folder+"/")
-			if err != nil {
-				return nil, err
-			}
-			for _, name := range names {
-				if path.Ext(name) == ".py" {
-					e.note("salt://%s is Python for the master, which Natron cannot run", name)
-				}
-			}
-		}
-	}
-	return nil, nil
-}
-
-func syncAll(ctx context.Context, e *Env, a syncArgs) (map[string][]string, error) {
-	synced := map[string][]string{}
-	for _, kind := range extensionKinds {
-		synced[kind] = nil
-	}
-	_, err := syncOne(ctx, e, a)
-	return synced, err
 }

@@ -52,6 +52,8 @@ type Env struct {
 	Pillar *pillar.Compiler
 	// Functions returns the execution functions as they run on the master, over a pillar that may be nil.
 	Functions func(pillar *value.Dict) render.Functions
+	// ReloadModules has those look for executable modules again.
+	ReloadModules func()
 	// Served holds the help of the runners that other parts serve, by name.
 	Served map[string]string
 	// Out takes what a runner prints as it goes.
@@ -75,7 +77,7 @@ type runner = *function.Func[*Env]
 // Table returns the runners.
 func Table() *function.Table[*Env] {
 	return function.NewTable(jobRunners(), manageRunners(), cacheRunners(), fileRunners(), eventRunners(),
-		saltRunners())
+		saltRunners(), sdbRunners(), syncRunners())
 }
 
 // atOnce bounds the runners that work here at each depth. Those that other parts serve have bounds of their own.
@@ -109,6 +111,7 @@ func New(env Env, log hclog.Logger) (*Service, error) {
 	s.life, s.stopAsync = context.WithCancel(context.Background())
 	return s, errors.Join(
 		subject.RunRunner.Serve(env.Conn, jobclient.MaxRunners+atOnce, s.run), // with room to refuse
+		subject.SyncExtensions.Serve(env.Conn, 1, s.env.syncHere),
 		subject.ServeCommands(env.Conn, 256,
 			map[subject.Command]subject.CommandHandler{subject.CmdPeerRunner: s.runForPeer}),
 	)
@@ -228,7 +231,7 @@ func shownArgs(call subject.RunnerCall) *value.List {
 // call finds who does a call's work.
 func (s *Service) call(ctx context.Context, call subject.RunnerCall) subject.RunnerResult {
 	module, _, _ := strings.Cut(call.Function, ".")
-	executable, python := findExecutable(s.env.Config.RunnerDirs, module)
+	executable, python := findExecutable(runnerDirs(s.env.Config), module)
 	if _, own := s.runners.Lookup(call.Function); own || call.Wheel || executable != "" {
 		return s.slots.Run(ctx, call, func(ctx context.Context) subject.RunnerResult {
 			return s.work(ctx, call, executable)
@@ -262,7 +265,7 @@ func (s *Service) work(ctx context.Context, call subject.RunnerCall, executable 
 	env.jid = call.JID
 	env.notes = &notes
 	if call.Function == "doc.runner" {
-		env.Served = withExecutables(env.Served, env.Config.RunnerDirs)
+		env.Served = withExecutables(env.Served, runnerDirs(env.Config))
 	}
 	var result function.Result
 	var err error

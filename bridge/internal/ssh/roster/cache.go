@@ -29,7 +29,7 @@ func (r Roster) cache(ctx context.Context, t subject.Target) (*value.Dict, error
 		entry := value.NewDict()
 		for field, order := range r.Config.RosterOrder.All() {
 			for _, source := range value.AsList(order) {
-				v, err := lookUp(minion, source)
+				v, err := lookUp(minion, field, source)
 				if err != nil {
 					return nil, r.Config.Errorf("roster_order", "%v", err)
 				} else if value.Truth(v) {
@@ -46,7 +46,7 @@ func (r Roster) cache(ctx context.Context, t subject.Target) (*value.Dict, error
 	return all, nil
 }
 
-func lookUp(minion subject.MinionData, source any) (any, error) {
+func lookUp(minion subject.MinionData, field, source any) (any, error) {
 	if paths, ok := source.(*value.Dict); ok {
 		for kind, list := range paths.All() {
 			data, ok := map[any]wire.Raw{"grain": minion.Grains, "pillar": minion.Pillar, "mine": minion.Mine}[kind]
@@ -65,6 +65,9 @@ func lookUp(minion subject.MinionData, source any) (any, error) {
 		return minion.Minion, nil
 	}
 	wanted, err := addressFilter(value.Str(source))
+	if err != nil && field != "host" { // the value itself, as an sdb:// address in the option has left it
+		return source, nil
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -2,11 +2,11 @@ package roster
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/sdb"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -73,9 +73,8 @@ func newHost(cfg *config.Master, id string, entry any) Host {
 	}
 	for _, layer := range []*value.Dict{cfg.RosterDefaults, own} {
 		for name, v := range layer.All() {
-			if text, ok := v.(string); ok && strings.HasPrefix(text, "sdb://") {
-				h.Fault = fmt.Errorf(
-					"the roster's %v is an sdb:// address, which Natron cannot look up: use an executable roster", name)
+			if sdb.IsAddress(v) {
+				h.Fault = fmt.Errorf("the roster's %v is an sdb:// address, which only a flat roster may hold", name)
 			} else if v != nil {
 				fields.Set(value.Str(name), v)
 			}

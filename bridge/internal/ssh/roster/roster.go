@@ -15,6 +15,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/lang/sdb"
 	"github.com/natron-salt/natron/internal/lang/target"
 	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -109,7 +110,17 @@ func (r Roster) flat(ctx context.Context, t subject.Target) (*value.Dict, error)
 	if !ok && value.Truth(data) {
 		return nil, fmt.Errorf("the roster %s must map ids to hosts, and is a %s", path, value.TypeName(data))
 	}
-	return r.match(all, t)
+	found, err := r.match(all, t)
+	// Only this roster is the operator's own text. In the cache roster a minion could name any secret of the master.
+	resolver := sdb.Resolver{Opts: r.Config.Opts}
+	for id, entry := range found.Clone().All() {
+		resolved, fault := resolver.Resolve(ctx, entry)
+		if fault != nil {
+			resolved = fmt.Errorf("the roster holds an sdb:// address that cannot be resolved: %w", fault)
+		}
+		found.Set(id, resolved)
+	}
+	return found, err
 }
 
 // match keeps the entries whose ids t names.

@@ -1,0 +1,109 @@
+package doctor
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/python/pyre"
+	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/masterd"
+)
+
+// checkNamedFunctions looks at each option that names a function which the master itself is to run.
+func (e *exam) checkNamedFunctions() {
+	grants, _ := masterd.MasterGrants(e.cfg) // the rehearsal has reported an error
+	for _, grant := range grants {
+		for _, pattern := range alternatives(grant.Pattern) {
+			if !e.servesAny(grant, pattern) {
+				e.add(unservedGrant(e.cfg.Where(grant.Option), grant, pattern))
+			}
+		}
+	}
+	functions := e.master.Functions.For(e.cfg.Opts, nil, nil)
+	for name := range e.cfg.Schedule.All() {
+		job := e.cfg.Schedule.Dict(name)
+		if job.Text("function") == "" {
+			continue
+		}
+		args := function.Args{Positional: value.AsList(job.Get("args")), Keywords: job.Dict("kwargs")}
+		if n := needOfRunner(job.Text("function"), args); !e.serves(n, functions) {
+			e.add(lacks(Blocker, areaRunner, e.cfg.Where("schedule"), n))
+		}
+	}
+}
+
+// needOfRunner sees through salt.cmd, which runs whatever its arguments name.
+func needOfRunner(name string, args function.Args) need {
+	inner := firstArgument(args, "fun")
+	if name != "salt.cmd" || !isDotted(inner) {
+		return need{kindRunner, name}
+	}
+	args.Positional = args.Positional[min(1, len(args.Positional)):]
+	return needOfCall(inner, firstArgument(args, "name"))
+}
+
+// needOfCall sees through the execution functions that call a runner or a wheel function.
+func needOfCall(name, firstArgument string) need {
+	switch {
+	case firstArgument != "" && name == "saltutil.runner":
+		return need{kindRunner, firstArgument}
+	case firstArgument != "" && name == "saltutil.wheel":
+		return need{kindWheel, firstArgument}
+	}
+	return need{kindFunction, name}
+}
+
+var choice = regexp.MustCompile(`^([^()\[|]*)\((?:\?:)?([^()\[?][^()\[]*)\)([^()\[|*+?{][^()\[|]*)?$`)
+
+// alternatives takes a|b and x(a|b)y apart, so that a part which is served does not hide one that is not.
+func alternatives(pattern string) (parts []string) {
+	found := choice.FindStringSubmatch(pattern)
+	if found == nil && strings.ContainsAny(pattern, "([") {
+		return []string{pattern}
+	}
+	if found == nil {
+		return strings.Split(pattern, "|")
+	}
+	for middle := range strings.SplitSeq(found[2], "|") {
+		parts = append(parts, found[1]+middle+found[3])
+	}
+	return parts
+}
+
+var leadingName = regexp.MustCompile(`\w+`)
+
+func (e *exam) servesAny(grant masterd.MasterGrant, pattern string) bool {
+	var names []string
+	if grant.Wheel {
+		names = masterd.WheelFunctions().Names()
+	}
+	if grant.Runner {
+		if e.isProgram(leadingName.FindString(pattern)) { // only the program knows its functions
+			return true
+		}
+		names = slices.Concat(names, builtInRunners(), e.runnerPrograms)
+	}
+	re, err := pyre.Compile(pattern, 0)
+	return err != nil || slices.ContainsFunc(names, func(name string) bool {
+		match, _ := re.Match(name)
+		return match != nil
+	})
+}
+
+func unservedGrant(where string, grant masterd.MasterGrant, pattern string) Finding {
+	what := "runner or wheel function"
+	remedy := "put a program of that module's name in runner_dirs (docs/orchestration.md), " +
+		"or remove the grant if nobody uses it"
+	if !grant.Wheel {
+		what = string(kindRunner)
+	} else if !grant.Runner {
+		what = string(kindWheel)
+		remedy = "remove the grant if nobody uses it, or stay on salt-master"
+	}
+	name := strings.ReplaceAll(pattern, `\.`, ".")
+	problem := fmt.Sprintf("%s grants %s, and Natron has no such %s", grant.Option, name, what)
+	return Finding{Level: Blocker, Area: areaRunner, Where: where, Problem: problem, Remedy: remedy}
+}
