@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -147,6 +148,8 @@ func TestTheStoreClusterLosesNodes(t *testing.T) {
 	masters := startCluster(t, 2, "auto_accept: True", "store_url: '"+store.URL()+"'")
 	a, b := masters[0], masters[1]
 	web := join(t, a, simulate(a, "web"))
+	forSaltsLibrary, _ := filepath.Glob(a.Path("cache/[.p]*[yc]")) // with no store there, nothing else makes cachedir
+	equal(t, "the root key file and proc", len(forSaltsLibrary), 2)
 	first := b.Run("salt", "web", "test.ping", "--show-jid").Want(0).JID()
 	store.Stop(0)
 	b.AwaitPing("web")

@@ -186,3 +186,23 @@ func TestRotatingTheMasterKey(t *testing.T) {
 		b.Run("salt", "*", "saltutil.refresh_pillar", "wait=True").Want(0)
 	})
 }
+
+func TestStatusWarnsOfMastersWithKeysOfTheirOwn(t *testing.T) {
+	t.Parallel()
+	masters := harness.NewCluster(t, 2, "", "")
+	a, b := masters[0], masters[1]
+	harness.Check(t, simulated.NewPair().Write(b.Path("pki/master"), ""))
+	a.Start()
+	harness.Write(t, b.Dir, map[string]string{"pki/natron-bus.key": harness.Read(t, a.Path("pki/natron-bus.key"))})
+	b.Start()
+	a.AwaitRun(1, "different keys and no common signing key", "natron", "status")
+
+	signer := simulated.NewPair()
+	for _, m := range masters {
+		m.Stop()
+		harness.Check(t, signer.Write(m.Path("pki/master_sign"), ""))
+		m.Configure("sign", "master_sign_pubkey: True")
+		m.Start()
+	}
+	a.AwaitRun(0, "MASTER", "natron", "status")
+}

@@ -39,7 +39,7 @@ func (s *site) raw(secure bool, text string) reply {
 
 func TestBadRequestsGetAStatusAndAReason(t *testing.T) {
 	t.Parallel()
-	s := serve(harness.NewMaster(t, harness.Capped(t), allClients+users+"    other: []\n    narrow: [test.ping]\n"),
+	s := serve(harness.NewMaster(t, harness.Capped(t), allClients+users+"    other: [test.echo]\n    narrow: [test.ping]\n"),
 		"max_request_body_size: 5000, header_timeout: 2, transfer_timeout: 2, max_streams: 3, max_streams_per_user: 2")
 	s.minion("web1")
 	s.AwaitPing("web1")

@@ -262,7 +262,7 @@ func TestWhatHoldsEachMinion(t *testing.T) {
 		}
 	}
 	harness.Write(t, e.Dir, map[string]string{"states/_grains/rack.py": ""})
-	e.run().Want(1, "10 must stay on salt-minion", "[holds] salt://_grains/rack.py: the grains module rack is Python\n      9 minions: arch, args, asks, module, own and 4 more")
+	e.run().Want(1, "10 must stay on salt-minion", "[holds] salt://_grains/rack.py: the grains module rack is Python\n      9 minions: args, asks, module, own, plain and 4 more")
 }
 
 func TestKeysCacheFailoverAndOpenFiles(t *testing.T) {

@@ -20,7 +20,7 @@ func TestSyncAllFetchesExecutablesOnEveryMaster(t *testing.T) {
 		"states/_modules/acme": module("first"), "states/_modules/barred.sh": module("x"), "states/_modules/README": "text",
 		"states/_runners/fleet": "#!/bin/sh\necho '{\"return\": 42}'", "states/_runners/old.py": "#!/usr/bin/python\n",
 		"cache/extmods/modules/salts.py": "#!/usr/bin/python\n",
-		"pillar/top.sls":                 "base: {'*': [a]}", "pillar/a.sls": "a: {{ salt.acme.name() }}",
+		"pillar/top.sls":                 "base: {web1: [a]}", "pillar/a.sls": "a: {{ salt.acme.name() }}",
 		"states/orch.sls": "{{ salt['acme.name']() }}: test.nop",
 	})
 	startAll(a, b)
@@ -35,7 +35,7 @@ func TestSyncAllFetchesExecutablesOnEveryMaster(t *testing.T) {
 	a.Run("salt-run", "saltutil.sync_all", "extmod_blacklist={modules: [barred]}", "--out=json", "--out-indent=-1").
 		Want(0, `"modules": ["modules.acme"]`, `"runners": ["runners.fleet"]`, "_runners/old.py is Python")
 	answers(0, "first")
-	b.Run("salt-run", "pillar.show_pillar").Want(0, "first")
+	b.Run("salt-run", "pillar.show_pillar", "web1").Want(0, "first")
 	b.Run("salt-run", "fleet.count").Prints(0, "42\n")
 	a.Run("salt-run", "saltutil.sync_modules", "--out=json", "--out-indent=-1").Prints(0, `["modules.barred"]`+"\n")
 

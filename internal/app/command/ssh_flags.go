@@ -16,7 +16,8 @@ import (
 	"github.com/natron-salt/natron/internal/sys/textfile"
 )
 
-// sshOptionFlags override the master's options. One with a value is a switch.
+// sshOptionFlags override the master's options. One with a duration for its value takes a time, and one with any
+// other value is a switch.
 var sshOptionFlags = []struct {
 	flag, short, option string
 	value               any
