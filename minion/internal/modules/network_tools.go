@@ -41,7 +41,7 @@ type remoteArgs struct {
 	Host string `arg:"host,required"`
 }
 
-var hostPattern = regexp.MustCompile(`^[\w:][\w.:%-]{0,254}$`)
+var hostPattern = regexp.MustCompile(`^[\w:][\w.:%-]*$`)
 
 // run runs a program with the host as its last argument.
 func (a remoteArgs) run(ctx context.Context, e *Env, args ...string) (command.Result, error) {

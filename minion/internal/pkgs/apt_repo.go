@@ -42,7 +42,7 @@ func (a apt) planPPA(r Repo, present bool) (RepoPlan, error) {
 	}) {
 		return RepoPlan{}, err
 	}
-	return RepoPlan{value.NewDict("repo", "ppa:"+r.ppa()), func(ctx context.Context) error {
+	return RepoPlan{Changes: value.NewDict("repo", "ppa:"+r.ppa()), Apply: func(ctx context.Context) error {
 		_, err := a.Output(ctx, slices.Concat([]string{"apt-add-repository", "-y"}, when(!present, "--remove"),
 			[]string{"ppa:" + r.ppa()})...)
 		return err
@@ -138,7 +138,7 @@ func (a apt) planRepo(ctx context.Context, r Repo) (RepoPlan, error) {
 	if found < 0 {
 		changes = value.NewDict("repo", r.Name)
 	}
-	return RepoPlan{changes, func(ctx context.Context) error {
+	return RepoPlan{Changes: changes, Apply: func(ctx context.Context) error {
 		if err := storeKey(ctx); err != nil || content == "" {
 			return err
 		}
@@ -249,7 +249,7 @@ func (a apt) planRepoRemoval(r Repo) (RepoPlan, error) {
 	}); err != nil || len(sources) == 0 {
 		return RepoPlan{}, err
 	}
-	return RepoPlan{value.NewDict("repo", r.Name), func(context.Context) error {
+	return RepoPlan{Changes: value.NewDict("repo", r.Name), Apply: func(context.Context) error {
 		for _, s := range sources {
 			rest, text := s, ""
 			if rest.comps = slices.DeleteFunc(slices.Clone(s.comps), func(c string) bool {

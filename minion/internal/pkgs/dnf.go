@@ -209,7 +209,7 @@ func (d dnf) SetHeld(ctx context.Context, name string, held bool) error {
 }
 
 func (d dnf) repoFiles() repoFiles {
-	files := repoFiles{dirs: []string{"/etc/yum.repos.d"}}
+	files := repoFiles{dirs: []string{"/etc/yum.repos.d"}, forbidden: "/[] \n"}
 	if d.program == "dnf5" {
 		files.dirs = append(files.dirs, "/etc/distro.repos.d", "/usr/share/dnf5/repos.d")
 		files.overrideDirs = []string{"/etc/dnf/repos.override.d", "/usr/share/dnf5/repos.override.d"}

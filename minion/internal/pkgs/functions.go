@@ -117,7 +117,8 @@ func Functions() []*env.Func {
 				}
 				return m.Available(ctx, a.Names, a.Options)
 			}),
-		define("version_cmp", "Return -1, 0 or 1 as the first version is earlier than, equal to or later than the second.",
+		define("version_cmp",
+			"Return -1, 0 or 1 as the first version is earlier than, equal to or later than the second.",
 			func(_ context.Context, m *Manager, a struct {
 				A           string `arg:"pkg1,required"`
 				B           string `arg:"pkg2,required"`

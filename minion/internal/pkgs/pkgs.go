@@ -153,6 +153,7 @@ type memo struct {
 	mu        sync.Mutex
 	stamp     string
 	known     Inventory
+	providers map[string]string // of known; read when it is first needed
 	refreshed bool
 }
 
@@ -192,7 +193,7 @@ func (m *Manager) Inventory(ctx context.Context) (Inventory, error) {
 		if err != nil {
 			return Inventory{}, err
 		}
-		m.known, m.stamp = known, stamp.String()
+		m.known, m.stamp, m.providers = known, stamp.String(), nil
 	}
 	return m.known, nil
 }

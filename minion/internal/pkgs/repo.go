@@ -45,6 +45,7 @@ func (r Repo) enabled() bool { return r.Enabled.Or(!r.Disabled.Value) }
 type RepoPlan struct {
 	Changes *value.Dict
 	Apply   func(ctx context.Context) error
+	undo    func() error // puts a .repo file back as it was
 }
 
 // repoBackend is the part of a package manager that knows its repositories.

@@ -24,6 +24,8 @@ type repoFiles struct {
 	overrideDirs []string
 	// fresh are the settings that a new repository starts with, besides its name.
 	fresh *value.Dict
+	// forbidden are the characters that an id cannot hold.
+	forbidden string
 }
 
 // visibleFiles returns the .repo files of some folders that no earlier folder hides, in the order of their names.
@@ -165,7 +167,7 @@ func (f repoFiles) plan(r Repo) (RepoPlan, error) {
 	sections, err := readSections(f.dirs, r.File)
 	if err != nil {
 		return RepoPlan{}, err
-	} else if strings.ContainsAny(r.Name, "/[] \n") {
+	} else if strings.ContainsAny(r.Name, f.forbidden) {
 		return RepoPlan{}, fmt.Errorf("'%s' is not a repository id", r.Name)
 	} else if r.Settings.Get("baseurl") != nil && r.Settings.Get("mirrorlist") != nil {
 		return RepoPlan{}, errors.New("Only one of 'mirrorlist' and 'baseurl' can be specified")
@@ -217,9 +219,18 @@ func (f repoFiles) plan(r Repo) (RepoPlan, error) {
 	} else if !s.settings.Has("baseurl") && !s.settings.Has("mirrorlist") && !s.settings.Has("metalink") {
 		return RepoPlan{}, errors.New("The repo needs one of baseurl, mirrorlist or metalink")
 	}
-	return RepoPlan{changes, func(context.Context) error {
-		return fsedit.WriteConfig(f.target(s.file), s.before+s.render()+cmp.Or(s.after, "\n"))
-	}}, nil
+	target := f.target(s.file)
+	original, err := fsedit.ReadOr(target, "")
+	apply := func(context.Context) error {
+		return fsedit.WriteConfig(target, s.before+s.render()+cmp.Or(s.after, "\n"))
+	}
+	undo := func() error {
+		if original == "" {
+			return os.Remove(target)
+		}
+		return fsedit.WriteConfig(target, original)
+	}
+	return RepoPlan{Changes: changes, Apply: apply, undo: undo}, err
 }
 
 func (f repoFiles) planRemoval(r Repo) (RepoPlan, error) {
@@ -229,7 +240,7 @@ func (f repoFiles) planRemoval(r Repo) (RepoPlan, error) {
 		return RepoPlan{}, err
 	}
 	s := sections[found]
-	return RepoPlan{value.NewDict("repo", r.Name), func(context.Context) error {
+	return RepoPlan{Changes: value.NewDict("repo", r.Name), Apply: func(context.Context) error {
 		rest := s.before + strings.TrimLeft(s.after, "\n")
 		hides := slices.ContainsFunc(f.dirs[1:], func(dir string) bool {
 			return fsedit.Exists(filepath.Join(dir, filepath.Base(s.file)))

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/minion/internal/command"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
 	"github.com/natron-salt/natron/minion/internal/service"
@@ -242,52 +241,5 @@ func (z zypper) SetHeld(ctx context.Context, name string, held bool) error {
 		}
 	}
 	_, err := z.run(ctx, Options{}, nil, args...)
-	return err
-}
-
-// provider returns the package that stands for a capability: an installed one, or else the one that zypper
-// would install. It returns the capability itself if nothing provides it.
-func (z zypper) provider(ctx context.Context, capability string, have Inventory, o Options) (string, error) {
-	answer, err := z.ask(ctx, o, "search", "--provides", "--match-exact", "--type", "package", capability)
-	if err != nil || len(answer.Found) == 0 {
-		return capability, err
-	}
-	for _, s := range answer.Found {
-		if have.Installed[s.Name] != nil || len(answer.Found) == 1 {
-			return s.Name, nil
-		}
-	}
-	plan, err := z.ask(ctx, o, "install", "--dry-run", "--auto-agree-with-licenses", "--capability", capability)
-	for _, s := range answer.Found {
-		if slices.ContainsFunc(plan.ToInstall, func(chosen solvable) bool { return chosen.Name == s.Name }) {
-			return s.Name, err
-		}
-	}
-	return capability, err
-}
-
-// ResolveCapabilities puts packages in place of the names that are only capabilities, such as perl(JSON).
-// As in Salt, it does so only with zypper, and only if the options ask for it.
-func (m *Manager) ResolveCapabilities(
-	ctx context.Context, targets Targets, refresh function.Opt[bool], o Options,
-) error {
-	z, isZypper := m.backend.(zypper)
-	if !isZypper || !o.ResolveCapabilities {
-		return nil
-	}
-	have, err := m.Inventory(ctx)
-	missing := slices.DeleteFunc(targets.Names(), func(name string) bool { return have.Installed[name] != nil })
-	if err != nil || len(missing) == 0 {
-		return err
-	}
-	if err := cmp.Or(checkNames(missing), m.RefreshIf(ctx, refresh, o)); err != nil {
-		return err
-	}
-	offered, err := z.search(ctx, missing, o)
-	for i, t := range targets {
-		if err == nil && slices.Contains(missing, t.Name) && offered[t.Name] == nil {
-			targets[i].Name, err = z.provider(ctx, t.Name, have, o)
-		}
-	}
 	return err
 }

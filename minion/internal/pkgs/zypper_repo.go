@@ -2,6 +2,7 @@ package pkgs
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/python/value"
@@ -9,8 +10,9 @@ import (
 
 func (zypper) repoFiles() repoFiles {
 	return repoFiles{
-		dirs:  []string{"/etc/zypp/repos.d"},
-		fresh: value.NewDict("enabled", "1", "autorefresh", "0", "keeppackages", "0"),
+		dirs:      []string{"/etc/zypp/repos.d"},
+		fresh:     value.NewDict("enabled", "1", "autorefresh", "0", "keeppackages", "0"),
+		forbidden: "/[]\n",
 	}
 }
 
@@ -55,7 +57,10 @@ func (z zypper) planRepo(_ context.Context, r Repo) (RepoPlan, error) {
 				return err
 			}
 			_, err := z.run(ctx, Options{}, nil, "--gpg-auto-import-keys", "refresh", "--force", r.Name)
-			return err
+			if err != nil { // else a retry would find the repository configured, and never import its key
+				return errors.Join(err, plan.undo())
+			}
+			return nil
 		}
 	}
 	return plan, err

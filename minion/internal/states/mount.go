@@ -164,7 +164,7 @@ func (a mountedArgs) correct(ctx context.Context, e *Env, active *mounts.Active)
 
 // renew gives a mount its options, and says what it did. Network and FUSE file systems cannot be remounted.
 func (a mountedArgs) renew(ctx context.Context, e *Env) (how string, err error) {
-	if !slices.Contains([]string{"nfs", "nfs4", "cvfs"}, a.Type) && !strings.HasPrefix(a.Type, "fuse") {
+	if !slices.Contains([]string{"nfs", "cvfs"}, a.Type) && !strings.HasPrefix(a.Type, "fuse") {
 		if err := a.request().Remount(ctx, e.Env); err != nil {
 			return "", err
 		}

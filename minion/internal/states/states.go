@@ -75,20 +75,22 @@ var Table = sync.OnceValue(func() *function.Table[*Env] {
 })
 
 // strict names the functions that refuse an unknown argument in Salt, since they take no **kwargs.
-const strict = `alias.absent alias.present file.append file.blockreplace file.cached file.comment file.decode file.keyvalue
-	file.line file.not_cached file.prepend file.pruned file.replace file.touch file.uncomment git.cloned git.config_set
-	git.config_unset git.detached git.latest git.present host.absent host.only host.present ssh_auth.absent
-	ssh_known_hosts.absent ssh_known_hosts.present test.check_pillar test.configurable_test_state
-	alternatives.auto alternatives.install alternatives.remove alternatives.set cron.env_absent cron.env_present cron.present
-	group.absent group.present sysctl.present timezone.system user.absent user.present
-	environ.setenv loop.until loop.until_no_eval acl.absent acl.list_absent acl.list_present acl.present
-	iptables.chain_absent iptables.chain_present kmod.absent kmod.present locale.present locale.system
-	mount.fstab_absent mount.fstab_present mount.swap webutil.user_absent webutil.user_exists apache.configfile
-	apache_conf.disabled apache_conf.enabled apache_module.disabled apache_module.enabled apache_site.disabled apache_site.enabled
-	postgres_cluster.absent postgres_cluster.present postgres_database.absent postgres_database.present postgres_extension.absent
-	postgres_extension.present postgres_group.absent postgres_group.present postgres_initdb.present postgres_language.absent
-	postgres_language.present postgres_privileges.absent postgres_privileges.present postgres_schema.absent postgres_schema.present
-	postgres_tablespace.absent postgres_tablespace.present postgres_user.absent postgres_user.present`
+const strict = `
+	acl.absent acl.list_absent acl.list_present acl.present alias.absent alias.present alternatives.auto
+	alternatives.install alternatives.remove alternatives.set apache.configfile apache_conf.disabled
+	apache_conf.enabled apache_module.disabled apache_module.enabled apache_site.disabled apache_site.enabled
+	cron.env_absent cron.env_present cron.present environ.setenv file.append file.blockreplace file.cached
+	file.comment file.decode file.keyvalue file.line file.not_cached file.prepend file.pruned file.replace file.touch
+	file.uncomment git.cloned git.config_set git.config_unset git.detached git.latest git.present group.absent
+	group.present host.absent host.only host.present iptables.chain_absent iptables.chain_present kmod.absent
+	kmod.present locale.present locale.system loop.until loop.until_no_eval mount.fstab_absent mount.fstab_present
+	mount.swap postgres_cluster.absent postgres_cluster.present postgres_database.absent postgres_database.present
+	postgres_extension.absent postgres_extension.present postgres_group.absent postgres_group.present
+	postgres_initdb.present postgres_language.absent postgres_language.present postgres_privileges.absent
+	postgres_privileges.present postgres_schema.absent postgres_schema.present postgres_tablespace.absent
+	postgres_tablespace.present postgres_user.absent postgres_user.present ssh_auth.absent ssh_known_hosts.absent
+	ssh_known_hosts.present sysctl.present test.check_pillar test.configurable_test_state timezone.system user.absent
+	user.present webutil.user_absent webutil.user_exists`
 
 // Library serves the built-in state functions to an engine. job returns the environment for one state.
 func Library(job func(*state.Step) *env.Env) *state.Library[*Env] {
