@@ -85,7 +85,7 @@ func TestFaultyJobs(t *testing.T) {
 		"{function: a, seconds: 5, when: 5pm}":  "Unable to use",
 		"{function: a, cron: 'often'}":          "five fields",
 		"{function: a, when: teatime}":          "is 'teatime', which is not a time",
-		"{function: a, seconds: 5, splay: [1]}": "'splay' must be seconds",
+		"{function: a, seconds: 5, splay: [1, 2]}": "'splay' must be seconds",
 	} {
 		if _, err := Parse("job", load(t, definition)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", definition, err, want)
