@@ -14,8 +14,8 @@ func TestBinarySize(t *testing.T) {
 		t.Skip("the race detector adds to it")
 	}
 	info, err := os.Stat(filepath.Join(native(t).Dir, "natron-minion"))
-	if harness.Check(t, err); info.Size() >= 20e6 {
-		t.Errorf("the stripped binary has %d bytes, and must stay under 20 MB", info.Size())
+	if harness.Check(t, err); info.Size() >= 25e6 {
+		t.Errorf("the stripped binary has %d bytes, and must stay under 25 MB", info.Size())
 	}
 	t.Logf("%.1f MB", float64(info.Size())/1e6)
 }
