@@ -35,6 +35,33 @@ schedule:
 	}
 }
 
+func TestFunctionsThatArgumentsNameAreChecked(t *testing.T) {
+	t.Parallel()
+	newEstate(t, harness.Natron(t), "reactor: [{a: ['salt://r.sls']}]", map[string]string{
+		"states/r.sls": "a:\n  runner.salt.cmd:\n    - args:\n      - fun: slack.post\n      - text: {{ data.id }}",
+		"states/orch.sls": `
+a:
+  salt.parallel_runners:
+    - runners:
+        x: [name: cloud.profile]
+        y: [name: manage.up, kwarg: {name: not.one}]
+        z: [name: '{{ pillar.module }}.f']
+b:
+  module.run:
+    - vault.read_secret: [path: x]
+    - test.ping: []
+c:
+  salt.runner:
+    - name: salt.cmd
+    - arg: [boto_s3.list]
+d:
+  salt.function:
+    - name: any.thing
+    - fail_function: acme.judge`,
+	}).examine().has(1, "blocker [reactor] ... function slack.post", "blocker ... runner cloud.profile",
+		"blocker ... function vault.read_secret", "blocker ... function boto_s3.list", "blocker ... function acme.judge")
+}
+
 func TestAnExecutableModuleIsNoBlocker(t *testing.T) {
 	t.Parallel()
 	e := newEstate(t, harness.Natron(t), "reactor: [{a: ['salt://r.sls']}]", map[string]string{
@@ -74,6 +101,7 @@ func TestTheHostsOfARosterAreChecked(t *testing.T) {
 	examine(tree("web1: 10.0.0.1", "")).has(1, "blocker [ssh] salt://db.sls:2", "blocker [ssh] salt://branch.sls:3")
 	examine(tree("db1: 10.0.0.1\nweb1: 10.0.0.2\nold: {ssh_pre_flight: /x}", "base: {'db* and G@role:db': [db]}")).has(1,
 		"blocker [ssh] ... no state rabbitmq_user.present ... [db1]", "blocker ... ssh_pre_flight ... [old]", unused+"branch.sls")
+	examine(map[string]string{"roster": "a: {mine_functions: {test.ping: []}}"}).has(1, "blocker [ssh] ... has no mine")
 	examine(map[string]string{"roster": "a: {{ salt.cmd.run('id') }}"}).has(2, "unchecked [ssh] ... cmd.run was not run")
 
 	mixed := newEstate(t, harness.Natron(t), "", tree("web2: 10.0.0.1", "base: {web1: [db], web2: [fine]}"))

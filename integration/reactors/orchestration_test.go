@@ -62,7 +62,7 @@ func TestOrchestrationWaitsBatchesAndStops(t *testing.T) {
 		"states/roll.sls": "my.step: {salt.function: [tgt: 'm*', batch: 2, timeout: 60]}",
 		"states/some.sls": "test.ping: {salt.function: [tgt: 'm*', subset: 2]}",
 		"states/loop.sls": "again: {salt.runner: [name: state.orch, mods: loop]}",
-		"states/key.sls":  "key.gen_accept: {salt.wheel: [id_: fresh]}",
+		"states/key.sls":  "key.gen_accept: {salt.wheel: [id_: fresh, fire_event: True]}",
 		"states/both.sls": "both: {salt.parallel_runners: [runners: {a: [name: test.arg, kwarg: {x: 1}], b: [name: no.such]}]}",
 	}).start()
 	var mu sync.Mutex

@@ -31,7 +31,7 @@ func (m master) results(args ...string) (passed, failed string) {
 
 func TestAnUnknownIDFailsAStep(t *testing.T) {
 	t.Parallel()
-	m := newMaster(t, "nodegroups: {webs: [web1, wbe2]}", map[string]string{"states/fine.sls": "fine: test.nop", "states/roll.sls": `
+	m := newMaster(t, "nodegroups: {webs: [web1, wbe2]}", map[string]string{"roster": "", "states/fine.sls": "fine: test.nop", "states/roll.sls": `
 list: {salt.function: [name: test.ping, tgt: [web1, wbe2], tgt_type: list]}
 text: {salt.function: [name: test.ping, tgt: 'web1,wbe2', tgt_type: list]}
 compound: {salt.function: [name: test.ping, tgt: 'web* and L@web1,wbe2', tgt_type: compound]}
@@ -40,6 +40,7 @@ batch: {salt.function: [name: test.ping, tgt: [web1, wbe2], tgt_type: list, batc
 subset: {salt.function: [name: test.ping, tgt: [web1, wbe2], tgt_type: list, subset: 1]}
 state: {salt.state: [sls: fine, tgt: [web1, wbe2], tgt_type: list, expect_minions: False]}
 alone: {salt.state: [sls: fine, tgt: [wbe2], tgt_type: list, expect_minions: False]}
+ssh: {salt.state: [sls: fine, tgt: [wbe2], tgt_type: list, ssh: True, expect_minions: False]}
 after: {test.nop: [require: [list]]}
 excused: {salt.function: [name: test.ping, tgt: [web1, wbe2], tgt_type: list, fail_minions: wbe2]}
 allowed: {salt.state: [sls: fine, tgt: [web1, wbe2], tgt_type: list, allow_fail: 1]}
@@ -48,7 +49,7 @@ negated: {salt.function: [name: test.ping, tgt: 'web* and not L@wbe2', tgt_type:
 	m.native("web1")
 	passed, failed := m.results("roll")
 	equal(t, "passed", passed, "allowed excused negated")
-	equal(t, "failed", failed, "after alone batch compound group list state subset text")
+	equal(t, "failed", failed, "after alone batch compound group list ssh state subset text")
 	m.Run("salt", "-N", "webs", "test.ping").Want(1, "wbe2: it has no accepted key")
 }
 

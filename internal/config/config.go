@@ -101,7 +101,8 @@ func Load(dst Config, role Role, src Source, refusals ...Refusal) error {
 	for _, r := range refusals {
 		v := given.Get(r.Option)
 		if value.Truth(v) && !slices.ContainsFunc(r.Unless, func(ok any) bool { return value.Equal(ok, v) }) {
-			return c.Errorf(r.Option, "is not supported: %s", r.Reason)
+			problem := "is not supported: " + r.Reason
+			return &OptionError{Where: c.Where(r.Option), Option: r.Option, Problem: problem, Unsupported: true}
 		}
 	}
 
@@ -164,11 +165,15 @@ func (c *Common) Where(option string) string {
 // Errorf returns an error about an option, led by where it was set. Parts of a
 // nested option are joined by colons.
 func (c *Common) Errorf(option, format string, args ...any) error {
-	return &OptionError{c.Where(option), option, fmt.Sprintf(format, args...)}
+	return &OptionError{Where: c.Where(option), Option: option, Problem: fmt.Sprintf(format, args...)}
 }
 
 // OptionError is a fault in one option.
-type OptionError struct{ Where, Option, Problem string }
+type OptionError struct {
+	Where, Option, Problem string
+	// Unsupported says that the fault is a Refusal, and no mistake in the value.
+	Unsupported bool
+}
 
 func (e *OptionError) Error() string {
 	return fmt.Sprintf("%s: option %s %s", e.Where, e.Option, e.Problem)

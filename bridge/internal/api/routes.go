@@ -1,12 +1,13 @@
 package api
 
 import (
-	"github.com/natron-salt/natron/internal/busapi/subject"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 // route is one method on one path.

@@ -2,9 +2,10 @@ package eventsocket
 
 import (
 	"context"
+	"sync"
+
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"sync"
 )
 
 // maxReads pages are read from the store at once.

@@ -2,11 +2,12 @@ package zeromq
 
 import (
 	"errors"
-	"github.com/natron-salt/natron/internal/busapi/subject"
 	"net"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 func TestLargeMessagesShareTheirBudget(t *testing.T) {

@@ -2,9 +2,10 @@ package zeromq
 
 import (
 	"context"
-	"github.com/natron-salt/natron/internal/busapi/subject"
 	"slices"
 	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 // orphanTimeout is how long another bridge has to name its orphans.

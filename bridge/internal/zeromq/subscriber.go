@@ -87,8 +87,8 @@ func (b *Bridge) logEnd(s *subscriber, err error) {
 		b.subscribers.mu.Lock()
 		minion := s.minion
 		b.subscribers.mu.Unlock()
-		b.warnings.Warn(b.log, "slow subscriber "+s.address, "closed a subscriber that has stopped reading", "minion", minion,
-			"address", s.address, "reason", lag, "dropped", loglimit.DroppedConnection)
+		b.warnings.Warn(b.log, "slow subscriber "+s.address, "closed a subscriber that has stopped reading",
+			"minion", minion, "address", s.address, "reason", lag, "dropped", loglimit.DroppedConnection)
 	case errors.Is(err, os.ErrDeadlineExceeded): // as a rule its host is off, which is no fault of the master
 		b.log.Info("closed a subscriber that answers no heartbeat", "address", s.address)
 	}

@@ -2,12 +2,13 @@ package zeromq
 
 import (
 	"context"
-	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/busapi/subject"
 	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 const (

@@ -82,6 +82,7 @@ func commandsPage(ctx context.Context) string {
 		}
 	}
 	page.WriteString("# Commands\n\nThis page is made from the code by `go test ./integration -run References -record`.\n\n" +
+		"A `TIME` is a number of seconds, or has units, as in 250ms, 90s, 1h30m, 7d and 2w.\n" +
 		"A long flag may be shortened while it stays unique. Every command takes these:\n")
 	table(flagsOf(cli.New("natron", "", "", cli.Stdio{}), true))
 	for _, p := range programs() {

@@ -1,15 +1,18 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/python/pyre"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/masterd"
+	"github.com/natron-salt/natron/minion"
 )
 
 // checkNamedFunctions looks at each option that names a function which the master itself is to run.
@@ -106,4 +109,49 @@ func unservedGrant(where string, grant masterd.MasterGrant, pattern string) Find
 	name := strings.ReplaceAll(pattern, `\.`, ".")
 	problem := fmt.Sprintf("%s grants %s, and Natron has no such %s", grant.Option, name, what)
 	return Finding{Level: Blocker, Area: areaRunner, Where: where, Problem: problem, Remedy: remedy}
+}
+
+var jinjaExpression = regexp.MustCompile(`(?s)\{\{.*?\}\}`)
+
+// namedInArguments returns what the arguments of an orchestration or a reactor file have the master run.
+// It finds nothing in a file that is no YAML once its Jinja is taken out.
+func namedInArguments(text string) (needs []need) {
+	text = jinjaTag.ReplaceAllString(jinjaComment.ReplaceAllString(text, ""), "")
+	data, _ := yaml.Load(jinjaExpression.ReplaceAllString(text, "computed"))
+	high, _ := data.(*value.Dict)
+	for id := range high.All() {
+		for key, list := range high.Dict(id).All() {
+			needs = append(needs, needsOfStep(value.Str(key), minion.Flatten(list))...)
+		}
+	}
+	return slices.DeleteFunc(needs, func(n need) bool { return !isDotted(n.name) || strings.Contains(n.name, "computed") })
+}
+
+// needsOfStep leaves out the function and the name argument themselves, which outline finds with their lines.
+func needsOfStep(name string, args *value.Dict) (needs []need) {
+	throughSaltCmd := func(keywords ...*value.Dict) {
+		call := function.Args{Positional: value.AsList(args.Get("arg")), Keywords: args.Clone()}
+		for _, more := range keywords {
+			call.Keywords.Update(more)
+		}
+		needs = append(needs, needOfRunner("salt.cmd", call))
+	}
+	switch {
+	case name == "runner.salt.cmd":
+		throughSaltCmd(args.Dict("kwarg"), minion.Flatten(args.Get("args")))
+	case name == "salt.runner" && args.Text("name") == "salt.cmd":
+		throughSaltCmd(args.Dict("kwarg"))
+	case name == "salt.parallel_runners":
+		runners := minion.Flatten(args.Get("runners"))
+		for id, settings := range runners.All() {
+			needs = append(needs, need{kindRunner, cmp.Or(minion.Flatten(settings).Text("name"), value.Str(id))})
+		}
+	case name == "module.run":
+		for key := range args.All() {
+			needs = append(needs, need{kindFunction, value.Str(key)})
+		}
+	case name == "salt.function":
+		needs = append(needs, need{kindFunction, args.Text("fail_function")})
+	}
+	return needs
 }

@@ -130,7 +130,7 @@ func (c *candidate) checkSettings() {
 			if !ok || !given.Has(fault.Option) {
 				break
 			}
-			c.hold(strings.HasPrefix(fault.Problem, "is not supported"), s.where, "the native minion refuses the option "+fault.Option)
+			c.hold(fault.Unsupported, s.where, "the native minion refuses the option "+fault.Option)
 			given.Delete(fault.Option)
 		}
 	}

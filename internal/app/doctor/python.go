@@ -38,15 +38,17 @@ func (e *exam) syncExecutables() {
 	staged.ExtensionModules = e.stage.extensions()
 	_, err := masterd.SyncExtensions(&staged, e.master.Files, e.mainEnvs())
 	for _, kind := range []string{"modules", "runners"} {
-		fresh, _ := os.ReadDir(filepath.Join(staged.ExtensionModules, kind)) // there may be none
+		realDir := filepath.Join(e.cfg.ExtensionModules, kind)
+		stagedDir := filepath.Join(staged.ExtensionModules, kind)
+		fresh, _ := os.ReadDir(stagedDir) // there may be none
 		for _, entry := range fresh {
-			if _, missing := os.Stat(filepath.Join(e.cfg.ExtensionModules, kind, entry.Name())); missing != nil {
+			if _, missing := os.Stat(filepath.Join(realDir, entry.Name())); missing != nil {
 				e.add(Finding{Level: Note, Area: areaRunner, Where: "salt://_" + kind + "/" + entry.Name(),
 					Problem: "this check takes the program for synced, which the master has not done yet",
 					Remedy:  "if the master is to call it, run `salt-run saltutil.sync_all` right after the switch"})
 			}
 		}
-		err = errors.Join(err, linkOthers(filepath.Join(e.cfg.ExtensionModules, kind), filepath.Join(staged.ExtensionModules, kind)))
+		err = errors.Join(err, linkOthers(realDir, stagedDir))
 	}
 	if err != nil {
 		e.add(Finding{Level: Unchecked, Area: areaRunner, Problem: "the programs in _modules and _runners: " + err.Error()})

@@ -83,8 +83,9 @@ func (e *exam) rosterHosts(ctx context.Context, pillars *pillarCheck) (hosts []b
 		cfg.RosterFile = file
 		found, err := roster.Hosts(pillars.guarded(ctx, &compiled{}), subject.TargetOf("*", "glob"))
 		if err != nil {
-			e.add(Finding{Level: Unchecked, Area: areaSSH, Where: file, Problem: "its hosts were not checked: " + err.Error(),
-				Remedy: "mend it; --run-commands runs the calls that may change something"})
+			e.add(Finding{Level: Unchecked, Area: areaSSH, Where: file,
+				Problem: "its hosts were not checked: " + err.Error(),
+				Remedy:  "mend it; --run-commands runs the calls that may change something"})
 		}
 		hosts = append(hosts, found...)
 	}
@@ -107,6 +108,11 @@ func (e *exam) checkSSHHost(ctx context.Context, checks hostChecks, host bridge.
 		}
 		e.add(f, host.ID)
 	}
+	if slices.Contains(host.Unknown, "mine_functions") {
+		e.add(Finding{Level: Blocker, Area: areaSSH,
+			Problem: "the roster gives it mine_functions, and under Natron an SSH host has no mine",
+			Remedy:  "put that data in pillar, or make the host a minion; remove the field if nothing reads it"}, host.ID)
+	}
 	c := &candidate{nativeCheck: checks.natives, id: host.ID, grains: grains, pillar: pillar.data, overSSH: true}
 	c.checkGrainModules()
 	c.checkHighstate(ctx)
@@ -128,7 +134,8 @@ var reaction = regexp.MustCompile(`(?m)^\s+(local|runner|wheel|caller)\.\w+\.\w+
 func (e *exam) checkOtherStates(ctx context.Context, natives *nativeCheck, assigned map[place]bool, level Level) {
 	e.eachSLS(areaSSH, e.master.Files, e.mainEnvs(), func(saltenv, name string) {
 		text, _, _ := natives.read(ctx, saltenv, name) // the scan for orchestrations has reported an error
-		if _, seen := assigned[place{saltenv, name}]; seen || orchestrating.MatchString(text) || reaction.MatchString(text) {
+		_, seen := assigned[place{saltenv, name}]
+		if seen || orchestrating.MatchString(text) || reaction.MatchString(text) {
 			return
 		}
 		for _, h := range natives.mentions(ctx, place{saltenv, name}, true) {

@@ -169,6 +169,9 @@ func (e *exam) scanReactors(ctx context.Context) {
 			continue
 		}
 		s.scan(ctx, render.Source{Text: string(text), Name: f.Name, Saltenv: f.Saltenv}, path.Dir(strings.TrimPrefix(f.Name, "salt://")), true)
+		for _, n := range namedInArguments(string(text)) {
+			s.use(f.Name, n, "")
+		}
 		for _, d := range outline(string(text)) {
 			client, name, _ := strings.Cut(d.function, ".")
 			if k, ok := map[string]kind{"runner": kindRunner, "wheel": kindWheel, "caller": kindFunction}[client]; ok && strings.Contains(name, ".") {
@@ -193,6 +196,9 @@ func (e *exam) scanOrchestrations(ctx context.Context) {
 			return
 		}
 		where, _ := s.scanFile(ctx, saltenv, name, true)
+		for _, n := range namedInArguments(text) {
+			s.use(where, n, "")
+		}
 		for _, d := range outline(text) {
 			n := need{kindState, d.function}
 			if k, ok := map[string]kind{"salt.runner": kindRunner, "salt.wheel": kindWheel, "module.run": kindFunction}[d.function]; ok && isDotted(d.name) {

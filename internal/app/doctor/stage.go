@@ -54,7 +54,8 @@ func linkOthers(from, to string) error {
 	for _, entry := range entries {
 		source, target := filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())
 		info, unreadable := os.Stat(source)
-		if _, absent := os.Lstat(target); absent != nil && unreadable == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+		isExecutable := unreadable == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
+		if _, absent := os.Lstat(target); absent != nil && isExecutable {
 			err = errors.Join(err, os.Symlink(source, target))
 		}
 	}

@@ -2,9 +2,10 @@ package subject
 
 import (
 	"cmp"
-	"github.com/natron-salt/natron/internal/busapi/store"
 	"maps"
 	"slices"
+
+	"github.com/natron-salt/natron/internal/busapi/store"
 )
 
 // KeyState is where a minion's key stands. The values are stored, and a greater one wins a merge.

@@ -38,7 +38,8 @@ func (u *undefined) Repr() string     { return "Undefined" }
 func (u *undefined) Truth() bool      { return false }
 
 func (u *undefined) fail() {
-	panic(&Error{Kind: UndefinedError, Message: fmt.Sprintf("%.2000s", u.message()), Missing: Missing{Function: u.function}})
+	message := fmt.Sprintf("%.2000s", u.message())
+	panic(&Error{Kind: UndefinedError, Message: message, Missing: Missing{Function: u.function}})
 }
 
 func (u *undefined) message() string {

@@ -104,7 +104,8 @@ func (s *Service) describeSight(ctx context.Context, caller subject.Caller) (sig
 	switch {
 	case v.all:
 	case len(v.held) == 0:
-		sight.Refusal = fmt.Sprintf("%s grants the user %s nothing, so every event is hidden: %s", option, caller.User, remedy)
+		sight.Refusal = fmt.Sprintf("%s grants the user %s nothing, so every event is hidden: %s",
+			option, caller.User, remedy)
 	case len(v.total) == 0 && !v.readsJobs && !v.listsKeys():
 		sight.OwnJobsOnly = true
 		sight.Note = "your grants show only your own jobs, and the start of minions that you may run jobs on: " + remedy

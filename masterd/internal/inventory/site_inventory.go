@@ -2,13 +2,14 @@ package inventory
 
 import (
 	"context"
-	"github.com/natron-salt/natron/internal/busapi/cluster"
-	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/busapi/subject"
 	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 const (

@@ -2,9 +2,10 @@ package jobs
 
 import (
 	"context"
-	"github.com/natron-salt/natron/internal/busapi/subject"
 	"slices"
 	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 // reserveJID keeps two requests for one id apart, so that the second finds the job of the first.

@@ -1,12 +1,13 @@
 package logins
 
 import (
-	"github.com/natron-salt/natron/internal/busapi/subject"
 	"maps"
 	"net/netip"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 // An address may fail so many logins at once, and one more after each pause: for one name, and for all together.

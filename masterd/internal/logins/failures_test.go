@@ -2,10 +2,11 @@ package logins
 
 import (
 	"fmt"
-	"github.com/natron-salt/natron/internal/busapi/subject"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 func TestFailuresAreCountedAndForgiven(t *testing.T) {

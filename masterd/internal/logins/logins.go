@@ -135,7 +135,8 @@ func (s *Service) logIn(ctx context.Context, given subject.Credentials) (admissi
 		err = errors.New(admission.Denial.Reason)
 	}
 	if reason := admission.Denial.Reason; reason != "" {
-		audit.Record(ctx, s.conn, s.log, subject.RefusalEntry(subject.Caller{User: given.User, Login: given.Login, From: given.From},
+		claimed := subject.Caller{User: given.User, Login: given.Login, From: given.From}
+		audit.Record(ctx, s.conn, s.log, subject.RefusalEntry(claimed,
 			"login", reason).Claimed())
 	}
 	return admission, err

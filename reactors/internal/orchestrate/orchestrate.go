@@ -130,7 +130,7 @@ func (c Call) newRun(ctx context.Context, o options, p pillarOptions, jid subjec
 	e.MaxParallel, _ = opts.Get("state_max_parallel").(int)
 	e.Fire = func(ctx context.Context, tag string, data *value.Dict) {
 		if host.IsSecret(ctx) { // a state's event holds its changes
-			data = value.NewDict("ret", withoutChanges(data.Dict("ret")), "len", data.Get("len"))
+			data = withoutChanges(data)
 		}
 		if err := c.host.Fire(ctx, tag, data, "jid", c.jid); err != nil {
 			c.log.Warn("an orchestration's event was not fired", "tag", tag, "error", err)
@@ -139,10 +139,10 @@ func (c Call) newRun(ctx context.Context, o options, p pillarOptions, jid subjec
 	return r, nil
 }
 
-func withoutChanges(result *value.Dict) *value.Dict {
-	result = result.Clone()
-	result.Set("changes", value.NewDict())
-	return result
+func withoutChanges(event *value.Dict) *value.Dict {
+	event = event.Copy()
+	event.Dict("ret").Set("changes", value.NewDict())
+	return event
 }
 
 // withSalt adds the salt.* states to those of the host.
@@ -272,7 +272,8 @@ func (c Call) direct(ctx context.Context, a directArgs, data *value.Dict) (*valu
 	}
 	data, _, err = c.under(ctx, result, err)
 	if err == nil && c.jid != "" && !host.IsSecret(ctx) {
-		c.Events.Note(subject.NewEvent("salt/run/"+c.jid+"/progress", value.NewDict("data", data, "outputter", "highstate")))
+		progress := value.NewDict("data", data, "outputter", "highstate")
+		c.Events.Note(subject.NewEvent("salt/run/"+c.jid+"/progress", progress))
 	}
 	return data, err
 }

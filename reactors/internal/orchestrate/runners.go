@@ -92,8 +92,8 @@ func parallelRunners(ctx context.Context, s step, a struct {
 	var runners *value.Dict
 	if name, isName := a.Runners.(string); isName {
 		runners = value.NewDict(name, nil)
-	} else if function.Convert(a.Runners, &runners) != nil {
-		return state.Fail("The runners parameter must be a string or dict."), nil
+	} else if err := function.Convert(a.Runners, &runners); err != nil {
+		return state.Result{}, function.Invalid("runners %v", err)
 	}
 	if s.Test {
 		return state.Would("The runner functions would be executed."), nil
