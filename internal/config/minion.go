@@ -198,7 +198,10 @@ func LoadMinion(src Source) (*Minion, error) {
 		return nil, m.Errorf("master", "is empty; name a master, or set file_client: local")
 	}
 	if m.FileClient == "local" && value.Truth(m.Given.Get("master_tops")) {
-		return nil, m.Errorf("master_tops", "is not supported without a master; remove it, or keep this host on salt-minion")
+		return nil, &OptionError{
+			Where: m.Where("master_tops"), Option: "master_tops", Unsupported: true,
+			Problem: "is not supported without a master; remove it, or keep this host on salt-minion",
+		}
 	}
 	if m.ID != "" {
 		m.SetID(m.ID)
