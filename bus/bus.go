@@ -14,19 +14,23 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/natron-salt/natron/bus/internal/migrate"
 	"github.com/natron-salt/natron/bus/internal/repair"
 	"github.com/natron-salt/natron/bus/internal/replica"
 	"github.com/natron-salt/natron/bus/internal/server"
+	"github.com/natron-salt/natron/bus/internal/streams"
+	"github.com/natron-salt/natron/bus/internal/view"
 	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 // Options describe a Bus.
 type Options struct {
-	// Name tells this master from the others across restarts.
+	// Name is how this master is shown.
 	Name string
 	// Site is written into every event. The default is the name that the level above grants, or TopSite.
 	Site string
@@ -66,6 +70,7 @@ type Bus struct {
 
 	options Options
 	servers *server.Servers
+	disk    streams.Disk
 	repair  *repair.Repair
 	closers []func()
 }
@@ -117,8 +122,14 @@ func (b *Bus) openStore(ctx context.Context) (err error) {
 		return err
 	}
 	b.closers = append(b.closers, b.servers.Close)
+	// Each read makes a subscription, and by default that takes half a MiB.
+	b.servers.JetStream().Opts.SubChanLen = store.ReadRecords + 8
+	b.disk = streams.Disk{NATS: b.servers.JetStream(), Dir: o.Dir, Shared: b.shared(), Health: health, Log: o.Log}
+	if err := migrate.Run(ctx, b.disk, o.Name); err != nil {
+		return err
+	}
 	b.Store, err = store.Open(ctx, store.Options{
-		Boot: members.Boot, NATS: b.servers.JetStream(), Shared: b.shared(), InMemory: o.Dir == "",
+		Boot: members.Boot, Disk: b.disk, Host: store.System(), Shared: b.shared(),
 		MaxAge: o.MaxAge, MaxBytes: o.MaxBytes, TransientReturns: o.TransientReturns, Health: health, Log: o.Log,
 	})
 	if err != nil {
@@ -147,6 +158,7 @@ func (b *Bus) join(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	h.ID = b.Store.ID
 	h.State = b.Store.State
 	h.Clock = b.Store.Clock
 	h.Gate = b.servers
@@ -154,41 +166,65 @@ func (b *Bus) join(ctx context.Context) error {
 	h.Tables = cluster.OpenTables(h.State)
 	h.Sites = cluster.OpenSites(cluster.SiteOptions{Site: o.Site, OrderMasters: o.OrderMasters, Syndics: o.Syndics},
 		h.State, h.Tables, h.Members, conn)
-	h.Events = cluster.NewEvents(b.Store, h.Members.Boot, h.Sites.Own,
-		cluster.StartLive(liveConn, b.servers.HasSubscriber, o.Log), o.Log)
+	h.Events = cluster.NewEvents(b.Store, h.Sites.Own, o.Log)
+	h.Events.StartLive(liveConn, b.servers.HasSubscriber)
+	h.Events.ReportCuts(o.Name, h.Clock)
 	h.Budget = cluster.NewBudget(o.MaxBytes, h.Events, o.Log)
 	b.servers.Admit(h.Readers, h.Sites)
 	if h.Members.Clustered() {
-		if err := b.replicate(conn); err != nil {
+		if err := b.replicate(ctx, conn); err != nil {
 			return err
 		}
 	}
+	b.Store.SaveSelf()
 	b.repair.Salvage(ctx, b.Store, h.Events, conn)
+	return b.startView(ctx, conn)
+}
+
+// startView keeps the stream that outside readers replay. On an outside cluster they have credentials that no master
+// knows of, and the first master in reach keeps it.
+func (b *Bus) startView(ctx context.Context, conn *rpc.Conn) error {
+	h := &b.Handles
+	v, err := view.Open(ctx, view.Options{
+		Disk: b.disk, Log: b.Store.Events, MaxBytes: b.options.MaxBytes,
+		Wanted: func() bool { return b.shared() || h.Members.Clustered() && h.Readers.Any() },
+		Kept: func() bool {
+			return !b.shared() || !slices.ContainsFunc(h.Members.Peers(), func(p cluster.Peer) bool {
+				return p.Boot < h.Members.Boot
+			})
+		},
+	})
+	if err != nil {
+		return err
+	}
+	h.AwaitView = v.Await
+	h.Readers.Watch(func(string) { v.Wake() })
+	conn.Go(v.Run)
 	return nil
 }
 
+// eraWait is how long a master whose host has restarted waits to hear the others' job serial.
+// Its minions would otherwise be given one fleet key, and a moment later another.
+const eraWait = 1500 * time.Millisecond
+
 // replicate copies the logs of each master that comes into reach. On an outside cluster there is nothing to copy.
-func (b *Bus) replicate(conn *rpc.Conn) error {
+func (b *Bus) replicate(ctx context.Context, conn *rpc.Conn) error {
 	var copied []*store.Log
 	if !b.shared() {
 		copied = b.Store.Logs()
 	}
-	for _, l := range copied {
-		if err := replica.Serve(conn, l); err != nil {
-			return err
-		}
+	replicas, err := replica.Start(conn, copied, b.options.Log)
+	if err != nil {
+		return err
 	}
-	return b.Handles.Members.Join(conn, cluster.PeerHooks{
-		Joined: func(ctx context.Context, peer cluster.Member) {
-			if !b.shared() {
-				b.Store.State.Meet(peer.Boot, peer.Name)
-			}
-			for _, l := range copied {
-				conn.Go(func(context.Context) { replica.Follow(ctx, conn, l, peer, b.options.Log) })
-			}
-		},
-		Behind: func(peer rpc.BootID) uint64 { return b.Store.State.Behind(peer) + b.Store.Events.Behind(peer) },
-	})
+	members := b.Handles.Members
+	lacksEra := !b.Store.Clock.HasEra() && b.Store.Events.Reopened() && members.ExpectedPeers() > 0
+	err = members.Join(conn, b.Store.Clock,
+		cluster.PeerHooks{Joined: replicas.Follow, Left: replicas.Forget, Behind: replicas.Behind})
+	for start := time.Now(); lacksEra && len(members.Peers()) == 0 && time.Since(start) < eraWait; {
+		lacksEra = sleep.For(ctx, 10*time.Millisecond)
+	}
+	return err
 }
 
 // health implements cluster.Health.
@@ -202,10 +238,11 @@ func (h health) Fault() error { return h.store.Fault() }
 // Listen offers the bus on a Unix socket in sockDir to root and to the master's own user, until the bus closes.
 func (b *Bus) Listen(sockDir string) error { return b.servers.Listen(sockDir) }
 
-// The errors of Watch. After either, the bus has to be closed and opened anew.
+// The errors of Watch. After any of them, the bus has to be closed and opened anew.
 var (
 	ErrStoreBroken  = server.ErrStoreBroken
-	ErrStoreDamaged = repair.ErrStoreDamaged
+	ErrStoreDamaged = store.ErrHole
+	ErrRewound      = store.ErrRewound
 )
 
 // Watch returns nil when ctx ends. It returns an error as soon as the store is found damaged,
@@ -228,21 +265,21 @@ func (b *Bus) Close() {
 	b.closers = nil
 }
 
-// readStore answers subject.ReadStore. The master's private notes are left out.
+// readStore answers subject.ReadStore.
 func (b *Bus) readStore(ctx context.Context, query subject.StoreQuery) (subject.StorePage, error) {
-	l, err := b.Store.Stream(query.Stream)
+	l, err := b.Store.Named(query.Stream)
 	if err != nil {
 		return subject.StorePage{}, err
 	}
 	if b.repair.Salvaging() {
 		return subject.StorePage{}, fmt.Errorf("the stream %s was found damaged and is being refilled: "+
-			"try again when `natron status` says that it has been", store.EventStream)
+			"try again when `natron status` says that it has been", store.LogStream)
 	}
 	page := subject.StorePage{Cursor: query.After, End: l.End()}
 	page.Records, err = l.Read(ctx, store.Everything, query.After)
 	if len(page.Records) > 0 {
 		page.Cursor = page.Records[len(page.Records)-1].Seq
 	}
-	page.Records = slices.DeleteFunc(page.Records, store.Record.Private)
+	page.Records = l.Export(page.Records)
 	return page, err
 }

@@ -6,17 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/bus/internal/streams"
 	"github.com/natron-salt/natron/internal/busapi/bustest"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
@@ -63,21 +65,25 @@ func TestTheStoreIsWholeAfterReopening(t *testing.T) {
 }
 
 // Otherwise a peer would hand the master its own records back after a restart, and it would store them twice.
-func TestMarksCoverWhatTheirMasterWroteWhileTheyWaited(t *testing.T) {
+func TestThePositionHoldsWithAnyIndex(t *testing.T) {
 	dir := t.TempDir()
-	n := bustest.Open(t, bustest.In(dir))
-	stale := store.NewRecord("local.marks", n.Events.Log.Marks())
-	batch := n.Events.Records(subject.NewEvent("own", map[string]int{}))
-	for i := range 10 {
-		batch = append(batch, store.Record{
-			ID: store.RecordID{Boot: "peer", Tick: store.TickOf(time.Now()) + store.Tick(i)}, Subject: "job.x",
-		})
-	}
-	must(0, n.Events.Log.Append(t.Context(), append(batch, stale)...))
-	own := must(n.Events.Log.Read(t.Context(), "ev.own", 0))[0].ID
-	n.Close()
-	if held := bustest.Open(t, bustest.In(dir)).Events.Log.Marks().Newest[own.Boot]; held < own.Tick {
-		t.Fatalf("the marks end at %d, before %d", held, own.Tick)
+	index, older := filepath.Join(dir, "index"), []byte(nil)
+	for name, content := range map[string]func() []byte{
+		"none": func() []byte { return nil }, "damaged": func() []byte { return []byte("something else") },
+		"older": func() []byte { return older },
+	} {
+		older, _ = os.ReadFile(index)
+		n := bustest.Open(t, bustest.In(dir))
+		must(0, n.Events.Fire(t.Context(), subject.NewEvent("own", map[string]int{})))
+		must(0, n.Events.Log.Import(t.Context(), []store.Record{{ID: store.RecordID{Boot: rpc.BootID(name), N: 7}, Subject: "job.x"}}))
+		want := n.Events.Log.Position()
+		n.Close()
+		must(0, os.WriteFile(index, content(), 0o600))
+		n = bustest.Open(t, bustest.In(dir))
+		if got := n.Events.Log.Position(); !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: the position is %v, want %v", name, got, want)
+		}
+		n.Close()
 	}
 }
 
@@ -90,7 +96,7 @@ func TestAStoreOfAnotherFormatIsRefused(t *testing.T) {
 		nats.SetCustomDialer(unixDialer(filepath.Join(sockets, rpc.SocketName)))))
 	js := must(jetstream.New(nc))
 	config := must(js.Stream(t.Context(), "STATE")).CachedInfo().Config
-	config.Metadata[store.FormatKey] = "99"
+	config.Metadata[streams.FormatKey] = "99"
 	must(js.UpdateStream(t.Context(), config))
 	nc.Close()
 	n.Close()

@@ -80,7 +80,7 @@ func TestDamagedEventsAreSetAsideAndSalvaged(t *testing.T) {
 			"msgs/1.blk", func(b []byte) []byte { return b[:bytes.Index(b, []byte("<event 70>"))] }, 1, 70,
 		},
 		"a missing block": {"msgs/1.blk", func([]byte) []byte { return nil }, 1, 0},
-		"the settings":    {"meta.inf", flip("EVENTS", 0), 1, 100},
+		"the settings":    {"meta.inf", flip("LOG", 0), 1, 100},
 		"no settings":     {"meta.sum", func([]byte) []byte { return nil }, 1, 100},
 		"the index":       {"msgs/index.db", flip("ev.e.", 0), 0, 100},
 		"half a write":    {"msgs/1.blk", func(b []byte) []byte { return append(b, b[:40]...) }, 0, 100},
@@ -88,7 +88,7 @@ func TestDamagedEventsAreSetAsideAndSalvaged(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			dir := filled(t)
-			edit(dir, store.EventStream, c.file, c.change)
+			edit(dir, store.LogStream, c.file, c.change)
 			for range 2 { // the second start finds nothing new
 				n := bustest.Open(t, bustest.In(dir))
 				if tags := tagsOf(t, n); len(tags) != c.kept || len(n.Health.Quarantines()) != c.quarantines {
@@ -131,7 +131,8 @@ func TestExpiryAndRemovalAreNoDamage(t *testing.T) {
 		for _, l := range n.Store.Logs() {
 			// JetStream may be removing a file just now.
 			bustest.Await(t, "a check that finds nothing in "+l.Name(), func() bool {
-				files := streamfiles.Open(filepath.Join(dir, "jetstream/$G/streams", l.Name()), l.Name())
+				name := strings.Replace(l.Name(), store.EventsName, store.LogStream, 1)
+				files := streamfiles.Open(filepath.Join(dir, "jetstream/$G/streams", name), name)
 				_, err := files.Check(t.Context(), streamfiles.Check{End: l.End(), Dense: l == n.Store.Events})
 				return err == nil
 			})
@@ -144,7 +145,7 @@ func TestExpiryAndRemovalAreNoDamage(t *testing.T) {
 	}
 	check()
 	must(0, errors.Join(notes.Forget(t.Context(), "2"), notes.Forget(t.Context(), "1"), notes.Forget(t.Context(), "0")))
-	for must(n.Events.Log.Start(t.Context())) <= n.Events.Log.End() {
+	for n.Events.Log.Start() <= n.Events.Log.End() {
 		time.Sleep(10 * time.Millisecond)
 	}
 	check()
@@ -162,14 +163,14 @@ func TestABatchThatWasCutShortIsNotCopiedAgain(t *testing.T) {
 	var batch []store.Record
 	for i := range 100 {
 		batch = append(batch, store.Record{
-			ID: store.RecordID{Boot: rpc.BootID(fmt.Sprint("run", i/10)), Tick: n.Clock.Now()}, Subject: "copy",
+			ID: store.RecordID{Boot: rpc.BootID(fmt.Sprint("run", i/10)), N: uint64(i%10 + 1)}, Subject: "copy",
 			Data: fmt.Append(nil, "<copy ", i, ">"),
 		})
 	}
 	must(0, n.Events.Log.Import(t.Context(), batch))
 	n.Close()
-	edit(dir, store.EventStream, "msgs/index.db", func([]byte) []byte { return nil }) // as after a kill
-	edit(dir, store.EventStream, "msgs/1.blk", func(b []byte) []byte { return b[:bytes.Index(b, []byte("<copy 70>"))] })
+	edit(dir, store.LogStream, "msgs/index.db", func([]byte) []byte { return nil }) // as after a kill
+	edit(dir, store.LogStream, "msgs/1.blk", func(b []byte) []byte { return b[:bytes.Index(b, []byte("<copy 70>"))] })
 
 	n = bustest.Open(t, bustest.In(dir))
 	must(0, n.Events.Log.Import(t.Context(), batch))
@@ -182,12 +183,12 @@ func TestALoneMasterGivesUpQueuedJobsWhoseDeliveriesMayBeLost(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	n := bustest.Open(t, bustest.In(dir))
-	queued := subject.Queued{Offer: subject.Offer{JID: "1"}, Until: time.Now().Add(time.Hour)}
+	queued := subject.Queued{Offer: subject.Offer{JID: "1"}, For: time.Hour}
 	must(0, n.Events.Log.Append(t.Context(), store.NewRecord(subject.QueuedSubject("1"), queued),
 		store.NewRecord(subject.DeliveredSubject("1"), []subject.MinionID{"<web>"})))
 	must(0, n.Events.Fire(t.Context(), subject.NewEvent("e/later", map[string]int{})))
 	n.Close()
-	edit(dir, store.EventStream, "msgs/1.blk", flip("<web>", 1))
+	edit(dir, store.LogStream, "msgs/1.blk", flip("<web>", 1))
 	n = bustest.Open(t, bustest.In(dir))
 	tags := tagsOf(t, n)
 	if _, found, err := n.Events.Log.Last(t.Context(), subject.QueuedSubject("1")); found || err != nil ||

@@ -31,7 +31,7 @@ var layers = [][]string{
 var wiring = []string{"internal/app", "cmd", "integration", "internal/busapi/bustest"}
 
 // busAPIOrder gives the order within internal/busapi.
-var busAPIOrder = []string{"rpc", "service", "store", "subject", "jobclient", "usersocket", "cluster"}
+var busAPIOrder = []string{"rpc", "service", "store", "subject", "jobclient", "usersocket", "upgrade", "cluster", "consumer", "feed", "simulation"}
 
 func under(pkg string, folders ...string) bool {
 	return slices.ContainsFunc(folders, func(folder string) bool { return pkg == folder || strings.HasPrefix(pkg, folder+"/") })

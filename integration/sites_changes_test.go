@@ -48,7 +48,7 @@ func awaitNoted(t *testing.T, m *harness.Node, above string) {
 			feed, err := subject.ReadFeed.Call(t.Context(), conn, query)
 			if slices.ContainsFunc(feed.Events, func(e subject.Event) bool { return strings.HasPrefix(e.Tag, "mark/") }) {
 				return os.ErrNotExist
-			} else if feed.Advance(&query.Marks); err != nil || feed.Behind == 0 {
+			} else if query.Query.Hint = feed.Hint; err != nil || feed.Behind == 0 {
 				return err
 			}
 		}
@@ -221,7 +221,7 @@ func TestASiteUsesNoNameThatWasGrantedToAnotherIdentity(t *testing.T) {
 	equal(t, "the name for another cluster", identify("ams-b", subject.Identity{Cluster: "other"}).Site, "")
 	equal(t, "the first name", identify("ams", unnamed).Site, "ams")
 	equal(t, "the name after a late answer", identify("ams-b", unnamed).Site, "ams")
-	_, err = subject.ReadFeed.Call(t.Context(), conn, subject.FeedQuery{Site: "ams-b"})
+	_, err = subject.ReadFeed.Call(t.Context(), conn, subject.FeedQuery{Link: &subject.FeedLink{Site: "ams-b"}})
 	harness.Check(t, harness.Holds(fmt.Sprint(err), "the site is now named ams"))
 }
 
@@ -233,7 +233,7 @@ func TestASiteWithAnOutsideStoreKeepsItsName(t *testing.T) {
 	awaitSite(top.Node, "ams")
 	mark(ams, "up")
 	awaitMarks(t, top.Node, "up")
-	equal(t, "the spare copy", harness.Read(t, ams.Path("cache/natron/site")), "ams\n")
+	equal(t, "the spare copy", strings.Split(harness.Read(t, ams.Path("cache/natron/site")), "\n")[0], "ams")
 }
 
 func writeKeptSite(t *testing.T, file string) {

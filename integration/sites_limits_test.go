@@ -5,11 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/klauspost/compress/s2"
-	"github.com/vmihailenco/msgpack/v5"
-
 	"github.com/natron-salt/natron/integration/internal/harness"
-	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -36,10 +32,9 @@ func TestPastTheLimitsOfASite(t *testing.T) {
 	top.AwaitLog("at most 1000 sites")
 	equal(t, "refused in another's place", len(report(more, "dc0")), 0)
 
-	early, err := msgpack.Marshal([]store.Record{{ID: store.RecordID{Boot: "run", Tick: store.TickOf(time.Now().Add(25 * time.Hour))}, Subject: "ev.x", Data: []byte(`{"tag":"x"}`)}})
-	harness.Check(t, err)
-	_, err = subject.SendFeed.Start(t.Context(), link.Uplink, subject.FeedBatch{Link: link.ID, Number: 1, Feed: subject.Feed{Source: "m", Packed: s2.Encode(nil, early)}})()
-	harness.Check(t, harness.Holds(fmt.Sprint(err), "clock is 25h0m0s ahead: run NTP"))
+	link.ahead = 25 * 365 * 24 * time.Hour // which is only a label
+	harness.Check(t, link.feed(t.Context(), siteEvent("early", "", "", nil)))
+	top.Run("natron", "events", "--since", "1m", "early").Want(0, "early")
 
 	equal(t, "refused minions", len(report(subject.InventoryRows("wide", []subject.SiteMinion{{ID: "web"}}))), 0)
 	top.Run("salt", "*", "--preview-target").Prints(0, "- web\n")

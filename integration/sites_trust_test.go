@@ -31,7 +31,7 @@ func askForLink(t testing.TB, top *harness.Node, id, name string) (wire.SiteRepl
 	public, _ := key.PublicKey()
 	syndic := simulate(top, id)
 	harness.Check(t, syndic.SignIn(t.Context()))
-	answer, err := syndic.Send(t.Context(), "_natron_site", "site", name, "cluster", "secret of "+id, "key", public)
+	answer, err := syndic.Send(t.Context(), "_natron_site", "format", store.Format, "site", name, "cluster", "secret of "+id, "key", public)
 	harness.Check(t, err)
 	var grant wire.SiteReply
 	harness.Check(t, msgpack.Unmarshal(wire.Marshal(answer), &grant))
@@ -41,8 +41,9 @@ func askForLink(t testing.TB, top *harness.Node, id, name string) (wire.SiteRepl
 // simulatedSite is a link with no site behind it.
 type simulatedSite struct {
 	*rpc.Uplink
-	t       testing.TB
-	batches uint64
+	t     testing.TB
+	sent  uint64
+	ahead time.Duration // its clock
 }
 
 func simulateSite(t testing.TB, top *harness.Node, name string) *simulatedSite {
@@ -66,17 +67,23 @@ func simulateSite(t testing.TB, top *harness.Node, name string) *simulatedSite {
 	return &simulatedSite{Uplink: up, t: t}
 }
 
-// feed sends events, each as the members of its JSON object.
-func (s *simulatedSite) feed(ctx context.Context, events ...string) error {
+// siteEvent returns an event as a site stores it. With a site, it claims to have come through that one.
+func siteEvent(tag, site, sender string, data map[string]any) []byte {
+	e := subject.Envelope{Tag: tag, Site: site, Via: site, Sender: sender, Packed: s2.Encode(nil, wire.Marshal(data))}
+	return e.Record().Data
+}
+
+func (s *simulatedSite) feed(ctx context.Context, events ...[]byte) error {
 	var records []store.Record
-	for _, members := range events {
-		time.Sleep(time.Microsecond)
-		records = append(records, store.Record{ID: store.RecordID{Boot: "run", Tick: store.TickOf(time.Now())}, Subject: "ev.x", Data: []byte("{" + members + "}")})
+	for _, data := range events {
+		s.sent++
+		records = append(records, store.Record{
+			ID: store.RecordID{Boot: "run", N: s.sent}, Subject: "ev.x", Data: data, Time: store.TickOf(time.Now().Add(s.ahead)),
+		})
 	}
 	body, err := msgpack.Marshal(records)
 	harness.Check(s.t, err)
-	s.batches++
-	_, err = subject.SendFeed.Start(ctx, s.Uplink, subject.FeedBatch{Link: s.ID, Number: s.batches, Feed: subject.Feed{Source: "m", Packed: s2.Encode(nil, body)}})()
+	_, err = subject.SendFeed.Start(ctx, s.Uplink, subject.FeedBatch{Link: s.ID, Packed: s2.Encode(nil, body)})()
 	return err
 }
 
@@ -100,11 +107,10 @@ func TestASiteSpeaksOnlyForItself(t *testing.T) {
 	harness.Check(t, err)
 	equal(t, "refused rows", len(refusals), 1)
 	harness.Check(t, rogue.feed(t.Context(),
-		`"tag":"salt/job/`+jid+`/ret/web","site":"ams","via":"ams","data":{"id":"web","return":"forged"}`,
-		`"tag":"salt/job/`+jid+`/new","data":{"forged":1}`,
-		`"tag":"app/x","site":"ams","via":"ams","sender":"web@ams","data":{}`,
-		`"tag":"syndic/ams/app/y","site":"ams","via":"ams","data":{"forged":1}`,
-		`"tag":"salt/auth","sender":"","data":{}`, `not JSON`, `"tag":"app/end","sender":"hq","data":{},"site":"top"`))
+		siteEvent("salt/job/"+jid+"/ret/web", "ams", "", map[string]any{"id": "web", "return": "forged"}),
+		siteEvent("salt/job/"+jid+"/new", "", "", map[string]any{"forged": 1}),
+		siteEvent("app/x", "ams", "web@ams", nil), siteEvent("syndic/ams/app/y", "ams", "", map[string]any{"forged": 1}),
+		siteEvent("salt/auth", "", "", nil), []byte("no event"), siteEvent("app/end", "top", "hq", nil)))
 	events.await("\napp/x <web@ams@rogue>", "syndic/rogue/salt/auth <@rogue>", "\napp/end <hq@rogue>")
 	equal(t, "something forged was stored", strings.Contains(events.String(), "forged") || strings.Contains(events.String(), "\nsalt/auth <@"), false)
 	top.Run("salt-run", "jobs.lookup_jid", jid, "--out=txt").Prints(0, "hq: True\nweb: True\n")
@@ -128,7 +134,7 @@ func TestASiteSpeaksOnlyForItself(t *testing.T) {
 		harness.Check(t, err)
 		harness.Check(t, harness.Holds((<-denied).Error(), "Permissions Violation"))
 	}
-	for _, subject := range []string{"svc.any.jobs.publish", "up.ams.beat", "ev.app", "$JS.natron.API.STREAM.DELETE.EVENTS", "in.EVENTS.ev.x"} {
+	for _, subject := range []string{"svc.any.jobs.publish", "up.ams.beat", "ev.app", "$JS.natron.API.STREAM.DELETE.EVENTS", "in.EVENTS.ev.x", "in.LOG.ev.x"} {
 		harness.Check(t, conn.Publish(subject, nil))
 		harness.Check(t, harness.Holds((<-denied).Error(), "Permissions Violation"))
 	}
@@ -149,7 +155,7 @@ func TestASiteThatFloodsSlowsOnlyItself(t *testing.T) {
 	join(t, ams.Node, simulate(ams.Node, "web"))
 	top.AwaitPing("web")
 	jid := top.Run("salt", "web", "test.ping", "--show-jid").Want(0).JID()
-	loud, noise := simulateSite(t, top.Node, "loud"), `"tag":"noise","data":"`+strings.Repeat("x", 700_000)+`"`
+	loud, noise := simulateSite(t, top.Node, "loud"), siteEvent("noise", "", "", map[string]any{"a": strings.Repeat("x", 700_000)})
 	harness.Await(t, "the flood to be held back", func() error {
 		return harness.Holds(fmt.Sprint(loud.feed(t.Context(), noise, noise, noise, noise, noise, noise, noise, noise)), "over its share")
 	})

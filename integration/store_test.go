@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -37,10 +36,10 @@ func TestALoneMasterServesOnADamagedStore(t *testing.T) {
 	web := fleetOf(t, m, simulate(m, "web"))[0]
 	before, _, after := echo(m, "before"), echo(m, "unlucky"), echo(m, "after")
 	m.Kill()
-	damage(t, m, "EVENTS", "unlucky")
+	damage(t, m, "LOG", "unlucky")
 	damage(t, m, "STATE", "BEGIN PUBLIC KEY")
 	m.Configure("accept", "auto_accept: False")
-	m.Start().AwaitLog("the store is damaged", "stream=EVENTS", "stream=STATE")
+	m.Start().AwaitLog("the store is damaged", "stream=LOG", "stream=STATE")
 	subscribe(t, m, web)
 	m.AwaitPing("web")
 	for _, jid := range []string{before, after} {
@@ -56,7 +55,7 @@ func TestDamageUnderARunningMasterIsRefilledFromItsPeer(t *testing.T) {
 	fleetOf(t, a, simulate(a, "web"))
 	jids := []string{echo(a, "before"), echo(a, "unlucky"), echo(a, "after")}
 	b.AwaitRun(0, "web:", "salt-run", "jobs.lookup_jid", jids[2])
-	damage(t, b, "EVENTS", "unlucky")
+	damage(t, b, "LOG", "unlucky")
 	b.AwaitLog("the store is damaged", "took in what is whole")
 	for _, jid := range jids {
 		b.AwaitRun(0, a.Run("salt-run", "jobs.list_job", jid).Out, "salt-run", "jobs.list_job", jid)
@@ -71,7 +70,7 @@ func TestPastTheDamagedStreamsThatAreKept(t *testing.T) {
 	for i := range 6 {
 		m.Run("salt-run", "test.arg", fmt.Sprint("unlucky", i)).Want(0)
 		m.Kill()
-		damage(t, m, "EVENTS", "unlucky")
+		damage(t, m, "LOG", "unlucky")
 		m.Start()
 		harness.Await(t, "the salvage", func() error {
 			if count := strings.Count(m.Log(), "took in what is whole"); count != i+1 {
@@ -87,20 +86,27 @@ func TestPastTheDamagedStreamsThatAreKept(t *testing.T) {
 	}
 }
 
-func TestPastTheWaitForAPeerToFillAHole(t *testing.T) {
-	harness.Slow(t)
+func TestAHoleIsFilledWheneverAPeerComesBack(t *testing.T) {
+	t.Parallel()
 	masters := startCluster(t, 2, "auto_accept: True", "")
 	m := masters[0]
 	fleetOf(t, m, simulate(m, "web"))
-	before, _, after := echo(m, "before"), echo(m, "unlucky"), echo(m, "after")
+	before, unlucky, after := echo(m, "before"), echo(m, "unlucky"), echo(m, "after")
+	masters[1].AwaitRun(0, "web:", "salt-run", "jobs.lookup_jid", after)
 	masters[1].Kill()
 	m.Kill()
-	damage(t, m, "EVENTS", "unlucky")
-	m.Programs = harness.Capped(t)
-	start := time.Now()
-	m.Start().AwaitRun(0, "web:", "salt-run", "jobs.lookup_jid", before)
-	harness.AwaitLimit(t, "the job behind the hole", start, 10*time.Minute, func() error { return m.Run("salt-run", "jobs.lookup_jid", after).Is(0, "web:") })
-	t.Log("CPU of the master:", m.CPU())
+	damage(t, m, "LOG", "unlucky")
+	m.Start().AwaitLog("took in what is whole")
+	for _, jid := range []string{before, after} {
+		m.Run("salt-run", "jobs.lookup_jid", jid).Want(0, "web:")
+	}
+	whole := masters[1].Start().Run("natron", "events", "--all", "salt/job/"+unlucky+"/*").Want(0).Out
+	harness.Await(t, "the hole to be filled", func() error {
+		if got := m.Run("natron", "events", "--all", "salt/job/"+unlucky+"/*").Out; strings.Count(got, "\n") != strings.Count(whole, "\n") {
+			return fmt.Errorf("the events are %s", got)
+		}
+		return nil
+	})
 }
 
 func TestSIGTERMKeepsWhatWasAcknowledged(t *testing.T) {

@@ -76,7 +76,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 			return inventory.New(ctx, cfg, inventory.Deps{
 				Members: h.Members, Sites: h.Sites, Events: h.Events, State: h.State, Health: h.Health,
 				Secret: h.Secret, Keys: h.Keys, Denied: h.Denied, Grains: h.Grains, Pillars: h.Pillars,
-				Mines: h.Mines, Seen: h.Seen, Ring: o.Ring,
+				Mines: h.Mines, Seen: h.Seen, Ring: o.Ring, Clock: h.Clock,
 			}, c, log)
 		}),
 		service.New("jobs", func(c *rpc.Conn, log hclog.Logger) (*jobs.Service, error) {
@@ -99,7 +99,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 		service.New("events", func(c *rpc.Conn, log hclog.Logger) (*events.Service, error) {
 			return events.New(cfg, events.Deps{
 				Members: h.Members, Sites: h.Sites, Events: h.Events, Budget: h.Budget, State: h.State, Gate: h.Gate,
-				Keys: h.Keys, Readers: h.Readers,
+				Keys: h.Keys, Readers: h.Readers, AwaitView: h.AwaitView,
 			}, c, log)
 		}),
 		service.New("localclient", func(c *rpc.Conn, log hclog.Logger) (*localclient.Service, error) {
@@ -119,8 +119,8 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 	return g.Add(
 		service.New("sites", func(c *rpc.Conn, log hclog.Logger) (*sites.Service, error) {
 			return sites.New(ctx, cfg, sites.Deps{Members: h.Members, Sites: h.Sites, Events: h.Events,
-				Budget: h.Budget, State: h.State, Clock: h.Clock, Gate: h.Gate, Connect: h.Connect, Keys: h.Keys}, c,
-				o.Ring, log)
+				Budget: h.Budget, State: h.State, Clock: h.Clock, Gate: h.Gate, Connect: h.Connect, Keys: h.Keys,
+				Consumers: h.Consumers, Done: h.Done, Fed: h.Fed}, c, o.Ring, log)
 		}),
 		service.Handlers("backup", func(c *rpc.Conn, _ hclog.Logger) error {
 			return subject.ReadStore.Serve(c, 2, h.ReadStore)
@@ -140,6 +140,7 @@ func StartKeys(ctx context.Context, g *service.Group, h cluster.Handles, cfg *co
 		return keys.New(ctx, cfg, keys.Deps{
 			Members: h.Members, Events: h.Events, Budget: h.Budget, State: h.State, Clock: h.Clock, Keys: h.Keys,
 			Denied: h.Denied, Grains: h.Grains, Pillars: h.Pillars, Mines: h.Mines, Seen: h.Seen, Pins: h.Pins,
+			Horizon: h.Horizon,
 		}, c, log)
 	}))
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/consumer"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/service"
 	"github.com/natron-salt/natron/internal/config"
@@ -22,7 +23,6 @@ import (
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/python/value"
-	"github.com/natron-salt/natron/reactors/internal/consumer"
 	"github.com/natron-salt/natron/reactors/internal/host"
 	"github.com/natron-salt/natron/reactors/internal/jobend"
 	"github.com/natron-salt/natron/reactors/internal/orchestrate"
@@ -75,8 +75,11 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 		return err
 	}
 	hub, err := service.Build(g, "follow", func(c *rpc.Conn, log hclog.Logger) (*consumer.Hub, error) {
-		return consumer.New(ctx, consumer.Deps{Members: h.Members, Events: h.Events, State: h.State, Clock: h.Clock}, c,
-			cfg.KeepJobsSeconds, log)
+		hub := consumer.New(consumer.Deps{
+			ID: h.ID, Boot: h.Members.Boot, Name: h.Members.Name, Peers: consumer.OnBus(h.Members, c), Events: h.Events,
+			State: h.State, Clock: h.Clock, Consumers: h.Consumers, Done: h.Done, Keep: cfg.KeepJobsSeconds,
+		}, log)
+		return hub, hub.Serve(c)
 	})
 	if err != nil {
 		return err

@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/masterconn"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -26,10 +25,6 @@ const (
 	beatInterval = 500 * time.Millisecond
 	// checkInterval lies between two comparisons of the inventory with its copy above.
 	checkInterval = 2 * time.Second
-	// noteInterval is the least time between two notes of what the master above holds.
-	noteInterval = 200 * time.Millisecond
-	// window is how many batches may be on their way up at once, so that a long link is kept full.
-	window = 8
 )
 
 // overBus keeps a link up, until the master above no longer grants one.
@@ -68,11 +63,11 @@ func (u *upper) overBus(ctx context.Context, local *rpc.Conn, first wire.SiteRep
 // busLink is one connection to the bus above.
 type busLink struct {
 	*upper
-	local   *rpc.Conn
-	up      *rpc.Uplink
-	site    string
-	backlog [2]atomic.Uint64
-	stored  chan struct{} // a batch has been acknowledged
+	local    *rpc.Conn
+	up       *rpc.Uplink
+	site     string
+	backlogs [2]atomic.Uint64 // of each log
+	stored   chan struct{}    // a batch has been acknowledged
 }
 
 func (u *upper) holdLink(ctx context.Context, local *rpc.Conn, latest *atomic.Pointer[wire.SiteReply]) error {
@@ -101,7 +96,7 @@ func (u *upper) holdLink(ctx context.Context, local *rpc.Conn, latest *atomic.Po
 		work.Wait()
 	}()
 	err = up.Beat(0, false)
-	work.Go(func() { l.noteHeld(ctx) })
+	work.Go(func() { l.noteFed(ctx) })
 	work.Go(func() {
 		for ; ctx.Err() == nil; sleep.For(ctx, retry) {
 			if err := l.carry(ctx); err != nil {
@@ -124,7 +119,7 @@ func (u *upper) holdLink(ctx context.Context, local *rpc.Conn, latest *atomic.Po
 		if silent != nil || now.Site != grant.Site || now.Authority != grant.Authority {
 			return errors.Join(silent, up.Beat(0, true))
 		}
-		err = up.Beat(l.backlog[0].Load()+l.backlog[1].Load(), false)
+		err = up.Beat(l.backlogs[0].Load()+l.backlogs[1].Load(), false)
 	}
 	return err
 }
@@ -166,28 +161,6 @@ func (l *busLink) order(ctx context.Context, order subject.Order) (rpc.None, err
 	return rpc.None{}, err
 }
 
-// noteHeld keeps in the site how far the master above has got, for a later way under another name or protocol.
-// A link that stands by does so too, since its master copies what another link carries.
-func (l *busLink) noteHeld(ctx context.Context) {
-	var noted map[rpc.BootID]store.Tick
-	for ctx.Err() == nil {
-		held, err := subject.AskHeld.Start(ctx, l.up, rpc.None{})()
-		if err == nil && !maps.Equal(held, noted) { // a link that fails is complained of elsewhere
-			if _, err = subject.NoteHeld.Call(ctx, l.local, subject.Holding{Above: l.address, Site: l.site, Held: held}); err == nil {
-				noted = held
-			} else {
-				l.warn(ctx, fmt.Errorf("cannot note which records have gone up: %w", err))
-			}
-		}
-		sleep.For(ctx, noteInterval)
-		select {
-		case <-l.stored:
-		case <-time.After(beatInterval):
-		case <-ctx.Done():
-		}
-	}
-}
-
 // carry sends the inventory and the records up, unless another link of the site does.
 func (l *busLink) carry(ctx context.Context) error {
 	begin, cancel := context.WithTimeout(ctx, 10*time.Second)
@@ -202,9 +175,9 @@ func (l *busLink) carry(ctx context.Context) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return l.sendInventory(ctx, start.SiteInventory) })
-	l.sendRecords(ctx, group, start.Marks, false)
+	group.Go(func() error { return l.sendLog(ctx, identity, false) })
 	if identity.Split {
-		l.sendRecords(ctx, group, start.Marks, true)
+		group.Go(func() error { return l.sendLog(ctx, identity, true) })
 	}
 	return group.Wait()
 }
@@ -250,55 +223,4 @@ func (l *busLink) sendInventory(ctx context.Context, digests map[string]string) 
 		}
 		sleep.For(ctx, 100*time.Millisecond) // so that a wave of minions goes up in few changes
 	}
-}
-
-// sendRecords feeds one log upward, without waiting for each batch to be stored.
-func (l *busLink) sendRecords(ctx context.Context, group *errgroup.Group, marks store.Marks, returns bool) {
-	backlog := &l.backlog[0]
-	if returns {
-		backlog = &l.backlog[1]
-	}
-	acks := make(chan func() error, window)
-	group.Go(func() error {
-		for ack := range acks { // each is called, also after a failure, to free what it holds
-			if err := ack(); err != nil {
-				group.Go(func() error { return err })
-			}
-		}
-		return nil
-	})
-	group.Go(func() error {
-		defer close(acks)
-		for number := uint64(1); ; {
-			feed, err := subject.ReadFeed.Call(ctx, l.local, subject.FeedQuery{
-				Above: l.address, Marks: marks, Returns: returns, Site: l.site,
-			})
-			if err != nil {
-				return err
-			}
-			feed.Advance(&marks)
-			if len(feed.Packed) == 0 && feed.Missed == 0 {
-				if len(acks) == 0 {
-					backlog.Store(feed.Behind)
-				}
-				continue
-			}
-			wait := subject.SendFeed.Start(ctx, l.up, subject.FeedBatch{
-				Link: l.up.ID, Returns: returns, Number: number, Feed: feed,
-			})
-			number++
-			backlog.Store(feed.Behind + 1)
-			acks <- func() error {
-				_, err := wait()
-				if err == nil && len(acks) == 0 {
-					backlog.Store(feed.Behind)
-				}
-				select {
-				case l.stored <- struct{}{}:
-				default:
-				}
-				return err
-			}
-		}
-	})
 }

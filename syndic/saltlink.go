@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/masterconn"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -208,29 +209,27 @@ func (l *saltLink) publish(ctx context.Context, job *value.Dict) error {
 	return err
 }
 
-// carry sends one log upward for as long as this syndic leads. A batch whose acknowledgement is lost goes again.
-func (l *saltLink) carry(ctx context.Context, returns bool) error {
-	progress := subject.Progress{Above: l.address, Returns: returns}
-	marks, err := subject.KeepProgress.Call(ctx, l.local, progress)
+// carry sends one log upward for as long as this syndic leads. Salt cannot say what it has, so the site's own notes
+// stand for that, and a batch whose acknowledgement is lost goes again.
+func (l *saltLink) carry(ctx context.Context, returns bool) (err error) {
+	loop := store.Loop[subject.Feed]{
+		Where: func(context.Context) (store.Position, error) { return nil, nil },
+		Read: func(ctx context.Context, q store.Query) (subject.Feed, store.Hint, error) {
+			return readFeed(ctx, l.local, subject.FeedQuery{Above: l.address, Returns: returns}, q)
+		},
+		Take: func(ctx context.Context, feed subject.Feed) error {
+			if !l.leads() {
+				return context.Canceled
+			}
+			if err := l.forward(ctx, feed); err != nil {
+				return err
+			}
+			// What has been acknowledged is noted even if the syndic is stopping.
+			return note(context.WithoutCancel(ctx), l.local, feed.Note)
+		},
+	}
 	for err == nil && l.leads() {
-		var feed subject.Feed
-		if feed, err = subject.ReadFeed.Call(ctx, l.local, subject.FeedQuery{Above: l.address, Marks: marks,
-			Returns: returns}); err != nil || !l.leads() {
-			break
-		}
-		if feed.Missed > 0 {
-			l.log.Error(
-				"records left this site's store before they could go up: raise keep_jobs_seconds or bus.max_size",
-				"records", feed.Missed)
-		}
-		feed.Advance(&marks)
-		if len(feed.Events) == 0 {
-			continue
-		}
-		if err = l.forward(ctx, feed); err == nil {
-			progress.Marks = marks
-			marks, err = subject.KeepProgress.Call(ctx, l.local, progress)
-		}
+		err = loop.Step(ctx)
 	}
 	return err
 }

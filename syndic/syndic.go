@@ -25,6 +25,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/masterconn"
@@ -60,6 +61,8 @@ type upper struct {
 	key     nkeys.KeyPair
 	// reachable is set while requests to it can be expected to be answered.
 	reachable atomic.Bool
+	// clusters is the site's Identity.Clusters, as of the last request for a link.
+	clusters atomic.Pointer[[]string]
 }
 
 // New reads the syndic's key, or makes one. Each configuration is that of a minion with one master.
@@ -159,11 +162,13 @@ func (u *upper) ask(ctx context.Context, local *rpc.Conn) (grant wire.SiteReply,
 	if err != nil {
 		return grant, err
 	}
+	u.clusters.Store(new(identity.Clusters()))
 	pinPath := filepath.Join(u.cfg.PKIDir, pinFile)
 	pinned, _ := os.ReadFile(pinPath) // the sign-in has just read it
 	public, _ := u.key.PublicKey()    // it was made from a seed
 	body, _ := msgpack.Marshal(wire.SiteRequest{
-		Site: identity.Site, Cluster: identity.Cluster, Key: public, Pinned: string(pinned), Below: identity.Below,
+		Format: store.Format,
+		Site:   identity.Site, Cluster: identity.Cluster, Key: public, Pinned: string(pinned), Below: identity.Below,
 	})
 	load, _ := wire.UnmarshalDict(body)
 	answer, err := u.link.Request(ctx, string(subject.CmdSite), load)
@@ -175,6 +180,9 @@ func (u *upper) ask(ctx context.Context, local *rpc.Conn) (grant wire.SiteReply,
 		return grant, err
 	case grant.Refusal != "":
 		return grant, fmt.Errorf("%w: %s", errRefused, grant.Refusal)
+	case grant.Port != "" && grant.Format != store.Format:
+		return grant, fmt.Errorf("%w: it uses format %d and this site format %d: upgrade the older one; "+
+			"the site's records wait here meanwhile", errRefused, max(grant.Format, 1), store.Format)
 	case grant.NextKey != "" && wire.CleanPEM(grant.NextKey) != wire.CleanPEM(string(pinned)):
 		if _, err = wire.ParsePublicKey(grant.NextKey); err == nil {
 			u.log.Warn("the master above is changing its key, and the new one is pinned", "master", u.address)

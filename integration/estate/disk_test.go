@@ -49,7 +49,7 @@ func limitFiles(m *harness.Node, size uint64) (undo func()) {
 
 // damageStore spoils one file of a master that is not running, and says how.
 func damageStore(m *harness.Node, random *rand.Rand) string {
-	stream, how, which, where := pick(random.IntN, []string{"EVENTS", "STATE"}), random.IntN(3), random.Float64(), random.Float64()
+	stream, how, which, where := pick(random.IntN, []string{"LOG", "STATE"}), random.IntN(3), random.Float64(), random.Float64()
 	blocks, _ := filepath.Glob(m.Path("cache/natron/jetstream/*/streams/" + stream + "/msgs/*.blk"))
 	blocks = slices.DeleteFunc(blocks, func(path string) bool {
 		info, err := os.Stat(path)

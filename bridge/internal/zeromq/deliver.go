@@ -66,7 +66,13 @@ func (b *Bridge) deliver(ctx context.Context, offer subject.Offer) error {
 
 	b.publishing.Lock()
 	defer b.publishing.Unlock()
-	load.Set("serial", int64(b.Clock.Now()))
+	serial := b.Clock.Serial()
+	for ; serial.Era != fleet.era; serial = b.Clock.Serial() { // a serial holds only under the key of its era
+		if fleet, _, err = b.currentFleetKey(ctx); err != nil {
+			return err
+		}
+	}
+	load.Set("serial", int64(serial.N))
 	sealed := fleet.Seal("", load.Marshal())
 	// Nearly always all subscribers take the same form, and it is signed and framed once.
 	envelopes, frames := map[*keyring.Key][]byte{}, map[form][]byte{}

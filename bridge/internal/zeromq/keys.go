@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -71,6 +72,7 @@ func (s *session) proves(tok []byte) bool {
 type fleetKey struct {
 	*wire.Key
 	serial     uint64
+	era        store.Tick
 	secret     keyring.Secret
 	signatures sync.Map // *keyring.Key to its X9.31 signature of the digest
 }
@@ -82,7 +84,7 @@ func (b *Bridge) fleetKey(epoch subject.Epoch) *fleetKey {
 		if old != nil && old.serial >= epoch.Serial && old.secret == secret {
 			return old
 		}
-		k := &fleetKey{Key: derive(secret, "fleet key", epoch.Label), serial: epoch.Serial, secret: secret}
+		k := &fleetKey{Key: derive(secret, "fleet key", epoch.Label), serial: epoch.Serial, era: epoch.Era, secret: secret}
 		if !b.fleet.CompareAndSwap(old, k) {
 			continue
 		}

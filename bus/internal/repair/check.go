@@ -2,13 +2,16 @@
 //
 // JetStream cuts a file off at its first bad record, and says nothing. So a damaged stream is moved aside before
 // JetStream opens it, and what is whole in it is imported into a new one. No whole record is dropped in silence.
+// The files are read only while JetStream is not running. While it is, damage shows as a record that it cannot give.
 package repair
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -16,21 +19,14 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/bus/internal/streamfiles"
+	"github.com/natron-salt/natron/bus/internal/streams"
 	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
-	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
-// ErrStoreDamaged ends Guard. Closing the bus sets the damaged stream aside, and opening one refills it.
-var ErrStoreDamaged = errors.New("the store is damaged")
-
-const (
-	// checkInterval lies between two looks at the files that have changed, and scrubInterval between two at all of
-	// them.
-	checkInterval = 10 * time.Second
-	scrubInterval = 24 * time.Hour
-)
+// scrubInterval lies between two reads by Guard. At a mebibyte each, they go through 4 GiB in a day.
+const scrubInterval = 20 * time.Second
 
 // Options describe the store to look after.
 type Options struct {
@@ -63,7 +59,7 @@ func (rp *Repair) Close() {
 	}
 }
 
-var fileStreams = []string{store.StateStream, store.EventStream}
+var fileStreams = []string{store.StateStream, store.LogStream, store.EventsName}
 
 func (rp *Repair) hasFiles() bool { return rp.options.Dir != "" }
 
@@ -78,7 +74,11 @@ func (rp *Repair) Check(ctx context.Context) error {
 	}
 	for _, stream := range fileStreams {
 		err := rp.checkStream(ctx, stream)
-		if damage, ok := errors.AsType[streamfiles.Damage](err); ok {
+		if damage, ok := errors.AsType[streamfiles.Damage](err); ok && rp.isView(stream) {
+			rp.log.Error("the stream EVENTS is damaged and is made anew, so outside readers have to make their "+
+				"consumers again: check the disk", "damage", string(damage))
+			err = os.RemoveAll(rp.streamDir(stream))
+		} else if ok {
 			err = rp.quarantine(stream, damage)
 		}
 		if err != nil {
@@ -90,11 +90,12 @@ func (rp *Repair) Check(ctx context.Context) error {
 
 func (rp *Repair) checkStream(ctx context.Context, stream string) error {
 	files := streamfiles.Open(rp.streamDir(stream), stream)
-	if metadata, err := files.Metadata(); err != nil || metadata[store.FormatKey] != strconv.Itoa(store.Format) {
-		return err // another format is not ours to judge, and openLog refuses it
+	metadata, err := files.Metadata()
+	if format, _ := strconv.Atoi(metadata[streams.FormatKey]); err != nil || format == 0 || format > store.Format {
+		return err // a later format is not ours to judge, and is refused when it is opened
 	}
 	end, indexed := files.IndexedEnd()
-	check := streamfiles.Check{End: end, Dense: stream == store.EventStream}
+	check := streamfiles.Check{End: end, Dense: stream != store.StateStream}
 	if check.Dense && !files.ChangedSince(indexed) {
 		check.Newest = 2 // after a clean stop JetStream reads no more either, and Guard checks the rest
 	}
@@ -107,55 +108,59 @@ func (rp *Repair) checkStream(ctx context.Context, stream string) error {
 	return err
 }
 
-// Guard watches the store's files until ctx ends, or it finds damage.
+// isView reports whether a stream can be made anew from the log. In format 1 EVENTS was the log itself.
+func (rp *Repair) isView(stream string) bool {
+	_, err := os.Stat(rp.streamDir(store.LogStream))
+	return stream == store.EventsName &&
+		(err == nil || slices.ContainsFunc(rp.Quarantines(), func(q cluster.Quarantine) bool {
+			return q.Stream == store.LogStream
+		}))
+}
+
+// Guard reads through the log, a little at a time, until ctx ends or any reader meets damage.
+// It then returns a store.ErrHole. Closing the bus sets the stream aside, and opening one refills it.
+// STATE is not read, since all of it is in memory. Its files are checked at each start.
 func (rp *Repair) Guard(ctx context.Context) error {
 	if !rp.hasFiles() {
 		<-ctx.Done()
 		return nil
 	}
-	files := map[string]*streamfiles.Stream{}
-	for _, stream := range fileStreams {
-		files[stream] = streamfiles.Open(rp.streamDir(stream), stream)
-	}
-	for scrubbed := time.Now(); sleep.For(ctx, checkInterval); {
-		if time.Since(scrubbed) > scrubInterval {
-			scrubbed = time.Now()
-			files[store.StateStream].Forget()
-			files[store.EventStream].Forget()
-		}
-		for _, l := range []*store.Log{rp.store.State.Log, rp.store.Events} {
-			if damage := rp.lastingDamage(ctx, l, files[l.Name()]); damage != "" {
+	l := rp.store.Events
+	scrub := time.NewTicker(scrubInterval)
+	defer scrub.Stop()
+	for after := uint64(0); ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-scrub.C:
+			after = scrubAfter(ctx, l, after)
+		case seq := <-rp.options.Health.Holes():
+			// A disk that refuses writes is no damage, and has its own way out.
+			if _, err := l.Read(ctx, store.Everything, seq-1); errors.Is(err, store.ErrHole) && rp.options.Health.Err() == nil {
 				rp.found = func() {
-					if err := rp.quarantine(l.Name(), damage); err != nil {
-						rp.log.Error("cannot set the damaged stream aside", "stream", l.Name(), "error", err)
+					damage := streamfiles.Damage(fmt.Sprintf("the record %d cannot be read", seq))
+					if err := rp.quarantine(store.LogStream, damage); err != nil {
+						rp.log.Error("cannot set the damaged stream aside", "stream", store.LogStream, "error", err)
 					}
 				}
-				return fmt.Errorf("%w: %w", ErrStoreDamaged, damage)
+				return err
 			}
 		}
 	}
-	return nil
 }
 
-// lastingDamage looks again before it believes a finding, since JetStream is writing, removing and compacting the
-// files.
-func (rp *Repair) lastingDamage(
-	ctx context.Context, l *store.Log, files *streamfiles.Stream,
-) (damage streamfiles.Damage) {
-	for try := range 3 {
-		if try > 0 && !sleep.For(ctx, 200*time.Millisecond) {
-			return ""
-		}
-		_, err := files.Metadata()
-		if err == nil {
-			_, err = files.Check(ctx, streamfiles.Check{End: l.End(), Dense: l.Name() == store.EventStream})
-		}
-		if !errors.As(err, &damage) {
-			if err != nil && ctx.Err() == nil {
-				rp.warnings.Warn(rp.log, "check", "cannot check the store's files", "error", err)
-			}
-			return ""
-		}
+// scrubAfter reads one batch, and returns where the next begins. A batch ends before a hole, which a second read finds.
+func scrubAfter(ctx context.Context, l *store.Log, after uint64) uint64 {
+	records, _ := l.Read(ctx, store.Everything, after) // the log reports a hole by itself
+	if len(records) == 0 {
+		return 0
 	}
-	return damage
+	after = records[len(records)-1].Seq
+	if after >= l.End() {
+		return 0
+	}
+	if next, found, err := l.At(ctx, after+1); err == nil && (!found || next.Seq != after+1) {
+		_, _ = l.Read(ctx, store.Everything, after) // as above
+	}
+	return after
 }

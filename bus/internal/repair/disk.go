@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
@@ -23,6 +24,9 @@ func (rp *Repair) AwaitReopen(ctx context.Context) error {
 	case <-rp.options.Health.Broken():
 	case <-ctx.Done():
 		return nil
+	}
+	if err := rp.options.Health.Err(); errors.Is(err, store.ErrRewound) {
+		return err
 	}
 	rp.log.Error("this master stores nothing and sends no job until its disk takes writes: make room under cachedir, "+
 		"and it carries on by itself",

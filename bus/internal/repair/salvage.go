@@ -2,6 +2,7 @@ package repair
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,10 +15,12 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natron-salt/natron/bus/internal/streamfiles"
+	"github.com/natron-salt/natron/bus/internal/streams"
 	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/busapi/upgrade"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 	"github.com/natron-salt/natron/internal/sys/sleep"
@@ -33,8 +36,9 @@ const (
 	quarantineTime  = "20060102T150405.000Z"
 	findingsFile    = "findings"
 	keptQuarantines = 4
-	// refillTimeout is how long the records behind a hole wait for another master to fill it.
-	refillTimeout = 10 * time.Minute
+	// refillTimeout is how long the records behind a hole wait for another master to fill it, so that the order holds.
+	// A hole can be filled at any later time too.
+	refillTimeout = 5 * time.Second
 )
 
 // DamagedTag is the event that tells of a stream that was set aside.
@@ -52,7 +56,7 @@ func (rp *Repair) Quarantines() (quarantines []cluster.Quarantine) {
 		moment, stream, _ := strings.Cut(name, "-")
 		if found, err := time.Parse(quarantineTime, moment); err == nil && slices.Contains(fileStreams, stream) {
 			quarantines = append(quarantines, cluster.Quarantine{
-				stream, filepath.Join(dir, entry.Name()), found, !pending,
+				Stream: stream, Dir: filepath.Join(dir, entry.Name()), Found: found, Salvaged: !pending,
 			})
 		}
 	}
@@ -87,7 +91,7 @@ func (rp *Repair) Salvage(ctx context.Context, logs *store.Store, events *cluste
 	rp.store, rp.events = logs, events
 	salvageAll := func(ctx context.Context, l *store.Log) {
 		for _, damaged := range rp.Quarantines() {
-			if damaged.Stream != l.Name() || damaged.Salvaged {
+			if (damaged.Stream == store.StateStream) != (l == logs.State.Log) || damaged.Salvaged {
 				continue
 			}
 			if err := rp.salvage(ctx, l, damaged); err != nil {
@@ -101,7 +105,7 @@ func (rp *Repair) Salvage(ctx context.Context, logs *store.Store, events *cluste
 	}
 	salvageAll(ctx, rp.store.State.Log)
 	rp.salvaging.Store(slices.ContainsFunc(rp.Quarantines(), func(a cluster.Quarantine) bool {
-		return a.Stream == store.EventStream && !a.Salvaged
+		return a.Stream != store.StateStream && !a.Salvaged
 	}))
 	conn.Go(func(ctx context.Context) {
 		salvageAll(ctx, logs.Events)
@@ -112,103 +116,128 @@ func (rp *Repair) Salvage(ctx context.Context, logs *store.Store, events *cluste
 // Salvaging reports whether some of this master's history is still on its way back from a damaged stream.
 func (rp *Repair) Salvaging() bool { return rp.salvaging.Load() }
 
+// salvaging is one damaged stream on its way into a log.
+type salvaging struct {
+	*Repair
+	into  *store.Log
+	old   *upgrade.Converter // for records of format 1
+	state bool
+
+	records        []store.Record
+	last           uint64
+	waited         bool
+	whole, corrupt int
+}
+
 func (rp *Repair) salvage(ctx context.Context, l *store.Log, damaged cluster.Quarantine) error {
 	files := streamfiles.Open(damaged.Dir, damaged.Stream)
 	blocks, _ := files.Blocks()                                          // a folder that cannot be listed has nothing to give
 	findings, _ := os.ReadFile(filepath.Join(damaged.Dir, findingsFile)) // a full disk may not have taken them
-	var last uint64
-	whole := 0
-	corrupt := 0
-	refilled := l == rp.store.State.Log
+	s := &salvaging{Repair: rp, into: l, old: upgrade.New(time.Now()), state: l == rp.store.State.Log}
 	for _, path := range blocks {
+		corrupt := s.corrupt
 		block, unreadable := files.Read(path)
-		var records []store.Record
-		keep := unreadable != nil
 		for e := range files.Entries(block) {
-			if e.Kind == streamfiles.Corrupt {
-				corrupt, keep = corrupt+e.Size, true
-			}
-			if e.Kind != streamfiles.Message {
-				continue
-			}
-			// A boot's records are stored in order, so once those behind a hole are in, no copy can fill it.
-			if !refilled && e.Seq != last+1 {
-				if err := errors.Join(l.Import(ctx, records), rp.awaitRefill(ctx)); err != nil {
-					return err
-				}
-				records, refilled = nil, true
-			}
-			last = e.Seq
-			if r, ok := salvageable(e); ok && !rp.abandons(r) {
-				records = append(records, r)
-				whole++
+			if err := s.take(ctx, e); err != nil {
+				return err
 			}
 		}
-		if err := l.Import(ctx, records); err != nil {
+		if err := s.flush(ctx); err != nil {
 			return err
 		}
-		if !keep && l != rp.store.State.Log {
+		if unreadable == nil && s.corrupt == corrupt && !s.state {
 			_ = os.Remove(path) // it only takes up room
 		}
 	}
+	s.records = s.old.Rest(rp.options.Members.Name, false)
+	if err := s.flush(ctx); err != nil {
+		return err
+	}
 	dir := strings.TrimSuffix(damaged.Dir, unsalvaged)
-	rp.log.Warn("took in what is whole of a damaged stream", "stream", l.Name(), "records", whole,
-		"unreadable_bytes", corrupt, "folder", dir)
+	rp.log.Warn("took in what is whole of a damaged stream", "stream", damaged.Stream, "records", s.whole,
+		"unreadable_bytes", s.corrupt, "folder", dir)
 	rp.events.Note(subject.NewEvent(DamagedTag,
-		value.NewDict("master", rp.options.Members.Name, "stream", l.Name(), "damage", string(findings), "folder", dir,
-			"salvaged", whole, "unreadable_bytes", corrupt)))
+		value.NewDict("master", rp.options.Members.Name, "stream", damaged.Stream, "damage", string(findings),
+			"folder", dir, "salvaged", s.whole, "unreadable_bytes", s.corrupt)))
 	return os.Rename(damaged.Dir, dir)
 }
 
-// salvageable returns the record of an entry. The files also hold values that were replaced, and one whose successor
-// is lost comes back. So whatever admits somebody is left out, but for keys, whose deletions are also in pki_dir.
-func salvageable(e streamfiles.Entry) (store.Record, bool) {
-	header, err := nats.DecodeHeadersMsg(e.Headers)
-	r := store.RecordOf(string(e.Subject), header, bytes.Clone(e.Data))
-	kind, _, _ := strings.Cut(r.Subject, ".")
-	return r, err == nil && r.ID.Boot != "" && !r.Private() &&
-		(len(r.Data) == 0 || kind != "token" && kind != "reader" && kind != "grant")
+func (s *salvaging) flush(ctx context.Context) error {
+	records := s.records
+	s.records = nil
+	return s.into.Import(ctx, records)
 }
 
-// abandons reports whether a record is of a queued job that a lone master must give up, since the note of a delivery
-// may be among the lost.
-func (rp *Repair) abandons(r store.Record) bool {
-	if !strings.HasPrefix(r.Subject, "queued.") || !rp.lone() {
-		return false
+func (s *salvaging) take(ctx context.Context, e streamfiles.Entry) error {
+	if e.Kind == streamfiles.Corrupt {
+		s.corrupt += e.Size
 	}
-	var queued subject.Queued
-	if r.Decode(&queued) == nil && time.Now().Before(queued.Until) {
-		rp.log.Error("a queued job is not delivered further, since the damaged store may have lost who has had it: "+
-			"send it again to the minions that have not run it",
-			"jid", queued.Offer.JID, "dropped", loglimit.DroppedJob)
+	if e.Kind != streamfiles.Message {
+		return nil
 	}
-	return true
+	if !s.state && e.Seq != s.last+1 {
+		s.old.Hole()
+		if err := cmp.Or(s.flush(ctx), s.awaitRefill(ctx)); err != nil {
+			return err
+		}
+	}
+	s.last = e.Seq
+	header, err := nats.DecodeHeadersMsg(e.Headers)
+	r := streams.RecordOf(string(e.Subject), header, bytes.Clone(e.Data))
+	if err == nil && r.ID.Boot != "" { //nolint:nilerr // a record without its headers is damaged too
+		s.keep(r)
+	}
+	return nil
+}
+
+// keep takes a record that is whole. The files also hold values that were replaced, and one whose successor is lost
+// comes back. So whatever admits somebody is left out, but for keys, whose deletions are also in pki_dir.
+func (s *salvaging) keep(r store.Record) {
+	r.Age = s.into.AgeOf(r)
+	kept := true
+	switch old, isOld := upgrade.Old(r); {
+	case isOld && s.state:
+		if strings.HasPrefix(old.Subject, strings.TrimSuffix(upgrade.ProgressRows, ">")) {
+			s.old.Progress(old)
+		}
+		r, kept = s.old.State(old)
+	case isOld:
+		r = s.old.Event(old)
+	}
+	switch kind, _, _ := strings.Cut(r.Subject, "."); {
+	case !kept, len(r.Data) > 0 && (kind == "token" || kind == "reader" || kind == "grant"):
+	case kind == "queued":
+		s.abandon(r)
+	default:
+		s.records = append(s.records, r)
+		s.whole++
+	}
 }
 
 func (rp *Repair) lone() bool {
 	return !rp.options.Members.Clustered() || rp.options.Members.ExpectedPeers() == 0
 }
 
-// awaitRefill waits until this master has all that the others in reach have, or none has been in reach for
-// refillTimeout.
-func (rp *Repair) awaitRefill(ctx context.Context) error {
-	if rp.lone() {
-		return nil
+// abandon leaves out a queued job, since the note of a delivery may be among the lost. Another master has both.
+func (s *salvaging) abandon(r store.Record) {
+	var queued subject.Queued
+	if !s.lone() {
+		return
 	}
-	for start := time.Now(); time.Since(start) < refillTimeout || len(rp.options.Members.Peers()) > 0; {
-		if rp.store.Events.Level(rp.peers()) {
-			return nil
-		}
-		if !sleep.For(ctx, 100*time.Millisecond) {
-			return ctx.Err()
-		}
+	s.records = append(s.records, r.Voided())
+	if r.Decode(&queued) == nil && r.Age.Total() < queued.For {
+		s.log.Error("a queued job is not delivered further, since the damaged store may have lost who has had it: "+
+			"send it again to the minions that have not run it",
+			"jid", queued.Offer.JID, "dropped", loglimit.DroppedJob)
 	}
-	return nil
 }
 
-func (rp *Repair) peers() (boots []rpc.BootID) {
-	for _, peer := range rp.options.Members.Peers() {
-		boots = append(boots, peer.Boot)
+// awaitRefill waits, once, until this master has all that the others have, or none has been in reach for refillTimeout.
+func (s *salvaging) awaitRefill(ctx context.Context) error {
+	for start := time.Now(); !s.waited && !s.lone() && sleep.For(ctx, 100*time.Millisecond); {
+		peers := s.options.Members.Peers()
+		s.waited = (len(peers) > 0 || time.Since(start) > refillTimeout) &&
+			!slices.ContainsFunc(peers, func(p cluster.Peer) bool { return p.Behind > 0 })
 	}
-	return boots
+	return ctx.Err()
 }

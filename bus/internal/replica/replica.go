@@ -1,4 +1,4 @@
-// Package replica copies each other master's logs into this one's.
+// Package replica copies each other master's logs into this one's, with the loop of package store.
 //
 // Every master pulls from every other, so any survivor can relay a dead master's records and refill a wiped one.
 // A pull that fails is simply made again: the log stores no record twice.
@@ -6,7 +6,9 @@ package replica
 
 import (
 	"context"
-	"math"
+	"errors"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -18,39 +20,90 @@ import (
 )
 
 const (
-	pullTimeout = 10 * time.Second
+	pullWait    = 500 * time.Millisecond // how long an empty pull is held
+	pullTimeout = 30 * time.Second
 	retryPause  = 250 * time.Millisecond
 )
 
-func pullEndpoint(l *store.Log) rpc.Endpoint[store.PullRequest, store.PullReply] {
-	return rpc.NewEndpoint[store.PullRequest, store.PullReply]("pull." + l.Name())
+func pullEndpoint(l *store.Log) rpc.Endpoint[store.Pull, store.Batch] {
+	return rpc.NewEndpoint[store.Pull, store.Batch]("copy." + l.Name())
 }
 
-// Serve lets other masters pull a log until conn closes.
-func Serve(conn *rpc.Conn, l *store.Log) error { return pullEndpoint(l).Serve(conn, 64, l.ServePull) }
+// Replicas copies the logs of one master.
+type Replicas struct {
+	conn *rpc.Conn
+	logs []*store.Log
+	log  hclog.Logger
 
-// Follow copies a peer's log until ctx ends.
-func Follow(ctx context.Context, conn *rpc.Conn, l *store.Log, peer cluster.Member, log hclog.Logger) {
-	defer l.ForgetPeer(peer.Boot)
-	at := l.Marks().Cursors[peer.Name]
-	firstEnd := uint64(math.MaxUint64)
-	for ctx.Err() == nil {
-		attempt, cancel := context.WithTimeout(ctx, pullTimeout)
-		reply, err := pullEndpoint(l).CallNode(attempt, conn, peer.Boot, store.PullRequest{
-			From: conn.Home(), Cursor: at, Newest: l.Marks().Newest,
+	mu     sync.Mutex
+	behind map[rpc.BootID][]uint64 // for each log
+}
+
+// Start lets other masters pull logs, of which STATE is the first, until conn closes.
+func Start(conn *rpc.Conn, logs []*store.Log, log hclog.Logger) (_ *Replicas, err error) {
+	for _, l := range logs {
+		err = errors.Join(err, pullEndpoint(l).Serve(conn, 64, func(ctx context.Context, p store.Pull) (store.Batch, error) {
+			return l.ServePull(ctx, p, pullWait)
+		}))
+	}
+	return &Replicas{conn: conn, logs: logs, log: log, behind: map[rpc.BootID][]uint64{}}, err
+}
+
+// Behind returns how many records this master has yet to read from another. A log that it has not asked for counts as one.
+func (r *Replicas) Behind(peer rpc.BootID) (records uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, behind := range r.behind[peer] {
+		records += behind
+	}
+	return records
+}
+
+// Follow starts copying a peer's logs, until ctx ends.
+// Its STATE comes first, since that says which of its records have been reacted to, and which have gone up.
+func (r *Replicas) Follow(ctx context.Context, peer cluster.Member) {
+	behind := slices.Repeat([]uint64{1}, len(r.logs))
+	r.mu.Lock()
+	r.behind[peer.Boot] = behind
+	r.mu.Unlock()
+	level := make(chan struct{})
+	isLevel := sync.OnceFunc(func() { close(level) })
+	for i, l := range r.logs {
+		r.conn.Go(func(context.Context) {
+			if i > 0 {
+				select {
+				case <-level:
+				case <-ctx.Done():
+				}
+			}
+			r.follow(ctx, l, peer, func(left uint64) {
+				r.mu.Lock()
+				defer r.mu.Unlock()
+				if behind[i] = left; left == 0 {
+					isLevel()
+				}
+			})
 		})
-		cancel()
-		if err == nil {
-			// The write outlives the peer: given up on, it would be stored all the same, and then fetched again.
-			err = l.StoreCopies(conn.Context(), peer.Name, reply)
-		}
-		if err != nil {
-			log.Debug("cannot copy from a master", "stream", l.Name(), "master", peer.Name, "error", err)
+	}
+}
+
+// Forget ends what Follow has recorded.
+func (r *Replicas) Forget(peer rpc.BootID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.behind, peer)
+}
+
+func (r *Replicas) follow(ctx context.Context, l *store.Log, peer cluster.Member, taken func(behind uint64)) {
+	loop := l.Follow(func(ctx context.Context, pull store.Pull) (store.Batch, error) {
+		ctx, cancel := context.WithTimeout(ctx, pullTimeout)
+		defer cancel()
+		return pullEndpoint(l).CallNode(ctx, r.conn, peer.Boot, pull)
+	}, taken)
+	for ctx.Err() == nil {
+		if err := loop.Step(ctx); err != nil {
+			r.log.Debug("cannot copy from a master", "log", l.Name(), "master", peer.Name, "error", err)
 			sleep.For(ctx, retryPause)
-			continue
 		}
-		at = reply.Cursor
-		firstEnd = min(firstEnd, at.Seq+reply.Behind)
-		l.NotePull(peer.Boot, reply.Behind, at.Seq >= firstEnd)
 	}
 }

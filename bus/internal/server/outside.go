@@ -2,6 +2,7 @@ package server
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,12 +29,16 @@ func (s *Servers) dialStore() (err error) {
 		return fmt.Errorf("cannot reach the NATS cluster of bus.store_url: %s",
 			strings.ReplaceAll(err.Error(), s.options.StoreURL, "..."))
 	}
-	var major, minor int
-	if _, err := fmt.Sscanf(s.store.ConnectedServerVersion(), "%d.%d", &major, &minor); err == nil && major == 2 &&
-		minor < 12 {
+	if version := s.store.ConnectedServerVersion(); tooOld(version) {
 		s.store.Close()
-		return fmt.Errorf("the cluster of bus.store_url runs NATS %d.%d, and atomic batches need 2.12 or later", major,
-			minor)
+		return fmt.Errorf("the cluster of bus.store_url runs NATS %s, and Natron's batches need 2.12.1 or later", version)
 	}
 	return nil
+}
+
+// tooOld reports whether a server lacks atomic batches, or refuses those whose messages have ids.
+func tooOld(version string) bool {
+	parts := make([]int, 3)
+	_, err := fmt.Sscanf(version, "%d.%d.%d", &parts[0], &parts[1], &parts[2])
+	return err == nil && slices.Compare(parts, []int{2, 12, 1}) < 0
 }

@@ -3,7 +3,7 @@
 //
 // JetStream does not report damage. At a start it cuts a block off at the first
 // bad record, and while it runs it answers a read of one with "not found". So
-// Natron checks the files itself, and can take what is whole out of damaged ones.
+// Natron checks the files itself before JetStream starts, and can take what is whole out of damaged ones.
 // The layout is that of nats-server's server/filestore.go.
 package streamfiles
 
@@ -38,14 +38,13 @@ const (
 type Stream struct {
 	dir    string
 	name   string
-	hash   hash.Hash64        // of the block that was read last
-	known  map[string]summary // by path
+	hash   hash.Hash64 // of the block that was read last
 	buffer bytes.Buffer
 }
 
 // Open reads nothing yet. name is the stream's, which keys its checksums.
 func Open(dir, name string) *Stream {
-	return &Stream{dir: dir, name: name, known: map[string]summary{}}
+	return &Stream{dir: dir, name: name}
 }
 
 func hashFor(name string) hash.Hash64 {

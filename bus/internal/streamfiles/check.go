@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -81,8 +80,6 @@ func (s *Stream) IndexedEnd() (uint64, time.Time) {
 
 // summary is what is known of a block that was found whole.
 type summary struct {
-	size        int64
-	changed     time.Time
 	first, last uint64 // of its messages; 0 if it has none
 	end         uint64 // the highest position that it names
 	torn        bool
@@ -99,15 +96,13 @@ type Check struct {
 }
 
 // Check returns a Damage if the blocks have lost something. torn says that the last one ends in
-// half a record, as a write leaves it that is under way or was never acknowledged.
-// A block is read again only if its file has changed, or after Forget.
+// half a record, as a write leaves it that was never acknowledged.
 func (s *Stream) Check(ctx context.Context, c Check) (torn bool, _ error) {
 	defer func() { s.buffer = bytes.Buffer{} }()
 	blocks, err := s.Blocks()
 	if err != nil {
 		return false, unreadable(err)
 	}
-	maps.DeleteFunc(s.known, func(path string, _ summary) bool { return !slices.Contains(blocks, path) })
 	if c.Newest > 0 {
 		blocks = blocks[max(0, len(blocks)-c.Newest):]
 	}
@@ -117,9 +112,6 @@ func (s *Stream) Check(ctx context.Context, c Check) (torn bool, _ error) {
 		switch {
 		case ctx.Err() != nil:
 			return false, ctx.Err()
-		case errors.Is(err, fs.ErrNotExist): // it has just expired
-			last = 0
-			continue
 		case err != nil:
 			return false, unreadable(err)
 		case block.torn && i < len(blocks)-1:
@@ -137,22 +129,12 @@ func (s *Stream) Check(ctx context.Context, c Check) (torn bool, _ error) {
 	return torn, nil
 }
 
-// Forget has the next Check read every block, which finds damage that left a file's size and time alone.
-func (s *Stream) Forget() { clear(s.known) }
-
 func (s *Stream) summarize(path string, dense bool) (summary, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return summary{}, err
-	}
-	if known, ok := s.known[path]; ok && known.size == info.Size() && known.changed.Equal(info.ModTime()) {
-		return known, nil
-	}
 	block, err := s.Read(path)
 	if err != nil {
 		return summary{}, err
 	}
-	found := summary{size: info.Size(), changed: info.ModTime()}
+	var found summary
 	for e := range s.Entries(block) {
 		found.end = max(found.end, e.Seq)
 		switch {
@@ -170,7 +152,6 @@ func (s *Stream) summarize(path string, dense bool) (summary, error) {
 			found.last = max(found.last, e.Seq)
 		}
 	}
-	s.known[path] = found
 	return found, nil
 }
 

@@ -42,6 +42,7 @@ func programs() []program {
 		{"status", "", "show the masters and the minions they hold", runStatus},
 		{"backup", "", "write the master's keys and store to one file", runBackup},
 		{"restore", "", "put a backup in place, while the master is stopped", runRestore},
+		{"restore-keys", "", "accept again the keys that vanished from pki_dir at once", runRestoreKeys},
 		{"rotate-key", "", "change the master's key pair, with no step on any minion", runRotate},
 		{"links", "", "take Salt's command and service names, or give them back", runLinks},
 		{"completion", "", "print the completion script for bash or zsh", runCompletion},

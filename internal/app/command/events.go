@@ -114,7 +114,7 @@ func eventLine(e subject.Placed, asJSON bool) (line []byte) {
 	} else {
 		at := time.Now()
 		if e.ID != "" {
-			at = e.Time()
+			at = e.Time
 		}
 		line = fmt.Appendf(nil, "%s\t%d\t%s\t%s\t", at.UTC().Format("2006-01-02T15:04:05.000Z"), e.Position, printable(cmp.Or(e.Sender, "-")), printable(e.Tag))
 	}

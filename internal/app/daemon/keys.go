@@ -11,7 +11,6 @@ import (
 
 	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/masterd"
@@ -65,9 +64,10 @@ func (m *master) keysAlone(ctx context.Context) (*rpc.Conn, error) {
 	if err := masterd.StartKeys(ctx, m.services, h, m.cfg); err != nil {
 		return nil, err
 	}
+	started := h.Clock.Now()
 	// A salt-master may be running on these folders, and this file tells it to change the fleet key.
 	h.Keys.Watch(func(id subject.MinionID) {
-		if key, _ := h.Keys.Get(id); key.Revoked > store.TickOf(h.Members.Started) {
+		if key, _ := h.Keys.Get(id); key.Revoked > started {
 			// No cachedir, no salt-master.
 			_ = os.WriteFile(filepath.Join(m.cfg.Cachedir, ".dfn"), []byte(m.cfg.ID), 0o400)
 		}

@@ -24,12 +24,15 @@ func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 		debug.SetGCPercent(garbagePercent)
 	}
 	err := runMaster(ctx, cfg, log, ready)
-	for errors.Is(err, bus.ErrStoreBroken) || errors.Is(err, bus.ErrStoreDamaged) {
+	for errors.Is(err, bus.ErrStoreBroken) || errors.Is(err, bus.ErrStoreDamaged) || errors.Is(err, bus.ErrRewound) {
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // it was told to stop while it was closing anyway
 		}
 		if errors.Is(err, bus.ErrStoreBroken) {
 			log.Warn("the disk takes writes again, so the master opens its store anew")
+		}
+		if errors.Is(err, bus.ErrRewound) {
+			log.Error("others have records that this master has yet to write, so it starts anew", "cause", err)
 		}
 		err = runMaster(ctx, cfg, log, ready)
 		for err != nil && bus.ProbeDisk(cfg.StoreDir()) != nil { // it has filled up again meanwhile

@@ -8,13 +8,13 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/time/rate"
 
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 const (
-	// RecordOverhead is about what the store adds to a record's data.
-	RecordOverhead = 256
 	// budgetShare is the part of the EVENTS log that one sender may fill at once, and again each hour.
 	budgetShare = 16
 	// unboundedStore stands for the log's size where it has no bound.
@@ -45,15 +45,33 @@ func (b *Budget) Afford(sender string, size int) bool {
 		budget, _ = b.senders.LoadOrStore(sender,
 			rate.NewLimiter(rate.Limit(float64(burst)/time.Hour.Seconds()), int(burst)))
 	}
-	if budget.(*rate.Limiter).AllowN(time.Now(), size+RecordOverhead) {
+	if budget.(*rate.Limiter).AllowN(time.Now(), size+2*store.RecordOverhead) {
 		return true
 	}
 	if b.warnings.Warn(b.log, "budget "+sender,
-		"a sender is over its share of the store, so its events are dropped: quieten it, or raise bus.max_size",
+		"a sender is over its share of the store, so its events are refused: quieten it, or raise bus.max_size",
 		"sender", sender, "dropped", loglimit.DroppedEvent) {
 		b.events.Note(subject.NewEvent("natron/dropped", map[string]string{
 			"id": sender, "reason": "over its share of the store",
 		}))
 	}
 	return false
+}
+
+// Charge is Afford for a sender that is waiting for an acknowledgement. It gets the error instead of one.
+func (b *Budget) Charge(sender string, size int) error {
+	if b.Afford(sender, size) {
+		return nil
+	}
+	return rpc.Errorf(rpc.OverShare, "%s is over its share of the master's store, so this was not stored: "+
+		"send less, or raise bus.max_size", sender)
+}
+
+// ChargeEvents is Charge for all the events of one request.
+func (b *Budget) ChargeEvents(sender string, events []subject.Event) error {
+	size := 0
+	for _, e := range events {
+		size += len(e.Tag) + len(e.Data) + store.RecordOverhead
+	}
+	return b.Charge(sender, size)
 }

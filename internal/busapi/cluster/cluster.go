@@ -22,10 +22,14 @@ type Handles struct {
 	Sites   *Sites
 	Events  *Events
 	Budget  *Budget
-	State   *store.State
-	Clock   *store.Clock
-	Health  Health
-	Gate    Gate
+	// ID is this master's, which is kept with its data.
+	ID     string
+	State  *store.State
+	Clock  *store.Clock
+	Health Health
+	Gate   Gate
+	// AwaitView waits until outside readers find all events that are stored now.
+	AwaitView func(context.Context)
 	// Secret returns the bus key.
 	Secret func() keyring.Secret
 	// Connect returns a new connection for one service.

@@ -28,13 +28,14 @@ const (
 
 // Member is a master of the cluster, as its heartbeat tells.
 type Member struct {
-	Boot    rpc.BootID `msgpack:"run"`
-	Name    string     `msgpack:"name"`
-	Format  int        `msgpack:"format"`
-	Shared  bool       `msgpack:"shared"` // it keeps its streams on an outside cluster
-	Started time.Time  `msgpack:"started"`
-	Now     time.Time  `msgpack:"now"`
-	Leaving bool       `msgpack:"leaving"`
+	Boot    rpc.BootID   `msgpack:"run"`
+	Name    string       `msgpack:"name"`
+	Format  int          `msgpack:"format"`
+	Shared  bool         `msgpack:"shared"` // it keeps its streams on an outside cluster
+	Started time.Time    `msgpack:"started"`
+	Now     time.Time    `msgpack:"now"`
+	Leaving bool         `msgpack:"leaving"`
+	Serial  store.Serial `msgpack:"serial"`
 }
 
 // Peer is another master, as this one sees it.
@@ -49,7 +50,7 @@ var heartbeats = rpc.NewTopic[Member]("members")
 // MemberOptions describe this master's place among the others.
 type MemberOptions struct {
 	Boot rpc.BootID
-	// Name tells this master from the others across restarts.
+	// Name is how this master is shown. It is a label: see store.Store.ID.
 	Name string
 	// Listen and Addresses are bus.listen and bus.peers.
 	Listen    string
@@ -73,6 +74,7 @@ type Members struct {
 
 	mu       sync.Mutex
 	conn     *rpc.Conn
+	clock    *store.Clock
 	hooks    PeerHooks
 	peers    map[rpc.BootID]*peer
 	refusals map[string]time.Time // why peers were turned away, and when last
@@ -82,6 +84,8 @@ type Members struct {
 type PeerHooks struct {
 	// Joined is called when a master comes into reach, and must be quick. ctx ends when that master is gone.
 	Joined func(ctx context.Context, peer Member)
+	// Left is called when it is gone.
+	Left func(rpc.BootID)
 	// Behind returns how many records this master has yet to read from another.
 	Behind func(rpc.BootID) uint64
 }
@@ -94,10 +98,10 @@ func NewMembers(options MemberOptions) *Members {
 	}
 }
 
-// Join sends and hears heartbeats until conn closes.
-func (m *Members) Join(conn *rpc.Conn, hooks PeerHooks) error {
+// Join sends and hears heartbeats until conn closes. They keep the masters' job serials together.
+func (m *Members) Join(conn *rpc.Conn, clock *store.Clock, hooks PeerHooks) error {
 	m.mu.Lock()
-	m.conn, m.hooks = conn, hooks
+	m.conn, m.clock, m.hooks = conn, clock, hooks
 	m.mu.Unlock()
 	conn.Go(m.beat)
 	return heartbeats.Subscribe(conn, func(member Member) { m.hear(conn.Context(), member) })
@@ -198,6 +202,7 @@ func (m *Members) beat(ctx context.Context) {
 	for alive := true; ; alive = sleep.For(ctx, heartbeatInterval) {
 		self := m.Self()
 		self.Leaving = !alive
+		self.Serial = m.clock.Serial()
 		if err := heartbeats.Publish(m.conn, self); err != nil {
 			m.log.Debug("cannot send a heartbeat", "error", err)
 		}
@@ -218,6 +223,7 @@ func (m *Members) beat(ctx context.Context) {
 func (m *Members) drop(p *peer, why string) {
 	m.log.Warn(why, "master", p.Name)
 	p.stop()
+	m.hooks.Left(p.Boot)
 	delete(m.peers, p.Boot)
 }
 
@@ -235,6 +241,7 @@ func (m *Members) hear(ctx context.Context, member Member) {
 			" has bus.store_url, so they share no records: set it on all or none")
 		return
 	}
+	m.clock.HearSerial(member.Serial)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := m.peers[member.Boot]

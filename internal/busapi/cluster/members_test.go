@@ -15,6 +15,7 @@ import (
 
 func TestPeersWithAnotherFormatOrClockAreNamed(t *testing.T) {
 	m := NewMembers(MemberOptions{Boot: "own", Log: hclog.NewNullLogger()})
+	m.clock = store.NewClock(store.System())
 	m.hooks = PeerHooks{Joined: func(context.Context, Member) {}, Behind: func(rpc.BootID) uint64 { return 0 }}
 	hear := func(member Member) { m.hear(t.Context(), member) }
 	hear(Member{Boot: "a", Name: "newer", Format: store.Format + 1, Now: time.Now()})

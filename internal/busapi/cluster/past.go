@@ -14,6 +14,6 @@ func (ev *Events) PastReturnRecords(jid subject.JID, minion subject.MinionID, lo
 		load)
 	last := &records[len(records)-1]
 	last.Subject = subject.PastPrefix + strings.TrimPrefix(last.Subject, "ev.")
-	last.Attachment.(*written).live = nil
+	last.News = false
 	return records
 }

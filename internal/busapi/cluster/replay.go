@@ -22,7 +22,7 @@ func (ev *Events) Replay(ctx context.Context, query subject.ReplayQuery) (page s
 	if query.Locate {
 		page.Cursor = page.End
 		if !query.Since.IsZero() {
-			page.Cursor, err = l.Seek(ctx, query.Since)
+			page.Cursor, err = l.Seek(ctx, time.Since(query.Since))
 		}
 		return page, err
 	}
@@ -30,7 +30,7 @@ func (ev *Events) Replay(ctx context.Context, query subject.ReplayQuery) (page s
 	if err != nil {
 		return page, err
 	}
-	page.Missed, err = l.Expired(ctx, query.After, records)
+	page.Missed = l.Expired(query.After, records)
 	if len(records) == 0 {
 		page.Cursor += page.Missed
 	}
@@ -51,7 +51,7 @@ func (ev *Events) Replay(ctx context.Context, query subject.ReplayQuery) (page s
 			ev.warnings.Warn(ev.log, "lost", "cannot read a stored event", "error", unreadable,
 				"dropped", loglimit.DroppedRecord)
 		}
-		if placed := (subject.Placed{e, r.Seq, unreadable != nil}); e.Data != nil {
+		if placed := (subject.Placed{Event: e, Position: r.Seq, Time: r.Time.Time(), Partial: unreadable != nil}); e.Data != nil {
 			if l != ev.Log {
 				placed.Position = 0
 			}
@@ -65,9 +65,9 @@ func (ev *Events) Replay(ctx context.Context, query subject.ReplayQuery) (page s
 // pageBytes is where a page of events ends. One event may be any size.
 const pageBytes = 1 << 20
 
-// Page reads the events among records, which came after a position. With brief, a return may lack its large fields.
+// Page reads the events among records, which came after a position. With short, a return may lack its large fields.
 func (ev *Events) Page(
-	ctx context.Context, l *store.Log, records []store.Record, after uint64, brief bool,
+	ctx context.Context, l *store.Log, records []store.Record, after uint64, short bool,
 ) subject.Page {
 	page, size := subject.Page{Cursor: after}, 0
 	for _, r := range records {
@@ -78,17 +78,13 @@ func (ev *Events) Page(
 		if !strings.HasPrefix(r.Subject, "ev.") && !strings.HasPrefix(r.Subject, subject.PastPrefix) {
 			continue
 		}
-		if w, ok := r.Attachment.(*written); ok && w.brief != nil && (brief || w.whole) {
-			e := *w.brief
-			e.ID = r.ID.String()
-			if e.Via == "" {
-				e.Site = ev.site()
-			}
-			page.Events = append(page.Events, e)
-			size += len(e.Data)
-			continue
+		var e subject.Event
+		var err error
+		if short && subject.IsReturn(r.Subject) {
+			e, err = brief(r)
+		} else {
+			e, err = ev.Decode(ctx, l, r)
 		}
-		e, err := ev.Decode(ctx, l, r)
 		if err != nil {
 			ev.warnings.Warn(ev.log, "lost", "cannot read a stored event", "error", err,
 				"dropped", loglimit.DroppedRecord)

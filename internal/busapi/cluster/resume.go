@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -12,7 +13,17 @@ func (ev *Events) Here() subject.Place {
 	if ev.Returns == ev.Log {
 		return subject.Place{Events: ev.Log.End()}
 	}
-	return subject.Place{ev.Log.End(), ev.Returns.End()}
+	return subject.Place{Events: ev.Log.End(), Returns: ev.Returns.End()}
+}
+
+// Find returns the record of the event with an id, and its log. That is nil if the store has no such event.
+func (ev *Events) Find(ctx context.Context, id string) (store.Record, *store.Log, error) {
+	for _, l := range ev.Logs() {
+		if r, found, err := l.Find(ctx, id); found || err != nil {
+			return r, l, err
+		}
+	}
+	return store.Record{}, nil, nil
 }
 
 // Resume finds where a reader goes on. A place holds only in the store that gave it,
@@ -22,33 +33,48 @@ func (ev *Events) Resume(ctx context.Context, mark subject.Bookmark) (subject.Re
 	if mark.ID == "" {
 		return subject.Resumption{Place: here}, nil
 	}
-	id := store.ParseRecordID(mark.ID)
-	logs, hints := []*store.Log{ev.Log}, []uint64{mark.Place.Events}
-	if ev.Returns != ev.Log {
-		logs = append(logs, ev.Returns)
-		hints = append(hints, mark.Place.Returns)
+	places := []uint64{mark.Place.Events, mark.Place.Returns}
+	for i, l := range ev.Logs() {
+		r, found, err := l.At(ctx, places[i])
+		if err != nil || found && r.ID.Public() == mark.ID && mark.Place.Within(here) {
+			return subject.Resumption{Place: mark.Place}, err
+		}
 	}
-	for i, l := range logs {
-		r, found, err := l.Next(ctx, hints[i])
+	last, holder, err := ev.Find(ctx, mark.ID)
+	if err != nil {
+		return subject.Resumption{}, err
+	}
+	places = []uint64{here.Events, here.Returns}
+	for i, l := range ev.Logs() {
+		switch {
+		case holder != nil:
+			places[i], err = placeAfter(ctx, l, last, holder.AgeOf(last).Total())
+		case ev.Log.Had(mark.ID): // it has expired, so all that is left came after it
+			places[i] = l.Start() - 1
+		}
 		if err != nil {
 			return subject.Resumption{}, err
 		}
-		if found && r.ID == id && mark.Place.Within(here) {
-			return subject.Resumption{Place: mark.Place}, nil
-		}
 	}
-	resumption := subject.Resumption{Gap: true}
-	for i, l := range logs {
-		after, found, err := l.SeekID(ctx, id)
-		if err != nil {
-			return subject.Resumption{}, err
-		}
-		if i == 0 {
-			resumption.Place.Events = after
-		} else {
-			resumption.Place.Returns = after
-		}
-		resumption.Gap = resumption.Gap && !found
+	return subject.Resumption{Place: subject.Place{Events: places[0], Returns: places[1]}, Gap: holder == nil}, nil
+}
+
+// placeAfter returns the number before the first event of a log that is younger than a record.
+// Masters store one another's records in different orders, so a reader that moves may see a few again.
+func placeAfter(ctx context.Context, l *store.Log, last store.Record, age time.Duration) (uint64, error) {
+	after, err := l.Seek(ctx, age+time.Second)
+	if err != nil {
+		return 0, err
 	}
-	return resumption, nil
+	for r, err := range l.Scan(ctx, store.Everything, after) {
+		younger := r.Born.Total() > last.Born.Total()
+		if r.ID.Boot == last.ID.Boot {
+			younger = r.ID.N > last.ID.N
+		}
+		if err != nil || younger && subject.TagOf(r) != "" {
+			return after, err
+		}
+		after = r.Seq
+	}
+	return after, nil
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
@@ -132,7 +133,7 @@ func (s *Sites) DownSince(head subject.SiteInventory) time.Time {
 		return heard.Truncate(time.Second)
 	case !head.Down.IsZero():
 		return head.Down
-	case time.Since(s.members.Started) < linkGrace || time.Since(s.Inventories.Written(head.Site).Time()) < linkGrace:
+	case time.Since(s.members.Started) < linkGrace || s.Inventories.Age(head.Site) < linkGrace:
 		return time.Time{}
 	}
 	return s.members.Started.Truncate(time.Second)
@@ -175,4 +176,12 @@ func AskLink[Q, R any](ctx context.Context, s *Sites, link SiteLink, e rpc.Downw
 		err = fmt.Errorf("site %s: %w", link.Site, err)
 	}
 	return reply, err
+}
+
+// Skew returns how far the clock of a link's syndic is ahead of this master's, if that is over the limit.
+func (l SiteLink) Skew() time.Duration {
+	if skew := l.Now.Add(time.Since(l.heard)).Sub(time.Now().Round(0)); skew.Abs() > store.SkewLimit {
+		return skew.Round(time.Second)
+	}
+	return 0
 }

@@ -59,7 +59,7 @@ type SiteOptions struct {
 func OpenSites(options SiteOptions, state *store.State, tables *Tables, members *Members, conn *rpc.Conn) *Sites {
 	s := &Sites{
 		Inventories: store.OpenTable[subject.SiteInventory](state, "roster"),
-		Identities:  store.OpenMergedTable(state, "identity", subject.Identity.Merge, subject.Identity.Same),
+		Identities:  tables.Identities,
 		Grants:      store.OpenTable[subject.SiteGrant](state, "grant"),
 		options:     options, members: members, tables: tables, conn: conn,
 		heads: map[string]subject.SiteInventory{}, rows: map[string]map[string][]subject.SiteMinion{},

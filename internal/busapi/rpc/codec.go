@@ -76,10 +76,16 @@ func Decode(body []byte, into any) error {
 // DecodeForeign is Decode for what a site or an unprivileged user has written.
 // The library trusts lengths and nesting, so they are checked first.
 func DecodeForeign(body []byte, into any) error {
-	if _, err := wire.Split(append([]byte{0x81, 0xa0}, body...)); err != nil {
+	if err := CheckForeign(body); err != nil {
 		return err
 	}
 	return Decode(body, into)
+}
+
+// CheckForeign returns an error unless the bytes are one value of msgpack.
+func CheckForeign(body []byte) error {
+	_, err := wire.Split(append([]byte{0x81, 0xa0}, body...))
+	return err
 }
 
 // source is a message while it is decoded.

@@ -25,6 +25,8 @@ const (
 	Forbidden Code = "forbidden"
 	// Unavailable means that the handler could not do its work just now, and that the request may be made again.
 	Unavailable Code = "unavailable"
+	// OverShare means that the caller has filled its share of the store for now. Nothing beyond that was stored.
+	OverShare Code = "over-share"
 	// UnknownOutcome means that the handler passed the request on, and got no answer. It may have been run.
 	UnknownOutcome Code = "unknown-outcome"
 )

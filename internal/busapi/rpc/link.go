@@ -67,7 +67,9 @@ func (u *Uplink) Age() time.Duration { return time.Since(u.opened) }
 
 // Beat tells all masters above that the link is up, or is about to close.
 func (u *Uplink) Beat(backlog uint64, leaving bool) error {
-	err := Topic[LinkBeat]{up(u.site) + "beat"}.Publish(u.Conn, LinkBeat{u.ID, u.home, u.Age(), backlog, leaving})
+	err := Topic[LinkBeat]{up(u.site) + "beat"}.Publish(u.Conn, LinkBeat{
+		Link: u.ID, Holder: u.home, Age: u.Age(), Backlog: backlog, Now: time.Now(), Leaving: leaving,
+	})
 	if leaving && err == nil {
 		err = u.nc.FlushTimeout(time.Second)
 	}
@@ -182,6 +184,7 @@ type LinkBeat struct {
 	Holder  BootID        // the master that it is connected to
 	Age     time.Duration // of the link, by the syndic's clock
 	Backlog uint64        // records that wait to go up
+	Now     time.Time     // only to warn of a clock that is off
 	Leaving bool
 }
 

@@ -3,346 +3,139 @@ package store
 import (
 	"cmp"
 	"context"
-	"maps"
+	"errors"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
-// Each master pulls every other's logs into its own, which thus holds copied
-// records beside its own. Any survivor can relay a dead master's records and
-// refill a wiped one. JetStream's mirrors are not used, because they silently
-// miss records when their origin comes back from an older copy.
+// Peers, sites and consumers all get a log's records in one way: the receiver says which ids it has, the sender reads
+// what it lacks, and the receiver takes that. The sender remembers nothing. After any error they begin again.
+//
+// JetStream's mirrors are not used, because they silently miss records when their origin comes back from an older copy.
 
-// These subjects are a master's private notes in a log, and are never copied.
-const (
-	marksSubject = "local.marks"
-	probeSubject = "local.probe"
-)
-
-const (
-	pullWait = 500 * time.Millisecond // how long an empty pull is held
-	// MemberSilence is how long a master may go unheard before it counts as gone.
-	MemberSilence = 3 * time.Second
-	copyTimeout   = 250 * time.Millisecond // how long AwaitCopy waits
-	metTimeout    = time.Minute            // how long after a meeting awaitMet waits for that master
-)
-
-// Marks is how far a master has got with the others' records. It is stored
-// behind each copied batch, so a stream that loses its tail loses both.
-type Marks struct {
-	// Newest is the last tick held of each boot. A boot's records travel in order.
-	Newest  map[rpc.BootID]Tick `msgpack:"newest"`
-	Cursors map[string]Cursor   `msgpack:"cursors"` // by the peer's name
+// Query asks for the records that a receiver lacks.
+type Query struct {
+	// Have must be all that it has, unless there is a Hint.
+	Have Position `msgpack:"have"`
+	Hint Hint     `msgpack:"hint"`
 }
 
-// maxSources bounds the cursors that are kept for the masters of one site, whose names may be new at every deployment.
-const maxSources = 32
-
-// Place sets a Cursor, and past the bound drops the oldest of that site. That only costs reading a stream again.
-func (m Marks) Place(source string, at Cursor) {
-	siteOf := func(name string) string {
-		rest, below := strings.CutPrefix(name, "site/")
-		if site, _, _ := strings.Cut(rest, "/"); below {
-			return site
-		}
-		return ""
-	}
-	if _, known := m.Cursors[source]; !known {
-		others := slices.DeleteFunc(slices.Collect(maps.Keys(m.Cursors)), func(name string) bool {
-			return siteOf(name) != siteOf(source)
-		})
-		if len(others) >= maxSources {
-			delete(m.Cursors, slices.MinFunc(others, func(a, b string) int {
-				return cmp.Compare(m.Cursors[a].Check.Tick, m.Cursors[b].Check.Tick)
-			}))
-		}
-	}
-	m.Cursors[source] = at
-}
-
-// Cursor is a place in a peer's stream.
-type Cursor struct {
-	Boot rpc.BootID `msgpack:"run"` // the peer's run that Seq is known to hold for
+// Hint spares the sender a search: the receiver has taken all of its stream up to Seq. It is never stored.
+type Hint struct {
+	Boot rpc.BootID `msgpack:"boot"` // the sender's
 	Seq  uint64     `msgpack:"seq"`
-	// Check is a record that was seen at CheckSeq. A later boot that still has it there has the same stream.
-	Check    RecordID `msgpack:"check"`
-	CheckSeq uint64   `msgpack:"check_seq"`
 }
 
-// PullRequest asks a master for the records that the asker lacks.
-type PullRequest struct {
-	From   rpc.BootID          `msgpack:"from"`
-	Cursor Cursor              `msgpack:"cursor"`
-	Newest map[rpc.BootID]Tick `msgpack:"newest"`
-}
-
-// PullReply answers it.
-type PullReply struct {
+// Batch answers a Query.
+type Batch struct {
 	Records []Record `msgpack:"records"`
-	Cursor  Cursor   `msgpack:"cursor"`
-	Behind  uint64   `msgpack:"behind"`
+	// Hint holds once the records have been taken.
+	Hint Hint `msgpack:"hint"`
+	// Behind counts the records that the sender has yet to look at.
+	Behind uint64 `msgpack:"behind"`
+	// Gone has the ids that the receiver lacks, and that have expired at the sender.
+	Gone Position `msgpack:"gone,omitempty"`
 }
 
-type copyState struct {
-	// admit, if set, says whether a copied record adds anything. It takes the
-	// place of marks.Newest in a log whose records replace one another.
-	admit func(Record) bool
+// ErrAskAgain means that a hint no longer holds.
+var ErrAskAgain = errors.New("the log has moved on, and is asked anew")
 
-	storing sync.Mutex // one copied batch at a time, or two peers would deliver the same record
+// ErrRewound means that others have records under ids that this master has yet to give.
+var ErrRewound = errors.New("this master's memory has been put back to a snapshot")
 
-	mu     sync.Mutex
-	marks  Marks
-	behind map[rpc.BootID]uint64
-	pulled map[rpc.BootID]pulled
-	// The masters whose log has not been read to its end since they were first met, and when that was.
-	unread map[rpc.BootID]time.Time
-}
-
-// pulled is what a peer's last pull proved to be on its disk.
-type pulled struct {
-	seq uint64
-	at  time.Time
-}
-
-// Private reports whether the record is a note of this master, which is never copied.
-func (r Record) Private() bool { return r.Subject == marksSubject || r.Subject == probeSubject }
-
-func (c *copyState) note(r Record) {
-	if c.admit != nil || r.Private() {
-		return
+// Next answers a query. If the receiver lacks nothing, it waits for a record.
+func (l *Log) Next(ctx context.Context, q Query, wait time.Duration) (b Batch, err error) {
+	if q.Have[l.writer].Highest() > l.counter.Load() {
+		l.owner.options.Health.Break(ErrRewound)
+		return b, ErrRewound
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.marks.Newest == nil {
-		c.marks.Newest = map[rpc.BootID]Tick{}
+	end := l.End()
+	b.Hint = q.Hint
+	switch q.Hint.Boot {
+	case l.writer:
+	case "":
+		first, gone := l.contents.start(q.Have)
+		b.Hint, b.Gone = Hint{Boot: l.writer, Seq: first - 1}, gone
+		wait = 0
+	default:
+		return b, ErrAskAgain
 	}
-	c.marks.Newest[r.ID.Boot] = max(c.marks.Newest[r.ID.Boot], r.ID.Tick)
+	records, err := l.Await(ctx, Everything, b.Hint.Seq, wait)
+	if err != nil {
+		return b, err
+	}
+	if l.index != nil && l.Expired(b.Hint.Seq, records) > 0 {
+		return b, cmp.Or(l.followPurges(ctx), ErrAskAgain)
+	}
+	if len(records) > 0 {
+		b.Hint.Seq = records[len(records)-1].Seq
+	} else if l.index == nil { // the last ones have been replaced
+		b.Hint.Seq = max(b.Hint.Seq, end)
+	}
+	b.Behind = max(l.End(), b.Hint.Seq) - b.Hint.Seq
+	b.Records = l.Export(slices.DeleteFunc(records, q.Have.Holds))
+	return b, nil
 }
 
-func (c *copyState) snapshot() Marks {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	m := Marks{map[rpc.BootID]Tick{}, map[string]Cursor{}}
-	maps.Copy(m.Newest, c.marks.Newest)
-	maps.Copy(m.Cursors, c.marks.Cursors)
-	return m
+// Export sets the ages of records that are to leave the store.
+func (l *Log) Export(records []Record) []Record {
+	now := l.clock.Age()
+	for i := range records {
+		records[i].Age = now.minus(records[i].Born).bounded()
+	}
+	return records
 }
 
-// resume restores the marks. Behind the last stored ones lie only the previous
-// run's own records, and the copied ones of a batch that was cut short, so the
-// stream's last records complete them. They are stored again to keep that true.
-func (l *Log) resume(ctx context.Context, end uint64) error {
-	l.copies.behind = map[rpc.BootID]uint64{}
-	l.copies.pulled = map[rpc.BootID]pulled{}
-	l.copies.unread = map[rpc.BootID]time.Time{}
-	if end == 0 {
+// Import stores those of the records that the log lacks, under their own ids, however old they are.
+func (l *Log) Import(ctx context.Context, records []Record) error {
+	if len(records) == 0 {
 		return nil
 	}
-	stored, found, err := l.Last(ctx, marksSubject)
-	if err == nil && found {
-		// The marks were noted before they were queued, so their own id is what covers their master's records ahead of
-		// them.
-		err = rpc.Decode(stored.Data, &l.copies.marks)
-		l.copies.note(Record{ID: stored.ID})
-	}
-	if err != nil {
-		return err
-	}
-	for r, err := range l.Scan(ctx, Everything,
-		max(end-min(end, copyRecords+1), stored.Seq-min(stored.Seq, plainLimit))) {
-		if err != nil {
-			return err
-		}
-		l.owner.Clock.observeRecord(r.ID)
-		l.copies.note(r)
-	}
-	if l.copies.admit == nil && !l.shared {
-		l.Offer(l.marksRecord(l.copies.snapshot()))
-	}
-	return nil
-}
-
-func (l *Log) marksRecord(m Marks) Record {
-	maps.DeleteFunc(m.Newest, func(_ rpc.BootID, t Tick) bool { return l.TooOld(t) })
-	data, _ := rpc.Encode(m) // plain maps always encode
-	return Record{Subject: marksSubject, Data: data}
-}
-
-// TooOld is asked of copied records, whose age the stream would count from their arrival.
-func (l *Log) TooOld(t Tick) bool { return l.maxAge > 0 && time.Since(t.Time()) > l.maxAge }
-
-// Verified returns a cursor as it holds for this boot: where it was if the stream is still the same, and otherwise at
-// the start.
-func (l *Log) Verified(ctx context.Context, at Cursor) (Cursor, error) {
-	if at.Boot == l.owner.options.Boot {
-		return at, nil
-	}
-	if at.CheckSeq > 0 {
-		r, _, err := l.one(ctx, directGet{Seq: at.CheckSeq})
-		if err != nil || r.ID == at.Check {
-			return Cursor{l.owner.options.Boot, at.CheckSeq, at.Check, at.CheckSeq}, err
+	now := l.clock.Age()
+	for i, r := range records {
+		records[i].Born = now.minus(r.Age.bounded())
+		if l.config.Latest {
+			l.clock.Observe(r.Tick)
 		}
 	}
-	return Cursor{Boot: l.owner.options.Boot}, nil
+	return l.Append(ctx, records...)
 }
 
-// Past returns the cursor behind records.
-func (at Cursor) Past(records []Record) Cursor {
-	for _, r := range records {
-		at.Seq = r.Seq
-		if !r.Private() {
-			at.Check, at.CheckSeq = r.ID, r.Seq
-		}
-	}
-	return at
+// Missed returns how many records the ids of Batch.Gone stand for, at most.
+func (l *Log) Missed(gone Position) uint64 { return min(gone.Count(), l.Start()-1) }
+
+// Loop moves records from a sender to a receiver. B is what travels between them.
+type Loop[B any] struct {
+	// Where asks the receiver for its position.
+	Where func(ctx context.Context) (Position, error)
+	// Read asks the sender, and returns the hint for after its answer.
+	Read func(ctx context.Context, q Query) (B, Hint, error)
+	// Take gives the answer to the receiver.
+	Take func(ctx context.Context, batch B) error
+
+	query Query
 }
 
-// ServePull answers another master.
-func (l *Log) ServePull(ctx context.Context, request PullRequest) (PullReply, error) {
-	at, err := l.Verified(ctx, request.Cursor)
-	if err != nil {
-		return PullReply{}, err
-	}
-	l.copies.mu.Lock()
-	l.copies.pulled[request.From] = pulled{at.Seq, time.Now()}
-	l.copies.mu.Unlock()
-
-	records, err := l.Await(ctx, Everything, at.Seq, pullWait)
-	if err != nil {
-		return PullReply{}, err
-	}
-	at = at.Past(records)
-	records = slices.DeleteFunc(records, func(r Record) bool {
-		return r.Private() || r.ID.Boot == request.From || r.ID.Tick <= request.Newest[r.ID.Boot]
-	})
-	return PullReply{records, at, l.End() - min(l.End(), at.Seq)}, nil
-}
-
-// Meet notes a master whose log is about to be followed, unless that has been done before.
-func (l *Log) Meet(peer rpc.BootID, name string) {
-	l.copies.mu.Lock()
-	defer l.copies.mu.Unlock()
-	if _, known := l.copies.marks.Cursors[name]; known {
-		return
-	}
-	maps.DeleteFunc(l.copies.unread, func(_ rpc.BootID, met time.Time) bool { return time.Since(met) > metTimeout })
-	l.copies.unread[peer] = time.Now()
-}
-
-// StoreCopies stores those records of a reply that the log lacks.
-func (l *Log) StoreCopies(ctx context.Context, source string, reply PullReply) error {
-	c := &l.copies
-	c.storing.Lock()
-	defer c.storing.Unlock()
-	m := c.snapshot()
-	var fresh []Record
-	for _, r := range reply.Records {
-		switch {
-		case c.admit != nil && c.admit(r):
-		case c.admit == nil && r.ID.Tick > m.Newest[r.ID.Boot] && !l.TooOld(r.ID.Tick):
-			m.Newest[r.ID.Boot] = r.ID.Tick
-		default:
-			continue
-		}
-		fresh = append(fresh, r)
-	}
-	m.Place(source, reply.Cursor)
-	stored := 0
-	for batch := range slices.Chunk(fresh, copyRecords) {
-		stored += len(batch)
-		// Each batch is followed by marks, but only the last by marks that cover the whole reply.
-		upTo := m
-		if stored < len(fresh) {
-			upTo = c.snapshot()
-			for _, r := range batch {
-				if c.admit == nil {
-					upTo.Newest[r.ID.Boot] = r.ID.Tick
-				}
-			}
-		}
-		if err := l.Append(ctx, append(batch, l.marksRecord(upTo))...); err != nil {
+// Step moves one batch.
+func (l *Loop[B]) Step(ctx context.Context) (err error) {
+	q := l.query
+	l.Forget()
+	if q.Hint.Boot == "" {
+		if q.Have, err = l.Where(ctx); err != nil {
 			return err
 		}
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.marks.Cursors = m.Cursors
-	return nil
-}
-
-// AwaitCopy waits briefly until another master has all that this log holds now.
-// It returns at once if no other master is following.
-func (l *Log) AwaitCopy(ctx context.Context) {
-	end := l.End()
-	for start := time.Now(); time.Since(start) < copyTimeout; {
-		following, copied := false, false
-		l.copies.mu.Lock()
-		for _, p := range l.copies.pulled {
-			following = following || time.Since(p.at) < MemberSilence
-			copied = copied || p.seq >= end
-		}
-		l.copies.mu.Unlock()
-		if copied || !following || !sleep.For(ctx, 2*time.Millisecond) {
-			return
-		}
+	batch, hint, err := l.Read(ctx, q)
+	if err == nil {
+		err = l.Take(ctx, batch)
 	}
-}
-
-// Behind returns how many records of a master the log has yet to read.
-func (l *Log) Behind(peer rpc.BootID) uint64 {
-	l.copies.mu.Lock()
-	defer l.copies.mu.Unlock()
-	return l.copies.behind[peer]
-}
-
-// Marks returns how far the log has got with the records of others.
-func (l *Log) Marks() Marks { return l.copies.snapshot() }
-
-// AwaitMet waits until the log has all that each new master in reach had when it was met, and reports whether it has.
-func (l *Log) AwaitMet(ctx context.Context, timeout time.Duration, alive func(rpc.BootID) bool) bool {
-	for start := time.Now(); ; {
-		l.copies.mu.Lock()
-		unread := maps.Clone(l.copies.unread)
-		l.copies.mu.Unlock()
-		maps.DeleteFunc(unread, func(peer rpc.BootID, met time.Time) bool {
-			return time.Since(met) > metTimeout || !alive(peer)
-		})
-		if len(unread) == 0 || time.Since(start) > timeout || !sleep.For(ctx, 5*time.Millisecond) {
-			return len(unread) == 0
-		}
+	if err == nil {
+		l.query = Query{Have: q.Have, Hint: hint}
 	}
+	return err
 }
 
-// NotePull records how far the log is behind a master, and whether it has read all that this had when it was met.
-func (l *Log) NotePull(peer rpc.BootID, behind uint64, caughtUp bool) {
-	l.copies.mu.Lock()
-	defer l.copies.mu.Unlock()
-	l.copies.behind[peer] = behind
-	if caughtUp {
-		delete(l.copies.unread, peer)
-	}
-}
-
-// ForgetPeer ends what NotePull and ServePull have recorded.
-func (l *Log) ForgetPeer(peer rpc.BootID) {
-	l.copies.mu.Lock()
-	defer l.copies.mu.Unlock()
-	delete(l.copies.behind, peer)
-	delete(l.copies.pulled, peer)
-}
-
-// Level reports whether the log has read each of some other masters' to its end.
-// One alone may have just been emptied itself.
-func (l *Log) Level(peers []rpc.BootID) bool {
-	l.copies.mu.Lock()
-	defer l.copies.mu.Unlock()
-	return len(peers) > 0 && !slices.ContainsFunc(peers, func(p rpc.BootID) bool {
-		behind, heard := l.copies.behind[p]
-		return behind > 0 || !heard
-	})
-}
+// Forget has the next step ask the receiver where it is.
+func (l *Loop[B]) Forget() { l.query = Query{} }

@@ -9,12 +9,13 @@ import (
 type Health struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+	holes  chan uint64
 }
 
 // NewHealth returns the health of a store that works.
 func NewHealth() *Health {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	return &Health{ctx, cancel}
+	return &Health{ctx: ctx, cancel: cancel, holes: make(chan uint64, 1)}
 }
 
 // Break marks the store as broken. Writes that are under way fail with cause.
@@ -26,8 +27,8 @@ func (h *Health) Broken() <-chan struct{} { return h.ctx.Done() }
 // Err returns the cause of the first Break, or nil.
 func (h *Health) Err() error { return context.Cause(h.ctx) }
 
-// while returns a context that also ends when the store breaks.
-func (h *Health) while(ctx context.Context, timeout time.Duration) (context.Context, func()) {
+// While returns a context that also ends when the store breaks.
+func (h *Health) While(ctx context.Context, timeout time.Duration) (context.Context, func()) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	stop := context.AfterFunc(h.ctx, cancel)
 	return ctx, func() {
@@ -35,3 +36,14 @@ func (h *Health) while(ctx context.Context, timeout time.Duration) (context.Cont
 		cancel()
 	}
 }
+
+// Suspect reports the number of a record of LogStream that could not be read.
+func (h *Health) Suspect(seq uint64) {
+	select {
+	case h.holes <- seq:
+	default:
+	}
+}
+
+// Holes returns the channel of what Suspect reports.
+func (h *Health) Holes() <-chan uint64 { return h.holes }

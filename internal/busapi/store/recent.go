@@ -22,9 +22,9 @@ func (c *recent) add(r Record) {
 		c.records, c.bytes = nil, 0
 	}
 	c.records = append(c.records, r)
-	c.bytes += r.weight()
+	c.bytes += cap(r.Data)
 	for len(c.records) > recentRecords || c.bytes > recentBytes {
-		c.bytes -= c.records[0].weight()
+		c.bytes -= cap(c.records[0].Data)
 		c.records[0] = Record{}
 		c.records = c.records[1:]
 	}
@@ -34,12 +34,12 @@ func (c *recent) add(r Record) {
 func (c *recent) read(subject string, after uint64) (records []Record, complete bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.records) == 0 || after == 0 || after+1 < c.records[0].Seq {
+	if len(c.records) == 0 || after+1 < c.records[0].Seq {
 		return nil, false
 	}
 	size := 0
 	for _, r := range c.records[min(after+1-c.records[0].Seq, uint64(len(c.records))):] {
-		if size >= readBytes {
+		if size >= ReadBytes {
 			break
 		}
 		if subject == Everything || subject == r.Subject {
@@ -48,12 +48,4 @@ func (c *recent) read(subject string, after uint64) (records []Record, complete 
 		}
 	}
 	return records, true
-}
-
-// weight is the memory that a record holds.
-func (r Record) weight() int {
-	if r.Attachment != nil {
-		return cap(r.Data) + r.Attachment.Size()
-	}
-	return cap(r.Data)
 }

@@ -3,19 +3,20 @@
 // A record is acknowledged only once it is on disk, and a log's watchers see every record once, in the log's order.
 // STATE keeps the newest record of each subject. EVENTS keeps jobs, returns and events within an age and a size.
 // Append blocks until the disk has the record; nothing else here waits for a slow party.
+//
+// docs/log.md gives the invariants. The disk and the clocks are interfaces, so that the simulation runs this code.
 package store
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
@@ -24,18 +25,19 @@ import (
 // Options describe a Store.
 type Options struct {
 	Boot rpc.BootID
-	// NATS is a connection to the JetStream server. Shared says that other masters write to the same streams.
-	NATS   *nats.Conn
+	Disk Disk
+	Host Host
+	// Shared says that other masters write to the same streams.
 	Shared bool
-	// InMemory keeps the streams off the disk.
-	InMemory bool
 	// MaxAge and MaxBytes bound the EVENTS log. Zero is no bound.
 	MaxAge   time.Duration
 	MaxBytes int64
 	// TransientReturns keeps returns in memory only, for long enough to reach who waits for them.
 	TransientReturns bool
-	Health           *Health
-	Log              hclog.Logger
+	// Stepped starts no goroutine: an Append commits by itself, and the caller calls Log.Maintain.
+	Stepped bool
+	Health  *Health
+	Log     hclog.Logger
 }
 
 // The bounds of the log that holds returns under Options.TransientReturns.
@@ -50,11 +52,10 @@ const faultGrace = 3 * time.Second
 // drainTimeout is how long Close waits for queued records to be stored.
 const drainTimeout = 10 * time.Second
 
-// SkewLimit is the difference between two clocks that is warned of.
-const SkewLimit = 5 * time.Second
-
 // Store is the logs of one master.
 type Store struct {
+	// ID tells this master from all others, under any host name. It is the first boot on this data.
+	ID    string
 	Clock *Clock
 	State *State
 	// Returns is Events, unless returns are transient.
@@ -68,68 +69,66 @@ type Store struct {
 	work     sync.WaitGroup
 }
 
+// selfFile holds a self.
+const selfFile = "self"
+
+// self is what a master keeps of its own, beside the streams. It is stored.
+type self struct {
+	ID     string `json:"id"`
+	Anchor anchor `json:"clock"`
+}
+
 // Open makes or opens the streams, loads the tables, and starts the writers.
 func Open(ctx context.Context, options Options) (*Store, error) {
-	s := &Store{Clock: new(Clock), options: options, stop: make(chan struct{})}
-	// Each read makes a subscription, and by default that takes half a MiB.
-	options.NATS.Opts.SubChanLen = readRecords + 8
-	for _, config := range s.streams() {
-		if err := s.open(ctx, config); err != nil {
-			return nil, err
-		}
+	var kept self
+	if text, err := options.Disk.ReadFile(selfFile); err != nil || json.Unmarshal(text, &kept) != nil {
+		kept = self{} // it counts as a new master, which is safe
 	}
-	s.Events = s.logs[1]
-	s.Returns = s.logs[len(s.logs)-1]
-	if behind := s.Clock.resume(); behind > SkewLimit {
-		options.Log.Warn("this host's clock is behind the newest stored record: check its time",
-			"by", behind.Round(time.Second))
+	s := &Store{
+		ID: cmp.Or(kept.ID, string(options.Boot)), Clock: newClock(options.Host, kept.Anchor, options.Shared),
+		options: options, stop: make(chan struct{}),
+	}
+	if err := s.openLogs(ctx); err != nil {
+		return nil, err
 	}
 	ctx, s.cancel = context.WithCancel(context.Background())
+	if options.Stepped {
+		return s, nil
+	}
 	for _, l := range s.logs {
 		s.work.Go(func() { l.writeLoop(ctx, s.stop) })
-		if l.shared {
+		if options.Shared {
 			go l.tail(ctx)
 		}
 	}
 	return s, nil
 }
 
-func (s *Store) streams() []jetstream.StreamConfig {
-	storage := jetstream.FileStorage
-	if s.options.InMemory {
-		storage = jetstream.MemoryStorage
-	}
-	configs := []jetstream.StreamConfig{
-		{Name: StateStream, Storage: storage, MaxMsgsPerSubject: 1},
-		{Name: EventStream, Storage: storage, MaxAge: s.options.MaxAge, MaxBytes: s.options.MaxBytes},
-	}
-	if s.options.TransientReturns {
-		configs = append(configs, jetstream.StreamConfig{
-			Name: "RETURNS", Storage: jetstream.MemoryStorage, MaxAge: transientAge, MaxBytes: transientBytes,
-		})
-	}
-	return configs
-}
-
-func (s *Store) open(ctx context.Context, config jetstream.StreamConfig) error {
-	l, state, err := s.openLog(ctx, config)
-	// An outside cluster may be electing a leader, or making this very stream for another master.
-	for start := time.Now(); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil &&
-		time.Since(start) < time.Minute; {
-		l, state, err = s.openLog(ctx, config)
-	}
-	if err != nil {
+func (s *Store) openLogs(ctx context.Context) (err error) {
+	if s.State, err = s.openState(ctx); err != nil {
 		return err
 	}
-	s.logs = append(s.logs, l)
-	l.remembers = !l.shared && config.Name != StateStream
-	if config.Name == StateStream {
-		if s.State, err = loadState(ctx, l); err != nil {
-			return err
-		}
+	s.Events, err = s.openHistory(ctx, StreamConfig{Name: LogStream}, s.options.MaxAge, s.options.MaxBytes)
+	s.Returns = s.Events
+	if err == nil && s.options.TransientReturns {
+		s.Returns, err = s.openHistory(ctx, StreamConfig{Name: ReturnsStream, Transient: true}, transientAge,
+			transientBytes)
 	}
-	l.applied.Store(max(l.End(), state.LastSeq))
-	return l.resume(ctx, state.LastSeq)
+	return err
+}
+
+// SaveSelf keeps the master's id, and where its clock stands. A master begins an era here, if it has not joined one.
+func (s *Store) SaveSelf() {
+	text, _ := json.Marshal(self{ID: s.ID, Anchor: s.Clock.anchor()}) // plain values always encode
+	s.saveFile(selfFile, text)
+}
+
+// saveFile only warns of a failure, since each of the files can be done without.
+func (s *Store) saveFile(name string, data []byte) {
+	if err := s.options.Disk.WriteFile(name, data); err != nil {
+		s.warnings.Warn(s.options.Log, "file", "cannot write a file of the store: check the disk under cachedir",
+			"error", err)
+	}
 }
 
 // Close stores what is queued, and stops the writers.
@@ -138,17 +137,19 @@ func (s *Store) Close() {
 	defer time.AfterFunc(drainTimeout, s.cancel).Stop()
 	s.work.Wait()
 	s.cancel()
+	s.Events.saveIndex()
+	s.SaveSelf()
 }
 
 // Logs returns every log, STATE first.
 func (s *Store) Logs() []*Log { return s.logs }
 
-// Stream returns the log of a name.
-func (s *Store) Stream(name string) (*Log, error) {
-	if i := slices.IndexFunc(s.logs, func(l *Log) bool { return l.name == name }); i >= 0 {
+// Named returns the log of a name.
+func (s *Store) Named(name string) (*Log, error) {
+	if i := slices.IndexFunc(s.logs, func(l *Log) bool { return l.Name() == name }); i >= 0 {
 		return s.logs[i], nil
 	}
-	return nil, fmt.Errorf("there is no stream %q", name)
+	return nil, fmt.Errorf("there is no log %q", name)
 }
 
 // Fault returns why the store takes no writes, or nil.

@@ -4,71 +4,49 @@ import (
 	"context"
 	"iter"
 	"maps"
+	"math"
 	"slices"
-	"strings"
 	"sync"
+	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
-// State is the log that keeps the newest record of each subject, and the tables through which it is read.
-type State struct {
-	*Log
-	mu     sync.Mutex
-	tables map[string]anyTable
-}
-
-// loadState reads a log into tables, and keeps them current.
-func loadState(ctx context.Context, l *Log) (*State, error) {
-	s := &State{Log: l, tables: map[string]anyTable{}}
-	l.copies.admit = func(r Record) bool {
-		table, name := s.tableOf(r)
-		return table.admits(name, r)
-	}
-	l.Watch(func(r Record) {
-		if !r.Private() {
-			table, name := s.tableOf(r)
-			table.apply(name, r)
-		}
-	})
-	return s, l.catchUp(ctx)
-}
-
 // Table is the view in memory of one kind of record in the STATE log, by name.
 // The last writer wins, unless the table has its own way to merge. Every part
 // of a master may read it. Values are never changed in place.
 type Table[T any] struct {
-	log  *Log
-	kind string
-	// merge, if set, joins two values whatever their order, and same compares them.
-	merge func(a, b T) T
-	same  func(a, b T) bool
+	log    *Log
+	kind   string
+	merger Merger[T]
 
 	mu       sync.RWMutex
 	rows     map[string]row[T]
 	watchers []func(name string)
 }
 
+// Merger says how the values of a table are joined.
+type Merger[T any] struct {
+	// Merge joins two values, whatever their order, and Same compares them.
+	Merge func(a, b T) T
+	Same  func(a, b T) bool
+	// Empty, if set, reports whether a value says no more than that something was deleted.
+	Empty func(T) bool
+}
+
 type row[T any] struct {
+	origin
 	value   T
-	id      RecordID
 	deleted bool // a deletion stays, or an older record could bring the value back
 }
 
-// anyTable is a Table of any type.
-type anyTable interface {
-	admits(name string, r Record) bool
-	apply(name string, r Record)
-}
-
 // OpenTable returns the table of a kind, which is one word. Only one type may be used for a kind.
-func OpenTable[T any](s *State, kind string) *Table[T] { return OpenMergedTable[T](s, kind, nil, nil) }
+func OpenTable[T any](s *State, kind string) *Table[T] { return OpenMergedTable(s, kind, Merger[T]{}) }
 
-// OpenMergedTable is OpenTable for values that merge joins, whatever their order, and same compares.
-// It must be called before any record is imported.
-func OpenMergedTable[T any](s *State, kind string, merge func(a, b T) T, same func(a, b T) bool) *Table[T] {
+// OpenMergedTable is OpenTable for values that are merged. It must be called before any record is imported.
+func OpenMergedTable[T any](s *State, kind string, merger Merger[T]) *Table[T] {
 	s.applying.Lock()
 	defer s.applying.Unlock()
 	s.mu.Lock()
@@ -76,58 +54,52 @@ func OpenMergedTable[T any](s *State, kind string, merge func(a, b T) T, same fu
 	if open, ok := s.tables[kind].(*Table[T]); ok {
 		return open
 	}
-	t := newTable[T](s, kind)
-	t.merge, t.same = merge, same
+	t := newTable(s, kind, merger)
 	if unread, ok := s.tables[kind].(*Table[wire.Raw]); ok {
 		for name, r := range unread.rows {
-			t.apply(name, Record{ID: r.id, Subject: kind + "." + rpc.Token(name), Data: r.value})
+			t.set(name, r.origin, r.value)
 		}
 	}
 	s.tables[kind] = t
 	return t
 }
 
-func newTable[T any](s *State, kind string) *Table[T] {
-	return &Table[T]{log: s.Log, kind: kind, rows: map[string]row[T]{}}
+func newTable[T any](s *State, kind string, merger Merger[T]) *Table[T] {
+	return &Table[T]{log: s.Log, kind: kind, merger: merger, rows: map[string]row[T]{}}
 }
 
-// tableOf returns the table that a STATE record belongs to. Records of a kind
-// that nobody has opened, as a later version may write, are merged and passed on unread.
-func (s *State) tableOf(r Record) (anyTable, string) {
-	kind, name, _ := strings.Cut(r.Subject, ".")
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.tables[kind] == nil {
-		s.tables[kind] = newTable[wire.Raw](s, kind)
-	}
-	return s.tables[kind], rpc.Untoken(name)
-}
-
-// Forget drops a name from this master alone, and leaves no deletion behind. It
-// is for values that carry their own end, which every master forgets by itself.
-func (t *Table[T]) Forget(ctx context.Context, name string) error {
-	if err := t.log.Purge(ctx, t.Deletion(name).Subject); err != nil {
-		return err
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.rows, name)
-	return nil
+func (t *Table[T]) row(name string) (row[T], bool) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	r, known := t.rows[name]
+	return r, known
 }
 
 // Get returns a value, and whether there is one.
 func (t *Table[T]) Get(name string) (T, bool) {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	r, ok := t.rows[name]
-	return r.value, ok && !r.deleted
+	r, known := t.row(name)
+	return r.value, known && !r.deleted
 }
 
-// Written returns when a value was last put or deleted, or 0.
+// Written returns the tick at which a value was last put or deleted, or 0.
 func (t *Table[T]) Written(name string) Tick {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return t.rows[name].id.Tick
+	r, _ := t.row(name)
+	return r.tick
+}
+
+// WrittenAt returns what the writer's clock showed then.
+func (t *Table[T]) WrittenAt(name string) time.Time {
+	r, _ := t.row(name)
+	return r.time.Time()
+}
+
+// Age returns how long ago that was. It is very long for a name that was never written.
+func (t *Table[T]) Age(name string) time.Duration {
+	r, known := t.row(name)
+	if !known {
+		return math.MaxInt64
+	}
+	return t.log.AgeOf(Record{Born: r.born}).Total()
 }
 
 // All yields the values in no order. The loop may use the table.
@@ -157,81 +129,160 @@ func (t *Table[T]) Put(ctx context.Context, name string, v T) error {
 }
 
 // Record returns the record that puts a value, for an Append of several to the STATE log.
-func (t *Table[T]) Record(name string, v T) Record {
-	r := t.Deletion(name)
-	r.Data, _ = rpc.Encode(v) // the tables' types always encode
-	return r
-}
+func (t *Table[T]) Record(name string, v T) Record { return NewRecord(t.subject(name), v) }
 
-// RecordAt is Record for a value that dates from an earlier time.
-func (t *Table[T]) RecordAt(name string, v T, at Tick) Record {
+// RecordAt is Record for a value that dates from an earlier time. It replaces what this master has,
+// and gives way to what another master has written since that time.
+func (t *Table[T]) RecordAt(name string, v T, at time.Time) Record {
 	r := t.Record(name, v)
-	r.ID = RecordID{t.log.owner.options.Boot, at}
+	r.Time = max(TickOf(at), 1)
+	r.Tick = max(r.Time, t.Written(name)+1)
 	return r
 }
 
-// Deletion returns the record that removes a value.
-func (t *Table[T]) Deletion(name string) Record {
-	return Record{Subject: t.kind + "." + rpc.Token(name)}
+// Deletion returns the record that removes a value from a table that does not merge.
+func (t *Table[T]) Deletion(name string) Record { return Record{Subject: t.subject(name)} }
+
+func (t *Table[T]) subject(name string) string { return t.kind + "." + rpc.Token(name) }
+
+// Forget drops a name from this master alone, and leaves no deletion behind. It
+// is for values that carry their own end, which every master forgets by itself.
+func (t *Table[T]) Forget(ctx context.Context, name string) error {
+	r, known := t.row(name)
+	if !known {
+		return nil
+	}
+	return t.forget(ctx, name, r.seq)
 }
 
-// outcome returns the row that results when r arrives, whether that is news,
-// and whether r alone tells all of it.
-func (t *Table[T]) outcome(name string, r Record) (result row[T], changed, whole bool) {
-	arrived := row[T]{id: r.ID, deleted: len(r.Data) == 0}
-	t.mu.RLock()
-	held, known := t.rows[name]
-	t.mu.RUnlock()
-	if t.merge == nil && known && !r.ID.after(held.id) {
-		return held, false, r.ID == held.id
+// forget leaves the name alone if it has been written again.
+func (t *Table[T]) forget(ctx context.Context, name string, seq uint64) error {
+	if err := t.log.stream.Purge(ctx, t.subject(name), seq+1); err != nil {
+		return err
 	}
-	if !arrived.deleted {
-		if err := rpc.Decode(r.Data, &arrived.value); err != nil {
-			t.log.log.Error("skipped a damaged record", "subject", r.Subject, "error", err,
-				"dropped", loglimit.DroppedRecord)
-			return held, false, !known
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.rows[name].seq == seq {
+		delete(t.rows, name)
+	}
+	return nil
+}
+
+// deletions returns the rows that only say that something was deleted.
+func (t *Table[T]) deletions() map[string]origin {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	deletions := map[string]origin{}
+	for name, r := range t.rows {
+		if r.deleted || t.merger.Empty != nil && t.merger.Empty(r.value) {
+			deletions[name] = r.origin
 		}
 	}
-	if t.merge == nil || !known {
-		return arrived, true, true
-	}
-	merged := t.merge(held.value, arrived.value)
-	if t.same(merged, held.value) {
-		return held, false, t.same(merged, arrived.value)
-	}
-	return row[T]{value: merged, id: r.ID}, true, t.same(merged, arrived.value)
+	return deletions
 }
 
-func (id RecordID) after(other RecordID) bool {
-	return id.Tick > other.Tick || id.Tick == other.Tick && id.Boot > other.Boot
+func (t *Table[T]) oldestDeletions(age time.Duration) (through Tick) {
+	for _, o := range t.deletions() {
+		if t.log.AgeOf(Record{Born: o.born}).Measured >= age {
+			through = max(through, o.tick)
+		}
+	}
+	return through
 }
 
-func (t *Table[T]) admits(name string, r Record) bool {
-	_, changed, _ := t.outcome(name, r)
-	return changed
+func (t *Table[T]) forgetDeletions(ctx context.Context, through Tick) error {
+	deletions := t.deletions()
+	for _, name := range slices.Sorted(maps.Keys(deletions)) {
+		if o := deletions[name]; o.tick <= through {
+			if err := t.forget(ctx, name, o.seq); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (t *Table[T]) each(yield func(origin)) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for _, r := range t.rows {
+		yield(r.origin)
+	}
+}
+
+func (t *Table[T]) merges() bool { return t.merger.Merge != nil }
+
+func (t *Table[T]) decode(name string, data []byte) (value T, ok bool) {
+	if len(data) == 0 {
+		return value, true
+	}
+	err := rpc.Decode(data, &value)
+	if err != nil {
+		t.log.log.Error("skipped a damaged record", "subject", t.subject(name), "error", err,
+			"dropped", loglimit.DroppedRecord)
+	}
+	return value, err == nil
+}
+
+func (t *Table[T]) settle(name string, r Record, before *Record) (Record, bool) {
+	held, known := t.row(name)
+	if before != nil {
+		held.origin, known = originOf(*before), true
+	}
+	later := !known || originOf(r).after(held.origin)
+	if !known || !t.merges() {
+		return r, later
+	}
+	if before != nil {
+		held.value, _ = t.decode(name, before.Data)
+	}
+	arrived, ok := t.decode(name, r.Data)
+	if !ok {
+		return r, false
+	}
+	merged := t.merger.Merge(held.value, arrived)
+	own := r.ID.Boot == t.log.writer
+	switch whole := t.merger.Same(merged, arrived); {
+	case t.merger.Same(merged, held.value):
+		// Of two equal copies all masters keep the same one, so that they do not send them to each other again.
+		return r, whole && later && !own
+	case whole:
+		return r, true
+	case own:
+		r.Data = t.Record(name, merged).Data
+	default:
+		r = t.Record(name, merged)
+		t.log.stamp(&r)
+	}
+	return r, true
 }
 
 func (t *Table[T]) apply(name string, r Record) {
-	result, changed, whole := t.outcome(name, r)
-	if !whole {
-		// The stream keeps one record of a subject, and r has just pushed out a better one.
-		repair := t.Deletion(name)
-		if !result.deleted {
-			repair = t.Record(name, result.value)
-		}
-		if t.merge == nil {
-			repair.ID = result.id
-		}
-		t.log.Offer(repair)
-	}
-	if !changed {
+	if !t.set(name, originOf(r), r.Data) {
 		return
 	}
-	t.mu.Lock()
-	t.rows[name] = result
+	t.mu.RLock()
 	watchers := t.watchers
-	t.mu.Unlock()
+	t.mu.RUnlock()
 	for _, watch := range watchers {
 		watch(name)
 	}
+}
+
+func (t *Table[T]) set(name string, from origin, data []byte) bool {
+	value, ok := t.decode(name, data)
+	if ok {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.rows[name] = row[T]{origin: from, value: value, deleted: len(data) == 0}
+	}
+	return ok
+}
+
+// Any reports whether the table has a value.
+func (t *Table[T]) Any() bool {
+	for range t.All() {
+		return true
+	}
+	return false
 }

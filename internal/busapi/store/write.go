@@ -1,18 +1,12 @@
 package store
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
+	"slices"
 	"time"
 
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 	"github.com/natron-salt/natron/internal/sys/sleep"
 )
@@ -23,19 +17,17 @@ const (
 	// A batch ends at JetStream's limit on records, or past batchBytes.
 	batchRecords = 1000
 	batchBytes   = 4 << 20
-	// No further write joins a batch past gatherBytes, so that JetStream stages it in a buffer of 1 MiB and not of 4.
-	gatherBytes = 896 << 10
+	// No further write joins a batch past gatherRecords, or past gatherBytes, so that JetStream stages it in a buffer
+	// of 1 MiB and not of 4.
+	gatherRecords = 750
+	gatherBytes   = 896 << 10
 	// A wave of writes is waited for until it stops for gatherPause, and at most gatherPauses times.
 	gatherPause  = 2 * time.Millisecond
 	gatherPauses = 10
-	// copyRecords copied records and their marks always fit into the batch that they join.
-	copyRecords = 250
 	// An atomic batch costs four syncs and a plain message one, so up to plainLimit go one by one.
 	plainLimit = 4
-	// sharedTimeout covers the election of a new stream leader, which takes 4 to 8 s.
-	sharedTimeout = 20 * time.Second
-	// codeDuplicateInBatch is how JetStream says that it has stored this very batch before.
-	codeDuplicateInBatch = 10201
+	// SharedTimeout covers the election of a new stream leader, which takes 4 to 8 s.
+	SharedTimeout = 20 * time.Second
 )
 
 type write struct {
@@ -48,13 +40,16 @@ type storeFault struct {
 	err   error
 }
 
-// Append stores records in order. When it returns nil they are on disk and the
+// Append stores new records in order. When it returns nil they are on disk and the
 // watchers have seen them. After an error some may be stored all the same.
 func (l *Log) Append(ctx context.Context, records ...Record) error {
 	for _, r := range records {
-		if limit := min(MaxRecord, int(l.store.MaxPayload())-2*MaxSubject); len(r.Data) > limit {
+		if limit := l.stream.MaxRecord(); len(r.Data) > limit {
 			return fmt.Errorf("the record %s has %d bytes, over the store's limit of %d", r.Subject, len(r.Data), limit)
 		}
+	}
+	if l.queue == nil {
+		return l.commitAll(ctx, slices.Clone(records))
 	}
 	w := &write{records, make(chan error, 1)}
 	select {
@@ -72,10 +67,14 @@ func (l *Log) Append(ctx context.Context, records ...Record) error {
 
 // Offer is Append for a caller that cannot wait. If the queue is full, the records are dropped and that is logged.
 func (l *Log) Offer(records ...Record) {
+	if l.queue == nil {
+		_ = l.Append(context.Background(), records...) // it logs a failure
+		return
+	}
 	select {
 	case l.queue <- &write{records: records}:
 	default:
-		l.owner.warnings.Warn(l.log, "full "+l.name,
+		l.owner.warnings.Warn(l.log, "full "+l.config.Name,
 			"the store cannot keep up, so records that nobody waits for are dropped", "subject", records[0].Subject,
 			"dropped", loglimit.DroppedRecord)
 	}
@@ -83,6 +82,8 @@ func (l *Log) Offer(records ...Record) {
 
 // writeLoop commits until stop closes and the queue is empty.
 func (l *Log) writeLoop(ctx context.Context, stop <-chan struct{}) {
+	maintain := time.NewTicker(l.maintenanceInterval())
+	defer maintain.Stop()
 	for {
 		var retry <-chan time.Time
 		if l.failing.Load() != nil {
@@ -91,8 +92,13 @@ func (l *Log) writeLoop(ctx context.Context, stop <-chan struct{}) {
 		select {
 		case w := <-l.queue:
 			l.commitQueued(ctx, w)
+			if l.index != nil && l.index.overfull() {
+				l.Maintain(ctx)
+			}
+		case <-maintain.C:
+			l.Maintain(ctx)
 		case <-retry: // find out when the store works again, even if nobody asks
-			l.commitQueued(ctx, &write{records: []Record{{Subject: probeSubject}}})
+			l.commitQueued(ctx, &write{records: []Record{{Subject: voidSubject}}})
 		case <-stop:
 			for len(l.queue) > 0 {
 				l.commitQueued(ctx, <-l.queue)
@@ -112,7 +118,7 @@ func (l *Log) gather(first *write) (writes []*write, records []Record) {
 		for _, r := range w.records {
 			size += len(r.Data)
 		}
-		if len(records) >= batchRecords-copyRecords-1 || size >= gatherBytes {
+		if len(records) >= gatherRecords || size >= gatherBytes {
 			return writes, records
 		}
 		if len(l.queue) == 0 && len(writes) > plainLimit && pauses < gatherPauses {
@@ -127,29 +133,7 @@ func (l *Log) gather(first *write) (writes []*write, records []Record) {
 
 func (l *Log) commitQueued(ctx context.Context, first *write) {
 	writes, records := l.gather(first)
-	for i := range records {
-		if r := &records[i]; r.ID.Boot == "" {
-			r.ID = RecordID{l.owner.options.Boot, l.owner.Clock.Now()}
-			if r.Attachment != nil {
-				r.Attachment.Identified(*r)
-			}
-		}
-	}
-	var err error
-	for len(records) > 0 && err == nil {
-		n := batchLength(records)
-		err = l.commit(ctx, records[:n])
-		records = records[n:]
-	}
-	if err != nil {
-		err = fmt.Errorf("the store did not take a write to %s: %w", l.name, err)
-		if l.failing.CompareAndSwap(nil, &storeFault{time.Now(), err}) {
-			l.log.Error("cannot write to the store: check the disk under cachedir, or the servers of bus.store_url",
-				"error", err)
-		}
-	} else if l.failing.Swap(nil) != nil {
-		l.log.Warn("the store takes writes again")
-	}
+	err := l.commitAll(ctx, records)
 	for _, w := range writes {
 		if w.done != nil {
 			w.done <- err
@@ -157,7 +141,45 @@ func (l *Log) commitQueued(ctx context.Context, first *write) {
 	}
 }
 
-func batchLength(records []Record) int {
+func (l *Log) commitAll(ctx context.Context, records []Record) (err error) {
+	for i := range records {
+		if records[i].ID.Boot == "" {
+			l.stamp(&records[i])
+		}
+	}
+	for len(records) > 0 && err == nil {
+		n := BatchLength(records)
+		err = l.commit(ctx, records[:n])
+		records = records[n:]
+	}
+	if err == nil {
+		if l.failing.Swap(nil) != nil {
+			l.log.Warn("the store takes writes again")
+		}
+		return nil
+	}
+	err = fmt.Errorf("the store did not take a write to %s: %w", l.Name(), err)
+	if l.failing.CompareAndSwap(nil, &storeFault{time.Now(), err}) {
+		l.log.Error("cannot write to the store: check the disk under cachedir, or the servers of bus.store_url",
+			"error", err)
+	}
+	return err
+}
+
+// stamp makes a record this master's own. A time or a tick that it has already stays.
+func (l *Log) stamp(r *Record) {
+	r.ID = RecordID{Boot: l.writer, N: l.counter.Add(1)}
+	r.Born = l.clock.Age().minus(r.Age)
+	if r.Time == 0 {
+		r.Time = TickOf(l.clock.Wall())
+	}
+	if r.Tick == 0 && l.config.Latest {
+		r.Tick = l.clock.Now()
+	}
+}
+
+// BatchLength returns how many of the records go into the next Append of a stream.
+func BatchLength(records []Record) int {
 	if len(records) <= plainLimit {
 		return 1
 	}
@@ -171,100 +193,92 @@ func batchLength(records []Record) int {
 	return len(records)
 }
 
-// commit stores records as one unit, and applies them.
+// commit stores those of the records that the log lacks, as one unit, and applies them.
+// Whatever goes wrong, it reads what the stream really has and decides anew, so no record is stored twice.
 func (l *Log) commit(ctx context.Context, records []Record) error {
-	last, err := l.send(ctx, records)
-	if err != nil {
-		return err
-	}
-	first := last - uint64(len(records)) + 1
-	l.applying.Lock()
-	next := last > 0 && first == l.End()+1
-	if next {
-		for i := range records {
-			records[i].Seq = first + uint64(i)
+	var tried []Record
+	for deadline := l.clock.Uptime() + SharedTimeout; ; {
+		fresh, err := l.attempt(ctx, records)
+		if tried == nil {
+			tried = fresh
 		}
-		l.apply(records)
-	}
-	l.applying.Unlock()
-	// Otherwise another master wrote in between, or an earlier write that seemed to fail did not.
-	for start := time.Now(); !next; next = l.End() >= last {
-		if err := l.catchUp(ctx); err != nil {
+		if err == nil {
+			l.announce(tried)
+			return nil
+		}
+		l.unsure = true
+		refused := errors.Is(err, ErrMoved) || errors.Is(err, ErrRepeated)
+		if !l.owner.options.Shared || l.clock.Uptime() > deadline || ctx.Err() != nil {
 			return err
 		}
-		if l.End() < last && (time.Since(start) > sharedTimeout || !sleep.For(ctx, time.Millisecond)) {
-			return errors.New("the records were acknowledged but cannot be read back")
-		}
-	}
-	for _, r := range records {
-		if r.Attachment != nil {
-			r.Attachment.Committed(r)
-		}
-	}
-	return nil
-}
-
-// send returns the position of the last record, or 0 if the batch proves to have been stored by an earlier try.
-func (l *Log) send(ctx context.Context, records []Record) (uint64, error) {
-	if broken := l.owner.options.Health.Err(); broken != nil {
-		return 0, broken
-	}
-	if !l.shared {
-		return l.sendOnce(ctx, records, "", 5*time.Minute)
-	}
-	// A commit can time out and still be stored, so every try carries the same message ids.
-	dedupe := rpc.RandomHex(8)
-	for start := time.Now(); ; {
-		last, err := l.sendOnce(ctx, records, dedupe, 2*time.Second)
-		var refusal *jetstream.APIError
-		if errors.As(err, &refusal) && refusal.ErrorCode == codeDuplicateInBatch {
-			return 0, nil
-		}
-		if err == nil || time.Since(start) > sharedTimeout || !sleep.For(ctx, 100*time.Millisecond) {
-			return last, err
+		if !refused && l.queue != nil {
+			sleep.For(ctx, 100*time.Millisecond)
 		}
 	}
 }
 
-func (l *Log) sendOnce(ctx context.Context, records []Record, dedupe string, timeout time.Duration) (uint64, error) {
-	batch := rpc.RandomHex(8)
-	var msg *nats.Msg
-	for i, r := range records {
-		if msg != nil {
-			if err := l.store.PublishMsg(msg); err != nil {
-				return 0, err
+func (l *Log) attempt(ctx context.Context, records []Record) (fresh []Record, err error) {
+	if err := l.owner.options.Health.Err(); err != nil {
+		return nil, err
+	}
+	if l.unsure {
+		if err := l.CatchUp(ctx); err != nil {
+			return nil, err
+		}
+		l.unsure = false
+	}
+	end := l.End()
+	fresh, exact := l.contents.admit(records)
+	if len(fresh) == 0 {
+		return nil, nil
+	}
+	l.skipUnwritten(fresh)
+	if !exact || !l.owner.options.Shared {
+		end = AnyEnd
+	}
+	last, err := l.stream.Append(ctx, fresh, end)
+	if errors.Is(err, ErrRepeated) && l.config.Latest {
+		// An earlier try has been stored. Its records may have been replaced since, so they cannot be looked for.
+		return fresh, l.CatchUp(ctx)
+	}
+	if err != nil {
+		return fresh, err
+	}
+	if !l.applyOwn(fresh, last) {
+		return fresh, l.CatchUp(ctx) // another master has written in between
+	}
+	return fresh, nil
+}
+
+// skipUnwritten has this master's next record account for the ids of the writes that failed.
+func (l *Log) skipUnwritten(records []Record) {
+	i := slices.IndexFunc(records, func(r Record) bool { return r.ID.Boot == l.writer })
+	if written := l.written.Load(); i >= 0 && l.index != nil && records[i].ID.N > written {
+		records[i].Skips = records[i].ID.N - written - 1
+	}
+}
+
+// applyOwn spares reading back records that directly follow the applied ones, and reports whether these do.
+func (l *Log) applyOwn(records []Record, last uint64) bool {
+	l.applying.Lock()
+	defer l.applying.Unlock()
+	first := last - uint64(len(records)) + 1
+	if first > l.End()+1 {
+		return false
+	}
+	for i := range records {
+		records[i].Seq = first + uint64(i)
+	}
+	l.apply(records)
+	return true
+}
+
+func (l *Log) announce(records []Record) {
+	if announce := l.onNews.Load(); announce != nil {
+		for _, r := range records {
+			if r.News {
+				(*announce)(r)
 			}
 		}
-		msg = &nats.Msg{Subject: l.ingest(r.Subject), Data: r.Data, Header: nats.Header{headerID: {r.ID.String()}}}
-		if r.Sender != "" {
-			msg.Header.Set(headerSender, rpc.Token(r.Sender))
-		}
-		if dedupe != "" {
-			msg.Header.Set(jetstream.MsgIDHeader, dedupe+strconv.Itoa(i))
-		}
-		if len(records) > 1 {
-			msg.Header.Set("Nats-Batch-Id", batch)
-			msg.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
-		}
 	}
-	if len(records) > 1 {
-		msg.Header.Set("Nats-Batch-Commit", "1")
-	}
-	ctx, cancel := l.owner.options.Health.while(ctx, timeout)
-	defer cancel()
-	reply, err := l.store.RequestMsgWithContext(ctx, msg)
-	if err != nil {
-		return 0, cmp.Or(l.owner.options.Health.Err(), err)
-	}
-	var ack struct {
-		Seq   uint64              `json:"seq"`
-		Error *jetstream.APIError `json:"error"`
-	}
-	if err := json.Unmarshal(reply.Data, &ack); err != nil {
-		return 0, fmt.Errorf("unreadable acknowledgement: %w", err)
-	}
-	if ack.Error != nil {
-		return 0, ack.Error
-	}
-	return ack.Seq, nil
 }

@@ -205,7 +205,7 @@ type Viewer struct {
 // ViewQuery reads events for several viewers at once.
 type ViewQuery struct {
 	After   Place
-	Timeout time.Duration `msgpack:"Patience"`
+	Timeout time.Duration
 	Viewers []Viewer
 }
 

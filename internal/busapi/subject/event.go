@@ -1,9 +1,7 @@
 package subject
 
 import (
-	"bytes"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
@@ -16,10 +14,7 @@ import (
 
 // Event is one of Salt's events.
 //
-// It is stored, and published live under TagSubject, as a JSON object with id,
-// tag, site, sender, data and, from below, via. Where JSON cannot hold the data exactly, msgpack
-// holds it too, in base64. Data over inlineLimit is stored apart, compressed and
-// in parts; the object then has parts, and data keeps only the small fields.
+// It is stored in an Envelope, and NATS clients get that as JSON under TagSubject.
 type Event struct {
 	ID     string   `msgpack:"id"`
 	Tag    string   `msgpack:"tag"`
@@ -68,9 +63,6 @@ func (e Event) Object() *value.Dict {
 	return object
 }
 
-// Time returns when the event was first stored, by the clock of the master that did so.
-func (e Event) Time() time.Time { return store.ParseRecordID(e.ID).Tick.Time() }
-
 // TagSubject returns the subject of an event: "ev." and a token for each part of the tag.
 func TagSubject(tag string) string {
 	var b strings.Builder
@@ -110,18 +102,4 @@ func ReturnTag(tag string) (JID, MinionID) {
 		return parts[2], parts[4]
 	}
 	return "", ""
-}
-
-// TagOf returns the tag of the event in a record without reading its data, and "" for any other record.
-func TagOf(r store.Record) string {
-	if !strings.HasPrefix(r.Subject, "ev.") {
-		return ""
-	}
-	_, rest, _ := bytes.Cut(r.Data, []byte(`","tag":`))
-	if end := bytes.IndexAny(rest[min(1, len(rest)):], `"\`); end >= 0 && rest[end+1] == '"' {
-		return string(rest[1 : end+1])
-	}
-	var tag string
-	_ = json.NewDecoder(bytes.NewReader(rest)).Decode(&tag) // a damaged record has no tag
-	return tag
 }

@@ -40,7 +40,7 @@ var (
 // ReactionsSubject is the subject of the EVENTS log that holds what the reactor's rules did.
 const ReactionsSubject = "reactions"
 
-// MissedTag is the tag of the event that tells a consumer of records which expired before it read them.
+// MissedTag is the tag of the event that tells a consumer of records which it will never get.
 const MissedTag = "natron/missed"
 
 // ReplayQuery reads events.
@@ -50,9 +50,9 @@ type ReplayQuery struct {
 	Since  time.Time
 
 	After   uint64
-	Returns bool          // read the log of job_cache: False
-	Tags    []string      // globs; none selects all
-	Timeout time.Duration `msgpack:"Patience"`
+	Returns bool     // read the log of job_cache: False
+	Tags    []string // globs; none selects all
+	Timeout time.Duration
 }
 
 // Replay answers a ReplayQuery.
@@ -68,6 +68,7 @@ type Replay struct {
 type Placed struct {
 	Event    `msgpack:"event,noinline"`
 	Position uint64
+	Time     time.Time // by the clock of the master that first stored it
 	// Partial says that the event was large and part of it has expired, so that Data holds only its small fields.
 	Partial bool
 }
@@ -115,26 +116,18 @@ type ReaderState struct {
 	Connections int // on all masters
 }
 
-// Mark is how far a consumer has got with one boot's records. It is stored.
-type Mark struct {
-	From    store.Tick   `msgpack:"from"`
-	Through store.Tick   `msgpack:"through"`        // every record between the two has been taken
-	Open    []store.Tick `msgpack:"open,omitempty"` // those of them that are not finished, sorted
-}
-
 // Adoption asks to take over the records of a boot that has died, or that lacks a consumer.
 type Adoption struct {
 	Consumer string
-	Boot     rpc.BootID `msgpack:"Run"`
-	Oldest   store.Tick // of the records that the asker has waiting
+	Oldest   store.RecordID // of the boot's records that the asker has waiting
 	Asker    rpc.BootID
-	Held     bool // the asker has adopted the run already, and asks whether another master has too
+	Held     bool // the asker has adopted the boot already, and asks whether another master has too
 }
 
 // AdoptionVerdict answers an Adoption.
 type AdoptionVerdict struct {
-	Taken bool // the answering master sees to those records
-	Mark  Mark
+	Taken bool        // the answering master sees to those records
+	Done  store.Spans // those of the boot that it knows to be finished
 }
 
 // Backlog is the work that one master has before it for one consumer.

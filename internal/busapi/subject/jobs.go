@@ -154,8 +154,9 @@ type Job struct {
 
 // Queued is the stored record of a job that is kept for minions that are away.
 type Queued struct {
-	Offer          Offer          `msgpack:"offer"`
-	Until          time.Time      `msgpack:"until"`
+	Offer Offer `msgpack:"offer"`
+	// For is the age of the record at which it is no longer delivered.
+	For            time.Duration  `msgpack:"for"`
 	SiteDeliveries []SiteDelivery `msgpack:"errands,omitempty"`
 }
 
@@ -163,7 +164,7 @@ type Queued struct {
 type FollowRequest struct {
 	JID     JID
 	After   uint64
-	Timeout time.Duration `msgpack:"Patience"`
+	Timeout time.Duration
 	// Stored asks for the history, with no wait.
 	// That lacks the returns that job_cache: False keeps only for the moment, and has those from before the switch.
 	Stored bool
@@ -186,7 +187,7 @@ type CheckRequest struct {
 	JID     JID
 	Minions []MinionID
 	// Timeout is how long to wait for the minions' word. With zero, none is asked.
-	Timeout time.Duration `msgpack:"Patience"`
+	Timeout time.Duration
 }
 
 // JobState is what became of a job on one minion.
@@ -203,7 +204,7 @@ type Question struct {
 	Minions  []MinionID
 	Function string
 	Args     wire.Raw
-	Timeout  time.Duration `msgpack:"Patience"`
+	Timeout  time.Duration
 }
 
 // Offer is a job on its way to the bridges.

@@ -33,6 +33,8 @@ type Key struct {
 	// Deletions holds each master's latest deletion that this state had seen.
 	// Whatever takes a key away counts as one, a rejection too.
 	Deletions map[string]store.Tick `msgpack:"deletions"`
+	// Accepts holds each master's latest acceptance after a deletion.
+	Accepts map[string]KeyAccept `msgpack:"accepts,omitempty"`
 	// Revoked is the latest deletion that calls for a new fleet key.
 	Revoked store.Tick `msgpack:"revoked"`
 }
@@ -42,6 +44,37 @@ type KeyOffer struct {
 	PEM    string `msgpack:"pem"`
 	Master string `msgpack:"master"`
 }
+
+// KeyAccept is a public key that a master accepted, and the deletions that it knew of then.
+type KeyAccept struct {
+	PEM  string                `msgpack:"pem"`
+	Seen map[string]store.Tick `msgpack:"seen"`
+}
+
+// compare orders the acceptances of one master.
+func (a KeyAccept) compare(b KeyAccept) int {
+	for _, master := range slices.Sorted(maps.Keys(latest(a.Seen, b.Seen))) {
+		if order := cmp.Compare(a.Seen[master], b.Seen[master]); order != 0 {
+			return order
+		}
+	}
+	return cmp.Compare(a.PEM, b.PEM)
+}
+
+// latest returns each master's latest deletion of two sets.
+func latest(a, b map[string]store.Tick) map[string]store.Tick {
+	if len(b) == 0 {
+		return a
+	}
+	joined := maps.Collect(maps.All(a))
+	for master, at := range b {
+		joined[master] = max(joined[master], at)
+	}
+	return joined
+}
+
+// Absent reports whether the id has no key.
+func (k Key) Absent() bool { return k.State == KeyAbsent }
 
 // PEM returns the public key as the named master sees it. In a conflict each
 // master keeps to the key that it accepted, until an operator settles it.
@@ -63,6 +96,10 @@ func (k Key) With(state KeyState, pem, master string) Key {
 	if state != KeyAbsent {
 		k.Offers = []KeyOffer{{pem, master}}
 	}
+	if state == KeyAccepted && len(k.Deletions) > 0 {
+		k.Accepts = maps.Collect(maps.All(k.Accepts))
+		k.Accepts[master] = KeyAccept{PEM: pem, Seen: k.Deletions}
+	}
 	return k
 }
 
@@ -71,19 +108,38 @@ func (k Key) Deleted(master string, at store.Tick) Key {
 	deletions := map[string]store.Tick{}
 	maps.Copy(deletions, k.Deletions)
 	deletions[master] = max(at, deletions[master]+1)
-	return Key{Deletions: deletions, Revoked: k.Revoked}
+	return Key{Deletions: deletions, Accepts: k.Accepts, Revoked: k.Revoked}
+}
+
+// agreed returns the acceptances of a key that has been accepted after every deletion, if not by one master.
+func (k Key) agreed() Key {
+	seen := map[string]map[string]store.Tick{} // by key
+	for _, accept := range k.Accepts {
+		seen[accept.PEM] = latest(seen[accept.PEM], accept.Seen)
+	}
+	agreed := Key{Deletions: k.Deletions}
+	for master, accept := range k.Accepts {
+		if maps.Equal(seen[accept.PEM], k.Deletions) {
+			agreed.State = KeyAccepted
+			agreed.Offers = append(agreed.Offers, KeyOffer{accept.PEM, master})
+		}
+	}
+	return agreed
 }
 
 // Merge joins two versions. A deletion beats every state that had not seen it.
+// So masters that each replace a key by the same one, without hearing of each other, agree on that.
 func (k Key) Merge(other Key) Key {
-	merged := Key{Deletions: maps.Clone(k.Deletions), Revoked: max(k.Revoked, other.Revoked)}
-	for master, at := range other.Deletions {
-		if merged.Deletions == nil {
-			merged.Deletions = map[string]store.Tick{}
-		}
-		merged.Deletions[master] = max(merged.Deletions[master], at)
+	merged := Key{
+		Deletions: latest(k.Deletions, other.Deletions), Accepts: k.Accepts, Revoked: max(k.Revoked, other.Revoked),
 	}
-	for _, side := range []Key{k, other} {
+	for master, accept := range other.Accepts {
+		if held, known := merged.Accepts[master]; !known || accept.compare(held) > 0 {
+			merged.Accepts = maps.Collect(maps.All(merged.Accepts))
+			merged.Accepts[master] = accept
+		}
+	}
+	for _, side := range []Key{k, other, merged.agreed()} {
 		if !maps.Equal(side.Deletions, merged.Deletions) || side.State < merged.State {
 			continue
 		}
@@ -105,5 +161,6 @@ func (k Key) Merge(other Key) Key {
 // Same reports whether two versions are equal.
 func (k Key) Same(other Key) bool {
 	return k.State == other.State && k.Revoked == other.Revoked &&
-		slices.Equal(k.Offers, other.Offers) && maps.Equal(k.Deletions, other.Deletions)
+		slices.Equal(k.Offers, other.Offers) && maps.Equal(k.Deletions, other.Deletions) &&
+		maps.EqualFunc(k.Accepts, other.Accepts, func(a, b KeyAccept) bool { return a.compare(b) == 0 })
 }

@@ -2,6 +2,7 @@ package subject
 
 import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
@@ -48,6 +49,8 @@ type SignInVerdict struct {
 // Epoch is what the fleet key derives from, besides the bus key.
 type Epoch struct {
 	Label string
+	// Era is that of the job serials which go with it.
+	Era store.Tick
 	// Serial rises with each change on this master, so that a late reader can tell which is newer.
 	Serial uint64
 	// Stale is set while a deleted minion still has this key, because changes
@@ -136,3 +139,16 @@ type RotationSecrets struct {
 	Secret string
 	Retire bool
 }
+
+// VanishedKeys deals with the copies of keys that left pki_dir all at once, and answers with their ids.
+var VanishedKeys = rpc.NewEndpoint[VanishedAction, []MinionID]("keys.vanished")
+
+// VanishedAction says what to do with them.
+type VanishedAction string
+
+// The actions.
+const (
+	ListVanished    VanishedAction = "list"
+	RestoreVanished VanishedAction = "restore"
+	ForgetVanished  VanishedAction = "forget"
+)

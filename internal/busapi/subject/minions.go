@@ -115,7 +115,7 @@ var (
 type Presence struct {
 	Node        rpc.BootID
 	Version     uint64
-	Connections []Connection `msgpack:"Links"`
+	Connections []Connection
 	// Arriving counts the connections that opened lately and have not said who they are.
 	Arriving int
 }
@@ -203,7 +203,7 @@ func ListTarget(ids []MinionID) Target { return Target{Expression: wire.Marshal(
 type Selection struct {
 	Target Target
 	// Timeout is how long to wait for connected minions to supply data that the master lacks. Zero asks none.
-	Timeout time.Duration `msgpack:"Patience"`
+	Timeout time.Duration
 	// ExactPillar keeps a minion from probing others' pillar with patterns.
 	ExactPillar bool
 	// Named lets the minions of sites match only where the target names their site.
@@ -236,7 +236,7 @@ type Plan struct {
 	Minions, Away []MinionID
 	// Narrowed says that Target would name other minions at another site.
 	Narrowed       bool
-	SiteDeliveries []SiteDelivery `msgpack:"Errands"`
+	SiteDeliveries []SiteDelivery
 	// Stock says that the job may reach minions below a stock syndic, which cannot be predicted.
 	Stock bool
 }
@@ -284,9 +284,9 @@ type Diagnosis struct {
 	Conflict     string // the keys that different masters accepted, if they differ
 	DeniedKey    string // the fingerprint of another key that was offered
 	Holders      []string
-	Reachability Reachability `msgpack:"Whereabout"`
-	LastSeen     LastSeen     `msgpack:"Sighting"`
-	Grains       time.Time    // when they last changed
+	Reachability Reachability
+	LastSeen     LastSeen
+	Grains       time.Time // when they last changed
 	Pillar       time.Time
 	Mine         time.Time
 	Version      string

@@ -68,3 +68,13 @@ func Relay(syndic MinionID) MinionID { return "/" + syndic }
 
 // SyndicOf undoes Relay, and reports whether the name was one.
 func SyndicOf(name MinionID) (MinionID, bool) { return strings.CutPrefix(name, "/") }
+
+// The kinds of the STATE log that are named outside their tables.
+const (
+	KeyKind       = "key"
+	MineKind      = "mine"
+	IdentityKind  = "identity"
+	ConsumersKind = "consumers"
+	DoneKind      = "done"
+	FedKind       = "fed"
+)

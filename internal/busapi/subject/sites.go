@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
@@ -17,15 +18,6 @@ var (
 	Identify = rpc.NewEndpoint[Naming, Identity]("sites.identify")
 	// ReadInventory answers with the rows that differ from the given digests, waiting for some if none do.
 	ReadInventory = rpc.NewEndpoint[map[string]string, InventoryChange]("inventory.roster")
-	// ReadFeed answers with the next records for the level above, waiting for some if there are none.
-	ReadFeed = rpc.NewEndpoint[FeedQuery, Feed]("sites.feed")
-	// KeepProgress stores how far a master that speaks only Salt's protocol has been fed, and answers with that.
-	// Empty marks only ask.
-	KeepProgress = rpc.NewEndpoint[Progress, store.Marks]("sites.progress")
-	// NoteHeld stores how far a link has fed a master.
-	NoteHeld = rpc.NewEndpoint[Holding, rpc.None]("sites.held")
-	// ListAbove is told a syndic's masters before any is fed.
-	ListAbove = rpc.NewEndpoint[Listing, rpc.None]("sites.above")
 	// Syndics is how the syndics of one site learn of one another.
 	Syndics = rpc.NewTopic[SyndicBeat]("syndics")
 	// AskAbove is served by a syndic: it passes a file request of Salt's protocol to the level above.
@@ -57,12 +49,9 @@ var (
 // What a site tells the master that holds its link.
 var (
 	BeginFeed     = rpc.NewUpward[rpc.LinkID, FeedStart]("begin")
-	SendFeed      = rpc.NewUpward[FeedBatch, rpc.None]("feed")
 	SendInventory = rpc.NewUpward[InventoryChange, map[string]string]("roster") // the reply says why rows were refused
 	// CheckInventory is given the RosterSum of what the syndic takes the master above to hold.
 	CheckInventory = rpc.NewUpward[string, InventoryCheck]("check")
-	// AskHeld answers with the last tick that the master above has of each boot of the site.
-	AskHeld = rpc.NewUpward[rpc.None, map[rpc.BootID]store.Tick]("held")
 )
 
 // Identity tells a site from all others, whichever of its masters is asked. It is stored.
@@ -70,8 +59,12 @@ type Identity struct {
 	// Cluster is random. Only the level above learns it; others see its Digest.
 	Cluster string     `msgpack:"cluster"`
 	Site    string     `msgpack:"site"`  // "" until a name is configured or granted
-	Since   store.Tick `msgpack:"since"` // earlier events stay in the site
+	Since   store.Tick `msgpack:"since"` // of its first link
 	Named   store.Tick `msgpack:"named"` // when Site was set
+	// Before has the records from before that link, which stay in the site.
+	Before store.Position `msgpack:"before,omitempty"`
+	// Former has the clusters that it was joined from, under which the level above may hold some of its records.
+	Former []string `msgpack:"former,omitempty"`
 	// Below names each site below by the digest of its cluster. Masters are the live ones, in the order of their names.
 	Below   map[string]string `msgpack:"below,omitempty"`
 	Masters []rpc.BootID      `msgpack:"masters,omitempty"`
@@ -79,11 +72,11 @@ type Identity struct {
 	Split bool `msgpack:"split,omitempty"`
 }
 
-// Naming is a name that the level above has granted, or "", and the identity that had asked for it.
-type Naming struct {
-	Granted string
-	Asked   Identity
-}
+// maxFormer bounds Identity.Former.
+const maxFormer = 32
+
+// Clusters returns the cluster, and then the former ones.
+func (a Identity) Clusters() []string { return append([]string{a.Cluster}, a.Former...) }
 
 // Merge keeps the identity that was linked first.
 // A master that is new, or has lost its store, makes one of its own before it hears the others'.
@@ -92,15 +85,38 @@ func (a Identity) Merge(b Identity) Identity {
 	if cmp.Or(cmp.Compare(linked(a), linked(b)), cmp.Compare(a.Cluster, b.Cluster)) > 0 {
 		a, b = b, a
 	}
+	former := slices.Concat(a.Former, b.Former)
+	switch {
+	case a.Cluster != b.Cluster && b.Since != 0:
+		former = append(former, b.Cluster)
+	case a.Cluster == b.Cluster && a.Since == b.Since:
+		a.Before = store.Union(a.Before, b.Before)
+	}
 	if a.Cluster == b.Cluster && cmp.Or(cmp.Compare(b.Named, a.Named), cmp.Compare(b.Site, a.Site)) > 0 {
 		a.Site, a.Named = b.Site, b.Named
 	}
+	slices.Sort(former)
+	former = slices.DeleteFunc(slices.Compact(former), func(cluster string) bool { return cluster == a.Cluster })
+	a.Former = former[:min(len(former), maxFormer)]
 	return a
 }
 
 // Same reports whether two identities are equal in all that is stored.
 func (a Identity) Same(b Identity) bool {
-	return a.Cluster == b.Cluster && a.Site == b.Site && a.Since == b.Since && a.Named == b.Named
+	return a.Site == b.Site && a.Since == b.Since && a.Named == b.Named && slices.Equal(a.Clusters(), b.Clusters()) &&
+		maps.EqualFunc(a.Before, b.Before, slices.Equal)
+}
+
+// FeedStart says whether a link is to carry the site's records and inventory.
+type FeedStart struct {
+	Standby       bool              // another link of the site does
+	SiteInventory map[string]string // digests by row
+}
+
+// Naming is a name that the level above has granted, or "", and the identity that had asked for it.
+type Naming struct {
+	Granted string
+	Asked   Identity
 }
 
 // SiteGrant is what a master has granted to one syndic, whose id names it in Sites.Grants. It is stored.
@@ -147,68 +163,13 @@ type InventoryChange struct {
 // InventoryCheck says whether the master above holds other rows than a syndic thinks, and then which.
 type InventoryCheck struct {
 	Differs       bool
-	SiteInventory map[string]string `msgpack:"Roster"` // digests by row
+	SiteInventory map[string]string // digests by row
 }
 
 // SyndicBeat says that a syndic is connected to a master above by Salt's protocol.
 type SyndicBeat struct {
 	Above string
 	ID    string // rises with the time of connecting
-}
-
-// FeedStart says where a site's records are to go on from.
-type FeedStart struct {
-	Standby       bool // another link of the site carries them
-	Marks         store.Marks
-	SiteInventory map[string]string `msgpack:"Roster"` // digests by row
-}
-
-// FeedQuery reads records for the level above.
-type FeedQuery struct {
-	Above   string // the master, as syndic_master has it
-	Marks   store.Marks
-	Returns bool // read the log of job_cache: False
-	// Site is the name under which they go up a link. Without it they come as Events.
-	Site string
-}
-
-// Feed is a run of a site's records.
-type Feed struct {
-	Source string // the key of Cursor in Marks
-	Cursor store.Cursor
-	Packed []byte // the records, compressed
-	Events []Event
-	Names  []MinionID // for each of Events that is a return, its minion as it is shown
-	Behind uint64
-	// Missed counts the records that left the site's store before they could go up.
-	Missed uint64
-}
-
-// FeedBatch is a Feed on its way up. Numbers count from 1 after BeginFeed, for each log.
-type FeedBatch struct {
-	Link    rpc.LinkID
-	Returns bool
-	Number  uint64
-	Feed    Feed
-}
-
-// Progress is a master above, and how far it has been fed.
-type Progress struct {
-	Above   string
-	Returns bool
-	Marks   store.Marks
-}
-
-// Holding is what a master above has answered to AskHeld, on a link under the name Site.
-type Holding struct {
-	Above, Site string
-	Held        map[rpc.BootID]store.Tick
-}
-
-// Listing is the syndic_master of one syndic.
-type Listing struct {
-	Syndic MinionID
-	Above  []string
 }
 
 // FileRequest is a command of the file server with its fields.
@@ -253,15 +214,4 @@ type SiteStatus struct {
 	Trouble            string // why it cannot be reached
 	Minions, Connected int
 	Backlog            uint64
-}
-
-// Advance moves the marks past a feed.
-func (feed Feed) Advance(m *store.Marks) {
-	m.Cursors = maps.Collect(maps.All(m.Cursors))
-	m.Newest = maps.Collect(maps.All(m.Newest))
-	m.Place(feed.Source, feed.Cursor)
-	for _, e := range feed.Events {
-		id := store.ParseRecordID(e.ID)
-		m.Newest[id.Boot] = max(m.Newest[id.Boot], id.Tick)
-	}
 }

@@ -2,6 +2,7 @@ package wire
 
 // SiteRequest is the load in which a Natron syndic asks for the credentials of a link.
 type SiteRequest struct {
+	Format  int    `msgpack:"format"`  // of the records that it would send
 	Site    string `msgpack:"site"`    // "" for the default name
 	Cluster string `msgpack:"cluster"` // the secret that the syndics of one site share
 	Key     string `msgpack:"key"`     // the public nkey of the link
@@ -12,6 +13,7 @@ type SiteRequest struct {
 
 // SiteReply answers a SiteRequest. Salt answers with an empty map.
 type SiteReply struct {
+	Format  int    `msgpack:"format"`
 	Refusal string `msgpack:"refusal"`
 	Site    string `msgpack:"site"`
 	// Port is that of bus.listen, and "" if the syndic is to stay on Salt's protocol. Host is "" for the address that it dialled.

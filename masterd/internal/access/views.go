@@ -1,7 +1,6 @@
 package access
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
 	"strconv"
@@ -100,9 +99,7 @@ func (s *Service) read(
 	}
 	views.End = after
 	take := func(log *store.Log, records []store.Record, cursor *uint64) {
-		expired, failed := log.Expired(r.ctx, *cursor, records)
-		err = cmp.Or(err, failed)
-		if failed == nil && expired > 0 {
+		if expired := log.Expired(*cursor, records); expired > 0 {
 			views.Missed, *cursor = views.Missed+expired, *cursor+expired
 		}
 		size := 0

@@ -27,10 +27,11 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/upgrade"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
-// Format is the version of the archive's layout. That of its records is bus.Format.
+// Format is the version of the archive's layout. That of its records is store.Format.
 const Format = 1
 
 const (
@@ -149,7 +150,7 @@ func damaged(cause error) error {
 }
 
 // read hands each entry to take. Only when it returns nil are they known to be as they were written.
-func read(in io.Reader, take func(entry) error) (c Contents, _ error) {
+func read(in io.Reader, take func(Head, entry) error) (c Contents, _ error) {
 	unpacked, err := gzip.NewReader(in)
 	if errors.Is(err, gzip.ErrHeader) {
 		return c, errNoBackup
@@ -157,6 +158,7 @@ func read(in io.Reader, take func(entry) error) (c Contents, _ error) {
 		return c, damaged(err)
 	}
 	var sums bytes.Buffer
+	var old *upgrade.Converter // for a backup of format 1
 	for archive := tar.NewReader(unpacked); ; {
 		e, err := next(archive)
 		switch {
@@ -165,7 +167,9 @@ func read(in io.Reader, take func(entry) error) (c Contents, _ error) {
 		case err != nil:
 			return c, damaged(err)
 		case sums.Len() == 0:
-			err = c.readHead(e)
+			if err = c.readHead(e); c.StoreFormat < store.Format {
+				old = upgrade.New(c.Taken)
+			}
 		case e.name == sumsName:
 			if !bytes.Equal(e.data, sums.Bytes()) {
 				return c, damaged(errors.New("a file does not match its hash"))
@@ -174,11 +178,14 @@ func read(in io.Reader, take func(entry) error) (c Contents, _ error) {
 				// Gzip's own checksum is at its end.
 				return c, damaged(errors.Join(err, errors.New("its end is wrong")))
 			}
-			return c, nil
+			if old == nil {
+				return c, nil
+			}
+			return c, take(c.Head, entry{name: store.StateStream + "/rest", records: old.Rest(c.Master, false)})
 		default:
-			if err = e.interpret(); err == nil {
+			if err = e.interpret(old); err == nil {
 				c.count(e)
-				err = take(e)
+				err = take(c.Head, e)
 			}
 		}
 		e.sum(&sums)
@@ -215,17 +222,17 @@ func (c *Contents) readHead(e entry) error {
 	return nil
 }
 
-func (e *entry) interpret() error {
+func (e *entry) interpret(old *upgrade.Converter) error {
 	folder, rest, _ := strings.Cut(e.name, "/")
 	switch {
 	case folder+"/" == pkiName && fs.ValidPath(rest) &&
 		(e.mode.IsRegular() && e.link == "" || e.mode.IsDir() || e.mode.Type() == fs.ModeSymlink):
 		return nil
-	case (folder == store.StateStream || folder == store.EventStream) && e.mode.IsRegular():
+	case (folder == store.StateStream || folder == store.EventsName) && e.mode.IsRegular():
 		if wire.Raw(e.data).Items() == nil { // the library would allocate whatever length it is told
 			return damaged(fmt.Errorf("%s is no list of records", e.name))
 		}
-		if err := msgpack.Unmarshal(e.data, &e.records); err != nil {
+		if err := e.decode(folder, old); err != nil {
 			return damaged(fmt.Errorf("%s: %w", e.name, err))
 		}
 		return nil
@@ -233,8 +240,25 @@ func (e *entry) interpret() error {
 	return damaged(fmt.Errorf("it holds %q", e.name))
 }
 
+// decode reads the records of a stream's file. Without a converter they are of the present format.
+func (e *entry) decode(stream string, converter *upgrade.Converter) error {
+	if converter == nil {
+		return msgpack.Unmarshal(e.data, &e.records)
+	}
+	var records []upgrade.Record
+	err := msgpack.Unmarshal(e.data, &records)
+	for _, old := range records {
+		if stream == store.EventsName {
+			e.records = append(e.records, converter.Event(old))
+		} else if r, there := converter.State(old); there {
+			e.records = append(e.records, r)
+		}
+	}
+	return err
+}
+
 // Verify reads a whole backup, and changes nothing.
-func Verify(in io.Reader) (Contents, error) { return read(in, func(entry) error { return nil }) }
+func Verify(in io.Reader) (Contents, error) { return read(in, func(Head, entry) error { return nil }) }
 
 func tooLarge(name string) error {
 	return fmt.Errorf("%s is over %d MiB, which a backup does not take", name, maxEntry>>20)

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 // A backup is unpacked into staging, and what it replaces goes to a folder whose name starts with
@@ -91,19 +92,17 @@ func (r *Restored) unpack(ctx context.Context, in io.Reader, pkiDir string, to T
 	if inUse {
 		to.Log.Warn("the cluster of bus.store_url holds records, so only pki_dir is restored")
 	}
-	r.Contents, err = read(in, func(e entry) error {
+	r.Contents, err = read(in, func(head Head, e entry) error {
 		folder, name, _ := strings.Cut(e.name, "/")
 		switch {
 		case folder+"/" != pkiName && inUse:
 			return nil
 		case folder+"/" != pkiName:
-			l, err := logs.Stream(folder)
+			l, err := logs.Named(folder)
 			if err != nil {
 				return err
 			}
-			return l.Import(ctx, slices.DeleteFunc(e.records, func(record store.Record) bool {
-				return r.leavesOut(folder, record, to.MaxAge)
-			}))
+			return l.Import(ctx, r.sift(folder, e.records, time.Since(head.Taken), to.MaxAge))
 		case e.mode.IsDir():
 			return keys.Mkdir(name, e.mode.Perm()|0o700)
 		case e.link != "":
@@ -114,17 +113,31 @@ func (r *Restored) unpack(ctx context.Context, in io.Reader, pkiDir string, to T
 	return err
 }
 
+// sift returns the records to restore, which have lain in the backup for a time that only the clocks tell.
+func (r *Restored) sift(stream string, records []store.Record, lain, maxAge time.Duration) (kept []store.Record) {
+	for _, record := range records {
+		record.Age.Claimed += max(lain, 0)
+		switch {
+		case !r.leavesOut(stream, record, maxAge):
+			kept = append(kept, record)
+		case stream == store.EventsName:
+			kept = append(kept, record.Voided())
+		}
+	}
+	return store.Collapse(kept)
+}
+
 // leavesOut names what has probably been dealt with since the backup, and must not come back:
 // a queued job would run again, as would the reactions that were waiting, and a token may have been revoked.
 func (r *Restored) leavesOut(stream string, record store.Record, maxAge time.Duration) bool {
 	switch kind, _, _ := strings.Cut(record.Subject, "."); {
-	case stream == store.EventStream && maxAge > 0 && time.Since(record.ID.Tick.Time()) > maxAge:
+	case stream == store.EventsName && maxAge > 0 && record.Age.Measured > maxAge:
 		r.Expired++
 	case kind == "queued":
 		r.Queued++
 	case kind == "token" && len(record.Data) > 0:
 		r.Tokens++
-	case kind != "progress":
+	case kind != subject.ConsumersKind:
 		return false
 	}
 	return true

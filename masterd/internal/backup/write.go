@@ -33,7 +33,7 @@ func Write(ctx context.Context, out io.Writer, from Source) (Contents, error) {
 	if err := w.addKeys(from); err != nil {
 		return Contents{}, fmt.Errorf("cannot back up %s: %w", from.PKIDir, err)
 	}
-	for _, stream := range []string{store.EventStream, store.StateStream} {
+	for _, stream := range []string{store.EventsName, store.StateStream} {
 		if err := w.addStream(ctx, stream, from); err != nil {
 			return Contents{}, err
 		}

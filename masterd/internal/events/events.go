@@ -31,14 +31,15 @@ const (
 
 // Deps is what the package uses of its master's store and cluster.
 type Deps struct {
-	Members *cluster.Members
-	Sites   *cluster.Sites
-	Events  *cluster.Events
-	Budget  *cluster.Budget
-	State   *store.State
-	Gate    cluster.Gate
-	Keys    cluster.Keys
-	Readers *store.Table[subject.Reader]
+	Members   *cluster.Members
+	Sites     *cluster.Sites
+	Events    *cluster.Events
+	Budget    *cluster.Budget
+	State     *store.State
+	Gate      cluster.Gate
+	Keys      cluster.Keys
+	Readers   *store.Table[subject.Reader]
+	AwaitView func(context.Context)
 }
 
 // Service is the events service.
@@ -85,7 +86,7 @@ func (s *Service) fromMinion(ctx context.Context, id subject.MinionID, load wire
 		} else if e := subject.NewEvent(tag, data).From(id); s.posesAsAnother(e) {
 			s.warnings.Warn(s.log, "id "+id, "dropped an event whose id names another minion than its sender",
 				"minion", id, "tag", tag[:min(len(tag), 200)], "dropped", loglimit.DroppedEvent)
-		} else if s.Budget.Afford(id, len(tag)+len(e.Data)) {
+		} else {
 			events = append(events, e)
 		}
 	}
@@ -117,6 +118,9 @@ func (s *Service) fromMinion(ctx context.Context, id subject.MinionID, load wire
 	}
 	if len(events) == 0 {
 		return nil, nil
+	}
+	if err := s.Budget.ChargeEvents(id, events); err != nil {
+		return nil, err
 	}
 	return nil, s.store(ctx, id, events)
 }

@@ -68,6 +68,7 @@ func (r readers) change(ctx context.Context, act, name string, record store.Reco
 		return err
 	}
 	r.State.AwaitCopy(ctx)
+	r.AwaitView(ctx)
 	r.Events.Note(subject.NewEvent("natron/reader", map[string]string{"act": act, "name": name}))
 	return nil
 }

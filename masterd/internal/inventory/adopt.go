@@ -39,30 +39,36 @@ func (s *Service) adopt(ctx context.Context) error {
 			deleted = max(deleted, at)
 		}
 		// A tick is coarser than a file's time, so all of the last one counts as known.
-		since := func(written store.Tick) time.Time { return max(deleted, written).Time().Add(time.Microsecond - 1) }
+		since := func(written time.Time) time.Time {
+			return max(deleted, store.TickOf(written)).Time().Add(time.Microsecond - 1)
+		}
 		cached, faults := cache.Read(id, saltcache.Since{
-			Grains: since(s.Grains.Written(id)), Pillar: since(s.Pillars.Written(id)), Mine: since(s.Mines.Written(id)),
+			Grains: since(s.Grains.WrittenAt(id)), Pillar: since(s.Pillars.WrittenAt(id)),
+			Mine: since(s.Mines.WrittenAt(id)),
 		})
 		for _, err := range faults {
 			skip("minion", id, "error", err)
 		}
-		add := func(kept bool, item saltcache.Item, record func(wire.Raw, store.Tick) store.Record) {
+		add := func(kept bool, item saltcache.Item, record func(wire.Raw, time.Time) store.Record) {
 			if !kept || item.Data == nil {
 				return
 			}
 			if data := wire.Marshal(item.Data); len(data) > maxDatum {
 				skip("minion", id, "bytes", len(data), "limit", maxDatum)
 			} else {
-				records = append(records, record(data, min(store.TickOf(item.At), store.TickOf(time.Now()))))
+				records = append(records, record(data, min(store.TickOf(item.At), store.TickOf(time.Now())).Time()))
 			}
 		}
-		add(s.cfg.MinionDataCache, cached.Grains, func(data wire.Raw, at store.Tick) store.Record {
+		add(s.cfg.MinionDataCache, cached.Grains, func(data wire.Raw, at time.Time) store.Record {
 			return s.Grains.RecordAt(id, data, at)
 		})
-		add(s.keepsMine(), cached.Mine, func(data wire.Raw, at store.Tick) store.Record {
-			return s.Mines.RecordAt(id, data, at)
+		add(s.keepsMine(), cached.Mine, func(data wire.Raw, at time.Time) store.Record {
+			fields, _ := wire.Split(data)
+			mine := subject.NewMine(fields, max(store.TickOf(at), s.Mines.Written(id)+1))
+			mine.Asked = mine.Cleared + 1
+			return s.Mines.RecordAt(id, mine, at)
 		})
-		add(s.cfg.MinionDataCache, cached.Pillar, func(data wire.Raw, at store.Tick) store.Record {
+		add(s.cfg.MinionDataCache, cached.Pillar, func(data wire.Raw, at time.Time) store.Record {
 			return s.Pillars.RecordAt(id, s.Secret().Seal(id, data), at)
 		})
 		if len(records) >= adoptBatch {

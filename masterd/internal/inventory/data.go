@@ -116,8 +116,7 @@ func (s *Service) refill(ctx context.Context) {
 		_, err = s.ask(ctx, ids, true, false, refillTimeout)
 	}
 	ids = slices.DeleteFunc(ids, func(id subject.MinionID) bool {
-		_, has := s.Mines.Get(id)
-		return has || !s.keepsMine()
+		return len(s.mine(id)) > 0 || s.askedForMine(id) || !s.keepsMine()
 	})
 	if len(ids) > 0 && err == nil {
 		var answers map[subject.MinionID]wire.Raw
@@ -126,10 +125,7 @@ func (s *Service) refill(ctx context.Context) {
 		})
 		for id := range answers {
 			// One with no mine functions sends nothing, and should not be asked again.
-			// Any real mine is newer than this.
-			if s.Mines.Written(id) == 0 {
-				s.State.Offer(s.Mines.RecordAt(id, wire.Marshal(value.NewDict()), 1))
-			}
+			s.State.Offer(s.Mines.Record(id, subject.Mine{Asked: s.Clock.Now()}))
 		}
 	}
 	if err != nil && ctx.Err() == nil {
@@ -148,7 +144,9 @@ func (s *Service) dataOf(ctx context.Context, query subject.DataQuery) (all []su
 			data.Pillar = s.pillar(id)
 		}
 		if query.Mine {
-			data.Mine, _ = s.Mines.Get(id)
+			if mine, known := s.Mines.Get(id); known && (!mine.Empty() || s.askedForMine(id)) {
+				data.Mine = mine.Fields().Marshal()
+			}
 		}
 		all = append(all, data)
 	}
@@ -166,11 +164,17 @@ func (s *Service) clear(ctx context.Context, query subject.DataQuery) (rpc.None,
 			records = append(records, s.Pillars.Deletion(id))
 		}
 		if query.Mine {
-			records = append(records, s.Mines.Deletion(id))
+			records = append(records, s.Mines.Record(id, subject.NewMine(nil, s.Clock.Now())))
 		}
 	}
 	if len(records) > 0 {
 		err = s.State.Append(ctx, records...)
 	}
 	return rpc.None{}, err
+}
+
+// askedForMine reports whether a minion has said what its mine holds since that was last removed.
+func (s *Service) askedForMine(id subject.MinionID) bool {
+	mine, _ := s.Mines.Get(id)
+	return mine.Asked > mine.Cleared
 }

@@ -39,7 +39,8 @@ type Deps struct {
 	Denied  *store.Table[string]
 	Grains  *store.Table[wire.Raw]
 	Pillars *store.Table[[]byte]
-	Mines   *store.Table[wire.Raw]
+	Mines   *store.Table[subject.Mine]
+	Clock   *store.Clock
 	Seen    *store.Table[subject.LastSeen]
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -16,11 +17,23 @@ import (
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
+const (
+	// mineEntrySize is about what the store adds to each function.
+	mineEntrySize = 40
+	// maxDeletedFunctions bounds the deletions that a mine remembers beyond its own size.
+	maxDeletedFunctions = 64
+)
+
+func (s *Service) mine(id subject.MinionID) wire.Fields {
+	mine, _ := s.Mines.Get(id)
+	return mine.Fields()
+}
+
 func (s *Service) keepsMine() bool { return s.cfg.MinionDataCache || s.cfg.EnforceMineCache }
 
 // changeMine stores what change makes of a minion's mine, and gives Salt's reply.
 func (s *Service) changeMine(
-	ctx context.Context, id subject.MinionID, change func(wire.Fields) wire.Fields,
+	ctx context.Context, id subject.MinionID, change func(subject.Mine, store.Tick) subject.Mine,
 ) (any, error) {
 	if !s.keepsMine() {
 		return true, nil
@@ -29,17 +42,20 @@ func (s *Service) changeMine(
 	lock.Lock()
 	defer lock.Unlock()
 	old, _ := s.Mines.Get(id)
-	fields, _ := wire.Split(old)
-	fields = change(fields)
-	mine := fields.Marshal()
-	if len(mine) > maxDatum || len(fields) > wire.MaxFields {
+	mine := change(old, s.Clock.Now())
+	fields := mine.Fields()
+	if size := fields.Size() + mineEntrySize*len(mine.Entries); size > maxDatum || len(fields) > wire.MaxFields {
 		s.warnings.Warn(s.log, "mine "+id, "refused a mine that is too large: send less", "minion", id,
-			"bytes", len(mine), "functions", len(fields), "refused", loglimit.RefusedData)
+			"bytes", size, "functions", len(fields), "refused", loglimit.RefusedData)
 		return false, nil
 	}
-	if bytes.Equal(mine, old) {
+	if s.askedForMine(id) && bytes.Equal(fields.Marshal(), old.Fields().Marshal()) {
 		return true, nil
 	}
+	if len(mine.Entries) > 2*len(fields)+maxDeletedFunctions {
+		mine = subject.NewMine(fields, s.Clock.Now())
+	}
+	mine.Asked = s.Clock.Now()
 	return true, s.Mines.Put(ctx, id, mine)
 }
 
@@ -50,23 +66,22 @@ func (s *Service) minePut(ctx context.Context, id subject.MinionID, load wire.Fi
 			"refused", loglimit.RefusedData)
 		return false, nil
 	}
-	return s.changeMine(ctx, id, func(mine wire.Fields) wire.Fields {
+	return s.changeMine(ctx, id, func(mine subject.Mine, now store.Tick) subject.Mine {
 		if load.Get("clear").Truth() {
-			return data
+			return subject.NewMine(data, now)
 		}
-		for _, f := range data {
-			mine.Set(f.Key, f.Value)
-		}
-		return mine
+		return mine.With(data, now)
 	})
 }
 
 func (s *Service) mineDelete(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
-	return s.changeMine(ctx, id, func(mine wire.Fields) wire.Fields { return mine.Without(load.Text("fun")) })
+	return s.changeMine(ctx, id, func(mine subject.Mine, now store.Tick) subject.Mine {
+		return mine.With(wire.Fields{{Key: load.Text("fun")}}, now)
+	})
 }
 
 func (s *Service) mineFlush(ctx context.Context, id subject.MinionID, _ wire.Fields) (any, error) {
-	return s.changeMine(ctx, id, func(wire.Fields) wire.Fields { return nil })
+	return s.changeMine(ctx, id, func(_ subject.Mine, now store.Tick) subject.Mine { return subject.NewMine(nil, now) })
 }
 
 func (s *Service) mineGet(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
@@ -105,8 +120,7 @@ func (s *Service) readMine(ctx context.Context, query subject.MineQuery) (wire.R
 	byFunction := value.NewDict()
 	flat := value.NewDict()
 	for _, id := range found.Matched {
-		raw, _ := s.Mines.Get(id)
-		mine, _ := wire.Split(raw)
+		mine := s.mine(id)
 		for _, name := range names {
 			item := s.unwrap(mine.Get(name), query.Asker)
 			switch {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -160,7 +161,7 @@ func (s *Service) away(ids []subject.MinionID) (away []subject.Silence) {
 		return nil
 	}
 	for _, id := range ids {
-		if p.holders[id] == 0 && !recent(p.active[id]) && !recent(s.Keys.Written(id).Time()) {
+		if p.holders[id] == 0 && !recent(p.active[id]) && !recent(time.Now().Add(-min(s.Keys.Age(id), store.MaxAge))) {
 			away = append(away, subject.Silence{Minion: id, Reason: s.reachability(id).Reason})
 		}
 	}
@@ -187,17 +188,17 @@ func (s *Service) why(_ context.Context, id subject.MinionID) (subject.Diagnosis
 		diagnosis.Conflict = strings.Join(offers, "; ")
 	}
 	if grains, ok := s.grains(id).Value().(*value.Dict); ok {
-		diagnosis.Grains = s.Grains.Written(id).Time()
+		diagnosis.Grains = s.Grains.WrittenAt(id)
 		diagnosis.Version = "Salt " + grains.Text("saltversion")
 		if grains.Has("natronversion") {
 			diagnosis.Version = "natron-minion " + grains.Text("natronversion")
 		}
 	}
 	if s.pillar(id) != nil {
-		diagnosis.Pillar = s.Pillars.Written(id).Time()
+		diagnosis.Pillar = s.Pillars.WrittenAt(id)
 	}
-	if mine, _ := s.Mines.Get(id); mine.Truth() {
-		diagnosis.Mine = s.Mines.Written(id).Time()
+	if len(s.mine(id)) > 0 {
+		diagnosis.Mine = s.Mines.WrittenAt(id)
 	}
 	names := map[rpc.BootID]string{s.Members.Boot: s.Members.Name}
 	for _, peer := range s.Members.Peers() {

@@ -47,6 +47,12 @@ func (s *Service) status(ctx context.Context, _ rpc.None) (subject.ClusterStatus
 			warn("%s", site.Trouble)
 		}
 	}
+	for _, site := range s.Sites.All() {
+		if link, up := s.Sites.Link(site.Site); up && link.Skew() != 0 {
+			warn("the clock of the site %s is %s ahead of this master's: run NTP on both", site.Site, link.Skew())
+		}
+	}
+	status.Warnings = append(status.Warnings, s.losses(ctx)...)
 	peers := s.Members.Peers()
 	for _, peer := range peers {
 		ask, cancel := context.WithTimeout(ctx, 2*time.Second)
@@ -104,6 +110,19 @@ func compareIdentities(masters []subject.MasterStatus) (warnings []string) {
 					"or master_sign_pubkey with the same master_sign.pem", a.Name, b.Name))
 			}
 		}
+	}
+	return warnings
+}
+
+// losses describes the history and the keys that have gone lately.
+func (s *Service) losses(ctx context.Context) []string {
+	warnings, err := s.Events.Losses(ctx)
+	if err != nil {
+		warnings = append(warnings, "cannot read the store: "+err.Error())
+	}
+	if ids, _ := subject.VanishedKeys.CallNode(ctx, s.conn, s.Members.Boot, subject.ListVanished); len(ids) > 0 {
+		warnings = append(warnings, fmt.Sprintf("%d keys vanished from pki_dir at once, and count as deleted: "+
+			"`natron restore-keys` accepts them again, and with --forget it drops their copies", len(ids)))
 	}
 	return warnings
 }

@@ -118,22 +118,15 @@ func (x *index) add(record subject.Job) {
 }
 
 // prune drops the jobs that have left the log.
-func (s *Service) prune(ctx context.Context) error {
+func (s *Service) prune() {
 	x := &s.index
-	x.mu.Lock()
-	empty := len(x.records) == 0
-	x.mu.Unlock()
-	if empty {
-		return nil
-	}
-	first, err := s.Events.Log.Start(ctx)
+	first := s.Events.Log.Start()
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if first != x.first {
 		x.first = first
 		maps.DeleteFunc(x.records, func(_ subject.JID, record subject.Job) bool { return record.Seq < first })
 	}
-	return err
 }
 
 func (s *Service) list(ctx context.Context, _ rpc.None) ([]subject.Job, error) {
@@ -154,10 +147,10 @@ func (s *Service) list(ctx context.Context, _ rpc.None) ([]subject.Job, error) {
 		}
 		x.built = true
 	}
-	err := s.prune(ctx)
+	s.prune()
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	return slices.SortedFunc(maps.Values(x.records), func(a, b subject.Job) int {
 		return strings.Compare(a.JID, b.JID)
-	}), err
+	}), nil
 }

@@ -134,9 +134,7 @@ func (s *Service) Run(ctx context.Context) error {
 			s.repeatOffers(ctx)
 		case <-ticker.C:
 			s.forget()
-			if err := s.prune(ctx); err != nil {
-				s.log.Debug("cannot read the store", "error", err)
-			}
+			s.prune()
 			s.offerQueued(ctx, nil)
 			s.resumeSiteDeliveries(ctx)
 		case <-ctx.Done():

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -268,7 +269,7 @@ func (s *Service) store(
 		subject.NewEvent("salt/job/"+record.JID+"/new", announced),
 		subject.NewEvent("salt/job/"+record.JID+"/publish", load),
 	)...)
-	if err := s.Events.Log.Append(ctx, records...); err != nil {
+	if err := s.Events.Log.Append(ctx, cluster.OfJob(&record, records)...); err != nil {
 		return err
 	}
 	d.deadline = time.Now().Add(max(request.Timeout, request.QueueFor))
@@ -283,7 +284,7 @@ func (s *Service) store(
 	}
 	err := s.Events.Log.Append(ctx,
 		store.NewRecord(subject.QueuedSubject(record.JID), subject.Queued{
-			Offer: d.offer, Until: d.deadline, SiteDeliveries: found.Plan.SiteDeliveries,
+			Offer: d.offer, For: time.Until(d.deadline), SiteDeliveries: found.Plan.SiteDeliveries,
 		}))
 	if err != nil {
 		s.mu.Lock()

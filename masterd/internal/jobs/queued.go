@@ -46,9 +46,10 @@ func (s *Service) applyQueued(jid subject.JID, r store.Record) {
 	var err error
 	switch d := s.open[jid]; {
 	case r.Subject == subject.QueuedSubject(jid) && d == nil:
-		if err = r.Decode(&queued); err == nil && time.Now().Before(queued.Until) {
+		err = r.Decode(&queued)
+		if left := queued.For - s.Events.Log.AgeOf(r).Total(); err == nil && left > 0 {
 			d = newDelivery(queued.Offer)
-			d.queued, d.deadline = true, queued.Until
+			d.queued, d.deadline = true, time.Now().Add(left)
 			d.addSiteDeliveries(queued.SiteDeliveries)
 			s.open[jid] = d
 		}
@@ -128,7 +129,7 @@ func (s *Service) stillOwed(ctx context.Context, offer subject.Offer) []subject.
 	}
 	return slices.DeleteFunc(offer.To, func(id subject.MinionID) bool {
 		_, returned := j.returned[id]
-		return returned || !d.expects(id) && s.Keys.Written(id) > stored.ID.Tick
+		return returned || !d.expects(id) && s.Keys.Age(id) < s.Events.Log.AgeOf(stored).Total()
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -97,11 +98,12 @@ func (s *Service) storeReturn(
 	}
 	defer release()
 	e := subject.Event{Tag: "salt/job/" + jid + "/ret/" + id, Sender: sender, Site: site, Via: site}
-	solicited := record != nil && record.Origin != ""
-	if !solicited && !s.Budget.Afford(cmp.Or(site, id), load.Size()) {
-		return nil
+	if solicited := record != nil && record.Origin != ""; !solicited {
+		if err := s.Budget.Charge(cmp.Or(site, id), load.Size()); err != nil {
+			return err
+		}
 	}
-	records := s.Events.ReturnRecords(jid, subject.Returner(id, site), e, load)
+	records := cluster.OfJob(record, s.Events.ReturnRecords(jid, subject.Returner(id, site), e, load))
 	if site == "" { // a syndic passes on its own master's
 		records = append(records, s.Events.Records(failedStates(jid, id, load)...)...)
 	}

@@ -32,6 +32,8 @@ type census struct {
 	revocations [sha256.Size]byte
 
 	inForce [sha256.Size]byte
+	// horizon is the tick up to which revocations are forgotten. The fleet key changes with it, so no old one returns.
+	horizon store.Tick
 	changed time.Time
 	epoch   subject.Epoch
 }
@@ -49,7 +51,7 @@ func (c *census) add(id subject.MinionID, k counted, n int) {
 	case subject.KeyAccepted:
 		c.accepted += n
 	}
-	if k.revoked != 0 {
+	if k.revoked > c.horizon {
 		sum := sha256.Sum256(fmt.Appendf(nil, "%d %s", k.revoked, id))
 		subtle.XORBytes(c.revocations[:], c.revocations[:], sum[:])
 	}
@@ -97,11 +99,13 @@ func (s *Service) epoch() subject.Epoch {
 		c.inForce = c.revocations
 		c.changed = time.Now()
 	}
+	serial := s.Clock.Serial()
 	var period int64
 	if s.cfg.PublishSession > 0 {
-		period = time.Now().UnixNano() / int64(s.cfg.PublishSession)
+		period = serial.N.Time().UnixNano() / int64(s.cfg.PublishSession)
 	}
-	if label := fmt.Sprintf("%d %x", period, c.inForce); label != c.epoch.Label {
+	c.epoch.Era = serial.Era
+	if label := fmt.Sprintf("%d %d %d %x", serial.Era, period, c.horizon, c.inForce); label != c.epoch.Label {
 		if c.epoch.Serial > 0 {
 			s.log.Info("changed the fleet key")
 			s.Events.Note(subject.NewEvent("key", value.NewDict("rotate_aes_key", true)))
@@ -110,4 +114,27 @@ func (s *Service) epoch() subject.Epoch {
 	}
 	c.epoch.Stale = c.inForce != c.revocations
 	return c.epoch
+}
+
+// recount counts all keys anew, under the present horizon.
+func (s *Service) recount() {
+	for id := range s.Keys.All() {
+		s.count(id)
+	}
+	c := &s.census
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	before := c.horizon
+	c.horizon, _ = s.Horizon.Get("")
+	c.pending, c.accepted, c.revocations = 0, 0, [sha256.Size]byte{}
+	for id, k := range c.keys {
+		if _, known := s.Keys.Get(id); known {
+			c.add(id, k, 1)
+		} else {
+			delete(c.keys, id)
+		}
+	}
+	if c.horizon != before {
+		c.inForce = c.revocations
+	}
 }

@@ -8,6 +8,7 @@
 package keys
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,9 +45,10 @@ type Deps struct {
 	Denied  *store.Table[string]
 	Grains  *store.Table[wire.Raw]
 	Pillars *store.Table[[]byte]
-	Mines   *store.Table[wire.Raw]
+	Mines   *store.Table[subject.Mine]
 	Seen    *store.Table[subject.LastSeen]
 	Pins    *store.Table[subject.Pin]
+	Horizon *store.Table[store.Tick]
 }
 
 // Service is the keys service.
@@ -63,6 +65,11 @@ type Service struct {
 	mu     sync.Mutex // held for a whole change
 	ledger *ledger
 	marks  map[subject.MinionID]mark // of the files at the last look at all of them
+
+	// forgotten is the horizon as far as it has been applied here. The others are as of the last moveHorizon.
+	forgotten   store.Tick
+	meetings    uint64
+	wasTogether bool
 
 	noticing sync.Mutex
 	noticed  map[subject.MinionID]bool // ids whose files or records have changed
@@ -107,12 +114,14 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log
 	if s.ledger, err = openLedger(s.folders.private()); err != nil {
 		return nil, err
 	}
+	for _, e := range s.ledger.entries {
+		deps.Clock.Observe(max(e.lastDeletion(), e.Revoked))
+	}
 	s.census.keys = map[subject.MinionID]counted{}
 	deps.Keys.Watch(s.count)
-	for id := range deps.Keys.All() {
-		s.count(id)
-	}
-	if err := s.reconcileAll(ctx); err != nil {
+	deps.Horizon.Watch(func(string) { s.recount() })
+	s.recount()
+	if err := cmp.Or(s.forgetDeletions(ctx), s.reconcileAll(ctx)); err != nil {
 		return nil, err
 	}
 	deps.Keys.Watch(s.touch)
@@ -122,6 +131,7 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log
 		subject.FleetEpoch.Serve(conn, 64, func(context.Context, rpc.None) (subject.Epoch, error) {
 			return s.epoch(), nil
 		}),
+		subject.VanishedKeys.Serve(conn, 1, s.vanishedKeys),
 		subject.ListKeys.Serve(conn, 16, s.list),
 		subject.ChangeKeys.Serve(conn, 16, s.change),
 		subject.ServeCommands(conn, 16, map[subject.Command]subject.CommandHandler{subject.CmdRevokeAuth: s.revokeOwn}),
@@ -168,6 +178,8 @@ func (s *Service) Run(ctx context.Context) error {
 	}
 	rescan := time.NewTimer(0)
 	defer rescan.Stop()
+	hourly := time.NewTicker(horizonInterval)
+	defer hourly.Stop()
 	for {
 		select {
 		case <-s.notice:
@@ -181,6 +193,8 @@ func (s *Service) Run(ctx context.Context) error {
 			s.mu.Lock()
 			err = s.settle(ctx)
 			s.mu.Unlock()
+		case <-hourly.C:
+			err = s.moveHorizon(ctx)
 		case <-rescan.C:
 			rescan.Reset(s.cfg.LoopInterval)
 			err = s.folders.create()
@@ -189,7 +203,7 @@ func (s *Service) Run(ctx context.Context) error {
 					err = watcher.Add(s.folders.path(folder, "")) // again, in case the folder was replaced
 				}
 			}
-			err = errors.Join(err, s.reconcileAll(ctx))
+			err = errors.Join(err, s.forgetDeletions(ctx), s.reconcileAll(ctx))
 		case <-ctx.Done():
 			// What other masters changed last still has to reach the folders.
 			s.mu.Lock()

@@ -131,3 +131,17 @@ func appendDurably(path string, text []byte) error {
 	_, err = f.Write(text)
 	return errors.Join(err, f.Sync(), f.Close())
 }
+
+func (e entry) lastDeletion() store.Tick {
+	return slices.Max(slices.AppendSeq([]store.Tick{e.DeniedAt}, maps.Values(e.Deletions)))
+}
+
+// forget drops entries, and writes the file anew without them.
+func (l *ledger) forget(gone func(entry) bool) error {
+	before := len(l.entries)
+	maps.DeleteFunc(l.entries, func(_ subject.MinionID, e entry) bool { return gone(e) })
+	if len(l.entries) < before {
+		l.lines = 0
+	}
+	return l.record(nil)
+}

@@ -8,7 +8,6 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
-	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // batch collects changes that are stored together.
@@ -44,7 +43,7 @@ func (s *Service) moved(key subject.Key, state subject.KeyState, pem string, tak
 		now := s.Clock.Now()
 		key = key.Deleted(s.Members.Name, now)
 		if revokes && s.cfg.RotateAESKey {
-			key.Revoked = now
+			key.Revoked = max(now, key.Revoked+1)
 		}
 	}
 	return key.With(state, pem, s.Members.Name)
@@ -66,7 +65,8 @@ func (b *batch) commit(ctx context.Context) error {
 		if old.State == subject.KeyAccepted && !maps.Equal(old.Deletions, key.Deletions) {
 			records = append(records, b.s.Seen.Deletion(id), b.s.Pins.Deletion(id))
 			if !b.keepData {
-				records = append(records, b.s.Grains.Deletion(id), b.s.Pillars.Deletion(id), b.s.Mines.Deletion(id))
+				records = append(records, b.s.Grains.Deletion(id), b.s.Pillars.Deletion(id),
+					b.s.Mines.Record(id, subject.NewMine(nil, b.s.Clock.Now())))
 			}
 		}
 	}
@@ -175,13 +175,10 @@ func (s *Service) reconcileAll(ctx context.Context) error {
 	return err
 }
 
-// lostFolderMinimum is the least number of missing keys that can count as a fault.
-const lostFolderMinimum = 3
-
 // reconcile takes in the operator's edits to some ids, and brings their files up to date. The caller holds s.mu.
 func (s *Service) reconcile(ctx context.Context, ids map[subject.MinionID]bool) error {
 	b := s.newBatch()
-	missing := 0
+	var missing []subject.MinionID
 	for id := range ids {
 		files, err := s.folders.read(id)
 		if err != nil {
@@ -196,35 +193,14 @@ func (s *Service) reconcile(ctx context.Context, ids map[subject.MinionID]bool) 
 		was := s.ledger.entries[id]
 		if key, _ := s.Keys.Get(id); files.state == subject.KeyAbsent && was.State == subject.KeyAccepted &&
 			!deletedSince(key, was) {
-			missing++
+			missing = append(missing, id)
 		}
 	}
-	accepted := 0
-	if missing >= lostFolderMinimum {
-		for _, e := range s.ledger.entries {
-			if e.State == subject.KeyAccepted {
-				accepted++
-			}
-		}
-	}
-	fault := missing >= lostFolderMinimum && missing > accepted/2
-	if fault {
-		s.log.Error("most accepted keys have vanished from pki_dir at once. That is taken for a fault, "+
-			"and they are written back "+
-			"from the store where it has them: to delete keys use salt-key", "missing", missing, "of", accepted)
-		b.events = append(b.events,
-			subject.NewEvent("natron/key/restored", value.NewDict("missing", missing, "accepted", accepted)))
-		if err := s.folders.create(); err != nil {
-			return err
-		}
+	if err := b.keepVanished(missing); err != nil {
+		return err
 	}
 	for id, files := range b.files {
-		if !fault || files.state != subject.KeyAbsent {
-			b.takeIn(id, files)
-		} else {
-			key, _ := s.Keys.Get(id)
-			b.keys[id] = key.Merge(s.ledger.entries[id].history())
-		}
+		b.takeIn(id, files)
 	}
 	return b.commit(ctx)
 }

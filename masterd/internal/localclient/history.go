@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -79,11 +78,11 @@ func (s *Service) takeInNewest(ctx context.Context, jobs []cachedJob) (taken int
 
 // storedSize estimates what a job will take in the store. What cannot be read is reported when it is taken in.
 func storedSize(folder string) int {
-	size := cluster.RecordOverhead
+	size := 2 * store.RecordOverhead
 	entries, _ := os.ReadDir(folder)
 	for _, entry := range entries {
 		if info, err := os.Stat(filepath.Join(folder, entry.Name(), returnFile)); err == nil && info.Size() <= maxFile {
-			size += int(info.Size()) + cluster.RecordOverhead
+			size += int(info.Size()) + 2*store.RecordOverhead
 		}
 	}
 	return size
@@ -196,7 +195,7 @@ func pastJob(jid subject.JID, load wire.Fields) subject.Job {
 func (h *history) gather(ctx context.Context, records ...store.Record) error {
 	for _, r := range records {
 		h.records = append(h.records, r)
-		h.size += len(r.Data) + cluster.RecordOverhead
+		h.size += len(r.Data) + 2*store.RecordOverhead
 	}
 	if len(h.records) < historyRecords && h.size < historyBytes {
 		return nil

@@ -212,7 +212,7 @@ func (s *Service) moveSome(ctx context.Context, next *keyring.Key) error {
 	ids = slices.DeleteFunc(ids, func(id subject.MinionID) bool {
 		pin, _ := s.Pins.Get(id)
 		return present[id] == "" || pin.Fingerprint == next.Fingerprint ||
-			pin.Obstacle != "" && time.Since(s.Pins.Written(id).Time()) < obstacleRetry
+			pin.Obstacle != "" && s.Pins.Age(id) < obstacleRetry
 	})
 	if len(ids) == 0 {
 		return err

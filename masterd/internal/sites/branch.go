@@ -7,10 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"strings"
-	"sync"
-	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
@@ -21,8 +17,6 @@ import (
 )
 
 const (
-	// storeShare is the part of the store that a site may fill at once, and again each hour. Beyond it, it waits.
-	storeShare = 4
 	// What one direct site may report of itself and all below it.
 	maxSites   = 1000
 	maxMinions = 2_000_000
@@ -33,11 +27,7 @@ type branch struct {
 	*Service
 	site   string
 	conn   *rpc.Conn
-	budget *rate.Limiter
-
-	mu   sync.Mutex
-	link rpc.LinkID
-	next map[bool]uint64 // the number of the next batch, for each log
+	shares *shares
 }
 
 var errStandby = errors.New("another link speaks for this site now")
@@ -47,15 +37,12 @@ func (s *Service) openBranch(site string) (*branch, error) {
 	if err != nil {
 		return nil, err
 	}
-	burst := max(s.cfg.Bus.MaxSize<<20/storeShare, 4*store.MaxRecord)
-	b := &branch{
-		Service: s, site: site, conn: conn,
-		budget: rate.NewLimiter(rate.Limit(float64(burst)/time.Hour.Seconds()), burst),
-	}
+	b := &branch{Service: s, site: site, conn: conn, shares: newShares(s.cfg.Bus.MaxSize)}
 	err = errors.Join(
 		subject.BeginFeed.Serve(conn, site, b.begin), subject.SendFeed.Serve(conn, site, b.take),
 		subject.SendInventory.Serve(conn, site, b.takeInventory),
-		subject.CheckInventory.Serve(conn, site, b.checkInventory), subject.AskHeld.Serve(conn, site, b.held),
+		subject.CheckInventory.Serve(conn, site, b.checkInventory),
+		subject.AskPosition.Serve(conn, site, b.position), subject.AskFed.Serve(conn, site, b.fed),
 		rpc.HearLinks(conn, site, func(beat rpc.LinkBeat) { s.Sites.Hear(site, beat) }),
 	)
 	if err != nil {
@@ -73,14 +60,16 @@ func (b *branch) begin(_ context.Context, link rpc.LinkID) (subject.FeedStart, e
 	if !b.active(link) {
 		return subject.FeedStart{Standby: true}, nil
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.link, b.next = link, map[bool]uint64{false: 1, true: 1}
-	return subject.FeedStart{Marks: b.MarksOf(b.site), SiteInventory: b.Sites.Sent(b.site)}, nil
+	return subject.FeedStart{SiteInventory: b.Sites.Sent(b.site)}, nil
 }
 
-func (b *branch) held(context.Context, rpc.None) (map[rpc.BootID]store.Tick, error) {
-	return b.HeldOf(b.site), nil
+func (b *branch) position(ctx context.Context, clusters []string) (subject.UpperPosition, error) {
+	err := b.Events.Log.CatchUp(ctx) // on an outside cluster another master may just have taken some
+	return b.receiver.Position(b.site, clusters), err
+}
+
+func (b *branch) fed(_ context.Context, query subject.FedQuery) (map[rpc.BootID]subject.Fed, error) {
+	return b.receiver.Fed(query), nil
 }
 
 func (b *branch) checkInventory(_ context.Context, sum string) (subject.InventoryCheck, error) {
@@ -90,33 +79,22 @@ func (b *branch) checkInventory(_ context.Context, sum string) (subject.Inventor
 	return subject.InventoryCheck{}, nil
 }
 
-// take stores a batch only straight after the one before, so that none is ever skipped.
 func (b *branch) take(ctx context.Context, batch subject.FeedBatch) (rpc.None, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if batch.Link != b.link || batch.Number != b.next[batch.Returns] || !b.active(batch.Link) {
+	if !b.active(batch.Link) {
 		return rpc.None{}, errStandby
 	}
-	if err := b.TakeFeed(ctx, b.site, batch, b.ingress(b.site, b.charge)); err != nil {
+	err := b.receiver.Take(ctx, b.site, batch, b.ingress(b.site, b.shares))
+	if err != nil {
 		b.warnings.Warn(b.log, "feed "+b.site, "a site's records are held up, and wait there", "site", b.site,
 			"error", err)
-		return rpc.None{}, err
 	}
-	b.next[batch.Returns]++
-	if missed := batch.Feed.Missed; missed > 0 && b.warnings.Warn(b.log, "missed "+b.site,
+	if batch.Missed > 0 && (err == nil || rpc.CodeOf(err) == rpc.OverShare) && b.warnings.Warn(b.log, "missed "+b.site,
 		"records left a site's store before they could come up: raise keep_jobs_seconds or bus.max_size there",
-		"site", b.site, "records", missed, "dropped", loglimit.DroppedUnread) {
+		"site", b.site, "records", batch.Missed, "dropped", loglimit.DroppedUnread) {
 		b.Events.Note(subject.NewEvent("natron/site/"+b.site+"/missed",
-			value.NewDict("site", b.site, "records", int(missed))))
+			value.NewDict("site", b.site, "records", int(batch.Missed))))
 	}
-	return rpc.None{}, nil
-}
-
-func (b *branch) charge(ctx context.Context, size int) error {
-	if err := b.budget.WaitN(ctx, size); err != nil {
-		return errors.New("the site is over its share of the store: quieten it, or raise bus.max_size above")
-	}
-	return nil
+	return rpc.None{}, err
 }
 
 func (b *branch) takeInventory(

@@ -56,6 +56,10 @@ func (s *Service) grantLink(
 				"through the syndic %s; correct syndic_master", s.Sites.Own(), syndic)
 		}
 	}
+	if reply.Format = store.Format; s.Members.Clustered() && request.Format != store.Format {
+		return reply, refuse("the syndic %s uses format %d and the master above format %d: upgrade the older one; "+
+			"the site's records wait there meanwhile", syndic, max(request.Format, 1), store.Format)
+	}
 	if s.Members.Clustered() {
 		grant.Key = request.Key
 		reply.Host, reply.Port, _ = net.SplitHostPort(s.cfg.Bus.Listen)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,25 +12,26 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
 )
 
-// nameFile, beside the store, repeats the site's name on its first line. A lone master
-// that has lost its STATE would otherwise label its events as the top's until it is linked again.
-const nameFile = "site"
+// spareFile, beside the store, has the site's name on its first line, and its whole identity, in JSON, on the second.
+// A lone master that has lost its STATE would otherwise label its events as the top's, and take its next link for the first.
+const spareFile = "site"
 
-// identify answers bus.Identify.
+// identify answers subject.Identify.
 func (s *Service) identify(ctx context.Context, naming subject.Naming) (subject.Identity, error) {
 	s.deciding.Lock()
 	defer s.deciding.Unlock()
 	identity, known := s.Sites.Identities.Get("")
-	if !known {
-		identity = subject.Identity{Cluster: rand.Text()}
-	}
 	stored := identity
-	if identity.Site == "" {
-		identity.Site = s.keptName()
+	if spare := s.readSpare(); !known {
+		identity = spare
+		identity.Cluster = cmp.Or(spare.Cluster, rand.Text())
+	} else if spare.Cluster != "" { // STATE may have gone back
+		identity = identity.Merge(spare)
 	}
 	// While the syndic was asking, this master may have heard the true identity from another.
 	// The answer is then not for this site.
@@ -37,15 +39,19 @@ func (s *Service) identify(ctx context.Context, naming subject.Naming) (subject.
 	if naming.Granted != "" && current && (identity.Since == 0 || naming.Granted != identity.Site) {
 		identity.Site = naming.Granted
 		identity.Named = s.Clock.Now()
-		identity.Since = cmp.Or(identity.Since, identity.Named)
+		if identity.Since == 0 {
+			identity.Since = identity.Named
+			identity.Before = store.Union(s.Events.Log.Position(), s.Events.Returns.Position())
+		}
 	}
-	if !known || identity.Site != stored.Site || identity.Since != stored.Since {
+	if !identity.Same(stored) {
 		if err := s.Sites.Identities.Put(ctx, "", identity); err != nil {
 			return identity, fmt.Errorf("storing the site's name: %w", err)
 		}
 		s.State.AwaitCopy(ctx)
+		identity, _ = s.Sites.Identities.Get("")
 	}
-	s.keepName(identity.Site)
+	s.writeSpare(identity)
 	if s.cfg.Bus.Site != "" {
 		identity.Site = s.cfg.Bus.Site
 	}
@@ -62,22 +68,26 @@ func (s *Service) identify(ctx context.Context, naming subject.Naming) (subject.
 	return identity, nil
 }
 
-func (s *Service) keptName() string {
-	text, _ := os.ReadFile(filepath.Join(s.cfg.StoreDir(), nameFile)) // there is none before the first link
-	if name, _, _ := strings.Cut(string(text), "\n"); subject.CheckSiteName(name) == nil {
-		return name
+func (s *Service) readSpare() (identity subject.Identity) {
+	text, _ := os.ReadFile(filepath.Join(s.cfg.StoreDir(), spareFile)) // there is none before the first link
+	name, rest, _ := strings.Cut(string(text), "\n")
+	if json.Unmarshal([]byte(rest), &identity) != nil || identity.Site != name {
+		identity = subject.Identity{Site: name}
 	}
-	return ""
+	if subject.CheckSiteName(name) != nil {
+		return subject.Identity{}
+	}
+	return identity
 }
 
-func (s *Service) keepName(name string) {
-	if name == "" || name == s.keptName() {
+func (s *Service) writeSpare(identity subject.Identity) {
+	if identity.Site == "" || identity.Same(s.readSpare()) {
 		return
 	}
-	dir := s.cfg.StoreDir() // under bus.store_url nothing else makes it
-	if err := cmp.Or(os.MkdirAll(dir, 0o700), atomicfile.Write(filepath.Join(dir, nameFile), []byte(name+
-		"\n"), 0o600)); err != nil {
-		s.warnings.Warn(s.log, "name", "cannot keep a spare copy of the site's name: check the disk under cachedir",
+	text, _ := json.Marshal(identity) // plain values always encode
+	path := filepath.Join(s.cfg.StoreDir(), spareFile)
+	if err := atomicfile.Write(path, fmt.Appendf(nil, "%s\n%s\n", identity.Site, text), 0o600); err != nil {
+		s.warnings.Warn(s.log, "name", "cannot keep a spare copy of the site's identity: check the disk under cachedir",
 			"error", err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/natron-salt/natron/internal/busapi/feed"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
@@ -12,19 +13,30 @@ import (
 
 const maxTag = 4096
 
-// ingress judges one batch of one direct site.
+// ingress judges one batch of one direct site. It implements feed.Filter.
 type ingress struct {
 	*Service
 	branch string
-	charge func(context.Context, int) error
+	shares *shares
 	jobs   map[subject.JID]*subject.Job
 }
 
-func (s *Service) ingress(branch string, charge func(context.Context, int) error) *ingress {
-	return &ingress{s, branch, charge, map[subject.JID]*subject.Job{}}
+func (s *Service) ingress(branch string, shares *shares) *ingress {
+	return &ingress{s, branch, shares, map[subject.JID]*subject.Job{}}
 }
 
-func (c *ingress) Charge(ctx context.Context, size int) error { return c.charge(ctx, size) }
+func (c *ingress) Afford(jid subject.JID, size int) bool { return c.shares.afford(jid, size) }
+
+func (c *ingress) Given(ctx context.Context, jid subject.JID) (*subject.Job, error) {
+	if !wire.ValidID(jid) || jid == subject.AllJobs || len(jid) > 128 {
+		return nil, nil
+	}
+	job, err := c.ownJob(ctx, jid)
+	if job == nil || !slices.Contains(job.Sites, c.branch) {
+		return nil, err
+	}
+	return job, nil
+}
 
 // ownJob returns the record of a job that was published at this level, or nil.
 func (c *ingress) ownJob(ctx context.Context, jid subject.JID) (job *subject.Job, err error) {
@@ -48,13 +60,13 @@ func (c *ingress) speaksFor(site string) string {
 	return site
 }
 
-func (c *ingress) Event(ctx context.Context, tag, claimed string) (Placement, error) {
+func (c *ingress) Event(ctx context.Context, tag, claimed string) (feed.Placement, error) {
 	// What comes from further down is here under its longer tag already.
-	place := Placement{Site: c.speaksFor(claimed), Bare: true, Prefixed: claimed == ""}
+	place := feed.Placement{Site: c.speaksFor(claimed), Bare: true, Prefixed: claimed == ""}
 	parts := append(strings.Split(tag, "/"), "", "", "", "")
 	switch {
 	case tag == "" || len(tag) > maxTag:
-		return Placement{}, nil
+		return feed.Placement{}, nil
 	case parts[0] == "syndic":
 		place.Bare = claimed != "" && parts[1] == place.Site
 	case tag == "key" || parts[0] == "natron" || parts[0] == "salt" && (parts[1] == "auth" || parts[1] == "key"):

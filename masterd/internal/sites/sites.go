@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/feed"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -28,15 +29,18 @@ import (
 
 // Deps is what the package uses of its master's store and cluster.
 type Deps struct {
-	Members *cluster.Members
-	Sites   *cluster.Sites
-	Events  *cluster.Events
-	Budget  *cluster.Budget
-	State   *store.State
-	Clock   *store.Clock
-	Gate    cluster.Gate
-	Connect func(name string) (*rpc.Conn, error)
-	Keys    cluster.Keys
+	Members   *cluster.Members
+	Sites     *cluster.Sites
+	Events    *cluster.Events
+	Budget    *cluster.Budget
+	State     *store.State
+	Clock     *store.Clock
+	Gate      cluster.Gate
+	Connect   func(name string) (*rpc.Conn, error)
+	Keys      cluster.Keys
+	Consumers *store.Table[subject.Consumers]
+	Done      *store.Table[subject.Done]
+	Fed       *store.Table[subject.Fed]
 }
 
 // Service is the sites service.
@@ -48,6 +52,8 @@ type Service struct {
 	log      hclog.Logger
 	warnings loglimit.Log
 	changed  chan struct{}
+	sender   *feed.Sender
+	receiver *feed.Receiver
 
 	deciding sync.Mutex // held while a name, a grant or an inventory is checked and stored
 
@@ -65,6 +71,10 @@ func New(
 	s := &Service{
 		cfg: cfg, Deps: deps, conn: conn, ring: ring, log: log,
 		changed: make(chan struct{}, 1), branches: map[string]*branch{},
+		receiver: &feed.Receiver{
+			Events: deps.Events, State: deps.State, Consumers: deps.Consumers, Done: deps.Done,
+			Keeps: cfg.KeepJobsSeconds, Log: log,
+		},
 	}
 	wake := func(id subject.MinionID) {
 		if _, syndic := deps.Sites.Grants.Get(id); syndic {
@@ -100,12 +110,17 @@ func (s *Service) Run(ctx context.Context) error {
 			b.conn.Close()
 		}
 	}()
-	ticker := time.NewTicker(time.Second)
+	ticker, hourly := time.NewTicker(time.Second), time.NewTicker(time.Hour)
 	defer ticker.Stop()
+	defer hourly.Stop()
 	for {
 		select {
 		case <-ticker.C:
 		case <-s.changed:
+		case <-hourly.C:
+			if err := s.sender.Forget(ctx, s.cfg.KeepJobsSeconds); err != nil {
+				s.log.Debug("cannot forget old notes of what has gone up", "error", err)
+			}
 		case <-ctx.Done():
 			return nil
 		}

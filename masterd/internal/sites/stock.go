@@ -104,7 +104,7 @@ func (s *Service) stockEvents(ctx context.Context, syndic subject.MinionID, load
 		if err = errors.Join(err, failed); err != nil {
 			return nil, err
 		}
-		if jid, _ := subject.ReturnTag(tag); quiet || jid != "" || !s.Budget.Afford(syndic, 2*len(data)) {
+		if jid, _ := subject.ReturnTag(tag); quiet || jid != "" {
 			continue
 		}
 		var tags []string
@@ -124,6 +124,9 @@ func (s *Service) stockEvents(ctx context.Context, syndic subject.MinionID, load
 	}
 	if len(events) == 0 {
 		return nil, nil
+	}
+	if err := s.Budget.ChargeEvents(syndic, events); err != nil {
+		return nil, err
 	}
 	return nil, s.Events.Fire(ctx, events...)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/consumer"
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
@@ -21,7 +22,6 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 	"github.com/natron-salt/natron/internal/sys/sleep"
-	"github.com/natron-salt/natron/reactors/internal/consumer"
 )
 
 // maxOpen bounds the jobs that are waited for. Later ones get their event once there is room.
@@ -51,7 +51,7 @@ type watcher struct {
 func Start(cfg *config.Master, deps Deps, hub *consumer.Hub, conn *rpc.Conn, log hclog.Logger) {
 	w := &watcher{cfg: cfg, Deps: deps, conn: conn, hub: hub, log: log, open: make(chan struct{}, maxOpen)}
 	hub.Add(consumer.Consumer{
-		Name: "job ends", Idempotent: true, Take: w.take,
+		Name: "job ends", Idempotent: true, Quiet: true, Take: w.take,
 		Wants: func(r store.Record, _ string) bool { return strings.HasPrefix(r.Subject, "job.") },
 	})
 }
@@ -124,5 +124,5 @@ func (w *watcher) watch(ctx context.Context, item *consumer.Item, job subject.Jo
 		}
 		tally.Add(outcome)
 	}
-	return w.Events.Fire(ctx, tally.Done(job))
+	return w.Events.Log.Append(ctx, cluster.OfJob(&job, w.Events.Records(tally.Done(job)))...)
 }

@@ -6,10 +6,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/natron-salt/natron/internal/busapi/consumer"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
-	"github.com/natron-salt/natron/reactors/internal/consumer"
 )
 
 // indexLife bounds the index: it then starts anew, from the event that is asked about next.

@@ -7,12 +7,12 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/natron-salt/natron/internal/busapi/consumer"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 	"github.com/natron-salt/natron/internal/sys/sleep"
-	"github.com/natron-salt/natron/reactors/internal/consumer"
 )
 
 // The reactor's own events.

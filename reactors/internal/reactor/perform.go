@@ -29,8 +29,8 @@ const (
 // key derives from the event, the rule and the reaction, so that a repeat is known for one.
 // It has the form of Salt's unique_jid, the event's time and a number, and is the id of a runner's job.
 func (h *handling) key(r *reaction) string {
-	sum := sha256.Sum256(wire.Marshal([]string{h.event.ID, h.name, r.key}))
-	return fmt.Sprintf("%s_%012d", wire.JID(h.item.ID.Tick.Time()), binary.BigEndian.Uint64(sum[:])%1e12)
+	sum := sha256.Sum256(wire.Marshal([]string{h.item.ID.String(), h.name, r.key}))
+	return fmt.Sprintf("%s_%012d", wire.JID(h.item.Time.Time()), binary.BigEndian.Uint64(sum[:])%1e12)
 }
 
 // perform carries a reaction out. It calls pass once the next in line may start.

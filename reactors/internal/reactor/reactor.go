@@ -18,6 +18,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/natron-salt/natron/internal/busapi/consumer"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
@@ -27,7 +28,6 @@ import (
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 	"github.com/natron-salt/natron/internal/sys/sleep"
 	"github.com/natron-salt/natron/internal/sys/textfile"
-	"github.com/natron-salt/natron/reactors/internal/consumer"
 	"github.com/natron-salt/natron/reactors/internal/host"
 )
 

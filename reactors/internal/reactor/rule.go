@@ -12,12 +12,12 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/natron-salt/natron/internal/busapi/consumer"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/sys/sleep"
-	"github.com/natron-salt/natron/reactors/internal/consumer"
 	"github.com/natron-salt/natron/reactors/internal/host"
 )
 
@@ -121,7 +121,7 @@ func (u *rule) take(ctx context.Context, item *consumer.Item) {
 		item.Done()
 		return
 	}
-	event.ID = item.ID.String()
+	event.ID = item.ID.Public()
 	event.Tag = item.Tag
 	h := &handling{
 		rule: u, item: item, event: event, stop: ctx,
@@ -195,7 +195,7 @@ func (h *handling) depthLimit() int {
 
 // tooOld records that the event is skipped, if it is. It is asked again after every wait.
 func (h *handling) tooOld() bool {
-	age := time.Since(h.item.ID.Tick.Time())
+	age := h.item.AgeNow()
 	limit := h.env.Config.ReactorMaxAge
 	if limit <= 0 || age <= limit {
 		return false

@@ -10,7 +10,6 @@ import (
 
 	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
@@ -292,21 +291,13 @@ func (u *rule) try(ctx context.Context, e subject.Event, execute bool) *value.Di
 }
 
 func (r *Reactor) storedEvent(ctx context.Context, id string) (subject.Event, error) {
-	const skew = time.Hour // between the clock in the id and this master's
-	for _, log := range slices.Compact([]*store.Log{r.env.Events.Log, r.env.Events.Returns}) {
-		after, err := log.Seek(ctx, subject.Event{ID: id}.Time().Add(-skew))
-		if err != nil {
-			return subject.Event{}, err
-		}
-		for stored, err := range log.Scan(ctx, "ev.>", after) {
-			if err != nil {
-				return subject.Event{}, err
-			}
-			if stored.ID.String() == id {
-				return r.env.Events.Decode(ctx, log, stored)
-			}
-		}
+	stored, log, err := r.env.Events.Find(ctx, id)
+	if err != nil {
+		return subject.Event{}, err
 	}
-	return subject.Event{}, errors.New("the store has no event " + clip(id, 100) +
-		": `natron events --all --json` shows those that it has")
+	if subject.TagOf(stored) == "" {
+		return subject.Event{}, errors.New("the store has no event " + clip(id, 100) +
+			": `natron events --all --json` shows those that it has")
+	}
+	return r.env.Events.Decode(ctx, log, stored)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/consumer"
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -22,7 +23,6 @@ import (
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/sleep"
-	"github.com/natron-salt/natron/reactors/internal/consumer"
 )
 
 const askTimeout = 2 * time.Second

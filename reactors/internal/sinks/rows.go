@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/consumer"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
-	"github.com/natron-salt/natron/reactors/internal/consumer"
 )
 
 type kind int
@@ -36,7 +36,7 @@ type row struct {
 
 func rowFor(item *consumer.Item, k kind) row {
 	return row{
-		kind: k, key: "event " + item.ID.String(), id: item.ID.String(), at: item.ID.Tick.Time(), tag: item.Tag,
+		kind: k, key: "event " + item.ID.String(), id: item.ID.String(), at: item.Time.Time(), tag: item.Tag,
 		inherited: item.Inherited,
 	}
 }

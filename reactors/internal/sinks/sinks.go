@@ -21,13 +21,13 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/consumer"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 	"github.com/natron-salt/natron/internal/sys/sleep"
-	"github.com/natron-salt/natron/reactors/internal/consumer"
 )
 
 const (

@@ -1,9 +1,11 @@
-package sites
+package feed
 
 import (
 	"encoding/json"
 	"strings"
 	"testing"
+
+	"github.com/klauspost/compress/s2"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
@@ -13,7 +15,7 @@ import (
 
 // FuzzRecords feeds the same bytes to all that reads what a site, a user or a minion can supply.
 func FuzzRecords(f *testing.F) {
-	f.Add([]byte(`{"id":"r-01","tag":"salt/job/1/ret/a.b","site":"s","sender":"m","data":{"a":[1,2.5]},"msgpack":"gA==","parts":{"subject":"part.x"}}`))
+	f.Add(subject.Envelope{Tag: "a/b", Packed: s2.Encode(nil, wire.Marshal(map[string]any{"a": 2.5}))}.Record().Data)
 	for _, message := range []any{
 		subject.Job{JID: "1", Function: wire.Marshal("test.ping")},
 		subject.FeedBatch{}, subject.InventoryChange{}, []store.Record{{Subject: "ev.a", Data: []byte("{}")}},
@@ -29,8 +31,8 @@ func FuzzRecords(f *testing.F) {
 			_ = rpc.DecodeForeign(b, into)
 		}
 		_ = subject.TagOf(store.Record{Subject: "ev.a", Data: b})
-		if _, rest, ok := parseForeign(b); ok && !json.Valid(append([]byte(`{"data":`), append(rest, '}')...)) {
-			t.Fatalf("a site's event would be stored as %q", rest)
+		if e, sound := openForeign(b); sound && !json.Valid(must(e.JSON(store.RecordID{}))) {
+			t.Fatalf("readers would get a site's event as %q", must(e.JSON(store.RecordID{})))
 		}
 		text := string(b)
 		if name := subject.TagSubject(text); rpc.Untoken(rpc.Token(text)) != text ||

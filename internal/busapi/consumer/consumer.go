@@ -1,7 +1,7 @@
 // Package consumer gives a named consumer each record of the store once per
 // cluster, in the order stored, and keeps its progress in the STATE log.
 //
-// A master takes the records that it stored first. Those of a master that has
+// A master takes the records that it wrote itself. Those of a master that has
 // died or lacks the consumer, and those of a site, go to the first master that
 // adopts them, after it has asked all the others. It asks again whenever a master
 // has come into reach, so that after a partition one adopter is left.
@@ -12,7 +12,7 @@
 //
 // Each consumer reads at its own pace, and what it has yet to take stays in the
 // store, so a slow one costs no memory and delays no other. One that falls
-// behind the store's retention is reported with an event under bus.MissedTag.
+// behind the store's retention, or has lost its place, is reported under subject.MissedTag.
 package consumer
 
 import (
@@ -39,10 +39,10 @@ const (
 	// saveInterval lies between two savings of progress, and lazyInterval where a repeat does no harm.
 	saveInterval = 100 * time.Millisecond
 	lazyInterval = 10 * time.Second
+	// forgetInterval lies between two looks for progress that is no longer needed.
+	forgetInterval = time.Hour
 	// grace is how long a master that is stopping waits for the items that have been taken.
 	grace = 5 * time.Second
-	// settleTime is how long a master that has just started waits to hear the peers that bus.peers lists.
-	settleTime = 4 * time.Second
 )
 
 // Consumer is something that acts on records.
@@ -57,6 +57,8 @@ type Consumer struct {
 	Take func(ctx context.Context, item *Item)
 	// Idempotent says that a repeat does no harm, so that progress is saved less often.
 	Idempotent bool
+	// Quiet says that nobody needs to hear of what it skips after a restore.
+	Quiet bool
 	// Trouble, if set, says what holds the consumer up.
 	Trouble func() string
 }
@@ -72,15 +74,18 @@ type Item struct {
 	cursor *cursor
 }
 
-// Event reads the item's event, as Log.Event does.
+// Event reads the item's event, as Events.Decode does.
 func (i *Item) Event(ctx context.Context) (subject.Event, error) {
-	return i.cursor.hub.Events.Decode(ctx, i.cursor.tail.log, i.Record)
+	return i.cursor.hub.Events.Decode(ctx, i.cursor.log, i.Record)
 }
 
-// Place returns a position in the EVENTS log after which lies all that the item has caused.
+// AgeNow returns how long ago the record was written.
+func (i *Item) AgeNow() time.Duration { return i.cursor.log.AgeOf(i.Record).Total() }
+
+// Place returns a number in the EVENTS log after which lies all that the item has caused.
 func (i *Item) Place(ctx context.Context) (uint64, error) {
-	if events := i.cursor.hub.Events.Log; i.cursor.tail.log != events {
-		return events.Seek(ctx, i.ID.Tick.Time().Add(-time.Minute)) // the minute is for clocks that differ
+	if events := i.cursor.hub.Events.Log; i.cursor.log != events {
+		return events.Seek(ctx, i.AgeNow()+time.Minute) // the minute is for its time on the way here
 	}
 	return i.Seq, nil
 }
@@ -93,25 +98,30 @@ func (i *Item) Release() { i.cursor.end(i, false) }
 
 // Deps is what the package uses of its master's store and cluster.
 type Deps struct {
-	Members *cluster.Members
-	Events  *cluster.Events
-	State   *store.State
-	Clock   *store.Clock
+	// ID, Boot and Name are this master's.
+	ID        string
+	Boot      rpc.BootID
+	Name      string
+	Peers     Peers
+	Events    *cluster.Events
+	State     *store.State
+	Clock     *store.Clock
+	Consumers *store.Table[subject.Consumers]
+	Done      *store.Table[subject.Done]
+	// Keep is the age to which the store holds records; 0 is any.
+	Keep time.Duration
 }
 
 // Hub runs the consumers of one master.
 type Hub struct {
 	Deps
-	conn     *rpc.Conn
 	log      hclog.Logger
 	warnings loglimit.Log
-	keep     time.Duration
-	table    *store.Table[progress]
-	tails    []*tail
-	expected int                        // peers
-	others   atomic.Pointer[[]progress] // of the other masters
+	others   atomic.Pointer[[]subject.Consumers] // of the other masters
 	changed  chan struct{}
 	started  chan struct{}
+	// lost says that the log had records when the master started, and that no master's consumers were known.
+	lost bool
 
 	reading, work           context.Context
 	stopReading, cancelWork context.CancelFunc
@@ -119,32 +129,33 @@ type Hub struct {
 	busy                    atomic.Int64 // readers, and items that are taken
 
 	saving sync.Mutex
-	saved  map[string]standing
+	saved  map[string]subject.Standing
 
 	mu      sync.Mutex
-	earlier map[string]standing // what the last boot left, until the first Save
+	earlier map[string]subject.Standing // what the last boot left, until the first Save
 	cursors map[string]*cursor
 }
 
-// New reads this master's progress. keep is the age to which the store holds records; 0 is any.
-func New(ctx context.Context, deps Deps, conn *rpc.Conn, keep time.Duration, log hclog.Logger) (*Hub, error) {
+// New reads this master's progress.
+func New(deps Deps, log hclog.Logger) *Hub {
 	h := &Hub{
-		Deps: deps, conn: conn, log: log, keep: keep, table: store.OpenTable[progress](deps.State, "progress"),
-		expected: deps.Members.ExpectedPeers(),
-		tails:    []*tail{newTail(deps.Events.Log, "")}, cursors: map[string]*cursor{}, changed: make(chan struct{}, 1),
+		Deps: deps, log: log, cursors: map[string]*cursor{}, changed: make(chan struct{}, 1),
 		started: make(chan struct{}),
-	}
-	if deps.Events.Returns != deps.Events.Log {
-		h.tails = append(h.tails, newTail(deps.Events.Returns, " (returns)"))
 	}
 	h.reading, h.stopReading = context.WithCancel(context.Background())
 	h.work, h.cancelWork = context.WithCancel(context.Background())
-	h.table.Watch(func(string) { h.readOthers() })
+	h.Consumers.Watch(func(string) { h.readOthers() })
 	h.readOthers()
-	if err := h.load(ctx); err != nil {
-		return nil, err
+	h.load()
+	return h
+}
+
+// nameIn returns the name of a consumer's cursor in a log.
+func (h *Hub) nameIn(l *store.Log, consumer string) string {
+	if l != h.Events.Log {
+		return consumer + " (returns)"
 	}
-	return h, errors.Join(subject.Adopt.Serve(conn, 64, h.judgeAdoption), subject.Backlogs.Serve(conn, 4, h.backlogs))
+	return consumer
 }
 
 // Add starts a consumer, once the hub runs. Its start is durable after the next Save.
@@ -154,16 +165,7 @@ func (h *Hub) Add(consumer Consumer) {
 	if h.reading.Err() != nil {
 		return
 	}
-	for _, t := range h.tails {
-		name := consumer.Name + t.suffix
-		from, known := h.earlier[name]
-		if !known || from.Stopped {
-			from = standing{Since: h.Clock.Now(), Floor: t.log.End()}
-		} else if t.log != h.Events.Log {
-			from.Floor = 0 // that log was in memory
-		}
-		c := newCursor(h, t, name, consumer, from)
-		h.cursors[name] = c
+	for _, c := range h.open(consumer) {
 		h.busy.Add(1)
 		h.Go(func(context.Context) {
 			defer h.busy.Add(-1)
@@ -172,12 +174,35 @@ func (h *Hub) Add(consumer Consumer) {
 	}
 }
 
+// AddStepped is Add for a hub that never runs. Each call of step does what the consumer would do next, without waiting.
+func (h *Hub) AddStepped(consumer Consumer) (step func() error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	cursors := h.open(consumer)
+	return func() (err error) {
+		for _, c := range cursors {
+			err = errors.Join(err, c.step(0))
+		}
+		return err
+	}
+}
+
+// open makes a consumer's cursors. The caller holds h.mu.
+func (h *Hub) open(consumer Consumer) (cursors []*cursor) {
+	for _, l := range h.Events.Logs() {
+		c := newCursor(h, l, consumer)
+		h.cursors[c.name] = c
+		cursors = append(cursors, c)
+	}
+	return cursors
+}
+
 // Remove stops a consumer on this master. What it has yet to finish is left to the other masters that have it.
 func (h *Hub) Remove(name string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, t := range h.tails {
-		if c := h.cursors[name+t.suffix]; c != nil {
+	for _, l := range h.Events.Logs() {
+		if c := h.cursors[h.nameIn(l, name)]; c != nil {
 			c.remove()
 		}
 	}
@@ -216,13 +241,17 @@ func (h *Hub) Close() {
 func (h *Hub) Run(ctx context.Context) error {
 	close(h.started)
 	defer context.AfterFunc(ctx, h.stopReading)()
-	lazy := time.NewTicker(lazyInterval)
+	lazy, forget := time.NewTicker(lazyInterval), time.NewTicker(forgetInterval)
 	defer lazy.Stop()
+	defer forget.Stop()
 	for ctx.Err() == nil {
 		select {
 		case <-h.changed:
 		case <-lazy.C:
-			h.forgetMasters(ctx)
+		case <-forget.C:
+			if err := h.Forget(ctx); err != nil {
+				h.log.Debug("cannot forget old progress", "error", err)
+			}
 		case <-ctx.Done():
 		}
 		if sleep.For(ctx, saveInterval) {
@@ -252,26 +281,10 @@ func (h *Hub) saveOrWarn(ctx context.Context) {
 }
 
 // Settled reports whether this master has had the time to hear its peers.
-func (h *Hub) Settled() bool {
-	return time.Since(h.Members.Started) > settleTime || len(h.Members.Peers()) >= h.expected
-}
+func (h *Hub) Settled() bool { return h.Peers.Settled() }
 
 func (h *Hub) snapshot() []*cursor {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return slices.SortedFunc(maps.Values(h.cursors), func(a, b *cursor) int { return strings.Compare(a.name, b.name) })
-}
-
-func (h *Hub) backlogs(ctx context.Context, _ rpc.None) (all []subject.Backlog, _ error) {
-	for _, c := range h.snapshot() {
-		if c.ctx.Err() != nil {
-			continue
-		}
-		backlog, err := c.backlog(ctx)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, backlog)
-	}
-	return all, nil
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/bustest"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
-	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 func check(t *testing.T, err error) {
@@ -28,16 +27,23 @@ type master struct {
 	stop func()
 }
 
-func depsOf(b *bustest.Bus) Deps {
-	return Deps{Members: b.Members, Events: b.Events, State: b.State, Clock: b.Clock}
+func hubOn(b *bustest.Bus, conn *rpc.Conn) *Hub {
+	hub := New(Deps{
+		ID: b.ID, Boot: b.Members.Boot, Peers: OnBus(b.Members, conn), Events: b.Events, State: b.State, Clock: b.Clock,
+		Consumers: b.Consumers, Done: b.Done,
+	}, hclog.NewNullLogger())
+	return bustest.Must(hub, hub.Serve(conn))
+}
+
+func work(boot rpc.BootID, n int) []store.Record {
+	return []store.Record{{ID: store.RecordID{Boot: boot, N: uint64(n + 1)}, Subject: "work"}}
 }
 
 // startCluster starts masters in this process, each with the consumer that consumer returns for it.
 func startCluster(t *testing.T, size int, consumer func(i int) Consumer) (masters []master) {
 	for i, node := range bustest.Cluster(t, size) {
 		conn := node.Conn()
-		hub, err := New(t.Context(), depsOf(node), conn, 0, hclog.NewNullLogger())
-		check(t, err)
+		hub := hubOn(node, conn)
 		hub.Add(consumer(i))
 		check(t, hub.Save(t.Context()))
 		ctx, cancel := context.WithCancel(context.Background())
@@ -85,12 +91,10 @@ func TestEachRecordIsFinishedOnceAmongThreeMasters(t *testing.T) {
 			return len(finished)+held >= want
 		}
 	}
-	for range perRun {
+	for n := range perRun {
 		for run := range runs {
 			node := masters[run%3].node
-			check(t, node.Events.Log.Append(t.Context(), store.Record{
-				ID: store.RecordID{Boot: rpc.BootID(fmt.Sprint("s", run)), Tick: node.Clock.Now()}, Subject: "work",
-			}))
+			check(t, node.Events.Log.Import(t.Context(), work(rpc.BootID(fmt.Sprint("s", run)), n)))
 		}
 	}
 	bustest.Await(t, "the sites' records", count(runs*perRun))
@@ -148,12 +152,10 @@ func TestOneAdopterIsLeftAfterAPartition(t *testing.T) {
 		}
 		c.mu.Unlock()
 	}
-	for range perRun {
+	for n := range perRun {
 		for run := range runs {
 			node := masters[run%3].node
-			check(t, node.Events.Log.Append(t.Context(), store.Record{
-				ID: store.RecordID{Boot: name(run), Tick: node.Clock.Now()}, Subject: "work",
-			}))
+			check(t, node.Events.Log.Import(t.Context(), work(name(run), n)))
 		}
 	}
 	for _, m := range masters {
@@ -163,8 +165,7 @@ func TestOneAdopterIsLeftAfterAPartition(t *testing.T) {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			return len(records) == runs*perRun && !slices.ContainsFunc(records, func(r store.Record) bool {
-				s := c.source(r.ID.Boot)
-				return s.through < r.ID.Tick || len(s.open) > 0
+				return !c.settled(r) || len(c.open) > 0
 			})
 		})
 	}
@@ -180,33 +181,16 @@ func TestOneAdopterIsLeftAfterAPartition(t *testing.T) {
 	}
 }
 
-func TestAMarkCoversOnlyWhatIsFinished(t *testing.T) {
-	mark := subject.Mark{From: 10, Through: 50, Open: []store.Tick{20, 40}}
-	for span, want := range map[[2]store.Tick]bool{
-		{10, 19}: true, {21, 39}: true, {41, 50}: true, {50, 50}: true,
-		{9, 15}: false, {20, 20}: false, {15, 20}: false, {21, 45}: false, {45, 51}: false,
-	} {
-		if got := covers(mark, span[0], span[1]); got != want {
-			t.Errorf("%v: got %v", span, got)
-		}
-	}
-}
-
 func TestTheBacklogHoldsWhatAnEarlierRunLeftBeforeItIsAdopted(t *testing.T) {
 	node := bustest.Cluster(t, 1)[0]
-	hub, err := New(t.Context(), depsOf(node), node.Conn(), 0, hclog.NewNullLogger())
-	check(t, err)
+	hub := hubOn(node, node.Conn())
 	defer hub.Close()
 	hub.Add(Consumer{Name: "test", Wants: func(r store.Record, _ string) bool { return r.Subject == "work" }})
-	for range 3 {
-		check(t, node.Events.Log.Append(t.Context(), store.Record{
-			ID: store.RecordID{Boot: "earlier", Tick: node.Clock.Now()}, Subject: "work",
-		}))
+	for n := range 3 {
+		check(t, node.Events.Log.Import(t.Context(), work("earlier", n)))
 	}
 	c := hub.cursors["test"]
-	entries, _, _, err := c.tail.read(t.Context(), 0)
-	check(t, err)
-	for _, e := range entries { // the backlog is the same however far the cursor has passed over them
+	for _, e := range bustest.Must(c.log.Read(t.Context(), "work", 0)) { // the backlog is the same however far the cursor has passed over them
 		if backlog, err := c.backlog(t.Context()); err != nil || backlog.Waiting != 3 {
 			t.Fatalf("%+v, %v", backlog, err)
 		}

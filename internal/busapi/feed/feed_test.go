@@ -1,0 +1,235 @@
+package feed
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/klauspost/compress/s2"
+
+	"github.com/natron-salt/natron/bus"
+	"github.com/natron-salt/natron/internal/busapi/bustest"
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+)
+
+func must[T any](v T, err error) T { return bustest.Must(v, err) }
+
+// open admits everything, as far as its room goes.
+type open struct {
+	room   int
+	jobs   map[subject.JID]*subject.Job
+	refuse string
+}
+
+func (o *open) Event(_ context.Context, tag, _ string) (Placement, error) {
+	jid, _ := subject.ReturnTag(tag)
+	return Placement{Site: "ams", Bare: tag != o.refuse, Prefixed: tag != o.refuse && jid == ""}, nil
+}
+func (o *open) Job(_ context.Context, job subject.Job) (*subject.Job, error) { return &job, nil }
+func (o *open) Given(_ context.Context, jid subject.JID) (*subject.Job, error) {
+	return o.jobs[jid], nil
+}
+func (o *open) Afford(jid subject.JID, size int) bool {
+	if jid == "" {
+		o.room -= size
+	}
+	return jid != "" || o.room >= 0
+}
+
+type link struct {
+	t         *testing.T
+	site, top *bustest.Bus
+	sender    *Sender
+	receiver  *Receiver
+	filter    *open
+}
+
+func newLink(t *testing.T, change ...func(*bus.Options)) *link {
+	l := &link{t: t, site: bustest.Open(t, change...), filter: &open{room: 1 << 30}}
+	l.sender = &Sender{
+		Events: l.site.Events, State: l.site.State, Fed: l.site.Fed, Identities: l.site.Identities,
+		NameOf: func(subject.Event) subject.MinionID { return "" },
+	}
+	must(0, l.site.Identities.Put(t.Context(), "", subject.Identity{Cluster: "secret"}))
+	l.newTop()
+	return l
+}
+
+func (l *link) newTop() {
+	l.top = bustest.Open(l.t)
+	l.receiver = &Receiver{
+		Events: l.top.Events, State: l.top.State, Consumers: l.top.Consumers, Done: l.top.Done, Log: hclog.NewNullLogger(),
+	}
+}
+
+func (l *link) fire(tags ...string) {
+	for _, tag := range tags {
+		must(0, l.site.Events.Fire(l.t.Context(), subject.NewEvent(tag, map[string]int{})))
+	}
+}
+
+func (l *link) read(urgent bool) subject.Feed {
+	clusters := []string{"secret"}
+	return must(l.sender.Read(l.t.Context(), subject.FeedQuery{
+		Above: "top", Query: store.Query{Have: l.receiver.Position("ams", clusters).Have},
+		Link: &subject.FeedLink{Site: "ams", Clusters: clusters, Urgent: urgent},
+	}))
+}
+
+func (l *link) carry(urgent bool) error {
+	return l.receiver.Take(l.t.Context(), "ams", l.read(urgent).Batch, l.filter)
+}
+
+func (l *link) wantAbove(want string) {
+	l.t.Helper()
+	var subjects []string
+	for r, err := range l.top.Events.Log.Scan(l.t.Context(), store.Everything, 0) {
+		if !must(r, err).Void() && !strings.HasPrefix(r.Subject, "ev.syndic.") {
+			subjects = append(subjects, strings.TrimPrefix(r.Subject, "ev."))
+		}
+	}
+	if got := strings.Join(subjects, " "); got != want {
+		l.t.Errorf("the top has %q, want %q", got, want)
+	}
+}
+
+func (l *link) answer(job *subject.Job) {
+	e := subject.Event{Tag: "salt/job/" + job.JID + "/ret/web"}
+	must(0, l.site.Events.Log.Append(l.t.Context(), cluster.OfJob(job, l.site.Events.ReturnRecords(job.JID, "web", e, nil))...))
+}
+
+func TestAnEventHasOneIDAtEveryLevel(t *testing.T) {
+	l := newLink(t)
+	l.fire("a")
+	must(0, l.carry(false))
+	below := must(l.site.Events.Log.Read(t.Context(), "ev.a", 0))[0].ID.Public()
+	above := must(l.top.Events.Log.Read(t.Context(), "ev.>", 0))
+	if len(above) != 2 || above[1].ID.Public() != below || above[0].ID.Public() == below {
+		t.Errorf("%s became %+v", below, above)
+	}
+	if found, _, _ := l.top.Events.Find(t.Context(), below); found.ID != above[1].ID {
+		t.Errorf("found %v", found.ID)
+	}
+}
+
+func TestWhatIsLeftOutOrRefusedIsNotAskedForAgain(t *testing.T) {
+	l := newLink(t)
+	l.filter.refuse = "refused"
+	l.fire("a", "refused")
+	must(0, l.site.Events.Log.Append(t.Context(), store.Record{Subject: "reactions"}))
+	must(0, l.carry(false))
+	l.wantAbove("a")
+	if feed := l.read(false); !feed.Batch.Empty() {
+		t.Errorf("the site sends %v again", feed.Last)
+	}
+}
+
+func TestOnlyWhatCameBeforeTheFirstLinkStaysInTheSite(t *testing.T) {
+	l := newLink(t)
+	l.fire("private")
+	must(0, l.site.Identities.Put(t.Context(), "",
+		subject.Identity{Cluster: "secret", Since: 5, Before: l.site.Events.Log.Position()}))
+	l.fire("carried")
+	must(0, l.carry(false))
+	l.wantAbove("carried")
+}
+
+func TestASiteDoesNotEchoTheJobsFromAbove(t *testing.T) {
+	l := newLink(t)
+	for _, job := range []*subject.Job{{JID: "1", Above: true}, {JID: "2"}} {
+		records := append([]store.Record{store.NewRecord(subject.JobSubject(job.JID), *job)},
+			l.site.Events.Records(subject.NewEvent("salt/job/"+job.JID+"/new", map[string]int{}))...)
+		must(0, l.site.Events.Log.Append(t.Context(), cluster.OfJob(job, records)...))
+		l.answer(job)
+	}
+	l.fire("salt/job/1/prog/web/0")
+	must(0, l.carry(false))
+	l.wantAbove("salt.job.1.ret._ job.2 salt.job.2.new salt.job.2.ret._ salt.job.1.prog.web.0")
+}
+
+func TestAwaitedReturnsOvertakeASiteThatIsOverItsShare(t *testing.T) {
+	l := newLink(t)
+	given := &subject.Job{JID: "1", Above: true}
+	l.filter.jobs = map[subject.JID]*subject.Job{"1": {JID: "1"}}
+	l.fire("first")
+	must(0, l.carry(false))
+	l.filter.room = 0
+	l.fire("noise")
+	l.answer(&subject.Job{JID: "2", Above: true}) // which the top never gave it
+	l.answer(given)
+	if err := l.carry(false); rpc.CodeOf(err) != rpc.OverShare {
+		t.Fatal(err)
+	}
+	must(0, l.carry(true))
+	l.wantAbove("first salt.job.1.ret._")
+	l.filter.room = 1 << 20
+	must(0, l.carry(false))
+	l.wantAbove("first salt.job.1.ret._ noise salt.job.2.ret._")
+}
+
+func TestABatchDoesNotOvertakeOneThatFailed(t *testing.T) {
+	l := newLink(t)
+	l.fire("a")
+	batch := l.read(false).Batch
+	batch.After = store.RecordID{Boot: "lost", N: 1}
+	if err := l.receiver.Take(t.Context(), "ams", batch, l.filter); err == nil {
+		t.Error("it was taken")
+	}
+	l.wantAbove("")
+}
+
+func TestOnlyWhatNoMasterHasCarriedUpCountsAsMissed(t *testing.T) {
+	l := newLink(t, func(o *bus.Options) { o.MaxAge = 500 * time.Millisecond })
+	l.fire("carried")
+	must(0, l.carry(false))
+	must(0, l.sender.Note(t.Context(),
+		subject.FedNote{Above: "top", Rows: l.receiver.Fed(subject.FedQuery{Clusters: []string{"secret"}})}))
+	l.fire("expired")
+	bustest.Await(t, "the expiry", func() bool { return l.site.Events.Log.Start() > 2 })
+	l.newTop() // which has had the first, and lost it
+	feed := l.read(false)
+	must(0, l.sender.Note(t.Context(), feed.Note))
+	if again := l.read(false); feed.Batch.Missed != 1 || again.Batch.Missed != 0 {
+		t.Errorf("%d records count as missed, and then %d", feed.Batch.Missed, again.Batch.Missed)
+	}
+}
+
+func TestASiteCannotGiveItsRecordsAnyID(t *testing.T) {
+	l := newLink(t)
+	for _, r := range []store.Record{
+		{ID: store.RecordID{N: 1}}, {ID: store.RecordID{Boot: "a"}}, {ID: store.RecordID{Boot: "a-b", N: 1}},
+		{ID: store.RecordID{Boot: "a\r\nb", N: 1}}, {ID: store.RecordID{Boot: "a", N: 1 << 62}},
+		{ID: store.RecordID{Boot: "a", N: 2}, Skips: 2}, {ID: store.RecordID{Boot: rpc.BootID(strings.Repeat("a", 601)), N: 1}},
+	} {
+		batch := subject.FeedBatch{Packed: s2.Encode(nil, must(rpc.Encode([]store.Record{r})))}
+		if err := l.receiver.Take(t.Context(), "ams", batch, l.filter); err == nil {
+			t.Errorf("%+v was taken", r)
+		}
+	}
+	own := store.Record{ID: store.RecordID{Boot: l.top.Members.Boot, N: 1}, Subject: "key.web", Data: []byte("x")}
+	must(0, l.receiver.Take(t.Context(), "ams",
+		subject.FeedBatch{Packed: s2.Encode(nil, must(rpc.Encode([]store.Record{own})))}, l.filter))
+	if l.wantAbove(""); l.top.Events.Log.Position().Has(own.ID) {
+		t.Error("the site has taken an id of the top's")
+	}
+}
+
+func TestANewMasterDoesNotResetItsSite(t *testing.T) {
+	identities := bustest.Open(t).Identities
+	renamed := subject.Identity{Cluster: "elder", Site: "ams", Since: 10, Named: 40}
+	for _, written := range []subject.Identity{
+		{Cluster: "elder"}, {Cluster: "elder", Site: "zrh", Since: 10, Named: 10}, renamed,
+		{Cluster: "added"}, {Cluster: "added", Site: "other", Since: 50, Named: 50},
+	} {
+		must(0, identities.Put(t.Context(), "", written))
+	}
+	renamed.Former = []string{"added"}
+	if got, _ := identities.Get(""); !got.Same(renamed) {
+		t.Errorf("the site is %+v, so the records that wait for the level above would stay behind", got)
+	}
+}

@@ -1,0 +1,229 @@
+package feed
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/klauspost/compress/s2"
+
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/busapi/upgrade"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
+)
+
+const (
+	// maxUnpacked bounds a batch.
+	maxUnpacked = 4 * store.MaxRecord
+	// A boot and a gap in its counters each take memory for as long as their records are kept. They are charged as
+	// so many bytes, so that the budget bounds them too.
+	bootCost = 128 << 10
+	gapCost  = 4 << 10
+	// maxReceiptSpans bounds what a receipt says of one consumer.
+	maxReceiptSpans = 256
+)
+
+// Receiver stores the records of the sites directly below.
+type Receiver struct {
+	Events    *cluster.Events
+	State     *store.State
+	Consumers *store.Table[subject.Consumers]
+	Done      *store.Table[subject.Done]
+	// Keeps is the age at which records expire here.
+	Keeps time.Duration
+	Log   hclog.Logger
+
+	warnings loglimit.Log
+}
+
+// Filter judges what one site sends.
+type Filter interface {
+	// Event is given the site that the event claims, or "" for the sending site itself.
+	Event(ctx context.Context, tag, site string) (Placement, error)
+	// Job returns the record to keep of a job that was started below, or nil.
+	Job(ctx context.Context, job subject.Job) (*subject.Job, error)
+	// Given returns a job of this level if the site was given it, and otherwise nil.
+	Given(ctx context.Context, jid subject.JID) (*subject.Job, error)
+	// Afford charges bytes to the share of one such job, or with "" to the site's own.
+	Afford(jid subject.JID, size int) bool
+}
+
+// Placement says how an event from below is stored: under its own tag, under syndic/SITE/TAG, both or neither.
+type Placement struct {
+	Site           string
+	Bare, Prefixed bool
+}
+
+// held returns the site's records that this master has, by the site's own ids.
+func (rc *Receiver) held(clusters []string) store.Position {
+	have := store.Position{}
+	for _, cluster := range clusters[:min(len(clusters), maxClusters)] {
+		prefix := prefixOf(cluster, false)
+		for lifted, spans := range rc.Events.Log.PositionUnder(prefix) {
+			boot := lifted[len(prefix):]
+			have.Join(store.Position{boot: lower(boot, spans)})
+		}
+	}
+	return have
+}
+
+// Position answers subject.AskPosition.
+func (rc *Receiver) Position(site string, clusters []string) subject.UpperPosition {
+	earlier := rc.Events.Log.PositionUnder(upgrade.SitePrefix(site))
+	return subject.UpperPosition{Have: store.Union(rc.held(clusters), earlier), Keeps: rc.Keeps}
+}
+
+// Fed answers subject.AskFed.
+func (rc *Receiver) Fed(query subject.FedQuery) map[rpc.BootID]subject.Fed {
+	var prefixes []string
+	for _, cluster := range query.Clusters[:min(len(query.Clusters), maxClusters)] {
+		prefixes = append(prefixes, prefixOf(cluster, false), prefixOf(cluster, true))
+	}
+	rows := map[rpc.BootID]subject.Fed{}
+	for boot, spans := range rc.held(query.Clusters) {
+		row := subject.Fed{Linked: spans}
+		for _, prefix := range prefixes {
+			switch done, known := rc.Done.Get(prefix + string(boot)); {
+			case !known:
+			case row.Receipt == nil:
+				row.Receipt = done
+			default:
+				row.Receipt = row.Receipt.Merge(done)
+			}
+		}
+		if row.Sum() != query.Sums[boot] {
+			rows[boot] = row
+		}
+	}
+	return rows
+}
+
+var errOverShare = rpc.Errorf(rpc.OverShare,
+	"the site is over its share of the store: quieten it, or raise bus.max_size above")
+
+// Take stores a batch from a direct site, as far as the filter allows.
+func (rc *Receiver) Take(ctx context.Context, site string, batch subject.FeedBatch, filter Filter) error {
+	prefix := prefixOf(batch.Cluster, false)
+	held := rc.Events.Log.PositionUnder(prefix)
+	if batch.After.Boot != "" && !held.Has(lift(prefix, store.Record{ID: batch.After}).ID) {
+		return errors.New("the batch before this one was not stored")
+	}
+	sent, err := unpack(batch.Packed)
+	if err != nil {
+		return err
+	}
+	var kept []store.Record
+	var heldBack error
+	for _, r := range sent {
+		lifted := lift(prefix, r)
+		if held.Holds(lifted) {
+			continue
+		}
+		records, job, err := rc.relabel(ctx, site, lifted, filter)
+		if err != nil {
+			return err
+		}
+		if filter.Afford(job, cost(held, records)) {
+			held.Add(lifted)
+			kept = append(kept, records...)
+		} else if !batch.Urgent {
+			heldBack = errOverShare
+			break
+		}
+	}
+	if err := rc.restoreReceipts(ctx, batch, held); err != nil {
+		return err
+	}
+	return cmp.Or(rc.store(ctx, batch.Cluster, kept), heldBack)
+}
+
+func unpack(packed []byte) (records []store.Record, _ error) {
+	if len(packed) == 0 {
+		return nil, nil
+	}
+	body, err := subject.Unpack(packed, maxUnpacked)
+	if err == nil {
+		err = rpc.DecodeForeign(body, &records)
+	}
+	if err != nil || slices.ContainsFunc(records, func(r store.Record) bool { return !validID(r) }) {
+		return nil, errors.New("a batch is damaged or too large")
+	}
+	return records, nil
+}
+
+func cost(held store.Position, records []store.Record) (size int) {
+	first := records[0]
+	switch spans := held[first.ID.Boot]; {
+	case len(spans) == 0:
+		size = bootCost
+	case !spans.Has(first.Span().First-1) && first.Span().First > 1:
+		size = gapCost
+	}
+	for _, r := range records {
+		size += r.Size()
+		if e, err := subject.OpenEnvelope(r.Data); err == nil && subject.TagOf(r) != "" { // as readers get it
+			unpacked, _ := s2.DecodedLen(e.Packed)
+			size += max(unpacked-len(e.Packed), 0)
+		}
+	}
+	return size
+}
+
+// restoreReceipts goes ahead of records that this level has had before and lost, so that they start no second reaction.
+func (rc *Receiver) restoreReceipts(ctx context.Context, batch subject.FeedBatch, held store.Position) error {
+	if len(batch.Receipts) == 0 {
+		return nil
+	}
+	consumers := map[string]bool{}
+	for _, row := range rc.Consumers.All() {
+		for name := range row.Named {
+			consumers[name] = true
+		}
+	}
+	var records []store.Record
+	for _, boot := range slices.Sorted(maps.Keys(batch.Receipts)) {
+		receipt := subject.Done{}
+		for name, spans := range batch.Receipts[boot] {
+			if consumers[name] {
+				receipt[name] = spans[:min(len(spans), maxReceiptSpans)].Union(nil)
+			}
+		}
+		if len(receipt) == 0 || len(held[rpc.BootID(prefixOf(batch.Cluster, false))+boot]) == 0 {
+			continue
+		}
+		for _, l := range rc.Events.Logs() {
+			records = append(records, rc.Done.Record(prefixOf(batch.Cluster, l != rc.Events.Log)+string(boot), receipt))
+		}
+	}
+	if len(records) == 0 {
+		return nil
+	}
+	return rc.State.Append(ctx, records...)
+}
+
+// store keeps returns out of the durable log under job_cache: False. Each log accounts for the ids of the other.
+func (rc *Receiver) store(ctx context.Context, cluster string, records []store.Record) error {
+	if rc.Events.Returns != rc.Events.Log {
+		transient := make([]store.Record, len(records))
+		for i, r := range records {
+			transient[i] = r.Voided()
+			if subject.IsPart(r.Subject) || subject.IsReturn(r.Subject) {
+				transient[i], records[i] = r, r.Voided()
+			}
+			_, boot, _ := strings.Cut(string(r.ID.Boot), "/")
+			transient[i].ID.Boot = rpc.BootID(prefixOf(cluster, true) + boot)
+		}
+		if err := rc.Events.Returns.Import(ctx, store.Collapse(transient)); err != nil {
+			return err
+		}
+	}
+	return rc.Events.Log.Import(ctx, store.Collapse(records))
+}

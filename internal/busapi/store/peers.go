@@ -1,0 +1,107 @@
+package store
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/sys/sleep"
+)
+
+// Each master pulls every other's logs into its own, which thus holds copied records beside its own.
+// Any survivor can relay a dead master's records, and refill a wiped one.
+
+const (
+	// MemberSilence is how long a master may go unheard before it counts as gone.
+	MemberSilence = 3 * time.Second
+	copyTimeout   = 250 * time.Millisecond // how long AwaitCopy waits
+)
+
+// Pull is a Query of another master.
+type Pull struct {
+	From  rpc.BootID `msgpack:"from"`
+	Query Query      `msgpack:"query"`
+}
+
+// followers knows how much of the stream each master that pulls it has on its disk.
+type followers struct {
+	mu     sync.Mutex
+	copied map[rpc.BootID]copied
+}
+
+type copied struct {
+	seq uint64
+	at  time.Time
+}
+
+func (f *followers) note(peer rpc.BootID, seq uint64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	maps.DeleteFunc(f.copied, func(_ rpc.BootID, c copied) bool { return time.Since(c.at) > MemberSilence })
+	if f.copied == nil {
+		f.copied = map[rpc.BootID]copied{}
+	}
+	f.copied[peer] = copied{seq, time.Now()}
+}
+
+// awaited reports whether some master follows the log, and none has it up to a number.
+func (f *followers) awaited(seq uint64) (following bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, c := range f.copied {
+		if c.seq >= seq {
+			return false
+		}
+		following = following || time.Since(c.at) < MemberSilence
+	}
+	return following
+}
+
+// ServePull answers another master.
+func (l *Log) ServePull(ctx context.Context, pull Pull, wait time.Duration) (Batch, error) {
+	if hint := pull.Query.Hint; hint.Boot == l.writer || hint.Boot == "" {
+		l.followers.note(pull.From, hint.Seq)
+	}
+	batch, err := l.Next(ctx, pull.Query, wait)
+	batch.Gone = nil // the other master's consumers leave those records to this one's
+	if pull.Query.Hint.Boot != "" {
+		// It has written them since it said what it has.
+		batch.Records = slices.DeleteFunc(batch.Records, func(r Record) bool { return r.ID.WrittenBy(pull.From) })
+	}
+	return batch, err
+}
+
+// Follow returns the loop that copies another master's log into this one. taken is told how far behind it then is.
+func (l *Log) Follow(pull func(context.Context, Pull) (Batch, error), taken func(behind uint64)) *Loop[Batch] {
+	return &Loop[Batch]{
+		Where: func(context.Context) (Position, error) { return l.Position(), nil },
+		Read: func(ctx context.Context, q Query) (Batch, Hint, error) {
+			if q.Hint.Boot != "" {
+				q.Have = l.Lately()
+			}
+			batch, err := pull(ctx, Pull{From: l.owner.options.Boot, Query: q})
+			return batch, batch.Hint, err
+		},
+		Take: func(ctx context.Context, batch Batch) error {
+			if err := l.Import(ctx, batch.Records); err != nil {
+				return err
+			}
+			taken(batch.Behind)
+			return nil
+		},
+	}
+}
+
+// AwaitCopy waits briefly until another master has all that this log holds now.
+// It returns at once if no other master is following.
+func (l *Log) AwaitCopy(ctx context.Context) {
+	end := l.End()
+	for start := time.Now(); l.followers.awaited(end) && time.Since(start) < copyTimeout; {
+		if !sleep.For(ctx, 2*time.Millisecond) {
+			return
+		}
+	}
+}

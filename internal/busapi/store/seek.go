@@ -1,0 +1,86 @@
+package store
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// Start returns the number of the oldest record of a history that has not expired.
+func (l *Log) Start() uint64 {
+	l.index.mu.Lock()
+	defer l.index.mu.Unlock()
+	return l.index.first()
+}
+
+// Since returns when the oldest record of a history was written, by this host's clock. It is zero if there is none.
+func (l *Log) Since(ctx context.Context) (time.Time, error) {
+	r, found, err := l.At(ctx, l.Start())
+	if !found {
+		return time.Time{}, err
+	}
+	return l.clock.Wall().Add(-l.AgeOf(r).Total()), nil
+}
+
+// Seek returns the number after which lie all records of a history that are no older than an age.
+func (l *Log) Seek(ctx context.Context, age time.Duration) (uint64, error) {
+	born := l.clock.Age().Total() - min(age, 2*MaxAge)
+	end := l.End()
+	r, found, err := l.search(ctx, func(s *segment) bool { return s.Youngest >= born },
+		func(r Record) bool { return r.Born.Total() >= born })
+	if found {
+		return r.Seq - 1, nil
+	}
+	return end, err
+}
+
+// Find returns the record of a history that has a public id, and whether there is one.
+func (l *Log) Find(ctx context.Context, public string) (Record, bool, error) {
+	ids := idsOf(public, l.Position())
+	return l.search(ctx, func(s *segment) bool { return slices.ContainsFunc(ids, s.IDs.Has) },
+		func(r Record) bool { return slices.Contains(ids, r.ID) && !r.Void() })
+}
+
+// Had reports whether the log has ever had the record with a public id.
+func (l *Log) Had(public string) bool { return len(idsOf(public, l.Position())) > 0 }
+
+// idsOf returns the ids of a position that are shown as public.
+func idsOf(public string, in Position) (ids []RecordID) {
+	n := ParseRecordID(public).N
+	for boot := range in {
+		for _, id := range [...]RecordID{{boot, n}, {boot, 2 * n}, {boot, 2*n - 1}} {
+			if in.Has(id) && id.Public() == public {
+				ids = append(ids, id)
+			}
+		}
+	}
+	return ids
+}
+
+// search returns the first wanted record. It reads only the segments that may hold one.
+func (l *Log) search(
+	ctx context.Context, likely func(*segment) bool, wanted func(Record) bool,
+) (_ Record, found bool, _ error) {
+	var stretches []Span
+	l.index.mu.Lock()
+	for _, s := range l.index.Segments {
+		if likely(s) {
+			stretches = append(stretches, Span{First: s.First, Last: s.Last})
+		}
+	}
+	l.index.mu.Unlock()
+	for _, stretch := range stretches {
+		for r, err := range l.Scan(ctx, Everything, stretch.First-1) {
+			if err != nil || wanted(r) {
+				return r, err == nil, err
+			}
+			if r.Seq >= stretch.Last {
+				break
+			}
+		}
+	}
+	return Record{}, false, nil
+}
+
+// Reopened reports whether a history had taken records before this boot.
+func (l *Log) Reopened() bool { return l.reopened }

@@ -1,0 +1,59 @@
+package keys
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+)
+
+const (
+	// keepDeletions is how long a deleted id is remembered, so that no older copy of its key can come back.
+	keepDeletions = 90 * 24 * time.Hour
+	// horizonInterval lies between two looks for older deletions.
+	horizonInterval = time.Hour
+)
+
+// together returns the count of meetings if every master of bus.peers is in reach and has been read to its end.
+func (s *Service) together() (meetings uint64, all bool) {
+	meetings, peers := s.Members.Meetings(), s.Members.Peers()
+	return meetings, len(peers) >= s.Members.ExpectedPeers() &&
+		!slices.ContainsFunc(peers, func(p cluster.Peer) bool { return p.Behind > 0 })
+}
+
+// moveHorizon has all masters forget the old deletions. It does so only when they have all been together since the
+// last look, so none can still lack one.
+func (s *Service) moveHorizon(ctx context.Context) error {
+	meetings, all := s.together()
+	steady := all && s.wasTogether && meetings == s.meetings
+	s.meetings, s.wasTogether = meetings, all
+	horizon, _ := s.Horizon.Get("")
+	if through := s.State.DeletionsOlderThan(keepDeletions); steady && through > horizon {
+		return s.Horizon.Put(ctx, "", through)
+	}
+	return nil
+}
+
+// forgetDeletions drops from this master what lies behind the horizon, once that has moved.
+func (s *Service) forgetDeletions(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	horizon, _ := s.Horizon.Get("")
+	if horizon == s.forgotten {
+		return nil
+	}
+	if err := s.State.ForgetDeletions(ctx, horizon); err != nil {
+		return err
+	}
+	s.recount()
+	err := s.ledger.forget(func(e entry) bool {
+		_, known := s.Keys.Get(e.ID)
+		return !known && e.State == subject.KeyAbsent && e.Denied == "" && e.lastDeletion() <= horizon
+	})
+	if err == nil {
+		s.forgotten = horizon
+	}
+	return err
+}

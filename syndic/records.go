@@ -1,0 +1,193 @@
+package syndic
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/sys/sleep"
+)
+
+const (
+	// noteInterval is the least time between two notes of what the master above holds.
+	noteInterval = 200 * time.Millisecond
+	// window is how many batches may be on their way up at once, so that a long link is kept full.
+	window = 8
+	// holdBack is how long a site that is over its share sends only the returns that are waited for.
+	holdBack = 5 * time.Second
+)
+
+// note stores what a feed says has been dealt with, once the master above has taken it.
+func note(ctx context.Context, local *rpc.Conn, n subject.FedNote) error {
+	if len(n.Rows) == 0 && n.Missed == 0 {
+		return nil
+	}
+	_, err := subject.NoteFed.CallNode(ctx, local, local.Home(), n)
+	return err
+}
+
+// readFeed is the Read of a loop that feeds a master above.
+func readFeed(
+	ctx context.Context, local *rpc.Conn, query subject.FeedQuery, q store.Query,
+) (subject.Feed, store.Hint, error) {
+	query.Query = q
+	feed, err := subject.ReadFeed.CallNode(ctx, local, local.Home(), query)
+	return feed, feed.Hint, err
+}
+
+// noteFed keeps in the site how far the master above has got, and what it has finished. That is for a later way by
+// Salt's protocol, and for a master that asks again. A link that stands by does so too, since its master copies what
+// another link carries.
+func (l *busLink) noteFed(ctx context.Context) {
+	for query := (subject.FedQuery{Sums: map[rpc.BootID]uint64{}}); ctx.Err() == nil; {
+		if err := l.noteOnce(ctx, &query); err != nil && !errors.Is(err, rpc.ErrNoService) {
+			l.log.Debug("cannot note which records have gone up", "master", l.address, "error", err)
+		}
+		sleep.For(ctx, noteInterval)
+		select {
+		case <-l.stored:
+		case <-time.After(beatInterval):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (l *busLink) noteOnce(ctx context.Context, query *subject.FedQuery) error {
+	if query.Clusters = *l.clusters.Load(); len(query.Sums) > maxSums {
+		clear(query.Sums)
+	}
+	rows, err := subject.AskFed.Start(ctx, l.up, *query)()
+	if err == nil {
+		err = note(ctx, l.local, subject.FedNote{Above: l.address, Rows: rows})
+	}
+	if err != nil {
+		return err
+	}
+	for boot, row := range rows {
+		query.Sums[boot] = row.Sum()
+	}
+	return nil
+}
+
+// maxSums bounds the boots of which a link remembers the last answer.
+const maxSums = 10_000
+
+// lane is one way in which a log goes up a link.
+type lane struct {
+	*busLink
+	query   subject.FeedQuery
+	loop    store.Loop[subject.Feed]
+	backlog *atomic.Uint64
+	after   store.RecordID
+	acks    chan func() error
+}
+
+func (l *busLink) newLane(identity subject.Identity, returns, urgent bool) *lane {
+	n := &lane{busLink: l, backlog: &l.backlogs[0], query: subject.FeedQuery{
+		Above: l.address, Returns: returns,
+		Link: &subject.FeedLink{Site: l.site, Clusters: identity.Clusters(), Urgent: urgent},
+	}}
+	if returns {
+		n.backlog = &l.backlogs[1]
+	}
+	if urgent {
+		n.backlog = new(atomic.Uint64)
+	}
+	n.loop = store.Loop[subject.Feed]{
+		Where: n.where, Take: n.send,
+		Read: func(ctx context.Context, q store.Query) (subject.Feed, store.Hint, error) {
+			return readFeed(ctx, l.local, n.query, q)
+		},
+	}
+	return n
+}
+
+// sendLog feeds one log upward, until that fails for another reason than the site's share.
+func (l *busLink) sendLog(ctx context.Context, identity subject.Identity, returns bool) error {
+	all, urgent := l.newLane(identity, returns, false), l.newLane(identity, returns, true)
+	for {
+		start := time.Now()
+		err := all.run(ctx, func() bool { return true })
+		if rpc.CodeOf(err) != rpc.OverShare {
+			return err
+		}
+		l.warn(ctx, fmt.Errorf("this site's records are held up, but for the returns that are waited for: %w", err))
+		if time.Since(start) > holdBack { // much has gone up since the other lane last asked
+			urgent.loop.Forget()
+		}
+		start = time.Now()
+		if err := urgent.run(ctx, func() bool { return time.Since(start) < holdBack }); err != nil {
+			return err
+		}
+	}
+}
+
+// run sends without waiting for each batch to be stored.
+func (n *lane) run(ctx context.Context, more func() bool) error {
+	n.acks = make(chan func() error, window)
+	sending, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	var acknowledging sync.WaitGroup
+	acknowledging.Go(func() {
+		for ack := range n.acks { // each is called, also after a failure, to free what it holds
+			if err := ack(); err != nil {
+				fail(err)
+			}
+		}
+	})
+	for sending.Err() == nil && more() {
+		if err := n.loop.Step(sending); err != nil {
+			fail(err)
+		}
+	}
+	close(n.acks)
+	acknowledging.Wait()
+	if sending.Err() != nil {
+		n.loop.Forget()
+	}
+	return context.Cause(sending)
+}
+
+func (n *lane) where(ctx context.Context) (store.Position, error) {
+	above, err := subject.AskPosition.Start(ctx, n.up, n.query.Link.Clusters)()
+	n.query.Link.Keeps, n.after = above.Keeps, store.RecordID{}
+	return above.Have, err
+}
+
+func (n *lane) send(ctx context.Context, feed subject.Feed) error {
+	batch := feed.Batch
+	if batch.Empty() {
+		if len(n.acks) == 0 {
+			n.backlog.Store(feed.Behind)
+		}
+		return nil
+	}
+	batch.Link, batch.After = n.up.ID, n.after
+	if !batch.Urgent && len(batch.Packed) > 0 {
+		n.after = feed.Last
+	}
+	wait := subject.SendFeed.Start(ctx, n.up, batch)
+	n.backlog.Store(feed.Behind + 1)
+	n.acks <- func() error {
+		_, err := wait()
+		if err == nil && len(n.acks) == 0 {
+			n.backlog.Store(feed.Behind)
+		}
+		select {
+		case n.stored <- struct{}{}:
+		default:
+		}
+		if err != nil && rpc.CodeOf(err) != rpc.OverShare { // which stores what fits, and tells of what was missed
+			return err
+		}
+		return cmp.Or(note(ctx, n.local, feed.Note), err)
+	}
+	return nil
+}
