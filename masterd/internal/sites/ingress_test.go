@@ -84,7 +84,7 @@ func TestOnlyAJobThatASiteWasGivenHasAShareOfItsOwn(t *testing.T) {
 			t.Errorf("%s: %v", jid, job)
 		}
 	}
-	if !c.Afford("", 32<<20) || c.Afford("", 1<<20) || !c.Afford("1", 32<<20) || c.Afford("1", 1<<20) {
+	if !c.Afford("", c.shares.burst) || c.Afford("", 1<<20) || !c.Afford("1", c.shares.burst) || c.Afford("1", 1<<20) {
 		t.Error("the site and the job do not each have one share")
 	}
 }

@@ -1,0 +1,55 @@
+package simulation
+
+import (
+	"flag"
+	"testing"
+	"testing/synctest"
+)
+
+var (
+	firstSeed = flag.Uint64("seed", 1, "the first seed")
+	faults    = flag.Int("faults", 10_000, "how many faults, over as many seeds as that takes")
+	trace     = flag.Bool("trace", false, "print what happens")
+)
+
+const faultsPerSeed = 50
+
+// simulate runs one seed. The real clock stands still meanwhile, so that not even an event's stamp differs.
+func simulate(t *testing.T, seed uint64) (digest uint64, err error) {
+	synctest.Test(t, func(t *testing.T) {
+		var log func(string, ...any)
+		if *trace {
+			log = t.Logf
+		}
+		w := newWorld(seed, log)
+		err = w.run(faultsPerSeed)
+		digest = w.trace.Sum64()
+	})
+	return digest, err
+}
+
+func TestThePromisesHoldUnderFaults(t *testing.T) {
+	broken := 0
+	for i := range uint64(max(*faults/faultsPerSeed, 1)) {
+		if _, err := simulate(t, *firstSeed+i); err != nil {
+			t.Errorf("%v; replay it with -seed %d -faults 1 -trace", err, *firstSeed+i)
+			if broken++; broken == 10 {
+				return
+			}
+		}
+	}
+}
+
+func TestASeedReplaysExactly(t *testing.T) {
+	digests := map[uint64]bool{}
+	for seed := range uint64(20) {
+		first, _ := simulate(t, seed)
+		if again, _ := simulate(t, seed); again != first {
+			t.Errorf("the seed %d has gone two ways", seed)
+		}
+		digests[first] = true
+	}
+	if len(digests) < 20 {
+		t.Error("two seeds have gone the same way")
+	}
+}
