@@ -207,7 +207,7 @@ func TestHistoryIsBoundedAndInFewFiles(t *testing.T) {
 	t.Parallel()
 	m := startMaster(t, "bus: {max_size: 4}")
 	for _, minion := range fleet(t, m, 20) {
-		minion.Run = func(*value.Dict) any { return strings.Repeat("x", 20_000) }
+		minion.Run = func(*value.Dict) any { return harness.Noise(20_000) }
 	}
 	var jids []string
 	for range 60 {
@@ -215,6 +215,9 @@ func TestHistoryIsBoundedAndInFewFiles(t *testing.T) {
 	}
 	listing := m.Run("salt-run", "jobs.list_jobs").Want(0, jids[59])
 	equal(t, "the oldest job is listed", strings.Contains(listing.Out, jids[0]), false)
+	m.AwaitRun(1, "is full, and holds only", "natron", "status")
+	m.Run("natron", "events", "--all", "natron/store/full").Want(0, "kept_seconds")
+	m.AwaitLog("raise bus.max_size")
 	files, size := 0, int64(0)
 	harness.Check(t, filepath.WalkDir(m.Path("cache"), func(_ string, entry fs.DirEntry, err error) error {
 		if info, failed := entry.Info(); err == nil && failed == nil && !info.IsDir() {

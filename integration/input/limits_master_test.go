@@ -123,9 +123,11 @@ func TestPastEachLimitOfAMinionsRequests(t *testing.T) {
 func TestPastAMinionsShareOfTheStore(t *testing.T) {
 	t.Parallel()
 	m, minion := cappedMaster(t, "bus: {max_size: 16}", nil)
-	for range 40 {
+	for i := range 40 {
 		_, err := minion.Send(t.Context(), "_minion_event", "tag", "large", "data", value.NewDict("text", mib(1)[:300_000]))
-		harness.Check(t, err)
+		if acknowledged := err == nil; acknowledged != (i < 3) {
+			t.Fatalf("the event %d: %v", i, err)
+		}
 	}
 	m.AwaitRun(0, "web", "natron", "events", "--all", "natron/dropped")
 	if stored := strings.Count(m.Run("natron", "events", "--all", "--json", "large").Want(0).Out, "\n"); stored != 3 {

@@ -79,7 +79,7 @@ func TestPastWhatIsTakenOfSaltsHistory(t *testing.T) {
 	m := harness.NewMaster(t, harness.Capped(t), "log_level: info\nbus: {max_size: 8}")
 	whale, jids := saltJob(t, m, 0, 10, mib(1)), []string(nil)
 	for age := range 12 {
-		jids = append(jids, saltJob(t, m, 1+age, 9, strings.Repeat("x", 100<<10)))
+		jids = append(jids, saltJob(t, m, 1+age, 9, harness.Noise(100<<10)))
 	}
 	restart := func(line string, newest int) {
 		t.Helper()

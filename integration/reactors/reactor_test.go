@@ -238,12 +238,13 @@ func TestAConsumerIsToldWhatExpired(t *testing.T) {
 	harness.Await(t, "the rule to be held up", func() error { return same(m.backlog("reactor work "+m.Path("gated")).UnderWay, 2) })
 	m.fire("work", "n", 2)
 	for range 12 {
-		m.fire("filler", "text", strings.Repeat("x", 500_000))
+		m.fire("filler", "text", harness.Noise(500_000))
 	}
 	m.fire("work", "n", 3)
 	m.write(map[string]string{"go": ""})
 	m.await("natron/missed", `"consumer":"reactor work`)
 	m.awaitFile("done", "0\n1\n3\n")
+	m.Run("natron", "status").Want(1, "may have missed")
 	m.Run("natron", "events", "--after", "1", "work").Want(0, "records left the store before they were read", `"n":3`)
 }
 

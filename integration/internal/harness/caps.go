@@ -2,6 +2,7 @@ package harness
 
 import (
 	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -87,4 +88,13 @@ func (r Result) Refused(status int, parts ...string) error {
 		return fmt.Errorf("%.200s: status %d, and %d bytes:\n%.1500s", r.Command, r.Status, len(said), said)
 	}
 	return r.Is(status, parts...)
+}
+
+// Noise returns text that the store cannot compress.
+func Noise(size int) string {
+	var text strings.Builder
+	for text.Len() < size {
+		text.WriteString(rand.Text())
+	}
+	return text.String()[:size]
 }

@@ -41,22 +41,17 @@ func (ev *Events) Resume(ctx context.Context, mark subject.Bookmark) (subject.Re
 		}
 	}
 	last, holder, err := ev.Find(ctx, mark.ID)
-	if err != nil {
-		return subject.Resumption{}, err
+	found, gap := holder != nil, holder == nil
+	if gap && err == nil {
+		last, found, err = ev.Log.FindBefore(ctx, mark.ID)
 	}
-	places = []uint64{here.Events, here.Returns}
+	places = []uint64{0, 0}
 	for i, l := range ev.Logs() {
-		switch {
-		case holder != nil:
-			places[i], err = placeAfter(ctx, l, last, holder.AgeOf(last).Total())
-		case ev.Log.Had(mark.ID): // it has expired, so all that is left came after it
-			places[i] = l.Start() - 1
-		}
-		if err != nil {
-			return subject.Resumption{}, err
+		if places[i] = l.Start() - 1; found && err == nil {
+			places[i], err = placeAfter(ctx, l, last, l.AgeOf(last).Total())
 		}
 	}
-	return subject.Resumption{Place: subject.Place{Events: places[0], Returns: places[1]}, Gap: holder == nil}, nil
+	return subject.Resumption{Place: subject.Place{Events: places[0], Returns: places[1]}, Gap: gap}, err
 }
 
 // placeAfter returns the number before the first event of a log that is younger than a record.

@@ -25,7 +25,7 @@ type stream struct {
 	records     []store.Record
 	first, last uint64
 	latest      bool
-	taken       map[string]bool // the ids that an outside cluster remembers
+	taken       map[string]time.Duration // until when an outside cluster remembers an id
 }
 
 func (s *stream) clone() *stream {
@@ -79,10 +79,9 @@ const (
 
 // mount is a disk as one boot sees it. It implements store.Disk.
 type mount struct {
-	m     *master
-	next  mishap
-	dead  bool
-	stale uint64 // by so many records the replica that answers a poll is behind
+	m    *master
+	next mishap
+	dead bool
 }
 
 func (d *mount) ReadFile(name string) ([]byte, error) {
@@ -103,7 +102,7 @@ func (d *mount) WriteFile(name string, data []byte) error {
 func (d *mount) Open(_ context.Context, config store.StreamConfig) (store.Stream, error) {
 	streams := d.m.disk.streams
 	if streams[config.Name] == nil {
-		streams[config.Name] = &stream{latest: config.Latest, taken: map[string]bool{}}
+		streams[config.Name] = &stream{latest: config.Latest, taken: map[string]time.Duration{}}
 	}
 	return &openStream{streams[config.Name], d}, nil
 }
@@ -121,14 +120,15 @@ func messageID(r store.Record) string {
 }
 
 func (s *openStream) Append(_ context.Context, records []store.Record, end uint64) (uint64, error) {
-	d, shared := s.disk, s.disk.m.site.shared
+	d, shared, w := s.disk, s.disk.m.site.shared, s.disk.m.site.w
 	switch {
 	case d.dead:
-		d.m.site.w.now += store.SharedTimeout // so that it stops trying
+		w.now += store.SharedTimeout // so that it stops trying
 		return 0, errPower
 	case end != store.AnyEnd && end != s.last:
 		return 0, store.ErrMoved
-	case shared && slices.ContainsFunc(records, func(r store.Record) bool { return s.taken[messageID(r)] }):
+	case shared && slices.ContainsFunc(records, func(r store.Record) bool { return s.taken[messageID(r)] > w.now }):
+		w.now += 100 * time.Millisecond
 		return 0, store.ErrRepeated
 	}
 	mishap := d.next
@@ -137,12 +137,12 @@ func (s *openStream) Append(_ context.Context, records []store.Record, end uint6
 	case mishap == refused:
 		return 0, errDisk
 	case mishap == powerCut && !shared:
-		records = records[:d.m.site.w.random.IntN(len(records)+1)]
+		records = records[:w.random.IntN(len(records)+1)]
 	}
 	for _, r := range records {
 		s.put(r)
 		if shared {
-			s.taken[messageID(r)] = true
+			s.taken[messageID(r)] = w.now + time.Minute
 		}
 	}
 	switch mishap {
@@ -169,8 +169,7 @@ func (s *openStream) Read(_ context.Context, filter string, after uint64) (recor
 }
 
 func (s *openStream) Poll(ctx context.Context, after uint64) ([]store.Record, error) {
-	records, err := s.Read(ctx, store.Everything, after)
-	return slices.DeleteFunc(records, func(r store.Record) bool { return r.Seq+s.disk.stale > s.last }), err
+	return s.Read(ctx, store.Everything, after)
 }
 
 func (s *openStream) Next(_ context.Context, seq uint64) (store.Record, bool, error) {

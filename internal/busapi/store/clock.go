@@ -60,6 +60,8 @@ type Clock struct {
 	ageAhead  time.Duration
 	claimed   time.Duration
 	serials   serials
+	// newEra has an element when the era has changed.
+	newEra chan struct{}
 }
 
 // Wall returns the time for a label.
@@ -130,6 +132,7 @@ func (c *Clock) anchor() anchor {
 func newClock(host Host, from anchor, shared bool) *Clock {
 	uptime := host.Uptime()
 	c := &Clock{host: host, last: from.Tick, ageAhead: from.Age.Measured - uptime, claimed: from.Age.Claimed}
+	c.newEra = make(chan struct{}, 1)
 	switch {
 	case from.Kernel != "" && from.Kernel == host.Kernel() && from.Uptime <= uptime:
 		c.ageAhead += uptime - from.Uptime

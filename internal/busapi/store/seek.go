@@ -36,13 +36,33 @@ func (l *Log) Seek(ctx context.Context, age time.Duration) (uint64, error) {
 
 // Find returns the record of a history that has a public id, and whether there is one.
 func (l *Log) Find(ctx context.Context, public string) (Record, bool, error) {
-	ids := idsOf(public, l.Position())
-	return l.search(ctx, func(s *segment) bool { return slices.ContainsFunc(ids, s.IDs.Has) },
-		func(r Record) bool { return slices.Contains(ids, r.ID) && !r.Void() })
+	r, found, err := l.findAny(ctx, idsOf(public, l.Position()))
+	if r.Void() {
+		return Record{}, false, err
+	}
+	return r, found, err
 }
 
-// Had reports whether the log has ever had the record with a public id.
-func (l *Log) Had(public string) bool { return len(idsOf(public, l.Position())) > 0 }
+// FindBefore returns the last record that a history has of the writer of a public id, before that id.
+// If it has none, it lacks all of that writer's, or they have expired.
+func (l *Log) FindBefore(ctx context.Context, public string) (Record, bool, error) {
+	wanted := ParseRecordID(public)
+	var ids []RecordID
+	for boot, spans := range l.Position() {
+		last := RecordID{Boot: boot, N: spans.Highest()}
+		shown := ParseRecordID(last.Public())
+		// A transient record is counted apart, so any of its master's others may have come before it.
+		if shown.Boot == wanted.Boot && shown.N < wanted.N || shown.Boot+transientMark == wanted.Boot {
+			ids = append(ids, last)
+		}
+	}
+	return l.findAny(ctx, ids)
+}
+
+func (l *Log) findAny(ctx context.Context, ids []RecordID) (Record, bool, error) {
+	return l.search(ctx, func(s *segment) bool { return slices.ContainsFunc(ids, s.IDs.Has) },
+		func(r Record) bool { return slices.Contains(ids, r.ID) })
+}
 
 // idsOf returns the ids of a position that are shown as public.
 func idsOf(public string, in Position) (ids []RecordID) {

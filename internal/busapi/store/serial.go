@@ -33,6 +33,16 @@ func (s *serials) enter(at Serial, uptime time.Duration) {
 	s.ahead = time.Duration(at.N)*time.Microsecond - uptime
 }
 
+func (c *Clock) enter(at Serial, uptime time.Duration) {
+	if at.Era != c.serials.last.Era {
+		select {
+		case c.newEra <- struct{}{}:
+		default:
+		}
+	}
+	c.serials.enter(at, uptime)
+}
+
 // Serial returns a serial above all earlier ones of its era.
 func (c *Clock) Serial() Serial {
 	c.mu.Lock()
@@ -48,7 +58,7 @@ func (c *Clock) serial() Serial {
 	s.wallAhead = ahead
 	if s.last.Era == 0 || leapt {
 		now := c.now()
-		s.enter(Serial{Era: now, N: now}, uptime)
+		c.enter(Serial{Era: now, N: now}, uptime)
 	}
 	s.last.N = max(s.last.N+1, Tick((uptime + s.ahead).Microseconds()))
 	return s.last
@@ -60,7 +70,7 @@ func (c *Clock) HearSerial(heard Serial) {
 	defer c.mu.Unlock()
 	own, uptime := c.serial(), c.host.Uptime()
 	if heard.Era != 0 && heard.Era < own.Era || heard.Era == own.Era && heard.N > own.N {
-		c.serials.enter(heard, uptime)
+		c.enter(heard, uptime)
 	}
 	c.serials.vouched = uptime + MemberSilence
 }

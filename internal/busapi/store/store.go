@@ -67,6 +67,7 @@ type Store struct {
 	stop     chan struct{}
 	cancel   context.CancelFunc
 	work     sync.WaitGroup
+	saving   sync.Mutex
 }
 
 // selfFile holds a self.
@@ -95,6 +96,7 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 	if options.Stepped {
 		return s, nil
 	}
+	s.work.Go(s.saveEras)
 	for _, l := range s.logs {
 		s.work.Go(func() { l.writeLoop(ctx, s.stop) })
 		if options.Shared {
@@ -119,8 +121,22 @@ func (s *Store) openLogs(ctx context.Context) (err error) {
 
 // SaveSelf keeps the master's id, and where its clock stands. A master begins an era here, if it has not joined one.
 func (s *Store) SaveSelf() {
+	s.saving.Lock()
+	defer s.saving.Unlock()
 	text, _ := json.Marshal(self{ID: s.ID, Anchor: s.Clock.anchor()}) // plain values always encode
 	s.saveFile(selfFile, text)
+}
+
+// saveEras lets a restart go on in the era that the minions know.
+func (s *Store) saveEras() {
+	for {
+		select {
+		case <-s.Clock.newEra:
+			s.SaveSelf()
+		case <-s.stop:
+			return
+		}
+	}
 }
 
 // saveFile only warns of a failure, since each of the files can be done without.

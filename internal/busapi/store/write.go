@@ -26,6 +26,8 @@ const (
 	gatherPauses = 10
 	// An atomic batch costs four syncs and a plain message one, so up to plainLimit go one by one.
 	plainLimit = 4
+	// A write that another master has got ahead of is made again at once, up to quickTries times.
+	quickTries = 50
 	// SharedTimeout covers the election of a new stream leader, which takes 4 to 8 s.
 	SharedTimeout = 20 * time.Second
 )
@@ -197,7 +199,7 @@ func BatchLength(records []Record) int {
 // Whatever goes wrong, it reads what the stream really has and decides anew, so no record is stored twice.
 func (l *Log) commit(ctx context.Context, records []Record) error {
 	var tried []Record
-	for deadline := l.clock.Uptime() + SharedTimeout; ; {
+	for try, deadline := 1, l.clock.Uptime()+SharedTimeout; ; try++ {
 		fresh, err := l.attempt(ctx, records)
 		if tried == nil {
 			tried = fresh
@@ -211,7 +213,7 @@ func (l *Log) commit(ctx context.Context, records []Record) error {
 		if !l.owner.options.Shared || l.clock.Uptime() > deadline || ctx.Err() != nil {
 			return err
 		}
-		if !refused && l.queue != nil {
+		if l.queue != nil && (!refused || try > quickTries) {
 			sleep.For(ctx, 100*time.Millisecond)
 		}
 	}

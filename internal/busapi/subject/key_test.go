@@ -40,3 +40,16 @@ func TestKeysConvergeAndADeletionBeatsWhatHadNotSeenIt(t *testing.T) {
 		}
 	})
 }
+
+func TestMastersThatEachReplaceAKeyByTheSameOneAgree(t *testing.T) {
+	old := Key{}.With(KeyAccepted, "old", "a").Deleted("c", 1).With(KeyAccepted, "old", "b")
+	a, b := old.Deleted("a", 2).With(KeyAccepted, "new", "a"), old.Deleted("b", 3)
+	for pem, want := range map[string]KeyState{"new": KeyAccepted, "another": KeyAbsent} {
+		if merged := a.Merge(b.With(KeyAccepted, pem, "b")); merged.State != want || merged.Conflict() {
+			t.Errorf("with %s: %+v", pem, merged)
+		}
+	}
+	if merged := a.Merge(b); merged.State != KeyAbsent {
+		t.Errorf("an acceptance has beaten a deletion that it had not seen: %+v", merged)
+	}
+}
