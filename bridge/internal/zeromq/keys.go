@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -72,7 +71,7 @@ func (s *session) proves(tok []byte) bool {
 type fleetKey struct {
 	*wire.Key
 	serial     uint64
-	era        store.Tick
+	era        string
 	secret     keyring.Secret
 	signatures sync.Map // *keyring.Key to its X9.31 signature of the digest
 }

@@ -68,7 +68,7 @@ func (c *cursor) owns(id store.RecordID) bool {
 // settleWaiting drops what other masters have finished, adopts what none attends to, and reports whether anything still
 // waits.
 func (c *cursor) settleWaiting() (waiting bool) {
-	var orphans []store.RecordID
+	var orphans []subject.Adoption
 	now := c.hub.Clock.Uptime()
 	c.mu.Lock()
 	for boot, s := range c.sources {
@@ -82,13 +82,13 @@ func (c *cursor) settleWaiting() (waiting bool) {
 		oldest := store.RecordID{Boot: boot, N: s.waiting[0].First}
 		if now >= s.notBefore && !c.attended(oldest) && c.hub.Settled() {
 			s.claim = asking
-			orphans = append(orphans, oldest)
+			orphans = append(orphans, subject.Adoption{Boot: boot, Waiting: s.waiting})
 		}
 	}
 	c.mu.Unlock()
-	slices.SortFunc(orphans, func(a, b store.RecordID) int { return cmp.Compare(a.Boot, b.Boot) })
-	for _, oldest := range orphans {
-		c.adopt(oldest)
+	slices.SortFunc(orphans, func(a, b subject.Adoption) int { return cmp.Compare(a.Boot, b.Boot) })
+	for _, adoption := range orphans {
+		c.adopt(adoption)
 	}
 	return waiting
 }
@@ -100,33 +100,36 @@ type poll struct {
 }
 
 // ask also learns what the others have finished and not yet saved.
-func (c *cursor) ask(oldest store.RecordID, held bool) poll {
+func (c *cursor) ask(adoption subject.Adoption) poll {
+	adoption.Consumer, adoption.Asker = c.name, c.hub.Boot
 	p := poll{meetings: c.hub.Peers.Meetings()} // before Boots, so that it counts no master that is not asked
 	for _, peer := range c.hub.Peers.Boots() {
-		verdict, err := c.hub.Peers.Ask(c.ctx, peer,
-			subject.Adoption{Consumer: c.name, Oldest: oldest, Asker: c.hub.Boot, Held: held})
+		verdict, err := c.hub.Peers.Ask(c.ctx, peer, adoption)
 		p.taken = p.taken || verdict.Taken
 		p.silent = p.silent || err != nil
 		c.mu.Lock()
-		c.done.Join(store.Position{oldest.Boot: verdict.Done})
+		if len(verdict.Done.Without(c.finished(adoption.Boot))) > 0 {
+			c.done.Join(store.Position{adoption.Boot: verdict.Done})
+			c.unsaved[adoption.Boot] = true
+		}
 		c.mu.Unlock()
 	}
 	return p
 }
 
 // adopt takes over a boot's records if every other master in reach agrees.
-func (c *cursor) adopt(oldest store.RecordID) {
-	p := c.ask(oldest, false)
+func (c *cursor) adopt(adoption subject.Adoption) {
+	p := c.ask(adoption)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := c.source(oldest.Boot)
+	s := c.source(adoption.Boot)
 	s.elsewhere = p.taken
 	if p.taken || p.silent || s.claim != asking {
 		s.claim = unclaimed
 		s.notBefore = c.hub.Clock.Uptime() + retryInterval
 		return
 	}
-	c.hub.log.Debug("adopted the records of another boot", "consumer", c.name, "boot", oldest.Boot)
+	c.hub.log.Debug("adopted the records of another boot", "consumer", c.name, "boot", adoption.Boot)
 	c.back = min(cmp.Or(c.back, s.from), s.from)
 	*s = source{claim: adopted, agreed: p.meetings}
 }
@@ -141,7 +144,7 @@ func (c *cursor) confirm(id store.RecordID) {
 	if !due {
 		return
 	}
-	p := c.ask(id, true)
+	p := c.ask(subject.Adoption{Boot: id.Boot, Held: true})
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s = c.source(id.Boot)
@@ -161,17 +164,19 @@ func (h *Hub) Judge(_ context.Context, adoption subject.Adoption) (verdict subje
 	h.mu.Lock()
 	c, starting := h.cursors[adoption.Consumer], h.earlier != nil
 	h.mu.Unlock()
-	oldest := adoption.Oldest
 	if c == nil {
-		row, _ := h.Done.Get(string(oldest.Boot))
+		row, _ := h.Done.Get(string(adoption.Boot))
 		// Until the first Save, consumers are still being added.
 		return subject.AdoptionVerdict{Taken: starting && !adoption.Held, Done: row[adoption.Consumer]}, nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := c.source(oldest.Boot)
-	verdict.Done = c.finished(oldest.Boot)
-	switch {
+	s := c.source(adoption.Boot)
+	verdict.Done = c.finished(adoption.Boot)
+	left := adoption.Waiting.Without(verdict.Done)
+	// This master sees to none that is the past here, or that it has never had.
+	seesToAll := len(left.Shared(c.past[adoption.Boot])) == 0 && len(left.Without(c.log.Spans(adoption.Boot))) == 0
+	switch own := (store.RecordID{Boot: adoption.Boot}).WrittenBy(h.Boot); {
 	case adoption.Held:
 		// Of two holders, one that is sure of its claim may just have taken the same record, and so goes first.
 		verdict.Taken = s.claim == adopted && !c.removed && (s.agreed == h.Peers.Meetings() || h.Boot < adoption.Asker)
@@ -180,13 +185,13 @@ func (h *Hub) Judge(_ context.Context, adoption subject.Adoption) (verdict subje
 		}
 	case c.removed:
 		verdict.Taken = c.taken > 0
-	case oldest.WrittenBy(h.Boot) && !c.past.Has(oldest), s.claim == asking && h.Boot < adoption.Asker:
+	case own && seesToAll, s.claim == asking && h.Boot < adoption.Asker:
 		verdict.Taken = true
 	case s.claim == asking:
 		s.claim = outbid
-	case s.claim == adopted && (!c.past.Has(oldest) || c.taken > 0):
+	case s.claim == adopted && (seesToAll || c.taken > 0):
 		verdict.Taken = true
-	case s.claim == adopted: // the asker has had the consumer for longer, and wants records that are the past here
+	case s.claim == adopted:
 		s.claim = unclaimed
 	}
 	return verdict, nil

@@ -31,7 +31,7 @@ type ledger struct {
 	// newSince is the time from which some master has had the consumer.
 	newSince time.Duration
 
-	// taken and finished count the consumer's work. An event that was finished before a calm is sealed.
+	// taken and finished count the consumer's work. An event that is stored as finished in a calm is sealed.
 	taken, finished map[int]int
 	sealed          map[int]bool
 	// disturbed says that a repeat is allowed since the last calm, and emptied that a disk has lost records.
@@ -135,7 +135,7 @@ func (w *world) noteTaken(p *process, r store.Record) {
 	if s.taken[n]++; s.taken[n] > 1 && (s.sealed[n] || !s.disturbed) && !s.mayHaveTwice(n) {
 		w.breach("%s reacts to e/%d again", p.m.name, n)
 	}
-	if w.ordered && r.ID.N < p.took[r.ID.Boot] {
+	if w.ordered && r.ID.N < p.took[r.ID.Boot] && !w.mayHaveExpired(n) {
 		w.breach("%s reacts to e/%d out of order", p.m.name, n)
 	}
 	p.took[r.ID.Boot] = r.ID.N
@@ -145,7 +145,7 @@ func (w *world) noteFinished(p *process, r store.Record) { p.m.site.finished[eve
 
 func (w *world) noteForwarded(l *link, n int) {
 	s := l.from.m.site
-	if s.forwarded[n] && !s.doubtful && !s.mayHaveTwice(n) {
+	if s.forwarded[n] && !s.doubtful && !s.twice[n] && !s.mayHaveTwice(n) {
 		w.breach("%s forwards e/%d again", s.name, n)
 	}
 	s.twice[n] = s.twice[n] || s.doubtful
@@ -208,8 +208,10 @@ func (w *world) check() {
 		w.checkReactions(s)
 	}
 	for _, s := range w.sites {
-		for n := range s.finished {
-			s.sealed[n] = true
+		for _, r := range s.masters[0].disk.streams[store.LogStream].records {
+			if done, _ := s.masters[0].Done.Get(string(r.ID.Boot)); done[consumerName].Has(r.ID.N) {
+				s.sealed[eventOf(r)] = true
+			}
 		}
 		s.disturbed, s.emptied, s.doubtful, s.lostState, s.written, s.functions = false, false, false, false, nil, nil
 	}

@@ -9,6 +9,7 @@ import (
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
 	faults    = flag.Int("faults", 10_000, "how many faults, over as many seeds as that takes")
+	breaches  = flag.Int("breaches", 10, "stop after so many seeds have failed")
 	trace     = flag.Bool("trace", false, "print what happens")
 )
 
@@ -33,7 +34,7 @@ func TestThePromisesHoldUnderFaults(t *testing.T) {
 	for i := range uint64(max(*faults/faultsPerSeed, 1)) {
 		if _, err := simulate(t, *firstSeed+i); err != nil {
 			t.Errorf("%v; replay it with -seed %d -faults 1 -trace", err, *firstSeed+i)
-			if broken++; broken == 10 {
+			if broken++; broken == *breaches {
 				return
 			}
 		}

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/natron-salt/natron/internal/busapi/rpc"
 )
 
 // Host is where a Clock gets its readings.
@@ -53,6 +55,7 @@ func (a Age) bounded() Age {
 // Each is the host's uptime plus an offset that only grows.
 type Clock struct {
 	host Host
+	boot rpc.BootID
 
 	mu        sync.Mutex
 	last      Tick
@@ -129,10 +132,12 @@ func (c *Clock) anchor() anchor {
 
 // newClock goes on from an anchor, which is zero for a new store.
 // Masters that share their streams share the births in them, so none of them may claim time of its own.
-func newClock(host Host, from anchor, shared bool) *Clock {
+func newClock(host Host, boot rpc.BootID, from anchor, shared bool) *Clock {
 	uptime := host.Uptime()
-	c := &Clock{host: host, last: from.Tick, ageAhead: from.Age.Measured - uptime, claimed: from.Age.Claimed}
-	c.newEra = make(chan struct{}, 1)
+	c := &Clock{
+		host: host, boot: boot, last: from.Tick, ageAhead: from.Age.Measured - uptime, claimed: from.Age.Claimed,
+		newEra: make(chan struct{}, 1),
+	}
 	switch {
 	case from.Kernel != "" && from.Kernel == host.Kernel() && from.Uptime <= uptime:
 		c.ageAhead += uptime - from.Uptime
@@ -167,4 +172,4 @@ func (s system) Uptime() time.Duration { return s.uptime + time.Since(s.started)
 func (s system) Kernel() string        { return s.kernel }
 
 // NewClock returns a clock that has no past.
-func NewClock(host Host) *Clock { return newClock(host, anchor{}, false) }
+func NewClock(host Host) *Clock { return newClock(host, rpc.NewBootID(), anchor{}, false) }

@@ -28,11 +28,11 @@ func TestAgesAreMeasuredWhateverTheWallClockDoes(t *testing.T) {
 	host.pass(time.Minute)
 	left := clock.anchor()
 	host.pass(time.Minute)
-	if age := newClock(host, left, false).Age(); age != (Age{Measured: 2 * time.Minute}) {
+	if age := newClock(host, "next", left, false).Age(); age != (Age{Measured: 2 * time.Minute}) {
 		t.Errorf("after a restart of the process the age is %+v", age)
 	}
 	host.kernel = "second"
-	if age := newClock(host, left, false).Age(); age != (Age{Measured: time.Minute, Claimed: time.Minute}) {
+	if age := newClock(host, "next", left, false).Age(); age != (Age{Measured: time.Minute, Claimed: time.Minute}) {
 		t.Errorf("after a restart of the host the age is %+v", age)
 	}
 }
@@ -56,7 +56,7 @@ func TestAnEraLastsWhileItsSerialsSurelyRise(t *testing.T) {
 	host.pass(time.Second)
 	last := clock.Serial()
 	host.pass(time.Second)
-	if next := newClock(host, left, false).Serial(); next.Era != last.Era || next.N <= last.N {
+	if next := newClock(host, "next", left, false).Serial(); next.Era != last.Era || next.N <= last.N {
 		t.Errorf("after a restart from an older file, %+v follows %+v", next, last)
 	}
 	host.wall = host.wall.Add(time.Minute) // as when a snapshot of its memory goes on
@@ -64,7 +64,7 @@ func TestAnEraLastsWhileItsSerialsSurelyRise(t *testing.T) {
 		t.Error("the era outlives a leap of the wall clock")
 	}
 	host.kernel = "second"
-	rebooted := newClock(host, left, false)
+	rebooted := newClock(host, "next", left, false)
 	if rebooted.Serial().Era == last.Era {
 		t.Error("the era outlives the host's restart")
 	}

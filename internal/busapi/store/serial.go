@@ -1,14 +1,17 @@
 package store
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // Serial numbers a publication. A minion drops one whose number is not above the last that it saw under the same
 // fleet key. So numbers rise within an era, and the fleet key changes with the era.
 //
 // A master that cannot prove how far its era has got begins a new one. Masters that meet go on in the oldest.
 type Serial struct {
-	// Era is the tick at which the era began, and where its numbers start.
-	Era Tick `msgpack:"era" json:"era"`
+	// Era is the tick at which it began, in hexadecimal, and the boot that began it. So the oldest sorts first.
+	Era string `msgpack:"era" json:"era"`
 	// N counts microseconds.
 	N Tick `msgpack:"n" json:"n"`
 }
@@ -56,9 +59,9 @@ func (c *Clock) serial() Serial {
 	// When the wall clock leaps ahead of the uptime, the machine may have been put back to a snapshot of its memory.
 	leapt := ahead-s.wallAhead > SkewLimit && uptime > s.vouched
 	s.wallAhead = ahead
-	if s.last.Era == 0 || leapt {
+	if s.last.Era == "" || leapt {
 		now := c.now()
-		c.enter(Serial{Era: now, N: now}, uptime)
+		c.enter(Serial{Era: fmt.Sprintf("%016x%s", now, c.boot), N: now}, uptime)
 	}
 	s.last.N = max(s.last.N+1, Tick((uptime + s.ahead).Microseconds()))
 	return s.last
@@ -69,7 +72,7 @@ func (c *Clock) HearSerial(heard Serial) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	own, uptime := c.serial(), c.host.Uptime()
-	if heard.Era != 0 && heard.Era < own.Era || heard.Era == own.Era && heard.N > own.N {
+	if heard.Era != "" && heard.Era < own.Era || heard.Era == own.Era && heard.N > own.N {
 		c.enter(heard, uptime)
 	}
 	c.serials.vouched = uptime + MemberSilence
@@ -79,5 +82,5 @@ func (c *Clock) HearSerial(heard Serial) {
 func (c *Clock) HasEra() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.serials.last.Era != 0
+	return c.serials.last.Era != ""
 }

@@ -86,7 +86,7 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 		kept = self{} // it counts as a new master, which is safe
 	}
 	s := &Store{
-		ID: cmp.Or(kept.ID, string(options.Boot)), Clock: newClock(options.Host, kept.Anchor, options.Shared),
+		ID: cmp.Or(kept.ID, string(options.Boot)), Clock: newClock(options.Host, options.Boot, kept.Anchor, options.Shared),
 		options: options, stop: make(chan struct{}),
 	}
 	if err := s.openLogs(ctx); err != nil {

@@ -119,7 +119,8 @@ type ReaderState struct {
 // Adoption asks to take over the records of a boot that has died, or that lacks a consumer.
 type Adoption struct {
 	Consumer string
-	Oldest   store.RecordID // of the boot's records that the asker has waiting
+	Boot     rpc.BootID
+	Waiting  store.Spans // those of its records that the asker has waiting
 	Asker    rpc.BootID
 	Held     bool // the asker has adopted the boot already, and asks whether another master has too
 }

@@ -2,7 +2,6 @@ package subject
 
 import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
@@ -50,7 +49,7 @@ type SignInVerdict struct {
 type Epoch struct {
 	Label string
 	// Era is that of the job serials which go with it.
-	Era store.Tick
+	Era string
 	// Serial rises with each change on this master, so that a late reader can tell which is newer.
 	Serial uint64
 	// Stale is set while a deleted minion still has this key, because changes

@@ -105,7 +105,7 @@ func (s *Service) epoch() subject.Epoch {
 		period = serial.N.Time().UnixNano() / int64(s.cfg.PublishSession)
 	}
 	c.epoch.Era = serial.Era
-	if label := fmt.Sprintf("%d %d %d %x", serial.Era, period, c.horizon, c.inForce); label != c.epoch.Label {
+	if label := fmt.Sprintf("%s %d %d %x", serial.Era, period, c.horizon, c.inForce); label != c.epoch.Label {
 		if c.epoch.Serial > 0 {
 			s.log.Info("changed the fleet key")
 			s.Events.Note(subject.NewEvent("key", value.NewDict("rotate_aes_key", true)))

@@ -41,6 +41,7 @@ func keyService(t *testing.T, options string, files map[string]string) *Service 
 	return bustest.Must(New(t.Context(), cfg, Deps{
 		Members: b.Members, Events: b.Events, Budget: b.Budget, State: b.State, Clock: b.Clock, Keys: b.Keys,
 		Denied: b.Denied, Grains: b.Grains, Pillars: b.Pillars, Mines: b.Mines, Seen: b.Seen, Pins: b.Pins,
+		Horizon: b.Horizon,
 	}, b.Conn(), hclog.NewNullLogger()))
 }
 

@@ -1,0 +1,61 @@
+package simulation
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+var planted = flag.Bool("planted", false, "build the simulation with each planted fault, and demand that it is found")
+
+// plants are faults in the product's code: a file below internal/busapi, what stands there, and what takes its place.
+var plants = map[string][3]string{
+	"a copy is stored twice":                {"store/index.go", "!x.held.Holds(r) && !batch.Holds(r)", "!batch.Holds(r)"},
+	"a hint outlives an error":              {"store/copy.go", "if err == nil {\n\t\tl.query =", "if hint.Boot != \"\" {\n\t\tl.query ="},
+	"a failed write is taken for not made":  {"store/write.go", "l.unsure = true", "l.unsure = false"},
+	"an index is believed unchecked":        {"store/index.go", "|| kept.End > info.Last {\n\t\treturn empty", "{\n\t\treturn empty, nil\n\t}\n\tif kept.End > info.Last {\n\t\treturn kept"},
+	"ages go by the wall clock":             {"store/clock.go", "Measured: c.host.Uptime() + c.ageAhead,", "Measured: c.host.Wall().Sub(time.Unix(1.7e9, 0)),"},
+	"writes are ordered by the wall clock":  {"store/write.go", "r.Tick = l.clock.Now()", "r.Tick = TickOf(l.clock.Wall())"},
+	"two eras have one name":                {"store/serial.go", "now, c.boot)", "now, \"\")"},
+	"an era outlives its host":              {"store/clock.go", "from.Kernel == host.Kernel() && from.Uptime <= uptime", "from.Uptime >= 0"},
+	"shared rows are merged without a look": {"store/write.go", "if !exact || !l.owner.options.Shared {", "if !exact || true {"},
+	"a mine is replaced whole":              {"subject/mine.go", "slices.Concat(m.Entries, other.Entries)", "other.Entries"},
+	"a batch overtakes one that failed":     {"feed/receive.go", "batch.After.Boot != \"\" &&", "false &&"},
+	"receipts are not handed back":          {"feed/receive.go", "if len(batch.Receipts) == 0 {", "if len(batch.Receipts) >= 0 {"},
+	"a link forgets Salt's protocol":        {"feed/send.go", "row.Settled.Union(identity.Before[boot])", "row.Settled.Without(row.Settled).Union(identity.Before[boot])"},
+	"adoption asks nobody":                  {"consumer/adopt.go", "if p.taken || p.silent || s.claim != asking {", "if s.claim != asking {"},
+	"work is done when it is taken":         {"consumer/cursor.go", "c.open[r.ID] = true", "c.finish(r)"},
+	"expiry is not told":                    {"consumer/cursor.go", "if len(missed) > 0 {", "if len(missed) < 0 {"},
+}
+
+func TestPlantedFaultsAreFound(t *testing.T) {
+	if !*planted {
+		t.Skip("run it with -planted")
+	}
+	for name, plant := range plants {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			path, _ := filepath.Abs(filepath.Join("..", plant[0]))
+			source, err := os.ReadFile(path)
+			if strings.Count(string(source), plant[1]) != 1 {
+				t.Fatalf("%s does not hold %q once: %v", plant[0], plant[1], err)
+			}
+			overlay, _ := json.Marshal(map[string]any{"Replace": map[string]string{path: filepath.Join(dir, "planted.go")}})
+			err = errors.Join(os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600),
+				os.WriteFile(filepath.Join(dir, "planted.go"), []byte(strings.Replace(string(source), plant[1], plant[2], 1)), 0o600))
+			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", filepath.Join(dir, "overlay.json"),
+				"-run", "Promises", ".", "-faults", "50000", "-breaches", "1").CombinedOutput()
+			found := regexp.MustCompile(`: (.*; replay it with -seed \d+)`).FindSubmatch(out)
+			if err != nil || found == nil {
+				t.Fatalf("it was not found: %v\n%s", err, out)
+			}
+			t.Logf("%s", found[1])
+		})
+	}
+}
