@@ -205,6 +205,7 @@ func (b *Bus) startView(ctx context.Context, conn *rpc.Conn) error {
 
 // eraWait is how long a master whose host has restarted waits to hear the others' job serial.
 // Its minions would otherwise be given one fleet key, and a moment later another.
+// On an outside cluster it also needs to hear the store's age.
 const eraWait = 1500 * time.Millisecond
 
 // replicate copies the logs of each master that comes into reach. On an outside cluster there is nothing to copy.
@@ -218,7 +219,7 @@ func (b *Bus) replicate(ctx context.Context, conn *rpc.Conn) error {
 		return err
 	}
 	members := b.Handles.Members
-	lacksEra := !b.Store.Clock.HasEra() && b.Store.Events.Reopened() && members.ExpectedPeers() > 0
+	lacksEra := (b.shared() || !b.Store.Clock.HasEra()) && b.Store.Events.Reopened() && members.ExpectedPeers() > 0
 	err = members.Join(conn, b.Store.Clock,
 		cluster.PeerHooks{Joined: replicas.Follow, Left: replicas.Forget, Behind: replicas.Behind})
 	for start := time.Now(); lacksEra && len(members.Peers()) == 0 && time.Since(start) < eraWait; {

@@ -109,3 +109,17 @@ func TestAStoreOfAnotherFormatIsRefused(t *testing.T) {
 type unixDialer string
 
 func (d unixDialer) Dial(_, _ string) (net.Conn, error) { return unixsock.Dial(string(d)) }
+
+func TestTwoMinesThatAreTooLargeTogetherHoldNothingUp(t *testing.T) {
+	n := bustest.Open(t)
+	mine := func(function string) subject.Mine {
+		return subject.Mine{}.With(wire.Fields{{Key: function, Value: wire.Marshal(make([]byte, 5<<20))}}, n.Clock.Now())
+	}
+	must(0, n.Mines.Put(t.Context(), "web", mine("first")))
+	copied := n.Mines.Record("web", mine("second"))
+	copied.ID, copied.Tick = store.RecordID{Boot: "peer", N: 1}, n.Clock.Now()
+	must(0, n.State.Import(t.Context(), []store.Record{copied}))
+	if kept, _ := n.Mines.Get("web"); !kept.Fields().Has("second") {
+		t.Error("the later one is not kept")
+	}
+}

@@ -121,9 +121,11 @@ func TestHandEditsOfTheKeyFolders(t *testing.T) {
 	equal(t, "after the folder was lost", keysOf(m.Start()), "Accepted: Denied: Unaccepted: Rejected:")
 	m.AwaitLog("vanished")
 	m.Run("natron", "status").Want(1, "4 keys vanished", "natron restore-keys")
-	m.Run("natron", "restore-keys", "--list").Prints(0, "a\nc\nd\ne\n4 keys would be accepted again.\n")
-	m.Run("natron", "restore-keys").Want(0, "4 keys accepted again")
-	equal(t, "after they were put back", keysOf(m), "Accepted: a c d e Denied: Unaccepted: Rejected:")
+	verdict(t, simulate(m, "e"))
+	m.Run("salt-key", "-y", "-d", "e").Want(0, "deleted") // which is meant
+	m.Run("natron", "restore-keys", "--list").Prints(0, "a\nc\nd\n3 keys would be accepted again.\n")
+	m.Run("natron", "restore-keys").Want(0, "3 keys accepted again")
+	equal(t, "after they were put back", keysOf(m), "Accepted: a c d Denied: Unaccepted: Rejected:")
 	m.Run("natron", "status").Want(0)
 	equal(t, "a restored file", strings.TrimSpace(harness.Read(t, m.Path("pki/minions/a"))), a.Key.Public.PEM)
 

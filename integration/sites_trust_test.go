@@ -134,7 +134,7 @@ func TestASiteSpeaksOnlyForItself(t *testing.T) {
 		harness.Check(t, err)
 		harness.Check(t, harness.Holds((<-denied).Error(), "Permissions Violation"))
 	}
-	for _, subject := range []string{"svc.any.jobs.publish", "up.ams.beat", "ev.app", "$JS.natron.API.STREAM.DELETE.EVENTS", "in.EVENTS.ev.x", "in.LOG.ev.x"} {
+	for _, subject := range []string{"svc.any.jobs.publish", "up.ams.beat", "ev.app", "$JS.natron.API.STREAM.DELETE.EVENTS", "in.EVENTS.ev.x", "in.2.LOG.ev.x"} {
 		harness.Check(t, conn.Publish(subject, nil))
 		harness.Check(t, harness.Holds((<-denied).Error(), "Permissions Violation"))
 	}

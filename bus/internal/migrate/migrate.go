@@ -2,7 +2,7 @@
 //
 // The old EVENTS is copied into LOG, number for number, and stays as the outside readers' view, with their consumers.
 // STATE is rewritten in place. Each step can be repeated, so a migration that is cut short goes on at the next start.
-// The old release refuses the store from the first step on.
+// From the first step on the old release refuses the store, and one that is running cannot write to it.
 package migrate
 
 import (
@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -23,8 +22,6 @@ import (
 
 const (
 	oldFormat = "1"
-	// pendingKey marks STATE while it may hold records of both formats.
-	pendingKey = "natron_upgrading"
 	// batchRecords are converted before they are written.
 	batchRecords = 1000
 	batchBytes   = 8 << 20
@@ -68,7 +65,7 @@ func (m *migration) old(ctx context.Context, name string) (*streams.Stream, erro
 		return nil, nil
 	case err != nil:
 		return nil, fmt.Errorf("opening the stream %s: %w", name, err)
-	case s.Metadata()[streams.FormatKey] == oldFormat || s.Metadata()[pendingKey] != "":
+	case s.Metadata()[streams.FormatKey] == oldFormat || s.Metadata()[streams.PendingKey] != "":
 		return s, nil
 	}
 	return nil, nil
@@ -80,10 +77,10 @@ func mark(ctx context.Context, s *streams.Stream, pending bool) error {
 	}
 	return s.Update(ctx, func(c *jetstream.StreamConfig) {
 		c.MaxAge = 0
-		c.Metadata[streams.FormatKey] = strconv.Itoa(store.Format)
-		delete(c.Metadata, pendingKey)
+		streams.SetFormat(c)
+		delete(c.Metadata, streams.PendingKey)
 		if pending {
-			c.Metadata[pendingKey] = "true"
+			c.Metadata[streams.PendingKey] = "true"
 		}
 	})
 }

@@ -108,13 +108,17 @@ func (rp *Repair) checkStream(ctx context.Context, stream string) error {
 	return err
 }
 
-// isView reports whether a stream can be made anew from the log. In format 1 EVENTS was the log itself.
+// isView reports whether a stream can be made anew from the log. Until it is migrated, EVENTS is the log itself.
 func (rp *Repair) isView(stream string) bool {
+	for _, name := range []string{store.StateStream, store.EventsName} {
+		if metadata, _ := streamfiles.Open(rp.streamDir(name), name).Metadata(); metadata[streams.PendingKey] != "" {
+			return false
+		}
+	}
 	_, err := os.Stat(rp.streamDir(store.LogStream))
-	return stream == store.EventsName &&
-		(err == nil || slices.ContainsFunc(rp.Quarantines(), func(q cluster.Quarantine) bool {
-			return q.Stream == store.LogStream
-		}))
+	hasLog := err == nil ||
+		slices.ContainsFunc(rp.Quarantines(), func(q cluster.Quarantine) bool { return q.Stream == store.LogStream })
+	return stream == store.EventsName && hasLog
 }
 
 // Guard reads through the log, a little at a time, until ctx ends or any reader meets damage.

@@ -29,6 +29,8 @@ import (
 const (
 	// FormatKey names the format in the metadata of a stream.
 	FormatKey = "natron_format"
+	// PendingKey is there while a migration is under way.
+	PendingKey = "natron_upgrading"
 	// replicas is how many servers of an outside cluster hold each stream.
 	replicas = 3
 	// duplicateWindow is how long an outside cluster remembers the ids of the records that it has taken.
@@ -101,14 +103,11 @@ func (d Disk) open(ctx context.Context, c store.StreamConfig, adjust func(*jetst
 }
 
 func (d Disk) settings(c store.StreamConfig) jetstream.StreamConfig {
-	// Records come in under another subject than they are stored by, so that a
-	// live subscriber never sees one that the stream goes on to refuse.
-	source := ingest(c.Name, store.Everything)
 	config := jetstream.StreamConfig{
-		Name: c.Name, Subjects: []string{source}, AllowAtomicPublish: true, AllowDirect: true,
-		SubjectTransform: &jetstream.SubjectTransformConfig{Source: source, Destination: store.Everything},
-		Metadata:         map[string]string{FormatKey: strconv.Itoa(store.Format)}, Duplicates: duplicateWindow,
+		Name: c.Name, AllowAtomicPublish: true, AllowDirect: true, Duplicates: duplicateWindow,
+		Metadata: map[string]string{},
 	}
+	SetFormat(&config)
 	if c.Latest {
 		config.MaxMsgsPerSubject = 1
 	}
@@ -121,7 +120,20 @@ func (d Disk) settings(c store.StreamConfig) jetstream.StreamConfig {
 	return config
 }
 
-func ingest(stream, subject string) string { return "in." + stream + "." + subject }
+// ingest names the format, so that a master of another cannot go on writing to an outside cluster.
+func ingest(stream, subject string) string {
+	return "in." + strconv.Itoa(store.Format) + "." + stream + "." + subject
+}
+
+// SetFormat makes a stream one of the present format, which only masters of that can write to.
+func SetFormat(c *jetstream.StreamConfig) {
+	// Records come in under another subject than they are stored by, so that a
+	// live subscriber never sees one that the stream goes on to refuse.
+	source := ingest(c.Name, store.Everything)
+	c.Subjects = []string{source}
+	c.SubjectTransform = &jetstream.SubjectTransformConfig{Source: source, Destination: store.Everything}
+	c.Metadata[FormatKey] = strconv.Itoa(store.Format)
+}
 
 func notClustered(err error) bool {
 	refusal, ok := errors.AsType[*jetstream.APIError](err)
@@ -215,14 +227,16 @@ func (s *Stream) MaxRecord() int {
 
 // request makes a request of JetStream's API, which the stream's leader answers.
 func (s *Stream) request(ctx context.Context, what string, request, into any) error {
+	return s.retry(ctx, func(ctx context.Context) error { return s.requestOnce(ctx, what, request, into) })
+}
+
+func (s *Stream) requestOnce(ctx context.Context, what string, request, into any) error {
 	body, _ := json.Marshal(request) // plain values always encode
-	return s.retry(ctx, func(ctx context.Context) error {
-		reply, err := s.disk.NATS.RequestWithContext(ctx, "$JS.API.STREAM."+what+"."+s.name, body)
-		if err != nil {
-			return err
-		}
-		return decodeReply(reply.Data, into)
-	})
+	reply, err := s.disk.NATS.RequestWithContext(ctx, "$JS.API.STREAM."+what+"."+s.name, body)
+	if err != nil {
+		return err
+	}
+	return decodeReply(reply.Data, into)
 }
 
 func decodeReply(reply []byte, into any) error {
@@ -262,9 +276,17 @@ func (s *Stream) retry(ctx context.Context, try func(context.Context) error) err
 // Info implements store.Stream.
 func (s *Stream) Info(ctx context.Context) (store.StreamInfo, error) {
 	var info struct {
-		State jetstream.StreamState `json:"state"`
+		State   jetstream.StreamState  `json:"state"`
+		Cluster *jetstream.ClusterInfo `json:"cluster"`
 	}
-	err := s.request(ctx, "INFO", struct{}{}, &info)
+	err := s.retry(ctx, func(ctx context.Context) error {
+		info.Cluster = nil
+		err := s.requestOnce(ctx, "INFO", struct{}{}, &info)
+		if err == nil && s.config.Replicas > 1 && info.Cluster != nil && info.Cluster.Leader == "" {
+			return errors.New("the stream has no leader") // so a replica has answered, which may lag
+		}
+		return err
+	})
 	state := info.State
 	return store.StreamInfo{First: state.FirstSeq, Last: state.LastSeq, Records: state.Msgs, Bytes: state.Bytes}, err
 }

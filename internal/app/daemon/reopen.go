@@ -32,7 +32,7 @@ func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 			log.Warn("the disk takes writes again, so the master opens its store anew")
 		}
 		if errors.Is(err, bus.ErrRewound) {
-			log.Error("others have records that this master has yet to write, so it starts anew", "cause", err)
+			log.Error("the cluster of bus.store_url has lost records, so the master opens its store anew", "cause", err)
 		}
 		err = runMaster(ctx, cfg, log, ready)
 		for err != nil && bus.ProbeDisk(cfg.StoreDir()) != nil { // it has filled up again meanwhile

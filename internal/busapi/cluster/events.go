@@ -1,7 +1,7 @@
 package cluster
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -20,10 +20,7 @@ import (
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
-const (
-	smallField = 512
-	maxEvent   = 1<<30 + 1<<20 // above the largest max_request_size
-)
+const smallField = 512
 
 // ErrExpired means that the store no longer holds all of a large event.
 var ErrExpired = errors.New("its data has left the store")
@@ -102,7 +99,8 @@ func (ev *Events) appendEvent(records []store.Record, e subject.Event) []store.R
 		packed := s2.Encode(nil, e.Data)
 		sum := sha256.Sum256(packed)
 		envelope.Parts = subject.Parts{
-			Subject: subject.PartPrefix + rpc.RandomHex(12), SHA256: hex.EncodeToString(sum[:]), Size: uint64(len(packed)),
+			Subject: subject.PartPrefix + rpc.RandomHex(12), SHA256: hex.EncodeToString(sum[:]),
+			Size: uint64(len(packed)), Unpacked: uint64(len(e.Data)),
 		}
 		for part := range slices.Chunk(packed, subject.StoredPart) {
 			records = append(records, store.Record{Subject: envelope.Parts.Subject, Data: part})
@@ -166,17 +164,30 @@ func brief(r store.Record) (subject.Event, error) {
 }
 
 func assemble(ctx context.Context, l *store.Log, parts subject.Parts) ([]byte, error) {
-	var packed bytes.Buffer
+	var records []store.Record
+	size := uint64(0)
 	for r, err := range l.Scan(ctx, parts.Subject, 0) {
 		if err != nil {
 			return nil, err
 		}
-		packed.Write(r.Data)
+		records = append(records, r)
+		if size += uint64(len(r.Data)); size > parts.Size {
+			return nil, fmt.Errorf("its data %w: it has too many parts", ErrDamaged)
+		}
 	}
-	if sum := sha256.Sum256(packed.Bytes()); hex.EncodeToString(sum[:]) != parts.SHA256 {
+	// One that was missing may have been filled in later.
+	slices.SortStableFunc(records, func(a, b store.Record) int { return cmp.Compare(a.ID.N, b.ID.N) })
+	packed := make([]byte, 0, size)
+	for _, r := range records {
+		packed = append(packed, r.Data...)
+	}
+	if sum := sha256.Sum256(packed); hex.EncodeToString(sum[:]) != parts.SHA256 {
 		return nil, ErrExpired
 	}
-	data, err := subject.Unpack(packed.Bytes(), maxEvent)
+	data, err := subject.Unpack(packed, int(min(parts.Unpacked, subject.MaxEvent)))
+	if err == nil && records[0].ID.FromBelow() {
+		err = rpc.CheckForeign(data)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("its data %w: %w", ErrDamaged, err)
 	}

@@ -36,6 +36,7 @@ type Member struct {
 	Now     time.Time    `msgpack:"now"`
 	Leaving bool         `msgpack:"leaving"`
 	Serial  store.Serial `msgpack:"serial"`
+	Age     store.Age    `msgpack:"age"` // of its store
 }
 
 // Peer is another master, as this one sees it.
@@ -202,7 +203,7 @@ func (m *Members) beat(ctx context.Context) {
 	for alive := true; ; alive = sleep.For(ctx, heartbeatInterval) {
 		self := m.Self()
 		self.Leaving = !alive
-		self.Serial = m.clock.Serial()
+		self.Serial, self.Age = m.clock.Serial(), m.clock.Age()
 		if err := heartbeats.Publish(m.conn, self); err != nil {
 			m.log.Debug("cannot send a heartbeat", "error", err)
 		}
@@ -242,6 +243,7 @@ func (m *Members) hear(ctx context.Context, member Member) {
 		return
 	}
 	m.clock.HearSerial(member.Serial)
+	m.clock.HearAge(member.Age)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := m.peers[member.Boot]

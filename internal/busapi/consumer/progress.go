@@ -107,6 +107,9 @@ func (h *Hub) Forget(ctx context.Context) error {
 	h.mu.Lock()
 	maps.DeleteFunc(h.cursors, func(_ string, c *cursor) bool { return c.forget() })
 	h.mu.Unlock()
+	h.saving.Lock()
+	h.saved = nil // so that the row's age tells the others how long this master has been gone
+	h.saving.Unlock()
 	defer h.readOthers()
 	for id, row := range h.Consumers.All() {
 		if !h.Peers.Alive(row.Boot) && h.Consumers.Age(id) > cluster.Horizon(h.Keep) {

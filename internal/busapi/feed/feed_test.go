@@ -1,7 +1,12 @@
 package feed
 
 import (
+	"bytes"
 	"context"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,15 +20,17 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 func must[T any](v T, err error) T { return bustest.Must(v, err) }
 
 // open admits everything, as far as its room goes.
 type open struct {
-	room   int
-	jobs   map[subject.JID]*subject.Job
-	refuse string
+	room    int
+	jobs    map[subject.JID]*subject.Job
+	refuse  string
+	largest int // return that it takes
 }
 
 func (o *open) Event(_ context.Context, tag, _ string) (Placement, error) {
@@ -38,7 +45,7 @@ func (o *open) Afford(jid subject.JID, size int) bool {
 	if jid == "" {
 		o.room -= size
 	}
-	return jid != "" || o.room >= 0
+	return jid != "" && (o.largest == 0 || size <= o.largest) || jid == "" && o.room >= 0
 }
 
 type link struct {
@@ -211,7 +218,8 @@ func TestASiteCannotGiveItsRecordsAnyID(t *testing.T) {
 			t.Errorf("%+v was taken", r)
 		}
 	}
-	own := store.Record{ID: store.RecordID{Boot: l.top.Members.Boot, N: 1}, Subject: "key.web", Data: []byte("x")}
+	own := store.Record{ID: store.RecordID{Boot: l.top.Members.Boot, N: 1}, Subject: "ev.a"}
+	own.Data = l.site.Events.Records(subject.NewEvent("a", map[string]int{}))[0].Data
 	must(0, l.receiver.Take(t.Context(), "ams",
 		subject.FeedBatch{Packed: s2.Encode(nil, must(rpc.Encode([]store.Record{own})))}, l.filter))
 	if l.wantAbove(""); l.top.Events.Log.Position().Has(own.ID) {
@@ -231,5 +239,55 @@ func TestANewMasterDoesNotResetItsSite(t *testing.T) {
 	renamed.Former = []string{"added"}
 	if got, _ := identities.Get(""); !got.Same(renamed) {
 		t.Errorf("the site is %+v, so the records that wait for the level above would stay behind", got)
+	}
+}
+
+func TestALargeReturnComesWholeThoughItsPartsDoNotComeInOrder(t *testing.T) {
+	l := newLink(t)
+	l.filter.room, l.filter.jobs = 0, map[subject.JID]*subject.Job{"1": {JID: "1"}}
+	large := make([]byte, 1<<20+1000)
+	must(rand.Read(large))
+	records := l.site.Events.ReturnRecords("1", "web", subject.Event{Tag: "salt/job/1/ret/web"},
+		wire.Fields{{Key: "return", Value: wire.Marshal(large)}})
+	must(0, l.site.Events.Log.Append(t.Context(), cluster.OfJob(&subject.Job{JID: "1", Above: true}, records)...))
+	l.filter.largest = subject.StoredPart / 2
+	for range 3 {
+		must(0, l.carry(true))
+	}
+	if stored := must(l.top.Events.Log.Read(t.Context(), subject.ReturnsOf("1"), 0)); len(stored) > 0 {
+		t.Fatal("the return has come ahead of its parts")
+	}
+	l.filter.room, l.filter.largest = 1<<30, 0
+	for range 3 {
+		must(0, l.carry(false))
+	}
+	stored := must(l.top.Events.Log.Read(t.Context(), subject.ReturnsOf("1"), 0))[0]
+	if e := must(l.top.Events.Decode(t.Context(), l.top.Events.Log, stored)); !bytes.Contains(e.Data, large) {
+		t.Error("the return is not whole")
+	}
+}
+
+func TestASiteIsChargedForWhatItsRecordsUnpackTo(t *testing.T) {
+	l := newLink(t)
+	l.filter.room = 32 << 20
+	must(0, l.site.Events.Fire(t.Context(), subject.NewEvent("a", map[string]any{"zeros": make([]byte, 64<<20)})))
+	if err := l.carry(false); rpc.CodeOf(err) != rpc.OverShare {
+		t.Error(err)
+	}
+	empty := s2.Encode(nil, must(rpc.Encode(make([]struct{}, maxRecords+1))))
+	if err := l.receiver.Take(t.Context(), "ams", subject.FeedBatch{Packed: empty}, l.filter); err == nil {
+		t.Error("a batch of too many records was taken")
+	}
+}
+
+func TestAReceiptCountsOnlyForTheRecordsThatComeWithIt(t *testing.T) {
+	l := newLink(t)
+	must(0, l.top.Consumers.Put(t.Context(), "top", subject.Consumers{Named: map[string]subject.Standing{"rule": {}}}))
+	l.fire("a")
+	feed, all := l.read(false), store.Spans{{First: 1, Last: 1000}}
+	feed.Batch.Receipts = map[rpc.BootID]subject.Done{feed.Last.Boot: {"rule": all, "unknown": all}, "other": {"rule": all}}
+	must(0, l.receiver.Take(t.Context(), "ams", feed.Batch, l.filter))
+	if got := fmt.Sprint(slices.Collect(maps.Values(maps.Collect(l.top.Done.All())))); got != "[map[rule:[{1 2}]]]" {
+		t.Error(got)
 	}
 }

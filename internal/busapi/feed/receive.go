@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/klauspost/compress/s2"
+	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
@@ -21,14 +23,13 @@ import (
 )
 
 const (
-	// maxUnpacked bounds a batch.
+	// maxUnpacked and maxRecords bound a batch.
+	maxRecords  = 2 * store.ReadRecords
 	maxUnpacked = 4 * store.MaxRecord
 	// A boot and a gap in its counters each take memory for as long as their records are kept. They are charged as
 	// so many bytes, so that the budget bounds them too.
 	bootCost = 128 << 10
 	gapCost  = 4 << 10
-	// maxReceiptSpans bounds what a receipt says of one consumer.
-	maxReceiptSpans = 256
 )
 
 // Receiver stores the records of the sites directly below.
@@ -131,6 +132,9 @@ func (rc *Receiver) Take(ctx context.Context, site string, batch subject.FeedBat
 		if err != nil {
 			return err
 		}
+		if batch.Urgent && lacksParts(held, records[0]) {
+			continue
+		}
 		if filter.Afford(job, cost(held, records)) {
 			held.Add(lifted)
 			kept = append(kept, records...)
@@ -139,7 +143,7 @@ func (rc *Receiver) Take(ctx context.Context, site string, batch subject.FeedBat
 			break
 		}
 	}
-	if err := rc.restoreReceipts(ctx, batch, held); err != nil {
+	if err := rc.restoreReceipts(ctx, batch, kept); err != nil {
 		return err
 	}
 	return cmp.Or(rc.store(ctx, batch.Cluster, kept), heldBack)
@@ -151,12 +155,28 @@ func unpack(packed []byte) (records []store.Record, _ error) {
 	}
 	body, err := subject.Unpack(packed, maxUnpacked)
 	if err == nil {
+		var count int
+		if count, err = msgpack.NewDecoder(bytes.NewReader(body)).DecodeArrayLen(); count > maxRecords {
+			err = errors.New("too many records")
+		}
+	}
+	if err == nil {
 		err = rpc.DecodeForeign(body, &records)
 	}
 	if err != nil || slices.ContainsFunc(records, func(r store.Record) bool { return !validID(r) }) {
 		return nil, errors.New("a batch is damaged or too large")
 	}
 	return records, nil
+}
+
+// lacksParts reports whether a large event has come without the records just before it.
+func lacksParts(held store.Position, r store.Record) bool {
+	e, err := subject.OpenEnvelope(r.Data)
+	if err != nil || subject.TagOf(r) == "" || e.Parts.Size == 0 {
+		return false
+	}
+	ids, first := 2*((e.Parts.Size-1)/subject.StoredPart+1), r.Span().First
+	return first <= ids || !held[r.ID.Boot].Covers(store.Span{First: first - ids, Last: first - 1})
 }
 
 func cost(held store.Position, records []store.Record) (size int) {
@@ -171,42 +191,48 @@ func cost(held store.Position, records []store.Record) (size int) {
 		size += r.Size()
 		if e, err := subject.OpenEnvelope(r.Data); err == nil && subject.TagOf(r) != "" { // as readers get it
 			unpacked, _ := s2.DecodedLen(e.Packed)
-			size += max(unpacked-len(e.Packed), 0)
+			size += max(unpacked-len(e.Packed), 0) + int(e.Parts.Unpacked-min(e.Parts.Size, e.Parts.Unpacked))
 		}
 	}
 	return size
 }
 
 // restoreReceipts goes ahead of records that this level has had before and lost, so that they start no second reaction.
-func (rc *Receiver) restoreReceipts(ctx context.Context, batch subject.FeedBatch, held store.Position) error {
+// A receipt counts only for the records that come with it, and for consumers that this level has.
+func (rc *Receiver) restoreReceipts(ctx context.Context, batch subject.FeedBatch, records []store.Record) error {
 	if len(batch.Receipts) == 0 {
 		return nil
 	}
-	consumers := map[string]bool{}
+	finished := map[string]store.Position{} // by consumer
 	for _, row := range rc.Consumers.All() {
 		for name := range row.Named {
-			consumers[name] = true
+			finished[name] = store.Position{}
 		}
 	}
-	var records []store.Record
-	for _, boot := range slices.Sorted(maps.Keys(batch.Receipts)) {
-		receipt := subject.Done{}
-		for name, spans := range batch.Receipts[boot] {
-			if consumers[name] {
-				receipt[name] = spans[:min(len(spans), maxReceiptSpans)].Union(nil)
+	rows := map[rpc.BootID]subject.Done{} // by the site's own boots
+	for _, r := range records {
+		_, rest, _ := strings.Cut(string(r.ID.Boot), "/")
+		r.ID.Boot = rpc.BootID(rest)
+		for name, ids := range finished {
+			if batch.Receipts[r.ID.Boot][name].Has(r.ID.N) {
+				ids.Add(r)
+				if rows[r.ID.Boot] == nil {
+					rows[r.ID.Boot] = subject.Done{}
+				}
+				rows[r.ID.Boot][name] = ids[r.ID.Boot]
 			}
 		}
-		if len(receipt) == 0 || len(held[rpc.BootID(prefixOf(batch.Cluster, false))+boot]) == 0 {
-			continue
-		}
+	}
+	var puts []store.Record
+	for _, boot := range slices.Sorted(maps.Keys(rows)) {
 		for _, l := range rc.Events.Logs() {
-			records = append(records, rc.Done.Record(prefixOf(batch.Cluster, l != rc.Events.Log)+string(boot), receipt))
+			puts = append(puts, rc.Done.Record(prefixOf(batch.Cluster, l != rc.Events.Log)+string(boot), rows[boot]))
 		}
 	}
-	if len(records) == 0 {
+	if len(puts) == 0 {
 		return nil
 	}
-	return rc.State.Append(ctx, records...)
+	return rc.State.Append(ctx, puts...)
 }
 
 // store keeps returns out of the durable log under job_cache: False. Each log accounts for the ids of the other.

@@ -26,6 +26,7 @@ func (rc *Receiver) relabel(
 	switch {
 	case r.Void():
 		wellFormed = true
+	case rc.posesAsOwn(r.ID):
 	case subject.IsPart(r.Subject):
 		if wellFormed = len(r.Data) <= subject.StoredPart; wellFormed {
 			records = []store.Record{{Subject: r.Subject, Data: r.Data}}
@@ -59,6 +60,12 @@ func (rc *Receiver) relabel(
 		return records, "", err
 	}
 	return cluster.OfJob(job, records), job.JID, nil
+}
+
+// posesAsOwn reports whether readers would take a record for one that was written at this level.
+func (rc *Receiver) posesAsOwn(id store.RecordID) bool {
+	id.Boot = id.Boot[strings.LastIndexByte(string(id.Boot), '/')+1:]
+	return rc.Events.Log.Wrote(id) || len(rc.Events.Log.Spans(id.Boot)) > 0
 }
 
 func relabelJob(ctx context.Context, r store.Record, filter Filter) (_ []store.Record, wellFormed bool, _ error) {
@@ -113,7 +120,8 @@ func openForeign(stored []byte) (e subject.Envelope, sound bool) {
 		return e, false
 	}
 	if _, notHex := hex.DecodeString(e.Parts.SHA256); e.Parts != (subject.Parts{}) &&
-		(!subject.IsPart(e.Parts.Subject) || notHex != nil || len(e.Parts.SHA256) != 2*sha256.Size) {
+		(!subject.IsPart(e.Parts.Subject) || notHex != nil || len(e.Parts.SHA256) != 2*sha256.Size ||
+			max(e.Parts.Size, e.Parts.Unpacked) > subject.MaxEvent) {
 		return e, false
 	}
 	data, err := e.Data()

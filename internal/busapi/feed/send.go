@@ -68,7 +68,8 @@ func (s *Sender) Read(ctx context.Context, query subject.FeedQuery) (feed subjec
 	feed = subject.Feed{Hint: batch.Hint, Behind: batch.Behind}
 	switch {
 	case query.Link == nil:
-		lost := s.decode(ctx, l, records, &feed)
+		var lost uint64
+		lost, err = s.decode(ctx, l, records, &feed)
 		feed.Note = settling(query.Above, store.Union(gone, idsOf(records)), l.Missed(gone)+lost)
 	case query.Link.Urgent:
 		err = s.pack(query, slices.DeleteFunc(records, func(r store.Record) bool { return !awaited(r) }), &feed)
@@ -154,18 +155,22 @@ func (s *Sender) pack(query subject.FeedQuery, records []store.Record, feed *sub
 }
 
 // decode adds the events among records to a feed, and returns how many can no longer be read.
-func (s *Sender) decode(ctx context.Context, l *store.Log, records []store.Record, feed *subject.Feed) (lost uint64) {
+func (s *Sender) decode(
+	ctx context.Context, l *store.Log, records []store.Record, feed *subject.Feed,
+) (lost uint64, _ error) {
 	for _, r := range records {
 		if subject.TagOf(r) == "" {
 			continue
 		}
 		e, err := s.Events.Decode(ctx, l, r)
-		if err != nil {
+		if errors.Is(err, cluster.ErrExpired) || errors.Is(err, cluster.ErrDamaged) {
 			lost++
 			continue
+		} else if err != nil {
+			return 0, err
 		}
 		feed.Events = append(feed.Events, e)
 		feed.Names = append(feed.Names, s.NameOf(e))
 	}
-	return lost
+	return lost, nil
 }

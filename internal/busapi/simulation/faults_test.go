@@ -3,7 +3,9 @@ package simulation
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/store"
@@ -58,10 +60,10 @@ func faultKinds() []fault {
 				m.replaceDisk(m.snapshot.clone())
 			}
 		}},
-		{"lost index", func(w *world, m *master) {
+		{"lost index", func(_ *world, m *master) {
 			m.stop()
-			w.toldOfLoss = true // only the index knows which records have expired
-			delete(m.disk.files, "index")
+			m.site.toldOfLoss = true // only the index knows which records have expired
+			maps.DeleteFunc(m.disk.files, func(name string, _ []byte) bool { return strings.HasPrefix(name, "index") })
 		}},
 		{"damage", (*world).damage},
 		{"change of protocol", func(w *world, m *master) {
@@ -129,7 +131,9 @@ func (m *master) stop() {
 
 // replaceDisk leaves the streams of an outside cluster as they are.
 func (m *master) replaceDisk(d *disk) {
-	m.crash()
+	if m.crash(); m.site.w.random.IntN(2) == 0 {
+		m.reboot()
+	}
 	if m.site.shared {
 		m.disk.files = d.files
 		return

@@ -90,7 +90,7 @@ func (m *master) start() {
 	p.events = cluster.NewEvents(p.store, func() string { return m.site.name }, log)
 	p.events.Log.Watch(func(r store.Record) {
 		if tag := subject.TagOf(r); tag == subject.MissedTag {
-			w.toldOfLoss = true
+			m.site.toldOfLoss = true
 		}
 	})
 	p.sender = &feed.Sender{
@@ -163,6 +163,7 @@ func (p *process) listen() {
 			continue
 		}
 		p.store.Clock.HearSerial(m.store.Clock.Serial())
+		p.store.Clock.HearAge(m.store.Clock.Age())
 		if !p.Alive(m.boot) {
 			p.meetings++
 			p.peers = append(p.peers, p.follow(m.process))

@@ -26,12 +26,13 @@ type event struct {
 // ledger is what may be demanded of one site.
 type ledger struct {
 	// lost has the events whose only copy in the site was on a disk that is gone, and lostState says so of STATE.
-	lost      map[int]bool
-	lostState bool
+	lost       map[int]bool
+	lostState  bool
+	toldOfLoss bool
 	// newSince is the time from which some master has had the consumer.
 	newSince time.Duration
 
-	// taken and finished count the consumer's work. An event that is stored as finished in a calm is sealed.
+	// taken and finished count the consumer's work. A sealed event may not be taken again.
 	taken, finished map[int]int
 	sealed          map[int]bool
 	// disturbed says that a repeat is allowed since the last calm, and emptied that a disk has lost records.
@@ -85,6 +86,15 @@ func (d *disk) events() map[int]int {
 		}
 	}
 	return held
+}
+
+func (d *disk) copiesOf(n int) (copies []string) {
+	for _, r := range d.streams[store.LogStream].records {
+		if eventOf(r) == n {
+			copies = append(copies, fmt.Sprint(r.ID, " at ", r.Seq))
+		}
+	}
+	return copies
 }
 
 // fire stores some events, with records between them that do not go up.
@@ -208,12 +218,19 @@ func (w *world) check() {
 		w.checkReactions(s)
 	}
 	for _, s := range w.sites {
-		for _, r := range s.masters[0].disk.streams[store.LogStream].records {
-			if done, _ := s.masters[0].Done.Get(string(r.ID.Boot)); done[consumerName].Has(r.ID.N) {
-				s.sealed[eventOf(r)] = true
-			}
-		}
+		s.seal(true)
 		s.disturbed, s.emptied, s.doubtful, s.lostState, s.written, s.functions = false, false, false, false, nil, nil
+	}
+}
+
+// seal forbids any further reaction to the events that are stored as finished.
+func (s *site) seal(calm bool) {
+	m := s.masters[0]
+	for _, r := range m.disk.streams[store.LogStream].records {
+		done, _ := m.Done.Get(string(r.ID.Boot))
+		if n := eventOf(r); n > 0 && done[consumerName].Has(r.ID.N) {
+			s.sealed[n] = s.sealed[n] || calm || s.w.events[n].site == s // others need their receipts to have gone down
+		}
 	}
 }
 
@@ -232,7 +249,7 @@ func (w *world) checkLog(m *master) {
 			demand(n, "was acknowledged")
 		}
 		if held[n] > 1 && !s.mayHaveTwice(n) {
-			w.breach("%s has e/%d twice", m.name, n)
+			w.breach("%s has e/%d twice: %v", m.name, n, m.disk.copiesOf(n))
 		}
 	}
 	for _, other := range w.sites {
@@ -286,7 +303,7 @@ func (w *world) checkReactions(s *site) {
 		if e == nil || s.finished[n] > 0 || e.born <= s.newSince {
 			continue
 		}
-		expired := w.mayHaveExpired(n) && (w.toldOfLoss || !w.ordered || s.newSince > 0)
+		expired := w.mayHaveExpired(n) && (s.toldOfLoss || !w.ordered || s.newSince > 0)
 		if due := held[n] > 0 || e.site == s && e.acknowledged && !s.lost[n]; due && !expired {
 			w.breach("nothing at %s has reacted to e/%d", s.name, n)
 		}

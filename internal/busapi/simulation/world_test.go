@@ -26,8 +26,7 @@ type world struct {
 	trace  hash.Hash64
 	log    func(format string, args ...any)
 
-	events     []*event // by number, from 1
-	toldOfLoss bool
+	events []*event // by number, from 1
 	// ordered holds until something has happened that may bring records out of order.
 	ordered bool
 }
@@ -84,6 +83,7 @@ func newWorld(seed uint64, log func(string, ...any)) *world {
 			s.masters = append(s.masters, m)
 		}
 		w.sites = append(w.sites, s)
+		w.note("%s has %d masters, which keep records for %s; shared: %t", name, len(s.masters), w.keep, s.shared)
 	}
 	for _, kind := range faultKinds() {
 		if w.random.IntN(2) == 0 || kind.name == "clock jump" {
@@ -152,7 +152,9 @@ func (w *world) work() {
 	case step < 17 && len(p.inHand) > 0:
 		p.finish(w.random.IntN(len(p.inHand)))
 	case step < 18:
-		_ = p.hub.Save(ctx)
+		if p.hub.Save(ctx) == nil && len(s.masters) == 1 {
+			s.seal(false)
+		}
 	case step < 19:
 		p.events.Log.Maintain(ctx)
 	default:

@@ -1,12 +1,8 @@
 package store
 
 import (
-	"os"
-	"strings"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 )
@@ -62,7 +58,16 @@ type Clock struct {
 	tickAhead time.Duration
 	ageAhead  time.Duration
 	claimed   time.Duration
-	serials   serials
+	// revocable is the part of claimed that the wall clock has added at this start. It is taken back if that steps back.
+	revocable time.Duration
+	wallAhead time.Duration // of the uptime, at the last look
+	// leapt is the wall clock's reading after its last leap ahead, if any.
+	leapt Tick
+	// Masters that share their streams share the births in them, and so the store's age, to which each may have to
+	// leap. Expiry there goes by how long this master has lived, which never leaps.
+	shared     bool
+	livedAhead time.Duration
+	serials    serials
 	// newEra has an element when the era has changed.
 	newEra chan struct{}
 }
@@ -99,18 +104,78 @@ func (c *Clock) Observe(t Tick) {
 func (c *Clock) Age() Age {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.watchWall()
 	return Age{Measured: c.host.Uptime() + c.ageAhead, Claimed: c.claimed}
 }
 
 // AgeOf returns the age of a record of this store.
 func (c *Clock) AgeOf(r Record) Age { return c.Age().minus(r.Born).bounded() }
 
+// SkewLimit is the difference between two clocks that is warned of, and the least that counts as a step of one.
+const SkewLimit = 5 * time.Second
+
+func wallAhead(wall time.Time, uptime time.Duration) time.Duration {
+	return time.Duration(wall.UnixNano()) - uptime
+}
+
+// watchWall notices steps of the wall clock. A leap ahead is also how a machine looks that has been put back to a
+// snapshot of its memory. It may then have given out its next ids and serials already, so it takes new ones.
+func (c *Clock) watchWall() {
+	ahead := wallAhead(c.host.Wall(), c.host.Uptime())
+	step := ahead - c.wallAhead
+	c.wallAhead = ahead
+	switch {
+	case step > SkewLimit:
+		c.leap()
+	case step < -SkewLimit:
+		revoked := min(-step, c.revocable)
+		c.claimed, c.revocable = c.claimed-revoked, c.revocable-revoked
+	}
+}
+
+func (c *Clock) leap() {
+	c.leapt = max(TickOf(c.host.Wall()), c.leapt+1)
+	c.renewEra()
+}
+
+// rewound is called when others have ids that this master has yet to give.
+func (c *Clock) rewound() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.leap()
+}
+
+// lastLeap returns what tells the ids given since the last leap from all earlier ones, or 0.
+func (c *Clock) lastLeap() Tick {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.watchWall()
+	return c.leapt
+}
+
+// lived returns the time by which records expire.
+func (c *Clock) lived() time.Duration {
+	if c.shared {
+		return c.host.Uptime() + c.livedAhead
+	}
+	return c.Age().Measured
+}
+
+// HearAge takes in the store's age from the heartbeat of another master.
+func (c *Clock) HearAge(age Age) {
+	if c.shared {
+		c.observeBirth(age)
+	}
+}
+
 // observeBirth keeps the store at least as old as it was when it took a record.
 func (c *Clock) observeBirth(born Age) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.ageAhead = max(c.ageAhead, born.Measured-c.host.Uptime())
-	c.claimed = max(c.claimed, born.Claimed)
+	if c.shared {
+		c.claimed = max(c.claimed, born.Claimed)
+	}
 }
 
 // anchor lets a clock go on after a restart. It is stored.
@@ -119,57 +184,58 @@ type anchor struct {
 	Uptime time.Duration `json:"uptime"`
 	Wall   time.Time     `json:"wall"`
 	Age    Age           `json:"age"`
+	Lived  time.Duration `json:"lived"`
 	Tick   Tick          `json:"tick"`
 	Serial Serial        `json:"serial"`
 }
 
 func (c *Clock) anchor() anchor {
 	return anchor{
-		Kernel: c.host.Kernel(), Age: c.Age(), Tick: c.Now(), Serial: c.Serial(), Uptime: c.host.Uptime(),
-		Wall: c.host.Wall(),
+		Kernel: c.host.Kernel(), Age: c.Age(), Lived: c.lived(), Tick: c.Now(), Serial: c.Serial(),
+		Uptime: c.host.Uptime(), Wall: c.host.Wall(),
 	}
 }
 
 // newClock goes on from an anchor, which is zero for a new store.
-// Masters that share their streams share the births in them, so none of them may claim time of its own.
 func newClock(host Host, boot rpc.BootID, from anchor, shared bool) *Clock {
 	uptime := host.Uptime()
-	c := &Clock{
-		host: host, boot: boot, last: from.Tick, ageAhead: from.Age.Measured - uptime, claimed: from.Age.Claimed,
-		newEra: make(chan struct{}, 1),
-	}
-	switch {
-	case from.Kernel != "" && from.Kernel == host.Kernel() && from.Uptime <= uptime:
-		c.ageAhead += uptime - from.Uptime
+	c := &Clock{host: host, boot: boot, last: from.Tick, shared: shared, newEra: make(chan struct{}, 1)}
+	c.wallAhead = wallAhead(host.Wall(), uptime)
+	if from.continues(host) {
 		c.serials.enter(from.Serial, from.Uptime)
-		c.serials.wallAhead = wallAhead(from.Wall, from.Uptime)
-	case !from.Wall.IsZero() && !shared:
-		c.claimed += min(max(host.Wall().Sub(from.Wall), 0), MaxAge)
+	}
+	c.livedAhead = from.Lived + from.since(host).Measured - uptime
+	c.ageAhead = -uptime
+	if !shared {
+		c.resumeAge(from)
 	}
 	return c
 }
 
-// System returns the clocks of this machine.
-func System() Host {
-	var uptime unix.Timespec
-	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	if err != nil || unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) != nil {
-		return system{started: time.Now()} // no kernel is the same as this one
+// continues reports whether the host's uptime has gone on since the anchor.
+func (a anchor) continues(host Host) bool {
+	return a.Kernel != "" && a.Kernel == host.Kernel() && a.Uptime <= host.Uptime()
+}
+
+// since returns the time that has passed since the anchor.
+func (a anchor) since(host Host) Age {
+	switch {
+	case a.continues(host):
+		return Age{Measured: host.Uptime() - a.Uptime}
+	case a.Wall.IsZero():
+		return Age{}
 	}
-	offsets, _ := os.ReadFile("/proc/self/timens_offsets") // only a kernel with time namespaces has them
-	kernel := strings.Join(strings.Fields(string(boot)+string(offsets)), " ")
-	return system{started: time.Now(), uptime: time.Duration(uptime.Nano()), kernel: kernel}
+	return Age{Claimed: host.Wall().Sub(a.Wall)}.bounded()
 }
 
-type system struct {
-	started time.Time
-	uptime  time.Duration // at that moment
-	kernel  string
+// resumeAge has the store's age go on from an anchor.
+func (c *Clock) resumeAge(from anchor) {
+	passed := from.since(c.host)
+	c.observeBirth(Age{Measured: from.Age.Measured + passed.Measured})
+	if !c.shared {
+		c.claimed, c.revocable = from.Age.Claimed+passed.Claimed, passed.Claimed
+	}
 }
-
-func (system) Wall() time.Time         { return time.Now().Round(0) }
-func (s system) Uptime() time.Duration { return s.uptime + time.Since(s.started) }
-func (s system) Kernel() string        { return s.kernel }
 
 // NewClock returns a clock that has no past.
 func NewClock(host Host) *Clock { return newClock(host, rpc.NewBootID(), anchor{}, false) }

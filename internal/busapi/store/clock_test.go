@@ -72,3 +72,29 @@ func TestAnEraLastsWhileItsSerialsSurelyRise(t *testing.T) {
 		t.Error("it has not joined the older era")
 	}
 }
+
+func TestAClaimIsTakenBackWhenTheWallClockIsPutRight(t *testing.T) {
+	host := newHost()
+	left := NewClock(host).anchor()
+	host.kernel, host.wall = "second", host.wall.Add(year+time.Minute)
+	clock := newClock(host, "next", left, false)
+	host.wall = host.wall.Add(-year)
+	if age := clock.Age(); age != (Age{Claimed: time.Minute}) {
+		t.Errorf("the age is %+v", age)
+	}
+}
+
+// As when the whole cluster has been put back to a snapshot of its memory.
+func TestAllMastersLeaveAnEraInWhichOneHasLeapt(t *testing.T) {
+	hosts := []*fakeHost{newHost(), newHost()}
+	a, b := NewClock(hosts[0]), NewClock(hosts[1])
+	a.HearSerial(b.Serial())
+	b.HearSerial(a.Serial())
+	old := b.Serial()
+	hosts[0].wall = hosts[0].wall.Add(time.Hour)
+	a.HearSerial(old)
+	b.HearSerial(a.Serial())
+	if era := b.Serial().Era; era == old.Era || era != a.Serial().Era || a.lastLeap() == 0 {
+		t.Errorf("after %s they are in %s and %s", old.Era, a.Serial().Era, era)
+	}
+}

@@ -42,22 +42,18 @@ type Batch struct {
 // ErrAskAgain means that a hint no longer holds.
 var ErrAskAgain = errors.New("the log has moved on, and is asked anew")
 
-// ErrRewound means that others have records under ids that this master has yet to give.
-var ErrRewound = errors.New("this master's memory has been put back to a snapshot")
-
 // Next answers a query. If the receiver lacks nothing, it waits for a record.
 func (l *Log) Next(ctx context.Context, q Query, wait time.Duration) (b Batch, err error) {
-	if q.Have[l.writer].Highest() > l.counter.Load() {
-		l.owner.options.Health.Break(ErrRewound)
-		return b, ErrRewound
+	if w := l.writer.Load(); q.Have[w.boot].Highest() > w.given.Load() && w.leap == l.clock.lastLeap() {
+		l.clock.rewound()
 	}
 	end := l.End()
 	b.Hint = q.Hint
 	switch q.Hint.Boot {
-	case l.writer:
+	case l.owner.options.Boot:
 	case "":
 		first, gone := l.contents.start(q.Have)
-		b.Hint, b.Gone = Hint{Boot: l.writer, Seq: first - 1}, gone
+		b.Hint, b.Gone = Hint{Boot: l.owner.options.Boot, Seq: first - 1}, gone
 		wait = 0
 	default:
 		return b, ErrAskAgain

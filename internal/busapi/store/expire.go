@@ -72,17 +72,17 @@ func (l *Log) expire(ctx context.Context) error {
 }
 
 func (x *index) dropExpired() (cut Cut) {
-	now := x.clock.Age()
+	lived := x.clock.lived()
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for len(x.Segments) > 0 {
 		s := x.Segments[0]
 		switch {
-		case x.maxAge > 0 && now.Measured-s.Renewed > x.maxAge:
+		case x.maxAge > 0 && lived-s.Renewed > x.maxAge:
 		case x.maxBytes <= 0 || x.bytes <= x.maxBytes:
 			return cut
-		case x.maxAge == 0 || now.Total()-s.Youngest < x.maxAge:
-			cut = Cut{Through: s.Last, Age: now.Total() - s.Youngest}
+		default:
+			cut = Cut{Through: s.Last, Age: lived - s.Renewed}
 		}
 		x.dropFirst()
 	}

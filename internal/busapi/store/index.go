@@ -53,7 +53,7 @@ type segment struct {
 	Last  uint64   `msgpack:"last"`
 	IDs   Position `msgpack:"ids"`
 	Bytes int64    `msgpack:"bytes"`
-	// Opened and Renewed are the measured ages of the store from which its first and its longest-lived record count.
+	// Opened and Renewed are the readings of Clock.lived from which its first and its longest-lived record count.
 	Opened  time.Duration `msgpack:"opened"`
 	Renewed time.Duration `msgpack:"renewed"`
 	// Youngest is the latest birth, with the claimed time.
@@ -92,7 +92,7 @@ func (s *Store) openHistory(ctx context.Context, config StreamConfig, age time.D
 
 func (l *Log) loadIndex(ctx context.Context, info StreamInfo) (*index, error) {
 	kept, empty := &index{Dropped: Position{}}, &index{Dropped: Position{}}
-	data, err := l.owner.options.Disk.ReadFile(indexFile)
+	data, err := l.owner.options.Disk.ReadFile(l.owner.options.file(indexFile))
 	if err != nil || l.config.Transient || !decodeChecked(data, kept) || kept.End > info.Last {
 		return empty, nil
 	}
@@ -132,7 +132,9 @@ func (x *index) first() uint64 {
 func (x *index) add(r Record) {
 	// A record that arrives too old still stays for a while, so that the consumers and the next level get it.
 	renewed := r.Born.Measured
-	if x.maxAge > 0 {
+	if x.clock.shared {
+		renewed = x.clock.lived()
+	} else if x.maxAge > 0 {
 		renewed = max(renewed, x.clock.Age().Measured-x.maxAge*7/8)
 	}
 	x.mu.Lock()

@@ -2,7 +2,9 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,9 +28,7 @@ type Log struct {
 	index    *index // nil for STATE
 	reopened bool
 
-	// writer is the boot in the ids of the records that are written here, and counter the last that was given.
-	writer  rpc.BootID
-	counter atomic.Uint64
+	writer  atomic.Pointer[writer]
 	queue   chan *write
 	failing atomic.Pointer[storeFault]
 	unsure  bool // a write has failed, and may be in the stream all the same
@@ -36,7 +36,7 @@ type Log struct {
 	applying sync.Mutex // held while records go to the watchers
 	watchers []func(Record)
 	applied  atomic.Uint64
-	written  atomic.Uint64 // the counter of the last own record that has been applied
+	caughtUp atomic.Int64 // the uptime at which CatchUp last began and then ended well
 	onNews   atomic.Pointer[func(Record)]
 	onCut    atomic.Pointer[func(Cut)]
 
@@ -59,6 +59,33 @@ type contents interface {
 	start(have Position) (first uint64, gone Position)
 }
 
+// writer gives the ids of the records that are written here.
+type writer struct {
+	boot rpc.BootID
+	leap Tick // Clock.lastLeap when it began
+	// given is the last counter that it has given, and written the last that has been applied.
+	given, written atomic.Uint64
+}
+
+// renewWriter begins counting anew, under another name, if the clock has leapt.
+func (l *Log) renewWriter() {
+	leap := l.clock.lastLeap()
+	if w := l.writer.Load(); w != nil && w.leap == leap {
+		return
+	}
+	w := &writer{boot: l.owner.options.Boot, leap: leap}
+	if l.config.Transient {
+		w.boot += transientMark
+	}
+	if leap != 0 {
+		w.boot += rpc.BootID("x" + strconv.FormatInt(int64(leap), 36))
+	}
+	l.writer.Store(w)
+}
+
+// Wrote reports whether an id is of this boot.
+func (l *Log) Wrote(id RecordID) bool { return id.WrittenBy(l.owner.options.Boot) }
+
 type waiter struct {
 	changed chan struct{}
 	users   int
@@ -71,11 +98,9 @@ func (s *Store) openLog(ctx context.Context, config StreamConfig) (*Log, error) 
 	}
 	l := &Log{
 		config: config, owner: s, stream: stream, clock: s.Clock, log: s.options.Log.With("stream", config.Name),
-		writer: s.options.Boot, waiters: map[string]*waiter{},
+		waiters: map[string]*waiter{},
 	}
-	if config.Transient {
-		l.writer += transientMark
-	}
+	l.renewWriter()
 	if !s.options.Stepped {
 		l.queue = make(chan *write, queueLength)
 	}
@@ -123,8 +148,8 @@ func (l *Log) apply(records []Record) {
 		if r.Seq <= l.applied.Load() {
 			continue
 		}
-		if r.ID.Boot == l.writer {
-			l.written.Store(max(l.written.Load(), r.ID.N))
+		if w := l.writer.Load(); r.ID.Boot == w.boot {
+			w.written.Store(max(w.written.Load(), r.ID.N))
 		} else {
 			l.clock.observeBirth(r.Born)
 		}
@@ -151,9 +176,13 @@ func (l *Log) apply(records []Record) {
 
 // CatchUp applies all that the stream held when it was called.
 func (l *Log) CatchUp(ctx context.Context) error {
+	began, end := l.clock.Uptime(), l.End()
 	info, err := l.stream.Info(ctx)
 	if err != nil {
 		return err
+	}
+	if info.Last < end {
+		return l.wentBack()
 	}
 	l.applying.Lock()
 	defer l.applying.Unlock()
@@ -167,7 +196,17 @@ func (l *Log) CatchUp(ctx context.Context) error {
 		}
 		l.apply(records)
 	}
+	l.caughtUp.Store(int64(began))
 	return nil
+}
+
+// ErrRewound means that a stream has lost its end, as when an outside cluster is restored. It has to be opened anew.
+var ErrRewound = errors.New("a stream of the store has gone back")
+
+func (l *Log) wentBack() error {
+	err := fmt.Errorf("%w: %s", ErrRewound, l.config.Name)
+	l.owner.options.Health.Break(err)
+	return err
 }
 
 const (

@@ -22,7 +22,7 @@ const (
 
 // Pull is a Query of another master.
 type Pull struct {
-	From  rpc.BootID `msgpack:"from"`
+	From  rpc.BootID `msgpack:"from"` // as its next records will have it
 	Query Query      `msgpack:"query"`
 }
 
@@ -62,14 +62,14 @@ func (f *followers) awaited(seq uint64) (following bool) {
 
 // ServePull answers another master.
 func (l *Log) ServePull(ctx context.Context, pull Pull, wait time.Duration) (Batch, error) {
-	if hint := pull.Query.Hint; hint.Boot == l.writer || hint.Boot == "" {
+	if hint := pull.Query.Hint; hint.Boot == l.owner.options.Boot || hint.Boot == "" {
 		l.followers.note(pull.From, hint.Seq)
 	}
 	batch, err := l.Next(ctx, pull.Query, wait)
 	batch.Gone = nil // the other master's consumers leave those records to this one's
 	if pull.Query.Hint.Boot != "" {
 		// It has written them since it said what it has.
-		batch.Records = slices.DeleteFunc(batch.Records, func(r Record) bool { return r.ID.WrittenBy(pull.From) })
+		batch.Records = slices.DeleteFunc(batch.Records, func(r Record) bool { return r.ID.Boot == pull.From })
 	}
 	return batch, err
 }
@@ -82,7 +82,7 @@ func (l *Log) Follow(pull func(context.Context, Pull) (Batch, error), taken func
 			if q.Hint.Boot != "" {
 				q.Have = l.Lately()
 			}
-			batch, err := pull(ctx, Pull{From: l.owner.options.Boot, Query: q})
+			batch, err := pull(ctx, Pull{From: l.writer.Load().boot, Query: q})
 			return batch, batch.Hint, err
 		},
 		Take: func(ctx context.Context, batch Batch) error {

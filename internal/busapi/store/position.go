@@ -110,14 +110,12 @@ func (p Position) Holds(r Record) bool {
 // Add enters a record, with the counters that it skips.
 func (p Position) Add(r Record) {
 	spans, span := p[r.ID.Boot], r.Span()
-	switch n := len(spans); {
-	case n > 0 && spans[n-1].Last+1 == span.First:
-		spans[n-1].Last = span.Last
-	case spans.Highest() < span.First:
-		p[r.ID.Boot] = append(spans, span)
-	default:
-		p[r.ID.Boot] = spans.Union(Spans{span})
+	from := spans.find(span.First - 1)
+	to := from
+	for ; to < len(spans) && spans[to].First-1 <= span.Last; to++ {
+		span = Span{First: min(span.First, spans[to].First), Last: max(span.Last, spans[to].Last)}
 	}
+	p[r.ID.Boot] = slices.Replace(spans, from, to, span)
 }
 
 // Join enters all of another position, and shares no memory with it.

@@ -32,6 +32,11 @@ func TestSpansAreSets(t *testing.T) {
 		b, bBits := draw()
 		check("the union", a.Union(b), aBits|bBits)
 		check("the difference", a.Without(b), aBits&^bBits)
+		added := Position{"x": slices.Clone(a)}
+		for _, span := range b {
+			added.Add(Record{ID: RecordID{Boot: "x", N: span.Last}, Skips: span.Last - span.First})
+		}
+		check("the sum", added["x"], aBits|bBits)
 		check("what is shared", a.Shared(b), aBits&bBits)
 		if covers := (Position{"x": a}).Covers(Position{"x": b}); covers != (bBits&^aBits == 0) {
 			t.Fatalf("%v covers %v: %t", a, b, covers)

@@ -39,7 +39,7 @@ func (c *recent) read(subject string, after uint64) (records []Record, complete 
 	}
 	size := 0
 	for _, r := range c.records[min(after+1-c.records[0].Seq, uint64(len(c.records))):] {
-		if size >= ReadBytes {
+		if size >= ReadBytes || len(records) == ReadRecords {
 			break
 		}
 		if subject == Everything || subject == r.Subject {

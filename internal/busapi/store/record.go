@@ -28,12 +28,12 @@ type RecordID struct {
 	N    uint64     `msgpack:"n"`
 }
 
-// transientMark ends the boot in the ids of the log of transient returns, which counts by itself.
+// transientMark follows the boot in the ids of the log of transient returns, which counts by itself.
 const transientMark = "t"
 
 // WrittenBy reports whether a boot of a master at this level wrote the record.
 func (id RecordID) WrittenBy(boot rpc.BootID) bool {
-	return strings.TrimSuffix(string(id.Boot), transientMark) == string(boot)
+	return boot != "" && strings.HasPrefix(string(id.Boot), string(boot)) && !id.FromBelow()
 }
 
 // FromBelow reports whether the record came up a link.

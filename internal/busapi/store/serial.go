@@ -2,33 +2,25 @@ package store
 
 import (
 	"fmt"
+	"math"
 	"time"
 )
 
 // Serial numbers a publication. A minion drops one whose number is not above the last that it saw under the same
 // fleet key. So numbers rise within an era, and the fleet key changes with the era.
 //
-// A master that cannot prove how far its era has got begins a new one. Masters that meet go on in the oldest.
+// A master that cannot prove how far its era has got begins a new one. Masters that meet go on in the one that sorts
+// first: the oldest, in its latest renewal.
 type Serial struct {
-	// Era is the tick at which it began, in hexadecimal, and the boot that began it. So the oldest sorts first.
+	// Era is the tick at which it began and a count down of its renewals, in hexadecimal, and then a unique text.
 	Era string `msgpack:"era" json:"era"`
 	// N counts microseconds.
 	N Tick `msgpack:"n" json:"n"`
 }
 
-// SkewLimit is the difference between two clocks that is warned of.
-const SkewLimit = 5 * time.Second
-
 type serials struct {
-	last      Serial
-	ahead     time.Duration // of the uptime
-	wallAhead time.Duration // the same for the wall clock, at the last look
-	// vouched is the uptime until which another master's word for the era holds.
-	vouched time.Duration
-}
-
-func wallAhead(wall time.Time, uptime time.Duration) time.Duration {
-	return time.Duration(wall.UnixNano()) - uptime
+	last  Serial
+	ahead time.Duration // of the uptime
 }
 
 func (s *serials) enter(at Serial, uptime time.Duration) {
@@ -36,14 +28,31 @@ func (s *serials) enter(at Serial, uptime time.Duration) {
 	s.ahead = time.Duration(at.N)*time.Microsecond - uptime
 }
 
-func (c *Clock) enter(at Serial, uptime time.Duration) {
+func (c *Clock) enter(at Serial) {
 	if at.Era != c.serials.last.Era {
 		select {
 		case c.newEra <- struct{}{}:
 		default:
 		}
 	}
-	c.serials.enter(at, uptime)
+	c.serials.enter(at, c.host.Uptime())
+}
+
+func (c *Clock) era(began Tick, renewals uint32) string {
+	return fmt.Sprintf("%016x %08x %s%x", began, renewals, c.boot, c.leapt)
+}
+
+// renewEra has all masters leave the era, since this one may have gone back in it.
+func (c *Clock) renewEra() {
+	var began Tick
+	var renewals uint32
+	if _, err := fmt.Sscanf(c.serials.last.Era, "%x %x", &began, &renewals); err == nil {
+		c.enter(Serial{Era: c.era(began, renewals-1), N: c.next()})
+	}
+}
+
+func (c *Clock) next() Tick {
+	return max(c.serials.last.N+1, Tick((c.host.Uptime() + c.serials.ahead).Microseconds()))
 }
 
 // Serial returns a serial above all earlier ones of its era.
@@ -54,28 +63,22 @@ func (c *Clock) Serial() Serial {
 }
 
 func (c *Clock) serial() Serial {
-	s, uptime := &c.serials, c.host.Uptime()
-	ahead := wallAhead(c.host.Wall(), uptime)
-	// When the wall clock leaps ahead of the uptime, the machine may have been put back to a snapshot of its memory.
-	leapt := ahead-s.wallAhead > SkewLimit && uptime > s.vouched
-	s.wallAhead = ahead
-	if s.last.Era == "" || leapt {
+	c.watchWall()
+	if c.serials.last.Era == "" {
 		now := c.now()
-		c.enter(Serial{Era: fmt.Sprintf("%016x%s", now, c.boot), N: now}, uptime)
+		c.enter(Serial{Era: c.era(now, math.MaxUint32), N: now})
 	}
-	s.last.N = max(s.last.N+1, Tick((uptime + s.ahead).Microseconds()))
-	return s.last
+	c.serials.last.N = c.next()
+	return c.serials.last
 }
 
 // HearSerial takes in the serial of another master's heartbeat.
 func (c *Clock) HearSerial(heard Serial) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	own, uptime := c.serial(), c.host.Uptime()
-	if heard.Era != "" && heard.Era < own.Era || heard.Era == own.Era && heard.N > own.N {
-		c.enter(heard, uptime)
+	if own := c.serial(); heard.Era != "" && heard.Era < own.Era || heard.Era == own.Era && heard.N > own.N {
+		c.enter(heard)
 	}
-	c.serials.vouched = uptime + MemberSilence
 }
 
 // HasEra reports whether the clock goes on in an era, and need not begin one.

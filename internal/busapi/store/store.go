@@ -70,19 +70,28 @@ type Store struct {
 	saving   sync.Mutex
 }
 
+// file returns the name of a file of the store. What holds for a master's own streams does not for shared ones.
+func (o Options) file(name string) string {
+	if o.Shared {
+		return name + "-shared"
+	}
+	return name
+}
+
 // selfFile holds a self.
 const selfFile = "self"
 
 // self is what a master keeps of its own, beside the streams. It is stored.
 type self struct {
-	ID     string `json:"id"`
-	Anchor anchor `json:"clock"`
+	ID     string     `json:"id"`
+	Boot   rpc.BootID `json:"boot"`
+	Anchor anchor     `json:"clock"`
 }
 
 // Open makes or opens the streams, loads the tables, and starts the writers.
 func Open(ctx context.Context, options Options) (*Store, error) {
 	var kept self
-	if text, err := options.Disk.ReadFile(selfFile); err != nil || json.Unmarshal(text, &kept) != nil {
+	if text, err := options.Disk.ReadFile(options.file(selfFile)); err != nil || json.Unmarshal(text, &kept) != nil {
 		kept = self{} // it counts as a new master, which is safe
 	}
 	s := &Store{
@@ -91,6 +100,10 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 	}
 	if err := s.openLogs(ctx); err != nil {
 		return nil, err
+	}
+	// In shared streams the time that this master was away counts only if no other has gone on without it.
+	if options.Shared && s.Events.index.Check.WrittenBy(kept.Boot) {
+		s.Clock.resumeAge(kept.Anchor)
 	}
 	ctx, s.cancel = context.WithCancel(context.Background())
 	if options.Stepped {
@@ -123,7 +136,7 @@ func (s *Store) openLogs(ctx context.Context) (err error) {
 func (s *Store) SaveSelf() {
 	s.saving.Lock()
 	defer s.saving.Unlock()
-	text, _ := json.Marshal(self{ID: s.ID, Anchor: s.Clock.anchor()}) // plain values always encode
+	text, _ := json.Marshal(self{ID: s.ID, Boot: s.options.Boot, Anchor: s.Clock.anchor()}) // plain values always encode
 	s.saveFile(selfFile, text)
 }
 
@@ -141,7 +154,7 @@ func (s *Store) saveEras() {
 
 // saveFile only warns of a failure, since each of the files can be done without.
 func (s *Store) saveFile(name string, data []byte) {
-	if err := s.options.Disk.WriteFile(name, data); err != nil {
+	if err := s.options.Disk.WriteFile(s.options.file(name), data); err != nil {
 		s.warnings.Warn(s.options.Log, "file", "cannot write a file of the store: check the disk under cachedir",
 			"error", err)
 	}

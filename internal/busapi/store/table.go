@@ -241,20 +241,26 @@ func (t *Table[T]) settle(name string, r Record, before *Record) (Record, bool) 
 		return r, false
 	}
 	merged := t.merger.Merge(held.value, arrived)
-	own := r.ID.Boot == t.log.writer
+	own := r.ID.Boot == t.log.writer.Load().boot
 	switch whole := t.merger.Same(merged, arrived); {
 	case t.merger.Same(merged, held.value):
 		// Of two equal copies all masters keep the same one, so that they do not send them to each other again.
 		return r, whole && later && !own
 	case whole:
 		return r, true
-	case own:
-		r.Data = t.Record(name, merged).Data
-	default:
-		r = t.Record(name, merged)
-		t.log.stamp(&r)
 	}
-	return r, true
+	joined := t.Record(name, merged)
+	switch {
+	case len(joined.Data) > t.log.stream.MaxRecord():
+		t.log.log.Error("two versions of a value are too large together, so only the later is kept",
+			"subject", r.Subject, "dropped", loglimit.DroppedRecord)
+		return r, later
+	case own:
+		r.Data = joined.Data
+		return r, true
+	}
+	t.log.stamp(&joined)
+	return joined, true
 }
 
 func (t *Table[T]) apply(name string, r Record) {

@@ -26,6 +26,8 @@ const (
 	gatherPauses = 10
 	// An atomic batch costs four syncs and a plain message one, so up to plainLimit go one by one.
 	plainLimit = 4
+	// An outside cluster refuses a record that it has taken lately. Older ones a master has to have read.
+	staleView = 10 * time.Second
 	// A write that another master has got ahead of is made again at once, up to quickTries times.
 	quickTries = 50
 	// SharedTimeout covers the election of a new stream leader, which takes 4 to 8 s.
@@ -144,6 +146,7 @@ func (l *Log) commitQueued(ctx context.Context, first *write) {
 }
 
 func (l *Log) commitAll(ctx context.Context, records []Record) (err error) {
+	l.renewWriter()
 	for i := range records {
 		if records[i].ID.Boot == "" {
 			l.stamp(&records[i])
@@ -170,7 +173,8 @@ func (l *Log) commitAll(ctx context.Context, records []Record) (err error) {
 
 // stamp makes a record this master's own. A time or a tick that it has already stays.
 func (l *Log) stamp(r *Record) {
-	r.ID = RecordID{Boot: l.writer, N: l.counter.Add(1)}
+	w := l.writer.Load()
+	r.ID = RecordID{Boot: w.boot, N: w.given.Add(1)}
 	r.Born = l.clock.Age().minus(r.Age)
 	if r.Time == 0 {
 		r.Time = TickOf(l.clock.Wall())
@@ -210,7 +214,8 @@ func (l *Log) commit(ctx context.Context, records []Record) error {
 		}
 		l.unsure = true
 		refused := errors.Is(err, ErrMoved) || errors.Is(err, ErrRepeated)
-		if !l.owner.options.Shared || l.clock.Uptime() > deadline || ctx.Err() != nil {
+		if !l.owner.options.Shared || l.clock.Uptime() > deadline || ctx.Err() != nil ||
+			errors.Is(err, ErrRewound) {
 			return err
 		}
 		if l.queue != nil && (!refused || try > quickTries) {
@@ -223,7 +228,7 @@ func (l *Log) attempt(ctx context.Context, records []Record) (fresh []Record, er
 	if err := l.owner.options.Health.Err(); err != nil {
 		return nil, err
 	}
-	if l.unsure {
+	if l.unsure || l.owner.options.Shared && l.clock.Uptime()-time.Duration(l.caughtUp.Load()) > staleView {
 		if err := l.CatchUp(ctx); err != nil {
 			return nil, err
 		}
@@ -235,16 +240,20 @@ func (l *Log) attempt(ctx context.Context, records []Record) (fresh []Record, er
 		return nil, nil
 	}
 	l.skipUnwritten(fresh)
+	expected := end
 	if !exact || !l.owner.options.Shared {
-		end = AnyEnd
+		expected = AnyEnd
 	}
-	last, err := l.stream.Append(ctx, fresh, end)
+	last, err := l.stream.Append(ctx, fresh, expected)
 	if errors.Is(err, ErrRepeated) && l.config.Latest {
 		// An earlier try has been stored. Its records may have been replaced since, so they cannot be looked for.
 		return fresh, l.CatchUp(ctx)
 	}
 	if err != nil {
 		return fresh, err
+	}
+	if last <= end {
+		return fresh, l.wentBack()
 	}
 	if !l.applyOwn(fresh, last) {
 		return fresh, l.CatchUp(ctx) // another master has written in between
@@ -254,8 +263,9 @@ func (l *Log) attempt(ctx context.Context, records []Record) (fresh []Record, er
 
 // skipUnwritten has this master's next record account for the ids of the writes that failed.
 func (l *Log) skipUnwritten(records []Record) {
-	i := slices.IndexFunc(records, func(r Record) bool { return r.ID.Boot == l.writer })
-	if written := l.written.Load(); i >= 0 && l.index != nil && records[i].ID.N > written {
+	w := l.writer.Load()
+	i := slices.IndexFunc(records, func(r Record) bool { return r.ID.Boot == w.boot })
+	if written := w.written.Load(); i >= 0 && l.index != nil && records[i].ID.N > written {
 		records[i].Skips = records[i].ID.N - written - 1
 	}
 }

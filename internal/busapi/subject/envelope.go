@@ -13,7 +13,7 @@ import (
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
-// Envelope is an event as the log keeps it: six texts, each after its length, the size of the parts, and the data.
+// Envelope is an event as the log keeps it: six texts, each after its length, the two sizes of the parts, and the data.
 type Envelope struct {
 	Tag, Site, Sender, Via string
 	// Parts says where data over InlineLimit lies. Packed then has only its small fields.
@@ -25,13 +25,16 @@ type Envelope struct {
 // Parts is the records that hold a large event's data. Joined, they are one S2 block.
 type Parts struct {
 	Subject, SHA256 string
-	Size            uint64
+	// Size is that of the block, and Unpacked that of the data.
+	Size, Unpacked uint64
 }
 
 const (
 	// InlineLimit bounds the data that lies in an event's own record, and StoredPart each part of larger data.
 	InlineLimit = 768 << 10
 	StoredPart  = 512 << 10
+	// MaxEvent is above the largest max_request_size.
+	MaxEvent = 1<<30 + 1<<20
 	// PartPrefix starts the subject of a part.
 	PartPrefix = "part."
 )
@@ -53,7 +56,7 @@ func (e *Envelope) texts() [6]*string {
 
 // Record returns the record of an event that is news.
 func (e Envelope) Record() store.Record {
-	size := len(e.Packed) + 3*binary.MaxVarintLen64
+	size := len(e.Packed) + 4*binary.MaxVarintLen64
 	for _, text := range e.texts() {
 		size += len(*text)
 	}
@@ -61,7 +64,8 @@ func (e Envelope) Record() store.Record {
 	for _, text := range e.texts() {
 		data = append(binary.AppendUvarint(data, uint64(len(*text))), *text...)
 	}
-	data = append(binary.AppendUvarint(data, e.Parts.Size), e.Packed...)
+	data = binary.AppendUvarint(binary.AppendUvarint(data, e.Parts.Size), e.Parts.Unpacked)
+	data = append(data, e.Packed...)
 	return store.Record{Subject: TagSubject(e.Tag), Sender: e.Sender, Data: data, News: true}
 }
 
@@ -83,11 +87,14 @@ func OpenEnvelope(data []byte) (e Envelope, _ error) {
 			return Envelope{}, errEnvelope
 		}
 	}
-	size, n := binary.Uvarint(data)
-	if n <= 0 {
-		return Envelope{}, errEnvelope
+	for _, size := range [...]*uint64{&e.Parts.Size, &e.Parts.Unpacked} {
+		var n int
+		if *size, n = binary.Uvarint(data); n <= 0 {
+			return Envelope{}, errEnvelope
+		}
+		data = data[n:]
 	}
-	e.Parts.Size, e.Packed = size, data[n:]
+	e.Packed = data
 	return e, nil
 }
 

@@ -50,6 +50,8 @@ type Converter struct {
 	// newest has the last tick of each boot so far.
 	newest map[rpc.BootID]store.Tick
 	upper  map[subject.JID]bool // the jobs from above
+	// unpacked has the size of the data whose first part has come, by the parts' subject.
+	unpacked map[string]int
 
 	identity *Record
 	progress []*progress
@@ -61,7 +63,7 @@ type Converter struct {
 func New(now time.Time) *Converter {
 	return &Converter{
 		now: now, newest: map[rpc.BootID]store.Tick{}, upper: map[subject.JID]bool{}, fed: map[string]subject.Fed{},
-		earliest: math.MaxInt64,
+		earliest: math.MaxInt64, unpacked: map[string]int{},
 	}
 }
 
@@ -101,7 +103,9 @@ func (c *Converter) Event(old Record) store.Record {
 	case kind == "local":
 		return r.Voided()
 	case kind == "ev" || kind == "past" && !subject.IsPastJob(r):
-		r.Data, err = envelopeOf(old.Data)
+		r.Data, err = c.envelopeOf(old.Data)
+	case kind == "part" && c.unpacked[old.Subject] == 0:
+		c.unpacked[old.Subject], _ = s2.DecodedLen(old.Data) // if the first has expired, its event cannot be read anyway
 	case kind == "queued":
 		r.Data, err = queuedOf(old)
 	}
@@ -113,7 +117,7 @@ func (c *Converter) Event(old Record) store.Record {
 }
 
 // envelopeOf converts an event, which was kept as NATS clients get it.
-func envelopeOf(text []byte) ([]byte, error) {
+func (c *Converter) envelopeOf(text []byte) ([]byte, error) {
 	raw, err := wire.FromJSON(text)
 	if err != nil {
 		return nil, err
@@ -125,9 +129,15 @@ func envelopeOf(text []byte) ([]byte, error) {
 	}
 	parts, _ := wire.Split(fields.Get("parts"))
 	size, _ := parts.Get("size").Int()
+	unpacked := c.unpacked[parts.Text("subject")]
+	if unpacked == 0 && len(parts) > 0 { // they were in the log of job_cache: False
+		unpacked = int(size)
+	}
 	return subject.Envelope{
 		Tag: fields.Text("tag"), Site: fields.Text("site"), Sender: fields.Text("sender"), Via: fields.Text("via"),
-		Parts:  subject.Parts{Subject: parts.Text("subject"), SHA256: parts.Text("sha256"), Size: uint64(size)},
+		Parts: subject.Parts{
+			Subject: parts.Text("subject"), SHA256: parts.Text("sha256"), Size: uint64(size), Unpacked: uint64(unpacked),
+		},
 		Packed: s2.Encode(nil, data),
 	}.Record().Data, err
 }

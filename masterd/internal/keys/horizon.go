@@ -12,6 +12,8 @@ import (
 const (
 	// keepDeletions is how long a deleted id is remembered, so that no older copy of its key can come back.
 	keepDeletions = 90 * 24 * time.Hour
+	// horizonStep is the least time between two moves of the horizon, each of which changes the fleet key.
+	horizonStep = 30 * 24 * time.Hour
 	// horizonInterval lies between two looks for older deletions.
 	horizonInterval = time.Hour
 )
@@ -30,7 +32,8 @@ func (s *Service) moveHorizon(ctx context.Context) error {
 	steady := all && s.wasTogether && meetings == s.meetings
 	s.meetings, s.wasTogether = meetings, all
 	horizon, _ := s.Horizon.Get("")
-	if through := s.State.DeletionsOlderThan(keepDeletions); steady && through > horizon {
+	if through := s.State.DeletionsOlderThan(keepDeletions); steady && through > horizon &&
+		s.Horizon.Age("") > horizonStep {
 		return s.Horizon.Put(ctx, "", through)
 	}
 	return nil
@@ -56,4 +59,17 @@ func (s *Service) forgetDeletions(ctx context.Context) error {
 		s.forgotten = horizon
 	}
 	return err
+}
+
+// revived returns the forgotten deletions of those ids whose keys have come back from before the horizon, as they do
+// from a master that was retired, or from an old backup.
+func (s *Service) revived(ids map[subject.MinionID]bool) (map[subject.MinionID]entry, error) {
+	horizon, _ := s.Horizon.Get("")
+	suspects := map[subject.MinionID]bool{}
+	for id := range ids {
+		if _, known := s.ledger.entries[id]; !known && s.Keys.Accepted(id) && s.Keys.Written(id) <= horizon {
+			suspects[id] = true
+		}
+	}
+	return s.ledger.recall(suspects)
 }

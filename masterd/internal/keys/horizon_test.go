@@ -48,4 +48,8 @@ func TestOldDeletionsAreForgottenAndNoOldFleetKeyReturns(t *testing.T) {
 	if label := s.epoch().Label; slices.Contains(labels, label) {
 		t.Errorf("the fleet key %s is back", label)
 	}
+	stale := b.Keys.RecordAt("old", subject.Key{}.With(subject.KeyAccepted, pems()[0], "retired"), time.Unix(1, 0))
+	if bustest.Must(0, errors.Join(b.State.Append(ctx, stale), s.reconcileAll(ctx))); b.Keys.Accepted("old") {
+		t.Error("a retired master has brought the key back")
+	}
 }

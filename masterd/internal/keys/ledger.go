@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
@@ -113,7 +114,7 @@ func (l *ledger) record(entries []entry) error {
 	if err == nil && rewrite {
 		err = atomicfile.Write(l.path, text.Bytes(), 0o600)
 	} else if err == nil {
-		err = appendDurably(l.path, text.Bytes())
+		err = appendDurably(l.path, text.Bytes(), 0)
 	}
 	if err != nil {
 		l.lines = 0 // write all of it next time
@@ -123,8 +124,8 @@ func (l *ledger) record(entries []entry) error {
 	return nil
 }
 
-func appendDurably(path string, text []byte) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+func appendDurably(path string, text []byte, flags int) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|flags, 0o600)
 	if err != nil {
 		return err
 	}
@@ -136,12 +137,48 @@ func (e entry) lastDeletion() store.Tick {
 	return slices.Max(slices.AppendSeq([]store.Tick{e.DeniedAt}, maps.Values(e.Deletions)))
 }
 
-// forget drops entries, and writes the file anew without them.
+// forgottenSuffix names the file beside the ledger that has the forgotten entries, which are kept on disk alone.
+const forgottenSuffix = "-forgotten"
+
+// forget moves entries to that file.
 func (l *ledger) forget(gone func(entry) bool) error {
-	before := len(l.entries)
-	maps.DeleteFunc(l.entries, func(_ subject.MinionID, e entry) bool { return gone(e) })
-	if len(l.entries) < before {
-		l.lines = 0
+	var text []byte
+	for _, e := range l.entries {
+		if gone(e) {
+			line, _ := json.Marshal(e) // plain values always encode
+			text = append(append(text, '\n'), line...)
+		}
 	}
+	if len(text) == 0 {
+		return nil
+	}
+	if err := appendDurably(l.path+forgottenSuffix, text, os.O_CREATE); err != nil {
+		return err
+	}
+	maps.DeleteFunc(l.entries, func(_ subject.MinionID, e entry) bool { return gone(e) })
+	l.lines = 0
 	return l.record(nil)
+}
+
+// recall returns the forgotten entries of some ids.
+func (l *ledger) recall(ids map[subject.MinionID]bool) (map[subject.MinionID]entry, error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	file, err := os.Open(l.path + forgottenSuffix)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	found := map[subject.MinionID]entry{}
+	lines := bufio.NewScanner(file)
+	for lines.Scan() {
+		var e entry
+		if json.Unmarshal(lines.Bytes(), &e) == nil && ids[e.ID] { // a crash may have cut a line short
+			found[e.ID] = e
+		}
+	}
+	return found, lines.Err()
 }

@@ -18,6 +18,7 @@ type batch struct {
 	files    map[subject.MinionID]filing // what the folders are known to hold
 	events   []subject.Event
 	keepData bool
+	vanished bool
 }
 
 func (s *Service) newBatch() *batch {
@@ -125,6 +126,7 @@ func (b *batch) project() error {
 		}
 		if !known {
 			entries = append(entries, e)
+			b.dropCopy(e)
 		}
 	}
 	if written {
@@ -201,6 +203,16 @@ func (s *Service) reconcile(ctx context.Context, ids map[subject.MinionID]bool) 
 	}
 	for id, files := range b.files {
 		b.takeIn(id, files)
+	}
+	revived, err := s.revived(ids)
+	if err != nil {
+		return err
+	}
+	for id, was := range revived {
+		key, _ := s.Keys.Get(id)
+		if key = key.Merge(was.history()); key.Absent() {
+			b.keys[id] = s.moved(key, subject.KeyAbsent, "", true, true)
+		}
 	}
 	return b.commit(ctx)
 }

@@ -47,12 +47,21 @@ func (b *batch) keepVanished(missing []subject.MinionID) error {
 			}
 		}
 	}
-	b.keepData = true
+	b.keepData, b.vanished = true, true
 	s.log.Error("most accepted keys have vanished from pki_dir at once, and count as deleted. "+
 		"If nobody meant that, `natron restore-keys` accepts them again", "missing", len(missing), "of", accepted)
 	b.events = append(b.events,
 		subject.NewEvent(VanishedTag, value.NewDict("missing", len(missing), "accepted", accepted)))
 	return s.folders.sync()
+}
+
+// dropCopy removes the copy of a vanished key once somebody has decided about its id again.
+func (b *batch) dropCopy(now entry) {
+	was := b.s.ledger.entries[now.ID]
+	if !b.vanished && len(was.Deletions) > 0 && now.State != subject.KeyPending &&
+		(now.State != subject.KeyAbsent || was.State != subject.KeyAbsent) {
+		_ = os.Remove(filepath.Join(b.s.folders.vanished(), now.ID)) // as a rule there is none
+	}
 }
 
 // vanishedKeys answers subject.VanishedKeys.

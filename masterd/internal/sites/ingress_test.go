@@ -84,7 +84,15 @@ func TestOnlyAJobThatASiteWasGivenHasAShareOfItsOwn(t *testing.T) {
 			t.Errorf("%s: %v", jid, job)
 		}
 	}
-	if !c.Afford("", c.shares.burst) || c.Afford("", 1<<20) || !c.Afford("1", c.shares.burst) || c.Afford("1", 1<<20) {
-		t.Error("the site and the job do not each have one share")
+	share := c.shares.own.Burst()
+	if !c.Afford("", share) || c.Afford("", 1<<20) || !c.Afford("1", share) || c.Afford("5", 1<<20) {
+		t.Error("the site and its returns do not each have one share")
+	}
+	small := 0
+	for c.Afford("5", smallReturn) {
+		small += smallReturn
+	}
+	if small != share/jobShare || !c.Afford("6", smallReturn) {
+		t.Errorf("a job's small returns have %d bytes, or hold up those of another", small)
 	}
 }

@@ -110,14 +110,14 @@ func (s *Service) Run(ctx context.Context) error {
 			b.conn.Close()
 		}
 	}()
-	ticker, hourly := time.NewTicker(time.Second), time.NewTicker(time.Hour)
+	ticker, forget := time.NewTicker(time.Second), time.NewTicker(time.Hour)
 	defer ticker.Stop()
-	defer hourly.Stop()
+	defer forget.Stop()
 	for {
 		select {
 		case <-ticker.C:
 		case <-s.changed:
-		case <-hourly.C:
+		case <-forget.C:
 			if err := s.sender.Forget(ctx, s.cfg.KeepJobsSeconds); err != nil {
 				s.log.Debug("cannot forget old notes of what has gone up", "error", err)
 			}

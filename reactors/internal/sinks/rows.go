@@ -36,7 +36,7 @@ type row struct {
 
 func rowFor(item *consumer.Item, k kind) row {
 	return row{
-		kind: k, key: "event " + item.ID.String(), id: item.ID.String(), at: item.Time.Time(), tag: item.Tag,
+		kind: k, key: "event " + item.ID.String(), id: item.ID.Public(), at: item.Time.Time(), tag: item.Tag,
 		inherited: item.Inherited,
 	}
 }
@@ -81,7 +81,7 @@ func jobOrReturnRow(ctx context.Context, item *consumer.Item, masterID string) (
 		return r, err
 	}
 	ran, _ := wire.Split(e.Data) // a runner's result is stored as the master's return
-	r.key = "return " + r.id
+	r.key = "return " + item.ID.String()
 	r.data = wire.Marshal(value.NewDict("id", masterID, "tgt", masterID, "jid", ran.Get("jid"), "return", e.Data,
 		"fun", ran.Get("fun"), "user", ran.Get("user"), "success", ran.Get("success")))
 	return r, err
