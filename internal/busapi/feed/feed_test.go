@@ -80,16 +80,22 @@ func (l *link) fire(tags ...string) {
 	}
 }
 
-func (l *link) read(urgent bool) subject.Feed {
+func (l *link) read(urgent bool) subject.Feed { return l.readAfter(store.Hint{}, urgent) }
+
+func (l *link) readAfter(hint store.Hint, urgent bool) subject.Feed {
 	clusters := []string{"secret"}
 	return must(l.sender.Read(l.t.Context(), subject.FeedQuery{
-		Above: "top", Query: store.Query{Have: l.receiver.Position("ams", clusters).Have},
+		Above: "top", Query: store.Query{Have: l.receiver.Position("ams", clusters).Have, Hint: hint},
 		Link: &subject.FeedLink{Site: "ams", Clusters: clusters, Urgent: urgent},
 	}))
 }
 
 func (l *link) carry(urgent bool) error {
-	return l.receiver.Take(l.t.Context(), "ams", l.read(urgent).Batch, l.filter)
+	for feed := l.read(urgent); ; feed = l.readAfter(feed.Hint, urgent) {
+		if err := l.receiver.Take(l.t.Context(), "ams", feed.Batch, l.filter); err != nil || feed.Behind == 0 {
+			return err
+		}
+	}
 }
 
 func (l *link) wantAbove(want string) {
@@ -251,16 +257,12 @@ func TestALargeReturnComesWholeThoughItsPartsDoNotComeInOrder(t *testing.T) {
 		wire.Fields{{Key: "return", Value: wire.Marshal(large)}})
 	must(0, l.site.Events.Log.Append(t.Context(), cluster.OfJob(&subject.Job{JID: "1", Above: true}, records)...))
 	l.filter.largest = subject.StoredPart / 2
-	for range 3 {
-		must(0, l.carry(true))
-	}
+	must(0, l.carry(true))
 	if stored := must(l.top.Events.Log.Read(t.Context(), subject.ReturnsOf("1"), 0)); len(stored) > 0 {
 		t.Fatal("the return has come ahead of its parts")
 	}
 	l.filter.room, l.filter.largest = 1<<30, 0
-	for range 3 {
-		must(0, l.carry(false))
-	}
+	must(0, l.carry(false))
 	stored := must(l.top.Events.Log.Read(t.Context(), subject.ReturnsOf("1"), 0))[0]
 	if e := must(l.top.Events.Decode(t.Context(), l.top.Events.Log, stored)); !bytes.Contains(e.Data, large) {
 		t.Error("the return is not whole")

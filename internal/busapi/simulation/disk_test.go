@@ -79,9 +79,10 @@ const (
 
 // mount is a disk as one boot sees it. It implements store.Disk.
 type mount struct {
-	m    *master
-	next mishap
-	dead bool
+	m     *master
+	next  mishap
+	dead  bool
+	moved int // appends in a row that were refused for their end
 }
 
 func (d *mount) ReadFile(name string) ([]byte, error) {
@@ -126,13 +127,16 @@ func (s *openStream) Append(_ context.Context, records []store.Record, end uint6
 		w.now += store.SharedTimeout // so that it stops trying
 		return 0, errPower
 	case end != store.AnyEnd && end != s.last:
+		if d.moved++; d.moved > 10 { // nobody else writes meanwhile
+			w.breach("%s does not find the end of its stream", d.m.name)
+		}
 		return 0, store.ErrMoved
 	case shared && slices.ContainsFunc(records, func(r store.Record) bool { return s.taken[messageID(r)] > w.now }):
 		w.now += 100 * time.Millisecond
 		return 0, store.ErrRepeated
 	}
 	mishap := d.next
-	d.next = works
+	d.next, d.moved = works, 0
 	switch {
 	case mishap == refused:
 		return 0, errDisk

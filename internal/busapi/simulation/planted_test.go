@@ -49,7 +49,7 @@ func TestPlantedFaultsAreFound(t *testing.T) {
 			overlay, _ := json.Marshal(map[string]any{"Replace": map[string]string{path: filepath.Join(dir, "planted.go")}})
 			err = errors.Join(os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600),
 				os.WriteFile(filepath.Join(dir, "planted.go"), []byte(strings.Replace(string(source), plant[1], plant[2], 1)), 0o600))
-			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", filepath.Join(dir, "overlay.json"),
+			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-timeout", "2m", "-overlay", filepath.Join(dir, "overlay.json"),
 				"-run", "Promises", ".", "-faults", "50000", "-breaches", "1").CombinedOutput()
 			found := regexp.MustCompile(`: (.*; replay it with -seed \d+)`).FindSubmatch(out)
 			if err != nil || found == nil {

@@ -92,7 +92,7 @@ func TestOnlyAJobThatASiteWasGivenHasAShareOfItsOwn(t *testing.T) {
 	for c.Afford("5", smallReturn) {
 		small += smallReturn
 	}
-	if small != share/jobShare || !c.Afford("6", smallReturn) {
+	if small != share/jobShare/smallReturn*smallReturn || !c.Afford("6", smallReturn) {
 		t.Errorf("a job's small returns have %d bytes, or hold up those of another", small)
 	}
 }
