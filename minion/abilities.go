@@ -2,8 +2,6 @@ package minion
 
 import (
 	"context"
-	"fmt"
-	"slices"
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -47,18 +45,5 @@ type Interceptor = func(name string, args function.Args, run func() (function.Re
 
 // WithInterceptor puts intercept before every execution function that is called under ctx.
 func WithInterceptor(ctx context.Context, intercept Interceptor) context.Context {
-	return env.WithInterceptor(ctx, func(name string, args function.Args, run func() (function.Result, error)) (function.Result, error) {
-		if slices.Contains(hiddenWriters, name) {
-			run = func() (function.Result, error) {
-				return function.Result{}, fmt.Errorf("%s changes the host, so a trial rendering does not run it", name)
-			}
-		}
-		return intercept(name, args, run)
-	})
-}
-
-// hiddenWriters change the host, though the other functions of their modules only read.
-var hiddenWriters = []string{
-	"disk.format", "disk.resize2fs", "disk.tune", "disk.wipe", "hashutil.base64_decodefile",
-	"network.mod_bufsize", "network.mod_hostname", "network.wol",
+	return env.WithInterceptor(ctx, intercept)
 }

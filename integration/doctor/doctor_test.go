@@ -137,10 +137,11 @@ reactor: [{'*': ['@DIR@/bin/react']}]`, repo.Dir), map[string]string{
 		"pillar/c.sls":   "{% do salt['saltutil.wheel']('key.delete', 'b') %}",
 		"pillar/d.sls":   "ips: {{ salt['saltutil.runner']('mine.get', tgt='*', fun='ip')|json }}\nhere: {{ salt['file.file_exists']('@DIR@/master') }}",
 		"pillar/e.sls":   "{% do 'http://127.0.0.1:1/'|http_query %}",
+		"pillar/f.sls":   "{% do salt['hashutil.base64_decodefile']('eA==', '@DIR@/decoded') %}",
 	})
 	repo.Commit("master", map[string]string{"top.sls": "base: {'*': [g, s]}", "g.sls": "git: 1", "s.sls": "{% if 'git' in pillar %}{% do salt['file.touch']('" + e.Dir + "/state') %}{% endif %}"})
 	e.add("a", "", "{ran: '', git: 1}")
-	for _, id := range []string{"b", "c", "e"} {
+	for _, id := range []string{"b", "c", "e", "f"} {
 		e.add(id, "", "{git: 1}")
 	}
 	e.add("d", "", "{ips: {a: 10.0.0.1}, here: true, git: 1}")
@@ -148,7 +149,8 @@ reactor: [{'*': ['@DIR@/bin/react']}]`, repo.Dir), map[string]string{
 	temporary := t.TempDir()
 	e.Env = []string{"TMPDIR=" + temporary}
 	before := snapshot(t, e.Dir)
-	r := e.examine().has(2, "unchecked ... calls cmd.run ... --run-commands ... [a] [ran]", "unchecked ... calls file.mkdir", "unchecked ... saltutil.wheel key.delete", "unchecked ... http_query")
+	r := e.examine().has(2, "unchecked ... calls cmd.run ... --run-commands ... [a] [ran]", "unchecked ... calls file.mkdir", "unchecked ... saltutil.wheel key.delete", "unchecked ... http_query",
+		"unchecked ... hashutil.base64_decodefile")
 	if diff := cmp.Diff(before, snapshot(t, e.Dir)); diff != "" || r.minion("d").Pillar != doctor.Equal {
 		t.Errorf("%+v\n%s", r.minion("d"), diff)
 	}

@@ -36,14 +36,17 @@ var (
 	portable = newNames(`config.get config.items config.merge config.option cp.envs cp.list_* cp.stat_file defaults.*
 		file.apply_template_on_contents file.basename file.dirname file.join file.normpath file.pardir
 		grains.equals grains.filter_by grains.get grains.has_value grains.item grains.items grains.ls
-		hashutil.base64_* hashutil.*digest hashutil.hmac_* log.* match.* mine.get
+		hashutil.base64_b64* hashutil.base64_*string hashutil.*digest hashutil.hmac_* log.* match.* mine.get
 		network.calc_net network.convert_cidr network.ip_in_subnet network.is_* network.reverse_ip
 		pillar.file_exists pillar.filter_by pillar.get pillar.item pillar.items pillar.keys pillar.ls pillar.obfuscate pillar.raw
 		random.* shadow.gen_password slsutil.* sys.* test.arg* test.assertion test.echo test.exception test.false test.ping test.true test.version`)
 	// readers look at the host that they run on.
-	readers = newNames(`cmd.has_exec cmd.which* dig.A* disk.* dnsutil.A* environ.get environ.has_value environ.item* file.*_exists file.*_to_* file.access file.check_hash
+	readers = newNames(`cmd.has_exec cmd.which* dig.A* disk.blkid disk.dump disk.fstype disk.*usage disk.percent
+		dnsutil.A* environ.get environ.has_value environ.item* file.*_exists file.*_to_* file.access file.check_hash
 		file.contains* file.get_* file.is_* file.lstat file.path_exists_glob file.read* file.search file.stats group.getent group.info
-		hashutil.digest_file hosts.get_* hosts.has_pair hosts.list_hosts key.finger* minion.list network.* pkg.version pkg.version_cmp sdb.get ssh.host_keys
+		hashutil.base64_encodefile hashutil.digest_file hosts.get_* hosts.has_pair hosts.list_hosts key.finger* minion.list
+		network.active_tcp network.arp network.connect network.default_route network.dig network.fqdns network.get_* network.hw*
+		network.i* network.netstat network.ping network.routes network.subnets* network.traceroute pkg.version pkg.version_cmp sdb.get ssh.host_keys
 		status.* timezone.get_* user.getent user.info user.list_* user.primary_group`)
 	// fetchers are portable for salt:// files.
 	fetchers = newNames(`cp.get_file_str cp.hash_file`)
