@@ -134,6 +134,7 @@ func (m *master) replaceDisk(d *disk) {
 	if m.crash(); m.site.w.random.IntN(2) == 0 {
 		m.reboot()
 	}
+	m.site.toldOfLoss = true // the disk may have been about to tell
 	if m.site.shared {
 		m.disk.files = d.files
 		return

@@ -115,6 +115,11 @@ func (m *master) start() {
 		},
 	})
 	w.must(p.hub.Save(ctx))
+	if m.site.shared { // it waits for the others' heartbeats
+		for _, other := range m.site.running() {
+			other.listen()
+		}
+	}
 }
 
 // finish has the consumer end its work on one record, which need not be the oldest.

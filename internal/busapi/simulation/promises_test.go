@@ -174,7 +174,7 @@ func (s *site) mayHaveTwice(n int) bool {
 
 // noteLoss is called when a master's disk has been replaced.
 func (s *site) noteLoss(m *master, old *disk) {
-	s.lostState, s.emptied = true, true
+	s.lostState, s.emptied, s.toldOfLoss = true, true, true
 	kept := map[int]int{}
 	for _, other := range s.masters {
 		maps.Copy(kept, other.disk.events())
@@ -186,6 +186,16 @@ func (s *site) noteLoss(m *master, old *disk) {
 	// The disk may have had these unfinished.
 	for n := range m.disk.events() {
 		delete(s.sealed, n)
+	}
+	// It may also bring back, without their receipts, events that the levels above have lost.
+	for upper := s.above; upper != nil; upper = upper.above {
+		held := upper.masters[0].disk.events()
+		for n := range m.disk.events() {
+			if held[n] == 0 {
+				delete(upper.sealed, n)
+				upper.disturbed = true
+			}
+		}
 	}
 	// The site's notes of what has gone up may be gone, and the receipts with them.
 	if s.everSalt {
@@ -219,7 +229,9 @@ func (w *world) check() {
 	}
 	for _, s := range w.sites {
 		s.seal(true)
-		s.disturbed, s.emptied, s.doubtful, s.lostState, s.written, s.functions = false, false, false, false, nil, nil
+		// What a site has lost is not refilled by Salt's protocol, and receipts are not renewed. That waits for a link.
+		s.emptied = s.emptied && slices.ContainsFunc(w.sites, func(o *site) bool { return o.salt && (o == s || o.above == s) })
+		s.disturbed, s.doubtful, s.lostState, s.written, s.functions = s.emptied, false, false, nil, nil
 	}
 }
 
@@ -303,7 +315,7 @@ func (w *world) checkReactions(s *site) {
 		if e == nil || s.finished[n] > 0 || e.born <= s.newSince {
 			continue
 		}
-		expired := w.mayHaveExpired(n) && (s.toldOfLoss || !w.ordered || s.newSince > 0)
+		expired := w.mayHaveExpired(n) && (s.toldOfLoss || s.newSince > 0)
 		if due := held[n] > 0 || e.site == s && e.acknowledged && !s.lost[n]; due && !expired {
 			w.breach("nothing at %s has reacted to e/%d", s.name, n)
 		}

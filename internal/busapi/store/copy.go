@@ -62,7 +62,7 @@ func (l *Log) Next(ctx context.Context, q Query, wait time.Duration) (b Batch, e
 	if err != nil {
 		return b, err
 	}
-	if l.index != nil && l.Expired(b.Hint.Seq, records) > 0 {
+	if l.index != nil && (l.Expired(b.Hint.Seq, records) > 0 || len(records) == 0 && b.Hint.Seq < end) {
 		return b, cmp.Or(l.followPurges(ctx), ErrAskAgain)
 	}
 	if len(records) > 0 {

@@ -141,6 +141,7 @@ func (l *Log) forgetBefore(ctx context.Context, first uint64) error {
 	for len(x.Segments) > 0 && x.Segments[0].Last < first {
 		x.dropFirst()
 	}
+	x.End = max(x.End+1, first) - 1
 	var s *segment
 	if len(x.Segments) > 0 && x.Segments[0].First < first {
 		s = x.Segments[0]

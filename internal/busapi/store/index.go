@@ -83,7 +83,7 @@ func (s *Store) openHistory(ctx context.Context, config StreamConfig, age time.D
 		x.held.Join(segment.IDs)
 		x.bytes += segment.Bytes
 	}
-	x.End = max(x.End, max(info.First, 1)-1)
+	x.End = max(x.End+1, info.First) - 1
 	l.contents = x
 	l.applied.Store(x.End)
 	l.reopened = info.Last > 0
