@@ -83,7 +83,9 @@ func (b *Bridge) fleetKey(epoch subject.Epoch) *fleetKey {
 		if old != nil && old.serial >= epoch.Serial && old.secret == secret {
 			return old
 		}
-		k := &fleetKey{Key: derive(secret, "fleet key", epoch.Label), serial: epoch.Serial, era: epoch.Era, secret: secret}
+		k := &fleetKey{
+			Key: derive(secret, "fleet key", epoch.Label), serial: epoch.Serial, era: epoch.Era, secret: secret,
+		}
 		if !b.fleet.CompareAndSwap(old, k) {
 			continue
 		}

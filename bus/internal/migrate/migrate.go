@@ -57,7 +57,8 @@ func Run(ctx context.Context, disk streams.Disk, master string) (err error) {
 // old returns a stream if it has yet to be migrated, and otherwise nil.
 func (m *migration) old(ctx context.Context, name string) (*streams.Stream, error) {
 	s, err := m.disk.Existing(ctx, name)
-	for start := time.Now(); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && time.Since(start) < time.Minute; {
+	for start := time.Now(); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil &&
+		time.Since(start) < time.Minute; {
 		s, err = m.disk.Existing(ctx, name) // an outside cluster may be electing a leader
 	}
 	switch {

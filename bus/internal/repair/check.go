@@ -22,7 +22,6 @@ import (
 	"github.com/natron-salt/natron/bus/internal/streams"
 	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/store"
-	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // scrubInterval lies between two reads by Guard. At a mebibyte each, they go through 4 GiB in a day.
@@ -41,7 +40,6 @@ type Options struct {
 type Repair struct {
 	options   Options
 	log       hclog.Logger
-	warnings  loglimit.Log
 	store     *store.Store // from Salvage on
 	events    *cluster.Events
 	salvaging atomic.Bool
@@ -140,7 +138,8 @@ func (rp *Repair) Guard(ctx context.Context) error {
 			after = scrubAfter(ctx, l, after)
 		case seq := <-rp.options.Health.Holes():
 			// A disk that refuses writes is no damage, and has its own way out.
-			if _, err := l.Read(ctx, store.Everything, seq-1); errors.Is(err, store.ErrHole) && rp.options.Health.Err() == nil {
+			if _, err := l.Read(ctx, store.Everything, seq-1); errors.Is(err, store.ErrHole) &&
+				rp.options.Health.Err() == nil {
 				rp.found = func() {
 					damage := streamfiles.Damage(fmt.Sprintf("the record %d cannot be read", seq))
 					if err := rp.quarantine(store.LogStream, damage); err != nil {

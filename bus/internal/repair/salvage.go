@@ -184,7 +184,7 @@ func (s *salvaging) take(ctx context.Context, e streamfiles.Entry) error {
 	s.last = e.Seq
 	header, err := nats.DecodeHeadersMsg(e.Headers)
 	r := streams.RecordOf(string(e.Subject), header, bytes.Clone(e.Data))
-	if err == nil && r.ID.Boot != "" { //nolint:nilerr // a record without its headers is damaged too
+	if err == nil && r.ID.Boot != "" { // a record without its headers is damaged too
 		s.keep(r)
 	}
 	return nil

@@ -42,14 +42,16 @@ type Replicas struct {
 // Start lets other masters pull logs, of which STATE is the first, until conn closes.
 func Start(conn *rpc.Conn, logs []*store.Log, log hclog.Logger) (_ *Replicas, err error) {
 	for _, l := range logs {
-		err = errors.Join(err, pullEndpoint(l).Serve(conn, 64, func(ctx context.Context, p store.Pull) (store.Batch, error) {
-			return l.ServePull(ctx, p, pullWait)
-		}))
+		err = errors.Join(err,
+			pullEndpoint(l).Serve(conn, 64, func(ctx context.Context, p store.Pull) (store.Batch, error) {
+				return l.ServePull(ctx, p, pullWait)
+			}))
 	}
 	return &Replicas{conn: conn, logs: logs, log: log, behind: map[rpc.BootID][]uint64{}}, err
 }
 
-// Behind returns how many records this master has yet to read from another. A log that it has not asked for counts as one.
+// Behind returns how many records this master has yet to read from another.
+// A log that it has not asked for counts as one.
 func (r *Replicas) Behind(peer rpc.BootID) (records uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -31,7 +31,8 @@ func (s *Servers) dialStore() (err error) {
 	}
 	if version := s.store.ConnectedServerVersion(); tooOld(version) {
 		s.store.Close()
-		return fmt.Errorf("the cluster of bus.store_url runs NATS %s, and Natron's batches need 2.12.1 or later", version)
+		return fmt.Errorf("the cluster of bus.store_url runs NATS %s, and Natron's batches need 2.12.1 or later",
+			version)
 	}
 	return nil
 }

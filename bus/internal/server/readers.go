@@ -35,7 +35,7 @@ func (s *Servers) ReaderAccess() (subject.ReaderAccess, error) {
 			"this master has no port for readers: set bus.listen, such as 0.0.0.0:4222, and restart it")
 	}
 	ca, err := s.LinkAuthority()
-	return subject.ReaderAccess{ca, s.options.Listen, s.options.StoreURL == ""}, err
+	return subject.ReaderAccess{CA: ca, Listen: s.options.Listen, Replay: s.options.StoreURL == ""}, err
 }
 
 func (s *Servers) readerNamed(key string) string {

@@ -27,7 +27,8 @@ func batchAfter(filter string, after uint64) get {
 	return get{Seq: after + 1, Next: filter, Batch: store.ReadRecords, MaxBytes: store.ReadBytes}
 }
 
-// Read implements store.Stream. Any replica answers a direct read, so only the leader is believed that there is no more.
+// Read implements store.Stream.
+// Any replica answers a direct read, so only the leader is believed that there is no more.
 func (s *Stream) Read(ctx context.Context, filter string, after uint64) ([]store.Record, error) {
 	records, err := s.direct(ctx, batchAfter(filter, after))
 	if len(records) > 0 || err != nil || !s.disk.Shared {

@@ -212,7 +212,8 @@ func (s *Stream) raiseReplicas(ctx context.Context) {
 		return
 	}
 	if err := s.Update(ctx, func(c *jetstream.StreamConfig) { c.Replicas = replicas }); err != nil {
-		s.disk.Log.Warn("a stream has too few replicas, and cannot be given more: add servers to bus.store_url's cluster",
+		s.disk.Log.Warn(
+			"a stream has too few replicas, and cannot be given more: add servers to bus.store_url's cluster",
 			"stream", s.name, "replicas", s.config.Replicas, "error", err)
 	}
 }

@@ -107,7 +107,8 @@ func (v *View) Run(ctx context.Context) {
 			}
 		}
 		if err != nil && sleep.For(ctx, retryPause) && !errors.Is(err, store.ErrMoved) {
-			v.warnings.Warn(v.options.Disk.Log, "view", "cannot keep the stream EVENTS current, so outside readers wait",
+			v.warnings.Warn(v.options.Disk.Log,
+				"view", "cannot keep the stream EVENTS current, so outside readers wait",
 				"error", err)
 		}
 	}

@@ -33,7 +33,8 @@ type Caps struct {
 // Limited returns the same programs under caps, for a limit that cannot be reached within the usual ones.
 func (p Programs) Limited(t testing.TB, caps Caps) Programs {
 	t.Helper()
-	limits := fmt.Sprintf("ulimit -d %d\nulimit -t %d\n", cmp.Or(caps.GiB<<30, memoryCap)>>10, cmp.Or(caps.CPUSeconds, cpuCap))
+	limits := fmt.Sprintf("ulimit -d %d\nulimit -t %d\n", cmp.Or(caps.GiB<<30, memoryCap)>>10,
+		cmp.Or(caps.CPUSeconds, cpuCap))
 	if os.Getenv("NATRON_RACE") != "" {
 		limits = ""
 	}

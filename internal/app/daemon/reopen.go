@@ -13,7 +13,8 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 )
 
-// garbagePercent is how far the heap may grow between two collections. Go's default would double a large estate's memory.
+// garbagePercent is how far the heap may grow between two collections.
+// Go's default would double a large estate's memory.
 const garbagePercent = 60
 
 // RunMaster serves until ctx ends. It calls ready whenever the ports have been bound.

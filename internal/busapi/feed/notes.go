@@ -94,5 +94,7 @@ func without(all, some []string) []string {
 
 // Forget drops the notes about boots that the site no longer remembers. keep is the age to which it holds records.
 func (s *Sender) Forget(ctx context.Context, keep time.Duration) error {
-	return cluster.ForgetBoots(ctx, s.Events, s.Fed, keep, func(_ string, row subject.Fed) rpc.BootID { return row.Boot })
+	return cluster.ForgetBoots(ctx, s.Events, s.Fed, keep, func(_ string, row subject.Fed) rpc.BootID {
+		return row.Boot
+	})
 }

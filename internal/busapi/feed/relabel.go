@@ -40,7 +40,8 @@ func (rc *Receiver) relabel(
 		return nil, "", err
 	}
 	if !wellFormed {
-		rc.warnings.Warn(rc.Log, "feed "+site, "dropped a record of a site that is malformed or too large", "site", site,
+		rc.warnings.Warn(rc.Log, "feed "+site, "dropped a record of a site that is malformed or too large",
+			"site", site,
 			"subject", r.Subject[:min(len(r.Subject), 200)], "dropped", loglimit.DroppedRecord)
 	}
 	if len(records) == 0 {
@@ -70,7 +71,7 @@ func (rc *Receiver) posesAsOwn(id store.RecordID) bool {
 
 func relabelJob(ctx context.Context, r store.Record, filter Filter) (_ []store.Record, wellFormed bool, _ error) {
 	var job subject.Job
-	if rpc.DecodeForeign(r.Data, &job) != nil {
+	if wellFormed = rpc.DecodeForeign(r.Data, &job) == nil; !wellFormed {
 		return nil, false, nil
 	}
 	kept, err := filter.Job(ctx, job)

@@ -134,7 +134,8 @@ func goesUp(r store.Record) bool {
 func (s *Sender) pack(query subject.FeedQuery, records []store.Record, feed *subject.Feed) error {
 	link := query.Link
 	feed.Batch = subject.FeedBatch{
-		Cluster: link.Clusters[0], Urgent: link.Urgent, Missed: feed.Note.Missed, Receipts: map[rpc.BootID]subject.Done{},
+		Cluster: link.Clusters[0], Urgent: link.Urgent, Missed: feed.Note.Missed,
+		Receipts: map[rpc.BootID]subject.Done{},
 	}
 	for i, r := range records {
 		row := s.row(query.Above, r.ID.Boot)

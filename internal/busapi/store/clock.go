@@ -58,7 +58,8 @@ type Clock struct {
 	tickAhead time.Duration
 	ageAhead  time.Duration
 	claimed   time.Duration
-	// revocable is the part of claimed that the wall clock has added at this start. It is taken back if that steps back.
+	// revocable is the part of claimed that the wall clock has added at this start.
+	// It is taken back if that steps back.
 	revocable time.Duration
 	wallAhead time.Duration // of the uptime, at the last look
 	// leapt is the wall clock's reading after its last leap ahead, if any.

@@ -19,7 +19,8 @@ const (
 	segmentShare   = 64
 	segmentBytes   = 4 << 20
 	segmentRecords = 16384
-	// The index remembers the expired ids of maxRetired boots that have no record left, and maxDroppedSpans of each boot.
+	// The index remembers the expired ids of maxRetired boots that have no record left, and maxDroppedSpans of each
+	// boot.
 	// A record that is forgotten beyond that could be stored again. None could be lost.
 	maxRetired      = 256
 	maxDroppedSpans = 1024
@@ -92,8 +93,8 @@ func (s *Store) openHistory(ctx context.Context, config StreamConfig, age time.D
 
 func (l *Log) loadIndex(ctx context.Context, info StreamInfo) (*index, error) {
 	kept, empty := &index{Dropped: Position{}}, &index{Dropped: Position{}}
-	data, err := l.owner.options.Disk.ReadFile(l.owner.options.file(indexFile))
-	if err != nil || l.config.Transient || !decodeChecked(data, kept) || kept.End > info.Last {
+	data, _ := l.owner.options.Disk.ReadFile(l.owner.options.file(indexFile)) // without it the index is made anew
+	if l.config.Transient || !decodeChecked(data, kept) || kept.End > info.Last {
 		return empty, nil
 	}
 	if kept.End < info.First {
@@ -110,7 +111,8 @@ func (l *Log) loadIndex(ctx context.Context, info StreamInfo) (*index, error) {
 // decodeChecked reads what ends in its own checksum.
 func decodeChecked(data []byte, into any) bool {
 	n := len(data) - crc32.Size
-	return n > 0 && crc32.ChecksumIEEE(data[:n]) == binary.BigEndian.Uint32(data[n:]) && rpc.Decode(data[:n], into) == nil
+	return n > 0 && crc32.ChecksumIEEE(data[:n]) == binary.BigEndian.Uint32(data[n:]) &&
+		rpc.Decode(data[:n], into) == nil
 }
 
 func (l *Log) saveIndex() {

@@ -28,7 +28,8 @@ type State struct {
 
 // anyTable is a Table of any type.
 type anyTable interface {
-	// settle returns what to store when r arrives, and false for nothing. before, unless nil, is stored just ahead of it.
+	// settle returns what to store when r arrives, and false for nothing.
+	// before, unless nil, is stored just ahead of it.
 	settle(name string, r Record, before *Record) (Record, bool)
 	merges() bool
 	apply(name string, r Record)

@@ -95,7 +95,8 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 		kept = self{} // it counts as a new master, which is safe
 	}
 	s := &Store{
-		ID: cmp.Or(kept.ID, string(options.Boot)), Clock: newClock(options.Host, options.Boot, kept.Anchor, options.Shared),
+		ID:      cmp.Or(kept.ID, string(options.Boot)),
+		Clock:   newClock(options.Host, options.Boot, kept.Anchor, options.Shared),
 		options: options, stop: make(chan struct{}),
 	}
 	if err := s.openLogs(ctx); err != nil {
@@ -136,7 +137,8 @@ func (s *Store) openLogs(ctx context.Context) (err error) {
 func (s *Store) SaveSelf() {
 	s.saving.Lock()
 	defer s.saving.Unlock()
-	text, _ := json.Marshal(self{ID: s.ID, Boot: s.options.Boot, Anchor: s.Clock.anchor()}) // plain values always encode
+	// Plain values always encode.
+	text, _ := json.Marshal(self{ID: s.ID, Boot: s.options.Boot, Anchor: s.Clock.anchor()})
 	s.saveFile(selfFile, text)
 }
 

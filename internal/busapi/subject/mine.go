@@ -34,7 +34,9 @@ type MineEntry struct {
 func NewMine(fields wire.Fields, at store.Tick) Mine {
 	m := Mine{Cleared: at - 1}
 	for i, f := range fields {
-		m.Entries = append(m.Entries, MineEntry{Function: f.Key, Value: f.Value, Added: at + store.Tick(i), Written: at})
+		m.Entries = append(m.Entries, MineEntry{
+			Function: f.Key, Value: f.Value, Added: at + store.Tick(i), Written: at,
+		})
 	}
 	return m.Merge(Mine{})
 }
@@ -84,7 +86,10 @@ func (m Mine) Merge(other Mine) Mine {
 			latest[e.Function] = e
 		}
 	}
-	return Mine{Cleared: cleared, Asked: max(m.Asked, other.Asked), Entries: slices.SortedFunc(maps.Values(latest), MineEntry.order)}
+	return Mine{
+		Cleared: cleared, Asked: max(m.Asked, other.Asked),
+		Entries: slices.SortedFunc(maps.Values(latest), MineEntry.order),
+	}
 }
 
 func (e MineEntry) order(other MineEntry) int {

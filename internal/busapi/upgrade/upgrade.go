@@ -105,7 +105,8 @@ func (c *Converter) Event(old Record) store.Record {
 	case kind == "ev" || kind == "past" && !subject.IsPastJob(r):
 		r.Data, err = c.envelopeOf(old.Data)
 	case kind == "part" && c.unpacked[old.Subject] == 0:
-		c.unpacked[old.Subject], _ = s2.DecodedLen(old.Data) // if the first has expired, its event cannot be read anyway
+		// If the first has expired, its event cannot be read anyway.
+		c.unpacked[old.Subject], _ = s2.DecodedLen(old.Data)
 	case kind == "queued":
 		r.Data, err = queuedOf(old)
 	}
@@ -136,7 +137,8 @@ func (c *Converter) envelopeOf(text []byte) ([]byte, error) {
 	return subject.Envelope{
 		Tag: fields.Text("tag"), Site: fields.Text("site"), Sender: fields.Text("sender"), Via: fields.Text("via"),
 		Parts: subject.Parts{
-			Subject: parts.Text("subject"), SHA256: parts.Text("sha256"), Size: uint64(size), Unpacked: uint64(unpacked),
+			Subject: parts.Text("subject"), SHA256: parts.Text("sha256"), Size: uint64(size),
+			Unpacked: uint64(unpacked),
 		},
 		Packed: s2.Encode(nil, data),
 	}.Record().Data, err
@@ -168,7 +170,8 @@ func (c *Converter) upperOf(r store.Record) subject.JID {
 	}
 	parts := strings.Split(subject.TagOf(r), "/")
 	if len(parts) > 3 && parts[0] == "salt" && parts[1] == "job" && c.upper[parts[2]] &&
-		(len(parts) == 4 && slices.Contains([]string{"new", "publish", "done"}, parts[3]) || subject.IsReturn(r.Subject)) {
+		(len(parts) == 4 && slices.Contains([]string{"new", "publish", "done"}, parts[3]) ||
+			subject.IsReturn(r.Subject)) {
 		return parts[2]
 	}
 	return ""

@@ -16,7 +16,8 @@ type SiteReply struct {
 	Format  int    `msgpack:"format"`
 	Refusal string `msgpack:"refusal"`
 	Site    string `msgpack:"site"`
-	// Port is that of bus.listen, and "" if the syndic is to stay on Salt's protocol. Host is "" for the address that it dialled.
+	// Port is that of bus.listen, and "" if the syndic is to stay on Salt's protocol.
+	// Host is "" for the address that it dialled.
 	Host      string `msgpack:"host"`
 	Port      string `msgpack:"port"`
 	Authority string `msgpack:"authority"`

@@ -101,7 +101,9 @@ func (s *Service) status(ctx context.Context, _ rpc.None) (subject.ClusterStatus
 
 // compareIdentities names the pairs of masters of which a minion can trust only one.
 func compareIdentities(masters []subject.MasterStatus) (warnings []string) {
-	known := slices.DeleteFunc(slices.Clone(masters), func(m subject.MasterStatus) bool { return m.Identity.Keys == nil })
+	known := slices.DeleteFunc(slices.Clone(masters), func(m subject.MasterStatus) bool {
+		return m.Identity.Keys == nil
+	})
 	for i, a := range known {
 		for _, b := range known[i+1:] {
 			if !a.Identity.SharesTrustWith(b.Identity) {

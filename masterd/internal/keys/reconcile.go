@@ -51,7 +51,8 @@ func (s *Service) moved(key subject.Key, state subject.KeyState, pem string, tak
 }
 
 func (b *batch) keyEvent(id subject.MinionID, act subject.KeyAction) {
-	b.events = append(b.events, keyEvent(id, act, b.keys[id].PEM(b.s.Members.Name), "", subject.Caller{From: "pki_dir"}))
+	b.events = append(b.events,
+		keyEvent(id, act, b.keys[id].PEM(b.s.Members.Name), "", subject.Caller{From: "pki_dir"}))
 }
 
 // commit stores the changes, and makes the folders and the ledger match the log for every id in b.files.

@@ -18,7 +18,8 @@ import (
 )
 
 // spareFile, beside the store, has the site's name on its first line, and its whole identity, in JSON, on the second.
-// A lone master that has lost its STATE would otherwise label its events as the top's, and take its next link for the first.
+// A lone master that has lost its STATE would otherwise label its events as the top's, and take its next link for the
+// first.
 const spareFile = "site"
 
 // identify answers subject.Identify.

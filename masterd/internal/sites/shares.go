@@ -56,7 +56,9 @@ func (s *shares) ofJob(jid subject.JID) *rate.Limiter {
 	defer s.mu.Unlock()
 	if s.jobs[jid] == nil {
 		if len(s.jobs) >= s.pruneAt { // a share that has refilled is as good as a new one
-			maps.DeleteFunc(s.jobs, func(_ subject.JID, l *rate.Limiter) bool { return l.Tokens() >= float64(l.Burst()) })
+			maps.DeleteFunc(s.jobs, func(_ subject.JID, l *rate.Limiter) bool {
+				return l.Tokens() >= float64(l.Burst())
+			})
 			s.pruneAt = 2*len(s.jobs) + 64
 		}
 		s.jobs[jid] = hourly(s.own.Burst() / jobShare)

@@ -30,7 +30,8 @@ func (s *sink) setAside(r row, cause error) error {
 	reason = strings.ToValidUTF8(reason[:min(len(reason), 1000)], "")
 	dir := filepath.Join(s.cfg.Cachedir, "natron-refused")
 	path := filepath.Join(dir,
-		r.at.UTC().Format("20060102T150405")+"-"+subject.Digest(r.key, r.id)[:16]+"-"+strings.ReplaceAll(s.name, " ", "-")+".json")
+		r.at.UTC().Format("20060102T150405")+"-"+subject.Digest(r.key, r.id)[:16]+"-"+
+			strings.ReplaceAll(s.name, " ", "-")+".json")
 	text, _ := wire.AppendJSON(nil,
 		wire.Marshal(value.NewDict("sink", s.name, "reason", reason, "id", r.id, "tag", r.tag, "data", r.data)))
 	if err := errors.Join(os.MkdirAll(dir, 0o700), atomicfile.Write(path, append(text, '\n'), 0o600)); err != nil {

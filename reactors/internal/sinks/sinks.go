@@ -286,7 +286,8 @@ func (s *sink) retry(ctx context.Context, try func(context.Context) error) bool 
 		}
 		text := err.Error()
 		s.trouble.Store(&text)
-		s.warnings.Warn(s.log, "write", "cannot write to a sink, so its records wait in the store; jobs are not held up",
+		s.warnings.Warn(s.log,
+			"write", "cannot write to a sink, so its records wait in the store; jobs are not held up",
 			"sink", s.name, "error", err)
 		select {
 		case <-s.hub.Stopping():
