@@ -50,13 +50,16 @@ type view struct {
 	ticks                       map[string]int
 }
 
-func stored(ctx context.Context, m *harness.Node, since time.Time, tags ...string) (events []subject.Event, err error) {
+// stored reads from the start, and not from a time, since a master's clock may be wrong.
+func stored(ctx context.Context, m *harness.Node, tags ...string) (events []subject.Event, err error) {
 	conn, err := rpc.Dial(m.Path("run"))
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	for e, err := range (jobclient.Reading{Since: since, Tags: tags, Stored: true}).Events(ctx, conn) {
+	ctx, cancel := m.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for e, err := range (jobclient.Reading{Since: time.Unix(1, 0), Tags: tags, Stored: true}).Events(ctx, conn) {
 		if err != nil {
 			return nil, fmt.Errorf("reading the events of %s: %w", m.Address, err)
 		}
@@ -69,7 +72,7 @@ func stored(ctx context.Context, m *harness.Node, since time.Time, tags ...strin
 
 func viewOf(ctx context.Context, m *harness.Node) (view, error) {
 	v := view{map[string]int{}, map[string]int{}, map[string]int{}, map[string]int{}, map[string]int{}, map[string]int{}}
-	events, noEvents := stored(ctx, m, time.Unix(1, 0))
+	events, noEvents := stored(ctx, m)
 	for _, e := range events {
 		v.events[e.ID+" "+e.Tag]++
 		if _, id := subject.ReturnTag(e.Tag); id != "" {
@@ -135,7 +138,7 @@ func (e *estate) check() (tally, error) {
 	var deleted map[*minion]bool
 	e.history.with(func() { deleted = maps.Clone(e.history.deleted) })
 	for m, done := range deleted {
-		if arrived := map[*harness.Node]bool{}; done {
+		if arrived := map[*harness.Node]int{}; done {
 			if e.probe(ctx, m, arrived); len(arrived) < len(m.site.masters) {
 				c.breach(errRevokedKey, "%s is still accepted", m.place)
 			}
@@ -172,7 +175,7 @@ func (c *checker) demand(promise error, what string, from *site, when span, most
 			case n == 0 && excused:
 				c.Excused++
 				return
-			case n == 0 && when.from > h.forgotten[s]:
+			case n == 0 && !slices.ContainsFunc(h.forgotten[s], when.overlaps):
 				c.breach(promise, "%s of %s lacks %s, acknowledged at %.2f", m.Address, s.name, what, when.from.Seconds())
 			case n > most && !excused:
 				c.breach(errStoredTwice, "%s of %s has %s %d times", m.Address, s.name, what, n)
@@ -242,14 +245,22 @@ func (c *checker) checkViews() {
 	}
 }
 
-// checkTicks follows each event to the stores, the reactor, the sink and the outside reader.
-func (c *checker) checkTicks() {
-	reactions, written := map[string]int{}, map[string]int{}
-	for _, m := range c.top.masters {
+// reactions counts the reactor's notes, by tick.
+func (e *estate) reactions() map[string]int {
+	counts := map[string]int{}
+	for _, m := range e.top.masters {
 		notes, _ := os.ReadDir(m.Path("reactions"))
 		for _, note := range notes {
-			reactions[strings.Fields(note.Name())[0]]++
+			counts[strings.Fields(note.Name())[0]]++
 		}
+	}
+	return counts
+}
+
+// checkTicks follows each event to the stores, the reactor, the sink and the outside reader.
+func (c *checker) checkTicks() {
+	reactions, written := c.reactions(), map[string]int{}
+	for _, m := range c.top.masters {
 		text, _ := os.ReadFile(m.Path("sink.json")) // this master may have written nothing
 		own := map[string]int{}
 		for line := range strings.Lines(string(text)) {
@@ -275,6 +286,10 @@ func (c *checker) checkTicks() {
 			if n == 0 || n > 1 && tick.calm {
 				c.breach(promise, "%s of %s, acknowledged at %.2f: %d times", name, tick.from.name, tick.acknowledged.Seconds(), n)
 			}
+		}
+		if before, done := c.history.reacted[name]; done && reactions[name] > before {
+			c.breach(errReactor, "%s of %s, acknowledged at %.2f: again, long after it was done",
+				name, tick.from.name, tick.acknowledged.Seconds())
 		}
 		if !c.history.read[name] {
 			c.breach(errReader, "%s of %s, acknowledged at %.2f", name, tick.from.name, tick.acknowledged.Seconds())

@@ -3,7 +3,9 @@ package estate
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -35,7 +37,24 @@ type site struct {
 	routes           harness.Routes
 	wan              *harness.WAN
 	ticker           *minion
-	doomed           []*minion // those that are yet to lose their keys, in order
+	doomed           []*minion       // those that are yet to lose their keys, in order
+	storeNodes       []*harness.Node // the NATS cluster of storeURL, if the site has one
+	storeURL         string
+}
+
+// host returns a master and, below the top, its syndic.
+func (s *site) host(m *harness.Node) []*harness.Node {
+	if s.above == nil {
+		return []*harness.Node{m}
+	}
+	return []*harness.Node{m, s.syndics[slices.Index(s.masters, m)]}
+}
+
+// setBusOption sets an option of the block that harness.NewRoutes wrote, for the master's next start.
+func setBusOption(m *harness.Node, name, value string) {
+	block := strings.TrimSuffix(harness.Read(m.T, m.Path("master.d/bus.conf")), "}\n")
+	block = regexp.MustCompile(", "+name+": '[^']*'").ReplaceAllString(block, "")
+	m.Configure("bus", fmt.Sprintf("%s, %s: '%s'}", block, name, value))
 }
 
 // within reports whether s is other, or lies below it.
@@ -139,7 +158,7 @@ func ask[Q, R any](ctx context.Context, m *harness.Node, endpoint rpc.Endpoint[Q
 		return reply, err
 	}
 	defer conn.Close()
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	ctx, cancel := m.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	if reply, err = endpoint.CallNode(ctx, conn, conn.Home(), request); err != nil {
 		err = fmt.Errorf("%s: %w", m.Address, err)

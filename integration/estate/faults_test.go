@@ -20,6 +20,8 @@ var (
 	interval   = flag.Duration("interval", time.Second, "time between two jobs of each master")
 	checkEvery = flag.Int("check-every", 0, "also pause and check after so many faults; 0 checks only at the end")
 	without    = flag.String("without", "", "kinds of fault to leave out, joined by commas")
+	withClocks = flag.Bool("clocks", false, "also let clocks jump, which needs a build of its own")
+	outside    = flag.String("store-url", "", "the site that keeps its streams on a NATS cluster: top, eu or ams")
 )
 
 // fault is one kind. begin says what it has hit, and how to end it.
@@ -34,6 +36,9 @@ type storm struct {
 	*estate
 	random  *rand.Rand
 	mounted bool
+	drives  map[*harness.Node]*drive
+	clocks  map[*harness.Node]*harness.Clock
+	saved   map[*harness.Node]saved
 	deck    []fault
 	counts  map[string]int
 }
@@ -66,14 +71,22 @@ func (s *storm) kinds() []fault {
 		defer s.scribble(m)
 		return limitFiles(m, s.random.Uint64N(8192))
 	}
-	fill := limit
-	if s.mounted {
-		fill = func(m *harness.Node) func() {
-			defer s.scribble(m)
-			return fillDisk(m)
+	fill := func(m *harness.Node) func() {
+		if !s.mounted {
+			return limit(m)
 		}
+		defer s.scribble(m)
+		if d := s.drives[m]; d != nil {
+			return d.fill()
+		}
+		return fillDisk(m)
 	}
-	return []fault{
+	ownStore := func(at *site) bool { return at.storeURL == "" }
+	onDrives := func(at *site) bool {
+		return !slices.ContainsFunc(at.masters, func(m *harness.Node) bool { return s.drives[m] == nil })
+	}
+	ownClocks := func(*site) bool { return *withClocks }
+	return append([]fault{
 		{"kill master", anySite, onMaster(kill)},
 		{"restart master", anySite, onMaster(restart)},
 		{"freeze master", anySite, onMaster(freeze)},
@@ -95,10 +108,26 @@ func (s *storm) kinds() []fault {
 			return n.ID, kill(n)
 		}},
 		{"freeze minion", anySite, func(at *site) (string, func()) { n := pick(s.random.IntN, at.agents); return n.ID, freeze(n) }},
-		{"fill disk", anySite, onMaster(fill)},
-		{"limit files", anySite, onMaster(limit)},
-		{"damage store", anySite, s.damage},
-	}
+		{"fill disk", ownStore, onMaster(fill)},
+		{"limit files", ownStore, onMaster(limit)},
+		{"damage store", ownStore, s.damage},
+		{"restore snapshot", ownStore, s.restore(s.putSnapshotBack)},
+		{"restore backup", ownStore, s.restore(s.putBackupBack)},
+		{"cut power", onDrives, s.cutPower},
+		{"rename master", anySite, onMaster(s.rename)},
+		{"jump clock", ownClocks, s.jumpClock},
+		{"boot with other clock", ownClocks, s.bootWithOtherClock},
+	}, s.storeFaults()...)
+}
+
+// losesData reports whether a kind goes through killToLose, which waits for a copy, and so for other faults to end.
+func (f fault) losesData() bool {
+	return f.name == "damage store" || strings.HasPrefix(f.name, "restore")
+}
+
+// leftOut reports whether a kind has no part in this run.
+func (s *storm) leftOut(f fault) bool {
+	return slices.Contains(strings.Split(*without, ","), f.name) || !slices.ContainsFunc(s.sites, f.suits)
 }
 
 // scribble has a master write more than a page, so that even a short fault of its disk is felt.
@@ -109,6 +138,37 @@ func (s *storm) scribble(m *harness.Node) {
 func kill(n *harness.Node) func() {
 	n.Kill()
 	return func() { n.Start() }
+}
+
+func killAll(nodes []*harness.Node) func() {
+	for _, n := range nodes {
+		n.Signal(syscall.SIGKILL)
+	}
+	for _, n := range nodes {
+		n.Kill()
+	}
+	return func() {
+		for _, n := range nodes {
+			n.Start()
+		}
+	}
+}
+
+func addresses(nodes []*harness.Node) string {
+	var all []string
+	for _, n := range nodes {
+		all = append(all, n.Address)
+	}
+	return strings.Join(all, " and ")
+}
+
+// rename stops or kills a master, and gives it a new name. That begins with its address, for harness.AwaitCluster.
+func (s *storm) rename(m *harness.Node) func() {
+	setBusOption(m, "name", fmt.Sprint(m.Address, ":renamed", s.total()))
+	if s.random.IntN(2) == 0 {
+		return restart(m)
+	}
+	return kill(m)
 }
 
 func restart(n *harness.Node) func() {
@@ -123,29 +183,35 @@ func freeze(n *harness.Node) func() {
 	return func() { n.Signal(syscall.SIGCONT) }
 }
 
-// damage kills a master and spoils its store. A record survives only while a
-// disk holds it, so all that the master has stored so far is first seen to be copied.
+// damage kills a master and spoils its store.
 func (s *storm) damage(at *site) (string, func()) {
-	m, witness, h := pick(s.random.IntN, at.masters), at.above, s.history
+	m := pick(s.random.IntN, at.masters)
+	end := s.killToLose(at, m, 0)
+	return m.Address + ": " + damageStore(m, s.random), end
+}
+
+// killToLose kills a master that is about to lose what it has stored since a time. A record survives only
+// while a disk holds it, so all that the master has stored so far is first seen to be copied.
+func (s *storm) killToLose(at *site, m *harness.Node, since time.Duration) (end func()) {
+	witness, h := at.above, s.history
 	if len(at.masters) > 1 {
 		witness = at
 	}
 	other := pick(s.random.IntN, witness.masters, m)
 	from := s.awaitCopy(m, other)
-	end := kill(m)
+	end = kill(m)
 	h.with(func() {
 		h.uncopied[at] = append(h.uncopied[at], span{from, uptime()})
 		if witness != at {
-			h.forgotten[at] = uptime()
+			h.forgotten[at] = append(h.forgotten[at], span{since, uptime()})
 		}
 	})
-	return m.Address + ": " + damageStore(m, s.random), end
+	return end
 }
 
 // awaitCopy returns a time before which all that one master has stored is on another too.
 func (e *estate) awaitCopy(from, to *harness.Node) (before time.Duration) {
 	var tag string
-	since := time.Now()
 	harness.Await(e.t, "a master to take an event", func() error {
 		before = uptime()
 		tag = fmt.Sprint("marker/", int64(before))
@@ -153,7 +219,7 @@ func (e *estate) awaitCopy(from, to *harness.Node) (before time.Duration) {
 		return err
 	})
 	harness.Await(e.t, "the event "+tag+" of "+from.Address+" on "+to.Address, func() error {
-		events, err := stored(e.t.Context(), to, since, tag)
+		events, err := stored(e.t.Context(), to, tag)
 		if err == nil && len(events) == 0 {
 			err = fmt.Errorf("it is not there")
 		}
@@ -165,15 +231,16 @@ func (e *estate) awaitCopy(from, to *harness.Node) (before time.Duration) {
 // strike begins the next fault, and at times a second at another site. Kinds are dealt like cards, so that a short run has all.
 func (s *storm) strike(busy *site) {
 	if len(s.deck) == 0 {
-		s.deck = slices.DeleteFunc(s.kinds(), func(f fault) bool { return slices.Contains(strings.Split(*without, ","), f.name) })
+		s.deck = slices.DeleteFunc(s.kinds(), s.leftOut)
 		s.random.Shuffle(len(s.deck), func(i, j int) { s.deck[i], s.deck[j] = s.deck[j], s.deck[i] })
 	}
 	f := s.deck[0]
-	if busy != nil && f.name == "damage store" { // which waits for a copy, and so for the other fault to end
+	sites := slices.DeleteFunc(slices.Clone(s.sites), func(at *site) bool { return at == busy || !f.suits(at) })
+	if busy != nil && (f.losesData() || len(sites) == 0) {
 		return
 	}
 	s.deck = s.deck[1:]
-	at := pick(s.random.IntN, slices.DeleteFunc(slices.Clone(s.sites), func(at *site) bool { return !f.suits(at) }), busy)
+	at := pick(s.random.IntN, sites)
 	// One in eight outlasts the time in which the others notice a silence.
 	lasts, second, revokes, on := time.Duration(s.random.IntN(500))*time.Millisecond, s.random.IntN(4) == 0, s.random.IntN(4) == 0, pick(s.random.IntN, at.masters)
 	if s.random.IntN(8) == 0 {
@@ -199,21 +266,66 @@ func (s *storm) total() (sum int) {
 	return sum
 }
 
-func TestTheEstateKeepsItsPromisesUnderFaults(t *testing.T) {
-	e := layOut(t, *seed%2 == 1, "")
-	s := &storm{estate: e, random: rand.New(rand.NewPCG(*seed, 0)), mounted: true, counts: map[string]int{}}
-	for _, m := range e.masters() {
-		s.mounted = mountDisk(m) && s.mounted
+// giveDisks gives each master that has a store the most faithful disk that is allowed, and returns those masters.
+func (s *storm) giveDisks() (masters []*harness.Node) {
+	for _, at := range s.sites {
+		if at.storeURL == "" {
+			masters = append(masters, at.masters...)
+		}
+	}
+	for _, m := range masters {
+		if d, err := newDrive(m); err == nil {
+			s.drives[m] = d
+		} else {
+			s.t.Logf("%s has no loop device, so its power cannot be cut: %v", m.Address, err)
+			s.mounted = mountDisk(m) && s.mounted
+		}
 	}
 	if !s.mounted {
-		t.Log("mounting is not allowed here, so a limit on the size of files stands for a full disk")
+		s.t.Log("mounting is not allowed here, so a limit on the size of files stands for a full disk")
+	}
+	return masters
+}
+
+// report says which kinds have run, and which have not.
+func (s *storm) report() {
+	var ran, absent []string
+	for _, f := range s.kinds() {
+		if n := s.counts[f.name]; n > 0 {
+			ran = append(ran, fmt.Sprint(f.name, " ", n))
+		} else {
+			absent = append(absent, f.name)
+		}
+	}
+	s.t.Logf("%d faults ran: %s", s.total(), strings.Join(ran, ", "))
+	if len(absent) > 0 {
+		s.t.Logf("these kinds did not run (see -clocks and -store-url): %s", strings.Join(absent, ", "))
+	}
+}
+
+func TestTheEstateKeepsItsPromisesUnderFaults(t *testing.T) {
+	e := layOut(t, *seed%2 == 1, "")
+	s := &storm{
+		estate: e, random: rand.New(rand.NewPCG(*seed, 0)), mounted: true, counts: map[string]int{},
+		drives: map[*harness.Node]*drive{}, clocks: map[*harness.Node]*harness.Clock{}, saved: map[*harness.Node]saved{},
+	}
+	defer s.report()
+	if *outside != "" {
+		e.keepOutside(*outside)
+	}
+	if *withClocks {
+		s.giveClocks()
 	}
 	e.acceptDoomed(*faultCount/8 + 3)
+	withStore := s.giveDisks()
 	e.start()
 	go e.follow(t.Context(), e.addReader())
 	e.startLoad(*interval)
 	for _, at := range e.sites {
 		e.nextDoomed(at)
+	}
+	for _, m := range withStore {
+		s.save(m)
 	}
 
 	for checked := 0; s.total() < *faultCount; {
@@ -223,20 +335,27 @@ func TestTheEstateKeepsItsPromisesUnderFaults(t *testing.T) {
 			e.awaitHealth()
 			e.stopLoad()
 			e.awaitCalm()
-			e.history.endCalm()
+			e.history.endCalm(e.reactions())
 			e.startLoad(*interval)
 		}
 		s.strike(nil)
+		if s.random.IntN(6) == 0 {
+			s.save(pick(s.random.IntN, withStore))
+		}
 		time.Sleep(time.Duration(s.random.IntN(600)) * time.Millisecond)
+	}
+	for _, clock := range s.clocks { // the checks in between have had them wrong
+		clock.Set(0)
 	}
 	e.awaitHealth()
 	e.revoke(e.top, e.top.masters[0])
 	e.stopLoad()
 	found := e.awaitCalm()
-	t.Logf("%d faults: %v", s.total(), s.counts)
 	t.Logf("checked %+v", found)
 	if min(found.Jobs, found.Returns, found.Ticks) < *faultCount/2 || found.DeletedKeys == 0 {
 		t.Fatal("too little has happened to prove anything")
 	}
-	t.Run("the checker notices", e.breakEachPromise)
+	if e.top.storeURL == "" { // some of the sabotage needs a top with stores of its own
+		t.Run("the checker notices", e.breakEachPromise)
+	}
 }

@@ -34,6 +34,8 @@ type span struct{ from, to time.Duration }
 
 func (s span) holds(t time.Duration) bool { return s.from <= t && t <= s.to }
 
+func (s span) overlaps(other span) bool { return s.from <= other.to && other.from <= s.to }
+
 // history is what the test has asked for, and what its minions and its reader have been told.
 type history struct {
 	mu           sync.Mutex
@@ -48,20 +50,31 @@ type history struct {
 	// revoked says since when all masters of its site have known that a minion's key is deleted.
 	revoked map[place]time.Duration
 	served  []string // what a master did for a key that it knew to be deleted
+	// unlearned counts the restores that have taken the knowledge of a deletion from a master.
+	unlearned map[lesson]int
+	// reacted says how often each tick had been reacted to when the estate was last calm. No fault may add to that.
+	reacted map[string]int
 
-	// The manual promises nothing for a return or event that only a damaged disk held,
+	// The manual promises nothing for a return or event that only a damaged or restored disk held,
 	// nor for the job of a minion that is killed before it has written the return down.
 	uncopied map[*site][]span
 	killed   map[place][]time.Duration
-	// forgotten is when the store of a site's only master was last damaged. Only the levels above hold what came before.
-	forgotten map[*site]time.Duration
+	// forgotten are the times of which a site's only master has lost its records. Only the levels above hold those.
+	forgotten map[*site][]span
+}
+
+// lesson is that a master has learned of the deletion of a minion's key.
+type lesson struct {
+	master *harness.Node
+	minion *minion
 }
 
 func newHistory() *history {
 	return &history{
 		jobs: map[string]job{}, runs: map[run]int{}, acknowledged: map[run]time.Duration{}, ticks: map[string]tick{}, read: map[string]bool{},
 		agents: map[*harness.Node]place{}, deleted: map[*minion]bool{}, revoked: map[place]time.Duration{},
-		uncopied: map[*site][]span{}, killed: map[place][]time.Duration{}, forgotten: map[*site]time.Duration{},
+		uncopied: map[*site][]span{}, killed: map[place][]time.Duration{}, forgotten: map[*site][]span{},
+		unlearned: map[lesson]int{},
 	}
 }
 
@@ -72,10 +85,14 @@ func (h *history) with(f func()) {
 	f()
 }
 
-// endCalm allows repeats of all ticks so far, since faults are to follow.
-func (h *history) endCalm() {
+// endCalm comes before further faults. They may repeat what a sink has written, but no reaction that is long done.
+func (h *history) endCalm(reactions map[string]int) {
 	h.with(func() {
+		h.reacted = reactions
 		for name, t := range h.ticks {
+			if t.calm { // it is among the last, whose progress may not be saved yet
+				delete(h.reacted, name)
+			}
 			t.calm = false
 			h.ticks[name] = t
 		}

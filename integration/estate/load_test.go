@@ -121,20 +121,32 @@ func (e *estate) follow(ctx context.Context, r reader) {
 	}
 }
 
-func (e *estate) readTicks(ctx context.Context, r reader) error {
+// dialEvents reaches the top's stream EVENTS, which under bus.store_url is on that cluster.
+func (e *estate) dialEvents(r reader) (jetstream.JetStream, error) {
+	if e.top.storeURL != "" {
+		conn, err := nats.Connect(e.top.storeURL, nats.NoReconnect())
+		if err != nil {
+			return nil, err
+		}
+		return jetstream.New(conn)
+	}
 	key, err := nats.NkeyOptionFromSeed(r.Nkey)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	conn, err := nats.Connect(r.URL, key, nats.RootCAs(r.CA), nats.NoReconnect())
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer conn.Close()
-	js, err := jetstream.NewWithDomain(conn, "natron")
+	return jetstream.NewWithDomain(conn, "natron")
+}
+
+func (e *estate) readTicks(ctx context.Context, r reader) error {
+	js, err := e.dialEvents(r)
 	if err != nil {
 		return err
 	}
+	defer js.Conn().Close()
 	attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	consumer, err := js.CreateOrUpdateConsumer(attempt, "EVENTS", jetstream.ConsumerConfig{Durable: "checker", FilterSubject: "ev.estate.tick.*", AckWait: 2 * time.Second})

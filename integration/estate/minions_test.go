@@ -21,6 +21,8 @@ type minion struct {
 	*simulated.Minion
 	place
 	leave func()
+	// knownDeleted is since when all masters of its site have known that its key is deleted. history.mu guards it.
+	knownDeleted time.Duration
 }
 
 // place is who a minion is.

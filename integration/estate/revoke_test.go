@@ -1,6 +1,7 @@
 package estate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -57,7 +58,7 @@ func (e *estate) revoke(s *site, on *harness.Node) {
 	e.history.with(func() { e.history.deleted[m] = done })
 	e.steady.Go(func() {
 		defer m.leave()
-		arrived := map[*harness.Node]bool{}
+		arrived := map[*harness.Node]int{}
 		for rounds := 0; rounds < 30 && pause(e.load, 300*time.Millisecond); rounds++ {
 			if e.probe(e.load, m, arrived); len(arrived) < len(s.masters) {
 				continue
@@ -72,24 +73,40 @@ func (e *estate) revoke(s *site, on *harness.Node) {
 }
 
 // probe uses a deleted key on each master that the deletion has reached: with the session that it had, and to sign in.
-func (e *estate) probe(ctx context.Context, m *minion, arrived map[*harness.Node]bool) {
+// arrived holds those masters, each with its count in history.unlearned at the time.
+func (e *estate) probe(ctx context.Context, m *minion, arrived map[*harness.Node]int) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
+	h := e.history
 	for _, master := range m.site.masters {
-		if !arrived[master] {
+		var unlearned int
+		h.with(func() { unlearned = h.unlearned[lesson{master, m}] })
+		if then, ok := arrived[master]; !ok || then != unlearned {
+			delete(arrived, master)
 			keys, err := ask(ctx, master, subject.ListKeys, subject.KeyQuery{Globs: []string{m.ID}})
 			if _, accepted := keys[subject.FolderAccepted][m.ID]; err != nil || accepted {
 				continue
 			}
-			arrived[master] = true
+			arrived[master] = unlearned
 		}
 		twin := m.Twin(master.Address + ":" + harness.RetPort)
 		_, pillar := twin.Pillar(ctx)
 		_, files := twin.Send(ctx, "_file_list", "saltenv", "base")
 		if tries := []error{pillar, files, twin.SignIn(ctx)}; slices.Contains(tries, nil) {
-			e.history.with(func() {
-				e.history.served = append(e.history.served, fmt.Sprintf("%s served %s: pillar, files and sign-in gave %v", master.Address, m.place, tries))
+			what := fmt.Sprintf("%s served %s: pillar, files and sign-in gave %v", master.Address, m.place, tries)
+			h.with(func() {
+				if h.unlearned[lesson{master, m}] == unlearned {
+					h.served = append(h.served, what)
+				}
 			})
 		}
 	}
+	h.with(func() {
+		for _, master := range m.site.masters {
+			if then, ok := arrived[master]; !ok || then != h.unlearned[lesson{master, m}] {
+				return
+			}
+		}
+		m.knownDeleted = cmp.Or(m.knownDeleted, uptime())
+	})
 }

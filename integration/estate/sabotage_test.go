@@ -68,7 +68,7 @@ func (e *estate) breakEachPromise(t *testing.T) {
 	}
 }
 
-func removeAll(t *testing.T, patterns ...string) {
+func removeAll(t testing.TB, patterns ...string) {
 	for _, pattern := range patterns {
 		paths, _ := filepath.Glob(pattern)
 		for _, path := range paths {

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -40,6 +41,9 @@ var keptLogs = flag.String("logs", "", "a folder in which to keep the daemons' w
 
 // Main is the TestMain of a package that uses Natron.
 func Main(m *testing.M) {
+	if config := os.Getenv(natsVariable); config != "" {
+		log.Fatal(serveNATS(config))
+	}
 	// These tests mostly wait, so more of them run at once than there are cores. -parallel still overrides this.
 	_ = flag.Set("test.parallel", "6")
 	flag.BoolFunc("slow", "also run the tests that wait for a long limit, or need much work to reach one", func(string) error {

@@ -44,6 +44,7 @@ type Node struct {
 	// Quiet is how much more CPU than usual SettledCPU takes for idling, in half a second.
 	Quiet time.Duration
 
+	clock  *Clock // nil for the real one
 	cmd    *exec.Cmd
 	exited chan struct{}
 }
