@@ -172,10 +172,11 @@ func (c *checker) demand(promise error, what string, from *site, when span, most
 	for s := from; s != nil; s = s.above {
 		for _, m := range s.masters {
 			switch n := count(c.views[m]); {
+			case n == 0 && slices.ContainsFunc(h.forgotten[s], when.overlaps): // the levels above must have it
 			case n == 0 && excused:
 				c.Excused++
 				return
-			case n == 0 && !slices.ContainsFunc(h.forgotten[s], when.overlaps):
+			case n == 0:
 				c.breach(promise, "%s of %s lacks %s, acknowledged at %.2f", m.Address, s.name, what, when.from.Seconds())
 			case n > most && !excused:
 				c.breach(errStoredTwice, "%s of %s has %s %d times", m.Address, s.name, what, n)
