@@ -210,9 +210,9 @@ const eraWait = 1500 * time.Millisecond
 
 // replicate copies the logs of each master that comes into reach. On an outside cluster there is nothing to copy.
 func (b *Bus) replicate(ctx context.Context, conn *rpc.Conn) error {
-	var copied []*store.Log
+	var copied *store.Store
 	if !b.shared() {
-		copied = b.Store.Logs()
+		copied = b.Store
 	}
 	replicas, err := replica.Start(conn, copied, b.options.Log)
 	if err != nil {

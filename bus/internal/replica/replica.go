@@ -31,23 +31,27 @@ func pullEndpoint(l *store.Log) rpc.Endpoint[store.Pull, store.Batch] {
 
 // Replicas copies the logs of one master.
 type Replicas struct {
-	conn *rpc.Conn
-	logs []*store.Log
-	log  hclog.Logger
+	conn  *rpc.Conn
+	store *store.Store
+	log   hclog.Logger
 
 	mu     sync.Mutex
 	behind map[rpc.BootID][]uint64 // for each log
 }
 
-// Start lets other masters pull logs, of which STATE is the first, until conn closes.
-func Start(conn *rpc.Conn, logs []*store.Log, log hclog.Logger) (_ *Replicas, err error) {
-	for _, l := range logs {
-		err = errors.Join(err,
-			pullEndpoint(l).Serve(conn, 64, func(ctx context.Context, p store.Pull) (store.Batch, error) {
-				return l.ServePull(ctx, p, pullWait)
-			}))
+// Start lets other masters pull the logs of a store, until conn closes. With no store there is nothing to copy.
+func Start(conn *rpc.Conn, logs *store.Store, log hclog.Logger) (_ *Replicas, err error) {
+	r := &Replicas{conn: conn, store: logs, log: log, behind: map[rpc.BootID][]uint64{}}
+	if logs == nil {
+		return r, nil
 	}
-	return &Replicas{conn: conn, logs: logs, log: log, behind: map[rpc.BootID][]uint64{}}, err
+	for _, l := range logs.Logs() {
+		serve := func(ctx context.Context, pull store.Pull) (store.Batch, error) {
+			return l.ServePull(ctx, pull, pullWait)
+		}
+		err = errors.Join(err, pullEndpoint(l).Serve(conn, 64, serve))
+	}
+	return r, err
 }
 
 // Behind returns how many records this master has yet to read from another.
@@ -62,29 +66,32 @@ func (r *Replicas) Behind(peer rpc.BootID) (records uint64) {
 }
 
 // Follow starts copying a peer's logs, until ctx ends.
-// Its STATE comes first, since that says which of its records have been reacted to, and which have gone up.
 func (r *Replicas) Follow(ctx context.Context, peer cluster.Member) {
-	behind := slices.Repeat([]uint64{1}, len(r.logs))
+	if r.store == nil {
+		return
+	}
+	behind := slices.Repeat([]uint64{1}, len(r.store.Logs()))
 	r.mu.Lock()
 	r.behind[peer.Boot] = behind
 	r.mu.Unlock()
-	level := make(chan struct{})
-	isLevel := sync.OnceFunc(func() { close(level) })
-	for i, l := range r.logs {
+	pull := func(ctx context.Context, l *store.Log, pull store.Pull) (store.Batch, error) {
+		ctx, cancel := context.WithTimeout(ctx, pullTimeout)
+		defer cancel()
+		return pullEndpoint(l).CallNode(ctx, r.conn, peer.Boot, pull)
+	}
+	taken := func(log int, left uint64) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		behind[log] = left
+	}
+	for _, loop := range r.store.Follow(pull, taken) {
 		r.conn.Go(func(context.Context) {
-			if i > 0 {
-				select {
-				case <-level:
-				case <-ctx.Done():
+			for ctx.Err() == nil {
+				if err := loop.Step(ctx); err != nil {
+					r.log.Debug("cannot copy from a master", "master", peer.Name, "error", err)
+					sleep.For(ctx, retryPause)
 				}
 			}
-			r.follow(ctx, l, peer, func(left uint64) {
-				r.mu.Lock()
-				defer r.mu.Unlock()
-				if behind[i] = left; left == 0 {
-					isLevel()
-				}
-			})
 		})
 	}
 }
@@ -94,18 +101,4 @@ func (r *Replicas) Forget(peer rpc.BootID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.behind, peer)
-}
-
-func (r *Replicas) follow(ctx context.Context, l *store.Log, peer cluster.Member, taken func(behind uint64)) {
-	loop := l.Follow(func(ctx context.Context, pull store.Pull) (store.Batch, error) {
-		ctx, cancel := context.WithTimeout(ctx, pullTimeout)
-		defer cancel()
-		return pullEndpoint(l).CallNode(ctx, r.conn, peer.Boot, pull)
-	}, taken)
-	for ctx.Err() == nil {
-		if err := loop.Step(ctx); err != nil {
-			r.log.Debug("cannot copy from a master", "log", l.Name(), "master", peer.Name, "error", err)
-			sleep.For(ctx, retryPause)
-		}
-	}
 }

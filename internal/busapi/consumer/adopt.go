@@ -177,6 +177,8 @@ func (h *Hub) Judge(_ context.Context, adoption subject.Adoption) (verdict subje
 	// This master sees to none that is the past here, or that it has never had.
 	seesToAll := len(left.Shared(c.past[adoption.Boot])) == 0 && len(left.Without(c.log.Spans(adoption.Boot))) == 0
 	switch own := (store.RecordID{Boot: adoption.Boot}).WrittenBy(h.Boot); {
+	case adoption.Held && own:
+		verdict.Taken = !c.removed
 	case adoption.Held:
 		// Of two holders, one that is sure of its claim may just have taken the same record, and so goes first.
 		verdict.Taken = s.claim == adopted && !c.removed && (s.agreed == h.Peers.Meetings() || h.Boot < adoption.Asker)

@@ -64,7 +64,8 @@ func (h *Hub) Save(ctx context.Context) error {
 	for _, boot := range slices.Sorted(maps.Keys(done)) {
 		records = append(records, h.Done.Record(string(boot), done[boot]))
 	}
-	if !reflect.DeepEqual(named, h.saved) {
+	// After a snapshot, another master may bring back a row of this one's that passes for later.
+	if stored, _ := h.Consumers.Get(h.ID); stored.Boot != h.Boot || !reflect.DeepEqual(named, h.saved) {
 		records = append(records, h.Consumers.Record(h.ID, subject.Consumers{Boot: h.Boot, Named: named}))
 	}
 	if len(records) == 0 {

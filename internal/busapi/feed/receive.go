@@ -232,6 +232,7 @@ func (rc *Receiver) restoreReceipts(ctx context.Context, batch subject.FeedBatch
 	if len(puts) == 0 {
 		return nil
 	}
+	defer rc.State.Barrier()
 	return rc.State.Append(ctx, puts...)
 }
 

@@ -56,9 +56,8 @@ type process struct {
 // peer is another master that this one has heard of.
 type peer struct {
 	*process
-	loops [2]*store.Loop[store.Batch] // STATE and EVENTS
+	loops []*store.Loop[store.Batch] // STATE and EVENTS
 	level [2]bool
-	once  bool // its STATE has been read to its end
 }
 
 func (p *process) running() bool { return p.m.process == p && !p.mount.dead }
@@ -178,18 +177,17 @@ func (p *process) listen() {
 
 func (p *process) follow(from *process) *peer {
 	other := &peer{process: from}
-	for i, l := range p.store.Logs() {
-		other.loops[i] = l.Follow(func(ctx context.Context, pull store.Pull) (store.Batch, error) {
-			if !p.reaches(from) {
-				return store.Batch{}, errLost
-			}
-			batch, err := from.store.Logs()[i].ServePull(ctx, pull, 0)
-			if p.m.site.w.loses() {
-				return store.Batch{}, errLost
-			}
-			return batch, err
-		}, func(behind uint64) { other.level[i] = behind == 0 })
-	}
+	other.loops = p.store.Follow(func(ctx context.Context, l *store.Log, pull store.Pull) (store.Batch, error) {
+		if !p.reaches(from) {
+			return store.Batch{}, errLost
+		}
+		theirs, _ := from.store.Named(l.Name())
+		batch, err := theirs.ServePull(ctx, pull, 0)
+		if p.m.site.w.loses() {
+			return store.Batch{}, errLost
+		}
+		return batch, err
+	}, func(log int, behind uint64) { other.level[log] = behind == 0 })
 	return other
 }
 
@@ -202,8 +200,7 @@ func (p *process) pull() (level bool) {
 	level = true
 	for _, other := range p.peers {
 		for i, loop := range other.loops {
-			if other.once = other.once || other.level[0]; i == 0 || other.once {
-				other.level[i] = false
+			if other.level[i] = false; p.m.site.w.calm || p.m.site.w.random.IntN(4) > 0 { // each log is copied at its own pace
 				_ = loop.Step(ctx)
 			}
 			level = level && other.level[i]

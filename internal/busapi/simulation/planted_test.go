@@ -18,6 +18,7 @@ var planted = flag.Bool("planted", false, "build the simulation with each plante
 var plants = map[string][3]string{
 	"a copy is stored twice":                {"store/index.go", "!x.held.Holds(r) && !batch.Holds(r)", "!batch.Holds(r)"},
 	"a hint outlives an error":              {"store/copy.go", "if err == nil {\n\t\tl.query =", "if hint.Boot != \"\" {\n\t\tl.query ="},
+	"records overtake their STATE":          {"store/peers.go", "stateCopied.Load() >= batch.State", "true"},
 	"a failed write is taken for not made":  {"store/write.go", "l.unsure = true", "l.unsure = false"},
 	"an index is believed unchecked":        {"store/index.go", "|| kept.End > info.Last {\n\t\treturn empty", "{\n\t\treturn empty, nil\n\t}\n\tif kept.End > info.Last {\n\t\treturn kept"},
 	"ages go by the wall clock":             {"store/clock.go", "Measured: c.host.Uptime() + c.ageAhead,", "Measured: c.host.Wall().Sub(time.Unix(1.7e9, 0)),"},

@@ -22,6 +22,7 @@ type world struct {
 	kinds  []fault
 	// lossy is the chance that a message is lost.
 	lossy  float64
+	calm   bool
 	faults int
 	trace  hash.Hash64
 	log    func(format string, args ...any)
@@ -208,7 +209,8 @@ func (s *site) carry() {
 // settle mends everything, lets all work end, and checks the promises.
 func (w *world) settle() {
 	w.note("calm")
-	w.lossy = 0
+	w.lossy, w.calm = 0, true
+	defer func() { w.calm = false }()
 	for _, s := range w.sites {
 		s.cut = false
 		for _, m := range s.masters {
@@ -218,7 +220,7 @@ func (w *world) settle() {
 			m.mount.next = works
 		}
 	}
-	for round, quiet := 0, 0; quiet < 3; round++ {
+	for round, quiet := 0, 0; quiet < 5; round++ {
 		before := w.progress()
 		w.now += 300 * time.Millisecond
 		if quiet++; !w.round() || w.progress() != before {

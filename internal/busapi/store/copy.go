@@ -35,6 +35,8 @@ type Batch struct {
 	Hint Hint `msgpack:"hint"`
 	// Behind counts the records that the sender has yet to look at.
 	Behind uint64 `msgpack:"behind"`
+	// State is how far another master must have copied the sender's STATE before it stores the records.
+	State uint64 `msgpack:"state,omitempty"`
 	// Gone has the ids that the receiver lacks, and that have expired at the sender.
 	Gone Position `msgpack:"gone,omitempty"`
 }

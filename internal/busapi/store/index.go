@@ -88,7 +88,13 @@ func (s *Store) openHistory(ctx context.Context, config StreamConfig, age time.D
 	l.contents = x
 	l.applied.Store(x.End)
 	l.reopened = info.Last > 0
-	return l, errors.Join(l.forgetBefore(ctx, info.First), l.CatchUp(ctx))
+	if err := errors.Join(l.forgetBefore(ctx, info.First), l.CatchUp(ctx)); err != nil {
+		return nil, err
+	}
+	if x.saved == 0 && !config.Transient { // a file that did not fit must not be left to fit by chance later
+		l.saveIndex()
+	}
+	return l, nil
 }
 
 func (l *Log) loadIndex(ctx context.Context, info StreamInfo) (*index, error) {

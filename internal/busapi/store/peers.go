@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
@@ -18,6 +19,8 @@ const (
 	// MemberSilence is how long a master may go unheard before it counts as gone.
 	MemberSilence = 3 * time.Second
 	copyTimeout   = 250 * time.Millisecond // how long AwaitCopy waits
+	// stateTimeout is how long copied records wait for the STATE that goes before them, until they are asked for anew.
+	stateTimeout = 30 * time.Second
 )
 
 // Pull is a Query of another master.
@@ -65,7 +68,13 @@ func (l *Log) ServePull(ctx context.Context, pull Pull, wait time.Duration) (Bat
 	if hint := pull.Query.Hint; hint.Boot == l.owner.options.Boot || hint.Boot == "" {
 		l.followers.note(pull.From, hint.Seq)
 	}
+	if pull.Query.Hint.Boot == "" {
+		l.owner.State.Barrier()
+	}
 	batch, err := l.Next(ctx, pull.Query, wait)
+	if l.index != nil {
+		batch.State = l.owner.State.barrier.Load()
+	}
 	batch.Gone = nil // the other master's consumers leave those records to this one's
 	if pull.Query.Hint.Boot != "" {
 		// It has written them since it said what it has.
@@ -74,25 +83,56 @@ func (l *Log) ServePull(ctx context.Context, pull Pull, wait time.Duration) (Bat
 	return batch, err
 }
 
-// Follow returns the loop that copies another master's log into this one. taken is told how far behind it then is.
-func (l *Log) Follow(pull func(context.Context, Pull) (Batch, error), taken func(behind uint64)) *Loop[Batch] {
-	return &Loop[Batch]{
-		Where: func(context.Context) (Position, error) { return l.Position(), nil },
-		Read: func(ctx context.Context, q Query) (Batch, Hint, error) {
-			if q.Hint.Boot != "" {
-				q.Have = l.Lately()
-			}
-			batch, err := pull(ctx, Pull{From: l.writer.Load().boot, Query: q})
-			return batch, batch.Hint, err
-		},
-		Take: func(ctx context.Context, batch Batch) error {
-			if err := l.Import(ctx, batch.Records); err != nil {
-				return err
-			}
-			taken(batch.Behind)
-			return nil
-		},
+// Barrier has every master store what STATE holds now before it stores any record that the other logs take from now on.
+// STATE says which of those have been reacted to, and which have gone up.
+func (s *State) Barrier() { s.barrier.Store(s.End()) }
+
+// Follow returns the loops that copy another master's logs, in the order of Logs.
+// taken is told how far behind that master a log then is.
+func (s *Store) Follow(
+	pull func(ctx context.Context, l *Log, pull Pull) (Batch, error), taken func(log int, behind uint64),
+) (loops []*Loop[Batch]) {
+	var stateCopied atomic.Uint64
+	for i, l := range s.logs {
+		var barrier uint64
+		loops = append(loops, &Loop[Batch]{
+			Where: func(context.Context) (Position, error) { return l.Position(), nil },
+			Read: func(ctx context.Context, q Query) (Batch, Hint, error) {
+				if q.Hint.Boot != "" {
+					q.Have = l.Lately()
+				}
+				batch, err := pull(ctx, l, Pull{From: l.writer.Load().boot, Query: q})
+				return batch, batch.Hint, err
+			},
+			Take: func(ctx context.Context, batch Batch) error {
+				if len(batch.Records) > 0 && batch.State != barrier {
+					if !s.await(ctx, func() bool { return stateCopied.Load() >= batch.State }) {
+						return ErrAskAgain
+					}
+					barrier = batch.State
+					s.State.Barrier() // for a third master that copies them from here
+				}
+				if err := l.Import(ctx, batch.Records); err != nil {
+					return err
+				}
+				if l == s.State.Log {
+					stateCopied.Store(max(stateCopied.Load(), batch.Hint.Seq))
+				}
+				taken(i, batch.Behind)
+				return nil
+			},
+		})
 	}
+	return loops
+}
+
+func (s *Store) await(ctx context.Context, condition func() bool) bool {
+	for start := time.Now(); !condition(); {
+		if s.options.Stepped || time.Since(start) > stateTimeout || !sleep.For(ctx, time.Millisecond) {
+			return false
+		}
+	}
+	return true
 }
 
 // AwaitCopy waits briefly until another master has all that this log holds now.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unique"
 
@@ -21,6 +22,9 @@ import (
 // of its value, and whoever reads the stream takes it as it is.
 type State struct {
 	*Log
+
+	// barrier is the number up to which the other masters copy STATE before any more of the other logs.
+	barrier atomic.Uint64
 
 	mu     sync.Mutex
 	tables map[string]anyTable
