@@ -8,6 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
@@ -133,4 +136,20 @@ func TestARestoredMasterChangesTheFleetKeyAndARestartedOneDoesNot(t *testing.T) 
 	m.Run("natron", "restore", m.Path("backup.tgz")).Want(0)
 	m.Start()
 	equal(t, "the key after a restore is the same", fleetKey() == first, false)
+}
+
+func TestOneAddressOfAnOutsideClusterGivesThreeReplicas(t *testing.T) {
+	t.Parallel()
+	address, _, _ := strings.Cut(harness.NewNATS(t).URL(), ",")
+	harness.NewCluster(t, 1, "", "store_url: '"+address+"'")[0].Start()
+	conn, err := nats.Connect(address)
+	harness.Check(t, err)
+	defer conn.Close()
+	js, err := jetstream.New(conn)
+	harness.Check(t, err)
+	for _, name := range []string{store.StateStream, store.LogStream, store.EventsName} {
+		stream, err := js.Stream(t.Context(), name)
+		harness.Check(t, err)
+		equal(t, "the replicas of "+name, stream.CachedInfo().Config.Replicas, 3)
+	}
 }

@@ -1,0 +1,53 @@
+package streams
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/natron-salt/natron/internal/busapi/store"
+)
+
+// A master that starts beside a replica that lags must still read the deletion of a key.
+func TestOnlyTheLeaderIsBelievedThatThereIsNoMore(t *testing.T) {
+	plain, err := server.NewServer(&server.Options{DontListen: true, NoSigs: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	plain.Start()
+	defer plain.Shutdown()
+	plain.ReadyForConnections(time.Minute)
+	conn, err := nats.Connect("", nats.InProcessServer(plain))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	header := base64.StdEncoding.EncodeToString([]byte("NATS/1.0\r\nNatron-Id: a-07\r\n\r\n"))
+	_, replica := conn.Subscribe("$JS.API.DIRECT.GET.STATE", func(m *nats.Msg) {
+		_ = m.RespondMsg(&nats.Msg{Header: nats.Header{"Status": {"404"}}})
+	})
+	_, leader := conn.Subscribe("$JS.API.STREAM.MSG.GET.STATE", func(m *nats.Msg) {
+		_ = m.Respond(fmt.Appendf(nil, `{"message": {"subject": "key.web", "seq": 7, "hdrs": %q}}`, header))
+	})
+	s := &Stream{disk: Disk{NATS: conn, Shared: true}, name: store.StateStream}
+	records, err := s.Read(t.Context(), store.Everything, 6)
+	if err := errors.Join(replica, leader, err); err != nil || len(records) != 1 || records[0].Seq != 7 {
+		t.Errorf("%+v, %v", records, err)
+	}
+}
+
+func TestARecordSurvivesItsHeaders(t *testing.T) {
+	r := store.Record{
+		ID: store.RecordID{Boot: "site/a", N: 1 << 60}, Skips: 1<<60 - 1, Subject: "x", Sender: "a b\r\n", Data: []byte("d"),
+		Time: -1, Tick: 2, Upper: "1 2", Born: store.Age{Measured: -time.Hour, Claimed: time.Second},
+	}
+	if got := RecordOf(r.Subject, headerOf(r), r.Data); !reflect.DeepEqual(got, r) {
+		t.Errorf("%+v", got)
+	}
+}
