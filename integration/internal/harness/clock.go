@@ -24,7 +24,6 @@ const readClock = "\tsec, nsec, mono := runtimeNow()\n"
 const offsetSource = `package time
 
 import (
-	"context"
 	"syscall"
 	"unsafe"
 )
