@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -75,7 +76,7 @@ func acknowledged(reply []byte) (uint64, error) {
 	case ack.Duplicate, refusal != nil && refusal.ErrorCode == codeDuplicateInBatch:
 		return 0, store.ErrRepeated
 	case refusal != nil && (refusal.ErrorCode == codeWrongEnd || refusal.ErrorCode == codeWriteUnderWay):
-		return 0, store.ErrMoved
+		return 0, fmt.Errorf("%w: %s", store.ErrMoved, refusal.Description)
 	}
 	return ack.Sequence, err
 }

@@ -164,7 +164,11 @@ func (l *Log) commitAll(ctx context.Context, records []Record) (err error) {
 		return nil
 	}
 	err = fmt.Errorf("the store did not take a write to %s: %w", l.Name(), err)
-	if l.failing.CompareAndSwap(nil, &storeFault{time.Now(), err}) {
+	fault, earlier := &storeFault{time.Now(), err}, l.failing.Load()
+	if earlier != nil {
+		fault.since = earlier.since
+	}
+	if l.failing.Store(fault); earlier == nil || earlier.err.Error() != err.Error() {
 		l.log.Error("cannot write to the store: check the disk under cachedir, or the servers of bus.store_url",
 			"error", err)
 	}
