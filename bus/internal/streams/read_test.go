@@ -1,11 +1,13 @@
 package streams
 
 import (
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"reflect"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -50,4 +52,24 @@ func TestARecordSurvivesItsHeaders(t *testing.T) {
 	if got := RecordOf(r.Subject, headerOf(r), r.Data); !reflect.DeepEqual(got, r) {
 		t.Errorf("%+v", got)
 	}
+}
+
+// While a cluster has no leader, requests fail at once. One that is then lost must not be waited for any longer.
+func TestQuickFailuresDoNotLengthenTheWaitForAnAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, tries := &Stream{disk: Disk{Shared: true}}, 0
+		err := s.retry(t.Context(), func(ctx context.Context) error {
+			switch tries++; {
+			case tries <= 30:
+				return nats.ErrNoResponders
+			case tries == 31:
+				<-ctx.Done()
+				return ctx.Err()
+			}
+			return nil
+		})
+		if err != nil {
+			t.Error(err)
+		}
+	})
 }

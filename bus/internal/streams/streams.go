@@ -253,8 +253,11 @@ func decodeReply(reply []byte, into any) error {
 	return nil
 }
 
-// replicaTimeout is how long a read waits for a server of an outside cluster, which may have just died.
-const replicaTimeout = time.Second
+// A request waits replicaTimeout for a server of an outside cluster, which may have just died, and then ever longer.
+const (
+	replicaTimeout = time.Second
+	longestTimeout = 4 * time.Second
+)
 
 // retry tries a request that can be repeated. An outside cluster is given the time to elect a leader.
 func (s *Stream) retry(ctx context.Context, try func(context.Context) error) error {
@@ -262,10 +265,13 @@ func (s *Stream) retry(ctx context.Context, try func(context.Context) error) err
 	if s.disk.Shared {
 		timeout = replicaTimeout
 	}
-	for start := time.Now(); ; timeout += timeout / 2 {
+	for start := time.Now(); ; {
 		attempt, cancel := context.WithTimeout(ctx, timeout)
 		err := try(attempt)
 		cancel()
+		if errors.Is(err, context.DeadlineExceeded) { // it may only be slow
+			timeout = min(2*timeout, longestTimeout)
+		}
 		refusal, refused := errors.AsType[*jetstream.APIError](err)
 		final := err == nil || refused && refusal.Code != http.StatusServiceUnavailable
 		if final || !s.disk.Shared || time.Since(start) > store.SharedTimeout || !sleep.For(ctx, 100*time.Millisecond) {
