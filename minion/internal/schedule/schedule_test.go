@@ -81,10 +81,10 @@ func TestSplayDoesNotAddUp(t *testing.T) {
 
 func TestFaultyJobs(t *testing.T) {
 	for definition, want := range map[string]string{
-		"{seconds: 5}":                          "it lacks 'function'",
-		"{function: a, seconds: 5, when: 5pm}":  "Unable to use",
-		"{function: a, cron: 'often'}":          "five fields",
-		"{function: a, when: teatime}":          "is 'teatime', which is not a time",
+		"{seconds: 5}":                             "it lacks 'function'",
+		"{function: a, seconds: 5, when: 5pm}":     "Unable to use",
+		"{function: a, cron: 'often'}":             "five fields",
+		"{function: a, when: teatime}":             "is 'teatime', which is not a time",
 		"{function: a, seconds: 5, splay: [1, 2]}": "'splay' must be seconds",
 	} {
 		if _, err := Parse("job", load(t, definition)); err == nil || !strings.Contains(err.Error(), want) {
