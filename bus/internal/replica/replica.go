@@ -20,10 +20,18 @@ import (
 )
 
 const (
-	pullWait    = 500 * time.Millisecond // how long an empty pull is held
-	pullTimeout = 30 * time.Second
-	retryPause  = 250 * time.Millisecond
+	pullWait   = 500 * time.Millisecond // how long an empty pull is held
+	retryPause = 250 * time.Millisecond
+
+	shortestTimeout = 2 * time.Second
+	longestTimeout  = 30 * time.Second
 )
+
+// timeoutAfter returns the timeout for a pull, from how long the one before it took or was waited for.
+// A pull that is lost as a route reconnects is thus soon made again, and a slow line still gets the time it needs.
+func timeoutAfter(took time.Duration) time.Duration {
+	return min(max(3*took, shortestTimeout), longestTimeout)
+}
 
 func pullEndpoint(l *store.Log) rpc.Endpoint[store.Pull, store.Batch] {
 	return rpc.NewEndpoint[store.Pull, store.Batch]("copy." + l.Name())
@@ -74,10 +82,15 @@ func (r *Replicas) Follow(ctx context.Context, peer cluster.Member) {
 	r.mu.Lock()
 	r.behind[peer.Boot] = behind
 	r.mu.Unlock()
+	took := make([]time.Duration, len(behind)) // by each log's last pull; only that log's loop uses its entry
 	pull := func(ctx context.Context, l *store.Log, pull store.Pull) (store.Batch, error) {
-		ctx, cancel := context.WithTimeout(ctx, pullTimeout)
+		log := slices.Index(r.store.Logs(), l)
+		ctx, cancel := context.WithTimeout(ctx, timeoutAfter(took[log]))
 		defer cancel()
-		return pullEndpoint(l).CallNode(ctx, r.conn, peer.Boot, pull)
+		start := time.Now()
+		batch, err := pullEndpoint(l).CallNode(ctx, r.conn, peer.Boot, pull)
+		took[log] = time.Since(start)
+		return batch, err
 	}
 	taken := func(log int, left uint64) {
 		r.mu.Lock()
