@@ -23,6 +23,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/reactors/internal/engines"
 	"github.com/natron-salt/natron/reactors/internal/host"
 	"github.com/natron-salt/natron/reactors/internal/jobend"
 	"github.com/natron-salt/natron/reactors/internal/orchestrate"
@@ -85,6 +86,9 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 		return err
 	}
 	err = g.Add(
+		service.New("engines", func(c *rpc.Conn, log hclog.Logger) (*engines.Supervisor, error) {
+			return engines.New(cfg, c, log)
+		}),
 		service.New("reactor", func(c *rpc.Conn, log hclog.Logger) (*reactor.Reactor, error) {
 			return reactor.New(env, hub, c, log)
 		}),

@@ -66,7 +66,7 @@ file_rots: {}`, map[string]string{
 	e.add("web1", "", "{a: 1, from_vault: x}")
 	r := e.examine().has(1,
 		"blocker ... broken.conf: ... not valid YAML", "blocker ... folder.conf ... is a directory",
-		"blocker ... test.conf:2: transport is not supported", "blocker ... engine sqs_events ... natron events", "blocker ... engine reactor ... always runs",
+		"blocker ... test.conf:2: transport is not supported", "blocker ... engine sqs_events ... natron events",
 		"blocker ... names s3fs", "blocker ... names hgfs", "blocker ... event_return names mysql", "blocker ... event_return names redis",
 		"blocker ... master_job_cache names redis", "blocker ... names django ... rest login", "blocker ... reclass", "blocker ... cleverly",
 		"blocker ... timeout is 'soon'", "blocker ... rest_tornado", `blocker ... no roster "cloud"`, "blocker ... no runner survey.hash",

@@ -62,7 +62,9 @@ func TestFaultyOptionsStopTheStart(t *testing.T) {
 		"master_job_cache: rawfile_json":               "use one of mongo, pgjsonb,",
 		"master_job_cache: mongo":                      "set mongo.db, or mongo.uri",
 		"schedule: {x: {function: a.b, cron: often}}":  "has the job x, which cannot run",
-		"engines: [reactor]":                           "engines would not run",
+		"engines: [script]":                            "cmd",
+		"engines: [webhook: {ssl_key: /k}]":            "would serve without TLS",
+		"engines: [script: {cmd: x, output: xml}]":     "use json or yaml",
 	} {
 		option, _, _ := strings.Cut(options, ":")
 		newMaster(t, options, nil).Run("salt-master").Want(1, "test.conf:1: option "+option, want)

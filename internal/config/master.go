@@ -125,7 +125,7 @@ type Bus struct {
 const remove = "; remove it, or stay on salt-master"
 
 func masterRefusals() []Refusal {
-	return slices.Concat(languageRefusals(), accessRefusals(), eventRefusals(), []Refusal{
+	return slices.Concat(languageRefusals(), accessRefusals(), []Refusal{
 		{"transport", []any{"zeromq"}, "Natron speaks only zeromq to minions" + remove},
 		{"transport_opts", nil, "Natron speaks only zeromq to minions" + remove},
 		{"ssl", nil, "TLS belongs to the tcp transport" + remove},

@@ -16,6 +16,8 @@ type MasterEvents struct {
 	JobDoneEvents        bool          `opt:"job_done_events" default:"true" doc:"Fire salt/job/JID/done when a job ends. Natron's own."`
 	EventSocketLengths   bool          `opt:"event_socket_lengths" doc:"Put its length before each event on master_event_pub.ipc, as the library of Salt 3006.26 expects and no other does. Natron's own."`
 
+	Engines any `opt:"engines" default:"[]" doc:"Engines with their settings, which run beside the reactor and are started again when they end."`
+
 	Schedule         *value.Dict `opt:"schedule" default:"{}" doc:"Runners to run at set times, once per cluster."`
 	RunnerDirs       []string    `opt:"runner_dirs" default:"[]" doc:"Folders of executables that are runners."`
 	ExtensionModules string      `opt:"extension_modules,path" default:"" doc:"Folder of the executables that saltutil.sync_all fetches; extmods in cachedir if unset."`
@@ -35,8 +37,4 @@ type ScriptLimits struct {
 	Concurrency int           `opt:"concurrency" default:"4" doc:"Events that one script handles at once; 1 keeps them in order."`
 	Retries     int           `opt:"retries" default:"0" doc:"Further attempts after a failure."`
 	Backoff     time.Duration `opt:"backoff" default:"1" doc:"Seconds before the first of them. The wait doubles each time, up to five minutes."`
-}
-
-func eventRefusals() []Refusal {
-	return []Refusal{{"engines", nil, "engines would not run" + remove}}
 }

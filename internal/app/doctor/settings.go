@@ -119,7 +119,6 @@ func (e *exam) sift(ctx context.Context, given *value.Dict, option string) (refu
 // waysRound adds to what the master's own message says.
 var waysRound = map[string]string{
 	"engines":          "run it as a service of its own, which reads `natron events` or the bus and fires events back; a reactor script may do instead (docs/events.md)",
-	"engines reactor":  "remove it: the reactor always runs",
 	"event_return":     "docs/events.md shows how to feed any database",
 	"master_job_cache": "docs/events.md shows how to feed any database",
 	"external_auth":    "the rest login can hand the decision to a service of your own (docs/access.md)",
