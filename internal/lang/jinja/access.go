@@ -79,7 +79,7 @@ func (r *run) item(owner, key any) (any, bool) {
 	switch o := owner.(type) {
 	case string:
 		if r.spend(len(o) / 8); index(utf8.RuneCountInString(o)) {
-			return substring(o, i, i+1), true
+			return r.markedLike(o, substring(o, i, i+1)), true
 		}
 	case value.Bytes:
 		if index(len(o)) {
@@ -174,10 +174,10 @@ func (r *run) slice(owner, start, stop, step any) any {
 		r.spend(len(o) / 8)
 		n := r.sliceOf(utf8.RuneCountInString(o), start, stop, step)
 		if n.step == 1 {
-			return substring(o, n.start, n.start+n.count)
+			return r.markedLike(o, substring(o, n.start, n.start+n.count))
 		}
 		r.spend(len(o))
-		return string(pick([]rune(o), n))
+		return r.markedLike(o, string(pick([]rune(o), n)))
 	case value.Bytes:
 		r.spend(len(o))
 		return value.Bytes(pick([]byte(o), r.sliceOf(len(o), start, stop, step)))

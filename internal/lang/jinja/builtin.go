@@ -23,6 +23,7 @@ type builtin struct {
 	params         []string
 	defaults       []any // of the last parameters
 	variadic, open bool
+	ofString       bool // a method of strings
 	fn             func(c *call) any
 }
 
@@ -94,6 +95,9 @@ func tables() *builtins {
 			list: newTable(tupleMethods(), listMethods()), dict: newTable(dictMethods()), set: newTable(setMethods()),
 			number: newTable(numberMethods()), time: newTable(timeMethods()),
 		}
+		for _, method := range allBuiltins.str {
+			method.ofString = true
+		}
 	})
 	return &allBuiltins
 }
@@ -154,17 +158,19 @@ func (b *builtin) call(r *run, args []any, keywords *value.Dict) any {
 		fail("%s() got an unexpected keyword argument '%s'", b.name, key)
 	}
 	r.spend(stepCost)
+	var subject string
 	if len(c.args) > 0 {
-		if s, ok := c.args[0].(string); ok {
-			r.spend(len(s) / 8)
-		}
+		subject, _ = c.args[0].(string)
+		r.spend(len(subject) / 8)
 	}
-	result := b.fn(c)
+	var result any
+	if r.safe != nil && subject != "" {
+		result = c.callWithMarkup(b, subject)
+	} else {
+		result = b.fn(c)
+	}
 	if s, ok := result.(string); ok && (len(c.args) == 0 || c.args[0] != result) {
 		r.reserve(1, len(s))
-		if r.safe != nil {
-			return c.keepingMarkup(s)
-		}
 	}
 	return result
 }
@@ -176,17 +182,6 @@ type call struct {
 	args     []any
 	rest     []any
 	keywords *value.Dict
-}
-
-// keepingMarkup marks a result safe if it only reshapes a subject that was.
-func (c *call) keepingMarkup(result string) string {
-	reshapes := []string{"upper", "lower", "capitalize", "center", "indent", "trim", "strip", "lstrip", "rstrip", "truncate", "reverse"}
-	if slices.Contains(reshapes, c.name) {
-		if subject, _ := c.args[0].(string); c.isSafe(subject) {
-			return c.markSafe(result)
-		}
-	}
-	return result
 }
 
 func (c *call) wrongType(v any, want string) {

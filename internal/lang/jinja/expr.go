@@ -218,7 +218,7 @@ func (r *run) join(items []any, separator string, markup bool) string {
 	}
 	r.reserve(1, size)
 	if !anySafe {
-		return strings.Join(texts, separator)
+		return r.plain(strings.Join(texts, separator))
 	}
 	for i := range texts {
 		texts[i] = r.escape(texts[i])

@@ -235,3 +235,42 @@ func TestWhatEndsAfterTheDeadlineIsNotUsed(t *testing.T) {
 		t.Errorf("got %q, %v", out, err)
 	}
 }
+
+// The answers are Jinja2's. An operation that changes nothing must not hand the mark on by accident.
+func TestWhatKeepsAStringSafe(t *testing.T) {
+	for expression, want := range map[string]string{
+		`a|string`:                 "<b>",
+		`a[:]`:                     "<b>",
+		`a[:2]`:                    "<b",
+		`a[0]`:                     "<",
+		`a~""`:                     "&lt;b&gt;",
+		`a|replace("x","y")`:       "&lt;b&gt;",
+		`[a]|join`:                 "&lt;b&gt;",
+		`a.split("b")[0]`:          "<",
+		`"%s"|format(a)`:           "&lt;b&gt;",
+		`"%s" % a`:                 "&lt;b&gt;",
+		`a|title`:                  "&lt;B&gt;",
+		`a*1`:                      "<b>",
+		`a*2`:                      "<b><b>",
+		`a+""`:                     "<b>",
+		`a.replace("b","<")`:       "<&lt;>",
+		`"{}".format(a)`:           "&lt;b&gt;",
+		`"".join([a])`:             "&lt;b&gt;",
+		`a.join(["<",">"])`:        "&lt;<b>&gt;",
+		`a|wordwrap`:               "&lt;b&gt;",
+		`a|upper`:                  "<B>",
+		`a|trim`:                   "<b>",
+		`a|d("")`:                  "<b>",
+		`[a]|first`:                "<b>",
+		`("<%s"|safe) % "<"`:       "<&lt;",
+		`("<{}"|safe).format("<")`: "<&lt;",
+		`("<%s"|safe)|format("<")`: "<&lt;",
+		`a.title()`:                "<B>",
+		`a|last`:                   ">",
+	} {
+		got, err := withFiles(nil).Render(t.Context(), "t", "{% set a = '<b>'|safe %}{{ ("+expression+")|e }}")
+		if got != want || err != nil {
+			t.Errorf("%s: got %q, %v, want %q", expression, got, err, want)
+		}
+	}
+}

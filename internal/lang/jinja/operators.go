@@ -19,7 +19,10 @@ func (r *run) binary(op string, a, b any) any {
 	}
 	r.needDefined(a)
 	if format, ok := a.(string); ok && op == "%" {
-		return r.percent(format, b)
+		if r.isSafe(format) {
+			b = r.escapeAll(b)
+		}
+		return r.markedLike(format, r.percent(format, b))
 	}
 	r.needDefined(b)
 	switch op {
@@ -70,7 +73,7 @@ func (r *run) repeat(v, times any) (any, bool) {
 		return nil, false
 	}
 	if s, ok := v.(string); ok {
-		return r.repeated(s, n), true
+		return r.markedLike(s, r.repeated(s, n)), true
 	}
 	items, ok := value.Items(v)
 	if len(items) == 0 {

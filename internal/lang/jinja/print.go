@@ -2,7 +2,6 @@ package jinja
 
 import (
 	"strings"
-	"unsafe"
 
 	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/python/pytext"
@@ -124,40 +123,6 @@ func (p *printer) dict(d *value.Dict) {
 		}
 	}
 	p.write("}")
-}
-
-// textID tells a string from another with the same content. Jinja's Markup is a
-// string that is known to need no escaping. Marking such strings by identity
-// keeps them ordinary strings for every other purpose.
-type textID struct {
-	data *byte
-	size int
-}
-
-func (r *run) markSafe(s string) string {
-	if s == "" || r.isSafe(s) {
-		return s
-	}
-	if r.safe == nil {
-		r.safe = map[textID]struct{}{}
-	}
-	r.spend(len(s) + stepCost)
-	s = strings.Clone(s)
-	r.safe[textID{unsafe.StringData(s), len(s)}] = struct{}{}
-	return s
-}
-
-func (r *run) isSafe(s string) bool {
-	_, ok := r.safe[textID{unsafe.StringData(s), len(s)}]
-	return ok
-}
-
-// escape escapes s for HTML, unless it is safe.
-func (r *run) escape(s string) string {
-	if r.isSafe(s) {
-		return s
-	}
-	return r.markSafe(escapeHTML(s))
 }
 
 func escapeHTML(s string) string {
