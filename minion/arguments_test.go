@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/states"
 )
 
@@ -34,6 +35,16 @@ func TestNoArgumentOfSaltIsDropped(t *testing.T) {
 			if !f.Knows(argument) && !handsOn && !slices.Contains(harmless, argument) {
 				t.Errorf("%s drops %s", words[0], argument)
 			}
+		}
+	}
+}
+
+// Salt hands these on to its package modules, where they are on by default.
+func TestSwitchesThatCannotBeTurnedOffAreRefused(t *testing.T) {
+	for name, argument := range map[string]string{"pkg.uptodate": "obsoletes", "pkgrepo.managed": "strict_config"} {
+		f, _ := states.Table().Lookup(name)
+		if f.Lacked(value.NewDict(argument, false)) == nil || f.Lacked(value.NewDict(argument, true)) != nil {
+			t.Errorf("%s must refuse %s: False, and take True", name, argument)
 		}
 	}
 }

@@ -67,6 +67,7 @@ type Func[E any] struct {
 
 	aliases   []string
 	lacks     []string
+	alwaysOn  []string // of lacks
 	outputter string
 	example   string
 
@@ -96,6 +97,13 @@ func (f *Func[E]) Alias(names ...string) *Func[E] {
 func (f *Func[E]) Lacks(keywords ...string) *Func[E] {
 	f.lacks = append(f.lacks, keywords...)
 	return f
+}
+
+// LacksOff names switches that are on by default in Salt, and that this function cannot turn off.
+// A call that turns one off fails as under Lacks.
+func (f *Func[E]) LacksOff(keywords ...string) *Func[E] {
+	f.alwaysOn = append(f.alwaysOn, keywords...)
+	return f.Lacks(keywords...)
 }
 
 // Output sets the outputter that suits the function's results.
@@ -147,7 +155,7 @@ func (f *Func[E]) Call(ctx context.Context, env E, args Args) (Result, error) {
 // Lacked returns those of the keywords that would fail a call, since Lacks lists them.
 func (f *Func[E]) Lacked(keywords *value.Dict) (lacked []string) {
 	for _, name := range f.lacks {
-		if value.Truth(keywords.Get(name)) {
+		if given, ok := keywords.Lookup(name); ok && value.Truth(given) != slices.Contains(f.alwaysOn, name) {
 			lacked = append(lacked, name)
 		}
 	}

@@ -31,7 +31,7 @@ func sample() *Func[int] {
 			panic("boom")
 		}
 		return []any{a.Path, a.Form, a.Size, a.Follow, a.Groups, a.Enable.Set, a.User, a.JID}, nil
-	}).Lacks("win_owner")
+	}).Lacks("win_owner").LacksOff("tidy")
 }
 
 func TestBinding(t *testing.T) {
@@ -46,6 +46,8 @@ func TestBinding(t *testing.T) {
 		"a groups=[{}]":    "f() argument 'groups' item 1 must be a string, not dict",
 		"a win_owner=None": "['a', 'sha256', 4, True, [], False, '', '']",
 		"a win_owner=me":   "Natron does not implement the argument 'win_owner' of m.f; remove it, or run this with Salt",
+		"a tidy=True":      "['a', 'sha256', 4, True, [], False, '', '']",
+		"a tidy=False":     "Natron does not implement the argument 'tidy' of m.f; remove it, or run this with Salt",
 		"panic":            "internal error: boom",
 	} {
 		result, err := sample().Call(t.Context(), 3, FromWire(ParseWords(strings.Fields(line)).Wire()))

@@ -165,7 +165,7 @@ func Functions() []*env.Func {
 					return nil, err
 				}
 				return m.Upgrade(ctx, a.targets(m, "").Names(), a.Options)
-			}),
+			}).LacksOff("obsoletes", "normalize"),
 	)
 }
 

@@ -35,11 +35,12 @@ func pkgUpkeepStates() []*Func {
 		pkgState("pkg.held", "Keep packages at their version.", held(true)).Lacks("replace"),
 		pkgState("pkg.unheld", "Let packages be upgraded.", held(false)).Lacks("all"),
 		pkgState("pkg.uptodate", "Keep all packages, or those in pkgs, upgraded.", pkgUptodate).
-			Lacks("downloadonly", "download_only", "allow_downgrades", "minimal", "diff_attr"),
+			Lacks("downloadonly", "download_only", "allow_downgrades", "minimal", "diff_attr").
+			LacksOff("obsoletes", "normalize"),
 		pkgState("pkgrepo.managed", "Keep a package repository configured.", repo(true)).
-			Lacks(pkgs.RepoLacks()...).Lacks("basedir", "keydir"),
+			Lacks(pkgs.RepoLacks()...).Lacks("basedir", "keydir").LacksOff("strict_config"),
 		pkgState("pkgrepo.absent", "Keep a package repository out of the configuration.", repo(false)).
-			Lacks(pkgs.RepoLacks()...).Lacks("basedir", "keydir"),
+			Lacks(pkgs.RepoLacks()...).Lacks("basedir", "keydir").LacksOff("strict_config"),
 	}
 }
 
