@@ -41,9 +41,8 @@ func (s sight) functions(ctx context.Context, target string) []string {
 		return minion.FunctionNames()
 	}
 	path := filepath.Join(cache, "natron", "functions-"+subject.Digest(cfg.SockDir, target)[:16])
-	// An empty file stands for a question that is under way.
-	if info, err := os.Stat(path); err != nil || time.Since(info.ModTime()) > functionsAge || info.Size() == 0 && time.Since(info.ModTime()) > functionsTimeout {
-		if os.MkdirAll(filepath.Dir(path), 0o700) == nil && os.WriteFile(path, nil, 0o600) == nil {
+	if isStale(path) {
+		if err := markAsked(path); err == nil {
 			runDetached(ctx, functionsWord, cfg.SockDir, target, path)
 		}
 	}
@@ -100,4 +99,24 @@ func fetchFunctions(ctx context.Context, sockDir, id, path string) int {
 		return cli.ExitFailure
 	}
 	return cli.ExitOK
+}
+
+// isStale reports whether a minion is to be asked for its functions. An empty file stands for a question under way.
+func isStale(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil {
+		return true
+	}
+	if info.Size() == 0 {
+		return time.Since(info.ModTime()) > functionsTimeout
+	}
+	return time.Since(info.ModTime()) > functionsAge
+}
+
+// markAsked empties the file of a minion's functions.
+func markAsked(path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(path, nil, 0o600)
 }

@@ -85,7 +85,11 @@ func runCopy(ctx context.Context, args []string, stdio cli.Stdio) int {
 
 // send runs one job, and passes on each minion's result: False for one that is silent.
 func (c *copying) send(ctx context.Context, target subject.Target, function string, args []any, each func(subject.MinionID, any)) error {
-	published, err := c.publish(ctx, subject.JobRequest{Caller: caller(), Target: target, Function: wire.Marshal(function), Args: wire.Marshal(args), Timeout: c.cfg.Timeout})
+	request := subject.JobRequest{
+		Caller: caller(), Target: target, Function: wire.Marshal(function), Args: wire.Marshal(args),
+		Timeout: c.cfg.Timeout,
+	}
+	published, err := c.publish(ctx, request)
 	if err != nil {
 		return err
 	}

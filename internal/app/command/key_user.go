@@ -48,7 +48,9 @@ func (k *keyCommand) asUser(ctx context.Context, action, match string, terminal 
 }
 
 func (k *keyCommand) wheel(ctx context.Context, name string, keywords ...any) (*value.Dict, error) {
-	result, err := subject.RunRunner.Call(ctx, k.conn, subject.RunnerCall{Function: name, Wheel: true, Args: wire.Marshal(function.Args{Keywords: value.NewDict(keywords...)}.Wire())})
+	args := function.Args{Keywords: value.NewDict(keywords...)}
+	call := subject.RunnerCall{Function: name, Wheel: true, Args: wire.Marshal(args.Wire())}
+	result, err := subject.RunRunner.Call(ctx, k.conn, call)
 	if err != nil {
 		return nil, err
 	}

@@ -23,12 +23,14 @@ const lookupAdvice = "The minions may not have all finished running and any rema
 // outcomes waits for a job, and says once who is still running it.
 func (s *session) outcomes(ctx context.Context, published subject.Published) iter.Seq2[jobclient.Outcome, error] {
 	told := false
-	return jobclient.Outcomes(ctx, s.conn, published, jobclient.Timeouts{Timeout: s.cfg.Timeout, Gather: s.cfg.GatherJobTimeout, Running: func(ids []subject.MinionID) {
+	tellOnce := func(ids []subject.MinionID) {
 		if !told {
 			s.note("the job was delivered, and is still running on %s", some(ids))
 		}
 		told = true
-	}})
+	}
+	timeouts := jobclient.Timeouts{Timeout: s.cfg.Timeout, Gather: s.cfg.GatherJobTimeout, Running: tellOnce}
+	return jobclient.Outcomes(ctx, s.conn, published, timeouts)
 }
 
 // some names the first few ids.

@@ -58,7 +58,10 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 		}
 		ctx, cancel := context.WithTimeout(ctx, jobclient.RunnerTimeout)
 		defer cancel()
-		result, err := subject.RunRunner.Call(ctx, s.conn, subject.RunnerCall{Caller: caller(), Function: words[0], Args: wire.Marshal(arguments.Wire()), Async: *async})
+		call := subject.RunnerCall{
+			Caller: caller(), Function: words[0], Args: wire.Marshal(arguments.Wire()), Async: *async,
+		}
+		result, err := subject.RunRunner.Call(ctx, s.conn, call)
 		if errors.Is(err, context.Canceled) {
 			s.note("the runner goes on in the master; `salt-run jobs.last_run function=runner.%s` shows its result", words[0])
 		}

@@ -61,8 +61,12 @@ func PeerUID(conn *net.UnixConn) (int, error) {
 		return -1, err
 	}
 	var cred *unix.Ucred
-	if failed := raw.Control(func(fd uintptr) { cred, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); failed != nil || err != nil {
-		return -1, errors.Join(failed, err)
+	var readErr error
+	err = raw.Control(func(fd uintptr) {
+		cred, readErr = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+	})
+	if err != nil || readErr != nil {
+		return -1, errors.Join(err, readErr)
 	}
 	return int(cred.Uid), nil
 }

@@ -107,7 +107,9 @@ func settleUpload(upload, hash, name string) error {
 	}
 	entries, _ := os.ReadDir(".")
 	for _, entry := range entries {
-		if (strings.HasPrefix(entry.Name(), sshrpc.UploadPrefix) || strings.HasPrefix(entry.Name(), sshrpc.BinaryPrefix)) && olderThan(entry, 24*time.Hour) {
+		isUpload := strings.HasPrefix(entry.Name(), sshrpc.UploadPrefix)
+		isBinary := strings.HasPrefix(entry.Name(), sshrpc.BinaryPrefix)
+		if (isUpload || isBinary) && olderThan(entry, 24*time.Hour) {
 			_ = os.Remove(entry.Name()) // whoever still wants it uploads it again
 		}
 	}
