@@ -50,6 +50,7 @@ func Start(g *service.Group, h cluster.Handles, o Options) error {
 func StartLocal(g *service.Group, h cluster.Handles, o Options) error {
 	cfg := o.Config
 	edges := []service.Spec{
+		service.Handlers("readers", usersocket.ServeReaders),
 		service.Handlers("ssh", func(c *rpc.Conn, log hclog.Logger) error {
 			hosts := Roster{Config: cfg, Conn: c, Render: o.RenderRoster}
 			return ssh.Serve(hosts, ssh.Deps{Members: h.Members, Events: h.Events}, log)

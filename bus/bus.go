@@ -167,10 +167,13 @@ func (b *Bus) join(ctx context.Context) error {
 	h.Sites = cluster.OpenSites(cluster.SiteOptions{Site: o.Site, OrderMasters: o.OrderMasters, Syndics: o.Syndics},
 		h.State, h.Tables, h.Members, conn)
 	h.Events = cluster.NewEvents(b.Store, h.Sites.Own, o.Log)
-	h.Events.StartLive(liveConn, b.servers.HasSubscriber)
+	h.Events.StartLive(liveConn, h.Readers, b.servers.HasSubscriber)
 	h.Events.ReportCuts(o.Name, h.Clock)
 	h.Budget = cluster.NewBudget(o.MaxBytes, h.Events, o.Log)
-	b.servers.Admit(h.Readers, h.Sites)
+	b.servers.Admit(server.Admission{
+		Readers: h.Readers, Followers: h.Followers, Sites: h.Sites, Store: b.Store, Conn: conn,
+	})
+	b.closers = append(b.closers, b.servers.CloseReaders)
 	if h.Members.Clustered() {
 		if err := b.replicate(ctx, conn); err != nil {
 			return err
@@ -181,13 +184,13 @@ func (b *Bus) join(ctx context.Context) error {
 	return b.startView(ctx, conn)
 }
 
-// startView keeps the stream that outside readers replay. On an outside cluster they have credentials that no master
+// startView keeps the streams that outside readers replay. On an outside cluster they have credentials that no master
 // knows of, and the first master in reach keeps it.
 func (b *Bus) startView(ctx context.Context, conn *rpc.Conn) error {
 	h := &b.Handles
-	v, err := view.Open(ctx, view.Options{
-		Disk: b.disk, Log: b.Store.Events, MaxBytes: b.options.MaxBytes,
-		Wanted: func() bool { return b.shared() || h.Members.Clustered() && h.Readers.Any() },
+	views, err := view.Start(ctx, conn, view.Options{
+		Disk: b.disk, Events: h.Events, Readers: h.Readers, MaxBytes: b.options.MaxBytes,
+		Replayed: h.Members.Clustered(),
 		Kept: func() bool {
 			return !b.shared() || !slices.ContainsFunc(h.Members.Peers(), func(p cluster.Peer) bool {
 				return p.Boot < h.Members.Boot
@@ -197,9 +200,7 @@ func (b *Bus) startView(ctx context.Context, conn *rpc.Conn) error {
 	if err != nil {
 		return err
 	}
-	h.AwaitView = v.Await
-	h.Readers.Watch(func(string) { v.Wake() })
-	conn.Go(v.Run)
+	h.AwaitView = views.Await
 	return nil
 }
 

@@ -99,7 +99,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 		service.New("events", func(c *rpc.Conn, log hclog.Logger) (*events.Service, error) {
 			return events.New(cfg, events.Deps{
 				Members: h.Members, Sites: h.Sites, Events: h.Events, Budget: h.Budget, State: h.State, Gate: h.Gate,
-				Keys: h.Keys, Readers: h.Readers, AwaitView: h.AwaitView,
+				Keys: h.Keys, Readers: h.Readers, Followers: h.Followers, AwaitView: h.AwaitView,
 			}, c, log)
 		}),
 		service.New("localclient", func(c *rpc.Conn, log hclog.Logger) (*localclient.Service, error) {

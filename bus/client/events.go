@@ -24,6 +24,8 @@ type Event struct {
 	// Position is the event's place on the master that it was read from, for Filter.After.
 	// It is 0 for an event that is not on disk.
 	Position uint64 `json:"position,omitempty"`
+	// Withheld says that Data lacks something that the reader may not see, such as a job's arguments or result.
+	Withheld bool `json:"withheld,omitempty"`
 }
 
 // Filter selects events. The zero value is all events from now on.
@@ -40,16 +42,29 @@ type Filter struct {
 // nothing. Where events have expired unread, it yields one with the tag natron/missed.
 func (c *Client) Events(ctx context.Context, filter Filter) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		for e, err := range (jobclient.Reading{Tags: filter.Tags, Since: filter.Since, After: filter.After}).Events(ctx,
-			c.conn) {
-			if !yield(Event{e.ID, e.Tag, e.Site, e.Sender, toJSON(e.Data), e.Position}, err) {
+		conn, err := c.connection()
+		if err != nil {
+			yield(Event{}, err)
+			return
+		}
+		reading := jobclient.Reading{Tags: filter.Tags, Since: filter.Since, After: filter.After}
+		for e, err := range reading.Events(ctx, conn) {
+			if !yield(eventOf(e.Event, e.Position), err) {
 				return
 			}
 		}
 	}
 }
 
+func eventOf(e subject.Event, position uint64) Event {
+	return Event{
+		ID: e.ID, Tag: e.Tag, Site: e.Site, Sender: e.Sender, Data: toJSON(e.Data), Position: position,
+		Withheld: e.Withheld,
+	}
+}
+
 // Fire fires an event as the master. data must encode as a JSON object, or be nil.
+// After DialRemote it needs a grant of the runner event.send.
 func (c *Client) Fire(ctx context.Context, tag string, data any) error {
 	decoded, err := toValue(data)
 	fields, isObject := decoded.(*value.Dict)
@@ -58,7 +73,13 @@ func (c *Client) Fire(ctx context.Context, tag string, data any) error {
 		return errors.New("an event needs a tag")
 	case err != nil || decoded != nil && !isObject:
 		return errors.Join(fmt.Errorf("the data of the event %s must encode as a JSON object", tag), err)
+	case c.remote:
+		_, err = c.Runner(ctx, "event.send", nil, map[string]any{"tag": tag, "data": data})
+		return err
 	}
-	_, err = subject.FireEvent.Call(ctx, c.conn, subject.NewEvent(tag, fields.Clone()))
+	conn, err := c.connection()
+	if err == nil {
+		_, err = subject.FireEvent.Call(ctx, conn, subject.NewEvent(tag, fields.Clone()))
+	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
@@ -27,7 +28,7 @@ type Job struct {
 	Args   []any
 	Kwargs map[string]any
 	// Timeout passes before silent minions are asked whether they are still at work.
-	// The default is the master's timeout option.
+	// The default is the master's timeout option, and 5 s after DialRemote.
 	Timeout time.Duration
 }
 
@@ -44,7 +45,7 @@ type Result struct {
 
 // Start sends a job and returns its id. The event salt/job/JID/done tells how it ended.
 func (c *Client) Start(ctx context.Context, job Job) (jid string, err error) {
-	published, err := c.publish(ctx, job)
+	published, _, err := c.publish(ctx, job)
 	return published.JID, err
 }
 
@@ -52,14 +53,14 @@ func (c *Client) Start(ctx context.Context, job Job) (jid string, err error) {
 // that is still at work is waited for. An error is the last thing yielded.
 func (c *Client) Run(ctx context.Context, job Job) iter.Seq2[Result, error] {
 	return func(yield func(Result, error) bool) {
-		published, err := c.publish(ctx, job)
+		published, conn, err := c.publish(ctx, job)
 		if err != nil {
 			yield(Result{}, err)
 			return
 		}
-		for outcome, err := range jobclient.Outcomes(ctx, c.conn, published, jobclient.Timeouts{
-			Timeout: cmp.Or(job.Timeout, c.cfg.Timeout), Gather: c.cfg.GatherJobTimeout,
-		}) {
+		timeouts := c.timeouts
+		timeouts.Timeout = cmp.Or(job.Timeout, timeouts.Timeout)
+		for outcome, err := range jobclient.Outcomes(ctx, conn, published, timeouts) {
 			result := Result{
 				JID: published.JID, Minion: outcome.Minion, Silence: outcome.Reason, Retcode: outcome.Retcode(),
 			}
@@ -73,16 +74,19 @@ func (c *Client) Run(ctx context.Context, job Job) iter.Seq2[Result, error] {
 	}
 }
 
-func (c *Client) publish(ctx context.Context, job Job) (published subject.Published, err error) {
+func (c *Client) publish(ctx context.Context, job Job) (published subject.Published, conn *rpc.Conn, err error) {
 	request := subject.JobRequest{
 		Caller: c.caller, Function: wire.Marshal(job.Function), Timeout: job.Timeout,
 		Target: subject.Target{Expression: wire.Marshal(job.Target), Type: cmp.Or(job.TargetType, "glob")},
 	}
 	if request.Args, err = encodeArgs(job.Args, job.Kwargs); err != nil {
-		return published, err
+		return published, nil, err
 	}
-	if published, err = subject.Publish.Call(ctx, c.conn, request); err == nil && published.JID == "" {
+	if conn, err = c.connection(); err != nil {
+		return published, nil, err
+	}
+	if published, err = subject.Publish.Call(ctx, conn, request); err == nil && published.JID == "" {
 		err = ErrNoMatch
 	}
-	return published, err
+	return published, conn, err
 }

@@ -1,15 +1,16 @@
-// Prints each event once, also across restarts of this program or of the master, through a durable consumer.
+// Prints each event through a durable consumer, also across restarts of this program and the loss of a master.
+// An event can come again after either, and its id tells.
 //
 //   npm install
-//   node follow.mjs tls://salt1:4222 natron-ca.pem dashboard.nk dashboard 'ev.salt.job.*.ret.*'
+//   node follow.mjs tls://salt1:4222,tls://salt2:4222 natron-ca.pem dashboard.nk dashboard 'ev.salt.job.*.ret.*'
 import { readFileSync } from "node:fs";
 import { connect, nkeyAuthenticator } from "@nats-io/transport-node";
 import { AckPolicy, jetstreamManager } from "@nats-io/jetstream";
 
-const [server, caFile, keyFile, name, subject = "ev.>"] = process.argv.slice(2);
+const [servers, caFile, keyFile, name, subject = "ev.>"] = process.argv.slice(2);
 
 const connection = await connect({
-  servers: server,
+  servers: servers.split(","),
   tls: { caFile, servername: "natron" }, // every master's certificate has this name, also when it is reached by address
   authenticator: nkeyAuthenticator(Buffer.from(readFileSync(keyFile, "utf8").trim())),
   maxReconnectAttempts: -1,

@@ -22,10 +22,10 @@ import (
 
 type credentials struct{ URL, CA, Nkey string }
 
-func (m master) addReader(name string) credentials {
+func (m master) addReader(name string, flags ...string) credentials {
 	m.t.Helper()
 	var printed map[string]credentials
-	m.Run("natron", "reader", "add", name, "--dir", m.Path("readers"), "--out=json").Want(0, "can hold passwords").JSON(&printed)
+	m.Run("natron", append([]string{"reader", "add", name, "--dir", m.Path("readers"), "--out=json"}, flags...)...).Want(0).JSON(&printed)
 	return printed[name]
 }
 
@@ -91,9 +91,12 @@ func TestReadersReadAndChangeNothing(t *testing.T) {
 
 	// Nothing that a reader sends may reach a service or change a stream, also not by way of a reply subject.
 	before := len(b.stored("*"))
-	for _, subject := range []string{"ev.salt.auth", "in.EVENTS.ev.forged", "svc.any.jobs.publish", "$JS.API.STREAM.PURGE.EVENTS", "members"} {
+	for _, subject := range []string{"ev.salt.auth", "in.EVENTS.ev.forged", "$JS.gateway.ack.x", "$JS.API.STREAM.PURGE.EVENTS", "members"} {
 		harness.Check(t, conn.Publish(subject, []byte("{}")))
 		holds(t, (<-refusals).Error(), "Permissions Violation for Publish")
+	}
+	if _, err := conn.Request("svc.any.jobs.publish", nil, harness.Patience); !errors.Is(err, nats.ErrNoResponders) {
+		t.Errorf("a service's subject gives %v, want no responders", err)
 	}
 	_, err = conn.SubscribeSync("svc.>")
 	harness.Check(t, err)
@@ -164,8 +167,9 @@ func startWithPort(t *testing.T) master {
 func TestTheNATSCommandFollowsAndResumes(t *testing.T) {
 	t.Parallel()
 	harness.Need(t, "nats")
-	m := startWithPort(t)
-	reader := m.addReader("dashboard")
+	m, other := newPair(t, "", nil)
+	reader := m.start().addReader("dashboard")
+	reader.URL += ",tls://" + other.busAddress()
 	manual := harness.Read(t, "../../docs/events.md")
 	step := func(comment string) *exec.Cmd {
 		before, _, found := strings.Cut(manual, "# "+comment)
@@ -197,6 +201,10 @@ func TestTheNATSCommandFollowsAndResumes(t *testing.T) {
 	m.Stop()
 	m.start().fire("myco/deployed", "n", 2)
 	holds(t, run("the next event"), `"n":2`)
+	harness.AwaitCluster(m.Node, other.start().Node)
+	m.Stop()
+	other.fire("myco/deployed", "n", 3)
+	holds(t, run("the next event"), `"n":3`)
 }
 
 func TestANodeProgramFollowsAndResumes(t *testing.T) {
@@ -206,8 +214,9 @@ func TestANodeProgramFollowsAndResumes(t *testing.T) {
 	if modules == "" {
 		t.Skip("set NATS_NODE_MODULES to the node_modules folder that npm makes of examples/readers/package.json")
 	}
-	m := startWithPort(t)
-	reader := m.addReader("dashboard")
+	m, other := newPair(t, "", nil)
+	reader := m.start().addReader("dashboard")
+	reader.URL += ",tls://" + other.busAddress()
 	m.write(map[string]string{"follow.mjs": harness.Read(t, example(t, "readers/follow.mjs"))})
 	harness.Check(t, os.Symlink(modules, filepath.Join(m.Dir, "node_modules")))
 	follow := func() func() {
@@ -224,6 +233,11 @@ func TestANodeProgramFollowsAndResumes(t *testing.T) {
 	m.Stop()
 	m.start().fire("myco/x", "n", 4)
 	m.awaitText("out", `"n":4`)
+	harness.AwaitCluster(m.Node, other.start().Node)
+	other.await("myco/x", `"n":4`)
+	m.Kill()
+	other.fire("myco/x", "n", 5)
+	m.awaitText("out", `"n":5`)
 	for n := range 3 { // the master may have stopped before it had the third's acknowledgement
 		if got := strings.Count(m.read("out"), fmt.Sprintf(`"n":%d,`, n+1)); got != 1 && (n < 2 || got != 2) {
 			t.Errorf("event %d was printed %d times:\n%s", n+1, got, m.read("out"))

@@ -19,6 +19,7 @@ type MasterEvents struct {
 	Engines any `opt:"engines" default:"[]" doc:"Engines with their settings, which run beside the reactor and are started again when they end."`
 
 	Schedule         *value.Dict `opt:"schedule" default:"{}" doc:"Runners to run at set times, once per cluster."`
+	RunnerReturns    bool        `opt:"runner_returns" default:"true" doc:"Store what runners return. With False only their caller gets it, and their event and job have VALUE_TRIMMED."`
 	RunnerDirs       []string    `opt:"runner_dirs" default:"[]" doc:"Folders of executables that are runners."`
 	ExtensionModules string      `opt:"extension_modules,path" default:"" doc:"Folder of the executables that saltutil.sync_all fetches; extmods in cachedir if unset."`
 

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 	"github.com/natron-salt/natron/bus/internal/streams"
 	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 // scrubInterval lies between two reads by Guard. At a mebibyte each, they go through 4 GiB in a day.
@@ -70,11 +72,18 @@ func (rp *Repair) Check(ctx context.Context) error {
 	if !rp.hasFiles() {
 		return nil
 	}
-	for _, stream := range fileStreams {
+	names := slices.Clone(fileStreams)
+	entries, _ := os.ReadDir(rp.streamDir("")) // a new store has none
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), subject.ScopedStream) {
+			names = append(names, entry.Name())
+		}
+	}
+	for _, stream := range names {
 		err := rp.checkStream(ctx, stream)
 		if damage, ok := errors.AsType[streamfiles.Damage](err); ok && rp.isView(stream) {
-			rp.log.Error("the stream EVENTS is damaged and is made anew, so outside readers have to make their "+
-				"consumers again: check the disk", "damage", string(damage))
+			rp.log.Error("the stream EVENTS is damaged and is made anew, so outside readers may get some "+
+				"events again: check the disk", "damage", string(damage))
 			err = os.RemoveAll(rp.streamDir(stream))
 		} else if ok {
 			err = rp.quarantine(stream, damage)
@@ -108,6 +117,9 @@ func (rp *Repair) checkStream(ctx context.Context, stream string) error {
 
 // isView reports whether a stream can be made anew from the log. Until it is migrated, EVENTS is the log itself.
 func (rp *Repair) isView(stream string) bool {
+	if strings.HasPrefix(stream, subject.ScopedStream) {
+		return true
+	}
 	for _, name := range []string{store.StateStream, store.EventsName} {
 		if metadata, _ := streamfiles.Open(rp.streamDir(name), name).Metadata(); metadata[streams.PendingKey] != "" {
 			return false

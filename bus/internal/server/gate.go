@@ -1,25 +1,42 @@
 package server
 
 import (
+	"context"
 	"encoding/base64"
 
 	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nkeys"
 )
 
-// admitted is who may connect from the network.
-type admitted struct {
-	readers *store.Table[subject.Reader]
-	sites   *cluster.Sites
+// Admission says who may connect from the network, and holds what serves them.
+type Admission struct {
+	Readers   *store.Table[subject.Reader]
+	Followers *store.Table[subject.Follower]
+	Sites     *cluster.Sites
+	Store     *store.Store
+	// Conn carries the readers' requests to the services.
+	Conn *rpc.Conn
 }
 
-// Admit lets the listed readers in, and the sites that hold a grant. A reader that is removed is disconnected.
-func (s *Servers) Admit(readers *store.Table[subject.Reader], sites *cluster.Sites) {
-	s.admitted.Store(&admitted{readers, sites})
-	readers.Watch(func(string) { go s.dismissReaders() })
+// Admit lets in the listed credentials, and the sites that hold a grant. One that is removed is disconnected.
+func (s *Servers) Admit(admission Admission) {
+	s.admitted.Store(&admission)
+	if !s.clustered() {
+		return
+	}
+	changed := make(chan struct{}, 1)
+	changed <- struct{}{}
+	admission.Readers.Watch(func(string) {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	})
+	admission.Conn.Go(func(ctx context.Context) { s.watchReaders(ctx, changed) })
 }
 
 // gate admits the master's own parts and its Unix socket, and from the network only those who hold credentials.
@@ -27,6 +44,9 @@ type gate struct{ servers *Servers }
 
 func (g gate) Check(c server.ClientAuthentication) bool {
 	if c.RemoteAddress() != nil && c.RemoteAddress().Network() == "pipe" {
+		if user, found := g.servers.tickets.LoadAndDelete(c.GetOpts().Token); found {
+			c.RegisterUser(user.(*server.User))
+		}
 		return true
 	}
 	key := provedKey(c)

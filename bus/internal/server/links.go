@@ -10,7 +10,7 @@ import (
 )
 
 func (s *Servers) admitSite(c server.ClientAuthentication, key string) bool {
-	sites := s.admitted.Load().sites
+	sites := s.admitted.Load().Sites
 	for syndic, grant := range sites.Grants.All() {
 		if grant.Key == key && c.GetOpts().Name == rpc.LinkUser(grant.Site, grant.Key) && sites.Granted(syndic, grant) {
 			publish, subscribe := rpc.LinkSubjects(grant.Site)
@@ -26,7 +26,7 @@ func (s *Servers) admitSite(c server.ClientAuthentication, key string) bool {
 
 // CutLinks closes the links whose grant no longer holds.
 func (s *Servers) CutLinks() {
-	sites := s.admitted.Load().sites
+	sites := s.admitted.Load().Sites
 	allowed := map[string]bool{}
 	for syndic, grant := range sites.Grants.All() {
 		allowed[rpc.LinkUser(grant.Site, grant.Key)] = allowed[rpc.LinkUser(grant.Site, grant.Key)] ||

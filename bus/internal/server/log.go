@@ -39,14 +39,15 @@ func (l *serverLog) Errorf(format string, v ...any) {
 	switch {
 	case strings.Contains(text, "Error trying to connect to route"), strings.Contains(text, errOtherBusKey.Error()),
 		strings.Contains(text, "bad certificate"),
-		strings.Contains(text, "authentication error") && l.servers.wasOverLimit(text):
+		strings.Contains(text, "authentication error") && l.servers.wasExplained(text):
 		l.servers.log.Debug(text) // reported in Natron's own words
 	case strings.Contains(text, "Maximum payloads over"),
+		strings.Contains(text, `Unknown account "`+readerAccount), // it is connected to another master
 		strings.Contains(text, "solicited routes will not be verified"):
-		l.servers.log.Trace(text) // neither holds: large messages go in parts, and verifyRoute does the checking
+		l.servers.log.Trace(text) // none is a fault: large messages go in parts, and verifyRoute does the checking
 	case strings.Contains(text, "authentication error"):
-		l.servers.warn("credentials", "refused a connection to bus.listen whose key is no reader's or site's: "+
-			"see `natron reader list`", "detail", text, "refused", loglimit.RefusedConnection)
+		l.servers.warn("credentials", "refused a connection to bus.listen whose key is no reader's, part's or site's: "+
+			"it may have been removed, see `natron reader list` and `natron part list`", "detail", text, "refused", loglimit.RefusedConnection)
 	case strings.Contains(text, server.ErrTooManySubs.Error()):
 		l.servers.warn("subscriptions",
 			"refused a subscription on bus.listen, since its connection has too many: "+

@@ -1,166 +1,171 @@
 package server
 
 import (
-	"crypto/rand"
+	"context"
 	"errors"
-	"fmt"
-	"net/url"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/natron-salt/natron/bus/internal/gateway"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
-// Readers have an account of their own, which imports the live events and the
-// few JetStream requests that a pull consumer needs. Permissions alone would not
-// do: in the streams' account, a reader could write by naming a stream's subject
-// as the reply subject of a request. The store joins the router as a leaf, in a
-// third account, where no service listens.
+// The bounds on one master: the connections of all readers, and the consumers of the readers of one scope.
 const (
-	readersAccount = "READERS"
-	storeAccount   = "STORE"
-	readerAPI      = "$JS." + subject.StoreDomain + ".API."
-	readerAcks     = "$JS.ACK.EVENTS.>"
-	// The bounds of all readers on one master.
 	maxReaderConnections = 1000
 	maxReaderConsumers   = 1000
 )
+
+// expiryInterval lies between two looks for credentials that have expired.
+const expiryInterval = time.Second
 
 // ReaderAccess returns what a reader needs in order to connect, or why none can.
 func (s *Servers) ReaderAccess() (subject.ReaderAccess, error) {
 	if !s.clustered() {
 		return subject.ReaderAccess{}, errors.New(
-			"this master has no port for readers: set bus.listen, such as 0.0.0.0:4222, and restart it")
+			"this master has no port for other hosts: set bus.listen, such as 0.0.0.0:4222, and restart it")
 	}
 	ca, err := s.LinkAuthority()
 	return subject.ReaderAccess{CA: ca, Listen: s.options.Listen, Replay: s.options.StoreURL == ""}, err
 }
 
-func (s *Servers) readerNamed(key string) string {
-	for name, reader := range s.admitted.Load().readers.All() {
+// readerWith returns the credential that has a key, and whether there is one.
+func (s *Servers) readerWith(key string) (subject.Reader, bool) {
+	for _, reader := range s.admitted.Load().Readers.All() {
 		if reader.Key == key {
-			return name
+			return reader, true
 		}
 	}
-	return ""
+	return subject.Reader{}, false
+}
+
+// holds reports whether a credential is still good.
+func (s *Servers) holds(reader subject.Reader) bool {
+	current, _ := s.admitted.Load().Readers.Get(reader.Name)
+	return current.Key == reader.Key && !current.Expired()
 }
 
 func (s *Servers) admitReader(c server.ClientAuthentication, key string) bool {
-	if s.readerNamed(key) == "" {
+	reader, known := s.readerWith(key)
+	if !known {
 		return false
+	}
+	if reader.Expired() {
+		return s.refuse(c, reader, "refused a credential that has expired: remove it, and add it again",
+			"expired", reader.Expires.UTC().Format(time.RFC3339))
 	}
 	s.admitting.Lock()
 	defer s.admitting.Unlock()
-	account, err := s.router.LookupAccount(readersAccount)
-	if err != nil || account.NumLocalConnections() >= maxReaderConnections {
-		s.overLimit.Store(c.RemoteAddress().String(), true)
-		s.warn("readers", "refused a reader, since too many are connected: `natron reader list` shows who holds them",
-			"reader", s.readerNamed(key), "limit", maxReaderConnections, "refused", loglimit.RefusedConnection)
-		return false
+	connections := 0
+	for _, account := range s.accounts {
+		connections += account.connections()
 	}
-	c.RegisterUser(&server.User{Username: key, Account: account, Permissions: &server.Permissions{
-		Publish:   &server.SubjectPermission{Allow: []string{readerAPI + ">", readerAcks}},
-		Subscribe: &server.SubjectPermission{Allow: []string{"ev.>", "_INBOX.>"}},
-	}})
-	return s.readerNamed(key) != "" // a removal may have looked for connections just before this one was entered
+	if connections >= maxReaderConnections {
+		return s.refuse(c, reader,
+			"refused a reader, since too many are connected: `natron reader list` shows who holds them",
+			"limit", maxReaderConnections)
+	}
+	account, err := s.accountOf(reader)
+	if err != nil {
+		return s.refuse(c, reader, "cannot serve a reader", "error", err)
+	}
+	c.RegisterUser(&server.User{Username: key, Account: account.Account, Permissions: permissions(
+		[]string{gateway.API + ">", gateway.Acks + ">", gateway.Inbox + ">", "svc.>", "parts.>"},
+		[]string{"ev.>", gateway.Inbox + ">", "parts.>"},
+	)})
+	return s.holds(reader) // a removal may have looked for connections just before this one was entered
 }
 
-// wasOverLimit reports whether the server's line on a failed authentication is about a reader whose key was good.
-func (s *Servers) wasOverLimit(line string) bool {
+func permissions(publish, subscribe []string) *server.Permissions {
+	return &server.Permissions{
+		Publish: &server.SubjectPermission{Allow: publish}, Subscribe: &server.SubjectPermission{Allow: subscribe},
+	}
+}
+
+// refuse logs why a known credential is turned away, and returns false.
+func (s *Servers) refuse(c server.ClientAuthentication, reader subject.Reader, why string, details ...any) bool {
+	s.explained.Store(c.RemoteAddress().String(), true)
+	s.warn(reader.Name+why, why,
+		append([]any{"reader", reader.Name, "refused", loglimit.RefusedConnection}, details...)...)
+	return false
+}
+
+// wasExplained reports whether the server's line on a failed authentication is about what refuse has logged.
+func (s *Servers) wasExplained(line string) bool {
 	address, _, _ := strings.Cut(line, " - ")
-	_, found := s.overLimit.LoadAndDelete(address)
+	_, found := s.explained.LoadAndDelete(address)
 	return found
 }
 
-func (s *Servers) readerConnections() []*server.ConnInfo {
-	all, err := s.router.Connz(&server.ConnzOptions{
-		Account: readersAccount, Username: true, Limit: 2 * maxReaderConnections,
-	})
+// eachConnection calls f with each connection that holds a reader's or a part's credential, and with that key.
+func (s *Servers) eachConnection(f func(id uint64, key string)) {
+	all, err := s.router.Connz(&server.ConnzOptions{Username: true, Limit: 1 << 20})
 	if err != nil || !s.clustered() {
-		return nil
+		return
 	}
-	return all.Conns
+	for _, conn := range all.Conns {
+		if conn.IP != "" && conn.AuthorizedUser != "" && (conn.Account != "" || !strings.HasPrefix(conn.Name, "site ")) {
+			f(conn.Cid, conn.AuthorizedUser)
+		}
+	}
 }
 
 // ReaderConnections counts the connections to this master, by reader.
 func (s *Servers) ReaderConnections() map[string]int {
 	counts := map[string]int{}
-	for _, conn := range s.readerConnections() {
-		counts[s.readerNamed(conn.AuthorizedUser)]++
-	}
+	s.eachConnection(func(_ uint64, key string) {
+		reader, _ := s.readerWith(key)
+		counts[reader.Name]++
+	})
 	return counts
 }
 
-// dismissReaders closes the connections of readers that have been removed.
-func (s *Servers) dismissReaders() {
-	for _, conn := range s.readerConnections() {
-		if s.readerNamed(conn.AuthorizedUser) == "" {
-			_ = s.router.DisconnectClientByID(conn.Cid) // it may have gone by itself
+// watchReaders dismisses whoever's credential is removed or expires, until ctx ends.
+func (s *Servers) watchReaders(ctx context.Context, changed <-chan struct{}) {
+	ticker := time.NewTicker(expiryInterval)
+	defer ticker.Stop()
+	for expired := 0; ; {
+		select {
+		case <-changed:
+			s.dismissReaders(ctx)
+		case <-ticker.C:
+			before := expired
+			expired = s.countExpired()
+			if expired != before {
+				s.dismissReaders(ctx)
+			}
+		case <-ctx.Done():
+			return
 		}
 	}
 }
 
-// allowReaders adds the accounts to the router's options, and a loopback port for the store.
-func (s *Servers) allowReaders(o *server.Options) {
-	o.Accounts = append(o.Accounts, server.NewAccount(readersAccount), server.NewAccount(storeAccount))
-	// Otherwise one request would reach the stores of all masters.
-	private := &server.SubjectPermission{Deny: []string{"$JS.>", "in.>"}}
-	o.Cluster.Permissions = &server.RoutePermissions{Import: private, Export: private}
-	if s.options.StoreURL == "" {
-		o.LeafNode = server.LeafNodeOpts{
-			Host: "127.0.0.1", Port: -1, Username: "store", Password: rand.Text(), Account: storeAccount,
-			NoAdvertise: true,
-			Compression: server.CompressionOpts{Mode: server.CompressionOff}, AuthTimeout: 10,
+func (s *Servers) countExpired() (n int) {
+	for _, reader := range s.admitted.Load().Readers.All() {
+		if reader.Expired() {
+			n++
 		}
 	}
+	return n
 }
 
-// importForReaders is called before the router starts.
-func importForReaders(router *server.Server) error {
-	readers, err := router.LookupAccount(readersAccount)
-	if err != nil {
-		return err
+// dismissReaders closes the connections of credentials that no longer hold, and deletes what removed ones had.
+func (s *Servers) dismissReaders(ctx context.Context) {
+	s.eachConnection(func(id uint64, key string) {
+		if reader, known := s.readerWith(key); !known || reader.Expired() {
+			_ = s.router.DisconnectClientByID(id) // it may have gone by itself
+		}
+	})
+	s.closeAccounts(func(reader subject.Reader) bool { return !s.holds(reader) })
+	if s.options.StoreURL != "" {
+		return
 	}
-	store, err := router.LookupAccount(storeAccount)
-	if err != nil {
-		return err
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	if err := s.gatewayStore().Sweep(ctx, s.admitted.Load().Readers); err != nil && ctx.Err() == nil {
+		s.warn("sweep", "cannot delete the consumers of a removed reader", "error", err)
 	}
-	services := router.GlobalAccount()
-	only := []*server.Account{readers}
-	err = errors.Join(services.AddStreamExport("ev.>", only), readers.AddStreamImport(services, "ev.>", ""))
-	for subject, response := range map[string]server.ServiceRespType{
-		readerAcks:                               server.Singleton,
-		readerAPI + "INFO":                       server.Singleton,
-		readerAPI + "STREAM.INFO.EVENTS":         server.Singleton,
-		readerAPI + "CONSUMER.CREATE.EVENTS":     server.Singleton,
-		readerAPI + "CONSUMER.CREATE.EVENTS.>":   server.Singleton,
-		readerAPI + "CONSUMER.INFO.EVENTS.*":     server.Singleton,
-		readerAPI + "CONSUMER.DELETE.EVENTS.*":   server.Singleton,
-		readerAPI + "CONSUMER.MSG.NEXT.EVENTS.*": server.Streamed,
-	} {
-		err = errors.Join(err, store.AddServiceExportWithResponse(subject, response, only),
-			readers.AddServiceImport(store, subject, subject))
-	}
-	if err != nil {
-		return fmt.Errorf("setting up the readers' account: %w", err)
-	}
-	return nil
-}
-
-// joinRouter makes the store a leaf of the router that has started with these options.
-func joinRouter(store, router *server.Options) {
-	leaf := router.LeafNode
-	address := &url.URL{
-		Scheme: "nats-leaf", User: url.UserPassword(leaf.Username, leaf.Password),
-		Host: fmt.Sprintf("%s:%d", leaf.Host, leaf.Port),
-	}
-	store.JetStreamDomain = subject.StoreDomain
-	store.ServerName += "-store"
-	store.LeafNode.Remotes = []*server.RemoteLeafOpts{{
-		URLs: []*url.URL{address}, IgnoreDiscoveredServers: true, Compression: leaf.Compression,
-		// The log's own requests stay in the store, and so does the interest in their replies.
-		DenyImports: []string{"_INBOX.>", "in.>"}, DenyExports: []string{"_INBOX.>", "in.>"},
-	}}
 }

@@ -73,9 +73,12 @@ type Servers struct {
 	store       *nats.Conn
 	closers     []func()
 
-	admitted  atomic.Pointer[admitted] // nil until the tables are loaded
-	admitting sync.Mutex               // makes counting the readers' connections and adding one a single step
-	overLimit sync.Map                 // the addresses of the readers that were just refused for their number
+	admitted  atomic.Pointer[Admission] // nil until the tables are loaded
+	explained sync.Map                  // the addresses of the clients whose refusal has just been logged
+	tickets   sync.Map                  // the users of the master's own connections into readers' accounts, by a token for one use
+
+	admitting sync.Mutex          // makes counting the readers' connections and adding one a single step
+	accounts  map[string]*account // by key
 
 	routesMu sync.Mutex
 	routes   []net.Conn
@@ -83,7 +86,7 @@ type Servers struct {
 
 // Start starts the servers. Until Admit is called, no site or reader gets in.
 func Start(options Options) (*Servers, error) {
-	s := &Servers{options: options, log: options.Log}
+	s := &Servers{options: options, log: options.Log, accounts: map[string]*account{}}
 	if err := s.start(); err != nil {
 		s.Close()
 		return nil, err
@@ -132,7 +135,7 @@ func (s *Servers) start() (err error) {
 			return err
 		}
 		options.MaxSubs = maxSubscriptions
-		if s.router, err = s.startServer(options, importForReaders); err != nil {
+		if s.router, err = s.startServer(options, exportForReaders); err != nil {
 			return fmt.Errorf("cannot open the ports of bus.listen: %w", err)
 		}
 		joinRouter(store, options)

@@ -176,6 +176,28 @@ func (d Disk) Existing(ctx context.Context, name string) (*Stream, error) {
 	return d.wrap(js, stream), nil
 }
 
+// Names returns the names of all streams.
+func (d Disk) Names(ctx context.Context) (names []string, _ error) {
+	js, err := jetstream.New(d.NATS)
+	if err != nil {
+		return nil, err
+	}
+	listed := js.StreamNames(ctx)
+	for name := range listed.Name() {
+		names = append(names, name)
+	}
+	return names, listed.Err()
+}
+
+// Delete removes a stream with all that it holds.
+func (d Disk) Delete(ctx context.Context, name string) error {
+	stream, err := d.Existing(ctx, name)
+	if err != nil {
+		return err
+	}
+	return stream.Delete(ctx)
+}
+
 func (d Disk) wrap(js jetstream.JetStream, stream jetstream.Stream) *Stream {
 	config := stream.CachedInfo().Config
 	return &Stream{disk: d, js: js, name: config.Name, config: config}

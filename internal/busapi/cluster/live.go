@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
@@ -21,27 +22,52 @@ const (
 // live publishes stored events, as JSON, to whoever subscribes to their subjects.
 // A subscriber that stops reading stalls the connection until it is cut off, and that must not reach the log's writer.
 type live struct {
+	events   *Events
 	wanted   func(subject string) bool
+	audience atomic.Pointer[[]audience]
 	queue    chan store.Record
 	queued   atomic.Int64 // bytes
 	log      hclog.Logger
 	warnings loglimit.Log
 }
 
+// audience is the subscribers of one scope.
+type audience struct {
+	scope  subject.Scope
+	prefix string
+}
+
 // StartLive publishes on conn until that closes. wanted reports whether a subject has a subscriber on any master.
-func (ev *Events) StartLive(conn *rpc.Conn, wanted func(subject string) bool) {
-	l := &live{wanted: wanted, queue: make(chan store.Record, liveEvents), log: ev.log}
+func (ev *Events) StartLive(conn *rpc.Conn, readers *store.Table[subject.Reader], wanted func(subject string) bool) {
+	l := &live{events: ev, wanted: wanted, queue: make(chan store.Record, liveEvents), log: ev.log}
+	readScopes := func(string) {
+		all := []audience{{}}
+		for _, scope := range Scopes(readers) {
+			if prefix := scope.LivePrefix(); prefix != "" {
+				all = append(all, audience{scope, prefix})
+			}
+		}
+		l.audience.Store(&all)
+	}
+	readers.Watch(readScopes)
+	readScopes("")
 	for _, log := range ev.Logs() {
 		log.OnNews(l.announce)
 	}
 	conn.Go(func(ctx context.Context) { l.publish(ctx, conn) })
 }
 
-func (l *live) announce(r store.Record) {
+// liveSubject names the minion of a return, which its record's subject does not.
+func liveSubject(r store.Record) string {
 	if subject.IsReturn(r.Subject) {
-		r.Subject = subject.TagSubject(subject.TagOf(r))
+		return subject.TagSubject(subject.TagOf(r))
 	}
-	if !l.wanted(r.Subject) {
+	return r.Subject
+}
+
+func (l *live) announce(r store.Record) {
+	name := liveSubject(r)
+	if !slices.ContainsFunc(*l.audience.Load(), func(a audience) bool { return l.wanted(a.prefix + name) }) {
 		return
 	}
 	if l.queued.Add(int64(len(r.Data))) <= liveBytes {
@@ -60,13 +86,11 @@ func (l *live) publish(ctx context.Context, conn *rpc.Conn) {
 	for {
 		select {
 		case r := <-l.queue:
-			text, err := JSON(r)
-			if err == nil {
-				err = conn.Publish(r.Subject, text)
-			}
-			if err != nil {
-				l.warnings.Warn(l.log, "live", "an event is only in the store", "error", err,
-					"dropped", loglimit.DroppedLiveEvent)
+			for _, a := range *l.audience.Load() {
+				if err := l.publishTo(ctx, conn, a, r); err != nil {
+					l.warnings.Warn(l.log, "live", "an event is only in the store", "error", err,
+						"dropped", loglimit.DroppedLiveEvent)
+				}
 			}
 			l.queued.Add(-int64(len(r.Data)))
 		case <-ctx.Done():
@@ -75,11 +99,13 @@ func (l *live) publish(ctx context.Context, conn *rpc.Conn) {
 	}
 }
 
-// JSON returns the event in a record as NATS clients get it.
-func JSON(r store.Record) ([]byte, error) {
-	envelope, err := subject.OpenEnvelope(r.Data)
-	if err != nil {
-		return nil, err
+func (l *live) publishTo(ctx context.Context, conn *rpc.Conn, a audience, r store.Record) error {
+	if !l.wanted(a.prefix + liveSubject(r)) {
+		return nil
 	}
-	return envelope.JSON(r.ID)
+	message, err := l.events.Message(ctx, r, a.scope)
+	if message.JSON == nil {
+		return err
+	}
+	return conn.Publish(a.prefix+subject.TagSubject(message.Tag), message.JSON)
 }

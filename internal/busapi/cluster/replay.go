@@ -2,13 +2,11 @@ package cluster
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
-	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
@@ -40,26 +38,37 @@ func (ev *Events) Replay(ctx context.Context, query subject.ReplayQuery) (page s
 			break
 		}
 		page.Cursor = r.Seq
-		if tag := subject.TagOf(r); tag == "" ||
-			len(query.Tags) > 0 && !slices.ContainsFunc(query.Tags, func(g string) bool {
-				return fnmatch.Match(g, tag)
-			}) {
-			continue
-		}
-		e, unreadable := ev.Decode(ctx, l, r)
-		if unreadable != nil {
-			ev.warnings.Warn(ev.log, "lost", "cannot read a stored event", "error", unreadable,
-				"dropped", loglimit.DroppedRecord)
-		}
-		if placed := (subject.Placed{Event: e, Position: r.Seq, Time: r.Time.Time(), Partial: unreadable != nil}); e.Data != nil {
-			if l != ev.Log {
-				placed.Position = 0
-			}
-			page.Events = append(page.Events, placed)
+		e, shown := ev.show(ctx, l, r, query.Tags, query.Scope)
+		if shown {
+			page.Events = append(page.Events, e)
 			size += len(e.Data)
 		}
 	}
 	return page, err
+}
+
+// show returns the event in a record as a scope has it, and whether it does and the globs select it.
+func (ev *Events) show(
+	ctx context.Context, l *store.Log, r store.Record, globs []string, scope subject.Scope,
+) (subject.Placed, bool) {
+	// A scope may cut a tag, and a glob must not tell what was there.
+	if tag := subject.TagOf(r); tag == "" || !scope.Withhold && !subject.MatchesAny(globs, tag) {
+		return subject.Placed{}, false
+	}
+	e, unreadable := ev.Decode(ctx, l, r)
+	if unreadable != nil {
+		ev.warnings.Warn(ev.log, "lost", "cannot read a stored event", "error", unreadable,
+			"dropped", loglimit.DroppedRecord)
+	}
+	if e.Data == nil {
+		return subject.Placed{}, false
+	}
+	e, shown := scope.Show(e)
+	placed := subject.Placed{Event: e, Time: r.Time.Time(), Partial: unreadable != nil}
+	if l == ev.Log {
+		placed.Position = r.Seq
+	}
+	return placed, shown && subject.MatchesAny(globs, e.Tag)
 }
 
 // pageBytes is where a page of events ends. One event may be any size.

@@ -22,6 +22,8 @@ type Tables struct {
 	Pins    *store.Table[subject.Pin]
 	Tokens  *store.Table[subject.Token]  // by Token.ID
 	Readers *store.Table[subject.Reader] // by name
+	// Followers holds the durable positions of outside programs.
+	Followers *store.Table[subject.Follower]
 	// Horizon has, under "", the tick up to which deletions are forgotten.
 	Horizon *store.Table[store.Tick]
 
@@ -44,10 +46,11 @@ func OpenTables(state *store.State) *Tables {
 		Mines: store.OpenMergedTable(state, subject.MineKind, store.Merger[subject.Mine]{
 			Merge: subject.Mine.Merge, Same: subject.Mine.Same, Empty: subject.Mine.Empty,
 		}),
-		Seen:    store.OpenTable[subject.LastSeen](state, "seen"),
-		Pins:    store.OpenTable[subject.Pin](state, "pin"),
-		Tokens:  store.OpenTable[subject.Token](state, "token"),
-		Readers: store.OpenTable[subject.Reader](state, "reader"),
+		Seen:      store.OpenTable[subject.LastSeen](state, "seen"),
+		Pins:      store.OpenTable[subject.Pin](state, "pin"),
+		Tokens:    store.OpenTable[subject.Token](state, "token"),
+		Readers:   store.OpenTable[subject.Reader](state, "reader"),
+		Followers: store.OpenTable[subject.Follower](state, "follower"),
 		Horizon: store.OpenMergedTable(state, "horizon", store.Merger[store.Tick]{
 			Merge: func(a, b store.Tick) store.Tick { return max(a, b) },
 			Same:  func(a, b store.Tick) bool { return a == b },

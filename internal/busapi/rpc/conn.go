@@ -28,6 +28,8 @@ type Conn struct {
 	nc   *nats.Conn
 	home BootID // the master that this connection is attached to
 	log  hclog.Logger
+	// remote says that the master may be on another host.
+	remote bool
 	// registry is nil outside a master's process.
 	registry *Registry
 
@@ -62,6 +64,9 @@ func Connect(log hclog.Logger, registry *Registry, url string, options ...nats.O
 
 // Home returns the master that the connection is attached to.
 func (c *Conn) Home() BootID { return c.home }
+
+// Node returns the name under which the connection's services are reached.
+func (c *Conn) Node() BootID { return c.Home() }
 
 // Done returns a channel that closes with the connection.
 func (c *Conn) Done() <-chan struct{} { return c.ctx.Done() }

@@ -75,7 +75,7 @@ func untyped[Q, R any](handle func(context.Context, Q) (R, error)) handler {
 }
 
 func (c *Conn) call(ctx context.Context, name string, request, reply any) error {
-	err := c.callNode(ctx, c.home, name, request, reply)
+	err := c.callNode(ctx, c.Home(), name, request, reply)
 	if errors.Is(err, ErrNoService) {
 		return c.callNode(ctx, anyNode, name, request, reply)
 	}
@@ -90,15 +90,15 @@ func (c *Conn) callNode(ctx context.Context, node BootID, name string, request, 
 		ctx, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()
 	}
-	if service := c.registry.find(name); service != nil && node == c.home {
+	if service := c.registry.find(name); service != nil && node == c.Home() {
 		return service.call(ctx, c, request, reply)
 	}
 	msg := nats.NewMsg(serviceSubject(node, name))
-	if node == c.home || node == anyNode {
+	if !c.remote && (node == c.Home() || node == anyNode) {
 		// A frozen master wakes up to old requests, and drops them by this.
 		msg.Header.Set(headerDeadline, strconv.FormatInt(deadline.UnixMilli(), 10))
 	} else {
-		// What masters ask one another by name must work under a skewed clock.
+		// What masters ask one another by name, and what comes from another host, must work under a skewed clock.
 		msg.Header.Set(headerTimeout, strconv.FormatInt(time.Until(deadline).Milliseconds(), 10))
 	}
 	if msg.Data, err = encodeMessage(request); err != nil {
@@ -111,7 +111,7 @@ func (c *Conn) callNode(ctx context.Context, node BootID, name string, request, 
 	defer withdraw()
 	answer, err := c.nc.RequestMsgWithContext(ctx, msg)
 	if err == nil {
-		err = c.join(ctx, answer)
+		err = c.join(ctx, answer, MaxMessage)
 	}
 	switch {
 	case errors.Is(err, nats.ErrNoResponders):
@@ -133,14 +133,14 @@ func (c *Conn) serve(name string, limit int, handle handler) error {
 	accept := func(msg *nats.Msg) {
 		c.take(slots, msg, func(ctx context.Context) {
 			var body []byte
-			err := c.join(ctx, msg)
+			err := c.join(ctx, msg, MaxMessage)
 			if err == nil {
 				body, err = handle.run(ctx, c.log, name, func(into any) error { return Decode(msg.Data, into) })
 			}
 			c.reply(ctx, msg, body, err)
 		})
 	}
-	return errors.Join(c.subscribe(serviceSubject(c.home, name), "", accept),
+	return errors.Join(c.subscribe(serviceSubject(c.Node(), name), "", accept),
 		c.subscribe(serviceSubject(anyNode, name), "masters", accept))
 }
 

@@ -2,8 +2,6 @@ package rpc
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"strings"
@@ -45,16 +43,14 @@ type Uplink struct {
 
 // DialUp connects to a master's bus.listen as a site.
 func DialUp(address, authority, site string, key nkeys.KeyPair, log hclog.Logger) (*Uplink, error) {
-	roots := x509.NewCertPool()
-	public, err := key.PublicKey()
-	if err != nil || !roots.AppendCertsFromPEM([]byte(authority)) {
-		return nil, errors.Join(err, errors.New("the credentials are damaged"))
+	public, _ := key.PublicKey() // options says so if there is none
+	options, err := Credentials{Authority: authority, Key: key}.options()
+	if err != nil {
+		return nil, err
 	}
-	c, err := Connect(log, nil, "tls://"+address, nats.Nkey(public, key.Sign), nats.Name(LinkUser(site, public)),
-		nats.Secure(&tls.Config{MinVersion: tls.VersionTLS13, RootCAs: roots, ServerName: "natron"}),
-		nats.NoReconnect(), nats.Timeout(5*time.Second),
+	c, err := Connect(log, nil, "tls://"+address, append(options, nats.Name(LinkUser(site, public)), nats.NoReconnect(),
 		// A ping waits behind the records that are on their way, so this is more patient than the heartbeats.
-		nats.PingInterval(2*time.Second), nats.MaxPingsOutstanding(5), nats.FlusherTimeout(10*time.Second))
+		nats.PingInterval(2*time.Second), nats.MaxPingsOutstanding(5), nats.FlusherTimeout(10*time.Second))...)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +64,7 @@ func (u *Uplink) Age() time.Duration { return time.Since(u.opened) }
 // Beat tells all masters above that the link is up, or is about to close.
 func (u *Uplink) Beat(backlog uint64, leaving bool) error {
 	err := Topic[LinkBeat]{up(u.site) + "beat"}.Publish(u.Conn, LinkBeat{
-		Link: u.ID, Holder: u.home, Age: u.Age(), Backlog: backlog, Now: time.Now(), Leaving: leaving,
+		Link: u.ID, Holder: u.Home(), Age: u.Age(), Backlog: backlog, Now: time.Now(), Leaving: leaving,
 	})
 	if leaving && err == nil {
 		err = u.nc.FlushTimeout(time.Second)
@@ -100,12 +96,12 @@ func NewUpward[Q, R any](name string) Upward[Q, R] { return Upward[Q, R]{name} }
 
 // Serve answers one site until c closes, one request at a time and in order. A flood thus delays only its own site.
 func (e Upward[Q, R]) Serve(c *Conn, site string, handle func(context.Context, Q) (R, error)) error {
-	return serveLink(c, up(site)+string(c.home)+"."+e.name, down(site), 1, untyped(handle))
+	return serveLink(c, up(site)+string(c.Home())+"."+e.name, down(site), 1, untyped(handle))
 }
 
 // Start sends a request, and returns the function that waits for the reply. That must be called.
 func (e Upward[Q, R]) Start(ctx context.Context, u *Uplink, request Q) func() (R, error) {
-	return startLink[R](ctx, u.Conn, up(u.site)+string(u.home)+"."+e.name, down(u.site), request)
+	return startLink[R](ctx, u.Conn, up(u.site)+string(u.Home())+"."+e.name, down(u.site), request)
 }
 
 func (c *Conn) subscribeLink(subject string, handle nats.MsgHandler) error {

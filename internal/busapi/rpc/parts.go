@@ -28,7 +28,7 @@ func (c *Conn) split(msg *nats.Msg, fetched chan<- struct{}) (withdraw func(), e
 	if len(body) <= partSize {
 		return func() {}, nil
 	}
-	sub, err := c.nc.Subscribe("parts."+RandomHex(8), func(ask *nats.Msg) {
+	sub, err := c.nc.Subscribe("parts."+string(c.Node())+"."+RandomHex(8), func(ask *nats.Msg) {
 		offset, err := strconv.Atoi(string(ask.Data))
 		if err != nil || offset < 0 || offset > len(body) {
 			return
@@ -52,16 +52,19 @@ func (c *Conn) split(msg *nats.Msg, fetched chan<- struct{}) (withdraw func(), e
 	return func() { _ = sub.Unsubscribe() }, nil
 }
 
-// join undoes split.
-func (c *Conn) join(ctx context.Context, msg *nats.Msg) error {
+// join undoes split, for a body of up to limit bytes.
+func (c *Conn) join(ctx context.Context, msg *nats.Msg, limit int) error {
 	directions := msg.Header.Get(headerParts)
 	if directions == "" {
 		return nil
 	}
 	var subject string
 	var size int
-	if _, err := fmt.Sscan(directions, &subject, &size); err != nil || size < 0 || size > MaxMessage {
-		return fmt.Errorf("bad %s header %q", headerParts, directions)
+	if _, err := fmt.Sscan(directions, &subject, &size); err != nil || size < 0 {
+		return fmt.Errorf("bad %s header %.200q", headerParts, directions)
+	}
+	if size > limit {
+		return fmt.Errorf("the request has %d bytes, over the limit of %d", size, limit)
 	}
 	msg.Data = make([]byte, 0, size)
 	for len(msg.Data) < size {

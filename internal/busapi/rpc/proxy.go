@@ -12,14 +12,14 @@ import (
 type Forwarder func(ctx context.Context, endpoint string, request []byte) (reply []byte, err error)
 
 // ForwardAll answers every request that is sent to c's own server by calling forward, until c closes.
-func ForwardAll(c *Conn, forward Forwarder) error {
-	prefix := serviceSubject(c.home, "")
+// It takes limit requests at once, each within MaxPayload.
+func ForwardAll(c *Conn, limit int, forward Forwarder) error {
+	prefix := serviceSubject(c.Home(), "")
+	slots := make(chan struct{}, limit)
 	return c.subscribe(prefix+">", "", func(msg *nats.Msg) {
-		c.Go(func(ctx context.Context) {
-			ctx, cancel := context.WithDeadline(ctx, deadlineOf(msg))
-			defer cancel()
+		c.take(slots, msg, func(ctx context.Context) {
 			var reply []byte
-			err := c.join(ctx, msg)
+			err := c.join(ctx, msg, MaxPayload)
 			if err == nil {
 				reply, err = forward(ctx, strings.TrimPrefix(msg.Subject, prefix), msg.Data)
 			}

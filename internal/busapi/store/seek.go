@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -104,3 +105,46 @@ func (l *Log) search(
 
 // Reopened reports whether a history had taken records before this boot.
 func (l *Log) Reopened() bool { return l.reopened }
+
+// PositionAt returns the position of somebody who has had a history up to a number.
+func (l *Log) PositionAt(ctx context.Context, seq uint64) (Position, error) {
+	x := l.index
+	x.mu.Lock()
+	have, last := Union(x.Dropped), seq
+	for _, s := range x.Segments {
+		if s.First > seq {
+			break
+		}
+		have.Join(s.IDs)
+		last = s.Last
+	}
+	x.mu.Unlock()
+	later := Position{}
+	for seq < last {
+		records, err := l.Await(ctx, Everything, seq, 0)
+		if err != nil || len(records) == 0 {
+			return nil, cmp.Or(err, ErrAskAgain)
+		}
+		for _, r := range records {
+			later.Add(r)
+			seq = r.Seq
+		}
+	}
+	return have.Without(later), nil
+}
+
+// FirstLacking returns the number of the first record that a position lacks, or that of the next one.
+func (l *Log) FirstLacking(ctx context.Context, have Position) (uint64, error) {
+	for q := (Query{Have: have}); ; {
+		batch, err := l.Next(ctx, q, 0)
+		switch {
+		case err != nil:
+			return 0, err
+		case len(batch.Records) > 0:
+			return batch.Records[0].Seq, nil
+		case batch.Behind == 0:
+			return batch.Hint.Seq + 1, nil
+		}
+		q.Hint = batch.Hint
+	}
+}

@@ -41,6 +41,8 @@ const (
 	LoginLocal = "local"
 	// LoginSudo is root on behalf of a user, whom sudo_acl can hold to publisher_acl.
 	LoginSudo = "sudo"
+	// LoginReader is an outside program, known by its key. Its credential holds the grants.
+	LoginReader = "reader"
 )
 
 // Caller is who asks for something, as the edge that took the request proved it.

@@ -115,6 +115,15 @@ func (e Envelope) JSON(id store.RecordID) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	return e.json(id, data, false), nil
+}
+
+// WithheldJSON is JSON for an event that a Scope has cut down.
+func WithheldJSON(id store.RecordID, e Event) []byte {
+	return Envelope{Tag: e.Tag, Site: e.Site, Sender: e.Sender, Via: e.Via}.json(id, e.Data, true)
+}
+
+func (e Envelope) json(id store.RecordID, data wire.Raw, withheld bool) []byte {
 	text := make([]byte, 0, len(data)*5/4+2*len(e.Tag)+200)
 	members := [][2]string{
 		{`{"id":`, id.Public()}, {`,"tag":`, e.Tag}, {`,"site":`, e.Site}, {`,"sender":`, e.Sender}, {`,"via":`, e.Via},
@@ -133,7 +142,10 @@ func (e Envelope) JSON(id store.RecordID) ([]byte, error) {
 	case !exact:
 		text = append(base64.StdEncoding.AppendEncode(append(text, `,"msgpack":"`...), data), '"')
 	}
-	return append(text, '}'), nil
+	if withheld {
+		text = append(text, `,"withheld":true`...)
+	}
+	return append(text, '}')
 }
 
 // TagOf returns the tag of the event in a record without reading its data, and "" for any other record.

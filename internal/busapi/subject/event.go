@@ -24,6 +24,8 @@ type Event struct {
 	// Sender is then ID@SITE, or @SITE for that site's master.
 	Via  string   `msgpack:"via,omitempty"`
 	Data wire.Raw `msgpack:"data"`
+	// Withheld says that a Scope has left something out of Data.
+	Withheld bool `msgpack:"withheld,omitempty"`
 }
 
 // NewEvent returns an event of the master, stamped as Salt stamps them. data is

@@ -17,12 +17,6 @@ var (
 	ClaimEvents   = rpc.NewEndpoint[EventClaim, []bool]("events.claim")
 	EventOutcomes = rpc.NewTopic[EventOutcome]("event-outcomes")
 
-	AddReader    = rpc.NewEndpoint[Reader, ReaderAccess]("readers.add")
-	RemoveReader = rpc.NewEndpoint[string, rpc.None]("readers.remove")
-	ListReaders  = rpc.NewEndpoint[rpc.None, []ReaderState]("readers.list")
-	// ReaderConnections counts one master's connections by reader.
-	ReaderConnections = rpc.NewEndpoint[rpc.None, map[string]int]("readers.connections")
-
 	// Adopt asks one master whether another may take over a boot's records.
 	Adopt = rpc.NewEndpoint[Adoption, AdoptionVerdict]("follow.adopt")
 	// Backlogs answers for each consumer of one master.
@@ -52,6 +46,7 @@ type ReplayQuery struct {
 	After   uint64
 	Returns bool     // read the log of job_cache: False
 	Tags    []string // globs; none selects all
+	Scope   Scope
 	Timeout time.Duration
 }
 
@@ -90,30 +85,6 @@ type Fingerprint struct {
 type EventOutcome struct {
 	Attempt string
 	Stored  bool
-}
-
-// Reader is an outside program's credential for the TLS port. It is stored.
-type Reader struct {
-	Name  string    `msgpack:"name"`
-	Key   string    `msgpack:"key"` // a public nkey
-	Added time.Time `msgpack:"added"`
-}
-
-// StoreDomain is the JetStream domain under which readers reach the store.
-const StoreDomain = "natron"
-
-// ReaderAccess is what a reader needs besides its key.
-type ReaderAccess struct {
-	CA     string // PEM
-	Listen string
-	// Replay is false where the streams are on an outside cluster.
-	Replay bool
-}
-
-// ReaderState describes a reader.
-type ReaderState struct {
-	Reader      `msgpack:"reader,noinline"`
-	Connections int // on all masters
 }
 
 // Adoption asks to take over the records of a boot that has died, or that lacks a consumer.

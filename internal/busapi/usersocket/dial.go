@@ -59,7 +59,7 @@ func DialUser(sockDir string) (*rpc.Conn, error) {
 	f := &forwarder{conn: c, out: framer{conn: socket}, waiting: map[uint64]chan frame{}}
 	f.refused, f.refuse = context.WithCancelCause(context.Background())
 	go f.read(socket)
-	if err := rpc.ForwardAll(c, f.forward); err != nil {
+	if err := rpc.ForwardAll(c, 4*maxUserCalls, f.forward); err != nil {
 		c.Close()
 		return nil, err
 	}

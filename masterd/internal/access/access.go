@@ -66,6 +66,9 @@ func New(policy *Policy, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service,
 		subject.DescribeSight.Serve(conn, 64, s.describeSight),
 		subject.FindPlace.Serve(conn, 16, deps.Events.Resume),
 		subject.FireHook.Serve(conn, 256, s.fireHook),
+		subject.CheckGrants.Serve(conn, 4, func(_ context.Context, grants wire.Raw) (rpc.None, error) {
+			return rpc.None{}, policy.CheckSupplied(grants)
+		}),
 	)
 }
 

@@ -178,6 +178,9 @@ func (p *Policy) rules(caller subject.Caller, onMaster bool) (applying []rule, o
 	if supplied, err := p.supplied(caller.Grants); err == nil && caller.Grants.Truth() {
 		applying = append(applying, supplied)
 	}
+	if caller.Login == subject.LoginReader {
+		return applying, "the reader's credential"
+	}
 	return applying, "external_auth"
 }
 

@@ -39,6 +39,7 @@ type Deps struct {
 	Gate      cluster.Gate
 	Keys      cluster.Keys
 	Readers   *store.Table[subject.Reader]
+	Followers *store.Table[subject.Follower]
 	AwaitView func(context.Context)
 }
 
@@ -61,6 +62,8 @@ func New(cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Serv
 		subject.ReplayEvents.Serve(conn, 1024, deps.Events.Replay),
 		subject.ClaimEvents.Serve(conn, 1024, s.copies.claim),
 		subject.EventOutcomes.Subscribe(conn, s.copies.settle),
+		subject.FollowEvents.Serve(conn, 4096, s.follow),
+		subject.ForgetFollower.Serve(conn, 4, s.forget),
 		serveReaders(deps, conn),
 	)
 }

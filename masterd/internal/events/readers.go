@@ -9,13 +9,14 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/nats-io/nkeys"
 )
 
-func validReaderName(name string) bool {
+func validName(name string) bool {
 	odd := func(r rune) bool {
 		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '-' && r != '_'
 	}
@@ -39,32 +40,72 @@ func serveReaders(deps Deps, conn *rpc.Conn) error {
 	)
 }
 
+// maxScopes bounds the different scopes, since each has a stream of its own on every master.
+const maxScopes = 32
+
 func (r readers) add(ctx context.Context, reader subject.Reader) (subject.ReaderAccess, error) {
 	access, err := r.Gate.ReaderAccess()
-	_, taken := r.Readers.Get(reader.Name)
-	switch {
-	case err != nil:
+	if err == nil {
+		err = r.check(ctx, reader)
+	}
+	if err != nil {
 		return access, err
-	case !validReaderName(reader.Name):
-		return access, fmt.Errorf("%.80q cannot name a reader: use up to 64 letters, digits, - and _", reader.Name)
-	case taken:
-		return access, fmt.Errorf("there is a reader %s already: remove it first to give it a new key", reader.Name)
-	case !nkeys.IsValidPublicUserKey(reader.Key):
-		return access, errors.New("the reader's key is no public nkey of a user")
 	}
 	reader.Added = time.Now()
 	return access, r.change(ctx, "add", reader.Name, r.Readers.Record(reader.Name, reader))
 }
 
-func (r readers) remove(ctx context.Context, name string) (rpc.None, error) {
-	if _, known := r.Readers.Get(name); !known {
-		return rpc.None{}, fmt.Errorf("there is no reader %.80q: `natron reader list` shows them", name)
+func (r readers) check(ctx context.Context, reader subject.Reader) error {
+	other, taken := r.Readers.Get(reader.Name)
+	scopes := cluster.Scopes(r.Readers)
+	isOwn := func(scope subject.Scope) bool { return scope.ID() == reader.Scope.ID() }
+	switch {
+	case !validName(reader.Name):
+		return fmt.Errorf("%.80q cannot name a %s: use up to 64 letters, digits, - and _", reader.Name, kindOf(reader))
+	case taken:
+		return fmt.Errorf("there is a %s %s already: remove it first to give it a new key", kindOf(other), reader.Name)
+	case !nkeys.IsValidPublicUserKey(reader.Key):
+		return errors.New("the key is no public nkey of a user")
+	case reader.Part == "" && len(scopes) >= maxScopes && !slices.ContainsFunc(scopes, isOwn):
+		return fmt.Errorf("the readers have %d different scopes, which is the limit: "+
+			"give this one the --results and --tags of another", maxScopes)
 	}
-	return rpc.None{}, r.change(ctx, "remove", name, r.Readers.Deletion(name))
+	if err := reader.Scope.Check(); err != nil {
+		return fmt.Errorf("--tags: %w", err)
+	}
+	if reader.Grants.Truth() {
+		if _, err := subject.CheckGrants.Call(ctx, r.conn, reader.Grants); err != nil {
+			return fmt.Errorf("--grant: %w", err)
+		}
+	}
+	return nil
 }
 
-func (r readers) change(ctx context.Context, act, name string, record store.Record) error {
-	if err := r.State.Append(ctx, record); err != nil {
+// kindOf returns the command that manages a credential.
+func kindOf(reader subject.Reader) string {
+	if reader.Part != "" {
+		return "part"
+	}
+	return "reader"
+}
+
+// remove drops a credential with its durable positions.
+func (r readers) remove(ctx context.Context, asked subject.Reader) (rpc.None, error) {
+	reader, known := r.Readers.Get(asked.Name)
+	if kind := kindOf(asked); !known || kindOf(reader) != kind {
+		return rpc.None{}, fmt.Errorf("there is no %s %.80q: `natron %s list` shows them", kind, asked.Name, kind)
+	}
+	records := []store.Record{r.Readers.Deletion(reader.Name)}
+	for row, follower := range r.Followers.All() {
+		if follower.Owner == reader.Owner() {
+			records = append(records, r.Followers.Deletion(row))
+		}
+	}
+	return rpc.None{}, r.change(ctx, "remove", reader.Name, records...)
+}
+
+func (r readers) change(ctx context.Context, act, name string, records ...store.Record) error {
+	if err := r.State.Append(ctx, records...); err != nil {
 		return err
 	}
 	r.State.AwaitCopy(ctx)

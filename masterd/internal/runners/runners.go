@@ -201,7 +201,7 @@ func (s *Service) recorded(ctx context.Context, call subject.RunnerCall) subject
 	}
 	// The caller of an orchestration may have gone, and that of a reaction keeps nothing.
 	kept := call.Async || call.Caller.Cause != "" || strings.HasPrefix(call.Function, "state.")
-	if len(result.Value) > eventLimit && !kept || result.Secret {
+	if len(result.Value) > eventLimit && !kept || result.Secret || !call.Wheel && !s.env.Config.RunnerReturns {
 		data.Set("return", "VALUE_TRIMMED")
 	}
 	store, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
