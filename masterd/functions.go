@@ -3,6 +3,7 @@ package masterd
 import (
 	"context"
 
+	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
@@ -69,4 +70,9 @@ func LocalGroups(cfg *config.Master) (func(all []string) []string, error) {
 		return nil, err
 	}
 	return func(all []string) []string { return policy.Named(subject.LoginLocal, all) }, nil
+}
+
+// CallQuietly runs a runner or a wheel function for a template, and leaves no job behind.
+func CallQuietly(ctx context.Context, conn *rpc.Conn, name string, wheel bool, args function.Args) (function.Result, error) {
+	return runners.CallQuietly(ctx, conn, subject.RunnerCall{Function: name, Wheel: wheel}, args)
 }

@@ -109,7 +109,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 			return runners.New(runners.Env{
 				Deps:   runners.Deps{Members: h.Members, Events: h.Events, Budget: h.Budget},
 				Config: cfg, Conn: c, Files: o.Files, Pillar: o.Pillar, Functions: o.Functions, Served: o.OtherRunners,
-				ReloadModules: o.ReloadModules,
+				ReloadModules: o.ReloadModules, Python: o.Pillar.Python,
 			}, log)
 		}),
 	)

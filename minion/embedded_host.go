@@ -26,7 +26,7 @@ func (h *Embedded) With(host env.Host, added *function.Table[function.None]) *Em
 		}))
 	}
 	m := env.NewMinion(h.minion.Config, h.minion.Log, table)
-	m.Source, m.Host = h.minion.Source, host
+	m.Source, m.Host, m.Python = h.minion.Source, host, h.minion.Python
 	variant := &Embedded{minion: m}
 	h.variants = append(h.variants, variant)
 	return variant
@@ -35,7 +35,7 @@ func (h *Embedded) With(host env.Host, added *function.Table[function.None]) *Em
 // Engine returns an engine whose states and execution functions run on this host, over dicts as in For.
 func (h *Embedded) Engine(opts, grains, pillar *value.Dict) *state.Engine {
 	base := h.For(opts, grains, pillar).(*env.Env)
-	return &state.Engine{Exec: base.Invoke, States: states.Library(func(step *state.Step) *env.Env {
+	envFor := func(step *state.Step) *env.Env {
 		e := *base
 		e.Saltenv, e.RunAs = step.Saltenv, step.Low.Text("runas")
 		if umask := step.Low.Get("umask"); umask != nil {
@@ -49,7 +49,12 @@ func (h *Embedded) Engine(opts, grains, pillar *value.Dict) *state.Engine {
 			return e.WithGrains(grains.Copy()).WithPillar(pillar.Copy())
 		}
 		return &e
-	})}
+	}
+	library := states.WithPython{Host: base.Python, BuiltIn: states.Library(envFor), Env: envFor}
+	return &state.Engine{Exec: base.Invoke, States: library, WhyMissing: func(name string) error {
+		_, err := library.Find(name)
+		return err
+	}}
 }
 
 // Scheduler checks the value of a schedule option, and returns a function that

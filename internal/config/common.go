@@ -35,6 +35,9 @@ type Common struct {
 	SockDir        string   `opt:"sock_dir,path" default:"/var/run/salt/{role}" doc:"Folder of local sockets."`
 	HashType       string   `opt:"hash_type" default:"sha256" doc:"Hash for files and key fingerprints."`
 
+	PythonHost          any `opt:"python_host" doc:"Interpreter that can import Salt, for Python plug-ins; by default the installed Salt's own. False turns them off. Natron's own."`
+	PythonHostMaxMemory int `opt:"python_host_max_memory" default:"1024" doc:"MiB that one process of a plug-in may use; 0 for no limit. Natron's own."`
+
 	LogLevel          string `opt:"log_level" default:"warning" doc:"Least level shown on the console."`
 	LogLevelLogfile   string `opt:"log_level_logfile" doc:"Least level written to the log file; log_level if unset."`
 	LogFile           string `opt:"log_file,path" default:"/var/log/salt/{role}" doc:"Log file, or a syslog address: file:///dev/log, udp://host:port or tcp://host:port, with an optional /LOG_FACILITY."`

@@ -52,6 +52,8 @@ type Source struct {
 	// SkipForbidden leaves out the included files that this user may not read, and the sdb:// values that
 	// cannot be had. It is for commands, which need few options, and none of those that are kept from their user.
 	SkipForbidden bool
+	// AskPython has such a command start Python for the sdb:// values that need it, which takes about a second.
+	AskPython bool
 
 	draft *Draft // stands in for the files
 }
@@ -89,7 +91,7 @@ func Load(dst Config, role Role, src Source, refusals ...Refusal) error {
 		}
 		c.Dir, c.File, c.Warnings, given = draft.dir, draft.file, slices.Clone(draft.warnings), draft.Given.Clone()
 		maps.Copy(c.origins, draft.origins)
-		if err := c.resolveAddresses(given, src.SkipForbidden); err != nil {
+		if err := c.resolveAddresses(given, src); err != nil {
 			return err
 		}
 	}

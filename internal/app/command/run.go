@@ -3,6 +3,7 @@ package command
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -92,6 +93,7 @@ func (s *session) runSDB(ctx context.Context, name string, args function.Args, q
 }
 
 func (s *session) printRunnerResult(result subject.RunnerResult, quiet bool) (status int, err error) {
+	fmt.Fprint(s.Out, result.Printed)
 	if !quiet {
 		err = s.printer.Print(result.Value, result.Outputter)
 	} else if result.Failed {

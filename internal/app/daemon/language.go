@@ -2,23 +2,20 @@ package daemon
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
 
-	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs"
+	"github.com/natron-salt/natron/internal/lang/fileserver/pyfs"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pillar"
 	"github.com/natron-salt/natron/internal/lang/pillar/mongo"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/lang/render"
-	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/masterd"
 	"github.com/natron-salt/natron/minion"
@@ -28,6 +25,7 @@ import (
 type language struct {
 	files     *fileserver.Server
 	pillar    *pillar.Compiler
+	python    *pyhost.Host
 	functions func(pillar *value.Dict) render.Functions
 	// embedded holds the execution functions, and grains returns a copy of those of the master's own host.
 	embedded *minion.Embedded
@@ -38,10 +36,11 @@ func (l language) trees() masterd.Trees { return masterd.Trees{Files: l.files, P
 
 func (m *master) newLanguage() (lang language, err error) {
 	cfg := m.cfg
-	if lang.files, err = m.newFileserver(); err != nil {
+	lang.python = m.newPython()
+	if lang.files, err = m.newFileserver(lang.python); err != nil {
 		return lang, err
 	}
-	embedded, err := minion.Embed(lang.files, cfg.Cachedir, m.log.Named("functions"))
+	embedded, err := minion.Embed(lang.files, cfg.Cachedir, lang.python, m.log.Named("functions"))
 	if err != nil {
 		return lang, err
 	}
@@ -53,7 +52,8 @@ func (m *master) newLanguage() (lang language, err error) {
 		return embedded.For(cfg.Opts.Copy(), grains().Copy(), data.Clone())
 	}
 	lang.pillar, err = pillar.New(pillar.Options{
-		Opts: cfg.Opts, Log: m.log.Named("pillar"), Sources: map[string]pillar.SourceFactory{"mongo": mongo.New},
+		Python: lang.python,
+		Opts:   cfg.Opts, Log: m.log.Named("pillar"), Sources: map[string]pillar.SourceFactory{"mongo": mongo.New},
 		Functions: func(job *pillar.Job) render.Functions { return embedded.For(job.Opts, job.Grains, job.Pillar) },
 	})
 	if err != nil {
@@ -65,6 +65,8 @@ func (m *master) newLanguage() (lang language, err error) {
 	}
 	m.services.OnClose(func() { _ = lang.pillar.Close() })
 	embedded.Attach(templateHost{conn, lang.pillar})
+	lang.python.Answers = embedded.PythonAnswers(cfg.Opts, lang.grains)
+	lang.python.OwnView = func() pyhost.View { return pyhost.View{Grains: grains()} }
 	return lang, nil
 }
 
@@ -78,23 +80,8 @@ func (h templateHost) Pillar(ctx context.Context, request pillar.Request) (*valu
 	return h.compiler.Requested(ctx, request)
 }
 
-// Run leaves no job behind, since every pillar of every minion may call it.
 func (h templateHost) Run(ctx context.Context, name string, wheel bool, args function.Args) (function.Result, error) {
-	if n := pillar.Nesting(ctx); n > 0 {
-		args.Keywords = args.Keywords.Clone()
-		args.Keywords.Set("__nesting", n)
-	}
-	result, err := subject.RunRunner.Call(ctx, h.conn, subject.RunnerCall{
-		Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), Unrecorded: true,
-		Depth: jobclient.RunnerDepth(ctx),
-	})
-	if err == nil && result.Failed {
-		err = errors.New(value.Str(result.Value.Value()))
-	}
-	if err != nil {
-		return function.Result{}, fmt.Errorf("%s: %w", name, err)
-	}
-	return function.Result{Value: result.Value.Value(), Retcode: result.Retcode}, nil
+	return masterd.CallQuietly(ctx, h.conn, name, wheel, args)
 }
 
 // backends returns what may stand in fileserver_backend. Each is given the roots for their rules on what to hide.
@@ -109,7 +96,7 @@ func (m *master) backends() map[string]func(*fileserver.Roots) (fileserver.Backe
 	}
 }
 
-func (m *master) newFileserver() (*fileserver.Server, error) {
+func (m *master) newFileserver(python *pyhost.Host) (*fileserver.Server, error) {
 	cfg := m.cfg
 	envs, err := fileserver.ParseRoots(cfg.FileRoots.Dict())
 	if err != nil {
@@ -125,11 +112,14 @@ func (m *master) newFileserver() (*fileserver.Server, error) {
 	var backends []fileserver.Backend
 	known := m.backends()
 	for _, name := range cfg.FileserverBackend {
-		if known[name] == nil {
-			return nil, cfg.Errorf("fileserver_backend",
-				"names %s, which Natron does not have, so minions would miss its files: remove it, "+
-					"or stay on salt-master (there are %s)",
-				name, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+		if known[name] == nil || python.OwnFile(pyhost.Fileserver, name) != "" && python.Available() {
+			if _, err := python.Interpreter(); err != nil {
+				return nil, cfg.Errorf("fileserver_backend",
+					"names %s, which Natron does not have, so minions would miss its files (there are %s), and %v",
+					name, strings.Join(slices.Sorted(maps.Keys(known)), ", "), err)
+			}
+			backends = append(backends, pyfs.New(name, python, cfg.Cachedir))
+			continue
 		}
 		backend, err := known[name](roots)
 		if err != nil {

@@ -147,6 +147,7 @@ func (m *master) serve(ctx context.Context, ring *keyring.Ring, ready func()) er
 	debug.FreeOSMemory() // what reading the store and the keys has left
 	group.Go(func() error { return m.services.Run(ctx) })
 	group.Go(func() error { return m.bus.Watch(ctx) })
+	group.Go(func() error { m.serveScripts(ctx, lang.python); return nil })
 	err = group.Wait()
 	m.bus.Store.Events.AwaitCopy(context.WithoutCancel(ctx)) // this master may be gone for long
 	return err

@@ -105,7 +105,7 @@ func (c *candidate) checkHighstate(ctx context.Context) {
 			return err == nil && matcher.Matches(target.Known(c.id, c.grains, c.pillar)), err
 		},
 	})
-	assigned, unclassified := c.tops.For(plain, c.id)
+	assigned, unclassified := c.tops.For(plain, c.id, value.NewDict("grains", c.grains))
 	for saltenv, list := range assigned.All() {
 		var names []string
 		_ = function.Convert(list, &names) // they are whatever the program printed

@@ -39,7 +39,7 @@ func (e *exam) newNativeCheck(r *runners) *nativeCheck {
 		n.opts.Set(option, e.cfg.Opts.Get(option))
 	}
 	n.functions = e.master.Functions.For(n.opts, nil, nil)
-	n.tops, _ = mastertops.New(e.cfg.MasterTops) // the rehearsal has done the same
+	n.tops, _ = mastertops.New(e.cfg.MasterTops, e.master.Pillar.Python) // the rehearsal has done the same
 	return n
 }
 

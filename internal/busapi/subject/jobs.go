@@ -301,6 +301,8 @@ type RunnerResult struct {
 	// Secret keeps Value out of the store.
 	Secret bool
 	Notes  []string // for standard error
+	// Printed is what a Python runner has written to standard output.
+	Printed string
 }
 
 // fieldsSize is about what the names and small fields of a message take.
@@ -316,7 +318,7 @@ func (p Page) EncodedSize() int {
 }
 
 // EncodedSize implements rpc.Sized.
-func (r RunnerResult) EncodedSize() int { return fieldsSize + len(r.Value) }
+func (r RunnerResult) EncodedSize() int { return fieldsSize + len(r.Value) + len(r.Printed) }
 
 // TargetOf returns a target that was written in YAML, which reads an id such as 101 as a number.
 // Where one pattern is expected, a list of one stands for its item.

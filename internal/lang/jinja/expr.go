@@ -327,14 +327,31 @@ type filterExpr struct {
 	arguments
 }
 
+// outsideFilter returns a filter that the environment adds, or nil.
+func (r *run) outsideFilter(kind, name string) (filter OutsideFilter) {
+	if kind == "filter" && r.env.Filter != nil {
+		r.outside(func() { filter = r.env.Filter(name) })
+	}
+	return filter
+}
+
+func (e *filterExpr) evalOutside(r *run, f *frame) any {
+	filter := r.outsideFilter(e.kind, e.name)
+	if filter == nil {
+		r.offset = e.at
+		failUnknown(RuntimeError, fmt.Sprintf("No %s named '%s' found.", e.kind, e.name), e.kind, e.name)
+	}
+	args, keywords := e.evaluate(r, f, e.at, []any{e.subject.eval(r, f)})
+	return r.callOutside(e.name, filter, args, keywords)
+}
+
 func (e *filterExpr) eval(r *run, f *frame) any {
 	if r.gate != nil {
 		r.offset = e.at
 		check(r.gate(e.name))
 	}
 	if e.builtin == nil {
-		r.offset = e.at
-		failUnknown(RuntimeError, fmt.Sprintf("No %s named '%s' found.", e.kind, e.name), e.kind, e.name)
+		return e.evalOutside(r, f)
 	}
 	args := append(make([]any, 0, max(len(e.builtin.params), 1+len(e.positional))), e.subject.eval(r, f))
 	args, keywords := e.evaluate(r, f, e.at, args)

@@ -58,7 +58,12 @@ type Env struct {
 	// Load returns the text at a path, and its name for error messages. For a
 	// missing file the error wraps [io/fs.ErrNotExist].
 	Load func(ctx context.Context, path string) (text, name string, err error)
+	// Filter returns a filter that is not built in, or nil. It may be nil itself.
+	Filter func(name string) OutsideFilter
 }
+
+// OutsideFilter is a filter from outside this package. Its subject is its first argument.
+type OutsideFilter func(ctx context.Context, args []any, kwargs *value.Dict) (any, error)
 
 // Lazy is a global that is computed on use. It returns the same value each time.
 type Lazy func() any

@@ -1,7 +1,9 @@
 package jinja
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/python/value"
@@ -264,7 +266,6 @@ func Salt(functions Functions) any { return &saltTable{functions: functions} }
 type saltTable struct {
 	object
 	functions Functions
-	modules   map[string]bool
 	prefix    string // for salt.a, "a."
 }
 
@@ -300,14 +301,20 @@ func (s *saltTable) attr(r *run, name string) (any, bool) {
 	case "keys":
 		return closure(name, func([]any) any { return value.StringList(s.names()) }), true
 	}
-	if s.modules == nil {
-		s.modules = map[string]bool{}
-		for _, function := range s.names() {
-			module, _, _ := strings.Cut(function, ".")
-			s.modules[module] = true
-		}
+	found := false
+	if s.functions != nil {
+		r.outside(func() { found = HasModule(s.functions, name) })
 	}
-	return &saltTable{functions: s.functions, prefix: name + "."}, s.modules[name]
+	return &saltTable{functions: s.functions, prefix: name + "."}, found
+}
+
+// HasModule reports whether any function's name begins with a module's. Functions that can tell without listing all
+// have a method of this name.
+func HasModule(functions Functions, module string) bool {
+	if quick, ok := functions.(interface{ HasModule(string) bool }); ok {
+		return quick.HasModule(module)
+	}
+	return slices.ContainsFunc(functions.Names(), func(name string) bool { return strings.HasPrefix(name, module+".") })
 }
 
 type saltFunction struct {
@@ -320,6 +327,13 @@ func (f *saltFunction) TypeName() string { return "function" }
 func (f *saltFunction) Repr() string     { return "<function " + f.name + ">" }
 
 func (f *saltFunction) call(r *run, args []any, keywords *value.Dict) any {
+	return r.callOutside(f.name, func(ctx context.Context, args []any, keywords *value.Dict) (any, error) {
+		return f.table.functions.Call(ctx, f.name, args, keywords)
+	}, args, keywords)
+}
+
+// callOutside calls a function or a filter from outside this package.
+func (r *run) callOutside(name string, call OutsideFilter, args []any, keywords *value.Dict) any {
 	r.spend(16 * stepCost)
 	for i, arg := range args {
 		args[i] = r.exported(arg)
@@ -329,12 +343,12 @@ func (f *saltFunction) call(r *run, args []any, keywords *value.Dict) any {
 	}
 	var result any
 	var err error
-	r.outside(func() { result, err = f.table.functions.Call(r.ctx, f.name, args, keywords) })
+	r.outside(func() { result, err = call(r.ctx, args, keywords) })
 	if err != nil {
 		for _, arg := range args { // the likelier cause
 			blank(arg)
 		}
-		panic(&Error{Kind: FunctionError, Message: fmt.Sprintf("%s: %v", f.name, err), Cause: err, Function: f.name})
+		panic(&Error{Kind: FunctionError, Message: fmt.Sprintf("%s: %v", name, err), Cause: err, Function: name})
 	}
 	result = value.Of(result)
 	r.weigh(result)

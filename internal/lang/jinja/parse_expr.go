@@ -303,7 +303,7 @@ func (p *parser) filterNamed(at int, name string, subject expr) *filterExpr {
 }
 
 func (p *parser) applied(at int, kind, name string, b *builtin, subject expr) *filterExpr {
-	if b == nil && p.conditional == 0 && !p.beforeInlineIf() {
+	if b == nil && p.conditional == 0 && !p.beforeInlineIf() && p.r.outsideFilter(kind, name) == nil {
 		p.r.offset = at
 		failUnknown(SyntaxError, fmt.Sprintf("No %s named '%s'.", kind, name), kind, name)
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/lang/fileserver"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -38,6 +39,8 @@ type Options struct {
 	Functions func(job *Job) render.Functions
 	// Sources adds kinds of ext_pillar to the built-in ones.
 	Sources map[string]SourceFactory
+	// Python runs the sources that are not built in. It may be nil.
+	Python *pyhost.Host
 	// Masterless orders an override after the files, where a master puts it before them too.
 	// It wins either way: only the order of keys and of merged lists differs.
 	Masterless bool
@@ -60,12 +63,13 @@ type Request struct {
 // Compiler compiles pillars under one config.
 type Compiler struct {
 	Options
-	roots      *fileserver.Roots
-	sources    []namedSource
-	strategy   value.Strategy
-	mergeLists bool
-	secrets    render.Secrets
-	cache      cache
+	roots       *fileserver.Roots
+	sources     []namedSource
+	strategy    value.Strategy
+	mergeLists  bool
+	secrets     render.Secrets
+	cache       cache
+	pythonSlots chan struct{}
 }
 
 // New checks the settings. An ext_pillar that cannot be set up does not fail
@@ -78,6 +82,7 @@ func New(opts Options) (*Compiler, error) {
 	if !c.strategy.Known() {
 		return nil, fmt.Errorf("pillar_source_merging_strategy: %s is unknown; use smart, recurse, aggregate, overwrite or none", c.strategy)
 	}
+	c.pythonSlots = make(chan struct{}, MaxInPython)
 	c.mergeLists = c.enabled("pillar_merge_lists")
 	envs, err := fileserver.ParseRoots(opts.Opts.Dict("pillar_roots"))
 	if err != nil {
@@ -194,6 +199,8 @@ func (c *Compiler) Compile(ctx context.Context, req Request) *value.Dict {
 }
 
 func (c *Compiler) compile(ctx context.Context, req Request) *value.Dict {
+	ctx, end := c.beginUnit(ctx)
+	defer end()
 	ctx, cancel := context.WithTimeoutCause(WithNesting(ctx, Nesting(ctx)+1), Timeout, errLate)
 	defer cancel()
 	j := c.newJob(req)
@@ -236,6 +243,8 @@ const MaxSize = 128 << 20
 
 // Top returns the merged top files as they render for the minion, and the errors met on the way.
 func (c *Compiler) Top(ctx context.Context, req Request) (*value.Dict, []string) {
+	ctx, end := c.beginUnit(ctx)
+	defer end()
 	ctx, cancel := context.WithTimeoutCause(WithNesting(ctx, Nesting(ctx)+1), Timeout, errLate)
 	defer cancel()
 	j, out := c.newJob(req), &value.Dict{}
@@ -271,6 +280,10 @@ func (j *Job) decrypt(ctx context.Context) {
 	if value.Truth(option) && paths.Len() == 0 {
 		j.report("decrypt_pillar config option is malformed")
 	}
+	renderers := []string{"gpg"}
+	if listed := texts(j.Opts.Get("decrypt_pillar_renderers")); len(listed) > 0 {
+		renderers = listed
+	}
 	delimiter := cmp.Or(j.Opts.Text("decrypt_pillar_delimiter"), ":")
 	for path := range paths.All() {
 		keys := strings.Split(value.Str(path), delimiter)
@@ -281,8 +294,10 @@ func (j *Job) decrypt(ctx context.Context) {
 		if parent.Get(last) == nil {
 			continue
 		}
-		if name := cmp.Or(paths.Text(path), j.Opts.Text("decrypt_pillar_default"), "gpg"); name != "gpg" {
-			j.report("Failed to decrypt pillar key '%s': '%s' is not a valid decryption renderer. Valid choices are: gpg", path, name)
+		name := cmp.Or(paths.Text(path), j.Opts.Text("decrypt_pillar_default"), "gpg")
+		if !slices.Contains(renderers, name) {
+			j.report("Failed to decrypt pillar key '%s': '%s' is not a valid decryption renderer. Valid choices are: %s",
+				path, name, strings.Join(renderers, ", "))
 		} else if plain, err := j.Scope.Chain(ctx, name, parent.Get(last), render.Source{Name: "decrypt_pillar"}); err != nil {
 			j.Log.Error("cannot decrypt pillar", "key", path, "error", err)
 			j.fail(fmt.Sprintf("Failed to decrypt pillar key '%s': Please see master log for details.", path), err)

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/python/pyjson"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -30,12 +31,13 @@ func (f SourceFunc) Pillar(ctx context.Context, job *Job) (*value.Dict, error) {
 
 type namedSource struct {
 	name   string
+	config any
 	source Source
 	broken error
 }
 
 // ErrNoSuchSource is the fault of an ext_pillar of an unknown kind.
-var ErrNoSuchSource = errors.New("it is not available here; for a source written in Python, use exec")
+var ErrNoSuchSource = errors.New("it is not available here")
 
 func (c *Compiler) newSource(name string, config any) namedSource {
 	factory := c.Sources[name]
@@ -43,10 +45,14 @@ func (c *Compiler) newSource(name string, config any) namedSource {
 		factory = builtinSource(name)
 	}
 	if factory == nil {
-		return namedSource{name: name, broken: ErrNoSuchSource}
+		missing := ErrNoSuchSource
+		if _, err := c.Python.Interpreter(); err != nil {
+			missing = fmt.Errorf("%w, and %w", missing, err)
+		}
+		return namedSource{name: name, config: config, broken: missing}
 	}
 	source, err := factory(config, c.Options)
-	return namedSource{name, source, err}
+	return namedSource{name, config, source, err}
 }
 
 func (c *Compiler) configuredSources() []namedSource {
@@ -63,7 +69,8 @@ func (c *Compiler) configuredSources() []namedSource {
 				continue
 			}
 			s := c.newSource(value.Str(name), config)
-			if s.broken != nil {
+			mayBePython := errors.Is(s.broken, ErrNoSuchSource) || c.Python.OwnFile(pyhost.Pillar, s.name) != ""
+			if s.broken != nil && (!mayBePython || !c.Python.Available()) {
 				c.Log.Error("every pillar will carry an error, since an ext_pillar cannot be set up", "name", name, "error", s.broken)
 			}
 			sources = append(sources, s)
@@ -76,7 +83,7 @@ func (c *Compiler) configuredSources() []namedSource {
 func (c *Compiler) Broken() iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		for _, s := range c.sources {
-			if s.broken != nil && !yield(s.name, s.broken) {
+			if err := c.fault(s); err != nil && !yield(s.name, err) {
 				return
 			}
 		}
@@ -117,9 +124,9 @@ func (j *Job) runSources(ctx context.Context) {
 			continue
 		}
 		var data *value.Dict
-		err := s.broken
+		source, err := j.compiler.chosen(s)
 		if err == nil {
-			data, err = s.source.Pillar(ctx, j)
+			data, err = source.Pillar(ctx, j)
 		}
 		if err == nil {
 			j.Merge(j.Pillar, data)
@@ -127,8 +134,11 @@ func (j *Job) runSources(ctx context.Context) {
 		}
 		j.Log.Error("ext_pillar failed", "name", s.name, "error", loggable(err))
 		shown := err.Error()
-		if j.safeErrors() && !errors.Is(err, ErrNoSuchSource) {
+		if j.safeErrors() {
 			shown = "Please see master log for details."
+			if errors.Is(err, ErrNoSuchSource) {
+				shown = ErrNoSuchSource.Error() + ". " + shown
+			}
 		}
 		j.fail(fmt.Sprintf("Failed to load ext_pillar %s: %s", s.name, shown), err)
 	}

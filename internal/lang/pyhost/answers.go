@@ -17,6 +17,7 @@ type Answers map[string]func(ctx context.Context, args Values) (any, error)
 // Natives are Go's functions of one kind, as Python's loaders are to see them.
 type Natives struct {
 	// Preferred returns the names that beat the installed Salt's, since only Go can serve them.
+	// Without it, the host's own answers say which there are.
 	Preferred func() []string
 	// Has reports whether there is a function that may stand in for one which Salt lacks. It may be nil.
 	Has  func(name string) bool
@@ -25,6 +26,13 @@ type Natives struct {
 
 // Offer adds to answers those by which Python's loaders of a kind reach Go's functions.
 func (h *Host) Offer(answers Answers, kind Kind, natives Natives) {
+	answers[string(kind)+".call"] = func(ctx context.Context, args Values) (any, error) {
+		result, err := natives.Call(ctx, args.Text(0), function.Args{Positional: args.List(1), Keywords: args.Dict(2)})
+		return value.NewList(result.Value, result.Retcode), err
+	}
+	if natives.Preferred == nil {
+		return
+	}
 	answers[string(kind)+".preferred"] = func(ctx context.Context, _ Values) (any, error) {
 		if ctx.Value(describingKey{}) != nil { // it asks what Python has
 			return nil, nil
@@ -36,10 +44,6 @@ func (h *Host) Offer(answers Answers, kind Kind, natives Natives) {
 	}
 	answers[string(kind)+".has"] = func(ctx context.Context, args Values) (any, error) {
 		return ctx.Value(describingKey{}) == nil && natives.Has != nil && natives.Has(args.Text(0)), nil
-	}
-	answers[string(kind)+".call"] = func(ctx context.Context, args Values) (any, error) {
-		result, err := natives.Call(ctx, args.Text(0), function.Args{Positional: args.List(1), Keywords: args.Dict(2)})
-		return value.NewList(result.Value, result.Retcode), err
 	}
 }
 

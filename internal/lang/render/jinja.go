@@ -19,7 +19,7 @@ import (
 
 // jinja renders text. As a renderer, it defines sls and the variables that follow from it.
 func (s *Scope) jinja(ctx context.Context, text string, src *Source, asRenderer bool) (string, error) {
-	saltenv := cmp.Or(src.Saltenv, "base")
+	saltenv := src.saltenv()
 	globals := s.globals()
 	globals["saltenv"] = saltenv
 	sls := src.SLS
@@ -33,6 +33,7 @@ func (s *Scope) jinja(ctx context.Context, text string, src *Source, asRenderer 
 		globals[value.Str(name)] = lazyCopy(v)
 	}
 	env := jinja.Env{Syntax: s.syntax(sls != ""), AllowUndefined: value.Truth(s.Opts.Get("allow_undefined")), Globals: globals}
+	env.Filter = s.pythonFilter
 	if s.Files != nil {
 		env.Load = func(ctx context.Context, name string) (string, string, error) {
 			if path.IsAbs(name) {
@@ -102,6 +103,8 @@ type guarded struct {
 	Functions
 	owned bool
 }
+
+func (g guarded) HasModule(name string) bool { return jinja.HasModule(g.Functions, name) }
 
 // Call makes no copy for the functions that return only parts of their
 // arguments, of grains or of pillar. Trees change those results, and expect to find the change.

@@ -1,5 +1,5 @@
 // Package render turns SLS files and file templates into data or text, through
-// Salt's renderer chains: jinja, yaml, json and gpg.
+// Salt's renderer chains: jinja, yaml, json and gpg, and any other through the Python host.
 //
 // A [Scope] is one run, such as a highstate or one minion's pillar. As in Salt,
 // what a template does to grains, pillar or opts is seen by later templates of
@@ -20,6 +20,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/jinja"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/python/pyjson"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -89,6 +90,8 @@ type Source struct {
 
 func (src *Source) name() string { return cmp.Or(src.Name, src.Path, "<string>") }
 
+func (src *Source) saltenv() string { return cmp.Or(src.Saltenv, "base") }
+
 // Render runs src through the chain on its #! line, or else the default chain,
 // and returns what the last renderer made: text for jinja, data for yaml.
 func (s *Scope) Render(ctx context.Context, src Source) (any, error) {
@@ -135,7 +138,7 @@ func steps(chain string) iter.Seq2[string, string] {
 // Inspect tells what src asks for, and runs nothing. Its error is one that Render would meet whatever the data.
 func (s *Scope) Inspect(ctx context.Context, src Source) (uses jinja.Uses, err error) {
 	for name, argument := range steps(s.chainOf(&src)) {
-		if err := s.permitted(name, argument, src.name()); err != nil {
+		if _, err := s.permitted(name, argument, src.name()); err != nil {
 			return uses, fmt.Errorf("%s: %w", src.name(), err)
 		}
 		if name == "jinja" {
@@ -150,21 +153,21 @@ func (s *Scope) InspectTemplate(ctx context.Context, src Source) (jinja.Uses, er
 	return jinja.Inspect(ctx, src.name(), src.Text, s.syntax(src.SLS != ""))
 }
 
-// NoRendererError names a renderer that Salt may have, and Natron does not.
-type NoRendererError struct{ Name, File string }
-
-func (e *NoRendererError) Error() string {
-	return fmt.Sprintf("the renderer %q is not available; Natron has jinja, yaml, json and gpg, and runs no Python", e.Name)
-}
-
 // Chain runs data through a chain such as "jinja|yaml" or "gpg", in place of src.Text.
 func (s *Scope) Chain(ctx context.Context, chain string, data any, src Source) (any, error) {
+	ctx, end := pyhost.Join(ctx)
+	defer end()
 	for name, argument := range steps(chain) {
-		if err := s.permitted(name, argument, src.name()); err != nil {
+		isPython, err := s.permitted(name, argument, src.name())
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", src.name(), err)
 		}
-		var err error
-		if data, err = s.step(ctx, name, data, &src); err != nil {
+		if isPython {
+			data, err = s.pythonStep(ctx, name, argument, data, &src)
+		} else {
+			data, err = s.step(ctx, name, data, &src)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -174,30 +177,33 @@ func (s *Scope) Chain(ctx context.Context, chain string, data any, src Source) (
 // Template renders src as file.managed does for its template argument: through
 // that one engine, with no regard to a #! line, and with no sls variables.
 func (s *Scope) Template(ctx context.Context, engine string, src Source) (string, error) {
+	ctx, end := pyhost.Join(ctx)
+	defer end()
 	if engine != "jinja" {
-		return "", fmt.Errorf("%s: the template engine %q is not available; Natron has jinja", src.name(), engine)
+		return s.pythonTemplate(ctx, engine, &src)
 	}
 	return s.jinja(ctx, src.Text, &src, false)
 }
 
-func (s *Scope) permitted(name, argument, file string) error {
+// permitted returns why a renderer cannot be used, and else whether it is Python.
+func (s *Scope) permitted(name, argument, file string) (isPython bool, err error) {
 	listed := func(option string) (has, set bool) {
 		names, _ := value.Items(s.Opts.Get(option))
 		return slices.Contains(names, any(name)), len(names) > 0
 	}
 	if has, set := listed("renderer_whitelist"); set && !has {
-		return fmt.Errorf("the renderer %q is not in renderer_whitelist", name)
+		return false, fmt.Errorf("the renderer %q is not in renderer_whitelist", name)
 	}
 	if has, _ := listed("renderer_blacklist"); has {
-		return fmt.Errorf("the renderer %q is in renderer_blacklist", name)
+		return false, fmt.Errorf("the renderer %q is in renderer_blacklist", name)
 	}
-	if !slices.Contains([]string{"jinja", "yaml", "json", "gpg"}, name) {
-		return &NoRendererError{Name: name, File: file}
+	if isPython, err = s.isPython(name, file); isPython || err != nil {
+		return isPython, err
 	}
 	if argument = strings.TrimSpace(argument); name == "jinja" && argument != "" && argument != "-s" {
-		return fmt.Errorf("Unknown renderer option: %s", argument)
+		return false, fmt.Errorf("Unknown renderer option: %s", argument)
 	}
-	return nil
+	return false, nil
 }
 
 func (s *Scope) step(ctx context.Context, name string, data any, src *Source) (any, error) {

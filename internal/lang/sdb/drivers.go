@@ -22,17 +22,22 @@ func (e unsetError) Error() string { return string(e) }
 func (a address) driver() string { return value.Str(a.profile.Get("driver")) }
 
 func (r Resolver) read(ctx context.Context, a address) (any, error) {
-	switch a.driver() {
-	case "env":
-		if text, ok := os.LookupEnv(a.key); ok {
-			return text, nil
+	switch isPython, err := r.inPython(a); {
+	case err != nil:
+		return nil, err
+	case isPython:
+		found, err := r.callDriver(ctx, a, "get")
+		if found == nil && err == nil {
+			return nil, unsetError("the driver " + a.driver() + " has no value for " + a.key)
 		}
-		return nil, unsetError("the environment variable " + a.key + " is not set; set it for this process")
-	case "yaml":
+		return found, err
+	case a.driver() == "yaml":
 		return r.readYAML(ctx, a)
 	}
-	return nil, fmt.Errorf("the profile %s has the driver %s, and Natron has only env and yaml; "+
-		"pass the value through one of those", a.profileName, a.driver())
+	if text, ok := os.LookupEnv(a.key); ok {
+		return text, nil
+	}
+	return nil, unsetError("the environment variable " + a.key + " is not set; set it for this process")
 }
 
 // setVariable keeps a variable that is already set, as Salt's env driver does.

@@ -1,7 +1,7 @@
 // Package sdb looks up addresses of the form sdb://PROFILE/KEY, as Salt's small databases do.
 //
-// A profile is a top-level option or pillar key that names a driver: env or yaml.
-// No error of this package holds a value that was looked up.
+// A profile is a top-level option or pillar key that names a driver: env, yaml, or one in Python.
+// No error of the built-in drivers holds a value that was looked up.
 package sdb
 
 import (
@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -27,6 +28,9 @@ type Resolver struct {
 	Pillar func() *value.Dict // nil where there is no pillar
 	// KeepEnvironment has Set return what it would store, and leave this process's environment alone.
 	KeepEnvironment bool
+	// Python runs the other drivers, which see View. Either may be nil.
+	Python *pyhost.Host
+	View   func() pyhost.View
 }
 
 // IsAddress reports whether v is text that begins with sdb://.
@@ -136,22 +140,33 @@ func (r Resolver) Resolve(ctx context.Context, v any) (any, error) {
 }
 
 // Set is sdb.set. It returns what the key now holds, or False for what names no profile.
-func (r Resolver) Set(uri, v any) (any, error) {
+func (r Resolver) Set(ctx context.Context, uri, v any) (any, error) {
 	a, err := r.parse(uri)
 	if err != nil {
 		return false, nil //nolint:nilerr // Salt's answer
 	}
-	if a.driver() != "env" {
-		return nil, fmt.Errorf("%s cannot be set: only the env driver stores values, and this one is %s", uri, a.driver())
+	switch isPython, err := r.inPython(a); {
+	case err != nil:
+		return nil, fmt.Errorf("%s cannot be set: %w", uri, err)
+	case isPython:
+		return r.callDriver(ctx, a, "set", v)
+	case a.driver() != "env":
+		return nil, fmt.Errorf("%s cannot be set: the %s driver stores no values", uri, a.driver())
 	}
 	return r.setVariable(a.key, v)
 }
 
-// Delete is sdb.delete. It returns False for what names no profile, and otherwise fails: neither driver can delete.
-func (r Resolver) Delete(uri any) (bool, error) {
+// Delete is sdb.delete. It returns False for what names no profile. Neither built-in driver can delete.
+func (r Resolver) Delete(ctx context.Context, uri any) (any, error) {
 	a, err := r.parse(uri)
 	if err != nil {
 		return false, nil //nolint:nilerr // Salt's answer
+	}
+	switch isPython, err := r.inPython(a); {
+	case err != nil:
+		return false, fmt.Errorf("%s cannot be deleted: %w", uri, err)
+	case isPython:
+		return r.callDriver(ctx, a, "delete")
 	}
 	return false, fmt.Errorf("%s cannot be deleted: the %s driver does not delete keys", uri, a.driver())
 }
@@ -176,5 +191,9 @@ func (r Resolver) GetOrSetHash(ctx context.Context, uri any, length int, chars s
 		}
 		secret[i] = alphabet[n.Int64()]
 	}
-	return r.Set(uri, string(secret))
+	stored, err := r.Set(ctx, uri, string(secret))
+	if _, isText := stored.(string); isText || err != nil {
+		return stored, err
+	}
+	return string(secret), nil // a driver in Python may answer True
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -70,6 +71,8 @@ type slot struct {
 // Run applies a plan, and then the listeners that its changes call for. When
 // ctx ends, the state that is next fails and the others are left out.
 func (e *Engine) Run(ctx context.Context, plan *Plan) Report {
+	ctx, end := pyhost.Join(ctx)
+	defer end()
 	r := &run{
 		Engine: e, chunks: plan.Chunks(), slots: make(map[*node]*slot, len(plan.order)),
 		workers: newWorkers(cmp.Or(max(e.MaxParallel, 0), DefaultMaxParallel)),

@@ -28,6 +28,21 @@ type Step struct {
 // Chunks returns every chunk of the run.
 func (s *Step) Chunks() []*Chunk { return s.run.chunks }
 
+// Finished returns the outcomes of the run so far, in order.
+func (s *Step) Finished() (report Report) {
+	for n, slot := range s.run.slots {
+		select {
+		case <-slot.done:
+			if n.real == nil {
+				report = append(report, slot.outcome)
+			}
+		default:
+		}
+	}
+	slices.SortFunc(report, func(a, b *Outcome) int { return a.Number - b.Number })
+	return report
+}
+
 // Required returns the states that this one requires or watches.
 func (s *Step) Required() (chunks []*Chunk) {
 	for _, need := range s.needs {

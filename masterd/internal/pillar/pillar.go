@@ -39,7 +39,7 @@ type Service struct {
 
 // New subscribes.
 func New(cfg *config.Master, c *compiler.Compiler, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
-	classifier, err := mastertops.New(cfg.MasterTops)
+	classifier, err := mastertops.New(cfg.MasterTops, c.Python)
 	if err != nil {
 		return nil, cfg.Errorf("master_tops", "cannot be served, so minions would miss the states it gives them: %v",
 			err)
@@ -61,8 +61,8 @@ func (s *Service) Run(ctx context.Context) error {
 // the highstate stops and shows it. An error in its place would be read by Salt's minions as no states.
 const ClassifierFailed = "master_tops failed; see the master's log"
 
-func (s *Service) masterTops(ctx context.Context, id subject.MinionID, _ wire.Fields) (any, error) {
-	states, err := s.tops.For(ctx, id)
+func (s *Service) masterTops(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
+	states, err := s.tops.For(ctx, id, dict(load, "opts"))
 	if err != nil {
 		s.log.Error("master_tops failed", "minion", id, "error", err)
 		return value.NewDict("base", value.NewList(ClassifierFailed)), nil

@@ -22,7 +22,7 @@ import (
 
 // findExecutable returns the file in runner_dirs that has a module's name, less any extension, or "".
 // As in Salt, the last folder that has one wins. The name is only compared, and is never part of a path.
-func findExecutable(dirs []string, module string) (found string, python string) {
+func findExecutable(dirs []string, module string) (found string) {
 	for _, dir := range dirs {
 		entries, _ := os.ReadDir(dir) // Salt passes over a missing folder too
 		for _, entry := range entries {
@@ -31,16 +31,13 @@ func findExecutable(dirs []string, module string) (found string, python string) 
 				continue
 			}
 			path := filepath.Join(dir, name)
-			if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-				continue
-			} else if info.Mode()&0o111 != 0 && runsByItself(path) {
+			info, err := os.Stat(path)
+			if err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 && runsByItself(path) {
 				found = path
-			} else {
-				python = path
 			}
 		}
 	}
-	return found, python
+	return found
 }
 
 // runnerDirs returns the folder of the synced runners, and then those of runner_dirs, which beat it.
@@ -63,7 +60,7 @@ func withExecutables(help map[string]string, dirs []string) map[string]string {
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
 			module := strings.TrimSuffix(entry.Name(), filepath.Ext(entry.Name()))
-			if path, _ := findExecutable(dirs, module); path != "" {
+			if path := findExecutable(dirs, module); path != "" {
 				help[module+".*"] = "\n    Served by the program " + path + ".\n"
 			}
 		}

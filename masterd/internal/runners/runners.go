@@ -30,6 +30,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pillar"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -54,6 +55,8 @@ type Env struct {
 	Functions func(pillar *value.Dict) render.Functions
 	// ReloadModules has those look for executable modules again.
 	ReloadModules func()
+	// Python runs the plug-ins. It may be nil.
+	Python *pyhost.Host
 	// Served holds the help of the runners that other parts serve, by name.
 	Served map[string]string
 	// Out takes what a runner prints as it goes.
@@ -107,6 +110,9 @@ func New(env Env, log hclog.Logger) (*Service, error) {
 	s := &Service{
 		env: env, runners: Table(), wheel: wheel.Table(), log: log,
 		underWay: semaphore.NewWeighted(jobclient.MaxRunners), slots: jobclient.NewRunnerSlots(atOnce),
+	}
+	if env.Python != nil {
+		s.offerEstate(env.Python.Answers)
 	}
 	s.life, s.stopAsync = context.WithCancel(context.Background())
 	return s, errors.Join(
@@ -231,7 +237,19 @@ func shownArgs(call subject.RunnerCall) *value.List {
 // call finds who does a call's work.
 func (s *Service) call(ctx context.Context, call subject.RunnerCall) subject.RunnerResult {
 	module, _, _ := strings.Cut(call.Function, ".")
-	executable, python := findExecutable(runnerDirs(s.env.Config), module)
+	executable := ""
+	if !call.Wheel {
+		executable = findExecutable(runnerDirs(s.env.Config), module)
+	}
+	if executable == "" {
+		_, isWheel := s.wheel.Lookup(call.Function)
+		switch python, err := s.env.Python.Resolve(kindOf(call), call.Function, isWheel || !call.Wheel); {
+		case err != nil:
+			return jobclient.RunnerFailure(err)
+		case python != nil:
+			return s.runPython(ctx, call)
+		}
+	}
 	if _, own := s.runners.Lookup(call.Function); own || call.Wheel || executable != "" {
 		return s.slots.Run(ctx, call, func(ctx context.Context) subject.RunnerResult {
 			return s.work(ctx, call, executable)
@@ -244,11 +262,13 @@ func (s *Service) call(ctx context.Context, call subject.RunnerCall) subject.Run
 	case !errors.Is(err, rpc.ErrNoService):
 		return jobclient.RunnerFailure(err)
 	}
+	if _, err = s.env.Python.Resolve(pyhost.Runners, call.Function, false); err == nil {
+		return s.runPython(ctx, call)
+	}
 	failed := jobclient.RunnerFailure(&function.UnavailableError{Name: call.Function})
 	failed.Unknown = true
-	if python != "" {
-		failed.Notes = []string{python + " is no program, and Natron runs no Python modules: give it a #! line, " +
-			"chmod +x it, and see docs/orchestration.md"}
+	if missing, ok := errors.AsType[*function.UnavailableError](err); ok && missing.Reason != "" {
+		failed.Notes = []string{missing.Reason}
 	} else if near := config.Nearest(call.Function,
 		append(s.runners.Names(), slices.Collect(maps.Keys(s.env.Served))...)); near != "" {
 		failed.Notes = []string{"did you mean " + near + "?"}

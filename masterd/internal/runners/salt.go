@@ -10,6 +10,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pillar"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/masterd/internal/wheel"
@@ -34,11 +35,14 @@ func saltRunners() []runner {
 func runnerHelp(_ context.Context, e *Env, _ function.None) (map[string]string, error) {
 	all := Table().Help()
 	maps.Copy(all, e.Served)
+	maps.Copy(all, e.ownHelp(pyhost.Runners))
 	return all, nil
 }
 
-func wheelHelp(context.Context, *Env, function.None) (map[string]string, error) {
-	return wheel.Table().Help(), nil
+func wheelHelp(_ context.Context, e *Env, _ function.None) (map[string]string, error) {
+	all := wheel.Table().Help()
+	maps.Copy(all, e.ownHelp(pyhost.Wheel))
+	return all, nil
 }
 
 func testArg(_ context.Context, _ *Env, a anyArgs) (*value.Dict, error) {

@@ -8,6 +8,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/lang/sdb"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
@@ -21,7 +22,7 @@ func IsSDB(name string) bool {
 func sdbRunners() []runner {
 	return []runner{
 		function.Define("sdb.get", "Return the value behind an sdb:// address, or None.", sdbGet),
-		function.Define("sdb.set", "Return what an address of the env driver would hold. Nothing is kept.", sdbSet),
+		function.Define("sdb.set", "Store a value under an address. The env driver keeps nothing.", sdbSet),
 		function.Define("sdb.delete", "Delete the value under an address. Neither env nor yaml can.", sdbDelete),
 		function.Define("sdb.get_or_set_hash", "As sdb.get, but with a random value if there is none.", sdbHash),
 	}
@@ -35,7 +36,7 @@ type sdbArgs struct {
 // runner's process. Here it would stay in the master, and reach every program that it starts.
 func (e *Env) resolver() sdb.Resolver {
 	e.secret = true
-	return sdb.Resolver{Opts: e.Config.Opts, KeepEnvironment: true}
+	return sdb.Resolver{Opts: e.Config.Opts, KeepEnvironment: true, Python: e.Python}
 }
 
 func sdbGet(ctx context.Context, e *Env, a sdbArgs) (any, error) {
@@ -46,15 +47,17 @@ func sdbGet(ctx context.Context, e *Env, a sdbArgs) (any, error) {
 	return found, err
 }
 
-func sdbSet(_ context.Context, e *Env, a struct {
+func sdbSet(ctx context.Context, e *Env, a struct {
 	sdbArgs
 	Value any `arg:"value,required" doc:"The value."`
 },
 ) (any, error) {
-	return e.resolver().Set(a.URI, a.Value)
+	return e.resolver().Set(ctx, a.URI, a.Value)
 }
 
-func sdbDelete(_ context.Context, e *Env, a sdbArgs) (bool, error) { return e.resolver().Delete(a.URI) }
+func sdbDelete(ctx context.Context, e *Env, a sdbArgs) (any, error) {
+	return e.resolver().Delete(ctx, a.URI)
+}
 
 func sdbHash(ctx context.Context, e *Env, a struct {
 	sdbArgs
@@ -68,7 +71,9 @@ func sdbHash(ctx context.Context, e *Env, a struct {
 // CallSDB runs one of those runners in this process.
 func CallSDB(ctx context.Context, cfg *config.Master, name string, args function.Args) subject.RunnerResult {
 	var notes []string
-	result, err := function.NewTable(sdbRunners()).Call(ctx, &Env{Config: cfg, notes: &notes}, name, args)
+	python := pyhost.New(cfg.Opts, nil)
+	defer python.Close()
+	result, err := function.NewTable(sdbRunners()).Call(ctx, &Env{Config: cfg, Python: python, notes: &notes}, name, args)
 	if err != nil {
 		return jobclient.RunnerFailure(err)
 	}

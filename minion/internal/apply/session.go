@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/mastertops"
@@ -191,11 +192,11 @@ func (s *session) top(ctx context.Context, file string) (state.Matches, error) {
 
 func (s *session) masterTops(ctx context.Context) (*value.Dict, error) {
 	if s.Config.LocalFiles() {
-		classifier, err := mastertops.New(s.Opts.Dict("master_tops"))
+		classifier, err := mastertops.New(s.Opts.Dict("master_tops"), s.Python)
 		if err != nil {
 			return nil, err
 		}
-		return classifier.For(ctx, s.Config.ID)
+		return classifier.For(ctx, s.Config.ID, value.NewDict("grains", s.Grains()))
 	}
 	asker := value.NewDict("id", s.Config.ID, "grains", s.Grains(), "saltenv", s.Opts.Get("saltenv"))
 	answer, err := s.Request(ctx, "_master_tops", value.NewDict("opts", asker))
@@ -204,11 +205,12 @@ func (s *session) masterTops(ctx context.Context) (*value.Dict, error) {
 }
 
 func (s *session) engine() *state.Engine {
+	functions := library{s, states.Library(s.envFor)}
 	engine := &state.Engine{
-		States: library{s, states.Library(s.envFor)}, Exec: s.Invoke, Before: s.mayRun, After: s.reload,
+		States: functions, Exec: s.Invoke, Before: s.mayRun, After: s.reload,
 		MaySupply: s.maySupply,
 		WhyMissing: func(name string) error {
-			_, err := s.Extensions().Find(extension.States, name)
+			_, err := functions.find(name)
 			return err
 		},
 		Test: s.Opts.Get("test") == true, Mock: s.Mock, FailHard: s.FailHard || value.Truth(s.Opts.Get("failhard")),
@@ -276,9 +278,20 @@ type library struct {
 }
 
 func (l library) Lookup(name string) (state.Function, bool) {
+	f, _ := l.find(name)
+	return f, f != nil
+}
+
+func (l library) find(name string) (state.Function, error) {
+	if module, _, _ := strings.Cut(name, "."); !l.Extensions().Has(extension.States, module) {
+		return states.WithPython{Host: l.Python, BuiltIn: l.builtIn, Env: l.envFor}.Find(name)
+	}
 	program, err := l.Extensions().Find(extension.States, name)
 	if err != nil {
-		return l.builtIn.Lookup(name)
+		if f, ok := l.builtIn.Lookup(name); ok {
+			return f, nil
+		}
+		return nil, err
 	}
 	f := function.Define(name, "", func(ctx context.Context, e *states.Env, a env.ExtensionArgs) (any, error) {
 		reply, err := program.Call(ctx, e.ExtensionRequest(name, a))
@@ -287,5 +300,6 @@ func (l library) Lookup(name string) (state.Function, bool) {
 		}
 		return reply, err
 	})
-	return (&state.Library[*states.Env]{Table: function.NewTable([]*states.Func{f}), Env: l.builtIn.Env}).Lookup(name)
+	bound, _ := (&state.Library[*states.Env]{Table: function.NewTable([]*states.Func{f}), Env: l.builtIn.Env}).Lookup(name)
+	return bound, nil
 }

@@ -80,5 +80,5 @@ func (e *Env) dispatch(ctx context.Context, f *Func, args function.Args) (functi
 			return function.Result{Value: v}, err
 		}
 	}
-	return f.Call(ctx, e, args)
+	return e.orPython(f, args).Call(ctx, e, args)
 }

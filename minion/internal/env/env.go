@@ -17,6 +17,7 @@ import (
 	"sync"
 
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/command"
 	"github.com/natron-salt/natron/minion/internal/extension"
@@ -165,14 +166,42 @@ func Memo[T any](e *Env) *T {
 	return held.(*T)
 }
 
-// Lookup returns an execution function, or an *function.UnavailableError. An
-// extension beats a built-in function of the same name.
+// HostFacts is a Memo that holds what the host was like, which a plug-in may have changed since.
+type HostFacts interface{ Forget() }
+
+// ForgetHostFacts has every such Memo look again.
+func (e *Env) ForgetHostFacts() {
+	for _, held := range e.memo.Range {
+		if facts, ok := held.(HostFacts); ok {
+			facts.Forget()
+		}
+	}
+}
+
+// Lookup returns an execution function, or an *function.UnavailableError. Of those of one name an executable comes
+// first, then the operator's Python, then Go's, then the installed Salt's.
 func (e *Env) Lookup(name string) (*Func, error) {
 	module, _, _ := strings.Cut(name, ".")
 	listed := func(list []string) bool { return slices.Contains(list, module) || slices.Contains(list, name) }
 	if listed(e.Config.DisableModules) || len(e.Config.WhitelistModules) > 0 && !listed(e.Config.WhitelistModules) {
 		return nil, &function.UnavailableError{Name: name}
 	}
+	f, missing := e.native(name)
+	if e.Extensions().Has(extension.Modules, module) {
+		return f, missing
+	}
+	described, err := e.Python.Resolve(pyhost.Modules, name, f != nil || isDaemonFunction(name))
+	switch {
+	case err != nil:
+		return nil, err
+	case described != nil:
+		return pythonFunc(described), nil
+	}
+	return f, missing
+}
+
+// native returns the function of an executable, or else Go's.
+func (e *Env) native(name string) (*Func, error) {
 	program, err := e.Extensions().Find(extension.Modules, name)
 	if err == nil {
 		return extensionFunc(program, name), nil
@@ -189,7 +218,7 @@ func (e *Env) Has(name string) bool {
 	return err == nil
 }
 
-// Names returns the names of all execution functions, sorted.
+// Names returns the names of all execution functions but the installed Salt's, sorted.
 func (e *Env) Names() []string {
 	names := e.Functions.Names()
 	for _, program := range e.Extensions().All(extension.Modules) {
@@ -197,6 +226,9 @@ func (e *Env) Names() []string {
 		for name := range functions.All() {
 			names = append(names, program.Name+"."+value.Str(name))
 		}
+	}
+	for _, f := range e.Python.OwnFunctions(pyhost.Modules) {
+		names = append(names, f.Name)
 	}
 	slices.Sort(names)
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !e.Has(name) })

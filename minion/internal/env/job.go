@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -23,6 +24,8 @@ func (e *Env) RunJob(ctx context.Context, name string, args function.Args) (func
 			args.Keywords.Set("__pub_"+value.Str(key), v)
 		}
 	}
+	ctx, end := pyhost.Begin(ctx, pyhost.Limits{})
+	defer end()
 	direct := *e
 	direct.Direct = true
 	result, err := direct.dispatch(ctx, f, args)

@@ -3,6 +3,7 @@ package env
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
@@ -10,6 +11,7 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pillar"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/command"
 	"github.com/natron-salt/natron/minion/internal/extension"
@@ -47,6 +49,8 @@ type Minion struct {
 	Master Master // nil without one
 	Daemon Daemon // nil in salt-call
 	Host   Host   // nil outside a master
+	// Python runs the plug-ins. Whoever makes a minion closes it.
+	Python *pyhost.Host
 	// SkipGrains leaves detection out, for salt-call --skip-grains.
 	SkipGrains bool
 	// NoPillar, if it is set, hears why a job goes on without a pillar.
@@ -62,11 +66,18 @@ type Minion struct {
 	mu             sync.Mutex
 	grains, pillar *value.Dict
 	extensions     *extension.Set
+
+	moduleNames, preferredFunctions func() []string // of Functions
 }
 
 // NewMinion returns a minion that runs real programs. Grains and pillar are loaded at their first use.
 func NewMinion(cfg *config.Minion, log hclog.Logger, functions *Table) *Minion {
 	m := &Minion{Config: cfg, Log: log, Runner: command.Host{}, Functions: functions}
+	m.Python = m.newPython()
+	m.moduleNames = sync.OnceValue(functions.Modules)
+	m.preferredFunctions = sync.OnceValue(func() []string {
+		return slices.DeleteFunc(functions.Names(), func(name string) bool { return !isDaemonFunction(name) })
+	})
 	if cfg.LocalFiles() {
 		m.Source = files.NewRoots(cfg, log)
 	}
@@ -85,6 +96,7 @@ func (m *Minion) Extensions() *extension.Set {
 
 // ReloadExtensions makes the next use look at the disk again.
 func (m *Minion) ReloadExtensions() {
+	m.Python.Reload()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.extensions = nil
@@ -126,7 +138,11 @@ func (m *Minion) combineGrains() {
 			m.Log.Error("the grains file is left out: " + err.Error())
 		}
 		layers := append([]*value.Dict{m.core, stored}, m.Extensions().Grains(context.Background(), m.core)...)
-		combined = grains.Combine(m.Config, layers...)
+		own, err := m.Python.OwnGrains(grains.Combine(m.Config, layers...))
+		if err != nil {
+			m.Log.Error("custom grains are missing: " + err.Error())
+		}
+		combined = grains.Combine(m.Config, append(layers, own...)...)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

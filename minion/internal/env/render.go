@@ -64,7 +64,7 @@ func (e *Env) CompilePillar(ctx context.Context, r PillarRequest) (*value.Dict, 
 }
 
 func (e *Env) localPillar(ctx context.Context, r PillarRequest) (*value.Dict, error) {
-	compiler, err := pillar.New(pillar.Options{Opts: e.Config.Opts, Masterless: true, Log: e.Log, Functions: func(job *pillar.Job) render.Functions {
+	compiler, err := pillar.New(pillar.Options{Opts: e.Config.Opts, Masterless: true, Log: e.Log, Python: e.Python, Functions: func(job *pillar.Job) render.Functions {
 		during := e.WithGrains(job.Grains).WithPillar(job.Pillar)
 		during.Opts = job.Opts
 		return during

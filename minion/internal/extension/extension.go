@@ -19,6 +19,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/python/pyjson"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/command"
@@ -65,32 +66,27 @@ func NewSet(cfg *config.Minion, runner command.Runner, log hclog.Logger) *Set {
 	return s
 }
 
-// scan prefers the first folder, and a program to its Python twin, so that one
-// tree can serve both kinds of minion.
+// scan prefers the first folder. It leaves Python modules to the Python host.
 func (s *Set) scan(dirs []string) map[string]*Program {
 	programs := map[string]*Program{}
 	for _, dir := range dirs {
 		entries, _ := os.ReadDir(dir) // most hosts have none
 		for _, entry := range entries {
 			name, _, _ := strings.Cut(entry.Name(), ".")
-			p := &Program{Name: name, Path: filepath.Join(dir, entry.Name()), set: s}
-			if entry.IsDir() {
-				p.Path = filepath.Join(p.Path, "__init__.py")
-			}
-			info, err := os.Stat(p.Path)
-			if name == "" || name[0] == '_' || err != nil || !p.IsPython() && info.Mode()&0o111 == 0 {
-				continue
-			}
-			if first := programs[name]; first == nil || first.IsPython() && !p.IsPython() {
-				programs[name] = p
+			path := filepath.Join(dir, entry.Name())
+			info, err := os.Stat(path)
+			isProgram := err == nil && !info.IsDir() && info.Mode()&0o111 != 0 && !pyhost.IsSource(path)
+			if isProgram && name != "" && name[0] != '_' && programs[name] == nil {
+				programs[name] = &Program{Name: name, Path: path, set: s}
 			}
 		}
 	}
 	return programs
 }
 
-// IsPython reports whether the file is a module for Salt's Python loader, which cannot run here.
-func (p *Program) IsPython() bool { return strings.HasSuffix(p.Path, ".py") }
+// Has reports whether a program serves a module. It then beats its Python twin, so that one tree can serve a
+// minion that has no Python.
+func (s *Set) Has(kind Kind, module string) bool { return s.programs[kind]()[module] != nil }
 
 // All returns the extensions of a kind, by name.
 func (s *Set) All(kind Kind) []*Program {
@@ -100,10 +96,6 @@ func (s *Set) All(kind Kind) []*Program {
 // Functions returns the names that the program offers, without its own, and their descriptions.
 func (p *Program) Functions() (*value.Dict, error) {
 	p.once.Do(func() {
-		if p.IsPython() {
-			p.problem = fmt.Errorf("%s is a Python extension, which natron-minion cannot run; add an executable of that name, or keep this host on salt-minion", p.Path)
-			return
-		}
 		var reply *value.Dict
 		reply, p.problem = p.ask(context.Background(), value.NewDict("action", "describe"), quickTimeout)
 		if p.functions = reply.Dict("functions"); p.functions == nil && p.problem == nil {
@@ -168,11 +160,8 @@ func (p *Program) ask(ctx context.Context, request *value.Dict, timeout time.Dur
 func (s *Set) Grains(ctx context.Context, core *value.Dict) []*value.Dict {
 	var layers []*value.Dict
 	for _, p := range s.All(Grains) {
-		var reply *value.Dict
-		var err error
-		if p.IsPython() {
-			_, err = p.Functions()
-		} else if reply, err = p.ask(ctx, value.NewDict("action", "grains", "grains", core), quickTimeout); err == nil && reply.Dict("grains") == nil {
+		reply, err := p.ask(ctx, value.NewDict("action", "grains", "grains", core), quickTimeout)
+		if err == nil && reply.Dict("grains") == nil {
 			err = fmt.Errorf(`%s must answer with {"grains": {name: value}}`, p.Path)
 		}
 		if err != nil {

@@ -45,6 +45,9 @@ func serve(cfg *config.Minion, log hclog.Logger) (*fileserver.Server, error) {
 	return server, err
 }
 
+// Server returns the file server.
+func (l *Local) Server() (*fileserver.Server, error) { return l.server() }
+
 func (l *Local) find(saltenv, path string) (*fileserver.File, error) {
 	server, err := l.server()
 	if err != nil {

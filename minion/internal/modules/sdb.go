@@ -21,7 +21,9 @@ type sdbArgs struct {
 	URI any `arg:"uri,required" doc:"sdb://PROFILE/KEY."`
 }
 
-func sdbResolver(e *Env) sdb.Resolver { return sdb.Resolver{Opts: e.Opts, Pillar: e.Pillar} }
+func sdbResolver(e *Env) sdb.Resolver {
+	return sdb.Resolver{Opts: e.Opts, Pillar: e.Pillar, Python: e.Python, View: e.PythonView}
+}
 
 func sdbGet(ctx context.Context, e *Env, a struct {
 	sdbArgs
@@ -30,15 +32,15 @@ func sdbGet(ctx context.Context, e *Env, a struct {
 	return sdbResolver(e).Get(ctx, a.URI, a.Strict)
 }
 
-func sdbSet(_ context.Context, e *Env, a struct {
+func sdbSet(ctx context.Context, e *Env, a struct {
 	sdbArgs
 	Value any `arg:"value,required"`
 }) (any, error) {
-	return sdbResolver(e).Set(a.URI, a.Value)
+	return sdbResolver(e).Set(ctx, a.URI, a.Value)
 }
 
-func sdbDelete(_ context.Context, e *Env, a sdbArgs) (bool, error) {
-	return sdbResolver(e).Delete(a.URI)
+func sdbDelete(ctx context.Context, e *Env, a sdbArgs) (any, error) {
+	return sdbResolver(e).Delete(ctx, a.URI)
 }
 
 func sdbHash(ctx context.Context, e *Env, a struct {
