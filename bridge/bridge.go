@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/bridge/internal/eventsocket"
 	"github.com/natron-salt/natron/bridge/internal/ssh"
 	"github.com/natron-salt/natron/bridge/internal/usersocket"
@@ -52,7 +53,7 @@ func StartLocal(g *service.Group, h cluster.Handles, o Options) error {
 	edges := []service.Spec{
 		service.Handlers("readers", usersocket.ServeReaders),
 		service.Handlers("ssh", func(c *rpc.Conn, log hclog.Logger) error {
-			hosts := Roster{Config: cfg, Conn: c, Render: o.RenderRoster}
+			hosts := Roster{Config: cfg, Conn: c, Render: o.RenderRoster, Python: o.Python}
 			return ssh.Serve(hosts, ssh.Deps{Members: h.Members, Events: h.Events}, log)
 		}),
 		service.New("socket", func(c *rpc.Conn, log hclog.Logger) (*eventsocket.Bridge, error) {
@@ -78,3 +79,5 @@ func zeromqOptions(cfg *config.Master) zeromq.Options {
 		PingOnRotate: cfg.PingOnRotate,
 	}
 }
+	// Python runs the rosters that are not built in. It may be nil.
+	Python *pyhost.Host

@@ -25,9 +25,6 @@ func NewSSHRunner(cfg *config.Master, master *rpc.Conn, log hclog.Logger) *SSHRu
 	return ssh.NewRunner(cfg, master, log)
 }
 
-// CheckRoster returns why the roster option cannot be served, or nil.
-func CheckRoster(kinds string) error { return roster.CheckKinds(kinds) }
-
 // IsSSHExitStatus reports whether a host's retcode is one that Salt lets through as the status of salt-ssh, whatever
 // gave it.
 func IsSSHExitStatus(retcode int) bool {

@@ -8,6 +8,7 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/masterd/internal/access"
 	"github.com/natron-salt/natron/masterd/internal/runners"
 	"github.com/natron-salt/natron/masterd/internal/wheel"
@@ -36,9 +37,9 @@ func WheelFunctions() *function.Table[KeyClient] { return wheel.Table() }
 // ExecutableRunners returns the modules of runners that programs serve.
 func ExecutableRunners(cfg *config.Master) []string { return runners.Executables(cfg) }
 
-// SyncExtensions does what saltutil.sync_all does on one master, and returns the changed programs by kind.
-func SyncExtensions(cfg *config.Master, files *fileserver.Server, saltenvs []string) (map[string][]string, error) {
-	return runners.Sync(cfg, files, subject.ExtensionSync{Kinds: []string{"modules", "runners"}, Saltenvs: saltenvs})
+// SyncExtensions does what saltutil.sync_all does on one master, and returns the changed extensions by kind.
+func SyncExtensions(cfg *config.Master, files *fileserver.Server, saltenvs []string, withPython bool) (map[string][]string, error) {
+	return runners.Sync(cfg, files, subject.ExtensionSync{Kinds: runners.ExtensionKinds, Saltenvs: saltenvs}, withPython)
 }
 
 // MasterGrant is a pattern by which an access list grants runners or wheel functions.
@@ -75,4 +76,9 @@ func LocalGroups(cfg *config.Master) (func(all []string) []string, error) {
 // CallQuietly runs a runner or a wheel function for a template, and leaves no job behind.
 func CallQuietly(ctx context.Context, conn *rpc.Conn, name string, wheel bool, args function.Args) (function.Result, error) {
 	return runners.CallQuietly(ctx, conn, subject.RunnerCall{Function: name, Wheel: wheel}, args)
+}
+
+// OfferEstate lets the plug-ins of a command read the minions' data from a running master, and call its runners.
+func OfferEstate(python *pyhost.Host, cfg *config.Master, conn *rpc.Conn, otherRunners map[string]string) {
+	runners.OfferEstate(&runners.Env{Config: cfg, Conn: conn, Python: python, Served: otherRunners})
 }

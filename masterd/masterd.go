@@ -94,7 +94,9 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 			}, c, log)
 		}),
 		service.New("logins", func(c *rpc.Conn, log hclog.Logger) (*logins.Service, error) {
-			return logins.New(cfg, policy, logins.Deps{Members: h.Members, State: h.State, Tokens: h.Tokens}, c, log)
+			return logins.New(cfg, policy, logins.Deps{
+				Members: h.Members, State: h.State, Tokens: h.Tokens, Python: o.Pillar.Python,
+			}, c, log)
 		}),
 		service.New("events", func(c *rpc.Conn, log hclog.Logger) (*events.Service, error) {
 			return events.New(cfg, events.Deps{

@@ -48,13 +48,15 @@ type Command struct {
 	// Reload, if set, is what a daemon does on SIGHUP.
 	Reload func(hclog.Logger)
 
-	aliases       map[string]string
-	options       []optionFlag
-	help, version bool
-	report        bool
-	daemon        bool
-	output        outputFlags
-	log           logs
+	aliases         map[string]string
+	options         []optionFlag
+	help, version   bool
+	report          bool
+	daemon          bool
+	saltfile        string
+	saltfileOptions *value.Dict
+	output          outputFlags
+	log             logs
 }
 
 // optionFlag is a flag that, when given, overrides a configuration option.
@@ -76,6 +78,10 @@ func New(name, usage, description string, stdio Stdio) *Command {
 	c.Flags.BoolVar(&c.version, "version", false, "show the version and exit")
 	c.Flags.BoolVarP(&c.report, "versions-report", "V", false, "show the version and the platform, and exit")
 	c.Flags.StringVarP(&c.ConfigDir, "config-dir", "c", cmp.Or(os.Getenv("SALT_CONFIG_DIR"), config.DefaultDir), "`folder` of the configuration")
+	if strings.HasPrefix(name, "salt") {
+		c.Flags.StringVar(&c.saltfile, "saltfile", os.Getenv("SALT_SALTFILE"),
+			"`file` of defaults for these flags; else ./Saltfile, else ~/.salt/Saltfile")
+	}
 	return c
 }
 
@@ -99,9 +105,9 @@ func (c *Command) OptionSwitch(flag, shorthand, option string, v any, usage stri
 }
 
 // Source returns where the configuration comes from, with the overrides that
-// flags gave. The caller may add more.
+// flags and the Saltfile gave. The caller may add more.
 func (c *Command) Source() config.Source {
-	overrides := value.NewDict()
+	overrides := c.saltfileOptions.Clone()
 	for _, o := range c.options {
 		if c.Flags.Changed(o.flag) {
 			overrides.Set(o.option, o.value())
@@ -137,6 +143,9 @@ func (c *Command) Parse(args []string) (status int, done bool) {
 			if info, err := os.Stat(c.ConfigDir); err != nil || !info.IsDir() {
 				return c.UsageError("the configuration folder %s does not exist", c.ConfigDir), true
 			}
+		}
+		if err := c.readSaltfile(); err != nil {
+			return c.Fail(err), true
 		}
 		return ExitOK, false
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/output"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
@@ -54,12 +56,19 @@ type Printer struct {
 	errs   io.Writer
 	file   *os.File
 	warned bool
+
+	python        *pyhost.Host
+	lastName      string // the outputter that lastInPython is about
+	lastInPython  bool
+	pythonUnit    context.Context
+	endPythonUnit func()
 }
 
 // Printer returns the command's printer, which the caller closes.
 func (c *Command) Printer(cfg *config.Common) (*Printer, error) {
 	o := c.output
 	p := &Printer{Name: cmp.Or(o.name, cfg.Output), Options: output.OptionsFrom(cfg.Opts), Out: c.Out, errs: c.Err}
+	p.python = pyhost.New(cfg.Opts, nil)
 	if o.indent != "" {
 		n, err := strconv.Atoi(o.indent)
 		if err != nil {
@@ -104,13 +113,25 @@ func IsTerminal(stream any) bool {
 // Print shows data with the user's outputter, or else the hinted one, or else nested.
 // A large result is best given as a wire.Raw, which may then never have to be decoded.
 func (p *Printer) Print(data any, hint string) error {
+	name := cmp.Or(p.Name, hint, "nested")
+	inPython := p.inPython(name)
 	if raw, ok := data.(wire.Raw); ok {
-		if cmp.Or(p.Name, hint) == "json" && p.Options.Indent == nil && !p.Options.SortKeys {
+		if name == "json" && !inPython && p.Options.Indent == nil && !p.Options.SortKeys {
 			return wire.IndentedJSON(p.Out, raw, func(part wire.Raw) (string, error) { return output.Format("json", part.Value(), p.Options) })
 		}
 		data = raw.Value()
 	}
-	text, err := output.Format(cmp.Or(p.Name, hint), data, p.Options)
+	var text string
+	var err error
+	if inPython {
+		if text, err = p.formatInPython(name, data); err != nil { // a job's result must not be lost to that
+			fmt.Fprintf(p.errs, "[ERROR   ] %v; fall back to nested\n", err)
+			name, inPython = "nested", false
+		}
+	}
+	if !inPython {
+		text, err = output.Format(name, data, p.Options)
+	}
 	if _, unknown := errors.AsType[*output.UnknownError](err); unknown {
 		if !p.warned {
 			fmt.Fprintf(p.errs, "[ERROR   ] %v\n", err)
@@ -123,8 +144,12 @@ func (p *Printer) Print(data any, hint string) error {
 	return err
 }
 
-// Close closes the file of --out-file.
+// Close closes the file of --out-file, and ends the process of an outputter in Python.
 func (p *Printer) Close() error {
+	if p.endPythonUnit != nil {
+		p.endPythonUnit()
+	}
+	p.python.Close()
 	if p.file == nil {
 		return nil
 	}

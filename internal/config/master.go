@@ -93,6 +93,10 @@ type Master struct {
 	FileserverIgnoreSymlinks bool     `opt:"fileserver_ignoresymlinks" doc:"Serve no links."`
 	FileBufferSize           int      `opt:"file_buffer_size" default:"1048576" doc:"Bytes of a file in each reply."`
 	FileRecv                 bool     `opt:"file_recv" doc:"Let minions push files to cachedir."`
+	MinionfsEnv              string   `opt:"minionfs_env" default:"base" doc:"Environment in which the minionfs back end serves pushed files."`
+	MinionfsMountpoint       string   `opt:"minionfs_mountpoint" default:"" doc:"Where they appear below salt://."`
+	MinionfsWhitelist        []string `opt:"minionfs_whitelist" default:"[]" doc:"The only minions whose files it serves, as globs or regular expressions."`
+	MinionfsBlacklist        []string `opt:"minionfs_blacklist" default:"[]" doc:"Minions whose files it does not serve."`
 	FileRecvMaxSize          int      `opt:"file_recv_max_size" default:"100" doc:"Largest pushed file, in MiB."`
 
 	StateTop               string   `opt:"state_top" default:"top.sls" doc:"Name of the top file."`

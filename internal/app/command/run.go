@@ -82,6 +82,7 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 
 // runSDB runs an sdb runner on this command's own environment and files.
 func (s *session) runSDB(ctx context.Context, name string, args function.Args, quiet bool) int {
+	s.askPython = true
 	if err := s.load(); err != nil {
 		return s.Fail(err)
 	}

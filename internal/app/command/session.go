@@ -23,6 +23,8 @@ type session struct {
 	conn    *rpc.Conn
 	printer *cli.Printer
 	login   loginFlags
+	// askPython has the options resolved through sdb drivers in Python too.
+	askPython bool
 }
 
 func newSession(name, usage, description string, stdio cli.Stdio) *session {
@@ -32,7 +34,7 @@ func newSession(name, usage, description string, stdio cli.Stdio) *session {
 // load reads the configuration and sets up the output.
 func (s *session) load() (err error) {
 	source := s.Source()
-	source.SkipForbidden = true
+	source.SkipForbidden, source.AskPython = true, s.askPython
 	if s.cfg, err = config.LoadMaster(source); err != nil {
 		return err
 	}

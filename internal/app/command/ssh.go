@@ -37,7 +37,6 @@ type sshRun struct {
 
 	raw, static, progress, verbose, listHosts, askPassword, deployKey bool
 	sshOptions                                                        []string
-	saltfile                                                          string
 
 	screen sync.Mutex // keeps results out of a prompt
 	lines  *bufio.Reader
@@ -51,10 +50,6 @@ func runSSH(ctx context.Context, args []string, stdio cli.Stdio) int {
 	if status, done := x.Parse(args); done {
 		return status
 	}
-	options, err := x.readSaltfile()
-	if err != nil {
-		return x.Fail(err)
-	}
 	words, noParse, err := readWords()
 	if x.listHosts {
 		words = []string{"*", "test.ping"}
@@ -62,7 +57,7 @@ func runSSH(ctx context.Context, args []string, stdio cli.Stdio) int {
 	if err = cmp.Or(err, x.refuseFlags(), x.setRequest(words, noParse)); err != nil {
 		return x.UsageError("%v", err)
 	}
-	if err := x.configure(options); err != nil {
+	if err := x.configure(); err != nil {
 		return x.Fail(err)
 	}
 	log, closeLog, err := x.Logger(&x.cfg.Common)
@@ -111,10 +106,10 @@ func (x *sshRun) setRequest(words, noParse []string) error {
 }
 
 // configure reads the master's options, under those of the Saltfile, under the flags.
-func (x *sshRun) configure(options *value.Dict) (err error) {
+func (x *sshRun) configure() (err error) {
 	source := x.Source()
-	options.Update(source.Overrides)
-	if source.Overrides = options; len(x.sshOptions) > 0 {
+	options := source.Overrides
+	if len(x.sshOptions) > 0 {
 		options.Set("ssh_options", value.StringList(x.sshOptions))
 	}
 	if x.cfg, err = config.LoadMaster(source); err != nil {

@@ -48,13 +48,6 @@ var (
 	refusedSSHFlags = strings.Fields("pre-flight remote-port-forwards= update-roster scan-ports= scan-timeout= jid=")
 )
 
-// saltfileFlags are the keys of a Saltfile that stand for flags. Any other key is an option of the master.
-var saltfileFlags = map[string]string{
-	"config_dir": "config-dir", "raw_shell": "raw", "static": "static", "verbose": "verbose", "progress": "progress", "ssh_askpass": "askpass", "ssh_key_deploy": "key-deploy",
-	"regen_thin": "regen-thin", "max_procs": "max-procs", "output_file": "out-file", "force_color": "force-color", "no_color": "no-color",
-	"ssh_run_pre_flight": "pre-flight", "ssh_remote_port_forwards": "remote-port-forwards", "ssh_update_roster": "update-roster",
-}
-
 func (x *sshRun) addFlags() {
 	f := x.Flags
 	f.BoolVarP(&x.raw, "raw", "r", false, "run a shell command instead of a function, and upload nothing")
@@ -65,80 +58,3 @@ func (x *sshRun) addFlags() {
 	f.BoolVar(&x.askPassword, "askpass", false, "ask for the password")
 	f.BoolVar(&x.deployKey, "key-deploy", false, "add the key to authorized_keys on each host")
 	f.StringArrayVar(&x.sshOptions, "ssh-option", nil, "an OpenSSH option, as `Name=value`; may be repeated")
-	f.StringVar(&x.saltfile, "saltfile", os.Getenv("SALT_SALTFILE"), "`file` of defaults for these flags; else ./Saltfile, else ~/.salt/Saltfile")
-	for _, t := range targetFlags {
-		f.BoolP(t.long, t.short, false, t.usage)
-	}
-	for _, o := range sshOptionFlags {
-		switch o.value.(type) {
-		case nil:
-			x.OptionFlag(o.flag, o.short, o.option, o.usage)
-		case time.Duration:
-			x.OptionDuration(o.flag, o.short, o.option, o.usage)
-		default:
-			x.OptionSwitch(o.flag, o.short, o.option, o.value, o.usage)
-		}
-	}
-	for _, flag := range slices.Concat(idleSSHFlags, refusedSSHFlags) {
-		name, hasValue := strings.CutSuffix(flag, "=")
-		if hasValue {
-			f.String(name, "", "")
-		} else {
-			f.Bool(name, false, "")
-		}
-		f.Lookup(name).Hidden = true
-	}
-	f.String("delimiter", ":", "`text` between the keys of a grain or pillar target, with the cache roster")
-	x.Alias("raw", "raw-shell")
-	x.Alias("regen-thin", "thin")
-	x.AddOutputFlags()
-	x.AddLogFlags()
-}
-
-func (x *sshRun) refuseFlags() error {
-	for _, flag := range refusedSSHFlags {
-		if name := strings.TrimSuffix(flag, "="); x.Flags.Changed(name) && x.Flags.Lookup(name).Value.String() != "false" {
-			return fmt.Errorf("--%s is not supported: leave it out, or use Salt's salt-ssh", name)
-		}
-	}
-	return nil
-}
-
-// readSaltfile sets the flags that the command line has left alone, and returns the options.
-func (x *sshRun) readSaltfile() (*value.Dict, error) {
-	options, path := value.NewDict(), x.saltfile
-	for _, usual := range []string{"Saltfile", bridge.ExpandHome("~/.salt/Saltfile")} {
-		if _, err := os.Stat(usual); err == nil {
-			path = cmp.Or(path, usual)
-		}
-	}
-	if path == "" {
-		return options, nil
-	}
-	text, err := textfile.Read(path)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the Saltfile: %w", err)
-	}
-	data, err := yaml.Load(text)
-	if err != nil {
-		first, _, _ := strings.Cut(err.Error(), "\n") // the rest quotes the file
-		return nil, fmt.Errorf("%s: %s", path, first)
-	}
-	all, isMap := data.(*value.Dict)
-	if !isMap && data != nil || all.Dict("salt-ssh") == nil && all.Get("salt-ssh") != nil {
-		return nil, fmt.Errorf("%s must map salt-ssh to its options", path)
-	}
-	for key, v := range all.Dict("salt-ssh").All() {
-		if flag := saltfileFlags[value.Str(key)]; flag == "" {
-			options.Set(key, v)
-		} else if !x.Flags.Changed(flag) && v != nil && v != false {
-			if err := x.Flags.Set(flag, bridge.ExpandHome(value.Str(v))); err != nil {
-				return nil, fmt.Errorf("%s: %v: %w", path, key, err)
-			}
-		}
-	}
-	if _, err := os.Stat(filepath.Clean(x.ConfigDir)); x.Flags.Changed("config-dir") && errors.Is(err, os.ErrNotExist) {
-		return nil, fmt.Errorf("%s: the configuration folder %s does not exist", path, x.ConfigDir)
-	}
-	return options, nil
-}

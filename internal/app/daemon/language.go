@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -93,7 +94,22 @@ func (m *master) backends() map[string]func(*fileserver.Roots) (fileserver.Backe
 		"roots": func(roots *fileserver.Roots) (fileserver.Backend, error) { return roots, nil },
 		"gitfs": git, "git": git,
 		"upstream": m.upstreamBackend,
+		"minionfs": m.minionBackend, "minion": m.minionBackend,
 	}
+}
+
+func (m *master) minionBackend(roots *fileserver.Roots) (fileserver.Backend, error) {
+	cfg := m.cfg
+	if !cfg.FileRecv {
+		m.log.Warn("as in Salt, minionfs serves nothing while file_recv is off")
+	}
+	return &fileserver.MinionFS{
+		Dir: filepath.Join(cfg.Cachedir, "minions"), Env: cfg.MinionfsEnv, Hides: roots.Hides,
+		Mountpoint: strings.Trim(strings.TrimPrefix(cfg.MinionfsMountpoint, "salt://"), "/"),
+		Exposes: func(id string) bool {
+			return cfg.FileRecv && fileserver.Admits(id, cfg.MinionfsWhitelist, cfg.MinionfsBlacklist)
+		},
+	}, nil
 }
 
 func (m *master) newFileserver(python *pyhost.Host) (*fileserver.Server, error) {

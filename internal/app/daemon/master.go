@@ -84,7 +84,7 @@ func (m *master) startParts(
 		return err
 	}
 	return startBridge(m.services, handles, bridge.Options{
-		Config: cfg, Ring: ring, LocalGroups: groups,
+		Config: cfg, Ring: ring, LocalGroups: groups, Python: lang.python,
 		RenderRoster: rosterRenderer(cfg, m.log, func() (language, error) { return lang, nil }),
 	})
 }

@@ -14,11 +14,15 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs"
+	"github.com/natron-salt/natron/internal/lang/fileserver/pyfs"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/masterd"
+	"github.com/natron-salt/natron/reactors"
 )
 
 // rosterRenderer asks for the execution functions only if the roster is a template.
@@ -77,9 +81,18 @@ func ConnectSSH(ctx context.Context, cfg *config.Master, caller subject.Caller, 
 		}
 		return private, err
 	})
+	python := pyhost.New(cfg.Opts, log.Named("python"))
+	python.Answers = pyhost.Answers{}
+	pyfs.Offer(python.Answers, func() (*fileserver.Server, error) {
+		lang, err := start()
+		return lang.files, err
+	})
+	if running != nil {
+		masterd.OfferEstate(python, cfg, running, reactors.RunnerHelp())
+	}
 	s := &SSH{
 		Runner: bridge.NewSSHRunner(cfg, running, log),
-		Roster: bridge.Roster{Config: cfg, Conn: running, Render: rosterRenderer(cfg, log, start)},
+		Roster: bridge.Roster{Config: cfg, Conn: running, Render: rosterRenderer(cfg, log, start), Python: python},
 	}
 	var enrolling sync.Mutex
 	s.Runner.Private = fetch
@@ -89,6 +102,7 @@ func ConnectSSH(ctx context.Context, cfg *config.Master, caller subject.Caller, 
 		return enrol(ctx, cfg, log, caller, id, pem)
 	}
 	s.Close = func() {
+		python.Close()
 		starting.Lock()
 		defer starting.Unlock()
 		if m != nil {

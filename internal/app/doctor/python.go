@@ -36,7 +36,7 @@ func (e *exam) isProgram(name string) bool {
 func (e *exam) syncExecutables() {
 	staged := *e.cfg
 	staged.ExtensionModules = e.stage.extensions()
-	_, err := masterd.SyncExtensions(&staged, e.master.Files, e.mainEnvs())
+	_, err := masterd.SyncExtensions(&staged, e.master.Files, e.mainEnvs(), false)
 	for _, kind := range []string{"modules", "runners"} {
 		realDir := filepath.Join(e.cfg.ExtensionModules, kind)
 		stagedDir := filepath.Join(staged.ExtensionModules, kind)

@@ -66,10 +66,10 @@ func (e *exam) rosterHosts(ctx context.Context, pillars *pillarCheck) (hosts []b
 	cfg := *e.cfg
 	kinds := strings.Split(strings.ReplaceAll(cfg.Roster, " ", ""), ",")
 	cfg.Roster = strings.Join(slices.DeleteFunc(kinds, func(kind string) bool { return kind == "cache" }), ",")
-	if bridge.CheckRoster(cfg.Roster) != nil { // there is no other, or checkSettings has reported it
+	roster := bridge.Roster{Config: &cfg, Render: e.master.RenderRoster, Python: e.master.Pillar.Python}
+	if cfg.Roster == "" || roster.Check() != nil { // there is no other, or checkSettings has reported it
 		return nil
 	}
-	roster := bridge.Roster{Config: &cfg, Render: e.master.RenderRoster}
 	files := []string{roster.File()}
 	for _, dir := range cfg.Rosters {
 		offered, _ := filepath.Glob(filepath.Join(dir, "*")) // a folder's name that is no pattern offers nothing

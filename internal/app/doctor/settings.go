@@ -155,7 +155,7 @@ func (e *exam) checkSettings() {
 			e.refuse(err, "", "")
 		}
 	}
-	if err := bridge.CheckRoster(cfg.Roster); err != nil {
+	if err := (bridge.Roster{Config: cfg, Python: e.master.Pillar.Python}).Check(); err != nil {
 		e.refuse(cfg.Errorf("roster", "cannot be served: %v", err), "", "")
 	}
 	e.checkNamedFunctions()

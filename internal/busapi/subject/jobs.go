@@ -301,7 +301,7 @@ type RunnerResult struct {
 	// Secret keeps Value out of the store.
 	Secret bool
 	Notes  []string // for standard error
-	// Printed is what a Python runner has written to standard output.
+	// Printed is what the runner has written to standard output.
 	Printed string
 }
 

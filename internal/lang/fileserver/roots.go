@@ -141,6 +141,20 @@ func (r *Roots) Hides(path string) bool {
 		})
 }
 
+// Admits reports whether a name passes one of Salt's pairs of lists, which hold globs and regular expressions.
+// An empty whitelist admits all.
+func Admits(name string, whitelist, blacklist []string) bool {
+	matches := func(pattern string) bool {
+		re, err := pyre.Compile(pattern, 0)
+		if fnmatch.Match(pattern, name) || err != nil {
+			return fnmatch.Match(pattern, name)
+		}
+		found, _ := re.FullMatch(name)
+		return found != nil
+	}
+	return (len(whitelist) == 0 || slices.ContainsFunc(whitelist, matches)) && !slices.ContainsFunc(blacklist, matches)
+}
+
 // absent reports whether err only says that a path leads nowhere.
 func absent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) ||

@@ -67,6 +67,18 @@ func IsSource(name string) bool {
 	return slices.Contains([]string{".py", ".pyx", ".so", ".zip"}, filepath.Ext(name))
 }
 
+// RemoveCompiled removes what Python has compiled from a source file. Salt's loader would go on loading that once the
+// source is gone, and Python trusts it while the source has its size and its time in whole seconds.
+func RemoveCompiled(source string) {
+	dir := filepath.Join(filepath.Dir(source), "__pycache__")
+	entries, _ := os.ReadDir(dir) // there may be none
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), strings.TrimSuffix(filepath.Base(source), "py")) {
+			_ = os.Remove(filepath.Join(dir, entry.Name())) // writing the source tells of a folder that is closed
+		}
+	}
+}
+
 // File is one of an operator's own plug-ins.
 type File struct {
 	// Name is that of the file or package, and Path that of its source.

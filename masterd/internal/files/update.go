@@ -15,12 +15,14 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs"
+	"github.com/natron-salt/natron/internal/lang/fileserver/pyfs"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
 	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
-// Run fetches the remotes of gitfs at their intervals, and fires the events of fileserver_events, until ctx ends.
+// Run updates gitfs and the back ends in Python at their intervals, and fires the events of fileserver_events, until ctx ends.
 func (s *Service) Run(ctx context.Context) error {
 	announce := func(update subject.FileUpdate) {
 		if _, err := s.announce(ctx, update); err != nil {
@@ -33,6 +35,11 @@ func (s *Service) Run(ctx context.Context) error {
 			announce(subject.FileUpdate{Backend: "gitfs", Changed: o.Changed})
 		})
 	})
+	for _, backend := range s.server.Backends() {
+		if python, ok := backend.(*pyfs.Backend); ok {
+			work.Go(func() { s.keepUpdated(ctx, python) })
+		}
+	}
 	if s.cfg.FileserverEvents && s.roots() != nil {
 		for sleep.For(ctx, max(s.cfg.RootsUpdateInterval, time.Second)) {
 			announce(subject.FileUpdate{Backend: "roots"})
@@ -40,6 +47,21 @@ func (s *Service) Run(ctx context.Context) error {
 	}
 	work.Wait()
 	return nil
+}
+
+// keepUpdated updates a back end in Python at the interval of NAME_update_interval.
+func (s *Service) keepUpdated(ctx context.Context, backend *pyfs.Backend) {
+	seconds := 60.0
+	_ = function.Convert(s.cfg.Opts.Get(backend.Name()+"_update_interval"), &seconds) // what is no number leaves that
+	for {
+		if err := backend.Update(ctx); err != nil && ctx.Err() == nil {
+			s.warnings.Warn(s.log, "update "+backend.Name(), "cannot update a back end of the file server",
+				"backend", backend.Name(), "error", err)
+		}
+		if !sleep.For(ctx, time.Duration(min(max(seconds, 1), 1e9)*float64(time.Second))) {
+			return
+		}
+	}
 }
 
 // roots returns that back end, or nil.

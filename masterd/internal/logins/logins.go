@@ -23,6 +23,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
@@ -66,6 +67,8 @@ type Deps struct {
 	Members *cluster.Members
 	State   *store.State
 	Tokens  *store.Table[subject.Token]
+	// Python runs the logins that are not built in. It may be nil.
+	Python *pyhost.Host
 }
 
 // Service is the logins service.
@@ -94,10 +97,13 @@ func New(cfg *config.Master, policy *access.Policy, deps Deps, conn *rpc.Conn, l
 	}
 	for key := range cfg.ExternalAuth.All() {
 		login := value.Str(key)
-		if kinds[login] == nil {
-			return nil, cfg.Errorf("external_auth",
-				"names %s, which Natron does not have: use %s, or stay on salt-master", login,
-				strings.Join(slices.Sorted(maps.Keys(kinds)), ", "))
+		if _, err := s.Python.Interpreter(); kinds[login] == nil && err != nil {
+			return nil, cfg.Errorf("external_auth", "names %s, which Natron does not have (there are %s), and %v",
+				login, strings.Join(slices.Sorted(maps.Keys(kinds)), ", "), err)
+		}
+		if kinds[login] == nil || s.Python.Available() && s.Python.OwnFile(pyhost.Auth, login) != "" {
+			s.checkers[login] = s.newPython(login)
+			continue
 		}
 		settings := value.NewDict()
 		for key, v := range cfg.ExternalAuth.Dict(key).All() {

@@ -25,6 +25,8 @@ func fileRunners() []runner {
 		function.Define("fileserver.clear_file_list_cache",
 			"Do nothing, since listings are checked against the disk at each use.",
 			func(context.Context, *Env, listArgs) (*value.Dict, error) { return value.NewDict(), nil }),
+		function.Define("fileserver.clear_cache",
+			"Remove the clones of gitfs on this master, and fetch them anew.", clearFileCache),
 		function.Define("fileserver.clear_lock", "Do nothing, since a fetch leaves no lock behind.",
 			func(context.Context, *Env, lockArgs) (string, error) { return "No locks were removed", nil }),
 	}
@@ -112,6 +114,28 @@ func update(ctx context.Context, e *Env, a struct {
 		}
 	}
 	return true, e.fetch(ctx, chosen)
+}
+
+func clearFileCache(ctx context.Context, e *Env, a backendArgs) (any, error) {
+	server, err := e.Files.Only(a.Backend...)
+	if err != nil {
+		return nil, err
+	}
+	var cleared []string
+	for _, backend := range server.Backends() {
+		cache, hasCache := backend.(interface{ ClearCache(context.Context) error })
+		if !hasCache {
+			continue
+		}
+		if err := cache.ClearCache(ctx); err != nil {
+			return nil, err
+		}
+		cleared = append(cleared, fmt.Sprintf("The %s fileserver cache was successfully cleared", backend.Name()))
+	}
+	if cleared == nil {
+		return "No cache was cleared", nil
+	}
+	return value.NewDict("cleared", value.StringList(cleared)), nil
 }
 
 func (e *Env) fetch(ctx context.Context, remotes gitfs.Remotes) error {

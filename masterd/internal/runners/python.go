@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
@@ -19,7 +20,7 @@ import (
 	"github.com/natron-salt/natron/masterd/internal/wheel"
 )
 
-// maxPrinted bounds what a Python runner's caller is shown of its standard output.
+// maxPrinted bounds what a runner's caller is shown of its standard output.
 const maxPrinted = 16 << 20
 
 func kindOf(call subject.RunnerCall) pyhost.Kind {
@@ -42,6 +43,14 @@ func (p *printed) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
+func (p *printed) addTo(result subject.RunnerResult) subject.RunnerResult {
+	result.Printed = p.text.String()
+	if p.dropped > 0 {
+		result.Notes = append(result.Notes, fmt.Sprintf("the runner printed %d more bytes", p.dropped))
+	}
+	return result
+}
+
 // runPython runs a runner or a wheel function in a process of its own.
 func (s *Service) runPython(ctx context.Context, call subject.RunnerCall) subject.RunnerResult {
 	return s.slots.Run(ctx, call, func(ctx context.Context) subject.RunnerResult {
@@ -55,7 +64,7 @@ func (s *Service) runPython(ctx context.Context, call subject.RunnerCall) subjec
 		defer end()
 
 		view := pyhost.View{Answers: pyhost.Answers{}}
-		s.offerRunners(view.Answers, call.Caller.Delegate())
+		s.env.offerRunners(view.Answers, call.Caller.Delegate())
 		if id := call.Caller.Minion; id != "" { // as under Salt's peer_run
 			view.Opts = value.NewDict("id", id)
 		}
@@ -72,32 +81,33 @@ func (s *Service) runPython(ctx context.Context, call subject.RunnerCall) subjec
 		}
 		// A minion asks for what is its own, such as a token of Vault.
 		answer.Secret = call.Caller.Minion != "" && err == nil
-		answer.Printed = stdout.text.String()
-		if stdout.dropped > 0 {
-			answer.Notes = append(answer.Notes, fmt.Sprintf("the runner printed %d more bytes", stdout.dropped))
-		}
-		return answer
+		return stdout.addTo(answer)
 	})
 }
 
+var (
+	runnerNames = sync.OnceValue(func() []string { return Table().Names() })
+	wheelNames  = sync.OnceValue(func() []string { return wheel.Table().Names() })
+)
+
 // offerRunners lets Python reach Go's runners and wheel functions, which beat Salt's, in a caller's name.
-func (s *Service) offerRunners(answers pyhost.Answers, caller subject.Caller) {
+func (e *Env) offerRunners(answers pyhost.Answers, caller subject.Caller) {
 	names := map[pyhost.Kind]func() []string{
 		pyhost.Runners: func() []string {
-			return slices.Concat(s.runners.Names(), slices.Collect(maps.Keys(s.env.Served)),
+			return slices.Concat(runnerNames(), slices.Collect(maps.Keys(e.Served)),
 				[]string{"auth.mk_token", "auth.del_token"})
 		},
-		pyhost.Wheel: wheel.Table().Names,
+		pyhost.Wheel: wheelNames,
 	}
 	for kind, preferred := range names {
-		s.env.Python.Offer(answers, kind, pyhost.Natives{
+		e.Python.Offer(answers, kind, pyhost.Natives{
 			Preferred: preferred,
 			Has: func(name string) bool {
 				module, _, _ := strings.Cut(name, ".")
-				return kind == pyhost.Runners && findExecutable(runnerDirs(s.env.Config), module) != ""
+				return kind == pyhost.Runners && findExecutable(runnerDirs(e.Config), module) != ""
 			},
 			Call: func(ctx context.Context, name string, args function.Args) (function.Result, error) {
-				return CallQuietly(ctx, s.env.Conn, subject.RunnerCall{Caller: caller, Function: name, Wheel: kind == pyhost.Wheel}, args)
+				return CallQuietly(ctx, e.Conn, subject.RunnerCall{Caller: caller, Function: name, Wheel: kind == pyhost.Wheel}, args)
 			},
 		})
 	}

@@ -15,11 +15,11 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
-// offerEstate lets every plug-in of this master read the minions' data, their presence and the jobs.
+// OfferEstate lets every plug-in of e.Python read the minions' data, their presence and the jobs.
 // natron_host/estate.py asks these questions in place of Salt's cache.
-func (s *Service) offerEstate(answers pyhost.Answers) {
-	e := &s.env
-	s.offerRunners(answers, subject.Caller{})
+func OfferEstate(e *Env) {
+	answers := e.Python.Answers
+	e.offerRunners(answers, subject.Caller{})
 	answers["data.fetch"] = func(ctx context.Context, args pyhost.Values) (any, error) {
 		return e.dataByMinion(ctx, args.Text(0), args.At(1))
 	}

@@ -62,10 +62,11 @@ type Env struct {
 	// Out takes what a runner prints as it goes.
 	Out io.Writer
 
-	caller subject.Caller
-	jid    subject.JID
-	notes  *[]string
-	secret bool // a runner sets it to keep its result out of the store
+	caller   subject.Caller
+	jid      subject.JID
+	function string // the name that the runner was called by
+	notes    *[]string
+	secret   bool // a runner sets it to keep its result out of the store
 }
 
 // note adds a line for the caller's standard error.
@@ -80,7 +81,7 @@ type runner = *function.Func[*Env]
 // Table returns the runners.
 func Table() *function.Table[*Env] {
 	return function.NewTable(jobRunners(), manageRunners(), cacheRunners(), fileRunners(), eventRunners(),
-		saltRunners(), sdbRunners(), syncRunners())
+		saltRunners(), sdbRunners(), syncRunners(), surveyRunners(), sshRunners(), queueRunners())
 }
 
 // atOnce bounds the runners that work here at each depth. Those that other parts serve have bounds of their own.
@@ -106,13 +107,12 @@ type Service struct {
 
 // New subscribes.
 func New(env Env, log hclog.Logger) (*Service, error) {
-	env.Out = io.Discard
 	s := &Service{
 		env: env, runners: Table(), wheel: wheel.Table(), log: log,
 		underWay: semaphore.NewWeighted(jobclient.MaxRunners), slots: jobclient.NewRunnerSlots(atOnce),
 	}
 	if env.Python != nil {
-		s.offerEstate(env.Python.Answers)
+		OfferEstate(&s.env)
 	}
 	s.life, s.stopAsync = context.WithCancel(context.Background())
 	return s, errors.Join(
@@ -283,6 +283,9 @@ func (s *Service) work(ctx context.Context, call subject.RunnerCall, executable 
 	env := s.env
 	env.caller = call.Caller
 	env.jid = call.JID
+	env.function = call.Function
+	var stdout printed
+	env.Out = &stdout
 	env.notes = &notes
 	if call.Function == "doc.runner" {
 		env.Served = withExecutables(env.Served, runnerDirs(env.Config))
@@ -304,10 +307,10 @@ func (s *Service) work(ctx context.Context, call subject.RunnerCall, executable 
 	if err != nil {
 		return jobclient.RunnerFailure(err)
 	}
-	return subject.RunnerResult{
+	return stdout.addTo(subject.RunnerResult{
 		Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter, Notes: notes,
 		Secret: env.secret || call.Wheel && wheel.Secret(call.Function),
-	}
+	})
 }
 
 func (s *Service) runForPeer(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {

@@ -131,6 +131,7 @@ func Main(ctx context.Context, args []string, stdio cli.Stdio, functions *env.Ta
 	}
 
 	minion := env.NewMinion(cfg, log, functions)
+	defer minion.Python.Close()
 	minion.SkipGrains = c.skipGrains
 	switch {
 	case c.showGrains:

@@ -166,18 +166,6 @@ func Memo[T any](e *Env) *T {
 	return held.(*T)
 }
 
-// HostFacts is a Memo that holds what the host was like, which a plug-in may have changed since.
-type HostFacts interface{ Forget() }
-
-// ForgetHostFacts has every such Memo look again.
-func (e *Env) ForgetHostFacts() {
-	for _, held := range e.memo.Range {
-		if facts, ok := held.(HostFacts); ok {
-			facts.Forget()
-		}
-	}
-}
-
 // Lookup returns an execution function, or an *function.UnavailableError. Of those of one name an executable comes
 // first, then the operator's Python, then Go's, then the installed Salt's.
 func (e *Env) Lookup(name string) (*Func, error) {

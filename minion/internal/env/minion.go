@@ -49,7 +49,7 @@ type Minion struct {
 	Master Master // nil without one
 	Daemon Daemon // nil in salt-call
 	Host   Host   // nil outside a master
-	// Python runs the plug-ins. Whoever makes a minion closes it.
+	// Python runs the plug-ins. Its processes end with this one, or when it is closed.
 	Python *pyhost.Host
 	// SkipGrains leaves detection out, for salt-call --skip-grains.
 	SkipGrains bool

@@ -95,7 +95,6 @@ func pythonFunc(f *pyhost.Function) *Func {
 			Kind: pyhost.Modules, Name: f.Name, Args: function.Args{Positional: a.Args, Keywords: a.Kwargs},
 			View: e.PythonView(),
 		})
-		e.ForgetHostFacts()
 		function.SetRetcode(ctx, result.Retcode)
 		if result.Outputter != "" {
 			function.SetOutputter(ctx, result.Outputter)

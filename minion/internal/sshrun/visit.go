@@ -104,6 +104,7 @@ func run(ctx context.Context, home *folder, job sshrpc.Job, master *master, func
 		return sshrpc.Result{Error: err.Error(), Retcode: 1}
 	}
 	minion := env.NewMinion(cfg, master.log(job.Debug), functions)
+	defer minion.Python.Close()
 	minion.Master = master
 	var noPillar atomic.Pointer[error]
 	minion.NoPillar = func(err error) { noPillar.Store(&err) }

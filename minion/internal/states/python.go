@@ -113,7 +113,6 @@ func (s pythonState) Apply(ctx context.Context, step *state.Step, keywords *valu
 		Name: s.described.Name, Op: "apply_state", View: view,
 		Args: value.NewDict("name", s.described.Name, "low", low, "saltenv", step.Saltenv),
 	})
-	e.ForgetHostFacts()
 	if err != nil {
 		return state.Result{}, err
 	}

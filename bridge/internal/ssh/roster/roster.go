@@ -15,6 +15,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/lang/sdb"
 	"github.com/natron-salt/natron/internal/lang/target"
 	"github.com/natron-salt/natron/internal/lang/yaml"
@@ -33,6 +34,8 @@ type Roster struct {
 	Render func(ctx context.Context, path, text string) (any, error)
 	// Conn leads to the master, and is nil if none runs.
 	Conn *rpc.Conn
+	// Python runs the rosters that are not built in. It may be nil.
+	Python *pyhost.Host
 }
 
 // File returns the path of the roster file.
@@ -46,12 +49,11 @@ func (r Roster) kinds() map[string]func(context.Context, subject.Target) (*value
 	}
 }
 
-// CheckKinds checks the value of the roster option.
-func CheckKinds(option string) error {
-	for name := range strings.SplitSeq(option, ",") {
-		if (Roster{}).kinds()[strings.TrimSpace(name)] == nil {
-			return fmt.Errorf("there is no roster %q: use flat, sshconfig, ansible or cache, "+
-				"or make the roster file a program that prints the hosts", name)
+// Check returns why the roster option cannot be served, or nil.
+func (r Roster) Check() error {
+	for name := range strings.SplitSeq(r.Config.Roster, ",") {
+		if _, err := r.reader(strings.TrimSpace(name)); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -60,11 +62,12 @@ func CheckKinds(option string) error {
 // Hosts returns the hosts that t names, in the roster's order.
 func (r Roster) Hosts(ctx context.Context, t subject.Target) ([]Host, error) {
 	entries := value.NewDict()
-	if err := CheckKinds(r.Config.Roster); err != nil {
-		return nil, err
-	}
 	for name := range strings.SplitSeq(r.Config.Roster, ",") {
-		found, err := r.kinds()[strings.TrimSpace(name)](ctx, t)
+		read, err := r.reader(strings.TrimSpace(name))
+		if err != nil {
+			return nil, err
+		}
+		found, err := read(ctx, t)
 		if err != nil {
 			return nil, err
 		}
@@ -112,7 +115,7 @@ func (r Roster) flat(ctx context.Context, t subject.Target) (*value.Dict, error)
 	}
 	found, err := r.match(all, t)
 	// Only this roster is the operator's own text. In the cache roster a minion could name any secret of the master.
-	resolver := sdb.Resolver{Opts: r.Config.Opts}
+	resolver := sdb.Resolver{Opts: r.Config.Opts, Python: r.Python}
 	for id, entry := range found.Clone().All() {
 		resolved, fault := resolver.Resolve(ctx, entry)
 		if fault != nil {

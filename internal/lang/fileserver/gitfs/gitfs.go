@@ -51,6 +51,16 @@ func New(opts Options) (*Backend, error) {
 // Name returns "gitfs".
 func (b *Backend) Name() string { return string(forFiles) }
 
+// ClearCache removes the clones, and fetches them anew.
+func (b *Backend) ClearCache(ctx context.Context) error {
+	for _, remote := range b.Remotes {
+		if err := remote.clear(ctx); err != nil {
+			return err
+		}
+	}
+	return b.Update(ctx)
+}
+
 // Update fetches every remote.
 func (b *Backend) Update(ctx context.Context) error { return Failure(b.Fetch(ctx)) }
 

@@ -9,8 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/python/fnmatch"
-	"github.com/natron-salt/natron/internal/python/pyre"
+	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -126,19 +125,7 @@ func (r *Remote) treeOf(refs map[string]string, names ...string) (tree, error) {
 	return nil, nil
 }
 
-func (r *Remote) exposes(env string) bool {
-	listed := func(patterns []string) bool {
-		return slices.ContainsFunc(patterns, func(pattern string) bool {
-			re, err := pyre.Compile(pattern, 0)
-			if fnmatch.Match(pattern, env) || err != nil {
-				return fnmatch.Match(pattern, env)
-			}
-			found, _ := re.FullMatch(env)
-			return found != nil
-		})
-	}
-	return (r.whitelist == nil || listed(r.whitelist)) && !listed(r.blacklist)
-}
+func (r *Remote) exposes(env string) bool { return fileserver.Admits(env, r.whitelist, r.blacklist) }
 
 // envs returns the environments that the remote's branches and tags make.
 func (r *Remote) envs(refs map[string]string) []string {

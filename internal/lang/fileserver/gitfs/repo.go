@@ -314,3 +314,14 @@ func (r *repo) repair() {
 		_, _ = r.fetch(context.Background(), since) // the read that follows reports a failure
 	}
 }
+
+// clear removes the clone and the files taken out of it. A request that comes before the next fetch makes one.
+func (r *repo) clear(ctx context.Context) error {
+	select {
+	case r.turn <- struct{}{}:
+		defer func() { <-r.turn }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	return errors.Join(os.RemoveAll(filepath.Join(r.dir, "fetched")), os.RemoveAll(r.dir))
+}

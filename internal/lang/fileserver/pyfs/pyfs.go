@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -38,7 +39,8 @@ const (
 type Backend struct {
 	name   string
 	host   *pyhost.Host
-	copies string // a folder
+	copies string          // a folder
+	life   context.Context // ends its calls
 
 	mu      sync.Mutex
 	unit    context.Context // nil until the back end's init has run in it
@@ -53,7 +55,7 @@ type answer struct {
 
 // New starts nothing.
 func New(name string, host *pyhost.Host, cachedir string) *Backend {
-	return &Backend{name: name, host: host, copies: filepath.Join(cachedir, "natron-pyfs", name)}
+	return &Backend{name: name, host: host, life: context.Background(), copies: filepath.Join(cachedir, "natron-pyfs", name)}
 }
 
 // Name implements fileserver.Backend.
@@ -65,6 +67,14 @@ func (b *Backend) Check() error {
 	return err
 }
 
+// Loadable returns a server without the back ends that do not load, which a sync may be about to bring.
+func Loadable(server *fileserver.Server) *fileserver.Server {
+	return fileserver.New(slices.DeleteFunc(server.Backends(), func(backend fileserver.Backend) bool {
+		python, ok := backend.(*Backend)
+		return ok && python.Check() != nil
+	})...)
+}
+
 // has reports whether the back end has one of the functions that are optional.
 func (b *Backend) has(verb string) bool {
 	f, _ := b.host.Resolve(pyhost.Fileserver, b.name+"."+verb, false)
@@ -74,7 +84,7 @@ func (b *Backend) has(verb string) bool {
 // invoke calls a function of the back end. The caller holds mu.
 func (b *Backend) invoke(timeout time.Duration, verb string, args ...any) (any, error) {
 	if b.unit == nil {
-		b.unit, b.end = pyhost.Begin(context.Background(), pyhost.Limits{})
+		b.unit, b.end = pyhost.Begin(b.life, pyhost.Limits{})
 		if b.has("init") {
 			if _, err := b.invoke(updateTimeout, "init"); err != nil {
 				b.endUnit()
@@ -223,15 +233,22 @@ func (b *Backend) List(env string) (*fileserver.Listing, error) {
 }
 
 // Update implements fileserver.Backend. It runs in a process of its own, so that files are served meanwhile.
-func (b *Backend) Update(context.Context) error {
-	if err := b.Check(); err != nil || !b.has("update") {
+func (b *Backend) Update(ctx context.Context) error { return b.change(ctx, "update") }
+
+// ClearCache has the back end drop what it has fetched, and fetch it anew.
+func (b *Backend) ClearCache(ctx context.Context) error {
+	return errors.Join(b.change(ctx, "clear_cache"), b.Update(ctx))
+}
+
+func (b *Backend) change(ctx context.Context, verb string) error {
+	if err := b.Check(); err != nil || !b.has(verb) {
 		return err
 	}
-	updater := &Backend{name: b.name, host: b.host}
+	updater := &Backend{name: b.name, host: b.host, life: ctx}
 	updater.mu.Lock()
 	defer updater.mu.Unlock()
 	defer updater.endUnit()
-	_, err := updater.invoke(updateTimeout, "update")
+	_, err := updater.invoke(updateTimeout, verb)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.answers = nil

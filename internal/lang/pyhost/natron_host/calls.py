@@ -341,23 +341,24 @@ def master_tops(unit: Unit, name: str, minion_opts: Dict[str, Any]) -> Any:
     return find(unit, "tops", name + ".top")(opts=minion_opts, grains=minion_opts.get("grains", {}))
 
 
-def log_in(unit: Unit, name: str, load: Dict[str, Any], acl_module: str) -> Optional[Dict[str, Any]]:
+def log_in(unit: Unit, name: str, load: Dict[str, Any]) -> Optional[Dict[str, Any]]:
     """Return the user's groups and grants, or None for a wrong password."""
 
     def ask_module(function_name: str) -> Any:
         function = find(unit, "auth", function_name)
-        call = salt.utils.args.format_call(function, load, expected_extra_kws=tuple(load))
-        if parameters(function)[2]:
-            call["kwargs"].update({key: value for key, value in load.items() if key not in parameters(function)[0]})
-        return function(*call["args"], **call["kwargs"])
+        named, _, takes_keywords = parameters(function)
+        given = {key: value for key, value in load.items() if takes_keywords or key in named}
+        return function(**given)
 
     verdict = ask_module(name + ".auth")
     if not verdict:
         return None
     offered = unit.loader("auth")._dict
-    grants = verdict if isinstance(verdict, list) else None
-    if acl_module != name or name + ".acl" in offered:
-        grants = ask_module(acl_module + ".acl")
+    grants = None
+    if name + ".process_acl" in offered:
+        raise NotImplementedError("Natron does not call process_acl, so it would give other grants than Salt")
+    if name + ".acl" in offered:
+        grants = ask_module(name + ".acl")
     return {"groups": ask_module(name + ".groups") if name + ".groups" in offered else None, "grants": grants}
 
 
