@@ -12,7 +12,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/bridge/internal/eventsocket"
 	"github.com/natron-salt/natron/bridge/internal/ssh"
 	"github.com/natron-salt/natron/bridge/internal/usersocket"
@@ -21,6 +20,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/service"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
@@ -33,6 +33,8 @@ type Options struct {
 	LocalGroups func(all []string) []string
 	// RenderRoster renders a roster file.
 	RenderRoster func(ctx context.Context, path, text string) (any, error)
+	// Python runs the rosters that are not built in. It may be nil.
+	Python *pyhost.Host
 }
 
 // Start adds the edges inside a master to a group. It binds the minions' ports, and accepts once the group runs.
@@ -79,5 +81,3 @@ func zeromqOptions(cfg *config.Master) zeromq.Options {
 		PingOnRotate: cfg.PingOnRotate,
 	}
 }
-	// Python runs the rosters that are not built in. It may be nil.
-	Python *pyhost.Host

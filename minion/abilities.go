@@ -19,7 +19,7 @@ import (
 func State(name string) (*states.Func, bool) { return states.Table().Lookup(name) }
 
 // CheckBeacon returns why the minion cannot run a beacon, or nil.
-func CheckBeacon(name string, definition any) error { return beacon.Check(name, definition) }
+func CheckBeacon(name string, definition any) error { return beacon.Check(name, definition, nil) }
 
 // IsScheduledJob reports whether a key of the schedule option names a job, and not a setting.
 func IsScheduledJob(key string) bool { return schedule.IsJob(key) }

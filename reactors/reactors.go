@@ -20,6 +20,7 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/pillar"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -87,7 +88,10 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 	}
 	err = g.Add(
 		service.New("engines", func(c *rpc.Conn, log hclog.Logger) (*engines.Supervisor, error) {
-			return engines.New(cfg, c, log)
+			python := engines.Python{Host: o.Pillar.Python, Answers: func() pyhost.Answers {
+				return (&render.Scope{Functions: executor.For(cfg.Opts, o.Grains(), nil)}).PythonView().Answers
+			}}
+			return engines.New(cfg, h.Members.Name, python, c, log)
 		}),
 		service.New("reactor", func(c *rpc.Conn, log hclog.Logger) (*reactor.Reactor, error) {
 			return reactor.New(env, hub, c, log)
@@ -106,7 +110,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 	if err != nil {
 		return err
 	}
-	if err := sinks.Start(cfg, sinks.Deps{Members: h.Members, Events: h.Events}, hub, g.Log("sinks")); err != nil {
+	if err := sinks.Start(cfg, sinks.Deps{Members: h.Members, Events: h.Events, Python: o.Pillar.Python}, hub, g.Log("sinks")); err != nil {
 		return err
 	}
 	return hub.Save(ctx)
@@ -129,3 +133,8 @@ func RuleFiles(cfg *config.Master, files *fileserver.Server) ([]RuleFile, []erro
 
 // HasState reports whether a state function is one that only orchestration has.
 func HasState(name string) bool { return orchestrate.HasState(name) }
+
+// PythonEngines returns the modules of the engines option that run in Python.
+func PythonEngines(cfg *config.Master, python *pyhost.Host) []string {
+	return engines.PythonModules(cfg.Engines, python)
+}

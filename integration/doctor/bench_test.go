@@ -57,7 +57,7 @@ func BenchmarkDoctor(b *testing.B) {
 	data, err := filepath.Abs("../pillar/testdata")
 	harness.Check(b, err)
 	e := newEstate(b, harness.Natron(b), "pillar_roots: {base: ["+data+"/tree]}", stateTree())
-	embedded, err := minion.Embed(fileserver.New(), b.TempDir(), hclog.NewNullLogger())
+	embedded, err := minion.Embed(fileserver.New(), b.TempDir(), nil, hclog.NewNullLogger())
 	harness.Check(b, err)
 	compiler, err := pillar.New(pillar.Options{Opts: dict(b, "pillar_roots: {base: ["+data+"/tree]}"), Functions: func(job *pillar.Job) render.Functions {
 		return embedded.For(job.Opts, job.Grains, job.Pillar)

@@ -71,7 +71,7 @@ func BenchmarkPillar(b *testing.B) {
 	dir, minions := b.TempDir(), fleet(size)
 	opts := value.NewDict("root_dir", dir, "pillar_roots", value.NewDict("base", value.NewList(must(filepath.Abs("testdata/tree")))),
 		"runner_dirs", value.NewList(must(filepath.Abs("testdata/modules"))), "enable_fqdns_grains", false, "interface", "127.0.0.1")
-	embedded := must(minion.Embed(fileserver.New(), dir, hclog.NewNullLogger()))
+	embedded := must(minion.Embed(fileserver.New(), dir, nil, hclog.NewNullLogger()))
 	compiler := must(pillar.New(pillar.Options{Opts: opts, Functions: func(job *pillar.Job) render.Functions {
 		return embedded.For(job.Opts, job.Grains, job.Pillar)
 	}}))

@@ -138,7 +138,7 @@ func (c *comparison) minion(recorded *value.Dict) {
 	opts := recorded.Dict("opts")
 	id, grains := opts.Text("id"), opts.Dict("grains")
 	files := fileserver.New(must(fileserver.NewRoots(fileserver.RootsOptions{Envs: []fileserver.Env{{Name: "base", Dirs: []string{c.states}}}})))
-	embedded := must(minion.Embed(files, c.TempDir(), hclog.NewNullLogger()))
+	embedded := must(minion.Embed(files, c.TempDir(), nil, hclog.NewNullLogger()))
 	compiled := must(pillar.New(pillar.Options{Opts: opts, Functions: func(job *pillar.Job) render.Functions {
 		return onlyModules{embedded.For(job.Opts, job.Grains, job.Pillar)}
 	}})).Compile(c.Context(), pillar.Request{ID: id, Grains: grains, Saltenv: "base"})

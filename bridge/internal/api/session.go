@@ -93,7 +93,7 @@ func (x *exchange) callerOf(given subject.Credentials) (subject.Caller, error) {
 func takePassword(command *value.Dict) (subject.Credentials, error) {
 	given, err := takeCredentials(command)
 	fields := fields{command: command, err: err}
-	given.Token = ""
+	given.LoginToken, given.Token = given.Token, ""
 	given.Keep = true
 	given.Lifetime = fields.seconds("token_expire", 0)
 	return given, fields.err

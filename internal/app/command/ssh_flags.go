@@ -1,19 +1,10 @@
 package command
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/natron-salt/natron/bridge"
-	"github.com/natron-salt/natron/internal/lang/yaml"
-	"github.com/natron-salt/natron/internal/python/value"
-	"github.com/natron-salt/natron/internal/sys/textfile"
 )
 
 // sshOptionFlags override the master's options. One with a duration for its value takes a time, and one with any
@@ -58,3 +49,40 @@ func (x *sshRun) addFlags() {
 	f.BoolVar(&x.askPassword, "askpass", false, "ask for the password")
 	f.BoolVar(&x.deployKey, "key-deploy", false, "add the key to authorized_keys on each host")
 	f.StringArrayVar(&x.sshOptions, "ssh-option", nil, "an OpenSSH option, as `Name=value`; may be repeated")
+	for _, t := range targetFlags {
+		f.BoolP(t.long, t.short, false, t.usage)
+	}
+	for _, o := range sshOptionFlags {
+		switch o.value.(type) {
+		case nil:
+			x.OptionFlag(o.flag, o.short, o.option, o.usage)
+		case time.Duration:
+			x.OptionDuration(o.flag, o.short, o.option, o.usage)
+		default:
+			x.OptionSwitch(o.flag, o.short, o.option, o.value, o.usage)
+		}
+	}
+	for _, flag := range slices.Concat(idleSSHFlags, refusedSSHFlags) {
+		name, hasValue := strings.CutSuffix(flag, "=")
+		if hasValue {
+			f.String(name, "", "")
+		} else {
+			f.Bool(name, false, "")
+		}
+		f.Lookup(name).Hidden = true
+	}
+	f.String("delimiter", ":", "`text` between the keys of a grain or pillar target, with the cache roster")
+	x.Alias("raw", "raw-shell")
+	x.Alias("regen-thin", "thin")
+	x.AddOutputFlags()
+	x.AddLogFlags()
+}
+
+func (x *sshRun) refuseFlags() error {
+	for _, flag := range refusedSSHFlags {
+		if name := strings.TrimSuffix(flag, "="); x.Flags.Changed(name) && x.Flags.Lookup(name).Value.String() != "false" {
+			return fmt.Errorf("--%s is not supported: leave it out, or use Salt's salt-ssh", name)
+		}
+	}
+	return nil
+}

@@ -41,10 +41,16 @@ func runStatus(ctx context.Context, args []string, stdio cli.Stdio) int {
 			sites.Append(value.NewDict("name", site.Name, "parent", cmp.Or(site.Parent, cluster.Site), "stock", site.Stock,
 				"trouble", site.Trouble, "minions", site.Minions, "connected", site.Connected, "backlog", int(site.Backlog)))
 		}
+		engines, err := listEngines(ctx, s.conn)
+		if err != nil {
+			cluster.Warnings = append(cluster.Warnings, "the engines cannot be listed: "+err.Error())
+		}
+		cluster.Warnings = append(cluster.Warnings, engines.warnings()...)
 		status := min(len(cluster.Warnings), cli.ExitFailure)
 		if s.Flags.Changed("out") {
 			return status, s.printer.Print(value.NewDict(
 				"site", cluster.Site, "masters", masters, "sites", sites, "accepted", cluster.Accepted, "connected", cluster.Present, "warnings", value.StringList(cluster.Warnings),
+				"engines", engines.value(),
 			), "")
 		}
 		w := tabwriter.NewWriter(s.printer.Out, 0, 0, 2, ' ', 0)
@@ -57,6 +63,7 @@ func runStatus(ctx context.Context, args []string, stdio cli.Stdio) int {
 		}
 		fmt.Fprintf(w, "\n%d of %s connected.\n", cluster.Present, pytext.Count(cluster.Accepted, "accepted minion"))
 		drawSites(w, cluster)
+		engines.draw(w)
 		for _, warning := range cluster.Warnings {
 			fmt.Fprintf(w, "Warning: %s.\n", warning)
 		}

@@ -116,7 +116,9 @@ type Reach struct {
 type Credentials struct {
 	Token                 string
 	Login, User, Password string
-	From                  string
+	// LoginToken is another service's token, which a login in Python may take in place of a password.
+	LoginToken string
+	From       string
 	// Keep asks for a token for the password, and Lifetime for another life than token_expire.
 	Keep     bool
 	Lifetime time.Duration

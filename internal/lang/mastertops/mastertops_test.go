@@ -14,16 +14,16 @@ func TestExtNodes(t *testing.T) {
 		`false`:         "failure",
 		`echo classes:`: "failure",
 	} {
-		tops, err := New(value.NewDict("ext_nodes", command))
+		tops, err := New(value.NewDict("ext_nodes", command), nil)
 		if err != nil {
 			t.Fatal(err)
 		}
-		got, err := tops.For(t.Context(), "a; b")
+		got, err := tops.For(t.Context(), "a; b", nil)
 		if (err != nil) != (want == "failure") || err == nil && value.Repr(got) != want {
 			t.Errorf("%s: got %s, %v", command, value.Repr(got), err)
 		}
 	}
-	if _, err := New(value.NewDict("reclass", nil)); err == nil {
+	if _, err := New(value.NewDict("reclass", nil), nil); err == nil {
 		t.Error("an unknown system was accepted")
 	}
 }

@@ -47,6 +47,11 @@ func Join(ctx context.Context) (_ context.Context, end func()) {
 	return Begin(ctx, Limits{})
 }
 
+// Within returns ctx as a part of the unit that Begin has returned another context for.
+func Within(ctx, unit context.Context) context.Context {
+	return context.WithValue(ctx, unitKey{}, unit.Value(unitKey{}))
+}
+
 func (u *unit) end() {
 	u.mu.Lock()
 	idle := u.idle

@@ -40,9 +40,10 @@ const (
 	turnTimeout = 25 * time.Second
 	// failureFloor is the least time that a wrong password takes, so that the time does not tell whether the user
 	// exists.
-	failureFloor = 500 * time.Millisecond
-	maxName      = 256
-	maxPassword  = 4096
+	failureFloor  = 500 * time.Millisecond
+	maxName       = 256
+	maxPassword   = 4096
+	maxLoginToken = 64 << 10
 )
 
 // errWrong is what a checker returns for a wrong name or password. Any other error is a fault of the checker.
@@ -52,7 +53,7 @@ var errBusy = fmt.Errorf("%d other passwords are being checked, and this one cou
 	"and keep a token for later requests", maxChecks, turnTimeout)
 
 // attempt is a login that is to be checked.
-type attempt struct{ user, password, from string }
+type attempt struct{ user, password, from, token string }
 
 // identity is what a checker knows of a user whose password is right.
 type identity struct {
@@ -81,6 +82,7 @@ type Service struct {
 	warnings loglimit.Log
 	tokens   *store.Table[subject.Token]
 	checkers map[string]checker
+	inPython map[string]bool
 	checks   chan struct{}
 	failures failures
 }
@@ -89,7 +91,7 @@ type Service struct {
 func New(cfg *config.Master, policy *access.Policy, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
 	s := &Service{
 		cfg: cfg, policy: policy, Deps: deps, conn: conn, log: log, tokens: deps.Tokens,
-		checkers: map[string]checker{}, checks: make(chan struct{}, maxChecks),
+		checkers: map[string]checker{}, inPython: map[string]bool{}, checks: make(chan struct{}, maxChecks),
 	}
 	kinds := map[string]func(settings *value.Dict) (checker, error){
 		"pam": s.newPAM, "ldap": s.newLDAP, "file": s.newFile, "sharedsecret": s.newSharedSecret, "rest": s.newREST,
@@ -102,7 +104,7 @@ func New(cfg *config.Master, policy *access.Policy, deps Deps, conn *rpc.Conn, l
 				login, strings.Join(slices.Sorted(maps.Keys(kinds)), ", "), err)
 		}
 		if kinds[login] == nil || s.Python.Available() && s.Python.OwnFile(pyhost.Auth, login) != "" {
-			s.checkers[login] = s.newPython(login)
+			s.checkers[login], s.inPython[login] = s.newPython(login), true
 			continue
 		}
 		settings := value.NewDict()
@@ -165,6 +167,9 @@ func (s *Service) byPassword(ctx context.Context, given subject.Credentials) (su
 		return denied("external_auth has no login %.64q", given.Login), nil
 	case !plain(given.User):
 		return denied("a name needs 1 to %d bytes of text, with no space at either end", maxName), nil
+	case len(given.LoginToken) > maxLoginToken:
+		return denied("a token may have %d bytes", maxLoginToken), nil
+	case given.Password == "" && given.LoginToken != "" && s.inPython[given.Login]:
 	case given.Password == "" || len(given.Password) > maxPassword || strings.ContainsRune(given.Password, 0):
 		return denied("a password needs 1 to %d bytes, none of them zero", maxPassword), nil
 	}
@@ -217,7 +222,7 @@ func (s *Service) check(
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	if who, err = check(ctx, attempt{given.User, given.Password, given.From}); errors.Is(err, errWrong) {
+	if who, err = check(ctx, attempt{given.User, given.Password, given.From, given.LoginToken}); errors.Is(err, errWrong) {
 		s.failures.add(given)
 	} else if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("no verdict within %v, so see whether what checks this login is up and in reach: %w",

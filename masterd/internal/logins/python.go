@@ -16,10 +16,15 @@ func (s *Service) newPython(login string) checker {
 	return func(ctx context.Context, a attempt) (who identity, err error) {
 		ctx, end := pyhost.Begin(ctx, pyhost.Limits{})
 		defer end()
+		load := value.NewDict("eauth", login, "username", a.user)
+		if a.password != "" {
+			load.Set("password", a.password)
+		}
+		if a.token != "" {
+			load.Set("token", a.token)
+		}
 		answer, err := s.Python.Call(ctx, pyhost.Call{
-			Name: "the login " + login, Op: "log_in",
-			Args: value.NewDict("name", login,
-				"load", value.NewDict("eauth", login, "username", a.user, "password", a.password)),
+			Name: "the login " + login, Op: "log_in", Args: value.NewDict("name", login, "load", load),
 		})
 		admitted, isAdmitted := answer.(*value.Dict)
 		if err != nil || !isAdmitted {

@@ -194,15 +194,11 @@ func (s *session) highstate(ctx context.Context, topFile string, whitelist []str
 
 // sync fetches the extensions of some environments.
 func (s *session) sync(ctx context.Context, envs ...string) error {
-	for _, name := range []string{"saltutil.sync_grains", "saltutil.sync_modules", "saltutil.sync_states"} {
-		if !s.Has(name) {
-			continue
-		}
-		if _, err := s.Call(ctx, name, []any{value.StringList(envs)}, value.NewDict("refresh", false)); err != nil {
-			return err
-		}
+	if !s.Has("saltutil.sync_all") {
+		return nil
 	}
-	return nil
+	_, err := s.Call(ctx, "saltutil.sync_all", []any{value.StringList(envs)}, value.NewDict("refresh", false))
+	return err
 }
 
 func (s *session) render(ctx context.Context, mods []string) (state.High, error) {

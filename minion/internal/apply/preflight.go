@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/files"
@@ -14,7 +15,7 @@ import (
 )
 
 // maySupply reports whether some states may bring a state module that is not here yet.
-// Only a sync or a reload makes a run look for modules again.
+// Only a sync, a reload or a new package makes a run look for modules again.
 func (s *session) maySupply(ctx context.Context, earlier []*state.Chunk, module string) bool {
 	var synced, placed, placedAndSeen bool
 	for _, c := range earlier {
@@ -22,9 +23,28 @@ func (s *session) maySupply(ctx context.Context, earlier []*state.Chunk, module 
 		synced = synced || syncs
 		placed = placed || s.mayPlace(c, module)
 		reloads := value.Truth(c.Low.Get("reload_modules")) || value.Truth(c.Low.Get("force_reload_modules"))
+		if s.mayEnablePython(c, reloads, module) {
+			return true
+		}
 		placedAndSeen = placedAndSeen || placed && (syncs || reloads)
 	}
 	return placedAndSeen || synced && s.isServed(ctx, module)
+}
+
+// installsPackages reports whether a state is one after whose changes Salt looks for modules again unasked.
+func installsPackages(c *state.Chunk) bool { return c.Module == "pkg" || c.Module == "pip" }
+
+// mayEnablePython reports whether a state may bring what a Python module needs to load, such as a library.
+// With reload_modules it may also bring the extension that has the module.
+func (s *session) mayEnablePython(c *state.Chunk, reloads bool, module string) bool {
+	if !reloads && !installsPackages(c) || !s.Python.Available() {
+		return false
+	}
+	described, err := s.Python.Describe(pyhost.States, module)
+	if err != nil || len(described.Functions) > 0 {
+		return false
+	}
+	return described.Reason != "" || reloads && c.Module != "file" && c.Module != "test"
 }
 
 // isSync reports whether a state calls saltutil.sync_all or its like, in either form of module.run.
@@ -70,7 +90,13 @@ func (s *session) isServed(ctx context.Context, module string) bool {
 	return err != nil || slices.ContainsFunc(saltenvs, func(saltenv string) bool {
 		paths, err := s.Files.Source.List(ctx, files.ListFiles, saltenv, "_states/")
 		return err != nil || slices.ContainsFunc(paths, func(path string) bool {
-			return isFileOf(module, path) && filepath.Ext(path) != ".py"
+			if filepath.Ext(path) == ".py" { // which may load under any name
+				text, _, err := s.Files.Text(ctx, "salt://|"+path, saltenv)
+				mayBeIt := err != nil || isFileOf(module, path) || isFileOf(module, filepath.Dir(path)) ||
+					slices.Contains(pyhost.VirtualNames(text), module)
+				return mayBeIt && s.Python.Available()
+			}
+			return isFileOf(module, path)
 		})
 	})
 }

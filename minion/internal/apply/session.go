@@ -255,6 +255,8 @@ func (s *session) reload(ctx context.Context, o *state.Outcome) {
 	asks := func(key string) bool { return value.Truth(o.Chunk.Low.Get(key)) }
 	if asks("reload_modules") && o.Changed() || asks("force_reload_modules") {
 		s.ReloadExtensions()
+	} else if installsPackages(o.Chunk) && o.Changed() && o.Status != state.Pending {
+		s.Python.Reload() // Salt's modules remember which libraries and packages there are
 	}
 	if asks("reload_grains") {
 		s.DetectGrains()

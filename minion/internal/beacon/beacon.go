@@ -10,6 +10,7 @@ package beacon
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -18,6 +19,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/proc"
@@ -49,20 +51,35 @@ type beacon struct {
 	lastRun time.Time // lastStateRun, as of the last look
 }
 
-func parse(name string, definition any) (*beacon, error) {
+func parse(name string, definition any, host *pyhost.Host) (*beacon, error) {
 	b := &beacon{name: name}
-	err := function.BindSettings(env.Flatten(definition), b)
-	if build, ok := kinds()[cmp.Or(b.Kind, name)]; !ok {
-		err = fmt.Errorf("natron-minion has only the beacons %s", strings.Join(slices.Sorted(maps.Keys(kinds())), ", "))
-	} else if err == nil {
+	if err := function.BindSettings(env.Flatten(definition), b); err != nil {
+		return nil, err
+	}
+	module := cmp.Or(b.Kind, name)
+	build := kinds()[module]
+	described, err := host.Resolve(pyhost.Beacons, module+".beacon", build != nil)
+	switch {
+	case err != nil:
+		err = fmt.Errorf("natron-minion has only the beacons %s, and in Python %w",
+			strings.Join(slices.Sorted(maps.Keys(kinds())), ", "), err)
+	case described != nil:
+		b.probe = newPython(module, name, definition)
+	default:
 		b.probe, err = build(b.Settings)
+		// Salt's may have a setting that Go's lacks.
+		if errors.As(err, new(*function.InvocationError)) {
+			if installed, _ := host.Resolve(pyhost.Beacons, module+".beacon", false); installed != nil {
+				b.probe, err = newPython(module, name, definition), nil
+			}
+		}
 	}
 	return b, err
 }
 
 // Check returns why a beacon would not run, if so.
-func Check(name string, definition any) error {
-	_, err := parse(name, definition)
+func Check(name string, definition any, host *pyhost.Host) error {
+	_, err := parse(name, definition, host)
 	return err
 }
 
@@ -106,7 +123,7 @@ func (s *Set) Follow(ctx context.Context, definitions *value.Dict) {
 		}
 		ctx, stop := context.WithCancel(ctx)
 		s.running[name] = started{definition, stop}
-		if b, err := parse(name, definition); err != nil {
+		if b, err := parse(name, definition, s.minion.Python); err != nil {
 			s.minion.Log.Error(fmt.Sprintf("the beacon %s will not run: %v", name, err))
 		} else if b.Enabled {
 			s.group.Go(func() { b.run(ctx, s.minion) })

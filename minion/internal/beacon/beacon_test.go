@@ -39,7 +39,7 @@ func newRig(t *testing.T, kind, settings string) *rig {
 	r.env = env.NewMinion(cfg, hclog.NewNullLogger(), function.NewTable([]*env.Func{status})).NewEnv(env.Job{})
 	definition, err := yaml.Load(strings.ReplaceAll(settings, "@", r.dir))
 	r.check(err)
-	r.beacon, err = parse(kind, definition)
+	r.beacon, err = parse(kind, definition, nil)
 	r.check(err)
 	return r
 }

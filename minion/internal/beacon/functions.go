@@ -47,7 +47,7 @@ func edit(e *env.Env, name, done string, change func(all *value.Dict)) (*value.D
 // Functions returns the beacons execution functions.
 func Functions() []*env.Func {
 	put := func(_ context.Context, e *env.Env, a putArgs) (*value.Dict, error) {
-		if _, err := parse(a.Name, a.Data); err != nil {
+		if _, err := parse(a.Name, a.Data, e.Python); err != nil {
 			return outcome(false, "Beacon %s configuration invalid, not adding.\n%v", a.Name, err), nil
 		}
 		return outcome(true, "Added beacon: %s.", a.Name), e.EditPlan(env.Beacons, false, func(all *value.Dict) { all.Set(a.Name, a.Data) })

@@ -57,7 +57,7 @@ func newCall(stdio cli.Stdio) *call {
 	c.Flags.Bool("refresh-grains-cache", false, "accepted; grains are never cached")
 	c.Flags.BoolVar(&c.noReturn, "no-return-event", false, "do not send the result to the master")
 	c.Flags.StringSliceVar(&c.noParse, "no-parse", nil, "`keywords` whose values stay text")
-	c.Flags.StringVar(&c.returner, "return", "", "not implemented: there are no `returners`")
+	c.Flags.StringVar(&c.returner, "return", "", "also give the return to these Python `returners`, joined by commas")
 	c.AddOutputFlags()
 	c.AddLogFlags()
 	return c
@@ -102,8 +102,6 @@ func Main(ctx context.Context, args []string, stdio cli.Stdio, functions *env.Ta
 		return c.UsageError("-g/--grains does not accept any arguments")
 	} else if c.showDoc && c.Flags.NArg() > 1 {
 		return c.UsageError("You can only get documentation for one method at one time")
-	} else if c.returner != "" {
-		return c.UsageError("--return: natron-minion has no returners; read the return on the master")
 	}
 	cfg, err := config.LoadMinion(c.source())
 	if err != nil {
@@ -132,6 +130,9 @@ func Main(ctx context.Context, args []string, stdio cli.Stdio, functions *env.Ta
 
 	minion := env.NewMinion(cfg, log, functions)
 	defer minion.Python.Close()
+	if _, err := minion.Python.Interpreter(); err != nil && c.returner != "" {
+		return c.UsageError("--return: returners are Python, and %v", err)
+	}
 	minion.SkipGrains = c.skipGrains
 	switch {
 	case c.showGrains:
@@ -203,6 +204,9 @@ func (c *call) run(ctx context.Context, minion *env.Minion, fun string, words []
 	}
 	if load.Has("metadata") {
 		ret.Set("metadata", load.Get("metadata"))
+	}
+	if err := e.GiveToReturners(ctx, e.Returners(c.returner), ret); err != nil {
+		minion.Log.Error(err.Error())
 	}
 	status := result.Retcode & 0xff
 	if result.Retcode != 0 && (!c.passthrough || status == 0) {

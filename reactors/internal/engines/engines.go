@@ -1,16 +1,14 @@
 // Package engines runs the engines option: programs that live as long as the reactors do, and fire events.
 //
-// Each process that runs reactors runs every engine, as each salt-master does. An engine that ends is started again
+// An engine runs once per cluster (see turns), unless it is to run on every master. One that ends is started again
 // after a pause, which doubles while it keeps failing. Each end is logged and fires ErrorTag.
 package engines
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -34,6 +32,9 @@ const (
 	longestPause  = time.Minute
 )
 
+// steadyAfter is how long an engine that has failed must run before `natron status` stops warning of it.
+const steadyAfter = 10 * time.Second
+
 // engine runs until ctx ends. Any other end is a failure.
 type engine func(ctx context.Context) error
 
@@ -42,6 +43,8 @@ type entry struct {
 	// name is how the engine is shown, and module is its kind. They differ under engine_module.
 	name, module string
 	settings     *value.Dict
+	// everywhere says that it runs on every master.
+	everywhere bool
 
 	cfg      *config.Master
 	conn     *rpc.Conn
@@ -55,37 +58,55 @@ func builtIn() map[string]func(entry) (engine, error) {
 }
 
 // build returns the engine of an entry.
-func build(e entry) (engine, error) {
-	if own := builtIn()[e.module]; own != nil {
-		return own(e)
+func build(e entry, python Python) (engine, error) {
+	if python.serves(e.module) {
+		return python.newEngine(e)
 	}
-	return nil, fmt.Errorf("Natron has only %s: remove it, or stay on salt-master",
-		strings.Join(slices.Sorted(maps.Keys(builtIn())), ", "))
+	return builtIn()[e.module](e)
 }
 
 // Supervisor keeps the engines running.
 type Supervisor struct {
 	loops []func(context.Context)
+	turns *turns
+	conn  *rpc.Conn
 }
 
 // New reads the option. It must come before the reactor, whose options the engine of that name sets.
-func New(cfg *config.Master, conn *rpc.Conn, log hclog.Logger) (*Supervisor, error) {
+func New(cfg *config.Master, master string, python Python, conn *rpc.Conn, log hclog.Logger) (*Supervisor, error) {
 	entries, err := parse(cfg.Engines)
 	if err != nil {
 		return nil, cfg.Errorf("engines", "%v", err)
 	}
-	s := &Supervisor{}
+	s := &Supervisor{conn: conn, turns: &turns{id: rand.Text(), others: map[string]heardBeat{}}}
+	if len(cfg.Bus.Peers) > 0 {
+		s.turns.listenFirst = silenceLimit
+	}
+	seen := map[string]int{}
 	for _, e := range entries {
 		e.cfg, e.conn, e.log, e.warnings = cfg, conn, log.With("engine", e.name), new(loglimit.Log)
-		run, err := build(e)
+		run, err := build(e, python)
 		if err != nil {
 			return nil, cfg.Errorf("engines", "has the engine %s, which cannot run: %v", e.name, err)
 		}
-		if run != nil {
-			s.loops = append(s.loops, func(ctx context.Context) { e.supervise(ctx, run) })
+		if run == nil {
+			continue
 		}
+		i := len(s.loops)
+		seen[e.name]++
+		s.turns.own = append(s.turns.own, subject.EngineState{
+			Name: e.name, Master: master, Key: fmt.Sprint(e.name, " ", seen[e.name]), Everywhere: e.everywhere,
+			Since: time.Now(),
+		})
+		note := func(change func(*subject.EngineState)) { s.turns.note(i, change) }
+		s.loops = append(s.loops, func(ctx context.Context) {
+			s.turns.whileHeld(ctx, i, func(ctx context.Context) { e.supervise(ctx, run, note) })
+		})
 	}
-	return s, nil
+	if len(s.loops) == 0 {
+		return s, nil
+	}
+	return s, errors.Join(subject.EngineBeats.Subscribe(conn, s.turns.hear), subject.ListEngines.Serve(conn, 4, s.turns.states))
 }
 
 // parse reads a list of names and of mappings from one name to its settings, or one mapping of them all.
@@ -117,6 +138,10 @@ func parse(option any) (entries []entry, _ error) {
 			e.module = e.settings.Text("engine_module")
 			e.settings.Delete("engine_module")
 		}
+		e.everywhere = e.module == "webhook" // which listens on its own host
+		if everywhere, isGiven := e.settings.Delete("on_every_master"); isGiven {
+			e.everywhere = value.Truth(everywhere)
+		}
 		entries = append(entries, e)
 	}
 	return entries, nil
@@ -124,18 +149,28 @@ func parse(option any) (entries []entry, _ error) {
 
 // Run runs the engines until ctx ends.
 func (s *Supervisor) Run(ctx context.Context) error {
+	if len(s.loops) == 0 {
+		return nil
+	}
+	s.turns.started = time.Now()
 	var running sync.WaitGroup
 	for _, loop := range s.loops {
 		running.Go(func() { loop(ctx) })
 	}
+	for isUp := true; isUp; isUp = sleep.For(ctx, beatInterval) {
+		_ = subject.EngineBeats.Publish(s.conn, s.turns.beat()) // the next one follows
+	}
 	running.Wait()
+	_ = subject.EngineBeats.Publish(s.conn, subject.EngineBeat{Supervisor: s.turns.id}) // or else its silence tells
 	return nil
 }
 
-func (e entry) supervise(ctx context.Context, run engine) {
+func (e entry) supervise(ctx context.Context, run engine, note func(func(*subject.EngineState))) {
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
 		started := time.Now()
+		recovered := time.AfterFunc(steadyAfter, func() { note(func(s *subject.EngineState) { s.Fault = "" }) })
 		err := run(ctx)
+		recovered.Stop()
 		if ctx.Err() != nil {
 			return
 		}
@@ -145,6 +180,10 @@ func (e entry) supervise(ctx context.Context, run engine) {
 		if time.Since(started) > longestPause {
 			pause = shortestPause
 		}
+		note(func(s *subject.EngineState) {
+			s.Restarts++
+			s.Since, s.Fault = time.Now(), fmt.Sprintf("%.300s", err)
+		})
 		e.log.Error("an engine stopped, and is started again", "error", err, "after", pause)
 		e.fire(ctx, ErrorTag, value.NewDict("engine", e.name, "error", err.Error()))
 		if !sleep.For(ctx, pause) {

@@ -24,6 +24,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/consumer"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
@@ -75,6 +76,8 @@ func returners() map[string]kindOfStore {
 type Deps struct {
 	Members *cluster.Members
 	Events  *cluster.Events
+	// Python runs the returners that are not built in. It may be nil.
+	Python *pyhost.Host
 }
 
 type rowMaker func(context.Context, *consumer.Item) (row, error)
@@ -106,10 +109,12 @@ func Start(cfg *config.Master, deps Deps, hub *consumer.Hub, log hclog.Logger) e
 		known := returners()
 		maps.DeleteFunc(known, func(_ string, r kindOfStore) bool { return option == jobCacheOption && r.eventsOnly })
 		kind, ok := known[returner]
-		if !ok {
-			return cfg.Errorf(option,
-				"names %s, which Natron does not have: use one of %s, or feed it from `natron reader`",
-				returner, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+		switch _, noPython := deps.Python.Interpreter(); {
+		case noPython == nil && (!ok || deps.Python.OwnFile(pyhost.Returners, returner) != ""):
+			kind = pythonStore(deps.Python, returner)
+		case !ok:
+			return cfg.Errorf(option, "names %s, which Natron does not have (there are %s, and `natron reader` can feed "+
+				"any store), and %v", returner, strings.Join(slices.Sorted(maps.Keys(known)), ", "), noPython)
 		}
 		if s.store, err = kind.open(cfg, option); err != nil {
 			return cfg.Errorf(option, "names %s, but %v", returner, err)

@@ -54,7 +54,7 @@ func (b *Backend) Name() string { return string(forFiles) }
 // ClearCache removes the clones, and fetches them anew.
 func (b *Backend) ClearCache(ctx context.Context) error {
 	for _, remote := range b.Remotes {
-		if err := remote.clear(ctx); err != nil {
+		if err := remote.repo.clear(ctx); err != nil {
 			return err
 		}
 	}

@@ -3,12 +3,14 @@
 import collections
 import collections.abc
 import contextlib
+import copy
 import inspect
 import io
 import logging
 import os
 import sys
 import tempfile
+import threading
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 import salt.exceptions
@@ -162,6 +164,10 @@ def invoke(
         result = function(*args, **kwargs)
     if isinstance(result, collections.abc.Iterator):  # it needs its loader while it runs
         result = unit.loader(kind).run(list, result)
+    if kind == "engines":  # which may leave its work to threads
+        for thread in threading.enumerate():
+            if not thread.daemon and thread is not threading.current_thread():
+                thread.join()
     return {
         "value": result,
         "retcode": unit.context.get("retcode"),
@@ -337,6 +343,15 @@ def own_grains(unit: Unit, own_dirs: List[str]) -> List[Any]:
     return layers
 
 
+def beacon(unit: Unit, name: str, config: List[Any]) -> Any:
+    look = find(unit, "beacons", name + ".beacon")
+    if name + ".validate" in unit.loader("beacons")._dict:
+        is_valid, comment = find(unit, "beacons", name + ".validate")(copy.deepcopy(config[:-1]))
+        if not is_valid:
+            raise salt.exceptions.SaltInvocationError(comment)
+    return look(config)
+
+
 def master_tops(unit: Unit, name: str, minion_opts: Dict[str, Any]) -> Any:
     return find(unit, "tops", name + ".top")(opts=minion_opts, grains=minion_opts.get("grains", {}))
 
@@ -350,8 +365,8 @@ def log_in(unit: Unit, name: str, load: Dict[str, Any]) -> Optional[Dict[str, An
         given = {key: value for key, value in load.items() if takes_keywords or key in named}
         return function(**given)
 
-    verdict = ask_module(name + ".auth")
-    if not verdict:
+    lacking = set(parameters(find(unit, "auth", name + ".auth"))[1]) - set(load)
+    if lacking or not ask_module(name + ".auth"):
         return None
     offered = unit.loader("auth")._dict
     grants = None
@@ -381,6 +396,7 @@ OPS: Dict[str, Function] = {
     for function in (
         apply_filter,
         apply_state,
+        beacon,
         describe,
         ext_pillar,
         invoke,
