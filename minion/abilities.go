@@ -47,3 +47,12 @@ type Interceptor = func(name string, args function.Args, run func() (function.Re
 func WithInterceptor(ctx context.Context, intercept Interceptor) context.Context {
 	return env.WithInterceptor(ctx, intercept)
 }
+
+// HasFunction reports whether an execution function is built in.
+func HasFunction(name string) bool {
+	_, found := functions().Lookup(name)
+	return found
+}
+
+// IsDaemonFunction reports whether an execution function is of a kind that Salt's Python cannot stand in for.
+func IsDaemonFunction(name string) bool { return env.IsDaemonFunction(name) }

@@ -50,7 +50,7 @@ func (h *Embedded) Engine(opts, grains, pillar *value.Dict) *state.Engine {
 		}
 		return &e
 	}
-	library := states.WithPython{Host: base.Python, BuiltIn: states.Library(envFor), Env: envFor}
+	library := states.WithPython{Job: base, BuiltIn: states.Library(envFor), Env: envFor}
 	return &state.Engine{Exec: base.Invoke, States: library, WhyMissing: func(name string) error {
 		_, err := library.Find(name)
 		return err

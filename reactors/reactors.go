@@ -138,3 +138,6 @@ func HasState(name string) bool { return orchestrate.HasState(name) }
 func PythonEngines(cfg *config.Master, python *pyhost.Host) []string {
 	return engines.PythonModules(cfg.Engines, python)
 }
+
+// HasSink reports whether a returner is one of the sinks that are built in.
+func HasSink(name string) bool { return sinks.IsBuiltIn(name) }

@@ -51,7 +51,7 @@ pillar_source_merging_strategy: cleverly
 timeout: soon
 rest_tornado: {port: 8000}
 roster: cloud
-schedule: {nightly: {function: survey.hash, days: 1}}
+schedule: {nightly: {function: cloud.profile, days: 1}}
 gitfs_password: sdb://vault/git
 ext_pillar: [{vault: {}}]
 runner_dirs: [@DIR@/runners, @DIR@/bin]
@@ -69,7 +69,7 @@ file_rots: {}`, map[string]string{
 		"blocker ... test.conf:2: transport is not supported", "blocker ... engine sqs_events ... natron events",
 		"blocker ... names s3fs", "blocker ... names hgfs", "blocker ... event_return names mysql", "blocker ... event_return names redis",
 		"blocker ... master_job_cache names redis", "blocker ... names django ... rest login", "blocker ... reclass", "blocker ... cleverly",
-		"blocker ... timeout is 'soon'", "blocker ... rest_tornado", `blocker ... no roster "cloud"`, "blocker ... no runner survey.hash",
+		"blocker ... timeout is 'soon'", "blocker ... rest_tornado", `blocker ... no roster "cloud"`, "blocker ... no runner cloud.profile",
 		"blocker ... gitfs_password holds an sdb://", "blocker ... no ext_pillar vault ... exec source ... [web1] [from_vault]",
 		"blocker ... module deploy is Python", "blocker ... salt://_runners/acme.py", "blocker ... bus.listen is not", "warning ... did you mean file_roots",
 	)
@@ -219,12 +219,12 @@ func TestReactorsAndOrchestrationsAreRead(t *testing.T) {
 	newEstate(t, harness.Natron(t), "reactor: [{a: ['salt://r/*.sls', '@DIR@/gone.sls']}]", map[string]string{
 		"states/r/fine.sls":   "{% do salt['event.send']('x') %}\na:\n  runner.state.orch:\n    - args:\n      - pillar:\n          runner.not.one: 1\nb:\n  local.any.thing:\n    - tgt: x",
 		"states/r/python.sls": "#!py\n",
-		"states/r/lacks.sls":  "{% if salt['slack.post']() %}\na:\n  runner.queue.insert: []\n{% else %}\nb:\n  wheel.pillar_roots.write:\n    - path: x\n{% endif %}",
+		"states/r/lacks.sls":  "{% if salt['slack.post']() %}\na:\n  runner.thorium.start: []\n{% else %}\nb:\n  wheel.pillar_roots.write:\n    - path: x\n{% endif %}",
 		"states/r/syntax.sls": "\n{% if %}",
 		"states/orch.sls":     "a:\n  salt.runner:\n    - name: cloud.profile\nmine.update:\n  salt.runner: []\nc:\n  boto_vpc:\n    - present\nd:\n  salt.state:\n    - tgt: x",
 		"states/minion.sls":   "a:\n  boto_vpc.present: []",
 	}).examine().has(1,
-		"blocker [reactor] salt://r/python.sls: ... renderer py ... a script", "blocker ... lacks.sls:1: ... function slack.post", "blocker ... lacks.sls:3: ... runner queue.insert",
+		"blocker [reactor] salt://r/python.sls: ... renderer py ... a script", "blocker ... lacks.sls:1: ... function slack.post", "blocker ... lacks.sls:3: ... runner thorium.start",
 		"blocker ... lacks.sls:6: ... wheel function pillar_roots.write", "blocker ... syntax.sls:2: ... not valid", "warning ... there is no file ... gone.sls",
 		"blocker [orchestration] salt://orch.sls:2: ... runner cloud.profile", "blocker ... orch.sls:7: ... state boto_vpc.present",
 	)

@@ -17,7 +17,7 @@ worker_threads: 9
 peer_run: {'.*': [vault.generate_new_token, 'manage.(up|bootstrap)', 'jobs.*', own.thing, synced.thing, '.*']}
 external_auth:
   auto:
-    ann: [no.minion_function, '@jobs', '@key', '@cloud', '@runner', {'@runner': [queue.*]}, {'@wheel': [key.*, file_roots.write]}]
+    ann: [no.minion_function, '@jobs', '@key', '@cloud', '@runner', {'@runner': [thorium.*]}, {'@wheel': [key.*, file_roots.write]}]
 publisher_acl: {bob: [{'@jobs': [list_jobs, master]}]}
 schedule:
   a: {function: salt.cmd, args: [boto_s3.list], days: 1}
@@ -25,7 +25,7 @@ schedule:
   c: {function: salt.cmd, args: [test.ping], days: 1}
   d: {function: synced.thing, days: 1}`, map[string]string{"bin/own": "#!/bin/sh\n", "states/_runners/synced": "#!/bin/sh\n"}).examine().has(1,
 		"blocker ... engine sqs_events", "blocker ... peer_run grants vault.generate_new_token", "blocker ... peer_run grants manage.bootstrap",
-		"blocker ... external_auth grants cloud.", "blocker ... grants queue.* ... no such runner", "blocker ... file_roots.write ... no such wheel",
+		"blocker ... external_auth grants cloud.", "blocker ... grants thorium.* ... no such runner", "blocker ... file_roots.write ... no such wheel",
 		"blocker ... publisher_acl grants jobs.master", "blocker ... no function boto_s3.list", "blocker ... no wheel function config.apply",
 	)
 	for _, line := range r.lines() {

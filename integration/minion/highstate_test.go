@@ -73,7 +73,7 @@ func highstate(t *testing.T, p harness.Programs) {
 		}
 	}
 	m.Run("salt", "web1", "acme.present").Want(0, "acme was here")
-	m.Run("salt", "web1", "snake.f").Want(1, "snake.py is a Python extension")
+	m.Run("salt", "web1", "snake.f").Want(1, "snake.py is Python, and there is no Python host")
 	minion.Run("salt-call", "publish.publish", "web1", "test.echo", "by-a-peer").Want(0)
 	minion.Run("salt-call", "mine.get", "*", "test.echo").Want(0, "mined")
 	minion.Run("salt-call", "cp.push", minion.Path("out/large.bin")).Want(0, "True")

@@ -130,7 +130,7 @@ func TestExecutableRunners(t *testing.T) {
 	m.await("salt/run/*/ret", `"fun":"runner.echo.it"`, `"success":false`)
 	m.Run("salt-run", "sad.x").Want(1, "no luck")
 	m.Run("salt-run", "mute.x").Want(1, "must write one JSON object")
-	m.Run("salt-run", "old.f").Want(1, "'old.f' is not available.", "Natron runs no Python modules")
+	m.Run("salt-run", "old.f").Want(1, "'old.f' is not available.", "old.py is Python, and there is no Python host")
 	m.Run("salt-run", "../runners/sad.x").Want(1, "is not available.")
 	m.Run("salt-run", "doc.runner").Want(0, "echo.*", "reactor.history")
 	m.Run("salt-run", "-d", "state").Want(0, "state.orchestrate:", "state.event:")

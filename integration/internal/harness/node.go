@@ -58,6 +58,7 @@ func newNode(t testing.TB, p Programs, role, base, extra string) *Node {
 	me, err := user.Current()
 	Check(t, err)
 	base = fmt.Sprintf("root_dir: %s\nuser: %s\npki_dir: /pki\ncachedir: /cache\nsock_dir: /run\nenable_fqdns_grains: False\n", dir, me.Username) + base
+	base += "python_host: False\n" // whether or not this host has Salt
 	Write(t, dir, map[string]string{role: strings.ReplaceAll(base, "@DIR@", dir)})
 	n.Configure("test", extra)
 	t.Cleanup(func() {

@@ -9,6 +9,7 @@ import (
 	"github.com/natron-salt/natron/internal/app/daemon"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pillar"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -90,14 +91,39 @@ type runners struct {
 // call runs saltutil.runner or saltutil.wheel.
 func (r *runners) call(name string, args function.Args) (function.Result, error) {
 	answer, _ := r.answers.LoadOrStore(name+value.Repr(value.NewList(args.Wire()...)), sync.OnceValues(func() (any, error) {
-		r.start.Do(func() { r.master, r.fault = r.stage.rehearse(r.ctx, r.cfg, true) })
-		if r.fault != nil {
-			return nil, r.fault
+		if err := r.open(); err != nil {
+			return nil, err
 		}
 		return r.master.Functions.For(r.cfg.Opts.Clone(), nil, nil).Call(pillar.WithNesting(r.ctx, 1), name, args.Positional, args.Keywords)
 	}))
 	v, err := answer.(func() (any, error))()
 	return function.Result{Value: v}, err // templates get a copy
+}
+
+func (r *runners) open() error {
+	r.start.Do(func() {
+		if r.master, r.fault = r.stage.rehearse(r.ctx, r.cfg, true); r.fault == nil {
+			r.master.Pillar.Python.Answers["data.present"] = r.answer("data.present")
+		}
+	})
+	return r.fault
+}
+
+// answer serves a question of Python's about the minions. Every accepted one is taken to be connected.
+func (r *runners) answer(question string) func(context.Context, pyhost.Values) (any, error) {
+	return func(ctx context.Context, args pyhost.Values) (any, error) {
+		if question == "data.present" {
+			present := value.NewDict()
+			for _, id := range r.ids {
+				present.Set(id, "")
+			}
+			return present, nil
+		}
+		if err := r.open(); err != nil {
+			return nil, err
+		}
+		return r.master.Pillar.Python.Answers[question](ctx, args)
+	}
 }
 
 func (r *runners) close() {

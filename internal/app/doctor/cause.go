@@ -10,6 +10,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/jinja"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/lang/render"
 )
 
@@ -81,6 +82,11 @@ func explain(err error, file string) cause {
 		c.need = need{kindFunction, fault.Name}
 	} else if fault, ok := errors.AsType[*function.LacksError](err); ok {
 		c.need = need{kindArgument, fault.Argument + " of " + fault.Function}
+	} else if fault, ok := errors.AsType[*pyhost.Error](err); ok {
+		c.words = fault.Name + " raises " + fault.Exception
+		if fault.Exception == "" { // Natron's own words
+			c.words = fault.Error()
+		}
 	} else if fault, ok := errors.AsType[*render.DataError](err); ok {
 		c.where, c.words = fault.File, fmt.Sprintf("what it renders to is not valid at line %d", fault.Line)
 	} else if fault, ok := errors.AsType[*exec.Error](err); ok {

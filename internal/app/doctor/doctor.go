@@ -1,7 +1,7 @@
 // Package doctor tells whether Natron can take the place of a salt-master, and which minions could become native ones.
 //
 // It puts a real master together on copies in a temporary folder, so what it calls a refusal is the master's own.
-// It writes nowhere else. A report holds names and places, and no value of a pillar.
+// It writes nowhere else, though the estate's own programs and Python plug-ins may. A report holds names and places, and no value of a pillar.
 package doctor
 
 import (
@@ -47,6 +47,7 @@ type exam struct {
 	refused map[string]bool // the options that were, in whole or in part
 	// runnerPrograms are the modules of runners that executables serve.
 	runnerPrograms []string
+	inUse          pythonUse
 	// local is the configuration of this host's minion, or nil.
 	local *localMinion
 }
@@ -76,14 +77,19 @@ func Examine(ctx context.Context, o Options) (*Report, error) {
 	e.checkSettings()
 	ids := e.acceptedIDs()
 	e.checkOpenFiles(len(ids))
-	e.checkPython()
+	e.checkPlugins()
+	e.checkPythonWithoutHost()
 	e.scanMaster(ctx)
 	runners := &runners{exam: e, ctx: ctx, ids: ids}
 	defer runners.close()
+	e.seeEstate(runners)
 	checks := hostChecks{e.openCache(), e.newPillarCheck(runners), e.newNativeCheck(runners)}
 	minions := e.checkMinions(ctx, ids, checks)
-	e.checkRosters(ctx, checks, len(ids) > 0)
-	return e.report(minions), ctx.Err()
+	hosts := e.checkRosters(ctx, checks, ids)
+	e.reportPython(minions)
+	report := e.report(minions)
+	report.SSHHosts = hosts
+	return report, ctx.Err()
 }
 
 // fetchGit waits for the first fetch of every remote. The timers stay, since without them each pillar would fetch.

@@ -48,7 +48,7 @@ func (n *nativeCheck) mentions(ctx context.Context, at place, isSLS bool) []Hold
 	return once(&n.scans, at, func() (holds []Hold) {
 		use := func(where string, needed need, _ string) {
 			if why := n.lack(needed); why != "" {
-				holds = append(holds, Hold{What: why, Where: where})
+				holds = append(holds, Hold{What: why, Where: where, Python: pythonServes(needed)})
 			}
 		}
 		s := &scanner{opts: n.opts, files: n.master.Files, seen: map[string]bool{}, use: use, fault: func(c cause, _ error) {
@@ -65,7 +65,7 @@ func (n *nativeCheck) mentions(ctx context.Context, at place, isSLS bool) []Hold
 
 func (c *candidate) mayNeed(ctx context.Context, at place, isSLS bool) {
 	for _, h := range c.mentions(ctx, at, isSLS) {
-		c.hold(false, h.Where, h.What)
+		c.addHold(h)
 	}
 }
 
@@ -205,7 +205,9 @@ func (h *highstate) Render(ctx context.Context, saltenv, path, sls string) (data
 		h.failed = true
 		switch c := explain(err, h.current); {
 		case c.need.name != "":
-			h.hold(!h.guessed, c.where, cmp.Or(h.lack(c.need), c.words))
+			h.addHold(Hold{
+				What: cmp.Or(h.lack(c.need), c.words), Where: c.where, Certain: !h.guessed, Python: pythonServes(c.need),
+			})
 		case c.withheld != "":
 			h.guess(c.withheld)
 		default:
@@ -226,25 +228,31 @@ func (h *highstate) guess(call string) {
 	}
 }
 
-// Has, Names and Call add the tree's executable modules.
-func (h *highstate) Has(name string) bool { return h.lack(need{kindFunction, name}) == "" }
+// Has, Names and Call add the tree's own modules. What only Salt has is known if the master has Python.
+func (h *highstate) Has(name string) bool {
+	module, _, _ := strings.Cut(name, ".")
+	return h.modules[module].where != "" || h.Functions.Has(name)
+}
 
 func (h *highstate) Names() []string {
 	return once(&h.listings, "the functions", func() []string {
 		all := h.Functions.Names()
-		for name, x := range h.modules {
-			if !x.python {
-				all = append(all, name+".*")
-			}
+		for name := range h.modules {
+			all = append(all, name+".*")
 		}
 		return all
 	})
 }
 
 func (h *highstate) Call(ctx context.Context, name string, args []any, kwargs *value.Dict) (any, error) {
-	if module, _, _ := strings.Cut(name, "."); h.modules[module].where != "" {
+	needed := need{kindFunction, name}
+	why := h.lack(needed)
+	if why != "" {
+		h.addHold(Hold{What: why, Where: h.current, Certain: !h.guessed, Python: pythonServes(needed)})
+	}
+	if module, _, _ := strings.Cut(name, "."); h.modules[module].where != "" || why != "" {
 		h.guess(name)
-		return "", nil
+		return h.standIn(name), nil
 	}
 	return h.Functions.Call(ctx, name, args, kwargs)
 }

@@ -3,11 +3,13 @@ package doctor
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/python/pyre"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -21,7 +23,11 @@ func (e *exam) checkNamedFunctions() {
 	for _, grant := range grants {
 		for _, pattern := range alternatives(grant.Pattern) {
 			if !e.servesAny(grant, pattern) {
-				e.add(unservedGrant(e.cfg.Where(grant.Option), grant, pattern))
+				f := unservedGrant(e.cfg.Where(grant.Option), grant, pattern)
+				if _, err := e.python().Describe(pyhost.Runners, "test"); err == nil {
+					f.Level, f.Problem = Warning, f.Problem+", nor has the installed Salt"
+				}
+				e.add(f)
 			}
 		}
 	}
@@ -33,7 +39,7 @@ func (e *exam) checkNamedFunctions() {
 		}
 		args := function.Args{Positional: value.AsList(job.Get("args")), Keywords: job.Dict("kwargs")}
 		if n := needOfRunner(job.Text("function"), args); !e.serves(n, functions) {
-			e.add(lacks(Blocker, areaRunner, e.cfg.Where("schedule"), n))
+			e.add(e.lacks(Blocker, areaRunner, e.cfg.Where("schedule"), n))
 		}
 	}
 }
@@ -89,11 +95,25 @@ func (e *exam) servesAny(grant masterd.MasterGrant, pattern string) bool {
 		}
 		names = slices.Concat(names, builtInRunners(), e.runnerPrograms)
 	}
+	names = append(names, e.pythonNames(grant, leadingName.FindString(pattern))...)
 	re, err := pyre.Compile(pattern, 0)
 	return err != nil || slices.ContainsFunc(names, func(name string) bool {
 		match, _ := re.Match(name)
 		return match != nil
 	})
+}
+
+// pythonNames returns the functions of a module in Python that a grant may mean.
+func (e *exam) pythonNames(grant masterd.MasterGrant, name string) (names []string) {
+	for kind, isMeant := range map[pyhost.Kind]bool{pyhost.Runners: grant.Runner, pyhost.Wheel: grant.Wheel} {
+		if !isMeant {
+			continue
+		}
+		if module, err := e.python().Describe(kind, name); err == nil {
+			names = slices.AppendSeq(names, maps.Keys(module.Functions))
+		}
+	}
+	return names
 }
 
 func unservedGrant(where string, grant masterd.MasterGrant, pattern string) Finding {

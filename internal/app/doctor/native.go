@@ -11,7 +11,6 @@ import (
 
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/mastertops"
-	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/minion"
 )
@@ -19,10 +18,9 @@ import (
 // nativeCheck finds what would keep hosts from running the native minion.
 type nativeCheck struct {
 	*exam
-	runners   *runners
-	opts      *value.Dict // of a minion with no settings of its own
-	functions render.Functions
-	tops      mastertops.Tops
+	runners *runners
+	opts    *value.Dict // of a minion with no settings of its own
+	tops    mastertops.Tops
 	// The extensions of the state tree.
 	modules, states, grains map[string]extension
 
@@ -38,7 +36,6 @@ func (e *exam) newNativeCheck(r *runners) *nativeCheck {
 		jinja_env jinja_sls_env jinja_lstrip_blocks jinja_trim_blocks`) {
 		n.opts.Set(option, e.cfg.Opts.Get(option))
 	}
-	n.functions = e.master.Functions.For(n.opts, nil, nil)
 	n.tops, _ = mastertops.New(e.cfg.MasterTops, e.master.Pillar.Python) // the rehearsal has done the same
 	return n
 }
@@ -56,11 +53,32 @@ type candidate struct {
 }
 
 func (c *candidate) hold(certain bool, where, what string) {
-	if i := slices.IndexFunc(c.holds, func(h Hold) bool { return h.What == what }); i < 0 {
-		c.holds = append(c.holds, Hold{what, where, certain})
-	} else if certain && !c.holds[i].Certain {
-		c.holds[i] = Hold{what, where, true}
+	c.addHold(Hold{What: what, Where: where, Certain: certain})
+}
+
+// holdWithoutPython is hold for what the installed Salt would run.
+func (c *candidate) holdWithoutPython(where, what string) {
+	c.addHold(Hold{What: what, Where: where, Certain: true, Python: true})
+}
+
+func (c *candidate) addHold(hold Hold) {
+	if i := slices.IndexFunc(c.holds, func(h Hold) bool { return h.What == hold.What }); i < 0 {
+		c.holds = append(c.holds, hold)
+	} else if hold.Certain && !c.holds[i].Certain {
+		c.holds[i] = hold
 	}
+}
+
+// pythonServes reports whether Salt's Python may stand in for a need. A host has what its states use with Salt today.
+func pythonServes(n need) bool {
+	switch n.kind {
+	case kindFunction:
+		return !minion.IsDaemonFunction(n.name)
+	case kindArgument:
+		argument, function, _ := strings.Cut(n.name, " of ")
+		return argument != "provider" && argument != "beacon" && !minion.IsDaemonFunction(function)
+	}
+	return n != need{kindRenderer, "pydsl"}
 }
 
 func (n *nativeCheck) check(ctx context.Context, m *Minion, grains, pillar *value.Dict) {
@@ -75,10 +93,16 @@ func (n *nativeCheck) check(ctx context.Context, m *Minion, grains, pillar *valu
 		}
 		c.checkHighstate(ctx)
 	}
+	c.judge(m)
+}
+
+func (c *candidate) judge(m *Minion) {
 	slices.SortFunc(c.holds, func(a, b Hold) int { return cmp.Compare(a.What, b.What) })
 	switch m.Holds = c.holds; {
-	case slices.ContainsFunc(c.holds, func(h Hold) bool { return h.Certain }):
+	case slices.ContainsFunc(c.holds, func(h Hold) bool { return h.Certain && !h.Python }):
 		m.Native = Held
+	case slices.ContainsFunc(c.holds, func(h Hold) bool { return h.Certain }):
+		m.Native = WithPython
 	case len(c.holds) > 0:
 		m.Native = Try
 	default:
@@ -89,7 +113,7 @@ func (n *nativeCheck) check(ctx context.Context, m *Minion, grains, pillar *valu
 func (c *candidate) checkGrainModules() {
 	for name, x := range c.nativeCheck.grains {
 		if x.python {
-			c.hold(true, x.where, "the grains module "+name+" is Python")
+			c.holdWithoutPython(x.where, "the grains module "+name+" is Python")
 		}
 	}
 }
@@ -101,7 +125,7 @@ func (n *nativeCheck) lack(needed need) string {
 	switch needed.kind {
 	case kindFunction:
 		x, extended = n.modules[module]
-		found = n.functions.Has(needed.name)
+		found = minion.HasFunction(needed.name)
 	case kindState:
 		x, extended = n.states[module]
 		_, found = minion.State(needed.name)
@@ -117,7 +141,7 @@ func (n *nativeCheck) lack(needed need) string {
 
 func (c *candidate) need(where string, needed need) {
 	if why := c.lack(needed); why != "" {
-		c.hold(true, where, why)
+		c.addHold(Hold{What: why, Where: where, Certain: true, Python: pythonServes(needed)})
 	}
 }
 
@@ -140,7 +164,7 @@ func (c *candidate) checkSettings() {
 		}
 		for name, definition := range s.Dict("beacons").All() {
 			if name != "enabled" && minion.CheckBeacon(value.Str(name), definition) != nil {
-				c.hold(true, s.where, "the native minion cannot run the beacon "+value.Str(name))
+				c.holdWithoutPython(s.where, "the native minion cannot run the beacon "+value.Str(name))
 			}
 		}
 		for name, definition := range s.Dict("mine_functions").All() {
@@ -152,12 +176,12 @@ func (c *candidate) checkSettings() {
 			} else if job, err := minion.ParseScheduledJob(name, s.Dict("schedule").Dict(key)); err != nil {
 				c.hold(true, s.where, "the native minion cannot run the scheduled job "+name)
 			} else if c.need(s.where+", schedule", need{kindFunction, job.Function}); len(job.Returner) > 0 {
-				c.hold(true, s.where+", schedule", "the native minion has no returners")
+				c.holdWithoutPython(s.where+", schedule", "returners are Python")
 			}
 		}
 	}
 	if c.cfg.ExtJobCache != "" {
-		c.hold(true, "ext_job_cache", "the native minion has no returners")
+		c.holdWithoutPython("ext_job_cache", "returners are Python")
 	}
 }
 
@@ -179,7 +203,7 @@ func (c *candidate) checkState(ctx context.Context, where, saltenv, name string,
 		c.need(where, need{kindArgument, key + " of " + name})
 	}
 	if family := c.grains.Text("os_family"); (module == "pkg" || module == "pkgrepo") && !minion.ManagesPackagesOn(family) {
-		c.hold(true, where, "the native minion manages no packages on "+family)
+		c.holdWithoutPython(where, "the native minion manages no packages on "+family)
 	}
 	if module == "module" {
 		called := slices.DeleteFunc(args.Keys(), func(key any) bool { return !strings.Contains(value.Str(key), ".") })

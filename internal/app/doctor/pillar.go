@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/jinja"
 	"github.com/natron-salt/natron/internal/lang/pillar"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/protocol/saltcache"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -62,7 +64,8 @@ type compiled struct {
 	errors []string
 	causes map[string]error // by their line in errors
 	// guessed is a call whose answer may be another on a master with minions.
-	guessed string
+	guessed  string
+	inPython time.Duration // of CPU
 }
 
 // guarded returns a context under which a master's templates change nothing, unless RunCommands lets them.
@@ -71,7 +74,7 @@ func (p *pillarCheck) guarded(ctx context.Context, c *compiled) context.Context 
 		switch {
 		case name == "saltutil.runner", name == "saltutil.wheel":
 			return p.runner(c, name, args)
-		case p.RunCommands, isPortable(name, args), readers.has(name):
+		case p.RunCommands, isPortable(name, args), readers.has(name), p.isOwnPython(pyhost.Modules, name):
 			return run()
 		}
 		return function.Result{}, &withheldError{name}
@@ -89,11 +92,12 @@ func (p *pillarCheck) guarded(ctx context.Context, c *compiled) context.Context 
 
 func (p *pillarCheck) compile(ctx context.Context, id string, grains *value.Dict, pillarenv string) *compiled {
 	c := &compiled{causes: map[string]error{}}
-	ctx = p.guarded(ctx, c)
+	ctx, meter := pyhost.WithMeter(p.guarded(ctx, c))
 	grains.Set("id", id)
 	data := p.master.Pillar.Compile(ctx, pillar.Request{ID: id, Grains: grains, Pillarenv: pillarenv, Failed: func(line string, cause error) { c.causes[line] = cause }})
 	c.data, _ = wire.Marshal(data).Value().(*value.Dict)
 	c.errors = errorsOf(data)
+	c.inPython = meter.Read()
 	return c
 }
 
@@ -103,6 +107,7 @@ func (p *pillarCheck) runner(c *compiled, through string, args function.Args) (f
 	case through == "saltutil.runner" && !p.hasRunner(name):
 		return function.Result{}, &missingError{need{kindRunner, name}}
 	case storedRunners.has(name) && !p.isProgram(name):
+	case p.isOwnPython(pyhost.Runners, name):
 	case presenceRunners.has(name) && len(args.Positional)+args.Keywords.Len() == 1:
 		c.guessed = name
 		return function.Result{Value: value.StringList(p.runners.ids)}, nil
@@ -112,6 +117,12 @@ func (p *pillarCheck) runner(c *compiled, through string, args function.Args) (f
 		c.guessed = name
 	}
 	return p.runners.call(through, args)
+}
+
+// isOwnPython reports whether a function is the operator's Python. That is run, as their ext_pillars are.
+func (p *pillarCheck) isOwnPython(kind pyhost.Kind, name string) bool {
+	own, _ := p.python().Resolve(kind, name, true)
+	return own != nil
 }
 
 func errorsOf(pillar *value.Dict) (lines []string) {
@@ -135,6 +146,7 @@ func head(line string) string {
 // check fills in m, and returns the best pillar there is: Salt's, or else Natron's.
 func (p *pillarCheck) check(ctx context.Context, m *Minion, salt saltcache.Minion) *value.Dict {
 	own := p.compile(ctx, m.ID, salt.Grains.Data, salt.Pillarenv)
+	m.PythonMilliseconds = milliseconds(own.inPython)
 	if salt.Pillar.Data != nil {
 		if m.Differences = differences(salt.Pillar.Data, own.data, p.ignored...); matter(m.Differences) {
 			own = p.lookCloser(ctx, m, salt, own)

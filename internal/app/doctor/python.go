@@ -2,131 +2,215 @@ package doctor
 
 import (
 	"errors"
+	"fmt"
+	"maps"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
+	"github.com/natron-salt/natron/internal/lang/fileserver/pyfs"
 	"github.com/natron-salt/natron/internal/lang/function"
-	"github.com/natron-salt/natron/masterd"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
+	"github.com/natron-salt/natron/internal/lang/render"
+	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/reactors"
 )
 
-var builtInRunners = sync.OnceValue(func() []string {
-	all := append(masterd.Runners().Names(), "auth.mk_token", "auth.del_token")
-	for name := range reactors.RunnerHelp() {
-		all = append(all, name)
-	}
-	return all
-})
-
-func (e *exam) hasRunner(name string) bool {
-	return slices.Contains(builtInRunners(), name) || e.isProgram(name)
+// pythonUse collects what will run in Python on the master. It is safe for concurrent use.
+type pythonUse struct {
+	mu    sync.Mutex
+	names map[string]bool
 }
 
-// isProgram reports whether an executable serves a runner or its module.
-func (e *exam) isProgram(name string) bool {
-	module, _, _ := strings.Cut(name, ".")
-	return slices.Contains(e.runnerPrograms, module)
+func (u *pythonUse) add(names ...string) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.names == nil {
+		u.names = map[string]bool{}
+	}
+	for _, name := range names {
+		u.names[name] = true
+	}
 }
 
-// syncExecutables gives the rehearsal the programs that a master has, and those that saltutil.sync_all would fetch.
-func (e *exam) syncExecutables() {
-	staged := *e.cfg
-	staged.ExtensionModules = e.stage.extensions()
-	_, err := masterd.SyncExtensions(&staged, e.master.Files, e.mainEnvs(), false)
-	for _, kind := range []string{"modules", "runners"} {
-		realDir := filepath.Join(e.cfg.ExtensionModules, kind)
-		stagedDir := filepath.Join(staged.ExtensionModules, kind)
-		fresh, _ := os.ReadDir(stagedDir) // there may be none
-		for _, entry := range fresh {
-			if _, missing := os.Stat(filepath.Join(realDir, entry.Name())); missing != nil {
-				e.add(Finding{Level: Note, Area: areaRunner, Where: "salt://_" + kind + "/" + entry.Name(),
-					Problem: "this check takes the program for synced, which the master has not done yet",
-					Remedy:  "if the master is to call it, run `salt-run saltutil.sync_all` right after the switch"})
-			}
-		}
-		err = errors.Join(err, linkOthers(realDir, stagedDir))
-	}
-	if err != nil {
-		e.add(Finding{Level: Unchecked, Area: areaRunner, Problem: "the programs in _modules and _runners: " + err.Error()})
-	}
-	e.master.Functions.ReloadExtensions()
-	e.runnerPrograms = masterd.ExecutableRunners(&staged)
-}
+func (e *exam) python() *pyhost.Host { return e.master.Pillar.Python }
 
-// extension is a file in a folder such as _modules.
-type extension struct {
-	where  string
-	python bool
-}
-
-func moduleName(file string) (name string, python bool) {
-	name, _, _ = strings.Cut(strings.TrimSuffix(file, "/__init__.py"), ".")
-	if strings.HasPrefix(name, "_") || strings.Contains(name, "/") {
-		return "", false
-	}
-	return name, strings.HasSuffix(file, ".py")
-}
-
-// served returns the extensions in a folder of the state tree, by name. A program beats its Python twin.
-func (e *exam) served(folder string) map[string]extension {
-	all := map[string]extension{}
-	for _, saltenv := range e.mainEnvs() {
-		files, _ := e.master.Files.Files(saltenv, folder) // the scan reports an environment that cannot be listed
-		for _, file := range files {
-			rest, inside := strings.CutPrefix(file, folder+"/")
-			name, python := moduleName(rest)
-			if old, known := all[name]; !inside || name == "" || known && !old.python {
-				continue
-			}
-			if !python {
-				if text, _, _ := e.master.Files.Text(saltenv, file); !strings.HasPrefix(text, "#!") && !strings.HasPrefix(text, "\x7fELF") {
-					continue
-				}
-			}
-			all[name] = extension{"salt://" + file, python}
-		}
-	}
-	return all
-}
-
-// masterModules returns the Python modules of one kind that salt-master would load, by name.
-func (e *exam) masterModules(folder, option string) map[string]extension {
-	all := e.served("_" + folder)
-	var dirs, moduleDirs []string
-	_ = function.Convert(e.cfg.Given.Get(option), &dirs) // Salt takes only lists
-	_ = function.Convert(e.cfg.Given.Get("module_dirs"), &moduleDirs)
-	for _, dir := range append(moduleDirs, e.cfg.ExtensionModules) {
-		dirs = append(dirs, path.Join(dir, folder), path.Join(dir, "_"+folder))
-	}
-	for _, dir := range dirs {
-		entries, _ := os.ReadDir(dir) // most are not there
+// linkPython gives the rehearsal the Python that the master has synced, in place of the tree's, which may be newer.
+func (e *exam) linkPython() (err error) {
+	kinds, _ := os.ReadDir(e.cfg.ExtensionModules) // there may be none
+	for _, kind := range kinds {
+		from, to := filepath.Join(e.cfg.ExtensionModules, kind.Name()), filepath.Join(e.stage.extensions(), kind.Name())
+		entries, _ := os.ReadDir(from) // it may be a file
 		for _, entry := range entries {
-			if name, python := moduleName(entry.Name()); python && name != "" && all[name].where == "" {
-				all[name] = extension{filepath.Join(dir, entry.Name()), true}
+			source, target := filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())
+			isProgram := !entry.IsDir() && !pyhost.IsSource(source) && (kind.Name() == "modules" || kind.Name() == "runners")
+			if !isProgram && entry.Name() != "__pycache__" {
+				err = errors.Join(err, os.MkdirAll(to, 0o700), os.RemoveAll(target), os.Symlink(source, target))
 			}
 		}
 	}
-	return all
+	return err
 }
 
-// checkPython names the master's own modules that no option or template need mention for them to be in use.
-func (e *exam) checkPython() {
-	for name, x := range e.masterModules("runners", "runner_dirs") {
-		if x.python && !e.isProgram(name) {
-			e.add(Finding{Level: Blocker, Area: areaRunner, Where: x.where, Problem: "the runner module " + name + " is Python, which a Natron master does not run",
-				Remedy: "put a program of that name in runner_dirs (docs/orchestration.md), or remove it if nobody uses it"})
-		}
-	}
-	for folder, option := range map[string]string{"wheel": "wheel_dirs", "output": "outputter_dirs", "roster": "roster_dirs", "thorium": "thorium_dirs"} {
-		for name, x := range e.masterModules(folder, option) {
-			if x.python {
-				e.add(Finding{Level: Warning, Area: areaPython, Where: x.where, Problem: "the " + folder + " module " + name + " is Python, which a Natron master does not run",
-					Remedy: "find out whether a script or a person uses it"})
-			}
+// seeEstate has the plug-ins of the first rehearsal read the minions' data from the one that holds them.
+func (e *exam) seeEstate(r *runners) {
+	for question := range e.python().Answers {
+		if strings.HasPrefix(question, "data.") {
+			e.python().Answers[question] = r.answer(question)
 		}
 	}
 }
+
+// loaderOf returns where Salt looks for a need, and under which name.
+func loaderOf(n need) (pyhost.Kind, string) {
+	if n.kind == kindRenderer {
+		return pyhost.Renderers, n.name + ".render"
+	}
+	kinds := map[kind]pyhost.Kind{
+		kindFunction: pyhost.Modules, kindRunner: pyhost.Runners, kindWheel: pyhost.Wheel, kindState: pyhost.States,
+	}
+	return kinds[n.kind], n.name
+}
+
+// inPython reports whether the master's Python host serves a need, and takes note if so.
+func (e *exam) inPython(n need, inGo bool) bool {
+	found := false
+	switch kind, name := loaderOf(n); {
+	case n.kind == kindFilter:
+		found = e.python().HasFilter(n.name)
+	case n.kind == kindRenderer && render.CheckPythonRenderer(e.python(), n.name, "") != nil:
+	case kind != "":
+		described, _ := e.python().Resolve(kind, name, inGo)
+		found = described != nil
+	}
+	if found {
+		e.inUse.add(fmt.Sprintf("the %s %s", n.kind, n.name))
+	}
+	return found
+}
+
+// lacks returns the finding for a need that the master cannot serve. What the installed Salt lacks too blocks nothing.
+func (e *exam) lacks(level Level, area Area, where string, n need) Finding {
+	f := lacks(level, area, where, n)
+	kind, name := loaderOf(n)
+	if !e.python().Available() {
+		f.Remedy = "install Salt for the Python host (docs/python.md); or " + f.Remedy
+		return f
+	}
+	moduleName, _, _ := strings.Cut(name, ".")
+	reason := ""
+	if kind != "" {
+		module, err := e.python().Describe(kind, moduleName)
+		if err != nil || module.Functions[name] != nil {
+			return f
+		}
+		reason = module.Reason
+	} else if n.kind != kindFilter {
+		return f
+	}
+	f.Level, f.Remedy = Warning, "it fails under salt-master too, provided that python_host is that one's interpreter"
+	f.Problem = strings.TrimSuffix(fmt.Sprintf("neither Natron nor the installed Salt has the %s %s: %s", n.kind, n.name, reason), ": ")
+	return f
+}
+
+// checkPlugins loads what the options name in Python. A master starts without it, since a sync may still bring it.
+func (e *exam) checkPlugins() {
+	host := e.python()
+	if _, err := host.Interpreter(); err != nil {
+		if value.Truth(e.cfg.PythonHost) && e.cfg.PythonHost != true {
+			e.add(Finding{Level: Blocker, Area: areaPython, Where: e.cfg.Where("python_host"), Problem: err.Error()})
+		}
+		return
+	}
+	check := func(level Level, option string, kind pyhost.Kind, name string, inGo bool) {
+		module, _, _ := strings.Cut(name, ".")
+		described, err := host.Resolve(kind, name, inGo)
+		if missing, ok := errors.AsType[*function.UnavailableError](err); ok {
+			e.add(Finding{
+				Level: level, Area: areaPython, Where: e.cfg.Where(option),
+				Problem: strings.TrimSuffix(fmt.Sprintf("%s names %s, which does not load: %s", option, module, missing.Reason), ": "),
+				Remedy:  "install what it needs for the interpreter of python_host, or remove it",
+			})
+		} else if described != nil {
+			e.inUse.add(option + " " + module)
+		}
+	}
+	for _, module := range reactors.PythonEngines(e.cfg, host) {
+		check(Warning, "engines", pyhost.Engines, module+".start", false)
+	}
+	for _, module := range e.cfg.EventReturn {
+		check(Blocker, "event_return", pyhost.Returners, module+".event_return", reactors.HasSink(module))
+	}
+	if module := e.cfg.MasterJobCache; module != "local_cache" && module != "" {
+		check(Blocker, "master_job_cache", pyhost.Returners, module+".returner", reactors.HasSink(module))
+	}
+	for module := range e.cfg.MasterTops.All() {
+		check(Blocker, "master_tops", pyhost.Tops, value.Str(module)+".top", module == "ext_nodes")
+	}
+	for login := range e.cfg.ExternalAuth.All() {
+		builtIn := slices.Contains([]any{"pam", "ldap", "file", "sharedsecret", "rest", "auto"}, login)
+		check(Blocker, "external_auth", pyhost.Auth, value.Str(login)+".auth", builtIn)
+	}
+	for _, backend := range e.master.Files.Backends() {
+		if _, isPython := backend.(*pyfs.Backend); isPython {
+			check(Blocker, "fileserver_backend", pyhost.Fileserver, backend.Name()+".envs", false)
+		}
+	}
+	for _, name := range e.master.Pillar.PythonSources() {
+		e.inUse.add("ext_pillar " + name)
+	}
+	for _, kind := range []pyhost.Kind{pyhost.Runners, pyhost.Wheel, pyhost.Output, pyhost.Roster, pyhost.SDB} {
+		for _, file := range host.OwnFiles(kind) {
+			e.checkOwnFile(kind, file)
+		}
+	}
+}
+
+// checkOwnFile loads a module that no option or template need mention for it to be in use.
+func (e *exam) checkOwnFile(kind pyhost.Kind, file pyhost.File) {
+	module, err := e.python().Describe(kind, file.Name)
+	switch {
+	case err != nil:
+		e.add(Finding{Level: Blocker, Area: areaPython, Where: e.cfg.Where("python_host"), Problem: err.Error()})
+	case module.Reason != "":
+		e.add(Finding{
+			Level: Warning, Area: areaPython, Where: fmt.Sprintf("_%s/%s", kind, file.Name),
+			Problem: "it does not load, under salt-master either: " + module.Reason,
+		})
+	default:
+		e.inUse.add(fmt.Sprintf("_%s/%s", kind, file.Name))
+	}
+}
+
+// reportPython says what will run in Python, and what that adds to a pillar.
+func (e *exam) reportPython(minions []Minion) {
+	interpreter, err := e.python().Interpreter()
+	if err != nil {
+		return
+	}
+	e.add(Finding{
+		Level: Note, Area: areaPython,
+		Problem: "a script that imports Salt and reads grains, pillar, mine or presence from the master finds them only through Natron",
+		Remedy:  fmt.Sprintf("run it as `%s %s SCRIPT`", interpreter, pyhost.ScriptsDir(e.cfg.Cachedir)),
+	})
+	if len(e.inUse.names) > 0 {
+		e.add(Finding{Level: Note, Area: areaPython, Where: interpreter,
+			Problem: "these will run in Python, so keep Salt installed: " + strings.Join(slices.Sorted(maps.Keys(e.inUse.names)), ", ")})
+	}
+	var costs []float64
+	for _, m := range minions {
+		if m.PythonMilliseconds > 0 {
+			costs = append(costs, m.PythonMilliseconds)
+		}
+	}
+	if slices.Sort(costs); len(costs) > 0 {
+		e.add(Finding{Level: Note, Area: areaPython, Problem: fmt.Sprintf(
+			"%d of %d pillars use Python, which adds %.0f ms of CPU to each (the median; at most %.0f ms, with the first imports)",
+			len(costs), len(minions), costs[(len(costs)-1)/2], costs[len(costs)-1])})
+	}
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }

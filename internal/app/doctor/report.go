@@ -74,6 +74,8 @@ type NativeState string
 // The answers.
 const (
 	Ready NativeState = "ready"
+	// WithPython means that it could, as long as Salt stays installed there.
+	WithPython NativeState = "python"
 	// Try means that nothing is known to hold it, but that only the host can tell.
 	Try           NativeState = "try"
 	Held          NativeState = "held"
@@ -85,8 +87,10 @@ type Minion struct {
 	ID          string       `json:"id"`
 	Pillar      PillarState  `json:"pillar"`
 	Differences []Difference `json:"differences,omitempty"`
-	Native      NativeState  `json:"native"`
-	Holds       []Hold       `json:"holds,omitempty"`
+	// PythonMilliseconds is the CPU time that its pillar has taken in Python.
+	PythonMilliseconds float64     `json:"python_ms,omitempty"`
+	Native             NativeState `json:"native"`
+	Holds              []Hold      `json:"holds,omitempty"`
 }
 
 // Hold is something that keeps a host on salt-minion, or may.
@@ -94,6 +98,8 @@ type Hold struct {
 	What    string `json:"what"`
 	Where   string `json:"where,omitempty"`
 	Certain bool   `json:"certain"`
+	// Python says that it holds nothing where Salt is installed, since the native minion then runs it in Python.
+	Python bool `json:"python,omitempty"`
 }
 
 // Report is the outcome of an examination.
@@ -102,6 +108,8 @@ type Report struct {
 	Safe     bool      `json:"safe"`
 	Findings []Finding `json:"findings"`
 	Minions  []Minion  `json:"minions"`
+	// SSHHosts are those of the rosters.
+	SSHHosts []Minion `json:"ssh_hosts,omitempty"`
 }
 
 // Count returns the number of findings at a level.

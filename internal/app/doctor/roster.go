@@ -14,14 +14,16 @@ import (
 
 	"github.com/natron-salt/natron/bridge"
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // checkRosters looks at the hosts of salt-ssh. Natron runs the native minion on them, with no choice of Salt's,
 // so what would only hold a minion back is a blocker here.
-func (e *exam) checkRosters(ctx context.Context, checks hostChecks, hasMinions bool) {
+func (e *exam) checkRosters(ctx context.Context, checks hostChecks, minions []string) (judged []Minion) {
+	hasMinions := len(minions) > 0
 	hosts := e.rosterHosts(ctx, checks.pillars)
 	if len(hosts) == 0 {
-		return
+		return nil
 	}
 	for name, x := range e.masterModules("wrapper", "wrapper_dirs") {
 		if x.python {
@@ -29,28 +31,38 @@ func (e *exam) checkRosters(ctx context.Context, checks hostChecks, hasMinions b
 				Problem: "the wrapper module " + name + " is Python, which Natron's salt-ssh does not run"})
 		}
 	}
-	assigned := map[place]bool{}
+	assigned, allHaveSalt := map[place]bool{}, true
 	for _, host := range hosts {
 		if ctx.Err() != nil {
-			return
+			return judged
 		}
 		if host.Fault != nil {
 			e.add(Finding{Level: Blocker, Area: areaSSH, Problem: host.Fault.Error()}, host.ID)
 			continue
 		}
-		for _, file := range e.checkSSHHost(ctx, checks, host) {
+		c := e.checkSSHHost(ctx, checks, host)
+		hasSalt := slices.Contains(minions, host.ID) || value.Truth(host.MinionOptions.Get("python_host"))
+		allHaveSalt = allHaveSalt && hasSalt
+		for _, h := range c.holds {
+			e.add(findingOverSSH(h, hasSalt), host.ID)
+		}
+		m := Minion{ID: host.ID, Pillar: NoData}
+		c.judge(&m)
+		judged = append(judged, m)
+		for _, file := range c.rendered {
 			assigned[file] = assigned[file] || !e.isTop(file.name)
 		}
 	}
 	// The other files can be applied by name. With no minions and no highstate, that is all that they are there for.
 	if !hasMinions && !slices.Contains(slices.Collect(maps.Values(assigned)), true) {
-		e.checkOtherStates(ctx, checks.natives, assigned, Blocker)
+		e.checkOtherStates(ctx, checks.natives, assigned, Blocker, allHaveSalt)
 	} else if !hasMinions {
-		e.checkOtherStates(ctx, checks.natives, assigned, Warning)
+		e.checkOtherStates(ctx, checks.natives, assigned, Warning, allHaveSalt)
 	} else {
 		e.add(Finding{Level: Note, Area: areaSSH, Problem: "of the roster's hosts only the highstate was checked",
 			Remedy: "try the states that you apply by name with Natron's `salt-ssh HOST state.apply NAME test=True`"})
 	}
+	return judged
 }
 
 const sshRemedy = "Natron's salt-ssh runs the native minion: do without that, add it as an executable " +
@@ -92,9 +104,9 @@ func (e *exam) rosterHosts(ctx context.Context, pillars *pillarCheck) (hosts []b
 	return hosts
 }
 
-// checkSSHHost returns the SLS files of the host's highstate. Salt caches no grains of an SSH host, so the master's own
+// checkSSHHost examines the host's highstate. Salt caches no grains of an SSH host, so the master's own
 // stand in, under those of the roster.
-func (e *exam) checkSSHHost(ctx context.Context, checks hostChecks, host bridge.SSHHost) []place {
+func (e *exam) checkSSHHost(ctx context.Context, checks hostChecks, host bridge.SSHHost) *candidate {
 	grains := e.master.Grains()
 	grains.Update(host.Grains)
 	pillar := checks.pillars.compile(ctx, host.ID, grains, "")
@@ -116,22 +128,28 @@ func (e *exam) checkSSHHost(ctx context.Context, checks hostChecks, host bridge.
 	c := &candidate{nativeCheck: checks.natives, id: host.ID, grains: grains, pillar: pillar.data, overSSH: true}
 	c.checkGrainModules()
 	c.checkHighstate(ctx)
-	for _, h := range c.holds {
-		f := Finding{Level: Unchecked, Area: areaSSH, Where: h.Where, Problem: h.What,
-			Remedy: "only the host can tell whether it gets there: try Natron's `salt-ssh HOST state.apply test=True`"}
-		if h.Certain {
-			f.Level = Blocker
-			f.Remedy = sshRemedy
-		}
-		e.add(f, host.ID)
+	return c
+}
+
+// findingOverSSH says what a hold means for an SSH host, on which Salt may be known to be installed.
+func findingOverSSH(h Hold, hasSalt bool) Finding {
+	f := Finding{Level: Blocker, Area: areaSSH, Where: h.Where, Problem: h.What, Remedy: sshRemedy}
+	switch {
+	case h.Python && hasSalt:
+		f.Level, f.Remedy = Note, "it runs in Python, so keep Salt installed on the host"
+	case !h.Certain:
+		f.Level = Unchecked
+		f.Remedy = "only the host can tell whether it gets there: try Natron's `salt-ssh HOST state.apply test=True`"
+	case h.Python:
+		f.Remedy = "install Salt on the host, and say so with python_host in its minion_opts (docs/python.md). Or else: " + sshRemedy
 	}
-	return c.rendered
+	return f
 }
 
 var reaction = regexp.MustCompile(`(?m)^\s+(local|runner|wheel|caller)\.\w+\.\w+`)
 
 // checkOtherStates reads the SLS files that are in no host's highstate, and that are not the master's own.
-func (e *exam) checkOtherStates(ctx context.Context, natives *nativeCheck, assigned map[place]bool, level Level) {
+func (e *exam) checkOtherStates(ctx context.Context, natives *nativeCheck, assigned map[place]bool, level Level, haveSalt bool) {
 	e.eachSLS(areaSSH, e.master.Files, e.mainEnvs(), func(saltenv, name string) {
 		text, _, _ := natives.read(ctx, saltenv, name) // the scan for orchestrations has reported an error
 		_, seen := assigned[place{saltenv, name}]
@@ -139,7 +157,12 @@ func (e *exam) checkOtherStates(ctx context.Context, natives *nativeCheck, assig
 			return
 		}
 		for _, h := range natives.mentions(ctx, place{saltenv, name}, true) {
-			e.add(Finding{Level: level, Area: areaSSH, Where: h.Where, Problem: h.What, Remedy: sshRemedy})
+			h.Certain = true
+			f := findingOverSSH(h, haveSalt)
+			if f.Level == Blocker {
+				f.Level = level
+			}
+			e.add(f)
 		}
 	})
 }

@@ -92,7 +92,7 @@ func (e *exam) masterScanner(level Level, area Area, files *fileserver.Server) *
 				n = needOfCall(n.name, argument)
 			}
 			if !e.serves(n, table) {
-				e.add(lacks(level, area, where, n))
+				e.add(e.lacks(level, area, where, n))
 			}
 		},
 		fault: func(c cause, err error) {
@@ -105,19 +105,24 @@ func (e *exam) masterScanner(level Level, area Area, files *fileserver.Server) *
 	}
 }
 
-func (e *exam) serves(n need, functions render.Functions) (found bool) {
+func (e *exam) serves(n need, functions render.Functions) bool {
+	inGo := false
 	switch n.kind {
 	case kindFunction:
-		found = functions.Has(n.name)
+		if !functions.Has(n.name) {
+			return false
+		}
+		e.inPython(n, minion.HasFunction(n.name) || minion.IsDaemonFunction(n.name))
+		return true
 	case kindRunner:
-		found = e.hasRunner(n.name)
+		return e.hasRunner(n.name)
 	case kindWheel:
-		_, found = masterd.WheelFunctions().Lookup(n.name)
+		_, inGo = masterd.WheelFunctions().Lookup(n.name)
 	case kindState:
-		_, found = minion.State(n.name)
-		found = found || reactors.HasState(n.name)
+		_, inGo = minion.State(n.name)
+		inGo = inGo || reactors.HasState(n.name)
 	}
-	return found
+	return e.inPython(n, inGo) || inGo
 }
 
 // scanMaster reads all that a master renders itself.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/natron-salt/natron/bridge"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pillar"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/masterd"
@@ -175,7 +176,12 @@ func (e *exam) brokenSource(name string, err error) Finding {
 	f := Finding{Level: Blocker, Area: areaExtPillar, Where: e.cfg.Where("ext_pillar"), Problem: fmt.Sprintf("%s cannot be set up, so every pillar would fail: %v", name, err)}
 	if errors.Is(err, pillar.ErrNoSuchSource) {
 		f.Problem = fmt.Sprintf("Natron has no ext_pillar %s, so every pillar would fail", name)
-		f.Remedy = "give its work to a program under the exec source, which Salt can run too through cmd_json (docs/pillar.md)"
+		if missing, ok := errors.AsType[*function.UnavailableError](err); ok {
+			f.Problem = strings.TrimSuffix(f.Problem+", and it does not load in Python: "+missing.Reason, ": ")
+			f.Remedy = "salt-master leaves it out without a word: install what it needs, or remove it"
+			return f
+		}
+		f.Remedy = "install Salt for the Python host (docs/python.md); or give its work to a program under the exec source, which Salt can run too through cmd_json (docs/pillar.md)"
 	}
 	return f
 }

@@ -28,6 +28,7 @@ func (s stage) rehearse(ctx context.Context, real *config.Master, withEstate boo
 	cfg.ExtensionModules = s.extensions()
 	cfg.Opts = real.Opts.Clone()
 	cfg.Opts.Set("cachedir", cfg.Cachedir)
+	cfg.Opts.Set("extension_modules", cfg.ExtensionModules)
 	cfg.Opts.Set("gpg_keydir", s.gpgHome())
 	cfg.Opts.Set("gpg_cache", true)
 	cfg.Opts.Set("pillar_cache", false)

@@ -65,8 +65,9 @@ func (r *Report) Text(all bool) string {
 	compared := 0
 	if len(r.Minions) > 0 {
 		compared = w.pillars(r.Minions)
-		w.natives(r.Minions)
+		w.natives("The native minion (the switch does not need it)", r.Minions)
 	}
+	w.natives("The hosts of salt-ssh, on which the native minion runs", r.SSHHosts)
 	switch blockers, unchecked := r.Count(Blocker), r.Count(Unchecked); {
 	case blockers > 0:
 		w.line(0, fmt.Sprintf("Not safe to switch: %s.", pytext.Count(blockers, "blocker")))
@@ -122,23 +123,26 @@ func (w *writer) pillars(minions []Minion) (equal int) {
 	return counts[Equal]
 }
 
-func (w *writer) natives(minions []Minion) {
+func (w *writer) natives(title string, minions []Minion) {
 	ids, held, first := map[NativeState][]string{}, map[Hold][]string{}, map[Hold]string{}
 	for _, m := range minions {
 		ids[m.Native] = append(ids[m.Native], m.ID)
 		for _, h := range m.Holds {
-			key := Hold{What: h.What, Certain: h.Certain}
+			key := Hold{What: h.What, Certain: h.Certain, Python: h.Python}
 			held[key], first[key] = append(held[key], m.ID), cmp.Or(first[key], h.Where)
 		}
 	}
 	if len(ids[NativeUnknown]) == len(minions) {
 		return
 	}
-	w.line(0, "The native minion (the switch does not need it)")
+	w.line(0, title)
 	for _, s := range []struct {
 		state NativeState
 		words string
-	}{{Ready, "could move"}, {Try, "may be able to; try `natron-minion call state.apply test=True` there"}, {Held, "must stay on salt-minion for now"}} {
+	}{
+		{Ready, "could move"}, {WithPython, "could move, with Salt installed for Python"},
+		{Try, "may be able to; try `natron-minion call state.apply test=True` there"}, {Held, "must stay on salt-minion for now"},
+	} {
 		if len(ids[s.state]) > 0 {
 			w.line(2, fmt.Sprintf("%d %s: %s", len(ids[s.state]), s.words, w.names(ids[s.state])))
 		}
@@ -149,7 +153,7 @@ func (w *writer) natives(minions []Minion) {
 	for _, certain := range []bool{true, false} {
 		holds := slices.DeleteFunc(slices.Clone(holds), func(h Hold) bool { return h.Certain != certain })
 		for _, h := range holds[:min(len(holds), w.maxRows)] {
-			w.line(2, map[bool]string{true: "[holds] ", false: "[may hold] "}[certain]+at(first[h], h.What))
+			w.line(2, holdLabel(h)+at(first[h], h.What))
 			w.line(6, pytext.Count(len(held[h]), "minion")+": "+w.names(held[h]))
 		}
 		if more := len(holds) - w.maxRows; more > 0 {
@@ -157,4 +161,16 @@ func (w *writer) natives(minions []Minion) {
 		}
 	}
 	w.line(0, "")
+}
+
+func holdLabel(h Hold) string {
+	switch {
+	case h.Python && h.Certain:
+		return "[needs Python] "
+	case h.Python:
+		return "[may need Python] "
+	case h.Certain:
+		return "[holds] "
+	}
+	return "[may hold] "
 }

@@ -84,7 +84,7 @@ func TestFailuresAreNamedAndHoldNoSecret(t *testing.T) {
 			t.Errorf("%s lacks %s", errs, want)
 		}
 	}
-	f.logged("runs no Python")
+	f.logged("there is no Python host")
 	f.logged("line 1 of the text that " + f.dir + "/bad.sls renders to")
 	if strings.Contains(errs+f.log.String(), "hunter2") {
 		t.Errorf("the secret leaked: %s\n%s", errs, &f.log)

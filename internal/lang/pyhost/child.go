@@ -146,6 +146,7 @@ func (c *child) converse(ctx context.Context, call *Call, request []byte) (any, 
 		}
 		switch message.Text(0) {
 		case "done":
+			meter(ctx, message.At(2))
 			return message.At(1), nil
 		case "raised":
 			return nil, &raised{kind: message.Text(1), message: message.Text(2), traceback: message.Text(3)}

@@ -286,7 +286,7 @@ func (l library) Lookup(name string) (state.Function, bool) {
 
 func (l library) find(name string) (state.Function, error) {
 	if module, _, _ := strings.Cut(name, "."); !l.Extensions().Has(extension.States, module) {
-		return states.WithPython{Host: l.Python, BuiltIn: l.builtIn, Env: l.envFor}.Find(name)
+		return states.WithPython{Job: l.session.Env, BuiltIn: l.builtIn, Env: l.envFor}.Find(name)
 	}
 	program, err := l.Extensions().Find(extension.States, name)
 	if err != nil {

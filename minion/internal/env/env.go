@@ -178,7 +178,8 @@ func (e *Env) Lookup(name string) (*Func, error) {
 	if e.Extensions().Has(extension.Modules, module) {
 		return f, missing
 	}
-	described, err := e.Python.Resolve(pyhost.Modules, name, f != nil || isDaemonFunction(name))
+	inGo := f != nil && !e.LeavesToSalt(pyhost.Modules, name) || IsDaemonFunction(name)
+	described, err := e.Python.Resolve(pyhost.Modules, name, inGo)
 	switch {
 	case err != nil:
 		return nil, err

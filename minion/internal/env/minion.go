@@ -76,7 +76,7 @@ func NewMinion(cfg *config.Minion, log hclog.Logger, functions *Table) *Minion {
 	m.Python = m.newPython()
 	m.moduleNames = sync.OnceValue(functions.Modules)
 	m.preferredFunctions = sync.OnceValue(func() []string {
-		return slices.DeleteFunc(functions.Names(), func(name string) bool { return !isDaemonFunction(name) })
+		return slices.DeleteFunc(functions.Names(), func(name string) bool { return !IsDaemonFunction(name) })
 	})
 	if cfg.LocalFiles() {
 		m.Source = files.NewRoots(cfg, log)

@@ -23,8 +23,25 @@ const pythonIdleTimeout = time.Minute
 var daemonFunctions = strings.Fields(`beacons.* event.* mine.* publish.* saltutil.* schedule.* state.*
 	grains.append grains.del* grains.remove grains.set* pillar.data pillar.ext pillar.items sys.reload_modules`)
 
-func isDaemonFunction(name string) bool {
+// IsDaemonFunction reports whether a name is one of those.
+func IsDaemonFunction(name string) bool {
 	return slices.ContainsFunc(daemonFunctions, func(pattern string) bool { return fnmatch.Match(pattern, name) })
+}
+
+// PackageFamilies are the values of os_family on which Go manages packages. On any other, Salt's modules do.
+var PackageFamilies = []string{"Debian", "RedHat", "Suse"}
+
+// LeavesToSalt reports whether one of Go's functions or states cannot work on this host, where Salt's may.
+func (e *Env) LeavesToSalt(kind pyhost.Kind, name string) bool {
+	module, _, _ := strings.Cut(name, ".")
+	if module != "pkg" && module != "pkgrepo" || !e.Python.Available() {
+		return false
+	}
+	if slices.Contains(PackageFamilies, e.SharedGrains().Text("os_family")) {
+		return false
+	}
+	installed, _ := e.Python.Resolve(kind, name, false)
+	return installed != nil
 }
 
 // newPython returns the Python host of a minion.
@@ -57,7 +74,12 @@ func (e *Env) PythonAnswers() pyhost.Answers {
 		for kind, isWheel := range map[pyhost.Kind]bool{pyhost.Runners: false, pyhost.Wheel: true} {
 			e.Python.Offer(answers, kind, pyhost.Natives{
 				Call: func(ctx context.Context, name string, args function.Args) (function.Result, error) {
-					return e.Host.Run(ctx, name, isWheel, args)
+					run := func() (function.Result, error) { return e.Host.Run(ctx, name, isWheel, args) }
+					if intercept, ok := ctx.Value(interceptorKey{}).(Interceptor); ok && !isWheel {
+						through := []any{name, value.NewList(args.Positional...), args.Keywords}
+						return intercept("saltutil.runner", function.Args{Positional: through}, run)
+					}
+					return run()
 				},
 			})
 		}
@@ -105,7 +127,7 @@ func pythonFunc(f *pyhost.Function) *Func {
 
 // orPython returns Salt's function in place of Go's for a call with an argument that only Salt implements.
 func (e *Env) orPython(f *Func, args function.Args) *Func {
-	if f.Lacked(args.Keywords) == nil || isDaemonFunction(f.Name) {
+	if f.Lacked(args.Keywords) == nil || IsDaemonFunction(f.Name) {
 		return f
 	}
 	if installed, _ := e.Python.Resolve(pyhost.Modules, f.Name, false); installed != nil {

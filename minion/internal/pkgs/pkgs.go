@@ -175,7 +175,7 @@ func For(e *env.Env) (*Manager, error) {
 }
 
 // Serves reports whether [For] has a back end for an os_family.
-func Serves(family string) bool { return family == "Debian" || family == "RedHat" || family == "Suse" }
+func Serves(family string) bool { return slices.Contains(env.PackageFamilies, family) }
 
 // Inventory asks the package manager only if its database has changed. The caller must not change the result.
 func (m *Manager) Inventory(ctx context.Context) (Inventory, error) {

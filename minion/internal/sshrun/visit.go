@@ -114,6 +114,9 @@ func run(ctx context.Context, home *folder, job sshrpc.Job, master *master, func
 	args := function.FromWire(items)
 
 	var result function.Result
+	if err := syncFor(ctx, e, job.Function, args); err != nil {
+		return sshrpc.Result{Error: "the tree's extensions cannot be fetched: " + err.Error(), Retcode: 1}
+	}
 	f, err := e.Lookup(job.Function)
 	if job.Function == sshrpc.Bootstrap {
 		f = bootstrapFunc(filepath.Join(home.path, filepath.Base(os.Args[0])), job.Master)
@@ -142,6 +145,20 @@ func run(ctx context.Context, home *folder, job sshrpc.Job, master *master, func
 		return sshrpc.Result{Error: err.Error(), Retcode: 1}
 	}
 	return sshrpc.Result{Error: fmt.Sprintf("Error running '%s': %v", job.Function, err), Retcode: 1}
+}
+
+// syncFor fetches the tree's extensions before a job that may use them. Salt's salt-ssh sends them with every job.
+func syncFor(ctx context.Context, e *env.Env, name string, args function.Args) error {
+	_, isBuiltIn := e.Functions.Lookup(name)
+	if isBuiltIn && !strings.HasPrefix(name, "state.") || name == sshrpc.Bootstrap || !e.Has("saltutil.sync_all") {
+		return nil
+	}
+	saltenvs := value.NewList("base")
+	if chosen := e.SaltenvOr(args.Keywords.Text("saltenv")); chosen != "base" {
+		saltenvs = value.NewList(chosen, "base")
+	}
+	_, err := e.Call(ctx, "saltutil.sync_all", []any{saltenvs}, value.NewDict("refresh", false))
+	return err
 }
 
 // configure gives each id a configuration and a cache of its own, apart from any minion on the host.

@@ -16,7 +16,7 @@ import (
 // WithPython finds state functions in this order: the operator's Python, Go, and the installed Salt.
 // Whoever runs them, the engine sees to requisites and guards.
 type WithPython struct {
-	Host    *pyhost.Host
+	Job     *env.Env
 	BuiltIn state.Functions
 	// Env returns the job's environment as one state sees it.
 	Env func(*state.Step) *env.Env
@@ -37,7 +37,7 @@ func (l WithPython) Find(name string) (state.Function, error) {
 	module, verb, _ := strings.Cut(name, ".")
 	// Salt's mod_watch does not go with Go's states, which have their own wherever Salt's have.
 	goDecides := inGo || verb == "mod_watch" && slices.Contains(goModules(), module)
-	described, err := l.Host.Resolve(pyhost.States, name, goDecides)
+	described, err := l.Job.Python.Resolve(pyhost.States, name, goDecides && !l.Job.LeavesToSalt(pyhost.States, name))
 	switch {
 	case err != nil:
 		return nil, err
@@ -69,7 +69,7 @@ func (s nativeState) standIn(low *value.Dict) (lacked []string, _ *pyhost.Functi
 	if lacked == nil {
 		return nil, nil
 	}
-	if installed, _ := s.library.Host.Resolve(pyhost.States, s.name, false); installed != nil {
+	if installed, _ := s.library.Job.Python.Resolve(pyhost.States, s.name, false); installed != nil {
 		return nil, installed
 	}
 	return lacked, nil
@@ -109,7 +109,7 @@ func (s pythonState) Apply(ctx context.Context, step *state.Step, keywords *valu
 	view := e.PythonView()
 	view.Answers["state.chunks"] = func(context.Context, pyhost.Values) (any, error) { return lowsOf(step.Chunks()), nil }
 	view.Answers["state.running"] = func(context.Context, pyhost.Values) (any, error) { return step.Finished().Value(), nil }
-	ret, err := s.library.Host.Call(ctx, pyhost.Call{
+	ret, err := s.library.Job.Python.Call(ctx, pyhost.Call{
 		Name: s.described.Name, Op: "apply_state", View: view,
 		Args: value.NewDict("name", s.described.Name, "low", low, "saltenv", step.Saltenv),
 	})

@@ -109,3 +109,9 @@ func (p *python) tidy(ctx context.Context) (bool, error) {
 }
 
 func (p *python) close() { p.endUnit() }
+
+// IsBuiltIn reports whether a returner needs no Python.
+func IsBuiltIn(name string) bool {
+	_, found := returners()[name]
+	return found
+}

@@ -72,12 +72,14 @@ def serve(natron: link.Link, roots: Tuple[str, ...]) -> None:
     natron.send(os.getpid())
     known = set(sys.modules)
     unit = calls.new_unit()
+    counted = 0.0  # seconds of CPU that Natron has been told of
     while True:
         op, view, args = natron.receive()
         natron.turn.release()
         try:
             unit.see(view)
-            reply = ["done", calls.OPS[op](unit, **args)]
+            reply = ["done", calls.OPS[op](unit, **args), time.process_time() - counted]
+            counted = time.process_time()
         except BaseException as error:
             reply = failure(error)
         if os.getpid() != natron.pid:  # a plug-in's fork has come back
