@@ -74,7 +74,7 @@ file_rots: {}`, map[string]string{
 		"blocker ... module deploy is Python", "blocker ... salt://_runners/acme.py", "blocker ... bus.listen is not", "warning ... did you mean file_roots",
 	)
 	harness.Check(t, harness.Holds(strings.Join(r.lines(), "\n"), "no effect under Natron: ", "worker_threads"))
-	if m := r.minion("web1"); m.Pillar != doctor.Fails || m.Native != doctor.Held { // so roots was kept
+	if m := r.minion("web1"); m.Pillar != doctor.Fails || m.Native != doctor.WithPython { // so roots was kept
 		t.Errorf("the minion was not checked: %+v", m)
 	}
 }
@@ -239,11 +239,11 @@ func TestWhatHoldsEachMinion(t *testing.T) {
 	}{
 		"plain":    {sls: "a: {pkg.installed: []}\n{% if grains.os == 'Windows' %}b: reg.present{% endif %}\nc: program.present", want: doctor.Ready},
 		"windows":  {grains: "kernel: Windows", want: doctor.Held, holds: []string{"needs Linux"}},
-		"system":   {sls: "a: pkg.installed", grains: "os_family: Arch", want: doctor.Held, holds: []string{"no packages on Arch"}},
-		"state":    {sls: "include: [lib]", pillar: "db: rabbitmq", want: doctor.Held, holds: []string{"no state rabbitmq_user.present"}},
-		"own":      {sls: "{{ salt.acme.name() }}:\n  acme.present: []", want: doctor.Held, holds: []string{"acme.name comes from salt://_modules/acme.py", "no state acme.present"}},
+		"system":   {sls: "a: pkg.installed", grains: "os_family: Arch", want: doctor.WithPython, holds: []string{"no packages on Arch"}},
+		"state":    {sls: "include: [lib]", pillar: "db: rabbitmq", want: doctor.WithPython, holds: []string{"no state rabbitmq_user.present"}},
+		"own":      {sls: "{{ salt.acme.name() }}:\n  acme.present: []", want: doctor.WithPython, holds: []string{"acme.name comes from salt://_modules/acme.py", "no state acme.present"}},
 		"args":     {sls: "/a: {file.managed: [template: mako, source: 's3://b/c'], cmd.run: [root: /mnt]}", want: doctor.Held, holds: []string{"s3://", "argument root of cmd.run", "renderer mako"}},
-		"module":   {sls: "a: {module.run: [{mongodb.find: []}, unless: [fun: redis.ping]]}", want: doctor.Held, holds: []string{"mongodb.find", "redis.ping"}},
+		"module":   {sls: "a: {module.run: [{mongodb.find: []}, unless: [fun: redis.ping]]}", want: doctor.WithPython, holds: []string{"mongodb.find", "redis.ping"}},
 		"settings": {pillar: "{beacons: {wtmp: []}, mine_functions: {ip: [mine_function: ec2.ip]}, salt: {minion: {sudo_user: x}}}", want: doctor.Held, holds: []string{"beacon wtmp", "ec2.ip", "option sudo_user"}},
 		"asks":     {sls: "{% if salt['cmd.run']('id') %}\na:\n  lvm.lv_present: []\n{% endif %}", want: doctor.Try, holds: []string{"depend on cmd.run", "no state lvm.lv_present"}},
 		"template": {sls: "/a: {file.managed: [template: jinja, source: 'salt://t.j2']}", want: doctor.Try, holds: []string{"no function consul.get"}},
@@ -264,7 +264,7 @@ func TestWhatHoldsEachMinion(t *testing.T) {
 		}
 	}
 	harness.Write(t, e.Dir, map[string]string{"states/_grains/rack.py": ""})
-	e.run().Want(1, "10 must stay on salt-minion", "[holds] salt://_grains/rack.py: the grains module rack is Python\n      9 minions: args, asks, module, own, plain and 4 more")
+	e.run().Want(1, "3 must stay on salt-minion", "7 could move, with Salt installed", "[needs Python] salt://_grains/rack.py: the grains module rack is Python\n      9 minions: args, asks, module, own, plain and 4 more")
 }
 
 func TestKeysCacheFailoverAndOpenFiles(t *testing.T) {

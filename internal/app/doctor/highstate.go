@@ -245,14 +245,12 @@ func (h *highstate) Names() []string {
 }
 
 func (h *highstate) Call(ctx context.Context, name string, args []any, kwargs *value.Dict) (any, error) {
-	needed := need{kindFunction, name}
-	why := h.lack(needed)
-	if why != "" {
-		h.addHold(Hold{What: why, Where: h.current, Certain: !h.guessed, Python: pythonServes(needed)})
+	if needed := (need{kindFunction, name}); h.lack(needed) != "" { // Python for the host, which is not run here
+		return nil, &missingError{needed}
 	}
-	if module, _, _ := strings.Cut(name, "."); h.modules[module].where != "" || why != "" {
+	if module, _, _ := strings.Cut(name, "."); h.modules[module].where != "" {
 		h.guess(name)
-		return h.standIn(name), nil
+		return "", nil
 	}
 	return h.Functions.Call(ctx, name, args, kwargs)
 }
