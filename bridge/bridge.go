@@ -56,11 +56,11 @@ func StartLocal(g *service.Group, h cluster.Handles, o Options) error {
 		service.Handlers("readers", usersocket.ServeReaders),
 		service.Handlers("ssh", func(c *rpc.Conn, log hclog.Logger) error {
 			hosts := Roster{Config: cfg, Conn: c, Render: o.RenderRoster, Python: o.Python}
-			return ssh.Serve(hosts, ssh.Deps{Members: h.Members, Events: h.Events}, log)
+			return ssh.Serve(hosts, log)
 		}),
 		service.New("socket", func(c *rpc.Conn, log hclog.Logger) (*eventsocket.Bridge, error) {
 			options := eventsocket.Options{SockDir: cfg.SockDir, EventSocketLengths: cfg.EventSocketLengths}
-			return eventsocket.New(options, eventsocket.Deps{Events: h.Events}, c, log)
+			return eventsocket.New(options, c, log)
 		}),
 	}
 	if cfg.PublisherACL.Len()+cfg.ExternalAuth.Len() > 0 {

@@ -158,6 +158,9 @@ func (b *Bus) join(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if h.Processes, err = cluster.HearProcesses(conn); err != nil {
+		return err
+	}
 	h.ID = b.Store.ID
 	h.State = b.Store.State
 	h.Clock = b.Store.Clock
@@ -254,6 +257,11 @@ func (b *Bus) Watch(ctx context.Context) error {
 	group.Go(func() error { return b.repair.AwaitReopen(ctx) })
 	group.Go(func() error { return b.repair.Guard(ctx) })
 	return group.Wait()
+}
+
+// LocalCredentials returns those with which a part dials any master, on a host that has the bus key.
+func LocalCredentials(secret keyring.Secret, part subject.Part) (rpc.Credentials, error) {
+	return server.LocalCredentials(secret, part)
 }
 
 // ProbeDisk returns nil if a store's folder has room for one more of its files.

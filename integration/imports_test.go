@@ -31,7 +31,10 @@ var layers = [][]string{
 var wiring = []string{"internal/app", "cmd", "integration", "internal/busapi/bustest"}
 
 // busAPIOrder gives the order within internal/busapi.
-var busAPIOrder = []string{"rpc", "service", "store", "subject", "jobclient", "usersocket", "upgrade", "cluster", "consumer", "feed", "simulation"}
+var busAPIOrder = []string{"rpc", "service", "store", "subject", "jobclient", "subscriber", "usersocket", "upgrade", "cluster", "consumer", "feed", "simulation"}
+
+// besideTheLog are the packages that hand out a master's logs, tables and members.
+var besideTheLog = []string{"internal/busapi/cluster", "internal/busapi/consumer", "internal/busapi/feed"}
 
 func under(pkg string, folders ...string) bool {
 	return slices.ContainsFunc(folders, func(folder string) bool { return pkg == folder || strings.HasPrefix(pkg, folder+"/") })
@@ -62,8 +65,8 @@ func whyNot(pkg, dep string) string {
 		return "a layer imports only from the layers below it"
 	case inAPI && depInAPI && slices.Index(busAPIOrder, other) > slices.Index(busAPIOrder, own):
 		return "the order within busapi is " + strings.Join(busAPIOrder, ", ")
-	case under(pkg, "syndic", "bridge/internal/api", "bus/client") && under(dep, "internal/busapi/cluster"):
-		return "it runs outside a master, and has only subjects"
+	case under(pkg, "syndic", "bridge/internal/api", "reactors", "bus/client") && under(dep, besideTheLog...):
+		return "it can run outside a master, and has only subjects"
 	}
 	return ""
 }
@@ -103,6 +106,7 @@ func TestImportRulesForbid(t *testing.T) {
 		{"internal/busapi/store", "internal/busapi/subject"},
 		{"syndic", "internal/busapi/cluster"},
 		{"reactors", "internal/app/daemon"},
+		{"reactors/internal/sinks", "internal/busapi/consumer"},
 	} {
 		if whyNot(pair[0], pair[1]) == "" {
 			t.Errorf("%s may depend on %s", pair[0], pair[1])

@@ -31,6 +31,7 @@ import (
 	"github.com/natron-salt/natron/masterd/internal/keys"
 	"github.com/natron-salt/natron/masterd/internal/localclient"
 	"github.com/natron-salt/natron/masterd/internal/logins"
+	"github.com/natron-salt/natron/masterd/internal/parts"
 	pillard "github.com/natron-salt/natron/masterd/internal/pillar"
 	"github.com/natron-salt/natron/masterd/internal/rotation"
 	"github.com/natron-salt/natron/masterd/internal/runners"
@@ -47,6 +48,8 @@ type Options struct {
 	Functions func(pillar *value.Dict) render.Functions
 	// ReloadModules has those look for executable modules again.
 	ReloadModules func()
+	// Timer keeps the time of the schedule option.
+	Timer Timer
 	// OtherRunners holds the help of the runners that other parts serve, by name.
 	OtherRunners map[string]string
 }
@@ -84,6 +87,9 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 				Members: h.Members, Sites: h.Sites, Events: h.Events, Budget: h.Budget, Health: h.Health, Keys: h.Keys,
 			}, c, log)
 		}),
+		service.New("parts", func(c *rpc.Conn, log hclog.Logger) (*parts.Service, error) {
+			return parts.New(cfg, parts.Deps{Members: h.Members, Processes: h.Processes}, c, log)
+		}),
 		service.New("audit", func(c *rpc.Conn, log hclog.Logger) (*audit.Service, error) {
 			return audit.New(audit.Deps{Members: h.Members, Events: h.Events, Budget: h.Budget}, c, log)
 		}),
@@ -115,6 +121,9 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 			}, log)
 		}),
 	)
+	if err == nil {
+		err = startConsumers(ctx, g, h, o)
+	}
 	if err != nil || o.Ring == nil {
 		return err
 	}

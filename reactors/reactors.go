@@ -1,5 +1,5 @@
-// Package reactors holds what acts on a master's events: the reactor's rules, orchestration, the sinks, the master's
-// schedule, and the event at a job's end.
+// Package reactors holds what acts on a master's events: the reactor's rules, the sinks, the engines and orchestration.
+// It reaches the log and the services only through subjects, so all but orchestration can be a process of its own.
 //
 // Each consumer gets each record once in the whole cluster, at its own pace, and keeps its progress in the store.
 // A slow one delays no other, and a restart loses no reaction.
@@ -8,15 +8,16 @@
 package reactors
 
 import (
+	"cmp"
 	"context"
 	"maps"
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/busapi/cluster"
-	"github.com/natron-salt/natron/internal/busapi/consumer"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/service"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/busapi/subscriber"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/pillar"
@@ -26,10 +27,8 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/reactors/internal/engines"
 	"github.com/natron-salt/natron/reactors/internal/host"
-	"github.com/natron-salt/natron/reactors/internal/jobend"
 	"github.com/natron-salt/natron/reactors/internal/orchestrate"
 	"github.com/natron-salt/natron/reactors/internal/reactor"
-	"github.com/natron-salt/natron/reactors/internal/schedule"
 	"github.com/natron-salt/natron/reactors/internal/sinks"
 )
 
@@ -42,75 +41,85 @@ type Executor interface {
 	Engine(opts, grains, pillar *value.Dict) *state.Engine
 }
 
-// Timer calls run as the jobs of a schedule fall due, until ctx ends.
-type Timer = schedule.Timer
-
 // Options are what the reactors need besides the bus.
 type Options struct {
 	Config *config.Master
 	Files  *fileserver.Server
 	Pillar *pillar.Compiler
+	Python *pyhost.Host
 	// Grains returns a copy of the grains of the master's host.
 	Grains func() *value.Dict
 	// Executor returns the execution functions, with those of a Host added.
 	Executor func(Host) Executor
-	// Timer keeps the time of the schedule option.
-	Timer Timer
+	// Process names a process of reactors, and is "" inside a master.
+	Process string
 }
 
-// Start adds the consumers to a group. When it returns, the start of each new one is on disk,
+// Start adds the part to a master's group. When it returns, the start of each new consumer is on disk,
 // so it must come before whatever lets minions fire events.
-func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) error {
-	cfg := o.Config
-	conn, err := g.Connect("orchestrate")
+func Start(ctx context.Context, g *service.Group, o Options) error {
+	env, master, err := newEnv(g, o)
 	if err != nil {
 		return err
-	}
-	master := Host{Config: cfg, Conn: conn, Compiler: o.Pillar}
-	executor := o.Executor(master)
-	env := host.Env{
-		Deps:   host.Deps{Members: h.Members, Sites: h.Sites, Events: h.Events, State: h.State},
-		Config: cfg, Files: o.Files, Pillar: o.Pillar, Grains: o.Grains, Functions: executor.For,
-		Engine: executor.Engine,
 	}
 	if err := orchestrate.Serve(env, master, g.Log("orchestrate")); err != nil {
 		return err
 	}
-	hub, err := service.Build(g, "follow", func(c *rpc.Conn, log hclog.Logger) (*consumer.Hub, error) {
-		hub := consumer.New(consumer.Deps{
-			ID: h.ID, Boot: h.Members.Boot, Name: h.Members.Name, Peers: consumer.OnBus(h.Members, c), Events: h.Events,
-			State: h.State, Clock: h.Clock, Consumers: h.Consumers, Done: h.Done, Keep: cfg.KeepJobsSeconds,
-		}, log)
-		return hub, hub.Serve(c)
+	if err := g.Add(service.Handlers("history", reactor.ServeReports)); err != nil {
+		return err
+	}
+	if o.Config.Bus.Separates(string(subject.Reactors)) {
+		return nil
+	}
+	return startConsumers(ctx, g, env, o)
+}
+
+// StartSeparate adds the rules, the sinks and the engines to the group of `natron reactors`.
+func StartSeparate(ctx context.Context, g *service.Group, o Options) error {
+	env, _, err := newEnv(g, o)
+	if err != nil {
+		return err
+	}
+	return startConsumers(ctx, g, env, o)
+}
+
+func newEnv(g *service.Group, o Options) (host.Env, Host, error) {
+	conn, err := g.Connect("orchestrate")
+	if err != nil {
+		return host.Env{}, Host{}, err
+	}
+	master := Host{Config: o.Config, Conn: conn, Compiler: o.Pillar}
+	executor := o.Executor(master)
+	return host.Env{
+		Events: host.Events{Conn: conn, Log: g.Log("orchestrate")},
+		Config: o.Config, Files: o.Files, Pillar: o.Pillar, Grains: o.Grains, Functions: executor.For,
+		Engine: executor.Engine,
+	}, master, nil
+}
+
+func startConsumers(ctx context.Context, g *service.Group, env host.Env, o Options) error {
+	cfg := env.Config
+	hub, err := service.Build(g, "subscriber", func(c *rpc.Conn, log hclog.Logger) (*subscriber.Hub, error) {
+		return subscriber.New(ctx, c, o.Process, log)
 	})
 	if err != nil {
 		return err
 	}
 	err = g.Add(
 		service.New("engines", func(c *rpc.Conn, log hclog.Logger) (*engines.Supervisor, error) {
-			python := engines.Python{Host: o.Pillar.Python, Answers: func() pyhost.Answers {
-				return (&render.Scope{Functions: executor.For(cfg.Opts, o.Grains(), nil)}).PythonView().Answers
+			python := engines.Python{Host: o.Python, Answers: func() pyhost.Answers {
+				return (&render.Scope{Functions: env.Functions(cfg.Opts, o.Grains(), nil)}).PythonView().Answers
 			}}
-			return engines.New(cfg, h.Members.Name, python, c, log)
+			return engines.New(cfg, cmp.Or(o.Process, hub.Home().Name), python, c, log)
 		}),
 		service.New("reactor", func(c *rpc.Conn, log hclog.Logger) (*reactor.Reactor, error) {
 			return reactor.New(env, hub, c, log)
-		}),
-		service.Handlers("jobend", func(c *rpc.Conn, log hclog.Logger) error {
-			if cfg.JobDoneEvents {
-				jobend.Start(cfg, jobend.Deps{Sites: h.Sites, Events: h.Events}, hub, c, log)
-			}
-			return nil
-		}),
-		service.New("schedule", func(c *rpc.Conn, log hclog.Logger) (*schedule.Schedule, error) {
-			deps := schedule.Deps{Members: h.Members, Events: h.Events, MasterID: cfg.ID}
-			return schedule.New(cfg.Schedule, o.Timer, deps, hub, c, log)
 		}),
 	)
 	if err != nil {
 		return err
 	}
-	if err := sinks.Start(cfg, sinks.Deps{Members: h.Members, Events: h.Events, Python: o.Pillar.Python}, hub, g.Log("sinks")); err != nil {
+	if err := sinks.Start(cfg, o.Python, hub, g.Log("sinks")); err != nil {
 		return err
 	}
 	return hub.Save(ctx)
@@ -119,6 +128,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 // RunnerHelp returns the help of the runners that this part serves, by name.
 func RunnerHelp() map[string]string {
 	all := reactor.Runners().Help()
+	maps.Copy(all, reactor.Reports().Help())
 	maps.Copy(all, orchestrate.Runners().Help())
 	return all
 }

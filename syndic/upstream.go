@@ -4,6 +4,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/syndic/internal/upstream"
 )
 
@@ -12,5 +13,10 @@ type FileBackend = upstream.Backend
 
 // NewFileBackend returns the backend of a site's master. It asks above through the syndics on conn.
 func NewFileBackend(cacheDir string, conn *rpc.Conn, log hclog.Logger) (*FileBackend, error) {
-	return upstream.New(cacheDir, conn, log)
+	return upstream.New(cacheDir, subject.AskAbove, conn, log)
+}
+
+// NewPartFileBackend returns the backend of a separate part. It asks the master, and need not be run.
+func NewPartFileBackend(cacheDir string, conn *rpc.Conn, log hclog.Logger) (*FileBackend, error) {
+	return upstream.New(cacheDir, subject.AskFiles, conn, log)
 }

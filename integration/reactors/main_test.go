@@ -143,6 +143,7 @@ func (m master) awaitIdle(consumer string) {
 
 type historyEntry struct {
 	Rule, Event, Tag, Master, Skipped string
+	Stderr, Process                   string
 	Attempts, Depth                   int
 	Errors                            []string
 	Reactions                         []struct{ ID, JID, Note string }

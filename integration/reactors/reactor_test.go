@@ -53,18 +53,25 @@ func TestRulesChangeWithoutARestart(t *testing.T) {
 func TestFaultyOptionsStopTheStart(t *testing.T) {
 	t.Parallel()
 	for options, want := range map[string]string{
-		"reactor: {a: b}":                              "must be a list",
-		"reactor: /no/such/map":                        "cannot be read",
-		"reactor: [a: [{script: /x, timeuot: 3}]]":     "timeuot",
-		"reactor: [a: [{script: /x, concurrency: 0}]]": "a concurrency of 1 to 256",
-		"reactor_max_depth: 0":                         "use 1 to",
-		"event_return: mysql":                          "(there are mongo, pgjsonb, rawfile_json",
-		"master_job_cache: rawfile_json":               "(there are mongo, pgjsonb,",
-		"master_job_cache: mongo":                      "set mongo.db, or mongo.uri",
-		"schedule: {x: {function: a.b, cron: often}}":  "has the job x, which cannot run",
-		"engines: [script]":                            "cmd",
-		"engines: [webhook: {ssl_key: /k}]":            "would serve without TLS",
-		"engines: [script: {cmd: x, output: xml}]":     "use json or yaml",
+		"reactor: {a: b}":                                 "must be a list",
+		"reactor: /no/such/map":                           "cannot be read",
+		"reactor: [a: [{script: /x, timeuot: 3}]]":        "timeuot",
+		"reactor: [a: [{script: /x, concurrency: 0}]]":    "a concurrency of 1 to 256",
+		"reactor_max_depth: 0":                            "use 1 to",
+		"event_return: mysql":                             "(there are mongo, pgjsonb, rawfile_json",
+		"master_job_cache: rawfile_json":                  "(there are mongo, pgjsonb,",
+		"master_job_cache: mongo":                         "set mongo.db, or mongo.uri",
+		"schedule: {x: {function: a.b, cron: often}}":     "has the job x, which cannot run",
+		"reactor: [{a: [/x], when: 'data.'}]":             "when cannot be read",
+		"reactor: [{a: [/x], when: '{{ data.x }}'}]":      "without braces",
+		"reactor: [{a: [/x], rate: 3}]":                   "as in 3/hour",
+		"reactor: [{a: [/x], rate: {each: 3/h}}]":         "takes only minion and all",
+		"event_return: webhook":                           "webhook.url",
+		"event_return: webhook\nwebhook: {url: 'chat/x'}": "is no URL",
+		"event_return: syslog\nsyslog.level: INFO":        "syslog.level has INFO",
+		"engines: [script]":                               "cmd",
+		"engines: [webhook: {ssl_key: /k}]":               "would serve without TLS",
+		"engines: [script: {cmd: x, output: xml}]":        "use json or yaml",
 	} {
 		option, _, _ := strings.Cut(options, ":")
 		newMaster(t, options, nil).Run("salt-master").Want(1, "test.conf:1: option "+option, want)
@@ -238,16 +245,20 @@ func TestAConsumerIsToldWhatExpired(t *testing.T) {
 	m.fire("work", "n", 0)
 	m.fire("work", "n", 1)
 	harness.Await(t, "the rule to be held up", func() error { return same(m.backlog("reactor work "+m.Path("gated")).UnderWay, 2) })
-	m.fire("work", "n", 2)
+	for n := 2; n < 5; n++ { // these fill what waits in memory
+		m.fire("work", "n", n, "text", harness.Noise(600_000))
+	}
+	harness.Await(t, "its queue to be full", func() error { return same(m.backlog("reactor work "+m.Path("gated")).UnderWay, 3) })
+	m.fire("work", "n", 5)
 	for range 12 {
 		m.fire("filler", "text", harness.Noise(500_000))
 	}
-	m.fire("work", "n", 3)
+	m.fire("work", "n", 6)
 	m.write(map[string]string{"go": ""})
 	m.await("natron/missed", `"consumer":"reactor work`)
-	m.awaitFile("done", "0\n1\n3\n")
+	m.awaitFile("done", "0\n1\n2\n3\n4\n6\n")
 	m.Run("natron", "status").Want(1, "may have missed")
-	m.Run("natron", "events", "--after", "1", "work").Want(0, "records left the store before they were read", `"n":3`)
+	m.Run("natron", "events", "--after", "1", "work").Want(0, "records left the store before they were read", `"n":6`)
 }
 
 func TestMinionsCannotForgeEvents(t *testing.T) {

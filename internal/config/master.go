@@ -121,10 +121,15 @@ type Bus struct {
 	Name             string   `opt:"name" doc:"Name of this master in the cluster; by default the host's name and ret_port."`
 	Site             string   `opt:"site" doc:"Name of this site; by default the id of its first accepted syndic, and top at the top."`
 	Sites            []string `opt:"sites" doc:"The only ids that may act as syndics; any accepted one, if unset."`
+	Separate         []string `opt:"separate" doc:"Parts that this master leaves to processes of their own: bridge, reactors or both."`
+	Credentials      string   `opt:"credentials" doc:"On a host with no master, the key from natron part add with which natron bridge or natron reactors dials bus.peers. natron-ca.pem lies beside it."`
 	StoreURL         string   `opt:"store_url" doc:"Servers of a JetStream cluster to keep the streams on, joined by commas."`
 	StoreCredentials string   `opt:"store_credentials" doc:"NATS credentials file for them."`
 	StoreCA          string   `opt:"store_ca" doc:"CA file for their certificates; by default the system's."`
 }
+
+// Separates reports whether a part is left to processes of its own.
+func (b Bus) Separates(part string) bool { return slices.Contains(b.Separate, part) }
 
 const remove = "; remove it, or stay on salt-master"
 

@@ -23,10 +23,10 @@ type MasterEvents struct {
 	RunnerDirs       []string    `opt:"runner_dirs" default:"[]" doc:"Folders of executables that are runners."`
 	ExtensionModules string      `opt:"extension_modules,path" default:"" doc:"Folder of the executables that saltutil.sync_all fetches; extmods in cachedir if unset."`
 
-	EventReturn          []string `opt:"event_return" doc:"Sinks of events: mongo, pgjsonb or rawfile_json."`
+	EventReturn          []string `opt:"event_return" doc:"Sinks of events: mongo, pgjsonb, rawfile_json, syslog or webhook."`
 	EventReturnWhitelist []string `opt:"event_return_whitelist" doc:"Globs of the only tags that go to them."`
 	EventReturnBlacklist []string `opt:"event_return_blacklist" doc:"Globs of tags that do not."`
-	MasterJobCache       string   `opt:"master_job_cache" default:"local_cache" doc:"Sink that also gets jobs and returns: mongo or pgjsonb."`
+	MasterJobCache       string   `opt:"master_job_cache" default:"local_cache" doc:"Sink that also gets jobs and returns: mongo, pgjsonb or syslog."`
 	ArchiveJobs          bool     `opt:"archive_jobs" doc:"Under master_job_cache: pgjsonb, move rows older than keep_jobs_seconds to archive tables instead of deleting them."`
 	ExtJobCache          string   `opt:"ext_job_cache" doc:"Returner that stock minions also send every return to."`
 }

@@ -23,7 +23,6 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
-	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -48,15 +47,9 @@ type Options struct {
 	EventSocketLengths bool
 }
 
-// Deps is what the package uses of its master's store and cluster.
-type Deps struct {
-	Events *cluster.Events
-}
-
 // Bridge serves the sockets.
 type Bridge struct {
-	pages *pages
-	Deps
+	pages    *pages
 	conn     *rpc.Conn
 	log      hclog.Logger
 	warnings loglimit.Log
@@ -71,8 +64,8 @@ type socket struct {
 }
 
 // New binds the sockets. Close removes them.
-func New(options Options, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Bridge, error) {
-	b := &Bridge{pages: newPages(conn, options.EventSocketLengths), Deps: deps, conn: conn, log: log}
+func New(options Options, conn *rpc.Conn, log hclog.Logger) (*Bridge, error) {
+	b := &Bridge{pages: newPages(conn, options.EventSocketLengths), conn: conn, log: log}
 	if err := os.MkdirAll(options.SockDir, 0o755); err != nil {
 		return nil, fmt.Errorf("cannot use sock_dir: %w", err)
 	}
@@ -130,9 +123,10 @@ func (b *Bridge) accept(ctx context.Context, all *sync.WaitGroup, s socket) {
 			time.Sleep(50 * time.Millisecond)
 			continue
 		}
-		ends := []position{{after: b.Events.Log.End()}}
-		if b.Events.Returns != b.Events.Log {
-			ends = append(ends, position{returns: true, after: b.Events.Returns.End()})
+		ends, err := b.pages.ends(ctx)
+		if err != nil { // the master is stopping
+			_ = peer.Close()
+			continue
 		}
 		select {
 		case places <- struct{}{}:

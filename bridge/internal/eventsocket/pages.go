@@ -6,6 +6,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
 // maxReads pages are read from the store at once.
@@ -41,6 +42,16 @@ type pages struct {
 
 func newPages(conn *rpc.Conn, withLength bool) *pages {
 	return &pages{conn: conn, withLength: withLength, reads: make(chan struct{}, maxReads), held: map[position]*page{}}
+}
+
+// ends returns the end of each log.
+func (ps *pages) ends(ctx context.Context) ([]position, error) {
+	events, err := subject.ReplayEvents.Call(ctx, ps.conn, subject.ReplayQuery{Locate: true})
+	if !events.Split {
+		return []position{{after: events.End}}, err
+	}
+	returns, err := subject.ReplayEvents.Call(ctx, ps.conn, subject.ReplayQuery{Locate: true, Returns: true})
+	return []position{{after: events.End}, {returns: true, after: returns.End}}, err
 }
 
 // pass waits for the page at a position, gives it to send, and returns the position behind it.

@@ -12,9 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/bridge/internal/ssh/roster"
-	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -35,21 +33,14 @@ func NewRunner(cfg *config.Master, conn *rpc.Conn, log hclog.Logger) *Runner {
 	}
 }
 
-// Deps is what the package uses of its master's store and cluster.
-type Deps struct {
-	Members *cluster.Members
-	Events  *cluster.Events
-}
-
 type service struct {
 	roster.Roster
-	Deps
 	log hclog.Logger
 }
 
 // Serve answers RunSSH and OpenSSHJob in a master, on the roster's connection.
-func Serve(hosts roster.Roster, deps Deps, log hclog.Logger) error {
-	s := service{hosts, deps, log}
+func Serve(hosts roster.Roster, log hclog.Logger) error {
+	s := service{hosts, log}
 	return errors.Join(subject.RunSSH.Serve(s.Conn, maxJobs, s.run), subject.OpenSSHJob.Serve(s.Conn, 64, s.open))
 }
 
@@ -104,12 +95,11 @@ func (s service) open(ctx context.Context, job subject.Job) (jid subject.JID, er
 		return "", err
 	}
 	job.ByID = true
-	job.Origin = s.Members.Boot
 	job.Timeout = followFor
 	announced := value.NewDict("jid", job.JID, "tgt_type", cmp.Or(job.Target.Type, "glob"),
 		"tgt", job.Target.Expression, "user", cmp.Or(job.Caller.User, "root"),
 		"fun", job.Function, "arg", job.Args, "minions", value.StringList(job.Minions), "missing", value.NewList())
-	records := append([]store.Record{store.NewRecord(subject.JobSubject(job.JID), job)},
-		s.Events.Records(subject.NewEvent("salt/job/"+job.JID+"/new", announced))...)
-	return job.JID, s.Events.Log.Append(ctx, records...)
+	event := subject.NewEvent("salt/job/"+job.JID+"/new", announced)
+	_, err = subject.StoreJob.Call(ctx, s.Conn, subject.AnnouncedJob{Job: job, Event: event})
+	return job.JID, err
 }

@@ -50,9 +50,6 @@ func (s *Servers) accountOf(reader subject.Reader) (*account, error) {
 	if known := s.accounts[reader.Key]; known != nil {
 		return known, nil
 	}
-	if s.accounts == nil {
-		return nil, errors.New("the master is stopping")
-	}
 	registered, isNew := s.router.LookupOrRegisterAccount(readerAccount + reader.Owner())
 	a := &account{Account: registered, reader: reader}
 	var err error

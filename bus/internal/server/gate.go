@@ -25,6 +25,7 @@ type Admission struct {
 // Admit lets in the listed credentials, and the sites that hold a grant. One that is removed is disconnected.
 func (s *Servers) Admit(admission Admission) {
 	s.admitted.Store(&admission)
+	close(s.opened)
 	if !s.clustered() {
 		return
 	}
@@ -49,9 +50,13 @@ func (g gate) Check(c server.ClientAuthentication) bool {
 		}
 		return true
 	}
+	select {
+	case <-g.servers.opened:
+	case <-g.servers.closing:
+		return g.servers.admitted.Load() != nil && g.servers.hangUp(c)
+	}
 	key := provedKey(c)
-	return key != "" && g.servers.admitted.Load() != nil &&
-		(g.servers.admitSite(c, key) || g.servers.admitReader(c, key))
+	return key != "" && (g.servers.admitSite(c, key) || g.servers.admitReader(c, key))
 }
 
 // provedKey returns the public nkey whose secret the client has shown that it holds, or "".

@@ -7,6 +7,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/protocol/keyring"
 )
 
 func (s *Servers) admitSite(c server.ClientAuthentication, key string) bool {
@@ -45,8 +46,10 @@ func (s *Servers) CutLinks() {
 }
 
 // LinkAuthority returns the certificate, in PEM, by which syndics and readers know the masters' TLS port.
-func (s *Servers) LinkAuthority() (string, error) {
-	ca, _, err := authorityOf(s.secret(), clientAuthority)
+func (s *Servers) LinkAuthority() (string, error) { return linkAuthority(s.secret()) }
+
+func linkAuthority(secret keyring.Secret) (string, error) {
+	ca, _, err := authorityOf(secret, clientAuthority)
 	if err != nil {
 		return "", err
 	}

@@ -39,7 +39,7 @@ func (s *Servers) readerWith(key string) (subject.Reader, bool) {
 			return reader, true
 		}
 	}
-	return subject.Reader{}, false
+	return s.localPart(key)
 }
 
 // holds reports whether a credential is still good.
@@ -57,8 +57,14 @@ func (s *Servers) admitReader(c server.ClientAuthentication, key string) bool {
 		return s.refuse(c, reader, "refused a credential that has expired: remove it, and add it again",
 			"expired", reader.Expires.UTC().Format(time.RFC3339))
 	}
+	if reader.Part != "" {
+		return s.admitPart(c, reader)
+	}
 	s.admitting.Lock()
 	defer s.admitting.Unlock()
+	if s.accounts == nil {
+		return s.hangUp(c)
+	}
 	connections := 0
 	for _, account := range s.accounts {
 		connections += account.connections()
@@ -90,6 +96,13 @@ func (s *Servers) refuse(c server.ClientAuthentication, reader subject.Reader, w
 	s.explained.Store(c.RemoteAddress().String(), true)
 	s.warn(reader.Name+why, why,
 		append([]any{"reader", reader.Name, "refused", loglimit.RefusedConnection}, details...)...)
+	return false
+}
+
+// hangUp turns a client away while the master stops. A refusal would tell it that its key is no good.
+func (s *Servers) hangUp(c server.ClientAuthentication) bool {
+	s.explained.Store(c.RemoteAddress().String(), true)
+	_ = s.router.DisconnectClientByID(c.GetID()) // it may have gone by itself
 	return false
 }
 

@@ -73,9 +73,11 @@ type Servers struct {
 	store       *nats.Conn
 	closers     []func()
 
-	admitted  atomic.Pointer[Admission] // nil until the tables are loaded
-	explained sync.Map                  // the addresses of the clients whose refusal has just been logged
-	tickets   sync.Map                  // the users of the master's own connections into readers' accounts, by a token for one use
+	admitted atomic.Pointer[Admission] // nil until the tables are loaded
+	// A client from the network waits until opened or closing is closed: a refusal would say that its key is no good.
+	opened, closing chan struct{}
+	explained       sync.Map // the addresses of the clients whose refusal has just been logged
+	tickets         sync.Map // the users of the master's own connections into readers' accounts, by a token for one use
 
 	admitting sync.Mutex          // makes counting the readers' connections and adding one a single step
 	accounts  map[string]*account // by key
@@ -84,9 +86,10 @@ type Servers struct {
 	routes   []net.Conn
 }
 
-// Start starts the servers. Until Admit is called, no site or reader gets in.
+// Start starts the servers. Until Admit is called, sites and readers wait.
 func Start(options Options) (*Servers, error) {
 	s := &Servers{options: options, log: options.Log, accounts: map[string]*account{}}
+	s.opened, s.closing = make(chan struct{}), make(chan struct{})
 	if err := s.start(); err != nil {
 		s.Close()
 		return nil, err
@@ -96,6 +99,9 @@ func Start(options Options) (*Servers, error) {
 
 // Close stops the servers.
 func (s *Servers) Close() {
+	if s.closers != nil {
+		close(s.closing)
+	}
 	for _, closer := range slices.Backward(s.closers) {
 		closer()
 	}

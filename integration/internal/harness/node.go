@@ -44,6 +44,7 @@ type Node struct {
 	// Quiet is how much more CPU than usual SettledCPU takes for idling, in half a second.
 	Quiet time.Duration
 
+	part   string // "bridge" or "reactors" for a separate part
 	clock  *Clock // nil for the real one
 	cmd    *exec.Cmd
 	exited chan struct{}
@@ -156,6 +157,9 @@ func (n *Node) Launch() *Node {
 	Check(n.T, err)
 	defer console.Close()
 	cmd, exited := exec.Command(filepath.Join(n.Programs.Dir, "salt-"+n.Role), "-c", n.Dir), make(chan struct{})
+	if n.part != "" {
+		cmd = exec.Command(filepath.Join(n.Programs.Dir, "natron"), n.part, "-c", n.Dir)
+	}
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = console, console, &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Env = append(os.Environ(), n.Env...)
 	Check(n.T, cmd.Start())
@@ -170,7 +174,7 @@ func (n *Node) Launch() *Node {
 // Start starts the daemon, and waits until a master listens.
 func (n *Node) Start() *Node {
 	n.T.Helper()
-	if n.Launch(); n.Role != "master" {
+	if n.Launch(); n.Role != "master" || n.part != "" {
 		return n
 	}
 	Await(n.T, "the master to listen", func() error {

@@ -128,6 +128,10 @@ func (s *session) addCredential(ctx context.Context, reader subject.Reader, dir 
 		host, _ = os.Hostname()
 	}
 	url := "tls://" + net.JoinHostPort(host, port)
+	if reader.Part != "" {
+		s.note("%s", partAdvice(reader.Part, net.JoinHostPort(host, port), keyPath))
+		return s.printer.Print(value.NewDict(name, value.NewDict("url", url, "ca", caPath, "nkey", keyPath)), "")
+	}
 	if reader.Scope.Withhold {
 		s.note("this reader gets no arguments or results of jobs and runners; --results would give those too")
 	} else {

@@ -36,6 +36,16 @@ func runStatus(ctx context.Context, args []string, stdio cli.Stdio) int {
 				cluster.Warnings = append(cluster.Warnings, m.Name+" cannot serve: "+m.Fault)
 			}
 		}
+		processes, err := subject.ListProcesses.Call(ctx, s.conn, rpc.None{})
+		if err != nil {
+			return 0, err
+		}
+		cluster.Warnings = append(cluster.Warnings, processes.Warnings...)
+		parts := value.NewList()
+		for _, p := range processes.List {
+			parts.Append(value.NewDict("part", string(p.Part), "name", p.Name, "version", p.Version,
+				"started", moment(p.Started), "master", p.Master))
+		}
 		sites := value.NewList()
 		for _, site := range cluster.Sites {
 			sites.Append(value.NewDict("name", site.Name, "parent", cmp.Or(site.Parent, cluster.Site), "stock", site.Stock,
@@ -50,7 +60,7 @@ func runStatus(ctx context.Context, args []string, stdio cli.Stdio) int {
 		if s.Flags.Changed("out") {
 			return status, s.printer.Print(value.NewDict(
 				"site", cluster.Site, "masters", masters, "sites", sites, "accepted", cluster.Accepted, "connected", cluster.Present, "warnings", value.StringList(cluster.Warnings),
-				"engines", engines.value(),
+				"parts", parts, "engines", engines.value(),
 			), "")
 		}
 		w := tabwriter.NewWriter(s.printer.Out, 0, 0, 2, ' ', 0)
@@ -61,6 +71,7 @@ func runStatus(ctx context.Context, args []string, stdio cli.Stdio) int {
 			}
 			fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%d\n", m.Name, cmp.Or(m.Version, "?"), moment(m.Started), m.Minions, m.Behind)
 		}
+		drawParts(w, processes.List)
 		fmt.Fprintf(w, "\n%d of %s connected.\n", cluster.Present, pytext.Count(cluster.Accepted, "accepted minion"))
 		drawSites(w, cluster)
 		engines.draw(w)
@@ -69,6 +80,15 @@ func runStatus(ctx context.Context, args []string, stdio cli.Stdio) int {
 		}
 		return status, w.Flush()
 	})
+}
+
+func drawParts(w io.Writer, processes []subject.Process) {
+	if len(processes) > 0 {
+		fmt.Fprintln(w, "\nPART\tNAME\tVERSION\tUP SINCE\tCONNECTED TO")
+	}
+	for _, p := range processes {
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", p.Part, p.Name, p.Version, moment(p.Started), p.Master)
+	}
 }
 
 // drawSites prints the tree of the sites below.

@@ -71,13 +71,13 @@ func (m *master) startParts(
 
 	err = masterd.Start(ctx, m.services, handles, masterd.Options{
 		Config: cfg, Ring: ring, Trees: lang.trees(), Functions: lang.functions, OtherRunners: reactors.RunnerHelp(),
-		ReloadModules: lang.embedded.ReloadExtensions,
+		ReloadModules: lang.embedded.ReloadExtensions, Timer: timer,
 	})
 	if err != nil {
 		return err
 	}
-	err = reactors.Start(ctx, m.services, handles, reactors.Options{
-		Config: cfg, Files: lang.files, Pillar: lang.pillar, Grains: lang.grains, Timer: timer,
+	err = reactors.Start(ctx, m.services, reactors.Options{
+		Config: cfg, Files: lang.files, Pillar: lang.pillar, Python: lang.python, Grains: lang.grains,
 		Executor: func(host reactors.Host) reactors.Executor { return lang.embedded.With(host, host.Functions()) },
 	})
 	if err != nil {

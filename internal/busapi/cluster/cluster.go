@@ -18,10 +18,11 @@ import (
 // Handles is all that an open bus offers. It is for the root package of a part, which hands each service its share.
 type Handles struct {
 	*Tables
-	Members *Members
-	Sites   *Sites
-	Events  *Events
-	Budget  *Budget
+	Members   *Members
+	Processes *Processes
+	Sites     *Sites
+	Events    *Events
+	Budget    *Budget
 	// ID is this master's, which is kept with its data.
 	ID     string
 	State  *store.State

@@ -22,12 +22,6 @@ import (
 
 const smallField = 512
 
-// ErrExpired means that the store no longer holds all of a large event.
-var ErrExpired = errors.New("its data has left the store")
-
-// ErrDamaged means that a record cannot be decoded, and never will be.
-var ErrDamaged = errors.New("is damaged")
-
 // Events writes and reads the events in a master's logs.
 type Events struct {
 	// Log holds jobs, returns and events. Returns is Log, unless returns are transient.
@@ -120,15 +114,15 @@ func smallFields(data wire.Raw) wire.Raw {
 	return fields[:min(len(fields), 64)].Marshal()
 }
 
-// Decode reads the event in a record of a log. If the error is ErrExpired,
+// Decode reads the event in a record of a log. If the error is subject.ErrExpired,
 // the event is returned too, with only its small fields.
 func (ev *Events) Decode(ctx context.Context, l *store.Log, r store.Record) (subject.Event, error) {
-	e, parts, err := inline(r)
+	e, parts, err := subject.OpenEvent(r)
 	if err != nil || parts.Subject == "" {
 		return e, err
 	}
 	whole, err := assemble(ctx, l, parts)
-	if errors.Is(err, ErrExpired) && e.Via != "" && l != ev.Returns {
+	if errors.Is(err, subject.ErrExpired) && e.Via != "" && l != ev.Returns {
 		// A site's parts come before it is known what they are of.
 		whole, err = assemble(ctx, ev.Returns, parts)
 	}
@@ -139,24 +133,9 @@ func (ev *Events) Decode(ctx context.Context, l *store.Log, r store.Record) (sub
 	return e, nil
 }
 
-// inline reads what lies in an event's own record.
-func inline(r store.Record) (subject.Event, subject.Parts, error) {
-	envelope, err := subject.OpenEnvelope(r.Data)
-	e := subject.Event{
-		ID: r.ID.Public(), Tag: envelope.Tag, Site: envelope.Site, Sender: envelope.Sender, Via: envelope.Via,
-	}
-	if err == nil {
-		e.Data, err = envelope.Data()
-	}
-	if err != nil {
-		return subject.Event{}, subject.Parts{}, fmt.Errorf("the record %s %w: %w", r.ID.Public(), ErrDamaged, err)
-	}
-	return e, envelope.Parts, nil
-}
-
 // brief is Decode without the large fields.
 func brief(r store.Record) (subject.Event, error) {
-	e, _, err := inline(r)
+	e, _, err := subject.OpenEvent(r)
 	if len(e.Data) > smallField {
 		e.Data = smallFields(e.Data)
 	}
@@ -172,7 +151,7 @@ func assemble(ctx context.Context, l *store.Log, parts subject.Parts) ([]byte, e
 		}
 		records = append(records, r)
 		if size += uint64(len(r.Data)); size > parts.Size {
-			return nil, fmt.Errorf("its data %w: it has too many parts", ErrDamaged)
+			return nil, fmt.Errorf("its data %w: it has too many parts", subject.ErrDamaged)
 		}
 	}
 	// One that was missing may have been filled in later.
@@ -182,14 +161,14 @@ func assemble(ctx context.Context, l *store.Log, parts subject.Parts) ([]byte, e
 		packed = append(packed, r.Data...)
 	}
 	if sum := sha256.Sum256(packed); hex.EncodeToString(sum[:]) != parts.SHA256 {
-		return nil, ErrExpired
+		return nil, subject.ErrExpired
 	}
 	data, err := subject.Unpack(packed, int(min(parts.Unpacked, subject.MaxEvent)))
 	if err == nil && records[0].ID.FromBelow() {
 		err = rpc.CheckForeign(data)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("its data %w: %w", ErrDamaged, err)
+		return nil, fmt.Errorf("its data %w: %w", subject.ErrDamaged, err)
 	}
 	return data, nil
 }

@@ -36,7 +36,7 @@ func (ev *Events) Message(ctx context.Context, r store.Record, scope subject.Sco
 		return Message{}, err
 	}
 	if scope.Withhold {
-		e, _, err := inline(r)
+		e, _, err := subject.OpenEvent(r)
 		if envelope.Parts.Subject != "" && !subject.IsReturn(r.Subject) {
 			e, err = ev.Decode(ctx, ev.Log, r)
 		}

@@ -98,20 +98,31 @@ func (c *cursor) backlog(ctx context.Context) (subject.Backlog, error) {
 	if c.Trouble != nil {
 		backlog.Trouble = c.Trouble()
 	}
+	if c.Queued != nil {
+		for _, item := range c.Queued() {
+			if item.cursor == c {
+				backlog.Running = max(backlog.Running-1, 0)
+				c.countWaiting(&backlog, item.Record)
+			}
+		}
+	}
 	have, _ := c.where(ctx) // it never fails
 	err := c.walk(ctx, have, func(r store.Record) {
-		if c.settled(r) || !c.dueHere(r.ID) {
-			return
-		}
-		backlog.Waiting++
-		if backlog.Waiting == 1 {
-			backlog.Oldest = c.hub.Clock.Wall().Add(-c.log.AgeOf(r).Total())
+		if !c.settled(r) && c.dueHere(r.ID) {
+			c.countWaiting(&backlog, r)
 		}
 	})
 	if errors.Is(err, store.ErrAskAgain) { // the rest has just expired
 		err = nil
 	}
 	return backlog, err
+}
+
+func (c *cursor) countWaiting(backlog *subject.Backlog, r store.Record) {
+	backlog.Waiting++
+	if backlog.Waiting == 1 {
+		backlog.Oldest = c.hub.Clock.Wall().Add(-c.log.AgeOf(r).Total())
+	}
 }
 
 // dueHere reports whether a record is this master's, or will be once it has asked the others.

@@ -61,6 +61,8 @@ type Consumer struct {
 	Quiet bool
 	// Trouble, if set, says what holds the consumer up.
 	Trouble func() string
+	// Queued, if set, returns the items that Take holds for others, who have yet to begin on them.
+	Queued func() []*Item
 }
 
 // Item is a record that a consumer has taken.
@@ -82,13 +84,8 @@ func (i *Item) Event(ctx context.Context) (subject.Event, error) {
 // AgeNow returns how long ago the record was written.
 func (i *Item) AgeNow() time.Duration { return i.cursor.log.AgeOf(i.Record).Total() }
 
-// Place returns a number in the EVENTS log after which lies all that the item has caused.
-func (i *Item) Place(ctx context.Context) (uint64, error) {
-	if events := i.cursor.hub.Events.Log; i.cursor.log != events {
-		return events.Seek(ctx, i.AgeNow()+time.Minute) // the minute is for its time on the way here
-	}
-	return i.Seq, nil
-}
+// Transient reports whether the record is in the log of job_cache: False.
+func (i *Item) Transient() bool { return i.cursor.log != i.cursor.hub.Events.Log }
 
 // Done finishes the item.
 func (i *Item) Done() { i.cursor.end(i, true) }

@@ -164,7 +164,7 @@ func (s *Sender) decode(
 			continue
 		}
 		e, err := s.Events.Decode(ctx, l, r)
-		if errors.Is(err, cluster.ErrExpired) || errors.Is(err, cluster.ErrDamaged) {
+		if errors.Is(err, subject.ErrExpired) || errors.Is(err, subject.ErrDamaged) {
 			lost++
 			continue
 		} else if err != nil {

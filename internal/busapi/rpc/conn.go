@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -26,7 +27,9 @@ func NewBootID() BootID { return BootID(RandomHex(BootIDBytes)) }
 // Conn is a connection to the bus.
 type Conn struct {
 	nc   *nats.Conn
-	home BootID // the master that this connection is attached to
+	home atomic.Pointer[BootID] // the master that this connection is attached to
+	// part is nil unless the connection is a separate part's.
+	part *partLink
 	log  hclog.Logger
 	// remote says that the master may be on another host.
 	remote bool
@@ -58,15 +61,20 @@ func Connect(log hclog.Logger, registry *Registry, url string, options ...nats.O
 		return nil, err
 	}
 	c.nc = nc
-	c.home = BootID(nc.ConnectedServerName())
+	c.home.Store(new(BootID(nc.ConnectedServerName())))
 	return c, nil
 }
 
 // Home returns the master that the connection is attached to.
-func (c *Conn) Home() BootID { return c.home }
+func (c *Conn) Home() BootID { return *c.home.Load() }
 
 // Node returns the name under which the connection's services are reached.
-func (c *Conn) Node() BootID { return c.Home() }
+func (c *Conn) Node() BootID {
+	if c.part != nil {
+		return c.part.node
+	}
+	return c.Home()
+}
 
 // Done returns a channel that closes with the connection.
 func (c *Conn) Done() <-chan struct{} { return c.ctx.Done() }

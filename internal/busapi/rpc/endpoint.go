@@ -93,6 +93,13 @@ func (c *Conn) callNode(ctx context.Context, node BootID, name string, request, 
 	if service := c.registry.find(name); service != nil && node == c.Home() {
 		return service.call(ctx, c, request, reply)
 	}
+	if c.part != nil {
+		var release func()
+		if ctx, release, err = c.part.begin(ctx, name); err != nil {
+			return err
+		}
+		defer release()
+	}
 	msg := nats.NewMsg(serviceSubject(node, name))
 	if !c.remote && (node == c.Home() || node == anyNode) {
 		// A frozen master wakes up to old requests, and drops them by this.
@@ -116,7 +123,7 @@ func (c *Conn) callNode(ctx context.Context, node BootID, name string, request, 
 	switch {
 	case errors.Is(err, nats.ErrNoResponders):
 		return fmt.Errorf("%s: %w", name, ErrNoService)
-	case errors.Is(err, nats.ErrConnectionClosed):
+	case errors.Is(err, nats.ErrConnectionClosed), err != nil && errors.Is(context.Cause(ctx), ErrClosed):
 		return ErrClosed
 	case err != nil:
 		return noAnswer(name, err)

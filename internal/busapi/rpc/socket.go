@@ -27,6 +27,10 @@ func (d dialled) Dial(_, _ string) (net.Conn, error) { return d.Conn, nil }
 
 // Dial connects to the master whose socket is in sockDir.
 func Dial(sockDir string) (*Conn, error) {
+	return dialSocket(sockDir, hclog.NewNullLogger())
+}
+
+func dialSocket(sockDir string, log hclog.Logger) (*Conn, error) {
 	path := filepath.Join(sockDir, SocketName)
 	conn, err := unixsock.Dial(path)
 	switch {
@@ -38,7 +42,7 @@ func Dial(sockDir string) (*Conn, error) {
 	case err != nil:
 		return nil, err
 	}
-	c, err := Connect(hclog.NewNullLogger(), nil, "nats://127.0.0.1", nats.SetCustomDialer(dialled{conn}),
+	c, err := Connect(log, nil, "nats://127.0.0.1", nats.SetCustomDialer(dialled{conn}),
 		nats.SkipHostLookup(),
 		nats.NoReconnect(), nats.Timeout(10*time.Second), nats.PingInterval(10*time.Second))
 	if err != nil {

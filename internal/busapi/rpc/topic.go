@@ -32,3 +32,6 @@ func (t Topic[T]) Subscribe(c *Conn, handle func(T)) error {
 		}
 	})
 }
+
+// Name returns the topic's subject.
+func (t Topic[T]) Name() string { return t.name }

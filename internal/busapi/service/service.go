@@ -22,6 +22,7 @@ type Runner interface {
 // Group is the services of one process.
 type Group struct {
 	connect func(name string) (*rpc.Conn, error)
+	shared  *rpc.Conn
 	log     hclog.Logger
 	runners []Runner
 	closers []func()
@@ -31,6 +32,9 @@ type Group struct {
 func NewGroup(connect func(name string) (*rpc.Conn, error), log hclog.Logger) *Group {
 	return &Group{connect: connect, log: log}
 }
+
+// NewSharedGroup returns an empty group whose services all use one connection, which the caller closes.
+func NewSharedGroup(conn *rpc.Conn, log hclog.Logger) *Group { return &Group{shared: conn, log: log} }
 
 // Spec is a service that has yet to be built.
 type Spec struct {
@@ -83,6 +87,9 @@ func (g *Group) Log(name string) hclog.Logger { return g.log.Named(name) }
 
 // Connect returns a connection that closes with the group.
 func (g *Group) Connect(name string) (*rpc.Conn, error) {
+	if g.shared != nil {
+		return g.shared, nil
+	}
 	conn, err := g.connect(name)
 	if err == nil {
 		g.OnClose(conn.Close)

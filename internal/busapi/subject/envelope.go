@@ -156,3 +156,22 @@ func TagOf(r store.Record) string {
 	tag, _, _ := cutText(r.Data) // a damaged record has no tag
 	return tag
 }
+
+// ErrExpired means that the store no longer holds all of a large event.
+var ErrExpired = errors.New("its data has left the store")
+
+// ErrDamaged means that a record cannot be decoded, and never will be.
+var ErrDamaged = errors.New("is damaged")
+
+// OpenEvent reads what lies in an event's own record.
+func OpenEvent(r store.Record) (Event, Parts, error) {
+	envelope, err := OpenEnvelope(r.Data)
+	e := Event{ID: r.ID.Public(), Tag: envelope.Tag, Site: envelope.Site, Sender: envelope.Sender, Via: envelope.Via}
+	if err == nil {
+		e.Data, err = envelope.Data()
+	}
+	if err != nil {
+		return Event{}, Parts{}, fmt.Errorf("the record %s %w: %w", r.ID.Public(), ErrDamaged, err)
+	}
+	return e, envelope.Parts, nil
+}

@@ -41,15 +41,6 @@ type Reader struct {
 	Part Part `msgpack:"part,omitempty"`
 }
 
-// Part is a part of a master that can be a process of its own.
-type Part string
-
-// The parts, as bus.separate names them.
-const (
-	Bridge   Part = "bridge"
-	Reactors Part = "reactors"
-)
-
 // Expired reports whether the credential's time has passed.
 func (r Reader) Expired() bool { return !r.Expires.IsZero() && time.Now().After(r.Expires) }
 

@@ -36,6 +36,7 @@ type Spec struct {
 	Dir     string
 	Stdin   string
 	Stdout  io.Writer // if set, it gets the output, with no bound
+	Stderr  *string   // if set, it gets the end of standard error, also on success
 	Timeout time.Duration
 }
 
@@ -76,6 +77,9 @@ func Run(ctx context.Context, spec Spec) (string, error) {
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = 2 * time.Second // a daemon that it started may keep the pipes open
 	err := Explain(cmd, cmd.Run())
+	if spec.Stderr != nil {
+		*spec.Stderr = string(stderr.text)
+	}
 	if ctx.Err() != nil && err != nil {
 		err = context.Cause(ctx)
 	}

@@ -59,6 +59,8 @@ func New(cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Serv
 	return s, errors.Join(
 		subject.ServeCommands(conn, 1024, map[subject.Command]subject.CommandHandler{subject.CmdEvent: s.fromMinion}),
 		subject.FireEvent.Serve(conn, 256, s.fromMaster),
+		subject.NoteEvent.Serve(conn, 256, s.note),
+		subject.StoreJob.Serve(conn, 64, s.storeJob),
 		subject.ReplayEvents.Serve(conn, 1024, deps.Events.Replay),
 		subject.ClaimEvents.Serve(conn, 1024, s.copies.claim),
 		subject.EventOutcomes.Subscribe(conn, s.copies.settle),
@@ -75,6 +77,18 @@ func (s *Service) fromMaster(ctx context.Context, e subject.Event) (rpc.None, er
 			"a minion may not fire an event that passes for the master's or for another minion's")
 	}
 	return rpc.None{}, s.Events.Fire(ctx, e)
+}
+
+func (s *Service) note(_ context.Context, e subject.Event) (rpc.None, error) {
+	s.Events.Note(e)
+	return rpc.None{}, nil
+}
+
+func (s *Service) storeJob(ctx context.Context, announced subject.AnnouncedJob) (rpc.None, error) {
+	job := announced.Job
+	job.Origin = s.Members.Boot
+	records := []store.Record{store.NewRecord(subject.JobSubject(job.JID), job)}
+	return rpc.None{}, s.Events.Log.Append(ctx, append(records, s.Events.Records(announced.Event)...)...)
 }
 
 func (s *Service) fromMinion(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {

@@ -261,6 +261,9 @@ func (s *Service) call(ctx context.Context, call subject.RunnerCall) subject.Run
 		return served
 	case !errors.Is(err, rpc.ErrNoService):
 		return jobclient.RunnerFailure(err)
+	case module == "reactor" && s.env.Served[call.Function] != "":
+		return jobclient.RunnerFailure(fmt.Errorf("%s needs a process of reactors, and none is connected: "+
+			"start `natron reactors`", call.Function))
 	}
 	if _, err = s.env.Python.Resolve(pyhost.Runners, call.Function, false); err == nil {
 		return s.runPython(ctx, call)

@@ -79,7 +79,7 @@ func New(cfg *config.Master, master string, python Python, conn *rpc.Conn, log h
 		return nil, cfg.Errorf("engines", "%v", err)
 	}
 	s := &Supervisor{conn: conn, turns: &turns{id: rand.Text(), others: map[string]heardBeat{}}}
-	if len(cfg.Bus.Peers) > 0 {
+	if len(cfg.Bus.Peers) > 0 || cfg.Bus.Separates(string(subject.Reactors)) {
 		s.turns.listenFirst = silenceLimit
 	}
 	seen := map[string]int{}

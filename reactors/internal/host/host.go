@@ -14,11 +14,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/busapi/subscriber"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/function"
@@ -29,18 +28,19 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
-// Deps is what the package uses of its master's store and cluster.
-type Deps struct {
-	Members *cluster.Members
-	Sites   *cluster.Sites
-	Events  *cluster.Events
-	State   *store.State
+// Events fires events that nobody waits for.
+type Events struct {
+	Conn *rpc.Conn
+	Log  hclog.Logger
 }
+
+// Note fires an event, and only logs a failure.
+func (e Events) Note(event subject.Event) { subscriber.Note(e.Conn, e.Log, event) }
 
 // Env is what the wiring hands in.
 type Env struct {
 	Config *config.Master
-	Deps
+	Events Events
 	Files  *fileserver.Server
 	Pillar *pillar.Compiler
 	// Grains returns a copy of the grains of the master's host.

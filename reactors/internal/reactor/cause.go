@@ -12,22 +12,10 @@ import (
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
-// causeStep says that a rule reacted to an event.
-// A chain of them, oldest first and as JSON, is a job's cause. It is stored.
-type causeStep struct {
-	Event string `json:"event"`
-	Tag   string `json:"tag"`
-	Rule  string `json:"rule"`
-	// Key is set in the cause of a local reaction's job, and is the same for a repeat of that reaction.
-	Key string `json:"key,omitempty"`
-}
+// chain is the reactions that led to something, oldest first.
+type chain []subject.CauseStep
 
-type chain []causeStep
-
-func parseChain(cause string) (c chain) {
-	_ = json.Unmarshal([]byte(cause), &c) // a cause that is no chain starts a new one
-	return c
-}
+func parseChain(cause string) chain { return subject.ParseChain(cause) }
 
 func (c chain) cause() string {
 	text, _ := json.Marshal(c) // texts always encode
@@ -43,7 +31,7 @@ func (c chain) with(e subject.Event, rule string) chain {
 		}
 		return '_'
 	}, clip(e.Tag, 200))
-	return append(slices.Clip(c), causeStep{Event: e.ID, Tag: tag, Rule: rule})
+	return append(slices.Clip(c), subject.CauseStep{Event: e.ID, Tag: tag, Rule: rule})
 }
 
 func (c chain) loopError(limit int) error {

@@ -7,10 +7,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/subprocess"
 )
 
 // entry is one item of the reactor option.
@@ -18,6 +20,7 @@ type entry struct {
 	glob    string
 	refs    []ref
 	written any
+	gate    gate
 }
 
 // ref names files: a path or a salt:// URL, which may hold wildcards.
@@ -25,6 +28,7 @@ type ref struct {
 	path   string
 	script bool // it is declared as one
 	limits config.ScriptLimits
+	gate   gate
 }
 
 func parseEntries(option any, limits config.ScriptLimits) (entries []entry, _ error) {
@@ -35,6 +39,14 @@ func parseEntries(option any, limits config.ScriptLimits) (entries []entry, _ er
 	}
 	for i, item := range items {
 		pair, _ := item.(*value.Dict)
+		beside := value.NewDict()
+		for _, key := range gateKeys {
+			if pair.Len() > 1 && pair.Has(key) {
+				beside.Set(key, pair.Get(key))
+				pair = pair.Clone()
+				pair.Delete(key)
+			}
+		}
 		if pair.Len() != 1 {
 			return nil, fmt.Errorf("has an item, number %d, that is not one tag with its files, "+
 				"so it would never react: check its dashes and indentation", i+1)
@@ -43,6 +55,9 @@ func parseEntries(option any, limits config.ScriptLimits) (entries []entry, _ er
 		e, err := parseEntry(value.Str(tag), files, limits)
 		if err != nil {
 			return nil, err
+		}
+		if e.gate, err = parseGate(beside); err != nil {
+			return nil, fmt.Errorf("has a fault beside %s: %w", e.glob, err)
 		}
 		entries = append(entries, e)
 	}
@@ -81,10 +96,12 @@ func parseScript(settings *value.Dict, limits config.ScriptLimits) (ref, error) 
 		Concurrency function.Opt[int]     `arg:"concurrency"`
 		Retries     function.Opt[int]     `arg:"retries"`
 		Backoff     function.Opt[float64] `arg:"backoff"`
+		When        any                   `arg:"when"`
+		Rate        any                   `arg:"rate"`
 	}
 	if err := function.Bind("a script", function.Args{Keywords: settings}, &a); err != nil {
 		return ref{}, fmt.Errorf(
-			"a mapping there takes script, timeout, max_output, concurrency, retries and backoff: %w", err)
+			"a mapping there takes script, timeout, max_output, concurrency, retries, backoff, when and rate: %w", err)
 	}
 	seconds := func(given function.Opt[float64], usual time.Duration) time.Duration {
 		return time.Duration(min(given.Or(usual.Seconds()), 1e9) * float64(time.Second))
@@ -97,7 +114,8 @@ func parseScript(settings *value.Dict, limits config.ScriptLimits) (ref, error) 
 	if err := checkLimits(limits); err != nil {
 		return ref{}, fmt.Errorf("%s %w", a.Script, err)
 	}
-	return ref{a.Script, true, limits}, nil
+	own, err := parseGate(settings)
+	return ref{a.Script, true, limits, own}, err
 }
 
 func checkLimits(l config.ScriptLimits) error {
@@ -113,6 +131,7 @@ func checkLimits(l config.ScriptLimits) error {
 type definition struct {
 	name, glob string
 	refs       []ref
+	gate       gate
 	// alone says that the one ref may be a script, or a glob that finds some.
 	alone bool
 	// before are the entries that come earlier.
@@ -133,13 +152,14 @@ func definitions(entries []entry) (all []definition) {
 		all = append(all, d)
 	}
 	for i, e := range entries {
-		group := definition{name: e.glob, glob: e.glob, before: entries[:i]}
+		group := definition{name: e.glob, glob: e.glob, gate: e.gate, before: entries[:i]}
 		for _, r := range e.refs {
 			if path, _, _ := strings.Cut(r.path, "?saltenv="); strings.HasSuffix(path, ".sls") && !r.script {
 				group.refs = append(group.refs, r)
 			} else {
 				add(definition{
 					name: e.glob + " " + r.path, glob: e.glob, refs: []ref{r}, alone: true, before: entries[:i],
+					gate: r.gate.or(e.gate),
 				})
 			}
 		}
@@ -150,12 +170,21 @@ func definitions(entries []entry) (all []definition) {
 	return all
 }
 
-// refsFor returns the refs that no earlier entry has for this tag.
+// subscription lets several processes share a script's events, unless it is to keep them in order.
+func (d *definition) subscription() subject.Subscription {
+	isScript := d.alone && (d.refs[0].script || subprocess.Is(d.refs[0].path))
+	return subject.Subscription{
+		Name: consumerPrefix + d.name, Select: subject.Selector{Events: true, Tags: []string{d.glob}},
+		Slow: isScript, Shared: isScript && d.refs[0].limits.Concurrency > 1,
+	}
+}
+
+// refsFor returns the refs that no earlier entry has for this tag without a condition.
 func (d *definition) refsFor(tag string) []ref {
 	return slices.DeleteFunc(slices.Clone(d.refs), func(r ref) bool {
 		return slices.ContainsFunc(d.before, func(e entry) bool {
-			return slices.ContainsFunc(e.refs, func(other ref) bool { return other.path == r.path }) &&
-				fnmatch.Match(e.glob, tag)
+			return slices.ContainsFunc(e.refs, func(other ref) bool { return other.path == r.path && other.gate.when == "" }) &&
+				e.gate.when == "" && fnmatch.Match(e.glob, tag)
 		})
 	})
 }

@@ -7,9 +7,9 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/natron-salt/natron/internal/busapi/consumer"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/busapi/subscriber"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 	"github.com/natron-salt/natron/internal/sys/sleep"
@@ -37,11 +37,14 @@ type record struct {
 	Event     string     `msgpack:"event" salt:"event"`
 	Tag       string     `msgpack:"tag" salt:"tag"`
 	Master    string     `msgpack:"master" salt:"master"`
+	Process   string     `msgpack:"process,omitempty" salt:"process,omitempty"`
+	Replayed  bool       `msgpack:"replayed,omitempty" salt:"replayed,omitempty"`
 	Depth     int        `msgpack:"depth,omitempty" salt:"depth,omitempty"`
 	Attempts  int        `msgpack:"attempts,omitempty" salt:"attempts,omitempty"`
 	Reactions []outcome  `msgpack:"reactions,omitempty" salt:"reactions"`
 	Errors    []string   `msgpack:"errors,omitempty" salt:"errors,omitempty"`
 	Skipped   string     `msgpack:"skipped,omitempty" salt:"skipped,omitempty"`
+	Stderr    string     `msgpack:"stderr,omitempty" salt:"stderr,omitempty"`
 }
 
 type outcome struct {
@@ -58,8 +61,8 @@ type outcome struct {
 // recording is a record on its way to the store, with the event that tells of it, if any.
 type recording struct {
 	encoded msgpack.RawMessage
-	told    []store.Record
-	item    *consumer.Item
+	told    []subject.Event
+	item    *subscriber.Item
 }
 
 func clip(text string, limit int) string {
@@ -67,6 +70,17 @@ func clip(text string, limit int) string {
 		return text
 	}
 	return strings.ToValidUTF8(text[:limit], "") + "..."
+}
+
+func lastBytes(text string, limit int) string {
+	return strings.ToValidUTF8(text[max(0, len(text)-limit):], "")
+}
+
+// shown returns the record as the runners give it.
+func (r record) shown() *value.Dict {
+	d := value.NewDict("time", r.Time.Time().UTC().Format(time.RFC3339Nano))
+	d.Update(value.Of(r).(*value.Dict))
+	return d
 }
 
 // finish hands the record to the history, which then marks the event as handled.
@@ -86,7 +100,7 @@ func (h *handling) finish() {
 }
 
 // tell logs a failure or a skip, and returns the event for it.
-func (h *handling) tell() []store.Record {
+func (h *handling) tell() []subject.Event {
 	tag := SkippedTag
 	data := value.NewDict("rule", h.name, "event", h.event.ID, "tag", h.record.Tag, "master", h.record.Master)
 	switch {
@@ -97,7 +111,7 @@ func (h *handling) tell() []store.Record {
 		tag = ErrorTag
 		data.Set("error", strings.Join(h.record.Errors, "\n"))
 	case h.record.Skipped != "":
-		h.warnings.Warn(h.log, "old "+h.name, "a rule skipped an event: "+h.record.Skipped, "rule", h.name,
+		h.warnings.Warn(h.log, "skipped "+h.name, "a rule skipped an event: "+h.record.Skipped, "rule", h.name,
 			"event", h.event.ID, "dropped", loglimit.DroppedReaction)
 		data.Set("reason", h.record.Skipped)
 	default:
@@ -114,7 +128,7 @@ func (h *handling) tell() []store.Record {
 		return nil
 	}
 	data.Set(subject.CauseField, chain.cause())
-	return h.env.Events.Records(subject.NewEvent(tag, data))
+	return []subject.Event{subject.NewEvent(tag, data)}
 }
 
 func (r *Reactor) writeHistory(ctx context.Context) {
@@ -134,14 +148,13 @@ func (r *Reactor) writeHistory(ctx context.Context) {
 			size += len(batch[len(batch)-1].encoded)
 		}
 		var list []msgpack.RawMessage
-		var told []store.Record
+		var told []subject.Event
 		for _, b := range batch {
 			list = append(list, b.encoded)
 			told = append(told, b.told...)
 		}
 		data, _ := msgpack.Marshal(list)
-		if err := r.env.Events.Log.Append(ctx,
-			append([]store.Record{{Subject: subject.ReactionsSubject, Data: data}}, told...)...); err != nil {
+		if _, err := subject.RecordReactions.Call(ctx, r.conn, subject.Reactions{List: data, Events: told}); err != nil {
 			r.warnings.Warn(r.log, "history", "reactions ran but are missing from reactor.history",
 				"events", len(batch), "error", err, "dropped", loglimit.DroppedRecord)
 		}

@@ -29,7 +29,7 @@ const (
 // key derives from the event, the rule and the reaction, so that a repeat is known for one.
 // It has the form of Salt's unique_jid, the event's time and a number, and is the id of a runner's job.
 func (h *handling) key(r *reaction) string {
-	sum := sha256.Sum256(wire.Marshal([]string{h.item.ID.String(), h.name, r.key}))
+	sum := sha256.Sum256(wire.Marshal([]string{h.item.ID.String(), h.name, r.key + h.replay}))
 	return fmt.Sprintf("%s_%012d", wire.JID(h.item.Time.Time()), binary.BigEndian.Uint64(sum[:])%1e12)
 }
 
@@ -78,20 +78,20 @@ func (h *handling) publish(r *reaction, chain chain, o *outcome) (err error) {
 	request := r.Request(subject.Caller{User: cmp.Or(h.env.Config.User, "root"), Cause: chain.cause()})
 	request.Resend, request.Target.Delimiter = true, r.delimiter
 	if h.item.Inherited {
-		request.JID, err = h.earlier.find(h.stop, h.env.Events.Log, h.env.Members.Boot, h.item, key)
+		request.JID, err = h.item.EarlierJob(h.stop, key)
 	}
 	if request.JID == "" && err == nil {
-		request.JID, err = subject.NewJID.Call(h.stop, h.conn, rpc.None{})
+		request.JID, err = subject.NewJID.CallNode(h.stop, h.conn, h.item.Master.Boot, rpc.None{})
 	}
 	if err != nil {
 		return err
 	}
-	if h.item.Inherited && h.event.Via == "" || time.Since(h.env.Members.Started) < rejoinTime {
+	if h.item.Inherited && h.event.Via == "" || time.Since(h.item.MasterStarted) < rejoinTime {
 		request.Timeout = max(request.Timeout, h.env.Config.Timeout, rejoinTime)
 	}
 	o.Target = clip(value.Str(r.Target), 256)
 	for {
-		published, err := subject.Publish.Call(h.stop, h.conn, request)
+		published, err := subject.Publish.CallNode(h.stop, h.conn, h.item.Master.Boot, request)
 		if h.stop.Err() != nil { // the bridges are closing, so it may be stored and not sent
 			return errStopping
 		}
@@ -119,7 +119,7 @@ func (h *handling) runOnMaster(work context.Context, r *reaction, cause string, 
 	}
 	ctx, cancel := context.WithTimeout(work, jobclient.RunnerTimeout)
 	defer cancel()
-	result, err := subject.RunRunner.Call(ctx, h.conn, subject.RunnerCall{
+	result, err := subject.RunRunner.CallNode(ctx, h.conn, h.item.Master.Boot, subject.RunnerCall{
 		Caller: reactorCaller(cause), Function: r.Function, Wheel: r.kind == wheel, Args: wire.Marshal(r.Args.Wire()),
 		JID: o.JID,
 	})
@@ -137,28 +137,10 @@ func (h *handling) runOnMaster(work context.Context, r *reaction, cause string, 
 
 // endedBefore reports whether a runner has run to its end already, on any master.
 func (h *handling) endedBefore(ctx context.Context, r *reaction, jid subject.JID) (bool, error) {
-	tag, starts := "salt/run/"+jid+"/ret", 0
-	for _, err := range h.env.Events.Log.Scan(ctx, subject.JobSubject(jid), 0) {
-		starts++
-		if err != nil {
-			return false, err
-		}
+	search := subject.RunnerSearch{JID: jid, Wheel: r.kind == wheel}
+	progress, err := subject.FindRunner.CallNode(ctx, h.conn, h.item.Master.Boot, search)
+	if !progress.Ended && progress.Starts >= maxStarts {
+		err = fmt.Errorf("it was started %d times and its master stopped each time, so it is given up", progress.Starts)
 	}
-	if r.kind == wheel {
-		tag = "salt/wheel/" + jid + "/ret"
-	}
-	if starts == 0 {
-		return false, nil
-	}
-	record, found, err := h.env.Events.Returns.Last(ctx, subject.TagSubject(tag))
-	if found {
-		ret, _ := h.env.Events.Decode(ctx, h.env.Events.Returns, record) // the small fields are enough
-		if fields, _ := wire.Split(ret.Data); !fields.Get("interrupted").Truth() {
-			return true, nil
-		}
-	}
-	if err == nil && starts >= maxStarts {
-		err = fmt.Errorf("it was started %d times and its master stopped each time, so it is given up", starts)
-	}
-	return false, err
+	return progress.Ended, err
 }

@@ -1,7 +1,7 @@
 // Package reactor is Salt's reactor: rules that answer events with jobs, runners
 // and wheel functions, from SLS files or from scripts.
 //
-// Each rule is a consumer (see that package), so it sees each event once per
+// Each rule is a consumer (see package subscriber), so it sees each event once per
 // cluster, and what it has yet to see stays in the store. A rule renders its
 // events in order, and its jobs for one target go out in that order. What it did
 // is in the history before the event counts as handled.
@@ -18,9 +18,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/internal/busapi/consumer"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/busapi/subscriber"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/lang/yaml"
@@ -37,17 +37,16 @@ const mapInterval = time.Second
 // deepestChain keeps a chain within what fits into a script's environment.
 const deepestChain = 100
 
-// Reactor runs the rules of one master.
+// Reactor runs the rules of one process.
 type Reactor struct {
 	env      host.Env
 	conn     *rpc.Conn
-	hub      *consumer.Hub
+	hub      *subscriber.Hub
 	log      hclog.Logger
 	warnings loglimit.Log
 	grains   func() *value.Dict // shared, so never changed
 	catalog  render.Functions   // answers Has and Names
 	causes   causes
-	earlier  earlierJobs
 	records  chan recording
 	mapFile  string
 
@@ -61,7 +60,7 @@ type Reactor struct {
 }
 
 // New reads the rules and adds them to the hub.
-func New(env host.Env, hub *consumer.Hub, conn *rpc.Conn, log hclog.Logger) (*Reactor, error) {
+func New(env host.Env, hub *subscriber.Hub, conn *rpc.Conn, log hclog.Logger) (*Reactor, error) {
 	cfg := env.Config
 	r := &Reactor{
 		env: env, conn: conn, hub: hub, log: log, grains: sync.OnceValue(env.Grains),
@@ -141,8 +140,8 @@ func (r *Reactor) Run(ctx context.Context) error {
 		if err != nil && ctx.Err() == nil {
 			problem := "the option reactor " + err.Error() + "; the rules stay as they were"
 			r.log.Error(problem)
-			r.env.Events.Note(subject.NewEvent(ErrorTag,
-				value.NewDict("rule", nil, "error", problem, "master", r.env.Members.Name)))
+			r.hub.Note(subject.NewEvent(ErrorTag,
+				value.NewDict("rule", nil, "error", problem, "master", r.hub.Home().Name)))
 		}
 	}
 	return nil
@@ -177,7 +176,6 @@ func (r *Reactor) change(ctx context.Context, edit func()) error {
 	if err := r.hub.Save(ctx); err != nil {
 		return errors.Join(errors.New("the change holds, but is not stored"), err)
 	}
-	r.env.State.AwaitCopy(ctx)
 	return nil
 }
 
@@ -202,10 +200,8 @@ func (r *Reactor) apply() {
 			continue
 		}
 		delete(gone, def.name)
-		if r.rules[def.name] == nil {
-			r.rules[def.name] = known
-			r.hub.Add(consumer.Consumer{Name: consumerPrefix + def.name, Wants: known.wants, Take: known.take})
-		}
+		r.rules[def.name] = known
+		r.hub.Add(subscriber.Consumer{Subscription: def.subscription(), Take: known.take})
 	}
 	for name := range gone {
 		delete(r.rules, name)

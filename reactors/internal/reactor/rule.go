@@ -12,11 +12,9 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/natron-salt/natron/internal/busapi/consumer"
-	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/busapi/subscriber"
 	"github.com/natron-salt/natron/internal/protocol/wire"
-	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/sys/sleep"
 	"github.com/natron-salt/natron/reactors/internal/host"
 )
@@ -80,15 +78,13 @@ func (u *rule) define(d definition) {
 	u.current.Store(next)
 }
 
-func (u *rule) wants(_ store.Record, tag string) bool {
-	return tag != "" && fnmatch.Match(u.current.Load().glob, tag)
-}
-
 // handling is one rule's work on one event.
 type handling struct {
 	*rule
-	item  *consumer.Item
+	item  *subscriber.Item
 	event subject.Event
+	// replay is set, to a text of its own, if an operator has the rule run again.
+	replay string
 	// stop ends when nothing more may be started.
 	stop context.Context
 	// chain leads to the event and includes this rule.
@@ -108,24 +104,34 @@ func ownEvent(e subject.Event) bool {
 	return fields.Text("user") == host.ReactorUser
 }
 
-func (u *rule) take(ctx context.Context, item *consumer.Item) {
+func (u *rule) take(ctx context.Context, item *subscriber.Item) { u.handle(ctx, item, "") }
+
+// handle starts on an event. It returns the work, whose record is whole once the item has ended, or nil if there is none.
+func (u *rule) handle(ctx context.Context, item *subscriber.Item, replay string) *handling {
 	if !u.underWay.acquire(ctx) {
 		item.Release()
-		return
+		return nil
 	}
 	def := u.current.Load()
 	refs := def.refsFor(item.Tag)
 	event, err := item.Event(ctx)
-	if len(refs) == 0 || err == nil && ownEvent(event) {
+	wanted := len(refs) > 0 && (err != nil || !ownEvent(event))
+	if wanted && err == nil {
+		wanted, err = def.gate.admits(ctx, event)
+	}
+	if !wanted && (err == nil || len(refs) == 0) {
 		<-u.underWay
 		item.Done()
-		return
+		return nil
 	}
 	event.ID = item.ID.Public()
 	event.Tag = item.Tag
 	h := &handling{
-		rule: u, item: item, event: event, stop: ctx,
-		record: record{Rule: u.name, Event: event.ID, Tag: clip(event.Tag, 1024), Master: u.env.Members.Name},
+		rule: u, item: item, event: event, stop: ctx, replay: replay,
+		record: record{
+			Rule: u.name, Event: event.ID, Tag: clip(event.Tag, 1024), Master: item.Master.Name,
+			Process: u.hub.Process(), Replayed: replay != "",
+		},
 	}
 	h.chain = sync.OnceValues(func() (chain, error) {
 		before, err := u.chainOf(ctx, event)
@@ -136,8 +142,15 @@ func (u *rule) take(ctx context.Context, item *consumer.Item) {
 	}
 	if err != nil || h.tooOld() {
 		h.finish()
-		return
+	} else {
+		h.start(def, refs)
 	}
+	return h
+}
+
+// start renders the rule's files, and starts its scripts.
+func (h *handling) start(def *defined, refs []ref) {
+	u, ctx, event := h.rule, h.stop, h.event
 	var templates, scripts []file
 	for _, ref := range refs {
 		files, err := u.find(ref, def.alone)
@@ -158,6 +171,10 @@ func (u *rule) take(ctx context.Context, item *consumer.Item) {
 		var faults []error
 		reactions, faults = u.render(ctx, templates, event, u.functions(h.asCaller))
 		h.fail(faults...)
+	}
+	if len(scripts)+len(reactions) > 0 && !h.withinRate(def.gate) {
+		h.finish()
+		return
 	}
 	if len(scripts) == 0 {
 		h.react(reactions)
@@ -197,7 +214,7 @@ func (h *handling) depthLimit() int {
 func (h *handling) tooOld() bool {
 	age := h.item.AgeNow()
 	limit := h.env.Config.ReactorMaxAge
-	if limit <= 0 || age <= limit {
+	if limit <= 0 || age <= limit || h.replay != "" {
 		return false
 	}
 	h.mu.Lock()
@@ -237,9 +254,10 @@ func (h *handling) script(work context.Context, f file, ref ref) []reaction {
 		return nil
 	}
 	for attempt, wait := 1, ref.limits.Backoff; !h.tooOld(); attempt, wait = attempt+1, min(2*wait, maxBackoff) {
-		reactions, err := h.runScript(work, f, ref.limits, h.event, "NATRON_CAUSE="+chain.cause(),
+		reactions, stderr, err := h.runScript(work, f, ref.limits, h.event, "NATRON_CAUSE="+chain.cause(),
 			"NATRON_ATTEMPT="+strconv.Itoa(attempt))
 		h.record.Attempts++
+		h.record.Stderr = lastBytes(h.record.Stderr+stderr, maxErrorText)
 		if err == nil {
 			return reactions
 		}

@@ -2,14 +2,10 @@ package reactor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/natron-salt/natron/internal/busapi/cluster"
-	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
@@ -17,7 +13,7 @@ import (
 	"github.com/natron-salt/natron/reactors/internal/host"
 )
 
-// Runners returns the reactor.* runners.
+// Runners returns the reactor.* runners that need the rules.
 func Runners() *function.Table[*Reactor] {
 	return function.NewTable([]*function.Func[*Reactor]{
 		function.Define("reactor.list", "List this master's rules.", listRules),
@@ -27,9 +23,8 @@ func Runners() *function.Table[*Reactor] {
 		function.Define("reactor.is_leader", "Say whether this master reacts.", isLeader),
 		function.Define("reactor.set_leader",
 			"With False, leave this master's events to the other masters' rules, until it restarts.", setLeader),
-		function.Define("reactor.history", "Show what the rules did for each event, oldest first.", history).
-			Example("salt-run reactor.history errors=True"),
-		function.Define("reactor.status", "Show the backlog of each rule and sink on each master.", status),
+		function.Define("reactor.replay", "Run rules again for a stored event, or for those that failed.", replay).
+			Example("salt-run reactor.replay failed=True"),
 		function.Define("reactor.test", "Show what a typed or stored event would do, and do nothing.", dryRun).
 			Example("salt-run reactor.test salt/minion/web1/start '{id: web1}' sender=web1"),
 	})
@@ -99,79 +94,6 @@ func deleteRule(ctx context.Context, r *Reactor, a struct {
 	return verdict(ctx, known, "Reactor deleted.", "Reactor does not exists."), err
 }
 
-const maxHistory = 100_000
-
-func history(ctx context.Context, r *Reactor, a struct {
-	Tag    string `arg:"tag" default:"*" doc:"A glob of the events' tags."`
-	Rule   string `arg:"rule,keyword" default:"*" doc:"A rule's name, or a glob of them."`
-	Event  string `arg:"event,keyword" doc:"The id of one event."`
-	JID    string `arg:"jid,keyword" doc:"The id of a job that a reaction started."`
-	Errors bool   `arg:"errors,keyword" doc:"Only what failed or was skipped."`
-	Count  int    `arg:"count,keyword" default:"50" doc:"How many of the latest, up to 100000."`
-},
-) (*value.List, error) {
-	if a.Count < 1 || a.Count > maxHistory {
-		return nil, function.Invalid("count is %d; use 1 to %d", a.Count, maxHistory)
-	}
-	var latest []record
-	for stored, err := range r.env.Events.Log.Scan(ctx, subject.ReactionsSubject, 0) {
-		var batch []record
-		if err == nil {
-			err = stored.Decode(&batch)
-		}
-		if err != nil {
-			return nil, err
-		}
-		latest = append(latest, slices.DeleteFunc(batch, func(h record) bool {
-			return !fnmatch.Match(a.Tag, h.Tag) || a.Rule != h.Rule && !fnmatch.Match(a.Rule, h.Rule) ||
-				a.Event != "" && a.Event != h.Event ||
-				a.Errors && len(h.Errors) == 0 && h.Skipped == "" ||
-				a.JID != "" && !slices.ContainsFunc(h.Reactions, func(o outcome) bool { return o.JID == a.JID })
-		})...)
-		latest = latest[max(0, len(latest)-a.Count):]
-	}
-	if len(latest) == 0 {
-		host.Note(ctx, "the store holds no such reaction; `salt-run reactor.status` shows what is still waiting")
-	}
-	list := value.NewList()
-	for _, h := range latest {
-		d := value.NewDict("time", h.Time.Time().UTC().Format(time.RFC3339Nano))
-		d.Update(value.Of(h).(*value.Dict))
-		list.Append(d)
-	}
-	return list, nil
-}
-
-func status(ctx context.Context, r *Reactor, _ function.None) (*value.Dict, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	masters := []cluster.Member{r.env.Members.Self()}
-	all := value.NewDict()
-	for _, peer := range r.env.Members.Peers() {
-		masters = append(masters, peer.Member)
-	}
-	for _, master := range masters {
-		backlogs, err := subject.Backlogs.CallNode(ctx, r.conn, master.Boot, rpc.None{})
-		consumers := value.NewDict()
-		all.Set(master.Name, consumers)
-		if err != nil {
-			all.Set(master.Name, err.Error())
-			function.SetRetcode(ctx, 1)
-		}
-		for _, b := range backlogs {
-			d := value.NewDict("waiting", b.Waiting, "under_way", b.Running)
-			if b.Waiting > 0 {
-				d.Set("oldest_seconds", int(time.Since(b.Oldest).Seconds()))
-			}
-			if b.Trouble != "" {
-				d.Set("trouble", b.Trouble)
-			}
-			consumers.Set(b.Consumer, d)
-		}
-	}
-	return all, nil
-}
-
 func isLeader(_ context.Context, r *Reactor, _ function.None) (bool, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -205,12 +127,13 @@ func dryRun(ctx context.Context, r *Reactor, a struct {
 		return nil, function.Invalid("give a tag, with its data, or else event= with an id from `natron events --json`")
 	}
 	e := subject.NewEvent(a.Tag, a.Data.Clone()).From(a.Sender)
-	err := error(nil)
-	e.Site = r.env.Sites.Own()
-	if a.Event != "" {
-		if e, err = r.storedEvent(ctx, a.Event); err != nil {
-			return nil, err
-		}
+	masters, err := r.hub.Masters(ctx)
+	e.Site = masters.Site
+	if a.Event != "" && err == nil {
+		e, err = r.storedEvent(ctx, a.Event)
+	}
+	if err != nil {
+		return nil, err
 	}
 	r.mu.Lock()
 	rules := slices.Clone(r.order)
@@ -233,7 +156,13 @@ func (u *rule) try(ctx context.Context, e subject.Event, execute bool) *value.Di
 	var templates []file
 	var names, notes, faults []string
 	var reactions []reaction
-	for _, ref := range def.refsFor(e.Tag) {
+	refs := def.refsFor(e.Tag)
+	if admitted, err := def.gate.admits(ctx, e); err != nil {
+		refs, faults = nil, append(faults, err.Error())
+	} else if !admitted {
+		refs, notes = nil, append(notes, "its condition is false: "+def.gate.when)
+	}
+	for _, ref := range refs {
 		files, err := u.find(ref, def.alone)
 		if err != nil {
 			faults = append(faults, err.Error())
@@ -246,7 +175,7 @@ func (u *rule) try(ctx context.Context, e subject.Event, execute bool) *value.Di
 			} else if !execute {
 				notes = append(notes, f.name+
 					" is a script, which would run; execute=True runs it now, with NATRON_TEST=1, and shows its reactions")
-			} else if printed, err := u.runScript(ctx, f, ref.limits, e, "NATRON_TEST=1"); err != nil {
+			} else if printed, _, err := u.runScript(ctx, f, ref.limits, e, "NATRON_TEST=1"); err != nil {
 				faults = append(faults, err.Error())
 			} else {
 				reactions = append(reactions, printed...)
@@ -288,16 +217,4 @@ func (u *rule) try(ctx context.Context, e subject.Event, execute bool) *value.Di
 		function.SetRetcode(ctx, 1)
 	}
 	return result
-}
-
-func (r *Reactor) storedEvent(ctx context.Context, id string) (subject.Event, error) {
-	stored, log, err := r.env.Events.Find(ctx, id)
-	if err != nil {
-		return subject.Event{}, err
-	}
-	if subject.TagOf(stored) == "" {
-		return subject.Event{}, errors.New("the store has no event " + clip(id, 100) +
-			": `natron events --all --json` shows those that it has")
-	}
-	return r.env.Events.Decode(ctx, log, stored)
 }

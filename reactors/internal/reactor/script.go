@@ -38,29 +38,29 @@ func (c *capped) Write(p []byte) (int, error) {
 // runScript makes one attempt. The event goes to standard input alone: no argument or variable holds any of its data.
 func (r *Reactor) runScript(
 	ctx context.Context, f file, limits config.ScriptLimits, e subject.Event, env ...string,
-) ([]reaction, error) {
+) (reactions []reaction, stderr string, err error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	input, _ := wire.AppendJSON(nil, wire.Marshal(e.Object()))
 	output := &capped{limit: limits.MaxOutput, stop: stop}
-	_, err := subprocess.Run(ctx, subprocess.Spec{
+	_, err = subprocess.Run(ctx, subprocess.Spec{
 		Args: []string{f.path}, Dir: "/", Env: append(env, "SALT_CONFIG_DIR="+r.env.Config.Dir),
-		Stdin: string(input) + "\n", Stdout: output, Timeout: limits.Timeout,
+		Stdin: string(input) + "\n", Stdout: output, Stderr: &stderr, Timeout: limits.Timeout,
 	})
 	if failure, ok := errors.AsType[*subprocess.Error](err); ok {
 		failure.Program = f.name
 	}
 	if err != nil {
-		return nil, err
+		return nil, stderr, err
 	}
-	reactions, err := parseOutput(output.text.String())
+	reactions, err = parseOutput(output.text.String())
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", f.name, err)
+		return nil, stderr, fmt.Errorf("%s: %w", f.name, err)
 	}
 	for i := range reactions {
 		reactions[i].key = f.name + " " + strconv.Itoa(i)
 	}
-	return reactions, nil
+	return reactions, stderr, nil
 }
 
 // parseOutput reads a JSON list of reactions in the form of salt-api's commands.

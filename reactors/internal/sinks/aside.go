@@ -42,9 +42,9 @@ func (s *sink) setAside(r row, cause error) error {
 	s.warnings.Warn(s.log, "refused", "a sink refused a record, which is set aside", "sink", s.name, "record", r.id,
 		"file", path, "dropped", loglimit.DroppedSinkRecord)
 	if r.tag != RefusedTag { // or a store that refuses all would be fed without end
-		s.Events.Note(subject.NewEvent(RefusedTag,
+		s.hub.Note(subject.NewEvent(RefusedTag,
 			value.NewDict("sink", s.name, "event", r.id, "tag", r.tag, "reason", reason, "file", path,
-				"master", s.Members.Name)))
+				"master", s.hub.Home().Name)))
 	}
 	return nil
 }

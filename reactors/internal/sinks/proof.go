@@ -73,7 +73,8 @@ func (s *sink) probe(ctx context.Context, r row, rejected rejection) error {
 
 func madeUp(k kind) row {
 	data := value.NewDict("id", probeName, "fun", probeName, "jid", wire.JID(time.Now()), "return", true, "success", true)
-	return row{kind: k, tag: probeName, data: subject.NewEvent("", data).Data}
+	e := subject.NewEvent(probeName, data)
+	return row{kind: k, tag: probeName, data: e.Data, event: e}
 }
 
 // probeFor returns the contents of a harmless row at the time of r, under a key that no real row has.

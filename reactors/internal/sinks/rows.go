@@ -7,9 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natron-salt/natron/internal/busapi/cluster"
-	"github.com/natron-salt/natron/internal/busapi/consumer"
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/busapi/subscriber"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -32,34 +31,30 @@ type row struct {
 	tag       string
 	data      wire.Raw // an event's data, a job's load, or a whole return
 	inherited bool
+	// event is set in the row of an event.
+	event subject.Event
 }
 
-func rowFor(item *consumer.Item, k kind) row {
+func rowFor(item *subscriber.Item, k kind) row {
 	return row{
 		kind: k, key: "event " + item.ID.String(), id: item.ID.Public(), at: item.Time.Time(), tag: item.Tag,
 		inherited: item.Inherited,
 	}
 }
 
-func eventRow(ctx context.Context, item *consumer.Item) (row, error) {
+func eventRow(ctx context.Context, item *subscriber.Item) (row, error) {
 	r := rowFor(item, anEvent)
 	e, err := item.Event(ctx)
-	r.data = e.Data
+	r.data, r.event = e.Data, e
 	return r, err
 }
 
-func isReturn(tag string) bool {
-	parts := strings.SplitN(tag, "/", 5)
-	return len(parts) > 3 && parts[0] == "salt" && parts[3] == "ret" &&
-		(parts[1] == "job" || parts[1] == "run" || parts[1] == "wheel")
-}
-
-func jobOrReturnRow(ctx context.Context, item *consumer.Item, masterID string) (row, error) {
+func jobOrReturnRow(ctx context.Context, item *subscriber.Item, masterID string) (row, error) {
 	if item.Tag == "" {
 		r := rowFor(item, aJob)
 		var job subject.Job
 		if err := item.Decode(&job); err != nil {
-			return r, fmt.Errorf("the record of a job %w: %w", cluster.ErrDamaged, err)
+			return r, fmt.Errorf("the record of a job %w: %w", subject.ErrDamaged, err)
 		}
 		load := value.NewDict("cmd", "publish", "jid", job.JID, "fun", job.Function, "arg", job.Args,
 			"tgt", job.Target.Expression,

@@ -1,7 +1,7 @@
-// Package sinks copies events, jobs and returns to MongoDB, PostgreSQL or a
-// file, in the layouts of Salt's returners of those names.
+// Package sinks copies events, jobs and returns to MongoDB, PostgreSQL, a file, syslog or a webhook.
+// Where Salt has a returner for one of them, the sink keeps its layout.
 //
-// Each sink is a consumer (see that package) and writes in batches. While its
+// Each sink is a consumer (see package subscriber) and writes in batches. While its
 // database is down the records stay in the store, and nothing else waits. Every
 // row has a key that derives from its record, so one that is written again, here
 // or by another master, is not there twice. A row is set aside in a file only
@@ -20,12 +20,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/natron-salt/natron/internal/busapi/cluster"
-	"github.com/natron-salt/natron/internal/busapi/consumer"
-	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/busapi/subscriber"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pyhost"
-	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 	"github.com/natron-salt/natron/internal/sys/sleep"
@@ -53,6 +52,12 @@ type destination interface {
 	close()
 }
 
+// narrowed is a destination that takes only some events, or smaller batches than the others.
+type narrowed interface {
+	wants(tag string) bool
+	batchRows() int
+}
+
 // kindOfStore is one of Salt's returners.
 type kindOfStore struct {
 	// open reads the settings, and connects to nothing yet. option is the one that names the returner.
@@ -69,29 +74,22 @@ func returners() map[string]kindOfStore {
 		"mongo":        {open: newMongo},
 		"pgjsonb":      {open: newPostgres},
 		"rawfile_json": {open: newFile, eventsOnly: true, keyless: true},
+		"syslog":       {open: newSyslog, keyless: true},
+		"webhook":      {open: newWebhook, eventsOnly: true, keyless: true},
 	}
 }
 
-// Deps is what the package uses of its master's store and cluster.
-type Deps struct {
-	Members *cluster.Members
-	Events  *cluster.Events
-	// Python runs the returners that are not built in. It may be nil.
-	Python *pyhost.Host
-}
-
-type rowMaker func(context.Context, *consumer.Item) (row, error)
+type rowMaker func(context.Context, *subscriber.Item) (row, error)
 
 type sink struct {
-	name  string
-	store destination
-	rowOf rowMaker
-	cfg   *config.Master
-	Deps
-	hub      *consumer.Hub
+	name     string
+	store    destination
+	rowOf    rowMaker
+	cfg      *config.Master
+	hub      *subscriber.Hub
 	log      hclog.Logger
 	warnings loglimit.Log
-	items    chan *consumer.Item
+	items    chan *subscriber.Item
 	capacity *semaphore.Weighted
 	trouble  atomic.Pointer[string]
 	// taken holds a small row of each kind that the store has taken lately.
@@ -99,19 +97,20 @@ type sink struct {
 }
 
 // Start adds the sinks of event_return and master_job_cache to the hub. It connects to nothing yet.
-func Start(cfg *config.Master, deps Deps, hub *consumer.Hub, log hclog.Logger) error {
-	add := func(option, returner string, wants func(store.Record, string) bool, rowOf rowMaker) (err error) {
+// python runs the returners that are not built in.
+func Start(cfg *config.Master, python *pyhost.Host, hub *subscriber.Hub, log hclog.Logger) error {
+	add := func(option, returner string, selector subject.Selector, rowOf rowMaker) (err error) {
 		s := &sink{
-			name: option + " " + returner, rowOf: rowOf, cfg: cfg, Deps: deps, hub: hub, log: log,
-			items: make(chan *consumer.Item, batchRows), capacity: semaphore.NewWeighted(batchBytes),
+			name: option + " " + returner, rowOf: rowOf, cfg: cfg, hub: hub, log: log,
+			items: make(chan *subscriber.Item, batchRows), capacity: semaphore.NewWeighted(batchBytes),
 			taken: map[kind]row{},
 		}
 		known := returners()
 		maps.DeleteFunc(known, func(_ string, r kindOfStore) bool { return option == jobCacheOption && r.eventsOnly })
 		kind, ok := known[returner]
-		switch _, noPython := deps.Python.Interpreter(); {
-		case noPython == nil && (!ok || deps.Python.OwnFile(pyhost.Returners, returner) != ""):
-			kind = pythonStore(deps.Python, returner)
+		switch _, noPython := python.Interpreter(); {
+		case noPython == nil && (!ok || python.OwnFile(pyhost.Returners, returner) != ""):
+			kind = pythonStore(python, returner)
 		case !ok:
 			return cfg.Errorf(option, "names %s, which Natron does not have (there are %s, and `natron reader` can feed "+
 				"any store), and %v", returner, strings.Join(slices.Sorted(maps.Keys(known)), ", "), noPython)
@@ -119,20 +118,16 @@ func Start(cfg *config.Master, deps Deps, hub *consumer.Hub, log hclog.Logger) e
 		if s.store, err = kind.open(cfg, option); err != nil {
 			return cfg.Errorf(option, "names %s, but %v", returner, err)
 		}
-		hub.Add(consumer.Consumer{
-			Name: s.name, Wants: wants, Take: s.take, Idempotent: !kind.keyless, Trouble: s.describeTrouble,
+		hub.Add(subscriber.Consumer{
+			Subscription: subject.Subscription{Name: s.name, Select: selector, Idempotent: !kind.keyless},
+			Take:         s.take, Trouble: s.describeTrouble,
 		})
 		hub.Go(s.run)
 		return nil
 	}
 	for _, returner := range slices.Compact(slices.Sorted(slices.Values(cfg.EventReturn))) {
-		wants := func(_ store.Record, tag string) bool {
-			matches := func(pattern string) bool { return fnmatch.Match(pattern, tag) }
-			return tag != "" && (len(cfg.EventReturnWhitelist) == 0 ||
-				slices.ContainsFunc(cfg.EventReturnWhitelist, matches)) &&
-				!slices.ContainsFunc(cfg.EventReturnBlacklist, matches)
-		}
-		if err := add("event_return", returner, wants, eventRow); err != nil {
+		selector := subject.Selector{Events: true, Tags: cfg.EventReturnWhitelist, Except: cfg.EventReturnBlacklist}
+		if err := add("event_return", returner, selector, eventRow); err != nil {
 			return err
 		}
 	}
@@ -145,10 +140,10 @@ func Start(cfg *config.Master, deps Deps, hub *consumer.Hub, log hclog.Logger) e
 			"since job_cache is off or ext_job_cache has the minions write them")
 	}
 	return add(jobCacheOption, cfg.MasterJobCache,
-		func(r store.Record, tag string) bool {
-			return strings.HasPrefix(r.Subject, "job.") || returns && isReturn(tag)
-		},
-		func(ctx context.Context, item *consumer.Item) (row, error) { return jobOrReturnRow(ctx, item, cfg.ID) })
+		subject.Selector{Jobs: true, Returns: returns},
+		func(ctx context.Context, item *subscriber.Item) (row, error) {
+			return jobOrReturnRow(ctx, item, cfg.ID)
+		})
 }
 
 // settings reads a returner's options, which Salt takes both as PREFIX.name and within a mapping under PREFIX.
@@ -165,9 +160,24 @@ func settingsOf(cfg *config.Master, prefix string) settings {
 	}
 }
 
-func weight(item *consumer.Item) int64 { return int64(min(len(item.Data), batchBytes)) }
+// bindSettings reads all of a returner's options into a struct, and refuses one that it does not have.
+func bindSettings[A any](cfg *config.Master, prefix string, into *A) error {
+	all := cfg.Opts.Dict(prefix).Clone()
+	for key, given := range cfg.Opts.All() {
+		if name, own := strings.CutPrefix(value.Str(key), prefix+"."); own && !all.Has(name) {
+			all.Set(name, given)
+		}
+	}
+	return function.BindSettings(all, into)
+}
 
-func (s *sink) take(ctx context.Context, item *consumer.Item) {
+func weight(item *subscriber.Item) int64 { return int64(min(len(item.Data), batchBytes)) }
+
+func (s *sink) take(ctx context.Context, item *subscriber.Item) {
+	if narrow, is := s.store.(narrowed); is && !narrow.wants(item.Tag) {
+		item.Done()
+		return
+	}
 	if s.capacity.Acquire(ctx, weight(item)) == nil {
 		select {
 		case s.items <- item:
@@ -192,7 +202,7 @@ func (s *sink) run(ctx context.Context) {
 	for {
 		select {
 		case first := <-s.items:
-			if len(s.items) < batchRows/2 {
+			if len(s.items) < s.batchLimit()/2 {
 				sleep.For(ctx, batchPause)
 			}
 			s.writeBatch(ctx, first)
@@ -213,16 +223,23 @@ func (s *sink) run(ctx context.Context) {
 	}
 }
 
-func (s *sink) writeBatch(ctx context.Context, first *consumer.Item) {
+func (s *sink) batchLimit() int {
+	if narrow, is := s.store.(narrowed); is {
+		return narrow.batchRows()
+	}
+	return batchRows
+}
+
+func (s *sink) writeBatch(ctx context.Context, first *subscriber.Item) {
 	var rows []row
-	items := []*consumer.Item{first}
+	items := []*subscriber.Item{first}
 	size := 0
 	readAll := true
 	for i := 0; i < len(items); i++ {
 		s.capacity.Release(weight(items[i]))
 		readAll = readAll && s.retry(ctx, func(ctx context.Context) error {
 			r, err := s.rowOf(ctx, items[i])
-			if errors.Is(err, cluster.ErrExpired) || errors.Is(err, cluster.ErrDamaged) {
+			if errors.Is(err, subject.ErrExpired) || errors.Is(err, subject.ErrDamaged) {
 				return s.setAside(r, err)
 			}
 			if err == nil {
@@ -231,7 +248,7 @@ func (s *sink) writeBatch(ctx context.Context, first *consumer.Item) {
 			}
 			return err
 		})
-		if len(items) < batchRows && size < batchBytes && len(s.items) > 0 {
+		if len(items) < s.batchLimit() && size < batchBytes && len(s.items) > 0 {
 			items = append(items, <-s.items)
 		}
 	}

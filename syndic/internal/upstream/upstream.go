@@ -78,11 +78,14 @@ type version struct {
 	Mode           uint32
 }
 
-// New keeps what it fetches below dir.
-func New(dir string, conn *rpc.Conn, log hclog.Logger) (*Backend, error) {
+// Source is an endpoint that answers for a file server.
+type Source = rpc.Endpoint[subject.FileRequest, wire.Raw]
+
+// New keeps what it fetches from a source below dir.
+func New(dir string, source Source, conn *rpc.Conn, log hclog.Logger) (*Backend, error) {
 	b := &Backend{dir: filepath.Join(dir, format), log: log, answers: map[string]answer{}}
 	b.above = func(ctx context.Context, r subject.FileRequest) (wire.Raw, error) {
-		return subject.AskAbove.Call(ctx, conn, r)
+		return source.Call(ctx, conn, r)
 	}
 	return b, errors.Join(os.MkdirAll(filepath.Join(b.dir, "index"), 0o700),
 		os.MkdirAll(filepath.Join(b.dir, "files"), 0o700))
@@ -337,7 +340,7 @@ func (b *Backend) download(v version, rel string, file []any, limit int) error {
 		return fmt.Errorf("%s does not have the hash that the level above gave, so it is not served; "+
 			"it may have changed meanwhile", rel)
 	}
-	if err := out.Sync(); err != nil {
+	if err := errors.Join(out.Chmod(0o700), out.Sync()); err != nil { // a reactor may run it
 		return err
 	}
 	b.log.Info("fetched a file from above", "file", rel)

@@ -1,4 +1,4 @@
-package reactor
+package subscriptions
 
 import (
 	"bytes"
@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/busapi/consumer"
-	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 )
@@ -15,7 +13,7 @@ import (
 // indexLife bounds the index: it then starts anew, from the event that is asked about next.
 const indexLife = time.Minute
 
-// earlierJobs finds the jobs that the reactions of other runs have started, by their keys.
+// earlierJobs finds the jobs that reactions have started, by their keys.
 // It reads each stretch of the log once, however many inherited events ask.
 type earlierJobs struct {
 	mu       sync.Mutex
@@ -23,14 +21,8 @@ type earlierJobs struct {
 	from, to uint64
 }
 
-// find returns "" if no job has the key.
-func (e *earlierJobs) find(
-	ctx context.Context, log *store.Log, own rpc.BootID, item *consumer.Item, key string,
-) (subject.JID, error) {
-	place, err := item.Place(ctx)
-	if err != nil {
-		return "", err
-	}
+// find returns "" if no job behind a place in the log has the key.
+func (e *earlierJobs) find(ctx context.Context, log *store.Log, place uint64, key string) (subject.JID, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.byKey == nil {
@@ -44,10 +36,10 @@ func (e *earlierJobs) find(
 		})
 	}
 	end := log.End()
-	if err := e.read(ctx, log, own, place, e.from); err != nil {
+	if err := e.read(ctx, log, place, e.from); err != nil {
 		return "", err
 	}
-	if err := e.read(ctx, log, own, e.to, end); err != nil {
+	if err := e.read(ctx, log, e.to, end); err != nil {
 		return "", err
 	}
 	e.from = min(e.from, place)
@@ -55,7 +47,7 @@ func (e *earlierJobs) find(
 	return e.byKey[key], nil
 }
 
-func (e *earlierJobs) read(ctx context.Context, log *store.Log, own rpc.BootID, after, upTo uint64) error {
+func (e *earlierJobs) read(ctx context.Context, log *store.Log, after, upTo uint64) error {
 	if after >= upTo {
 		return nil
 	}
@@ -64,10 +56,10 @@ func (e *earlierJobs) read(ctx context.Context, log *store.Log, own rpc.BootID, 
 			return err
 		}
 		var job subject.Job
-		if r.ID.Boot == own || !bytes.Contains(r.Data, []byte(`"key":`)) || r.Decode(&job) != nil {
+		if !bytes.Contains(r.Data, []byte(`"key":`)) || r.Decode(&job) != nil {
 			continue
 		}
-		if chain := parseChain(job.Caller.Cause); len(chain) > 0 && chain[len(chain)-1].Key != "" {
+		if chain := subject.ParseChain(job.Caller.Cause); len(chain) > 0 && chain[len(chain)-1].Key != "" {
 			e.byKey[chain[len(chain)-1].Key] = job.JID
 		}
 	}

@@ -1,0 +1,73 @@
+// Package parts greets the bridges and reactors that are processes of their own, and lists them.
+package parts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
+	"github.com/natron-salt/natron/internal/sys/version"
+)
+
+// Deps is what the package uses of its master's store and cluster.
+type Deps struct {
+	Members   *cluster.Members
+	Processes *cluster.Processes
+}
+
+// Service is the parts service.
+type Service struct {
+	Deps
+	separate []subject.Part
+	log      hclog.Logger
+	warnings loglimit.Log
+}
+
+// New subscribes.
+func New(cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
+	s := &Service{Deps: deps, log: log}
+	for _, name := range cfg.Bus.Separate {
+		if !slices.Contains(subject.AllParts, subject.Part(name)) {
+			return nil, cfg.Errorf("bus:separate", "has %s, and takes only bridge and reactors", name)
+		}
+		s.separate = append(s.separate, subject.Part(name))
+	}
+	return s, errors.Join(subject.GreetMaster.Serve(conn, 16, s.greet), subject.ListProcesses.Serve(conn, 16, s.list))
+}
+
+func (s *Service) greet(_ context.Context, process subject.Process) (_ string, refusal error) {
+	switch {
+	case process.Version != version.Natron || process.Format != store.Format:
+		refusal = rpc.Errorf(rpc.Forbidden, "the %s process %s is Natron %s with format %d, and the master %s is %s "+
+			"with format %d: run the same version on both", process.Part, process.Name, process.Version, process.Format,
+			s.Members.Name, version.Natron, store.Format)
+	case process.Part == subject.Reactors && !slices.Contains(s.separate, process.Part):
+		refusal = rpc.Errorf(rpc.Forbidden,
+			"the master %s runs its own reactors: add reactors to bus.separate there, and restart it", s.Members.Name)
+	default:
+		return s.Members.Name, nil
+	}
+	s.warnings.Warn(s.log, process.Name, "refused a separate part", "reason", refusal,
+		"refused", loglimit.RefusedConnection)
+	return "", refusal
+}
+
+func (s *Service) list(context.Context, rpc.None) (subject.Processes, error) {
+	all := subject.Processes{List: s.Processes.All()}
+	for _, part := range s.separate {
+		if !slices.ContainsFunc(all.List, func(p subject.Process) bool { return p.Part == part }) {
+			all.Warnings = append(all.Warnings,
+				fmt.Sprintf("bus.separate has %s, and no such process is connected: start `natron %[1]s`", part))
+		}
+	}
+	return all, nil
+}
