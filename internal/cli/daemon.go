@@ -172,6 +172,9 @@ func notifySystemd(state string) {
 // file left by a dead one never blocks. Salt takes no lock, and is recognised
 // by its process.
 func takePidfile(path, role string) (release func(), err error) {
+	if path == "" {
+		return func() {}, nil
+	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, fmt.Errorf("cannot make the folder of the pid file: %w; set root_dir or pidfile", err)
 	}

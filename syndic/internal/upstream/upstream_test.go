@@ -41,7 +41,7 @@ func (l level) answer(ctx context.Context, r subject.FileRequest) (wire.Raw, err
 
 func TestASlowHashIsNoOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b, err := New(t.TempDir(), nil, hclog.NewNullLogger())
+		b, err := New(t.TempDir(), subject.AskAbove, nil, hclog.NewNullLogger())
 		if err != nil {
 			t.Fatal(err)
 		}
