@@ -82,7 +82,8 @@ func TestReplayRunsARuleAgain(t *testing.T) {
 	m.Run("salt-run", "reactor.replay", "failed=True").Want(0, "nothing to run again")
 
 	m.Run("salt-run", "reactor.replay", m.stored("my/a")[0].ID, "rule=my/[?]").Want(0)
-	equal(t, "a replay has a job of its own", <-jobs != <-jobs, true)
+	first := <-jobs
+	equal(t, "a replay has a job of its own", <-jobs != first, true)
 	equal(t, "what the other rule ran", m.read("out"), "1\n2\n")
 	m.Run("salt-run", "reactor.replay", "abc-1").Want(1, "the store has no event abc-1")
 	m.Run("salt-run", "reactor.replay").Want(1, "give an event's id")

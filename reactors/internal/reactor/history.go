@@ -154,7 +154,7 @@ func (r *Reactor) writeHistory(ctx context.Context) {
 			told = append(told, b.told...)
 		}
 		data, _ := msgpack.Marshal(list)
-		if _, err := subject.RecordReactions.Call(ctx, r.conn, subject.Reactions{List: data, Events: told}); err != nil {
+		if err := r.store(ctx, subject.Reactions{List: data, Events: told}); err != nil {
 			r.warnings.Warn(r.log, "history", "reactions ran but are missing from reactor.history",
 				"events", len(batch), "error", err, "dropped", loglimit.DroppedRecord)
 		}
@@ -162,4 +162,19 @@ func (r *Reactor) writeHistory(ctx context.Context) {
 			b.item.Done()
 		}
 	}
+}
+
+// store gives reactions to the first master that takes them.
+func (r *Reactor) store(ctx context.Context, reactions subject.Reactions) error {
+	_, err := subject.RecordReactions.Call(ctx, r.conn, reactions)
+	if err == nil || r.hub.Process() == "" {
+		return err
+	}
+	masters, _ := r.hub.Masters(ctx) // with none, the first error stands
+	for _, master := range masters.List {
+		if _, err = subject.RecordReactions.CallNode(ctx, r.conn, master.Boot, reactions); err == nil {
+			break
+		}
+	}
+	return err
 }
