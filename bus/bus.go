@@ -34,7 +34,7 @@ type Options struct {
 	Name string
 	// Site is written into every event. The default is the name that the level above grants, or TopSite.
 	Site string
-	// OrderMasters lets accepted ids act as syndics, and Syndics, unless nil, only these.
+	// OrderMasters lets admitted ids act as syndics, and Syndics are those that the config admits.
 	OrderMasters bool
 	Syndics      []subject.MinionID
 	// Dir holds the store. With "", the streams are in memory and end with the node.

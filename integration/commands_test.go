@@ -26,6 +26,7 @@ var varying = []struct {
 	with    string
 }{
 	{regexp.MustCompile(`\d{20}`), "JID"},
+	{regexp.MustCompile(`States:\n  web1: returned\n`), ""}, // which Natron adds to jobs.list_job
 	{regexp.MustCompile(`\d{4}, \w{3} \d\d `), "DATE "},
 	{regexp.MustCompile(`\d\d:\d\d:\d\d\.\d{6}`), "TIME"},
 	{regexp.MustCompile(` +\d+\.\d+ +m?s\b`), " DURATION"},

@@ -62,7 +62,7 @@ func TestATopThatIsPutBackToASnapshotReactsToNothingTwice(t *testing.T) {
 	t.Parallel()
 	e, snapshot := layOutWorkingEstate(t), t.TempDir()
 	startAll([]*harness.Node{e.top, e.site, e.syndic})
-	awaitSite(e.top, "ams")
+	awaitSite(e.top.Admit("ams"), "ams")
 	e.top.Stop()
 	copyFolders(t, e.top.Dir, snapshot)
 	e.top.Start()

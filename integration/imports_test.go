@@ -31,7 +31,7 @@ var layers = [][]string{
 var wiring = []string{"internal/app", "cmd", "integration", "internal/busapi/bustest"}
 
 // busAPIOrder gives the order within internal/busapi.
-var busAPIOrder = []string{"rpc", "service", "store", "subject", "jobclient", "subscriber", "usersocket", "upgrade", "cluster", "consumer", "feed", "simulation"}
+var busAPIOrder = []string{"rpc", "service", "store", "subject", "delivery", "jobclient", "subscriber", "usersocket", "upgrade", "cluster", "consumer", "feed", "simulation"}
 
 // besideTheLog are the packages that hand out a master's logs, tables and members.
 var besideTheLog = []string{"internal/busapi/cluster", "internal/busapi/consumer", "internal/busapi/feed"}

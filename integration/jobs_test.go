@@ -117,7 +117,7 @@ func TestEverySilentMinionHasAReason(t *testing.T) {
 	m.AwaitConnected(1)
 	r := m.Run("salt", "-L", "never,gone,nokey", "test.ping").Want(1,
 		"never: never connected", "gone: disconnected since 20", "the job was not delivered", "nokey: it has no accepted key", "Minion did not return. [No response]")
-	m.Run("natron", "why", "gone").Want(1, "accepted", "disconnected since", r.JID()+" test.ping: no return")
+	m.Run("natron", "why", "gone").Want(1, "accepted", "disconnected since", r.JID()+" test.ping: never sent")
 
 	cmd := m.Command(t.Context(), "salt", "busy", "test.sleep")
 	output := watch(t, cmd)

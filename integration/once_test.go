@@ -9,55 +9,8 @@ import (
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 	"github.com/natron-salt/natron/integration/internal/simulated"
-	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
 )
-
-// The tap stands for the minion before its restart, or for a neighbour behind the same address.
-func TestAJobThatWentToAnUnnamedConnectionIsNotRepeatedElsewhere(t *testing.T) {
-	t.Parallel()
-	for name, c := range map[string]struct {
-		then func(*testing.T, *harness.Node, tap)
-		runs int
-	}{
-		"it stays open":   {func(*testing.T, *harness.Node, tap) {}, 1},
-		"its master dies": {func(_ *testing.T, m *harness.Node, _ tap) { m.Kill() }, 0},
-		"it closes": {func(t *testing.T, m *harness.Node, unnamed tap) {
-			harness.Check(t, unnamed.Close())
-			conn, err := rpc.Dial(m.Path("run"))
-			harness.Check(t, err)
-			defer conn.Close()
-			harness.Await(t, "the master to see it", func() error {
-				if held, err := subject.Holdings.Call(t.Context(), conn, rpc.None{}); err != nil || held.Arriving > 0 {
-					return fmt.Errorf("%d connections, error %w", held.Arriving, err)
-				}
-				return nil
-			})
-		}, 0},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			masters := startCluster(t, 2, "auto_accept: True", "")
-			a, b := masters[0], masters[1]
-			web := fleet(t, a, 1)[0]
-			web.Disconnect()
-			a.AwaitConnected(0)
-			key, _ := web.Keys()
-			unnamed := newTap(t, b)
-			jid := a.Run("salt", web.ID, "test.ping", "--async", "-t", "600").Want(0).JID()
-			unnamed.job(key)
-			c.then(t, b, unnamed)
-			subscribe(t, a, web)
-			a.AwaitPing(web.ID)
-			if c.runs > 0 {
-				a.AwaitRun(0, "True", "salt-run", "jobs.lookup_jid", jid)
-			}
-			a.Run("salt", web.ID, "test.ping").Want(0)
-			equal(t, "runs", web.Runs(jid), c.runs)
-		})
-	}
-}
 
 // Each minion's keeper is either master, so twelve minions try both.
 func TestAMinionsEventIsStoredOnce(t *testing.T) {
@@ -96,4 +49,39 @@ func TestAMinionsEventIsStoredOnce(t *testing.T) {
 	for tag, each := range map[string]int{"copied": 1, "repeated": 2, "unanswered": 1} {
 		equal(t, tag, strings.Count(events.String(), tag+" <"), each*len(minions))
 	}
+}
+
+func TestOneStartIsOneEventHoweverLateItReachesAMaster(t *testing.T) {
+	t.Parallel()
+	masters := startCluster(t, 2, "auto_accept: True", "")
+	a, b := masters[0], masters[1]
+	minions := fleet(t, a, 6)
+	b.AwaitPing(minions[len(minions)-1].ID)
+	events := listen(t, a)
+	start := func(minion *simulated.Minion, second int) {
+		send(t, minion, "_minion_event", "tag", "salt/minion/"+minion.ID+"/start", "data", fmt.Sprint("started at ", second))
+	}
+	count := func(want int) {
+		t.Helper()
+		end := fmt.Sprint("end", want)
+		send(t, minions[0].Twin(b.Address+":"+harness.RetPort), "_minion_event", "tag", end, "data", 1)
+		events.await(end + " <")
+		equal(t, "starts", strings.Count(events.String(), "/start <"), want*len(minions))
+	}
+	for _, minion := range minions {
+		start(minion, 1)
+		start(minion.Twin(b.Address+":"+harness.RetPort), 2)
+	}
+	count(1)
+	for _, minion := range minions {
+		start(minion, 3)
+		minion.Disconnect()
+	}
+	count(2)
+	a.AwaitConnected(0)
+	b.AwaitConnected(0)
+	for _, minion := range minions { // it has restarted again, and this time holds only the other master
+		start(minion.Twin(b.Address+":"+harness.RetPort), 4)
+	}
+	count(3)
 }

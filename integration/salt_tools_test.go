@@ -243,6 +243,8 @@ func TestSaltsHistoryIsTakenIn(t *testing.T) {
 		for jid, want := range h.Jobs {
 			var got map[string]any
 			m.Run("salt-run", "jobs.list_job", jid, "--out=json").Want(0).JSON(&got)
+			equal(t, "the states, which Salt lacks", fmt.Sprint(got["States"]), "map[web.example:returned]")
+			delete(got, "States")
 			if diff := cmp.Diff(want, got); diff != "" {
 				t.Errorf("a job of %s:\n%s", release, diff)
 			}

@@ -48,10 +48,11 @@ func TestEveryLineOnSecurityNamesATestThatExists(t *testing.T) {
 	equal(t, "the page has rows", rows > 0, true)
 }
 
-// tap is a connection to the publish port that never says whose it is.
+// tap is a connection to the publish port that says whose it is only when told to.
 type tap struct {
 	t testing.TB
 	*zmtp.Conn
+	probe wire.Fields
 }
 
 // newTap returns once the master has sent its probe, and so counts the connection as subscribed.
@@ -62,9 +63,26 @@ func newTap(t testing.TB, m *harness.Node) tap {
 	t.Cleanup(func() { _ = conn.Close() })
 	conn.IdleTimeout = harness.Patience
 	harness.Check(t, conn.Subscribe(""))
-	p := tap{t, conn}
-	p.next()
+	p := tap{t: t, Conn: conn}
+	p.probe = p.next()
 	return p
+}
+
+// nameAs answers the probe as a minion.
+func (p tap) nameAs(minion *simulated.Minion) tap {
+	p.t.Helper()
+	fleet, _ := minion.Keys()
+	_, err := minion.Send(p.t.Context(), "_return", "jid", p.open(fleet, p.probe).Text("jid"), "return", "")
+	harness.Check(p.t, err)
+	return p
+}
+
+func (p tap) open(fleet *wire.Key, envelope wire.Fields) wire.Fields {
+	p.t.Helper()
+	plain, err := fleet.Open("", bytes.Clone(envelope.Get("load").Bytes())) // it decrypts in place
+	harness.Check(p.t, err)
+	job, _ := wire.Split(plain)
+	return job
 }
 
 func (p tap) next() wire.Fields {
@@ -81,9 +99,7 @@ func (p tap) job(fleet *wire.Key) (envelope, job wire.Fields) {
 	p.t.Helper()
 	for {
 		envelope = p.next()
-		plain, err := fleet.Open("", bytes.Clone(envelope.Get("load").Bytes())) // it decrypts in place
-		harness.Check(p.t, err)
-		if job, _ = wire.Split(plain); !strings.Contains(job.Text("jid"), "_") {
+		if job = p.open(fleet, envelope); !strings.Contains(job.Text("jid"), "_") {
 			return envelope, job
 		}
 	}
@@ -92,7 +108,8 @@ func (p tap) job(fleet *wire.Key) (envelope, job wire.Fields) {
 func TestJobsAreSealedSignedAndNumbered(t *testing.T) {
 	t.Parallel()
 	m := startMaster(t, "")
-	web, _ := join(t, m, simulate(m, "web")), join(t, m, simulate(m, "db"))
+	web, db := join(t, m, simulate(m, "web")), join(t, m, simulate(m, "db"))
+	db.Disconnect()
 	fleet, _ := web.Keys()
 	var last int64
 	for round := range 3 {
@@ -100,15 +117,31 @@ func TestJobsAreSealedSignedAndNumbered(t *testing.T) {
 			m.Kill()
 			m.Start()
 		}
-		listener := newTap(t, m)
+		listener := newTap(t, m).nameAs(db)
 		m.Run("salt", "db", "test.echo", "for-db-alone", "--async").Want(0)
 		envelope, job := listener.job(fleet)
 		equal(t, "a stranger can read the job", strings.Contains(string(envelope.Marshal()), "for-db-alone"), false)
-		equal(t, "what another minion can read", value.Repr(job.Get("arg").Value()), "['for-db-alone']")
+		equal(t, "what its minion reads", value.Repr(job.Get("arg").Value()), "['for-db-alone']")
 		harness.Check(t, harness.SharedKey().Public.Verify("", envelope.Get("load").Bytes(), envelope.Get("sig").Bytes()))
 		serial, _ := job.Get("serial").Int()
 		equal(t, "the serial rises", serial > last, true)
 		last = serial
+	}
+}
+
+func TestAMinionCannotReadTheJobsOfAnotherId(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, "")
+	web, _ := join(t, m, simulate(m, "web")), join(t, m, simulate(m, "db"))
+	web.Disconnect()
+	fleet, _ := web.Keys()
+	unnamed, named := newTap(t, m), newTap(t, m).nameAs(web)
+	m.Run("salt", "db", "test.echo", "for-db-alone").Want(0)
+	unnamed.nameAs(web)
+	m.Run("salt", "web", "test.echo", "for-web", "--async").Want(0)
+	for _, spy := range []tap{unnamed, named} {
+		_, job := spy.job(fleet)
+		equal(t, "the first job that it can read", value.Repr(job.Get("arg").Value()), "['for-web']")
 	}
 }
 

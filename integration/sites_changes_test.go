@@ -64,7 +64,7 @@ func shareKey(from, to *harness.Node) {
 
 func TestEventsGoUpOnceWhenTheProtocolOrTheAddressChanges(t *testing.T) {
 	t.Parallel()
-	top := harness.NewMaster(t, harness.Natron(t), "auto_accept: True\norder_masters: True").Start()
+	top := harness.NewMaster(t, harness.Natron(t), "auto_accept: True\norder_masters: True").Start().Admit("ams")
 	ams, wan := harness.NewMaster(t, harness.Natron(t), ""), harness.NewWAN(top)
 	above := top.Address
 	syndic := harness.NewSyndic(ams, "ams", above)
@@ -100,7 +100,8 @@ func TestARenamedSiteSendsEachMasterOnlyWhatItLacks(t *testing.T) {
 	t.Parallel()
 	top, apart := startSite(t, "top", 2, "", nil), startSite(t, "apart", 1, "", nil)
 	first, second := top.masters[0], top.masters[1]
-	apart.Stop()
+	first.Admit("ams")
+	apart.Admit("ams").Stop()
 	shareKey(first, apart.Node)
 	second.Stop()
 	ams := harness.NewMaster(t, harness.Natron(t), "")
@@ -126,12 +127,12 @@ func TestAMasterAboveKeepsItsBacklogUnderANewAddress(t *testing.T) {
 	for range 2 { // on Salt's protocol, with one key
 		tops = append(tops, harness.NewMaster(t, harness.Natron(t), "auto_accept: True\norder_masters: True"))
 	}
-	steady, moving := tops[0].Start(), tops[1]
+	steady, moving := tops[0].Start().Admit("ams"), tops[1]
 	shareKey(steady, moving)
 	ams, address := harness.NewMaster(t, harness.Natron(t), ""), harness.NewWAN(moving).Address
 	syndic := harness.NewSyndic(ams, "ams", steady.Address, moving.Address)
 	startAll([]*harness.Node{moving, ams, syndic})
-	awaitSite(moving, "ams")
+	awaitSite(moving.Admit("ams"), "ams")
 	mark(ams, "both")
 	awaitNoted(t, ams, moving.Address)
 	names := []string{"both"}
@@ -177,6 +178,7 @@ func TestTwoSitesThatAreJoinedSendNothingTwice(t *testing.T) {
 	routes.Of(ams.masters[1], (*harness.Proxy).Cut)
 	var names []string
 	for i, m := range ams.masters {
+		top.Admit(ams.syndics[i].ID)
 		startAll([]*harness.Node{m, ams.syndics[i]})
 		awaitSite(top.Node, ams.syndics[i].ID)
 		web := join(t, m, simulate(m, fmt.Sprint("web", i)))
@@ -228,6 +230,7 @@ func TestASiteUsesNoNameThatWasGrantedToAnotherIdentity(t *testing.T) {
 func TestASiteWithAnOutsideStoreKeepsItsName(t *testing.T) {
 	t.Parallel()
 	top := startSite(t, "top", 1, "", nil)
+	top.Admit("ams")
 	ams := harness.NewCluster(t, 1, "", "store_url: '"+harness.NewNATS(t).URL()+"'")[0]
 	startAll([]*harness.Node{ams, harness.NewSyndic(ams, "ams", top.Address)})
 	awaitSite(top.Node, "ams")
@@ -240,6 +243,7 @@ func writeKeptSite(t *testing.T, file string) {
 	top := startSite(t, "top", 1, "", nil)
 	ams := harness.NewMaster(t, harness.Natron(t), keptOptions).Start()
 	mark(ams, "private")
+	top.Admit("ams")
 	syndic := harness.NewSyndic(ams, "ams", top.Address).Start()
 	awaitSite(top.Node, "ams")
 	mark(ams, "carried")
@@ -262,7 +266,7 @@ func TestEveryKeptStoreOfASiteGoesOn(t *testing.T) {
 	equal(t, "there is a store", len(files) > 0, true)
 	for _, file := range files {
 		// On Salt's protocol, where the site's note alone decides.
-		top := harness.NewMaster(t, harness.Natron(t), "auto_accept: True\norder_masters: True\nkeep_jobs_seconds: 0").Start()
+		top := harness.NewMaster(t, harness.Natron(t), "auto_accept: True\norder_masters: True\nkeep_jobs_seconds: 0").Start().Admit("other")
 		ams := harness.NewMaster(t, harness.Natron(t), keptOptions)
 		harness.Check(t, exec.Command("tar", "-xzf", file, "--no-same-owner", "-C", ams.Dir).Run())
 		startAll([]*harness.Node{ams, harness.NewSyndic(ams, "other", top.Address)})

@@ -12,7 +12,7 @@ func mixedEstate(t *testing.T, above, below harness.Programs, siteOptions string
 	top = harness.NewMaster(t, above, "auto_accept: True\norder_masters: True\nworker_threads: 3")
 	lower = harness.NewMaster(t, below, "auto_accept: True\nworker_threads: 3\n"+siteOptions)
 	syndic := harness.NewSyndic(lower, "dc2", top.Address)
-	top.Start()
+	top.Start().Admit("dc2")
 	lower.Start()
 	harness.NewMinion(t, harness.Natron(t), "above", "", top).Start()
 	harness.NewMinion(t, harness.Natron(t), "below", "grains: {dc: two}", lower).Start()

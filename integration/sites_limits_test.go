@@ -68,7 +68,7 @@ func TestPastTheMinionsOfASite(t *testing.T) {
 func TestPastTheLimitsOfAStockSyndic(t *testing.T) {
 	harness.Heavy(t)
 	top := harness.NewMaster(t, harness.Natron(t).Limited(t, harness.Caps{GiB: 4, CPUSeconds: 60}), "auto_accept: True\norder_masters: True").Start()
-	syndic := simulate(top, "stock")
+	syndic := simulate(top.Admit("stock"), "stock")
 	harness.Check(t, syndic.SignIn(t.Context()))
 	events := value.NewList()
 	for range 100_001 {

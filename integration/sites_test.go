@@ -36,6 +36,9 @@ func (s *site) start(name string, above *site) *site {
 	startAll(s.masters)
 	harness.AwaitCluster(s.masters...)
 	for _, syndic := range s.syndics {
+		for _, m := range above.masters { // which may be no cluster
+			m.Admit(syndic.ID)
+		}
 		syndic.Start()
 		for _, m := range above.masters { // until then its key passes for a minion's
 			m.AwaitRun(1, "syndic of", "natron", "why", syndic.ID)

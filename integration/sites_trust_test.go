@@ -48,7 +48,7 @@ type simulatedSite struct {
 
 func simulateSite(t testing.TB, top *harness.Node, name string) *simulatedSite {
 	t.Helper()
-	grant, key := askForLink(t, top, name, name)
+	grant, key := askForLink(t, top.Admit(name), name, name)
 	up, err := rpc.DialUp(top.Address+":"+grant.Port, grant.Authority, name, key, hclog.NewNullLogger())
 	harness.Check(t, err)
 	t.Cleanup(up.Close)
@@ -98,7 +98,7 @@ func TestASiteSpeaksOnlyForItself(t *testing.T) {
 	jid := top.Run("salt", "*", "test.ping", "--show-jid").Want(0).JID()
 
 	for _, name := range []string{"ams", "top"} {
-		grant, _ := askForLink(t, top.Node, "thief", name)
+		grant, _ := askForLink(t, top.Admit("thief"), "thief", name)
 		equal(t, "the refusal", grant.Refusal, "another site has the name "+name+": set bus.site to a name of its own")
 	}
 	rogue := simulateSite(t, top.Node, "rogue")
@@ -120,7 +120,7 @@ func TestASiteSpeaksOnlyForItself(t *testing.T) {
 	harness.Check(t, err)
 
 	// With a plain client, its credentials open its own subjects and nothing else.
-	grant, key := askForLink(t, top.Node, "plain", "plain")
+	grant, key := askForLink(t, top.Admit("plain"), "plain", "plain")
 	top.AwaitRun(2, "", "salt", "*@plain", "--preview-target")
 	public, _ := key.PublicKey()
 	roots, denied := x509.NewCertPool(), make(chan error, 16)
@@ -171,7 +171,8 @@ func TestSyndicsThatAreRefusedAreToldWhy(t *testing.T) {
 	loop := harness.NewSyndic(top.Node, "loop", ams.Address)
 	ams.start("ams", top.start("top", nil))
 	lon.Start()
-	lon.syndics[0].Start().AwaitLog("lon is not in bus.sites")
+	lon.syndics[0].Start().AwaitLog("lon is not admitted")
+	ams.Admit("loop")
 	loop.Start().AwaitLog("the hierarchy has a loop", "ams")
 
 	plain := startMaster(t, "")

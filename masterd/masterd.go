@@ -79,12 +79,13 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 			return inventory.New(ctx, cfg, inventory.Deps{
 				Members: h.Members, Sites: h.Sites, Events: h.Events, State: h.State, Health: h.Health,
 				Secret: h.Secret, Keys: h.Keys, Denied: h.Denied, Grains: h.Grains, Pillars: h.Pillars,
-				Mines: h.Mines, Seen: h.Seen, Ring: o.Ring, Clock: h.Clock,
+				Mines: h.Mines, Seen: h.Seen, Clones: h.Clones, Ring: o.Ring, Clock: h.Clock,
 			}, c, log)
 		}),
 		service.New("jobs", func(c *rpc.Conn, log hclog.Logger) (*jobs.Service, error) {
 			return jobs.New(ctx, cfg, jobs.Deps{
 				Members: h.Members, Sites: h.Sites, Events: h.Events, Budget: h.Budget, Health: h.Health, Keys: h.Keys,
+				Clones: h.Clones,
 			}, c, log)
 		}),
 		service.New("parts", func(c *rpc.Conn, log hclog.Logger) (*parts.Service, error) {

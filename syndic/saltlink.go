@@ -35,6 +35,8 @@ type saltLink struct {
 	connected chan struct{}
 	self      subject.SyndicBeat
 
+	forwarding sync.Mutex // held from sending a batch until it is noted
+
 	mu     sync.Mutex
 	others map[subject.SyndicBeat]time.Time // the site's other syndics with this master above, and when they were heard
 }
@@ -120,6 +122,9 @@ func (l *saltLink) announce(ctx context.Context, shared *rpc.Conn) error {
 		}
 		if !first {
 			if grant, err := l.ask(ctx, shared); grant.Port != "" || errors.Is(err, errRefused) {
+				l.reachable.Store(false)
+				l.forwarding.Lock() // a batch that is cut off would go up again
+				defer l.forwarding.Unlock()
 				return errors.Join(err, errors.New("the master above has changed, so the syndic signs in anew"))
 			}
 		}
@@ -218,6 +223,8 @@ func (l *saltLink) carry(ctx context.Context, returns bool) (err error) {
 			return readFeed(ctx, l.local, subject.FeedQuery{Above: l.address, Returns: returns}, q)
 		},
 		Take: func(ctx context.Context, feed subject.Feed) error {
+			l.forwarding.Lock()
+			defer l.forwarding.Unlock()
 			if !l.leads() {
 				return context.Canceled
 			}

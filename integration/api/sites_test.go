@@ -13,6 +13,7 @@ func TestGrantForALocalMinionDoesNotReachASite(t *testing.T) {
 	top := serve(harness.NewCluster(t, 1, allClients+"order_masters: True\n"+users+grants, "")[0], "")
 	ams := &site{Node: harness.NewCluster(t, 1, "auto_accept: True", "")[0]}
 	syndic := harness.NewSyndic(ams.Node, "ams", top.Address)
+	top.Admit("ams")
 	ams.Start()
 	syndic.Start()
 	top.minion("web1")

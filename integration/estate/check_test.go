@@ -25,6 +25,7 @@ var (
 	errLostEvent   = errors.New("an acknowledged event is lost")
 	errStoredTwice = errors.New("a record is stored twice")
 	errRunTwice    = errors.New("a job ran twice")
+	errRunDenied   = errors.New("a job ran that was called undelivered")
 	errWrongMinion = errors.New("a job ran on the wrong minion")
 	errRevokedKey  = errors.New("a deleted key is served")
 	errViewsDiffer = errors.New("the masters of a site differ")
@@ -38,7 +39,7 @@ const writingDown = 10 * time.Second
 
 // tally says how much a check has covered.
 type tally struct {
-	Jobs, Runs, Returns, Ticks, DeletedKeys int
+	Jobs, Runs, Returns, Ticks, DeletedKeys, Undelivered, CloneRuns int
 	// Excused counts the returns and events that are missing where nothing is promised.
 	Excused, RepeatedReactions int
 }
@@ -201,7 +202,14 @@ func (c *checker) checkRuns() {
 		}
 	}
 	c.Jobs, c.Runs, c.Returns = len(h.jobs), len(runs), len(due)
+	c.Undelivered, c.CloneRuns = len(h.denied), len(h.cloneRuns)
+	for r, n := range h.cloneRuns {
+		runs[r.run] = max(runs[r.run], n)
+	}
 	for r, n := range runs {
+		if by, denied := h.denied[r]; denied {
+			c.breach(errRunDenied, "%s, said %s", r, by)
+		}
 		job, known := h.jobs[r.token]
 		if n > 1 {
 			c.breach(errRunTwice, "%s, asked of %s at %.2f, %d times", r, job.from.name, job.asked.Seconds(), n)
@@ -218,8 +226,8 @@ func (c *checker) checkRuns() {
 	}
 	for r, when := range due {
 		name := r.String()
-		// A minion may hand one return to each of its masters.
-		c.demand(errLostReturn, name, r.by.site, when, len(r.by.site.masters), func(v view) int { return v.returns[name] })
+		// A minion may hand one return to each of its masters, and so may each of its clones.
+		c.demand(errLostReturn, name, r.by.site, when, len(r.by.site.masters)*(1+h.clones[r.by]), func(v view) int { return v.returns[name] })
 	}
 }
 

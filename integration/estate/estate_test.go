@@ -37,6 +37,7 @@ type site struct {
 	routes           harness.Routes
 	wan              *harness.WAN
 	ticker           *minion
+	victim           *minion         // it reboots, moves, is busy and is cloned
 	doomed           []*minion       // those that are yet to lose their keys, in order
 	storeNodes       []*harness.Node // the NATS cluster of storeURL, if the site has one
 	storeURL         string
@@ -117,7 +118,7 @@ func (e *estate) start() {
 			}
 		}
 		s.ticker = e.simulate(e.t.Context(), s, "sim0", "web")
-		e.simulate(e.t.Context(), s, "sim1", "db")
+		s.victim = e.simulate(e.t.Context(), s, "sim1", "db")
 	}
 	// One native minion holds all its masters at once, one moves between them, and one has a single master.
 	e.addAgent(e.top, harness.Natron(e.t), "native", "web", "")

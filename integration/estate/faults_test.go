@@ -117,7 +117,7 @@ func (s *storm) kinds() []fault {
 		{"rename master", anySite, onMaster(s.rename)},
 		{"jump clock", ownClocks, s.jumpClock},
 		{"boot with other clock", ownClocks, s.bootWithOtherClock},
-	}, s.storeFaults()...)
+	}, append(s.minionFaults(), s.storeFaults()...)...)
 }
 
 // losesData reports whether a kind goes through killToLose, which waits for a copy, and so for other faults to end.

@@ -14,6 +14,12 @@ type run struct {
 	by    place
 }
 
+// cloneRun is a run on a further host of an id.
+type cloneRun struct {
+	run
+	host int
+}
+
 func (r run) String() string { return fmt.Sprintf("%s on %s", r.token, r.by) }
 
 type job struct {
@@ -38,9 +44,13 @@ func (s span) overlaps(other span) bool { return s.from <= other.to && other.fro
 
 // history is what the test has asked for, and what its minions and its reader have been told.
 type history struct {
-	mu           sync.Mutex
-	jobs         map[string]job
-	runs         map[run]int
+	mu        sync.Mutex
+	jobs      map[string]job
+	runs      map[run]int
+	cloneRuns map[cloneRun]int
+	clones    map[place]int // how many have been made
+	// denied says who has called a job undelivered.
+	denied       map[run]string
 	acknowledged map[run]time.Duration
 	ticks        map[string]tick
 	read         map[string]bool // the ticks that the outside reader has seen
@@ -74,7 +84,7 @@ func newHistory() *history {
 		jobs: map[string]job{}, runs: map[run]int{}, acknowledged: map[run]time.Duration{}, ticks: map[string]tick{}, read: map[string]bool{},
 		agents: map[*harness.Node]place{}, deleted: map[*minion]bool{}, revoked: map[place]time.Duration{},
 		uncopied: map[*site][]span{}, killed: map[place][]time.Duration{}, forgotten: map[*site][]span{},
-		unlearned: map[lesson]int{},
+		unlearned: map[lesson]int{}, cloneRuns: map[cloneRun]int{}, clones: map[place]int{}, denied: map[run]string{},
 	}
 }
 

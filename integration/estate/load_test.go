@@ -59,7 +59,7 @@ func (e *estate) startLoad(interval time.Duration) {
 				pause(ctx, interval*time.Duration(i)/3)
 				for targets := e.targets(s); pause(ctx, interval); i++ {
 					to := targets[i%len(targets)]
-					_ = publish(ctx, m, to, e.history.ask(s, to)) // the checker goes by what the minions saw
+					e.publishAndAsk(ctx, s, m, to, i/len(targets)%2 == 1)
 				}
 			})
 		}
@@ -71,11 +71,15 @@ func (e *estate) startLoad(interval time.Duration) {
 	}
 }
 
-func publish(ctx context.Context, m *harness.Node, to target, token string) error {
-	_, err := ask(ctx, m, subject.Publish, subject.JobRequest{
+func request(to target, token string) subject.JobRequest {
+	return subject.JobRequest{
 		Target:   subject.Target{Expression: wire.Marshal(to.expression), Type: to.kind},
 		Function: wire.Marshal("cmd.run"), Args: wire.Marshal(value.NewList(command(token))),
-	})
+	}
+}
+
+func publish(ctx context.Context, m *harness.Node, to target, token string) error {
+	_, err := ask(ctx, m, subject.Publish, request(to, token))
 	return err
 }
 

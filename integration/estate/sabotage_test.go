@@ -25,6 +25,12 @@ func (e *estate) breakEachPromise(t *testing.T) {
 			send(to, token)
 			send(to, token)
 		}},
+		{[]error{errRunDenied}, func() {
+			to := only("sim0", e.top)
+			token := e.history.ask(e.top, to)
+			e.history.with(func() { e.history.denied[run{token, e.top.ticker.place}] = "the test" })
+			send(to, token)
+		}},
 		{[]error{errWrongMinion}, func() { send(only("sim0", e.ams), e.history.ask(e.top, only("sim0", e.eu))) }},
 		{[]error{errRevokedKey}, func() {
 			for m := range e.history.deleted {

@@ -199,6 +199,7 @@ func TestPastTheSizeOfAFileFromUpstream(t *testing.T) {
 	harness.Check(t, os.Truncate(top.Path("states/image"), 16<<30+1))
 	site := harness.NewMaster(t, harness.Capped(t), "auto_accept: True\nfileserver_backend: [roots, upstream]")
 	syndic := harness.NewSyndic(site, "ams", top.Address)
+	top.Admit("ams")
 	site.Start()
 	syndic.Start()
 	minion := harness.NewMinion(t, harness.Capped(t), "db", "", site).Start()

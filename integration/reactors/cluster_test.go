@@ -2,6 +2,7 @@ package reactors
 
 import (
 	"flag"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -12,6 +13,9 @@ import (
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -123,8 +127,8 @@ func TestATakeoverStartsNoSecondJob(t *testing.T) {
 	a.Kill()
 	b.write(map[string]string{"go": ""})
 	equal(t, "the id in the history", b.awaitHistory("work", 1)[0].Reactions[0].JID, jid)
-	equal(t, "the id that is offered again", <-jids, jid)
-	equal(t, "offers to the minion that had returned, and to the other", [2]int{quick.Runs(jid), slow.Runs(jid)}, [2]int{1, 2})
+	b.Run("salt", "*", "test.ping").Want(0) // behind any second offer
+	equal(t, "offers to the minion that had returned, and to the other", [2]int{quick.Runs(jid), slow.Runs(jid)}, [2]int{1, 1})
 	starts := b.Run("natron", "events", "--all", "salt/*/*/new").Want(0).Out
 	equal(t, "jobs, finished runners and runners that were cut off",
 		[3]int{strings.Count(starts, "my.job"), strings.Count(starts, "runner.test.arg"), strings.Count(starts, "runner.hold.on")}, [3]int{1, 1, 2})
@@ -140,8 +144,33 @@ func TestTheScheduleRunsOncePerCluster(t *testing.T) {
 	harness.Await(t, "the other master to run it", func() error { return harness.Holds(b.read("ticks"), "x\n") })
 }
 
+// cutOff returns the first argument of each job that a killed master had recorded for web1, and that shows as unknown.
+func cutOff(t *testing.T, running ...master) map[string]bool {
+	found, alive := map[string]bool{}, map[rpc.BootID]bool{}
+	var conn *rpc.Conn
+	for _, m := range running {
+		var err error
+		conn, err = rpc.Dial(m.Path("run"))
+		harness.Check(t, err)
+		defer conn.Close()
+		alive[conn.Home()] = true
+	}
+	jobs, _ := subject.ListJobs.Call(t.Context(), conn, rpc.None{}) // the caller tries again
+	for _, job := range jobs {
+		returns, _ := subject.Follow.Call(t.Context(), conn, subject.FollowRequest{JID: job.JID})
+		if alive[job.Origin] || len(returns.Events) > 0 {
+			continue
+		}
+		states, _ := jobclient.Peek(t.Context(), conn, job.JID, []string{"web1"})
+		if len(states) == 1 && states[0].Stage == subject.StageUnknown {
+			found[string(job.Args.Items()[0].Bytes())] = true
+		}
+	}
+	return found
+}
+
 // Each event is noted by a reaction on the master, and every 25th also starts a job. The manual admits one kind of
-// repeat here: what a master did just before it was killed.
+// repeat here: what a master did just before it was killed. A job that it had recorded and not yet written is not sent.
 func TestKillingMastersMissesNoEvent(t *testing.T) {
 	t.Parallel()
 	const rounds, perRound, perRequest = 5, 2000, 50
@@ -234,9 +263,11 @@ func TestKillingMastersMissesNoEvent(t *testing.T) {
 		harness.Await(t, "all reactions of the round", func() error {
 			collect(a, round, false)
 			collect(b, round, false)
+			accounted := cutOff(t, a, b)
 			mu.Lock()
 			defer mu.Unlock()
-			return same([2]int{len(seen), len(jobs)}, [2]int{(round + 1) * perRound, (round + 1) * perRound / 25})
+			maps.Copy(accounted, jobs)
+			return same([2]int{len(seen), len(accounted)}, [2]int{(round + 1) * perRound, (round + 1) * perRound / 25})
 		})
 	}
 	a.awaitIdle("reactor work")

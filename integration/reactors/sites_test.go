@@ -19,6 +19,7 @@ func TestReactionsAndOrchestrationsCrossSites(t *testing.T) {
 	syndic := harness.NewSyndic(ams.Node, "ams", a.Address)
 	startAll(a, b)
 	startAll(ams)
+	a.Admit("ams")
 	syndic.Start()
 	answer := func(site string) func(*value.Dict) any {
 		return func(job *value.Dict) any { return site + " " + value.Str(job.Get("arg")) }

@@ -120,7 +120,7 @@ type Bus struct {
 	Advertise        string   `opt:"advertise" doc:"HOST:PORT at which others reach this master's route port, if it is behind a forwarder."`
 	Name             string   `opt:"name" doc:"Name of this master in the cluster; by default the host's name and ret_port."`
 	Site             string   `opt:"site" doc:"Name of this site; by default the id of its first accepted syndic, and top at the top."`
-	Sites            []string `opt:"sites" doc:"The only ids that may act as syndics; any accepted one, if unset."`
+	Sites            []string `opt:"sites" doc:"Ids that may act as syndics, besides those of natron site accept."`
 	Separate         []string `opt:"separate" doc:"Parts that this master leaves to processes of their own: bridge, reactors or both."`
 	Credentials      string   `opt:"credentials" doc:"On a host with no master, the key from natron part add with which natron bridge or natron reactors dials bus.peers. natron-ca.pem lies beside it."`
 	StoreURL         string   `opt:"store_url" doc:"Servers of a JetStream cluster to keep the streams on, joined by commas."`

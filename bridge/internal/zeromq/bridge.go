@@ -96,6 +96,7 @@ func New(options Options, deps Deps, conn *rpc.Conn, ring *keyring.Ring, log hcl
 	b.connections.init()
 	b.subscribers.init()
 	deps.Keys.Watch(b.keyChanged)
+	deps.Sites.Admissions.Watch(b.subscribers.probeSyndic)
 	err := errors.Join(
 		subject.Deliver.Serve(conn, 256, func(ctx context.Context, offer subject.Offer) (rpc.None, error) {
 			return rpc.None{}, b.deliver(ctx, offer)
@@ -105,7 +106,7 @@ func New(options Options, deps Deps, conn *rpc.Conn, ring *keyring.Ring, log hcl
 			b.probed(answer)
 			return rpc.None{}, nil
 		}),
-		subject.Orphans.Serve(conn, 256, b.subscribers.orphansOf),
+		subject.CallRoll.Subscribe(conn, b.callRoll),
 		subject.Holdings.Serve(conn, 8, b.holdings),
 		subject.Settle.Serve(conn, 1024, b.settle),
 	)

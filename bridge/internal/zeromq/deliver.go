@@ -8,18 +8,15 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/lang/target"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
-const (
-	claimTimeout = 3 * time.Second
-	// maxBlind bounds the jobs remembered for a connection with no name.
-	// Beyond it only the minion's own memory stops a repeat.
-	maxBlind = 1024
-)
+// claimTimeout leaves a master the time to store a delivery, and to wait for another master's copy.
+const claimTimeout = 8 * time.Second
 
 // offered handles another master's job. Its own bridge has had first pick.
 func (b *Bridge) offered(offer subject.Offer) {
@@ -34,50 +31,62 @@ func (b *Bridge) offered(offer subject.Offer) {
 	}()
 }
 
-// deliver writes a job to the minions that its master grants, and to every
-// connection with no name, since any of those may be a minion that it targets.
+// deliver writes a job to the minions that its master grants, and to no other connection.
 func (b *Bridge) deliver(ctx context.Context, offer subject.Offer) error {
-	claim := b.subscribers.claim(offer)
-	claim.Bridge = b.Members.Boot
-	if len(claim.Minions) == 0 && claim.Blind == nil {
+	claim := subject.Claim{JID: offer.JID, Minions: b.subscribers.held(offer), Again: offer.Again}
+	if len(claim.Minions) == 0 {
 		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
-	defer cancel()
-	fleet, stale, err := b.currentFleetKey(ctx)
-	if err != nil {
-		return err
-	}
-	if stale {
-		claim.Blind = nil
-	}
-	asked := time.Now()
-	grant, err := subject.ClaimDelivery.CallNode(ctx, b.conn, offer.Origin, claim)
-	if err != nil || grant.Within <= 0 || len(grant.Minions) == 0 && claim.Blind == nil {
-		return err
 	}
 	load, err := wire.Split(offer.Load)
 	if err != nil {
 		return fmt.Errorf("the job is malformed: %w", err)
 	}
-	published := asked.Add(-grant.Age)
+	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
+	defer cancel()
+	fleet, err := b.currentFleetKey(ctx)
+	if err != nil {
+		return err
+	}
+	asked := time.Now()
+	grant, err := subject.ClaimDelivery.CallNode(ctx, b.conn, offer.Origin, claim)
+	if err != nil || len(grant.Minions) == 0 {
+		return err
+	}
 	deadline := asked.Add(grant.Within)
-	b.spareRestarted(ctx, offer.JID, grant, published, deadline)
 
 	b.publishing.Lock()
 	defer b.publishing.Unlock()
 	serial := b.Clock.Serial()
 	for ; serial.Era != fleet.era; serial = b.Clock.Serial() { // a serial holds only under the key of its era
-		if fleet, _, err = b.currentFleetKey(ctx); err != nil {
+		if fleet, err = b.currentFleetKey(ctx); err != nil {
 			return err
 		}
 	}
 	load.Set("serial", int64(serial.N))
-	sealed := fleet.Seal("", load.Marshal())
+	single, shared := b.recipients(grant.Minions)
+	for to, ids := range shared {
+		if err := b.write(fleet, narrowed(load, ids).Marshal(), []recipient{to}, deadline); err != nil {
+			return err
+		}
+	}
+	return b.write(fleet, load.Marshal(), single, deadline)
+}
+
+// narrowed returns a job that only the given minions of a shared connection take for theirs.
+func narrowed(load wire.Fields, ids []subject.MinionID) wire.Fields {
+	load = slices.Clone(load)
+	tgt, kind := target.Narrow(load.Get("tgt").Value(), load.Text("tgt_type"), load.Text("delimiter"), ids)
+	load.Set("tgt", tgt)
+	load.Set("tgt_type", kind)
+	return load
+}
+
+// write seals a job and queues it for some connections, which drop it after the deadline, if there is one.
+func (b *Bridge) write(fleet *fleetKey, load wire.Raw, recipients []recipient, deadline time.Time) (err error) {
+	sealed := fleet.Seal("", load)
 	// Nearly always all subscribers take the same form, and it is signed and framed once.
 	envelopes, frames := map[*keyring.Key][]byte{}, map[form][]byte{}
-	for _, r := range b.subscribers.recipients(offer.JID, grant.Minions, claim.Blind != nil, published, deadline) {
-		r.master = b.pinnedKey(r.minion)
+	for _, r := range recipients {
 		if envelopes[r.master] == nil {
 			if envelopes[r.master], err = b.envelope(sealed, r.master); err != nil {
 				return err
@@ -111,65 +120,47 @@ type form struct {
 
 type recipient struct {
 	form
-	to     *subscriber
-	minion subject.MinionID
+	to *subscriber
 }
 
-// claim returns what this bridge could do for an offer.
-func (a *subscribers) claim(offer subject.Offer) subject.Claim {
+// recipient returns how to write to it, under a key of the master. The caller holds subscribers.mu.
+func (s *subscriber) recipient(master *keyring.Key) recipient {
+	topic, filtered := s.topic()
+	return recipient{form{master, topic, filtered}, s}
+}
+
+// held returns the minions of an offer that this bridge holds.
+func (a *subscribers) held(offer subject.Offer) (ids []subject.MinionID) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	claim := subject.Claim{JID: offer.JID}
-	if !offer.Again {
-		for s := range a.unidentified {
-			claim.Blind = append(claim.Blind, s.address)
-		}
-		slices.Sort(claim.Blind)
-		claim.Blind = slices.Compact(claim.Blind)
-	}
 	if offer.Everyone {
-		claim.Minions = slices.Collect(maps.Keys(a.byMinion))
+		return slices.Collect(maps.Keys(a.byMinion))
 	}
 	for _, id := range offer.To {
 		if a.byMinion[id] != nil {
-			claim.Minions = append(claim.Minions, id)
+			ids = append(ids, id)
 		}
 	}
-	return claim
+	return ids
 }
 
-func (a *subscribers) recipients(
-	jid subject.JID, granted []subject.MinionID, blind bool, published, deadline time.Time,
-) []recipient {
+// recipients returns the connections of some minions: those that hold one, and the shared ones with their minions.
+func (b *Bridge) recipients(ids []subject.MinionID) (single []recipient, shared map[recipient][]subject.MinionID) {
+	a := &b.subscribers
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	recipients := make([]recipient, 0, len(granted))
-	add := func(s *subscriber) {
-		r := recipient{to: s, minion: s.minion}
-		s.wake = false // the job does that
-		r.topic, r.filtered = s.topic()
-		recipients = append(recipients, r)
-	}
-	for _, id := range granted {
+	single = make([]recipient, 0, len(ids))
+	shared = map[recipient][]subject.MinionID{}
+	for _, id := range ids {
+		_, relay := subject.SyndicOf(id)
 		for _, s := range a.byMinion[id] {
-			if _, has := s.blind[jid]; !has {
-				add(s)
+			s.wake = false // the job does that
+			if to := s.recipient(b.pinnedKey(s.minion())); s.shared && !relay {
+				shared[to] = append(shared[to], id)
+			} else {
+				single = append(single, to)
 			}
 		}
 	}
-	for s := range a.unidentified {
-		if !blind {
-			break
-		}
-		// A newer connection may be that of a minion which had the job elsewhere, and has restarted.
-		// If it is owed the job, it gets it by name.
-		if s.opened.After(published) {
-			continue
-		}
-		add(s)
-		if len(s.blind) < maxBlind {
-			s.blind = merged(s.blind, map[subject.JID]time.Time{jid: deadline})
-		}
-	}
-	return recipients
+	return single, shared
 }

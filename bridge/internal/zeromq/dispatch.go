@@ -87,7 +87,7 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 	case cmd == subject.CmdReturn && !b.signatureAcceptable(r):
 		return r.reply(wire.Marshal(false)), nil
 	case cmd == subject.CmdReturn && b.routeQuiet(ctx, subject.Answer{
-		JID: r.load.Text("jid"), Minion: id, Value: r.load.Get("return"),
+		JID: r.load.Text("jid"), Minion: id, Value: r.load.Get("return"), Address: p.address,
 	}):
 		return r.reply(wire.Marshal(nil)), nil
 	case cmd == subject.CmdSyndicReturn:
@@ -95,9 +95,9 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 			job, _ := wire.Split(item)
 			b.routeQuiet(ctx, subject.Answer{JID: job.Text("jid"), Minion: id, Value: job.Get("return"), Relayed: true})
 		}
-	case cmd == subject.CmdEvent && r.load.Text("pretag") == "syndic/"+id && b.Sites.MayBeSyndic(id):
+	case cmd == subject.CmdEvent && r.load.Text("pretag") == "syndic/"+id && b.Sites.TakesSyndics():
 		cmd = subject.CmdSyndicEvent
-		b.subscribers.signedIn(p.address) // a site that had no minions could not answer its probe
+		b.subscribers.signedIn(subject.Relay(id), p.address) // a site that had no minions could not answer its probe
 		for _, item := range r.load.Get("events").Items() {
 			// This names its connection even if none of its minions is up.
 			entry, _ := wire.Split(item)
@@ -148,8 +148,11 @@ func (b *Bridge) routeQuiet(ctx context.Context, answer subject.Answer) bool {
 		return true
 	}
 	endpoint := subject.Answers
-	if kind == subject.QuietProbe {
+	switch kind {
+	case subject.QuietProbe:
 		endpoint = subject.Probed
+	case subject.QuietRoll:
+		endpoint = subject.RollAnswers
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()

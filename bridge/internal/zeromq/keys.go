@@ -98,12 +98,12 @@ func (b *Bridge) fleetKey(epoch subject.Epoch) *fleetKey {
 	}
 }
 
-func (b *Bridge) currentFleetKey(ctx context.Context) (key *fleetKey, stale bool, err error) {
+func (b *Bridge) currentFleetKey(ctx context.Context) (*fleetKey, error) {
 	epoch, err := subject.FleetEpoch.Call(ctx, b.conn, rpc.None{})
 	if err != nil {
-		return nil, false, err
+		return nil, err
 	}
-	return b.fleetKey(epoch), epoch.Stale, nil
+	return b.fleetKey(epoch), nil
 }
 
 func (k *fleetKey) signedBy(master *keyring.Key) ([]byte, error) {
@@ -136,8 +136,8 @@ func (b *Bridge) keyChanged(id subject.MinionID) {
 		b.sessions.Delete(id)
 	}
 	for _, name := range []subject.MinionID{id, subject.Relay(id)} {
-		b.subscribers.dropUnless(name, func(s *subscriber) bool {
-			return key.State == subject.KeyAccepted && s.pem == key.PEM(b.Members.Name)
+		b.subscribers.dropUnless(name, func(pem string) bool {
+			return key.State == subject.KeyAccepted && pem == key.PEM(b.Members.Name)
 		})
 	}
 }

@@ -97,7 +97,7 @@ func (b *Bridge) answer(ctx context.Context, p *peer, body []byte) (wire.Raw, er
 	var r *request
 	var refusal error
 	if version < wire.Version {
-		fleet, _, err := b.currentFleetKey(ctx)
+		fleet, err := b.currentFleetKey(ctx)
 		if err != nil {
 			return nil, err
 		}

@@ -102,7 +102,7 @@ func (b *Bridge) welcome(p *peer, in signIn, epoch subject.Epoch) (*keyring.Key,
 	if in.token != nil && token == nil {
 		trouble = subject.OtherMasterKey
 	} else {
-		b.subscribers.signedIn(p.address)
+		b.subscribers.signedIn(in.id, p.address)
 	}
 	s.offered.Store(master)
 	s.unproved.Store(true)

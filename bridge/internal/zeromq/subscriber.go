@@ -35,20 +35,35 @@ type subscriber struct {
 	number uint64
 
 	// Under subscribers.mu:
-	topics    []string
-	opened    time.Time
-	minion    subject.MinionID // "" until a probe has come back; for a stock syndic, its bus.Relay
-	pem       string
+	topics []string
+	opened time.Time
+	// names has those that have answered a probe, each with its key. A stock syndic's is its subject.Relay.
+	names []name
+	// shared says that its process may hold other minions than those, as a deltaproxy does.
+	shared    bool
 	probes    int
 	lastProbe time.Time
-	wake      bool                      // to be probed again, so that it fetches the new fleet key
-	blind     map[subject.JID]time.Time // the jobs written while it had no name, and their deadlines
+	wake      bool // to be probed again, so that it fetches the new fleet key
+	joined    bool // to be probed again, for what it may hold by now
 
 	mu      sync.Mutex
 	outbox  []outgoing
 	queued  int
 	writing bool
 	lag     string // why it was closed, if it read too slowly
+}
+
+type name struct {
+	id  subject.MinionID
+	pem string
+}
+
+// minion returns its first name, or "". The caller holds subscribers.mu.
+func (s *subscriber) minion() subject.MinionID {
+	if len(s.names) == 0 {
+		return ""
+	}
+	return s.names[0].id
 }
 
 type outgoing struct {
@@ -85,7 +100,7 @@ func (b *Bridge) logEnd(s *subscriber, err error) {
 	switch {
 	case lag != "":
 		b.subscribers.mu.Lock()
-		minion := s.minion
+		minion := s.minion()
 		b.subscribers.mu.Unlock()
 		b.warnings.Warn(b.log, "slow subscriber "+s.address, "closed a subscriber that has stopped reading",
 			"minion", minion, "address", s.address, "reason", lag, "dropped", loglimit.DroppedConnection)

@@ -2,7 +2,6 @@ package zeromq
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -16,9 +15,11 @@ const (
 	arrivalTime = 10 * time.Second
 	// settleTimeout is how long a target by grains or pillar waits for those.
 	settleTimeout = 3 * time.Second
+	// maxUnnamed bounds the addresses in a notice.
+	maxUnnamed = 1000
 )
 
-// subscribers knows which minion each subscriber is. The protocol does not say, and
+// subscribers knows which minions each subscriber holds. The protocol does not say, and
 // the publish port has no authentication: a name comes only from the proved
 // return of a probe that was written to that one connection.
 type subscribers struct {
@@ -27,20 +28,25 @@ type subscribers struct {
 	byMinion     map[subject.MinionID][]*subscriber
 	unidentified map[*subscriber]bool
 	opened       uint64
-	// orphans holds, by address, the jobs written to connections that closed without a name.
-	orphans map[string]map[subject.JID]time.Time
-	signIns map[string]time.Time // the last accepted one from each address
+	signIns      map[string]time.Time // the last accepted one from each address
+	// awaited has the ids that have signed in lately and that no connection holds yet.
+	awaited map[subject.MinionID]signInFrom
 
 	version uint64
 	changes []subject.Connection
 	changed chan struct{}
 }
 
+type signInFrom struct {
+	address string
+	at      time.Time
+}
+
 func (a *subscribers) init() {
 	a.byToken = map[string]*subscriber{}
 	a.byMinion = map[subject.MinionID][]*subscriber{}
 	a.unidentified = map[*subscriber]bool{}
-	a.orphans = map[string]map[subject.JID]time.Time{}
+	a.awaited = map[subject.MinionID]signInFrom{}
 	a.signIns = map[string]time.Time{}
 	a.changed = make(chan struct{}, 1)
 }
@@ -69,29 +75,27 @@ func (a *subscribers) subscribe(s *subscriber, topic string) (first, ok bool) {
 	return true, true
 }
 
-// name records whose connection a probe was written to.
-func (a *subscribers) name(token string, id subject.MinionID, pem string) *subscriber {
+// name records that a minion has answered the probe of a connection. It returns that, unless this is no news.
+func (a *subscribers) name(token string, n name, shared bool) *subscriber {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	s := a.byToken[token]
-	if s == nil || s.minion != "" {
+	if s == nil || slices.Contains(a.byMinion[n.id], s) {
 		return nil
 	}
 	delete(a.unidentified, s)
-	s.minion, s.pem = id, pem
-	a.byMinion[id] = append(a.byMinion[id], s)
-	// A connection from the same address that closed without a name may have been this minion's.
-	s.blind = merged(s.blind, a.orphans[s.address])
-	a.announce(subject.Connection{Minion: id, Address: s.address, Up: true})
+	delete(a.awaited, n.id)
+	s.names = append(s.names, n)
+	s.shared = s.shared || shared || len(s.names) > 1
+	a.byMinion[n.id] = append(a.byMinion[n.id], s)
+	a.announce(a.connectionOf(n.id))
 	return s
 }
 
-func merged(into, from map[subject.JID]time.Time) map[subject.JID]time.Time {
-	if into == nil {
-		return maps.Clone(from)
-	}
-	maps.Copy(into, from)
-	return into
+// connectionOf describes a minion that is held. The caller holds a.mu.
+func (a *subscribers) connectionOf(id subject.MinionID) subject.Connection {
+	held := a.byMinion[id]
+	return subject.Connection{Minion: id, Address: held[len(held)-1].address, Up: true, Further: len(held) - 1}
 }
 
 func (a *subscribers) leave(s *subscriber) {
@@ -105,39 +109,50 @@ func (a *subscribers) remove(s *subscriber) {
 		return
 	}
 	delete(a.byToken, s.token)
-	if s.minion == "" {
-		delete(a.unidentified, s)
-		if len(s.blind) > 0 {
-			a.orphans[s.address] = merged(a.orphans[s.address], s.blind)
-		}
-		a.announce()
-		return
+	delete(a.unidentified, s)
+	for _, n := range s.names {
+		a.unlist(n.id, s)
 	}
-	if rest := slices.DeleteFunc(slices.Clone(a.byMinion[s.minion]), func(other *subscriber) bool {
-		return other == s
-	}); len(rest) > 0 {
-		a.byMinion[s.minion] = rest
-		return
-	}
-	delete(a.byMinion, s.minion)
-	a.announce(subject.Connection{Minion: s.minion, Address: s.address})
+	a.announce()
 }
 
-func (a *subscribers) dropUnless(id subject.MinionID, keep func(*subscriber) bool) {
+// unlist takes a connection from those of a minion.
+func (a *subscribers) unlist(id subject.MinionID, s *subscriber) {
+	a.byMinion[id] = slices.DeleteFunc(slices.Clone(a.byMinion[id]), func(other *subscriber) bool { return other == s })
+	if len(a.byMinion[id]) > 0 {
+		a.announce(a.connectionOf(id))
+		return
+	}
+	delete(a.byMinion, id)
+	a.announce(subject.Connection{Minion: id, Address: s.address})
+}
+
+// dropUnless takes a name from the connections that proved it with a key that is not to be kept.
+// One that has no other name is closed.
+func (a *subscribers) dropUnless(id subject.MinionID, keep func(pem string) bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, s := range a.byMinion[id] {
-		if !keep(s) {
+		i := slices.IndexFunc(s.names, func(n name) bool { return n.id == id })
+		switch {
+		case keep(s.names[i].pem):
+		case len(s.names) > 1:
+			s.names = slices.Delete(s.names, i, i+1)
+			a.unlist(id, s)
+		default:
 			a.remove(s)
 			s.close()
 		}
 	}
 }
 
-func (a *subscribers) signedIn(address string) {
+func (a *subscribers) signedIn(id subject.MinionID, address string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.signIns[address] = time.Now()
+	if a.byMinion[id] == nil {
+		a.awaited[id] = signInFrom{address, time.Now()}
+	}
 }
 
 func (a *subscribers) wakeAll() {
@@ -148,14 +163,17 @@ func (a *subscribers) wakeAll() {
 	}
 }
 
-// arriving counts the connections that are still expected to give their name. The caller holds a.mu.
-func (a *subscribers) arriving() (n int) {
+// unnamed counts the connections that are still expected to give their name, and lists where the older ones come from.
+// The caller holds a.mu.
+func (a *subscribers) unnamed() (arriving int, addresses []string) {
 	for s := range a.unidentified {
 		if time.Since(s.opened) < arrivalTime {
-			n++
+			arriving++
+		} else if len(addresses) < maxUnnamed {
+			addresses = append(addresses, s.address)
 		}
 	}
-	return n
+	return arriving, addresses
 }
 
 // reportPresence tells the bus who comes and goes. It repeats its version every
@@ -175,9 +193,8 @@ func (b *Bridge) reportPresence(ctx context.Context) {
 		a.mu.Lock()
 		a.version++
 		n := min(len(a.changes), maxChanges)
-		notice := subject.Presence{
-			Node: b.Members.Boot, Version: a.version, Connections: a.changes[:n:n], Arriving: a.arriving(),
-		}
+		notice := subject.Presence{Node: b.Members.Boot, Version: a.version, Connections: a.changes[:n:n]}
+		notice.Arriving, notice.Unnamed = a.unnamed()
 		a.changes = a.changes[n:]
 		if len(a.changes) > 0 {
 			a.announce()
@@ -198,11 +215,10 @@ func (b *Bridge) holdings(context.Context, rpc.None) (subject.Presence, error) {
 	a := &b.subscribers
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	all := subject.Presence{Node: b.Members.Boot, Version: a.version, Arriving: a.arriving()}
-	for id, held := range a.byMinion {
-		all.Connections = append(all.Connections, subject.Connection{
-			Minion: id, Address: held[len(held)-1].address, Up: true,
-		})
+	all := subject.Presence{Node: b.Members.Boot, Version: a.version}
+	all.Arriving, all.Unnamed = a.unnamed()
+	for id := range a.byMinion {
+		all.Connections = append(all.Connections, a.connectionOf(id))
 	}
 	return all, nil
 }
@@ -211,7 +227,8 @@ func (b *Bridge) settle(ctx context.Context, _ rpc.None) (version uint64, _ erro
 	a := &b.subscribers
 	for start := time.Now(); time.Since(start) < settleTimeout && ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
 		a.mu.Lock()
-		settled := a.arriving() == 0 && len(a.changes) == 0
+		arriving, _ := a.unnamed()
+		settled := arriving == 0 && len(a.changes) == 0
 		version = a.version
 		a.mu.Unlock()
 		if settled {

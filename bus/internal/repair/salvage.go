@@ -205,7 +205,7 @@ func (s *salvaging) keep(r store.Record) {
 		r = s.old.Event(old)
 	}
 	switch kind, _, _ := strings.Cut(r.Subject, "."); {
-	case !kept, len(r.Data) > 0 && (kind == "token" || kind == "reader" || kind == "grant"):
+	case !kept, len(r.Data) > 0 && slices.Contains([]string{"token", "reader", "grant", "admission"}, kind):
 	case kind == "queued":
 		s.abandon(r)
 	default:

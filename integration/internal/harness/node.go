@@ -138,6 +138,14 @@ func NewMinion(t testing.TB, p Programs, id, options string, masters ...*Node) *
 	return n
 }
 
+// NewProxyMinion lays out Salt's salt-proxy. Its pillar has to say what it is a proxy of.
+func NewProxyMinion(t testing.TB, p Programs, id, options string, m *Node) *Node {
+	t.Helper()
+	n := newNode(t, p, "proxy", fmt.Sprintf("id: %q\nmaster: %s\nmaster_port: %s\npublish_port: %s\nacceptance_wait_time: 1\n", id, m.Address, RetPort, PublishPort), options)
+	n.ID = id
+	return n
+}
+
 // Path returns a path below the node's folder, such as "pki/minions".
 func (n *Node) Path(name string) string { return filepath.Join(n.Dir, name) }
 
@@ -162,6 +170,9 @@ func (n *Node) Launch() *Node {
 	}
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = console, console, &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Env = append(os.Environ(), n.Env...)
+	if n.Role == "proxy" {
+		cmd.Args = append(cmd.Args, "--proxyid", n.ID)
+	}
 	Check(n.T, cmd.Start())
 	n.cmd, n.exited = cmd, exited
 	go func() {

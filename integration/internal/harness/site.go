@@ -46,3 +46,12 @@ func (w *WAN) Each(do func(*Proxy)) {
 		do(p)
 	}
 }
+
+// Admit lets ids act as syndics of a running master. Salt admits any.
+func (n *Node) Admit(ids ...string) *Node {
+	n.T.Helper()
+	if !n.Programs.Stock() {
+		n.Run("natron", append([]string{"site", "accept"}, ids...)...).Want(0)
+	}
+	return n
+}

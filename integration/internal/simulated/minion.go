@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"net"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -59,8 +60,10 @@ type Minion struct {
 	Version int
 	// KeepsConnection sends returns over one lasting connection, as a real minion does.
 	KeepsConnection bool
-	// Run gives the result of a job that is not one of the built-in few. It may block.
+	// Run gives the result of a job that is not one of the built-in few. It may block. An error fails the job.
 	Run func(job *value.Dict) any
+	// Metaproxy is its option of that name.
+	Metaproxy string
 	// Retries is how often it tries again, 5 s apart, if a sign-in for a new fleet key fails. A stock minion has seven tries.
 	Retries int
 	// Patience is how long it waits for a reply; zero is a minute.
@@ -69,23 +72,27 @@ type Minion struct {
 	Questions atomic.Int64
 
 	mu             sync.Mutex
-	address        string // the master's request port
+	address        string      // the master's request port
+	dialer         *net.Dialer // nil for any address
 	master         *wire.PublicKey
 	fleet, session *wire.Key
 	pillar         *value.Dict
 	signIns        int
 	acknowledged   func(jid string)
 	runs           map[string]int
-	running        map[string]bool
+	asked, running map[string]bool
 	lasting        *zmtp.Conn // nil while it is in use
 	subscriptions  []*zmtp.Conn
+	guests         []*Minion
+
+	busy sync.Mutex // held while it takes no job
 }
 
 // New returns a minion of the master whose request port is at address.
 func New(id, address string) *Minion {
 	return &Minion{
 		ID: id, address: address, Key: pairs[maphash.String(seed, id)%uint64(len(pairs))](),
-		Grains: value.NewDict("id", id), runs: map[string]int{}, running: map[string]bool{},
+		Grains: value.NewDict("id", id), runs: map[string]int{}, running: map[string]bool{}, asked: map[string]bool{},
 	}
 }
 
@@ -94,6 +101,20 @@ func (m *Minion) MoveTo(address string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.address = address
+}
+
+// ComeFrom makes further connections come from a loopback address.
+func (m *Minion) ComeFrom(ip net.IP) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.dialer = &net.Dialer{LocalAddr: &net.TCPAddr{IP: ip}}
+}
+
+func (m *Minion) dial(ctx context.Context, address string, role zmtp.SocketType) (*zmtp.Conn, error) {
+	m.mu.Lock()
+	dialer := m.dialer
+	m.mu.Unlock()
+	return zmtp.Dial(ctx, dialer, address, role)
 }
 
 // Twin returns a minion with the same identity and keys, whose requests go to another master.
@@ -176,7 +197,7 @@ func (m *Minion) exchange(ctx context.Context, message any, lasting bool) (reply
 	}
 	m.mu.Unlock()
 	if conn == nil {
-		if conn, err = zmtp.Dial(ctx, nil, address, zmtp.Req); err != nil {
+		if conn, err = m.dial(ctx, address, zmtp.Req); err != nil {
 			return nil, err
 		}
 	}
@@ -321,7 +342,7 @@ func (m *Minion) Pillar(ctx context.Context) (*value.Dict, error) {
 func (m *Minion) Subscribe(ctx context.Context, address string) (<-chan struct{}, error) {
 	dial, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	conn, err := zmtp.Dial(dial, nil, address, zmtp.Sub)
+	conn, err := m.dial(dial, address, zmtp.Sub)
 	if err != nil {
 		return nil, err
 	}
@@ -341,18 +362,41 @@ func (m *Minion) Subscribe(ctx context.Context, address string) (<-chan struct{}
 		defer close(closed)
 		serial := 0
 		for message := range queue {
+			m.busy.Lock()
 			job := m.open(ctx, message)
+			m.busy.Unlock()
 			if n, numbered := job.Get("serial").(int); numbered && n <= serial {
 				continue
 			} else if numbered {
 				serial = n
 			}
 			if job != nil {
-				go m.serve(ctx, job)
+				for _, held := range m.held() {
+					go held.serve(ctx, job)
+				}
 			}
 		}
 	}()
 	return closed, conn.Subscribe("")
+}
+
+// Hold has the minion's connections serve another minion too, as a deltaproxy's do.
+func (m *Minion) Hold(guest *Minion) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.guests = append(m.guests, guest)
+}
+
+func (m *Minion) held() []*Minion {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return append([]*Minion{m}, m.guests...)
+}
+
+// Busy lets jobs pile up until done is called. Its connections stay open, and answer heartbeats.
+func (m *Minion) Busy() (done func()) {
+	m.busy.Lock()
+	return sync.OnceFunc(m.busy.Unlock)
 }
 
 // Disconnect closes the subscriptions.
@@ -406,11 +450,20 @@ func (m *Minion) serve(ctx context.Context, job *value.Dict) {
 		m.mu.Unlock()
 		return
 	}
-	m.runs[jid]++
+	if quiet := strings.Contains(jid, "_"); quiet && m.asked[jid] {
+		m.mu.Unlock()
+		return
+	} else if quiet && job.Text("fun") == "test.echo" { // a roll call counts on a real minion's memory
+		m.asked[jid] = true
+	} else {
+		m.runs[jid]++
+	}
 	m.running[jid] = true
 	args, _ := value.Items(job.Get("arg"))
 	var result any = true
 	switch job.Text("fun") {
+	case wire.ProbeFunction:
+		result = m.Metaproxy
 	case "grains.items":
 		result = m.Grains
 	case "pillar.raw":
@@ -422,7 +475,9 @@ func (m *Minion) serve(ctx context.Context, job *value.Dict) {
 		}
 	case "test.ping", "mine.update":
 	default:
-		if m.Run != nil {
+		if m.asked[jid] {
+			result = args[0]
+		} else if m.Run != nil {
 			m.mu.Unlock()
 			result = m.Run(job)
 			m.mu.Lock()
@@ -430,8 +485,12 @@ func (m *Minion) serve(ctx context.Context, job *value.Dict) {
 	}
 	delete(m.running, jid)
 	m.mu.Unlock()
+	retcode := 0
+	if failure, failed := result.(error); failed {
+		result, retcode = failure.Error(), 1
+	}
 	for range 10 {
-		_, err := m.Send(ctx, "_return", "jid", jid, "fun", job.Get("fun"), "fun_args", job.Get("arg"), "return", result, "retcode", 0, "success", true)
+		_, err := m.Send(ctx, "_return", "jid", jid, "fun", job.Get("fun"), "fun_args", job.Get("arg"), "return", result, "retcode", retcode, "success", retcode == 0)
 		m.mu.Lock()
 		acknowledged := m.acknowledged
 		m.mu.Unlock()

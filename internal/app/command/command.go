@@ -36,6 +36,7 @@ func programs() []program {
 		{"events", "", "follow or replay the events", runEvents},
 		{"reader", "", "let outside programs read events", runReader},
 		{"part", "", "let bridges and reactors on other hosts reach the masters", runPart},
+		{"site", "", "list, admit and remove the syndics of sites", runSite},
 		{"cp", "salt-cp", "copy files to minions", runCopy},
 		{"call", "salt-call", "run a function on this host", minion.Call},
 		{"ssh", "salt-ssh", "run a function on hosts that have no minion", runSSH},

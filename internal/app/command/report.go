@@ -96,6 +96,9 @@ func (x *execution) report(ctx context.Context, published subject.Published) (in
 		case !x.static && !x.doc && (x.cfg.ShowTimeout || x.verbose):
 			err = x.printer.Print(value.NewDict(outcome.Minion, "Minion did not return. [No response]\n"+lookupAdvice+published.JID), "no_return")
 		}
+		if err == nil && len(outcome.Clone.Addresses) > 0 {
+			err = x.reportClone(outcome, all)
+		}
 		if err != nil {
 			return 0, err
 		}
@@ -130,6 +133,23 @@ func (x *execution) report(ctx context.Context, published subject.Published) (in
 		return exitNoMatch, err
 	}
 	return cli.ExitOK, err
+}
+
+// reportClone shows the returns of an id's other hosts: into all, where the output is one document.
+func (x *execution) reportClone(outcome jobclient.Outcome, all *value.Dict) error {
+	for i, ret := range outcome.Others {
+		name := jobclient.HostName(outcome.Minion, i)
+		if x.static || x.doc || x.progress {
+			all.Set(name, ret.Get("return").Value())
+		} else if err := x.printer.Print(wire.Marshal(value.NewDict(name, ret.Get("return"))), ret.Text("out")); err != nil {
+			return err
+		}
+	}
+	x.note("%s", outcome.Clone.Warning(outcome.Minion))
+	if n := outcome.SilentHosts(); n > 0 {
+		x.note("%s: %d of its hosts did not return", outcome.Minion, n)
+	}
+	return nil
 }
 
 // lacksFiles reports whether a minion of a site below has failed for want of a state file.

@@ -88,6 +88,9 @@ func tell(id subject.MinionID, diagnosis subject.Diagnosis) *value.Dict {
 	if diagnosis.DeniedKey != "" {
 		lines.Set("denied key", diagnosis.DeniedKey+" was offered under this id: a rebuilt host, or an impostor")
 	}
+	if len(diagnosis.Clone.Addresses) > 0 {
+		lines.Set("cloned", diagnosis.Clone.Warning(id))
+	}
 	if diagnosis.Conflict != "" {
 		lines.Set("conflict", diagnosis.Conflict+": delete the key, then accept the right one")
 	}
@@ -127,17 +130,25 @@ func (s *session) jobsOf(ctx context.Context, id subject.MinionID) (lines []stri
 		if job == nil || !slices.Contains(job.Minions, id) {
 			continue
 		}
-		result := "no return"
-		for outcome, err := range jobclient.ReturnsSoFar(ctx, s.conn, job.JID, false) {
-			if err != nil {
-				return nil, err
-			}
-			if outcome.Minion == id {
-				result = fmt.Sprintf("returned %d", outcome.Retcode())
-				break
-			}
+		result, err := s.resultOf(ctx, job.JID, id)
+		if err != nil {
+			return nil, err
 		}
 		lines = append(lines, fmt.Sprintf("%s %s: %s", job.JID, value.Str(job.Function.Value()), result))
 	}
 	return lines, err
+}
+
+// resultOf says how far a job has got on a minion.
+func (s *session) resultOf(ctx context.Context, jid subject.JID, id subject.MinionID) (string, error) {
+	for outcome, err := range jobclient.ReturnsSoFar(ctx, s.conn, jid, false) {
+		if err != nil || outcome.Minion == id {
+			return fmt.Sprintf("returned %d", outcome.Retcode()), err
+		}
+	}
+	states, err := jobclient.Peek(ctx, s.conn, jid, []subject.MinionID{id})
+	if len(states) == 0 || states[0].Stage == subject.StageUnknown {
+		return "outcome unknown", err
+	}
+	return string(states[0].Stage), err
 }

@@ -172,8 +172,8 @@ func (e *Estate) write() error {
 	for i, name := range []string{First, Second} {
 		files[name+"/etc/salt/pki/master/master.pem"] = string(private)
 		files[name+"/master"] = fmt.Sprintf("root_dir: %q\ninterface: 127.0.0.1\npublish_port: %d\nret_port: %d\n"+
-			"reactor: [myco/drift: [salt://reactor/drift.sls]]\norder_masters: True\nfile_roots: {base: [%q]}\npillar_roots: {base: [%q]}\nbus:\n  name: %s\n  listen: 127.0.0.1:%d\n  peers: [127.0.0.1:%d, 127.0.0.1:%d]\n",
-			e.Config(name), base+2+i, base+4+i, filepath.Join(e.Dir, "states"), filepath.Join(e.Dir, "pillar"), name, base+i, base, base+1)
+			"reactor: [myco/drift: [salt://reactor/drift.sls]]\norder_masters: True\nfile_roots: {base: [%q]}\npillar_roots: {base: [%q]}\nbus:\n  sites: [%s]\n  name: %s\n  listen: 127.0.0.1:%d\n  peers: [127.0.0.1:%d, 127.0.0.1:%d]\n",
+			e.Config(name), base+2+i, base+4+i, filepath.Join(e.Dir, "states"), filepath.Join(e.Dir, "pillar"), Site, name, base+i, base, base+1)
 	}
 	for _, m := range minions {
 		files[m.id+"/minion"] = fmt.Sprintf("root_dir: %q\nid: %s\nmaster: [127.0.0.1:%d, 127.0.0.1:%d]\nmaster_type: failover\n"+

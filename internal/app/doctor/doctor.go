@@ -79,6 +79,7 @@ func Examine(ctx context.Context, o Options) (*Report, error) {
 	e.checkOpenFiles(len(ids))
 	e.checkPlugins()
 	e.checkPythonWithoutHost()
+	e.listSyndics(ids)
 	e.scanMaster(ctx)
 	runners := &runners{exam: e, ctx: ctx, ids: ids}
 	defer runners.close()

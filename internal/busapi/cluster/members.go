@@ -37,6 +37,8 @@ type Member struct {
 	Leaving bool         `msgpack:"leaving"`
 	Serial  store.Serial `msgpack:"serial"`
 	Age     store.Age    `msgpack:"age"` // of its store
+	// Informed is as Members.Informed.
+	Informed bool `msgpack:"informed"`
 }
 
 // Peer is another master, as this one sees it.
@@ -72,6 +74,9 @@ type Members struct {
 	log      hclog.Logger
 	warnings loglimit.Log
 	meetings atomic.Uint64
+	informed atomic.Bool
+	expected atomic.Int64 // ExpectedPeers when it joined
+	thawed   time.Time    // when beat last went on after a long pause
 
 	mu       sync.Mutex
 	conn     *rpc.Conn
@@ -119,6 +124,7 @@ type peer struct {
 func (m *Members) Self() Member {
 	return Member{
 		Boot: m.Boot, Name: m.Name, Format: store.Format, Shared: m.options.Shared, Started: m.Started, Now: time.Now(),
+		Informed: m.Informed(),
 	}
 }
 
@@ -200,7 +206,11 @@ func (m *Members) Refusals() []string {
 }
 
 func (m *Members) beat(ctx context.Context) {
+	m.expected.Store(int64(m.ExpectedPeers()))
+	last := time.Now()
 	for alive := true; ; alive = sleep.For(ctx, heartbeatInterval) {
+		m.reviewInformed(time.Since(last) > store.MemberSilence)
+		last = time.Now()
 		self := m.Self()
 		self.Leaving = !alive
 		self.Serial, self.Age = m.clock.Serial(), m.clock.Age()
@@ -223,6 +233,9 @@ func (m *Members) beat(ctx context.Context) {
 
 func (m *Members) drop(p *peer, why string) {
 	m.log.Warn(why, "master", p.Name)
+	if m.hooks.Behind(p.Boot) > 0 {
+		m.informed.Store(false)
+	}
 	p.stop()
 	m.hooks.Left(p.Boot)
 	delete(m.peers, p.Boot)

@@ -22,7 +22,8 @@ type Sites struct {
 	Inventories *store.Table[subject.SiteInventory]
 	Identities  *store.Table[subject.Identity]
 
-	Grants *store.Table[subject.SiteGrant] // by syndic
+	Grants     *store.Table[subject.SiteGrant] // by syndic
+	Admissions *store.Table[subject.SyndicState]
 
 	options SiteOptions
 	members *Members
@@ -50,7 +51,7 @@ type home struct {
 type SiteOptions struct {
 	// Site is this site's name. The default is the one that the level above grants, or TopSite.
 	Site string
-	// OrderMasters lets accepted ids act as syndics, and Syndics, unless nil, only these.
+	// OrderMasters lets admitted ids act as syndics, and Syndics are those that the config admits.
 	OrderMasters bool
 	Syndics      []subject.MinionID
 }
@@ -61,6 +62,7 @@ func OpenSites(options SiteOptions, state *store.State, tables *Tables, members 
 		Inventories: store.OpenTable[subject.SiteInventory](state, "roster"),
 		Identities:  tables.Identities,
 		Grants:      store.OpenTable[subject.SiteGrant](state, "grant"),
+		Admissions:  store.OpenTable[subject.SyndicState](state, "admission"),
 		options:     options, members: members, tables: tables, conn: conn,
 		heads: map[string]subject.SiteInventory{}, rows: map[string]map[string][]subject.SiteMinion{},
 		homes: map[subject.MinionID][]home{},

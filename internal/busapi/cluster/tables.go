@@ -19,6 +19,7 @@ type Tables struct {
 	Pillars *store.Table[[]byte]   // the last rendered pillar, sealed under the bus key
 	Mines   *store.Table[subject.Mine]
 	Seen    *store.Table[subject.LastSeen]
+	Clones  *store.Table[subject.Clone]
 	Pins    *store.Table[subject.Pin]
 	Tokens  *store.Table[subject.Token]  // by Token.ID
 	Readers *store.Table[subject.Reader] // by name
@@ -51,6 +52,7 @@ func OpenTables(state *store.State) *Tables {
 		Tokens:    store.OpenTable[subject.Token](state, "token"),
 		Readers:   store.OpenTable[subject.Reader](state, "reader"),
 		Followers: store.OpenTable[subject.Follower](state, "follower"),
+		Clones:    store.OpenTable[subject.Clone](state, "clone"),
 		Horizon: store.OpenMergedTable(state, "horizon", store.Merger[store.Tick]{
 			Merge: func(a, b store.Tick) store.Tick { return max(a, b) },
 			Same:  func(a, b store.Tick) bool { return a == b },
@@ -75,6 +77,15 @@ type Keys struct{ *store.Table[subject.Key] }
 func (k Keys) Accepted(id subject.MinionID) bool {
 	key, _ := k.Get(id)
 	return key.State == subject.KeyAccepted
+}
+
+// LastDeletion returns when a key of an id was last deleted, or zero.
+func (k Keys) LastDeletion(id subject.MinionID) (last store.Tick) {
+	key, _ := k.Get(id)
+	for _, at := range key.Deletions {
+		last = max(last, at)
+	}
+	return last
 }
 
 // ForgetBoots drops the rows that are about a boot which no log remembers any more, and that are older than keep.

@@ -13,36 +13,6 @@ import (
 	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
-// Outcome is what one minion did with a job.
-type Outcome struct {
-	Minion subject.MinionID
-	// Return is the minion's load, and nil if it did not return. Reason then says why.
-	Return wire.Fields
-	Reason string
-	// Site is set for a return from a site below.
-	Site string
-}
-
-// Retcode returns the job's status on the minion: the worst, for a job of several functions.
-func (o Outcome) Retcode() int {
-	if o.Return == nil {
-		return 1
-	}
-	retcode := o.Return.Get("retcode")
-	codes := append(retcode.Items(), retcode)
-	byFunction, _ := wire.Split(retcode)
-	for _, f := range byFunction {
-		codes = append(codes, f.Value)
-	}
-	worst := 0
-	for _, code := range codes {
-		if n, _ := code.Int(); n != 0 && (worst == 0 || int(n) > worst) {
-			worst = int(n)
-		}
-	}
-	return worst
-}
-
 // Timeouts say how long to wait for returns.
 type Timeouts struct {
 	// Timeout passes before the silent minions are asked whether the job is still
@@ -66,10 +36,8 @@ func Outcomes(ctx context.Context, c *rpc.Conn, p subject.Published, timeout Tim
 	return func(yield func(Outcome, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		w := &wait{
-			job: p, conn: c, timeout: timeout, yield: yield, waiting: map[subject.MinionID]bool{},
-			returned: map[subject.MinionID]bool{}, news: make(chan func() bool),
-		}
+		w := newWait(yield)
+		w.job, w.conn, w.timeout = p, c, timeout
 		if err := w.run(ctx); err != nil {
 			yield(Outcome{}, err)
 		}
@@ -84,8 +52,16 @@ type wait struct {
 	yield    func(Outcome, error) bool
 	waiting  map[subject.MinionID]bool
 	returned map[subject.MinionID]bool
+	partial  map[subject.MinionID]Outcome // cloned ids of which some hosts have returned
 	news     chan func() (goOn bool)
 	err      error
+}
+
+func newWait(yield func(Outcome, error) bool) *wait {
+	return &wait{
+		yield: yield, waiting: map[subject.MinionID]bool{}, returned: map[subject.MinionID]bool{},
+		partial: map[subject.MinionID]Outcome{}, news: make(chan func() bool),
+	}
 }
 
 func (w *wait) run(ctx context.Context) error {
@@ -95,6 +71,10 @@ func (w *wait) run(ctx context.Context) error {
 	}
 	// The silent are shown last, as Salt shows them, although nobody waits for them.
 	silent := slices.Clone(r.Away)
+	stage := subject.StageNeverSent
+	if w.job.Queued {
+		stage = subject.StageQueued
+	}
 	for _, s := range silent {
 		delete(w.waiting, s.Minion)
 	}
@@ -132,7 +112,7 @@ func (w *wait) run(ctx context.Context) error {
 		}
 	}
 	for _, s := range silent {
-		if !w.returned[s.Minion] && !w.yield(Outcome{Minion: s.Minion, Reason: s.Reason}, nil) {
+		if !w.returned[s.Minion] && !w.yield(Outcome{Minion: s.Minion, Stage: stage, Reason: s.Reason}, nil) {
 			break
 		}
 	}
@@ -181,7 +161,7 @@ func (w *wait) follow(ctx context.Context) {
 func (w *wait) take(page subject.Page) bool {
 	for i, e := range page.Events {
 		load, _ := wire.Split(e.Data)
-		outcome := Outcome{Return: load}
+		outcome := Outcome{Return: load, Stage: subject.StageReturned}
 		_, outcome.Minion = subject.ReturnTag(e.Tag)
 		if page.Names != nil {
 			outcome.Minion = page.Names[i]
@@ -190,6 +170,9 @@ func (w *wait) take(page subject.Page) bool {
 			outcome.Site = e.Site
 		}
 		if w.returned[outcome.Minion] {
+			continue
+		}
+		if outcome = w.gather(outcome); outcome.SilentHosts() > 0 {
 			continue
 		}
 		w.returned[outcome.Minion] = true
@@ -205,20 +188,37 @@ func (w *wait) take(page subject.Page) bool {
 	return true
 }
 
+// gather joins the returns of a cloned id into one outcome, and waits for that id until all its hosts have returned.
+func (w *wait) gather(outcome Outcome) Outcome {
+	id, ret := outcome.Minion, outcome.Return
+	if before, known := w.partial[id]; known {
+		outcome = before.with(ret)
+		delete(w.partial, id)
+	} else {
+		for _, address := range ret.Get(subject.CloneField).Items() {
+			outcome.Clone.Addresses = append(outcome.Clone.Addresses, string(address.Bytes()))
+		}
+	}
+	if outcome.SilentHosts() > 0 {
+		w.partial[id], w.waiting[id] = outcome, true
+	}
+	return outcome
+}
+
 // check looks after the minions that stay silent, in rounds.
 func (w *wait) check(ctx context.Context) {
 	interval := w.timeout.Timeout
 	for sleep.For(ctx, interval) {
 		interval = max(interval, min(2*interval, w.timeout.Longest))
 		states, err := w.ask(ctx, 0)
-		if !w.giveUp(ctx, states, err, func(s subject.JobState) bool { return s.Undelivered }) {
+		if !w.giveUp(ctx, states, err, subject.JobState.Undelivered) {
 			return
 		}
 		asked := time.Now()
 		states, err = w.ask(ctx, w.timeout.Gather)
 		var running []subject.MinionID
 		for _, s := range states {
-			if s.Running {
+			if s.Stage == subject.StageRunning {
 				running = append(running, s.Minion)
 			}
 		}
@@ -231,7 +231,7 @@ func (w *wait) check(ctx context.Context) {
 		if len(running) < len(states) {
 			sleep.For(ctx, w.timeout.Gather-time.Since(asked)) // a job that has just ended may still be on its way back
 		}
-		if !w.giveUp(ctx, states, err, func(s subject.JobState) bool { return !s.Running }) {
+		if !w.giveUp(ctx, states, err, func(s subject.JobState) bool { return s.Stage != subject.StageRunning }) {
 			return
 		}
 	}
@@ -257,29 +257,16 @@ func (w *wait) giveUp(
 		for _, s := range states {
 			if w.waiting[s.Minion] && lost(s) {
 				delete(w.waiting, s.Minion)
-				if !w.yield(Outcome{Minion: s.Minion, Reason: s.Reason}, nil) {
+				outcome, partial := w.partial[s.Minion]
+				if !partial {
+					outcome = Outcome{Minion: s.Minion, Stage: s.Stage, Reason: s.Reason}
+				}
+				w.returned[s.Minion] = partial
+				if !w.yield(outcome, nil) {
 					return false
 				}
 			}
 		}
 		return true
 	})
-}
-
-// ReturnsSoFar yields the returns that a job has now, one for each minion.
-// With stored, those that job_cache: False keeps only for the moment are left out.
-func ReturnsSoFar(ctx context.Context, c *rpc.Conn, jid subject.JID, stored bool) iter.Seq2[Outcome, error] {
-	return func(yield func(Outcome, error) bool) {
-		w := &wait{yield: yield, returned: map[subject.MinionID]bool{}}
-		for cursor := uint64(0); ; {
-			page, err := subject.Follow.Call(ctx, c, subject.FollowRequest{JID: jid, After: cursor, Stored: stored})
-			if err != nil {
-				yield(Outcome{}, err)
-			}
-			if err != nil || page.Cursor <= cursor || !w.take(page) {
-				return
-			}
-			cursor = page.Cursor
-		}
-	}
 }

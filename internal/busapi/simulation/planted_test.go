@@ -32,6 +32,11 @@ var plants = map[string][3]string{
 	"a link forgets Salt's protocol":        {"feed/send.go", "row.Settled.Union(identity.Before[boot])", "row.Settled.Without(row.Settled).Union(identity.Before[boot])"},
 	"adoption asks nobody":                  {"consumer/adopt.go", "if p.taken || p.silent || s.claim != asking {", "if s.claim != asking {"},
 	"work is done when it is taken":         {"consumer/cursor.go", "c.open[r.ID] = true", "c.finish(r)"},
+	"a later wave is not recorded":          {"delivery/ledger.go", "if len(unnamed) == 0 {", "if len(unnamed) >= 0 {"},
+	"an heir sends the first wave again":    {"delivery/ledger.go", "|| l.inFirstWave(id) && !l.own", ""},
+	"a barred minion is still owed":         {"delivery/ledger.go", "&& !l.barred[id] && !l.closed[id]", "&& !l.closed[id]"},
+	"one side of a partition is sure":       {"delivery/ledger.go", "(united || !l.heritable)", "true"},
+	"a master that was down knows all":      {"cluster/informed.go", "(informed || len(peers) >= expected)", "(informed || len(peers) >= 0)"},
 	"expiry is not told":                    {"consumer/cursor.go", "if len(missed) > 0 {", "if len(missed) < 0 {"},
 }
 
@@ -51,7 +56,7 @@ func TestPlantedFaultsAreFound(t *testing.T) {
 			err = errors.Join(os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600),
 				os.WriteFile(filepath.Join(dir, "planted.go"), []byte(strings.Replace(string(source), plant[1], plant[2], 1)), 0o600))
 			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-timeout", "2m", "-overlay", filepath.Join(dir, "overlay.json"),
-				"-run", "Promises", ".", "-faults", "50000", "-breaches", "1").CombinedOutput()
+				"-run", "Promises|RunsOnce", ".", "-faults", "50000", "-breaches", "1").CombinedOutput()
 			found := regexp.MustCompile(`: (.*; replay it with -seed \d+)`).FindSubmatch(out)
 			if err != nil || found == nil {
 				t.Fatalf("it was not found: %v\n%s", err, out)

@@ -10,7 +10,7 @@ var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
 	faults    = flag.Int("faults", 10_000, "how many faults, over as many seeds as that takes")
 	breaches  = flag.Int("breaches", 10, "stop after so many seeds have failed")
-	trace     = flag.Bool("trace", false, "print what happens")
+	trace     = flag.Bool("steps", false, "print what happens")
 )
 
 const faultsPerSeed = 50
@@ -33,7 +33,7 @@ func TestThePromisesHoldUnderFaults(t *testing.T) {
 	broken := 0
 	for i := range uint64(max(*faults/faultsPerSeed, 1)) {
 		if _, err := simulate(t, *firstSeed+i); err != nil {
-			t.Errorf("%v; replay it with -seed %d -faults 1 -trace", err, *firstSeed+i)
+			t.Errorf("%v; replay it with -seed %d -faults 1 -steps -v", err, *firstSeed+i)
 			if broken++; broken == *breaches {
 				return
 			}

@@ -38,6 +38,8 @@ type followers struct {
 type copied struct {
 	seq uint64
 	at  time.Time
+	// lagging says that it has been told that it is behind.
+	lagging bool
 }
 
 func (f *followers) note(peer rpc.BootID, seq uint64) {
@@ -47,20 +49,27 @@ func (f *followers) note(peer rpc.BootID, seq uint64) {
 	if f.copied == nil {
 		f.copied = map[rpc.BootID]copied{}
 	}
-	f.copied[peer] = copied{seq, time.Now()}
+	f.copied[peer] = copied{seq: seq, at: time.Now()}
 }
 
-// awaited reports whether some master follows the log, and none has it up to a number.
-func (f *followers) awaited(seq uint64) (following bool) {
+func (f *followers) noteLag(peer rpc.BootID) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if c, known := f.copied[peer]; known {
+		c.lagging = true
+		f.copied[peer] = c
+	}
+}
+
+// reached reports whether some master has the log up to a number, and whether some master keeps up with it.
+func (f *followers) reached(seq uint64) (copied, following bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, c := range f.copied {
-		if c.seq >= seq {
-			return false
-		}
-		following = following || time.Since(c.at) < MemberSilence
+		copied = copied || c.seq >= seq
+		following = following || time.Since(c.at) < MemberSilence && !c.lagging
 	}
-	return following
+	return copied, following
 }
 
 // ServePull answers another master.
@@ -72,6 +81,9 @@ func (l *Log) ServePull(ctx context.Context, pull Pull, wait time.Duration) (Bat
 		l.owner.State.Barrier()
 	}
 	batch, err := l.Next(ctx, pull.Query, wait)
+	if batch.Behind > 0 {
+		l.followers.noteLag(pull.From)
+	}
 	if l.index != nil {
 		batch.State = l.owner.State.barrier.Load()
 	}
@@ -137,11 +149,20 @@ func (s *Store) await(ctx context.Context, condition func() bool) bool {
 
 // AwaitCopy waits briefly until another master has all that this log holds now.
 // It returns at once if no other master is following.
-func (l *Log) AwaitCopy(ctx context.Context) {
+func (l *Log) AwaitCopy(ctx context.Context) { l.awaitCopy(ctx, copyTimeout) }
+
+// InsistOnCopy is AwaitCopy for a record that a master must have if it is to take over.
+// It waits until the other masters count as gone, and reports whether one has the copy or none was following.
+func (l *Log) InsistOnCopy(ctx context.Context) bool { return l.awaitCopy(ctx, MemberSilence) }
+
+func (l *Log) awaitCopy(ctx context.Context, limit time.Duration) bool {
 	end := l.End()
-	for start := time.Now(); l.followers.awaited(end) && time.Since(start) < copyTimeout; {
-		if !sleep.For(ctx, 2*time.Millisecond) {
-			return
-		}
+	copied, following := l.followers.reached(end)
+	if !following {
+		return true
 	}
+	for start := time.Now(); !copied && following && time.Since(start) < limit && sleep.For(ctx, time.Millisecond); {
+		copied, following = l.followers.reached(end)
+	}
+	return copied
 }

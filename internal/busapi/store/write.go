@@ -47,25 +47,32 @@ type storeFault struct {
 // Append stores new records in order. When it returns nil they are on disk and the
 // watchers have seen them. After an error some may be stored all the same.
 func (l *Log) Append(ctx context.Context, records ...Record) error {
-	for _, r := range records {
-		if limit := l.stream.MaxRecord(); len(r.Data) > limit {
-			return fmt.Errorf("the record %s has %d bytes, over the store's limit of %d", r.Subject, len(r.Data), limit)
+	return l.Enqueue(ctx, records...)()
+}
+
+// Enqueue gives records their place in line, and returns the wait that completes an Append.
+func (l *Log) Enqueue(ctx context.Context, records ...Record) (wait func() error) {
+	w := &write{records, make(chan error, 1)}
+	limit := l.stream.MaxRecord()
+	switch large := slices.IndexFunc(records, func(r Record) bool { return len(r.Data) > limit }); {
+	case large >= 0:
+		r := records[large]
+		w.done <- fmt.Errorf("the record %s has %d bytes, over the store's limit of %d", r.Subject, len(r.Data), limit)
+	case l.queue == nil:
+		w.done <- l.commitAll(ctx, slices.Clone(records))
+	default:
+		select {
+		case l.queue <- w:
+		case <-ctx.Done():
 		}
 	}
-	if l.queue == nil {
-		return l.commitAll(ctx, slices.Clone(records))
-	}
-	w := &write{records, make(chan error, 1)}
-	select {
-	case l.queue <- w:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	select {
-	case err := <-w.done:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
+	return func() error {
+		select {
+		case err := <-w.done:
+			return err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 }
 

@@ -70,6 +70,8 @@ type Placed struct {
 
 // EventClaim stands for the events of one request of a minion.
 type EventClaim struct {
+	// Start says that the one event is of a minion's start.
+	Start   bool
 	Via     rpc.BootID // the master that the minion gave them to
 	Attempt string
 	Events  []Fingerprint

@@ -3,6 +3,7 @@ package subject
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,8 +18,14 @@ var (
 	Publish = rpc.NewEndpoint[JobRequest, Published]("jobs.publish")
 	// Follow answers with a job's next returns, waiting for some if there are none.
 	Follow = rpc.NewEndpoint[FollowRequest, Page]("jobs.follow")
-	// Check finds out what became of a job on the minions that have not returned. Ask the master that published it.
+	// Check finds out what became of a job on minions that have not returned.
 	Check = rpc.NewEndpoint[CheckRequest, []JobState]("jobs.check")
+	// QueuedJobs answers with the jobs that are still kept for some minion.
+	QueuedJobs = rpc.NewEndpoint[rpc.None, []JID]("jobs.queued")
+	// Held answers with why a master holds back the jobs that an earlier run may have sent, or with "".
+	Held = rpc.NewEndpoint[rpc.None, string]("jobs.held")
+	// HeldJobs answers with a warning of the queued jobs that it holds back for that reason, or with "".
+	HeldJobs = rpc.NewEndpoint[rpc.None, string]("jobs.held-jobs")
 	// Ask runs a function quietly: it leaves no job, return or event. It answers with each minion's value.
 	Ask      = rpc.NewEndpoint[Question, map[MinionID]wire.Raw]("jobs.ask")
 	NewJID   = rpc.NewEndpoint[rpc.None, JID]("jobs.new-id")
@@ -28,11 +35,12 @@ var (
 	// Offers tells the other masters' bridges of a job, and Deliver one's own.
 	Offers  = rpc.NewTopic[Offer]("offers")
 	Deliver = rpc.NewEndpoint[Offer, rpc.None]("bridge.deliver")
-	// ClaimDelivery gives each minion to the first bridge that asks. That is what makes delivery at most once.
+	// ClaimDelivery gives each minion to the first bridge that asks, once the log names it.
 	ClaimDelivery = rpc.NewEndpoint[Claim, Grant]("jobs.claim")
-	// Orphans answers with the addresses of one bridge's connections that got a job and closed before they said who
-	// they are.
-	Orphans = rpc.NewEndpoint[JID, []string]("bridge.orphans")
+	// CallRoll has every bridge write one job to all connections of some minions, each with a label of its own.
+	// A process runs a job id once, so two labels in RollAnswers prove two processes.
+	CallRoll    = rpc.NewTopic[Roll]("roll.call")
+	RollAnswers = rpc.NewEndpoint[Answer, rpc.None]("roll.answer")
 	// Answers takes the return of a quiet job to the master that asked, and Probed that of a probe.
 	Answers = rpc.NewEndpoint[Answer, rpc.None]("jobs.answer")
 	Probed  = rpc.NewEndpoint[Answer, rpc.None]("bridge.probed")
@@ -56,6 +64,7 @@ var RunRunner = rpc.NewEndpoint[RunnerCall, RunnerResult]("runners.run")
 func JobSubject(jid JID) string       { return "job." + jidToken(jid) }
 func QueuedSubject(jid JID) string    { return "queued." + jidToken(jid) }
 func DeliveredSubject(jid JID) string { return "delivered." + jidToken(jid) }
+func UnsentSubject(jid JID) string    { return "unsent." + jidToken(jid) }
 func ReturnsOf(jid JID) string        { return "ev.salt.job." + jidToken(jid) + ".ret._" }
 
 // CheckJobSize refuses the load of a job that is too large to be stored and sent.
@@ -78,13 +87,15 @@ func jidToken(jid JID) string {
 	return rpc.Token(jid)
 }
 
+var jobKinds = []string{"job", "queued", "delivered", "unsent"}
+
 // JobOf returns the job that a subject of the EVENTS log belongs to, or "".
 func JobOf(subject string) JID {
 	if rest, ok := strings.CutPrefix(subject, "ev.salt.job."); ok {
 		if jid, ok := strings.CutSuffix(rest, ".ret._"); ok {
 			return rpc.Untoken(jid)
 		}
-	} else if kind, jid, _ := strings.Cut(subject, "."); kind == "job" || kind == "queued" || kind == "delivered" {
+	} else if kind, jid, _ := strings.Cut(subject, "."); slices.Contains(jobKinds, kind) {
 		return rpc.Untoken(jid)
 	}
 	return ""
@@ -95,8 +106,10 @@ type JobRequest struct {
 	Caller Caller
 	// JID, if set, makes the request safe to repeat: a job that is stored under it is not sent again.
 	JID JID
-	// Resend makes an exception: if that job's master is gone, the minions that have not returned are offered it again.
+	// Resend makes an exception: if that job's master is gone, it is offered to the minions that the log does not name.
 	Resend bool
+	// Passed marks a request to resend that another master has passed on.
+	Passed bool
 	// Above marks a job that comes from the level above, and Barred names minions that must not get it.
 	Above    bool
 	Barred   []MinionID
@@ -123,6 +136,8 @@ type Published struct {
 	JID        JID
 	Resolution Resolution
 	Cursor     uint64 // where to follow from
+	// Queued says that the job is kept for the minions that are away.
+	Queued bool
 	// Linger is how long to wait for minions that the master cannot predict.
 	Linger time.Duration
 	// Syndics says that minions below stock syndics may return too. Expected names them once Linger has passed.
@@ -148,6 +163,13 @@ type Job struct {
 	ByID bool `msgpack:"by_id"`
 	// Origin published the job, and is "" for one that only reports a result, as salt-call does.
 	Origin rpc.BootID `msgpack:"origin,omitempty"`
+	// Queued says that it is kept for minions that are away. The record of any other job stands for its delivery to
+	// all of this site's minions but Pending, which were not connected, and Barred, which will not get it.
+	Queued  bool       `msgpack:"queued,omitempty"`
+	Pending []MinionID `msgpack:"pending,omitempty"`
+	Barred  []MinionID `msgpack:"barred,omitempty"`
+	// Resend is that of its request.
+	Resend bool `msgpack:"resend,omitempty"`
 	// Seq is the record's place in this master's log.
 	Seq uint64 `msgpack:"-"`
 }
@@ -180,98 +202,6 @@ type Page struct {
 	Cursor uint64
 	// Lost names the events that could not be read whole.
 	Lost []string
-}
-
-// CheckRequest asks about a job on some minions.
-type CheckRequest struct {
-	JID     JID
-	Minions []MinionID
-	// Timeout is how long to wait for the minions' word. With zero, none is asked.
-	Timeout time.Duration
-}
-
-// JobState is what became of a job on one minion.
-type JobState struct {
-	Minion  MinionID
-	Running bool
-	// Undelivered is set if the job surely did not reach the minion, and will not before its deadline.
-	Undelivered bool
-	Reason      string
-}
-
-// Question is a quiet job.
-type Question struct {
-	Minions  []MinionID
-	Function string
-	Args     wire.Raw
-	Timeout  time.Duration
-}
-
-// Offer is a job on its way to the bridges.
-type Offer struct {
-	JID    JID        `msgpack:"jid"`
-	Origin rpc.BootID `msgpack:"origin"` // takes the claims
-	Load   wire.Raw   `msgpack:"load"`
-	// To are the minions concerned, unless Everyone is, because only they can judge the target.
-	To       []MinionID `msgpack:"to"`
-	Everyone bool       `msgpack:"everyone"`
-	// Again marks a repeat for minions that have just arrived. It goes to no unidentified connection.
-	Again bool `msgpack:"again"`
-}
-
-// Claim asks for the right to write a job to some minions.
-type Claim struct {
-	JID     JID
-	Minions []MinionID
-	Bridge  rpc.BootID
-	// Blind holds the addresses of the connections that have not said who they are, to which the bridge will also
-	// write.
-	Blind []string
-}
-
-// Grant answers a Claim.
-type Grant struct {
-	Minions []MinionID
-	// Within is how long the job may still be written. Zero refuses all, blind writes too.
-	Within time.Duration
-	// Age is how long ago the job was published.
-	Age time.Duration
-	// Blind holds the Claim.Blind of other bridges.
-	Blind map[rpc.BootID][]string
-}
-
-// Answer is the return of a quiet job.
-type Answer struct {
-	JID    JID
-	Minion MinionID
-	Value  wire.Raw
-	// Relayed says that Minion is a stock syndic, and Value a map of its minions' returns.
-	Relayed bool
-}
-
-// A quiet job's id says what it is and who waits for it, so that any bridge can route its return.
-const (
-	QuietProbe    = 'p'
-	QuietQuestion = 'q'
-	quietToken    = 24 // hex digits
-)
-
-// NewQuietToken returns the random part of a quiet job's id.
-func NewQuietToken() string { return rpc.RandomHex(quietToken / 2) }
-
-// QuietJID returns an id for a quiet job.
-func QuietJID(kind byte, node rpc.BootID, token string) JID {
-	return wire.JID(time.Now()) + "_" + string(kind) + token + string(node)
-}
-
-// ParseQuietJID undoes QuietJID. kind is 0 for an ordinary job.
-func ParseQuietJID(jid JID) (kind byte, node rpc.BootID, token string) {
-	_, rest, _ := strings.Cut(jid, "_")
-	if len(rest) != 1+quietToken+2*rpc.BootIDBytes || rest[0] != QuietProbe && rest[0] != QuietQuestion ||
-		strings.Trim(rest[1:], "0123456789abcdef") != "" {
-		return 0, "", ""
-	}
-	return rest[0], rpc.BootID(rest[1+quietToken:]), rest[1 : 1+quietToken]
 }
 
 // RunnerCall is a call of a runner or wheel function.

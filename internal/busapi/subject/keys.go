@@ -52,9 +52,6 @@ type Epoch struct {
 	Era string
 	// Serial rises with each change on this master, so that a late reader can tell which is newer.
 	Serial uint64
-	// Stale is set while a deleted minion still has this key, because changes
-	// of key are being merged. Jobs then go to identified minions only.
-	Stale bool
 }
 
 // Folder is one of the folders of pki_dir, whose names Salt also uses for the states of a key.

@@ -118,13 +118,17 @@ type Presence struct {
 	Connections []Connection
 	// Arriving counts the connections that opened lately and have not said who they are.
 	Arriving int
+	// Unnamed has the addresses of those that have been silent for longer, or the first thousand.
+	Unnamed []string
 }
 
-// Connection is a minion that has come or gone.
+// Connection is a minion that has come or gone, or whose number of connections has changed.
 type Connection struct {
 	Minion  MinionID
 	Address string
 	Up      bool
+	// Further counts the connections besides the first.
+	Further int
 }
 
 // Trouble is something that keeps a minion from being served.
@@ -231,12 +235,11 @@ type Resolution struct {
 
 // Plan is how a job is to reach the minions of a Resolution.
 type Plan struct {
-	// Target, Minions and Away are for this master's own minions, by their bare ids.
-	Target        Target
-	Minions, Away []MinionID
-	// Narrowed says that Target would name other minions at another site.
-	Narrowed       bool
-	SiteDeliveries []SiteDelivery
+	// Target and Minions are for this master's own minions, by their bare ids.
+	// Of those, Absent are not connected, and Away are not on their way back either.
+	Target                Target
+	Minions, Absent, Away []MinionID
+	SiteDeliveries        []SiteDelivery
 	// Stock says that the job may reach minions below a stock syndic, which cannot be predicted.
 	Stock bool
 }
@@ -284,6 +287,7 @@ type Diagnosis struct {
 	Conflict     string // the keys that different masters accepted, if they differ
 	DeniedKey    string // the fingerprint of another key that was offered
 	Holders      []string
+	Clone        Clone
 	Reachability Reachability
 	LastSeen     LastSeen
 	Grains       time.Time // when they last changed

@@ -129,6 +129,32 @@ type SiteGrant struct {
 	Pinned string `msgpack:"pinned"`
 }
 
+// SyndicState is the stored decision on whether an id may act as a syndic.
+type SyndicState string
+
+// The states, as users see them.
+const (
+	SyndicAdmitted SyndicState = "admitted"
+	// SyndicWaiting has asked, and nobody has decided.
+	SyndicWaiting SyndicState = "waiting"
+	SyndicRemoved SyndicState = "removed"
+)
+
+// Syndic describes an id that is, was or wants to be a syndic.
+type Syndic struct {
+	ID        MinionID
+	Admission SyndicState
+	// Configured says that bus.sites admits it.
+	Configured bool
+	Site       string // once it has linked
+}
+
+// The subjects by which an operator decides on syndics.
+var (
+	ListSyndics  = rpc.NewEndpoint[rpc.None, []Syndic]("sites.syndics")
+	DecideSyndic = rpc.NewEndpoint[Syndic, rpc.None]("sites.decide")
+)
+
 // SiteInventory is one row of what a master knows of the sites below. It is stored. The
 // row under a site's name describes the site, and those under NAME/N hold its minions.
 type SiteInventory struct {

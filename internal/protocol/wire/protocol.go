@@ -15,6 +15,12 @@ const Version = 3
 // it by signing in again, so it must never stand for a passing fault.
 const BadLoad = "bad load"
 
+// ProbeFunction, with ProbeArgument, is the job by which a master asks whose a connection is.
+const (
+	ProbeFunction = "config.get"
+	ProbeArgument = "metaproxy"
+)
+
 // BroadcastTopic is the topic that every minion under zmq_filtering subscribes to.
 const BroadcastTopic = "broadcast"
 

@@ -19,6 +19,8 @@ import (
 // never a lost event.
 const (
 	copyWindow = 10 * time.Second
+	// startWindow is that of a minion's start, which it tells each master once that has given it a pillar.
+	startWindow = 5 * time.Minute
 	// maxRemembered bounds the events of one window, and maxAlike those of one fingerprint; past them, copies are
 	// stored too.
 	maxRemembered = 200_000
@@ -53,6 +55,7 @@ type copies struct {
 	mu          sync.Mutex
 	now, before window
 	turned      time.Time
+	length      time.Duration // of a window
 }
 
 // oneSend reports whether an event bears the id of the job that sent it, so that its like is a copy even at the same
@@ -66,6 +69,9 @@ func oneSend(e subject.Event) bool {
 
 func fingerprint(e subject.Event) subject.Fingerprint {
 	data := e.Data
+	if isStart(e) { // its text has the time at which it was sent to this master
+		return subject.Fingerprint{Sum: startSum(e.Sender, e.Tag)}
+	}
 	if fields, err := wire.Split(data); err == nil {
 		data = fields.Without("_stamp", "ts").Marshal()
 	}
@@ -78,7 +84,7 @@ func fingerprint(e subject.Event) subject.Fingerprint {
 func (c *copies) match(claim subject.EventClaim) (others []*attempt, own *attempt) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if time.Since(c.turned) > copyWindow {
+	if time.Since(c.turned) > c.length {
 		c.before = c.now
 		c.now = window{originals: map[string][]*original{}, open: map[string]*attempt{}}
 		c.turned = time.Now()
@@ -100,7 +106,7 @@ func (c *copies) match(claim subject.EventClaim) (others []*attempt, own *attemp
 
 func (c *copies) originalOf(e subject.Fingerprint, via rpc.BootID) *original {
 	for _, o := range slices.Concat(c.before.originals[string(e.Sum)], c.now.originals[string(e.Sum)]) {
-		if fresh := !slices.Contains(o.via, via); time.Since(o.at) < copyWindow && (fresh || e.OneSend) {
+		if fresh := !slices.Contains(o.via, via); time.Since(o.at) < c.length && (fresh || e.OneSend) {
 			if fresh {
 				o.via = append(o.via, via)
 			}
@@ -162,7 +168,7 @@ func (s *Service) store(ctx context.Context, sender subject.MinionID, events []s
 	if len(s.Members.Peers()) == 0 && !oneSend(events[0]) {
 		return s.Events.Fire(ctx, events...)
 	}
-	claim := subject.EventClaim{Via: s.Members.Boot, Attempt: rand.Text()}
+	claim := subject.EventClaim{Via: s.Members.Boot, Attempt: rand.Text(), Start: len(events) == 1 && isStart(events[0])}
 	for _, e := range events {
 		claim.Events = append(claim.Events, fingerprint(e))
 	}

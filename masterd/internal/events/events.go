@@ -47,25 +47,28 @@ type Deps struct {
 type Service struct {
 	cfg *config.Master
 	Deps
-	conn     *rpc.Conn
-	log      hclog.Logger
-	copies   copies
-	warnings loglimit.Log
+	conn           *rpc.Conn
+	log            hclog.Logger
+	copies, starts copies
+	warnings       loglimit.Log
 }
 
 // New subscribes.
 func New(cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
 	s := &Service{cfg: cfg, Deps: deps, conn: conn, log: log}
+	s.copies.length, s.starts.length = copyWindow, startWindow
 	return s, errors.Join(
 		subject.ServeCommands(conn, 1024, map[subject.Command]subject.CommandHandler{subject.CmdEvent: s.fromMinion}),
 		subject.FireEvent.Serve(conn, 256, s.fromMaster),
 		subject.NoteEvent.Serve(conn, 256, s.note),
 		subject.StoreJob.Serve(conn, 64, s.storeJob),
 		subject.ReplayEvents.Serve(conn, 1024, deps.Events.Replay),
-		subject.ClaimEvents.Serve(conn, 1024, s.copies.claim),
+		subject.ClaimEvents.Serve(conn, 1024, s.claimEvents),
+		subject.PresenceChanges.Subscribe(conn, s.presenceChanged),
 		subject.EventOutcomes.Subscribe(conn, s.copies.settle),
 		subject.FollowEvents.Serve(conn, 4096, s.follow),
 		subject.ForgetFollower.Serve(conn, 4, s.forget),
+		subject.EventOutcomes.Subscribe(conn, s.starts.settle),
 		serveReaders(deps, conn),
 	)
 }

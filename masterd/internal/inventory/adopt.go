@@ -34,10 +34,7 @@ func (s *Service) adopt(ctx context.Context) error {
 			continue
 		}
 		// What was cached before the id's last deletion is another host's.
-		var deleted store.Tick
-		for _, at := range key.Deletions {
-			deleted = max(deleted, at)
-		}
+		deleted := s.Keys.LastDeletion(id)
 		// A tick is coarser than a file's time, so all of the last one counts as known.
 		since := func(written time.Time) time.Time {
 			return max(deleted, store.TickOf(written)).Time().Add(time.Microsecond - 1)

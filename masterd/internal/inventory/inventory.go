@@ -42,6 +42,7 @@ type Deps struct {
 	Mines   *store.Table[subject.Mine]
 	Clock   *store.Clock
 	Seen    *store.Table[subject.LastSeen]
+	Clones  *store.Table[subject.Clone]
 }
 
 // Service is the inventory service.
@@ -71,6 +72,7 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log
 	return s, errors.Join(
 		subject.PresenceChanges.Subscribe(conn, s.presenceChanged),
 		subject.ConnectionReports.Subscribe(conn, s.connectionReported),
+		subject.RollAnswers.Serve(conn, 256, s.rollAnswered),
 		subject.Resolve.Serve(conn, 256, s.resolveEstate),
 		subject.ReadInventory.Serve(conn, 16, s.readInventory),
 		subject.PresentEverywhere.Serve(conn, 16, s.presentEverywhere),
@@ -118,6 +120,7 @@ func (s *Service) Run(ctx context.Context) error {
 	}
 	every(time.Second, s.review)
 	every(time.Second, s.refill)
+	work.Go(func() { s.callRolls(ctx) })
 	if s.cfg.PresenceEvents {
 		every(s.cfg.LoopInterval, s.presenceEvents())
 	}

@@ -23,18 +23,21 @@ type presence struct {
 	active   map[subject.MinionID]time.Time // when a minion last left or signed in
 	suspects map[subject.MinionID]suspect
 	arrivals []arrival // at this master, for refill
+	rolls    rolls
 }
 
 type bridge struct {
 	version  uint64
 	heard    time.Time
 	arriving int
+	unnamed  []string
 	minions  map[subject.MinionID]connection
 }
 
 type connection struct {
 	address string
 	since   time.Time
+	further int
 }
 
 type arrival struct {
@@ -47,6 +50,7 @@ func (p *presence) init() {
 	p.holders = map[subject.MinionID]int{}
 	p.active = map[subject.MinionID]time.Time{}
 	p.suspects = map[subject.MinionID]suspect{}
+	p.rolls.init()
 }
 
 func (s *Service) presenceChanged(notice subject.Presence) {
@@ -80,7 +84,7 @@ func (s *Service) presenceChanged(notice subject.Presence) {
 		}
 		notice = all
 	}
-	b.version, b.arriving = notice.Version, notice.Arriving
+	b.version, b.arriving, b.unnamed = notice.Version, notice.Arriving, notice.Unnamed
 	for _, l := range notice.Connections {
 		s.connection(notice.Node, b, l)
 	}
@@ -91,11 +95,18 @@ func (s *Service) connection(node rpc.BootID, b *bridge, l subject.Connection) {
 	p := &s.presence
 	now := time.Now()
 	was, held := b.minions[l.Minion]
+	if held != l.Up || was.further != l.Further {
+		defer s.connectionsChanged(l.Minion)
+	}
+	if held && l.Up {
+		was.further = l.Further
+		b.minions[l.Minion] = was
+	}
 	if held == l.Up {
 		return
 	}
 	if syndic, relay := subject.SyndicOf(l.Minion); relay {
-		b.minions[l.Minion] = (connection{l.Address, now})
+		b.minions[l.Minion] = connection{l.Address, now, l.Further}
 		if !l.Up {
 			delete(b.minions, l.Minion)
 		}
@@ -107,7 +118,7 @@ func (s *Service) connection(node rpc.BootID, b *bridge, l subject.Connection) {
 	}
 	seen := subject.LastSeen{Address: l.Address, Master: s.Members.Name, Connected: now}
 	if l.Up {
-		b.minions[l.Minion] = connection{l.Address, now}
+		b.minions[l.Minion] = connection{l.Address, now, l.Further}
 		p.holders[l.Minion]++
 		delete(p.suspects, l.Minion)
 	} else {
@@ -161,6 +172,29 @@ func (p *presence) connected(id subject.MinionID) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.holders[id] > 0
+}
+
+// absent returns those of the minions that no bridge holds.
+func (p *presence) absent(ids []subject.MinionID) (absent []subject.MinionID) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, id := range ids {
+		if p.holders[id] == 0 {
+			absent = append(absent, id)
+		}
+	}
+	return absent
+}
+
+// unnamedFrom reports whether a connection from an address has long failed to say whose it is.
+// The caller holds the lock.
+func (p *presence) unnamedFrom(address string) bool {
+	for _, b := range p.bridges {
+		if slices.Contains(b.unnamed, address) {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *presence) all() map[subject.MinionID]string {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -130,6 +129,9 @@ func (s *Service) reachability(id subject.MinionID) subject.Reachability {
 	default:
 		reason = "never connected"
 	}
+	if key.State == subject.KeyAccepted && p.unnamedFrom(seen.Address) {
+		reason += "; a connection from its address has not said whose it is, as when a minion is too busy to answer"
+	}
 	if key.Conflict() {
 		reason += "; masters have accepted different keys for it"
 	}
@@ -161,7 +163,10 @@ func (s *Service) away(ids []subject.MinionID) (away []subject.Silence) {
 		return nil
 	}
 	for _, id := range ids {
-		if p.holders[id] == 0 && !recent(p.active[id]) && !recent(time.Now().Add(-min(s.Keys.Age(id), store.MaxAge))) {
+		if p.holders[id] > 0 || recent(p.active[id]) || s.Keys.Age(id) <= reconnectTime {
+			continue
+		}
+		if seen, _ := s.Seen.Get(id); !p.unnamedFrom(seen.Address) {
 			away = append(away, subject.Silence{Minion: id, Reason: s.reachability(id).Reason})
 		}
 	}
@@ -208,6 +213,7 @@ func (s *Service) why(_ context.Context, id subject.MinionID) (subject.Diagnosis
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	diagnosis.Reachability = s.reachability(id)
+	diagnosis.Clone, _ = s.Clones.Get(id)
 	for node, b := range p.bridges {
 		if l, held := b.minions[id]; held {
 			diagnosis.Holders = append(diagnosis.Holders,

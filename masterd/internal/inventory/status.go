@@ -10,6 +10,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/python/shlex"
 	"github.com/natron-salt/natron/internal/sys/version"
 )
 
@@ -52,7 +53,11 @@ func (s *Service) status(ctx context.Context, _ rpc.None) (subject.ClusterStatus
 			warn("the clock of the site %s is %s ahead of this master's: run NTP on both", site.Site, link.Skew())
 		}
 	}
-	status.Warnings = append(status.Warnings, s.losses(ctx)...)
+	status.Warnings = slices.Concat(status.Warnings, s.losses(ctx), s.cloneWarnings())
+	status.Warnings = append(status.Warnings, s.waitingSyndics()...)
+	if held, _ := subject.HeldJobs.CallNode(ctx, s.conn, s.Members.Boot, rpc.None{}); held != "" {
+		warn("%s", held)
+	}
 	peers := s.Members.Peers()
 	for _, peer := range peers {
 		ask, cancel := context.WithTimeout(ctx, 2*time.Second)
@@ -97,6 +102,17 @@ func (s *Service) status(ctx context.Context, _ rpc.None) (subject.ClusterStatus
 		warn("masters have accepted different keys for %s: see `natron why ID`", strings.Join(conflicts, ", "))
 	}
 	return status, nil
+}
+
+func (s *Service) waitingSyndics() (warnings []string) {
+	for id, admission := range s.Sites.Admissions.All() {
+		if admission == subject.SyndicWaiting && s.Sites.TakesSyndics() && !s.Sites.MayBeSyndic(id) {
+			warnings = append(warnings, fmt.Sprintf("%s waits to be admitted as a syndic: if you expect that, run "+
+				"`natron site accept %[2]s`; if not, `natron site remove %[2]s`", id, shlex.Quote(id)))
+		}
+	}
+	slices.Sort(warnings)
+	return warnings
 }
 
 // compareIdentities names the pairs of masters of which a minion can trust only one.

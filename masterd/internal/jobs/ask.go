@@ -1,7 +1,6 @@
 package jobs
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -14,9 +13,10 @@ import (
 
 // question is a quiet job that waits for its answers.
 type question struct {
-	minions  []subject.MinionID // sorted
-	delivery *delivery
+	delivery *dispatch
 	answers  map[subject.MinionID]wire.Raw
+	// lacking counts, by minion, the hosts that have yet to answer.
+	lacking  map[subject.MinionID]int
 	complete chan struct{}
 }
 
@@ -34,7 +34,7 @@ func (s *Service) ask(
 	}
 	record := subject.Job{
 		JID:    subject.QuietJID(subject.QuietQuestion, s.Members.Boot, subject.NewQuietToken()),
-		Caller: subject.Caller{User: "natron"},
+		Caller: subject.Caller{User: "natron"}, Origin: s.Members.Boot,
 		Target: subject.ListTarget(ids), Function: wire.Marshal(asked.Function), Args: asked.Args,
 	}
 	if len(ids) > listLimit && relay == nil {
@@ -47,12 +47,20 @@ func (s *Service) ask(
 	if err != nil {
 		return nil, err
 	}
-	offer := subject.Offer{JID: record.JID, Origin: s.Members.Boot, Load: load.Marshal(), To: ids, Again: true}
+	d := s.newDispatch(record)
+	d.quiet, d.deadline = true, time.Now().Add(asked.Timeout)
+	d.offer.Load, d.offer.To = load.Marshal(), ids
 	if relay != nil {
-		offer.To = relay
+		d.offer.To = relay
 	}
-	q := &question{ids, newDelivery(offer), map[subject.MinionID]wire.Raw{}, make(chan struct{})}
-	q.delivery.deadline = time.Now().Add(asked.Timeout)
+	offer := d.offer
+	q := &question{
+		delivery: d, answers: map[subject.MinionID]wire.Raw{}, lacking: make(map[subject.MinionID]int, len(ids)),
+		complete: make(chan struct{}),
+	}
+	for _, id := range ids {
+		q.lacking[id] = s.hosts(id)
+	}
 	s.mu.Lock()
 	s.open[record.JID], s.questions[record.JID] = q.delivery, q
 	s.mu.Unlock()
@@ -87,85 +95,19 @@ func (s *Service) answered(_ context.Context, answer subject.Answer) (rpc.None, 
 			ret, _ := wire.Split(a.Value)
 			a.Value = ret.Get("return")
 		}
-		_, again := q.answers[a.Key]
-		if _, asked := slices.BinarySearch(q.minions, a.Key); !asked || again {
+		if q.lacking[a.Key] == 0 {
 			continue
 		}
-		q.answers[a.Key] = a.Value
-		if len(q.answers) == len(q.minions) {
+		if !q.answers[a.Key].Truth() { // of a cloned id, the host that has something to say
+			q.answers[a.Key] = a.Value
+		}
+		q.lacking[a.Key]--
+		if q.lacking[a.Key] == 0 {
+			delete(q.lacking, a.Key)
+		}
+		if len(q.lacking) == 0 {
 			close(q.complete)
 		}
 	}
 	return rpc.None{}, nil
-}
-
-const stillRunning = "the job was delivered and is still running"
-
-func findJob(request subject.CheckRequest) subject.Question {
-	return subject.Question{
-		Minions: request.Minions, Function: "saltutil.find_job", Args: wire.Marshal([]any{request.JID}),
-		Timeout: request.Timeout,
-	}
-}
-
-// check tells the truth about the minions that have not returned.
-func (s *Service) check(ctx context.Context, j *job, request subject.CheckRequest) (_ []subject.JobState, err error) {
-	states := make([]subject.JobState, len(request.Minions))
-	written := make([]bool, len(states))
-	var reachable []subject.MinionID
-	s.mu.Lock()
-	d := j.delivery
-	for i, id := range request.Minions {
-		written[i] = d != nil && d.written[id]
-		states[i] = subject.JobState{Minion: id, Undelivered: d != nil && !written[i] && len(d.blind) == 0}
-		if !states[i].Undelivered {
-			reachable = append(reachable, id)
-		} else if !d.queued {
-			d.barred[id] = true // what the caller is told must stay true
-		}
-	}
-	s.mu.Unlock()
-	var answers map[subject.MinionID]wire.Raw
-	if request.Timeout > 0 {
-		find := findJob(request)
-		find.Minions = reachable
-		if answers, err = s.ask(ctx, find, nil); err != nil {
-			return nil, err
-		}
-	}
-	places, err := subject.ReadReachability.Call(ctx, s.conn, request.Minions)
-	if err != nil {
-		return nil, err
-	}
-	for i, place := range places {
-		state := &states[i]
-		answer, answered := answers[state.Minion]
-		switch {
-		case state.Undelivered && place.Connected:
-			state.Reason = d.undelivered("it was not within reach in the job's time")
-		case state.Undelivered:
-			state.Reason = d.undelivered(place.Reason)
-		case answer.IsMap() && answer.Truth():
-			state.Running, state.Reason = true, stillRunning
-		case d == nil:
-			state.Reason = cmp.Or(place.Reason, "it is not running the job") +
-				"; the master that sent the job is gone, so it is unknown whether it ran"
-		case answered && written[i]:
-			state.Reason = "the job was delivered, and is not running, but no return has come: " +
-				"the minion may have restarted, or judged that the target does not match it"
-		case place.Connected && place.Reason != "":
-			state.Reason = place.Reason
-		case place.Connected && written[i]:
-			state.Reason = "the job was written to its connection, but it answers nothing, " +
-				"so it is unknown whether the job ran: the host may be frozen or cut off"
-		case written[i]:
-			state.Reason = place.Reason + "; the job had been written to it before, so it is unknown whether it ran"
-		case place.Connected:
-			state.Reason = "it identified itself only after the job's time, and it is unknown whether the job reached it"
-		default:
-			state.Reason = place.Reason + "; the job was not delivered, unless it is behind a connection that has " +
-				"not said who it is"
-		}
-	}
-	return states, nil
 }

@@ -1,9 +1,7 @@
 package jobs
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -84,85 +82,4 @@ func (s *Service) askGroup(
 	ctx, cancel := context.WithTimeout(ctx, asked.Timeout+linkTimeout)
 	defer cancel()
 	return cluster.AskSite(ctx, s.Sites, g.branch, subject.AskBelow, asked)
-}
-
-// checkAnywhere answers Check.
-func (s *Service) checkAnywhere(ctx context.Context, request subject.CheckRequest) (all []subject.JobState, err error) {
-	j, err := s.job(ctx, request.JID)
-	if err != nil {
-		return nil, err
-	}
-	var mu sync.Mutex
-	s.eachGroup(request.Minions, func(g group) {
-		part := request
-		part.Minions = g.there()
-		var states []subject.JobState
-		var failed error
-		if g.branch == "" {
-			states, failed = s.check(ctx, j, part)
-		} else {
-			states = s.checkSite(ctx, j, g, part)
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		if failed != nil {
-			err = failed
-		}
-		for _, state := range states {
-			state.Minion = g.names[state.Minion]
-			all = append(all, state)
-		}
-	})
-	return all, err
-}
-
-// checkSite has a state for each minion, whatever the site says.
-func (s *Service) checkSite(
-	ctx context.Context, j *job, g group, request subject.CheckRequest,
-) (states []subject.JobState) {
-	unreachable := s.Sites.Unreachable(g.branch)
-	usual := subject.JobState{Reason: "no return has come, and its site says nothing of it"}
-	s.mu.Lock()
-	if d := j.delivery; d != nil && d.siteDeliveries[g.branch] != nil {
-		if e := d.siteDeliveries[g.branch]; e.refusal != "" && e.done {
-			usual = subject.JobState{
-				Undelivered: true, Reason: fmt.Sprintf("site %s did not take the job: %s", g.branch, e.refusal),
-			}
-		} else if !e.sent {
-			e.done = e.done || !d.queued // what the caller is told must stay true
-			usual = subject.JobState{
-				Undelivered: true, Reason: d.undelivered(cmp.Or(unreachable, "site "+g.branch+" unreachable")),
-			}
-		}
-	}
-	s.mu.Unlock()
-	told := map[subject.MinionID]subject.JobState{}
-	switch {
-	case usual.Undelivered:
-	case g.stock && request.Timeout > 0:
-		usual.Reason = cmp.Or(unreachable, "it is below a stock syndic, which does not tell why")
-		answers, _ := s.askGroup(ctx, g, findJob(request)) // no answer says as much as an error
-		for id, answer := range answers {
-			if answer.IsMap() && answer.Truth() {
-				told[id] = subject.JobState{Running: true, Reason: stillRunning}
-			}
-		}
-	case !g.stock:
-		ctx, cancel := context.WithTimeout(ctx, request.Timeout+linkTimeout)
-		defer cancel()
-		answers, err := cluster.AskSite(ctx, s.Sites, g.branch, subject.CheckBelow, request)
-		if err != nil {
-			usual.Reason = cmp.Or(s.Sites.Unreachable(g.branch), err.Error()) +
-				"; the job may have reached it before, and any return will come up with the link"
-		}
-		for _, state := range answers {
-			told[state.Minion] = state
-		}
-	}
-	for _, id := range request.Minions {
-		state := cmp.Or(told[id], usual)
-		state.Minion = id
-		states = append(states, state)
-	}
-	return states
 }

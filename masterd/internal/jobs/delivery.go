@@ -1,43 +1,131 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/natron-salt/natron/internal/busapi/delivery"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
-// delivery tracks who has been given a job. Its fields are under Service.mu.
-type delivery struct {
+// dispatch is a job on its way to the minions. Its fields are under Service.mu.
+type dispatch struct {
+	*delivery.Ledger
 	offer    subject.Offer // To is sorted
 	opened   time.Time
 	repeats  int
 	deadline time.Time
 	queued   bool
-	written  map[subject.MinionID]bool
-	barred   map[subject.MinionID]bool
-	// blind holds, by bridge, the addresses of connections that got the job before they had said who they are.
-	blind          map[rpc.BootID][]string
+	// repeatable says that it may be asked for again, of another master, and quiet that it leaves no records.
+	repeatable, quiet bool
+	// alone is Members.Meetings plus one, if this master published the job with no other in reach.
+	alone uint64
+	// abandoned marks a queued job that is no longer kept. After a restore or damage, the log may lack who has had it.
+	abandoned bool
+	// unread says that the log may hold records of it that the ledger lacks.
+	unread         bool
 	siteDeliveries map[string]*siteDelivery
 	expected       []subject.MinionID // below stock syndics, as ID@SITE
 }
 
-func newDelivery(offer subject.Offer) *delivery {
-	return &delivery{
-		offer: offer, opened: time.Now(), written: make(map[subject.MinionID]bool, len(offer.To)),
-		barred: map[subject.MinionID]bool{}, blind: map[rpc.BootID][]string{},
+// newDispatch returns one that offers nothing yet.
+func (s *Service) newDispatch(record subject.Job) *dispatch {
+	own := record.Origin == s.Members.Boot
+	return &dispatch{
+		Ledger: delivery.New(record, own), offer: subject.Offer{JID: record.JID, Origin: record.Origin},
+		opened: time.Now(), queued: record.Queued, repeatable: record.Queued || !own,
+	}
+}
+
+// dispatchOf returns the dispatch of a job, which it reads from the log if need be. It is nil if no master here sent the job.
+func (s *Service) dispatchOf(ctx context.Context, j *job) (*dispatch, error) {
+	s.mu.Lock()
+	if j.record == nil || j.record.Origin == "" {
+		s.mu.Unlock()
+		return nil, nil
+	}
+	d := cmp.Or(j.delivery, s.open[j.record.JID])
+	if d == nil {
+		// This boot has forgotten whom it granted, so the whole first wave counts as written.
+		record := *j.record
+		record.Origin = ""
+		d = s.newDispatch(record)
+		d.offer.Origin = j.record.Origin
+		d.unread, d.abandoned = true, record.Queued
+	}
+	j.delivery = d // before the log is read, so that apply adds what comes meanwhile
+	unread := d.unread
+	s.mu.Unlock()
+	if !unread {
+		return d, nil
+	}
+	return d, s.readDelivery(ctx, d)
+}
+
+func (s *Service) readDelivery(ctx context.Context, d *dispatch) error {
+	for _, filter := range d.Subjects() {
+		for r, err := range s.Events.Log.Scan(ctx, filter, 0) {
+			if err != nil {
+				return err
+			}
+			s.apply(r)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	d.unread = false
+	return nil
+}
+
+// applyDelivery takes in a record of who has been written a job, or has not. The caller holds s.mu.
+func (s *Service) applyDelivery(jid subject.JID, r store.Record) {
+	d := s.open[jid]
+	if j := s.jobs[jid]; d == nil && j != nil {
+		d = j.delivery
+	}
+	if d == nil {
+		return
+	}
+	if err := d.Apply(r); err != nil {
+		delete(s.open, jid)
+		s.log.Error("a record of a job's delivery is damaged, so the job is not delivered further", "jid", jid,
+			"error", err, "dropped", loglimit.DroppedJob)
+	}
+	for site, e := range d.siteDeliveries {
+		e.sent = e.sent || d.Written(subject.Relay(site))
+		e.done = e.done || !d.Owes(subject.Relay(site))
+	}
+}
+
+// note stores what a ledger has decided, also with another master.
+func (s *Service) note(ctx context.Context, d *dispatch, records []store.Record) error {
+	if len(records) == 0 || d.quiet {
+		return nil
+	}
+	if err := s.Events.Log.Append(ctx, records...); err != nil {
+		return err
+	}
+	s.awaitCopy(ctx, d)
+	return ctx.Err()
+}
+
+func (s *Service) awaitCopy(ctx context.Context, d *dispatch) {
+	if d.repeatable {
+		s.Events.Log.InsistOnCopy(ctx)
+	} else {
+		s.Events.Log.AwaitCopy(ctx)
 	}
 }
 
 // first returns the first offer of a job.
-func (d *delivery) first() subject.Offer {
+func (d *dispatch) first() subject.Offer {
 	offer := d.offer
 	if offer.Everyone {
 		offer.To = nil
@@ -45,19 +133,19 @@ func (d *delivery) first() subject.Offer {
 	return offer
 }
 
-func (d *delivery) expects(id subject.MinionID) bool {
+func (d *dispatch) expects(id subject.MinionID) bool {
 	_, found := slices.BinarySearch(d.offer.To, id)
 	return found
 }
 
 // owes reports whether a minion can still be given the job.
-func (d *delivery) owes(id subject.MinionID) bool {
+func (d *dispatch) owes(id subject.MinionID) bool {
 	_, relay := subject.SyndicOf(id)
-	return !d.written[id] && !d.barred[id] && (d.offer.Everyone && !relay || d.expects(id))
+	return d.Owes(id) && (d.offer.Everyone && !relay || d.expects(id))
 }
 
 // again returns an offer for those of the minions that are owed the job, and whether there are any.
-func (d *delivery) again(ids []subject.MinionID) (subject.Offer, bool) {
+func (d *dispatch) again(ids []subject.MinionID) (subject.Offer, bool) {
 	offer := d.offer
 	offer.To = nil
 	offer.Everyone = false
@@ -71,8 +159,8 @@ func (d *delivery) again(ids []subject.MinionID) (subject.Offer, bool) {
 }
 
 // undelivered completes the reason why a minion is not connected.
-func (d *delivery) undelivered(reason string) string {
-	if d.queued {
+func (d *dispatch) undelivered(stage subject.Stage, reason string) string {
+	if stage == subject.StageQueued {
 		return reason + "; the job is queued for it until " + d.deadline.UTC().Format("2006-01-02 15:04:05 UTC")
 	}
 	return reason + "; the job was not delivered"
@@ -83,6 +171,11 @@ func (s *Service) send(ctx context.Context, offer subject.Offer) {
 	// The job is stored, so it goes out even if its caller has gone.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
+	if !s.Members.Alive(offer.Origin) {
+		if offer.Origin = s.Members.Heir(); offer.Origin == "" {
+			return
+		}
+	}
 	_, err := subject.Deliver.CallNode(ctx, s.conn, s.Members.Boot, offer)
 	if errors.Is(err, rpc.ErrNoService) {
 		err = nil
@@ -97,46 +190,51 @@ func (s *Service) send(ctx context.Context, offer subject.Offer) {
 }
 
 func (s *Service) claim(ctx context.Context, claim subject.Claim) (grant subject.Grant, err error) {
+	heir := s.Members.Heir()
 	s.mu.Lock()
 	d := s.open[claim.JID]
-	if d == nil || !time.Now().Before(d.deadline) {
+	if d == nil || d.unread || !time.Now().Before(d.deadline) || !s.answersFor(d, heir) {
 		s.mu.Unlock()
 		return grant, nil
 	}
-	grant.Blind = maps.Clone(d.blind)
-	delete(grant.Blind, claim.Bridge)
-	if len(claim.Blind) > 0 {
-		d.blind[claim.Bridge] = append(d.blind[claim.Bridge], claim.Blind...)
-	}
-	var delivered []subject.MinionID
+	var entries []subject.MinionID
 	for _, id := range claim.Minions {
-		granted := d.owes(id) && s.Keys.Accepted(id)
-		recorded := id
+		entry, granted := id, d.owes(id) && s.Keys.Accepted(id)
 		if syndic, relay := subject.SyndicOf(id); relay {
-			granted, recorded = s.claimRelay(d, id, syndic)
+			entry, granted = s.claimRelay(d, id, syndic)
 		}
 		if granted {
-			d.written[id] = true
+			entries = append(entries, entry)
+		}
+		// The other host of a cloned id may be at another bridge.
+		if granted || !claim.Again && d.Granted(id) && s.hosts(id) > 1 {
 			grant.Minions = append(grant.Minions, id)
-			delivered = append(delivered, recorded)
 		}
 	}
+	records := d.Grant(entries)
 	grant.Within = time.Until(d.deadline)
-	grant.Age = time.Since(d.opened)
 	s.mu.Unlock()
-	if d.queued && len(grant.Minions) > 0 {
-		// Any master may deliver a queued job, so all must learn who has it before it is written.
-		if err := s.Events.Log.Append(ctx, store.NewRecord(subject.DeliveredSubject(claim.JID), delivered)); err != nil {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			for _, id := range grant.Minions {
-				delete(d.written, id)
-			}
-			return subject.Grant{}, err
-		}
-		s.Events.Log.AwaitCopy(ctx)
+	if err := s.note(ctx, d, records); err != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		d.Revoke(entries)
+		return subject.Grant{}, err
 	}
 	return grant, nil
+}
+
+// answersFor reports whether this master decides on a job: as the one that published it, or as its heir.
+func (s *Service) answersFor(d *dispatch, heir rpc.BootID) bool {
+	if s.Members.Alive(d.offer.Origin) {
+		return d.offer.Origin == s.Members.Boot
+	}
+	return heir == s.Members.Boot && !s.Health.Salvaging()
+}
+
+// hosts returns how many hosts use an id.
+func (s *Service) hosts(id subject.MinionID) int {
+	clone, _ := s.Clones.Get(id)
+	return max(len(clone.Addresses), 1)
 }
 
 // arrived offers the open jobs to the minions that have just connected, to any master.

@@ -2,15 +2,14 @@
 //
 // A job is stored before it goes out, and a return before its minion is
 // acknowledged. Delivery is at most once: a bridge writes a job to a minion only
-// after claiming that minion from the job's master, which grants each claim once
-// and none after the deadline. A minion that connects before then is offered the
-// job again. The jobs in use are held in memory; any other is read from the log.
+// after claiming that minion from the job's master, which grants it by the rules of
+// package delivery, and not after the deadline. A minion that connects before then is
+// offered the job again. The jobs in use are held in memory; any other is read from the log.
 package jobs
 
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -40,6 +39,7 @@ type Deps struct {
 	Budget  *cluster.Budget
 	Health  cluster.Health
 	Keys    cluster.Keys
+	Clones  *store.Table[subject.Clone]
 }
 
 // Service is the jobs service.
@@ -58,7 +58,7 @@ type Service struct {
 
 	mu        sync.Mutex
 	jobs      map[subject.JID]*job
-	open      map[subject.JID]*delivery // those that a minion can still get, quiet ones too
+	open      map[subject.JID]*dispatch // those that a minion can still get, quiet ones too
 	questions map[subject.JID]*question
 	reports   recent
 	lastJID   int64
@@ -71,14 +71,16 @@ type job struct {
 	record *subject.Job // nil while the log has none
 	// returned has a nil channel for a stored return, and otherwise one that closes when the attempt to store it ends.
 	returned map[subject.MinionID]chan struct{}
-	delivery *delivery // nil unless it was published here, or is queued
+	repeats  map[subject.MinionID]int // the further returns of cloned ids
+	delivery *dispatch                // nil until it is published here or asked after
+	unsent   bool                     // see Service.failedToStore
 	used     time.Time
 }
 
 // New picks up the queued jobs and subscribes.
 func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
 	s := &Service{
-		cfg: cfg, Deps: deps, conn: conn, log: log, jobs: map[subject.JID]*job{}, open: map[subject.JID]*delivery{},
+		cfg: cfg, Deps: deps, conn: conn, log: log, jobs: map[subject.JID]*job{}, open: map[subject.JID]*dispatch{},
 		questions: map[subject.JID]*question{},
 	}
 	s.life, s.end = context.WithCancel(context.Background())
@@ -95,6 +97,9 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log
 		subject.PresenceChanges.Subscribe(conn, s.arrived),
 		subject.Follow.Serve(conn, 4096, s.follow),
 		subject.Check.Serve(conn, 4096, s.checkAnywhere),
+		subject.QueuedJobs.Serve(conn, 16, s.queuedJobs),
+		subject.HeldJobs.Serve(conn, 16, s.heldJobs),
+		subject.Held.Serve(conn, 64, func(context.Context, rpc.None) (string, error) { return s.held(), nil }),
 		subject.Ask.Serve(conn, 4096, s.askAnywhere),
 		subject.Expectations.Subscribe(conn, s.noteExpected),
 		subject.Expected.Serve(conn, 256, s.expected),
@@ -119,6 +124,7 @@ func (s *Service) Run(ctx context.Context) error {
 		s.end()
 		s.mu.Unlock()
 		s.siteDeliveries.Wait()
+		s.handOver()
 	}()
 	ticker := time.NewTicker(2 * time.Second)
 	defer ticker.Stop()
@@ -133,10 +139,12 @@ func (s *Service) Run(ctx context.Context) error {
 		case <-again:
 			s.repeatOffers(ctx)
 		case <-ticker.C:
+			s.closeExpired()
 			s.forget()
 			s.prune()
 			s.offerQueued(ctx, nil)
 			s.resumeSiteDeliveries(ctx)
+			s.warnOfHeld(ctx)
 		case <-ctx.Done():
 			return nil
 		}
@@ -146,18 +154,11 @@ func (s *Service) Run(ctx context.Context) error {
 func (s *Service) forget() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for jid, d := range s.open {
-		if time.Now().After(d.deadline) || !d.offer.Everyone && !slices.ContainsFunc(d.offer.To, d.owes) &&
-			!d.pending() {
-			delete(s.open, jid)
-			d.offer.Load = nil
-		}
-	}
 	full := len(s.jobs) > maxOpen
 	for jid, j := range s.jobs {
 		idle := idleOpen
-		if j.record == nil || len(j.returned) >= len(j.record.Minions) && len(j.record.Sites) == 0 ||
-			full && j.delivery == nil {
+		complete := j.record == nil || len(j.returned) >= len(j.record.Minions) && len(j.record.Sites) == 0
+		if complete && !j.unsent || full && j.delivery == nil {
 			idle = idleComplete
 		} else if full {
 			idle = time.Minute
@@ -254,8 +255,10 @@ func (s *Service) apply(r store.Record) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch j := s.jobs[jid]; {
-	case r.Subject == subject.QueuedSubject(jid), r.Subject == subject.DeliveredSubject(jid):
+	case r.Subject == subject.QueuedSubject(jid):
 		s.applyQueued(jid, r)
+	case r.Subject == subject.DeliveredSubject(jid), r.Subject == subject.UnsentSubject(jid):
+		s.applyDelivery(jid, r)
 	case j == nil:
 	case record != nil:
 		j.learn(record)

@@ -15,6 +15,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // askTimeout bounds the wait for minions to supply the data that a target needs.
@@ -60,9 +61,9 @@ func (s *Service) publish(ctx context.Context, request subject.JobRequest) (publ
 		}
 		defer release()
 		known, err := s.record(ctx, request.JID)
-		if known != nil && known.Origin != "" {
+		if known != nil && known.Origin != "" && !s.failedToStore(known.JID) {
 			if request.Resend {
-				err = s.resend(ctx, *known, request.Timeout)
+				err = s.resend(ctx, *known, request)
 			}
 			return subject.Published{
 				JID:        known.JID,
@@ -92,77 +93,101 @@ func (s *Service) publish(ctx context.Context, request subject.JobRequest) (publ
 		Args:     request.Args,
 		Returner: strings.Trim(request.Returner+","+s.cfg.ExtJobCache, ","), Extra: request.Extra,
 		Minions: found.Matched, ByID: found.ByID, Origin: s.Members.Boot, Above: request.Above,
-		Timeout: request.Timeout,
+		Timeout: request.Timeout, Resend: request.Resend,
 	}
 	for _, siteDelivery := range found.Plan.SiteDeliveries {
 		record.Sites = append(record.Sites, siteDelivery.Site)
 	}
-	d, load, err := s.plan(record, found, request.QueueFor)
+	record.Queued = request.QueueFor > 0
+	s.planFirstWave(&record, &found, request.Barred)
+	d := s.newDispatch(record)
+	d.repeatable = d.repeatable || request.JID != ""
+	if meetings := s.Members.Meetings(); len(s.Members.Peers()) == 0 {
+		d.alone = meetings + 1
+	}
+	load, err := s.address(d, record, found.Plan)
 	if err != nil {
 		return published, err
 	}
-	s.bar(d, request.Barred)
-	if err := s.store(ctx, record, load, found, d, request); err != nil {
+	announced, err := s.store(ctx, record, load, found, d, request)
+	if err != nil {
 		return published, rpc.Errorf(rpc.Unavailable, "the job was not sent: %v", err)
 	}
-	published.JID = record.JID
-	for i, away := range found.Away {
-		found.Away[i].Reason = d.undelivered(away.Reason)
+	published.JID, published.Queued = record.JID, record.Queued
+	stage := subject.StageNeverSent
+	if d.queued {
+		stage = subject.StageQueued
 	}
-	if request.Resend {
-		s.Events.Log.AwaitCopy(ctx) // or the master that takes over would not know of a job that has run
+	for i, away := range found.Away {
+		found.Away[i].Reason = d.undelivered(stage, away.Reason)
 	}
 	s.send(ctx, d.first())
-	if len(d.siteDeliveries) > 0 {
-		s.Events.Log.AwaitCopy(ctx) // the site's returns may reach another master, which judges them by the job
-		s.startSiteDeliveries(record, d)
+	s.startSiteDeliveries(record, d)
+	if s.life.Err() != nil {
+		s.handOver()
+	}
+	if err := announced(); err != nil && ctx.Err() == nil {
+		s.warnings.Warn(s.log, "announce", "a job was sent, and its publish event is lost", "jid", record.JID,
+			"error", err, "dropped", loglimit.DroppedEvent)
 	}
 	return published, nil
 }
 
-// plan returns the delivery of a job, and the job as this master's minions get it.
-func (s *Service) plan(
-	record subject.Job, found subject.Resolution, queueFor time.Duration,
-) (*delivery, wire.Fields, error) {
-	record.Target = found.Plan.Target
-	load, err := s.loadOf(record)
-	if err != nil {
-		return nil, nil, err
-	}
-	d := newDelivery(subject.Offer{
-		JID: record.JID, Origin: s.Members.Boot, Load: load.Marshal(), To: found.Plan.Minions, Everyone: !found.ByID,
-		// A connection that has not said who it is may be a stock syndic, which would run the job on its own minions of
-		// those names.
-		Again: s.cfg.OrderMasters && (found.Plan.Narrowed || record.Caller.Minion != ""),
-	})
-	if err := subject.CheckJobSize(d.offer.Load); err != nil {
-		return nil, nil, err
-	}
-	d.queued = queueFor > 0
-	d.addSiteDeliveries(found.Plan.SiteDeliveries)
-	if d.queued {
-		return d, load, nil
-	}
-	// Their caller is about to hear that they did not get it.
-	for _, id := range found.Plan.Away {
-		d.barred[id] = true
-	}
-	for site, e := range d.siteDeliveries {
-		e.done = slices.ContainsFunc(found.Away, func(away subject.Silence) bool { return away.Minion == "*@"+site }) ||
-			len(e.Barred) > 0 && s.Sites.Unreachable(site) != ""
-	}
-	return d, load, nil
+// failedToStore reports whether this boot gave up a job at a failed write, which may have stored its record all the same.
+func (s *Service) failedToStore(jid subject.JID) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.jobs[jid] != nil && s.jobs[jid].unsent
 }
 
-// bar keeps a job from the minions that the level above has reported as not getting it.
-func (s *Service) bar(d *delivery, names []subject.MinionID) {
-	for _, name := range names {
+// planFirstWave enters in a job's record whom it does not go to at once.
+// above names the minions that the level above has reported as not getting it.
+func (s *Service) planFirstWave(record *subject.Job, found *subject.Resolution, above []subject.MinionID) {
+	plan := &found.Plan
+	if record.Queued {
+		return
+	}
+	// Their caller is about to hear that they did not get it.
+	barred := slices.Clone(plan.Away)
+	below := map[string][]subject.MinionID{}
+	for _, name := range above {
 		if id, site := s.Sites.Find(name); site == s.Sites.Own() {
-			d.barred[id] = true
-		} else if e := d.siteDeliveries[s.branchOf(site)]; e != nil {
-			e.Barred = append(e.Barred, name)
+			barred = append(barred, id)
+		} else {
+			below[s.branchOf(site)] = append(below[s.branchOf(site)], name)
 		}
 	}
+	for i, e := range plan.SiteDeliveries {
+		whole := slices.ContainsFunc(found.Away, func(away subject.Silence) bool { return away.Minion == "*@"+e.Site })
+		if whole || len(e.Barred) > 0 && s.Sites.Unreachable(e.Site) != "" {
+			barred = append(barred, subject.Relay(e.Site))
+		}
+		plan.SiteDeliveries[i].Barred = append(e.Barred, below[e.Site]...)
+	}
+	slices.Sort(barred)
+	record.Barred = slices.Compact(barred)
+	record.Pending = slices.DeleteFunc(slices.Clone(plan.Absent), func(id subject.MinionID) bool {
+		_, isBarred := slices.BinarySearch(record.Barred, id)
+		return isBarred
+	})
+}
+
+// address gives a dispatch its offer and its sites, and returns the job as this master's minions get it.
+func (s *Service) address(d *dispatch, record subject.Job, plan subject.Plan) (wire.Fields, error) {
+	record.Target = plan.Target
+	load, err := s.loadOf(record)
+	if err != nil {
+		return nil, err
+	}
+	packed := load.Marshal()
+	if err := subject.CheckJobSize(packed); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	d.offer.Load, d.offer.To, d.offer.Everyone = packed, plan.Minions, !record.ByID
+	d.addSiteDeliveries(plan.SiteDeliveries)
+	return load, nil
 }
 
 // target finds the minions of a job, and checks that its caller may run it on them.
@@ -255,43 +280,49 @@ func (s *Service) loadOf(record subject.Job) (load wire.Fields, err error) {
 }
 
 // store writes a job to the log and opens its delivery.
+// The publish event, which repeats the new event, is only put in line: announced waits for it.
 func (s *Service) store(
-	ctx context.Context, record subject.Job, load wire.Fields, found subject.Resolution, d *delivery,
+	ctx context.Context, record subject.Job, load wire.Fields, found subject.Resolution, d *dispatch,
 	request subject.JobRequest,
-) error {
-	announced := value.NewDict("jid", record.JID)
+) (announced func() error, err error) {
+	if s.life.Err() != nil {
+		return nil, errors.New("the master is stopping")
+	}
+	// Once the record names a first wave, the job must go out, even if its caller has gone.
+	ctx = context.WithoutCancel(ctx)
+	data := value.NewDict("jid", record.JID)
 	for _, key := range []string{"tgt_type", "tgt", "user", "fun", "arg"} {
-		announced.Set(key, load.Get(key))
+		data.Set(key, load.Get(key))
 	}
-	announced.Set("tgt", record.Target.Expression)
-	announced.Update(value.NewDict("minions", found.Matched, "missing", found.Missing))
-	records := append([]store.Record{store.NewRecord(subject.JobSubject(record.JID), record)}, s.Events.Records(
-		subject.NewEvent("salt/job/"+record.JID+"/new", announced),
-		subject.NewEvent("salt/job/"+record.JID+"/publish", load),
-	)...)
-	if err := s.Events.Log.Append(ctx, cluster.OfJob(&record, records)...); err != nil {
-		return err
+	data.Set("tgt", record.Target.Expression)
+	data.Update(value.NewDict("minions", found.Matched, "missing", found.Missing))
+	records := append([]store.Record{store.NewRecord(subject.JobSubject(record.JID), record)},
+		s.Events.Records(subject.NewEvent("salt/job/"+record.JID+"/new", data))...)
+	within := max(request.Timeout, request.QueueFor)
+	if d.queued {
+		records = append(records, store.NewRecord(subject.QueuedSubject(record.JID), subject.Queued{
+			Offer: d.offer, For: within, SiteDeliveries: found.Plan.SiteDeliveries,
+		}))
 	}
-	d.deadline = time.Now().Add(max(request.Timeout, request.QueueFor))
 	j := newJob()
 	j.record, j.delivery = &record, d
 	close(j.loaded)
 	s.mu.Lock()
-	s.jobs[record.JID], s.open[record.JID] = j, d
+	d.deadline = time.Now().Add(within + store.SharedTimeout) // for anybody who asks after it meanwhile
+	s.jobs[record.JID] = j
 	s.mu.Unlock()
-	if !d.queued {
-		return nil
-	}
-	err := s.Events.Log.Append(ctx,
-		store.NewRecord(subject.QueuedSubject(record.JID), subject.Queued{
-			Offer: d.offer, For: time.Until(d.deadline), SiteDeliveries: found.Plan.SiteDeliveries,
-		}))
-	if err != nil {
+	if err := s.Events.Log.Append(ctx, cluster.OfJob(&record, records)...); err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		delete(s.open, record.JID)
-		return err
+		j.record, j.delivery, j.unsent = nil, nil, true
+		return nil, err
 	}
-	s.Events.Log.AwaitCopy(ctx)
-	return nil
+	s.awaitCopy(ctx, d)
+	event := s.Events.Records(subject.NewEvent("salt/job/"+record.JID+"/publish", load))
+	announced = s.Events.Log.Enqueue(ctx, cluster.OfJob(&record, event)...)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	d.deadline = time.Now().Add(within)
+	s.jobs[record.JID], s.open[record.JID] = j, d
+	return announced, nil
 }

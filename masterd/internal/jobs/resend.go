@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
@@ -27,12 +28,35 @@ func (s *Service) reserveJID(ctx context.Context, jid subject.JID) (release func
 	}
 }
 
-// resend offers a job whose master is gone to the minions that have not returned.
-// Nothing says whom that master wrote it to, so only a minion's own memory stops a second run.
-func (s *Service) resend(ctx context.Context, record subject.Job, timeout time.Duration) error {
-	j, err := s.job(ctx, record.JID)
-	if err != nil || s.Members.Alive(record.Origin) {
+// resend offers a job whose master is gone to the minions that the log does not name. Only that master's heir may.
+func (s *Service) resend(ctx context.Context, record subject.Job, request subject.JobRequest) error {
+	if s.Members.Alive(record.Origin) || record.Queued || !record.Resend {
+		return nil
+	}
+	if why := s.held(); why != "" {
+		return rpc.Errorf(rpc.Unavailable, "the job %s is held back: %s", record.JID, why)
+	}
+	if heir := s.Members.Heir(); heir != s.Members.Boot {
+		if request.Passed {
+			return rpc.Errorf(rpc.Unavailable, "the masters do not agree yet who carries on with the job %s", record.JID)
+		}
+		request.Passed = true
+		_, err := subject.Publish.CallNode(ctx, s.conn, heir, request)
 		return err
+	}
+	j, err := s.job(ctx, record.JID)
+	if err != nil {
+		return err
+	}
+	d, err := s.dispatchOf(ctx, j)
+	if d == nil || err != nil {
+		return err
+	}
+	s.mu.Lock()
+	resent := !d.deadline.IsZero()
+	s.mu.Unlock()
+	if resent {
+		return nil
 	}
 	found, err := subject.Resolve.Call(ctx, s.conn, subject.Selection{
 		Target: record.Target, Local: record.Caller.Minion != "",
@@ -43,23 +67,15 @@ func (s *Service) resend(ctx context.Context, record subject.Job, timeout time.D
 	found.Plan.SiteDeliveries = slices.DeleteFunc(found.Plan.SiteDeliveries, func(e subject.SiteDelivery) bool {
 		return !slices.Contains(record.Sites, e.Site)
 	})
-	d, _, err := s.plan(record, found, 0)
-	if err != nil {
+	if _, err := s.address(d, record, found.Plan); err != nil {
 		return err
 	}
-	d.deadline = time.Now().Add(timeout)
 	s.mu.Lock()
-	for id := range j.returned {
-		d.barred[id] = true
-	}
-	first := j.delivery == nil
-	if first {
-		j.delivery, s.open[record.JID] = d, d
-	}
+	d.opened, d.deadline = time.Now(), time.Now().Add(request.Timeout)
+	s.open[record.JID] = d
+	offer, _ := d.again(d.offer.To)
 	s.mu.Unlock()
-	if first {
-		s.startSiteDeliveries(record, d)
-		s.send(ctx, d.first())
-	}
+	s.startSiteDeliveries(record, d)
+	s.send(ctx, offer)
 	return nil
 }

@@ -39,6 +39,10 @@ func (s *Service) takeReturn(ctx context.Context, id subject.MinionID, load wire
 		load.Set("tgt", id)
 	}
 	load.Set("jid", jid)
+	load = load.Without(subject.CloneField)
+	if clone, cloned := s.Clones.Get(id); cloned && !load.Has("tgt") {
+		load.Set(subject.CloneField, clone.Addresses)
+	}
 	return nil, s.storeReturn(ctx, jid, id, "", load)
 }
 
@@ -87,18 +91,19 @@ func (s *Service) storeReturn(
 	if site != "" {
 		sender += "@" + site
 	}
-	if record != nil && !s.mayReturn(j, record, id, site) {
+	if record != nil && !s.mayReturn(record, id, site) {
 		s.warnings.Warn(s.log, "stray "+sender, "dropped a return from a minion that the job did not target",
 			"minion", sender, "jid", jid, "dropped", loglimit.DroppedReturn)
 		return nil
 	}
 	release, first, err := s.reserve(ctx, j, subject.Returner(id, site))
-	if !first {
+	if first {
+		defer release()
+	} else if err != nil || !s.fromAnotherHost(j, sender, load) {
 		return err
 	}
-	defer release()
 	e := subject.Event{Tag: "salt/job/" + jid + "/ret/" + id, Sender: sender, Site: site, Via: site}
-	if solicited := record != nil && record.Origin != ""; !solicited {
+	if solicited := first && record != nil && record.Origin != ""; !solicited {
 		if err := s.Budget.Charge(cmp.Or(site, id), load.Size()); err != nil {
 			return err
 		}
@@ -121,13 +126,25 @@ func (s *Service) storeReturn(
 	return s.Events.Returns.Append(context.WithoutCancel(ctx), records...)
 }
 
+// fromAnotherHost reports whether to keep a further return of an id. Nothing tells the hosts of a cloned id apart,
+// so there is room for each to send its return twice.
+func (s *Service) fromAnotherHost(j *job, sender subject.MinionID, load wire.Fields) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if j.repeats[sender] >= 2*len(load.Get(subject.CloneField).Items())-1 {
+		return false
+	}
+	if j.repeats == nil {
+		j.repeats = map[subject.MinionID]int{}
+	}
+	j.repeats[sender]++
+	return true
+}
+
 // mayReturn reports whether a job can have reached a minion.
-func (s *Service) mayReturn(j *job, record *subject.Job, id subject.MinionID, site string) bool {
+func (s *Service) mayReturn(record *subject.Job, id subject.MinionID, site string) bool {
 	if site != "" {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		return record.Origin == "" || slices.Contains(record.Sites, site) ||
-			j.delivery != nil && len(j.delivery.blind) > 0
+		return record.Origin == "" || slices.Contains(record.Sites, site)
 	}
 	listed := func(name subject.MinionID) bool {
 		_, found := slices.BinarySearch(record.Minions, name)

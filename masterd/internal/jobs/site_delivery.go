@@ -27,30 +27,35 @@ const (
 type siteDelivery struct {
 	subject.SiteDelivery
 	running bool // a goroutine is on it
-	sent    bool // it may have reached the site
+	sent    bool // it may have reached the site from this master
 	done    bool // the site has answered, or the caller has heard that it never will
-	refusal string
+	// inherited says that the job is another master's, which may have sent it.
+	inherited bool
+	refusal   string
 }
 
-func (d *delivery) addSiteDeliveries(siteDeliveries []subject.SiteDelivery) {
+func (d *dispatch) addSiteDeliveries(siteDeliveries []subject.SiteDelivery) {
 	d.siteDeliveries = map[string]*siteDelivery{}
 	for _, e := range siteDeliveries {
 		if d.queued {
 			e.Barred = nil
 		}
-		d.siteDeliveries[e.Site] = &siteDelivery{SiteDelivery: e}
+		d.siteDeliveries[e.Site] = &siteDelivery{
+			SiteDelivery: e, sent: d.Written(subject.Relay(e.Site)), done: !d.Owes(subject.Relay(e.Site)),
+			inherited: !d.Own(),
+		}
 	}
 }
 
 // pending reports whether a site can still be given the job.
-func (d *delivery) pending() bool {
+func (d *dispatch) pending() bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(d.siteDeliveries)), func(e *siteDelivery) bool {
 		return !e.done
 	})
 }
 
 // startSiteDeliveries sends a job to each site that has yet to get it.
-func (s *Service) startSiteDeliveries(record subject.Job, d *delivery) {
+func (s *Service) startSiteDeliveries(record subject.Job, d *dispatch) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range d.siteDeliveries {
@@ -63,7 +68,7 @@ func (s *Service) startSiteDeliveries(record subject.Job, d *delivery) {
 
 // runSiteDelivery tries until the deadline. Once the job may have arrived it is not sent
 // again, unless it is queued: then the site's record of its id stops a second run.
-func (s *Service) runSiteDelivery(record subject.Job, d *delivery, e *siteDelivery) {
+func (s *Service) runSiteDelivery(record subject.Job, d *dispatch, e *siteDelivery) {
 	for {
 		if head, _ := s.Sites.Get(e.Site); head.Stock {
 			s.orderStock(record, d, e)
@@ -84,9 +89,9 @@ func (s *Service) runSiteDelivery(record subject.Job, d *delivery, e *siteDelive
 	}
 }
 
-func (s *Service) order(record subject.Job, d *delivery, e *siteDelivery, link cluster.SiteLink) {
+func (s *Service) order(record subject.Job, d *dispatch, e *siteDelivery, link cluster.SiteLink) {
 	s.mu.Lock()
-	sentBefore, over := e.sent, e.done
+	sentBefore, over := e.sent, e.done || !d.Owes(subject.Relay(e.Site))
 	e.sent = e.sent || !over
 	s.mu.Unlock()
 	if over {
@@ -125,31 +130,27 @@ func (s *Service) order(record subject.Job, d *delivery, e *siteDelivery, link c
 }
 
 // orderStock has a bridge write the job to one of a site's stock syndics. The bridge's claim ends the site delivery.
-func (s *Service) orderStock(record subject.Job, d *delivery, e *siteDelivery) {
+func (s *Service) orderStock(record subject.Job, d *dispatch, e *siteDelivery) {
 	relays := s.Sites.RelayOf(e.Site)
 	record.Target = e.Target
 	if load, err := s.loadOf(record); err == nil && len(relays) > 0 {
 		s.send(s.life, subject.Offer{
-			JID: record.JID, Origin: s.Members.Boot, Load: load.Marshal(), To: relays, Again: true,
+			JID: record.JID, Origin: record.Origin, Load: load.Marshal(), To: relays, Again: true,
 		})
 	}
 }
 
-// claimRelay reports whether a stock syndic is to be written a job, and what to record of that. The caller holds s.mu.
-func (s *Service) claimRelay(d *delivery, relay, syndic subject.MinionID) (granted bool, recorded subject.MinionID) {
+// claimRelay reports whether a stock syndic is to be written a job, and its entry in the ledger. The caller holds s.mu.
+func (s *Service) claimRelay(d *dispatch, relay, syndic subject.MinionID) (entry subject.MinionID, granted bool) {
 	grant, _ := s.Sites.Grants.Get(syndic)
-	e := d.siteDeliveries[grant.Site]
-	switch {
+	switch e := d.siteDeliveries[grant.Site]; {
 	case !s.Sites.Granted(syndic, grant):
-		return false, ""
-	case e != nil && !e.done:
+		return "", false
+	case e != nil && !e.done && d.Owes(subject.Relay(e.Site)):
 		e.sent, e.done = true, true
-		return true, subject.Relay(e.Site)
-	case d.expects(relay) && !d.written[relay]: // a quiet job
-		d.written[relay] = true
-		return true, relay
+		return subject.Relay(e.Site), true
 	}
-	return false, ""
+	return relay, d.quiet && d.owes(relay)
 }
 
 // noteExpected records whom a job has reached below a stock syndic.
@@ -157,8 +158,7 @@ func (s *Service) noteExpected(notice subject.Expectation) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if j := s.jobs[notice.JID]; j != nil && j.delivery != nil && len(notice.Minions) > 0 {
-		if _, site := subject.Split(notice.Minions[0]); j.delivery.siteDeliveries[site] != nil ||
-			len(j.delivery.blind) > 0 {
+		if _, site := subject.Split(notice.Minions[0]); j.delivery.siteDeliveries[site] != nil {
 			expected := append(j.delivery.expected, notice.Minions...)
 			j.delivery.expected = slices.Compact(slices.Sorted(slices.Values(expected)))
 		}

@@ -112,7 +112,6 @@ func (s *Service) epoch() subject.Epoch {
 		}
 		c.epoch.Label, c.epoch.Serial = label, c.epoch.Serial+1
 	}
-	c.epoch.Stale = c.inForce != c.revocations
 	return c.epoch
 }
 

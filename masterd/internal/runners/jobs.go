@@ -28,7 +28,7 @@ func jobRunners() []runner {
 			Lacks("ext_source"),
 		function.Define("jobs.exit_success", "Say for each minion whether a job succeeded there.", exitSuccess).
 			Lacks("ext_source"),
-		function.Define("jobs.active", "List the jobs that connected minions are running.", activeJobs),
+		function.Define("jobs.active", "List the jobs that are queued, or that connected minions are running.", activeJobs),
 	}
 }
 
@@ -82,6 +82,9 @@ func (e *Env) results(ctx context.Context, jid subject.JID) (*subject.Job, map[s
 			e.note("%s: %s", outcome.Minion, outcome.Reason)
 		} else {
 			returns[outcome.Minion] = outcome.Return
+		}
+		for i, other := range outcome.Others {
+			returns[jobclient.HostName(outcome.Minion, i)] = other
 		}
 	}
 	switch {
@@ -164,7 +167,18 @@ func listJob(ctx context.Context, e *Env, a struct {
 	progressArgs
 },
 ) (*value.Dict, error) {
-	return e.withResults(ctx, a.JID, value.NewDict("jid", a.JID))
+	listed, err := e.withResults(ctx, a.JID, value.NewDict("jid", a.JID))
+	if err != nil {
+		return nil, err
+	}
+	var returned []subject.MinionID
+	for id := range listed.Dict("Result").All() {
+		returned = append(returned, value.Str(id))
+	}
+	if !e.Config.JobCache {
+		return listed, nil // it cannot tell who has returned
+	}
+	return listed, e.addStages(ctx, a.JID, listed, returned)
 }
 
 func printJob(ctx context.Context, e *Env, a jidArgs) (*value.Dict, error) {
@@ -295,49 +309,4 @@ func exitSuccess(ctx context.Context, e *Env, a jidArgs) (map[subject.MinionID]b
 		succeeded[id] = load.Get("return").Truth() && jobclient.Outcome{Return: load}.Retcode() == 0
 	}
 	return succeeded, err
-}
-
-func activeJobs(ctx context.Context, e *Env, _ progressArgs) (*value.Dict, error) {
-	present, err := subject.PresentEverywhere.Call(ctx, e.Conn, rpc.None{})
-	if err != nil {
-		return nil, err
-	}
-	ids := slices.Sorted(maps.Keys(present))
-	answers, err := subject.Ask.Call(ctx, e.Conn, subject.Question{
-		Minions: ids, Function: "saltutil.running", Timeout: min(e.Config.Timeout, 30*time.Second),
-	})
-	if err != nil {
-		return nil, err
-	}
-	active := value.NewDict()
-	for _, id := range ids {
-		if answers[id] == nil {
-			e.note("%s did not say what it is running", id)
-		}
-		for _, item := range answers[id].Items() {
-			running, _ := wire.Split(item)
-			jid := running.Text("jid")
-			if quiet, _, _ := subject.ParseQuietJID(jid); quiet != 0 || jid == "" {
-				continue
-			}
-			if !active.Has(jid) {
-				returned := value.NewList()
-				for outcome, err := range jobclient.ReturnsSoFar(ctx, e.Conn, jid, false) {
-					if err != nil {
-						return nil, err
-					}
-					returned.Append(outcome.Minion)
-				}
-				job := describe(subject.Job{
-					JID: jid, Function: running.Get("fun"), Args: running.Get("arg"),
-					Caller: subject.Caller{User: running.Text("user")},
-					Target: subject.Target{Expression: running.Get("tgt"), Type: running.Text("tgt_type")},
-				})
-				job.Update(value.NewDict("Running", value.NewList(), "Returned", returned))
-				active.Set(jid, job)
-			}
-			active.Dict(jid).Get("Running").(*value.List).Append(value.NewDict(id, running.Get("pid")))
-		}
-	}
-	return active, nil
 }

@@ -82,7 +82,7 @@ func (s *Service) enter(ctx context.Context, syndic subject.MinionID, grant subj
 	if !s.cfg.OrderMasters {
 		return "", refuse("the master above takes no syndics: set order_masters: True there")
 	} else if !s.Sites.MayBeSyndic(syndic) {
-		return "", refuse("%s is not in bus.sites of the master above", syndic)
+		return "", s.keepWaiting(ctx, syndic)
 	}
 	s.deciding.Lock()
 	defer s.deciding.Unlock()
@@ -125,7 +125,7 @@ func (s *Service) enter(ctx context.Context, syndic subject.MinionID, grant subj
 		return "", err
 	}
 	if !had || old.Site != grant.Site {
-		s.log.Warn("a new syndic speaks for a site; bus.sites can limit who may", "syndic", syndic, "site", grant.Site)
+		s.log.Info("a new syndic speaks for a site", "syndic", syndic, "site", grant.Site)
 		s.Events.Note(subject.NewEvent("natron/site/"+grant.Site+"/new",
 			value.NewDict("site", grant.Site, "syndic", syndic)))
 	}

@@ -86,11 +86,14 @@ func New(
 	}
 	deps.Keys.Watch(wake)
 	deps.Sites.Grants.Watch(wake)
+	deps.Sites.Admissions.Watch(wake)
 	var err error
 	if len(cfg.SyndicMaster) > 0 {
 		_, err = s.identify(ctx, subject.Naming{})
 	}
-	return s, errors.Join(err, s.openBranches(),
+	return s, errors.Join(err, s.adoptSyndics(ctx), s.openBranches(),
+		subject.ListSyndics.Serve(conn, 4, s.listSyndics),
+		subject.DecideSyndic.Serve(conn, 4, s.decide),
 		subject.Identify.Serve(conn, 16, s.identify),
 		s.serveFeeds(conn),
 		subject.NoteStock.Serve(conn, 64, s.noteStock),
@@ -133,13 +136,14 @@ func (s *Service) Run(ctx context.Context) error {
 // review cuts the links that have lost their grant, forgets their sites, and records which links are down.
 func (s *Service) review(ctx context.Context) error {
 	granted := map[string]bool{}
-	stale := []store.Record(nil)
 	s.deciding.Lock()
 	defer s.deciding.Unlock()
+	stale := s.lapsedAdmissions()
 	for syndic, grant := range s.Sites.Grants.All() {
 		if s.Sites.Granted(syndic, grant) {
 			granted[grant.Site] = true
-		} else if !s.Keys.Accepted(syndic) || len(s.Members.Peers()) == 0 { // another master may have other options
+		} else if admission, _ := s.Sites.Admissions.Get(syndic); admission == subject.SyndicRemoved ||
+			!s.Keys.Accepted(syndic) || len(s.Members.Peers()) == 0 { // another master may have other options
 			stale = append(stale, s.Sites.Grants.Deletion(syndic))
 		}
 	}

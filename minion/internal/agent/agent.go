@@ -2,7 +2,8 @@
 // minion: one run for each job id, one scheduler and one set of beacons.
 //
 // Each job is a goroutine, so a panic, a hang or a kill ends that job alone.
-// A return stays in cachedir/returns until a master has acknowledged it.
+// Its id is in cachedir/started_jobs before it starts, and its return stays in
+// cachedir/returns until a master has acknowledged it.
 package agent
 
 import (
@@ -35,6 +36,7 @@ type Agent struct {
 	*env.Minion
 	link    *masterconn.Link // nil without a master
 	spool   *spool
+	journal *journal
 	jobs    *jobs
 	control *net.UnixListener
 
@@ -65,6 +67,9 @@ func New(ctx context.Context, cfg *config.Minion, log hclog.Logger, functions *e
 		if a.spool, err = newSpool(filepath.Join(cfg.Cachedir, "returns"), a.link, cfg, log); err != nil {
 			return nil, err
 		}
+		if a.journal, err = openJournal(filepath.Join(cfg.Cachedir, "started_jobs"), a.jobs.remember); err != nil {
+			log.Warn("the jobs from before this start are not known: " + err.Error())
+		}
 	}
 	if err := a.listen(); err != nil {
 		return nil, fmt.Errorf("the control socket in %s: %w", cfg.SockDir, err)
@@ -83,6 +88,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	if a.link == nil {
 		a.tasks.Go(func() { a.fetchPillar(a.life) })
 	} else {
+		a.reportCutOff()
 		a.tasks.Go(func() { a.spool.run(a.life) })
 		a.tasks.Go(func() {
 			if most := a.Config.RandomStartupDelay; most <= 0 || sleep.For(a.life, rand.N(most)) {

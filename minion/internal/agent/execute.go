@@ -39,7 +39,7 @@ func (a *Agent) Job(from masterconn.Address, load *value.Dict) {
 		return matcher.Judge(target.Minion{ID: a.Config.ID, Grains: grains, Pillar: a.HeldPillar})
 	}
 	verdict := judge()
-	if verdict == target.NoMatch || !a.jobs.first(jid) {
+	if verdict == target.NoMatch || a.journal.has(jid) || !a.jobs.first(jid) {
 		return
 	}
 	a.start(fromMaster, jid, func(ctx context.Context, refusal error) {
@@ -48,6 +48,7 @@ func (a *Agent) Job(from masterconn.Address, load *value.Dict) {
 				return
 			}
 		}
+		defer a.enterJob(jid, from, load)()
 		if value.Truth(load.Get("start_event")) {
 			data := pick(load, "jid", "fun", "tgt", "tgt_type", "user", "master_id", "metadata")
 			data.Set("id", a.Config.ID)
@@ -112,7 +113,7 @@ func (a *Agent) execute(ctx context.Context, jid string, load *value.Dict, refus
 		a.Log.Warn("natron-minion has no returners, so this job's return goes to the master alone", "jid", jid, "returner", returner)
 	}
 	// One that only asks after other jobs is not itself news, and must not wait behind them.
-	if !urgent(load.Text("fun")) && refusal == nil {
+	if !urgent(load) && refusal == nil {
 		if unlist, err := proc.Announce(a.Config.Cachedir, load); err != nil {
 			a.Log.Warn("the job is not listed as running: "+err.Error(), "jid", jid)
 		} else {
@@ -149,8 +150,13 @@ func (a *Agent) execute(ctx context.Context, jid string, load *value.Dict, refus
 	return ret
 }
 
-func urgent(fun string) bool {
-	return slices.Contains([]string{"test.ping", "saltutil.find_job", "saltutil.running", "saltutil.is_running",
+// urgent reports whether a job only asks whether the minion is there, or concerns other jobs.
+func urgent(load *value.Dict) bool {
+	fun := load.Text("fun")
+	// A master's own questions have ids with a suffix.
+	byMaster := load.Text("user") == "natron" && strings.Contains(load.Text("jid"), "_") &&
+		(fun == wire.ProbeFunction || fun == "test.echo")
+	return byMaster || slices.Contains([]string{"test.ping", "saltutil.find_job", "saltutil.running", "saltutil.is_running",
 		"saltutil.kill_job", "saltutil.term_job", "saltutil.signal_job", "saltutil.kill_all_jobs", "saltutil.term_all_jobs"}, fun)
 }
 
@@ -158,7 +164,7 @@ func urgent(fun string) bool {
 func (a *Agent) call(ctx context.Context, job env.Job, args []any, err error) function.Result {
 	e := a.NewEnvFor(ctx, job)
 	if err == nil {
-		err = a.admit(ctx, job.Fun)
+		err = a.admit(ctx, job)
 	}
 	var result function.Result
 	if err == nil {
@@ -233,11 +239,12 @@ func (a *Agent) awaitPillar(ctx context.Context) error {
 }
 
 // admit applies minion_blackout, for which it needs the pillar.
-func (a *Agent) admit(ctx context.Context, fun string) error {
+func (a *Agent) admit(ctx context.Context, job env.Job) error {
+	fun := job.Fun
 	if fun == "saltutil.refresh_pillar" {
 		return nil
 	}
-	if !urgent(fun) {
+	if !urgent(job.Load) {
 		if err := a.awaitPillar(ctx); err != nil {
 			return err
 		}

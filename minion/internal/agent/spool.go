@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -71,16 +72,31 @@ func (s *spool) send(ctx context.Context, to masterconn.Address, timeout time.Du
 	return s.masters.Send(masterconn.Prefer(ctx, to), timeout, "_return", ret)
 }
 
+// nameEnd returns how the names of a job's returns end.
+func nameEnd(jid string) string { return fmt.Sprintf("-%.100s%s", url.PathEscape(jid), spoolSuffix) }
+
+func (s *spool) newName(jid string) string {
+	return wire.JID(time.Now()) + "-" + rand.Text()[:8] + nameEnd(jid)
+}
+
+func (s *spool) store(name string, to masterconn.Address, ret *value.Dict) error {
+	_ = os.MkdirAll(s.dir, 0o700) // operators clear caches; the write reports a failure
+	content := wire.Marshal(value.NewDict("master", string(to), "load", ret))
+	return atomicfile.Write(filepath.Join(s.dir, name), content, 0o600)
+}
+
+// holds reports whether a return of a job waits.
+func (s *spool) holds(jid string) bool {
+	return slices.ContainsFunc(s.waiting(), func(path string) bool { return strings.HasSuffix(path, nameEnd(jid)) })
+}
+
 // deliver sends a return while it is being written to disk, so that the disk adds nothing to a job's time.
 func (s *spool) deliver(ctx context.Context, to masterconn.Address, ret *value.Dict) {
-	name := fmt.Sprintf("%s-%s-%.100s%s", wire.JID(time.Now()), rand.Text()[:8], url.PathEscape(value.Str(ret.Get("jid"))), spoolSuffix)
+	name := s.newName(value.Str(ret.Get("jid")))
 	path := filepath.Join(s.dir, name)
 	s.sending.Store(name, true)
 	stored := make(chan error, 1)
-	go func() {
-		_ = os.MkdirAll(s.dir, 0o700) // operators clear caches; the write reports a failure
-		stored <- atomicfile.Write(path, wire.Marshal(value.NewDict("master", string(to), "load", ret)), 0o600)
-	}()
+	go func() { stored <- s.store(name, to, ret) }()
 	sendErr := s.send(ctx, to, s.timeout, ret)
 	storeErr := <-stored
 	for storeErr != nil && sendErr != nil && sleep.For(ctx, time.Second) { // memory is all that holds it

@@ -22,6 +22,8 @@ const (
 	// For rejoinTime after a master's start or death, minions are still finding their way back, so a job waits that
 	// long for them.
 	rejoinTime = time.Minute
+	// heldInLine is how long a job that is held back keeps the rule's later reactions waiting too.
+	heldInLine = 10 * time.Second
 	// maxStarts bounds the attempts at a runner that never ends, as when it restarts the master itself.
 	maxStarts = 3
 )
@@ -55,7 +57,7 @@ func (h *handling) perform(work context.Context, r *reaction, chain chain, pass 
 	var err error
 	switch r.kind {
 	case local:
-		err = h.publish(r, chain, &o)
+		err = h.publish(r, chain, &o, pass)
 	case caller:
 		_, err = h.functions(h.asCaller).Call(work, r.Function, r.Args.Positional, r.Args.Keywords)
 	default:
@@ -71,7 +73,12 @@ func (h *handling) perform(work context.Context, r *reaction, chain chain, pass 
 
 // publish gives a job an ordinary id, and a repeat the id of the first. The key itself would not do: under queue=True
 // a stock minion waits only for state runs with a lower id, and Salt 3008 cuts a queued job's id at its underscore.
-func (h *handling) publish(r *reaction, chain chain, o *outcome) (err error) {
+func (h *handling) publish(r *reaction, chain chain, o *outcome, pass func()) (err error) {
+	if h.item.Inherited && h.event.Via == "" {
+		if err := h.awaitOthers(pass); err != nil {
+			return err
+		}
+	}
 	key := h.key(r)
 	chain = slices.Clone(chain)
 	chain[len(chain)-1].Key = key
@@ -105,6 +112,26 @@ func (h *handling) publish(r *reaction, chain chain, o *outcome) (err error) {
 			o.Note = "no minions matched the target"
 		}
 		return err
+	}
+}
+
+// awaitOthers waits until this master knows what the others have done, since one may have sent the job already.
+func (h *handling) awaitOthers(pass func()) error {
+	for start := time.Now(); ; {
+		why, err := subject.Held.CallNode(h.stop, h.conn, h.item.Master.Boot, rpc.None{})
+		if err == nil && why == "" {
+			return nil
+		}
+		if time.Since(start) > heldInLine {
+			h.warnings.Warn(h.log, "held", "the jobs of earlier events are held back: "+why, "rule", h.name)
+			pass()
+		}
+		if !sleep.For(h.stop, 200*time.Millisecond) {
+			return errStopping
+		}
+		if h.tooOld() {
+			return fmt.Errorf("its job was not sent: %s", why)
+		}
 	}
 }
 
