@@ -52,10 +52,11 @@ func (s *site) host(m *harness.Node) []*harness.Node {
 }
 
 // setBusOption sets an option of the block that harness.NewRoutes wrote, for the master's next start.
+// The value is YAML. One in single quotes can be set again.
 func setBusOption(m *harness.Node, name, value string) {
 	block := strings.TrimSuffix(harness.Read(m.T, m.Path("master.d/bus.conf")), "}\n")
 	block = regexp.MustCompile(", "+name+": '[^']*'").ReplaceAllString(block, "")
-	m.Configure("bus", fmt.Sprintf("%s, %s: '%s'}", block, name, value))
+	m.Configure("bus", fmt.Sprintf("%s, %s: %s}", block, name, value))
 }
 
 // within reports whether s is other, or lies below it.
@@ -96,6 +97,7 @@ func (e *estate) addSite(name string, size int, options string, above *site) *si
 	}
 	for i, m := range s.masters {
 		harness.Write(e.t, m.Dir, map[string]string{"autosign": "sim*\nnative\nstock\neu*\nams\n"})
+		setBusOption(m, "sites", "[eu, eu-b, eu-c, ams]")
 		if above != nil {
 			s.syndics = append(s.syndics, harness.NewSyndic(m, name+[]string{"", "-b", "-c"}[i], s.wan.Address))
 		}

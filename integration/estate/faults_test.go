@@ -164,7 +164,7 @@ func addresses(nodes []*harness.Node) string {
 
 // rename stops or kills a master, and gives it a new name. That begins with its address, for harness.AwaitCluster.
 func (s *storm) rename(m *harness.Node) func() {
-	setBusOption(m, "name", fmt.Sprint(m.Address, ":renamed", s.total()))
+	setBusOption(m, "name", fmt.Sprintf("'%s:renamed%d'", m.Address, s.total()))
 	if s.random.IntN(2) == 0 {
 		return restart(m)
 	}

@@ -15,7 +15,7 @@ func (e *estate) keepOutside(name string) {
 	s := e.sites[i]
 	s.storeNodes, s.storeURL = harness.NewNATSNodes(e.t)
 	for _, m := range s.masters {
-		setBusOption(m, "store_url", s.storeURL)
+		setBusOption(m, "store_url", "'"+s.storeURL+"'")
 	}
 }
 
