@@ -26,7 +26,8 @@ type master struct {
 	host     *host
 	disk     *disk
 	snapshot *disk
-	cut      bool // off from the other masters of its site
+	cut      bool   // off from the other masters of its site
+	stalled  string // the log whose copy gets no answer
 	// serial is the last that its minion has seen, which outlives the master's restarts.
 	serial store.Serial
 }
@@ -178,7 +179,7 @@ func (p *process) listen() {
 func (p *process) follow(from *process) *peer {
 	other := &peer{process: from}
 	other.loops = p.store.Follow(func(ctx context.Context, l *store.Log, pull store.Pull) (store.Batch, error) {
-		if !p.reaches(from) {
+		if !p.reaches(from) || p.m.stalled == l.Name() {
 			return store.Batch{}, errLost
 		}
 		theirs, _ := from.store.Named(l.Name())

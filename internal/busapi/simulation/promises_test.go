@@ -115,7 +115,7 @@ func (w *world) fire(p *process) {
 	}
 }
 
-// write changes a value whose last writer wins, and adds a function to a mine.
+// write changes a value whose last writer wins.
 func (w *world) write(p *process) {
 	s, ctx, n := p.m.site, context.Background(), w.random.IntN(1<<30)
 	if err := p.notes.Put(ctx, "n", n); err == nil {
@@ -123,6 +123,11 @@ func (w *world) write(p *process) {
 	} else {
 		s.lostState = true
 	}
+}
+
+// addToMine changes a value that is merged.
+func (w *world) addToMine(p *process) {
+	s, ctx, n := p.m.site, context.Background(), w.random.IntN(1<<30)
 	mine, _ := p.Mines.Get("web")
 	function := wire.Fields{{Key: fmt.Sprint(n), Value: wire.Marshal(n)}}
 	if p.Mines.Put(ctx, "web", mine.With(function, p.store.Clock.Now())) == nil {

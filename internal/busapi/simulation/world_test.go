@@ -141,7 +141,7 @@ func (w *world) work() {
 	case step < 3:
 		w.fire(p)
 	case step < 4:
-		w.write(p)
+		pick(w, []func(*process){w.write, w.addToMine, w.addToMine})(p)
 	case step < 5:
 		w.publish(p)
 	case step < 7:
@@ -217,7 +217,7 @@ func (w *world) settle() {
 			if m.cut = false; m.process == nil {
 				m.start()
 			}
-			m.mount.next = works
+			m.mount.next, m.stalled = works, ""
 		}
 	}
 	for round, quiet := 0, 0; quiet < 5; round++ {

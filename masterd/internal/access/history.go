@@ -114,6 +114,9 @@ func (v *visibility) entry(jid subject.JID, entry *value.Dict, depth int) bool {
 		return true
 	}
 	entry.Update(value.NewDict("Target", value.StringList(seen), "Target-type", "list"))
+	if entry.Has("States") {
+		entry.Set("States", v.byMinion(j, entry.Dict("States"), -1))
+	}
 	on, _ := v.of(j)
 	for _, field := range []string{"Minions", "Returned", "Running"} {
 		if list, ok := entry.Get(field).(*value.List); ok {
