@@ -33,6 +33,7 @@ import (
 	"github.com/natron-salt/natron/masterd/internal/logins"
 	"github.com/natron-salt/natron/masterd/internal/parts"
 	pillard "github.com/natron-salt/natron/masterd/internal/pillar"
+	"github.com/natron-salt/natron/masterd/internal/rollouts"
 	"github.com/natron-salt/natron/masterd/internal/rotation"
 	"github.com/natron-salt/natron/masterd/internal/runners"
 	"github.com/natron-salt/natron/masterd/internal/sites"
@@ -85,7 +86,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 		service.New("jobs", func(c *rpc.Conn, log hclog.Logger) (*jobs.Service, error) {
 			return jobs.New(ctx, cfg, jobs.Deps{
 				Members: h.Members, Sites: h.Sites, Events: h.Events, Budget: h.Budget, Health: h.Health, Keys: h.Keys,
-				Clones: h.Clones,
+				Clones: h.Clones, Rollouts: h.Rollouts,
 			}, c, log)
 		}),
 		service.New("parts", func(c *rpc.Conn, log hclog.Logger) (*parts.Service, error) {
@@ -113,6 +114,16 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 		}),
 		service.New("localclient", func(c *rpc.Conn, log hclog.Logger) (*localclient.Service, error) {
 			return localclient.New(cfg, localclient.Deps{Sites: h.Sites, Events: h.Events}, c, log)
+		}),
+		service.New("rollouts", func(c *rpc.Conn, log hclog.Logger) (*rollouts.Service, error) {
+			secrets := func() []keyring.Secret { return []keyring.Secret{h.Secret()} }
+			if o.Ring != nil {
+				secrets = o.Ring.Secrets
+			}
+			return rollouts.New(cfg, rollouts.Deps{
+				ID: h.ID, Members: h.Members, Sites: h.Sites, Events: h.Events, State: h.State, Rollouts: h.Rollouts,
+				Journals: h.Journals, Controls: h.Controls, Secrets: secrets,
+			}, c, log)
 		}),
 		service.New("runners", func(c *rpc.Conn, log hclog.Logger) (*runners.Service, error) {
 			return runners.New(runners.Env{

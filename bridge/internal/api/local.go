@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
@@ -42,18 +41,11 @@ func (x *exchange) prepareJob(f *fields, variant string) action {
 		size := int(f.number("sub", f.number("subset", 3)))
 		run = func() ([]any, error) { return j.onSubset(size) }
 	case "batch":
-		b := batch{
-			size: cmp.Or(f.text("batch"), "10%"), failhard: f.flag("failhard", x.cfg.Failhard),
-			raw: f.flag("raw", false),
-		}
-		b.Pause = f.seconds("batch_wait", 0)
+		options, raw := x.readBatch(f), f.flag("raw", false)
 		if j.request.JID != "" {
-			f.wrong("each batch is a job of its own, so jid cannot be given")
+			f.wrong("the master gives a batch its id, so jid cannot be given")
 		}
-		if _, err := jobclient.BatchSize(b.size, 1); err != nil {
-			f.wrong("%.200v", err)
-		}
-		run = func() ([]any, error) { return j.inBatches(b) }
+		run = func() ([]any, error) { return j.inBatches(options, raw) }
 	}
 	return func(conn *rpc.Conn, caller subject.Caller) ([]any, error) {
 		j.conn, j.request.Caller = conn, caller
@@ -130,13 +122,19 @@ func (j *job) publish(ctx context.Context, request subject.JobRequest) (subject.
 	if errors.Is(err, rpc.ErrClosed) {
 		err = fmt.Errorf("%w, so it is unknown whether the job was sent: look for it under /jobs", err)
 	}
-	if n := published.Resolution.Unjudged; n > 0 {
-		j.note("%d accepted keys could not be judged against the target, since the master lacks their data", n)
-	}
-	if err == nil && published.JID == "" {
-		j.note("No minions matched the target. No command was sent, no jid was assigned.")
+	if err == nil {
+		j.noteTarget(published.JID, published.Resolution)
 	}
 	return published, err
+}
+
+func (j *job) noteTarget(jid subject.JID, found subject.Resolution) {
+	if n := found.Unjudged; n > 0 {
+		j.note("%d accepted keys could not be judged against the target, since the master lacks their data", n)
+	}
+	if jid == "" {
+		j.note("No minions matched the target. No command was sent, no jid was assigned.")
+	}
 }
 
 func (j *job) start() ([]any, error) {
@@ -197,67 +195,18 @@ func (j *job) wait() ([]any, error) {
 	return []any{results}, nil
 }
 
-// rollCall finds the minions that answer.
-func (j *job) rollCall(b *jobclient.Batch) error {
-	b.Conn = j.conn
-	b.Publish = j.publish
-	b.Request = j.request
-	b.Timeouts = j.timeout
-	down, err := b.RollCall(j.life)
-	for _, outcome := range down {
-		j.note("%s did not respond, so no job is sent to it: %s", outcome.Minion, outcome.Reason)
+func (j *job) noteDown(down []subject.Silence) {
+	for _, silence := range down {
+		j.note("%s did not respond, so no job is sent to it: %s", silence.Minion, silence.Reason)
 	}
-	return err
 }
 
 func (j *job) onSubset(size int) ([]any, error) {
-	var b jobclient.Batch
-	if err := j.rollCall(&b); err != nil {
-		return nil, err
-	}
-	up := b.Waiting
-	rand.Shuffle(len(up), func(i, k int) { up[i], up[k] = up[k], up[i] })
-	j.request.Target = subject.ListTarget(up[:min(len(up), size)])
-	return j.wait()
-}
-
-type batch struct {
-	jobclient.Batch
-	size          string
-	failhard, raw bool
-}
-
-func (j *job) inBatches(b batch) (results []any, err error) {
-	if err = j.rollCall(&b.Batch); err == nil {
-		b.Size, err = jobclient.BatchSize(b.size, len(b.Waiting))
-	}
+	up, down, err := jobclient.RollCall(j.life, j.conn, j.publish, j.request, j.timeout)
 	if err != nil {
 		return nil, err
 	}
-	for result, err := range b.Outcomes(j.life) {
-		if err != nil && result.JID != "" {
-			err = interrupted(result.JID, err)
-		}
-		if err != nil {
-			return results, fmt.Errorf("%w; the batch was not started on %d minions", err, len(b.Waiting))
-		}
-		load := result.Return
-		if load == nil {
-			j.note("%s: %s", result.Minion, result.Reason)
-			load.Set("id", result.Minion)
-			load.Set("return", value.NewDict())
-			load.Set("retcode", 1)
-		}
-		if b.raw {
-			results = append(results,
-				value.NewDict("data", load.Marshal().Value(), "tag", "salt/job/"+result.JID+"/ret/"+result.Minion))
-		} else {
-			results = append(results, value.NewDict(result.Minion, load.Get("return").Value()))
-		}
-		if b.failhard && result.Retcode() != 0 && len(b.Waiting) > 0 {
-			j.note("%s failed, so under failhard the job is not started on %d minions", result.Minion, len(b.Waiting))
-			b.Waiting = nil
-		}
-	}
-	return results, nil
+	j.noteDown(down)
+	j.request.Target = jobclient.Draw(up, size)
+	return j.wait()
 }

@@ -41,6 +41,11 @@ func newSession(e *Edge, g *usersocket.User) *session {
 	usersocket.Serve(g, subject.Check, admitted(v, v.check))
 	usersocket.Serve(g, subject.Resolve, admitted(v, v.resolve))
 	usersocket.Serve(g, subject.RunRunner, admitted(v, v.run))
+	usersocket.Serve(g, subject.PrepareBatch, admitted(v, v.prepareBatch))
+	usersocket.Serve(g, subject.StartBatch, admitted(v, v.startBatch))
+	usersocket.Serve(g, subject.FollowRollout, admitted(v, v.followRollout))
+	usersocket.Serve(g, subject.ControlRollout, admitted(v, v.stopRollout))
+	usersocket.Serve(g, subject.PlanRetry, admitted(v, v.planRetry))
 	usersocket.Serve(g, subject.DescribeSight, admitted(v, v.describeSight))
 	usersocket.Serve(g, subject.ReplayEvents, admitted(v, v.replay))
 	return v
@@ -105,9 +110,8 @@ func rewrite(values ...*wire.Raw) error {
 	return nil
 }
 
-func (v *session) publish(
-	ctx context.Context, who subject.Viewer, asked subject.JobRequest,
-) (subject.Published, error) {
+// requestOf returns the fields of a request that a user may set.
+func requestOf(who subject.Viewer, asked subject.JobRequest) (subject.JobRequest, error) {
 	request := subject.JobRequest{
 		Caller: who.Caller, JID: asked.JID,
 		Target: subject.Target{
@@ -116,7 +120,15 @@ func (v *session) publish(
 		Function: asked.Function, Args: asked.Args, Returner: asked.Returner, Extra: asked.Extra,
 		Timeout: min(asked.Timeout, maxTimeout), QueueFor: asked.QueueFor,
 	}
-	if err := rewrite(&request.Target.Expression, &request.Function, &request.Args, &request.Extra); err != nil {
+	err := rewrite(&request.Target.Expression, &request.Function, &request.Args, &request.Extra)
+	return request, err
+}
+
+func (v *session) publish(
+	ctx context.Context, who subject.Viewer, asked subject.JobRequest,
+) (subject.Published, error) {
+	request, err := requestOf(who, asked)
+	if err != nil {
 		return subject.Published{}, err
 	}
 	v.mu.Lock()
@@ -192,6 +204,7 @@ func (v *session) run(ctx context.Context, who subject.Viewer, asked subject.Run
 	}
 	return subject.RunFor.Call(ctx, v.edge.conn, subject.RunnerCall{
 		Caller: who.Caller, Function: asked.Function, Wheel: asked.Wheel, Args: asked.Args, Async: asked.Async,
+		Follows: asked.Follows,
 	})
 }
 

@@ -2,7 +2,9 @@ package command
 
 import (
 	"context"
-	"math/rand/v2"
+	"errors"
+	"fmt"
+	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -11,103 +13,194 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
-// batchSize reads the value of -b for n minions.
-func batchSize(text string, n int) (int, error) { return jobclient.BatchSize(text, n) }
-
-func (x *execution) newBatch() *jobclient.Batch {
-	return &jobclient.Batch{
-		Conn: x.conn, Publish: x.publish, Request: x.request, Pause: x.batchWait,
-		Timeouts: jobclient.Timeouts{Timeout: x.cfg.Timeout, Gather: x.cfg.GatherJobTimeout},
-	}
-}
+// stopTimeout is how long Ctrl-C waits to hear that a batch has halted.
+const stopTimeout = 10 * time.Second
 
 func (x *execution) drawSubset(ctx context.Context) error {
-	b := x.newBatch()
-	down, err := b.RollCall(ctx)
-	up := b.Waiting
-	rand.Shuffle(len(up), func(i, j int) { up[i], up[j] = up[j], up[i] })
+	timeouts := jobclient.Timeouts{Timeout: x.cfg.Timeout, Gather: x.cfg.GatherJobTimeout}
+	up, down, err := jobclient.RollCall(ctx, x.conn, x.publish, x.request, timeouts)
 	if len(down) > 0 {
 		x.note("left out of the draw: %s that did not answer", pytext.Count(len(down), "minion"))
 	}
-	x.request.Target = subject.ListTarget(up[:min(len(up), x.subset)])
+	x.request.Target = jobclient.Draw(up, x.subset)
 	return err
 }
 
+// batchReport prints what a batch does, which the master drives.
+type batchReport struct {
+	*execution
+	jid      subject.JID
+	follower *jobclient.BatchFollower
+	status   int
+	all      *value.Dict // for --static
+}
+
 func (x *execution) runBatches(ctx context.Context) (int, error) {
-	if x.async {
-		x.note("a batch is driven by this command, so it waits in spite of --async")
-	}
-	b := x.newBatch()
-	down, err := b.RollCall(ctx)
+	options, err := x.batch.Completed()
 	if err != nil {
 		return 0, err
 	}
-	if b.Size, err = batchSize(x.batch, len(b.Waiting)); err != nil {
+	options.FailHard, options.Gather, options.Attended = x.cfg.Failhard, x.cfg.GatherJobTimeout, !x.async
+	batch, err := jobclient.PrepareBatch(ctx, x.conn, subject.BatchRequest{Job: x.request, Options: options})
+	if err != nil {
 		return 0, err
 	}
-	if len(b.Waiting)+len(down) == 0 {
+	x.explainTarget(batch.JID, batch.Resolution)
+	if batch.JID == "" {
 		if x.static {
 			return x.printAll(value.NewDict(), 0)
 		}
 		x.say(noMatchText + "\nNo minions matched the target.")
 		return exitNoMatch, nil
 	}
-	status, all := cli.ExitOK, value.NewDict()
-	for _, outcome := range down {
-		if status = cli.ExitFailure; !x.static {
-			x.say("Minion %s did not respond. No job will be sent.", outcome.Minion)
+	b := &batchReport{execution: x, jid: batch.JID, follower: jobclient.FollowBatch(batch), all: value.NewDict()}
+	for _, down := range batch.Down {
+		b.status = cli.ExitFailure
+		if !x.static {
+			x.say("Minion %s did not respond. No job will be sent.", down.Minion)
 		}
-		x.note("%s: %s", outcome.Minion, outcome.Reason)
+		x.note("%s: %s", down.Minion, down.Reason)
 	}
-	b.Publish = x.startBatch
-	for result, err := range b.Outcomes(ctx) {
-		if err != nil {
-			if x.note("not started on %s", pytext.Count(len(b.Waiting), "minion")); result.JID == "" {
-				return 0, err
+	// Ctrl-C must not leave it open whether there is a batch to stop.
+	if _, err := subject.StartBatch.Call(context.WithoutCancel(ctx), x.conn, batch); err != nil {
+		return 0, fmt.Errorf("%w; `salt-run batch.status %s` shows whether the batch has started", err, batch.JID)
+	}
+	refused := len(batch.Up) == 0 || options.RequireAll && len(batch.Down) > 0
+	switch {
+	case x.async && !refused:
+		x.say("Executed batch command with job ID: %s", batch.JID)
+		return cli.ExitOK, nil
+	case x.batch.Size == "" && x.batch.By == "" && !refused: // --require-all alone
+		return x.report(subject.Published{JID: batch.JID}, b.outcomes(ctx))
+	}
+	return b.print(ctx)
+}
+
+// next is BatchFollower.Next across a restart of the master.
+func (b *batchReport) next(ctx context.Context) (step jobclient.BatchStep, err error) {
+	waiting := b.follower.Waiting
+	err = b.reconnecting(ctx, func() error {
+		step, err = b.follower.Next(ctx, b.conn)
+		return err
+	})
+	if now := b.follower.Waiting; now != "" && now != waiting {
+		b.note("%s", now)
+	}
+	return step, err
+}
+
+// outcomes yields one for each minion that has answered the roll call.
+func (b *batchReport) outcomes(ctx context.Context) func(func(jobclient.Outcome, error) bool) {
+	return func(yield func(jobclient.Outcome, error) bool) {
+		for !b.follower.Ended {
+			step, err := b.next(ctx)
+			if err != nil {
+				yield(jobclient.Outcome{}, err)
+				return
 			}
-			return x.interrupted(result.JID, err)
+			for _, outcome := range step.Outcomes {
+				if !yield(outcome, nil) {
+					return
+				}
+			}
 		}
-		if err := x.printBatchResult(result, all); err != nil {
+		for _, id := range b.follower.Pending() {
+			if !yield(jobclient.Outcome{Minion: id, Reason: jobclient.NotStarted(b.follower.Halt)}, nil) {
+				return
+			}
+		}
+	}
+}
+
+func (b *batchReport) print(ctx context.Context) (int, error) {
+	for !b.follower.Ended {
+		step, err := b.next(ctx)
+		if errors.Is(err, context.Canceled) {
+			return b.stop(context.WithoutCancel(ctx))
+		}
+		if err != nil {
+			return 0, fmt.Errorf("%w; the batch goes on: see `salt-run batch.status %s` on any master", err, b.jid)
+		}
+		if err := b.printStep(step); err != nil {
 			return 0, err
 		}
-		retcode := result.Retcode()
+	}
+	b.notePending()
+	if b.static {
+		return min(b.status, cli.ExitFailure), b.printer.Print(b.all, "")
+	}
+	return b.status, nil
+}
+
+func (b *batchReport) notePending() {
+	if pending := b.follower.Pending(); len(pending) > 0 {
+		b.status = max(b.status, cli.ExitFailure)
+		b.note("%s: %s", some(pending), jobclient.NotStarted(b.follower.Halt))
+		b.note("`salt --retry %s` runs it where it has failed or was not started", b.jid)
+	}
+}
+
+// stop halts the batch at Ctrl-C, and says what is still running.
+func (b *batchReport) stop(ctx context.Context) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
+	defer cancel()
+	request := subject.ControlRequest{Caller: b.request.Caller, JID: b.jid, Action: subject.ActionStop}
+	if _, err := subject.ControlRollout.Call(ctx, b.conn, request); err != nil {
+		return 0, fmt.Errorf("the batch has not been stopped: %w; run `salt-run batch.stop %s` on any master", err, b.jid)
+	}
+	for b.follower.Halt == nil && !b.follower.Ended {
+		step, err := b.follower.Next(ctx, b.conn)
+		if err == nil {
+			err = b.printStep(step)
+		}
+		if err != nil {
+			return 0, fmt.Errorf("the stop is stored, but the batch has not confirmed it: see `salt-run batch.status %s`",
+				b.jid)
+		}
+	}
+	b.notePending()
+	if active := b.follower.Active(); len(active) > 0 {
+		b.note("still running on %s; `salt-run jobs.cancel %s kill=True` kills it there", some(active), b.jid)
+	}
+	return b.interrupted(b.jid, context.Canceled)
+}
+
+func (b *batchReport) printStep(step jobclient.BatchStep) error {
+	for _, outcome := range step.Outcomes {
+		if err := b.printOutcome(outcome); err != nil {
+			return err
+		}
+		if len(outcome.Clone.Addresses) > 0 {
+			if err := b.reportClone(outcome, b.all); err != nil {
+				return err
+			}
+		}
+		retcode := outcome.Retcode()
 		if retcode < 0 || retcode > 255 { // a signal, or no exit status at all
 			retcode = cli.ExitFailure
 		}
-		if status = max(status, retcode); retcode != 0 && x.cfg.Failhard && len(b.Waiting) > 0 {
-			x.note("%s failed, so under failhard the job is not started on %s", result.Minion, some(b.Waiting))
-			b.Waiting = nil
-		}
+		b.status = max(b.status, retcode)
 	}
-	if x.static {
-		return min(status, cli.ExitFailure), x.printer.Print(all, "")
+	if len(step.Started) > 0 && !b.static {
+		b.say("\nExecuting run on %s\n", value.Repr(value.StringList(step.Started)))
+		b.announce(b.jid)
 	}
-	return status, nil
+	return nil
 }
 
-// startBatch sends the job to the minions of one batch.
-func (x *execution) startBatch(ctx context.Context, request subject.JobRequest) (subject.Published, error) {
-	if !x.static {
-		x.say("\nExecuting run on %s\n", value.Repr(request.Target.Expression.Value()))
-	}
-	published, err := x.publish(ctx, request)
-	if !x.static && published.JID != "" {
-		x.announce(published.JID)
-	}
-	return published, err
-}
-
-func (x *execution) printBatchResult(result jobclient.BatchOutcome, all *value.Dict) error {
-	returned := result.Return.Get("return").Value()
+func (b *batchReport) printOutcome(outcome jobclient.Outcome) error {
+	returned := outcome.Return.Get("return").Value()
 	switch {
-	case result.Return == nil:
-		if x.note("%s: %s", result.Minion, result.Reason); !x.static {
-			x.say("Minion '%s' failed to respond to job sent", result.Minion)
+	case outcome.Return == nil:
+		b.note("%s: %s", outcome.Minion, outcome.Reason)
+		if !b.static {
+			b.say("Minion '%s' failed to respond to job sent", outcome.Minion)
 		}
-	case x.static:
-		all.Set(result.Minion, returned)
+	case b.static:
+		b.all.Set(outcome.Minion, returned)
 	default:
-		return x.printer.Print(value.NewDict("retcode", result.Return.Get("retcode").Value(), "jid", result.JID, result.Minion, returned), result.Return.Text("out"))
+		shown := value.NewDict("retcode", outcome.Return.Get("retcode").Value(), "jid", b.jid, outcome.Minion, returned)
+		return b.printer.Print(shown, outcome.Return.Text("out"))
 	}
 	return nil
 }

@@ -25,8 +25,9 @@ type execution struct {
 
 	static, progress, async, verbose, doc, preview bool
 	subset                                         int
-	batch                                          string
-	batchWait                                      time.Duration
+	batch                                          subject.BatchOptions
+	retry                                          subject.JID
+	includeUnknown                                 bool
 }
 
 // extraFlags travel in the job under these fields.
@@ -48,8 +49,14 @@ func runExec(ctx context.Context, args []string, stdio cli.Stdio) int {
 	f.BoolVarP(&x.doc, "doc", "d", false, "show the help of a function or module")
 	f.BoolVar(&x.preview, "preview-target", false, "list the minions that match, and run nothing")
 	f.IntVar(&x.subset, "subset", 0, "run on `N` minions, drawn from those that answer")
-	f.StringVarP(&x.batch, "batch", "b", "", "run on so many minions at a time, as a `number` or a percentage")
-	x.DurationFlag(&x.batchWait, "batch-wait", "", "`time` before a finished minion's place in the batch is taken")
+	f.StringVarP(&x.batch.Size, "batch", "b", "",
+		"run on so many minions at a time, as a `number` or a percentage; 1,10%,50% widens in stages")
+	f.StringVar(&x.batch.By, "batch-by", "", "with `site`, finish each site before the next")
+	f.StringVar(&x.batch.MaxFailures, "max-failures", "", "halt a batch once a `number` or a percentage of minions has failed")
+	f.BoolVar(&x.batch.RequireAll, "require-all", false, "start nothing unless every targeted minion and site answers")
+	f.StringVar(&x.retry, "retry", "", "run the function of this `job` again where it failed or was never sent")
+	f.BoolVar(&x.includeUnknown, "include-unknown", false, "with --retry, also where it is unknown whether it ran")
+	x.DurationFlag(&x.batch.Wait, "batch-wait", "", "`time` before a finished minion's place in the batch is taken")
 	f.StringVar(&x.request.Returner, "return", "", "`returners` that stock minions also send their return to")
 	x.DurationFlag(&x.request.QueueFor, "queue-for", "", "keep the job for minions that are away, for a `time` such as 90s, 1h or 1d")
 	separator := f.String("args-separator", ",", "`text` between the arguments of several functions")
@@ -75,6 +82,9 @@ func runExec(ctx context.Context, args []string, stdio cli.Stdio) int {
 	words, noParse, err := readWords()
 	if err != nil {
 		return x.Fail(err)
+	}
+	if f.Changed("retry") {
+		return x.runRetry(ctx, words)
 	}
 	if x.doc && len(words) == 0 {
 		words = []string{"*"}
@@ -155,14 +165,18 @@ func (x *execution) checkFlags() error {
 	if x.Flags.Changed("queue-for") && x.request.QueueFor == 0 {
 		return errors.New("--queue-for needs a time, such as 90s, 1h or 1d")
 	}
-	if x.batch != "" {
-		if _, err := batchSize(x.batch, 1); err != nil {
+	if x.batch.Wanted() {
+		if _, err := x.batch.Completed(); err != nil {
 			return err
 		}
 	}
 	switch {
-	case x.request.QueueFor > 0 && (x.batch != "" || x.subset > 0):
+	case x.request.QueueFor > 0 && (x.batch.Wanted() || x.subset > 0):
 		return errors.New("--queue-for is for minions that are away, and --batch and --subset take only those that answer")
+	case x.subset > 0 && x.batch.RequireAll:
+		return errors.New("--require-all is for all targeted minions, and --subset takes only some")
+	case x.includeUnknown && x.retry == "":
+		return errors.New("--include-unknown is for --retry")
 	case x.subset < 0:
 		return errors.New("--subset needs a number above 0")
 	}
@@ -189,7 +203,7 @@ func (x *execution) execute(ctx context.Context) (int, error) {
 		x.cfg.Timeout = 5 * time.Second
 	}
 	x.request.Timeout = x.cfg.Timeout
-	if x.preview || x.cfg.BatchSafeLimit > 1 && x.batch == "" && x.subset == 0 {
+	if x.preview || x.cfg.BatchSafeLimit > 1 && x.batch.Size == "" && x.subset == 0 {
 		found, err := subject.Resolve.Call(ctx, x.conn, subject.Selection{Target: x.request.Target, Timeout: min(x.cfg.Timeout, 5*time.Second)})
 		if err != nil {
 			return 0, err
@@ -200,7 +214,7 @@ func (x *execution) execute(ctx context.Context) (int, error) {
 		}
 		if len(found.Matched) >= x.cfg.BatchSafeLimit {
 			x.say("\nNOTICE: Too many minions targeted, switching to batch execution.")
-			x.batch = x.cfg.BatchSafeSize
+			x.batch.Size = x.cfg.BatchSafeSize
 		}
 	}
 	if x.subset > 0 {
@@ -208,7 +222,7 @@ func (x *execution) execute(ctx context.Context) (int, error) {
 			return 0, err
 		}
 	}
-	if x.batch != "" {
+	if x.batch.Wanted() {
 		return x.runBatches(ctx)
 	}
 	published, err := x.publish(ctx, x.request)
@@ -225,7 +239,7 @@ func (x *execution) execute(ctx context.Context) (int, error) {
 		}
 		return cli.ExitOK, nil
 	}
-	return x.report(ctx, published)
+	return x.report(published, x.outcomes(ctx, published))
 }
 
 func (s *session) publish(ctx context.Context, request subject.JobRequest) (subject.Published, error) {
@@ -233,11 +247,16 @@ func (s *session) publish(ctx context.Context, request subject.JobRequest) (subj
 	if errors.Is(err, rpc.ErrClosed) {
 		err = fmt.Errorf("%w, so it is unknown whether the job was sent: look for it with `salt-run jobs.list_jobs`", err)
 	}
-	s.explain(published.Resolution)
-	if published.JID == "" && len(published.Resolution.Missing) > 0 {
-		s.note("no key is accepted for %s", strings.Join(published.Resolution.Missing, ", "))
-	}
+	s.explainTarget(published.JID, published.Resolution)
 	return published, err
+}
+
+// explainTarget says what is odd about the target of a job, whose id is empty if nothing matched.
+func (s *session) explainTarget(jid subject.JID, found subject.Resolution) {
+	s.explain(found)
+	if jid == "" && len(found.Missing) > 0 {
+		s.note("no key is accepted for %s", strings.Join(found.Missing, ", "))
+	}
 }
 
 // printAll prints one result that holds n minions.

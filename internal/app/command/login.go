@@ -78,6 +78,7 @@ func (s *session) greet(ctx context.Context) error {
 		if err := s.askFor(&given); err != nil {
 			return err
 		}
+		s.login.user, s.login.password = given.User, given.Password // for reconnect
 	}
 	admission, err := usersocket.Greet.Call(ctx, s.conn, given)
 	switch {

@@ -76,13 +76,13 @@ func (x *execution) announce(jid subject.JID) {
 }
 
 // report prints a job's returns as they come.
-func (x *execution) report(ctx context.Context, published subject.Published) (int, error) {
+func (x *execution) report(published subject.Published, outcomes iter.Seq2[jobclient.Outcome, error]) (int, error) {
 	if !x.static && !x.doc {
 		x.announce(published.JID)
 	}
 	var t tally
 	all, hinted := value.NewDict(), map[string]bool{}
-	for outcome, err := range x.outcomes(ctx, published) {
+	for outcome, err := range outcomes {
 		if err != nil {
 			return x.interrupted(published.JID, err)
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/lang/function"
@@ -61,8 +62,12 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 		defer cancel()
 		call := subject.RunnerCall{
 			Caller: caller(), Function: words[0], Args: wire.Marshal(arguments.Wire()), Async: *async,
+			Follows: !*async,
 		}
 		result, err := subject.RunRunner.Call(ctx, s.conn, call)
+		if err == nil && result.Pending {
+			return s.followOrchestration(ctx, result.JID, *quiet)
+		}
 		if errors.Is(err, context.Canceled) {
 			s.note("the runner goes on in the master; `salt-run jobs.last_run function=runner.%s` shows its result", words[0])
 		}
@@ -78,6 +83,44 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 		}
 		return s.printRunnerResult(result, *quiet)
 	})
+}
+
+// followTimeout is how long one request for an orchestration's steps is held.
+const followTimeout = 20 * time.Second
+
+// followOrchestration says on standard error how each step ends, and then prints the result.
+func (s *session) followOrchestration(ctx context.Context, jid subject.JID, quiet bool) (int, error) {
+	if s.cfg.ShowJID {
+		s.say("jid: %s", jid)
+	}
+	query := subject.RolloutQuery{Caller: caller(), JID: jid, Timeout: followTimeout}
+	for waiting := ""; ; {
+		var page subject.RolloutPage
+		err := s.reconnecting(ctx, func() (err error) {
+			ctx, cancel := context.WithTimeout(ctx, rpc.DefaultTimeout)
+			defer cancel()
+			page, err = subject.FollowRollout.Call(ctx, s.conn, query)
+			return err
+		})
+		if err != nil {
+			s.note("the orchestration goes on: `salt-run jobs.cancel %s` stops it, and "+
+				"`salt-run jobs.lookup_jid %[1]s` on any master will show its result", jid)
+			return 0, err
+		}
+		query.After += len(page.Steps)
+		for _, step := range page.Steps {
+			if step.Summary != "" && !quiet {
+				s.note("%s", step.Summary)
+			}
+		}
+		if page.Waiting != "" && page.Waiting != waiting {
+			s.note("%s", page.Waiting)
+		}
+		waiting = page.Waiting
+		if page.Ended {
+			return s.printRunnerResult(page.Result, quiet)
+		}
+	}
 }
 
 // runSDB runs an sdb runner on this command's own environment and files.

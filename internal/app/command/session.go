@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,11 +10,13 @@ import (
 	"os/user"
 	"strconv"
 	"syscall"
+	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 // session is a command that talks to the master.
@@ -53,7 +56,7 @@ func (s *session) run(ctx context.Context, body func(context.Context) (int, erro
 		}
 		return s.Fail(err)
 	}
-	defer s.conn.Close()
+	defer func() { s.conn.Close() }() // reconnecting may replace it
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	status, err := body(ctx)
@@ -65,6 +68,40 @@ func (s *session) run(ctx context.Context, body func(context.Context) (int, erro
 		return s.Fail(err)
 	}
 	return status
+}
+
+// reconnectTime is how long a command that follows a rollout waits for its master to come back.
+const reconnectTime = time.Minute
+
+// reconnecting makes a request that is safe to repeat, and again if the master restarts meanwhile.
+func (s *session) reconnecting(ctx context.Context, request func() error) error {
+	for {
+		err := request()
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		select {
+		case <-s.conn.Done():
+		case <-time.After(time.Second): // a master that stops closes its services before its socket
+			return err
+		}
+		s.note("the master has gone; waiting up to %v for it to come back", reconnectTime)
+		if !s.reconnect(ctx) {
+			return cmp.Or(ctx.Err(), rpc.ErrClosed)
+		}
+	}
+}
+
+func (s *session) reconnect(ctx context.Context) bool {
+	closed := s.conn
+	for began := time.Now(); time.Since(began) < reconnectTime && sleep.For(ctx, 250*time.Millisecond); {
+		if err := s.connect(ctx); err == nil {
+			closed.Close()
+			return true
+		}
+	}
+	s.conn = closed
+	return false
 }
 
 // note explains something on standard error.

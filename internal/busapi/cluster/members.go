@@ -170,6 +170,17 @@ func (m *Members) ExpectedPeers() int {
 	return others
 }
 
+// Address returns where the other masters reach this one's bus port, as far as it can tell.
+func (m *Members) Address() string {
+	_, ownPort, _ := net.SplitHostPort(m.options.Listen)
+	for _, address := range m.options.Addresses {
+		if host, port, _ := net.SplitHostPort(address); port == ownPort && m.listensOn(host) {
+			return address
+		}
+	}
+	return m.options.Listen
+}
+
 func (m *Members) listensOn(host string) bool {
 	ownHost, _, _ := net.SplitHostPort(m.options.Listen)
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
@@ -228,6 +239,15 @@ func (m *Members) beat(ctx context.Context) {
 			}
 		}
 		m.mu.Unlock()
+	}
+}
+
+// Dismiss has a master count as gone before it has been silent for long. It is for one whose process has ended.
+func (m *Members) Dismiss(boot rpc.BootID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if p := m.peers[boot]; p != nil {
+		m.drop(p, "a master is out of reach")
 	}
 }
 

@@ -28,6 +28,10 @@ type Tables struct {
 	// Horizon has, under "", the tick up to which deletions are forgotten.
 	Horizon *store.Table[store.Tick]
 
+	Rollouts *store.Table[subject.Rollout]      // by job id
+	Journals *store.Table[subject.JournalEntry] // by job id and number
+	Controls *store.Table[subject.Control]      // by job id and kind
+
 	Consumers *store.Table[subject.Consumers] // by master
 	Done      *store.Table[subject.Done]      // by boot
 	Fed       *store.Table[subject.Fed]
@@ -57,6 +61,13 @@ func OpenTables(state *store.State) *Tables {
 			Merge: func(a, b store.Tick) store.Tick { return max(a, b) },
 			Same:  func(a, b store.Tick) bool { return a == b },
 		}),
+		Rollouts: store.OpenMergedTable(state, subject.RolloutKind, store.Merger[subject.Rollout]{
+			Merge: subject.Rollout.Merge, Same: subject.Rollout.Same,
+		}),
+		Journals: store.OpenMergedTable(state, subject.JournalKind, store.Merger[subject.JournalEntry]{
+			Merge: subject.JournalEntry.Merge, Same: subject.JournalEntry.Same,
+		}),
+		Controls:  store.OpenTable[subject.Control](state, subject.ControlKind),
 		Consumers: store.OpenTable[subject.Consumers](state, subject.ConsumersKind),
 		Done: store.OpenMergedTable(state, subject.DoneKind, store.Merger[subject.Done]{
 			Merge: subject.Done.Merge, Same: subject.Done.Same,

@@ -25,16 +25,18 @@ func (s set) add(ids []subject.MinionID) {
 // Ledger is what one master knows of a job's delivery. A site stands in it as subject.Relay of its name.
 type Ledger struct {
 	jid subject.JID
-	// firstWave is false for a queued job, whose record names nobody. own says that this boot wrote that record.
+	// firstWave is false for a queued job and a batch, whose records name nobody. own says that this boot wrote it.
 	firstWave, own bool
 	// heritable says that another master may carry on with the job, and excluded has those whom its record bars.
 	heritable bool
 	excluded  set
 
 	// From the log, whose records may come in any order:
-	outside set // the first wave: never in it, or released from it
-	later   set // named by a later wave
-	barred  set
+	outside   set // the first wave: never in it, or released from it
+	later     set // named by a later wave
+	barred    set
+	ordered   set // of a batch: left to their sites
+	withdrawn bool
 
 	// Of this boot alone:
 	granted  set
@@ -45,8 +47,10 @@ type Ledger struct {
 // New returns the ledger of a job's record. own says that this boot has published the job.
 func New(job subject.Job, own bool) *Ledger {
 	l := &Ledger{
-		jid: job.JID, firstWave: !job.Queued, own: own, heritable: job.Queued || job.Resend, excluded: set{},
+		jid: job.JID, firstWave: !job.Queued && !job.Batch, own: own,
+		heritable: job.Queued || job.Resend, excluded: set{},
 		outside: set{}, later: set{}, barred: set{}, granted: set{}, closed: set{}, reserved: set{},
+		ordered: set{},
 	}
 	l.outside.add(job.Pending)
 	l.outside.add(job.Barred)
@@ -76,6 +80,8 @@ func (l *Ledger) Apply(r store.Record) error {
 	l.outside.add(unsent.Released)
 	l.outside.add(unsent.Barred)
 	l.barred.add(unsent.Barred)
+	l.ordered.add(unsent.Ordered)
+	l.withdrawn = l.withdrawn || unsent.Withdrawn
 	return err
 }
 
@@ -95,12 +101,15 @@ func (l *Ledger) Heritable() bool { return l.heritable }
 // NeverSent reports whether a minion has not been written the job, and never will be. united says that this master
 // has all records of the others, and they have its own. Without that, an heir may have delivered across a partition.
 func (l *Ledger) NeverSent(id subject.MinionID, united bool) bool {
-	return l.excluded[id] || l.barred[id] && !l.Written(id) && (united || !l.heritable)
+	return l.excluded[id] || (l.barred[id] || l.withdrawn) && !l.Written(id) && (united || !l.heritable)
 }
+
+// Ordered reports whether a batch may have ordered a site to send the job to a minion.
+func (l *Ledger) Ordered(name subject.MinionID) bool { return l.ordered[name] }
 
 // Owes reports whether this master can still grant a minion.
 func (l *Ledger) Owes(id subject.MinionID) bool {
-	return !l.Written(id) && !l.barred[id] && !l.closed[id]
+	return !l.Written(id) && !l.barred[id] && !l.closed[id] && !l.withdrawn
 }
 
 // Granted reports whether this boot has granted a minion.
@@ -130,6 +139,12 @@ func (l *Ledger) Bar(ids []subject.MinionID) []store.Record {
 	ids = slices.DeleteFunc(slices.Clone(ids), func(id subject.MinionID) bool { return l.Written(id) || l.barred[id] })
 	l.closed.add(ids)
 	return l.unsent(subject.Unsent{Barred: ids})
+}
+
+// Withdraw is Bar for every minion.
+func (l *Ledger) Withdraw() []store.Record {
+	l.withdrawn = true
+	return []store.Record{store.NewRecord(subject.UnsentSubject(l.jid), subject.Unsent{Withdrawn: true})}
 }
 
 // Release gives up those of the first wave that were not granted, so that another boot may deliver to them.

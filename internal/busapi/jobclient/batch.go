@@ -1,12 +1,11 @@
 package jobclient
 
 import (
+	"cmp"
 	"context"
-	"fmt"
-	"iter"
+	"maps"
+	"math/rand/v2"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
@@ -14,114 +13,180 @@ import (
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
-// BatchSize reads the size of a batch, which is a number or a percentage of n minions.
-func BatchSize(text string, n int) (int, error) {
-	size, err := strconv.ParseFloat(strings.Trim(text, "%"), 64)
-	percent := strings.Contains(text, "%")
-	if err != nil || !(size > 0) || !percent && size != float64(int(size)) {
-		return 0, fmt.Errorf("Invalid batch data sent: %s. Data must be in the form of %%10, 10%% or 3", text)
-	}
-	if percent {
-		size = min(size, 100) / 100 * float64(n)
-	}
-	return max(int(size), 1), nil
-}
-
-// Batch runs a job on so many minions at a time: each that finishes makes room for the next.
-type Batch struct {
-	Conn     *rpc.Conn
-	Publish  Publisher
-	Request  subject.JobRequest
-	Timeouts Timeouts
-
-	// Waiting are the minions on which the job has not been started. Emptying it starts no more.
-	Waiting []subject.MinionID
-	Size    int
-	// Pause passes before a finished minion's place is taken.
-	Pause time.Duration
-}
-
-// RollCall pings the request's target, sets Waiting to the minions that answer, and returns those that do not.
-func (b *Batch) RollCall(ctx context.Context) (down []Outcome, err error) {
+// RollCall pings a request's target, and returns the minions that answer and those that do not.
+func RollCall(
+	ctx context.Context, c *rpc.Conn, publish Publisher, request subject.JobRequest, timeouts Timeouts,
+) (up []subject.MinionID, down []subject.Silence, _ error) {
 	ping := subject.JobRequest{
-		Caller: b.Request.Caller, Target: b.Request.Target, Function: wire.Marshal("test.ping"),
-		Timeout: b.Request.Timeout,
+		Caller: request.Caller, Target: request.Target, Function: wire.Marshal("test.ping"), Timeout: request.Timeout,
 	}
-	published, err := b.Publish(ctx, ping)
+	published, err := publish(ctx, ping)
 	if err != nil || published.JID == "" {
-		return nil, err
+		return nil, nil, err
 	}
-	for outcome, err := range Outcomes(ctx, b.Conn, published, b.Timeouts) {
+	for outcome, err := range Outcomes(ctx, c, published, timeouts) {
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		if outcome.Return != nil {
-			b.Waiting = append(b.Waiting, outcome.Minion)
+			up = append(up, outcome.Minion)
 		} else {
-			down = append(down, outcome)
+			down = append(down, subject.Silence{Minion: outcome.Minion, Reason: outcome.Reason})
 		}
 	}
-	slices.Sort(b.Waiting)
-	return down, nil
+	slices.Sort(up)
+	return up, down, nil
 }
 
-// BatchOutcome is one minion's outcome in a batch. With an error, JID is the job that was being waited for, if any.
-type BatchOutcome struct {
-	Outcome
-	JID subject.JID
+// Draw returns the target of up to n minions, picked at random.
+func Draw(ids []subject.MinionID, n int) subject.Target {
+	rand.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
+	return subject.ListTarget(ids[:min(len(ids), n)])
 }
 
-// Outcomes starts the job on the minions of Waiting, and yields an outcome for each. It ends after an error.
-func (b *Batch) Outcomes(ctx context.Context) iter.Seq2[BatchOutcome, error] {
-	type result struct {
-		BatchOutcome
-		err error
+// Kill has some minions kill a job, and does not wait for them.
+func Kill(ctx context.Context, c *rpc.Conn, caller subject.Caller, jid subject.JID, ids []subject.MinionID) error {
+	if len(ids) == 0 {
+		return nil
 	}
-	return func(yield func(BatchOutcome, error) bool) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		results := make(chan result)
-		freed := make(chan struct{}, len(b.Waiting))
-		send := func(r result) {
-			select {
-			case results <- r:
-			case <-ctx.Done():
+	caller.Parent = jid
+	_, err := subject.Publish.Call(ctx, c, subject.JobRequest{
+		Caller: caller, Target: subject.ListTarget(ids), Function: wire.Marshal("saltutil.kill_job"),
+		Args: wire.Marshal([]any{jid}),
+	})
+	return err
+}
+
+// PrepareBatch makes the roll call of a batch, which subject.StartBatch then starts.
+func PrepareBatch(ctx context.Context, c *rpc.Conn, request subject.BatchRequest) (subject.Batch, error) {
+	// A minion that is at work on its ping is waited for.
+	ctx, cancel := context.WithTimeout(ctx, RunnerTimeout)
+	defer cancel()
+	return subject.PrepareBatch.Call(ctx, c, request)
+}
+
+// NotStarted returns the reason for a minion that a batch has not got to.
+func NotStarted(halt *subject.Halt) string {
+	if halt == nil {
+		return "not started"
+	}
+	return "not started, since " + halt.Text
+}
+
+// BatchFollower reads what a batch does. Any master can tell, so the connection may change between two calls.
+type BatchFollower struct {
+	// Halt is set once the batch starts no further minion, and Ended once nothing more is to come.
+	Halt  *subject.Halt
+	Ended bool
+	// Waiting says why the batch does not go on, if it does not.
+	Waiting string
+
+	batch   subject.Batch
+	steps   int
+	queue   []subject.Step
+	cursor  uint64
+	started map[subject.MinionID]bool
+	active  map[subject.MinionID]bool
+	// returns holds those that have been read ahead of their step.
+	returns  map[subject.MinionID]Outcome
+	gatherer *Gatherer
+	last     bool
+}
+
+// BatchStep is some minions that have ended, and those that were then started.
+type BatchStep struct {
+	Outcomes []Outcome
+	Started  []subject.MinionID
+}
+
+// FollowBatch returns a follower that is at the batch's start.
+func FollowBatch(batch subject.Batch) *BatchFollower {
+	return &BatchFollower{
+		batch: batch, cursor: batch.Cursor, started: map[subject.MinionID]bool{}, active: map[subject.MinionID]bool{},
+		returns: map[subject.MinionID]Outcome{}, gatherer: NewGatherer(),
+	}
+}
+
+// Active returns the minions that are at work.
+func (f *BatchFollower) Active() []subject.MinionID { return slices.Sorted(maps.Keys(f.active)) }
+
+// Pending returns those that have not been started.
+func (f *BatchFollower) Pending() []subject.MinionID {
+	return slices.DeleteFunc(slices.Clone(f.batch.Up), func(id subject.MinionID) bool { return f.started[id] })
+}
+
+// Next waits a while for the next step, and returns an empty one if there is none. After an error it may be called again.
+func (f *BatchFollower) Next(ctx context.Context, c *rpc.Conn) (next BatchStep, _ error) {
+	if len(f.queue) == 0 {
+		query := subject.RolloutQuery{Caller: f.batch.Caller, JID: f.batch.JID, After: f.steps, Timeout: followWait}
+		page, err := subject.FollowRollout.Call(ctx, c, query)
+		if err != nil {
+			return next, err
+		}
+		f.queue, f.last, f.Waiting = page.Steps, page.Ended, page.Waiting
+		f.steps += len(page.Steps)
+	}
+	if len(f.queue) > 0 {
+		if err := f.fetchReturns(ctx, c, f.queue[0]); err != nil {
+			return next, err
+		}
+		next = f.take(f.queue[0])
+		f.queue = f.queue[1:]
+	}
+	f.Ended = f.last && len(f.queue) == 0
+	return next, nil
+}
+
+// copyWait is how long after its step a return may still be on its way from another master.
+const copyWait = 10 * time.Second
+
+// fetchReturns reads returns until it has those of a step, or no more are to come.
+func (f *BatchFollower) fetchReturns(ctx context.Context, c *rpc.Conn, step subject.Step) error {
+	for _, ending := range step.Ended {
+		for ending.Silence == "" && f.returns[ending.Minion].Minion == "" {
+			request := subject.FollowRequest{JID: f.batch.JID, After: f.cursor, Timeout: max(copyWait-step.Age, 0)}
+			page, err := subject.Follow.Call(ctx, c, request)
+			if err != nil || page.Cursor <= f.cursor {
+				return err
+			}
+			f.cursor = page.Cursor
+			for _, outcome := range f.gatherer.Take(page) {
+				f.returns[outcome.Minion] = outcome
 			}
 		}
-		for budget, running := b.Size, 0; len(b.Waiting) > 0 || running > 0; {
-			if n := min(budget, len(b.Waiting)); n > 0 {
-				request, ids := b.Request, b.Waiting[:n]
-				request.Target = subject.ListTarget(ids)
-				published, err := b.Publish(ctx, request)
-				if err != nil {
-					yield(BatchOutcome{}, err)
-					return
-				}
-				b.Waiting = b.Waiting[n:]
-				budget -= n
-				running += n
-				published.Linger = 0 // the list is all there is to wait for
-				go func() {
-					for outcome, err := range Outcomes(ctx, b.Conn, published, Timeouts{
-						Timeout: b.Timeouts.Timeout, Gather: b.Timeouts.Gather,
-					}) {
-						send(result{BatchOutcome{outcome, published.JID}, err})
-					}
-				}()
-			}
-			select {
-			case <-freed:
-				budget++
-			case <-ctx.Done():
-				yield(BatchOutcome{}, ctx.Err())
-				return
-			case r := <-results:
-				running--
-				if !yield(r.BatchOutcome, r.err) || r.err != nil {
-					return
-				}
-				time.AfterFunc(b.Pause, func() { freed <- struct{}{} })
-			}
-		}
 	}
+	return nil
+}
+
+func (f *BatchFollower) take(step subject.Step) BatchStep {
+	next := BatchStep{Started: step.Started}
+	for _, ending := range step.Ended {
+		outcome, read := f.returns[ending.Minion]
+		if !read {
+			outcome, read = f.gatherer.Partial(ending.Minion)
+		}
+		if !read {
+			outcome = Outcome{Minion: ending.Minion, Reason: cmp.Or(ending.Silence, lostReturn(ending))}
+		}
+		next.Outcomes = append(next.Outcomes, outcome)
+		delete(f.returns, ending.Minion)
+		delete(f.active, ending.Minion)
+	}
+	for _, id := range step.Withdrawn {
+		delete(f.started, id)
+		delete(f.active, id)
+	}
+	for _, id := range step.Started {
+		f.started[id] = true
+		f.active[id] = true
+	}
+	f.Halt = cmp.Or(step.Halt, f.Halt)
+	return next
+}
+
+func lostReturn(ending subject.Ending) string {
+	if ending.Retcode == 0 {
+		return "it succeeded, but this master's store lacks its return"
+	}
+	return "it failed, and this master's store lacks its return"
 }

@@ -31,6 +31,9 @@ func (t *Tally) Add(outcome Outcome) {
 	}
 }
 
+// Failed returns the minions that have returned a failure.
+func (t *Tally) Failed() []subject.MinionID { return t.failed }
+
 // DoneTag is the tag of the event at a job's end.
 func DoneTag(jid subject.JID) string { return "salt/job/" + jid + "/done" }
 

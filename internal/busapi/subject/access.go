@@ -52,6 +52,8 @@ type Caller struct {
 	Minion MinionID `msgpack:"minion,omitempty"` // a peer
 	// Cause names the reaction that this is part of.
 	Cause string `msgpack:"cause,omitempty"`
+	// Parent is the orchestration that this is a step of.
+	Parent JID `msgpack:"parent,omitempty"`
 
 	// Login says how User was proved: a name of external_auth, LoginLocal or LoginSudo.
 	Login string `msgpack:"login,omitempty"`
@@ -72,9 +74,9 @@ func (c Caller) Trusted() bool { return c.Delegated || c.Minion == "" && c.Login
 // for a runner covers all that the runner does, and the jobs bear the user's name.
 func (c Caller) Delegate() Caller {
 	if c.Minion != "" {
-		return Caller{Cause: c.Cause}
+		return Caller{Cause: c.Cause, Parent: c.Parent}
 	}
-	return Caller{User: c.User, Cause: c.Cause, Login: c.Login, From: c.From, Delegated: c.Login != ""}
+	return Caller{User: c.User, Cause: c.Cause, Parent: c.Parent, Login: c.Login, From: c.From, Delegated: c.Login != ""}
 }
 
 // Is reports whether two callers are one proved user.
@@ -91,6 +93,24 @@ type AccessRequest struct {
 	Args      []wire.Raw // a list for each function
 	Target    Target
 	Matched   []MinionID // set unless the caller is trusted
+	// Quiet keeps a refusal out of the audit trail. It is for finding out what to show.
+	Quiet bool
+}
+
+// AccessTo returns the request that asks whether a caller could have started a job on minions.
+func AccessTo(caller Caller, job Job) AccessRequest {
+	access := AccessRequest{
+		Caller: caller, Target: job.Target, Matched: job.Minions, Functions: []string{string(job.Function.Bytes())},
+		Args: []wire.Raw{job.Args},
+	}
+	if names := job.Function.Items(); len(names) > 0 {
+		access.Functions = nil
+		access.Args = job.Args.Items()
+		for _, name := range names {
+			access.Functions = append(access.Functions, string(name.Bytes()))
+		}
+	}
+	return access
 }
 
 // Permission answers an AccessRequest.

@@ -23,6 +23,7 @@ const (
 	AuditKey     AuditKind = "key"
 	AuditLogin   AuditKind = "login"
 	AuditRevoke  AuditKind = "revoke"
+	AuditControl AuditKind = "control"
 	AuditHook    AuditKind = "hook"
 	AuditRefused AuditKind = "refused"
 )

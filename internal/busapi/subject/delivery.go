@@ -126,6 +126,10 @@ type Unsent struct {
 	// Barred never get it. Released were in its first wave, and may still get it from another master.
 	Barred   []MinionID `msgpack:"barred,omitempty"`
 	Released []MinionID `msgpack:"released,omitempty"`
+	// Withdrawn bars every minion.
+	Withdrawn bool `msgpack:"withdrawn,omitempty"`
+	// Ordered are those of a batch's wave that is about to go to sites, whose logs then say what became of it.
+	Ordered []MinionID `msgpack:"ordered,omitempty"`
 }
 
 // Roll asks how many processes are behind the connections of some minions.

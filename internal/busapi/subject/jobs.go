@@ -108,8 +108,12 @@ type JobRequest struct {
 	JID JID
 	// Resend makes an exception: if that job's master is gone, it is offered to the minions that the log does not name.
 	Resend bool
-	// Passed marks a request to resend that another master has passed on.
+	// Passed marks a request to resend or withdraw that another master has passed on.
 	Passed bool
+	// Hold stores the job of a batch and sends it to nobody. Wave then sends it to the minions of a list.
+	Hold, Wave bool
+	// Withdraw closes the queued job with this id to the minions that it has not reached.
+	Withdraw bool
 	// Above marks a job that comes from the level above, and Barred names minions that must not get it.
 	Above    bool
 	Barred   []MinionID
@@ -170,6 +174,8 @@ type Job struct {
 	Barred  []MinionID `msgpack:"barred,omitempty"`
 	// Resend is that of its request.
 	Resend bool `msgpack:"resend,omitempty"`
+	// Batch says that it goes out in waves, and that its record stands for no delivery.
+	Batch bool `msgpack:"batch,omitempty"`
 	// Seq is the record's place in this master's log.
 	Seq uint64 `msgpack:"-"`
 }
@@ -212,10 +218,14 @@ type RunnerCall struct {
 	Args     wire.Raw // a list, as in a job
 	JID      JID      // a new one, if this is empty
 	Async    bool
+	// Follows says that the caller can follow an orchestration, which is then answered as Pending once it is stored.
+	Follows bool
 	// Unrecorded leaves no job and no events, for a call made while rendering.
 	Unrecorded bool
 	// Depth counts the runners that wait for this one. See RunnerDepth.
 	Depth uint
+	// Term is set for an orchestration that has a journal.
+	Term Term
 }
 
 // RunnerResult answers a RunnerCall.
@@ -224,6 +234,8 @@ type RunnerResult struct {
 	Value     wire.Raw
 	Retcode   int
 	Outputter string
+	// Pending says that the result is to be had from FollowRollout.
+	Pending bool
 	// Failed says that Value is the text of an error.
 	Failed bool
 	// Unknown says that it failed because there is no such function.

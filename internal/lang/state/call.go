@@ -54,9 +54,13 @@ func (r *run) retrying(ctx context.Context, step *Step) *Outcome {
 	started := o.Started
 	var history strings.Builder
 	for attempt := 1; !step.Test && o.Status != plan.until && attempt < plan.attempts && ctx.Err() == nil; attempt++ {
+		pause := time.Duration(plan.interval+rand.IntN(plan.splay+1)) * time.Second
+		if o.recalled { // some or all of it has passed
+			pause -= max(time.Since(o.Started)-o.Duration, 0)
+		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(time.Duration(plan.interval+rand.IntN(plan.splay+1)) * time.Second):
+		case <-time.After(pause):
 			fmt.Fprintf(&history, "Attempt %d: Returned a result of \"%s\", with the following comment: \"%s\"\n",
 				attempt, value.Str(o.Status.Value()), o.Comment)
 			o = r.call(ctx, step)
@@ -67,8 +71,16 @@ func (r *run) retrying(ctx context.Context, step *Step) *Outcome {
 	return o
 }
 
-// call makes one attempt at a state: its guards, its function and its check_cmd.
+// call makes one attempt at a state.
 func (r *run) call(ctx context.Context, step *Step) *Outcome {
+	if r.Around == nil {
+		return r.attemptAt(ctx, step)
+	}
+	return r.Around(ctx, step, func(ctx context.Context) *Outcome { return r.attemptAt(ctx, step) })
+}
+
+// attemptAt runs a state's guards, its function and its check_cmd.
+func (r *run) attemptAt(ctx context.Context, step *Step) *Outcome {
 	o := &Outcome{Chunk: step.Chunk, Started: time.Now()}
 	step.Saltenv = cmp.Or(step.Low.Text("__env__"), "base")
 	if env := step.Low.Get("saltenv"); env != nil && !r.LockSaltenv {
@@ -122,7 +134,10 @@ func (a *attempt) apply(ctx context.Context, f Function) (result Result, guarded
 	if keywords, a.warnings, err = arguments(a.step.Chunk, f); err != nil {
 		return result, false, err
 	}
-	if result, guarded, err = a.guards(ctx); err == nil && !guarded {
+	if !a.step.Resumed {
+		result, guarded, err = a.guards(ctx)
+	}
+	if err == nil && !guarded {
 		result, err = a.invoke(ctx, f, keywords)
 	}
 	if commands := a.step.Low.Get("check_cmd"); err == nil && value.Truth(commands) && !f.Knows("check_cmd") {

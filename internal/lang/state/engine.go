@@ -30,6 +30,8 @@ type Engine struct {
 	MaySupply func(ctx context.Context, earlier []*Chunk, module string) bool
 	// Before is asked before each state, and may wait. If it returns false, the run ends there.
 	Before func(ctx context.Context, c *Chunk) bool
+	// Around is given each attempt at a state. It calls apply, or returns an outcome in its place.
+	Around func(ctx context.Context, step *Step, apply func(context.Context) *Outcome) *Outcome
 	// After is told each outcome, which it must not change.
 	After func(ctx context.Context, o *Outcome)
 	// Fire sends an event: for a state with fire_event, and for every state under Progress.

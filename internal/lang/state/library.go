@@ -20,6 +20,8 @@ type Step struct {
 	Saltenv string
 	// Watched are, for mod_watch, the watched states that changed.
 	Watched []*Chunk
+	// Resumed says that an earlier run has begun this attempt, so that its guards have let it through.
+	Resumed bool
 
 	run   *run
 	needs []edge

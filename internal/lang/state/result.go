@@ -119,6 +119,7 @@ type Outcome struct {
 	skipped  bool // by its requisites
 	guarded  bool // by onlyif, unless or creates
 	parallel bool
+	recalled bool // from an earlier run
 }
 
 // Value returns the outcome as Salt returns it.

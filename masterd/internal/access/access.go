@@ -74,7 +74,7 @@ func New(policy *Policy, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service,
 
 func (s *Service) authorize(ctx context.Context, request subject.AccessRequest) (subject.Permission, error) {
 	permission, err := s.judge(ctx, request)
-	if permission.Refusal != "" {
+	if permission.Refusal != "" && !request.Quiet {
 		action := strings.Join(request.Functions, ",")
 		if request.Runner {
 			action = formOf(request.Wheel) + "." + action

@@ -35,7 +35,9 @@ func (s *Service) runFor(ctx context.Context, request subject.RunnerCall) (subje
 
 // readsJobs reports whether a job's result is made of other jobs.
 func readsJobs(j *job) bool {
-	return j.form == formRunner && strings.HasPrefix(j.calls[0].name, "jobs.")
+	// These go by the caller's grants themselves.
+	judged := slices.Contains([]string{"jobs.cancel", "jobs.takeover", "jobs.master"}, j.calls[0].name)
+	return j.form == formRunner && strings.HasPrefix(j.calls[0].name, "jobs.") && !judged
 }
 
 // maxLookups bounds the lookups of a lookup's result that are shown.
@@ -113,6 +115,7 @@ func (v *visibility) entry(jid subject.JID, entry *value.Dict, depth int) bool {
 	if whole {
 		return true
 	}
+	entry.Delete("Rollout")
 	entry.Update(value.NewDict("Target", value.StringList(seen), "Target-type", "list"))
 	if entry.Has("States") {
 		entry.Set("States", v.byMinion(j, entry.Dict("States"), -1))

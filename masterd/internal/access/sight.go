@@ -182,6 +182,9 @@ func (v *visibility) event(e subject.Event) (data wire.Raw, changed bool) {
 	case kind == "salt/job":
 		on, _ := v.of(v.jobOf(e))
 		return show(on(v.nameOf(part[4], e)))
+	case kind == "salt/batch", kind == "natron/rollout":
+		_, whole := v.of(v.job(part[2]))
+		return show(whole)
 	case kind == "salt/run", kind == "salt/wheel":
 		j := v.jobOf(e)
 		if _, whole := v.of(j); j == nil || !whole {
@@ -210,6 +213,9 @@ func (v *visibility) event(e subject.Event) (data wire.Raw, changed bool) {
 // jobOf returns the job that an event belongs to, or nil.
 func (r *records) jobOf(e subject.Event) *job {
 	part := strings.SplitN(e.Tag+"///", "/", 5)
+	if kind := part[0] + "/" + part[1]; kind == "salt/batch" || kind == "natron/rollout" {
+		return r.job(part[2])
+	}
 	if part[0] != "salt" || part[1] != "job" && part[1] != "run" && part[1] != "wheel" {
 		return nil
 	}

@@ -128,7 +128,7 @@ func (r *Restored) sift(stream string, records []store.Record, lain, maxAge time
 }
 
 // leavesOut names what has probably been dealt with since the backup, and must not come back:
-// a queued job would run again, as would the reactions that were waiting, and a token may have been revoked.
+// a queued job would run again, as would rollouts and the reactions that were waiting. A token may have been revoked.
 func (r *Restored) leavesOut(stream string, record store.Record, maxAge time.Duration) bool {
 	switch kind, _, _ := strings.Cut(record.Subject, "."); {
 	case stream == store.EventsName && maxAge > 0 && record.Age.Measured > maxAge:
@@ -137,6 +137,7 @@ func (r *Restored) leavesOut(stream string, record store.Record, maxAge time.Dur
 		r.Queued++
 	case kind == "token" && len(record.Data) > 0:
 		r.Tokens++
+	case kind == subject.RolloutKind, kind == subject.JournalKind, kind == subject.ControlKind:
 	case kind != subject.ConsumersKind:
 		return false
 	}

@@ -55,6 +55,8 @@ func (s *Service) status(ctx context.Context, _ rpc.None) (subject.ClusterStatus
 	}
 	status.Warnings = slices.Concat(status.Warnings, s.losses(ctx), s.cloneWarnings())
 	status.Warnings = append(status.Warnings, s.waitingSyndics()...)
+	rollouts, _ := subject.WaitingRollouts.CallNode(ctx, s.conn, s.Members.Boot, rpc.None{}) // a rehearsal has none
+	status.Warnings = append(status.Warnings, rollouts...)
 	if held, _ := subject.HeldJobs.CallNode(ctx, s.conn, s.Members.Boot, rpc.None{}); held != "" {
 		warn("%s", held)
 	}

@@ -63,8 +63,9 @@ func isRunner(job subject.Job) bool {
 
 func (w *watcher) take(ctx context.Context, item *consumer.Item) {
 	var job subject.Job
-	// A runner's job has its ret event, and a job that a minion started gets its event with its return.
-	if err := item.Decode(&job); err != nil || job.Origin == "" || isRunner(job) {
+	// A runner's job has its ret event. A job that a minion started gets its event with its return, and a batch
+	// from its driver.
+	if err := item.Decode(&job); err != nil || job.Origin == "" || isRunner(job) || job.Batch {
 		item.Done()
 		return
 	}

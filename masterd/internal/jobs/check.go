@@ -33,8 +33,9 @@ func (s *Service) checkAnywhere(ctx context.Context, request subject.CheckReques
 	if err != nil {
 		return nil, err
 	}
+	all = s.unstarted(j, d, &request)
 	if states, passed := s.passCheck(ctx, d, request); passed {
-		return states, nil
+		return append(all, states...), nil
 	}
 	var mu sync.Mutex
 	s.eachGroup(request.Minions, func(g group) {
@@ -59,7 +60,7 @@ func (s *Service) checkAnywhere(ctx context.Context, request subject.CheckReques
 func (s *Service) passCheck(
 	ctx context.Context, d *dispatch, request subject.CheckRequest,
 ) (_ []subject.JobState, passed bool) {
-	if d == nil || request.Passed {
+	if d == nil || d.batch || request.Passed { // any master may be the one that drives a batch
 		return nil, false
 	}
 	decider := d.offer.Origin
@@ -89,7 +90,7 @@ func (s *Service) stages(
 	var records []store.Record
 	s.mu.Lock()
 	open := time.Now().Before(d.deadline)
-	if mayBar(d) && (!open || !peek && !d.queued) {
+	if d.batch && !peek || !d.batch && mayBar(d) && (!open || !peek && !d.queued) {
 		records = d.Bar(slices.DeleteFunc(slices.Clone(entries), d.mayBeAtSite))
 	}
 	s.mu.Unlock()
@@ -116,7 +117,7 @@ func (s *Service) stages(
 func (d *dispatch) mayBeAtSite(entry subject.MinionID) bool {
 	site, isSite := subject.SyndicOf(entry)
 	e := d.siteDeliveries[site]
-	return isSite && (e == nil || e.sent || e.inherited)
+	return isSite && (e == nil || e.sent || e.inherited || d.batch)
 }
 
 // check tells the truth about minions of this site that have not returned.
@@ -235,7 +236,7 @@ func (s *Service) checkSite(
 
 // refusalOf returns why a site has refused a job for good, or "". The caller holds s.mu.
 func (d *dispatch) refusalOf(site string) string {
-	if d == nil || d.siteDeliveries[site] == nil || !d.siteDeliveries[site].done {
+	if d == nil || d.batch || d.siteDeliveries[site] == nil || !d.siteDeliveries[site].done {
 		return ""
 	}
 	return d.siteDeliveries[site].refusal

@@ -23,6 +23,7 @@ type dispatch struct {
 	repeats  int
 	deadline time.Time
 	queued   bool
+	batch    bool
 	// repeatable says that it may be asked for again, of another master, and quiet that it leaves no records.
 	repeatable, quiet bool
 	// alone is Members.Meetings plus one, if this master published the job with no other in reach.
@@ -40,7 +41,7 @@ func (s *Service) newDispatch(record subject.Job) *dispatch {
 	own := record.Origin == s.Members.Boot
 	return &dispatch{
 		Ledger: delivery.New(record, own), offer: subject.Offer{JID: record.JID, Origin: record.Origin},
-		opened: time.Now(), queued: record.Queued, repeatable: record.Queued || !own,
+		opened: time.Now(), queued: record.Queued, batch: record.Batch, repeatable: record.Queued || !own,
 	}
 }
 
@@ -203,7 +204,8 @@ func (s *Service) claim(ctx context.Context, claim subject.Claim) (grant subject
 		if syndic, relay := subject.SyndicOf(id); relay {
 			entry, granted = s.claimRelay(d, id, syndic)
 		}
-		if granted {
+		// A batch goes through a stock syndic many times.
+		if _, relay := subject.SyndicOf(entry); granted && (!relay || !d.batch) {
 			entries = append(entries, entry)
 		}
 		// The other host of a cloned id may be at another bridge.

@@ -33,13 +33,14 @@ const (
 
 // Deps is what the package uses of its master's store and cluster.
 type Deps struct {
-	Members *cluster.Members
-	Sites   *cluster.Sites
-	Events  *cluster.Events
-	Budget  *cluster.Budget
-	Health  cluster.Health
-	Keys    cluster.Keys
-	Clones  *store.Table[subject.Clone]
+	Members  *cluster.Members
+	Sites    *cluster.Sites
+	Events   *cluster.Events
+	Budget   *cluster.Budget
+	Health   cluster.Health
+	Keys     cluster.Keys
+	Clones   *store.Table[subject.Clone]
+	Rollouts *store.Table[subject.Rollout]
 }
 
 // Service is the jobs service.
@@ -157,7 +158,8 @@ func (s *Service) forget() {
 	full := len(s.jobs) > maxOpen
 	for jid, j := range s.jobs {
 		idle := idleOpen
-		complete := j.record == nil || len(j.returned) >= len(j.record.Minions) && len(j.record.Sites) == 0
+		complete := j.record == nil || len(j.returned) >= len(j.record.Minions) && len(j.record.Sites) == 0 &&
+			!j.record.Batch
 		if complete && !j.unsent || full && j.delivery == nil {
 			idle = idleComplete
 		} else if full {

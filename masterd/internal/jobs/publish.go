@@ -60,8 +60,14 @@ func (s *Service) publish(ctx context.Context, request subject.JobRequest) (publ
 			return published, err
 		}
 		defer release()
+		if request.Wave {
+			return s.publishWave(ctx, request)
+		}
+		if request.Withdraw {
+			return published, s.withdraw(ctx, request)
+		}
 		known, err := s.record(ctx, request.JID)
-		if known != nil && known.Origin != "" && !s.failedToStore(known.JID) {
+		if known != nil && known.Origin != "" && !request.Hold && !s.failedToStore(known.JID) {
 			if request.Resend {
 				err = s.resend(ctx, *known, request)
 			}
@@ -88,15 +94,10 @@ func (s *Service) publish(ctx context.Context, request subject.JobRequest) (publ
 	if len(found.Matched)+len(found.Away) == 0 && published.Linger == 0 {
 		return published, nil
 	}
-	record := subject.Job{
-		JID: cmp.Or(request.JID, s.newJID()), Caller: request.Caller, Target: found.Target, Function: request.Function,
-		Args:     request.Args,
-		Returner: strings.Trim(request.Returner+","+s.cfg.ExtJobCache, ","), Extra: request.Extra,
-		Minions: found.Matched, ByID: found.ByID, Origin: s.Members.Boot, Above: request.Above,
-		Timeout: request.Timeout, Resend: request.Resend,
-	}
-	for _, siteDelivery := range found.Plan.SiteDeliveries {
-		record.Sites = append(record.Sites, siteDelivery.Site)
+	record := s.recordOf(request, found)
+	if request.Hold {
+		published.JID = record.JID
+		return published, s.hold(ctx, record)
 	}
 	record.Queued = request.QueueFor > 0
 	s.planFirstWave(&record, &found, request.Barred)
@@ -131,6 +132,20 @@ func (s *Service) publish(ctx context.Context, request subject.JobRequest) (publ
 			"error", err, "dropped", loglimit.DroppedEvent)
 	}
 	return published, nil
+}
+
+func (s *Service) recordOf(request subject.JobRequest, found subject.Resolution) subject.Job {
+	record := subject.Job{
+		JID: cmp.Or(request.JID, s.newJID()), Caller: request.Caller, Target: found.Target, Function: request.Function,
+		Args:     request.Args,
+		Returner: strings.Trim(request.Returner+","+s.cfg.ExtJobCache, ","), Extra: request.Extra,
+		Minions: found.Matched, ByID: found.ByID, Origin: s.Members.Boot, Above: request.Above,
+		Timeout: request.Timeout, Resend: request.Resend,
+	}
+	for _, siteDelivery := range found.Plan.SiteDeliveries {
+		record.Sites = append(record.Sites, siteDelivery.Site)
+	}
+	return record
 }
 
 // failedToStore reports whether this boot gave up a job at a failed write, which may have stored its record all the same.
@@ -199,17 +214,8 @@ func (s *Service) target(ctx context.Context, request subject.JobRequest) (subje
 	if err != nil {
 		return found, err
 	}
-	access := subject.AccessRequest{
-		Caller: request.Caller, Target: request.Target, Functions: []string{string(request.Function.Bytes())},
-		Args: []wire.Raw{request.Args},
-	}
-	if names := request.Function.Items(); len(names) > 0 {
-		access.Functions = nil
-		access.Args = request.Args.Items()
-		for _, name := range names {
-			access.Functions = append(access.Functions, string(name.Bytes()))
-		}
-	}
+	access := subject.AccessTo(request.Caller,
+		subject.Job{Target: request.Target, Function: request.Function, Args: request.Args})
 	if slices.Contains(access.Functions, "") || len(access.Args) != len(access.Functions) {
 		return found, errors.New("a job needs a function and its arguments, or as many lists of arguments as functions")
 	}
@@ -290,14 +296,8 @@ func (s *Service) store(
 	}
 	// Once the record names a first wave, the job must go out, even if its caller has gone.
 	ctx = context.WithoutCancel(ctx)
-	data := value.NewDict("jid", record.JID)
-	for _, key := range []string{"tgt_type", "tgt", "user", "fun", "arg"} {
-		data.Set(key, load.Get(key))
-	}
-	data.Set("tgt", record.Target.Expression)
-	data.Update(value.NewDict("minions", found.Matched, "missing", found.Missing))
 	records := append([]store.Record{store.NewRecord(subject.JobSubject(record.JID), record)},
-		s.Events.Records(subject.NewEvent("salt/job/"+record.JID+"/new", data))...)
+		s.Events.Records(newEvent(record, load, found))...)
 	within := max(request.Timeout, request.QueueFor)
 	if d.queued {
 		records = append(records, store.NewRecord(subject.QueuedSubject(record.JID), subject.Queued{

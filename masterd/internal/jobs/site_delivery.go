@@ -98,8 +98,9 @@ func (s *Service) order(record subject.Job, d *dispatch, e *siteDelivery, link c
 		return
 	}
 	request := subject.JobRequest{
-		Caller: subject.Caller{User: record.Caller.User}, JID: record.JID, Barred: e.Barred, Target: e.Target,
-		Function: record.Function, Args: record.Args, Returner: record.Returner, Extra: record.Extra,
+		Caller: subject.Caller{User: record.Caller.User, Parent: record.Caller.Parent}, JID: record.JID, Barred: e.Barred,
+		Target: e.Target, Function: record.Function, Args: record.Args, Returner: record.Returner, Extra: record.Extra,
+		Wave: record.Batch,
 	}
 	if d.queued {
 		request.QueueFor = time.Until(d.deadline)

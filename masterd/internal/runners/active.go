@@ -57,6 +57,9 @@ func activeJobs(ctx context.Context, e *Env, _ progressArgs) (*value.Dict, error
 			active.Set(jid, idle(*job))
 		}
 	}
+	if err := e.addRollouts(ctx, active); err != nil {
+		return nil, err
+	}
 	for key := range active.All() {
 		jid := value.Str(key)
 		returned, err := e.returned(ctx, jid)

@@ -28,7 +28,8 @@ func jobRunners() []runner {
 			Lacks("ext_source"),
 		function.Define("jobs.exit_success", "Say for each minion whether a job succeeded there.", exitSuccess).
 			Lacks("ext_source"),
-		function.Define("jobs.active", "List the jobs that are queued, or that connected minions are running.", activeJobs),
+		function.Define("jobs.active", "List the rollouts, the queued jobs, and those that connected minions are running.",
+activeJobs),
 	}
 }
 
@@ -49,6 +50,9 @@ func describe(job subject.Job) *value.Dict {
 	}
 	if metadata := metadataOf(job); metadata != nil {
 		d.Set("Metadata", metadata)
+	}
+	if job.Caller.Parent != "" {
+		d.Set("Parent", job.Caller.Parent)
 	}
 	d.Set("StartTime", "")
 	if started, ok := wire.JIDTime(job.JID); ok {

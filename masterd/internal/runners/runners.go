@@ -7,7 +7,6 @@
 package runners
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,7 +23,6 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
@@ -34,6 +32,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/masterd/internal/runnerjob"
 	"github.com/natron-salt/natron/masterd/internal/wheel"
 )
 
@@ -62,6 +61,7 @@ type Env struct {
 	// Out takes what a runner prints as it goes.
 	Out io.Writer
 
+	atWork   *sync.Map // the calls that run as jobs
 	caller   subject.Caller
 	jid      subject.JID
 	function string // the name that the runner was called by
@@ -81,14 +81,11 @@ type runner = *function.Func[*Env]
 // Table returns the runners.
 func Table() *function.Table[*Env] {
 	return function.NewTable(jobRunners(), manageRunners(), cacheRunners(), fileRunners(), eventRunners(),
-		saltRunners(), sdbRunners(), syncRunners(), surveyRunners(), sshRunners(), queueRunners())
+		saltRunners(), sdbRunners(), syncRunners(), surveyRunners(), sshRunners(), queueRunners(), rolloutRunners())
 }
 
 // atOnce bounds the runners that work here at each depth. Those that other parts serve have bounds of their own.
 const atOnce = 1024
-
-// eventLimit is the largest result that goes into the event of a runner whose caller has it anyway.
-const eventLimit = 1 << 20
 
 // Service is the runners service.
 type Service struct {
@@ -107,6 +104,7 @@ type Service struct {
 
 // New subscribes.
 func New(env Env, log hclog.Logger) (*Service, error) {
+	env.atWork = new(sync.Map)
 	s := &Service{
 		env: env, runners: Table(), wheel: wheel.Table(), log: log,
 		underWay: semaphore.NewWeighted(jobclient.MaxRunners), slots: jobclient.NewRunnerSlots(atOnce),
@@ -154,6 +152,9 @@ func (s *Service) run(ctx context.Context, call subject.RunnerCall) (subject.Run
 			return subject.RunnerResult{}, err
 		}
 	}
+	if !unrecorded && s.isRollout(call) {
+		return subject.Orchestrate.Call(ctx, s.env.Conn, call)
+	}
 	if !s.underWay.TryAcquire(1) {
 		return subject.RunnerResult{}, fmt.Errorf(
 			"%.200s was not run, since %d runners are under way on this master: wait for some to end", call.Function,
@@ -178,60 +179,28 @@ func (s *Service) run(ctx context.Context, call subject.RunnerCall) (subject.Run
 // recorded runs a call as a job.
 // A store that fails does not stop it, since runners are how an operator looks into that.
 func (s *Service) recorded(ctx context.Context, call subject.RunnerCall) subject.RunnerResult {
-	kind, tag := "runner.", "salt/run/"+call.JID
-	if call.Wheel {
-		kind, tag = "wheel.", "salt/wheel/"+call.JID
-	}
-	data := value.NewDict("fun", kind+call.Function, "jid", call.JID,
-		"user", cmp.Or(call.Caller.User, call.Caller.Minion, "root"), "fun_args", shownArgs(call))
-	caller := call.Caller
-	caller.User = data.Text("user")
-	caller.Minion = ""
-	job := subject.Job{
-		JID: call.JID, Caller: caller, Function: wire.Marshal(kind + call.Function), Args: call.Args,
-		Target: subject.Target{Expression: wire.Marshal(s.env.Config.ID), Type: "list"}, ByID: true,
-		Origin: s.env.Members.Boot,
-	}
-	s.env.Events.Log.Offer(append([]store.Record{store.NewRecord(subject.JobSubject(call.JID), job)},
-		s.env.Events.Records(subject.NewEvent(tag+"/new", data))...)...)
+	job := runnerjob.New(call, s.env.Config, s.env.Members.Boot)
+	s.env.Events.Log.Offer(job.Opening(s.env.Events)...)
+	s.env.atWork.Store(job, call)
 	result := s.call(ctx, call)
+	s.env.atWork.Delete(job)
 	result.JID = call.JID
-	data.Update(value.NewDict("return", result.Value, "success", result.Retcode == 0))
-	if result.Failed { // as after an exception in Salt
-		const form = "Exception occurred in %s %s: %s"
-		data.Set("return", fmt.Sprintf(form, strings.TrimSuffix(kind, "."), call.Function, result.Value.Bytes()))
-		data.Set("retcode", result.Retcode)
-	}
-	if result.Retcode != 0 && s.life.Err() != nil {
-		data.Set("interrupted", true) // the master is stopping
-	}
-	// The caller of an orchestration may have gone, and that of a reaction keeps nothing.
-	kept := call.Async || call.Caller.Cause != "" || strings.HasPrefix(call.Function, "state.")
-	if len(result.Value) > eventLimit && !kept || result.Secret || !call.Wheel && !s.env.Config.RunnerReturns {
-		data.Set("return", "VALUE_TRIMMED")
-	}
+	job.Interrupted = result.Retcode != 0 && s.life.Err() != nil
 	store, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	records := s.env.Events.Records(subject.NewEvent(tag+"/ret", data))
-	if err := s.env.Events.Returns.Append(store, records...); err != nil {
+	if err := s.env.Events.Returns.Append(store, s.env.Events.Records(job.Ret(result))...); err != nil {
 		result.Notes = append(result.Notes, "the result was not stored: "+err.Error())
 	}
 	return result
 }
 
-// shownArgs returns a call's arguments as Salt's events have them: the keywords come last, as a plain mapping.
-func shownArgs(call subject.RunnerCall) *value.List {
-	items, _ := value.Items(call.Args.Value())
-	args := function.FromWire(items)
-	orchestrates := slices.Contains([]string{"state.orchestrate", "state.orch", "state.sls"}, call.Function)
-	if orchestrates && !args.Keywords.Has("orchestration_jid") {
-		args.Keywords.Set("orchestration_jid", call.JID)
+// isRollout reports whether a call is of an orchestration, which the rollouts service runs.
+func (s *Service) isRollout(call subject.RunnerCall) bool {
+	if call.Wheel || !subject.IsOrchestration(call.Function) {
+		return false
 	}
-	shown := value.NewList(args.Positional...)
-	if args.Keywords.Len() > 0 {
-		shown.Append(args.Keywords)
-	}
-	return shown
+	executable, _ := findExecutable(runnerDirs(s.env.Config), "state")
+	return executable == ""
 }
 
 // call finds who does a call's work.

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -26,19 +26,30 @@ type Job struct {
 	Extra    *value.Dict // further fields for the minions
 	Timeout  float64     // seconds; 0 is the timeout option
 
-	Batch    string // a number or a percentage of minions that are at work at a time
-	Subset   int    // run on so many, drawn from those that answer
-	FailHard bool   // start no further batch after a failure
+	Batch  subject.BatchOptions
+	Subset int // run on so many, drawn from those that answer
 
 	OverSSH
+	Step Step
+}
+
+// Step is what a job has that is a step of an orchestration.
+type Step struct {
+	JID subject.JID
+	// Resumed says that another master may have published the job, and Expired that the store may have dropped it since.
+	Resumed, Expired bool
+	// Rejoin is how long minions may still take to find another master.
+	Rejoin time.Duration
+	// Killed ends when the job is to be killed.
+	Killed context.Context
 }
 
 // Result is what one minion did with a Job.
 type Result struct {
 	jobclient.Outcome
 	JID subject.JID // "" if nothing was sent to it
-	// Spared says that the job was not started on it, since another minion had failed.
-	Spared bool
+	// Halt is set if a batch halted before it got to the minion.
+	Halt *subject.Halt
 	// Unknown says that the target lists it, and that there is no such minion.
 	Unknown bool
 }
@@ -66,21 +77,16 @@ func (j Job) Request(caller subject.Caller) subject.JobRequest {
 // ids.
 func (h Host) Execute(ctx context.Context, job Job) (results []Result, err error) {
 	request := job.Request(CallerOf(ctx))
-	timeout := jobclient.Timeouts{Timeout: cmp.Or(request.Timeout, h.Config.Timeout), Gather: h.Config.GatherJobTimeout}
+	request.Timeout = cmp.Or(request.Timeout, h.Config.Timeout)
+	request.JID = job.Step.JID
 	var unknown []subject.MinionID
-	publish := func(ctx context.Context, request subject.JobRequest) (subject.Published, error) {
-		published, err := subject.Publish.Call(ctx, h.Conn, request)
-		unknown = append(unknown, published.Resolution.Missing...)
-		return published, err
-	}
 	switch {
 	case job.SSH:
 		results, err = h.overSSH(ctx, job, request)
-	case job.Batch == "" && job.Subset <= 0:
-		results, err = h.atOnce(ctx, publish, request, timeout)
+	case job.Batch.Wanted():
+		results, unknown, err = h.inBatches(ctx, job, request)
 	default:
-		batch := &jobclient.Batch{Conn: h.Conn, Publish: publish, Request: request, Timeouts: timeout}
-		results, err = h.inBatches(ctx, job, batch)
+		results, unknown, err = h.atOnce(ctx, job, request)
 	}
 	results = withUnknown(results, unknown, "it has no accepted key")
 	slices.SortFunc(results, func(a, b Result) int { return strings.Compare(a.Minion, b.Minion) })
@@ -110,55 +116,115 @@ func stoppedWaiting(jid subject.JID, err error) error {
 	return fmt.Errorf("stopped waiting for the job %s, which may still be running: %w", jid, err)
 }
 
+// atOnce also returns the listed ids that name no minion.
 func (h Host) atOnce(
-	ctx context.Context, publish jobclient.Publisher, request subject.JobRequest, timeout jobclient.Timeouts,
-) (results []Result, _ error) {
-	published, err := publish(ctx, request)
+	ctx context.Context, job Job, request subject.JobRequest,
+) (results []Result, unknown []subject.MinionID, _ error) {
+	request.Timeout = max(request.Timeout, job.Step.Rejoin)
+	timeouts := jobclient.Timeouts{Timeout: request.Timeout, Gather: h.Config.GatherJobTimeout}
+	published, err := h.publish(ctx, job, request, timeouts)
 	if err != nil || published.JID == "" {
-		return nil, err
+		return nil, published.Resolution.Missing, err
 	}
-	for outcome, err := range jobclient.Outcomes(ctx, h.Conn, published, timeout) {
+	if killed := job.Step.Killed; killed != nil {
+		defer context.AfterFunc(killed, func() {
+			if err := jobclient.Kill(ctx, h.Conn, request.Caller, published.JID, published.Resolution.Matched); err != nil {
+				Note(ctx, "the job "+published.JID+" could not be killed: "+err.Error())
+			}
+		})()
+	}
+	for outcome, err := range jobclient.Outcomes(ctx, h.Conn, published, timeouts) {
 		if err != nil {
-			return nil, stoppedWaiting(published.JID, err)
+			return nil, nil, stoppedWaiting(published.JID, err)
 		}
 		results = append(results, Result{Outcome: outcome, JID: published.JID})
 	}
-	return results, nil
+	return results, published.Resolution.Missing, nil
 }
 
-func (h Host) inBatches(ctx context.Context, job Job, batch *jobclient.Batch) (results []Result, _ error) {
-	if _, err := jobclient.BatchSize(cmp.Or(job.Batch, "1"), 1); err != nil {
-		return nil, err
+// publish sends a job, unless another master has.
+func (h Host) publish(
+	ctx context.Context, job Job, request subject.JobRequest, timeouts jobclient.Timeouts,
+) (published subject.Published, err error) {
+	request.Resend = request.JID != ""
+	if job.Step.Resumed {
+		if published, err = h.pickUp(ctx, job.Step, request); published.JID != "" || err != nil {
+			return published, err
+		}
 	}
-	down, err := batch.RollCall(ctx)
-	if err != nil {
-		return nil, err
+	var missing []subject.MinionID
+	publish := func(ctx context.Context, request subject.JobRequest) (subject.Published, error) {
+		published, err := subject.Publish.Call(ctx, h.Conn, request)
+		missing = append(missing, published.Resolution.Missing...)
+		return published, err
 	}
-	if up := batch.Waiting; job.Batch == "" {
-		rand.Shuffle(len(up), func(i, j int) { up[i], up[j] = up[j], up[i] })
-		batch.Waiting = up[:min(len(up), job.Subset)]
-		batch.Size = job.Subset
-		down = nil
-	} else {
-		batch.Size, _ = jobclient.BatchSize(job.Batch, len(up))
-	}
-	for _, outcome := range down {
-		results = append(results, Result{Outcome: outcome})
-	}
-	for r, err := range batch.Outcomes(ctx) {
+	if job.Subset > 0 {
+		up, _, err := jobclient.RollCall(ctx, h.Conn, publish, request, timeouts)
 		if err != nil {
-			return nil, stoppedWaiting(r.JID, err)
+			return published, err
 		}
-		results = append(results, Result{Outcome: r.Outcome, JID: r.JID})
-		if job.FailHard && r.Retcode() != 0 {
-			for _, id := range batch.Waiting {
-				results = append(results, Result{
-					Outcome: jobclient.Outcome{Minion: id,
-						Reason: "not started, since " + r.Minion + " failed under failhard"}, Spared: true,
-				})
-			}
-			batch.Waiting = nil
+		request.Target = jobclient.Draw(up, job.Subset)
+	}
+	published, err = publish(ctx, request)
+	published.Resolution.Missing = missing
+	return published, err
+}
+
+// pickUp returns the job of a step that another master has begun, or none if that did not get as far as to publish it.
+func (h Host) pickUp(ctx context.Context, step Step, request subject.JobRequest) (published subject.Published, _ error) {
+	stored, err := subject.GetJob.Call(ctx, h.Conn, step.JID)
+	known := stored != nil && stored.Origin != ""
+	if err != nil || !known && !step.Expired {
+		return published, err
+	}
+	found, err := subject.Resolve.Call(ctx, h.Conn, subject.Selection{Target: request.Target})
+	if err != nil {
+		return published, err
+	}
+	if !known { // it may have run, so all that is left is to wait for it
+		return subject.Published{JID: step.JID, Resolution: found}, nil
+	}
+	published, err = subject.Publish.Call(ctx, h.Conn, request)
+	if rpc.CodeOf(err) == rpc.Unavailable { // it cannot be sent to further minions now, and those stay silent
+		published, err = subject.Published{JID: step.JID, Resolution: subject.Resolution{Matched: stored.Minions}}, nil
+	}
+	published.Resolution.Missing = found.Missing
+	return published, err
+}
+
+// inBatches also returns the listed ids that name no minion.
+func (h Host) inBatches(
+	ctx context.Context, job Job, request subject.JobRequest,
+) (results []Result, unknown []subject.MinionID, _ error) {
+	options, err := job.Batch.Completed()
+	if err != nil {
+		return nil, nil, err
+	}
+	options.Gather = max(h.Config.GatherJobTimeout, job.Step.Rejoin)
+	batch, err := jobclient.PrepareBatch(ctx, h.Conn, subject.BatchRequest{Job: request, Options: options})
+	if err != nil || batch.JID == "" {
+		return nil, batch.Resolution.Missing, err
+	}
+	batch.Options.Gather = h.Config.GatherJobTimeout
+	if _, err := subject.StartBatch.Call(ctx, h.Conn, batch); err != nil {
+		return nil, nil, err
+	}
+	for _, down := range batch.Down {
+		results = append(results, Result{Outcome: jobclient.Outcome{Minion: down.Minion, Reason: down.Reason}})
+	}
+	follower := jobclient.FollowBatch(batch)
+	for !follower.Ended {
+		step, err := follower.Next(ctx, h.Conn)
+		if err != nil {
+			return nil, nil, stoppedWaiting(batch.JID, err)
+		}
+		for _, outcome := range step.Outcomes {
+			results = append(results, Result{Outcome: outcome, JID: batch.JID})
 		}
 	}
-	return results, nil
+	for _, id := range follower.Pending() {
+		outcome := jobclient.Outcome{Minion: id, Reason: jobclient.NotStarted(follower.Halt)}
+		results = append(results, Result{Outcome: outcome, Halt: follower.Halt})
+	}
+	return results, batch.Resolution.Missing, nil
 }

@@ -214,7 +214,8 @@ func (h Host) saltutilCmd(ctx context.Context, _ function.None, a struct {
 	results, err := h.Execute(ctx, Job{
 		Target: a.Target, Type: a.Type, Function: a.Function,
 		Args:     function.Args{Positional: a.Args, Keywords: a.Keywords},
-		Returner: a.Returner, Timeout: a.Timeout, Batch: a.Batch, Subset: a.Subset, OverSSH: a.OverSSH,
+		Returner: a.Returner, Timeout: a.Timeout, Subset: a.Subset, OverSSH: a.OverSSH,
+		Batch: subject.BatchOptions{Size: a.Batch},
 	})
 	all := value.NewDict()
 	for _, r := range results {

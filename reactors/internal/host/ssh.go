@@ -16,7 +16,7 @@ type OverSSH struct {
 }
 
 func (h Host) overSSH(ctx context.Context, job Job, request subject.JobRequest) (results []Result, _ error) {
-	if job.Batch != "" || job.Subset > 0 || job.Returner != "" {
+	if job.Batch.Wanted() || job.Subset > 0 || job.Returner != "" {
 		return nil, errors.New(
 			"ssh: True takes no batch, subset or ret: ssh_max_procs limits the hosts that are at work at a time")
 	}

@@ -2,13 +2,15 @@
 // on the master, whose salt.* states run jobs on minions and wait for them.
 //
 // Each run has its own options, grains and pillar, and any number run at once,
-// up to maxRuns. A run lives in the master that started it, and ends with it.
+// up to maxRuns. A run notes its compiled states and each step in the journal that the rollouts service keeps,
+// so that any master can carry it on.
 package orchestrate
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"strings"
 
@@ -32,13 +34,14 @@ type Call struct {
 	host.Env
 	host host.Host
 	log  hclog.Logger
-	jid  subject.JID
+	jid  subject.JID // for its events
+	call subject.RunnerCall
 }
 
 // Serve offers the runners.
 func Serve(env host.Env, master host.Host, log hclog.Logger) error {
 	return host.ServeRunners(master.Conn, log, Runners(), maxRuns, func(call subject.RunnerCall) Call {
-		return Call{env, master, log, call.JID}
+		return Call{env, master, log, call.JID, call}
 	})
 }
 
@@ -79,35 +82,49 @@ type run struct {
 	scope    *render.Scope
 	compiler *state.Compiler
 	engine   *state.Engine
+	journal  *journal
+	// unstarted is the state before which the run was cancelled.
+	unstarted *state.Outcome
 }
 
-func (c Call) newRun(ctx context.Context, o options, p pillarOptions, jid subject.JID) (*run, error) {
+// setting is what the states of a run see.
+type setting struct {
+	saltenv, pillarenv string
+	test               bool
+	pillar             *value.Dict
+}
+
+// newSetting compiles the master's pillar.
+func (c Call) newSetting(ctx context.Context, o options, p pillarOptions) (setting, error) {
 	override, isDict := p.Pillar.(*value.Dict)
 	if !isDict && p.Pillar != nil {
-		return nil, function.Invalid("Pillar data must be formatted as a dictionary")
+		return setting{}, function.Invalid("Pillar data must be formatted as a dictionary")
 	}
-	opts := c.Config.Opts.Copy()
-	grains := c.Grains()
+	opts := c.Config.Opts
 	p.Pillarenv = cmp.Or(p.Pillarenv, opts.Text("pillarenv"))
 	data := c.Pillar.Compile(ctx, pillar.Request{
-		ID: c.Config.ID, Grains: grains, Saltenv: o.Saltenv, Pillarenv: p.Pillarenv, Override: override,
+		ID: c.Config.ID, Grains: c.Grains(), Saltenv: o.Saltenv, Pillarenv: p.Pillarenv, Override: override,
 	}).Copy()
 	if faults, _ := value.Items(data.Get("_errors")); len(faults) > 0 {
 		problems := state.Errors{"Pillar failed to render with the following messages:"}
 		for _, fault := range faults {
 			problems = append(problems, value.Str(fault))
 		}
-		return nil, problems
+		return setting{}, problems
 	}
 	value.MergeInto(data, override.Copy(), value.Strategy(cmp.Or(opts.Text("pillar_source_merging_strategy"), "smart")),
 		value.Truth(opts.Get("pillar_merge_lists")))
 	test := o.Test.Or(value.Truth(opts.Get("test")) || data.Get("test") == true)
-	opts.Update(value.NewDict("test", test, "saltenv", o.Saltenv, "pillarenv", nil, "file_client", "local"))
-	if p.Pillarenv != "" {
-		opts.Set("pillarenv", p.Pillarenv)
+	return setting{saltenv: o.Saltenv, pillarenv: p.Pillarenv, test: test, pillar: data}, nil
+}
+
+func (c Call) newRun(set setting, j *journal) *run {
+	opts, grains, data, test := c.Config.Opts.Copy(), c.Grains(), set.pillar, set.test
+	opts.Update(value.NewDict("test", test, "saltenv", set.saltenv, "pillarenv", nil, "file_client", "local"))
+	if set.pillarenv != "" {
+		opts.Set("pillarenv", set.pillarenv)
 	}
-	c.jid = cmp.Or(jid, c.jid)
-	r := &run{Call: c, saltenv: o.Saltenv, engine: c.Engine(opts, grains, data)}
+	r := &run{Call: c, saltenv: set.saltenv, engine: c.Engine(opts, grains, data), journal: j}
 	r.scope = &render.Scope{
 		Opts: opts, Grains: grains, Pillar: data, Owned: true, Files: render.FilesOf(c.Files),
 		Functions: c.Functions(opts, grains, data), Log: c.log,
@@ -128,15 +145,12 @@ func (c Call) newRun(ctx context.Context, o options, p pillarOptions, jid subjec
 	e.OrchestrationJID = c.jid
 	e.MinionID = c.Config.ID
 	e.MaxParallel, _ = opts.Get("state_max_parallel").(int)
-	e.Fire = func(ctx context.Context, tag string, data *value.Dict) {
-		if host.IsSecret(ctx) { // a state's event holds its changes
-			data = withoutChanges(data)
-		}
-		if err := c.host.Fire(ctx, tag, data, "jid", c.jid); err != nil {
-			c.log.Warn("an orchestration's event was not fired", "tag", tag, "error", err)
-		}
+	e.Fire = r.fireOnce
+	if j != nil {
+		e.Before = r.before
+		e.Around = r.around
 	}
-	return r, nil
+	return r
 }
 
 func withoutChanges(event *value.Dict) *value.Dict {
@@ -183,12 +197,54 @@ func (r *run) render(ctx context.Context, mods []string) (state.High, error) {
 	return r.compiler.Render(ctx, matches)
 }
 
+// compiledKey is that of the note which holds a run's states.
+const compiledKey = "compiled"
+
+// carryOut applies the states that compile returns, or those that an earlier term has compiled.
+func (c Call) carryOut(
+	ctx context.Context, o options, p pillarOptions, compile func(context.Context, *run) (state.High, error),
+) (any, error) {
+	ctx, j, done, err := openJournal(ctx, c.host.Conn, c.call)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	if j != nil {
+		caller := host.CallerOf(ctx)
+		caller.Parent = j.jid
+		ctx = host.WithCaller(ctx, caller)
+	}
+	if noted := j.recall(compiledKey); noted != nil {
+		set := setting{noted.Text("saltenv"), noted.Text("pillarenv"), noted.Get("test") == true, noted.Dict("pillar")}
+		return c.newRun(set, j).apply(ctx, state.High{Dict: noted.Dict("high")})
+	}
+	set, err := c.newSetting(ctx, o, p)
+	if err != nil {
+		return nil, err
+	}
+	r := c.newRun(set, j)
+	high, err := compile(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	compiled := value.NewDict("saltenv", set.saltenv, "pillarenv", set.pillarenv, "test", set.test,
+		"pillar", set.pillar, "high", high.Dict)
+	if err := j.note(ctx, subject.Step{Key: compiledKey}, compiled); err != nil {
+		return nil, fmt.Errorf("nothing was run, since the states and their pillar cannot be stored: %w", err)
+	}
+	return r.apply(ctx, high)
+}
+
 func (r *run) apply(ctx context.Context, high state.High) (any, error) {
 	plan, err := r.engine.Plan(high)
 	if err != nil {
 		return nil, err
 	}
 	report := r.engine.Run(ctx, plan)
+	if r.unstarted != nil {
+		r.unstarted.Number = len(report)
+		report = append(report, r.unstarted)
+	}
 	if !report.Succeeded() {
 		return report.Value(), errFailed
 	}
@@ -219,22 +275,20 @@ func orchestrate(ctx context.Context, c Call, a struct {
 	JID string `arg:"orchestration_jid,keyword" doc:"The id for its events; by default the runner's own."`
 },
 ) (*value.Dict, error) {
-	var high state.High
-	var result any
-	r, err := c.newRun(ctx, a.options, a.pillarOptions, a.JID)
-	if err == nil {
-		high, err = r.render(ctx, a.Mods)
-	}
-	if err == nil {
-		excluded, isList := value.Items(a.Exclude)
-		if !isList && a.Exclude != nil {
-			for name := range strings.SplitSeq(value.Str(a.Exclude), ",") {
-				excluded = append(excluded, strings.TrimSpace(name))
-			}
+	c.jid = cmp.Or(a.JID, c.jid)
+	excluded, isList := value.Items(a.Exclude)
+	if !isList && a.Exclude != nil {
+		for name := range strings.SplitSeq(value.Str(a.Exclude), ",") {
+			excluded = append(excluded, strings.TrimSpace(name))
 		}
-		high.Exclude(excluded...)
-		result, err = r.apply(ctx, high)
 	}
+	result, err := c.carryOut(ctx, a.options, a.pillarOptions, func(ctx context.Context, r *run) (state.High, error) {
+		high, err := r.render(ctx, a.Mods)
+		if err == nil {
+			high.Exclude(excluded...)
+		}
+		return high, err
+	})
 	data, retcode, err := c.under(ctx, result, err)
 	return value.NewDict("data", data, "outputter", "highstate", "retcode", retcode), err
 }
@@ -247,9 +301,9 @@ func showSLS(ctx context.Context, c Call, a struct {
 },
 ) (*value.Dict, error) {
 	var high state.High
-	r, err := c.newRun(ctx, a.options, a.pillarOptions, "")
+	set, err := c.newSetting(ctx, a.options, a.pillarOptions)
 	if err == nil {
-		high, err = r.render(ctx, a.Mods)
+		high, err = c.newRun(set, nil).render(ctx, a.Mods)
 	}
 	if err == nil {
 		err = high.Verify()
@@ -265,11 +319,8 @@ type directArgs struct {
 }
 
 func (c Call) direct(ctx context.Context, a directArgs, data *value.Dict) (*value.Dict, error) {
-	var result any
-	r, err := c.newRun(ctx, options{"base", a.Test}, pillarOptions{Pillar: a.Pillar}, "")
-	if err == nil {
-		result, err = r.apply(ctx, state.High{Dict: data})
-	}
+	given := func(context.Context, *run) (state.High, error) { return state.High{Dict: data}, nil }
+	result, err := c.carryOut(ctx, options{"base", a.Test}, pillarOptions{Pillar: a.Pillar}, given)
 	data, _, err = c.under(ctx, result, err)
 	if err == nil && c.jid != "" && !host.IsSecret(ctx) {
 		progress := value.NewDict("data", data, "outputter", "highstate")

@@ -3,6 +3,7 @@ package orchestrate
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -17,32 +18,69 @@ import (
 )
 
 // onMaster runs a runner or a wheel function as a job, and reports whether it succeeded.
+// kind is for startChild.
 func (s step) onMaster(
-	ctx context.Context, name string, wheel bool, args function.Args,
+	ctx context.Context, kind, name string, wheel bool, args function.Args,
 ) (result subject.RunnerResult, returned any, ok bool, err error) {
 	args.Keywords = args.Keywords.Clone()
-	if wheel {
-		s.announce(value.NewDict("type", "wheel", "name", name, "args", args.Keywords))
-	} else {
+	started, err := s.startChild(ctx, kind)
+	if err != nil {
+		return result, nil, false, err
+	}
+	announced := value.NewDict("type", "wheel", "name", name, "args", args.Keywords)
+	if !wheel {
 		if slices.Contains([]string{"state.orchestrate", "state.orch", "state.sls"}, name) {
 			args.Keywords.Set("orchestration_jid", s.jid)
 			if !args.Keywords.Has("saltenv") && len(args.Positional) < 2 {
 				args.Keywords.Set("saltenv", s.Saltenv)
 			}
 		}
-		s.announce(value.NewDict("type", "runner", "name", name, "args", value.NewList(args.Positional...),
-			"kwargs", args.Keywords))
+		announced = value.NewDict("type", "runner", "name", name, "args", value.NewList(args.Positional...),
+			"kwargs", args.Keywords)
 	}
-	result, err = subject.RunRunner.Call(ctx, s.host.Conn, subject.RunnerCall{
-		Caller: host.CallerOf(ctx), Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()),
+	if !started.resumed {
+		s.announce(announced)
+	}
+	call := subject.RunnerCall{
+		Caller: host.CallerOf(ctx), Function: name, Wheel: wheel, Args: wire.Marshal(args.Wire()), JID: started.jid,
 		Depth: jobclient.RunnerDepth(ctx),
-	})
+	}
+	if started.resumed && (wheel || !subject.IsOrchestration(name)) { // one of those is picked up by its id
+		result, err = s.earlierResult(ctx, call)
+	} else {
+		result, err = subject.RunRunner.Call(ctx, s.host.Conn, call)
+	}
 	returned = result.Value.Value()
 	if result.Secret { // or the orchestration's own result would carry it into the store
 		host.KeepSecret(ctx)
 	}
 	answer, _ := returned.(*value.Dict)
 	return result, returned, err == nil && result.Retcode == 0 && !answer.Has("Error"), err
+}
+
+// earlierResult returns the result of a runner that an earlier term has started, if that ran to its end.
+func (s step) earlierResult(ctx context.Context, call subject.RunnerCall) (subject.RunnerResult, error) {
+	tag := "salt/run/" + call.JID + "/ret"
+	if call.Wheel {
+		tag = "salt/wheel/" + call.JID + "/ret"
+	}
+	result := subject.RunnerResult{JID: call.JID}
+	ret, err := subject.LastRet.Call(ctx, s.host.Conn, tag)
+	if err != nil {
+		return result, err
+	}
+	var fields wire.Fields
+	if ret != nil {
+		fields, _ = wire.Split(ret.Data)
+	}
+	if ret == nil || fields.Get("interrupted").Truth() {
+		return result, fmt.Errorf("%s ran on the master, and %w", call.Function, errCutOff)
+	}
+	result.Value = fields.Get("return")
+	if !fields.Get("success").Truth() {
+		result.Retcode = 1
+	}
+	return result, nil
 }
 
 func (s step) single(ctx context.Context, name string, wheel bool, args function.Args) (state.Result, error) {
@@ -53,7 +91,7 @@ func (s step) single(ctx context.Context, name string, wheel bool, args function
 	if s.Test {
 		return state.Would("%s function '%s' would be executed.", kind, name), nil
 	}
-	ran, returned, ok, err := s.onMaster(ctx, name, wheel, args)
+	ran, returned, ok, err := s.onMaster(ctx, "start", name, wheel, args)
 	result := state.OK("%s function '%s' executed.", kind, name)
 	if !ok {
 		result = state.Fail("%s function '%s' failed.", kind, name)
@@ -98,6 +136,9 @@ func parallelRunners(ctx context.Context, s step, a struct {
 	if s.Test {
 		return state.Would("The runner functions would be executed."), nil
 	}
+	if _, err := s.startChild(ctx, "start"); err != nil {
+		return state.Result{}, err
+	}
 	returns := make([]any, runners.Len())
 	succeeded := make([]bool, runners.Len())
 	var all sync.WaitGroup
@@ -114,7 +155,8 @@ func parallelRunners(ctx context.Context, s step, a struct {
 		all.Go(func() {
 			name := cmp.Or(settings.Text("name"), value.Str(id))
 			var err error
-			_, returns[i], succeeded[i], err = s.onMaster(ctx, name, false, function.Args{Keywords: keywords})
+			kind := fmt.Sprint("runner ", i)
+			_, returns[i], succeeded[i], err = s.onMaster(ctx, kind, name, false, function.Args{Keywords: keywords})
 			if err != nil {
 				returns[i] = err.Error()
 			}

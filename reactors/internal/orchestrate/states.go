@@ -47,9 +47,12 @@ type onMinions struct {
 	RetKwargs   any                   `arg:"ret_kwargs"`
 	FailMinions []string              `arg:"fail_minions,comma"`
 	Timeout     function.Opt[float64] `arg:"timeout"`
-	Batch       string                `arg:"batch"`
+	Batch       []string              `arg:"batch"`
 	Subset      int                   `arg:"subset"`
 	FailHard    bool                  `arg:"failhard"`
+	MaxFailures string                `arg:"max_failures"`
+	RequireAll  bool                  `arg:"require_all"`
+	BatchBy     string                `arg:"batch_by"`
 	Expect      function.Opt[bool]    `arg:"expect_minions"`
 	host.OverSSH
 }
@@ -70,8 +73,14 @@ func (s step) execute(
 ) ([]host.Result, error) {
 	job := host.Job{
 		Target: a.Target, Type: a.Type, Function: fun, Args: args, Returner: a.Returner, Extra: value.NewDict(),
-		Timeout: a.Timeout.Value, Batch: a.Batch, Subset: a.Subset, FailHard: a.FailHard || s.Config.Failhard,
-		OverSSH: a.OverSSH,
+		Timeout: a.Timeout.Value, Subset: a.Subset, OverSSH: a.OverSSH,
+		Batch: subject.BatchOptions{
+			Size: strings.Join(a.Batch, ","), FailHard: a.FailHard || s.Config.Failhard, MaxFailures: a.MaxFailures,
+			RequireAll: a.RequireAll, By: a.BatchBy,
+		},
+	}
+	for _, name := range a.FailMinions {
+		job.Batch.MayFail = append(job.Batch.MayFail, strings.TrimSpace(name))
 	}
 	if value.Truth(a.RetConfig) {
 		job.Extra.Set("ret_config", a.RetConfig)
@@ -82,10 +91,10 @@ func (s step) execute(
 	shown := value.NewDict("arg", value.NewList(args.Positional...), "kwarg", args.Keywords.Clone(), "ret", a.Returner,
 		"timeout", s.Low.Get("timeout"),
 		"tgt_type", a.Type, "ssh", a.SSH, "expect_minions", a.Expect.Or(kind == "state"))
-	if a.Batch != "" {
-		shown.Set("batch", a.Batch)
+	if job.Batch.Size != "" {
+		shown.Set("batch", job.Batch.Size)
 	}
-	optional := value.NewDict("subset", a.Subset, "roster", a.Roster, "failhard", job.FailHard,
+	optional := value.NewDict("subset", a.Subset, "roster", a.Roster, "failhard", job.Batch.FailHard,
 		"_cmd_meta", kind == "function")
 	for name, v := range optional.All() {
 		if value.Truth(v) {
@@ -93,8 +102,39 @@ func (s step) execute(
 		}
 	}
 	shown.Update(job.Extra)
-	s.announce(value.NewDict("type", kind, "tgt", a.Target, "name", a.Name, "args", shown))
+	started, err := s.startChild(ctx, "start")
+	switch {
+	case err != nil:
+		return nil, err
+	case started.resumed && a.SSH:
+		return nil, fmt.Errorf("The step ran over SSH, and %w", errCutOff)
+	case !started.resumed:
+		s.announce(value.NewDict("type", kind, "tgt", a.Target, "name", a.Name, "args", shown))
+	}
+	if s.journal != nil {
+		job.Step = host.Step{
+			JID: started.jid, Resumed: started.resumed, Expired: started.expired, Rejoin: s.journal.rejoining(),
+			Killed: s.journal.killed,
+		}
+	}
 	return s.host.Execute(ctx, job)
+}
+
+// failIfHalted fails the result of a step whose batch did not get to all its minions.
+// Under failhard the failure itself decides, as in Salt.
+func failIfHalted(result *state.Result, results []host.Result) {
+	var halt *subject.Halt
+	var spared []string
+	for _, r := range results {
+		if r.Halt != nil && r.Halt.Reason != subject.HaltFailHard {
+			halt = r.Halt
+			spared = append(spared, r.Minion)
+		}
+	}
+	if halt != nil {
+		result.Status = state.Failed
+		result.Comment += fmt.Sprintf("\nNot started on %s, since %s.", strings.Join(spared, ", "), halt.Text)
+	}
 }
 
 // leaveOutSilent takes the minions that did not return from the results, with a warning for each.
@@ -104,7 +144,7 @@ func leaveOutSilent(results []host.Result, result *state.Result, all bool) []hos
 		if r.Return == nil {
 			result.Warnings = append(result.Warnings, r.Minion+": "+r.Reason)
 		}
-		return r.Spared || all && r.Return == nil && !r.Unknown
+		return r.Halt != nil || all && r.Return == nil && !r.Unknown
 	})
 }
 
@@ -160,6 +200,7 @@ func saltState(ctx context.Context, s step, a struct {
 		return result, err
 	}
 	noteJID(&result, results)
+	defer failIfHalted(&result, slices.Clone(results))
 	results = leaveOutSilent(results, &result, !a.Expect.Or(true))
 	if len(results) == 0 && a.Expect.Or(true) {
 		result.Comment = "No minions returned"
@@ -273,6 +314,7 @@ func saltFunction(ctx context.Context, s step, a struct {
 		return result, err
 	}
 	noteJID(&result, results)
+	defer failIfHalted(&result, slices.Clone(results))
 	results = leaveOutSilent(results, &result, !a.Expect.Or(false))
 	if len(results) == 0 {
 		result.Comment = "No minions responded"

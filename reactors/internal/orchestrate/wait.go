@@ -1,6 +1,7 @@
 package orchestrate
 
 import (
+	"cmp"
 	"context"
 	"math/big"
 	"slices"
@@ -13,6 +14,8 @@ import (
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
+
+const catchUpTime = 5 * time.Second
 
 func waitForEvent(ctx context.Context, s step, a struct {
 	Tag     string  `arg:"name,required"`
@@ -28,16 +31,28 @@ func waitForEvent(ctx context.Context, s step, a struct {
 	if s.Test {
 		return state.Would("Orchestration would wait for event '%s'", a.Tag), nil
 	}
-	start := time.Now()
+	started, err := s.startChild(ctx, "start")
+	if err != nil {
+		return result, err
+	}
+	if s.journal != nil {
+		var done func()
+		ctx, done = until(ctx, s.journal.stopped)
+		defer done()
+	}
+	start := time.Now().Add(-started.age)
 	missing := slices.Clone(a.IDs)
 	seen := value.NewList()
 	deadline := start.Add(time.Duration(min(a.Timeout, 1e9) * float64(time.Second)))
+	if started.resumed { // the events that have come meanwhile must be read, however late it is
+		deadline = time.Now().Add(max(time.Until(deadline), catchUpTime))
+	}
 	limited, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	if len(missing) > 0 {
 		for e, err := range (jobclient.Reading{Tags: []string{a.Tag}, Since: start}).Events(limited, s.host.Conn) {
 			if err != nil && (time.Now().Before(deadline) || ctx.Err() != nil) {
-				return result, err
+				return result, cmp.Or(context.Cause(ctx), err)
 			}
 			data, _ := e.Data.Value().(*value.Dict)
 			got := data.Get(a.Field)
