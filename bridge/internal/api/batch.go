@@ -2,7 +2,6 @@ package api
 
 import (
 	"cmp"
-	"strings"
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -46,7 +45,7 @@ func (j *job) inBatches(options subject.BatchOptions, raw bool) (results []any, 
 		}
 	}
 	if pending := follower.Pending(); len(pending) > 0 {
-		j.note("%.2000s: %s", strings.Join(pending, ", "), jobclient.NotStarted(follower.Halt))
+		j.note("%s", jobclient.NotStartedOn(pending, follower.Halt))
 	}
 	return results, nil
 }

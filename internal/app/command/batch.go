@@ -135,7 +135,7 @@ func (b *batchReport) print(ctx context.Context) (int, error) {
 func (b *batchReport) notePending() {
 	if pending := b.follower.Pending(); len(pending) > 0 {
 		b.status = max(b.status, cli.ExitFailure)
-		b.note("%s: %s", some(pending), jobclient.NotStarted(b.follower.Halt))
+		b.note("%s", jobclient.NotStartedOn(pending, b.follower.Halt))
 		b.note("`salt --retry %s` runs it where it has failed or was not started", b.jid)
 	}
 }

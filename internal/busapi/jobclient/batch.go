@@ -3,9 +3,11 @@ package jobclient
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
@@ -71,6 +73,19 @@ func NotStarted(halt *subject.Halt) string {
 		return "not started"
 	}
 	return "not started, since " + halt.Text
+}
+
+// NotStartedOn says that for several minions, of which it names the first hundred.
+func NotStartedOn(ids []subject.MinionID, halt *subject.Halt) string {
+	const shown = 100
+	names := strings.Join(ids[:min(len(ids), shown)], ", ")
+	if len(ids) > shown {
+		names += fmt.Sprintf(" and %d more", len(ids)-shown)
+	}
+	if halt == nil {
+		return "not started on " + names
+	}
+	return "not started on " + names + ", since " + halt.Text
 }
 
 // BatchFollower reads what a batch does. Any master can tell, so the connection may change between two calls.

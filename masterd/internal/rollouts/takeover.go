@@ -16,6 +16,9 @@ import (
 // staleAge is how long a rollout may be without a driver. It is then ended, since nobody expects it to go on.
 const staleAge = 24 * time.Hour
 
+// meetingTime is how long a master that has just started waits to meet the others.
+const meetingTime = 4 * time.Second
+
 // review sees to it that each rollout has a driver, and reports whether there are any.
 func (s *Service) review(ctx context.Context) bool {
 	if len(s.unfinished()) == 0 {
@@ -53,6 +56,9 @@ func (s *Service) driven(row subject.Rollout) bool {
 func (s *Service) inherits(row subject.Rollout) bool {
 	if _, reach, _ := s.contacts.of(row.Driver); reach == dead && s.Members.Alive(row.Driver.Boot) {
 		return false // it is stopping, and has yet to hand over its jobs
+	}
+	if !s.Members.Informed() && time.Since(s.Members.Started) < meetingTime {
+		return false // a master that has come back with an old disk must first hear of what has happened since
 	}
 	var ids []string
 	for _, voter := range row.Voters {
