@@ -20,7 +20,7 @@ func TestBatchesAndSubsets(t *testing.T) {
 	all := s.post(token, "/", failing+`"tgt": "*"}`).want(200, `{"return": [{"a": "out"}, {"b": "out"}]}`)
 	harness.Check(t, harness.Holds(all.header.Get("Natron-Note"), "away did not respond"))
 	first := s.post(token, "/", failing+`"tgt": "?", "failhard": true, "raw": true}`).want(200, `"retcode": 3`, "/ret/a").lacks("/ret/b")
-	harness.Check(t, harness.Holds(first.header.Get("Natron-Note"), "not started on 1"))
+	harness.Check(t, harness.Holds(first.header.Get("Natron-Note"), "not started on b, since a failed"))
 	if one := s.post(token, "/", `{"client": "local_subset", "subset": 1, "tgt": "?", "fun": "test.ping"}`).want(200); strings.Count(one.body, "true") != 1 {
 		t.Errorf("a subset of one gave %s", one.body)
 	}

@@ -157,6 +157,7 @@ func (e *estate) check() (tally, error) {
 		c.checkViews()
 		c.checkTicks()
 	})
+	c.checkRollouts()
 	var all []error
 	for promise, details := range c.breaches {
 		slices.Sort(details)

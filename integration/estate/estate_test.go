@@ -22,6 +22,7 @@ type estate struct {
 	top, eu, ams *site
 	sites        []*site
 	history      *history
+	rollouts     *rollouts // nil unless the load has them
 
 	// steady holds the goroutines that make the load. stopLoad ends load, and waits for them.
 	load     context.Context

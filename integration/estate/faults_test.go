@@ -320,6 +320,7 @@ func TestTheEstateKeepsItsPromisesUnderFaults(t *testing.T) {
 	withStore := s.giveDisks()
 	e.start()
 	go e.follow(t.Context(), e.addReader())
+	e.addRollouts()
 	e.startLoad(*interval)
 	for _, at := range e.sites {
 		e.nextDoomed(at)
@@ -352,9 +353,10 @@ func TestTheEstateKeepsItsPromisesUnderFaults(t *testing.T) {
 	e.stopLoad()
 	found := e.awaitCalm()
 	t.Logf("checked %+v", found)
-	if min(found.Jobs, found.Returns, found.Ticks) < *faultCount/2 || found.DeletedKeys == 0 {
+	if min(found.Jobs, found.Returns, found.Ticks, found.Steps) < *faultCount/2 || found.DeletedKeys == 0 {
 		t.Fatal("too little has happened to prove anything")
 	}
+	t.Run("the checker notices faults of rollouts", e.rollouts.breakEachPromise)
 	if e.top.storeURL == "" { // some of the sabotage needs a top with stores of its own
 		t.Run("the checker notices", e.breakEachPromise)
 	}

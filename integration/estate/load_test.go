@@ -53,6 +53,9 @@ func (e *estate) startLoad(interval time.Duration) {
 	ctx, stop := context.WithCancel(e.t.Context())
 	e.load, e.stopLoad = ctx, func() { stop(); e.steady.Wait() }
 	e.t.Cleanup(e.stopLoad)
+	if e.rollouts != nil {
+		e.steady.Go(func() { e.rollouts.keepStarting(ctx, interval) })
+	}
 	for _, s := range e.sites {
 		for i, m := range s.masters {
 			e.steady.Go(func() {

@@ -207,7 +207,7 @@ func TestABatchHaltsAtItsLimitsAndAtCtrlC(t *testing.T) {
 		"--max-failures 1": "needs a batch size", "--batch-by rack": "only choice is site", "--include-unknown": "for --retry",
 		"--retry 1": "give neither",
 	} {
-		m.Run("salt", append(strings.Fields(flags), "a", "quick")...).Want(2, want)
+		m.Run("salt", append(strings.Fields(flags), "a", "quick")...).Want(64, want)
 	}
 	m.Run("salt", "--retry", "1").Want(1, "there is no job 1")
 }

@@ -40,3 +40,43 @@ func TestReactionsAndOrchestrationsCrossSites(t *testing.T) {
 	}
 	equal(t, "orchestrations", started, 1)
 }
+
+func TestABatchGoesSiteBySiteAndIsRetriedThere(t *testing.T) {
+	t.Parallel()
+	top := adopt(t, harness.NewCluster(t, 1, "order_masters: True", "")[0], nil)
+	ams := adopt(t, harness.NewCluster(t, 1, "", "")[0], nil)
+	syndic := harness.NewSyndic(ams.Node, "ams", top.Address)
+	startAll(top)
+	startAll(ams)
+	top.Admit("ams")
+	syndic.Start()
+	c := newCrew(top, "x", "y")
+	c.join(ams, "a", "b", "c")
+	top.AwaitPing("a", "b", "c")
+	jid := top.Run("salt", "--async", "-b", "2", "--batch-by", "site", "?", "slow").Want(0).JID()
+	c.awaitRunning("slow x", "slow y")
+	c.end("slow x")
+	top.AwaitRun(0, `"completed": 1,`, "salt-run", "batch.status", jid, "--out=json")
+	c.finish("slow y")
+	c.awaitRunning("slow a", "slow b")
+	top.Run("salt-run", "jobs.list_job", jid, "--out=json").Want(0, `"a": "running"`, `"c": "queued"`)
+	c.end("slow a")
+	c.finish("slow b", "slow c")
+	top.await("salt/job/"+jid+"/done", `"success":true`)
+	c.ran("slow a", "slow b", "slow c", "slow x", "slow y")
+
+	jid = top.Run("salt", "--show-jid", "-b", "1", "--failhard", "*@ams", "fails", "b").Want(1, "not started on c").JID()
+	top.Run("salt", "--retry", jid, "-b", "2").Want(1, "c did fails")
+	c.ran("fails a", "fails b", "fails b", "fails c")
+
+	harness.Write(t, ams.Dir, map[string]string{"pki/minions/late": harness.SharedKey().Public.PEM})
+	top.AwaitRun(0, "late", "salt", "late", "--preview-target")
+	jid = top.Run("salt", "--async", "--queue-for", "1h", "late", "quick").Want(0).JID()
+	ams.AwaitRun(0, `"late": "queued"`, "salt-run", "jobs.active", "--out=json")
+	top.Run("salt-run", "jobs.cancel", jid).Prints(0, "True\n")
+	ams.Run("salt-run", "jobs.list_job", jid, "--out=json").Want(0, `"late": "never sent"`)
+
+	syndic.Stop()
+	top.Run("salt", "--require-all", "-t", "1", "?", "quick").Want(1, "all minions are required")
+	c.ran()
+}

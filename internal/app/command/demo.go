@@ -73,14 +73,20 @@ func tour(ctx context.Context, estate *demo.Estate, c *cli.Command) error {
 	failed = errors.Join(failed, estate.AwaitSite(ctx, master))
 	show("It has a web1 of its own, and gets its states from here.", "salt", "web1", "state.apply", "--state-output=terse")
 	show("Both masters know the same.", "natron", "status")
+	jidIn := regexp.MustCompile(`\d{20}`).FindString
+	rollout := jidIn(show("Start a deploy: drain, then one web server at a time, then undrain.",
+		"salt-run", "--async", "state.orchestrate", "deploy"))
+	failed = errors.Join(failed, estate.AwaitBatch(ctx, master))
 	if failed != nil {
 		return failed
 	}
-	fmt.Fprintf(c.Out, "# Kill the master that holds the minions.\n%s$ kill -9 %d\n\n", master, estate.Kill(master))
+	fmt.Fprintf(c.Out, "# In the middle of it, kill the master that drives it and holds the minions.\n%s$ kill -9 %d\n\n", master, estate.Kill(master))
 	master = demo.Second
 	failed = estate.AwaitSite(ctx, master)
 	show("The other reaches them all.", "salt", "*", "test.ping")
-	show("It has the dead master's history, too.", "salt-run", "jobs.lookup_jid", regexp.MustCompile(`\d{20}`).FindString(out), "--state-output=terse")
+	show("It has the dead master's history, too.", "salt-run", "jobs.lookup_jid", jidIn(out), "--state-output=terse")
+	failed = errors.Join(failed, estate.AwaitResult(ctx, master, rollout))
+	show("It has carried the deploy on from where it stood.", "salt-run", "jobs.lookup_jid", rollout, "--out=yaml")
 	show("And it can tell any minion's story.", "natron", "why", "web1@"+demo.Site)
 	return failed
 }

@@ -34,6 +34,15 @@ const (
 
 var minions = []struct{ id, role string }{{"web1", "web"}, {"web2", "web"}, {"db1", "db"}}
 
+// deploy is an orchestration that takes long enough for its master to be killed.
+const deploy = `drain:
+  salt.function: [name: test.echo, tgt: db1, arg: [drained]]
+roll:
+  salt.function: [name: test.sleep, tgt: 'web*', arg: [1], batch: 1, require: [salt: drain]]
+undrain:
+  salt.function: [name: test.echo, tgt: db1, arg: [back in service], require: [salt: roll]]
+`
+
 // Estate is the running demo.
 type Estate struct {
 	Dir       string
@@ -101,6 +110,16 @@ func (e *Estate) AwaitReaction(ctx context.Context, master string) error {
 	return e.await(ctx, master, "jid", 1, "salt-run", "reactor.history")
 }
 
+// AwaitBatch waits until a batch is under way.
+func (e *Estate) AwaitBatch(ctx context.Context, master string) error {
+	return e.await(ctx, master, "jid", 1, "salt-run", "batch.list_active")
+}
+
+// AwaitResult waits until an orchestration has ended.
+func (e *Estate) AwaitResult(ctx context.Context, master, jid string) error {
+	return e.await(ctx, master, "undrain", 1, "salt-run", "jobs.lookup_jid", jid)
+}
+
 // await runs a command until its output holds text so many times.
 func (e *Estate) await(ctx context.Context, master, text string, times int, words ...string) error {
 	for start := time.Now(); ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
@@ -166,6 +185,7 @@ func (e *Estate) write() error {
 		"states/motd.sls": "motd:\n  file.managed:\n    - name: {{ opts.root_dir }}/motd\n" +
 			"    - contents: {{ grains.id }} serves on port {{ pillar.port }}\n",
 		"states/reactor/drift.sls": "repair:\n  local.state.apply:\n    - tgt: {{ sender | json }}\n",
+		"states/deploy.sls":        deploy,
 		"pillar/top.sls":           "base:\n  '*':\n    - ports\n",
 		"pillar/ports.sls":         "port: {{ 5432 if grains.role == 'db' else 8080 + grains.id[-1]|int }}\n",
 	}

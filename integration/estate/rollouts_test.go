@@ -1,0 +1,177 @@
+package estate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+)
+
+// The promises of rollouts.
+var (
+	errNoEnd      = errors.New("a rollout has not ended once")
+	errStepTwice  = errors.New("a rollout's step ran twice")
+	errOverWindow = errors.New("a batch ran on more minions at once than its size")
+)
+
+const (
+	rollWindow = 2
+	rollTime   = 300 * time.Millisecond
+	// Each step's job has a token for its argument.
+	rollFile = `
+drain: {salt.function: [name: roll.step, tgt: simroll0, arg: ['{{ pillar.name }} drain']]}
+roll: {salt.function: [name: roll.step, tgt: 'simroll*', arg: ['{{ pillar.name }} roll'], batch: 2]}
+undrain: {salt.function: [name: roll.step, tgt: simroll4, arg: ['{{ pillar.name }} undrain']]}
+`
+)
+
+// rollouts are the batches and orchestrations that the top's masters are asked for, and what their minions have seen.
+type rollouts struct {
+	*estate
+	mu      sync.Mutex
+	asked   int
+	ends    map[string]string // the tag of the last event of each that a master has accepted, by name
+	runs    map[run]int
+	running map[string]int // by token
+	most    map[string]int
+}
+
+// addRollouts has the load include rollouts, over minions of their own at two sites.
+func (e *estate) addRollouts() {
+	r := &rollouts{estate: e, ends: map[string]string{}, runs: map[run]int{}, running: map[string]int{}, most: map[string]int{}}
+	for _, m := range e.top.masters {
+		harness.Write(e.t, m.Dir, map[string]string{"states/roll.sls": rollFile})
+	}
+	for i, at := range []*site{e.top, e.top, e.top, e.eu, e.eu} {
+		m := e.newMinion(at, fmt.Sprint("simroll", i), "roll")
+		usual := m.Run
+		m.Run = func(job *value.Dict) any {
+			if args, _ := value.Items(job.Get("arg")); job.Text("fun") == "roll.step" {
+				return r.step(run{value.Str(args[0]), m.place})
+			}
+			return usual(job)
+		}
+		harness.Await(e.t, "a sign-in", func() error { return m.join(e.t.Context()) })
+		go m.roam(e.t.Context())
+	}
+	e.rollouts = r
+}
+
+func (r *rollouts) step(this run) any {
+	r.mu.Lock()
+	r.runs[this]++
+	r.running[this.token]++
+	r.most[this.token] = max(r.most[this.token], r.running[this.token])
+	r.mu.Unlock()
+	time.Sleep(rollTime)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.running[this.token]--
+	return true
+}
+
+// keepStarting has each master start a batch and an orchestration in turn, until ctx ends.
+func (r *rollouts) keepStarting(ctx context.Context, interval time.Duration) {
+	for pause(ctx, interval) {
+		r.mu.Lock()
+		n := r.asked
+		r.asked++
+		r.mu.Unlock()
+		start, name := startBatch, fmt.Sprint("batch", n)
+		if n/2%2 == 1 {
+			start, name = startOrchestration, fmt.Sprint("orchestration", n)
+		}
+		if tag, err := start(ctx, r.top.masters[n%2], name); err == nil && tag != "" {
+			r.mu.Lock()
+			r.ends[name] = tag
+			r.mu.Unlock()
+		}
+	}
+}
+
+func startBatch(ctx context.Context, m *harness.Node, name string) (end string, _ error) {
+	batch, err := ask(ctx, m, subject.PrepareBatch, subject.BatchRequest{
+		Job: subject.JobRequest{
+			Target: subject.TargetOf("simroll*", ""), Function: wire.Marshal("roll.step"), Args: wire.Marshal([]any{name}),
+			Timeout: 2 * time.Second,
+		},
+		Options: subject.BatchOptions{Size: fmt.Sprint("1,", rollWindow), Gather: time.Second},
+	})
+	if err != nil || batch.JID == "" {
+		return "", err
+	}
+	_, err = ask(ctx, m, subject.StartBatch, batch)
+	return "salt/job/" + batch.JID + "/done", err
+}
+
+func startOrchestration(ctx context.Context, m *harness.Node, name string) (end string, _ error) {
+	args := []any{"roll", value.NewDict("pillar", value.NewDict("name", name), "__kwarg__", true)}
+	result, err := ask(ctx, m, subject.RunRunner, subject.RunnerCall{Function: "state.orch", Args: wire.Marshal(args), Async: true})
+	return "salt/run/" + result.JID + "/ret", err
+}
+
+// checkRollouts demands that each has ended, that no step ran twice, and that no batch exceeded its size.
+func (c *checker) checkRollouts() {
+	r := c.rollouts
+	if r == nil {
+		return
+	}
+	for _, m := range c.top.masters {
+		waiting, err := ask(c.t.Context(), m, subject.ListRollouts, subject.Caller{})
+		if err != nil || len(waiting) > 0 {
+			why, _ := ask(c.t.Context(), m, subject.WaitingRollouts, rpc.None{})
+			c.breach(errNoEnd, "%s has %d under way: %+.600v, %v, %v", m.Address, len(waiting), waiting, why, err)
+		}
+	}
+	ends := map[string]int{}
+	for event := range c.views[c.top.masters[0]].events {
+		_, tag, _ := strings.Cut(event, " ")
+		ends[tag]++
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for name, tag := range r.ends {
+		if ends[tag] != 1 {
+			c.breach(errNoEnd, "%s has %d events %s", name, ends[tag], tag)
+		}
+	}
+	for this, n := range r.runs {
+		if n > 1 {
+			c.breach(errStepTwice, "%s, %d times", this, n)
+		}
+	}
+	for token, n := range r.most {
+		if n > rollWindow {
+			c.breach(errOverWindow, "%s on %d", token, n)
+		}
+	}
+	c.Rollouts, c.Steps = len(r.ends), len(r.runs)
+}
+
+// breakEachPromise has the minions see what must not happen, and demands that the checker names it.
+func (r *rollouts) breakEachPromise(t *testing.T) {
+	var all sync.WaitGroup
+	for _, id := range []string{"a", "a", "b"} {
+		all.Go(func() { r.step(run{"planted", place{site: r.top, id: id}}) })
+	}
+	all.Wait()
+	r.ends["planted"] = "salt/run/planted/ret"
+	_, err := r.check()
+	for _, promise := range []error{errNoEnd, errStepTwice, errOverWindow} {
+		if !errors.Is(err, promise) {
+			t.Errorf("the checker does not say that %v", promise)
+		}
+	}
+	delete(r.ends, "planted")
+	clear(r.runs)
+	clear(r.most)
+}
