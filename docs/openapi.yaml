@@ -267,6 +267,9 @@ components:
         start_event: {type: boolean}
         batch: {type: [string, integer], default: 10%}
         batch_wait: {type: number}
+        batch_by: {enum: [site]}
+        max_failures: {type: [string, integer]}
+        require_all: {type: boolean}
         failhard: {type: boolean}
         raw: {type: boolean, description: "For local_batch: give each return as its event"}
         subset: {type: integer, default: 3}

@@ -65,7 +65,7 @@ func TestDaemonModeWithAStalePidFile(t *testing.T) {
 func TestTheDemo(t *testing.T) {
 	t.Parallel()
 	harness.NewMaster(t, harness.Natron(t), "").Run("natron", "demo").Want(0, "test.ping", "jobs.lookup_jid", "kill -9", "Summary for web1@ams",
-		"db1: back in service", "ran on web1@ams, web1@salt1")
+		"db1: back in service", "ran on web1@ams, web1@top")
 }
 
 func TestACommandNeedsNoFileThatIsKeptFromItsUser(t *testing.T) {

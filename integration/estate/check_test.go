@@ -39,7 +39,7 @@ const writingDown = 10 * time.Second
 
 // tally says how much a check has covered.
 type tally struct {
-	Jobs, Runs, Returns, Ticks, DeletedKeys, Undelivered, CloneRuns int
+	Jobs, Runs, Returns, Ticks, DeletedKeys, Undelivered, CloneRuns, Rollouts, Steps int
 	// Excused counts the returns and events that are missing where nothing is promised.
 	Excused, RepeatedReactions int
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -254,7 +255,7 @@ undrain: {salt.function: [name: '{{ pillar.last }}', tgt: a, onchanges: [salt: d
 
 func TestAnOrchestrationGoesOnAfterEachRestart(t *testing.T) {
 	t.Parallel()
-	m := newMaster(t, "keep_jobs_seconds: 600", map[string]string{
+	m := newMaster(t, "", map[string]string{
 		"states/deploy.sls": deploy,
 		"states/outer.sls": "inner: {salt.runner: [name: state.orch, mods: deploy, pillar: {last: undrain}]}\n" +
 			"wait: {salt.wait_for_event: [name: up, id_list: [a]]}\n" +
@@ -293,6 +294,33 @@ func TestAnOrchestrationGoesOnAfterEachRestart(t *testing.T) {
 	}
 	equal(t, "ret events", len(parents), 2)
 	m.await("salt/job/*/new", `"fun":"undrain"`, `"parent":"`+parents[0])
+}
+
+func TestARolloutIsSealedAndOutlivesItsJobs(t *testing.T) {
+	t.Parallel()
+	m := newMaster(t, "keep_jobs_seconds: 2", map[string]string{"states/deploy.sls": deploy}).start()
+	c := newCrew(m, "a", "b")
+	const secret = "Kq7xVw2ZpLm9"
+	run := m.begin("salt-run", "state.orch", "deploy", "pillar={last: undrain, password: "+secret+"}")
+	expireAndRestart := func(run string) {
+		c.awaitRunning(run)
+		harness.Await(t, "the jobs to expire", func() error { return same(len(m.stored("salt/job/*/new")), 0) })
+		m.Kill()
+		m.start()
+		c.end(run)
+	}
+	expireAndRestart("slow a")
+	c.finish("slow b")
+	expireAndRestart("slowcheck a")
+	run.ends(0, "a did undrain")
+	c.ran("quick a", "slow a", "slow b", "slowcheck a", "undrain a")
+	blocks, _ := filepath.Glob(m.Path("cache/natron/jetstream/*/streams/STATE/msgs/*.blk"))
+	var stored string
+	for _, block := range blocks {
+		stored += harness.Read(t, block)
+	}
+	holds(t, stored, "journal.")
+	equal(t, "the secret in STATE", strings.Contains(stored, secret), false)
 }
 
 func TestAnOrchestrationIsPausedEndedAndCancelled(t *testing.T) {

@@ -187,7 +187,7 @@ func (e *Estate) write() error {
 		"states/reactor/drift.sls": "repair:\n  local.state.apply:\n    - tgt: {{ sender | json }}\n",
 		"states/deploy.sls":        deploy,
 		"pillar/top.sls":           "base:\n  '*':\n    - ports\n",
-		"pillar/ports.sls":         "port: {{ 5432 if grains.role == 'db' else 8080 + grains.id[-1]|int }}\n",
+		"pillar/ports.sls":         "port: {{ 5432 if grains.get('role') == 'db' else 8080 + grains.id[-1]|int }}\n",
 	}
 	for i, name := range []string{First, Second} {
 		files[name+"/etc/salt/pki/master/master.pem"] = string(private)

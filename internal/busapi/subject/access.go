@@ -70,6 +70,9 @@ type Caller struct {
 // Trusted reports whether the caller needs no grant: it is root, the master's user, the master or a runner.
 func (c Caller) Trusted() bool { return c.Delegated || c.Minion == "" && c.Login == "" }
 
+// IsRoot is Trusted, and also holds for root on behalf of a user, who can read the store anyway.
+func (c Caller) IsRoot() bool { return c.Trusted() || c.Login == LoginSudo }
+
 // Delegate returns the caller for what a runner starts. As in Salt, the grant
 // for a runner covers all that the runner does, and the jobs bear the user's name.
 func (c Caller) Delegate() Caller {

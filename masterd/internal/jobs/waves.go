@@ -75,7 +75,8 @@ func (s *Service) publishWave(ctx context.Context, request subject.JobRequest) (
 		s.send(ctx, offer)
 	}
 	s.startSiteDeliveries(record, d)
-	return subject.Published{JID: record.JID}, nil
+	found.Plan = subject.Plan{}
+	return subject.Published{JID: record.JID, Resolution: found}, nil
 }
 
 // dispatchOfBatch stores a wave's record as the job's if there is none: at a site, or once that has expired.

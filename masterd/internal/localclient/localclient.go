@@ -192,6 +192,7 @@ func (s *Service) start(
 			return published, err
 		}
 	}
+	job.Wave = load.Text("jid") != "" && job.Target.Type == "list" && s.isBatch(ctx, job.JID)
 	known := s.cache.has(job.JID)
 	if !known {
 		load = load.Without("key")
@@ -210,4 +211,14 @@ func (s *Service) start(
 		s.warnings.Warn(s.log, "copy", "cannot write to Salt's job cache", "jid", job.JID, "error", failed)
 	}
 	return published, err
+}
+
+// batchTimeout is how long the event that opens a batch may take to be stored.
+const batchTimeout = time.Second
+
+// isBatch reports whether Salt 3008's own client drives a batch under an id, which it then publishes many times.
+func (s *Service) isBatch(ctx context.Context, jid subject.JID) bool {
+	// After an error the job is an ordinary one, and so is sent once.
+	opened, _ := s.Events.Log.Await(ctx, subject.TagSubject("salt/batch/"+jid+"/new"), 0, batchTimeout)
+	return len(opened) > 0
 }

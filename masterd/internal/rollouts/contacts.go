@@ -3,6 +3,7 @@ package rollouts
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -101,6 +102,7 @@ func (c *contacts) hear(word subject.RolloutSync) {
 	}
 }
 
+// probe returns nil if an address takes a connection.
 func probe(address string) error {
 	if host, _, _ := net.SplitHostPort(address); host == "" || net.ParseIP(host).IsUnspecified() {
 		return errors.New("the address names no host")
@@ -109,7 +111,12 @@ func probe(address string) error {
 	if err != nil {
 		return err
 	}
-	return conn.Close()
+	defer conn.Close()
+	// NATS logs a connection that ends at once as a failed handshake, and hangs up quietly on plain text.
+	_ = conn.SetDeadline(time.Now().Add(probeTimeout))
+	_, _ = io.WriteString(conn, "PING\r\n")
+	_, _ = io.CopyN(io.Discard, conn, 1<<16)
+	return nil
 }
 
 // sync tells a master what this one has of a rollout, which may be none, and returns what that master has.

@@ -86,7 +86,7 @@ func (s *Service) cancelJob(ctx context.Context, asked subject.ControlRequest) (
 
 func (s *Service) planRetry(ctx context.Context, query subject.RolloutQuery) (retry subject.Retry, _ error) {
 	job, err := s.jobFor(ctx, query.Caller, query.JID)
-	if job != nil && !query.Caller.Trusted() && !job.Caller.Is(query.Caller) {
+	if job != nil && !query.Caller.IsRoot() && !job.Caller.Is(query.Caller) {
 		job = nil // its arguments and outcomes are not for everybody who could run the same
 	}
 	row, isRollout := s.Rollouts.Get(query.JID)

@@ -213,7 +213,7 @@ func masterJobs(ctx context.Context, e *Env, _ function.None) (*value.List, erro
 	e.secret = true // it holds the arguments of other jobs
 	var calls []subject.RunnerCall
 	e.atWork.Range(func(_, held any) bool {
-		if call := held.(subject.RunnerCall); e.caller.Trusted() || call.Caller.Is(e.caller) {
+		if call := held.(subject.RunnerCall); e.caller.IsRoot() || call.Caller.Is(e.caller) {
 			calls = append(calls, call)
 		}
 		return true
