@@ -178,6 +178,10 @@ func TestSaltsOwnClientsWork(t *testing.T) {
 			host.Run("salt", "-c", m.Dir, "none", "test.ping").Want(2, "No minions matched")
 			host.Run("salt", "-c", m.Dir, "-b", "1", "*", "test.echo", "batch").Want(0, "Executing run on ['web']", "batch")
 			host.Run("salt", "-c", m.Dir, "web", "test.sleep", "3", "-t", "1").Want(0, "True")
+			harness.NewMinion(t, harness.Natron(t), "web2", "", m).Start()
+			m.AwaitPing("web2")
+			batches := host.Run("salt", "-c", m.Dir, "-b", "1", "web*", "test.echo", "my turn").Want(0)
+			equal(t, "minions of Salt's own batch", strings.Count(batches.Out, "my turn"), 2)
 		})
 	}
 }
