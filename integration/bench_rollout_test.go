@@ -21,7 +21,7 @@ func BenchmarkBatch(b *testing.B) {
 			w.connect()
 			run := func(flags ...string) cost {
 				return w.median(3, func(c *cost) error {
-					_, err := w.command(c, `": true`, size, "salt", append(flags, "*", "test.ping", "--out=json")...)
+					_, err := w.command(c, `": true`, size, append([]string{"salt", "*", "test.ping", "--out=json"}, flags...)...)
 					return err
 				})
 			}
@@ -35,11 +35,12 @@ func BenchmarkBatch(b *testing.B) {
 
 // BenchmarkOrchestration times steps that each ping one minion, under Salt too if it is there.
 func BenchmarkOrchestration(b *testing.B) {
-	const file = "{% for n in range(pillar.steps) %}\ns{{ n }}: {salt.function: [name: test.ping, tgt: m0000]}\n{% endfor %}"
+	const file = "{% for n in range(pillar.steps) %}\ns{{ n }}: {salt.function: [name: test.ping, tgt: m00000]}\n{% endfor %}"
 	for _, p := range append(saltIfAny(b), harness.Natron(b)) {
-		m := harness.NewMaster(b, p, "auto_accept: True")
-		harness.Write(b, m.Dir, map[string]string{"states/steps.sls": file})
-		w := newWorkload(b, m.Start(), 1)
+		m := harness.NewMaster(b, p, "")
+		w := newWorkload(b, m, 1)
+		harness.Write(b, m.Dir, map[string]string{"states/steps.sls": file, "pillar/top.sls": "base: {}"})
+		m.Start()
 		harness.Await(b, "the minion", func() error { return joined(b.Context(), m, w.minions[0]) })
 		m.AwaitPing(w.minions[0].ID)
 		for _, steps := range []int{10, 100} {

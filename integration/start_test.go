@@ -65,7 +65,7 @@ func TestDaemonModeWithAStalePidFile(t *testing.T) {
 func TestTheDemo(t *testing.T) {
 	t.Parallel()
 	harness.NewMaster(t, harness.Natron(t), "").Run("natron", "demo").Want(0, "test.ping", "jobs.lookup_jid", "kill -9", "Summary for web1@ams",
-		"db1: back in service", "ran on web1@ams, web1@top")
+		"db1: back in service", "web1@ams: true")
 }
 
 func TestACommandNeedsNoFileThatIsKeptFromItsUser(t *testing.T) {

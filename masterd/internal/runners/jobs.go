@@ -29,7 +29,7 @@ func jobRunners() []runner {
 		function.Define("jobs.exit_success", "Say for each minion whether a job succeeded there.", exitSuccess).
 			Lacks("ext_source"),
 		function.Define("jobs.active", "List the rollouts, the queued jobs, and those that connected minions are running.",
-activeJobs),
+			activeJobs),
 	}
 }
 
