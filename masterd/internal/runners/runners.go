@@ -194,13 +194,17 @@ func (s *Service) recorded(ctx context.Context, call subject.RunnerCall) subject
 	return result
 }
 
-// isRollout reports whether a call is of an orchestration, which the rollouts service runs.
+// isRollout reports whether a call is of an orchestration, which the rollouts service runs unless a plug-in
+// replaces the runner.
 func (s *Service) isRollout(call subject.RunnerCall) bool {
 	if call.Wheel || !subject.IsOrchestration(call.Function) {
 		return false
 	}
-	executable, _ := findExecutable(runnerDirs(s.env.Config), "state")
-	return executable == ""
+	if findExecutable(runnerDirs(s.env.Config), "state") != "" {
+		return false
+	}
+	python, err := s.env.Python.Resolve(pyhost.Runners, call.Function, true)
+	return err == nil && python == nil
 }
 
 // call finds who does a call's work.
