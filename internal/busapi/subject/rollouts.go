@@ -63,9 +63,9 @@ type Rollout struct {
 	// Term rises with each takeover, and Revision with each change within a term.
 	Term     uint64 `msgpack:"term"`
 	Revision uint64 `msgpack:"revision"`
-	Driver   Master `msgpack:"driver"`
+	Driver   Voter  `msgpack:"driver"`
 	// Voters are the masters that have each step before it starts, the driver too. Only they may take over.
-	Voters []Master `msgpack:"voters"`
+	Voters []Voter `msgpack:"voters"`
 
 	Ended bool `msgpack:"ended,omitempty"`
 	// Length counts the entries of its journal, and Final is its last status. Both are set at the end.
@@ -98,8 +98,8 @@ func (r Rollout) Merge(other Rollout) Rollout {
 // Same reports whether two versions are one.
 func (r Rollout) Same(other Rollout) bool { return r.Compare(other) == 0 }
 
-// Master names one boot of a master.
-type Master struct {
+// Voter names one boot of a master that has a say in who drives a rollout.
+type Voter struct {
 	ID   string     `msgpack:"id"`
 	Boot rpc.BootID `msgpack:"boot"`
 	Name string     `msgpack:"name"`
@@ -294,7 +294,7 @@ type StepVerdict struct {
 
 // RolloutSync is a master's word to another, and the answer.
 type RolloutSync struct {
-	From Master
+	From Voter
 	// Address is its bus port. Leaving says that it has stopped driving, for good.
 	Address string
 	Leaving bool

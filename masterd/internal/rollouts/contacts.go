@@ -42,7 +42,7 @@ const (
 
 // contacts knows the other masters by their ids. It asks them only while there is a rollout.
 type contacts struct {
-	self    subject.Master
+	self    subject.Voter
 	members *cluster.Members
 	conn    *rpc.Conn
 	address func() string
@@ -54,7 +54,7 @@ type contacts struct {
 }
 
 type contact struct {
-	subject.Master
+	subject.Voter
 	address string
 	heard   time.Time
 	// open says that its address has taken a connection from here, so that a refusal means something.
@@ -63,7 +63,7 @@ type contact struct {
 	left time.Time // when it said that it is leaving
 }
 
-func newContacts(self subject.Master, members *cluster.Members, conn *rpc.Conn) *contacts {
+func newContacts(self subject.Voter, members *cluster.Members, conn *rpc.Conn) *contacts {
 	return &contacts{
 		self: self, members: members, conn: conn, address: sync.OnceValue(members.Address), byID: map[string]*contact{},
 	}
@@ -84,7 +84,7 @@ func (c *contacts) hear(word subject.RolloutSync) {
 			c.lost = time.Now()
 			c.members.Dismiss(known.Boot) // its master has started anew
 		}
-		known = &contact{Master: word.From, address: word.Address}
+		known = &contact{Voter: word.From, address: word.Address}
 		c.byID[word.From.ID] = known
 	}
 	known.heard = time.Now()
@@ -172,7 +172,7 @@ func (c *contacts) examine(known *contact) {
 }
 
 // of returns what is known of a master: its latest boot, and how long it has been silent.
-func (c *contacts) of(master subject.Master) (_ subject.Master, _ reach, silence time.Duration) {
+func (c *contacts) of(master subject.Voter) (_ subject.Voter, _ reach, silence time.Duration) {
 	if master.ID == c.self.ID {
 		return c.self, present, 0
 	}
@@ -183,22 +183,22 @@ func (c *contacts) of(master subject.Master) (_ subject.Master, _ reach, silence
 	case known == nil:
 		return master, silent, time.Since(c.members.Started)
 	case known.dead:
-		return known.Master, dead, time.Since(known.heard)
+		return known.Voter, dead, time.Since(known.heard)
 	case time.Since(known.heard) < store.MemberSilence:
-		return known.Master, present, time.Since(known.heard)
+		return known.Voter, present, time.Since(known.heard)
 	}
-	return known.Master, silent, time.Since(known.heard)
+	return known.Voter, silent, time.Since(known.heard)
 }
 
 // others returns the other masters that are present and keep up with the log.
-func (c *contacts) others() (masters []subject.Master) {
+func (c *contacts) others() (masters []subject.Voter) {
 	peers := c.members.Peers()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, peer := range peers {
 		for _, known := range c.byID {
 			if known.Boot == peer.Boot && !known.dead && time.Since(known.heard) < store.MemberSilence {
-				masters = append(masters, known.Master)
+				masters = append(masters, known.Voter)
 			}
 		}
 	}
@@ -206,7 +206,7 @@ func (c *contacts) others() (masters []subject.Master) {
 }
 
 // candidates is others, for a master that may not have asked lately.
-func (c *contacts) candidates(ctx context.Context) []subject.Master {
+func (c *contacts) candidates(ctx context.Context) []subject.Voter {
 	if len(c.others()) < len(c.members.Peers()) {
 		c.refresh(ctx)
 	}
@@ -214,7 +214,7 @@ func (c *contacts) candidates(ctx context.Context) []subject.Master {
 }
 
 // count returns how many of some masters are present, and how many silent.
-func (c *contacts) count(masters []subject.Master) (here, unheard int) {
+func (c *contacts) count(masters []subject.Voter) (here, unheard int) {
 	for _, master := range masters {
 		switch _, reach, _ := c.of(master); reach {
 		case present:

@@ -43,7 +43,7 @@ type drive struct {
 	row     subject.Rollout
 	length  int
 	// agreed are the voters as all of them last knew them.
-	agreed []subject.Master
+	agreed []subject.Voter
 	// lagging has since when each voter that answers has lacked an entry, by id.
 	lagging map[string]time.Time
 }
@@ -185,7 +185,7 @@ func (d *drive) syncVoters() (all bool) {
 
 // withoutLost returns the voters that remain, if some are lost and the rollout may go on without them.
 // It may if those that are silent could not take it over among themselves.
-func (d *drive) withoutLost() (remaining []subject.Master, ok bool) {
+func (d *drive) withoutLost() (remaining []subject.Voter, ok bool) {
 	for _, voter := range d.row.Voters {
 		_, reach, silence := d.contacts.of(voter)
 		since, lags := d.lagging[voter.ID]
@@ -194,7 +194,7 @@ func (d *drive) withoutLost() (remaining []subject.Master, ok bool) {
 			remaining = append(remaining, voter)
 		}
 	}
-	for _, voters := range [][]subject.Master{d.row.Voters, d.agreed} {
+	for _, voters := range [][]subject.Voter{d.row.Voters, d.agreed} {
 		if here, unheard := d.contacts.count(voters); here < unheard && !d.forced.Load() {
 			return nil, false
 		}
@@ -227,9 +227,9 @@ func (d *drive) reviewVoters() {
 }
 
 // joining returns the masters that are no voters, and have the whole journal.
-func (d *drive) joining() (masters []subject.Master) {
+func (d *drive) joining() (masters []subject.Voter) {
 	for _, master := range d.contacts.others() {
-		if slices.ContainsFunc(d.row.Voters, func(voter subject.Master) bool { return voter.ID == master.ID }) {
+		if slices.ContainsFunc(d.row.Voters, func(voter subject.Voter) bool { return voter.ID == master.ID }) {
 			continue
 		}
 		if since, lags := d.lagging[master.ID]; lags && time.Since(since) < 2*dropTime {

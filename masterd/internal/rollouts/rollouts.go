@@ -57,7 +57,7 @@ type Service struct {
 	conn     *rpc.Conn
 	log      hclog.Logger
 	warnings loglimit.Log
-	self     subject.Master
+	self     subject.Voter
 	contacts *contacts
 
 	life    context.Context // of the drives
@@ -80,7 +80,7 @@ type Service struct {
 func New(cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
 	s := &Service{
 		cfg: cfg, Deps: deps, conn: conn, log: log, due: make(chan struct{}, 1),
-		self: subject.Master{ID: deps.ID, Boot: deps.Members.Boot, Name: deps.Members.Name},
+		self: subject.Voter{ID: deps.ID, Boot: deps.Members.Boot, Name: deps.Members.Name},
 		live: map[subject.JID]bool{}, drives: map[subject.JID]*drive{}, told: map[subject.JID]bool{},
 		results: map[subject.JID]subject.RunnerResult{}, changes: map[subject.JID]chan struct{}{},
 	}
@@ -229,7 +229,7 @@ func (s *Service) create(ctx context.Context, row subject.Rollout, opening reque
 	row.Created = time.Now()
 	row.Term = 1
 	row.Driver = s.self
-	row.Voters = []subject.Master{s.self}
+	row.Voters = []subject.Voter{s.self}
 	if s.Members.Clustered() {
 		row.Voters = append(row.Voters, s.contacts.candidates(ctx)...)
 	}

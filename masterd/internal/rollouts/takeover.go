@@ -129,7 +129,7 @@ func (s *Service) takeOver(row subject.Rollout, forced bool) {
 	claim.Term++
 	claim.Revision = 0
 	claim.Driver = s.self
-	claim.Voters = []subject.Master{s.self}
+	claim.Voters = []subject.Voter{s.self}
 	for _, voter := range row.Voters {
 		if latest, reach, _ := s.contacts.of(voter); reach == present && voter.ID != s.self.ID {
 			claim.Voters = append(claim.Voters, latest)
