@@ -77,9 +77,10 @@ func (p Part) Rights() rpc.Rights {
 	rights := rpc.Rights{Calls: []string{GreetMaster.Name()}, Publishes: []string{ProcessBeats.Name()}}
 	if p == Reactors {
 		rights.Calls = append(rights.Calls,
-			"subscriptions.", "rollouts.", AskFiles.Name(), FireEvent.Name(), NoteEvent.Name(), FireHook.Name(),
+			"subscriptions.", AskFiles.Name(), FireEvent.Name(), NoteEvent.Name(), FireHook.Name(),
 			ReplayEvents.Name(), Publish.Name(), NewJID.Name(), GetJob.Name(), Follow.Name(), Check.Name(), "jobs.held",
 			"jobs.expected", RunRunner.Name(), RunSSH.Name(), Resolve.Name(), PresentEverywhere.Name(),
+			PrepareBatch.Name(), StartBatch.Name(), FollowRollout.Name(),
 		)
 		rights.Serves = []string{"runner.", ListEngines.Name()}
 		rights.Hears = []string{EngineBeats.Name()}

@@ -3,8 +3,6 @@ package rollouts
 import (
 	"context"
 	"errors"
-	"io"
-	"net"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -20,7 +18,6 @@ const (
 	// syncTimeout is how long a master waits for a journal's entries, and helloTimeout how long it has to answer besides.
 	syncTimeout  = time.Second
 	helloTimeout = time.Second
-	probeTimeout = 500 * time.Millisecond
 	// A closed port proves that a master has done nothing alone only within proofTime of its last word.
 	// So a driver waits for longer, dropTime, before it goes on without a silent voter.
 	proofTime = 5 * time.Second
@@ -100,23 +97,6 @@ func (c *contacts) hear(word subject.RolloutSync) {
 		defer c.mu.Unlock()
 		known.open = open
 	}
-}
-
-// probe returns nil if an address takes a connection.
-func probe(address string) error {
-	if host, _, _ := net.SplitHostPort(address); host == "" || net.ParseIP(host).IsUnspecified() {
-		return errors.New("the address names no host")
-	}
-	conn, err := net.DialTimeout("tcp", address, probeTimeout)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	// NATS logs a connection that ends at once as a failed handshake, and hangs up quietly on plain text.
-	_ = conn.SetDeadline(time.Now().Add(probeTimeout))
-	_, _ = io.WriteString(conn, "PING\r\n")
-	_, _ = io.CopyN(io.Discard, conn, 1<<16)
-	return nil
 }
 
 // sync tells a master what this one has of a rollout, which may be none, and returns what that master has.
