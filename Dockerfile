@@ -7,6 +7,6 @@ RUN CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o /out/ ./cmd/natron ./cm
 
 FROM debian:bookworm-slim
 COPY --from=build /out/ /usr/local/bin/
-COPY deploy/start-master deploy/add-reader /usr/local/bin/
+COPY deploy/start-master deploy/add-reader deploy/add-parts /usr/local/bin/
 RUN for name in salt salt-key salt-run salt-cp salt-call; do ln -s natron /usr/local/bin/$name; done
 CMD ["natron", "master"]

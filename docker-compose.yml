@@ -1,5 +1,5 @@
-# Two masters with three minions, and a second site with one more.
-# The masters copy jobs, returns and events to MongoDB, and a NATS client follows the end of each job.
+# Two masters with three minions, of which db1 is behind a separate bridge, and a second site with one more.
+# Separate reactors copy jobs, returns and events to MongoDB, and a NATS client follows the end of each job.
 #
 #   docker compose up -d --build
 #   docker compose exec salt1 salt '*' state.apply
@@ -66,8 +66,32 @@ services:
     hostname: db1
     command: [natron, minion]
     volumes:
-      - ./deploy/minion/minion:/etc/salt/minion:ro
+      - ./deploy/bridge-minion/minion:/etc/salt/minion:ro
       - db1-pki:/etc/salt/pki
+
+  add-parts:
+    <<: *natron
+    command: [add-parts]
+    volumes:
+      - salt1-run:/var/run/salt
+      - bridge-key:/parts/bridge
+      - reactors-key:/parts/reactors
+  edge:
+    <<: *natron
+    command: [natron, bridge]
+    depends_on:
+      add-parts: {condition: service_completed_successfully}
+    volumes:
+      - ./deploy/bridge/master:/etc/salt/master:ro
+      - bridge-key:/parts/bridge:ro
+  reactors:
+    <<: *natron
+    command: [natron, reactors]
+    depends_on:
+      add-parts: {condition: service_completed_successfully}
+    volumes:
+      - ./deploy/reactors/master:/etc/salt/master:ro
+      - reactors-key:/parts/reactors:ro
 
   mongodb:
     image: mongo:8.0
@@ -151,6 +175,8 @@ volumes:
   ams-web1-pki:
   mongodb-data:
   reader:
+  bridge-key:
+  reactors-key:
   nats1-data:
   nats2-data:
   nats3-data:

@@ -16,19 +16,15 @@ import (
 	"github.com/natron-salt/natron/bridge/internal/ssh"
 	"github.com/natron-salt/natron/bridge/internal/usersocket"
 	"github.com/natron-salt/natron/bridge/internal/zeromq"
-	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/service"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/pyhost"
-	"github.com/natron-salt/natron/internal/protocol/keyring"
-	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 // Options are what the edges need besides the bus.
 type Options struct {
 	Config *config.Master
-	Ring   *keyring.Ring
 	// LocalGroups picks those of a user's groups that publisher_acl names. With nil, no groups are looked up.
 	LocalGroups func(all []string) []string
 	// RenderRoster renders a roster file.
@@ -37,20 +33,18 @@ type Options struct {
 	Python *pyhost.Host
 }
 
-// Start adds the edges inside a master to a group. It binds the minions' ports, and accepts once the group runs.
-func Start(g *service.Group, h cluster.Handles, o Options) error {
-	if err := StartLocal(g, h, o); err != nil {
-		return err
+// StartPorts adds the edge for minions to a group. It binds their ports, and accepts once the group runs.
+func StartPorts(ctx context.Context, g *service.Group, cfg *config.Master) error {
+	options := zeromq.Options{
+		Interface: cfg.Interface, IPv6: cfg.IPv6, PublishPort: cfg.PublishPort, RetPort: cfg.RetPort,
 	}
 	return g.Add(service.New("zeromq", func(c *rpc.Conn, log hclog.Logger) (*zeromq.Bridge, error) {
-		return zeromq.New(zeromqOptions(o.Config),
-			zeromq.Deps{Members: h.Members, Sites: h.Sites, Clock: h.Clock, Health: h.Health, Secret: h.Secret,
-				Keys: h.Keys, Pins: h.Pins}, c, o.Ring, log)
+		return zeromq.New(ctx, options, c, log)
 	}))
 }
 
 // StartLocal adds the edges that bind no port: the sockets in sock_dir, and SSH.
-func StartLocal(g *service.Group, h cluster.Handles, o Options) error {
+func StartLocal(g *service.Group, o Options) error {
 	cfg := o.Config
 	edges := []service.Spec{
 		service.Handlers("readers", usersocket.ServeReaders),
@@ -69,15 +63,4 @@ func StartLocal(g *service.Group, h cluster.Handles, o Options) error {
 		}))
 	}
 	return g.Add(edges...)
-}
-
-func zeromqOptions(cfg *config.Master) zeromq.Options {
-	return zeromq.Options{
-		Interface: cfg.Interface, IPv6: cfg.IPv6, PublishPort: cfg.PublishPort, RetPort: cfg.RetPort,
-		MaxRequestSize: cfg.MaxRequestSize << 20, MinimumAuthVersion: cfg.MinimumAuthVersion,
-		RequestTTL:      cfg.RequestServerTTL,
-		SignPubMessages: cfg.SignPubMessages, PublishSigning: wire.SigAlgo(cfg.PublishSigningAlgorithm),
-		RequireSignedReturns: cfg.RequireMinionSign, DropBadSignatures: cfg.DropSignatureFail,
-		PingOnRotate: cfg.PingOnRotate,
-	}
 }

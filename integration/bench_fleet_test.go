@@ -81,6 +81,7 @@ type cost struct {
 type workload struct {
 	b       *testing.B
 	m       *harness.Node
+	bridge  *harness.Node // nil unless it is a process of its own
 	minions []*simulated.Minion
 	file    []byte
 	retries atomic.Int64
@@ -105,13 +106,20 @@ func newWorkload(b *testing.B, m *harness.Node, size int) *workload {
 func (w *workload) measure(work func(*cost) error) (c cost) {
 	var before time.Duration
 	if w.m.Running() {
-		before = w.m.SettledCPU()
+		before = w.settledCPU()
 	}
 	start := time.Now()
 	c.failure = work(&c)
 	c.wall = time.Since(start)
-	c.cpu += w.m.SettledCPU() - before
+	c.cpu += w.settledCPU() - before
 	return c
+}
+
+func (w *workload) settledCPU() time.Duration {
+	if w.bridge == nil {
+		return w.m.SettledCPU()
+	}
+	return w.m.SettledCPU() + w.bridge.SettledCPU()
 }
 
 func (w *workload) median(runs int, work func(*cost) error) cost {
@@ -329,4 +337,35 @@ func BenchmarkFleet(b *testing.B) {
 	}
 	fmt.Printf("| idle memory | %.1f MiB | | | | %.0f MiB | | | | %.1f | 6 |\n", mib(natron.idle), mib(salt.idle), mib(salt.idle)/mib(natron.idle))
 	fmt.Printf("| peak memory | %.1f MiB | | | | %.0f MiB | | | | %.1f | 5 |\n", mib(natron.peak), mib(salt.peak), mib(salt.peak)/mib(natron.peak))
+}
+
+// BenchmarkSeparateBridge compares the CPU time of a master with that of a master and a bridge on another host.
+func BenchmarkSeparateBridge(b *testing.B) {
+	var costs [2]map[string]time.Duration
+	for i, bus := range []string{"", "separate: [bridge]"} {
+		w := newWorkload(b, harness.NewCluster(b, 1, "", bus)[0], *fleetSize)
+		w.m.Start()
+		if bus != "" {
+			w.bridge = startBridge(harness.NewPart("bridge", "edge", "log_level: info\ninterface: "+w.m.Address, w.m))
+		}
+		size := len(w.minions)
+		phases := map[string]cost{"auth": w.measure(func(c *cost) error { return w.each(c, size, 5*time.Second, signIn) })}
+		harness.Check(b, w.subscribe(&cost{}))
+		time.Sleep(4 * time.Second) // as in runFleet
+		phases["pillar"] = w.measure(func(c *cost) error { return w.each(c, size, time.Minute, fetchPillar) })
+		phases["ping"] = w.median(9, w.ping)
+		phases["returns"] = w.median(3, func(c *cost) error { return w.returns(c, new(string)) })
+		phases["files"] = w.measure(func(c *cost) error { return w.each(c, min(size, 500), time.Minute, w.fetchFile) })
+		costs[i] = map[string]time.Duration{}
+		for name, c := range phases {
+			harness.Check(b, c.failure)
+			costs[i][name] = c.cpu.Round(100 * time.Microsecond)
+		}
+		w.m.Kill()
+	}
+	fmt.Printf("\n%d minions\n| Phase | One process | Two | Ratio |\n", *fleetSize)
+	for _, name := range []string{"auth", "pillar", "ping", "returns", "files"} {
+		one, two := costs[0][name], costs[1][name]
+		fmt.Printf("| %s | %s | %s | %.2f |\n", name, one, two, two.Seconds()/one.Seconds())
+	}
 }

@@ -24,6 +24,7 @@ type composeService struct {
 	Image, Hostname            string
 	Command, Volumes, Profiles []string
 	Environment                map[string]string
+	DependsOn                  map[string]any `yaml:"depends_on"`
 }
 
 // composeEstate runs the services of docker-compose.yml as plain processes. Each gets a
@@ -35,7 +36,7 @@ type composeEstate struct {
 }
 
 var (
-	composeNames = regexp.MustCompile(`\b(salt[12]|nats[123]|ams-master|mongodb)\b`)
+	composeNames = regexp.MustCompile(`\b(salt[12]|nats[123]|ams-master|mongodb|edge)\b`)
 	composePorts = strings.NewReplacer(":4222", ":"+harness.BusPort, ":6222", ":"+harness.RoutePort)
 )
 
@@ -53,7 +54,7 @@ func (e *composeEstate) mount(name, root string, service composeService) {
 		harness.Check(e.t, filepath.WalkDir(source, func(path string, entry os.DirEntry, err error) error {
 			if err == nil && !entry.IsDir() {
 				text := composeNames.ReplaceAllStringFunc(harness.Read(e.t, path), func(name string) string { return e.addresses[name] })
-				text = strings.NewReplacer("0.0.0.0", e.addresses[name], "$NATS_NAME", name, ": /data", ": "+root+"/data").Replace(composePorts.Replace(text))
+				text = strings.NewReplacer("0.0.0.0", e.addresses[name], "$NATS_NAME", name, ": /data", ": "+root+"/data", ": /parts", ": "+root+"/parts").Replace(composePorts.Replace(text))
 				harness.Write(e.t, "/", map[string]string{target + strings.TrimPrefix(path, source): text})
 			}
 			return err
@@ -149,17 +150,25 @@ func TestTheComposeFilesRunAsPlainProcesses(t *testing.T) {
 				harness.AwaitJetStream(t, e.addresses["nats1"]+":"+harness.BusPort)
 			}
 			for name, service := range compose.Services {
-				if service.Image == "" && len(service.Profiles) == 0 {
+				if service.Image == "" && len(service.DependsOn) == 0 {
 					e.startNatron(name, filepath.Join(e.dir, name), service)
 				}
 			}
+			first := &harness.Node{T: t, Programs: harness.Natron(t), Dir: filepath.Join(e.dir, "salt1/etc/salt")}
+			harness.Await(t, "add-parts to end", func() error { _, err := os.Stat(e.dir + "/volumes/reactors-key/reactors.nk"); return err })
+			for _, name := range []string{"edge", "reactors"} {
+				e.startNatron(name, filepath.Join(e.dir, name), compose.Services[name])
+			}
+			harness.Await(t, "the parts", func() error {
+				return first.Run("natron", "status").IsAnyStatus("bridge    bridge", "reactors  reactors")
+			})
 			for _, name := range []string{"salt1", "salt2"} {
 				m := &harness.Node{T: t, Programs: harness.Natron(t), Dir: filepath.Join(e.dir, name, "etc/salt")}
 				m.AwaitPing("web1@top", "web2", "db1", "web1@ams")
 				m.Run("salt", "*", "state.apply").Want(0, "Summary for web1@ams", "Summary for db1")
 			}
 			equal(t, "the site's file", harness.Read(t, e.dir, "ams-web1/var/cache/salt/minion/motd"), "Hello, web1\n")
-			first := &harness.Node{T: t, Programs: harness.Natron(t), Dir: filepath.Join(e.dir, "salt1/etc/salt")}
+			first.Run("natron", "why", "db1").Want(0, "through the bridge bridge")
 			t.Run("reader", func(t *testing.T) { e.checkReader(t, first, compose.Services["reader"]) })
 			t.Run("mongodb", e.checkMongo)
 		})

@@ -65,7 +65,7 @@ func whyNot(pkg, dep string) string {
 		return "a layer imports only from the layers below it"
 	case inAPI && depInAPI && slices.Index(busAPIOrder, other) > slices.Index(busAPIOrder, own):
 		return "the order within busapi is " + strings.Join(busAPIOrder, ", ")
-	case under(pkg, "syndic", "bridge/internal/api", "reactors", "bus/client") && under(dep, besideTheLog...):
+	case under(pkg, "syndic", "bridge", "reactors", "bus/client") && under(dep, besideTheLog...):
 		return "it can run outside a master, and has only subjects"
 	}
 	return ""
@@ -105,6 +105,7 @@ func TestImportRulesForbid(t *testing.T) {
 		{"internal/lang/jinja", "internal/config"},
 		{"internal/busapi/store", "internal/busapi/subject"},
 		{"syndic", "internal/busapi/cluster"},
+		{"bridge/internal/zeromq", "internal/busapi/cluster"},
 		{"reactors", "internal/app/daemon"},
 		{"reactors/internal/sinks", "internal/busapi/consumer"},
 	} {

@@ -101,7 +101,7 @@ func TestManPagesAndUnitsAreSound(t *testing.T) {
 			harness.Write(t, "/", map[string]string{unit: strings.ReplaceAll(harness.Read(t, unit), "/usr/bin", m.Programs.Dir)})
 		}
 		out, _ := exec.Command("systemd-analyze", append([]string{"verify", "--man=no"}, units...)...).CombinedOutput()
-		if len(units) != 4 || strings.Contains(string(out), "natron-") {
+		if len(units) != 6 || strings.Contains(string(out), "natron-") {
 			t.Errorf("%v:\n%s", units, out)
 		}
 	})

@@ -24,6 +24,7 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/masterd/internal/access"
 	"github.com/natron-salt/natron/masterd/internal/audit"
+	"github.com/natron-salt/natron/masterd/internal/bridges"
 	"github.com/natron-salt/natron/masterd/internal/events"
 	"github.com/natron-salt/natron/masterd/internal/files"
 	"github.com/natron-salt/natron/masterd/internal/inventory"
@@ -42,7 +43,7 @@ import (
 // Options are what the services need besides the bus.
 type Options struct {
 	Config *config.Master
-	// Ring holds the master's keys. A rehearsal has none, and so no sites, backup or rotation.
+	// Ring holds the master's keys. A rehearsal has none, and so no sites, bridges, backup or rotation.
 	Ring *keyring.Ring
 	Trees
 	// Functions returns the execution functions for a template that a runner renders.
@@ -80,7 +81,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 			return inventory.New(ctx, cfg, inventory.Deps{
 				Members: h.Members, Sites: h.Sites, Events: h.Events, State: h.State, Health: h.Health,
 				Secret: h.Secret, Keys: h.Keys, Denied: h.Denied, Grains: h.Grains, Pillars: h.Pillars,
-				Mines: h.Mines, Seen: h.Seen, Clones: h.Clones, Ring: o.Ring, Clock: h.Clock,
+				Mines: h.Mines, Seen: h.Seen, Clones: h.Clones, Ring: o.Ring, Clock: h.Clock, Processes: h.Processes,
 			}, c, log)
 		}),
 		service.New("jobs", func(c *rpc.Conn, log hclog.Logger) (*jobs.Service, error) {
@@ -90,7 +91,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 			}, c, log)
 		}),
 		service.New("parts", func(c *rpc.Conn, log hclog.Logger) (*parts.Service, error) {
-			return parts.New(cfg, parts.Deps{Members: h.Members, Processes: h.Processes}, c, log)
+			return parts.New(cfg, parts.Deps{Members: h.Members, Processes: h.Processes, Readers: h.Readers}, c, log)
 		}),
 		service.New("audit", func(c *rpc.Conn, log hclog.Logger) (*audit.Service, error) {
 			return audit.New(audit.Deps{Members: h.Members, Events: h.Events, Budget: h.Budget}, c, log)
@@ -109,7 +110,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 		service.New("events", func(c *rpc.Conn, log hclog.Logger) (*events.Service, error) {
 			return events.New(cfg, events.Deps{
 				Members: h.Members, Sites: h.Sites, Events: h.Events, Budget: h.Budget, State: h.State, Gate: h.Gate,
-				Keys: h.Keys, Readers: h.Readers, Followers: h.Followers, AwaitView: h.AwaitView,
+				Keys: h.Keys, Readers: h.Readers, Followers: h.Followers, AwaitView: h.AwaitView, Processes: h.Processes,
 			}, c, log)
 		}),
 		service.New("localclient", func(c *rpc.Conn, log hclog.Logger) (*localclient.Service, error) {
@@ -144,6 +145,12 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 			return sites.New(ctx, cfg, sites.Deps{Members: h.Members, Sites: h.Sites, Events: h.Events,
 				Budget: h.Budget, State: h.State, Clock: h.Clock, Gate: h.Gate, Connect: h.Connect, Keys: h.Keys,
 				Consumers: h.Consumers, Done: h.Done, Fed: h.Fed}, c, o.Ring, log)
+		}),
+		service.New("bridges", func(c *rpc.Conn, _ hclog.Logger) (*bridges.Service, error) {
+			return bridges.New(cfg, bridges.Deps{
+				Members: h.Members, Sites: h.Sites, Clock: h.Clock, Health: h.Health, Ring: o.Ring, Keys: h.Keys,
+				Pins: h.Pins,
+			}, c)
 		}),
 		service.Handlers("backup", func(c *rpc.Conn, _ hclog.Logger) error {
 			return subject.ReadStore.Serve(c, 2, h.ReadStore)

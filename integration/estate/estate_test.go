@@ -31,17 +31,18 @@ type estate struct {
 }
 
 type site struct {
-	name             string
-	above            *site
-	masters, syndics []*harness.Node
-	agents           []*harness.Node // the real minions
-	routes           harness.Routes
-	wan              *harness.WAN
-	ticker           *minion
-	victim           *minion         // it reboots, moves, is busy and is cloned
-	doomed           []*minion       // those that are yet to lose their keys, in order
-	storeNodes       []*harness.Node // the NATS cluster of storeURL, if the site has one
-	storeURL         string
+	name              string
+	above             *site
+	masters, syndics  []*harness.Node
+	agents            []*harness.Node // the real minions
+	bridges, reactors []*harness.Node // under -separate
+	routes            harness.Routes
+	wan               *harness.WAN
+	ticker            *minion
+	victim            *minion         // it reboots, moves, is busy and is cloned
+	doomed            []*minion       // those that are yet to lose their keys, in order
+	storeNodes        []*harness.Node // the NATS cluster of storeURL, if the site has one
+	storeURL          string
 }
 
 // host returns a master and, below the top, its syndic.
@@ -113,6 +114,7 @@ func (e *estate) start() {
 		for _, m := range s.masters {
 			m.Start()
 		}
+		s.startParts()
 		harness.AwaitCluster(s.masters...)
 		for _, syndic := range s.syndics {
 			syndic.Start()

@@ -117,7 +117,7 @@ func (s *storm) kinds() []fault {
 		{"rename master", anySite, onMaster(s.rename)},
 		{"jump clock", ownClocks, s.jumpClock},
 		{"boot with other clock", ownClocks, s.bootWithOtherClock},
-	}, append(s.minionFaults(), s.storeFaults()...)...)
+	}, slices.Concat(s.minionFaults(), s.storeFaults(), s.partFaults())...)
 }
 
 // losesData reports whether a kind goes through killToLose, which waits for a copy, and so for other faults to end.
@@ -299,7 +299,7 @@ func (s *storm) report() {
 	}
 	s.t.Logf("%d faults ran: %s", s.total(), strings.Join(ran, ", "))
 	if len(absent) > 0 {
-		s.t.Logf("these kinds did not run (see -clocks and -store-url): %s", strings.Join(absent, ", "))
+		s.t.Logf("these kinds did not run (see -clocks, -store-url and -separate): %s", strings.Join(absent, ", "))
 	}
 }
 
@@ -315,6 +315,9 @@ func TestTheEstateKeepsItsPromisesUnderFaults(t *testing.T) {
 	}
 	if *withClocks {
 		s.giveClocks()
+	}
+	if *separate {
+		e.separateParts()
 	}
 	e.acceptDoomed(*faultCount/8 + 3)
 	withStore := s.giveDisks()

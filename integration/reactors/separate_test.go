@@ -119,6 +119,7 @@ func TestAPartHasOnlyItsOwnRights(t *testing.T) {
 	m := adopt(t, harness.NewCluster(t, 1, "", "separate: [reactors]")[0], nil).start()
 	host := harness.NewPart("reactors", "r", "", m.Node)
 	m.Run("natron", "part", "add", "x").Want(64, "--for bridge or --for reactors")
+	host.Run("natron", "bridge").Want(1, "the credential r is for `natron reactors`")
 	m.Run("natron", "reader", "remove", "r").Want(1, "there is no reader")
 	keys, err := rpc.LoadCredentials(host.Path("natron-ca.pem"), host.Path("r.nk"))
 	harness.Check(t, err)
@@ -138,7 +139,7 @@ func TestAPartHasOnlyItsOwnRights(t *testing.T) {
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { refusals <- err }))
 	harness.Check(t, err)
 	defer raw.Close()
-	for _, name := range []string{"svc.any.store.read", "svc.any.bridges.attach", "svc.any.minion._pillar", "svc.any.readers.add", "offers", "members"} {
+	for _, name := range []string{"svc.any.store.read", "svc.any.bridges.sync", "svc.any.minion._pillar", "svc.any.readers.add", "offers", "members"} {
 		harness.Check(t, raw.Publish(name, nil))
 		holds(t, (<-refusals).Error(), "Permissions Violation for Publish")
 	}

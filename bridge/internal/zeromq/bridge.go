@@ -1,8 +1,8 @@
 // Package zeromq is the edge at which Salt minions meet the bus. It holds their
 // connections on Salt's two ports and does the cryptography. It decides nothing:
 // a request becomes a bus request stamped with the minion that was proved to have
-// sent it, and a job is written where its master grants. It stores only which of
-// the master's keys a minion trusts, while that key is being changed.
+// sent it, and a job is written where its master grants. It stores nothing, and has
+// only subjects, so it can be a process of its own on another host.
 //
 // A peer can cost only its own connection. Each has its own goroutine, every
 // read and write has a limit in size or time, and a subscriber that falls behind
@@ -24,52 +24,30 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
-	"github.com/natron-salt/natron/internal/protocol/keyring"
-	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/protocol/zmtp"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
-// Options are the master's options of the same names.
+// Options say where to listen. All other options come from the master.
 type Options struct {
 	Interface            string
 	IPv6                 bool
 	PublishPort, RetPort int
-	MaxRequestSize       int
-	MinimumAuthVersion   int
-	RequestTTL           time.Duration
-	SignPubMessages      bool
-	PublishSigning       wire.SigAlgo
-	RequireSignedReturns bool
-	DropBadSignatures    bool
-	PingOnRotate         bool
 }
 
 const handshakeTimeout = 20 * time.Second
 
-// Deps is what the package uses of its master's store and cluster.
-type Deps struct {
-	Members *cluster.Members
-	Sites   *cluster.Sites
-	Clock   *store.Clock
-	Health  cluster.Health
-	Secret  func() keyring.Secret
-	Keys    cluster.Keys
-	Pins    *store.Table[subject.Pin]
-}
-
 // Bridge serves Salt's two ports.
 type Bridge struct {
-	options Options
-	Deps
+	options  Options
+	rules    subject.BridgeRules
+	master   mirror
 	conn     *rpc.Conn
-	ring     *keyring.Ring
 	log      hclog.Logger
 	warnings loglimit.Log
 
@@ -84,25 +62,36 @@ type Bridge struct {
 	subscribers subscribers
 	// publishing keeps serials in order on every connection: a minion drops a job whose serial is not the highest yet.
 	publishing sync.Mutex
+	// offers has, for each master, what closes once its last offer is written.
+	offers sync.Map
+	// unfit is what fault returns, and moved is when the bridge last left a master. Only follow changes them.
+	unfit atomic.Pointer[string]
+	moved time.Time
 }
 
-// New binds the ports and subscribes. Nothing is accepted before Run.
-func New(options Options, deps Deps, conn *rpc.Conn, ring *keyring.Ring, log hclog.Logger) (*Bridge, error) {
+// New fetches the keys, subscribes and binds the ports. Nothing is accepted before Run.
+func New(ctx context.Context, options Options, conn *rpc.Conn, log hclog.Logger) (*Bridge, error) {
 	b := &Bridge{
-		options: options, Deps: deps, conn: conn, ring: ring, log: log,
-		lanes: newLanes(), budgets: newBudgets(options.MaxRequestSize),
+		options: options, conn: conn, log: log, lanes: newLanes(),
 		rsa: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
 	}
 	b.connections.init()
 	b.subscribers.init()
-	deps.Keys.Watch(b.keyChanged)
-	deps.Sites.Admissions.Watch(b.subscribers.probeSyndic)
+	b.master.init()
+	b.unfit.Store(new(""))
+	if err := b.sync(ctx, false); err != nil {
+		return nil, fmt.Errorf("cannot fetch the keys from the master: %w", err)
+	}
+	b.budgets = newBudgets(b.rules.MaxRequestSize)
 	err := errors.Join(
 		subject.Deliver.Serve(conn, 256, func(ctx context.Context, offer subject.Offer) (rpc.None, error) {
-			return rpc.None{}, b.deliver(ctx, offer)
+			return rpc.None{}, b.deliver(ctx, offer, nil)
 		}),
 		subject.Offers.Subscribe(conn, b.offered),
-		subject.Probed.Serve(conn, 256, func(_ context.Context, answer subject.Answer) (rpc.None, error) {
+		subject.Probed.Serve(conn, 256, func(ctx context.Context, answer subject.Answer) (rpc.None, error) {
+			if err := b.sync(ctx, false); err != nil { // another bridge may have met the key first
+				return rpc.None{}, err
+			}
 			b.probed(answer)
 			return rpc.None{}, nil
 		}),
@@ -142,23 +131,29 @@ func (b *Bridge) listen() (err error) {
 	return nil
 }
 
-// Run serves until ctx ends. While the master cannot store anything the ports
-// are closed, since only a closed connection makes a stock minion try another master.
+// Run serves until ctx ends.
 func (b *Bridge) Run(ctx context.Context) error {
-	var background sync.WaitGroup
-	defer background.Wait()
-	background.Go(func() { b.reportPresence(ctx) })
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return b.follow(ctx) })
+	group.Go(func() error { b.reportPresence(ctx); return nil })
+	group.Go(func() error { b.serveWhileSound(ctx); return nil })
+	return group.Wait()
+}
+
+// serveWhileSound closes the ports while the master cannot store anything,
+// since only a closed connection makes a stock minion try another master.
+func (b *Bridge) serveWhileSound(ctx context.Context) {
 	for {
 		b.serve(ctx)
 		if ctx.Err() != nil {
-			return nil
+			return
 		}
 		b.log.Error("closed the minions' ports until the store works again, so that they can move to another master",
-			"error", b.Health.Fault())
-		for b.Health.Fault() != nil || b.relisten() != nil {
+			"error", b.fault())
+		for b.fault() != "" || b.relisten() != nil {
 			select {
 			case <-ctx.Done():
-				return nil
+				return
 			case <-time.After(time.Second):
 			}
 		}
@@ -182,7 +177,7 @@ func (b *Bridge) serve(ctx context.Context) {
 	peers.Go(func() { b.accept(ctx, &peers, b.listeners[1], zmtp.Pub, b.serveSubscriber) })
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
-	for round := 0; ctx.Err() == nil && b.Health.Fault() == nil; round++ {
+	for round := 0; ctx.Err() == nil && b.fault() == ""; round++ {
 		b.maintain(ctx, round)
 		select {
 		case <-ticker.C:
@@ -229,7 +224,7 @@ func (b *Bridge) accept(
 }
 
 func (b *Bridge) report(id subject.MinionID, p *peer, trouble subject.Trouble, proved bool) {
-	if err := subject.ConnectionReports.Publish(b.conn, subject.ConnectionReport{Node: b.Members.Boot, Minion: id,
+	if err := subject.ConnectionReports.Publish(b.conn, subject.ConnectionReport{Master: b.conn.Home(), Minion: id,
 		Address: p.address, Trouble: trouble, Proved: proved}); err != nil {
 		b.log.Debug("cannot reach the bus", "error", err)
 	}

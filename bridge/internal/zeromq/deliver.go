@@ -15,26 +15,50 @@ import (
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
-// claimTimeout leaves a master the time to store a delivery, and to wait for another master's copy.
-const claimTimeout = 8 * time.Second
+const (
+	// claimTimeout leaves a master the time to store a delivery, and to wait for another master's copy.
+	claimTimeout = 8 * time.Second
+	// orderTimeout is how long a job waits for the one that its master offered before it.
+	orderTimeout = time.Second
+	// After a claim that took longer than slowClaim, the fleet key is asked for again.
+	slowClaim = 100 * time.Millisecond
+)
 
-// offered handles another master's job. Its own bridge has had first pick.
+// offered handles the job of a master in another process. A bridge inside that master has had first pick.
+// Claims run side by side, and the jobs are written in the order of their offers.
 func (b *Bridge) offered(offer subject.Offer) {
-	if offer.Origin == b.Members.Boot {
+	if offer.Origin == b.conn.Node() {
 		return
 	}
-	go func() {
-		if err := b.deliver(context.Background(), offer); err != nil {
-			b.warnings.Warn(b.log, "offer", "did not write another master's job to the minions held here",
+	written := make(chan struct{})
+	last, _ := b.offers.Swap(offer.Origin, written)
+	earlier, _ := last.(chan struct{})
+	b.conn.Go(func(ctx context.Context) {
+		err := b.deliver(ctx, offer, earlier)
+		if err != nil {
+			b.warnings.Warn(b.log, "offer", "did not write a master's job to the minions held here",
 				"jid", offer.JID, "error", err, "dropped", loglimit.DroppedJob)
 		}
-	}()
+		awaitTurn(earlier) // also if this one was for nobody here
+		close(written)
+		b.offers.CompareAndDelete(offer.Origin, written)
+	})
+}
+
+func awaitTurn(earlier <-chan struct{}) {
+	if earlier == nil {
+		return
+	}
+	select {
+	case <-earlier:
+	case <-time.After(orderTimeout):
+	}
 }
 
 // deliver writes a job to the minions that its master grants, and to no other connection.
-func (b *Bridge) deliver(ctx context.Context, offer subject.Offer) error {
-	claim := subject.Claim{JID: offer.JID, Minions: b.subscribers.held(offer), Again: offer.Again}
-	if len(claim.Minions) == 0 {
+// If earlier is not nil, it closes when the job before this one is written.
+func (b *Bridge) deliver(ctx context.Context, offer subject.Offer, earlier <-chan struct{}) error {
+	if !b.subscribers.holdsAny(offer) {
 		return nil
 	}
 	load, err := wire.Split(offer.Load)
@@ -43,26 +67,25 @@ func (b *Bridge) deliver(ctx context.Context, offer subject.Offer) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
 	defer cancel()
-	fleet, err := b.currentFleetKey(ctx)
-	if err != nil {
+	if err := b.sync(ctx, true); err != nil { // it also drops the connections of keys that have gone
 		return err
 	}
+	claim := subject.Claim{JID: offer.JID, Minions: b.subscribers.held(offer), Again: offer.Again}
 	asked := time.Now()
 	grant, err := subject.ClaimDelivery.CallNode(ctx, b.conn, offer.Origin, claim)
 	if err != nil || len(grant.Minions) == 0 {
 		return err
 	}
 	deadline := asked.Add(grant.Within)
+	awaitTurn(earlier)
+	if time.Since(asked) > slowClaim {
+		_ = b.sync(ctx, true) // the job is granted, so the last known key is better than none
+	}
 
 	b.publishing.Lock()
 	defer b.publishing.Unlock()
-	serial := b.Clock.Serial()
-	for ; serial.Era != fleet.era; serial = b.Clock.Serial() { // a serial holds only under the key of its era
-		if fleet, err = b.currentFleetKey(ctx); err != nil {
-			return err
-		}
-	}
-	load.Set("serial", int64(serial.N))
+	fleet := b.fleet.Load()
+	load.Set("serial", fleet.nextSerial())
 	single, shared := b.recipients(grant.Minions)
 	for to, ids := range shared {
 		if err := b.write(fleet, narrowed(load, ids).Marshal(), []recipient{to}, deadline); err != nil {
@@ -102,12 +125,12 @@ func (b *Bridge) write(fleet *fleetKey, load wire.Raw, recipients []recipient, d
 
 func (b *Bridge) envelope(sealed []byte, master *keyring.Key) ([]byte, error) {
 	envelope := value.NewDict("enc", "aes", "load", sealed)
-	if b.options.SignPubMessages {
-		signature, err := master.Sign(b.options.PublishSigning, sealed)
+	if b.rules.SignPubMessages {
+		signature, err := master.Sign(b.rules.PublishSigning, sealed)
 		if err != nil {
 			return nil, err
 		}
-		envelope.Update(value.NewDict("sig", signature, "sig_algo", string(b.options.PublishSigning)))
+		envelope.Update(value.NewDict("sig", signature, "sig_algo", string(b.rules.PublishSigning)))
 	}
 	return wire.Marshal(envelope), nil
 }
@@ -127,6 +150,14 @@ type recipient struct {
 func (s *subscriber) recipient(master *keyring.Key) recipient {
 	topic, filtered := s.topic()
 	return recipient{form{master, topic, filtered}, s}
+}
+
+// holdsAny reports whether this bridge holds a minion of an offer.
+func (a *subscribers) holdsAny(offer subject.Offer) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return offer.Everyone && len(a.byMinion) > 0 ||
+		slices.ContainsFunc(offer.To, func(id subject.MinionID) bool { return a.byMinion[id] != nil })
 }
 
 // held returns the minions of an offer that this bridge holds.

@@ -95,7 +95,7 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 			job, _ := wire.Split(item)
 			b.routeQuiet(ctx, subject.Answer{JID: job.Text("jid"), Minion: id, Value: job.Get("return"), Relayed: true})
 		}
-	case cmd == subject.CmdEvent && r.load.Text("pretag") == "syndic/"+id && b.Sites.TakesSyndics():
+	case cmd == subject.CmdEvent && r.load.Text("pretag") == "syndic/"+id && b.rules.TakesSyndics:
 		cmd = subject.CmdSyndicEvent
 		b.subscribers.signedIn(subject.Relay(id), p.address) // a site that had no minions could not answer its probe
 		for _, item := range r.load.Get("events").Items() {
@@ -118,7 +118,7 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 		}
 	}
 	call, cancel := context.WithTimeout(ctx, lane.timeout)
-	reply, err := cmd.Endpoint().Call(call, b.conn, subject.MinionRequest{Minion: id, Load: r.load})
+	reply, err := cmd.Endpoint().Call(call, b.conn, b.stamped(r))
 	cancel()
 	if err == nil && lane != b.lanes.peers {
 		err = b.budgets.forReply(p, len(reply)) // in the lane, so that no more are made meanwhile
@@ -135,6 +135,14 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 	return r.reply(reply), nil
 }
 
+// stamped returns a request as the master gets it, with the key that has proved its sender.
+func (b *Bridge) stamped(r *request) subject.MinionRequest {
+	if r.session == nil {
+		return subject.MinionRequest{Load: r.load}
+	}
+	return subject.MinionRequest{Minion: r.session.id, Bridge: b.conn.Node(), Deleted: r.session.deleted, Load: r.load}
+}
+
 func (r *request) reply(v wire.Raw) wire.Raw { return r.key.SealRaw(r.nonce, v) }
 
 // routeQuiet hands the return of a quiet job to the master that waits for it, and reports whether it was one.
@@ -143,7 +151,7 @@ func (b *Bridge) routeQuiet(ctx context.Context, answer subject.Answer) bool {
 	if kind == 0 {
 		return false
 	}
-	if kind == subject.QuietProbe && node == b.Members.Boot {
+	if kind == subject.QuietProbe && node == b.conn.Node() {
 		b.probed(answer)
 		return true
 	}
@@ -184,11 +192,11 @@ func (b *Bridge) signatureAcceptable(r *request) bool {
 	id := r.session.id
 	signature := r.load.Get("sig").Bytes()
 	if signature == nil {
-		if b.options.RequireSignedReturns {
+		if b.rules.RequireSignedReturns {
 			b.warnings.Warn(b.log, "unsigned "+id, "dropped an unsigned return: set minion_sign_messages on the minion",
 				"minion", id, "dropped", loglimit.DroppedReturn)
 		}
-		return !b.options.RequireSignedReturns
+		return !b.rules.RequireSignedReturns
 	}
 	// The signature is over another encoding of the load. 3007 leaves more out, and always uses SHA-1.
 	verifies := func(algo wire.SigAlgo, without ...string) bool {
@@ -199,9 +207,9 @@ func (b *Bridge) signatureAcceptable(r *request) bool {
 		return true
 	}
 	fields := []any{"minion", id}
-	if b.options.DropBadSignatures {
+	if b.rules.DropBadSignatures {
 		fields = append(fields, "dropped", loglimit.DroppedReturn)
 	}
 	b.warnings.Warn(b.log, "signature "+id, "a return's signature does not verify", fields...)
-	return !b.options.DropBadSignatures
+	return !b.rules.DropBadSignatures
 }

@@ -27,12 +27,12 @@ const (
 func (b *Bridge) probe(ctx context.Context, s *subscriber) {
 	b.subscribers.mu.Lock()
 	// Under sign_pub_messages a minion takes only its pinned key, so during a rotation both are tried.
-	keys := b.ring.Keys()
+	keys := b.master.ring()
 	to := s.recipient(keys[s.probes%len(keys)])
 	s.probes++
 	s.lastProbe = time.Now()
 	b.subscribers.mu.Unlock()
-	jid := subject.QuietJID(subject.QuietProbe, b.Members.Boot, s.token)
+	jid := subject.QuietJID(subject.QuietProbe, b.conn.Node(), s.token)
 	fleet, err := b.currentFleetKey(ctx)
 	if err == nil {
 		err = b.withRSA(ctx, s.peer, func() error {
@@ -64,7 +64,7 @@ func (b *Bridge) callRoll(roll subject.Roll) {
 	a.mu.Lock()
 	for _, id := range roll.Minions {
 		for i, s := range a.byMinion[id] {
-			if label := fmt.Sprintf("%s/%d", b.Members.Boot, i); !called[s] {
+			if label := fmt.Sprintf("%s/%d", b.conn.Node(), i); !called[s] {
 				called[s] = true
 				byLabel[label] = append(byLabel[label], s.recipient(b.pinnedKey(id)))
 			}
@@ -90,8 +90,7 @@ func (b *Bridge) callRoll(roll subject.Roll) {
 // probed names the connection that a probe went to.
 func (b *Bridge) probed(answer subject.Answer) {
 	_, _, token := subject.ParseQuietJID(answer.JID)
-	key, _ := b.Keys.Get(answer.Minion)
-	n := name{id: answer.Minion, pem: key.PEM(b.Members.Name)}
+	n := name{id: answer.Minion, pem: b.master.minion(answer.Minion).PEM}
 	if answer.Relayed {
 		n.id = subject.Relay(n.id)
 	}
@@ -103,11 +102,6 @@ func (b *Bridge) probed(answer subject.Answer) {
 
 // maintain runs every second. It sends a share of the heartbeats, repeats probes and forgets what has expired.
 func (b *Bridge) maintain(ctx context.Context, round int) {
-	if b.options.PingOnRotate {
-		if _, err := b.currentFleetKey(ctx); err != nil {
-			b.log.Debug("cannot learn the fleet key", "error", err)
-		}
-	}
 	const shares = uint64(heartbeat / time.Second)
 	now := time.Now()
 	ping := outgoing{framed: zmtp.PingFrame(0)}
@@ -120,7 +114,7 @@ func (b *Bridge) maintain(ctx context.Context, round int) {
 			s.send(ping)
 		}
 		retry := min(probeRetry<<min(max(s.probes-1, 0), 10), probeRetryMax)
-		if a.signIns[s.address].After(s.lastProbe) || len(b.ring.Keys()) > 1 && s.probes == 1 {
+		if a.signIns[s.address].After(s.lastProbe) || len(b.master.ring()) > 1 && s.probes == 1 {
 			retry = probeRetry / 2 // it may just have been accepted
 		}
 		if s.wake || s.joined || len(s.names) == 0 && s.probes > 0 && now.Sub(s.lastProbe) > retry {

@@ -30,7 +30,7 @@ func (b *Bridge) serveRequests(ctx context.Context, p *peer) error {
 	defer p.release()
 	p.conn.Reserve = func(n int) error { return b.budgets.forRequest(p, n) }
 	for {
-		frames, err := p.conn.Recv(b.options.MaxRequestSize)
+		frames, err := p.conn.Recv(b.rules.MaxRequestSize)
 		if err != nil {
 			if !hungUp(err) {
 				b.warnings.Warn(b.log, "request "+p.address, whyClosed(err), "address", p.address, "error", err,
@@ -83,7 +83,7 @@ func (b *Bridge) answer(ctx context.Context, p *peer, body []byte) (wire.Raw, er
 		return b.refuse(p, "", malformed.Error()), nil
 	}
 	version, _ := envelope.Get("version").Int()
-	tooOld := version < int64(max(oldestVersion, b.options.MinimumAuthVersion))
+	tooOld := version < int64(max(oldestVersion, b.rules.MinimumAuthVersion))
 	switch enc := envelope.Text("enc"); {
 	case enc == "clear" && (len(body) <= maxClear || fromThisHost(p.socket)):
 		return b.answerClear(ctx, p, envelope.Get("load"), tooOld)
@@ -102,7 +102,10 @@ func (b *Bridge) answer(ctx context.Context, p *peer, body []byte) (wire.Raw, er
 			return nil, err
 		}
 		r, refusal = b.openShared(envelope, fleet.Key)
-	} else {
+	} else if r, refusal = b.open(envelope); mayBeStale(refusal) {
+		if err := b.sync(ctx, false); err != nil {
+			return nil, err
+		}
 		r, refusal = b.open(envelope)
 	}
 	switch {
@@ -192,7 +195,7 @@ func (b *Bridge) open(envelope wire.Fields) (*request, error) {
 	case !s.proves(tok):
 		return nil, errors.New("its token was not made with the minion's key")
 	}
-	if ttl := b.options.RequestTTL; ttl > 0 {
+	if ttl := b.rules.RequestTTL; ttl > 0 {
 		sent, _ := r.load.Get("ts").Int()
 		if age := time.Now().Unix() - sent; age > int64(ttl.Seconds()) {
 			return nil, fmt.Errorf("it is %d s old, over request_server_ttl: check the minion's clock", age)

@@ -69,12 +69,15 @@ func (b *Bridge) signIn(ctx context.Context, p *peer, load wire.Fields) (reply w
 		Grains: load.Get("autosign_grains")}); err != nil {
 		return nil, err
 	}
+	if err := b.sync(ctx, verdict.Act == subject.ActAccept); err != nil {
+		return nil, err
+	}
 	err = b.withRSA(ctx, p, func() (err error) {
 		master := b.pinnedKey(in.id)
 		body := value.NewDict()
 		switch verdict.Act {
 		case subject.ActAccept:
-			if master, body, err = b.welcome(p, in, verdict.Epoch); err != nil {
+			if master, body, err = b.welcome(p, in); err != nil {
 				return err
 			}
 		case subject.ActFull:
@@ -92,7 +95,7 @@ func (b *Bridge) signIn(ctx context.Context, p *peer, load wire.Fields) (reply w
 }
 
 // welcome makes the answer to an accepted sign-in.
-func (b *Bridge) welcome(p *peer, in signIn, epoch subject.Epoch) (*keyring.Key, *value.Dict, error) {
+func (b *Bridge) welcome(p *peer, in signIn) (*keyring.Key, *value.Dict, error) {
 	s, err := b.session(in.id)
 	if err != nil {
 		return nil, nil, err
@@ -108,7 +111,7 @@ func (b *Bridge) welcome(p *peer, in signIn, epoch subject.Epoch) (*keyring.Key,
 	s.unproved.Store(true)
 	b.report(in.id, p, trouble, false)
 
-	fleet := b.fleetKey(epoch)
+	fleet := b.fleet.Load()
 	body := value.NewDict("enc", "pub", "pub_key", master.PEM, "publish_port", b.options.PublishPort)
 	for _, secret := range []struct {
 		field string
@@ -138,7 +141,7 @@ func (b *Bridge) welcome(p *peer, in signIn, epoch subject.Epoch) (*keyring.Key,
 // answeringKey finds the master key that the minion has pinned, which is the one
 // that opens its token. A minion with no token, or one that fits none, gets the newest.
 func (b *Bridge) answeringKey(in signIn) (master *keyring.Key, token []byte) {
-	keys := b.ring.Keys()
+	keys := b.master.ring()
 	if in.token != nil {
 		for _, key := range slices.Backward(keys) {
 			if token, err := key.Decrypt(in.enc, in.token); err == nil {
@@ -155,8 +158,13 @@ func (b *Bridge) proved(ctx context.Context, p *peer, s *session) error {
 		return nil
 	}
 	b.report(s.id, p, subject.NoTrouble, true)
-	if offered := s.offered.Load(); len(b.ring.Keys()) > 1 && offered != b.pinnedKey(s.id) {
-		return b.Pins.Put(ctx, s.id, subject.Pin{Fingerprint: offered.Fingerprint})
+	offered := s.offered.Load()
+	if len(b.master.ring()) == 1 || offered == b.pinnedKey(s.id) {
+		return nil
 	}
-	return nil
+	_, err := subject.PinKey.Call(ctx, b.conn, subject.PinRequest{Minion: s.id, Fingerprint: offered.Fingerprint})
+	if err != nil {
+		return err
+	}
+	return b.sync(ctx, false)
 }

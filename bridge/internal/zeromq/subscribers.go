@@ -193,7 +193,7 @@ func (b *Bridge) reportPresence(ctx context.Context) {
 		a.mu.Lock()
 		a.version++
 		n := min(len(a.changes), maxChanges)
-		notice := subject.Presence{Node: b.Members.Boot, Version: a.version, Connections: a.changes[:n:n]}
+		notice := subject.Presence{Node: b.conn.Node(), Master: b.conn.Home(), Version: a.version, Connections: a.changes[:n:n]}
 		notice.Arriving, notice.Unnamed = a.unnamed()
 		a.changes = a.changes[n:]
 		if len(a.changes) > 0 {
@@ -215,7 +215,7 @@ func (b *Bridge) holdings(context.Context, rpc.None) (subject.Presence, error) {
 	a := &b.subscribers
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	all := subject.Presence{Node: b.Members.Boot, Version: a.version}
+	all := subject.Presence{Node: b.conn.Node(), Master: b.conn.Home(), Version: a.version}
 	all.Arriving, all.Unnamed = a.unnamed()
 	for id := range a.byMinion {
 		all.Connections = append(all.Connections, a.connectionOf(id))

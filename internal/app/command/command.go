@@ -27,6 +27,7 @@ func programs() []program {
 		{"master", "salt-master", "run a master", runMaster},
 		{"minion", "salt-minion", "run the native minion", minion.Main},
 		{"syndic", "salt-syndic", "link this master's site to the level above", runSyndic},
+		{"bridge", "", "serve minions in a process of its own", runBridge},
 		{"reactors", "", "run the reactors in a process of their own", runReactors},
 		{"exec", "salt", "run a function on minions", runExec},
 		{"key", "salt-key", "list, accept and delete minions' keys", runKey},

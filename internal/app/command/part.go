@@ -15,6 +15,11 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 )
 
+func runBridge(ctx context.Context, args []string, stdio cli.Stdio) int {
+	const description = "Hold minions' connections for the masters, in a process of its own."
+	return partServer(subject.Bridge, description, daemon.RunBridge).run(ctx, args, stdio)
+}
+
 func runReactors(ctx context.Context, args []string, stdio cli.Stdio) int {
 	const description = "Run the reactor's rules, the sinks and the engines in a process of their own."
 	return partServer(subject.Reactors, description, daemon.RunReactors).run(ctx, args, stdio)

@@ -19,8 +19,8 @@ import (
 
 	"github.com/natron-salt/natron/bridge"
 	"github.com/natron-salt/natron/bus"
-	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/service"
+	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -52,12 +52,8 @@ func openMaster(ctx context.Context, cfg *config.Master, options bus.Options, lo
 
 func (m *master) close() { m.services.Close() }
 
-// startParts builds the parts. masterd comes first, since the others ask it. The bridge comes last,
-// since the reactors must know where they start before a minion can fire an event.
-func (m *master) startParts(
-	ctx context.Context, lang language, ring *keyring.Ring,
-	startBridge func(*service.Group, cluster.Handles, bridge.Options) error,
-) error {
+// startParts builds the parts. masterd comes first, since the others ask it. It binds no port for minions.
+func (m *master) startParts(ctx context.Context, lang language, ring *keyring.Ring) error {
 	cfg, handles := m.cfg, m.bus.Handles
 	groups, err := masterd.LocalGroups(cfg)
 	if err != nil {
@@ -83,8 +79,8 @@ func (m *master) startParts(
 	if err != nil {
 		return err
 	}
-	return startBridge(m.services, handles, bridge.Options{
-		Config: cfg, Ring: ring, LocalGroups: groups, Python: lang.python,
+	return bridge.StartLocal(m.services, bridge.Options{
+		Config: cfg, LocalGroups: groups, Python: lang.python,
 		RenderRoster: rosterRenderer(cfg, m.log, func() (language, error) { return lang, nil }),
 	})
 }
@@ -125,8 +121,14 @@ func (m *master) serve(ctx context.Context, ring *keyring.Ring, ready func()) er
 	if err != nil {
 		return err
 	}
-	if err := m.startParts(ctx, lang, ring, bridge.Start); err != nil {
+	if err := m.startParts(ctx, lang, ring); err != nil {
 		return err
+	}
+	// The ports come last, since the reactors must know where they start before a minion can fire an event.
+	if !m.cfg.Bus.Separates(string(subject.Bridge)) {
+		if err := bridge.StartPorts(ctx, m.services, m.cfg); err != nil {
+			return err
+		}
 	}
 	if err := os.MkdirAll(m.cfg.SockDir, 0o755); err != nil {
 		return fmt.Errorf("cannot use sock_dir: %w", err)

@@ -6,7 +6,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/natron-salt/natron/bridge"
 	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
@@ -44,7 +43,7 @@ func Rehearse(ctx context.Context, cfg *config.Master, log hclog.Logger) (*Rehea
 	}
 	lang, err := m.newLanguage()
 	if err == nil {
-		err = m.startParts(ctx, lang, nil, bridge.StartLocal)
+		err = m.startParts(ctx, lang, nil)
 	}
 	if err != nil {
 		m.close()

@@ -7,18 +7,24 @@ import (
 )
 
 // Daemons are the commands that have a systemd unit.
-var Daemons = []string{"master", "syndic", "api", "minion"}
+var Daemons = append([]string{"master", "syndic", "api", "minion"}, parts...)
+
+// parts are the daemons that Salt lacks.
+var parts = []string{"bridge", "reactors"}
 
 // Unit returns the systemd unit PREFIX-DAEMON.service, where the prefix is natron or salt.
 func Unit(prefix, daemon, binary string) string {
 	var unit strings.Builder
 	line := func(format string, args ...any) { fmt.Fprintf(&unit, format+"\n", args...) }
 	line("[Unit]\nDescription=Natron %s\nDocumentation=man:natron-%[1]s(1)\nAfter=network.target", daemon)
-	if prefix == "natron" {
+	if prefix == "natron" && !slices.Contains(parts, daemon) {
 		line("Conflicts=salt-%s.service\nAfter=salt-%[1]s.service", daemon)
 	}
 	if slices.Contains([]string{"syndic", "api"}, daemon) {
 		line("After=%s-master.service", prefix)
+	}
+	if slices.Contains(parts, daemon) { // so that it stops while its master still takes what it has under way
+		line("After=natron-master.service salt-master.service")
 	}
 	word := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "%", "%%").Replace(binary)
 	if strings.ContainsAny(binary, " \t'") {

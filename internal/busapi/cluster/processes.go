@@ -57,3 +57,16 @@ func (p *Processes) All() (all []subject.Process) {
 	})
 	return all
 }
+
+// Named returns the name of a process, and whether it is in reach.
+func (p *Processes) Named(node rpc.BootID) (string, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	h, known := p.heard[node]
+	return h.Name, known && time.Since(h.at) <= subject.ProcessSilence
+}
+
+// Any reports whether a process of a part is in reach.
+func (p *Processes) Any(part subject.Part) bool {
+	return slices.ContainsFunc(p.All(), func(process subject.Process) bool { return process.Part == part })
+}

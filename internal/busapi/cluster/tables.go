@@ -91,12 +91,9 @@ func (k Keys) Accepted(id subject.MinionID) bool {
 }
 
 // LastDeletion returns when a key of an id was last deleted, or zero.
-func (k Keys) LastDeletion(id subject.MinionID) (last store.Tick) {
+func (k Keys) LastDeletion(id subject.MinionID) store.Tick {
 	key, _ := k.Get(id)
-	for _, at := range key.Deletions {
-		last = max(last, at)
-	}
-	return last
+	return key.LastDeletion()
 }
 
 // ForgetBoots drops the rows that are about a boot which no log remembers any more, and that are older than keep.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,6 +18,7 @@ import (
 type Registry struct {
 	services  sync.Map // endpoint name to *directService
 	observers sync.Map // endpoint name to []observer
+	guard     atomic.Pointer[func(request any) error]
 }
 
 // add enters a service until its connection closes. A nil Registry holds nothing.

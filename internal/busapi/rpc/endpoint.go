@@ -135,7 +135,7 @@ func (c *Conn) callNode(ctx context.Context, node BootID, name string, request, 
 
 func (c *Conn) serve(name string, limit int, handle handler) error {
 	slots := make(chan struct{}, limit)
-	handle = c.registry.observed(name, handle)
+	handle = c.registry.guarded(c.registry.observed(name, handle))
 	c.registry.add(&directService{name: name, conn: c, slots: slots, handle: handle})
 	accept := func(msg *nats.Msg) {
 		c.take(slots, msg, func(ctx context.Context) {

@@ -59,3 +59,21 @@ func (r *Registry) observed(name string, handle handler) handler {
 		return reply, err
 	}
 }
+
+// SetGuard has every service in c's master pass guard a pointer to each request first. An error is the answer.
+func (c *Conn) SetGuard(guard func(request any) error) { c.registry.guard.Store(&guard) }
+
+func (r *Registry) guarded(handle handler) handler {
+	if r == nil {
+		return handle
+	}
+	return func(ctx context.Context, read func(any) error) (any, error) {
+		return handle(ctx, func(into any) error {
+			err := read(into)
+			if guard := r.guard.Load(); err == nil && guard != nil {
+				return (*guard)(into)
+			}
+			return err
+		})
+	}
+}

@@ -87,6 +87,11 @@ func (p Part) Dial(addresses []string, credentials Credentials) (*Conn, error) {
 	return conn, nil
 }
 
+// Move has a part's connection go on to the next master, and reports whether it knows of another.
+func (c *Conn) Move() bool {
+	return c.part != nil && len(c.nc.Servers()) > 1 && c.nc.ForceReconnect() == nil
+}
+
 // partLink is a part's attachment to one master after another.
 type partLink struct {
 	node  BootID

@@ -34,7 +34,9 @@ func faultKinds() []fault {
 			m.cut = !m.cut && !m.site.shared
 			m.site.disturb()
 		}},
-		{"stalled copy", func(w *world, m *master) { m.stalled = pick(w, []string{"", store.StateStream, store.StateStream, store.EventsName}) }},
+		{"stalled copy", func(w *world, m *master) {
+			m.stalled = pick(w, []string{"", store.StateStream, store.StateStream, store.EventsName})
+		}},
 		{"cut link", func(_ *world, m *master) { m.site.cut = !m.site.cut }},
 		{"second link", func(_ *world, m *master) {
 			if s := m.site; s.above != nil && !s.salt {

@@ -76,6 +76,14 @@ func latest(a, b map[string]store.Tick) map[string]store.Tick {
 // Absent reports whether the id has no key.
 func (k Key) Absent() bool { return k.State == KeyAbsent }
 
+// LastDeletion returns when a key of the id was last deleted, or zero.
+func (k Key) LastDeletion() (last store.Tick) {
+	for _, at := range k.Deletions {
+		last = max(last, at)
+	}
+	return last
+}
+
 // PEM returns the public key as the named master sees it. In a conflict each
 // master keeps to the key that it accepted, until an operator settles it.
 func (k Key) PEM(master string) string {

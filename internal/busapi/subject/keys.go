@@ -41,8 +41,7 @@ const (
 
 // SignInVerdict answers a SignInRequest.
 type SignInVerdict struct {
-	Act   SignInAct
-	Epoch Epoch
+	Act SignInAct
 }
 
 // Epoch is what the fleet key derives from, besides the bus key.
@@ -50,8 +49,6 @@ type Epoch struct {
 	Label string
 	// Era is that of the job serials which go with it.
 	Era string
-	// Serial rises with each change on this master, so that a late reader can tell which is newer.
-	Serial uint64
 }
 
 // Folder is one of the folders of pki_dir, whose names Salt also uses for the states of a key.

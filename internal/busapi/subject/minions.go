@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
@@ -51,26 +52,43 @@ const (
 // MinionRequest is a command from a minion whose identity a bridge has proved.
 type MinionRequest struct {
 	Minion MinionID
-	Load   wire.Fields // Salt's load, less tok and nonce
+	// Bridge is the node that has proved it, and Deleted is that of the MinionKey by which it did.
+	// An SSH host has neither.
+	Bridge  rpc.BootID
+	Deleted store.Tick
+	Load    wire.Fields // Salt's load, less tok and nonce
 }
 
-// EncodeMessage implements rpc.Codec. The message is the length of the id, the id, and the load.
+// EncodeMessage implements rpc.Codec. The message is Deleted, then the id and the bridge, each after its length,
+// and then the load.
 func (r MinionRequest) EncodeMessage() []byte {
-	body := make([]byte, 0, binary.MaxVarintLen64+len(r.Minion)+r.Load.Size())
-	body = binary.AppendUvarint(body, uint64(len(r.Minion)))
-	body = append(body, r.Minion...)
+	body := make([]byte, 0, 3*binary.MaxVarintLen64+len(r.Minion)+len(r.Bridge)+r.Load.Size())
+	body = binary.AppendUvarint(body, uint64(r.Deleted))
+	for _, text := range []string{r.Minion, string(r.Bridge)} {
+		body = binary.AppendUvarint(body, uint64(len(text)))
+		body = append(body, text...)
+	}
 	return wire.Append(body, r.Load)
 }
 
+var errCutShort = errors.New("a minion's request is cut short")
+
 // DecodeMessage implements rpc.Decoder.
 func (r *MinionRequest) DecodeMessage(body []byte) (err error) {
-	length, n := binary.Uvarint(body)
-	if n <= 0 || length > uint64(len(body)-n) {
-		return errors.New("a minion's request is cut short")
+	deleted, n := binary.Uvarint(body)
+	if n <= 0 {
+		return errCutShort
 	}
-	body = body[n:]
-	r.Minion = string(body[:length])
-	r.Load, err = wire.Split(body[length:])
+	r.Deleted, body = store.Tick(deleted), body[n:]
+	for _, text := range []*string{&r.Minion, (*string)(&r.Bridge)} {
+		length, n := binary.Uvarint(body)
+		if n <= 0 || length > uint64(len(body)-n) {
+			return errCutShort
+		}
+		body = body[n:]
+		*text, body = string(body[:length]), body[length:]
+	}
+	r.Load, err = wire.Split(body)
 	return err
 }
 
@@ -113,9 +131,10 @@ var (
 
 // Presence is a change in what one bridge holds. Versions count up from 1 without gaps.
 type Presence struct {
-	Node        rpc.BootID
-	Version     uint64
-	Connections []Connection
+	// Node is the bridge, and Master the master that it is attached to. Inside a master they are the same.
+	Node, Master rpc.BootID
+	Version      uint64
+	Connections  []Connection
 	// Arriving counts the connections that opened lately and have not said who they are.
 	Arriving int
 	// Unnamed has the addresses of those that have been silent for longer, or the first thousand.
@@ -144,7 +163,8 @@ const (
 
 // ConnectionReport is something that a bridge saw of a minion outside a job.
 type ConnectionReport struct {
-	Node    rpc.BootID
+	// Master is the one that the bridge is attached to.
+	Master  rpc.BootID
 	Minion  MinionID
 	Address string
 	Trouble Trouble

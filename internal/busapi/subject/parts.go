@@ -75,6 +75,15 @@ func IsNodeOf(node, key string) bool {
 // Rights returns what a part may do on the bus.
 func (p Part) Rights() rpc.Rights {
 	rights := rpc.Rights{Calls: []string{GreetMaster.Name()}, Publishes: []string{ProcessBeats.Name()}}
+	if p == Bridge {
+		rights.Calls = append(rights.Calls,
+			"bridges.", "minion.", SignIn.Name(), ClaimDelivery.Name(), Answers.Name(), Probed.Name(), RollAnswers.Name(),
+			PublishLocal.Name(),
+		)
+		rights.Serves = []string{"bridge."}
+		rights.Hears = []string{Offers.Name(), CallRoll.Name()}
+		rights.Publishes = append(rights.Publishes, PresenceChanges.Name(), ConnectionReports.Name())
+	}
 	if p == Reactors {
 		rights.Calls = append(rights.Calls,
 			"subscriptions.", AskFiles.Name(), FireEvent.Name(), NoteEvent.Name(), FireHook.Name(),

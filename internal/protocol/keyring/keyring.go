@@ -104,6 +104,12 @@ func (r *Ring) Keys() []*Key { return r.state.Load().keys }
 // Secrets returns the bus key, followed during a rotation by the next one.
 func (r *Ring) Secrets() []Secret { return r.state.Load().secrets }
 
+// Current returns Keys, and the bus key that was in force with them.
+func (r *Ring) Current() ([]*Key, Secret) {
+	s := r.state.Load()
+	return s.keys, s.secrets[0]
+}
+
 func (r *Ring) newKey(pair *wire.PrivateKey) *Key {
 	return &Key{PrivateKey: pair, PEM: pair.Public.PEM, Fingerprint: wire.Fingerprint(pair.Public.PEM, crypto.SHA256), signer: r.signer}
 }
@@ -184,11 +190,11 @@ func (r *Ring) loadSignature(key *Key) error {
 
 // Signature returns the base64 signature of the public key, or "" for a master that does not sign its key.
 func (k *Key) Signature(algo wire.SigAlgo) (string, error) {
-	if k.signer == nil {
-		return k.stored, nil
-	}
 	if known, ok := k.signatures.Load(algo); ok {
 		return known.(string), nil
+	}
+	if k.signer == nil {
+		return k.stored, nil
 	}
 	signature, err := k.signer.Sign(algo, []byte(k.PEM))
 	if err != nil {

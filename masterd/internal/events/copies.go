@@ -13,7 +13,7 @@ import (
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
-// A minion that lists several masters gives each of them a copy of an event.
+// A minion that lists several masters or bridges gives each of them a copy of an event.
 // To deduplicate them, every master asks the same master, the minion's coordinator, whether an equal event has just
 // been stored. Whoever gets no such answer stores the event itself. So a lost question can cause a duplicate, but
 // never a lost event.
@@ -163,12 +163,12 @@ func (s *Service) coordinator(id subject.MinionID) rpc.BootID {
 	return coordinator
 }
 
-// store fires those of a minion's events that are no copies.
-func (s *Service) store(ctx context.Context, sender subject.MinionID, events []subject.Event) error {
-	if len(s.Members.Peers()) == 0 && !oneSend(events[0]) {
+// store fires those of a minion's events that are no copies. via is the bridge that they came through.
+func (s *Service) store(ctx context.Context, sender subject.MinionID, via rpc.BootID, events []subject.Event) error {
+	if len(s.Members.Peers()) == 0 && !s.Processes.Any(subject.Bridge) && !oneSend(events[0]) {
 		return s.Events.Fire(ctx, events...)
 	}
-	claim := subject.EventClaim{Via: s.Members.Boot, Attempt: rand.Text(), Start: len(events) == 1 && isStart(events[0])}
+	claim := subject.EventClaim{Via: via, Attempt: rand.Text(), Start: len(events) == 1 && isStart(events[0])}
 	for _, e := range events {
 		claim.Events = append(claim.Events, fingerprint(e))
 	}

@@ -6,6 +6,7 @@
 package events
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -32,6 +33,7 @@ const (
 // Deps is what the package uses of its master's store and cluster.
 type Deps struct {
 	Members   *cluster.Members
+	Processes *cluster.Processes
 	Sites     *cluster.Sites
 	Events    *cluster.Events
 	Budget    *cluster.Budget
@@ -58,7 +60,9 @@ func New(cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Serv
 	s := &Service{cfg: cfg, Deps: deps, conn: conn, log: log}
 	s.copies.length, s.starts.length = copyWindow, startWindow
 	return s, errors.Join(
-		subject.ServeCommands(conn, 1024, map[subject.Command]subject.CommandHandler{subject.CmdEvent: s.fromMinion}),
+		subject.CmdEvent.Endpoint().Serve(conn, 1024, func(ctx context.Context, r subject.MinionRequest) (wire.Raw, error) {
+			return wire.Marshal(nil), s.fromMinion(ctx, r)
+		}),
 		subject.FireEvent.Serve(conn, 256, s.fromMaster),
 		subject.NoteEvent.Serve(conn, 256, s.note),
 		subject.StoreJob.Serve(conn, 64, s.storeJob),
@@ -94,7 +98,8 @@ func (s *Service) storeJob(ctx context.Context, announced subject.AnnouncedJob) 
 	return rpc.None{}, s.Events.Log.Append(ctx, append(records, s.Events.Records(announced.Event)...)...)
 }
 
-func (s *Service) fromMinion(ctx context.Context, id subject.MinionID, load wire.Fields) (any, error) {
+func (s *Service) fromMinion(ctx context.Context, request subject.MinionRequest) error {
+	id, load := request.Minion, request.Load
 	var events []subject.Event
 	fire := func(tag string, data any) {
 		if len(tag) > maxTag {
@@ -137,12 +142,12 @@ func (s *Service) fromMinion(ctx context.Context, id subject.MinionID, load wire
 			"minion", id)
 	}
 	if len(events) == 0 {
-		return nil, nil
+		return nil
 	}
 	if err := s.Budget.ChargeEvents(id, events); err != nil {
-		return nil, err
+		return err
 	}
-	return nil, s.store(ctx, id, events)
+	return s.store(ctx, id, cmp.Or(request.Bridge, s.Members.Boot), events)
 }
 
 // posesAsAnother reports whether an event's id, by which reactor files choose their target, is another minion's.

@@ -25,7 +25,7 @@ func startSum(id subject.MinionID, tag string) []byte {
 	return sum[:]
 }
 
-// forget drops the originals of a fingerprint that came through a master which is gone for the sender.
+// forget drops the originals of a fingerprint that came through a bridge which is gone for the sender.
 func (c *copies) forget(sum []byte, gone func(rpc.BootID) bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -36,7 +36,7 @@ func (c *copies) forget(sum []byte, gone func(rpc.BootID) bool) {
 	}
 }
 
-// presenceChanged ends the start of each minion that has left a master: what it says next is news.
+// presenceChanged ends the start of each minion that has left a bridge: what it says next is news.
 func (s *Service) presenceChanged(notice subject.Presence) {
 	for _, l := range notice.Connections {
 		if l.Up {
@@ -55,7 +55,10 @@ func (s *Service) claimEvents(ctx context.Context, claim subject.EventClaim) ([]
 		return s.copies.claim(ctx, claim)
 	}
 	for _, e := range claim.Events {
-		s.starts.forget(e.Sum, func(via rpc.BootID) bool { return !s.Members.Alive(via) })
+		s.starts.forget(e.Sum, func(via rpc.BootID) bool {
+			_, separate := s.Processes.Named(via)
+			return !separate && !s.Members.Alive(via)
+		})
 	}
 	return s.starts.claim(ctx, claim)
 }

@@ -27,12 +27,13 @@ import (
 
 // Deps is what the package uses of its master's store and cluster.
 type Deps struct {
-	Members *cluster.Members
-	Sites   *cluster.Sites
-	Events  *cluster.Events
-	State   *store.State
-	Health  cluster.Health
-	Secret  func() keyring.Secret
+	Members   *cluster.Members
+	Processes *cluster.Processes
+	Sites     *cluster.Sites
+	Events    *cluster.Events
+	State     *store.State
+	Health    cluster.Health
+	Secret    func() keyring.Secret
 	// Ring holds the master's own keys. A rehearsal has none.
 	Ring    *keyring.Ring
 	Keys    cluster.Keys

@@ -12,8 +12,11 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
-// bridgeSilence is how long another master's bridge may go unheard before its minions count as gone.
+// bridgeSilence is how long a bridge in another process may go unheard before its minions count as gone.
 const bridgeSilence = 3500 * time.Millisecond
+
+// settleTimeout bounds the wait for a bridge that is frozen.
+const settleTimeout = 4 * time.Second
 
 // presence is who holds which minion, as the bridges of all masters report it.
 type presence struct {
@@ -27,6 +30,7 @@ type presence struct {
 }
 
 type bridge struct {
+	master   rpc.BootID // that it is attached to
 	version  uint64
 	heard    time.Time
 	arriving int
@@ -62,7 +66,7 @@ func (s *Service) presenceChanged(notice subject.Presence) {
 		b = &bridge{minions: map[subject.MinionID]connection{}}
 		p.bridges[notice.Node] = b
 	}
-	b.heard = time.Now()
+	b.heard, b.master = time.Now(), notice.Master
 	if notice.Version <= b.version {
 		return
 	}
@@ -86,12 +90,12 @@ func (s *Service) presenceChanged(notice subject.Presence) {
 	}
 	b.version, b.arriving, b.unnamed = notice.Version, notice.Arriving, notice.Unnamed
 	for _, l := range notice.Connections {
-		s.connection(notice.Node, b, l)
+		s.connection(b, l)
 	}
 }
 
 // connection applies one change. The caller holds the lock.
-func (s *Service) connection(node rpc.BootID, b *bridge, l subject.Connection) {
+func (s *Service) connection(b *bridge, l subject.Connection) {
 	p := &s.presence
 	now := time.Now()
 	was, held := b.minions[l.Minion]
@@ -132,7 +136,7 @@ func (s *Service) connection(node rpc.BootID, b *bridge, l subject.Connection) {
 		seen.Connected = was.since
 		seen.Disconnected = now
 	}
-	if node == s.Members.Boot && s.Keys.Accepted(l.Minion) {
+	if b.master == s.Members.Boot && s.Keys.Accepted(l.Minion) {
 		s.State.Offer(s.Seen.Record(l.Minion, seen))
 		if l.Up {
 			p.arrivals = append(p.arrivals, arrival{l.Minion, now})
@@ -148,7 +152,7 @@ func (s *Service) review(context.Context) {
 	for node, b := range p.bridges {
 		if node != s.Members.Boot && time.Since(b.heard) > bridgeSilence {
 			for id := range b.minions {
-				s.connection(node, b, subject.Connection{Minion: id})
+				s.connection(b, subject.Connection{Minion: id})
 			}
 			delete(p.bridges, node)
 		}
@@ -209,6 +213,29 @@ func (p *presence) all() map[subject.MinionID]string {
 		}
 	}
 	return all
+}
+
+// settle waits a little for the connections that have just opened at this master's bridges to say whose they are.
+func (s *Service) settle(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+	defer cancel()
+	nodes := []rpc.BootID{s.Members.Boot}
+	s.presence.mu.Lock()
+	for node, b := range s.presence.bridges {
+		if b.master == s.Members.Boot && node != b.master {
+			nodes = append(nodes, node)
+		}
+	}
+	s.presence.mu.Unlock()
+	var asking sync.WaitGroup
+	for _, node := range nodes {
+		asking.Go(func() {
+			if version, err := subject.Settle.CallNode(ctx, s.conn, node, rpc.None{}); err == nil {
+				s.presence.await(ctx, node, version)
+			}
+		})
+	}
+	asking.Wait()
 }
 
 // await waits a moment for a notice that is known to be on its way.

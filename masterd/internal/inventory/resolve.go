@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/target"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -80,9 +79,7 @@ func (s *Service) judgeLive(
 	ctx context.Context, matcher *target.Matcher, ids []subject.MinionID, timeout time.Duration, r *subject.Resolution,
 ) error {
 	// Just after a start, the minions have connected but not yet said who they are.
-	if version, err := subject.Settle.CallNode(ctx, s.conn, s.Members.Boot, rpc.None{}); err == nil {
-		s.presence.await(ctx, s.Members.Boot, version)
-	}
+	s.settle(ctx)
 	ids = slices.DeleteFunc(ids, func(id subject.MinionID) bool { return !s.presence.connected(id) })
 	told, err := s.ask(ctx, ids, matcher.UsesGrains(), matcher.UsesPillar(), timeout)
 	for _, id := range ids {

@@ -44,7 +44,7 @@ func (s *Service) connectionReported(r subject.ConnectionReport) {
 			return
 		}
 		delete(p.suspects, r.Minion)
-		if seen, _ := s.Seen.Get(r.Minion); seen.Trouble != subject.NoTrouble && r.Node == s.Members.Boot {
+		if seen, _ := s.Seen.Get(r.Minion); seen.Trouble != subject.NoTrouble && r.Master == s.Members.Boot {
 			seen.Trouble, seen.TroubleSince = subject.NoTrouble, time.Time{}
 			s.State.Offer(s.Seen.Record(r.Minion, seen))
 		}
@@ -55,7 +55,7 @@ func (s *Service) connectionReported(r subject.ConnectionReport) {
 		return
 	}
 	if known.trouble != r.Trouble {
-		known = suspect{trouble: r.Trouble, since: now, own: r.Node == s.Members.Boot}
+		known = suspect{trouble: r.Trouble, since: now, own: r.Master == s.Members.Boot}
 	}
 	known.address, known.last = r.Address, now
 	p.suspects[r.Minion] = known
@@ -215,11 +215,16 @@ func (s *Service) why(_ context.Context, id subject.MinionID) (subject.Diagnosis
 	diagnosis.Reachability = s.reachability(id)
 	diagnosis.Clone, _ = s.Clones.Get(id)
 	for node, b := range p.bridges {
-		if l, held := b.minions[id]; held {
-			diagnosis.Holders = append(diagnosis.Holders,
-				fmt.Sprintf("to %s from %s, since %s", cmp.Or(names[node], "a master that is out of reach"), l.address,
-					clock(l.since)))
+		l, held := b.minions[id]
+		if !held {
+			continue
 		}
+		holder := cmp.Or(names[b.master], "a master that is out of reach")
+		if name, separate := s.Processes.Named(node); separate {
+			holder += " through the bridge " + name
+		}
+		diagnosis.Holders = append(diagnosis.Holders,
+			fmt.Sprintf("to %s from %s, since %s", holder, l.address, clock(l.since)))
 	}
 	slices.Sort(diagnosis.Holders)
 	return diagnosis, nil

@@ -27,11 +27,15 @@ func (s *Service) describe() subject.MasterStatus {
 	}
 	s.presence.mu.Lock()
 	defer s.presence.mu.Unlock()
-	if b := s.presence.bridges[s.Members.Boot]; b != nil {
+	held := map[subject.MinionID]bool{}
+	for _, b := range s.presence.bridges {
 		for id := range b.minions {
-			status.Minions += min(s.presence.holders[id], 1) // not a relay
+			if b.master == s.Members.Boot && s.presence.holders[id] > 0 { // not a relay
+				held[id] = true
+			}
 		}
 	}
+	status.Minions = len(held)
 	return status
 }
 

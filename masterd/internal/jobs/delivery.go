@@ -181,13 +181,18 @@ func (s *Service) send(ctx context.Context, offer subject.Offer) {
 	if errors.Is(err, rpc.ErrNoService) {
 		err = nil
 	}
-	if s.Members.Clustered() && offer.Origin == s.Members.Boot {
+	if s.hasOtherBridges() && offer.Origin == s.Members.Boot {
 		err = errors.Join(err, subject.Offers.Publish(s.conn, offer))
 	}
 	if err != nil {
 		s.warnings.Warn(s.log, "send", "a job may not have reached all bridges", "jid", offer.JID, "error", err,
 			"dropped", loglimit.DroppedJob)
 	}
+}
+
+// hasOtherBridges reports whether a bridge in another process may hold minions.
+func (s *Service) hasOtherBridges() bool {
+	return s.Members.Clustered() || s.cfg.Bus.Separates(string(subject.Bridge))
 }
 
 func (s *Service) claim(ctx context.Context, claim subject.Claim) (grant subject.Grant, err error) {
@@ -258,7 +263,7 @@ func (s *Service) arrived(notice subject.Presence) {
 		}
 	}
 	s.mu.Unlock()
-	if notice.Node == s.Members.Boot {
+	if notice.Master == s.Members.Boot {
 		s.offerQueued(context.Background(), ids)
 	}
 	s.sendInOrder(context.Background(), offers)

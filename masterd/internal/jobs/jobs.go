@@ -130,7 +130,7 @@ func (s *Service) Run(ctx context.Context) error {
 	ticker := time.NewTicker(2 * time.Second)
 	defer ticker.Stop()
 	var again <-chan time.Time
-	if s.Members.Clustered() {
+	if s.hasOtherBridges() {
 		repeats := time.NewTicker(firstRepeat)
 		defer repeats.Stop()
 		again = repeats.C

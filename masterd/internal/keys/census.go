@@ -93,7 +93,7 @@ func (s *Service) epoch() subject.Epoch {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	merge := min(max(time.Duration(c.accepted)*mergePerMinion, mergeLeast), mergeMost)
-	if c.epoch.Serial == 0 {
+	if c.epoch.Label == "" {
 		c.inForce = c.revocations
 	} else if c.inForce != c.revocations && time.Since(c.changed) >= merge {
 		c.inForce = c.revocations
@@ -106,11 +106,11 @@ func (s *Service) epoch() subject.Epoch {
 	}
 	c.epoch.Era = serial.Era
 	if label := fmt.Sprintf("%s %d %d %x", serial.Era, period, c.horizon, c.inForce); label != c.epoch.Label {
-		if c.epoch.Serial > 0 {
+		if c.epoch.Label != "" {
 			s.log.Info("changed the fleet key")
 			s.Events.Note(subject.NewEvent("key", value.NewDict("rotate_aes_key", true)))
 		}
-		c.epoch.Label, c.epoch.Serial = label, c.epoch.Serial+1
+		c.epoch.Label = label
 	}
 	return c.epoch
 }

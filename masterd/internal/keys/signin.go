@@ -30,10 +30,7 @@ func (s *Service) signIn(ctx context.Context, in subject.SignInRequest) (subject
 			s.Events.Note(e)
 		}
 	}
-	if act != subject.ActAccept {
-		return subject.SignInVerdict{Act: act}, nil
-	}
-	return subject.SignInVerdict{Act: act, Epoch: s.epoch()}, nil
+	return subject.SignInVerdict{Act: act}, nil
 }
 
 func (s *Service) decide(ctx context.Context, in subject.SignInRequest) (subject.SignInAct, error) {

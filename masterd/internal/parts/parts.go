@@ -22,6 +22,7 @@ import (
 type Deps struct {
 	Members   *cluster.Members
 	Processes *cluster.Processes
+	Readers   *store.Table[subject.Reader]
 }
 
 // Service is the parts service.
@@ -45,7 +46,10 @@ func New(cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Serv
 }
 
 func (s *Service) greet(_ context.Context, process subject.Process) (_ string, refusal error) {
-	switch {
+	switch allowed := s.partAllowed(process); {
+	case allowed != process.Part:
+		refusal = rpc.Errorf(rpc.Forbidden, "the credential %s is for `natron %s`: make another with "+
+			"`natron part add NAME --for %s`", process.Name, allowed, process.Part)
 	case process.Version != version.Natron || process.Format != store.Format:
 		refusal = rpc.Errorf(rpc.Forbidden, "the %s process %s is Natron %s with format %d, and the master %s is %s "+
 			"with format %d: run the same version on both", process.Part, process.Name, process.Version, process.Format,
@@ -53,12 +57,25 @@ func (s *Service) greet(_ context.Context, process subject.Process) (_ string, r
 	case process.Part == subject.Reactors && !slices.Contains(s.separate, process.Part):
 		refusal = rpc.Errorf(rpc.Forbidden,
 			"the master %s runs its own reactors: add reactors to bus.separate there, and restart it", s.Members.Name)
+	case process.Part == subject.Bridge && !slices.Contains(s.separate, process.Part) && !s.Members.Clustered():
+		refusal = rpc.Errorf(rpc.Forbidden,
+			"the master %s runs its own bridge: add bridge to bus.separate there, and restart it", s.Members.Name)
 	default:
 		return s.Members.Name, nil
 	}
 	s.warnings.Warn(s.log, process.Name, "refused a separate part", "reason", refusal,
 		"refused", loglimit.RefusedConnection)
 	return "", refusal
+}
+
+// partAllowed returns the part that a process's credential is for. One on a master's host has none, and may be either.
+func (s *Service) partAllowed(process subject.Process) subject.Part {
+	for _, credential := range s.Readers.All() {
+		if credential.Part != "" && subject.IsNodeOf(string(process.Node), credential.Key) {
+			return credential.Part
+		}
+	}
+	return process.Part
 }
 
 func (s *Service) list(context.Context, rpc.None) (subject.Processes, error) {
