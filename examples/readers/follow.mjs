@@ -14,6 +14,7 @@ const connection = await connect({
   tls: { caFile, servername: "natron" }, // every master's certificate has this name, also when it is reached by address
   authenticator: nkeyAuthenticator(Buffer.from(readFileSync(keyFile, "utf8").trim())),
   maxReconnectAttempts: -1,
+  waitOnFirstConnect: true, // or the client forgets a master that is down at its start, and never moves to it
 });
 process.on("SIGTERM", () => connection.flush().then(() => process.exit(0)));
 
