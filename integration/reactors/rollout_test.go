@@ -188,7 +188,8 @@ func TestABatchHaltsAtItsLimitsAndAtCtrlC(t *testing.T) {
 	m.Run("salt-run", "state.orch", "limit").Want(1, "Not started on c, d, since 1 failed")
 	c.ran("fails a", "fails b")
 
-	m.Run("salt", "--require-all", "*", "quick").Want(1, "no answer from gone")
+	r = m.Run("salt", "--require-all", "*", "quick").Want(1, "no answer from gone")
+	m.Run("salt", "--retry", r.JID()).Want(1, "all minions are required")
 	m.Run("salt", "--require-all", "-b", "1", "--async", "-L", "a,typo", "quick").Want(1, "no answer from typo")
 	m.Run("salt-run", "state.orch", "all").Want(1, "no answer from gone")
 	c.ran()

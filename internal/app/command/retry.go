@@ -77,4 +77,7 @@ func (x *execution) inherit(earlier subject.BatchOptions) {
 	if !x.Flags.Changed("max-failures") {
 		x.batch.MaxFailures = earlier.MaxFailures
 	}
+	if !x.Flags.Changed("require-all") {
+		x.batch.RequireAll = earlier.RequireAll
+	}
 }

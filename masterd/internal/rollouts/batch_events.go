@@ -55,12 +55,17 @@ func (b *batchRun) saltState() *value.Dict {
 			failed.Set(ending.Minion, "timeout")
 		}
 	}
+	resting := value.NewList()
+	for _, free := range b.resting {
+		resting.Append(seconds(free))
+	}
 	state := b.describe()
 	state.Update(value.NewDict(
 		"all_minions", value.StringList(b.journal.Batch.Up), "pending", value.StringList(b.pendingMinions()),
 		"active", active, "done", done, "failed", failed, "batch_size", b.window(), "failhard", b.options.FailHard,
 		"batch_wait", b.options.Wait.Seconds(), "last_progress", seconds(time.Now()), "created", seconds(b.created),
-		"halted", b.halt != nil, "halted_reason", nil, "driver", b.driverName(),
+		"halted", b.halt != nil, "halted_reason", nil, "driver", b.driverName(), "wait", resting,
+		"ret", b.job.Returner, "timeout", b.job.Timeout.Seconds(), "gather_job_timeout", b.options.Gather.Seconds(),
 	))
 	if b.halt != nil {
 		state.Set("halted_reason", string(b.halt.Reason))
