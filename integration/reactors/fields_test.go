@@ -61,7 +61,7 @@ schedule: {ms: {function: test.arg, args: [sched], kwargs: {k: 1}, seconds: 1}}`
 		"_cmd_meta": true, "arg": ["hi"], "expect_minions": false, "kwarg": {}, "ret": "", "ssh": false, "tgt_type": "glob",
 		"timeout": null, "failhard": true}}`)
 	m.hasFields("salt/wheel/*/ret", "acc", `{`+who+`, "fun": "wheel.key.list", "fun_args": [{"match": "acc"}], "success": true,
-		"return": {"minions": ["web1"]}}`)
+		"return": {"minions": ["web1"]}, "parent": "`+jid+`"}`)
 	m.Run("salt-run", "state.orchestrate_single", "test.nop", "x").Want(0)
 	m.hasFields("salt/run/*/progress", "", `{"data": "*", "outputter": "highstate"}`)
 

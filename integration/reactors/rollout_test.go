@@ -235,6 +235,7 @@ func TestRetryLeavesOutUnknownOutcomesAndCancelWithdrawsAQueuedJob(t *testing.T)
 	retry := m.Run("salt", "--retry", jid, "--include-unknown", "--async", "--queue-for", "1h").Want(0).JID()
 	queued := m.Run("salt", "--async", "--queue-for", "1h", "lost", "withdrawn").Want(0).JID()
 	m.Run("salt", "--async", "--queue-for", "1h", "lost", "kept").Want(0)
+	m.Run("salt-run", "jobs.active", "--out=json").Want(0, queued, `"lost": "queued"`)
 	m.Run("salt-run", "jobs.cancel", queued).Prints(0, "True\n")
 	m.Stop()
 	m.start()
@@ -426,4 +427,34 @@ func TestARolloutGoesByItsCallersGrants(t *testing.T) {
 	batch.ends(1, "a did slowbatch", "not started on b, since Authorization error")
 	m.await("salt/run/"+jid+"/ret", `"success":false`, "grant has been withdrawn")
 	c.ran("quick a", "slow a", "slowbatch a")
+}
+
+func TestSeparateReactorsStartRolloutsThatOutliveThem(t *testing.T) {
+	t.Parallel()
+	m := newMaster(t, "bus: {separate: [reactors]}\nreactor: [my/deploy: [salt://r.sls], my/batch: [salt://b.sls]]", map[string]string{
+		"states/deploy.sls": deploy,
+		"states/r.sls":      "go: {runner.state.orchestrate: [args: [mods: deploy, pillar: {last: undrain}]]}",
+		"states/b.sls":      "{% do salt['saltutil.cmd']('*', 'slow', batch='1') %}",
+	})
+	part := harness.PartBeside(m.Node, "reactors", "reactors").Start()
+	m.start().AwaitRun(0, "reactors", "natron", "status")
+	c := newCrew(m, "a", "b")
+	m.fire("my/batch")
+	c.finish("slow a")
+	c.finish("slow b")
+	m.awaitHistory("my/batch", 1)
+	c.ran("slow a", "slow b")
+
+	m.fire("my/deploy")
+	c.awaitRunning("slow a")
+	part.Kill()
+	c.finish("slow a")
+	c.awaitRunning("slow b")
+	m.Stop()
+	m.start()
+	part.Start()
+	c.finish("slow b")
+	c.finish("slowcheck a")
+	m.awaitHistory("my/deploy", 1)
+	c.ran("quick a", "slow a", "slow b", "slowcheck a", "undrain a")
 }
