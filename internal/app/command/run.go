@@ -14,6 +14,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -155,6 +156,16 @@ func (s *session) printRunnerResult(result subject.RunnerResult, quiet bool) (st
 func (s *session) runnerHelp(match string) int {
 	all, status := reactors.RunnerHelp(), cli.ExitFailure
 	maps.Copy(all, masterd.Runners().Help())
+	if s.load() == nil { // the built-in help needs no configuration
+		python := pyhost.New(s.cfg.Opts, nil)
+		defer python.Close()
+		module, _, _ := strings.Cut(match, ".")
+		if match == "" || python.OwnFile(pyhost.Runners, module) != "" {
+			for _, f := range python.OwnFunctions(pyhost.Runners) {
+				all[f.Name] = f.Doc
+			}
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		if match == "" || fnmatch.Match(match, name) || strings.HasPrefix(name, match+".") {
 			s.say("%s:\n%s", name, all[name])

@@ -244,6 +244,7 @@ def template(unit: Unit, engine: str, source: Dict[str, Any], variables: Dict[st
         "pillar": unit.pillar,
         "saltenv": source["saltenv"],
         **variables,
+        "context": variables,
     }
     sys.dont_write_bytecode = True
     with as_file("", source["text"]) as path:
