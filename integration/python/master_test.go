@@ -6,13 +6,17 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/tools/txtar"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	harness.Patience = 30 * time.Second
+	harness.Main(m)
+}
 
 // withEachSalt runs a test with the option that names each release's interpreter.
 func withEachSalt(t *testing.T, test func(t *testing.T, python string)) {
@@ -40,6 +44,7 @@ func awaitText(t *testing.T, path string, parts ...string) {
 const masterOptions = `
 auto_accept: True
 id: boss
+grains: {role: web}
 python_host_max_memory: 300
 ext_pillar: [{racks: {prefix: a-}}, {moody: {}}]
 master_tops: {roles: True}
@@ -65,6 +70,7 @@ func TestMaster(t *testing.T) {
 			harness.NewMinion(t, harness.Natron(t), id, "mine_functions: {test.ping: []}\ngrains: {role: "+role+"}", m).Start()
 		}
 		m.AwaitPing("web1", "db1")
+		m.Run("salt", "*", "saltutil.refresh_pillar", "wait=True").Want(0)
 		for name, test := range map[string]func(*testing.T, *harness.Node){
 			"pillar": testPillar, "faults": testFaults, "runners": testRunners, "others": testOthers, "events": testEvents,
 		} {

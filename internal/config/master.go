@@ -164,7 +164,7 @@ func loadMaster(src Source, refusals []Refusal) (*Master, error) {
 	if m.Given.Has("keep_jobs") && m.KeepJobs != 24*time.Hour {
 		m.KeepJobsSeconds = m.KeepJobs
 	}
-	m.ExtensionModules = cmp.Or(m.ExtensionModules, filepath.Join(m.Cachedir, "extmods"))
+	m.ExtensionModules = cmp.Or(m.ExtensionModules, m.usualExtensions())
 	m.Opts.Set("extension_modules", m.ExtensionModules)
 	m.Opts.Update(value.NewDict("id", m.ID, "file_roots", m.FileRoots.Dict(), "pillar_roots", m.PillarRoots.Dict()))
 	if _, err := wire.HashNamed(m.HashType); err != nil {
@@ -184,6 +184,19 @@ func loadMaster(src Source, refusals []Refusal) (*Master, error) {
 		}
 	}
 	return m, nil
+}
+
+// usualExtensions returns the default of extension_modules. Salt's does not follow cachedir, so what Salt has synced
+// may lie elsewhere.
+func (m *Master) usualExtensions() string {
+	own, salts := filepath.Join(m.Cachedir, "extmods"), m.Rooted("/var/cache/salt/master/extmods")
+	if _, err := os.Stat(own); err == nil {
+		return own
+	}
+	if _, err := os.Stat(salts); err == nil {
+		return salts
+	}
+	return own
 }
 
 // StoreDir returns the folder of the master's store.

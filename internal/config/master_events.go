@@ -20,8 +20,8 @@ type MasterEvents struct {
 
 	Schedule         *value.Dict `opt:"schedule" default:"{}" doc:"Runners to run at set times, once per cluster."`
 	RunnerReturns    bool        `opt:"runner_returns" default:"true" doc:"Store what runners return. With False only their caller gets it, and their event and job have VALUE_TRIMMED."`
-	RunnerDirs       []string    `opt:"runner_dirs" default:"[]" doc:"Folders of executables that are runners."`
-	ExtensionModules string      `opt:"extension_modules,path" default:"" doc:"Folder of the executables that saltutil.sync_all fetches; extmods in cachedir if unset."`
+	RunnerDirs       []string    `opt:"runner_dirs" default:"[]" doc:"Folders of runners: executables, or modules in Python."`
+	ExtensionModules string      `opt:"extension_modules,path" default:"" doc:"Folder of the plug-ins and executables that saltutil.sync_all fetches; extmods in cachedir if unset, unless only Salt's default folder is there."`
 
 	EventReturn          []string `opt:"event_return" doc:"Sinks of events: mongo, pgjsonb, rawfile_json, syslog or webhook."`
 	EventReturnWhitelist []string `opt:"event_return_whitelist" doc:"Globs of the only tags that go to them."`

@@ -35,7 +35,7 @@ type MasterLanguage struct {
 
 	FileserverEvents    bool          `opt:"fileserver_events" doc:"Fire salt/fileserver/BACKEND/update after each update."`
 	RootsUpdateInterval time.Duration `opt:"roots_update_interval" default:"60" doc:"Seconds between two such events for roots."`
-	MasterTops          *value.Dict   `opt:"master_tops" default:"{}" doc:"Under ext_nodes, a program that assigns states to minions."`
+	MasterTops          *value.Dict   `opt:"master_tops" default:"{}" doc:"What else assigns states to minions: a program under ext_nodes, or modules in Python."`
 }
 
 func languageRefusals() []Refusal { return nil }

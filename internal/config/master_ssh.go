@@ -8,7 +8,7 @@ import (
 
 // MasterSSH holds the options of salt-ssh.
 type MasterSSH struct {
-	Roster            string      `opt:"roster" default:"flat" doc:"Where salt-ssh finds hosts: flat, sshconfig, ansible or cache, or several with commas."`
+	Roster            string      `opt:"roster" default:"flat" doc:"Where salt-ssh finds hosts: flat, sshconfig, ansible, cache or a module in Python, or several with commas."`
 	RosterFile        string      `opt:"roster_file" doc:"The file of the flat and ansible rosters; roster in the configuration folder if unset."`
 	Rosters           []string    `opt:"rosters" default:"[]" doc:"Folders of the roster files that an API client may name."`
 	RosterDefaults    *value.Dict `opt:"roster_defaults" default:"{}" doc:"Fields for every host of a roster."`

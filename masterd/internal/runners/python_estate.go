@@ -41,8 +41,10 @@ func OfferEstate(e *Env) {
 	answers["data.present"] = func(ctx context.Context, _ pyhost.Values) (any, error) {
 		return subject.PresentEverywhere.Call(ctx, e.Conn, rpc.None{})
 	}
-	answers["config.file"] = func(context.Context, pyhost.Values) (any, error) { return e.Config.File, nil }
-	e.Python.Offer(answers, pyhost.Returners, pyhost.Natives{Preferred: e.jobCacheReaders, Call: e.readJobCache})
+	answers["config.places"] = func(context.Context, pyhost.Values) (any, error) {
+		return value.NewList(e.Config.File, e.Config.ExtensionModules), nil
+	}
+	e.Python.Offer(answers, pyhost.Returners, pyhost.Natives{Preferred: jobCacheReaders, Call: e.readJobCache})
 }
 
 // dataQuery selects kinds of data of some minions, or of all for nil.
@@ -106,13 +108,9 @@ func (e *Env) storeData(ctx context.Context, id subject.MinionID, kinds *value.D
 	return err
 }
 
-// jobCacheReaders are the functions of Salt's job cache that the store answers. A sink is written a moment after a job
-// has started, which is too late for LocalClient's look at get_load.
-func (e *Env) jobCacheReaders() []string {
-	return []string{
-		"local_cache.get_jid", "local_cache.get_jids", "local_cache.get_jids_filter", "local_cache.get_load",
-		cmp.Or(e.Config.MasterJobCache, "local_cache") + ".get_load",
-	}
+// jobCacheReaders are the functions of Salt's job cache that the store answers.
+func jobCacheReaders() []string {
+	return []string{"local_cache.get_jid", "local_cache.get_jids", "local_cache.get_jids_filter", "local_cache.get_load"}
 }
 
 func (e *Env) readJobCache(ctx context.Context, name string, args function.Args) (function.Result, error) {

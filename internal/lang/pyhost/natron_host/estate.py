@@ -1,6 +1,6 @@
 """Makes Salt's library see the estate that Natron runs, in place of files and sockets that only Salt's daemons keep.
 
-Each change is made on a class, so it also holds for a plug-in that reads the configuration again.
+Each change is made on a class or a module, so it also holds for a plug-in that reads the configuration again.
 """
 
 import functools
@@ -14,6 +14,7 @@ from typing import Any, Callable, Dict, Generator, Iterable, Optional, Set, Tupl
 import msgpack
 import salt.cache
 import salt.channel.client
+import salt.config
 import salt.exceptions
 import salt.fileserver
 import salt.loader.lazy
@@ -298,6 +299,19 @@ def read_events_without_lengths() -> None:
         return original(subscriber, *args, **kwargs)
 
 
+def serve_config(opts: Dict[str, Any]) -> None:
+    """Give a plug-in that reads the master's configuration again the options that Natron settles itself."""
+    # Natron keeps the jobs, and writes them to the operator's job cache itself. Salt's clients would do so again.
+    opts["master_job_cache"] = "local_cache"
+
+    @replace(salt.config, "master_config")
+    def master_config(original: Function, *args: Any, **kwargs: Any) -> Any:
+        read = original(*args, **kwargs)
+        if read["sock_dir"] == opts["sock_dir"]:
+            read.update({name: opts[name] for name in ("extension_modules", "master_job_cache", "utils_dirs")})
+        return read
+
+
 def attach(opts: Dict[str, Any]) -> None:
     """Make all the changes that suit a master's or a minion's options."""
     serve_functions()
@@ -305,6 +319,7 @@ def attach(opts: Dict[str, Any]) -> None:
     if opts["__role"] != "master":
         salt.channel.client.ReqChannel.factory = staticmethod(MasterChannel)
         return
+    serve_config(opts)
     serve_cache()
     serve_presence()
     if not opts.get("event_socket_lengths"):
