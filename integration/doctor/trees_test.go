@@ -2,14 +2,12 @@ package doctor
 
 import (
 	"errors"
-	"flag"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
@@ -17,39 +15,50 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
-// isolated is set in the copy of the test that has only loopback, and mounts of its own.
+// isolated names the estate in the copy of the test that has only loopback, and mounts and processes of its own.
 const isolated = "NATRON_ESTATES_ISOLATED"
+
+// enter prepares such a copy. It starts in the estate's folder.
+const enter = `set -e; ip link set lo up; mount --bind srv /srv; if [ -f setup ]; then . ./setup; fi; "$@"`
 
 // TestPublicEstates holds the doctor's verdicts against what Salt and Natron then really do.
 //
-// SALT_ESTATES names a folder with one estate in each subfolder: srv is mounted at /srv, master holds
-// options, and minions maps ids to grains. Read a tree first: Salt runs its Python, as you.
+// SALT_ESTATES names a folder with one estate in each subfolder: srv is mounted at /srv, master holds options, and
+// minions maps ids to grains. The shell script setup, if there is one, may mount, export variables and start
+// stand-ins for services. Its SYNC_ARGUMENTS go to saltutil.sync_all. Read a tree first: Salt runs its Python, as you.
 func TestPublicEstates(t *testing.T) {
 	salt, dir := harness.Newest(t), os.Getenv("SALT_ESTATES")
 	if dir == "" {
 		t.Skip("set SALT_ESTATES to a folder of public estates")
 	}
-	if os.Getenv(isolated) == "" {
-		again := exec.CommandContext(t.Context(), "unshare", "--map-root-user", "--net", "--mount", "sh", "-c", `ip link set lo up && exec "$@"`, "sh",
-			os.Args[0], "-test.v", "-test.run="+flag.Lookup("test.run").Value.String())
-		again.Env, again.Stdout, again.Stderr = append(os.Environ(), isolated+"=1", "PYTHONDONTWRITEBYTECODE=1"), t.Output(), t.Output()
-		harness.Check(t, again.Run())
+	if name := os.Getenv(isolated); name != "" {
+		judgeIsolated(t, salt, filepath.Join(dir, name))
 		return
-	}
-	links, err := net.Interfaces()
-	if harness.Check(t, err); slices.ContainsFunc(links, func(l net.Interface) bool { return l.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp }) {
-		t.Fatalf("%s is set, but there is a network: %v", isolated, links)
 	}
 	entries, err := os.ReadDir(dir)
 	harness.Check(t, err)
+	self, err := os.Executable()
+	harness.Check(t, err)
 	for _, entry := range entries {
 		t.Run(entry.Name(), func(t *testing.T) {
-			dir := filepath.Join(dir, entry.Name())
-			harness.Check(t, syscall.Mount(dir+"/srv", "/srv", "", syscall.MS_BIND, ""))
-			t.Cleanup(func() { _ = syscall.Unmount("/srv", syscall.MNT_DETACH) })
-			judge(t, newEstate(t, salt, "auto_accept: True\nworker_threads: 3\n"+harness.Read(t, dir, "master"), nil), dict(t, harness.Read(t, dir, "minions")))
+			again := exec.CommandContext(t.Context(), "unshare", "--map-root-user", "--net", "--mount", "--pid",
+				"--kill-child", "--mount-proc", "sh", "-c", enter, "sh", self, "-test.v", "-test.run=TestPublicEstates")
+			again.Dir = filepath.Join(dir, entry.Name())
+			again.Env = append(os.Environ(), isolated+"="+entry.Name(), "PYTHONDONTWRITEBYTECODE=1")
+			again.Stdout, again.Stderr = t.Output(), t.Output()
+			harness.Check(t, again.Run())
 		})
 	}
+}
+
+func judgeIsolated(t *testing.T, salt harness.Programs, dir string) {
+	links, err := net.Interfaces()
+	harness.Check(t, err)
+	if slices.ContainsFunc(links, func(l net.Interface) bool { return l.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp }) {
+		t.Fatalf("%s is set, but there is a network: %v", isolated, links)
+	}
+	options := "auto_accept: True\nworker_threads: 3\npython_host: " + filepath.Join(salt.Dir, "python") + "\n"
+	judge(t, newEstate(t, salt, options+harness.Read(t, dir, "master"), nil), dict(t, harness.Read(t, dir, "minions")))
 }
 
 func judge(t *testing.T, e estate, minions *value.Dict) {
@@ -62,9 +71,11 @@ func judge(t *testing.T, e estate, minions *value.Dict) {
 		}
 		return all
 	}
+	e.Run("salt-run", append([]string{"saltutil.sync_all"}, strings.Fields(os.Getenv("SYNC_ARGUMENTS"))...)...).Want(0)
 	e.Start()
+	pillars() // some sources make keys at their first call
 	salts, r := pillars(), e.examine("--run-commands")
-	t.Log(e.run("--run-commands").Out)
+	t.Log(e.run("--run-commands", "--details").Out)
 	e.Stop()
 
 	e.Programs = harness.Natron(t)
@@ -94,6 +105,7 @@ func judge(t *testing.T, e estate, minions *value.Dict) {
 		} else if !value.Equal(own, salts[id]) {
 			want = doctor.Differs
 		}
+		t.Logf("%s: the pillar of %d keys %s, with the errors %v", id, own.Len(), want, errs)
 		if m.Pillar != want {
 			t.Errorf("%s: the doctor said %s, but the pillar %s", id, m.Pillar, want)
 		}
