@@ -82,6 +82,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 				Members: h.Members, Sites: h.Sites, Events: h.Events, State: h.State, Health: h.Health,
 				Secret: h.Secret, Keys: h.Keys, Denied: h.Denied, Grains: h.Grains, Pillars: h.Pillars,
 				Mines: h.Mines, Seen: h.Seen, Clones: h.Clones, Ring: o.Ring, Clock: h.Clock, Processes: h.Processes,
+				Python: o.Pillar.Python,
 			}, c, log)
 		}),
 		service.New("jobs", func(c *rpc.Conn, log hclog.Logger) (*jobs.Service, error) {

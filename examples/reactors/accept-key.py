@@ -28,4 +28,6 @@ body = "".join(line + "\n" for line in data["pub"].strip().splitlines()[1:-1])
 fingerprint = hashlib.sha256(body.encode()).digest().hex(":")
 if inventory.get(data["id"]) == fingerprint:
     # accept_dict takes the id as it is, where key.accept would read it as a glob.
-    json.dump([{"client": "wheel", "fun": "key.accept_dict", "kwarg": {"match": {"minions_pre": [data["id"]]}}}], sys.stdout)
+    json.dump(
+        [{"client": "wheel", "fun": "key.accept_dict", "kwarg": {"match": {"minions_pre": [data["id"]]}}}], sys.stdout
+    )

@@ -95,7 +95,8 @@ func judge(t *testing.T, e estate, minions *value.Dict) {
 		m, want := r.minion(id), doctor.Equal
 		fresh := func(line any) bool {
 			theirs, _ := value.Items(salts[id].Get("_errors"))
-			return !slices.Contains(theirs, line)
+			about := func(line any) string { return strings.SplitN(value.Str(line), ":", 2)[0] } // the causes' words differ
+			return !slices.ContainsFunc(theirs, func(other any) bool { return about(other) == about(line) })
 		}
 		errs, _ := value.Items(own.Get("_errors"))
 		fails := slices.ContainsFunc(errs, fresh)

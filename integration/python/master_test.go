@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/tools/txtar"
-
 	"github.com/natron-salt/natron/integration/internal/harness"
 )
 
@@ -25,12 +23,8 @@ func withEachSalt(t *testing.T, test func(t *testing.T, python string)) {
 	}
 }
 
-func layOut(t testing.TB, node *harness.Node, archive string) {
-	files, err := txtar.ParseFile("testdata/" + archive)
-	harness.Check(t, err)
-	for _, file := range files.Files {
-		harness.Write(t, node.Dir, map[string]string{file.Name: string(file.Data)})
-	}
+func layOut(t testing.TB, node *harness.Node, folder string) {
+	harness.Check(t, os.CopyFS(node.Dir, os.DirFS("testdata/"+folder)))
 }
 
 func awaitText(t *testing.T, path string, parts ...string) {
@@ -63,7 +57,7 @@ reactor: [{test/ask: ['salt://react.sls']}]
 func TestMaster(t *testing.T) {
 	withEachSalt(t, func(t *testing.T, python string) {
 		m := harness.NewMaster(t, harness.Natron(t), masterOptions+"python_host: "+python)
-		layOut(t, m, "master.txtar")
+		layOut(t, m, "master")
 		m.Start()
 		m.Run("salt-run", "saltutil.sync_all").Want(0, "pillar.racks", "utils.racks", "modules.ports_impl", "fileserver.memory")
 		for id, role := range map[string]string{"web1": "web", "db1": "db"} {
@@ -159,6 +153,8 @@ func testEvents(t *testing.T, m *harness.Node) {
 	m.AwaitLog("the journal is down")
 	harness.Check(t, os.Remove(journal+".down"))
 	m.Run("salt-run", "event.send", "test/ask", "{word: yes_}").Want(0)
+	m.Run("salt-run", "reactor.test", "test/ask", "{word: dry}").Want(1, "runs no Python", "execute=True")
+	m.Run("salt-run", "reactor.test", "test/ask", "{word: dry}", "execute=True").Want(0, "test/answered/dry")
 	m.Run("salt", "db1", "test.echo", "kept").Want(0)
 	awaitText(t, journal, "event test/during", "event test/after", "event test/answered/yes_", "job test.echo ['db1']", `return db1 "kept"`)
 	if n := strings.Count(harness.Read(t, journal), "test/during"); n != 1 {

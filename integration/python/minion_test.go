@@ -10,7 +10,7 @@ import (
 func TestNativeMinion(t *testing.T) {
 	withEachSalt(t, func(t *testing.T, python string) {
 		m := harness.NewMaster(t, harness.Natron(t), "auto_accept: True\nevent_return: rawfile_json\nrawfile_json.filename: @DIR@/events")
-		layOut(t, m, "minion.txtar")
+		layOut(t, m, "minion")
 		m.Start()
 		minion := harness.NewMinion(t, harness.Natron(t), "web1", "python_host: "+python, m).Start()
 		m.AwaitPing("web1")
@@ -33,6 +33,8 @@ func TestNativeMinion(t *testing.T) {
 
 		m.Run("salt", "web1", "acme.greet", "ann", "--return=journal").Want(0, "hello, ann of r-Linux, in acme.greet")
 		awaitText(t, minion.Path("journal"), "web1 acme.greet hello, ann")
+		m.Run("salt", "web1", "schedule.add", "echo", "function=test.echo", "job_args=[timed]", "hours=1", "returner=journal").Want(0)
+		awaitText(t, minion.Path("journal"), "web1 test.echo timed")
 		m.Run("salt", "web1", "acme.fetch", "--out=json").Want(0, `"welcome\nhello"`)
 		m.Run("salt", "web1", "sys.doc", "acme.greet").Want(0, "Greet somebody.")
 		m.Run("salt", "web1", "beacons.add", "pulse", "[{word: beat}]").Want(0)

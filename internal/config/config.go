@@ -192,7 +192,7 @@ func (c *Common) review(declared []string) {
 	var known []string
 	for key := range c.Given.All() {
 		name := value.Str(key)
-		if slices.Contains(declared, name) {
+		if slices.Contains(declared, name) || c.PythonHost != false && slices.Contains(pythonNames, name) {
 			continue
 		}
 		if known == nil {

@@ -23,12 +23,12 @@ type MasterEvents struct {
 	RunnerDirs       []string    `opt:"runner_dirs" default:"[]" doc:"Folders of runners: executables, or modules in Python."`
 	ExtensionModules string      `opt:"extension_modules,path" default:"" doc:"Folder of the plug-ins and executables that saltutil.sync_all fetches; extmods in cachedir if unset, unless only Salt's default folder is there."`
 
-	EventReturn          []string `opt:"event_return" doc:"Sinks of events: mongo, pgjsonb, rawfile_json, syslog or webhook."`
+	EventReturn          []string `opt:"event_return" doc:"Sinks of events: mongo, pgjsonb, rawfile_json, syslog, webhook, or a returner in Python."`
 	EventReturnWhitelist []string `opt:"event_return_whitelist" doc:"Globs of the only tags that go to them."`
 	EventReturnBlacklist []string `opt:"event_return_blacklist" doc:"Globs of tags that do not."`
-	MasterJobCache       string   `opt:"master_job_cache" default:"local_cache" doc:"Sink that also gets jobs and returns: mongo, pgjsonb or syslog."`
+	MasterJobCache       string   `opt:"master_job_cache" default:"local_cache" doc:"Sink that also gets jobs and returns: mongo, pgjsonb, syslog, or a returner in Python."`
 	ArchiveJobs          bool     `opt:"archive_jobs" doc:"Under master_job_cache: pgjsonb, move rows older than keep_jobs_seconds to archive tables instead of deleting them."`
-	ExtJobCache          string   `opt:"ext_job_cache" doc:"Returner that stock minions also send every return to."`
+	ExtJobCache          string   `opt:"ext_job_cache" doc:"Returner that the minions also send every return to."`
 }
 
 // ScriptLimits bound a reactor script, unless its entry has its own. They are Natron's own.

@@ -1,7 +1,15 @@
 package config
 
+import "strings"
+
 // The option names that Salt 3006, 3007 and 3008 know. One that no struct declares is
 // accepted, and reported as ignored.
+
+// pythonNames are the options that take effect through the Python host.
+var pythonNames = strings.Fields(`
+auth_dirs beacons_dirs cache engines_dirs event_return_queue extmod_blacklist extmod_whitelist fileserver_dirs module_dirs
+outputter_dirs pillar_dirs queue_dirs render_dirs return returner_dirs roster_dirs schedule_returner sdb_dirs
+states_dirs top_dirs utils_dirs wheel_dirs`)
 
 const sharedNames = `
 add_proxymodule_to_opts allow_undefined auth_events_autosign_grains auto_accept azurefs_update_interval

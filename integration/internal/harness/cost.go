@@ -13,16 +13,25 @@ import (
 
 // processes returns the fields of /proc/PID/stat after the name, for the daemon and its children.
 func (n *Node) processes() map[int][]string {
-	group, found := n.Pid(), map[int][]string{}
+	all := map[int][]string{}
 	files, _ := filepath.Glob("/proc/[0-9]*/stat")
 	for _, file := range files {
 		pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
-		if theirs, _ := unix.Getpgid(pid); theirs != group {
-			continue
-		}
 		stat, _ := os.ReadFile(file)
 		if fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])); len(fields) > 14 {
-			found[pid] = fields
+			all[pid] = fields
+		}
+	}
+	const parent, group = 1, 2
+	found := map[int][]string{}
+	for pid, fields := range all {
+		for ancestor := fields; ancestor != nil; { // the Python host has a group of its own
+			if ancestor[group] == strconv.Itoa(n.Pid()) {
+				found[pid] = fields
+				break
+			}
+			next, _ := strconv.Atoi(ancestor[parent])
+			ancestor = all[next]
 		}
 	}
 	return found

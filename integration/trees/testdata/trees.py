@@ -1,4 +1,5 @@
 """An execution module that records how Salt renders one public tree."""
+
 import copy
 import json
 import pathlib
@@ -10,16 +11,18 @@ import salt.template
 import salt.utils.templates
 
 SYSTEMS = [
-    dict(os="Debian", os_family="Debian", oscodename="bookworm", osrelease="12", osfinger="Debian-12"),
-    dict(os="Ubuntu", os_family="Debian", oscodename="jammy", osrelease="22.04", osfinger="Ubuntu-22.04"),
-    dict(os="Rocky", os_family="RedHat", oscodename="Blue Onyx", osrelease="9.3", osfinger="Rocky Linux-9"),
+    {"os": "Debian", "os_family": "Debian", "oscodename": "bookworm", "osrelease": "12", "osfinger": "Debian-12"},
+    {"os": "Ubuntu", "os_family": "Debian", "oscodename": "jammy", "osrelease": "22.04", "osfinger": "Ubuntu-22.04"},
+    {"os": "Rocky", "os_family": "RedHat", "oscodename": "Blue Onyx", "osrelease": "9.3", "osfinger": "Rocky Linux-9"},
 ]
 
 
 def _attempt(work):
     try:
         result = work()
-        return {"want": json.loads(json.dumps(result.read() if hasattr(result, "read") else result, default=bytes.decode))}
+        return {
+            "want": json.loads(json.dumps(result.read() if hasattr(result, "read") else result, default=bytes.decode))
+        }
     except Exception as error:
         return {"failure": str(error)[:300]}
 
@@ -58,8 +61,14 @@ def record(states, pillars, ids, modules, out):
         for number, minion in enumerate(ids):
             grains = {**__grains__, **SYSTEMS[number % len(SYSTEMS)], "id": minion}
             grains["osmajorrelease"] = int(grains["osrelease"].split(".")[0])
-            opts = {**__opts__, "id": minion, "grains": grains, "pillar": {},
-                    "file_roots": {"base": [states]}, "pillar_roots": {"base": pillars}}
+            opts = {
+                **__opts__,
+                "id": minion,
+                "grains": grains,
+                "pillar": {},
+                "file_roots": {"base": [states]},
+                "pillar_roots": {"base": pillars},
+            }
             inputs = json.loads(json.dumps(opts, default=repr))
             functions = salt.loader.minion_mods(opts, utils=salt.loader.utils(opts), whitelist=modules)
             pillar = salt.pillar.Pillar(opts, grains, minion, "base", functions=functions).compile_pillar()
@@ -74,8 +83,16 @@ def record(states, pillars, ids, modules, out):
                 return _attempt(work)
 
             def template(path, variables):
-                done = salt.utils.templates.JINJA(str(root / path), to_str=True, context=copy.deepcopy(variables),
-                                                  salt=functions, grains=grains, pillar=live, opts=opts, saltenv="base")
+                done = salt.utils.templates.JINJA(
+                    str(root / path),
+                    to_str=True,
+                    context=copy.deepcopy(variables),
+                    salt=functions,
+                    grains=grains,
+                    pillar=live,
+                    opts=opts,
+                    saltenv="base",
+                )
                 if not done["result"]:
                     raise ValueError(done["data"])
                 return done["data"]
@@ -90,7 +107,9 @@ def record(states, pillars, ids, modules, out):
                     continue
                 sls = path[:-4].removesuffix("/init").replace("/", ".")
                 for chain in ("jinja", "jinja|yaml"):
-                    answer = fresh(lambda: salt.template.compile_template(str(file), renderers, chain, [], [], "base", sls))
+                    answer = fresh(
+                        lambda: salt.template.compile_template(str(file), renderers, chain, [], [], "base", sls)
+                    )
                     jobs.append({"path": path, "sls": sls, "chain": chain, **answer})
                 for path, variables in _file_templates(answer.get("want")):
                     if (root / path).is_file():

@@ -57,7 +57,7 @@ func runExec(ctx context.Context, args []string, stdio cli.Stdio) int {
 	f.StringVar(&x.retry, "retry", "", "run the function of this `job` again where it failed or was never sent")
 	f.BoolVar(&x.includeUnknown, "include-unknown", false, "with --retry, also where it is unknown whether it ran")
 	x.DurationFlag(&x.batch.Wait, "batch-wait", "", "`time` before a finished minion's place in the batch is taken")
-	f.StringVar(&x.request.Returner, "return", "", "`returners` that stock minions also send their return to")
+	f.StringVar(&x.request.Returner, "return", "", "`returners` that the minions also send their return to")
 	x.DurationFlag(&x.request.QueueFor, "queue-for", "", "keep the job for minions that are away, for a `time` such as 90s, 1h or 1d")
 	separator := f.String("args-separator", ",", "`text` between the arguments of several functions")
 	startEvent := f.Bool("start-event", false, "have minions fire an event when they start the job")

@@ -84,7 +84,7 @@ func Examine(ctx context.Context, o Options) (*Report, error) {
 	runners := &runners{exam: e, ctx: ctx, ids: ids}
 	defer runners.close()
 	e.seeEstate(runners)
-	checks := hostChecks{e.openCache(), e.newPillarCheck(runners), e.newNativeCheck(runners)}
+	checks := hostChecks{e.openCache(ctx), e.newPillarCheck(runners), e.newNativeCheck(runners)}
 	minions := e.checkMinions(ctx, ids, checks)
 	hosts := e.checkRosters(ctx, checks, ids)
 	e.reportPython(minions)

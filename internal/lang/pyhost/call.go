@@ -66,10 +66,20 @@ type raised struct{ kind, message, traceback string }
 
 func (r *raised) Error() string { return r.message }
 
+type forbiddenKey struct{}
+
+// Forbid returns a context under which every call fails for this reason.
+func Forbid(ctx context.Context, reason string) context.Context {
+	return context.WithValue(ctx, forbiddenKey{}, reason)
+}
+
 // Call makes a call in the unit of work that ctx belongs to. A traceback goes to the log.
 func (h *Host) Call(ctx context.Context, call Call) (any, error) {
 	if _, err := h.Interpreter(); err != nil {
 		return nil, fmt.Errorf("%s needs Python, but %w", call.Name, err)
+	}
+	if reason, isForbidden := ctx.Value(forbiddenKey{}).(string); isForbidden {
+		return nil, errors.New(reason)
 	}
 	result, err := h.call(ctx, &call)
 	if err == nil {

@@ -1,11 +1,15 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/protocol/saltcache"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
@@ -14,13 +18,35 @@ import (
 // adoptBatch is how many records of Salt's cache are held before they are stored.
 const adoptBatch = 1000
 
+// knowsOnlyKeys reports whether there are accepted minions and grains of none, as at the first start after Salt.
+// Only then is a cache in another server worth a start of Python.
+func (s *Service) knowsOnlyKeys() bool {
+	for range s.Grains.All() {
+		return false
+	}
+	for _, key := range s.Keys.All() {
+		if key.State == subject.KeyAccepted {
+			return true
+		}
+	}
+	return false
+}
+
 // adopt takes in what salt-master cached for accepted minions, where that is newer than the record.
 func (s *Service) adopt(ctx context.Context) error {
 	skip := func(args ...any) {
 		s.warnings.Warn(s.log, "adopt", "skipped a part of Salt's cache; the minion will be asked instead",
 			append(args, "dropped", loglimit.DroppedRecord)...)
 	}
-	cache, err := saltcache.Open(s.cfg.Cachedir)
+	dir := s.cfg.Cachedir
+	if pyhost.CacheOption(s.cfg.Given) != "" && s.knowsOnlyKeys() {
+		dir = filepath.Join(s.cfg.Cachedir, "natron-salt-cache")
+		defer os.RemoveAll(dir)
+		if err := cmp.Or(os.MkdirAll(dir, 0o700), s.Python.CopyCache(ctx, dir)); err != nil {
+			skip("error", err)
+		}
+	}
+	cache, err := saltcache.Open(dir)
 	if err != nil {
 		skip("error", err)
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
@@ -44,6 +45,8 @@ type Deps struct {
 	Clock   *store.Clock
 	Seen    *store.Table[subject.LastSeen]
 	Clones  *store.Table[subject.Clone]
+	// Python reads a cache of Salt's that is not in files. It may be nil.
+	Python *pyhost.Host
 }
 
 // Service is the inventory service.

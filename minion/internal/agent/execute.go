@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/natron-salt/natron/internal/lang/function"
@@ -57,7 +58,9 @@ func (a *Agent) Job(from masterconn.Address, load *value.Dict) {
 				a.Log.Warn("a job's start event was not sent: "+err.Error(), "jid", jid)
 			}
 		}
-		a.spool.deliver(a.life, from, a.execute(ctx, jid, load, refusal))
+		ret := a.execute(ctx, jid, load, refusal)
+		defer a.startReturners(load, ret)()
+		a.spool.deliver(a.life, from, ret)
 	})
 }
 
@@ -68,11 +71,28 @@ func (a *Agent) startOwn(load *value.Dict, report bool, done func()) {
 	a.start(a.life, jid, func(ctx context.Context, refusal error) {
 		ret := a.execute(ctx, jid, load, refusal)
 		done()
+		defer a.startReturners(load, ret)()
 		if report && a.spool != nil {
 			ret.Set("jid", "req") // the master gives it a job of its own
 			a.spool.deliver(a.life, "", ret)
 		}
 	})
+}
+
+// startReturners gives a return to the job's returners. They and the master do not wait for each other.
+func (a *Agent) startReturners(load, ret *value.Dict) (wait func()) {
+	returners := env.Returners(a.Config.Opts, load)
+	if len(returners) == 0 || isMastersQuestion(load) {
+		return func() {}
+	}
+	job, ret := env.Job{JID: ret.Text("jid"), Fun: load.Text("fun"), Load: load}, ret.Clone()
+	var giving sync.WaitGroup
+	giving.Go(func() {
+		if err := a.NewEnv(job).GiveToReturners(a.life, returners, ret); err != nil {
+			a.Log.Error(err.Error(), "jid", job.JID)
+		}
+	})
+	return giving.Wait
 }
 
 func (a *Agent) start(ctx context.Context, jid string, run func(ctx context.Context, refusal error)) {
@@ -108,9 +128,6 @@ func (a *Agent) execute(ctx context.Context, jid string, load *value.Dict, refus
 	}
 	if executors := load.Get("module_executors"); value.Truth(executors) && !strings.Contains(" direct_call ['direct_call'] ", " "+value.Str(executors)+" ") {
 		refusal = errors.New("natron-minion has no module executors; run the job without --module-executors")
-	}
-	if returner := load.Text("ret"); returner != "" {
-		a.Log.Warn("natron-minion has no returners, so this job's return goes to the master alone", "jid", jid, "returner", returner)
 	}
 	// One that only asks after other jobs is not itself news, and must not wait behind them.
 	if !urgent(load) && refusal == nil {
@@ -150,14 +167,19 @@ func (a *Agent) execute(ctx context.Context, jid string, load *value.Dict, refus
 	return ret
 }
 
+// isMastersQuestion reports whether a job is one that a master sends by itself. Those have ids with a suffix.
+func isMastersQuestion(load *value.Dict) bool {
+	fun := load.Text("fun")
+	return load.Text("user") == "natron" && strings.Contains(load.Text("jid"), "_") &&
+		(fun == wire.ProbeFunction || fun == "test.echo")
+}
+
 // urgent reports whether a job only asks whether the minion is there, or concerns other jobs.
 func urgent(load *value.Dict) bool {
-	fun := load.Text("fun")
-	// A master's own questions have ids with a suffix.
-	byMaster := load.Text("user") == "natron" && strings.Contains(load.Text("jid"), "_") &&
-		(fun == wire.ProbeFunction || fun == "test.echo")
-	return byMaster || slices.Contains([]string{"test.ping", "saltutil.find_job", "saltutil.running", "saltutil.is_running",
-		"saltutil.kill_job", "saltutil.term_job", "saltutil.signal_job", "saltutil.kill_all_jobs", "saltutil.term_all_jobs"}, fun)
+	return isMastersQuestion(load) || slices.Contains([]string{
+		"test.ping", "saltutil.find_job", "saltutil.running", "saltutil.is_running", "saltutil.kill_job",
+		"saltutil.term_job", "saltutil.signal_job", "saltutil.kill_all_jobs", "saltutil.term_all_jobs",
+	}, load.Text("fun"))
 }
 
 // call turns every failure into a result, worded as Salt words it.

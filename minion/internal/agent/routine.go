@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/natron-salt/natron/internal/lang/function"
@@ -109,7 +110,8 @@ func (a *Agent) startScheduled(job *schedule.Job, done func()) {
 		shown.Append(job.Kwargs)
 	}
 	load := value.NewDict("id", a.Config.ID, "fun", job.Function, "arg", value.NewList(args.Wire()...), "fun_args", shown,
-		"schedule", job.Title, "pid", os.Getpid())
+		"schedule", job.Title, "pid", os.Getpid(),
+		"ret", strings.Join(job.Returner, ","), "ret_config", job.ReturnConfig, "ret_kwargs", job.ReturnKwargs)
 	if job.Metadata != nil {
 		now := time.Now()
 		metadata := job.Metadata.Copy()

@@ -205,7 +205,7 @@ func (c *call) run(ctx context.Context, minion *env.Minion, fun string, words []
 	if load.Has("metadata") {
 		ret.Set("metadata", load.Get("metadata"))
 	}
-	if err := e.GiveToReturners(ctx, e.Returners(c.returner), ret); err != nil {
+	if err := e.GiveToReturners(ctx, env.Returners(e.Opts, value.NewDict("ret", c.returner)), ret); err != nil {
 		minion.Log.Error(err.Error())
 	}
 	status := result.Retcode & 0xff

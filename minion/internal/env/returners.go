@@ -16,11 +16,14 @@ import (
 // returnerTimeout bounds one returner's work on one return.
 const returnerTimeout = time.Minute
 
-// Returners returns the returners of a job: those that it names, with commas between them, and those of the option return.
-func (e *Env) Returners(named ...string) (all []string) {
-	for _, item := range value.AsList(e.Opts.Get("return")) {
-		named = append(named, value.Str(item))
+// Returners returns the returners of a job: those that its load names, with commas between them, and those of the
+// option return, or of schedule_returner for a scheduled job.
+func Returners(opts, load *value.Dict) (all []string) {
+	option := "return"
+	if load.Has("schedule") {
+		option = "schedule_returner"
 	}
+	named := append(pyhost.Values(value.AsList(opts.Get(option))).Texts(), load.Text("ret"))
 	for name := range strings.SplitSeq(strings.Join(named, ","), ",") {
 		if name = strings.TrimSpace(name); name != "" && !slices.Contains(all, name) {
 			all = append(all, name)

@@ -25,6 +25,9 @@ type Job struct {
 	ReturnJob bool        `arg:"return_job" default:"true"`
 	Returner  []string    `arg:"returner"`
 	Enabled   bool        `arg:"enabled" default:"true"`
+	// ReturnConfig and ReturnKwargs are for the returners.
+	ReturnConfig any `arg:"return_config"`
+	ReturnKwargs any `arg:"return_kwargs"`
 
 	Seconds    float64              `arg:"seconds"`
 	Minutes    float64              `arg:"minutes"`

@@ -90,9 +90,6 @@ func (s *Scheduler) newEntry(name string, definition *value.Dict, now time.Time)
 			s.log.Warn("a scheduled job has a setting that has no effect here", "job", name, "setting", text)
 		}
 	}
-	if len(job.Returner) > 0 {
-		s.log.Warn("natron-minion has no returners, so a scheduled job's return goes to the master alone", "job", name)
-	}
 	e := &entry{definition, job, now, now}
 	if !job.RunOnStart.Or(job.interval > 0) {
 		e.advance(now)

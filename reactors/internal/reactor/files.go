@@ -12,6 +12,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
@@ -182,6 +183,28 @@ func (r *Reactor) functions(prepare func(context.Context, string) (context.Conte
 	return lazyFunctions{r.catalog, sync.OnceValue(func() render.Functions {
 		return r.env.Functions(r.env.Config.Opts.Copy(), r.grains().Copy(), nil)
 	}), prepare}
+}
+
+// PythonHost and PythonView let a file use Python renderers and filters.
+func (l lazyFunctions) PythonHost() *pyhost.Host {
+	return (&render.Scope{Functions: l.Functions}).PythonHost()
+}
+
+func (l lazyFunctions) PythonView() pyhost.View {
+	view := (&render.Scope{Functions: l.own()}).PythonView()
+	for question, answer := range view.Answers {
+		if !strings.HasSuffix(question, ".call") {
+			continue
+		}
+		view.Answers[question] = func(ctx context.Context, args pyhost.Values) (any, error) {
+			ctx, err := l.prepare(ctx, args.Text(0))
+			if err != nil {
+				return nil, err
+			}
+			return answer(ctx, args)
+		}
+	}
+	return view
 }
 
 func (l lazyFunctions) Call(ctx context.Context, name string, args []any, kwargs *value.Dict) (any, error) {

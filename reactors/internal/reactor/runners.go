@@ -8,6 +8,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/reactors/internal/host"
@@ -181,6 +182,9 @@ func (u *rule) try(ctx context.Context, e subject.Event, execute bool) *value.Di
 				reactions = append(reactions, printed...)
 			}
 		}
+	}
+	if !execute {
+		ctx = pyhost.Forbid(ctx, "reactor.test runs no Python, which may change something: allow that with execute=True")
 	}
 	rendered, failed := u.render(ctx, templates, e,
 		u.functions(func(ctx context.Context, name string) (context.Context, error) {

@@ -32,7 +32,7 @@ def main() -> None:
     with open(CONTROL, "rb", closefd=False) as control:
         sources: Dict[str, str] = json.loads(control.readline().decode())
     sys.modules["natron_host"] = types.ModuleType("natron_host")
-    for name in ("link", "estate", "loaders", "calls", "template"):
+    for name in ("link", "estate", "loaders", "old_cache", "calls", "template"):
         install(name, sources[name])
     importlib.import_module("natron_host.template").main(CONTROL)
 

@@ -24,7 +24,7 @@ import salt.utils.jinja
 import salt.utils.templates
 import salt.version
 
-from natron_host import estate, link, loaders
+from natron_host import estate, link, loaders, old_cache
 from natron_host.loaders import Unit
 
 Function = Callable[..., Any]
@@ -292,11 +292,11 @@ class Fetched:
         return self.fetched
 
 
-class FetchedDict(Fetched, collections.UserDict):  # type: ignore[type-arg,misc]
+class FetchedDict(Fetched, collections.UserDict):  # type: ignore[type-arg,override]
     pass
 
 
-class FetchedList(Fetched, collections.UserList):  # type: ignore[type-arg,misc]
+class FetchedList(Fetched, collections.UserList):  # type: ignore[type-arg,override]
     def __getitem__(self, index: Any) -> Any:
         return self.data[index]
 
@@ -329,7 +329,8 @@ def own_grains(unit: Unit, own_dirs: List[str]) -> List[Any]:
     folders = tuple(os.path.join(folder, "") for folder in own_dirs)
     for name, place in list(loader.file_mapping.items()):
         if place[0].startswith(folders) and not loader._load_module(name):
-            log.log(logging.ERROR if "import" in why_missing(loader, name) else logging.DEBUG, why_missing(loader, name))
+            reason = why_missing(loader, name)
+            log.log(logging.ERROR if "import" in reason else logging.DEBUG, reason)
     layers = []
     so_far = dict(unit.grains)
     for name in list(loader._dict):
@@ -392,12 +393,17 @@ def store_rows(unit: Unit, returner: str, events: List[Any], jobs: List[Any]) ->
         save_load(load["jid"], load, **({"minions": load.get("minions")} if takes_minions else {}))
 
 
+def copy_cache(unit: Unit, folder: str) -> None:
+    old_cache.copy(unit.opts("cache"), folder)
+
+
 OPS: Dict[str, Function] = {
     function.__name__: function
     for function in (
         apply_filter,
         apply_state,
         beacon,
+        copy_cache,
         describe,
         ext_pillar,
         invoke,

@@ -324,5 +324,3 @@ def attach(opts: Dict[str, Any]) -> None:
     serve_presence()
     if not opts.get("event_socket_lengths"):
         read_events_without_lengths()
-
-

@@ -14,7 +14,7 @@ TUPLE, INTEGER, DATETIME = 1, 2, 3
 DATETIME_LAYOUT = "%Y-%m-%dT%H:%M:%S.%f"
 MAX_MESSAGE = 256 << 20
 ANY_KEYS: Dict[str, bool] = {"strict_map_key": False} if msgpack.version >= (0, 6) else {}
-LISTS = (list, collections.abc.Set, collections.abc.MappingView, collections.abc.Iterator, collections.abc.Sequence)
+LISTS = (list, collections.abc.Set, collections.abc.ValuesView, collections.abc.Iterator, collections.abc.Sequence)
 
 
 class NatronError(Exception):

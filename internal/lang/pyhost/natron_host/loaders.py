@@ -17,6 +17,7 @@ from natron_host import estate
 RELEASE: int = salt.version.__version_info__[0]
 # In a pillar's compilation only its renderers get all of these. Modules get none, and sources all but the id.
 MINIONS_OPTIONS = ("id", "minion_id", "saltenv", "pillarenv")
+SETTLED_PATHS = ("cachedir", "extension_modules", "pki_dir", "sock_dir")
 
 # The options of the master or minion, with Salt's defaults.
 base_opts: Dict[str, Any] = {}
@@ -27,12 +28,15 @@ def prepare(given: Dict[str, Any]) -> None:
     options = {name: value for name, value in given.items() if value is not None}
     if given["__role"] == "master":
         base_opts.update(salt.config.apply_master_config(options))
-        with contextlib.suppress(OSError):  # a command's user may lack the right, and runs no runner
-            os.makedirs(os.path.join(base_opts["cachedir"], "proc"), exist_ok=True)  # Salt's RunnerClient needs it
     else:
         base_opts.update(salt.config.apply_minion_config(options, cache_minion_id=False, minion_id=given.get("id")))
         master = base_opts["master"][0] if isinstance(base_opts["master"], list) else base_opts["master"]
         base_opts.setdefault("master_uri", f"tcp://{master}:{base_opts['master_port']}")
+    # Salt has put root_dir in front of those that lie outside it, as the doctor's copies do.
+    base_opts.update({name: options[name] for name in SETTLED_PATHS if name in options})
+    if given["__role"] == "master":
+        with contextlib.suppress(OSError):  # a command's user may lack the right, and runs no runner
+            os.makedirs(os.path.join(base_opts["cachedir"], "proc"), exist_ok=True)  # Salt's RunnerClient needs it
     estate.attach(base_opts)
     with contextlib.suppress(ImportError):  # Natron masks the pillar in what a job returns, and nowhere else
         importlib.import_module("salt.utils.secret").mask_pillar.set(False)

@@ -1,0 +1,6 @@
+def auth(username, password):
+    return password == __opts__["external_auth"]["badge"]["^word"]
+
+
+def groups(username, **kwargs):
+    return ["staff"]

@@ -1,0 +1,2 @@
+#!jinja|lines names
+{{ grains.id }}

@@ -1,0 +1,3 @@
+#!py
+def run():
+    return {"made": {"id": __opts__["id"], "sls": __sls__, "port": __salt__["ports.of"]("web")}}

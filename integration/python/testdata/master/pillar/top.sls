@@ -1,0 +1,1 @@
+base: {'*': [port, made, listed]}

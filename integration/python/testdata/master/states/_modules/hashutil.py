@@ -1,0 +1,2 @@
+def md5_digest(text):
+    return "the operator's own"

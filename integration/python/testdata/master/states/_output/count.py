@@ -1,0 +1,2 @@
+def output(data, **kwargs):
+    return "%d keys" % len(data)

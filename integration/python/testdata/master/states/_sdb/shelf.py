@@ -1,0 +1,2 @@
+def get(key, profile):
+    return profile["prefix"] + key

@@ -1,0 +1,7 @@
+{{ opts.root_dir }}/note:
+  note.written:
+    - text: "{{ salt['ports.of']('web') }}"
+wheel:
+  salt.wheel:
+    - name: dice.roll
+    - require: [{note: {{ opts.root_dir }}/note}]

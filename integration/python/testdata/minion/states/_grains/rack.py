@@ -1,0 +1,2 @@
+def rack(grains):
+    return {"rack": "r-" + grains["kernel"]}

@@ -1,0 +1,2 @@
+{{ opts.root_dir }}/never: file.touch
+other: nosuch.present

@@ -1,0 +1,2 @@
+#!pyobjects
+Test.nop("from_objects")

@@ -1,0 +1,2 @@
+def run():
+    return "made by " + context["who"]  # noqa: F821
