@@ -157,7 +157,7 @@ func testEvents(t *testing.T, m *harness.Node) {
 	m.Run("salt-run", "reactor.test", "test/ask", "{word: dry}", "execute=True").Want(0, "test/answered/dry")
 	m.Run("salt", "db1", "test.echo", "kept").Want(0)
 	awaitText(t, journal, "event test/during", "event test/after", "event test/answered/yes_", "job test.echo ['db1']", `return db1 "kept"`)
-	if n := strings.Count(harness.Read(t, journal), "test/during"); n != 1 {
+	if n := strings.Count(harness.Read(t, journal), "event test/during"); n != 1 {
 		t.Errorf("an event was written %d times", n)
 	}
 

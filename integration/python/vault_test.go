@@ -21,7 +21,10 @@ cellar: {driver: vault}
 vault:
   server: {url: '%s'}
   auth: {token: %s}
-  policies: {assign: ['minion_{minion}', 'role_{grains[role]}', 'team_{pillar[team]}'], refresh_pillar: False}
+  policies:
+    assign: ['minion_{minion}', 'role_{grains[role]}', 'team_{pillar[team]}']
+    refresh_pillar: False
+    cache_time: 0
 `
 )
 
@@ -71,7 +74,7 @@ func TestVault(t *testing.T) {
 		m.AwaitPing("stock", "native")
 
 		for _, c := range []struct{ id, role, other string }{{"stock", "web", "db"}, {"native", "db", "web"}} {
-			m.AwaitRun(0, "team_red", "salt-run", "vault.show_policies", c.id, "expire=0")
+			m.AwaitRun(0, "team_red", "salt-run", "vault.show_policies", c.id)
 			m.Run("salt-run", "pillar.show_pillar", c.id).Want(0, "word-of-minions/"+c.id)
 			m.Run("salt", c.id, "saltutil.refresh_pillar", "wait=True").Want(0)
 			m.Run("salt", "-C", "I@word:word-of-minions/"+c.id, "grains.get", "id", "--out=txt").Prints(0, c.id+": "+c.id+"\n")

@@ -16,7 +16,7 @@ def entries(opts: Dict[str, Any]) -> Iterator[Tuple[Any, str, str]]:
     list_keys = inspect.unwrap(salt.cache.Cache.list)  # Salt's own, which estate.py has replaced
     cache = salt.cache.Cache(opts)
     pillar_cache = salt.cache.Cache(dict(opts, cache=opts.get("pillar.cache_driver") or opts["cache"]))
-    for minion in list_keys(cache, "minions"):
+    for minion in os.listdir(os.path.join(opts["pki_dir"], "minions")):  # not every driver lists a bank's banks
         yield cache, "minions/" + minion, "data"
         yield cache, "minions/" + minion, "mine"
     for holder, bank in ((cache, "grains"), (cache, "mine"), (pillar_cache, "pillar")):
