@@ -44,6 +44,7 @@ ext_pillar: [{racks: {prefix: a-}}, {moody: {}}]
 master_tops: {roles: True}
 cellar: {driver: shelf, prefix: old-}
 fileserver_backend: [roots, memory]
+runner_dirs: [@DIR@/runners]
 auth_dirs: [@DIR@/auth]
 external_auth: {badge: {^word: sesame, 'staff%': [test.ping]}}
 journal: @DIR@/journal
@@ -126,6 +127,11 @@ func testRunners(t *testing.T, m *harness.Node) {
 	m.Run("salt-run", "estate.nothing").Want(1, "'estate.nothing' is not available")
 	m.Run("salt-run", "-d", "estate").Want(0, "estate.talk:", "Say a word.")
 	m.Run("salt-run", "test.raw_arg", "1").Want(0, "args") // which only Salt has
+	m.Run("salt-run", "module.word").Prints(0, "module word\n")
+	m.Run("salt-run", "program.word").Prints(0, "program word\n")
+	if runs := harness.Read(t, m.Path("runners/runs")); runs != "x" {
+		t.Errorf("a program was called once, and has run %d times", len(runs))
+	}
 	m.Run("salt-run", "state.orchestrate", "orch").Want(0, "in base", "Succeeded: 2")
 	awaitText(t, m.Path("note"), "8080")
 }

@@ -50,6 +50,9 @@ func (h *Host) Offer(answers Answers, kind Kind, natives Natives) {
 // answer replies to the message ["ask", question, arguments]. Its error is that of the socket.
 func (h *Host) answer(ctx context.Context, to io.Writer, own Answers, message Values) error {
 	question := message.Text(1)
+	if question == "runners.programs" {
+		return send(to, "done", h.programs())
+	}
 	serve := own[question]
 	if serve == nil {
 		serve = h.Answers[question]

@@ -101,7 +101,7 @@ func listFiles(dirs []string) (files []File, stamp string) {
 			}
 			if info, err := os.Stat(path); err == nil {
 				files = append(files, File{name, path})
-				fmt.Fprintln(&stamps, path, info.Size(), info.ModTime().UnixNano())
+				fmt.Fprintln(&stamps, path, info.Size(), info.Mode(), info.ModTime().UnixNano())
 			}
 		}
 	}

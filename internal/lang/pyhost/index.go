@@ -46,11 +46,12 @@ func (x *index) forget() {
 }
 
 type kindIndex struct {
-	mu      sync.Mutex
-	scanned time.Time
-	stamp   string
-	files   []File
-	claims  map[string]string // the path of a file that may load under each name
+	mu       sync.Mutex
+	scanned  time.Time
+	stamp    string
+	files    []File
+	programs []string
+	claims   map[string]string // the path of a file that may load under each name
 
 	describing sync.Mutex // held while Python is asked, and guards what follows
 	stampSeen  string
@@ -78,8 +79,13 @@ func (h *Host) scan(kind Kind) *kindIndex {
 	if stamp == k.stamp {
 		return k
 	}
-	k.files, k.stamp, k.claims = files, stamp, map[string]string{}
+	k.files, k.programs, k.stamp, k.claims = nil, nil, stamp, map[string]string{}
 	for _, file := range files {
+		if kind == Runners && !IsModule(file.Path) {
+			k.programs = append(k.programs, file.Name)
+			continue
+		}
+		k.files = append(k.files, file)
 		source, _ := os.ReadFile(file.Path) // Python says why it cannot be read
 		for _, name := range append(VirtualNames(string(source)), file.Name) {
 			k.claims[name] = file.Path

@@ -14,6 +14,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/pyjson"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -70,6 +71,9 @@ func withExecutables(help map[string]string, dirs []string) map[string]string {
 
 // runsByItself tells a program from a module of Salt's that happens to be executable.
 func runsByItself(path string) bool {
+	if filepath.Ext(path) == ".py" {
+		return !pyhost.IsModule(path)
+	}
 	file, err := os.Open(path)
 	if err != nil {
 		return false

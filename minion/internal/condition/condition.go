@@ -40,7 +40,7 @@ func template(expression string) string {
 // Check fails if an expression cannot be read.
 func Check(ctx context.Context, expression string) error {
 	if _, err := jinja.Inspect(ctx, "condition", template(expression), jinja.Syntax{}); err != nil {
-		return fmt.Errorf("cannot read the condition %s: %s. Natron runs no Python, so a condition has no "+
+		return fmt.Errorf("cannot read the condition %s: %s. Natron does not give it to Python, so it has no "+
 			"comprehension, lambda or import; use loop.until_no_eval, or cmd.run with retry", expression,
 			firstLine(err))
 	}

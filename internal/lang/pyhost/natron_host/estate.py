@@ -83,6 +83,10 @@ def serve_functions() -> None:
     @replace(salt.loader.lazy.LazyLoader, "clear")
     def clear(original: Function, loader: Any) -> None:
         original(loader)
+        if loader.tag == "runners":
+            for name in link.ask("runners.programs"):
+                loader.disabled.add(name)
+                loader.file_mapping.pop(name, None)
         if loader.tag in KINDS:
             for name in ask_if_served(KINDS[loader.tag] + ".preferred") or ():
                 loader._dict[name] = native(loader, name)
