@@ -98,6 +98,7 @@ func TestTheHostsOfARosterAreChecked(t *testing.T) {
 	examine(tree("", "base: {'*': [db]}")).has(0)
 	examine(tree("web1: 10.0.0.1", "base: {'web*': [fine]}")).has(0, unused+"db.sls", unused+"branch.sls")
 	examine(tree("web1: 10.0.0.1", "base: {'web*': [branch]}")).has(2, "unchecked [ssh] ... boto_vpc.present ... [web1]", unused+"db.sls")
+	examine(tree("web1: 10.0.0.1", "base:\n  web1:\n    - fine")).has(0, unused+"db.sls", unused+"branch.sls")
 	examine(tree("web1: 10.0.0.1", "")).has(1, "blocker [ssh] salt://db.sls:2", "blocker [ssh] salt://branch.sls:3")
 	examine(tree("db1: 10.0.0.1\nweb1: 10.0.0.2\nold: {ssh_pre_flight: /x}", "base: {'db* and G@role:db': [db]}")).has(1,
 		"blocker [ssh] ... no state rabbitmq_user.present ... [db1]", "blocker ... ssh_pre_flight ... [old]", unused+"branch.sls")

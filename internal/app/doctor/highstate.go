@@ -54,7 +54,7 @@ func (n *nativeCheck) mentions(ctx context.Context, at place, isSLS bool) []Hold
 		s := &scanner{opts: n.opts, files: n.master.Files, seen: map[string]bool{}, use: use, fault: func(c cause, _ error) {
 			holds = append(holds, Hold{What: c.where + ": " + c.words})
 		}}
-		if where, text := s.scanFile(ctx, at.saltenv, at.name, isSLS); isSLS {
+		if where, text := s.scanFile(ctx, at.saltenv, at.name, isSLS); isSLS && !n.isTop(at.name) {
 			for _, d := range outline(text) {
 				use(fmt.Sprintf("%s:%d", where, d.line), need{kindState, d.function}, "")
 			}
