@@ -18,7 +18,7 @@ peer_run: {'.*': [vault.generate_new_token, 'manage.(up|bootstrap)', 'jobs.*', o
 external_auth:
   auto:
     ann: [no.minion_function, '@jobs', '@key', '@cloud', '@runner', {'@runner': [thorium.*]}, {'@wheel': [key.*, file_roots.write]}]
-publisher_acl: {bob: [{'@jobs': [list_jobs, master]}]}
+publisher_acl: {bob: [{'@jobs': [list_jobs, nothing]}]}
 schedule:
   a: {function: salt.cmd, args: [boto_s3.list], days: 1}
   b: {function: salt.cmd, args: [saltutil.wheel, config.apply], days: 1}
@@ -26,7 +26,7 @@ schedule:
   d: {function: synced.thing, days: 1}`, map[string]string{"bin/own": "#!/bin/sh\n", "states/_runners/synced": "#!/bin/sh\n"}).examine().has(1,
 		"blocker ... engine sqs_events", "blocker ... peer_run grants vault.generate_new_token", "blocker ... peer_run grants manage.bootstrap",
 		"blocker ... external_auth grants cloud.", "blocker ... grants thorium.* ... no such runner", "blocker ... file_roots.write ... no such wheel",
-		"blocker ... publisher_acl grants jobs.master", "blocker ... no function boto_s3.list", "blocker ... no wheel function config.apply",
+		"blocker ... publisher_acl grants jobs.nothing", "blocker ... no function boto_s3.list", "blocker ... no wheel function config.apply",
 	)
 	for _, line := range r.lines() {
 		if strings.Contains(line, "no effect") && strings.Contains(line, "engines") {
