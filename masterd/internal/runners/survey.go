@@ -110,7 +110,7 @@ func compoundMatches(ctx context.Context, e *Env, a struct {
 	options := target.Options{Nodegroups: e.Config.For("nodegroups").Nodegroups}
 	matcher, fault := target.Compile(a.Expression, "compound_pillar_exact", options)
 	if fault != nil || grains == nil || !matcher.Matches(target.Known(a.Minion, grains, pillar)) {
-		return value.NewDict("res", false), nil
+		return value.NewDict("res", false), nil //nolint:nilerr // a target that cannot be read matches nobody
 	}
 	return value.NewDict("res", a.Minion), nil
 }
