@@ -317,12 +317,12 @@ func TestARolloutIsSealedAndOutlivesItsJobs(t *testing.T) {
 	run.ends(0, "a did undrain")
 	c.ran("quick a", "slow a", "slow b", "slowcheck a", "undrain a")
 	blocks, _ := filepath.Glob(m.Path("cache/natron/jetstream/*/streams/STATE/msgs/*.blk"))
-	var stored string
+	var stored strings.Builder
 	for _, block := range blocks {
-		stored += harness.Read(t, block)
+		stored.WriteString(harness.Read(t, block))
 	}
-	holds(t, stored, "journal.")
-	equal(t, "the secret in STATE", strings.Contains(stored, secret), false)
+	holds(t, stored.String(), "journal.")
+	equal(t, "the secret in STATE", strings.Contains(stored.String(), secret), false)
 }
 
 func TestAnOrchestrationIsPausedEndedAndCancelled(t *testing.T) {

@@ -148,7 +148,7 @@ func (b *batchRun) advance() error {
 	}
 	b.watch.drop(started)
 	b.next = subject.Step{Withdrawn: started, Halt: &subject.Halt{Reason: subject.HaltRefused, Text: refusal}}
-	b.progress.apply(b.next)
+	b.apply(b.next)
 	return b.commit()
 }
 
@@ -249,7 +249,7 @@ func (b *batchRun) take(endings []subject.Ending) {
 			b.gathered = time.Now().Add(min(max(took/20, minGather), maxGather))
 		}
 		delete(b.since, ending.Minion)
-		b.progress.end(ending)
+		b.end(ending)
 		b.next.Ended = append(b.next.Ended, ending)
 		if b.options.Wait > 0 {
 			b.resting = append(b.resting, time.Now().Add(b.options.Wait))

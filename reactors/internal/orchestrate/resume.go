@@ -114,10 +114,10 @@ func (r *run) noteEnd(ctx context.Context, a attempt, step *state.Step, outcome 
 
 func summary(step *state.Step, outcome *state.Outcome) string {
 	verdict := "failed"
-	switch {
-	case outcome.Status == state.Pending:
+	switch outcome.Status {
+	case state.Pending:
 		verdict = "would make changes"
-	case outcome.Status == state.Succeeded:
+	case state.Succeeded:
 		verdict = "succeeded"
 	}
 	return fmt.Sprintf("%.200s (%s) %s after %.1f s", step.ID, step.FullName(), verdict, outcome.Duration.Seconds())
