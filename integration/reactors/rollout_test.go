@@ -406,7 +406,8 @@ func TestARolloutBelongsToOneSide(t *testing.T) {
 
 func TestARolloutGoesByItsCallersGrants(t *testing.T) {
 	t.Parallel()
-	const logins = "sharedsecret: s\nexternal_auth: {sharedsecret: {ann: [%s], bob: ['@runner': [batch.*, jobs.*]]}}"
+	const logins = "sharedsecret: s\nexternal_auth: {sharedsecret: {ann: [%s], bob: ['@runner': [batch.*, jobs.*]], " +
+		"cy: ['@runner': [state.orch, jobs.master]]}}"
 	m := newMaster(t, "", map[string]string{"states/deploy.sls": deploy})
 	m.Configure("logins", fmt.Sprintf(logins, "slowbatch, '@runner'"))
 	c := newCrew(m.start(), "a", "b")
@@ -419,6 +420,9 @@ func TestARolloutGoesByItsCallersGrants(t *testing.T) {
 	m.Run("salt-run", as("bob", "jobs.cancel", jid)...).Want(1, "another user's")
 	m.Run("salt-run", as("bob", "batch.list_active", "--out=json")...).Prints(0, "[]\n")
 	m.Run("salt-run", as("ann", "batch.list_active")...).Want(0, "slowbatch")
+	m.Run("salt-run", as("ann", "jobs.master")...).Want(0, jid, "undrain")
+	listed := m.Run("salt-run", as("cy", "jobs.master")...).Want(0, "runner.jobs.master").Out
+	equal(t, "another's pillar in "+listed, strings.Contains(listed, "undrain"), false)
 
 	m.Configure("logins", fmt.Sprintf(logins, "test.ping"))
 	m.Stop()

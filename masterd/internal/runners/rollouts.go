@@ -213,9 +213,7 @@ func masterJobs(ctx context.Context, e *Env, _ function.None) (*value.List, erro
 	e.secret = true // it holds the arguments of other jobs
 	var calls []subject.RunnerCall
 	e.atWork.Range(func(_, held any) bool {
-		if call := held.(subject.RunnerCall); e.caller.IsRoot() || call.Caller.Is(e.caller) {
-			calls = append(calls, call)
-		}
+		calls = append(calls, held.(subject.RunnerCall))
 		return true
 	})
 	all, err := subject.ListRollouts.Call(ctx, e.Conn, e.caller)
@@ -224,6 +222,9 @@ func masterJobs(ctx context.Context, e *Env, _ function.None) (*value.List, erro
 			calls = append(calls,
 				subject.RunnerCall{JID: status.JID, Caller: status.Caller, Function: name, Args: status.Args})
 		}
+	}
+	if !e.caller.IsRoot() {
+		calls = slices.DeleteFunc(calls, func(call subject.RunnerCall) bool { return !call.Caller.Is(e.caller) })
 	}
 	slices.SortFunc(calls, func(a, b subject.RunnerCall) int { return strings.Compare(a.JID, b.JID) })
 	listing := value.NewList()
