@@ -131,6 +131,7 @@ func (b *Bus) openStore(ctx context.Context) (err error) {
 	b.Store, err = store.Open(ctx, store.Options{
 		Boot: members.Boot, Disk: b.disk, Host: store.System(), Shared: b.shared(),
 		MaxAge: o.MaxAge, MaxBytes: o.MaxBytes, TransientReturns: o.TransientReturns, Health: health, Log: o.Log,
+		Tables: func(state *store.State) { cluster.OpenTables(state) },
 	})
 	if err != nil {
 		return err

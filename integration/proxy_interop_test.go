@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
@@ -9,6 +10,7 @@ import (
 func TestSaltsProxiesAndDeltaproxy(t *testing.T) {
 	for _, salt := range harness.Salts(t) {
 		t.Run(salt.Name, func(t *testing.T) {
+			t.Parallel() // a deltaproxy before 3008 blocks itself for a minute as it starts, also under salt-master
 			m := startMaster(t, "auto_accept: True")
 			harness.Write(t, m.Dir, map[string]string{
 				"pillar/top.sls":     "base: {control: [control], 'dev* or plain': [match: compound, device]}",
@@ -20,7 +22,7 @@ func TestSaltsProxiesAndDeltaproxy(t *testing.T) {
 			m.AwaitPing("plain", "control", "dev1", "dev2")
 			returns := func(want string, target ...string) {
 				t.Helper()
-				m.Run("salt", append(target, "test.echo", "x", "-t", "30", "--static", "--out=txt")...).Prints(0, want)
+				m.Run("salt", append(target, "test.echo", "x", "-t", "30", "--static")...).Prints(0, strings.ReplaceAll(want, ": ", ":\n    "))
 			}
 			returns("dev2: x\n", "dev2")
 			returns("control: x\ndev1: x\ndev2: x\nplain: x\n", "*")

@@ -37,9 +37,16 @@ func (s *Stream) Read(ctx context.Context, filter string, after uint64) ([]store
 	return s.fromLeader(ctx, get{Seq: after + 1, Next: filter})
 }
 
+// pollFactor is how much more Poll asks of an embedded server, which goes through all subjects of STATE for each answer.
+const pollFactor = 16
+
 // Poll implements store.Stream.
 func (s *Stream) Poll(ctx context.Context, after uint64) ([]store.Record, error) {
-	return s.direct(ctx, batchAfter(store.Everything, after))
+	request := batchAfter(store.Everything, after)
+	if !s.disk.Shared {
+		request.Batch, request.MaxBytes = pollFactor*request.Batch, pollFactor*request.MaxBytes
+	}
+	return s.direct(ctx, request)
 }
 
 // Next implements store.Stream.

@@ -204,7 +204,9 @@ func (x *execution) execute(ctx context.Context) (int, error) {
 	}
 	x.request.Timeout = x.cfg.Timeout
 	if x.preview || x.cfg.BatchSafeLimit > 1 && x.batch.Size == "" && x.subset == 0 {
-		found, err := subject.Resolve.Call(ctx, x.conn, subject.Selection{Target: x.request.Target, Timeout: min(x.cfg.Timeout, 5*time.Second)})
+		found, err := subject.Resolve.Call(ctx, x.conn, subject.Selection{
+			Target: x.request.Target, Timeout: min(x.cfg.Timeout, 5*time.Second), NamesOnly: true,
+		})
 		if err != nil {
 			return 0, err
 		}

@@ -14,9 +14,9 @@ import (
 // Tables are the tables of the STATE log that several services read, and all whose values are merged.
 type Tables struct {
 	Keys    Keys
-	Denied  *store.Table[string]   // the last key that was offered under a taken id
-	Grains  *store.Table[wire.Raw] // as the minion sent them
-	Pillars *store.Table[[]byte]   // the last rendered pillar, sealed under the bus key
+	Denied  *store.Table[string]       // the last key that was offered under a taken id
+	Grains  *store.Table[wire.Compact] // as the minion sent them
+	Pillars *store.Table[[]byte]       // the last rendered pillar, sealed under the bus key
 	Mines   *store.Table[subject.Mine]
 	Seen    *store.Table[subject.LastSeen]
 	Clones  *store.Table[subject.Clone]
@@ -46,7 +46,7 @@ func OpenTables(state *store.State) *Tables {
 			Merge: subject.Key.Merge, Same: subject.Key.Same, Empty: subject.Key.Absent,
 		})},
 		Denied:  store.OpenTable[string](state, "denied"),
-		Grains:  store.OpenTable[wire.Raw](state, "grains"),
+		Grains:  store.OpenTable[wire.Compact](state, "grains"),
 		Pillars: store.OpenTable[[]byte](state, "pillar"),
 		Mines: store.OpenMergedTable(state, subject.MineKind, store.Merger[subject.Mine]{
 			Merge: subject.Mine.Merge, Same: subject.Mine.Same, Empty: subject.Mine.Empty,

@@ -187,7 +187,10 @@ func (l *Log) CatchUp(ctx context.Context) error {
 	l.applying.Lock()
 	defer l.applying.Unlock()
 	for l.End() < info.Last {
-		records, err := l.stream.Read(ctx, Everything, l.End())
+		records, err := l.stream.Poll(ctx, l.End())
+		if len(records) == 0 && err == nil {
+			records, err = l.stream.Read(ctx, Everything, l.End())
+		}
 		if err != nil {
 			return err
 		}

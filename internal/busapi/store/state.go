@@ -69,6 +69,9 @@ func (s *Store) openState(ctx context.Context) (*State, error) {
 	}
 	state := &State{Log: l, tables: map[string]anyTable{}}
 	l.contents = state
+	if s.options.Tables != nil {
+		s.options.Tables(state)
+	}
 	if err := l.CatchUp(ctx); err != nil {
 		return nil, fmt.Errorf("reading the stream %s: %w", StateStream, err)
 	}

@@ -36,8 +36,10 @@ type Options struct {
 	TransientReturns bool
 	// Stepped starts no goroutine: an Append commits by itself, and the caller calls Log.Maintain.
 	Stepped bool
-	Health  *Health
-	Log     hclog.Logger
+	// Tables, if set, opens tables before STATE is read, so that their rows are not held twice.
+	Tables func(*State)
+	Health *Health
+	Log    hclog.Logger
 }
 
 // The bounds of the log that holds returns under Options.TransientReturns.

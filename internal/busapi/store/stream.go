@@ -40,7 +40,7 @@ type Stream interface {
 	Append(ctx context.Context, records []Record, end uint64) (uint64, error)
 	// Read returns the next records under a filter that lie after a number. It returns none only if there are none.
 	Read(ctx context.Context, filter string, after uint64) ([]Record, error)
-	// Poll is Read of Everything, but cheaper: a replica that lags may answer, with none.
+	// Poll is Read of Everything, but cheaper: it may bring more, and a replica that lags may answer, with none.
 	Poll(ctx context.Context, after uint64) ([]Record, error)
 	// Next returns the first record at or after a number, and Last the newest of a subject.
 	Next(ctx context.Context, seq uint64) (Record, bool, error)

@@ -102,13 +102,17 @@ func (t *Table[T]) Age(name string) time.Duration {
 	return t.log.AgeOf(Record{Born: r.born}).Total()
 }
 
+// Names yields the names that have a value or a deletion, in no order. The loop may use the table.
+func (t *Table[T]) Names() iter.Seq[string] {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.Values(slices.AppendSeq(make([]string, 0, len(t.rows)), maps.Keys(t.rows)))
+}
+
 // All yields the values in no order. The loop may use the table.
 func (t *Table[T]) All() iter.Seq2[string, T] {
 	return func(yield func(string, T) bool) {
-		t.mu.RLock()
-		names := slices.AppendSeq(make([]string, 0, len(t.rows)), maps.Keys(t.rows))
-		t.mu.RUnlock()
-		for _, name := range names {
+		for name := range t.Names() {
 			if v, ok := t.Get(name); ok && !yield(name, v) {
 				return
 			}

@@ -234,6 +234,8 @@ type Selection struct {
 	Named bool
 	// Local leaves out the sites below. Qualified names every minion ID@SITE.
 	Local, Qualified bool
+	// NamesOnly does not ask which of this site's minions are away, and so gives no Plan for a job.
+	NamesOnly bool
 }
 
 // Resolution answers a Selection. No data, no match.

@@ -26,7 +26,8 @@ func (c *compiler) leaf(kind, pattern, delimiter string) (node, error) {
 		re, err := pyre.Compile(pattern, 0)
 		return idRegexp{re}, err
 	case "ipcidr":
-		c.matcher.grains, c.matcher.paths = true, append(c.matcher.paths, "ipv4 ipv6")
+		c.matcher.grains = true
+		c.matcher.paths = append(c.matcher.paths, "ipv4 ipv6")
 		return newSubnet(pattern)
 	case "grain", "grain_pcre", "pillar", "pillar_pcre", "pillar_exact":
 		n := &dataMatch{expr: pattern, delimiter: cmp.Or(delimiter, ":"), pillar: kind[0] == 'p'}
@@ -40,6 +41,9 @@ func (c *compiler) leaf(kind, pattern, delimiter string) (node, error) {
 			return nil, fmt.Errorf("write it as key%svalue", n.delimiter)
 		}
 		c.matcher.paths = append(c.matcher.paths, pattern)
+		if strings.Contains(pattern, n.delimiter+"*") || strings.Contains(pattern, ":*") || strings.ContainsAny(pattern, `"'`) {
+			c.matcher.anyNestedKey = true
+		}
 		c.matcher.pillar = c.matcher.pillar || n.pillar
 		c.matcher.grains = c.matcher.grains || !n.pillar
 		return n, nil

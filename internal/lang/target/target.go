@@ -71,6 +71,7 @@ type Matcher struct {
 	listed         []string
 	grains, pillar bool
 	paths          []string // the texts that name what is read of those
+	anyNestedKey   bool     // one of them has a * for a key, or may spell one in YAML's quotes and escapes
 }
 
 type node interface{ judge(m *Minion) Verdict }
@@ -102,8 +103,9 @@ func (t *Matcher) UsesGrains() bool { return t.grains }
 func (t *Matcher) UsesPillar() bool { return t.pillar }
 
 // MayRead reports whether the verdict may depend on the grain, or the pillar's entry, of this name.
-func (t *Matcher) MayRead(name []byte) bool {
-	return slices.ContainsFunc(t.paths, func(path string) bool {
+// nested asks for a key of a dict that lies in one, with no list between them.
+func (t *Matcher) MayRead(name []byte, nested bool) bool {
+	return nested && t.anyNestedKey || slices.ContainsFunc(t.paths, func(path string) bool {
 		// A path may start at any key, or spell its first in YAML's quotes and escapes.
 		return path[0] == '*' || path[0] == '"' || path[0] == '\'' || strings.Contains(path, string(name))
 	})

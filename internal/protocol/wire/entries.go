@@ -11,39 +11,52 @@ func Entries(r Raw) (entries Fields) {
 		return nil
 	}
 	for range t.n {
-		var pair [2]Raw
-		for i := range pair {
-			start := d.rest
-			if _, err := d.skip(1); err != nil {
-				return nil
-			}
-			pair[i] = start[:len(start)-len(d.rest)]
+		key, item := d.raw(), d.raw()
+		if key == nil || item == nil {
+			return nil
 		}
-		if pair[0].IsText() {
-			entries = append(entries, Field{string(pair[0].Bytes()), pair[1]})
+		if key.IsText() {
+			entries = append(entries, Field{string(key.Bytes()), item})
 		}
 	}
 	return entries
 }
 
+// Wanted says whether a text key of a map is of use. nested is for the maps that are values of maps.
+type Wanted func(key []byte, nested bool) bool
+
 // Pick decodes a part of a map: the text keys that are wanted, and all other keys. It is nil for anything but a map.
-func Pick(r Raw, wanted func(key []byte) bool) *value.Dict {
+func Pick(r Raw, wanted Wanted) *value.Dict {
 	d := decoder{rest: r}
 	t, err := d.next()
 	if err != nil || t.kind != kindMap {
 		return nil
 	}
+	return d.pick(int(t.n), wanted, 0)
+}
+
+func (d *decoder) pick(entries int, wanted Wanted, depth int) *value.Dict {
 	picked := value.NewDict()
-	for range t.n {
-		entry := d
-		if key, err := d.next(); err == nil && key.kind == kindText && !wanted(key.body) {
-			if _, err := d.skip(1); err != nil {
+	for range entries {
+		entry := *d
+		key, err := d.next()
+		isText := err == nil && key.kind == kindText
+		if isText && !wanted(key.body, depth > 0) {
+			if d.raw() == nil {
 				return nil
 			}
 			continue
 		}
-		d = entry
-		one, err := d.dict(1, 0)
+		if head, err := d.next(); isText && err == nil && head.kind == kindMap && depth < value.MaxDepth {
+			inner := d.pick(int(head.n), wanted, depth+1)
+			if inner == nil {
+				return nil
+			}
+			picked.Set(string(key.body), inner)
+			continue
+		}
+		*d = entry
+		one, err := d.dict(1, depth)
 		if err != nil {
 			return nil
 		}

@@ -35,7 +35,7 @@ type Deps struct {
 	Budget  *cluster.Budget
 	Secret  func() keyring.Secret
 	Keys    cluster.Keys
-	Grains  *store.Table[wire.Raw]
+	Grains  *store.Table[wire.Compact]
 	Pillars *store.Table[[]byte]
 	Tokens  *store.Table[subject.Token]
 }

@@ -29,7 +29,7 @@ peer_run: {web1: [manage.up]}
 func newService(t *testing.T) *Service {
 	b := bustest.Open(t)
 	b.Accept("web1", "web2", "db1")
-	if err := b.Grains.Put(t.Context(), "web1", bustest.Value("{os: Debian}")); err != nil {
+	if err := b.Grains.Put(t.Context(), "web1", wire.NewCompact(bustest.Value("{os: Debian}"))); err != nil {
 		t.Fatal(err)
 	}
 	deps := Deps{

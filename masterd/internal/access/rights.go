@@ -34,8 +34,8 @@ func (f *fleet) minion(id subject.MinionID) target.Minion {
 	m.ID = id
 	if f.s.cfg.MinionDataCache {
 		m.Grains = sync.OnceValue(func() *value.Dict {
-			raw, _ := f.s.Grains.Get(id)
-			grains, _ := raw.Value().(*value.Dict)
+			stored, _ := f.s.Grains.Get(id)
+			grains, _ := stored.Raw().Value().(*value.Dict)
 			return grains
 		})
 		m.Pillar = sync.OnceValue(func() *value.Dict {

@@ -83,7 +83,7 @@ func (s *Service) adopt(ctx context.Context) error {
 			}
 		}
 		add(s.cfg.MinionDataCache, cached.Grains, func(data wire.Raw, at time.Time) store.Record {
-			return s.Grains.RecordAt(id, data, at)
+			return s.Grains.RecordAt(id, wire.NewCompact(data), at)
 		})
 		add(s.keepsMine(), cached.Mine, func(data wire.Raw, at time.Time) store.Record {
 			fields, _ := wire.Split(data)

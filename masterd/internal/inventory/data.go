@@ -14,12 +14,14 @@ import (
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
-func (s *Service) grains(id subject.MinionID) wire.Raw {
-	if grains, ok := s.Grains.Get(id); ok && s.cfg.MinionDataCache {
-		return grains
+func (s *Service) compactGrains(id subject.MinionID) (grains wire.Compact) {
+	if s.cfg.MinionDataCache {
+		grains, _ = s.Grains.Get(id)
 	}
-	return nil
+	return grains
 }
+
+func (s *Service) grains(id subject.MinionID) wire.Raw { return s.compactGrains(id).Raw() }
 
 // pillar is nil too for what was sealed under an earlier bus key.
 func (s *Service) pillar(id subject.MinionID) wire.Raw {
@@ -43,7 +45,7 @@ func (s *Service) learn(ctx context.Context, all ...subject.MinionData) error {
 			continue
 		}
 		if data.Grains.IsMap() && !bytes.Equal(data.Grains, s.grains(id)) {
-			records = append(records, s.Grains.Record(id, data.Grains))
+			records = append(records, s.Grains.Record(id, wire.NewCompact(data.Grains)))
 		}
 		if data.Pillar.IsMap() && !bytes.Equal(data.Pillar, s.pillar(id)) {
 			records = append(records, s.Pillars.Record(id, s.Secret().Seal(id, data.Pillar)))
@@ -134,7 +136,7 @@ func (s *Service) refill(ctx context.Context) {
 }
 
 func (s *Service) dataOf(ctx context.Context, query subject.DataQuery) (all []subject.MinionData, err error) {
-	found, err := s.resolve(ctx, subject.Selection{Target: query.Target})
+	found, err := s.resolve(ctx, subject.Selection{Target: query.Target, NamesOnly: true})
 	for _, id := range found.Matched {
 		data := subject.MinionData{Minion: id}
 		if query.Grains {
@@ -154,7 +156,7 @@ func (s *Service) dataOf(ctx context.Context, query subject.DataQuery) (all []su
 }
 
 func (s *Service) clear(ctx context.Context, query subject.DataQuery) (rpc.None, error) {
-	found, err := s.resolve(ctx, subject.Selection{Target: query.Target})
+	found, err := s.resolve(ctx, subject.Selection{Target: query.Target, NamesOnly: true})
 	var records []store.Record
 	for _, id := range found.Matched {
 		if query.Grains {

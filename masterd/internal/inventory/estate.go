@@ -193,6 +193,9 @@ func (s *Service) resolveEstate(ctx context.Context, selection subject.Selection
 		return e.Resolution, err
 	}
 	e.Target = r.target
+	if selection.NamesOnly && !sites.Any() && !selection.Qualified {
+		return e.Resolution, nil
+	}
 	e.Plan = subject.Plan{Target: here.Target, Minions: e.Matched, Absent: s.presence.absent(e.Matched)}
 	for _, away := range e.Away {
 		e.Plan.Away = append(e.Plan.Away, away.Minion)

@@ -39,7 +39,7 @@ type Deps struct {
 	Ring    *keyring.Ring
 	Keys    cluster.Keys
 	Denied  *store.Table[string]
-	Grains  *store.Table[wire.Raw]
+	Grains  *store.Table[wire.Compact]
 	Pillars *store.Table[[]byte]
 	Mines   *store.Table[subject.Mine]
 	Clock   *store.Clock
@@ -57,6 +57,7 @@ type Service struct {
 	log       hclog.Logger
 	warnings  loglimit.Log
 	presence  presence
+	verdicts  *verdicts
 	mineRules []mineRule
 
 	seed      maphash.Seed
@@ -67,6 +68,10 @@ type Service struct {
 func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (s *Service, err error) {
 	s = &Service{cfg: cfg, Deps: deps, conn: conn, log: log, seed: maphash.MakeSeed()}
 	s.presence.init()
+	s.verdicts = newVerdicts()
+	s.Keys.Watch(s.verdicts.change)
+	s.Grains.Watch(s.verdicts.change)
+	s.Pillars.Watch(s.verdicts.change)
 	if s.mineRules, err = parseMineRules(cfg.MineGet); err != nil {
 		return nil, cfg.Errorf("mine_get", "cannot be read: %v", err)
 	}

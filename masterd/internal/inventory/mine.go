@@ -11,6 +11,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/lang/target"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/pyre"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -113,7 +114,7 @@ func (s *Service) readMine(ctx context.Context, query subject.MineQuery) (wire.R
 	names = slices.DeleteFunc(names[:min(len(names), wire.MaxFields)], func(name string) bool {
 		return query.Asker != "" && !s.mayRead(query.Asker, name)
 	})
-	found, err := s.resolve(ctx, subject.Selection{Target: query.Target, ExactPillar: true})
+	found, err := s.resolve(ctx, subject.Selection{Target: query.Target, ExactPillar: true, NamesOnly: true})
 	if err != nil {
 		return nil, err
 	}
@@ -153,7 +154,7 @@ func (s *Service) unwrap(item wire.Raw, asker subject.MinionID) wire.Raw {
 		matcher, err := s.compile(subject.Target{
 			Expression: entry.Get("allow_tgt"), Type: entry.Text("allow_tgt_type"),
 		}, false)
-		if err != nil || asker == "" || !matcher.Matches(s.minion(matcher, asker, subject.MinionData{})) {
+		if err != nil || asker == "" || s.newJudge(matcher).stored(asker) != target.Match {
 			return nil
 		}
 	}

@@ -3,7 +3,6 @@ package inventory
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -18,17 +17,46 @@ func (s *Service) compile(t subject.Target, exactPillar bool) (*target.Matcher, 
 	})
 }
 
-// minion returns a minion for judging, with its stored data or else what it has just told.
-func (s *Service) minion(matcher *target.Matcher, id subject.MinionID, told subject.MinionData) target.Minion {
-	lazily := func(told wire.Raw, stored func(subject.MinionID) wire.Raw) func() *value.Dict {
-		return sync.OnceValue(func() *value.Dict {
-			if told == nil {
-				told = stored(id)
-			}
-			return wire.Pick(told, matcher.MayRead)
-		})
+// judge gives one target's verdicts, on one minion after another. It decodes only what the target reads.
+type judge struct {
+	s       *Service
+	matcher *target.Matcher
+	picker  *wire.Picker
+
+	minion target.Minion
+	told   subject.MinionData
+	pillar *value.Dict
+}
+
+func (s *Service) newJudge(matcher *target.Matcher) *judge {
+	j := &judge{s: s, matcher: matcher, picker: wire.NewPicker(matcher.MayRead)}
+	j.minion = target.Minion{Grains: j.readGrains, Pillar: j.readPillar}
+	return j
+}
+
+func (j *judge) stored(id subject.MinionID) target.Verdict { return j.with(id, subject.MinionData{}) }
+
+// with goes by what a minion has just told, or else by its stored data.
+func (j *judge) with(id subject.MinionID, told subject.MinionData) target.Verdict {
+	j.minion.ID, j.told, j.pillar = id, told, nil
+	return j.matcher.Judge(j.minion)
+}
+
+func (j *judge) readGrains() *value.Dict {
+	if j.told.Grains != nil {
+		return wire.Pick(j.told.Grains, j.matcher.MayRead)
 	}
-	return target.Minion{ID: id, Grains: lazily(told.Grains, s.grains), Pillar: lazily(told.Pillar, s.pillar)}
+	return j.picker.Pick(j.s.compactGrains(j.minion.ID))
+}
+
+func (j *judge) readPillar() *value.Dict {
+	if j.told.Pillar == nil {
+		j.told.Pillar = j.s.pillar(j.minion.ID)
+	}
+	if j.pillar == nil {
+		j.pillar = wire.Pick(j.told.Pillar, j.matcher.MayRead)
+	}
+	return j.pillar
 }
 
 // resolve judges this master's own minions.
@@ -47,20 +75,10 @@ func (s *Service) resolve(ctx context.Context, selection subject.Selection) (sub
 			}
 		}
 	} else {
-		for id, key := range s.Keys.All() {
-			if key.State != subject.KeyAccepted || s.cfg.OrderMasters && !s.Sites.IsMinion(id) {
-				continue
-			}
-			minion := target.Minion{ID: id}
-			if !r.ByID {
-				minion = s.minion(matcher, id, subject.MinionData{})
-			}
-			switch matcher.Judge(minion) {
-			case target.Match:
-				r.Matched = append(r.Matched, id)
-			case target.Unknown:
-				unjudged = append(unjudged, id)
-			}
+		r.Matched, unjudged = s.judgeAll(selection, matcher)
+		if isSyndic := func(id subject.MinionID) bool { return !s.Sites.IsMinion(id) }; s.cfg.OrderMasters {
+			r.Matched = slices.DeleteFunc(r.Matched, isSyndic)
+			unjudged = slices.DeleteFunc(unjudged, isSyndic)
 		}
 	}
 	r.Unjudged = len(unjudged)
@@ -70,7 +88,9 @@ func (s *Service) resolve(ctx context.Context, selection subject.Selection) (sub
 		}
 	}
 	slices.Sort(r.Matched)
-	r.Away = s.away(r.Matched)
+	if !selection.NamesOnly {
+		r.Away = s.away(r.Matched)
+	}
 	return r, nil
 }
 
@@ -82,8 +102,9 @@ func (s *Service) judgeLive(
 	s.settle(ctx)
 	ids = slices.DeleteFunc(ids, func(id subject.MinionID) bool { return !s.presence.connected(id) })
 	told, err := s.ask(ctx, ids, matcher.UsesGrains(), matcher.UsesPillar(), timeout)
+	judge := s.newJudge(matcher)
 	for _, id := range ids {
-		switch matcher.Judge(s.minion(matcher, id, told[id])) {
+		switch judge.with(id, told[id]) {
 		case target.Unknown:
 			r.Unheard++
 			continue

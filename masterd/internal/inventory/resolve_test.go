@@ -1,14 +1,18 @@
 package inventory
 
 import (
+	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/busapi/bustest"
+	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // newFleet knows the grains of web1, web2 and db1, and the pillar of db1. It knows nothing of bare, and new is pending.
@@ -78,6 +82,39 @@ func TestFaultyTargetsAreErrors(t *testing.T) {
 		target := subject.Target{Expression: wire.Marshal(expression), Type: kind}
 		if found, err := s.resolveEstate(t.Context(), subject.Selection{Target: target}); err == nil {
 			t.Errorf("%s %s matches %v", kind, expression, found.Matched)
+		}
+	}
+}
+
+func TestAKeptVerdictFollowsEveryChange(t *testing.T) {
+	s, ctx := newFleet(t), t.Context()
+	learn := func(data subject.MinionData) error { return s.learn(ctx, data) }
+	accepted := subject.Key{}.With(subject.KeyAccepted, "key", "test")
+	flood := func() (err error) {
+		var all []subject.MinionData
+		for i := range maxChanges + 1 {
+			all = append(all, subject.MinionData{Minion: "db1", Grains: wire.Marshal(value.NewDict("n", i))})
+		}
+		return errors.Join(learn(subject.MinionData{Minion: "web1", Grains: bustest.Value("{os: Debian}")}), s.learn(ctx, all...))
+	}
+	for i, step := range []struct {
+		change  func() error
+		matched string
+	}{
+		{func() error { return nil }, "db1 web1"},
+		{func() error { return learn(subject.MinionData{Minion: "web1", Grains: bustest.Value("{os: Rocky}")}) }, "db1"},
+		{func() error {
+			return learn(subject.MinionData{Minion: "bare", Pillar: bustest.Value("{a: {b: {c: 1}, d: 2}}")})
+		}, "bare db1"},
+		{func() error { return s.Keys.Put(ctx, "new", accepted) }, "bare db1 new"},
+		{func() error { return s.Keys.Put(ctx, "new", accepted.Deleted("test", store.TickOf(time.Now()))) }, "bare db1"},
+		{func() error { return s.State.Append(ctx, s.Pillars.Deletion("bare")) }, "db1"},
+		{flood, "web1"},
+	} {
+		failed := step.change()
+		found, err := s.resolve(ctx, subject.Selection{Target: subject.TargetOf("G@os:Debian or I@a:b:c:1 or new", "compound")})
+		if matched := strings.Join(found.Matched, " "); errors.Join(failed, err) != nil || matched != step.matched {
+			t.Fatalf("step %d: matched %q, want %q; %v", i, matched, step.matched, errors.Join(failed, err))
 		}
 	}
 }

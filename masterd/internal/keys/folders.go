@@ -2,14 +2,15 @@ package keys
 
 import (
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
-	"hash/maphash"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -104,7 +105,7 @@ func (f folders) survey() (map[subject.MinionID]mark, error) {
 			if failed != nil || now.Sub(time.Unix(info.Ctim.Unix())) < tick || marks[name] == unsure {
 				marks[name] = unsure
 			} else {
-				marks[name] += mark(maphash.Comparable(markSeed, fileVersion{folder, info.Ino, info.Size, info.Ctim}))
+				marks[name] += markOf(folder, &info)
 			}
 		}
 		if err = errors.Join(err, dir.Close()); err != nil {
@@ -114,14 +115,13 @@ func (f folders) survey() (map[subject.MinionID]mark, error) {
 	return marks, nil
 }
 
-type fileVersion struct {
-	folder  subject.Folder
-	inode   uint64
-	size    int64
-	changed unix.Timespec
+func markOf(folder subject.Folder, info *unix.Stat_t) mark {
+	text := append(make([]byte, 0, 64), folder...)
+	for _, n := range [...]uint64{info.Ino, uint64(info.Size), uint64(info.Ctim.Nano())} {
+		text = binary.BigEndian.AppendUint64(text, n)
+	}
+	return mark(xxhash.Sum64(text))
 }
-
-var markSeed = maphash.MakeSeed()
 
 // isKeyName leaves out hidden files, as Salt does: its key cache and editors' swap files.
 func isKeyName(name string) bool { return wire.ValidID(name) && !strings.HasPrefix(name, ".") }

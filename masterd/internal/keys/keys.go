@@ -43,7 +43,7 @@ type Deps struct {
 	Clock   *store.Clock
 	Keys    cluster.Keys
 	Denied  *store.Table[string]
-	Grains  *store.Table[wire.Raw]
+	Grains  *store.Table[wire.Compact]
 	Pillars *store.Table[[]byte]
 	Mines   *store.Table[subject.Mine]
 	Seen    *store.Table[subject.LastSeen]
@@ -62,9 +62,9 @@ type Service struct {
 	census   census
 	rules    ruleFiles
 
-	mu     sync.Mutex // held for a whole change
-	ledger *ledger
-	marks  map[subject.MinionID]mark // of the files at the last look at all of them
+	mu       sync.Mutex // held for a whole change
+	ledger   *ledger
+	verified *verified
 
 	// forgotten is the horizon as far as it has been applied here. The others are as of the last moveHorizon.
 	forgotten   store.Tick
@@ -114,6 +114,7 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log
 	if s.ledger, err = openLedger(s.folders.private()); err != nil {
 		return nil, err
 	}
+	s.verified = openVerified(s.folders.private())
 	for _, e := range s.ledger.entries {
 		deps.Clock.Observe(max(e.lastDeletion(), e.Revoked))
 	}
@@ -158,7 +159,7 @@ func (s *Service) settle(ctx context.Context, ids ...subject.MinionID) error {
 	for _, id := range ids {
 		set[id] = true
 	}
-	err := s.reconcile(ctx, set)
+	err := s.newBatch().reconcile(ctx, set)
 	if err != nil {
 		s.noticing.Lock()
 		defer s.noticing.Unlock()

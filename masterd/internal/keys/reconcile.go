@@ -3,6 +3,7 @@ package keys
 import (
 	"context"
 	"errors"
+	"iter"
 	"maps"
 
 	"github.com/natron-salt/natron/internal/busapi/store"
@@ -146,50 +147,40 @@ func (s *Service) reconcileAll(ctx context.Context) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	ids := map[subject.MinionID]bool{}
+	for _, ids := range []iter.Seq[subject.MinionID]{maps.Keys(s.ledger.entries), s.Keys.Names(), s.Denied.Names()} {
+		for id := range ids {
+			marks[id] += 0 // it has no files, unless the survey found some
+		}
+	}
+	b, changed := s.newBatch(), map[subject.MinionID]bool{}
 	for id, m := range marks {
-		if m == unsure || m != s.marks[id] {
-			ids[id] = true
+		if e, _ := s.entryOf(id); !s.verified.has(m, e) || !e.equal(s.ledger.entries[id]) {
+			changed[id] = true
 		}
 	}
-	for id := range s.ledger.entries {
-		if s.marks == nil || marks[id] != s.marks[id] {
-			ids[id] = true
+	if err := b.reconcile(ctx, changed); err != nil {
+		return err
+	}
+	sums := make([]uint64, 0, len(marks))
+	for id, m := range marks {
+		if _, read := b.files[id]; m != unsure && (read || !changed[id]) {
+			e := s.ledger.entries[id]
+			e.ID = id
+			sums = append(sums, sumOf(m, e))
 		}
 	}
-	recorded := func(id subject.MinionID) {
-		if ids[id] {
-			return
-		}
-		if e, _ := s.entryOf(id); !e.equal(s.ledger.entries[id]) {
-			ids[id] = true
-		}
-	}
-	for id := range s.Keys.All() {
-		recorded(id)
-	}
-	for id := range s.Denied.All() {
-		recorded(id)
-	}
-	s.marks = marks
-	if err = s.reconcile(ctx, ids); err != nil {
-		s.marks = nil
-	}
-	return err
+	return s.verified.replace(sums)
 }
 
 // reconcile takes in the operator's edits to some ids, and brings their files up to date. The caller holds s.mu.
-func (s *Service) reconcile(ctx context.Context, ids map[subject.MinionID]bool) error {
-	b := s.newBatch()
+func (b *batch) reconcile(ctx context.Context, ids map[subject.MinionID]bool) error {
+	s := b.s
 	var missing []subject.MinionID
 	for id := range ids {
 		files, err := s.folders.read(id)
 		if err != nil {
 			s.warnings.Warn(s.log, "read "+id, "cannot read a key file, so that key stays as it was", "minion", id,
 				"error", err)
-			if s.marks != nil {
-				s.marks[id] = unsure
-			}
 			continue
 		}
 		b.files[id] = files
