@@ -1,10 +1,10 @@
-"""One unit of work's view of the estate, and its loaders. Each is built at its first use, and never in the template."""
+"""One unit of work's view of the estate, and its loaders. Each is built anew, at its first use."""
 
 import contextlib
 import functools
 import importlib
 import os
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, FrozenSet
 
 import salt.config
 import salt.loader
@@ -37,13 +37,44 @@ def prepare(given: Dict[str, Any]) -> None:
     if given["__role"] == "master":
         with contextlib.suppress(OSError):  # a command's user may lack the right, and runs no runner
             os.makedirs(os.path.join(base_opts["cachedir"], "proc"), exist_ok=True)  # Salt's RunnerClient needs it
-    estate.attach(base_opts)
     with contextlib.suppress(ImportError):  # Natron masks the pillar in what a job returns, and nowhere else
         importlib.import_module("salt.utils.secret").mask_pillar.set(False)
     salt.utils.entrypoints.iter_entry_points = functools.lru_cache(None)(salt.utils.entrypoints.iter_entry_points)
     for extension in salt.utils.entrypoints.iter_entry_points("salt.loader"):
         with contextlib.suppress(Exception):  # each loader meets the fault again, and logs it
             extension.load()
+    remember_file_mappings()
+    Unit().loader("pillar")  # which loads no plug-in, and leaves the largest mappings for every child
+    estate.attach(base_opts)
+
+
+def names_in(folder: str) -> FrozenSet[str]:
+    try:
+        return frozenset(os.listdir(folder)) - {"__pycache__"}
+    except OSError:  # most are not there
+        return frozenset()
+
+
+def remember_file_mappings() -> None:
+    """Let a loader reuse the map from names to files while its folders hold the same names.
+
+    Making those maps is otherwise the largest part of building a loader.
+    """
+    known: Dict[Any, Dict[str, Any]] = {}
+
+    @estate.replace(salt.loader.lazy.LazyLoader, "_refresh_file_mapping")
+    def refresh(original: Callable[[Any], None], loader: Any) -> None:
+        key = (
+            tuple((folder, names_in(folder)) for folder in loader.module_dirs),
+            frozenset(loader.disabled),
+            tuple(loader.static_modules),
+            tuple(str(loader.opts.get(name)) for name in ("cython_enable", "enable_zip_modules", "optimization_order")),
+        )
+        if key not in known:
+            original(loader)
+            known[key] = {name: getattr(loader, name) for name in ("file_mapping", "suffix_map", "suffix_order")}
+        for name, made in known[key].items():
+            setattr(loader, name, made.copy())
 
 
 class Unit:
