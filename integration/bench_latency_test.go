@@ -98,9 +98,9 @@ func BenchmarkSitePing(b *testing.B) {
 	fmt.Println()
 }
 
-// BenchmarkSiteCatchUp times 10,000 waiting returns of 2 kB over a link with 100 ms of delay each way.
+// BenchmarkSiteCatchUp times 50,000 waiting returns of 2 kB over a link with 100 ms of delay each way.
 func BenchmarkSiteCatchUp(b *testing.B) {
-	const minions, jobs = 100, 100
+	const minions, jobs = 250, 200
 	top := startSite(b, "top", 1, "", nil)
 	ams := layOutSite(b, "ams", 1, "", top)
 	ams.wan.Each(func(p *harness.Proxy) { p.Delay(100 * time.Millisecond) })
@@ -121,15 +121,20 @@ func BenchmarkSiteCatchUp(b *testing.B) {
 		}
 		return n
 	}
-	start := time.Now()
-	ams.wan.Each((*harness.Proxy).Heal)
-	for returns(jids[jobs-1]) < minions && time.Since(start) < phasePatience {
-		time.Sleep(50 * time.Millisecond)
+	start, topCPU, siteCPU := time.Now(), top.CPU(), ams.CPU()+ams.syndics[0].CPU()
+	await := func(jid subject.JID, count int) time.Duration {
+		for returns(jid) < count && time.Since(start) < phasePatience {
+			time.Sleep(20 * time.Millisecond)
+		}
+		return time.Since(start).Round(time.Millisecond)
 	}
-	took := time.Since(start)
+	ams.wan.Each((*harness.Proxy).Heal)
+	first, last := await(jids[0], 1), await(jids[jobs-1], minions)
+	topCPU, siteCPU = top.CPU()-topCPU, ams.CPU()+ams.syndics[0].CPU()-siteCPU
 	equal(b, "returns", returns(jids...), minions*jobs)
 	events.await("salt/job/" + jids[jobs-1] + "/ret/")
-	fmt.Printf("\n%d returns arrived %s after the link healed\n", minions*jobs, took.Round(time.Millisecond))
+	fmt.Printf("\nthe first return arrived %s after the link healed, and then %.0f a second; CPU for each: %s at the top, %s at the site\n",
+		first, minions*jobs/(last-first).Seconds(), topCPU/(minions*jobs), siteCPU/(minions*jobs))
 }
 
 // BenchmarkSiteTargeting measures the top over 100,000 minions in 20 simulated sites.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"sync"
 
 	"github.com/vmihailenco/msgpack/v5"
 
@@ -42,8 +43,23 @@ func Encode(v any) ([]byte, error) {
 		err := msgpack.NewEncoder(buffer).Encode(v)
 		return buffer.Bytes(), err
 	}
-	return msgpack.Marshal(v)
+	buffer := scratch.Get().(*bytes.Buffer)
+	buffer.Reset()
+	encoder := msgpack.GetEncoder()
+	defer msgpack.PutEncoder(encoder)
+	encoder.Reset(buffer)
+	err := encoder.Encode(v)
+	if buffer.Cap() > maxScratch {
+		return buffer.Bytes(), err
+	}
+	defer scratch.Put(buffer)
+	return bytes.Clone(buffer.Bytes()), err
 }
+
+// scratch holds buffers of up to maxScratch bytes that have grown already.
+var scratch = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+const maxScratch = 4 << 20
 
 // encodeMessage is Encode within MaxMessage.
 func encodeMessage(v any) ([]byte, error) {

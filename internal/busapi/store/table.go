@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -284,6 +285,7 @@ func (t *Table[T]) set(name string, from origin, data []byte) bool {
 	if ok {
 		t.mu.Lock()
 		defer t.mu.Unlock()
+		name = strings.Clone(name) // or it would keep the message's headers in memory
 		t.rows[name] = row[T]{origin: from, value: value, deleted: len(data) == 0}
 	}
 	return ok
