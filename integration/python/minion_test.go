@@ -40,6 +40,13 @@ func TestNativeMinion(t *testing.T) {
 		m.Run("salt", "web1", "beacons.add", "pulse", "[{word: beat}]").Want(0)
 		awaitText(t, m.Path("events"), "test/fetched", "salt/beacon/web1/pulse/beat2")
 
+		twin := "#!/bin/sh\n" + `echo '{"functions": {"greet": ""}, "return": "from the program"}'`
+		harness.Write(t, m.Dir, map[string]string{
+			"states/_modules/twin": twin, "states/_modules/twin.py": "def greet():\n    return 'from Python'\n",
+		})
+		m.Run("salt", "web1", "saltutil.sync_modules").Want(0)
+		m.Run("salt", "web1", "twin.greet").Want(0, "from the program")
+
 		minion.Run("salt-call", "--local", "--file-root", m.Path("states"), "--pillar-root", m.Path("pillar"), "acme.fetch").
 			Want(0, "welcome", "hello")
 	})

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -27,6 +28,8 @@ vault:
     cache_time: 0
 `
 )
+
+var tokens = regexp.MustCompile(vaultToken + `|hvs\.`)
 
 // startVault starts a real server that holds its data in memory. It returns its address, and its command line.
 func startVault(t *testing.T) (url string, vault func(input string, args ...string)) {
@@ -84,9 +87,12 @@ func TestVault(t *testing.T) {
 			m.Run("salt", "-t30", c.id, "vault.read_secret", "secret/"+c.other).Want(1, "VaultPermissionDeniedError")
 		}
 		m.Run("salt-run", "sdb.get", "sdb://cellar/secret/red/word").Prints(0, "word-of-red\n")
-		jobs := m.Run("salt-run", "jobs.list_jobs").Want(0).Out
-		if text := m.Log() + jobs; strings.Contains(text, vaultToken) || strings.Contains(text, "hvs.") {
-			t.Errorf("a token is in the log or among the jobs:\n%s", text)
+		events := m.Run("natron", "events", "--all").Want(0, "vault.get_config").Out
+		files, _ := exec.Command("grep", "-rsaE", tokens.String(), m.Path("cache/jobs")).Output() // it fails if it finds none
+		for line := range strings.Lines(m.Log() + events + string(files)) {
+			if tokens.MatchString(line) {
+				t.Errorf("a token is in the log, among the events or in Salt's job cache: %s", line)
+			}
 		}
 	})
 }

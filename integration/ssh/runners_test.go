@@ -1,6 +1,7 @@
 package ssh
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
@@ -20,4 +21,19 @@ func TestRunnersOverSSH(t *testing.T) {
 	d.Run("salt-run", "ssh.cmd", "web1", "test.echo", "arg=[hello]", "--out=json").Want(0, `"return": "hello"`)
 	d.Run("salt-run", "manage.safe_accept", "web*", "pki_dir="+h.dir).Want(1, "does not match", "Accepted 1 keys")
 	d.Run("salt-key", "-l", "acc").Prints(0, "Accepted Keys:\nweb1\n")
+}
+
+func TestPythonOnAHost(t *testing.T) {
+	python := filepath.Join(harness.Newest(t).Dir, "python")
+	t.Parallel()
+	d := newDesk(newHost(t, "", ""), harness.Natron(t), "", "web1: {minion_opts: {python_host: "+python+"}}")
+	harness.Write(t, d.Dir, map[string]string{
+		"states/_modules/acme.py": "def word():\n    return __pillar__['secret'] + ' in ' + __grains__['rack']\n",
+		"states/_grains/rack.py":  "def rack():\n    return {'rack': 'r1'}\n",
+		"states/_states/acme.py": "def said(name):\n" +
+			"    return {'name': name, 'result': True, 'changes': {}, 'comment': __salt__['acme.word']()}\n",
+		"states/own.sls": "#!py\ndef run():\n    return {'a': {'acme.said': []}}\n",
+	})
+	d.ssh("web1", "acme.word").want(0, "first-s3cret in r1")
+	d.ssh("web1", "state.apply", "own").want(0, "first-s3cret in r1")
 }

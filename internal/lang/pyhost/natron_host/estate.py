@@ -14,10 +14,12 @@ from typing import Any, Callable, Dict, Generator, Iterable, Optional, Set, Tupl
 import msgpack
 import salt.cache
 import salt.channel.client
+import salt.client.mixins
 import salt.config
 import salt.exceptions
 import salt.fileserver
 import salt.loader.lazy
+import salt.utils.event
 import salt.utils.hashutils
 import salt.utils.minions
 
@@ -197,6 +199,19 @@ def serve_presence() -> None:
         wanted = set(subset or ())
         present = [item for item in ask("data.present").items() if not wanted or item[0] in wanted]
         return set(present) if show_ip or old.get("show_ipv4") else {minion for minion, _ in present}
+
+
+@functools.lru_cache(None)  # once is enough
+def leave_runners_unrecorded() -> None:
+    """Let this process's RunnerClient and WheelClient fire no events and store no jobs.
+
+    That is for a pillar's compilation, whose calls Natron does not record either. Their results may be secrets.
+    """
+    salt.client.mixins.SyncClientMixin.store_job = False
+
+    @replace(salt.utils.event.SaltEvent, "fire_event")
+    def fire_event(original: Function, events: Any, data: Any, tag: str, *args: Any, **kwargs: Any) -> Any:
+        return tag.startswith(("salt/run/", "salt/wheel/")) or original(events, data, tag, *args, **kwargs)
 
 
 def file_backend(opts: Dict[str, Any]) -> Dict[str, Function]:

@@ -95,6 +95,8 @@ class Unit:
             self.changed_opts = view.get("opts", self.changed_opts)
             self.grains = view.get("grains", self.grains)
             self.loaders = {}
+        if self.is_compiling_pillar():
+            estate.leave_runners_unrecorded()
 
     def is_compiling_pillar(self) -> bool:
         return "minion_id" in self.changed_opts
