@@ -41,7 +41,8 @@ func TestABridgeBesideItsMaster(t *testing.T) {
 		}
 		startAll(minions)
 		m.AwaitPing(ids...)
-		m.Run("salt", "*", "pillar.get", "word", "unmask=True").Want(0, "sesame")
+		matches := m.Run("salt", "*", "match.pillar", "word:sesame").Want(0).Out
+		equal(t, "minions with their pillar", strings.Count(matches, "True"), len(ids))
 		equal(t, "a file through the bridge", len(m.Run("salt", ids[0], "cp.get_file_str", "salt://large").Want(0).Out) > 3<<20, true)
 		m.Run("natron", "why", ids[0]).Want(0, "through the bridge")
 

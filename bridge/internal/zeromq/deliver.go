@@ -39,19 +39,19 @@ func (b *Bridge) offered(offer subject.Offer) {
 			b.warnings.Warn(b.log, "offer", "did not write a master's job to the minions held here",
 				"jid", offer.JID, "error", err, "dropped", loglimit.DroppedJob)
 		}
-		awaitTurn(earlier) // also if this one was for nobody here
+		awaitTurn(earlier, orderTimeout) // also if this one was for nobody here
 		close(written)
 		b.offers.CompareAndDelete(offer.Origin, written)
 	})
 }
 
-func awaitTurn(earlier <-chan struct{}) {
+func awaitTurn(earlier <-chan struct{}, timeout time.Duration) {
 	if earlier == nil {
 		return
 	}
 	select {
 	case <-earlier:
-	case <-time.After(orderTimeout):
+	case <-time.After(timeout):
 	}
 }
 
@@ -77,7 +77,7 @@ func (b *Bridge) deliver(ctx context.Context, offer subject.Offer, earlier <-cha
 		return err
 	}
 	deadline := asked.Add(grant.Within)
-	awaitTurn(earlier)
+	awaitTurn(earlier, min(orderTimeout, time.Until(deadline)/2))
 	if time.Since(asked) > slowClaim {
 		_ = b.sync(ctx, true) // the job is granted, so the last known key is better than none
 	}
