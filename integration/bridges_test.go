@@ -43,7 +43,11 @@ func TestABridgeBesideItsMaster(t *testing.T) {
 		m.AwaitPing(ids...)
 		matches := m.Run("salt", "*", "match.pillar", "word:sesame").Want(0).Out
 		equal(t, "minions with their pillar", strings.Count(matches, "True"), len(ids))
-		equal(t, "a file through the bridge", len(m.Run("salt", ids[0], "cp.get_file_str", "salt://large").Want(0).Out) > 3<<20, true)
+		var cached map[string]string
+		m.Run("salt", "*", "cp.cache_file", "salt://large", "--out=json", "--static").Want(0).JSON(&cached)
+		for _, id := range ids {
+			equal(t, "the file of "+id, harness.Read(t, cached[id]) == harness.Read(t, m.Path("states/large")), true)
+		}
 		m.Run("natron", "why", ids[0]).Want(0, "through the bridge")
 
 		m.Run("natron", "rotate-key").Want(0)
