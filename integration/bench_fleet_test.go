@@ -317,7 +317,7 @@ func saltIfAny(b *testing.B) []harness.Programs {
 
 func mib(bytes int) float64 { return float64(bytes) / (1 << 20) }
 
-// BenchmarkFleet takes a master through a fleet's day. docs/performance.md describes the phases.
+// BenchmarkFleet takes a master through a fleet's day. docs/design/performance.md describes the phases.
 func BenchmarkFleet(b *testing.B) {
 	natron, salt := runFleet(b, harness.Natron(b)), fleetRun{}
 	for _, programs := range saltIfAny(b) {

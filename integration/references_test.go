@@ -25,12 +25,12 @@ func TestReferencesAreCurrent(t *testing.T) {
 	m := harness.NewMaster(t, harness.Natron(t), "")
 	m.Run("natron", "__generate", m.Dir).Want(0)
 	for path, want := range map[string]string{
-		"../docs/commands.md": harness.Read(t, m.Path("commands.md")),
-		"../docs/options.md": "# Master options\n\n" + note + "Salt's other options are accepted, and the master logs once which of them it ignores.\n" +
+		"../docs/reference/commands.md": harness.Read(t, m.Path("commands.md")),
+		"../docs/reference/options.md": "# Master options\n\n" + note + "Salt's other options are accepted, and the master logs once which of them it ignores.\n" +
 			"One that it must not ignore, such as `transport: tcp`, stops the start.\n\n" + config.Markdown[config.Master](config.RoleMaster),
-		"../docs/metrics.md": "# Metrics\n\n" + note + "[Operations](operations.md#watching) says how to turn them on. Go's and the process's own come with them.\n" +
+		"../docs/reference/metrics.md": "# Metrics\n\n" + note + "[Operations](operations.md#watching) says how to turn them on. Go's and the process's own come with them.\n" +
 			"`salt-api` and `salt-syndic` have the first five.\n\n" + monitor.Markdown(),
-		"../docs/runners.md": "# Runners\n\n" + note + "`salt-run doc.runner` also lists those of reactors, orchestration, logins and `runner_dirs`.\n\n" +
+		"../docs/reference/runners.md": "# Runners\n\n" + note + "`salt-run doc.runner` also lists those of reactors, orchestration, logins and `runner_dirs`.\n\n" +
 			reference(t, masterd.Runners()) + "\n# Wheel functions\n\n" + reference(t, masterd.WheelFunctions()),
 	} {
 		if *record {

@@ -32,7 +32,7 @@ func TestEveryLineOnSecurityNamesATestThatExists(t *testing.T) {
 		return err
 	}))
 	rows, named := 0, regexp.MustCompile("`(Test\\w+)`")
-	for line := range strings.Lines(harness.Read(t, "../docs/security.md")) {
+	for line := range strings.Lines(harness.Read(t, "../docs/design/security.md")) {
 		found := named.FindAllStringSubmatch(line, -1)
 		if strings.HasPrefix(line, "| ") && !strings.HasSuffix(line, "| Test |\n") {
 			if rows++; len(found) == 0 {

@@ -115,7 +115,7 @@ func recorded(t *testing.T) (all map[string]answer) {
 func TestRepliesAndVerdictsAreSalts(t *testing.T) {
 	t.Parallel()
 	salt, natron := recorded(t), answers(t, harness.Natron(t))
-	differences := strings.ReplaceAll(harness.Read(t, "../../docs/differences.md"), "`", "")
+	differences := strings.ReplaceAll(harness.Read(t, "../../docs/reference/differences.md"), "`", "")
 	for _, r := range requests(t) {
 		want, known := salt[r.name]
 		switch {

@@ -28,7 +28,7 @@ func (m master) hasFields(tag, part, want string) {
 	}
 }
 
-// The fields are those that a master of Salt 3008.2 gave for the same commands, but for docs/differences.md.
+// The fields are those that a master of Salt 3008.2 gave for the same commands, but for docs/reference/differences.md.
 func TestEventsHaveSaltsFields(t *testing.T) {
 	t.Parallel()
 	m := newMaster(t, `id: master

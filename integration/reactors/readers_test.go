@@ -170,7 +170,7 @@ func TestTheNATSCommandFollowsAndResumes(t *testing.T) {
 	m, other := newPair(t, "", nil)
 	reader := m.start().addReader("dashboard")
 	reader.URL += ",tls://" + other.busAddress()
-	manual := harness.Read(t, "../../docs/events.md")
+	manual := harness.Read(t, "../../docs/reference/events.md")
 	step := func(comment string) *exec.Cmd {
 		before, _, found := strings.Cut(manual, "# "+comment)
 		equal(t, "the manual has the step "+comment, found, true)

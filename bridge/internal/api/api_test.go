@@ -24,7 +24,7 @@ func defaults(t testing.TB) *Server {
 }
 
 func TestOpenAPIDescribesTheRoutes(t *testing.T) {
-	file, err := os.ReadFile("../../../docs/openapi.yaml")
+	file, err := os.ReadFile("../../../docs/reference/openapi.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}

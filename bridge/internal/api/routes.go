@@ -187,7 +187,7 @@ func (x *exchange) route() (route, error) {
 	case path == "/ws":
 		return route{}, fault(http.StatusNotFound, "Natron has no WebSocket: read /events instead")
 	}
-	return route{}, fault(http.StatusNotFound, "there is no such path; docs/openapi.yaml lists them")
+	return route{}, fault(http.StatusNotFound, "there is no such path; docs/reference/openapi.yaml lists them")
 }
 
 // recorder notes what a reply came to, for the statistics and the access log.

@@ -5,7 +5,7 @@
 #   body     sent as JSON, unless it is text; PASSWORD stands for the right one
 #   type     the Content-Type; accept is the Accept header
 #   status   Natron's status, where it differs from Salt's. Then only the status is compared.
-#   differs  the case in docs/differences.md that explains it
+#   differs  the case in docs/reference/differences.md that explains it
 #   shape    compare only the status and the reply's keys, since the values tell of the host
 #
 # The minions web1, web2 and db1 answer with the function and the arguments that they were sent.

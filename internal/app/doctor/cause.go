@@ -39,11 +39,11 @@ func lacks(level Level, area Area, where string, n need) Finding {
 	remedy := "do without it, or stay on salt-master"
 	switch {
 	case n.kind == kindRunner:
-		remedy = "put a program of that module's name in runner_dirs (docs/orchestration.md)"
+		remedy = "put a program of that module's name in runner_dirs (docs/reference/orchestration.md)"
 	case area == areaPillar:
-		remedy = "have a program compute that data, under the exec source (docs/pillar.md)"
+		remedy = "have a program compute that data, under the exec source (docs/reference/pillar.md)"
 	case area == areaReactor:
-		remedy = "make the reaction a script, which can be in any language (docs/reactors.md)"
+		remedy = "make the reaction a script, which can be in any language (docs/reference/reactors.md)"
 	case area == areaOrchestration:
 		remedy = "run that step on the master's own minion with salt.state or salt.function, or make it a program in runner_dirs"
 	}

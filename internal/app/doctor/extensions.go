@@ -134,7 +134,7 @@ func (e *exam) checkPythonWithoutHost() {
 	for name, x := range e.masterModules("runners", "runner_dirs") {
 		if x.python && !e.isProgram(name) {
 			e.add(Finding{Level: Blocker, Area: areaRunner, Where: x.where, Problem: "the runner module " + name + " is Python, and " + noHost.Error(),
-				Remedy: "put a program of that name in runner_dirs (docs/orchestration.md), or remove it if nobody uses it"})
+				Remedy: "put a program of that name in runner_dirs (docs/reference/orchestration.md), or remove it if nobody uses it"})
 		}
 	}
 	for folder, option := range map[string]string{"wheel": "wheel_dirs", "output": "outputter_dirs", "roster": "roster_dirs", "thorium": "thorium_dirs"} {

@@ -85,7 +85,7 @@ func (e *exam) checkFailover(s settings, ids ...string) {
 	}
 	if len(masters) > 1 && len(e.cfg.Bus.Peers) == 0 {
 		warn("the minion has several masters, but this one has no bus.peers, so they would share no keys, jobs or minions",
-			"join them with bus.listen and bus.peers, once all run Natron (docs/cluster.md)")
+			"join them with bus.listen and bus.peers, once all run Natron (docs/reference/cluster.md)")
 	}
 }
 

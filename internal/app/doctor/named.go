@@ -118,7 +118,7 @@ func (e *exam) pythonNames(grant masterd.MasterGrant, name string) (names []stri
 
 func unservedGrant(where string, grant masterd.MasterGrant, pattern string) Finding {
 	what := "runner or wheel function"
-	remedy := "put a program of that module's name in runner_dirs (docs/orchestration.md), " +
+	remedy := "put a program of that module's name in runner_dirs (docs/reference/orchestration.md), " +
 		"or remove the grant if nobody uses it"
 	if !grant.Wheel {
 		what = string(kindRunner)

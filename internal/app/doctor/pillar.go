@@ -247,7 +247,7 @@ func (p *pillarCheck) reportDifferences(m *Minion) {
 		m.Pillar = Differs
 	}
 	for _, d := range m.Differences {
-		f := Finding{Level: Blocker, Area: areaPillar, Remedy: "Salt's cache may be older than the files: " + refresh + ". If it stays, a template sees something else under Natron (docs/differences.md)"}
+		f := Finding{Level: Blocker, Area: areaPillar, Remedy: "Salt's cache may be older than the files: " + refresh + ". If it stays, a template sees something else under Natron (docs/reference/differences.md)"}
 		switch d.Change {
 		case Reordered:
 			f.Level, f.Problem, f.Paths, f.Remedy = Warning, "keys come in another order than under Salt", []string{cmp.Or(d.Path, "(the top)")}, "a file that is made by looping over them would change once"

@@ -97,7 +97,7 @@ func (e *exam) lacks(level Level, area Area, where string, n need) Finding {
 	f := lacks(level, area, where, n)
 	kind, name := loaderOf(n)
 	if !e.python().Available() {
-		f.Remedy = "install Salt for the Python host (docs/python.md); or " + f.Remedy
+		f.Remedy = "install Salt for the Python host (docs/reference/python.md); or " + f.Remedy
 		return f
 	}
 	moduleName, _, _ := strings.Cut(name, ".")

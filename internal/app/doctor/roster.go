@@ -66,7 +66,7 @@ func (e *exam) checkRosters(ctx context.Context, checks hostChecks, minions []st
 }
 
 const sshRemedy = "Natron's salt-ssh runs the native minion: do without that, add it as an executable " +
-	"(docs/extensions.md), or keep Salt's salt-ssh for these hosts"
+	"(docs/reference/extensions.md), or keep Salt's salt-ssh for these hosts"
 
 func (e *exam) isTop(name string) bool {
 	return name == strings.TrimPrefix(cmp.Or(e.cfg.Opts.Text("state_top"), "top.sls"), "salt://")
@@ -141,7 +141,7 @@ func findingOverSSH(h Hold, hasSalt bool) Finding {
 		f.Level = Unchecked
 		f.Remedy = "only the host can tell whether it gets there: try Natron's `salt-ssh HOST state.apply test=True`"
 	case h.Python:
-		f.Remedy = "install Salt on the host, and say so with python_host in its minion_opts (docs/python.md). Or else: " + sshRemedy
+		f.Remedy = "install Salt on the host, and say so with python_host in its minion_opts (docs/reference/python.md). Or else: " + sshRemedy
 	}
 	return f
 }

@@ -119,11 +119,11 @@ func (e *exam) sift(ctx context.Context, given *value.Dict, option string) (refu
 
 // waysRound adds to what the master's own message says.
 var waysRound = map[string]string{
-	"engines":          "run it as a service of its own, which reads `natron events` or the bus and fires events back; a reactor script may do instead (docs/events.md)",
-	"event_return":     "docs/events.md shows how to feed any database",
-	"master_job_cache": "docs/events.md shows how to feed any database",
-	"external_auth":    "the rest login can hand the decision to a service of your own (docs/access.md)",
-	"cluster_id":       "docs/cluster.md shows how; the masters then need no shared folder",
+	"engines":          "run it as a service of its own, which reads `natron events` or the bus and fires events back; a reactor script may do instead (docs/reference/events.md)",
+	"event_return":     "docs/reference/events.md shows how to feed any database",
+	"master_job_cache": "docs/reference/events.md shows how to feed any database",
+	"external_auth":    "the rest login can hand the decision to a service of your own (docs/reference/access.md)",
+	"cluster_id":       "docs/reference/cluster.md shows how; the masters then need no shared folder",
 }
 
 func (e *exam) refuse(err error, option, item string) {
@@ -181,7 +181,7 @@ func (e *exam) brokenSource(name string, err error) Finding {
 			f.Remedy = "salt-master leaves it out without a word: install what it needs, or remove it"
 			return f
 		}
-		f.Remedy = "install Salt for the Python host (docs/python.md); or give its work to a program under the exec source, which Salt can run too through cmd_json (docs/pillar.md)"
+		f.Remedy = "install Salt for the Python host (docs/reference/python.md); or give its work to a program under the exec source, which Salt can run too through cmd_json (docs/reference/pillar.md)"
 	}
 	return f
 }

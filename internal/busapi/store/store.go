@@ -4,7 +4,7 @@
 // STATE keeps the newest record of each subject. EVENTS keeps jobs, returns and events within an age and a size.
 // Append blocks until the disk has the record; nothing else here waits for a slow party.
 //
-// docs/log.md gives the invariants. The disk and the clocks are interfaces, so that the simulation runs this code.
+// docs/design/log.md gives the invariants. The disk and the clocks are interfaces, so that the simulation runs this code.
 package store
 
 import (

@@ -2,7 +2,7 @@
 //
 // A rollout is a journal in STATE: its request, and then each step as it starts and ends. One master drives it, and
 // starts a step only when the other voters have that entry. Whoever takes over reads the journal and goes on, so a
-// caller can leave, and stopping is one more record. docs/log.md gives the rules for a takeover.
+// caller can leave, and stopping is one more record. docs/design/log.md gives the rules for a takeover.
 package rollouts
 
 import (

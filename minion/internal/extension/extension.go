@@ -1,6 +1,6 @@
 // Package extension finds and runs executable extensions: programs in
 // _modules, _states or _grains that read one JSON request on standard input
-// and write one JSON reply on standard output. docs/extensions.md has the format.
+// and write one JSON reply on standard output. docs/reference/extensions.md has the format.
 package extension
 
 import (

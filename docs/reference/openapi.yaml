@@ -4,7 +4,7 @@ info:
   version: "1"
   description: >-
     The routes of Salt's rest_cherrypy, at their default paths. A GET route also takes HEAD, and every path takes OPTIONS.
-    Replies are JSON, or YAML if Accept asks for application/x-yaml. docs/api.md has the settings and the limits.
+    Replies are JSON, or YAML if Accept asks for application/x-yaml. docs/reference/api.md has the settings and the limits.
 servers:
   - url: https://localhost:8000
 security: [{header: []}, {cookie: []}]
