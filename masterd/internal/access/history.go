@@ -13,7 +13,9 @@ import (
 // runFor runs a runner for a user. The results of the jobs runners hold other people's
 // jobs, so they are narrowed here, and again whenever someone reads the stored result.
 func (s *Service) runFor(ctx context.Context, request subject.RunnerCall) (subject.RunnerResult, error) {
-	request.Unrecorded = !request.Wheel && strings.HasPrefix(request.Function, "auth.") // their arguments are secrets
+	// The arguments of the auth runners are secrets. A report only reads.
+	request.Unrecorded = !request.Wheel &&
+		(strings.HasPrefix(request.Function, "auth.") || request.Unrecorded && subject.IsReport(request.Function))
 	result, err := subject.RunRunner.Call(ctx, s.conn, request)
 	j := &job{form: formOf(request.Wheel), calls: []call{newCall(request.Function, request.Args)}}
 	if err != nil || request.Async || result.Failed || !readsJobs(j) {

@@ -81,7 +81,8 @@ type runner = *function.Func[*Env]
 // Table returns the runners.
 func Table() *function.Table[*Env] {
 	return function.NewTable(jobRunners(), manageRunners(), cacheRunners(), fileRunners(), eventRunners(),
-		saltRunners(), sdbRunners(), syncRunners(), surveyRunners(), sshRunners(), queueRunners(), rolloutRunners())
+		saltRunners(), sdbRunners(), syncRunners(), surveyRunners(), sshRunners(), queueRunners(), rolloutRunners(),
+		reportRunners())
 }
 
 // atOnce bounds the runners that work here at each depth. Those that other parts serve have bounds of their own.
