@@ -60,9 +60,8 @@ func (s Store) delete(ctx context.Context, stream, consumer string) error {
 // isCurrent reports whether a pull can be handed on as it is.
 func (g *Gateway) isCurrent(name string) bool {
 	follower, durable := g.follower(name)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return durable && follower.Master == g.Master && g.current[name]
+	current, _ := g.current.Get(name)
+	return durable && follower.Master == g.Master && current
 }
 
 // find returns a consumer, once it is here as its reader has last left it on any master. The caller holds g.changing.
@@ -179,14 +178,7 @@ func (g *Gateway) save(ctx context.Context, follower subject.Follower, info *ser
 	return g.Followers.Put(ctx, follower.Row(), follower)
 }
 
-func (g *Gateway) markCurrent(name string) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if len(g.current) > subject.MaxFollowers {
-		clear(g.current)
-	}
-	g.current[name] = true
-}
+func (g *Gateway) markCurrent(name string) { g.current.Add(name, true, 1) }
 
 func (g *Gateway) markUsed(name string) {
 	if _, durable := g.follower(name); durable {

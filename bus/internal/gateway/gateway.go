@@ -26,6 +26,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/sys/cache"
 	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
@@ -78,7 +79,7 @@ type Gateway struct {
 	// used has the durable consumers whose progress is to be saved, with the rounds for which that is so.
 	used map[string]int
 	// current has the durable consumers that are known to be in this master's store.
-	current map[string]bool
+	current *cache.LRU[string, bool]
 }
 
 // Start answers on conn, which is in the reader's account, until Close.
@@ -86,7 +87,7 @@ func Start(s Store, reader subject.Reader, conn *nats.Conn) (*Gateway, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	g := &Gateway{
 		Store: s, reader: reader, conn: conn, stream: reader.Scope.Stream(), mark: markOf(reader), stop: stop,
-		used: map[string]int{}, current: map[string]bool{},
+		used: map[string]int{}, current: cache.New[string, bool](subject.MaxFollowers),
 	}
 	const events = store.EventsName
 	var err error

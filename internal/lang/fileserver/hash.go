@@ -12,10 +12,11 @@ import (
 	"io"
 	"os"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/singleflight"
+
+	"github.com/natron-salt/natron/internal/sys/cache"
 )
 
 // NewHash returns the hash that Salt's hash_type option calls name.
@@ -41,7 +42,7 @@ func NewHash(name string) (hash.Hash, error) {
 	return nil, fmt.Errorf("unknown hash type %q; use md5, sha1, sha224, sha256, sha384 or sha512", name)
 }
 
-// maxHashes bounds the cache; when it is full, it starts again empty.
+// maxHashes bounds the digests of files that are remembered.
 const maxHashes = 100_000
 
 type hashKey struct {
@@ -50,8 +51,7 @@ type hashKey struct {
 }
 
 type hashCache struct {
-	mu      sync.Mutex
-	sums    map[hashKey]string
+	sums    *cache.LRU[hashKey, string]
 	reading singleflight.Group // a fleet that asks for a new file at once has it read once
 }
 
@@ -66,21 +66,13 @@ func (s *Server) Hash(f *File, hashType string) (string, error) {
 		return HashFile(f.Path, hashType)
 	}
 	c, key := s.hashes, hashKey{st.stamp(), hashType}
-	c.mu.Lock()
-	sum, ok := c.sums[key]
-	c.mu.Unlock()
-	if ok {
+	if sum, known := c.sums.Get(key); known {
 		return sum, nil
 	}
 	shared, err, _ := c.reading.Do(fmt.Sprint(key), func() (any, error) { return HashFile(f.Path, hashType) })
-	sum = shared.(string)
+	sum := shared.(string)
 	if after, _ := StatOf(f.Path); err == nil && after.stamp() == key.stamp {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if c.sums == nil || len(c.sums) >= maxHashes {
-			c.sums = map[hashKey]string{}
-		}
-		c.sums[key] = sum
+		c.sums.Add(key, sum, 1)
 	}
 	return sum, err
 }

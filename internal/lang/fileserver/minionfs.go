@@ -59,7 +59,7 @@ func (m *MinionFS) Find(env, rel string) (*File, error) {
 func (m *MinionFS) serves(rel string) bool { return path.Base(rel) != "top.sls" && !m.Hides(rel) }
 
 // List implements Backend.
-func (m *MinionFS) List(env string) (*Listing, error) {
+func (m *MinionFS) List(env, _ string) (*Listing, error) {
 	listing := &Listing{}
 	if env != m.Env {
 		return listing, nil

@@ -8,12 +8,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/pyre"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/cache"
 )
 
 // AnyEnv, as the name of an environment, stands for every one that is not named.
@@ -60,14 +60,12 @@ type RootsOptions struct {
 type Roots struct {
 	opts   RootsOptions
 	ignore []*pyre.Regexp
-
-	mu    sync.Mutex
-	scans map[string]*lastScan // by the folders scanned
+	scans  *cache.LRU[string, *lastScan] // by the folders scanned
 }
 
 // NewRoots fails if an ignore pattern is invalid. Folders need not exist.
 func NewRoots(opts RootsOptions) (*Roots, error) {
-	r := &Roots{opts: opts, scans: map[string]*lastScan{}}
+	r := &Roots{opts: opts, scans: cache.New[string, *lastScan](maxScans)}
 	for _, pattern := range opts.IgnoreRegex {
 		re, err := pyre.Compile(pattern, 0)
 		if err != nil {

@@ -21,29 +21,40 @@ const (
 // scan is a listing, with all that must be unchanged for it to hold.
 type scan struct {
 	Listing
-	failure   error
-	watched   []watch
-	started   time.Time
+	failure  error
+	watched  []watch
+	started  time.Time
+	mayClear bool // the failure may pass by itself
+}
+
+// watch is a folder or a link.
+type watch struct {
+	path      string
+	rel       string // empty for a root
+	stamp     Stat   // zero if the path led nowhere
 	unsettled bool
 }
 
-type watch struct {
-	path  string
-	stamp Stat // zero if the path led nowhere
-}
-
-func (s *scan) watch(path string) Stat {
+func (s *scan) watch(root, rel string) Stat {
+	path := filepath.Join(root, rel)
 	st, err := StatOf(path)
-	s.unsettled = s.unsettled || err == nil && !st.settled(s.started)
-	s.watched = append(s.watched, watch{path, st.stamp()})
+	s.watched = append(s.watched, watch{path, rel, st.stamp(), err == nil && !st.settled(s.started)})
 	return st
 }
 
-func (s *scan) current() bool {
-	return !s.unsettled && !slices.ContainsFunc(s.watched, func(w watch) bool {
-		st, _ := StatOf(w.path)
-		return st.stamp() != w.stamp
-	})
+// current reports whether the scan still holds for the paths that begin with prefix.
+func (s *scan) current(prefix string) bool {
+	if s.failure != nil {
+		prefix = ""
+	}
+	for i := range s.watched {
+		if w := &s.watched[i]; Concerns(prefix, w.rel) {
+			if st, _ := StatOf(w.path); w.unsettled || st.stamp() != w.stamp {
+				return false
+			}
+		}
+	}
+	return !s.mayClear
 }
 
 // lastScan lets one request at a time read the same folders, since each scan may take hundreds of MiB.
@@ -52,15 +63,15 @@ type lastScan struct {
 	atomic.Pointer[scan]
 }
 
-// List reads the folders again only if one of them has changed.
-func (r *Roots) List(env string) (*Listing, error) {
+// List reads the folders again only if one has changed that concerns the prefix.
+func (r *Roots) List(env, prefix string) (*Listing, error) {
 	asked, dirs := time.Now(), r.Dirs(env)
-	last := r.lastScan(strings.Join(dirs, "\x00"))
+	last := r.scans.GetOrAdd(strings.Join(dirs, "\x00"), &lastScan{}, 1)
 	s := last.Load()
-	if s == nil || !s.current() {
+	if s == nil || !s.current(prefix) {
 		last.reading.Lock()
 		defer last.reading.Unlock()
-		if newer := last.Load(); newer != s && (newer.started.After(asked) || newer.current()) {
+		if newer := last.Load(); newer != s && (newer.started.After(asked) || newer.current(prefix)) {
 			s = newer
 		} else {
 			s = r.scan(dirs)
@@ -73,25 +84,13 @@ func (r *Roots) List(env string) (*Listing, error) {
 	return &s.Listing, nil
 }
 
-func (r *Roots) lastScan(key string) *lastScan {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.scans[key] == nil {
-		if len(r.scans) >= maxScans {
-			clear(r.scans)
-		}
-		r.scans[key] = &lastScan{}
-	}
-	return r.scans[key]
-}
-
 func (r *Roots) scan(dirs []string) *scan {
 	s := &scan{started: time.Now(), Listing: Listing{Symlinks: map[string]string{}}}
 	for _, dir := range slices.Backward(dirs) {
-		if st := s.watch(dir); st.isDir() {
+		if st := s.watch(dir, ""); st.isDir() {
 			if _, s.failure = r.walk(s, dir, "", []Stat{st}); s.failure != nil {
 				// Too many entries stay too many until a folder changes. Any other fault may pass by itself.
-				s.unsettled = s.unsettled || !s.full()
+				s.mayClear = !s.full()
 				s.Listing = Listing{}
 				return s
 			}
@@ -126,7 +125,7 @@ func (r *Roots) walk(s *scan, root, rel string, above []Stat) (empty bool, err e
 		listed := !r.Hides(name) && (!isLink || !r.opts.IgnoreSymlinks)
 		var st Stat
 		if isLink || entry.IsDir() {
-			st = s.watch(filepath.Join(root, name))
+			st = s.watch(root, name)
 		}
 		if isLink && listed {
 			r.addLink(s, root, name)

@@ -17,6 +17,7 @@ import (
 	"strings"
 
 	"github.com/natron-salt/natron/internal/sys/bufpool"
+	"github.com/natron-salt/natron/internal/sys/cache"
 	"github.com/natron-salt/natron/internal/sys/textfile"
 )
 
@@ -27,8 +28,9 @@ type Backend interface {
 	Envs() ([]string, error)
 	// Find returns nil if there is no such file. The path is clean and relative.
 	Find(env, rel string) (*File, error)
-	// List returns an empty listing for an unknown environment. The caller does not change it.
-	List(env string) (*Listing, error)
+	// List returns an empty listing for an unknown environment. The caller does not change it, and relies on it only
+	// for the paths that begin with prefix.
+	List(env, prefix string) (*Listing, error)
 	// Update fetches from wherever the files come from.
 	Update(ctx context.Context) error
 }
@@ -47,6 +49,12 @@ type Listing struct {
 	Symlinks               map[string]string // link to target
 }
 
+// Concerns reports whether a path begins with prefix, or is that of a folder above those that do.
+func Concerns(prefix, path string) bool {
+	below, isAbove := strings.CutPrefix(prefix, path)
+	return strings.HasPrefix(path, prefix) || isAbove && (path == "" || below[0] == '/')
+}
+
 // MaxTextSize bounds a file that is read whole, as templates are.
 const MaxTextSize = textfile.MaxSize
 
@@ -54,10 +62,17 @@ const MaxTextSize = textfile.MaxSize
 type Server struct {
 	backends []Backend
 	hashes   *hashCache
+	digests  *cache.LRU[string, string] // by the ids of the back ends' snapshots
 }
 
 // New returns a server in which the first back end that holds a file wins.
-func New(backends ...Backend) *Server { return &Server{backends: backends, hashes: &hashCache{}} }
+func New(backends ...Backend) *Server {
+	return &Server{
+		backends: backends,
+		hashes:   &hashCache{sums: cache.New[hashKey, string](maxHashes)},
+		digests:  cache.New[string, string](maxDigests),
+	}
+}
 
 // Backends returns the back ends, in order.
 func (s *Server) Backends() []Backend { return slices.Clone(s.backends) }
@@ -84,7 +99,7 @@ func (s *Server) Only(names ...string) (*Server, error) {
 			kept = append(kept, s.backends[i])
 		}
 	}
-	return &Server{backends: kept, hashes: s.hashes}, nil
+	return &Server{backends: kept, hashes: s.hashes, digests: s.digests}, nil
 }
 
 // Envs returns the environments of all back ends: base first, then sorted.
@@ -194,7 +209,7 @@ func (s *Server) list(env, prefix string, part func(*Listing) []string) ([]strin
 	prefix = strings.Trim(prefix, "/")
 	all, mixed := []string{}, false
 	for _, b := range s.backends {
-		listing, err := b.List(env)
+		listing, err := b.List(env, prefix)
 		if err != nil {
 			return nil, err
 		}
@@ -219,7 +234,7 @@ func (s *Server) Symlinks(env, prefix string) (map[string]string, error) {
 	prefix = strings.Trim(prefix, "/")
 	links := map[string]string{}
 	for _, b := range slices.Backward(s.backends) {
-		listing, err := b.List(env)
+		listing, err := b.List(env, prefix)
 		if err != nil {
 			return nil, err
 		}

@@ -10,7 +10,7 @@ import (
 )
 
 // tree writes files; content that begins with "->" makes a link, and a name that ends in "/" a folder.
-func tree(t *testing.T, dir string, files map[string]string) {
+func tree(t testing.TB, dir string, files map[string]string) {
 	t.Helper()
 	for name, content := range files {
 		full := filepath.Join(dir, name)
@@ -87,5 +87,58 @@ func TestAnswersAreNeverStale(t *testing.T) {
 			t.Fatalf("round %d: %v, %v, %v", i, files, sum, err)
 		}
 		seen[sum] = true
+	}
+}
+
+func TestAListingUnderAPrefixSeesEachChangeThatConcernsIt(t *testing.T) {
+	s, dir := serve(t, RootsOptions{})
+	tree(t, dir, map[string]string{"a/app/conf/one": "", "a/other/x": "", "elsewhere/conf/three": ""})
+	for _, step := range []struct {
+		remove string
+		add    map[string]string
+		want   string
+	}{
+		{"", map[string]string{"a/other/y": ""}, "[app/conf/one]"},
+		{"", map[string]string{"a/app/conf/two": ""}, "[app/conf/one app/conf/two]"},
+		{"", map[string]string{"b1/app/config": ""}, "[app/conf/one app/conf/two app/config]"},
+		{"a/app", map[string]string{"a/app": "->../elsewhere"}, "[app/conf/three app/config]"},
+		{"elsewhere/conf/three", nil, "[app/config]"},
+	} {
+		roots := s.backends[0].(*Roots)
+		for !roots.scan(roots.Dirs("base")).current("") { // until all has settled, nothing is taken from the cache
+			time.Sleep(10 * time.Millisecond)
+		}
+		_, _ = s.Files("base", "")
+		if step.remove != "" {
+			_ = os.RemoveAll(filepath.Join(dir, step.remove))
+		}
+		tree(t, dir, step.add)
+		if files, err := s.Files("base", "app/conf"); fmt.Sprint(files) != step.want {
+			t.Fatalf("got %v, %v; want %s", files, err, step.want)
+		}
+	}
+	if files, _ := s.Files("base", "other"); len(files) != 2 {
+		t.Errorf("the other folder has %v", files)
+	}
+}
+
+// BenchmarkListOneFolder is what file.recurse asks of a tree of many folders.
+func BenchmarkListOneFolder(b *testing.B) {
+	for _, folders := range []int{1000, 10_000} {
+		b.Run(fmt.Sprint(folders), func(b *testing.B) {
+			dir, files := b.TempDir(), map[string]string{}
+			for i := range folders {
+				files[fmt.Sprintf("f%03d/%d/file", i/20, i)] = ""
+			}
+			tree(b, dir, files)
+			roots, _ := NewRoots(RootsOptions{Envs: []Env{{"base", []string{dir}}}})
+			s := New(roots)
+			_, _ = s.Files("base", "")
+			for b.Loop() {
+				if found, err := s.Files("base", "f007/"); len(found) != 20 {
+					b.Fatal(found, err)
+				}
+			}
+		})
 	}
 }

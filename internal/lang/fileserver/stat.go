@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/natron-salt/natron/internal/sys/filestamp"
 )
 
 // Stat is what stat(2) says of a file. Times are in nanoseconds since 1970.
@@ -47,11 +49,4 @@ func (s Stat) stamp() Stat {
 }
 
 // settled reports whether a change made after now is sure to give another stamp.
-// File systems round their times: by a clock tick, or to as much as two seconds.
-func (s Stat) settled(now time.Time) bool {
-	margin := 50 * time.Millisecond
-	if s.Ctime%int64(time.Second) == 0 {
-		margin = 2100 * time.Millisecond
-	}
-	return now.Sub(time.Unix(0, s.Ctime)) > margin
-}
+func (s Stat) settled(now time.Time) bool { return filestamp.Settled(s.Ctime, now) }

@@ -13,10 +13,10 @@ package jinja
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/cache"
 )
 
 // The limits of one rendering, with all that it imports and includes.
@@ -102,7 +102,7 @@ func (e *Env) Render(ctx context.Context, name, text string) (out string, err er
 	return string(r.out), nil
 }
 
-// maxCachedText bounds the source of the templates kept; beyond it the cache starts again.
+// maxCachedText bounds the source of the templates kept.
 const maxCachedText = 32 << 20
 
 type cacheKey struct {
@@ -110,18 +110,11 @@ type cacheKey struct {
 	syntax Syntax
 }
 
-var cache struct {
-	sync.RWMutex
-	templates map[cacheKey]*template
-	size      int
-}
+var templates = cache.New[cacheKey, *template](maxCachedText)
 
 func (r *run) compile(name, text string) *file {
 	key := cacheKey{text, r.env.Syntax}
-	cache.RLock()
-	t := cache.templates[key]
-	cache.RUnlock()
-	if t != nil {
+	if t, known := templates.Get(key); known {
 		return &file{name: name, template: t}
 	}
 	f := &file{name: name, template: &template{source: normalize(text, key.syntax)}}
@@ -129,13 +122,6 @@ func (r *run) compile(name, text string) *file {
 	r.spend(len(text))
 	parse(r, f.template, key.syntax)
 	r.leave()
-
-	cache.Lock()
-	defer cache.Unlock()
-	if cache.templates == nil || cache.size > maxCachedText {
-		cache.templates, cache.size = map[cacheKey]*template{}, 0
-	}
-	cache.templates[key] = f.template
-	cache.size += len(text) + 512
+	templates.Add(key, f.template, len(text)+512)
 	return f
 }

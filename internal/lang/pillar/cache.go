@@ -3,6 +3,7 @@ package pillar
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -54,10 +55,15 @@ func (c *cache) put(id string, key variant, entry cacheEntry) {
 	if c.minions == nil {
 		c.minions = map[string]map[variant]cacheEntry{}
 	}
-	if n := len(c.minions[id]); n == 0 || n >= maxVariants {
+	if c.minions[id] == nil {
 		c.minions[id] = map[variant]cacheEntry{}
 	}
-	c.minions[id][key] = entry
+	variants := c.minions[id]
+	variants[key] = entry
+	if len(variants) > maxVariants {
+		byExpiry := func(a, b variant) int { return variants[a].expires.Compare(variants[b].expires) }
+		delete(variants, slices.MinFunc(slices.Collect(maps.Keys(variants)), byExpiry))
+	}
 }
 
 // ClearCache forgets what pillar_cache holds for a minion.

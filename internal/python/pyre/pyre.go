@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/dlclark/regexp2/v2"
+
+	"github.com/natron-salt/natron/internal/sys/cache"
 )
 
 // Timeout bounds one call, however many matches it makes.
@@ -23,7 +25,7 @@ var ErrTimeout = errors.New("is too slow on this text; simplify its nested repea
 
 const (
 	maxPattern = 256 << 10
-	maxCached  = 1024
+	maxCached  = 64 << 20 // the memory of the patterns that are remembered, as compiledSize estimates it
 	maxGrowth  = 64 << 20 // what a substitution may add to its text
 )
 
@@ -75,30 +77,21 @@ type cacheKey struct {
 	flags   Flags
 }
 
-var cache struct {
-	sync.Mutex
-	entries map[cacheKey]*Regexp
-}
+var recent = cache.New[cacheKey, *Regexp](maxCached)
+
+func compiledSize(pattern string) int { return 4096 + 32*len(pattern) }
 
 // Compile is re.compile. Recent patterns are remembered.
 func Compile(pattern string, flags Flags) (*Regexp, error) {
 	key := cacheKey{pattern, flags}
-	cache.Lock()
-	re := cache.entries[key]
-	cache.Unlock()
-	if re != nil {
+	if re, known := recent.Get(key); known {
 		return re, nil
 	}
 	re, err := compile(pattern, flags)
 	if err != nil {
 		return nil, fmt.Errorf("invalid regular expression %.200q: %w", pattern, err)
 	}
-	cache.Lock()
-	defer cache.Unlock()
-	if cache.entries == nil || len(cache.entries) >= maxCached {
-		cache.entries = map[cacheKey]*Regexp{}
-	}
-	cache.entries[key] = re
+	recent.Add(key, re, compiledSize(pattern))
 	return re, nil
 }
 

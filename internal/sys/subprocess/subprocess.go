@@ -59,23 +59,15 @@ func Run(ctx context.Context, spec Spec) (string, error) {
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	ctx, cancel := context.WithTimeoutCause(ctx, spec.Timeout, fmt.Errorf("%w of %v; run it by hand to see what it waits for", ErrTimeLimit, spec.Timeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, spec.Timeout, timeLimit(spec))
 	defer cancel()
 
 	stdout, stderr := &bounded{stop: stop}, &tail{}
-	cmd := exec.CommandContext(ctx, spec.Args[0], spec.Args[1:]...)
-	inherited := slices.DeleteFunc(os.Environ(), func(pair string) bool {
-		name, _, _ := strings.Cut(pair, "=")
-		return slices.Contains(spec.Unset, name)
-	})
-	cmd.Dir, cmd.Env = spec.Dir, append(inherited, spec.Env...)
+	cmd := command(ctx, spec)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(spec.Stdin), stdout, stderr
 	if spec.Stdout != nil {
 		cmd.Stdout = spec.Stdout
 	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.WaitDelay = 2 * time.Second // a daemon that it started may keep the pipes open
 	err := Explain(cmd, cmd.Run())
 	if spec.Stderr != nil {
 		*spec.Stderr = string(stderr.text)
@@ -87,6 +79,24 @@ func Run(ctx context.Context, spec Spec) (string, error) {
 		return stdout.text.String(), &Error{spec.Args[0], string(stderr.text), err}
 	}
 	return stdout.text.String(), nil
+}
+
+func timeLimit(spec Spec) error {
+	return fmt.Errorf("%w of %v; run it by hand to see what it waits for", ErrTimeLimit, spec.Timeout)
+}
+
+// command returns the program of a spec, which is killed with all that it started when ctx ends.
+func command(ctx context.Context, spec Spec) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, spec.Args[0], spec.Args[1:]...)
+	inherited := slices.DeleteFunc(os.Environ(), func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		return slices.Contains(spec.Unset, name)
+	})
+	cmd.Dir, cmd.Env = spec.Dir, append(inherited, spec.Env...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.WaitDelay = 2 * time.Second // a daemon that it started may keep the pipes open
+	return cmd
 }
 
 type bounded struct {

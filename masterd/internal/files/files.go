@@ -9,10 +9,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
-	"strings"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
@@ -153,21 +150,5 @@ func (s *Service) masterOpts(_ context.Context, _ subject.MinionID, load wire.Fi
 
 // digest lets masters notice that they serve different trees.
 func (s *Service) digest(ctx context.Context, _ rpc.None) (map[string]string, error) {
-	envs, err := s.server.Envs()
-	digests := map[string]string{}
-	for _, env := range envs {
-		names, listErr := s.server.Files(env, "")
-		err = errors.Join(err, listErr, ctx.Err())
-		all := sha256.New()
-		for _, name := range names {
-			// Two checkouts of one commit differ in their .git folders.
-			if f, _ := s.server.Find(env, "|"+
-				name); f != nil && !strings.Contains("/"+name, "/.git/") && ctx.Err() == nil {
-				sum, _ := s.server.Hash(f, "sha256") // an unreadable file makes the trees differ
-				fmt.Fprintf(all, "%q %s\n", name, sum)
-			}
-		}
-		digests[env] = fmt.Sprintf("%x", all.Sum(nil))
-	}
-	return digests, err
+	return s.server.Digests(ctx)
 }

@@ -143,7 +143,7 @@ func modificationTimes(roots *fileserver.Roots) (map[string]string, error) {
 	}
 	times := map[string]string{}
 	for _, env := range envs {
-		listing, err := roots.List(env)
+		listing, err := roots.List(env, "")
 		if err != nil {
 			return nil, err
 		}

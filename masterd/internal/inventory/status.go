@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -165,8 +166,12 @@ func (s *Service) compareTrees(ctx context.Context) (warnings []string) {
 	}
 	for _, peer := range peers {
 		theirs, err := subject.TreeDigest.CallNode(ctx, s.conn, peer.Boot, rpc.None{})
+		if errors.Is(err, rpc.ErrNoService) {
+			continue // it is starting, or has its own line as a master that does not answer
+		}
 		if err != nil {
-			continue // a master that does not answer has its own line
+			warnings = append(warnings, fmt.Sprintf("cannot compare the state tree of %s with this master's: %v", peer.Name, err))
+			continue
 		}
 		differ := map[string]bool{}
 		for _, side := range []map[string]string{own, theirs} {

@@ -5,10 +5,9 @@ import (
 	"slices"
 	"sync"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/target"
+	"github.com/natron-salt/natron/internal/sys/cache"
 )
 
 const (
@@ -21,7 +20,7 @@ const (
 
 // verdicts keeps whom the recent targets match. A minion is judged again when its key, grains or pillar have changed.
 type verdicts struct {
-	targets *lru.Cache[string, *verdict]
+	targets *cache.LRU[string, *verdict]
 
 	mu      sync.Mutex
 	changed []subject.MinionID // the latest changes, in order
@@ -37,8 +36,7 @@ type verdict struct {
 }
 
 func newVerdicts() *verdicts {
-	targets, _ := lru.New[string, *verdict](maxTargets) // only a size of zero fails
-	return &verdicts{targets: targets}
+	return &verdicts{targets: cache.New[string, *verdict](maxTargets)}
 }
 
 // change is called once a minion's new data can be read, and before its writer is acknowledged.
@@ -69,14 +67,7 @@ func (v *verdicts) of(selection subject.Selection, matcher *target.Matcher) *ver
 	if len(key) > maxTargetSize {
 		return &verdict{}
 	}
-	fresh := &verdict{}
-	if kept, found := v.targets.Get(key); found {
-		return kept
-	}
-	if kept, found, _ := v.targets.PeekOrAdd(key, fresh); found {
-		return kept
-	}
-	return fresh
+	return v.targets.GetOrAdd(key, &verdict{}, 1)
 }
 
 // judgeAll returns the accepted minions that a target matches, and those that it cannot judge.

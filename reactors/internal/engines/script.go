@@ -17,6 +17,7 @@ import (
 	"github.com/natron-salt/natron/internal/python/pyjson"
 	"github.com/natron-salt/natron/internal/python/shlex"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/cache"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 	"github.com/natron-salt/natron/internal/sys/sleep"
 	"github.com/natron-salt/natron/internal/sys/subprocess"
@@ -25,7 +26,7 @@ import (
 const (
 	maxLine = 4 << 20
 	maxTag  = 4096
-	// maxTags bounds the tags whose last data onchange remembers. Beyond it all are forgotten.
+	// maxTags bounds the tags whose last data onchange remembers. Beyond it the least recent is forgotten.
 	maxTags = 100_000
 )
 
@@ -36,7 +37,7 @@ type script struct {
 	load     func(line string) (any, error)
 	interval time.Duration
 	// last is nil without onchange.
-	last map[string][sha256.Size]byte
+	last *cache.LRU[string, [sha256.Size]byte]
 }
 
 func newScript(e entry) (engine, error) {
@@ -66,7 +67,7 @@ func newScript(e entry) (engine, error) {
 		return nil, fmt.Errorf("its output is %s; use json or yaml", a.Output)
 	}
 	if a.Onchange {
-		s.last = map[string][sha256.Size]byte{}
+		s.last = cache.New[string, [sha256.Size]byte](maxTags)
 	}
 	return s.run, nil
 }
@@ -139,12 +140,9 @@ func (s *script) changed(tag string, data *value.Dict) bool {
 		return true
 	}
 	sum := sha256.Sum256(wire.Marshal(data))
-	if s.last[tag] == sum {
+	if last, _ := s.last.Get(tag); last == sum {
 		return false
 	}
-	if len(s.last) >= maxTags {
-		clear(s.last)
-	}
-	s.last[tag] = sum
+	s.last.Add(tag, sum, 1)
 	return true
 }

@@ -32,6 +32,7 @@ import (
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
+	"github.com/natron-salt/natron/internal/sys/cache"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
@@ -62,9 +63,7 @@ type Backend struct {
 	warnings loglimit.Log
 	flights  singleflight.Group
 	failed   atomic.Int64 // when a request last did, in Unix nanoseconds
-
-	mu      sync.Mutex
-	answers map[string]answer
+	answers  *cache.LRU[string, answer]
 }
 
 type answer struct {
@@ -83,7 +82,7 @@ type Source = rpc.Endpoint[subject.FileRequest, wire.Raw]
 
 // New keeps what it fetches from a source below dir.
 func New(dir string, source Source, conn *rpc.Conn, log hclog.Logger) (*Backend, error) {
-	b := &Backend{dir: filepath.Join(dir, format), log: log, answers: map[string]answer{}}
+	b := &Backend{dir: filepath.Join(dir, format), log: log, answers: cache.New[string, answer](maxAnswers)}
 	b.above = func(ctx context.Context, r subject.FileRequest) (wire.Raw, error) {
 		return source.Call(ctx, conn, r)
 	}
@@ -127,9 +126,7 @@ func (b *Backend) indexPath(key string) string {
 
 // current returns a fresh answer if it can, and otherwise the last that was kept. fetch is given that one.
 func current[T any](b *Backend, key string, fetch func(last T) (now T, keep bool, err error)) (T, error) {
-	b.mu.Lock()
-	known := b.answers[key]
-	b.mu.Unlock()
+	known, _ := b.answers.Get(key)
 	if time.Since(known.at) < freshFor {
 		return known.value.(T), nil
 	}
@@ -149,13 +146,8 @@ func current[T any](b *Backend, key string, fetch func(last T) (now T, keep bool
 		} else if err == nil && !keep && kept != nil {
 			err = os.Remove(b.indexPath(key))
 		}
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		if len(b.answers) >= maxAnswers {
-			clear(b.answers)
-		}
 		if err == nil {
-			b.answers[key] = answer{now, asked}
+			b.answers.Add(key, answer{now, asked}, 1)
 		}
 		return now, err
 	})
@@ -200,7 +192,7 @@ func (b *Backend) list(env string) (fileserver.Listing, error) {
 }
 
 // List implements fileserver.Backend.
-func (b *Backend) List(env string) (*fileserver.Listing, error) {
+func (b *Backend) List(env, _ string) (*fileserver.Listing, error) {
 	listing, err := b.list(env)
 	return &listing, covered(err)
 }

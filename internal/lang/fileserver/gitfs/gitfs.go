@@ -19,6 +19,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/cache"
 )
 
 // Options configure the remotes.
@@ -33,8 +34,12 @@ type Options struct {
 // Backend is the gitfs file server back end. The first remote that holds a file wins.
 type Backend struct {
 	Remotes
-	hides func(string) bool
+	hides    func(string) bool
+	listings *cache.LRU[string, *fileserver.Listing] // by the ids of their checkouts, and their prefix
 }
+
+// maxListingBytes bounds the listings in memory.
+const maxListingBytes = 64 << 20
 
 // New checks gitfs_remotes, and fetches nothing yet.
 func New(opts Options) (*Backend, error) {
@@ -45,7 +50,7 @@ func New(opts Options) (*Backend, error) {
 	if opts.Hides == nil {
 		opts.Hides = func(string) bool { return false }
 	}
-	return &Backend{remotes, opts.Hides}, nil
+	return &Backend{remotes, opts.Hides, cache.New[string, *fileserver.Listing](maxListingBytes)}, nil
 }
 
 // Name returns "gitfs".
@@ -66,7 +71,7 @@ func (b *Backend) Update(ctx context.Context) error { return Failure(b.Fetch(ctx
 
 // refs leaves out a remote that was never reached, so that the others are
 // served. Each failed fetch is logged, and fails Update.
-func (r *Remote) refs() map[string]string {
+func (r *Remote) refs() *refs {
 	refs, _ := r.repo.current(r.interval)
 	return refs
 }
@@ -75,10 +80,32 @@ func (r *Remote) refs() map[string]string {
 func (b *Backend) Envs() ([]string, error) {
 	var envs []string
 	for _, remote := range b.Remotes {
-		envs = append(envs, remote.envs(remote.refs())...)
+		envs = append(envs, remote.envs()...)
 	}
 	slices.Sort(envs)
 	return slices.Compact(envs), nil
+}
+
+func (b *Backend) hasEnv(env string) bool {
+	return slices.ContainsFunc(b.Remotes, func(remote *Remote) bool {
+		_, found := slices.BinarySearch(remote.envs(), env)
+		return found
+	})
+}
+
+// checkouts returns what the remotes give to an environment, in order, and an id of that.
+func (b *Backend) checkouts(env string) (checkouts []*checkout, id string, _ error) {
+	for _, remote := range b.Remotes {
+		c, err := b.checkout(remote, env)
+		if err != nil {
+			return nil, "", err
+		}
+		if c != nil {
+			checkouts = append(checkouts, c)
+			id += c.id()
+		}
+	}
+	return checkouts, id, nil
 }
 
 func (b *Backend) checkout(remote *Remote, env string) (*checkout, error) {
@@ -86,10 +113,8 @@ func (b *Backend) checkout(remote *Remote, env string) (*checkout, error) {
 	if at.ref == "" || refs == nil || !remote.exposes(env) {
 		return nil, nil
 	}
-	if remote.lendsOnly(env) && remote.fallback == "" && !isCommitID(env) {
-		if envs, _ := b.Envs(); !slices.Contains(envs, env) {
-			return nil, nil
-		}
+	if remote.lendsOnly(env) && remote.fallback == "" && !isCommitID(env) && !b.hasEnv(env) {
+		return nil, nil
 	}
 	t, err := remote.treeOf(refs, at.ref, remote.fallback)
 	if t == nil {
@@ -117,20 +142,34 @@ func (b *Backend) Find(env, rel string) (*fileserver.File, error) {
 	return nil, nil
 }
 
-// List merges the remotes. Git has no empty folders.
-func (b *Backend) List(env string) (*fileserver.Listing, error) {
-	l := &fileserver.Listing{Symlinks: map[string]string{}}
-	for _, remote := range slices.Backward(b.Remotes) {
-		c, err := b.checkout(remote, env)
-		if err != nil {
-			return nil, err
-		}
-		if c != nil {
-			c.addTo(l)
-		}
+// List merges the remotes.
+func (b *Backend) List(env, prefix string) (*fileserver.Listing, error) {
+	checkouts, id, err := b.checkouts(env)
+	if err != nil {
+		return nil, err
 	}
-	l.Files, l.Dirs = slices.DeleteFunc(l.Files, b.hides), slices.DeleteFunc(l.Dirs, b.hides)
-	return sorted(l), nil
+	key := id + "\x00" + prefix
+	if l, known := b.listings.Get(key); known {
+		return l, nil
+	}
+	l, err := list(checkouts, prefix, b.hides)
+	if err != nil {
+		return nil, err
+	}
+	size := len(key) + 4*entrySize
+	for _, name := range slices.Concat(l.Files, l.Dirs) {
+		size += len(name) + entrySize/4
+	}
+	b.listings.Add(key, l, size)
+	return l, nil
+}
+
+// Snapshot implements fileserver.Snapshotter. It extracts no file.
+func (b *Backend) Snapshot(env string) (fileserver.Snapshot, error) {
+	checkouts, id, err := b.checkouts(env)
+	return fileserver.Snapshot{ID: id, Sums: func(ctx context.Context) (map[string]string, error) {
+		return sums(ctx, checkouts, b.hides)
+	}}, err
 }
 
 // Pillar is one git entry of ext_pillar.
@@ -162,16 +201,20 @@ func (p *Pillar) Trees(saltenv, pillarenv string) ([]PillarTree, error) {
 			continue
 		}
 		refs, err := remote.repo.current(time.Second)
-		var t tree
+		var t *folder
 		if err == nil {
 			t, err = remote.treeOf(refs, ref, remote.fallback)
 		}
-		_, hasRoot := t.resolve(remote.usual.root)
+		hasRoot := false
+		if t != nil {
+			_, hasRoot, err = remote.repo.resolve(t, remote.usual.root)
+		}
 		switch {
 		case err != nil:
 			errs = append(errs, err)
 		case hasRoot:
-			trees = append(trees, PillarTree{env, &checkout{remote.usual, remote.repo, t, forPillar}, remote.usual.mountpoint != ""})
+			at := location{ref, remote.usual.root, remote.usual.mountpoint}
+			trees = append(trees, PillarTree{env, &checkout{at, remote.repo, t, forPillar}, at.mountpoint != ""})
 		case remote.Branch == fileserver.AnyEnv:
 		case t == nil:
 			errs = append(errs, fmt.Errorf("%s has no branch or tag %s; write the one to use before the address", remote.repo.url, ref))

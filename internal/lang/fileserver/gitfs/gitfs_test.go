@@ -21,7 +21,7 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
-func options(t *testing.T, cachedir, config string) Options {
+func options(t testing.TB, cachedir, config string) Options {
 	t.Helper()
 	opts, err := yaml.Load("cachedir: " + cachedir + "\n" + config)
 	if err != nil {
@@ -30,7 +30,7 @@ func options(t *testing.T, cachedir, config string) Options {
 	return Options{Opts: opts.(*value.Dict)}
 }
 
-func serve(t *testing.T, cachedir, config string) (*fileserver.Server, *Backend) {
+func serve(t testing.TB, cachedir, config string) (*fileserver.Server, *Backend) {
 	t.Helper()
 	b, err := New(options(t, cachedir, config))
 	if err != nil {
@@ -39,7 +39,7 @@ func serve(t *testing.T, cachedir, config string) (*fileserver.Server, *Backend)
 	return fileserver.New(b), b
 }
 
-func wantFile(t *testing.T, s *fileserver.Server, env, name, want string) {
+func wantFile(t testing.TB, s *fileserver.Server, env, name, want string) {
 	t.Helper()
 	if got, _, err := s.Text(env, name); got != want || want != "" && err != nil {
 		t.Errorf("%s in %s: got %q, %v; want %q", name, env, got, err, want)

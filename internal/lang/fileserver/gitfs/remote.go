@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/natron-salt/natron/internal/lang/fileserver"
@@ -28,6 +29,12 @@ type Remote struct {
 	refTypes             []string
 	whitelist, blacklist []string
 	interval             time.Duration
+	lastEnvs             atomic.Pointer[envsOfRefs]
+}
+
+type envsOfRefs struct {
+	refs *refs
+	envs []string
 }
 
 // Remotes are fetched together.
@@ -107,16 +114,16 @@ func isCommitID(s string) bool {
 }
 
 // treeOf returns the tree of the first of some names that exists, or nil.
-func (r *Remote) treeOf(refs map[string]string, names ...string) (tree, error) {
+func (r *Remote) treeOf(refs *refs, names ...string) (*folder, error) {
 	for _, name := range names {
 		for _, kind := range r.refTypes {
 			for _, prefix := range refPrefixes {
-				if id, ok := refs[prefix[1]+name]; ok && kind == prefix[0] {
-					return r.repo.tree(id)
+				if id, ok := refs.ids[prefix[1]+name]; ok && kind == prefix[0] {
+					return r.repo.folder(id)
 				}
 			}
 			if kind == "sha" && isCommitID(name) {
-				if t, err := r.repo.tree(name); err == nil { // otherwise it only looks like one
+				if t, err := r.repo.folder(name); err == nil { // otherwise it only looks like one
 					return t, nil
 				}
 			}
@@ -127,8 +134,23 @@ func (r *Remote) treeOf(refs map[string]string, names ...string) (tree, error) {
 
 func (r *Remote) exposes(env string) bool { return fileserver.Admits(env, r.whitelist, r.blacklist) }
 
-// envs returns the environments that the remote's branches and tags make.
-func (r *Remote) envs(refs map[string]string) []string {
+// envs returns the sorted environments that the remote's branches and tags make. The caller does not change them.
+func (r *Remote) envs() []string {
+	refs := r.refs()
+	if last := r.lastEnvs.Load(); last != nil && last.refs == refs {
+		return last.envs
+	}
+	var ids map[string]string
+	if refs != nil {
+		ids = refs.ids
+	}
+	envs := r.envsOf(ids)
+	slices.Sort(envs)
+	r.lastEnvs.Store(&envsOfRefs{refs, envs})
+	return envs
+}
+
+func (r *Remote) envsOf(refs map[string]string) []string {
 	var envs, renamed []string
 	for env, own := range r.mapped {
 		if own.Has("ref") {

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"os/exec"
@@ -21,6 +20,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/natron-salt/natron/internal/sys/cache"
 	"github.com/natron-salt/natron/internal/sys/subprocess"
 )
 
@@ -29,7 +29,6 @@ const (
 	readTimeout  = 2 * time.Minute
 	// firstFetchWait is how long a request waits for a remote that has nothing to serve yet.
 	firstFetchWait = 20 * time.Second
-	maxTrees       = 256 // held in memory for one repository
 )
 
 // repo is a bare clone, and the files taken out of it.
@@ -43,28 +42,38 @@ type repo struct {
 	loading singleflight.Group
 	load    sync.Once
 
+	// An object never changes under its id, so no fetch outdates these.
+	objects *objects
+	folders *cache.LRU[string, *folder]
+	sums    *cache.LRU[string, string]
+	served  sync.Map // the ids of the blobs that were served since the last prune
+
 	mu        sync.Mutex
-	refs      map[string]string // nil before the first fetch; replaced, never changed
+	refs      *refs // nil before the first fetch
 	fetched   time.Time
 	attempted time.Time
 	failure   error
-	trees     map[string]tree
 }
 
-func newRepo(r role, a access, opts Options) *repo {
+// refs holds the id of each branch and tag by its full name. It is replaced, never changed.
+type refs struct{ ids map[string]string }
+
+func newRepo(kind role, a access, opts Options) *repo {
 	// The name must change with the login, but must not give away a password.
 	id := sha256.Sum256(fmt.Append(nil, a.url, "\x00", a.user, "\x00", a.privkey, "\x00", a.proxy != "", a.skipVerify, a.refspecs))
-	return &repo{
+	r := &repo{
 		access: a, turn: make(chan struct{}, 1),
-		dir: filepath.Join(opts.Opts.Text("cachedir"), "natron-git", string(r), fmt.Sprintf("%x", id[:12])),
-		log: cmp.Or(opts.Log, hclog.NewNullLogger()).With("remote", a.url),
+		dir:     filepath.Join(opts.Opts.Text("cachedir"), "natron-git", string(kind), fmt.Sprintf("%x", id[:12])),
+		log:     cmp.Or(opts.Log, hclog.NewNullLogger()).With("remote", a.url),
+		folders: cache.New[string, *folder](maxFolderBytes),
+		sums:    cache.New[string, string](maxSums),
 	}
+	r.objects = newObjects(r.command(readTimeout, "cat-file", "--batch"))
+	return r
 }
 
-func (r *repo) git(ctx context.Context, stdout io.Writer, args ...string) (string, error) {
-	spec := r.command(readTimeout, args...)
-	spec.Stdout = stdout
-	return subprocess.Run(ctx, spec)
+func (r *repo) git(ctx context.Context, args ...string) (string, error) {
+	return subprocess.Run(ctx, r.command(readTimeout, args...))
 }
 
 // otherRepository are the variables that describe the repository of a hook, which may have run salt-call. --git-dir overrides only the first.
@@ -124,8 +133,10 @@ func (r *repo) fetch(ctx context.Context, since time.Time) (changed bool, err er
 		return false, failure
 	}
 	start := time.Now()
-	refs, err := r.download(ctx)
-	if changed = err == nil && !maps.Equal(refs, before); changed {
+	latest, err := r.download(ctx)
+	r.objects.reset()
+	changed = err == nil && (before == nil && len(latest.ids) > 0 || before != nil && !maps.Equal(latest.ids, before.ids))
+	if changed {
 		defer r.prune()
 	}
 
@@ -133,7 +144,8 @@ func (r *repo) fetch(ctx context.Context, since time.Time) (changed bool, err er
 	defer r.mu.Unlock()
 	switch {
 	case err == nil:
-		if r.refs, r.fetched = refs, start; failure != nil {
+		r.refs, r.fetched = latest, start
+		if failure != nil {
 			r.log.Warn("the git remote answers again")
 		}
 	case errors.Is(err, exec.ErrNotFound):
@@ -150,7 +162,7 @@ func (r *repo) fetch(ctx context.Context, since time.Time) (changed bool, err er
 	return changed, err
 }
 
-func (r *repo) download(ctx context.Context) (map[string]string, error) {
+func (r *repo) download(ctx context.Context) (*refs, error) {
 	if err := os.MkdirAll(r.dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -199,7 +211,7 @@ func hashesDiffer(failure error) bool {
 
 // otherHash returns the one of git's two hashes that the clone does not use.
 func (r *repo) otherHash(ctx context.Context) string {
-	if format, _ := r.git(ctx, nil, "rev-parse", "--show-object-format"); strings.TrimSpace(format) == "sha256" {
+	if format, _ := r.git(ctx, "rev-parse", "--show-object-format"); strings.TrimSpace(format) == "sha256" {
 		return "sha1"
 	}
 	return "sha256"
@@ -253,19 +265,19 @@ func (r *repo) clearRemains() {
 }
 
 // readRefs leaves out the tags of single files, which have no tree to serve.
-func (r *repo) readRefs(ctx context.Context) (map[string]string, error) {
-	out, err := r.git(ctx, nil, "for-each-ref", "--format=%(refname) %(objectname) %(objecttype) %(*objecttype)")
-	refs := map[string]string{}
+func (r *repo) readRefs(ctx context.Context) (*refs, error) {
+	out, err := r.git(ctx, "for-each-ref", "--format=%(refname) %(objectname) %(objecttype) %(*objecttype)")
+	ids := map[string]string{}
 	for line := range strings.Lines(out) {
 		if words := strings.Split(strings.TrimSuffix(line, "\n"), " "); len(words) == 4 && !slices.Contains(words[2:], "blob") {
-			refs[words[0]] = words[1]
+			ids[words[0]] = words[1]
 		}
 	}
-	return refs, err
+	return &refs{ids}, err
 }
 
 // state returns the refs in service, starting from the fetch of an earlier process.
-func (r *repo) state() (refs map[string]string, attempted time.Time, failure error) {
+func (r *repo) state() (_ *refs, attempted time.Time, failure error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.load.Do(func() {
@@ -279,7 +291,7 @@ func (r *repo) state() (refs map[string]string, attempted time.Time, failure err
 }
 
 // current returns the refs to serve. With no timer, it first fetches if the last attempt is older than maxAge.
-func (r *repo) current(maxAge time.Duration) (map[string]string, error) {
+func (r *repo) current(maxAge time.Duration) (*refs, error) {
 	refs, attempted, failure := r.state()
 	timed := r.timed.Load()
 	if timed && refs == nil && attempted.IsZero() || !timed && time.Since(attempted) > maxAge {
@@ -323,5 +335,6 @@ func (r *repo) clear(ctx context.Context) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+	r.objects.reset()
 	return errors.Join(os.RemoveAll(filepath.Join(r.dir, "fetched")), os.RemoveAll(r.dir))
 }

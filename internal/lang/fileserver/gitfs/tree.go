@@ -1,237 +1,178 @@
 package gitfs
 
 import (
-	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
-	"os"
-	"path"
-	"path/filepath"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
-
-	"github.com/natron-salt/natron/internal/lang/fileserver"
-	"github.com/natron-salt/natron/internal/sys/subprocess"
 )
 
 // The modes of git's tree entries.
 const (
+	modeType      = 0o170000
 	modeDir       = 0o040000
+	modeFile      = 0o100644
+	modeProgram   = 0o100755
 	modeLink      = 0o120000
 	modeSubmodule = 0o160000
 )
 
-// maxLinks bounds the symbolic links followed in one path.
-const maxLinks = 40
+const (
+	// maxLinks bounds the symbolic links followed in one path.
+	maxLinks = 40
+	// maxListing bounds the bytes of one folder, of a link's target, and of the list of one environment.
+	maxListing = 64 << 20
+	// entrySize is about what an entry takes in memory beside its name.
+	entrySize = 100
+	// maxFolderBytes bounds the folders in memory for one repository.
+	maxFolderBytes = 256 << 20
+)
 
-// tree is the content of one commit, by path. It is never changed.
-type tree map[string]entry
+var errLargeListing = fmt.Errorf("its list of files is larger than %d MiB: split the repository", maxListing>>20)
+
+// folder is one of git's tree objects. It is never changed, so all commits that hold it share it.
+type folder struct {
+	id      string
+	entries []entry // sorted by name
+}
 
 type entry struct {
+	name   string
 	mode   uint32
 	id     string
 	target string // of a link
 }
 
-func (r *repo) tree(commit string) (tree, error) {
-	r.mu.Lock()
-	t := r.trees[commit]
-	r.mu.Unlock()
-	if t != nil {
-		return t, nil
+// folder returns the tree with a full id, or that of a commit or tag with that id.
+func (r *repo) folder(id string) (*folder, error) {
+	if f, known := r.folders.Get(id); known {
+		return f, nil
 	}
-	loaded, err, _ := r.loading.Do(commit, func() (any, error) { return r.readTree(commit) })
-	if err != nil {
-		return nil, fmt.Errorf("reading %s of %s: %w", commit, r.url, err)
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.trees == nil || len(r.trees) >= maxTrees {
-		r.trees = map[string]tree{}
-	}
-	r.trees[commit] = loaded.(tree)
-	return r.trees[commit], nil
+	f, err, _ := r.loading.Do(id, func() (any, error) { return r.readFolder(id) })
+	return f.(*folder), err
 }
 
-func (r *repo) readTree(commit string) (tree, error) {
-	r.repair()
-	out, err := r.git(context.Background(), nil, "ls-tree", "-r", "-t", "-z", commit)
-	if errors.Is(err, subprocess.ErrOutputLimit) {
-		return nil, fmt.Errorf("its list of files is larger than %d MiB: split the repository", subprocess.MaxOutput>>20)
-	} else if err != nil {
-		return nil, err
+// readFolder also takes an abbreviated id, whose meaning a fetch may change.
+func (r *repo) readFolder(name string) (*folder, error) {
+	id, raw, err := r.readWhole(name + "^{tree}")
+	f := &folder{id: id}
+	if err == nil {
+		f.entries, err = parseTree(raw, len(id)/2)
 	}
-	t := tree{"": {mode: modeDir}}
-	for line := range strings.SplitSeq(out, "\x00") {
-		head, name, _ := strings.Cut(line, "\t")
-		fields := strings.Fields(head)
-		if len(fields) != 3 {
-			continue
+	size := len(raw) + entrySize*(1+len(f.entries))
+	for i, e := range f.entries {
+		if e.mode == modeLink && err == nil {
+			_, f.entries[i].target, err = r.readWhole(e.id)
+			size += len(f.entries[i].target)
 		}
-		mode, _ := strconv.ParseUint(fields[0], 8, 32)
-		e := entry{mode: uint32(mode), id: fields[2]}
-		if e.mode == modeLink {
-			if e.target, err = r.git(context.Background(), nil, "cat-file", "blob", e.id); err != nil {
-				return nil, err
+		if size > maxFolderBytes {
+			err = errLargeListing
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading %s of %s: %w", name, r.url, err)
+	}
+	if len(name) == len(id) {
+		r.folders.Add(name, f, size)
+	}
+	return f, nil
+}
+
+func (r *repo) readWhole(name string) (id, content string, err error) {
+	err = r.read(name, func(o object) error {
+		if o.size > maxListing {
+			return errLargeListing
+		}
+		raw := make([]byte, o.size)
+		_, err := io.ReadFull(o.content, raw)
+		id, content = o.id, string(raw)
+		return err
+	})
+	return id, content, err
+}
+
+func (r *repo) read(name string, take func(object) error) error {
+	r.repair()
+	return r.objects.read(name, take)
+}
+
+// parseTree reads entries of the form "MODE NAME\0ID", where the id has idSize bytes. It leaves out submodules.
+func parseTree(raw string, idSize int) ([]entry, error) {
+	var entries []entry
+	for raw != "" {
+		head, rest, _ := strings.Cut(raw, "\x00")
+		octal, name, _ := strings.Cut(head, " ")
+		mode, err := strconv.ParseUint(octal, 8, 32)
+		if err != nil || len(rest) < idSize {
+			return nil, errors.New("a tree object is malformed")
+		}
+		e := entry{name: name, mode: canonicalMode(uint32(mode)), id: hex.EncodeToString([]byte(rest[:idSize]))}
+		if e.mode != modeSubmodule {
+			entries = append(entries, e)
+		}
+		raw = rest[idSize:]
+	}
+	slices.SortFunc(entries, func(a, b entry) int { return strings.Compare(a.name, b.name) })
+	return entries, nil
+}
+
+// canonicalMode returns the mode that git would check out. Old repositories hold others, such as 0o100664.
+func canonicalMode(mode uint32) uint32 {
+	switch kind := mode & modeType; {
+	case kind == modeDir || kind == modeLink:
+		return kind
+	case kind != modeFile&modeType:
+		return modeSubmodule
+	case mode&0o100 != 0:
+		return modeProgram
+	}
+	return modeFile
+}
+
+// resolve returns the file or folder at a path below top. It follows links, which cannot lead out of the repository.
+func (r *repo) resolve(top *folder, name string) (_ entry, found bool, _ error) {
+	way := []entry{{mode: modeDir, id: top.id}}
+	rest := strings.Split(name, "/")
+	for links := 0; len(rest) > 0; {
+		step := rest[0]
+		rest = rest[1:]
+		switch {
+		case step == "" || step == ".":
+			continue
+		case step == ".." && len(way) > 1:
+			way = way[:len(way)-1]
+			continue
+		case step == ".." || way[len(way)-1].mode != modeDir:
+			return entry{}, false, nil
+		}
+		at := top
+		if len(way) > 1 {
+			var err error
+			if at, err = r.folder(way[len(way)-1].id); err != nil {
+				return entry{}, false, err
 			}
 		}
-		if e.mode != modeSubmodule {
-			t[name] = e
-		}
-	}
-	return t, nil
-}
-
-// resolve follows links, which cannot lead out of the repository. It returns the real path.
-func (t tree) resolve(name string) (string, bool) {
-	at, rest := "", strings.Split(name, "/")
-	for links := 0; len(rest) > 0; {
-		next := path.Join(at, rest[0])
-		if rest = rest[1:]; next == "." {
-			next = ""
-		}
-		e, ok := t[next]
-		if !ok || links > maxLinks || path.IsAbs(e.target) {
-			return "", false
-		}
-		if e.mode == modeLink {
+		e, found := at.find(step)
+		switch {
+		case !found || links > maxLinks || strings.HasPrefix(e.target, "/"):
+			return entry{}, false, nil
+		case e.mode == modeLink:
 			links++
 			rest = append(strings.Split(e.target, "/"), rest...)
-		} else {
-			at = next
-		}
-	}
-	return at, true
-}
-
-// extract returns a file on disk that holds a blob, and whose path ends in name.
-func (r *repo) extract(id, name string) (string, fileserver.Stat, error) {
-	full := filepath.Join(r.dir, "files", id, name)
-	if st, err := fileserver.StatOf(full); err == nil {
-		return full, st, nil
-	}
-	_, err, _ := r.loading.Do(full, func() (any, error) { return nil, r.writeBlob(id, full) })
-	if err != nil {
-		return "", fileserver.Stat{}, fmt.Errorf("reading a file of %s: %w", r.url, err)
-	}
-	st, err := fileserver.StatOf(full)
-	return full, st, err
-}
-
-func (r *repo) writeBlob(id, full string) error {
-	r.repair()
-	if err := os.MkdirAll(filepath.Dir(full), 0o700); err != nil {
-		return err
-	}
-	out, err := os.CreateTemp(filepath.Dir(full), ".part")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(out.Name())
-	defer out.Close()
-	if _, err := r.git(context.Background(), out, "cat-file", "blob", id); err != nil {
-		return err
-	}
-	if err := out.Sync(); err != nil { // a crash must not leave a short file under the blob's name
-		return err
-	}
-	return os.Rename(out.Name(), full)
-}
-
-// prune removes the files extracted over a day ago that no tree in memory holds, and forgets the trees.
-func (r *repo) prune() {
-	r.mu.Lock()
-	trees := r.trees
-	r.trees = nil
-	r.mu.Unlock()
-	used := map[string]bool{}
-	for _, t := range trees {
-		for _, e := range t {
-			used[e.id] = true
-		}
-	}
-	dir := filepath.Join(r.dir, "files")
-	blobs, _ := os.ReadDir(dir)
-	for _, blob := range blobs {
-		if info, err := blob.Info(); err == nil && !used[blob.Name()] && time.Since(info.ModTime()) > 24*time.Hour {
-			_ = os.RemoveAll(filepath.Join(dir, blob.Name())) // the next fetch tries again
-		}
-	}
-}
-
-// checkout is a folder of one commit, as it appears below a mountpoint. As a
-// back end it answers alike for every environment.
-type checkout struct {
-	location
-	repo *repo
-	tree tree
-	role role
-}
-
-func (c *checkout) Name() string                 { return string(c.role) }
-func (c *checkout) Envs() ([]string, error)      { return nil, nil }
-func (c *checkout) Update(context.Context) error { return nil }
-
-func below(dir, name string) (string, bool) {
-	if dir == "" {
-		return name, name != ""
-	}
-	return strings.CutPrefix(name, dir+"/")
-}
-
-func (c *checkout) Find(_, rel string) (*fileserver.File, error) {
-	inner, mounted := below(c.mountpoint, rel)
-	name, found := c.tree.resolve(c.root + "/" + inner)
-	e := c.tree[name]
-	if !mounted || !found || e.mode == modeDir {
-		return nil, nil
-	}
-	// Templates derive tpldir from their path. Minions must not choose one, since links can give a file endless names.
-	name = "blob"
-	if c.role == forPillar {
-		name = rel
-	}
-	full, st, err := c.repo.extract(e.id, name)
-	if err != nil {
-		return nil, err
-	}
-	st.Mode = e.mode
-	return &fileserver.File{Path: full, Rel: rel, Backend: c.Name(), Stat: st}, nil
-}
-
-func (c *checkout) List(string) (*fileserver.Listing, error) {
-	l := &fileserver.Listing{Symlinks: map[string]string{}}
-	c.addTo(l)
-	return sorted(l), nil
-}
-
-func (c *checkout) addTo(l *fileserver.Listing) {
-	root, ok := c.tree.resolve(c.root)
-	if !ok {
-		return
-	}
-	if c.mountpoint != "" {
-		l.Dirs = append(l.Dirs, c.mountpoint)
-	}
-	for name, e := range c.tree {
-		inner, ok := below(root, name)
-		switch name = path.Join(c.mountpoint, inner); {
-		case !ok:
-		case e.mode == modeDir:
-			l.Dirs = append(l.Dirs, name)
 		default:
-			if l.Files = append(l.Files, name); e.mode == modeLink {
-				l.Symlinks[name] = e.target
-			}
+			way = append(way, e)
 		}
 	}
+	return way[len(way)-1], true, nil
 }
 
-func sorted(l *fileserver.Listing) *fileserver.Listing {
-	slices.Sort(l.Files)
-	slices.Sort(l.Dirs)
-	l.Files, l.Dirs = slices.Compact(l.Files), slices.Compact(l.Dirs)
-	return l
+func (f *folder) find(name string) (entry, bool) {
+	i, found := slices.BinarySearchFunc(f.entries, name, func(e entry, name string) int { return strings.Compare(e.name, name) })
+	if !found {
+		return entry{}, false
+	}
+	return f.entries[i], true
 }

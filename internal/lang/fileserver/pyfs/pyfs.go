@@ -21,6 +21,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
+	"github.com/natron-salt/natron/internal/sys/cache"
 )
 
 const (
@@ -45,7 +46,7 @@ type Backend struct {
 	mu      sync.Mutex
 	unit    context.Context // nil until the back end's init has run in it
 	end     func()
-	answers map[string]answer
+	answers *cache.LRU[string, answer]
 }
 
 type answer struct {
@@ -55,7 +56,10 @@ type answer struct {
 
 // New starts nothing.
 func New(name string, host *pyhost.Host, cachedir string) *Backend {
-	return &Backend{name: name, host: host, life: context.Background(), copies: filepath.Join(cachedir, "natron-pyfs", name)}
+	return &Backend{
+		name: name, host: host, life: context.Background(), copies: filepath.Join(cachedir, "natron-pyfs", name),
+		answers: cache.New[string, answer](maxAnswers),
+	}
 }
 
 // Name implements fileserver.Backend.
@@ -126,15 +130,12 @@ func (b *Backend) endUnit() {
 func remembered[T any](b *Backend, key string, ask func() (T, error)) (T, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if known := b.answers[key]; time.Now().Before(known.expires) {
+	if known, _ := b.answers.Get(key); time.Now().Before(known.expires) {
 		return known.value.(T), nil
 	}
 	found, err := ask()
-	if b.answers == nil || len(b.answers) >= maxAnswers {
-		b.answers = map[string]answer{}
-	}
 	if err == nil {
-		b.answers[key] = answer{found, time.Now().Add(keepAnswers)}
+		b.answers.Add(key, answer{found, time.Now().Add(keepAnswers)}, 1)
 	}
 	return found, err
 }
@@ -208,7 +209,7 @@ func (b *Backend) keep(env, rel string, content []byte) (string, error) {
 }
 
 // List implements fileserver.Backend.
-func (b *Backend) List(env string) (*fileserver.Listing, error) {
+func (b *Backend) List(env, _ string) (*fileserver.Listing, error) {
 	return remembered(b, "list\x00"+env, func() (*fileserver.Listing, error) {
 		found := map[string]any{}
 		for _, verb := range []string{"file_list", "dir_list", "file_list_emptydirs", "symlink_list"} {
@@ -251,7 +252,7 @@ func (b *Backend) change(ctx context.Context, verb string) error {
 	_, err := updater.invoke(updateTimeout, verb)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.answers = nil
+	b.answers.Clear()
 	return err
 }
 
