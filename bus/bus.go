@@ -7,7 +7,7 @@ package bus
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"slices"
 	"time"
 
@@ -45,6 +45,8 @@ type Options struct {
 	// MaxAge and MaxBytes bound the EVENTS log. Zero is no bound.
 	MaxAge   time.Duration
 	MaxBytes int64
+	// Changes and Audit bound the logs of those names.
+	Changes, Audit store.Bounds
 	// TransientReturns keeps returns in memory only, for long enough to reach who waits for them.
 	TransientReturns bool
 
@@ -131,7 +133,8 @@ func (b *Bus) openStore(ctx context.Context) (err error) {
 	b.Store, err = store.Open(ctx, store.Options{
 		Boot: members.Boot, Disk: b.disk, Host: store.System(), Shared: b.shared(),
 		MaxAge: o.MaxAge, MaxBytes: o.MaxBytes, TransientReturns: o.TransientReturns, Health: health, Log: o.Log,
-		Tables: func(state *store.State) { cluster.OpenTables(state) },
+		Digests: map[string]store.Bounds{store.ChangesStream: o.Changes, store.AuditStream: o.Audit},
+		Tables:  func(state *store.State) { cluster.OpenTables(state) },
 	})
 	if err != nil {
 		return err
@@ -172,7 +175,11 @@ func (b *Bus) join(ctx context.Context) error {
 		h.State, h.Tables, h.Members, conn)
 	h.Events = cluster.NewEvents(b.Store, h.Sites.Own, o.Log)
 	h.Events.StartLive(liveConn, h.Readers, b.servers.HasSubscriber)
-	h.Events.ReportCuts(o.Name, h.Clock)
+	h.Changes, _ = b.Store.Named(store.ChangesStream) // openStore has asked for both
+	h.Audit, _ = b.Store.Named(store.AuditStream)
+	for _, l := range b.Store.Histories() {
+		h.Events.ReportCuts(l, o.Name, h.Clock)
+	}
 	h.Budget = cluster.NewBudget(o.MaxBytes, h.Events, o.Log)
 	b.servers.Admit(server.Admission{
 		Readers: h.Readers, Followers: h.Followers, Sites: h.Sites, Store: b.Store, Conn: conn,
@@ -283,8 +290,8 @@ func (b *Bus) readStore(ctx context.Context, query subject.StoreQuery) (subject.
 		return subject.StorePage{}, err
 	}
 	if b.repair.Salvaging() {
-		return subject.StorePage{}, fmt.Errorf("the stream %s was found damaged and is being refilled: "+
-			"try again when `natron status` says that it has been", store.LogStream)
+		return subject.StorePage{}, errors.New("a stream was found damaged and is being refilled: " +
+			"try again when `natron status` says that it has been")
 	}
 	page := subject.StorePage{Cursor: query.After, End: l.End()}
 	page.Records, err = l.Read(ctx, store.Everything, query.After)

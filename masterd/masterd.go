@@ -34,6 +34,7 @@ import (
 	"github.com/natron-salt/natron/masterd/internal/logins"
 	"github.com/natron-salt/natron/masterd/internal/parts"
 	pillard "github.com/natron-salt/natron/masterd/internal/pillar"
+	"github.com/natron-salt/natron/masterd/internal/reports"
 	"github.com/natron-salt/natron/masterd/internal/rollouts"
 	"github.com/natron-salt/natron/masterd/internal/rotation"
 	"github.com/natron-salt/natron/masterd/internal/runners"
@@ -101,6 +102,12 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 			return access.New(policy, access.Deps{
 				Sites: h.Sites, Events: h.Events, Budget: h.Budget, Secret: h.Secret, Keys: h.Keys, Grains: h.Grains,
 				Pillars: h.Pillars, Tokens: h.Tokens,
+			}, c, log)
+		}),
+		service.New("reports", func(c *rpc.Conn, log hclog.Logger) (*reports.Service, error) {
+			return reports.New(cfg, reports.Deps{
+				Members: h.Members, Sites: h.Sites, Events: h.Events, State: h.State, Changes: h.Changes,
+				Audit: h.Audit, Highstates: h.Highstates, Pillars: h.Pillars, Secret: h.Secret,
 			}, c, log)
 		}),
 		service.New("logins", func(c *rpc.Conn, log hclog.Logger) (*logins.Service, error) {

@@ -137,7 +137,7 @@ func (l *busLink) serve() error {
 		pass(l, subject.ResolveBelow, subject.Resolve), pass(l, subject.CheckBelow, subject.Check),
 		pass(l, subject.AskBelow, subject.Ask),
 		pass(l, subject.ExpectedBelow, subject.Expected), pass(l, subject.WhyBelow, subject.Why),
-		pass(l, subject.SiteTreeBelow, subject.SiteTree),
+		pass(l, subject.SiteTreeBelow, subject.SiteTree), pass(l, subject.MaskBelow, subject.Mask),
 	)
 }
 

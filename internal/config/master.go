@@ -33,7 +33,8 @@ type Master struct {
 	APIMetricsListen    string `opt:"api_metrics_listen" doc:"The same for salt-api."`
 	SyndicMetricsListen string `opt:"syndic_metrics_listen" doc:"The same for salt-syndic."`
 
-	Bus Bus `opt:"bus"`
+	Bus     Bus     `opt:"bus"`
+	Reports Reports `opt:"reports"`
 
 	Keysize                  int           `opt:"keysize" default:"2048" doc:"Bits of a new key."`
 	KeyPass                  string        `opt:"key_pass" doc:"Passphrase of the master's key."`
@@ -177,6 +178,8 @@ func loadMaster(src Source, refusals []Refusal) (*Master, error) {
 		{"ret_port", m.RetPort, 1, 65535}, {"publish_port", m.PublishPort, 1, 65535}, {"keysize", m.Keysize, 2048, wire.MaxKeyBits},
 		{"max_request_size", m.MaxRequestSize, 1, 1024}, {"file_buffer_size", m.FileBufferSize, 1, 64 << 20},
 		{"salt_cp_chunk_size", m.SaltCPChunkSize, 1, 4 << 20}, {"bus:max_size", m.Bus.MaxSize, 4, 1 << 30},
+		{"reports:max_size", m.Reports.MaxSize, 1, 1 << 30}, {"reports:audit_max_size", m.Reports.AuditMaxSize, 1, 1 << 30},
+		{"reports:keep_days", m.Reports.KeepDays, 1, 3650}, {"reports:stale_after", int(m.Reports.StaleAfter.Seconds()), 0, 1 << 30},
 		{"loop_interval", int(m.LoopInterval.Seconds()), 1, 1 << 30}, {"keep_jobs_seconds", int(m.KeepJobsSeconds.Seconds()), 0, 1 << 30},
 	} {
 		if limit.got < limit.low || limit.got > limit.high {

@@ -59,7 +59,9 @@ func (rp *Repair) Close() {
 	}
 }
 
-var fileStreams = []string{store.StateStream, store.LogStream, store.EventsName}
+var fileStreams = []string{
+	store.StateStream, store.LogStream, store.EventsName, store.ChangesStream, store.AuditStream,
+}
 
 func (rp *Repair) hasFiles() bool { return rp.options.Dir != "" }
 
@@ -131,7 +133,7 @@ func (rp *Repair) isView(stream string) bool {
 	return stream == store.EventsName && hasLog
 }
 
-// Guard reads through the log, a little at a time, until ctx ends or any reader meets damage.
+// Guard reads through the histories, a little at a time, until ctx ends or any reader meets damage.
 // It then returns a store.ErrHole. Closing the bus sets the stream aside, and opening one refills it.
 // STATE is not read, since all of it is in memory. Its files are checked at each start.
 func (rp *Repair) Guard(ctx context.Context) error {
@@ -139,23 +141,26 @@ func (rp *Repair) Guard(ctx context.Context) error {
 		<-ctx.Done()
 		return nil
 	}
-	l := rp.store.Events
+	after := map[*store.Log]uint64{}
 	scrub := time.NewTicker(scrubInterval)
 	defer scrub.Stop()
-	for after := uint64(0); ; {
+	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-scrub.C:
-			after = scrubAfter(ctx, l, after)
-		case seq := <-rp.options.Health.Holes():
+			for _, l := range rp.store.Histories() {
+				after[l] = scrubAfter(ctx, l, after[l])
+			}
+		case hole := <-rp.options.Health.Holes():
+			l, seq := hole.Log, hole.Seq
 			// A disk that refuses writes is no damage, and has its own way out.
 			if _, err := l.Read(ctx, store.Everything, seq-1); errors.Is(err, store.ErrHole) &&
 				rp.options.Health.Err() == nil {
 				rp.found = func() {
 					damage := streamfiles.Damage(fmt.Sprintf("the record %d cannot be read", seq))
-					if err := rp.quarantine(store.LogStream, damage); err != nil {
-						rp.log.Error("cannot set the damaged stream aside", "stream", store.LogStream, "error", err)
+					if err := rp.quarantine(l.Stream(), damage); err != nil {
+						rp.log.Error("cannot set the damaged stream aside", "stream", l.Stream(), "error", err)
 					}
 				}
 				return err

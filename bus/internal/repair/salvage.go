@@ -91,7 +91,7 @@ func (rp *Repair) Salvage(ctx context.Context, logs *store.Store, events *cluste
 	rp.store, rp.events = logs, events
 	salvageAll := func(ctx context.Context, l *store.Log) {
 		for _, damaged := range rp.Quarantines() {
-			if (damaged.Stream == store.StateStream) != (l == logs.State.Log) || damaged.Salvaged {
+			if damaged.Stream != l.Stream() && damaged.Stream != l.Name() || damaged.Salvaged {
 				continue
 			}
 			if err := rp.salvage(ctx, l, damaged); err != nil {
@@ -108,7 +108,9 @@ func (rp *Repair) Salvage(ctx context.Context, logs *store.Store, events *cluste
 		return a.Stream != store.StateStream && !a.Salvaged
 	}))
 	conn.Go(func(ctx context.Context) {
-		salvageAll(ctx, logs.Events)
+		for _, l := range logs.Histories() {
+			salvageAll(ctx, l)
+		}
 		rp.salvaging.Store(false)
 	})
 }

@@ -16,11 +16,13 @@ import (
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/sys/timetext"
 )
 
 func runEvents(ctx context.Context, args []string, stdio cli.Stdio) int {
 	s := newSession("natron events", "[options] [tag glob ...]", "Follow the master's events, or replay the stored ones.", stdio)
 	since := s.Flags.String("since", "", "replay from a time, such as 2026-12-25T14:30:00Z, or from so long ago, such as 90m")
+	until := s.Flags.String("until", "", "end the replay at such a time; alone, it replays from the oldest stored event")
 	after := s.Flags.Uint64("after", 0, "replay from behind this position")
 	all := s.Flags.Bool("all", false, "replay from the oldest stored event")
 	follow := s.Flags.BoolP("follow", "f", false, "after a replay, go on with new events")
@@ -40,12 +42,26 @@ func runEvents(ctx context.Context, args []string, stdio cli.Stdio) int {
 	if starts > 1 {
 		return s.UsageError("give only one of --since, --after and --all")
 	}
-	if reading.Stored = starts > 0 && !*follow; *all || s.Flags.Changed("after") {
+	if s.Flags.Changed("until") {
+		var err error
+		if reading.Until, err = timetext.Time("--until", *until); err != nil {
+			return s.UsageError("%v", err)
+		}
+		if *follow {
+			return s.UsageError("give only one of --until and --follow")
+		}
+		*all = *all || starts == 0
+	}
+	reading.Stored = (starts > 0 || *all) && !*follow
+	if *all || s.Flags.Changed("after") {
 		reading.Since = time.Unix(0, 0)
 	} else if starts > 0 {
 		var err error
-		if reading.Since, err = parseSince(*since); err != nil {
+		if reading.Since, err = timetext.Time("--since", *since); err != nil {
 			return s.UsageError("%v", err)
+		}
+		if !reading.Until.IsZero() && reading.Since.After(reading.Until) {
+			return s.UsageError("--since %s is after --until %s: swap them", *since, *until)
 		}
 	} else {
 		reading.Listening = func() { s.note("waiting for events; --since and --all replay stored ones") }
@@ -91,18 +107,6 @@ func (s *session) checkSight(ctx context.Context) error {
 		s.note("%s", sight.Note)
 	}
 	return err
-}
-
-func parseSince(text string) (time.Time, error) {
-	if ago, err := cli.ParseDuration(text); err == nil {
-		return time.Now().Add(-ago), nil
-	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateTime, "2006-01-02 15:04", time.DateOnly} {
-		if t, err := time.Parse(layout, text); err == nil {
-			return t, nil
-		}
-	}
-	return time.Time{}, fmt.Errorf("--since %q is no time: write 90m, 7d, or 2026-12-25 14:30:00 in UTC", text)
 }
 
 func eventLine(e subject.Placed, asJSON bool) (line []byte) {

@@ -24,6 +24,8 @@ func storeOptions(cfg *config.Master, log hclog.Logger) bus.Options {
 		Name: nodeName(cfg), Dir: cfg.StoreDir(), Log: log,
 		Secrets: func() []keyring.Secret { return []keyring.Secret{{}} },
 		MaxAge:  cfg.KeepJobsSeconds, MaxBytes: int64(cfg.Bus.MaxSize) << 20,
+		Changes:  store.Bounds{Age: cfg.Reports.Keep(), Bytes: int64(cfg.Reports.MaxSize) << 20},
+		Audit:    store.Bounds{Age: cfg.Reports.Keep(), Bytes: int64(cfg.Reports.AuditMaxSize) << 20},
 		StoreURL: cfg.Bus.StoreURL, StoreCredentials: cfg.Bus.StoreCredentials, StoreCA: cfg.Bus.StoreCA,
 	}
 }

@@ -23,6 +23,8 @@ type Handles struct {
 	Sites     *Sites
 	Events    *Events
 	Budget    *Budget
+	// Changes and Audit are the digests of the events.
+	Changes, Audit *store.Log
 	// ID is this master's, which is kept with its data.
 	ID     string
 	State  *store.State

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -14,7 +15,7 @@ import (
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
-// FullTag is the event that tells of history which bus.max_size has pushed out.
+// FullTag is the event that tells of history which a bound on size has pushed out.
 const FullTag = "natron/store/full"
 
 const (
@@ -24,19 +25,31 @@ const (
 	cutInterval = 10 * time.Minute
 )
 
-// ReportCuts tells whenever the log's size pushes out history before its time.
-func (ev *Events) ReportCuts(master string, clock *store.Clock) {
+// remedyForFull says how a log is made to hold its records for as long as it should.
+func remedyForFull(log string) string {
+	switch log {
+	case store.ChangesStream:
+		return "raise reports.max_size, or lower reports.keep_days"
+	case store.AuditStream:
+		return "raise reports.audit_max_size, or lower reports.keep_days"
+	}
+	return "raise bus.max_size, or lower keep_jobs_seconds"
+}
+
+// ReportCuts tells whenever a log's size pushes out history before its time.
+func (ev *Events) ReportCuts(l *store.Log, master string, clock *store.Clock) {
 	var toldAt time.Duration
 	var toldAfter uint64
-	ev.Log.OnCut(func(cut store.Cut) {
-		if toldAfter > cut.Through && clock.Uptime()-toldAt < cutInterval {
+	l.OnCut(func(cut store.Cut) {
+		if toldAfter >= ev.Log.Start() && clock.Uptime()-toldAt < cutInterval {
 			return
 		}
 		toldAt, toldAfter = clock.Uptime(), ev.Log.End()+1
 		kept := cut.Age.Round(time.Second)
-		ev.warnings.Warn(ev.log, "full", "the store is full, so history goes before keep_jobs_seconds: "+
-			"raise bus.max_size, or lower keep_jobs_seconds", "kept", kept)
-		ev.Note(subject.NewEvent(FullTag, value.NewDict("master", master, "kept_seconds", int(kept.Seconds()))))
+		ev.warnings.Warn(ev.log, "full "+l.Name(), "the store is full, so history goes before its time: "+
+			remedyForFull(l.Name()), "log", l.Name(), "kept", kept)
+		ev.Note(subject.NewEvent(FullTag,
+			value.NewDict("master", master, "log", l.Name(), "kept_seconds", int(kept.Seconds()))))
 	})
 }
 
@@ -75,8 +88,10 @@ func describeLoss(e subject.Event) (about, warning string) {
 	switch master := fields.Text("master"); {
 	case e.Tag == FullTag:
 		kept, _ := fields.Get("kept_seconds").Int()
-		return "full " + master, fmt.Sprintf("the store of %s is full, and holds only %s of history: "+
-			"raise bus.max_size, or lower keep_jobs_seconds", master, time.Duration(kept)*time.Second)
+		log := fields.Text("log")
+		held := cmp.Or(map[string]string{store.ChangesStream: "changes", store.AuditStream: "the audit trail"}[log], "history")
+		return "full " + log + master, fmt.Sprintf("the store of %s is full, and holds only %s of %s: %s",
+			master, time.Duration(kept)*time.Second, held, remedyForFull(log))
 	case e.Tag == subject.MissedTag:
 		return "missed " + fields.Text("consumer"), fmt.Sprintf("%s on %s may have missed %d records: %s",
 			fields.Text("consumer"), master, records, fields.Text("reason"))

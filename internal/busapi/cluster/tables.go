@@ -23,6 +23,8 @@ type Tables struct {
 	Pins    *store.Table[subject.Pin]
 	Tokens  *store.Table[subject.Token]  // by Token.ID
 	Readers *store.Table[subject.Reader] // by name
+	// Highstates has each minion's last one, by subject.Returner.
+	Highstates *store.Table[subject.Highstate]
 	// Followers holds the durable positions of outside programs.
 	Followers *store.Table[subject.Follower]
 	// Horizon has, under "", the tick up to which deletions are forgotten.
@@ -60,6 +62,9 @@ func OpenTables(state *store.State) *Tables {
 		Horizon: store.OpenMergedTable(state, "horizon", store.Merger[store.Tick]{
 			Merge: func(a, b store.Tick) store.Tick { return max(a, b) },
 			Same:  func(a, b store.Tick) bool { return a == b },
+		}),
+		Highstates: store.OpenMergedTable(state, "highstate", store.Merger[subject.Highstate]{
+			Merge: subject.Highstate.Merge, Same: func(a, b subject.Highstate) bool { return a == b },
 		}),
 		Rollouts: store.OpenMergedTable(state, subject.RolloutKind, store.Merger[subject.Rollout]{
 			Merge: subject.Rollout.Merge, Same: subject.Rollout.Same,

@@ -31,6 +31,9 @@ type Reading struct {
 	// Since starts at the first event that this master stored from then on, and After behind a position.
 	Since time.Time
 	After uint64
+	// Until, unless zero, leaves out the events from that time on. One of a site may be stored long after later ones,
+	// so all are read.
+	Until time.Time
 	// FromStart makes an After of 0 count as a position.
 	FromStart bool
 	// Stored ends the reading at the last event that was stored when it began.
@@ -106,6 +109,9 @@ func (r Reading) pump(ctx context.Context, c *rpc.Conn, start subject.Replay, re
 		page, err := subject.ReplayEvents.CallNode(ctx, c, c.Home(), query)
 		b = replayed{withMissed(page), err, r.Stored && (page.Cursor >= start.End || page.Cursor == query.After)}
 		query.After = page.Cursor
+		if !r.Until.IsZero() {
+			b.events = slices.DeleteFunc(b.events, func(e subject.Placed) bool { return !e.Time.Before(r.Until) })
+		}
 		select {
 		case batches <- b:
 		case <-ctx.Done():

@@ -9,13 +9,13 @@ import (
 type Health struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	holes  chan uint64
+	holes  chan Hole
 }
 
 // NewHealth returns the health of a store that works.
 func NewHealth() *Health {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	return &Health{ctx: ctx, cancel: cancel, holes: make(chan uint64, 1)}
+	return &Health{ctx: ctx, cancel: cancel, holes: make(chan Hole, 1)}
 }
 
 // Break marks the store as broken. Writes that are under way fail with cause.
@@ -37,13 +37,19 @@ func (h *Health) While(ctx context.Context, timeout time.Duration) (context.Cont
 	}
 }
 
-// Suspect reports the number of a record of LogStream that could not be read.
-func (h *Health) Suspect(seq uint64) {
+// Hole is a record of a history that could not be read.
+type Hole struct {
+	Log *Log
+	Seq uint64
+}
+
+// Suspect reports a hole.
+func (h *Health) Suspect(hole Hole) {
 	select {
-	case h.holes <- seq:
+	case h.holes <- hole:
 	default:
 	}
 }
 
 // Holes returns the channel of what Suspect reports.
-func (h *Health) Holes() <-chan uint64 { return h.holes }
+func (h *Health) Holes() <-chan Hole { return h.holes }

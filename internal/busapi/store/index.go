@@ -61,8 +61,13 @@ type segment struct {
 	Youngest time.Duration `msgpack:"youngest"`
 }
 
-// indexFile holds the index of LogStream.
-const indexFile = "index"
+// indexFile returns the name of the file that holds a history's index.
+func (l *Log) indexFile() string {
+	if l.config.Digest {
+		return "index-" + strings.ToLower(l.config.Name)
+	}
+	return "index"
+}
 
 func (s *Store) openHistory(ctx context.Context, config StreamConfig, age time.Duration, bytes int64) (*Log, error) {
 	l, err := s.openLog(ctx, config)
@@ -99,7 +104,7 @@ func (s *Store) openHistory(ctx context.Context, config StreamConfig, age time.D
 
 func (l *Log) loadIndex(ctx context.Context, info StreamInfo) (*index, error) {
 	kept, empty := &index{Dropped: Position{}}, &index{Dropped: Position{}}
-	data, _ := l.owner.options.Disk.ReadFile(l.owner.options.file(indexFile)) // without it the index is made anew
+	data, _ := l.owner.options.Disk.ReadFile(l.owner.options.file(l.indexFile())) // without it the index is made anew
 	if l.config.Transient || !decodeChecked(data, kept) || kept.End > info.Last {
 		return empty, nil
 	}
@@ -127,7 +132,7 @@ func (l *Log) saveIndex() {
 	data, _ := rpc.Encode(x) // plain values always encode
 	x.saved, x.savedAt = x.End, l.clock.Uptime()
 	x.mu.Unlock()
-	l.owner.saveFile(indexFile, binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data)))
+	l.owner.saveFile(l.indexFile(), binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data)))
 }
 
 func (x *index) first() uint64 {

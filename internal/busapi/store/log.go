@@ -77,6 +77,9 @@ func (l *Log) renewWriter() {
 	if l.config.Transient {
 		w.boot += transientMark
 	}
+	if l.config.Digest {
+		w.boot += digestMark
+	}
 	if leap != 0 {
 		w.boot += rpc.BootID("x" + strconv.FormatInt(int64(leap), 36))
 	}
@@ -115,6 +118,9 @@ func (l *Log) Name() string {
 	}
 	return l.config.Name
 }
+
+// Stream returns the name of the log's stream.
+func (l *Log) Stream() string { return l.config.Name }
 
 // Size returns how much the stream holds.
 func (l *Log) Size(ctx context.Context) (records, bytes uint64, err error) {

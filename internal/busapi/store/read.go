@@ -39,7 +39,7 @@ func (l *Log) unbroken(records []Record, after, end uint64) ([]Record, error) {
 	}
 	err := fmt.Errorf("%w: the record %d of the stream %s cannot be read", ErrHole, next, l.config.Name)
 	if !l.config.Transient {
-		l.owner.options.Health.Suspect(next)
+		l.owner.options.Health.Suspect(Hole{Log: l, Seq: next})
 	}
 	return nil, err
 }

@@ -31,6 +31,9 @@ type RecordID struct {
 // transientMark follows the boot in the ids of the log of transient returns, which counts by itself.
 const transientMark = "t"
 
+// digestMark does the same for a digest, in which the boot's own ids are those of EVENTS.
+const digestMark = "r"
+
 // WrittenBy reports whether a boot of a master at this level wrote the record.
 func (id RecordID) WrittenBy(boot rpc.BootID) bool {
 	return boot != "" && strings.HasPrefix(string(id.Boot), string(boot)) && !id.FromBelow()

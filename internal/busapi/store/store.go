@@ -2,6 +2,7 @@
 //
 // A record is acknowledged only once it is on disk, and a log's watchers see every record once, in the log's order.
 // STATE keeps the newest record of each subject. EVENTS keeps jobs, returns and events within an age and a size.
+// A digest keeps something of some of those for longer, under the same ids and within bounds of its own.
 // Append blocks until the disk has the record; nothing else here waits for a slow party.
 //
 // docs/design/log.md gives the invariants. The disk and the clocks are interfaces, so that the simulation runs this code.
@@ -12,6 +13,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -34,12 +36,20 @@ type Options struct {
 	MaxBytes int64
 	// TransientReturns keeps returns in memory only, for long enough to reach who waits for them.
 	TransientReturns bool
+	// Digests are further logs, by the name of their stream.
+	Digests map[string]Bounds
 	// Stepped starts no goroutine: an Append commits by itself, and the caller calls Log.Maintain.
 	Stepped bool
 	// Tables, if set, opens tables before STATE is read, so that their rows are not held twice.
 	Tables func(*State)
 	Health *Health
 	Log    hclog.Logger
+}
+
+// Bounds limit a digest. Zero is no bound.
+type Bounds struct {
+	Age   time.Duration
+	Bytes int64
 }
 
 // The bounds of the log that holds returns under Options.TransientReturns.
@@ -132,6 +142,11 @@ func (s *Store) openLogs(ctx context.Context) (err error) {
 		s.Returns, err = s.openHistory(ctx, StreamConfig{Name: ReturnsStream, Transient: true}, transientAge,
 			transientBytes)
 	}
+	for _, name := range slices.Sorted(maps.Keys(s.options.Digests)) {
+		if bounds := s.options.Digests[name]; err == nil {
+			_, err = s.openHistory(ctx, StreamConfig{Name: name, Digest: true}, bounds.Age, bounds.Bytes)
+		}
+	}
 	return err
 }
 
@@ -170,12 +185,19 @@ func (s *Store) Close() {
 	defer time.AfterFunc(drainTimeout, s.cancel).Stop()
 	s.work.Wait()
 	s.cancel()
-	s.Events.saveIndex()
+	for _, l := range s.Histories() {
+		l.saveIndex()
+	}
 	s.SaveSelf()
 }
 
 // Logs returns every log, STATE first.
 func (s *Store) Logs() []*Log { return s.logs }
+
+// Histories returns the logs on disk whose records expire: EVENTS, and then the digests.
+func (s *Store) Histories() []*Log {
+	return slices.DeleteFunc(slices.Clone(s.logs), func(l *Log) bool { return l.index == nil || l.config.Transient })
+}
 
 // Named returns the log of a name.
 func (s *Store) Named(name string) (*Log, error) {

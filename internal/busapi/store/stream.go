@@ -13,6 +13,9 @@ const (
 	LogStream     = "LOG"
 	ReturnsStream = "RETURNS"
 	EventsName    = "EVENTS"
+	// ChangesStream and AuditStream are digests.
+	ChangesStream = "CHANGES"
+	AuditStream   = "AUDIT"
 )
 
 // Disk holds a store.
@@ -31,6 +34,8 @@ type StreamConfig struct {
 	Latest bool
 	// Transient keeps it in memory.
 	Transient bool
+	// Digest says that its records are made from those of EVENTS, and have their ids.
+	Digest bool
 }
 
 // Stream is a numbered sequence of records. It removes none by itself, and knows nothing of time.

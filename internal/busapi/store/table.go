@@ -103,6 +103,15 @@ func (t *Table[T]) Age(name string) time.Duration {
 	return t.log.AgeOf(Record{Born: r.born}).Total()
 }
 
+// MeasuredAge is Age without the time that only a wall clock tells. It is 0 for a name that was never written.
+func (t *Table[T]) MeasuredAge(name string) time.Duration {
+	r, known := t.row(name)
+	if !known {
+		return 0
+	}
+	return t.log.AgeOf(Record{Born: r.born}).Measured
+}
+
 // Names yields the names that have a value or a deletion, in no order. The loop may use the table.
 func (t *Table[T]) Names() iter.Seq[string] {
 	t.mu.RLock()

@@ -133,6 +133,8 @@ func Refused(reason string) error { return rpc.Errorf(rpc.Forbidden, "%s: %s", R
 type Reach struct {
 	Caller  Caller
 	Minions []MinionID
+	// Function, if set, is what the caller must be able to run there, with no arguments.
+	Function string
 }
 
 // Credentials are a token, or else a password. They cross the bus, and no log may hold them.

@@ -187,6 +187,8 @@ var (
 	Resolve = rpc.NewEndpoint[Selection, Resolution]("inventory.resolve")
 	// ReadReachability answers for each minion, in order.
 	ReadReachability = rpc.NewEndpoint[[]MinionID, []Reachability]("inventory.whereabouts")
+	// ReadVersions answers for each minion, in order, with its program and release, or with "".
+	ReadVersions = rpc.NewEndpoint[[]MinionID, []string]("inventory.versions")
 	// MaySignIn says whether a minion may sign in under a limit on connected minions.
 	MaySignIn = rpc.NewEndpoint[MinionLimitQuery, bool]("inventory.has-room")
 	// Present answers with the connected minions and their addresses.
@@ -234,6 +236,8 @@ type Selection struct {
 	Named bool
 	// Local leaves out the sites below. Qualified names every minion ID@SITE.
 	Local, Qualified bool
+	// Returned matches the minions below stock syndics by id, as far as they are known from their returns.
+	Returned bool
 	// NamesOnly does not ask which of this site's minions are away, and so gives no Plan for a job.
 	NamesOnly bool
 }

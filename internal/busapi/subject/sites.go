@@ -43,6 +43,7 @@ var (
 	AskBelow      = rpc.NewDownward[Question, map[MinionID]wire.Raw]("ask")
 	ExpectedBelow = rpc.NewDownward[JID, []MinionID]("expected")
 	WhyBelow      = rpc.NewDownward[MinionID, Diagnosis]("why")
+	MaskBelow     = rpc.NewDownward[NamedStates, NamedStates]("mask")
 	SiteTreeBelow = rpc.NewDownward[rpc.None, []SiteStatus]("sites")
 )
 
@@ -177,6 +178,7 @@ type SiteMinion struct {
 	ID      MinionID `msgpack:"i"`
 	Address string   `msgpack:"a,omitempty"` // "" unless it is connected
 	Away    string   `msgpack:"w,omitempty"` // the reason, if it has been gone too long to wait for
+	Version string   `msgpack:"v,omitempty"`
 }
 
 // InventoryChange brings a copy of an inventory up to date.

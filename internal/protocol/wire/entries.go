@@ -1,6 +1,10 @@
 package wire
 
-import "github.com/natron-salt/natron/internal/python/value"
+import (
+	"iter"
+
+	"github.com/natron-salt/natron/internal/python/value"
+)
 
 // Entries takes apart a map that Split has checked, whatever its size, such as
 // one by minion id. Keys that are not text are left out, and repeated ones are kept.
@@ -20,6 +24,22 @@ func Entries(r Raw) (entries Fields) {
 		}
 	}
 	return entries
+}
+
+// Pairs yields the keys and values of a map that Split has checked, also where a key is no text.
+func Pairs(r Raw) iter.Seq2[Raw, Raw] {
+	return func(yield func(key, item Raw) bool) {
+		d := decoder{rest: r}
+		t, err := d.next()
+		if err != nil || t.kind != kindMap {
+			return
+		}
+		for range t.n {
+			if key, item := d.raw(), d.raw(); key == nil || item == nil || !yield(key, item) {
+				return
+			}
+		}
+	}
 }
 
 // Wanted says whether a text key of a map is of use. nested is for the maps that are values of maps.

@@ -188,6 +188,9 @@ func (s *Service) asksAfterOwnJob(ctx context.Context, request subject.AccessReq
 func (s *Service) reachable(ctx context.Context, reach subject.Reach) ([]subject.MinionID, error) {
 	rules, _ := s.policy.rules(reach.Caller, false)
 	held := rightsOf(rules)
+	if reach.Function != "" {
+		held = s.records(ctx).visibility(reach.Caller).held.forCall(newCall(reach.Function, nil))
+	}
 	f := s.fleet(ctx)
 	reached := slices.DeleteFunc(reach.Minions, func(id subject.MinionID) bool { return !held.cover(f, id) })
 	return reached, f.err

@@ -5,6 +5,8 @@
 //	natron-backup.json   the Head
 //	pki/...              pki_dir
 //	EVENTS/000001 ...    lists of records in msgpack, in the order of the stream
+//	CHANGES/000001 ...
+//	AUDIT/000001 ...
 //	STATE/000001 ...
 //	SHA256SUMS           of every file before it, as sha256sum writes them
 //
@@ -20,6 +22,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,6 +44,9 @@ const (
 	// maxEntry bounds each file of the archive.
 	maxEntry = 64 << 20
 )
+
+// streams are the logs in a backup, in its order.
+var streams = []string{store.EventsName, store.ChangesStream, store.AuditStream, store.StateStream}
 
 // Head says what a backup is.
 type Head struct {
@@ -228,7 +234,7 @@ func (e *entry) interpret(old *upgrade.Converter) error {
 	case folder+"/" == pkiName && fs.ValidPath(rest) &&
 		(e.mode.IsRegular() && e.link == "" || e.mode.IsDir() || e.mode.Type() == fs.ModeSymlink):
 		return nil
-	case (folder == store.StateStream || folder == store.EventsName) && e.mode.IsRegular():
+	case slices.Contains(streams, folder) && e.mode.IsRegular():
 		if wire.Raw(e.data).Items() == nil { // the library would allocate whatever length it is told
 			return damaged(fmt.Errorf("%s is no list of records", e.name))
 		}

@@ -33,7 +33,7 @@ func Write(ctx context.Context, out io.Writer, from Source) (Contents, error) {
 	if err := w.addKeys(from); err != nil {
 		return Contents{}, fmt.Errorf("cannot back up %s: %w", from.PKIDir, err)
 	}
-	for _, stream := range []string{store.EventsName, store.StateStream} {
+	for _, stream := range streams {
 		if err := w.addStream(ctx, stream, from); err != nil {
 			return Contents{}, err
 		}
@@ -73,7 +73,7 @@ func (w *writer) addKeys(from Source) error {
 	})
 }
 
-// addStream reads EVENTS as far as it reached at the start. A record of STATE that
+// addStream reads a history as far as it reached at the start. A record of STATE that
 // changes meanwhile moves to the end, so that stream is read until nothing is left.
 func (w *writer) addStream(ctx context.Context, stream string, from Source) error {
 	var end uint64

@@ -218,7 +218,7 @@ func (s *Service) resolveEstate(ctx context.Context, selection subject.Selection
 	for _, head := range sites.All() {
 		switch t := r.atSite(head.Site, selection.Named); {
 		case selection.Local || t.empty:
-		case head.Stock && !selection.Named:
+		case head.Stock && !selection.Named && !selection.Returned:
 			e.addStock(head, t)
 		case e.ByID:
 			err = s.judgeInventory(e, head, t)

@@ -90,6 +90,7 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log
 		subject.Present.Serve(conn, 16, func(context.Context, rpc.None) (map[subject.MinionID]string, error) {
 			return s.presence.all(), nil
 		}),
+		subject.ReadVersions.Serve(conn, 16, s.readVersions),
 		subject.MaySignIn.Serve(conn, 64, s.maySignIn),
 		subject.Learn.Serve(conn, 1024, func(ctx context.Context, data subject.MinionData) (rpc.None, error) {
 			return rpc.None{}, s.learn(ctx, data)

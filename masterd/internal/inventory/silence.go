@@ -192,12 +192,9 @@ func (s *Service) why(_ context.Context, id subject.MinionID) (subject.Diagnosis
 		}
 		diagnosis.Conflict = strings.Join(offers, "; ")
 	}
-	if grains, ok := s.grains(id).Value().(*value.Dict); ok {
+	if s.compactGrains(id).IsMap() {
 		diagnosis.Grains = s.Grains.WrittenAt(id)
-		diagnosis.Version = "Salt " + grains.Text("saltversion")
-		if grains.Has("natronversion") {
-			diagnosis.Version = "natron-minion " + grains.Text("natronversion")
-		}
+		diagnosis.Version = s.versionReader()(id)
 	}
 	if s.pillar(id) != nil {
 		diagnosis.Pillar = s.Pillars.WrittenAt(id)

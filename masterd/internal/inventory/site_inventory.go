@@ -34,8 +34,9 @@ func (s *Service) ownInventory() map[string]subject.SiteInventory {
 		reasons[away.Minion] = away.Reason
 	}
 	minions := make([]subject.SiteMinion, len(ids))
+	versionOf := s.versionReader()
 	for i, id := range ids {
-		minions[i] = subject.SiteMinion{ID: id, Address: present[id], Away: reasons[id]}
+		minions[i] = subject.SiteMinion{ID: id, Address: present[id], Away: reasons[id], Version: versionOf(id)}
 	}
 	rows := subject.InventoryRows(s.Sites.Own(), minions)
 	for key, row := range s.Sites.Inventories.All() {

@@ -1,0 +1,338 @@
+package reports
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
+	"github.com/natron-salt/natron/internal/sys/sleep"
+)
+
+const (
+	// writeInterval lies between two writes, unless maxWaiting records or names of states have gathered.
+	writeInterval = 250 * time.Millisecond
+	maxWaiting    = 20_000
+	// positionInterval lies between two writes that only say how far the events have been read.
+	positionInterval = 10 * time.Minute
+	// peerTimeout is how long a master that has just started waits to copy what the others have made meanwhile.
+	peerTimeout = 3 * time.Second
+	// stopTimeout bounds the last write of a master that is stopping.
+	stopTimeout = 2 * time.Second
+)
+
+// follower reads one log of events.
+type follower struct {
+	*Service
+	source *store.Log
+	loop   store.Loop[store.Batch]
+	// stored is the number up to which all that the events yield is in the store.
+	stored atomic.Uint64
+
+	// Only the follower's goroutine uses the rest.
+	read           uint64
+	wait           time.Duration
+	changes, audit digest
+	runs           []*run
+	deletions      []deletion
+	waiting        int // the records and names that have gathered
+	users          map[subject.JID]string
+}
+
+// digest is the records that wait for one log. An event that yields nothing there is a void record.
+type digest struct {
+	log     *store.Log
+	records []store.Record
+	// voids has, for each boot, the place of the void record that its next such event can join.
+	voids map[rpc.BootID]int
+}
+
+// deletion is the end of a minion's key.
+type deletion struct {
+	source store.Record
+	key    string
+}
+
+func newFollower(s *Service, source *store.Log) *follower {
+	f := &follower{
+		Service: s, source: source, changes: digest{log: s.Changes}, audit: digest{log: s.Audit},
+		users: map[subject.JID]string{},
+	}
+	f.loop = store.Loop[store.Batch]{
+		Where: func(context.Context) (store.Position, error) {
+			changes := s.Changes.Position()
+			return changes.Without(changes.Without(s.Audit.Position())), nil
+		},
+		Read: func(ctx context.Context, q store.Query) (store.Batch, store.Hint, error) {
+			batch, err := source.Next(ctx, q, f.wait)
+			return batch, batch.Hint, err
+		},
+		Take: f.take,
+	}
+	return f
+}
+
+func (f *follower) run(ctx context.Context) {
+	// The others read each return while its minion's pillar was still the same, so what they made of it is better.
+	for start := time.Now(); f.Members.ExpectedPeers() > 0 && !f.Members.Informed() &&
+		time.Since(start) < peerTimeout && sleep.For(ctx, 100*time.Millisecond); {
+	}
+	var written time.Time
+	positioned := time.Now()
+	for ctx.Err() == nil {
+		var err error
+		switch due := writeInterval - time.Since(written); {
+		case time.Since(positioned) > positionInterval || f.waiting == 0 && len(f.audit.records) > maxWaiting:
+			positioned = time.Now()
+			err = f.write(ctx, true)
+		case f.waiting == 0:
+			f.stored.Store(f.read)
+			f.wait = time.Minute
+			err = f.loop.Step(ctx)
+		case due > 0 && f.waiting < maxWaiting:
+			f.wait = due
+			err = f.loop.Step(ctx)
+		default:
+			err = f.write(ctx, false)
+			written = time.Now()
+		}
+		if err != nil && !errors.Is(err, store.ErrAskAgain) && sleep.For(ctx, time.Second) {
+			f.warnings.Warn(f.log, "follow", "cannot bring the reports up to date, and will try again", "error", err)
+		}
+	}
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
+	defer cancel()
+	if f.waiting == 0 { // otherwise the next start reads them again, when the sites can be asked
+		_ = f.write(last, true) // the same holds after a failure
+	}
+}
+
+func (f *follower) take(ctx context.Context, batch store.Batch) error {
+	for _, r := range batch.Records {
+		found, entry, err := f.examine(ctx, r)
+		if errors.Is(err, subject.ErrExpired) || errors.Is(err, subject.ErrDamaged) {
+			f.warnings.Warn(f.log, "lost", "an event is missing from the reports", "error", err,
+				"dropped", loglimit.DroppedRecord)
+		} else if err != nil {
+			return err
+		}
+		if found == nil {
+			f.changes.skip(r)
+		} else {
+			found.place = f.changes.add(r.Voided(), r)
+			f.runs = append(f.runs, found)
+			f.waiting += 1 + len(found.names())
+		}
+		if entry == nil {
+			f.audit.skip(r)
+		} else {
+			f.audit.add(store.NewRecord(auditSubject, entry), r)
+			f.waiting++
+		}
+	}
+	f.read = batch.Hint.Seq
+	return nil
+}
+
+// examine returns the run of states or the audit entry that a record holds, if any. It notes a deleted key.
+func (f *follower) examine(ctx context.Context, r store.Record) (*run, *entry, error) {
+	if subject.IsReturn(r.Subject) {
+		found, err := f.readRun(ctx, f.source, r)
+		if found != nil {
+			found.User = f.userOf(ctx, found)
+		}
+		return found, nil, err
+	}
+	if !strings.Contains(r.Subject, ".natron.audit.") && !strings.HasSuffix(r.Subject, ".salt.key") {
+		return nil, nil, nil
+	}
+	e, err := f.Events.Decode(ctx, f.source, r)
+	tag, site := mastersTag(e)
+	fields := wire.Entries(e.Data)
+	if kind, isAudit := strings.CutPrefix(tag, subject.AuditTag); isAudit {
+		// Of a large entry that has expired in part, the small fields are still worth keeping.
+		return nil, newEntry(subject.AuditKind(kind), site, fields), nil
+	}
+	if id := fields.Text("id"); tag == "salt/key" && fields.Text("act") == string(subject.DeleteKey) && wire.ValidID(id) {
+		f.deletions = append(f.deletions, deletion{source: r, key: subject.Returner(id, site)})
+		f.waiting++
+	}
+	return nil, nil, err
+}
+
+// mastersTag returns the tag under which a master fired an event, and its site if that is below.
+// The tag is "" for an event of a minion.
+func mastersTag(e subject.Event) (tag, site string) {
+	if e.Sender == "" && e.Via == "" {
+		return e.Tag, ""
+	}
+	tag, prefixed := strings.CutPrefix(e.Tag, "syndic/"+e.Site+"/")
+	if !prefixed || e.Via == "" || e.Sender != subject.SenderAt("", e.Site) {
+		return "", ""
+	}
+	return tag, e.Site
+}
+
+// maxUsers bounds the jobs whose user is remembered.
+const maxUsers = 1000
+
+// userOf returns who has started a run.
+func (f *follower) userOf(ctx context.Context, r *run) string {
+	if r.ownJob || !r.recorded() {
+		return r.User
+	}
+	user, known := f.users[r.jid]
+	if !known {
+		job, _ := subject.GetJob.Call(ctx, f.conn, r.jid)
+		if job == nil { // then the minion's word has to do
+			return r.User
+		}
+		if len(f.users) >= maxUsers {
+			clear(f.users)
+		}
+		user = callerName(job.Caller)
+		f.users[r.jid] = user
+	}
+	return user
+}
+
+func callerName(c subject.Caller) string {
+	switch {
+	case c.Minion != "":
+		return "minion " + c.Minion
+	case c.Cause != "":
+		return "reactor"
+	}
+	return cut(c.User)
+}
+
+// add enters a record under the id of its event, and returns its place.
+func (d *digest) add(r, event store.Record) int {
+	r.ID, r.Skips, r.Time, r.Born = event.ID, event.Skips, event.Time, event.Born
+	d.records = append(d.records, r)
+	return len(d.records) - 1
+}
+
+// skip enters an event that yields nothing.
+func (d *digest) skip(event store.Record) {
+	last, known := d.voids[event.ID.Boot]
+	if known && d.records[last].ID.N+1 == event.Span().First {
+		void := &d.records[last]
+		void.ID.N, void.Skips = event.ID.N, void.Skips+1+event.Skips
+		void.Time, void.Born = event.Time, event.Born
+		return
+	}
+	if d.voids == nil {
+		d.voids = map[rpc.BootID]int{}
+	}
+	d.voids[event.ID.Boot] = d.add(event.Voided(), event)
+}
+
+// write stores the records. Unless all is set, the void ones wait for a later record to account for them.
+func (d *digest) write(ctx context.Context, all bool) error {
+	d.records = store.Collapse(d.records)
+	clear(d.voids)
+	var due, later []store.Record
+	for _, r := range d.records {
+		if all || !r.Void() || len(later) >= maxVoids {
+			due = append(due, r)
+		} else {
+			later = append(later, r)
+		}
+	}
+	err := d.log.Import(ctx, d.log.Export(due))
+	if err == nil {
+		d.records = later
+	}
+	return err
+}
+
+// maxVoids bounds the void records that wait after a write. As a rule there is one for each master.
+const maxVoids = 1000
+
+// write stores what has gathered: the rows first, since the logs say that an event has been dealt with.
+func (f *follower) write(ctx context.Context, all bool) error {
+	f.maskRuns(ctx, f.runs)
+	if err := f.writeRows(ctx); err != nil {
+		return err
+	}
+	for _, r := range f.runs {
+		if r.recorded() {
+			waiting := &f.changes.records[r.place]
+			made := store.NewRecord(runSubject, r.stored())
+			waiting.Subject, waiting.Sender, waiting.Data = made.Subject, r.key, made.Data
+		}
+	}
+	f.runs, f.deletions = nil, nil
+	if err := errors.Join(f.changes.write(ctx, all), f.audit.write(ctx, all)); err != nil {
+		return err
+	}
+	f.waiting = 0
+	f.stored.Store(f.read)
+	return nil
+}
+
+// dated is a row with its age.
+type dated struct {
+	subject.Highstate
+	age store.Age
+}
+
+// clockTolerance is how far apart two ages must be to overrule the times that the masters have given.
+const clockTolerance = time.Minute
+
+// follows reports whether a row is of a later event than another.
+func (d dated) follows(held dated) bool {
+	younger := held.age.Total() - d.age.Total()
+	switch {
+	case d.Source.Boot == held.Source.Boot:
+		return d.Source.N > held.Source.N
+	case younger.Abs() > clockTolerance:
+		return younger > 0
+	}
+	return d.Time > held.Time
+}
+
+func (f *follower) writeRows(ctx context.Context) error {
+	rows := map[string]dated{}
+	offer := func(key string, source store.Record, row subject.Highstate) {
+		row.Order, row.Source, row.Time = source.Time, source.ID, source.Time
+		next := dated{row, f.source.AgeOf(source)}
+		held, known := rows[key]
+		if !known {
+			held.Highstate, known = f.Highstates.Get(key)
+			held.age = store.Age{Measured: f.Highstates.Age(key)}
+		}
+		if known && !next.follows(held) || !known && row.Verdict == subject.VerdictNever {
+			return
+		}
+		next.Order = max(next.Order, held.Order+1)
+		rows[key] = next
+	}
+	for _, r := range f.runs {
+		if r.highstate {
+			offer(r.key, r.source, r.row())
+		}
+	}
+	for _, d := range f.deletions { // so that another host under the same id does not inherit the row
+		offer(d.key, d.source, subject.Highstate{Verdict: subject.VerdictNever})
+	}
+	var records []store.Record
+	for _, key := range slices.Sorted(maps.Keys(rows)) {
+		record := f.Highstates.Record(key, rows[key].Highstate)
+		record.Age = rows[key].age
+		records = append(records, record)
+	}
+	if len(records) == 0 {
+		return nil
+	}
+	return f.State.Append(ctx, records...)
+}

@@ -1,0 +1,230 @@
+package reports
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+)
+
+// A template can put a value of the pillar into the id of a state. Only the minion's own site has its pillar,
+// so a site below is asked to mask the ids of its minions.
+
+const (
+	// A value of minWord bytes or more is masked where it stands as a word, and one of minSecret anywhere.
+	minWord   = 3
+	minSecret = 6
+	// maxFound bounds the values that are looked for in one run's ids, and maxDepth the nesting of a pillar.
+	maxFound = 1000
+	maxDepth = 100
+	// siteTimeout is what a site gets to answer in, and askBytes about the most that it is asked at once.
+	siteTimeout = 5 * time.Second
+	askBytes    = 1 << 20
+)
+
+// maskRuns leaves no value of the pillar in the ids of some runs, and cuts them short.
+func (s *Service) maskRuns(ctx context.Context, runs []*run) {
+	left := slices.DeleteFunc(slices.Clone(runs), func(r *run) bool { return r.masked })
+	asked := subject.NamedStates{}
+	for _, r := range left {
+		if names := r.names(); len(names) > 0 {
+			asked[s.qualified(r.key)] = append(asked[s.qualified(r.key)], names...)
+		}
+	}
+	answered, _ := s.mask(ctx, asked) // it never fails
+	for _, r := range left {
+		names, minion := r.names(), s.qualified(r.key)
+		masked, known := answered[minion]
+		if known {
+			names, answered[minion] = masked[:len(names)], masked[len(names):]
+		}
+		for _, pillar := range r.pillars {
+			maskNames(names, pillar)
+		}
+		for _, list := range [][]subject.StateName{r.Changed, r.Failed, r.Pending} {
+			for i := range list {
+				list[i].ID = cut(names[i].ID)
+				if !known && list[i].Function != "" {
+					list[i].ID = plainStart(list[i].ID)
+				}
+			}
+			names = names[len(list):]
+		}
+		r.masked = true
+	}
+}
+
+// qualified returns the minion of a key as ID@SITE.
+func (s *Service) qualified(key string) subject.MinionID {
+	id, site := s.place(key)
+	return id + "@" + site
+}
+
+// place undoes subject.Returner.
+func (s *Service) place(key string) (id subject.MinionID, site string) {
+	id, site, below := strings.Cut(key, "/")
+	if !below {
+		site = s.Sites.Own()
+	}
+	return id, site
+}
+
+// mask answers subject.Mask.
+func (s *Service) mask(ctx context.Context, asked subject.NamedStates) (subject.NamedStates, error) {
+	answered := subject.NamedStates{}
+	below := map[string][]subject.MinionID{} // by branch
+	for minion, names := range asked {
+		id, site := subject.Split(minion)
+		if head, isBelow := s.Sites.Get(site); isBelow {
+			below[head.Branch] = append(below[head.Branch], minion)
+		} else if sealed, _ := s.Pillars.Get(id); site == s.Sites.Own() && s.cfg.MinionDataCache {
+			if pillar, _ := s.Secret().Open(id, sealed); pillar != nil { // one of an earlier bus key is unknown too
+				maskNames(names, pillar)
+				answered[minion] = names
+			}
+		}
+	}
+	for branch, minions := range below {
+		maps.Copy(answered, s.maskAt(ctx, branch, minions, asked))
+	}
+	return answered, nil
+}
+
+// maskAt asks a direct site about some minions. If it fails, they are left out.
+func (s *Service) maskAt(
+	ctx context.Context, branch string, minions []subject.MinionID, asked subject.NamedStates,
+) subject.NamedStates {
+	answered, part, size := subject.NamedStates{}, subject.NamedStates{}, 0
+	for i, minion := range minions {
+		part[minion] = asked[minion]
+		for _, name := range asked[minion] {
+			size += len(name.SLS) + len(name.ID) + len(name.Function) + 20
+		}
+		if size < askBytes && i+1 < len(minions) {
+			continue
+		}
+		ask, cancel := context.WithTimeout(ctx, siteTimeout)
+		reply, err := cluster.AskSite(ask, s.Sites, branch, subject.MaskBelow, part)
+		cancel()
+		if err != nil {
+			s.log.Debug("cannot ask a site to mask the ids of states", "site", branch, "error", err)
+			break
+		}
+		for minion, names := range part {
+			if len(reply[minion]) == len(names) {
+				answered[minion] = reply[minion]
+			}
+		}
+		part, size = subject.NamedStates{}, 0
+	}
+	return answered
+}
+
+// plainName matches what is a name or a path, and neither a command line nor a URL.
+var plainName = regexp.MustCompile(`^[\pL\pN_./+-]*`)
+
+// plainStart returns what is kept of an id when the minion's pillar is not known.
+func plainStart(id string) string {
+	if start := plainName.FindString(id); start != id {
+		return start + "..."
+	}
+	return id
+}
+
+// pillarValue is a value with the keys that lead to it.
+type pillarValue struct{ text, path string }
+
+// maskNames replaces the values of a pillar in some ids.
+func maskNames(names []subject.StateName, pillar wire.Raw) {
+	var all strings.Builder
+	for _, name := range names {
+		all.WriteString(name.ID + "\x00")
+	}
+	search := valueSearch{within: all.String(), paths: map[string]string{}}
+	search.walk(pillar, nil)
+	var found []pillarValue
+	for text, path := range search.paths {
+		found = append(found, pillarValue{text, path})
+	}
+	slices.SortFunc(found, func(a, b pillarValue) int {
+		return cmp.Or(cmp.Compare(len(b.text), len(a.text)), strings.Compare(a.text, b.text))
+	})
+	for i, name := range names {
+		switch {
+		case name.Function == "": // the id is one of this package's own
+		case len(found) > maxFound:
+			names[i].ID = "<pillar>"
+		case len(found) > 0:
+			names[i].ID = maskID(name, found)
+		}
+	}
+}
+
+// valueSearch finds the values of a pillar that a text holds.
+type valueSearch struct {
+	within string
+	paths  map[string]string // the first of each value
+}
+
+func (v valueSearch) walk(node wire.Raw, path []string) {
+	if len(path) > maxDepth || len(v.paths) > maxFound {
+		return
+	}
+	text := string(node.Bytes())
+	if n, isNumber := node.Int(); isNumber {
+		text = strconv.FormatInt(n, 10)
+	}
+	// A block of YAML ends in a line break, which a template may have trimmed.
+	if text = strings.TrimSpace(text); len(text) >= minWord && strings.Contains(v.within, text) {
+		v.paths[text] = cmp.Or(v.paths[text], strings.Join(path, ":"))
+	}
+	for i, item := range node.Items() {
+		v.walk(item, append(path, strconv.Itoa(i)))
+	}
+	if node.IsMap() {
+		for key, item := range wire.Pairs(node) {
+			v.walk(item, append(path, value.Str(key.Value())))
+		}
+	}
+}
+
+// maskID replaces values, which are in the order of their length. A part of the name of the SLS is kept anyway.
+func maskID(name subject.StateName, values []pillarValue) string {
+	id, known := name.ID, strings.Split(name.SLS, ".")
+	values = slices.DeleteFunc(slices.Clone(values), func(v pillarValue) bool {
+		return !strings.Contains(id, v.text) || slices.Contains(known, v.text)
+	})
+	var masked strings.Builder
+	for at := 0; at < len(id); {
+		i := slices.IndexFunc(values, func(v pillarValue) bool {
+			return strings.HasPrefix(id[at:], v.text) &&
+				(len(v.text) >= minSecret || !inWord(id, at-1) && !inWord(id, at+len(v.text)))
+		})
+		if i < 0 {
+			masked.WriteByte(id[at])
+			at++
+			continue
+		}
+		masked.WriteString("<pillar:" + values[i].path + ">")
+		at += len(values[i].text)
+	}
+	return masked.String()
+}
+
+// inWord reports whether a text has a letter or a digit at an index.
+func inWord(text string, at int) bool {
+	if at < 0 || at >= len(text) {
+		return false
+	}
+	c := text[at]
+	return c >= 0x80 || c >= '0' && c <= '9' || c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z'
+}
