@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"maps"
 	"os"
 	"testing"
 
@@ -11,11 +12,12 @@ import (
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/sys/monitor"
 	"github.com/natron-salt/natron/masterd"
+	"github.com/natron-salt/natron/reactors"
 )
 
-func reference[E any](t *testing.T, table *function.Table[E]) string {
+func reference[E any](t *testing.T, table *function.Table[E]) function.Reference {
 	harness.Check(t, table.Check())
-	return table.Markdown(2)
+	return table.Reference()
 }
 
 // TestReferencesAreCurrent also writes them, with -record.
@@ -24,14 +26,17 @@ func TestReferencesAreCurrent(t *testing.T) {
 	const note = "This page is made from the code by `go test ./integration -run References -record`.\n\n"
 	m := harness.NewMaster(t, harness.Natron(t), "")
 	m.Run("natron", "__generate", m.Dir).Want(0)
+	runners := reactors.RunnerReference()
+	maps.Copy(runners, reference(t, masterd.Runners()))
+	maps.Copy(runners, reference(t, masterd.LoginRunners()))
 	for path, want := range map[string]string{
 		"../docs/reference/commands.md": harness.Read(t, m.Path("commands.md")),
 		"../docs/reference/options.md": "# Master options\n\n" + note + "Salt's other options are accepted, and the master logs once which of them it ignores.\n" +
 			"One that it must not ignore, such as `transport: tcp`, stops the start.\n\n" + config.Markdown[config.Master](config.RoleMaster),
 		"../docs/reference/metrics.md": "# Metrics\n\n" + note + "[Operations](operations.md#watching) says how to turn them on. Go's and the process's own come with them.\n" +
 			"`salt-api` and `salt-syndic` have the first five.\n\n" + monitor.Markdown(),
-		"../docs/reference/runners.md": "# Runners\n\n" + note + "`salt-run doc.runner` also lists those of reactors, orchestration, logins and `runner_dirs`.\n\n" +
-			reference(t, masterd.Runners()) + "\n# Wheel functions\n\n" + reference(t, masterd.WheelFunctions()),
+		"../docs/reference/runners.md": "# Runners\n\n" + note + "`salt-run doc.runner` also lists your own, from `runner_dirs`.\n\n" +
+			runners.Markdown(2) + "\n# Wheel functions\n\n" + reference(t, masterd.WheelFunctions()).Markdown(2),
 	} {
 		if *record {
 			harness.Check(t, os.WriteFile(path, []byte(want), 0o644))

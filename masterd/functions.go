@@ -10,6 +10,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/masterd/internal/access"
+	"github.com/natron-salt/natron/masterd/internal/logins"
 	"github.com/natron-salt/natron/masterd/internal/runners"
 	"github.com/natron-salt/natron/masterd/internal/wheel"
 )
@@ -22,6 +23,9 @@ const StreamingRunner = runners.Streaming
 
 // Runners returns the runners that masterd serves.
 func Runners() *function.Table[*RunnerEnv] { return runners.Table() }
+
+// LoginRunners returns the auth.* runners, for their names and help.
+func LoginRunners() *function.Table[subject.Caller] { return (*logins.Service)(nil).Runners() }
 
 // IsSDBRunner reports whether a runner is one of sdb.*, which CallSDBRunner runs with no master.
 func IsSDBRunner(name string) bool { return runners.IsSDB(name) }

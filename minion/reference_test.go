@@ -24,7 +24,7 @@ func TestGeneratedPagesAreCurrent(t *testing.T) {
 		"../docs/reference/functions.md": "# Functions of the native minion\n\n" + generated +
 			"On a host, `salt-call sys.doc NAME` and `salt-call sys.state_doc NAME` show the same.\n" +
 			"A function that is not here fails by name. [states.md](states.md) has the arguments that every state takes.\n\n" +
-			"## State functions\n\n" + states.Table().Markdown(3) + "## Execution functions\n\n" + functions().Markdown(3),
+			"## State functions\n\n" + states.Table().Reference().Markdown(3) + "## Execution functions\n\n" + functions().Reference().Markdown(3),
 		"../docs/reference/minion-options.md": "# Options of the native minion\n\n" + generated +
 			"Salt's other options are accepted, and logged once as ignored. [minion.md](minion.md#options-that-are-refused) lists those that stop the start.\n\n" +
 			config.Markdown[config.Minion](config.RoleMinion),

@@ -20,6 +20,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subscriber"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver"
+	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pillar"
 	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/lang/render"
@@ -130,6 +131,14 @@ func RunnerHelp() map[string]string {
 	all := reactor.Runners().Help()
 	maps.Copy(all, reactor.Reports().Help())
 	maps.Copy(all, orchestrate.Runners().Help())
+	return all
+}
+
+// RunnerReference returns their entries in the reference.
+func RunnerReference() function.Reference {
+	all := reactor.Runners().Reference()
+	maps.Copy(all, reactor.Reports().Reference())
+	maps.Copy(all, orchestrate.Runners().Reference())
 	return all
 }
 

@@ -132,7 +132,7 @@ func (c *Command) Parse(args []string) (status int, done bool) {
 	case err != nil:
 		return c.UsageError("%v", err), true
 	case c.help:
-		fmt.Fprintf(c.Out, "Usage: %s %s\n\n%s\n\nOptions:\n%s", c.Name, c.Usage, c.Description, c.Flags.FlagUsagesWrapped(100))
+		c.printHelp()
 	case c.version:
 		// Scripts take the second word for Salt's version.
 		fmt.Fprintf(c.Out, "%s %s (Natron %s)\n", c.Name, version.Salt, version.Natron)

@@ -109,7 +109,7 @@ func Main(ctx context.Context, args []string, stdio cli.Stdio) int {
 	}
 	fmt.Fprint(out, "Usage: natron <command> [options]\n\n")
 	for _, p := range programs() {
-		fmt.Fprintf(out, "  %-11s %-12s %s\n", p.name, p.saltName, p.summary)
+		fmt.Fprintf(out, "  %-13s %-12s %s\n", p.name, p.saltName, p.summary)
 	}
 	fmt.Fprint(out, "\nA link to natron under a name of the second column acts as that program.\n`natron <command> --help` lists a command's options.\n")
 	return status

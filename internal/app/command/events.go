@@ -21,14 +21,14 @@ import (
 
 func runEvents(ctx context.Context, args []string, stdio cli.Stdio) int {
 	s := newSession("natron events", "[options] [tag glob ...]", "Follow the master's events, or replay the stored ones.", stdio)
-	since := s.Flags.String("since", "", "replay from a time, such as 2026-12-25T14:30:00Z, or from so long ago, such as 90m")
-	until := s.Flags.String("until", "", "end the replay at such a time; alone, it replays from the oldest stored event")
-	after := s.Flags.Uint64("after", 0, "replay from behind this position")
+	since := s.Flags.String("since", "", "replay from a `time`, such as 2026-12-25T14:30:00Z, or from so long ago, such as 90m")
+	until := s.Flags.String("until", "", "end the replay at this `time`; alone, it replays from the oldest stored event")
+	after := s.Flags.Uint64("after", 0, "replay what came after this `position`")
 	all := s.Flags.Bool("all", false, "replay from the oldest stored event")
 	follow := s.Flags.BoolP("follow", "f", false, "after a replay, go on with new events")
-	sender := s.Flags.String("sender", "*", "only events whose proved sender matches this glob; '' is the master")
-	site := s.Flags.String("site", "*", "only events whose site matches this glob")
-	limit := s.Flags.IntP("count", "n", 0, "end after so many events")
+	sender := s.Flags.String("sender", "*", "only events whose sender matches this `glob`; '' is the master")
+	site := s.Flags.String("site", "*", "only events whose site matches this `glob`")
+	limit := s.Flags.IntP("count", "n", 0, "end after this `number` of events")
 	asJSON := s.Flags.Bool("json", false, "print a JSON object on each line")
 	if status, done := s.Parse(args); done {
 		return status

@@ -87,7 +87,9 @@ func commandsPage(ctx context.Context) string {
 	table(flagsOf(cli.New("natron", "", "", cli.Stdio{}), true))
 	for _, p := range programs() {
 		c := p.describe(ctx)
-		fmt.Fprintf(&page, "\n## %s\n\n```\n%s\n```\n\n%s\n", strings.TrimSuffix("natron "+p.name+", "+p.saltName, ", "), strings.TrimSpace(c.Name+" "+c.Usage), c.Description)
+		fmt.Fprintf(&page, "\n## %s\n", strings.TrimSuffix("natron "+p.name+", "+p.saltName, ", "))
+		fmt.Fprintf(&page, "\n```\n%s\n```\n", strings.TrimSpace(c.Name+" "+c.Usage))
+		fmt.Fprintf(&page, "\n%s\n\n```sh\n%s\n```\n", c.Description, c.Examples())
 		table(flagsOf(c, false))
 	}
 	return page.String()
@@ -114,6 +116,7 @@ func (p program) manPage(c *cli.Command) string {
 	for _, f := range slices.Concat(flagsOf(c, false), flagsOf(c, true)) {
 		fmt.Fprintf(&page, ".TP\n.B %s\n%s\n", roff(f.spelling), roff(f.meaning))
 	}
+	fmt.Fprintf(&page, ".SH EXAMPLES\n.nf\n%s\n.fi\n", roff(c.Examples()))
 	return page.String() + manFoot
 }
 

@@ -62,7 +62,7 @@ func parseGrants(words []string) (wire.Raw, error) {
 func (s *session) manageCredentials(
 	ctx context.Context, args []string, kind string, rights func() (subject.Reader, error),
 ) int {
-	dir := s.Flags.String("dir", ".", "folder in which add writes NAME.nk and "+caFile)
+	dir := s.Flags.String("dir", ".", "`folder` in which add writes NAME.nk and "+caFile)
 	var life time.Duration
 	s.DurationFlag(&life, "expires", "", "with add: end the credential after this time, such as 90d")
 	s.AddOutputFlags()

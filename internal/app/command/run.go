@@ -156,6 +156,7 @@ func (s *session) printRunnerResult(result subject.RunnerResult, quiet bool) (st
 func (s *session) runnerHelp(match string) int {
 	all, status := reactors.RunnerHelp(), cli.ExitFailure
 	maps.Copy(all, masterd.Runners().Help())
+	maps.Copy(all, masterd.LoginRunners().Help())
 	if s.load() == nil { // the built-in help needs no configuration
 		python := pyhost.New(s.cfg.Opts, nil)
 		defer python.Close()

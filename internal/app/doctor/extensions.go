@@ -17,7 +17,7 @@ import (
 )
 
 var builtInRunners = sync.OnceValue(func() []string {
-	all := append(masterd.Runners().Names(), "auth.mk_token", "auth.del_token")
+	all := append(masterd.Runners().Names(), masterd.LoginRunners().Names()...)
 	for name := range reactors.RunnerHelp() {
 		all = append(all, name)
 	}

@@ -2,6 +2,8 @@ package function
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/python/value"
@@ -96,38 +98,52 @@ func (f *Func[E]) Argspec() *value.Dict {
 		"varargs", orNone(f.signature().rest != nil), "kwargs", orNone(f.TakesKeywords()))
 }
 
-// Markdown returns a reference of the table, with a heading of the given level
-// for each module.
-func (t *Table[E]) Markdown(level int) string {
+// Reference holds the entries of functions in a reference page, as Markdown by name.
+// Those of several tables can be joined.
+type Reference map[string]string
+
+// Reference returns the entries of the table's functions. An alias is named in its function's entry.
+func (t *Table[E]) Reference() Reference {
+	entries := Reference{}
+	for _, f := range t.byName {
+		entries[f.Name] = f.markdown()
+	}
+	return entries
+}
+
+// Markdown returns the entries in order, with a heading of the given level for each module.
+func (r Reference) Markdown(level int) string {
 	var b strings.Builder
 	last := ""
-	for _, name := range t.Names() {
-		f := t.byName[name]
-		if name != f.Name {
-			continue
-		}
+	for _, name := range slices.Sorted(maps.Keys(r)) {
 		if module, _, _ := strings.Cut(name, "."); module != last {
 			fmt.Fprintf(&b, "%s %s\n\n", strings.Repeat("#", level), module)
 			last = module
 		}
-		fmt.Fprintf(&b, "**`%s`**\n\n%s", f.Signature(), f.Doc)
-		if len(f.aliases) > 0 {
-			fmt.Fprintf(&b, " Also called `%s`.", strings.Join(f.aliases, "`, `"))
-		}
-		if len(f.lacks) > 0 {
-			fmt.Fprintf(&b, " Not implemented: `%s`.", strings.Join(f.lacks, "`, `"))
-		}
-		b.WriteString("\n\n")
-		params := f.documented()
-		for _, p := range params {
-			fmt.Fprintf(&b, "- `%s`: %s\n", p.Name, p.Doc)
-		}
-		if len(params) > 0 {
-			b.WriteString("\n")
-		}
-		if f.example != "" {
-			fmt.Fprintf(&b, "```\n%s\n```\n\n", f.example)
-		}
+		b.WriteString(r[name])
+	}
+	return b.String()
+}
+
+func (f *Func[E]) markdown() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "**`%s`**\n\n%s", f.Signature(), f.Doc)
+	if len(f.aliases) > 0 {
+		fmt.Fprintf(&b, " Also called `%s`.", strings.Join(f.aliases, "`, `"))
+	}
+	if len(f.lacks) > 0 {
+		fmt.Fprintf(&b, " Not implemented: `%s`.", strings.Join(f.lacks, "`, `"))
+	}
+	b.WriteString("\n\n")
+	params := f.documented()
+	for _, p := range params {
+		fmt.Fprintf(&b, "- `%s`: %s\n", p.Name, p.Doc)
+	}
+	if len(params) > 0 {
+		b.WriteString("\n")
+	}
+	if f.example != "" {
+		fmt.Fprintf(&b, "```\n%s\n```\n\n", f.example)
 	}
 	return b.String()
 }

@@ -101,7 +101,7 @@ func TestParseWord(t *testing.T) {
 func TestDescriptions(t *testing.T) {
 	want := "m.f(path, form='sha256', size=4, follow=True, groups=None, enable=None, *, user=None)"
 	table := NewTable([]*Func[int]{sample()})
-	for _, text := range []string{sample().Help(), table.Markdown(2)} {
+	for _, text := range []string{sample().Help(), table.Reference().Markdown(2)} {
 		if !strings.Contains(text, want) || !strings.Contains(text, "A file.") {
 			t.Errorf("incomplete:\n%s", text)
 		}

@@ -11,12 +11,16 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
-// serveRunners serves Salt's auth runners.
-func (s *Service) serveRunners() (err error) {
-	table := function.NewTable([]*function.Func[subject.Caller]{
+// Runners returns Salt's auth runners. A nil Service gives a table that can be listed, but not called.
+func (s *Service) Runners() *function.Table[subject.Caller] {
+	return function.NewTable([]*function.Func[subject.Caller]{
 		function.Define("auth.mk_token", "Check a password, and return a token.", s.makeToken),
 		function.Define("auth.del_token", "Revoke a token.", s.deleteToken),
 	})
+}
+
+func (s *Service) serveRunners() (err error) {
+	table := s.Runners()
 	serve := func(ctx context.Context, call subject.RunnerCall) (subject.RunnerResult, error) {
 		items, _ := value.Items(call.Args.Value())
 		result, err := table.Call(ctx, call.Caller, call.Function, function.FromWire(items))

@@ -20,7 +20,12 @@ import (
 // maxQueueSize bounds the file of one queue.
 const maxQueueSize = 16 << 20
 
-var isQueueName = regexp.MustCompile(`^[\w-]{1,200}$`).MatchString
+// maxQueueName keeps a queue's file name within what file systems take.
+const maxQueueName = 200
+
+var queueNameForm = regexp.MustCompile(`^[\w-]+$`)
+
+func isQueueName(name string) bool { return len(name) <= maxQueueName && queueNameForm.MatchString(name) }
 
 // queueFiles keeps each queue as a JSON list in NAME.json, oldest item first.
 type queueFiles struct{ dir string }
