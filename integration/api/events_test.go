@@ -246,3 +246,28 @@ func TestStalledStreamHarmsNoOther(t *testing.T) {
 		}
 	}
 }
+
+// The master to which a stream moves has an older event that the first one never got.
+func TestAStreamThatMovesMissesNothingThatItsMasterLacked(t *testing.T) {
+	t.Parallel()
+	masters := harness.NewCluster(t, 2, allClients+users, "")
+	routes := harness.NewRoutes(masters...)
+	a, b := serve(masters[0], ""), serve(masters[1], "")
+	harness.AwaitCluster(masters...)
+	token := a.login("admin")
+	before := a.listen(token)
+	b.fire("both/1", "{}")
+	before.await("tag: both/1\n")
+	a.fire("both/2", "{}")
+	awaitEvent(b.Node, "both/2")
+	harness.Await(t, "the token to arrive", func() error { return b.get(token, "/stats").is(200) })
+
+	routes.Of(a.Node, (*harness.Proxy).Cut)
+	b.fire("only/b", "{}")
+	a.fire("only/a", "{}")
+	id := before.idOf("tag: only/a\n")
+	a.Kill()
+	after := b.listen(token, "Last-Event-ID", id)
+	after.await("tag: only/b\n")
+	lacks(t, "the stream on the other master", after.String(), "tag: both/2\n", "natron/missed")
+}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -26,6 +28,7 @@ type page struct {
 }
 
 type frame struct {
+	id    string
 	place subject.Place
 	text  []byte
 }
@@ -44,8 +47,8 @@ func readPage(
 	}
 	p := &page{from: after, to: views.End, missed: views.Missed, shown: make(map[*viewerGroup][]int, len(viewerGroups))}
 	for _, e := range views.Events {
-		text := frameOf(e.Event, fmt.Sprintf("%s.%d.%d", e.Event.ID, e.Place.Events, e.Place.Returns))
-		p.frames = append(p.frames, frame{e.Place, text})
+		text := frameOf(e.Event, fmt.Sprintf("%s.%d.%d.%s", e.Event.ID, e.Place.Events, e.Place.Returns, views.Boot))
+		p.frames = append(p.frames, frame{id: e.Event.ID, place: e.Place, text: text})
 		p.bytes += len(text)
 	}
 	for i, a := range viewerGroups {
@@ -74,19 +77,28 @@ func missedFrame(reason string) []byte {
 	return frameOf(subject.NewEvent(subject.MissedTag, value.NewDict("consumer", "this stream", "reason", reason)), "")
 }
 
+// bookmarkForm is an event's id, its place, and the boot that gave the place.
+var bookmarkForm = regexp.MustCompile(`^([^.]{1,100}-[0-9a-f]{16})\.(\d{1,19})\.(\d{1,19})(?:\.(\w{1,32}))?$`)
+
 func parseBookmark(id string) (mark subject.Bookmark, err error) {
 	if id == "" {
 		return mark, nil
 	}
-	var tick uint64
-	var place string
-	mark.ID, place, _ = strings.Cut(id, ".")
-	_, ticks, _ := strings.Cut(mark.ID, "-")
-	_, err = fmt.Sscanf(ticks+" "+place, "%16x %d.%d", &tick, &mark.Place.Events, &mark.Place.Returns)
-	if err != nil || len(id) > 200 {
+	parts := bookmarkForm.FindStringSubmatch(id)
+	if parts == nil {
 		return mark, invalid("Last-Event-ID is no id that /events gave: leave it out to start from now")
 	}
+	mark = subject.Bookmark{ID: parts[1], Boot: rpc.BootID(parts[4])}
+	mark.Place.Events, _ = strconv.ParseUint(parts[2], 10, 64)
+	mark.Place.Returns, _ = strconv.ParseUint(parts[3], 10, 64)
 	return mark, nil
+}
+
+// precedes reports whether one writer gave the event with an id no later than the event with the id last.
+func precedes(id, last string) bool {
+	writer, counter, _ := strings.Cut(id, "-")
+	lastWriter, lastCounter, _ := strings.Cut(last, "-")
+	return writer == lastWriter && counter <= lastCounter // counters have a fixed width
 }
 
 func streamEvents(x *exchange) error {
@@ -134,14 +146,18 @@ func streamEvents(x *exchange) error {
 	}
 	if start.Gap {
 		lead = append(lead, missedFrame(
-			"the event of Last-Event-ID is not in this master's store, so some that followed it may be missing")...)
+			"this master cannot tell which events came before Last-Event-ID, so some may be missing")...)
+	}
+	had := "" // on another master, the last event that the client has had
+	if start.Moved {
+		had = mark.ID
 	}
 	c := x.hub.cursorAt(start.Place)
 	for p := opening; p != nil; p, lead = x.hub.next(ctx, c, a), nil {
 		if p.missed > 0 {
 			lead = missedFrame("events left the store before they were read")
 		}
-		if err := x.writePage(lead, p, p.shown[a], c.place); err != nil {
+		if err := x.writePage(lead, p, p.shown[a], c.place, had); err != nil {
 			if errors.Is(err, os.ErrDeadlineExceeded) {
 				x.hub.stalled.Add(1)
 				x.warnings.Warn(x.log, "stalled "+x.from,
@@ -160,8 +176,8 @@ func streamEvents(x *exchange) error {
 // pieces holds buffers, so that an idle stream has none.
 var pieces = sync.Pool{New: func() any { return new([writePiece]byte) }}
 
-// writePage writes the shown frames that lie after a place, in few writes.
-func (x *exchange) writePage(lead []byte, p *page, shown []int, after subject.Place) (err error) {
+// writePage writes the shown frames that lie after a place and after the event had, in few writes.
+func (x *exchange) writePage(lead []byte, p *page, shown []int, after subject.Place, had string) (err error) {
 	if len(lead)+len(shown) == 0 {
 		return nil
 	}
@@ -174,7 +190,7 @@ func (x *exchange) writePage(lead []byte, p *page, shown []int, after subject.Pl
 		if f.place.Returns > p.from.Returns { // it comes from the log of job_cache: False
 			alreadySent = f.place.Returns <= after.Returns
 		}
-		if alreadySent {
+		if alreadySent || had != "" && precedes(f.id, had) {
 			continue
 		}
 		if len(piece)+len(f.text) > writePiece {

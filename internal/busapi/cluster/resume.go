@@ -26,8 +26,7 @@ func (ev *Events) Find(ctx context.Context, id string) (store.Record, *store.Log
 	return store.Record{}, nil, nil
 }
 
-// Resume finds where a reader goes on. A place holds only in the store that gave it,
-// so an event that is not at its place is looked for by its id, which all masters share.
+// Resume finds where a reader goes on. A place holds only in the store that gave it, so another master translates it.
 func (ev *Events) Resume(ctx context.Context, mark subject.Bookmark) (subject.Resumption, error) {
 	here := ev.Here()
 	if mark.ID == "" {
@@ -40,22 +39,43 @@ func (ev *Events) Resume(ctx context.Context, mark subject.Bookmark) (subject.Re
 			return subject.Resumption{Place: mark.Place}, err
 		}
 	}
-	last, holder, err := ev.Find(ctx, mark.ID)
-	found, gap := holder != nil, holder == nil
-	if gap && err == nil {
-		last, found, err = ev.Log.FindBefore(ctx, mark.ID)
+	if place, known := ev.translate(mark); known {
+		return subject.Resumption{Place: place, Moved: true}, nil
 	}
-	places = []uint64{0, 0}
+	place, err := ev.guessPlace(ctx, mark.ID)
+	return subject.Resumption{Place: place, Moved: true, Gap: true}, err
+}
+
+func (ev *Events) translate(mark subject.Bookmark) (subject.Place, bool) {
+	places := []uint64{mark.Place.Events, mark.Place.Returns}
 	for i, l := range ev.Logs() {
-		if places[i] = l.Start() - 1; found && err == nil {
+		var known bool
+		if places[i], known = l.Translate(store.Hint{Boot: mark.Boot, Seq: places[i]}); !known {
+			return subject.Place{}, false
+		}
+	}
+	return subject.Place{Events: places[0], Returns: places[1]}, true
+}
+
+// guessPlace returns the place before the events that are younger than the one with an id.
+// The master that gave the id may have stored older ones after it.
+func (ev *Events) guessPlace(ctx context.Context, id string) (subject.Place, error) {
+	last, holder, err := ev.Find(ctx, id)
+	found := holder != nil
+	if !found && err == nil {
+		last, found, err = ev.Log.FindBefore(ctx, id)
+	}
+	places := []uint64{0, 0}
+	for i, l := range ev.Logs() {
+		places[i] = l.Start() - 1
+		if found && err == nil {
 			places[i], err = placeAfter(ctx, l, last, l.AgeOf(last).Total())
 		}
 	}
-	return subject.Resumption{Place: subject.Place{Events: places[0], Returns: places[1]}, Gap: gap}, err
+	return subject.Place{Events: places[0], Returns: places[1]}, err
 }
 
 // placeAfter returns the number before the first event of a log that is younger than a record.
-// Masters store one another's records in different orders, so a reader that moves may see a few again.
 func placeAfter(ctx context.Context, l *store.Log, last store.Record, age time.Duration) (uint64, error) {
 	after, err := l.Seek(ctx, age+time.Second)
 	if err != nil {

@@ -43,8 +43,9 @@ type Log struct {
 	waiting sync.Mutex
 	waiters map[string]*waiter
 
-	recent    recent
-	followers followers
+	recent     recent
+	followers  followers
+	peerPlaces peerPlaces
 }
 
 // contents is what a log knows of the records in its stream.

@@ -27,6 +27,8 @@ const (
 type Pull struct {
 	From  rpc.BootID `msgpack:"from"` // as its next records will have it
 	Query Query      `msgpack:"query"`
+	// End is the end of its own stream, which holds all that the query's hint stands for.
+	End Hint `msgpack:"end"`
 }
 
 // followers knows how much of the stream each master that pulls it has on its disk.
@@ -77,6 +79,9 @@ func (l *Log) ServePull(ctx context.Context, pull Pull, wait time.Duration) (Bat
 	if hint := pull.Query.Hint; hint.Boot == l.owner.options.Boot || hint.Boot == "" {
 		l.followers.note(pull.From, hint.Seq)
 	}
+	if pull.Query.Hint.Boot == l.Boot() {
+		l.peerPlaces.note(pull.End, pull.Query.Hint.Seq)
+	}
 	if pull.Query.Hint.Boot == "" {
 		l.owner.State.Barrier()
 	}
@@ -113,7 +118,7 @@ func (s *Store) Follow(
 				if q.Hint.Boot != "" {
 					q.Have = l.Lately()
 				}
-				batch, err := pull(ctx, l, Pull{From: l.writer.Load().boot, Query: q})
+				batch, err := pull(ctx, l, Pull{From: l.writer.Load().boot, Query: q, End: Hint{Boot: l.Boot(), Seq: l.End()}})
 				return batch, batch.Hint, err
 			},
 			Take: func(ctx context.Context, batch Batch) error {

@@ -243,6 +243,8 @@ type Views struct {
 	// Events holds what any viewer sees. An event that some see only in part is there in each form.
 	Events []PlacedEvent
 	End    Place
+	// Boot is that of the master whose places these are.
+	Boot rpc.BootID
 	// Lists holds the different selections, as indexes into Events.
 	Lists [][]int
 	// ListOf holds an index into Lists for each viewer, or ViewEnded.
@@ -264,11 +266,15 @@ type PlacedEvent struct {
 type Bookmark struct {
 	ID    string
 	Place Place
+	// Boot is that of the master which gave the place.
+	Boot rpc.BootID
 }
 
 // Resumption answers a Bookmark.
 type Resumption struct {
 	Place Place
-	// Gap says that the event is not in this master's store, so some that followed it may be missing.
+	// Moved says that the bookmark's place is not of this store, so events that the reader has had can follow Place.
+	Moved bool
+	// Gap says that this master cannot tell which events the reader has had, so some may be missing.
 	Gap bool
 }

@@ -98,6 +98,7 @@ func (s *Service) read(
 		return nil, err
 	}
 	views.End = after
+	views.Boot = s.Events.Log.Boot()
 	take := func(log *store.Log, records []store.Record, cursor *uint64) {
 		if expired := log.Expired(*cursor, records); expired > 0 {
 			views.Missed, *cursor = views.Missed+expired, *cursor+expired
