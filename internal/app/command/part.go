@@ -57,6 +57,7 @@ func runPart(ctx context.Context, args []string, stdio cli.Stdio) int {
 
 // partAdvice says what to do with a part's new key.
 func partAdvice(part subject.Part, address, keyPath string) string {
-	return fmt.Sprintf("copy both files to the host of `natron %s`, and set there bus: {peers: ['%s'], credentials: %s}. "+
-		"The key can run anything on every minion: guard it as you do the master", part, address, keyPath)
+	return fmt.Sprintf("copy both files to /etc/salt/creds on the host of `natron %s`. In /etc/salt/master there, set "+
+		"bus: {peers: ['%s'], credentials: /etc/salt/creds/%s}. "+
+		"The key can run anything on every minion: guard it as you do the master", part, address, filepath.Base(keyPath))
 }
