@@ -26,7 +26,7 @@ func TestGeneratedPagesAreCurrent(t *testing.T) {
 			"A function that is not here fails by name. [states.md](states.md) has the arguments that every state takes.\n\n" +
 			"## State functions\n\n" + states.Table().Reference().Markdown(3) + "## Execution functions\n\n" + functions().Reference().Markdown(3),
 		"../docs/reference/minion-options.md": "# Options of the native minion\n\n" + generated +
-			"Salt's other options are accepted, and logged once as ignored. [minion.md](minion.md#options-that-are-refused) lists those that stop the start.\n\n" +
+			"Salt's other options are accepted, and logged once as ignored. [Another page](not-supported.md#the-native-minion-and-salt-ssh) lists those that stop the start.\n\n" +
 			config.Markdown[config.Minion](config.RoleMinion),
 	} {
 		if *update {
