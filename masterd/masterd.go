@@ -136,7 +136,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 		}),
 		service.New("runners", func(c *rpc.Conn, log hclog.Logger) (*runners.Service, error) {
 			return runners.New(runners.Env{
-				Deps:   runners.Deps{Members: h.Members, Events: h.Events, Budget: h.Budget},
+				Deps:   runners.Deps{Members: h.Members, Sites: h.Sites, Events: h.Events, Budget: h.Budget},
 				Config: cfg, Conn: c, Files: o.Files, Pillar: o.Pillar, Functions: o.Functions, Served: o.OtherRunners,
 				ReloadModules: o.ReloadModules, Python: o.Pillar.Python,
 			}, log)

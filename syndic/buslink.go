@@ -138,6 +138,7 @@ func (l *busLink) serve() error {
 		pass(l, subject.AskBelow, subject.Ask),
 		pass(l, subject.ExpectedBelow, subject.Expected), pass(l, subject.WhyBelow, subject.Why),
 		pass(l, subject.SiteTreeBelow, subject.SiteTree), pass(l, subject.MaskBelow, subject.Mask),
+		pass(l, subject.RunBelow, subject.RunFromAbove),
 	)
 }
 

@@ -17,6 +17,22 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "Over a tenth of the minions have gone within the hour. salt-run manage.down lists them."}
+      # Every master of a site, and of the levels above it, gives the same counts.
+      - alert: NatronHighstateFailed
+        expr: max by (site) (natron_highstate_minions{state="failed"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} minions of the site {{ $labels.site }} failed their last highstate. See natron report failures."}
+      - alert: NatronDrift
+        expr: max by (site) (natron_highstate_minions{state="drift"}) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations: {summary: "{{ $value }} minions of the site {{ $labels.site }} have pending changes. See natron report failures --drift."}
+      - alert: NatronHighstateStale
+        expr: max by (site) (natron_highstate_stale_minions) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations: {summary: "{{ $value }} minions of the site {{ $labels.site }} have had no highstate lately. See natron report fleet --state stale."}
       - alert: NatronStoreDamaged
         expr: natron_store_damaged > 0
         labels: {severity: warning}

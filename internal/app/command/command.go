@@ -43,6 +43,7 @@ func programs() []program {
 		{"ssh", "salt-ssh", "run a function on hosts that have no minion", runSSH},
 		{"doctor", "", "tell whether it is safe to switch from salt-master", runDoctor},
 		{"why", "", "tell all that is known of one minion", runWhy},
+		{"report", "", "show the fleet's state, failures, changes and who ran what", runReport},
 		{"status", "", "show the masters and the minions they hold", runStatus},
 		{"backup", "", "write the master's keys and store to one file", runBackup},
 		{"restore", "", "put a backup in place, while the master is stopped", runRestore},

@@ -123,7 +123,7 @@ func (p program) candidates(ctx context.Context, typed []string, last string) (a
 	case place == 0 && p.name == "run":
 		return slices.AppendSeq(masterd.Runners().Names(), maps.Keys(reactors.RunnerHelp()))
 	case place == 0:
-		return map[string][]string{"links": {"add", "remove"}, "site": {"accept", "list", "remove"}, "reader": {"add", "list", "remove"}, "completion": {"bash", "zsh"}}[p.name]
+		return map[string][]string{"links": {"add", "remove"}, "report": reportNames(), "site": {"accept", "list", "remove"}, "reader": {"add", "list", "remove"}, "completion": {"bash", "zsh"}}[p.name]
 	}
 	return nil
 }

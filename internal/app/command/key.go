@@ -27,6 +27,7 @@ type keyCommand struct {
 	include                masterd.KeyInclude
 	yes, quiet, includeAll bool
 	change                 subject.KeyChange
+	site                   string
 }
 
 // keyActions are in the order in which Salt picks one. Each has a flag with a glob, and one for all keys.
@@ -50,6 +51,7 @@ func runKey(ctx context.Context, args []string, stdio cli.Stdio) int {
 	f.BoolVar(&k.include.Rejected, "include-rejected", false, "also accept rejected keys")
 	f.BoolVar(&k.include.Denied, "include-denied", false, "also accept or reject denied keys")
 	f.BoolVar(&k.includeAll, "include-all", false, "both --include-accepted and --include-rejected")
+	f.StringVar(&k.site, "site", "", "work on the keys of this `site` below")
 	f.BoolVarP(&k.yes, "yes", "y", false, "do not ask")
 	f.BoolVarP(&k.quiet, "quiet", "q", false, "print nothing but questions and errors")
 	rotate := f.String("rotate-aes-key", "True", "`False` keeps the fleet key after a deletion, and lets the deleted minion read jobs")
@@ -83,6 +85,10 @@ func runKey(ctx context.Context, args []string, stdio cli.Stdio) int {
 		return k.UsageError("--keysize must be from 2048 to %d", wire.MaxKeyBits)
 	case action == "list" && masterd.KeyFoldersNamed(match) == nil:
 		return k.UsageError("'%s' is not a valid argument to '--list'", match)
+	case f.Changed("site") && k.site == "":
+		return k.UsageError("--site needs the name of a site: `natron status` lists them")
+	case k.site != "" && (*generate != "" || *sign || !rotates || preserves):
+		return k.UsageError("--site goes only with listing, printing, accepting, rejecting and deleting keys")
 	case match == "":
 		return k.UsageError("--%s needs an id or a glob", action)
 	case f.NArg() > 0 && !f.Changed("finger-all"): // `salt-key -F master` is what Salt's manual says
@@ -103,7 +109,7 @@ func runKey(ctx context.Context, args []string, stdio cli.Stdio) int {
 		if path, err = env.GenerateSignature(signing); err == nil {
 			k.note("wrote %s", path)
 		}
-	case k.login.kind != "" || !k.mayUseKeyFolder():
+	case k.site != "" || k.login.kind != "" || !k.mayUseKeyFolder():
 		err = k.asUser(ctx, action, match, stdio.Out)
 	default:
 		err = k.withKeys(ctx, action, match, stdio.Out)
@@ -142,7 +148,6 @@ func (k *keyCommand) withKeys(ctx context.Context, action, match string, termina
 		folders := masterd.KeyFoldersNamed(match)
 		keys, err = subject.ListKeys.Call(ctx, conn, subject.KeyQuery{})
 		result = masterd.KeyNames(masterd.KeysIn(keys, folders...), folders...)
-		defer k.noteSites(ctx, conn)
 	case "print":
 		keys, err = env.Match(ctx, match, false)
 		result = masterd.KeyTexts(keys, func(pem string) string { return pem })
@@ -155,6 +160,9 @@ func (k *keyCommand) withKeys(ctx context.Context, action, match string, termina
 	if err != nil {
 		return err
 	}
+	if action == "list" || result.Len() == 0 {
+		defer k.noteSites(ctx, conn)
+	}
 	return k.printer.Print(result, "key")
 }
 
@@ -166,7 +174,7 @@ func (k *keyCommand) noteSites(ctx context.Context, conn *rpc.Conn) {
 		minions += site.Minions
 	}
 	if len(sites) > 0 && !k.quiet {
-		k.note("%s below, in %s with keys of their own: see `natron status`", pytext.Count(minions, "more minion"), pytext.Count(len(sites), "site"))
+		k.note("%s below, in %s with keys of their own: `natron status` lists the sites, and --site works on one", pytext.Count(minions, "more minion"), pytext.Count(len(sites), "site"))
 	}
 }
 
@@ -179,6 +187,7 @@ func (k *keyCommand) changeKeys(ctx context.Context, env masterd.KeyClient, matc
 	}
 	if k.change.Keys = masterd.KeysIn(matched, k.include.Sources(action)...); len(k.change.Keys) == 0 {
 		k.say("The key glob '%s' does not match any %s keys.", match, k.statesTried())
+		k.noteSites(ctx, env.Conn)
 		return nil
 	}
 	done := strings.TrimSuffix(string(action), "e") + "ed"

@@ -25,7 +25,11 @@ func (k *keyCommand) asUser(ctx context.Context, action, match string, terminal 
 	if k.change.KeepData || k.change.KeepFleetKey {
 		return errors.New("--preserve-minions and --rotate-aes-key are for root and the master's user only")
 	}
-	if err := k.connectAsUser(ctx); err != nil {
+	connect := k.connectAsUser
+	if k.site != "" { // root needs no grant
+		connect = k.connect
+	}
+	if err := connect(ctx); err != nil {
 		return err
 	}
 	defer k.conn.Close()
@@ -49,7 +53,11 @@ func (k *keyCommand) asUser(ctx context.Context, action, match string, terminal 
 
 func (k *keyCommand) wheel(ctx context.Context, name string, keywords ...any) (*value.Dict, error) {
 	args := function.Args{Keywords: value.NewDict(keywords...)}
-	call := subject.RunnerCall{Function: name, Wheel: true, Args: wire.Marshal(args.Wire())}
+	if k.site != "" {
+		args.Positional = []any{k.site, name}
+		name = subject.SiteWheel
+	}
+	call := subject.RunnerCall{Caller: caller(), Function: name, Wheel: true, Args: wire.Marshal(args.Wire())}
 	result, err := subject.RunRunner.Call(ctx, k.conn, call)
 	if err != nil {
 		return nil, err

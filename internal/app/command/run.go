@@ -26,6 +26,7 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 	s := newSession("salt-run", "[options] <function> [arguments]", "Run a function on the master.", stdio)
 	doc := s.Flags.BoolP("doc", "d", false, "show the help of a runner or module, or of all")
 	async := s.Flags.Bool("async", false, "print the job's id and do not wait")
+	site := s.Flags.String("site", "", "run it on the master of this `site` below")
 	quiet := s.Flags.Bool("quiet", false, "do not print the result")
 	s.DurationFlag(new(time.Duration), "timeout", "t", "has no effect, as in Salt: give timeout= to the runners that take it")
 	s.Flags.Bool("skip-grains", false, "has no effect: no grains are loaded")
@@ -48,6 +49,10 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 		return s.UsageError("give a function, as in: salt-run manage.status")
 	}
 	arguments := function.ParseWords(words[1:], noParse...)
+	if s.Flags.Changed("site") {
+		arguments.Positional = append([]any{*site, words[0]}, arguments.Positional...)
+		words[0] = subject.SiteRunner
+	}
 	if masterd.IsSDBRunner(words[0]) && !*async && !s.Flags.Changed("auth") {
 		return s.runSDB(ctx, words[0], arguments, *quiet)
 	}

@@ -25,15 +25,25 @@ var targetFlags = []targetFlag{
 	{"range", "R", "range", "not available"},
 }
 
-// addTargetFlags returns the function that reads the target once the flags are parsed.
+// addTargetFlags returns the function that reads a job's target once the flags are parsed.
 func (s *session) addTargetFlags(flags []targetFlag) func(text string) (subject.Target, error) {
-	for _, f := range flags {
-		s.Flags.BoolP(f.long, f.short, false, f.usage)
-	}
+	read := s.addTargetKinds(flags)
 	delimiter := s.Flags.String("delimiter", ":", "`text` between the keys of a grain or pillar target")
 	s.OptionDuration("timeout", "t", "timeout", "`time` to wait before asking silent minions whether they are running the job")
 	return func(text string) (subject.Target, error) {
-		t := subject.Target{Expression: wire.Marshal(text), Type: "glob", Delimiter: *delimiter}
+		t, err := read(text)
+		t.Delimiter = *delimiter
+		return t, err
+	}
+}
+
+// addTargetKinds is addTargetFlags with only the flags for the kinds of target.
+func (s *session) addTargetKinds(flags []targetFlag) func(text string) (subject.Target, error) {
+	for _, f := range flags {
+		s.Flags.BoolP(f.long, f.short, false, f.usage)
+	}
+	return func(text string) (subject.Target, error) {
+		t := subject.Target{Expression: wire.Marshal(text), Type: "glob"}
 		var given []string
 		for _, f := range flags {
 			if s.Flags.Changed(f.long) {

@@ -12,6 +12,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
+	"github.com/natron-salt/natron/internal/python/shlex"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -61,7 +62,7 @@ func runWhy(ctx context.Context, args []string, stdio cli.Stdio) int {
 				texts = []any{text}
 			}
 			for _, text := range texts {
-				fmt.Fprintf(w, "  %s\t%s\n", label, text)
+				fmt.Fprintf(w, "  %s\t%s\n", label, printable(value.Str(text)))
 				label = ""
 			}
 		}
@@ -79,11 +80,21 @@ func tell(id subject.MinionID, diagnosis subject.Diagnosis) *value.Dict {
 			lines.Set(line[0], line[1])
 		}
 	}
+	saltKey := "salt-key"
+	if diagnosis.Below {
+		saltKey += " --site " + shlex.Quote(diagnosis.Site)
+	}
+	if diagnosis.Site != "" {
+		id = strings.TrimSuffix(id, "@"+diagnosis.Site)
+	}
+	if len(diagnosis.Unasked) > 0 {
+		lines.Set("not asked", value.StringList(diagnosis.Unasked))
+	}
 	switch diagnosis.Key {
 	case subject.KeyPending:
-		lines.Set("to do", "compare that with `salt-call key.finger --local` on the host, then run `salt-key -a "+id+"`")
+		lines.Set("to do", "compare that with `salt-call key.finger --local` on the host, then run `"+saltKey+" -a "+shlex.Quote(id)+"`")
 	case subject.KeyRejected:
-		lines.Set("to do", "to let it in, run `salt-key --include-rejected -a "+id+"` and start the minion again")
+		lines.Set("to do", "to let it in, run `"+saltKey+" --include-rejected -a "+shlex.Quote(id)+"` and start the minion again")
 	}
 	if diagnosis.DeniedKey != "" {
 		lines.Set("denied key", diagnosis.DeniedKey+" was offered under this id: a rebuilt host, or an impostor")

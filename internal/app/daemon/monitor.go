@@ -153,6 +153,7 @@ func (m *master) reportState(ctx context.Context) error {
 	warnings := new(loglimit.Log)
 	for name, read := range map[string]func(context.Context, *rpc.Conn, monitor.Report){
 		"minions": m.reportMinions, "store": m.reportStore, "sites": m.reportSites, "backlogs": m.reportBacklogs,
+		"highstates": reportHighstates,
 	} {
 		m.monitor.Read(func(report monitor.Report) {
 			ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
@@ -208,7 +209,7 @@ func (m *master) reportStore(ctx context.Context, _ *rpc.Conn, report monitor.Re
 	if unix.Statfs(m.cfg.Cachedir, &disk) == nil {
 		report(monitor.StoreFree, float64(disk.Bavail)*float64(disk.Bsize))
 	}
-	for _, l := range []*store.Log{m.bus.Store.State.Log, m.bus.Store.Events} {
+	for _, l := range append([]*store.Log{m.bus.Store.State.Log}, m.bus.Store.Histories()...) {
 		if records, bytes, err := l.Size(ctx); err == nil {
 			report(monitor.StoreRecords, float64(records), l.Name())
 			report(monitor.StoreBytes, float64(bytes), l.Name())
@@ -222,6 +223,17 @@ func (m *master) reportSites(ctx context.Context, conn *rpc.Conn, report monitor
 		report(monitor.SiteUp, monitor.Flag(site.Trouble == "" && !site.Awaited), site.Name)
 		report(monitor.SiteMinions, float64(site.Connected), site.Name)
 		report(monitor.SiteBacklog, float64(site.Backlog), site.Name)
+	}
+}
+
+func reportHighstates(ctx context.Context, conn *rpc.Conn, report monitor.Report) {
+	sites, _ := subject.CountFleet.CallNode(ctx, conn, conn.Home(), rpc.None{})
+	for site, counts := range sites {
+		report(monitor.Highstates, float64(counts.OK), site, string(subject.VerdictOK))
+		report(monitor.Highstates, float64(counts.Failed), site, string(subject.VerdictFailed))
+		report(monitor.Highstates, float64(counts.Drift), site, string(subject.VerdictDrift))
+		report(monitor.Highstates, float64(counts.Never), site, string(subject.VerdictNever))
+		report(monitor.HighstatesStale, float64(counts.Stale), site)
 	}
 }
 

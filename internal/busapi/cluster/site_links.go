@@ -87,6 +87,14 @@ func (s *Sites) link(site string) (active SiteLink, up bool) {
 	return active, up
 }
 
+// Lasts reports whether a link is still up.
+func (s *Sites) Lasts(link SiteLink) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	now, known := s.links[link.Site][link.Link]
+	return known && time.Since(now.heard) <= rpc.LinkSilence
+}
+
 // SetRelay records whether any bridge holds a stock syndic.
 func (s *Sites) SetRelay(syndic subject.MinionID, up bool) {
 	grant, _ := s.Grants.Get(syndic)

@@ -222,6 +222,8 @@ type RunnerCall struct {
 	Follows bool
 	// Unrecorded leaves no job and no events, for a call made while rendering.
 	Unrecorded bool
+	// Local marks one site's part of a runner that asks each site about its own minions. Its result is not stored.
+	Local bool
 	// Depth counts the runners that wait for this one. See RunnerDepth.
 	Depth uint
 	// Term is set for an orchestration that has a journal.

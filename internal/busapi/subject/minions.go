@@ -306,6 +306,9 @@ type Diagnosis struct {
 	// Site is set where there are several, and Others names the minions that share the id.
 	Site   string
 	Others []MinionID
+	// Below says that Site is not this master's. Unasked says, for an id that nobody knows, which sites could not tell.
+	Below   bool
+	Unasked []string
 	// Syndic is the site that the key is a syndic of.
 	Syndic       string
 	Key          KeyState

@@ -45,28 +45,30 @@ var (
 	PillarFailures = &Metric{"natron_pillar_failures_total", Counter, nil, "Pillars that were sent with _errors, or not finished."}
 	RequestSeconds = &Metric{"natron_request_seconds", Histogram, []string{"request"}, "Work on a request: pillar, return, file, event, mine, sign_in or publish."}
 
-	StoreBytes     = &Metric{"natron_store_bytes", Gauge, []string{"stream"}, "Size of the stored records."}
-	StoreRecords   = &Metric{"natron_store_records", Gauge, []string{"stream"}, "Their number."}
-	StoreLimit     = &Metric{"natron_store_limit_bytes", Gauge, nil, "bus.max_size."}
-	StoreFree      = &Metric{"natron_store_disk_free_bytes", Gauge, nil, "Room on the disk of cachedir."}
-	StoreDamaged   = &Metric{"natron_store_damaged", Gauge, nil, "Damaged streams that have been set aside, until their folders are removed."}
-	Peers          = &Metric{"natron_peers", Gauge, nil, "Other masters in reach."}
-	PeersExpected  = &Metric{"natron_peers_expected", Gauge, nil, "Other masters in bus.peers."}
-	PeerLag        = &Metric{"natron_peer_lag_records", Gauge, []string{"peer"}, "Records that this master has yet to copy from another."}
-	PeerSkew       = &Metric{"natron_peer_clock_skew_seconds", Gauge, []string{"peer"}, "How far another master's clock is ahead; 0 within 5 s."}
-	SiteUp         = &Metric{"natron_site_up", Gauge, []string{"site"}, "1 while a site below can be reached."}
-	SiteMinions    = &Metric{"natron_site_minions_connected", Gauge, []string{"site"}, "Minions that are connected there."}
-	SiteBacklog    = &Metric{"natron_site_backlog_records", Gauge, []string{"site"}, "Records that wait there to come up, when it last said."}
-	Backlog        = &Metric{"natron_consumer_backlog_records", Gauge, []string{"consumer"}, "Records that a reactor rule or a sink has not finished on this master."}
-	BacklogAge     = &Metric{"natron_consumer_backlog_seconds", Gauge, []string{"consumer"}, "Age of the oldest that it has not begun."}
-	BacklogTrouble = &Metric{"natron_consumer_failing", Gauge, []string{"consumer"}, "1 while a sink cannot write."}
+	StoreBytes      = &Metric{"natron_store_bytes", Gauge, []string{"stream"}, "Size of the stored records."}
+	StoreRecords    = &Metric{"natron_store_records", Gauge, []string{"stream"}, "Their number."}
+	StoreLimit      = &Metric{"natron_store_limit_bytes", Gauge, nil, "bus.max_size."}
+	StoreFree       = &Metric{"natron_store_disk_free_bytes", Gauge, nil, "Room on the disk of cachedir."}
+	StoreDamaged    = &Metric{"natron_store_damaged", Gauge, nil, "Damaged streams that have been set aside, until their folders are removed."}
+	Peers           = &Metric{"natron_peers", Gauge, nil, "Other masters in reach."}
+	PeersExpected   = &Metric{"natron_peers_expected", Gauge, nil, "Other masters in bus.peers."}
+	PeerLag         = &Metric{"natron_peer_lag_records", Gauge, []string{"peer"}, "Records that this master has yet to copy from another."}
+	PeerSkew        = &Metric{"natron_peer_clock_skew_seconds", Gauge, []string{"peer"}, "How far another master's clock is ahead; 0 within 5 s."}
+	Highstates      = &Metric{"natron_highstate_minions", Gauge, []string{"site", "state"}, "Minions by their last highstate: ok, failed, drift or never."}
+	HighstatesStale = &Metric{"natron_highstate_stale_minions", Gauge, []string{"site"}, "Minions whose last highstate is older than reports.stale_after."}
+	SiteUp          = &Metric{"natron_site_up", Gauge, []string{"site"}, "1 while a site below can be reached."}
+	SiteMinions     = &Metric{"natron_site_minions_connected", Gauge, []string{"site"}, "Minions that are connected there."}
+	SiteBacklog     = &Metric{"natron_site_backlog_records", Gauge, []string{"site"}, "Records that wait there to come up, when it last said."}
+	Backlog         = &Metric{"natron_consumer_backlog_records", Gauge, []string{"consumer"}, "Records that a reactor rule or a sink has not finished on this master."}
+	BacklogAge      = &Metric{"natron_consumer_backlog_seconds", Gauge, []string{"consumer"}, "Age of the oldest that it has not begun."}
+	BacklogTrouble  = &Metric{"natron_consumer_failing", Gauge, []string{"consumer"}, "1 while a sink cannot write."}
 )
 
 // All lists the metrics, in the order of the manual.
 var All = []*Metric{
 	BuildInfo, Ready, Dropped, Refused, Logged, MinionsConnected, MinionsPresent, Keys, SignIns, Jobs, Returns, JobSeconds, PillarFailures, RequestSeconds,
 	StoreBytes, StoreRecords, StoreLimit, StoreFree, StoreDamaged, Peers, PeersExpected, PeerLag, PeerSkew,
-	SiteUp, SiteMinions, SiteBacklog, Backlog, BacklogAge, BacklogTrouble,
+	Highstates, HighstatesStale, SiteUp, SiteMinions, SiteBacklog, Backlog, BacklogAge, BacklogTrouble,
 }
 
 // Markdown returns a table of the metrics.

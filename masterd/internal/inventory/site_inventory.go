@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -163,12 +164,18 @@ func (s *Service) siteTree(ctx context.Context, _ rpc.None) (tree []subject.Site
 func (s *Service) whyAnywhere(ctx context.Context, name subject.MinionID) (diagnosis subject.Diagnosis, err error) {
 	sites := s.Sites
 	id, site := sites.Find(name)
+	if key, _ := s.Keys.Get(name); key.State != subject.KeyAbsent && key.State != subject.KeyAccepted {
+		id, site = name, sites.Own()
+	}
 	head, below := sites.Get(site)
 	switch reason := sites.Unreachable(site); {
 	case !below:
 		diagnosis, err = s.why(ctx, id)
 		if grant, ok := s.Sites.Grants.Get(id); ok {
 			diagnosis.Syndic = grant.Site
+		}
+		if unknown := diagnosis.Key == subject.KeyAbsent && diagnosis.DeniedKey == ""; unknown && id == name && err == nil {
+			return s.whyAtAnySite(ctx, id, diagnosis), nil
 		}
 	case reason == "" && (!head.Stock || head.Parent != ""):
 		ctx, cancel := context.WithTimeout(ctx, siteTimeout)
@@ -182,7 +189,7 @@ func (s *Service) whyAnywhere(ctx context.Context, name subject.MinionID) (diagn
 	if _, known := sites.Minion(site, id); known && diagnosis.Key == subject.KeyAbsent {
 		diagnosis.Key = subject.KeyAccepted
 	}
-	diagnosis.Others = nil
+	diagnosis.Others, diagnosis.Below = nil, below
 	if sites.Any() {
 		diagnosis.Site = site
 	}
@@ -192,4 +199,43 @@ func (s *Service) whyAnywhere(ctx context.Context, name subject.MinionID) (diagn
 		}
 	}
 	return diagnosis, err
+}
+
+// whyAtAnySite looks below for an id that this site has no key of. The inventories have only the accepted ones.
+func (s *Service) whyAtAnySite(ctx context.Context, id subject.MinionID, here subject.Diagnosis) subject.Diagnosis {
+	ctx, cancel := context.WithTimeout(ctx, siteTimeout)
+	defer cancel()
+	heads := slices.DeleteFunc(s.Sites.All(), func(head subject.SiteInventory) bool { return head.Parent != "" })
+	answers := make([]subject.Diagnosis, len(heads))
+	var asking sync.WaitGroup
+	for i, head := range heads {
+		asking.Go(func() { answers[i] = s.whyAtBranch(ctx, id, head) })
+	}
+	asking.Wait()
+	for _, answer := range answers {
+		switch {
+		case answer.Key == subject.KeyAbsent:
+			here.Unasked = append(here.Unasked, answer.Unasked...)
+		case here.Below:
+			here.Others = append(here.Others, id+"@"+answer.Site)
+		default:
+			here = answer
+		}
+	}
+	return here
+}
+
+func (s *Service) whyAtBranch(ctx context.Context, id subject.MinionID, head subject.SiteInventory) subject.Diagnosis {
+	if head.Stock {
+		return subject.Diagnosis{Unasked: []string{"site " + head.Site + ": its syndic speaks only Salt's protocol"}}
+	}
+	answer, err := cluster.AskSite(ctx, s.Sites, head.Site, subject.WhyBelow, id)
+	if err != nil {
+		return subject.Diagnosis{Unasked: []string{cmp.Or(s.Sites.Unreachable(head.Site), err.Error())}}
+	}
+	if claimed, _ := s.Sites.Get(answer.Site); claimed.Branch != head.Site {
+		answer.Site = head.Site
+	}
+	answer.Below = true
+	return answer
 }

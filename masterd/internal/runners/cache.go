@@ -2,6 +2,7 @@ package runners
 
 import (
 	"context"
+	"strings"
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
@@ -28,22 +29,28 @@ func cacheRunners() []runner {
 	}
 }
 
-func cached(kind subject.DataQuery) func(context.Context, *Env, targetArgs) (*value.Dict, error) {
-	return func(ctx context.Context, e *Env, a targetArgs) (*value.Dict, error) {
-		query := kind
-		query.Target = a.target()
-		all, err := subject.DataOf.Call(ctx, e.Conn, query)
-		result := value.SizedDict(len(all))
-		for _, data := range all {
-			result.Set(data.Minion, value.NewDict())
-			for _, raw := range []wire.Raw{data.Grains, data.Pillar, data.Mine} {
-				if !raw.IsNil() {
-					result.Set(data.Minion, raw)
-				}
+func cached(kind subject.DataQuery) func(context.Context, *Env, targetArgs) (any, error) {
+	return func(ctx context.Context, e *Env, a targetArgs) (any, error) {
+		return e.everywhere(ctx, spread{
+			selection: subject.Selection{Target: a.target()}, there: listed(),
+			here: func(t subject.Target) (any, error) { return e.cachedHere(ctx, kind, t) },
+		})
+	}
+}
+
+func (e *Env) cachedHere(ctx context.Context, query subject.DataQuery, t subject.Target) (*value.Dict, error) {
+	query.Target = t
+	all, err := subject.DataOf.Call(ctx, e.Conn, query)
+	result := value.SizedDict(len(all))
+	for _, data := range all {
+		result.Set(data.Minion, value.NewDict())
+		for _, raw := range []wire.Raw{data.Grains, data.Pillar, data.Mine} {
+			if !raw.IsNil() {
+				result.Set(data.Minion, raw)
 			}
 		}
-		return result, err
 	}
+	return result, err
 }
 
 type chosenTargetArgs struct {
@@ -51,12 +58,17 @@ type chosenTargetArgs struct {
 	Type   string `arg:"tgt_type,alias=expr_form" default:"glob" doc:"Kind of target."`
 }
 
-func clearer(kind subject.DataQuery) func(context.Context, *Env, chosenTargetArgs) (bool, error) {
-	return func(ctx context.Context, e *Env, a chosenTargetArgs) (bool, error) {
-		query := kind
-		query.Target = subject.TargetOf(a.Target, a.Type)
-		_, err := subject.ClearData.Call(ctx, e.Conn, query)
-		return true, err
+func clearer(kind subject.DataQuery) func(context.Context, *Env, chosenTargetArgs) (any, error) {
+	return func(ctx context.Context, e *Env, a chosenTargetArgs) (any, error) {
+		return e.everywhere(ctx, spread{
+			selection: subject.Selection{Target: subject.TargetOf(a.Target, a.Type)}, there: listed(),
+			here: func(t subject.Target) (any, error) {
+				query := kind
+				query.Target = t
+				_, err := subject.ClearData.Call(ctx, e.Conn, query)
+				return true, err
+			},
+		})
 	}
 }
 
@@ -66,9 +78,18 @@ func mineGet(ctx context.Context, e *Env, a struct {
 	Type     string `arg:"tgt_type,alias=expr_form" default:"glob" doc:"Kind of target."`
 },
 ) (any, error) {
-	query := subject.MineQuery{Target: subject.TargetOf(a.Target, a.Type), Functions: wire.Marshal(a.Function)}
-	result, err := subject.ReadMine.Call(ctx, e.Conn, query)
-	return result.Value(), err
+	s := spread{
+		selection: subject.Selection{Target: subject.TargetOf(a.Target, a.Type), ExactPillar: true},
+		there:     listed(a.Function),
+		here: func(t subject.Target) (any, error) {
+			result, err := subject.ReadMine.Call(ctx, e.Conn, subject.MineQuery{Target: t, Functions: wire.Marshal(a.Function)})
+			return result.Value(), err
+		},
+	}
+	if name, isText := a.Function.(string); !isText || strings.Contains(name, ",") {
+		s.depth = 1 // the result is by function first
+	}
+	return e.everywhere(ctx, s)
 }
 
 func mineUpdate(ctx context.Context, e *Env, a struct {

@@ -119,15 +119,28 @@ func down(ctx context.Context, e *Env, a struct {
 },
 ) ([]subject.MinionID, error) {
 	result, err := e.ping(ctx, a.pingArgs)
-	if a.RemoveKeys && len(result.Down) > 0 {
-		keys := subject.KeyList{}
-		for _, id := range result.Down {
-			keys.Add(subject.FolderAccepted, id, "")
+	if !a.RemoveKeys || err != nil {
+		return result.Down, err
+	}
+	for _, part := range e.bySite(result.Down) {
+		if part.site == "" {
+			err = e.deleteKeys(ctx, part.ids())
+			continue
 		}
-		client := wheel.Env{Config: e.Config, Conn: e.Conn, Caller: e.caller}
-		_, err = client.Change(ctx, subject.KeyChange{Action: subject.DeleteKey, Keys: keys})
+		// From here, an outage of the link looks the same as minions that are down.
+		e.note("the keys of the site %s stay: `salt-run --site %[1]s manage.down removekeys=True` deletes them", part.site)
 	}
 	return result.Down, err
+}
+
+func (e *Env) deleteKeys(ctx context.Context, ids []subject.MinionID) error {
+	keys := subject.KeyList{}
+	for _, id := range ids {
+		keys.Add(subject.FolderAccepted, id, "")
+	}
+	client := wheel.Env{Config: e.Config, Conn: e.Conn, Caller: e.caller}
+	_, err := client.Change(ctx, subject.KeyChange{Action: subject.DeleteKey, Keys: keys})
+	return err
 }
 
 type presenceArgs struct {

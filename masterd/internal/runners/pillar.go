@@ -10,6 +10,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pillar"
+	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -59,8 +60,15 @@ func showPillar(ctx context.Context, e *Env, a struct {
 	Grains    *value.Dict `arg:"**kwargs" doc:"Grains to assume."`
 	nestingArgs
 },
-) (*value.Dict, error) {
+) (any, error) {
 	e.secret = true
+	id, site := e.homeOf(a.Minion)
+	a.Minion = id
+	if site != "" {
+		keywords := a.Grains.Clone()
+		keywords.Update(value.NewDict("minion", id, "saltenv", a.Saltenv, "pillarenv", a.Pillarenv))
+		return e.askSite(ctx, site, function.Args{Keywords: keywords})
+	}
 	grains, err := e.grainsOf(ctx, a.Minion)
 	if err != nil {
 		return nil, err
@@ -81,10 +89,14 @@ func showTop(ctx context.Context, e *Env, a struct {
 	if a.Nesting >= pillar.MaxNesting {
 		return nil, errors.New("the pillar top file asks for itself")
 	}
-	request := pillar.Request{ID: a.Minion, Saltenv: a.Saltenv}
+	id, site := e.homeOf(a.Minion)
+	if site != "" {
+		return e.askSite(ctx, site, function.Args{Keywords: value.NewDict("minion", id, "saltenv", a.Saltenv)})
+	}
+	request := pillar.Request{ID: id, Saltenv: a.Saltenv}
 	var err error
 	if a.Minion != "" {
-		request.Grains, err = e.grainsOf(ctx, a.Minion)
+		request.Grains, err = e.grainsOf(ctx, id)
 	} else {
 		var all []subject.MinionData
 		all, err = subject.DataOf.Call(ctx, e.Conn, subject.DataQuery{Target: subject.TargetOf("*", "glob"), Grains: true})
@@ -110,28 +122,44 @@ type pillarCacheArgs struct {
 	Saltenv   string `arg:"saltenv,keyword" doc:"Has no effect."`
 }
 
-func (a pillarCacheArgs) minions(ctx context.Context, e *Env) ([]subject.MinionData, error) {
-	return subject.DataOf.Call(ctx, e.Conn, subject.DataQuery{Target: subject.TargetOf(a.Minion, "glob")})
+// onEach joins what work gives for the minions of each site.
+func (a pillarCacheArgs) onEach(ctx context.Context, e *Env, work func([]subject.MinionData) any) (any, error) {
+	return e.everywhere(ctx, spread{
+		selection: subject.Selection{Target: subject.TargetOf(a.Minion, "glob")},
+		here: func(t subject.Target) (any, error) {
+			all, err := subject.DataOf.Call(ctx, e.Conn, subject.DataQuery{Target: t})
+			return work(all), err
+		},
+		there: func(ids []subject.MinionID) function.Args {
+			glob := a.Minion
+			if bare, _ := subject.Split(glob); !fnmatch.Match(glob, ids[0]) { // it names the site
+				glob = bare
+			}
+			return function.Args{Keywords: value.NewDict("minion", glob, "pillarenv", a.Pillarenv)}
+		},
+	})
 }
 
-func clearPillarCache(ctx context.Context, e *Env, a pillarCacheArgs) (bool, error) {
-	all, err := a.minions(ctx, e)
-	for _, data := range all {
-		e.Pillar.ClearCache(data.Minion)
-	}
-	return true, err
-}
-
-func showPillarCache(ctx context.Context, e *Env, a pillarCacheArgs) (*value.Dict, error) {
-	e.secret = true
-	all, err := a.minions(ctx, e)
-	held := value.NewDict()
-	for _, data := range all {
-		if cached := e.Pillar.Cached(data.Minion, a.Pillarenv); cached.Len() > 0 {
-			held.Set(data.Minion, cached)
+func clearPillarCache(ctx context.Context, e *Env, a pillarCacheArgs) (any, error) {
+	return a.onEach(ctx, e, func(all []subject.MinionData) any {
+		for _, data := range all {
+			e.Pillar.ClearCache(data.Minion)
 		}
-	}
-	return held, err
+		return true
+	})
+}
+
+func showPillarCache(ctx context.Context, e *Env, a pillarCacheArgs) (any, error) {
+	e.secret = true
+	return a.onEach(ctx, e, func(all []subject.MinionData) any {
+		held := value.NewDict()
+		for _, data := range all {
+			if cached := e.Pillar.Cached(data.Minion, a.Pillarenv); cached.Len() > 0 {
+				held.Set(data.Minion, cached)
+			}
+		}
+		return held
+	})
 }
 
 func updateGitPillar(ctx context.Context, e *Env, a struct {

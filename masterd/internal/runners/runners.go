@@ -39,6 +39,7 @@ import (
 // Deps is what the package uses of its master's store and cluster.
 type Deps struct {
 	Members *cluster.Members
+	Sites   *cluster.Sites
 	Events  *cluster.Events
 	Budget  *cluster.Budget
 }
@@ -66,6 +67,7 @@ type Env struct {
 	jid      subject.JID
 	function string // the name that the runner was called by
 	notes    *[]string
+	local    bool // it leaves out the minions of the sites below
 	secret   bool // a runner sets it to keep its result out of the store
 }
 
@@ -82,7 +84,7 @@ type runner = *function.Func[*Env]
 func Table() *function.Table[*Env] {
 	return function.NewTable(jobRunners(), manageRunners(), cacheRunners(), fileRunners(), eventRunners(),
 		saltRunners(), sdbRunners(), syncRunners(), surveyRunners(), sshRunners(), queueRunners(), rolloutRunners(),
-		reportRunners())
+		reportRunners(), siteRunners())
 }
 
 // atOnce bounds the runners that work here at each depth. Those that other parts serve have bounds of their own.
@@ -116,6 +118,8 @@ func New(env Env, log hclog.Logger) (*Service, error) {
 	s.life, s.stopAsync = context.WithCancel(context.Background())
 	return s, errors.Join(
 		subject.RunRunner.Serve(env.Conn, jobclient.MaxRunners+atOnce, s.run), // with room to refuse
+		subject.RunAtSite.Serve(env.Conn, atOnce, s.runAtSite),
+		subject.RunFromAbove.Serve(env.Conn, atOnce, s.runFromAbove),
 		subject.SyncExtensions.Serve(env.Conn, 1, s.env.syncHere),
 		subject.ServeCommands(env.Conn, 256,
 			map[subject.Command]subject.CommandHandler{subject.CmdPeerRunner: s.runForPeer}),
@@ -261,6 +265,9 @@ func (s *Service) work(ctx context.Context, call subject.RunnerCall, executable 
 	env.caller = call.Caller
 	env.jid = call.JID
 	env.function = call.Function
+	// Templates and minions see the data of their own site alone, as they do in the mine.
+	env.local = call.Local || call.Unrecorded || call.Caller.Minion != ""
+	env.secret = call.Local
 	var stdout printed
 	env.Out = &stdout
 	env.notes = &notes

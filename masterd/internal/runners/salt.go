@@ -28,7 +28,7 @@ func saltRunners() []runner {
 		function.Define("doc.runner", "Return the help of every runner.", runnerHelp),
 		function.Define("doc.wheel", "Return the help of every wheel function.", wheelHelp),
 		function.Define("test.arg", "Return the arguments.", testArg),
-		function.Define("test.sleep", "Wait, and return True.", sleep),
+		function.Define("test.sleep", "Wait, and return True.", testSleep),
 	}
 }
 
@@ -142,7 +142,7 @@ func configGet(_ context.Context, e *Env, a struct {
 	return a.Default, nil
 }
 
-func sleep(ctx context.Context, _ *Env, a struct {
+func testSleep(ctx context.Context, _ *Env, a struct {
 	Seconds float64 `arg:"s_time" default:"10" doc:"Seconds."`
 },
 ) (bool, error) {

@@ -100,7 +100,12 @@ func compoundMatches(ctx context.Context, e *Env, a struct {
 	Expression string `arg:"expr,required" doc:"The compound target."`
 	Minion     string `arg:"minion_id,required" doc:"The minion."`
 },
-) (*value.Dict, error) {
+) (any, error) {
+	id, site := e.homeOf(a.Minion)
+	if site != "" {
+		return e.askSite(ctx, site, function.Args{Keywords: value.NewDict("expr", a.Expression, "minion_id", id)})
+	}
+	a.Minion = id
 	stored, err := subject.DataOf.Call(ctx, e.Conn, dataQuery(value.NewList(a.Minion), "grains", "pillar"))
 	if err != nil || len(stored) != 1 || stored[0].Minion != a.Minion {
 		return value.NewDict("res", false), err

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
@@ -35,6 +36,7 @@ func Table() *function.Table[Env] {
 		function.Define("key.gen_accept",
 			"Make a key pair and accept its public key. For an id that has a key, return nothing.", generateAndAccept),
 		function.Define("minions.connected", "List the minions that are connected to any master.", connected),
+		function.Define(subject.SiteWheel, "Run a wheel function at a site below, if its syndic_allow has it.", atSite),
 		function.Define("config.values", "Return the master's options.", configValues),
 	})
 }
@@ -57,7 +59,23 @@ func configValues(_ context.Context, e Env, _ function.None) (*value.Dict, error
 }
 
 // Secret reports whether a function's result must stay out of the store.
-func Secret(name string) bool { return strings.HasPrefix(name, "key.gen") || name == "config.values" }
+func Secret(name string) bool {
+	return strings.HasPrefix(name, "key.gen") || name == "config.values" ||
+		name == subject.SiteWheel // the site has stored what may be stored
+}
+
+func atSite(ctx context.Context, e Env, a struct {
+	Site     string      `arg:"site,required" doc:"The site."`
+	Function string      `arg:"wheel,required" doc:"The wheel function."`
+	Args     []any       `arg:"*args" doc:"Arguments."`
+	Keywords *value.Dict `arg:"**kwargs" doc:"Keyword arguments."`
+},
+) (wire.Raw, error) {
+	result, err := jobclient.RunAtSite(ctx, e.Conn, e.Caller, subject.SiteCall{Site: a.Site, Function: a.Function, Wheel: true},
+		wire.Marshal(function.Args{Positional: a.Args, Keywords: a.Keywords}.Wire()))
+	function.SetRetcode(ctx, result.Retcode)
+	return result.Value, err
+}
 
 type matchArgs struct {
 	Match []string `arg:"match,required" doc:"Globs of ids."`
@@ -193,7 +211,7 @@ func generateAndAccept(ctx context.Context, e Env, a struct {
 },
 ) (*value.Dict, error) {
 	diagnosis, err := subject.Why.Call(ctx, e.Conn, a.ID)
-	if err != nil || diagnosis.Key != subject.KeyAbsent && !a.Force {
+	if err != nil || diagnosis.Key != subject.KeyAbsent && !diagnosis.Below && !a.Force {
 		return value.NewDict(), err
 	}
 	pair, err := generate(ctx, e, a.generateArgs)
@@ -206,6 +224,6 @@ func generateAndAccept(ctx context.Context, e Env, a struct {
 }
 
 func connected(ctx context.Context, e Env, _ function.None) ([]subject.MinionID, error) {
-	present, err := subject.Present.Call(ctx, e.Conn, rpc.None{})
+	present, err := subject.PresentEverywhere.Call(ctx, e.Conn, rpc.None{})
 	return slices.Sorted(maps.Keys(present)), err
 }

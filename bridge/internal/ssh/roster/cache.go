@@ -24,6 +24,13 @@ func (r Roster) cache(ctx context.Context, t subject.Target) (*value.Dict, error
 	if err != nil {
 		return nil, err
 	}
+	if len(minions) == 0 {
+		found, _ := subject.Resolve.Call(ctx, r.Conn, subject.Selection{Target: t, NamesOnly: true}) // it only explains
+		if len(found.Plan.SiteDeliveries) > 0 && len(found.Matched) > 0 {
+			return nil, fmt.Errorf("the cache roster has no data on %s, which is a minion of a site below: "+
+				"run salt-ssh on that site's master", found.Matched[0])
+		}
+	}
 	all := value.NewDict()
 	for _, minion := range minions {
 		entry := value.NewDict()
