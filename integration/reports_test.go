@@ -154,8 +154,8 @@ func TestReportsRefuseBadArgumentsByName(t *testing.T) {
 	m := startMaster(t, "")
 	m.Run("natron", "report", "fleet").Prints(0, "No accepted minion matches.\n")
 	m.Run("salt-run", "report.changes", "--out=json").Prints(0, "[]\n")
-	m.Run("natron", "report", "flete").Want(2, "fleet, failures, changes")
-	m.Run("natron", "report", "fleet", "--since", "1d").Want(2, "--since is not for this report")
+	m.Run("natron", "report", "flete").Want(64, "fleet, failures, changes")
+	m.Run("natron", "report", "fleet", "--since", "1d").Want(64, "--since is not for this report")
 	for words, want := range map[string]string{
 		"fleet --state broken": `state cannot be "broken": use one of ok,`, "changes --since soon": `since "soon" is no time`,
 		"changes --by host": "use one of minion, state", "audit --since 1h --until 2h": "swap them",
@@ -175,5 +175,5 @@ func TestEventsUntil(t *testing.T) {
 		out := m.Run("natron", append([]string{"events", "mark/*", "--until", between}, start...)...).Want(0, "mark/before").Out
 		equal(t, "the events", strings.Count(out, "mark/"), 1)
 	}
-	m.Run("natron", "events", "--until", "1h", "--since", "1m").Want(2, "swap them")
+	m.Run("natron", "events", "--until", "1h", "--since", "1m").Want(64, "swap them")
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
-	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/pytext"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -33,7 +32,7 @@ func (e *Env) homeOf(name subject.MinionID) (id subject.MinionID, site string) {
 }
 
 // askSite has a site run this runner on its own data, and returns the result as this runner's.
-func (e *Env) askSite(ctx context.Context, site string, args function.Args) (wire.Raw, error) {
+func (e *Env) askSite(ctx context.Context, site string, args function.Args) (any, error) {
 	result, err := e.atSite(ctx, subject.SiteCall{Site: site, Function: e.function, Local: true}, args)
 	return e.adopt(ctx, result), err
 }

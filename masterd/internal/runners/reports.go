@@ -5,7 +5,6 @@ import (
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
-	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
 func reportRunners() []runner {
@@ -22,12 +21,13 @@ func reportRunners() []runner {
 }
 
 func report[A, R any](r subject.ReportRunner[A, R], doc string) runner {
-	return function.Define(r.Name, doc, func(ctx context.Context, e *Env, args A) (wire.Raw, error) {
+	return function.Define(r.Name, doc, func(ctx context.Context, e *Env, args A) (any, error) {
 		e.secret = true // it is cut to this caller's grants, and the job would show it to others
 		result, err := r.Endpoint().Call(ctx, e.Conn, subject.ReportRequest[A]{Caller: e.caller, Args: args})
 		for _, note := range result.Notes {
 			e.note("%s", note)
 		}
-		return result.Value, err
+		e.encoded = result.Value
+		return nil, err
 	})
 }

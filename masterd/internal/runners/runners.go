@@ -69,6 +69,8 @@ type Env struct {
 	notes    *[]string
 	local    bool // it leaves out the minions of the sites below
 	secret   bool // a runner sets it to keep its result out of the store
+	// encoded, if a runner sets it, is its result. A large one is thus never decoded.
+	encoded wire.Raw
 }
 
 // note adds a line for the caller's standard error.
@@ -291,8 +293,11 @@ func (s *Service) work(ctx context.Context, call subject.RunnerCall, executable 
 	if err != nil {
 		return jobclient.RunnerFailure(err)
 	}
+	if env.encoded == nil {
+		env.encoded = wire.Marshal(result.Value)
+	}
 	return stdout.addTo(subject.RunnerResult{
-		Value: wire.Marshal(result.Value), Retcode: result.Retcode, Outputter: result.Outputter, Notes: notes,
+		Value: env.encoded, Retcode: result.Retcode, Outputter: result.Outputter, Notes: notes,
 		Secret: env.secret || call.Wheel && wheel.Secret(call.Function),
 	})
 }

@@ -35,7 +35,7 @@ func siteRunner(ctx context.Context, e *Env, a struct {
 	Function string `arg:"runner,required" doc:"The runner."`
 	anyArgs
 },
-) (wire.Raw, error) {
+) (any, error) {
 	result, err := e.atSite(ctx, subject.SiteCall{Site: a.Site, Function: a.Function},
 		function.Args{Positional: a.Args, Keywords: a.Keywords})
 	return e.adopt(ctx, result), err
@@ -47,7 +47,7 @@ func (e *Env) atSite(ctx context.Context, call subject.SiteCall, args function.A
 }
 
 // adopt makes the result of a site this runner's own, and returns its value.
-func (e *Env) adopt(ctx context.Context, result subject.RunnerResult) wire.Raw {
+func (e *Env) adopt(ctx context.Context, result subject.RunnerResult) any {
 	e.secret = e.secret || result.Secret
 	fmt.Fprint(e.Out, result.Printed)
 	for _, note := range result.Notes {
@@ -55,7 +55,7 @@ func (e *Env) adopt(ctx context.Context, result subject.RunnerResult) wire.Raw {
 	}
 	function.SetRetcode(ctx, result.Retcode)
 	function.SetOutputter(ctx, result.Outputter)
-	return result.Value
+	return result.Value.Value()
 }
 
 // runFromAbove answers subject.RunFromAbove. A site on the way judges the call too, since it lends it its own right.

@@ -70,11 +70,11 @@ func atSite(ctx context.Context, e Env, a struct {
 	Args     []any       `arg:"*args" doc:"Arguments."`
 	Keywords *value.Dict `arg:"**kwargs" doc:"Keyword arguments."`
 },
-) (wire.Raw, error) {
+) (any, error) {
 	result, err := jobclient.RunAtSite(ctx, e.Conn, e.Caller, subject.SiteCall{Site: a.Site, Function: a.Function, Wheel: true},
 		wire.Marshal(function.Args{Positional: a.Args, Keywords: a.Keywords}.Wire()))
 	function.SetRetcode(ctx, result.Retcode)
-	return result.Value, err
+	return result.Value.Value(), err
 }
 
 type matchArgs struct {
