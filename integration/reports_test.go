@@ -118,7 +118,8 @@ func TestReportsOutliveAMasterAndComeBackFromABackup(t *testing.T) {
 		t.Helper()
 		awaitReport(m, "web failed\n", "id state", "fleet")
 		awaitReport(m, "motd 2\n", "state changes", "changes", "--by", "state")
-		awaitReport(m, "delete old\nstate.apply on * (2 matched)\n", "what", "audit", "--kind", "key,job")
+		awaitReport(m, "delete old\n", "what", "audit", "--kind", "key")
+		awaitReport(m, "state.apply on * (2 matched)\n", "what", "audit", "web")
 	}
 	check(a)
 	check(b)

@@ -50,7 +50,7 @@ func TestASiteIsRunFromAbove(t *testing.T) {
 	}
 
 	ams.Stop()
-	ams.Configure("keys", "auto_accept: False")
+	ams.Configure("z", "auto_accept: False")
 	ams.Start()
 	if simulate(ams.Node, "new").SignIn(t.Context()) == nil {
 		t.Fatal("the key was accepted unasked")

@@ -92,7 +92,9 @@ var examples = map[string][]string{
 	"natron completion": {"natron completion bash"},
 	"natron demo":       {"natron demo"},
 	"natron report": {
-		"natron report fleet",
-		"natron report failures",
+		"natron report fleet --state failed,drift",
+		"natron report failures 'web*'",
+		"natron report changes --since 7d --by state",
+		"natron report audit --user ann --since 30d",
 	},
 }
