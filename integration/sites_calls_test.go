@@ -66,7 +66,7 @@ func TestASiteIsRunFromAbove(t *testing.T) {
 	awaitReport(top.Node, "ams the level above delete web\nams the level above accept new\n", "site from what", "audit", "--kind", "key")
 
 	waiting := watch(t, top.Command(t.Context(), "salt-run", "--site", "eu", "test.sleep", "600"))
-	eu.AwaitRun(0, "runner.test.sleep", "salt-run", "jobs.active")
+	awaitReport(top.Node, "eu\n", "site", "audit", "--fun", "runner.test.sleep")
 	eu.wan.Each((*harness.Proxy).Cut)
 	waiting.await("the link to the site eu was lost")
 	top.AwaitRun(1, "was not run: site eu unreachable", "salt-key", "--site", "ams")
