@@ -2,43 +2,53 @@ package account
 
 import (
 	"os/exec"
-	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // A state may ask for one owner once for each file, and each question to getent costs a process.
 const (
 	answerLifetime = 2 * time.Second
-	maxAnswers     = 4096
+	maxAnswers     = 16_384
 )
 
-// answers holds what getent has found lately. A miss is not kept, since the next state may add that account.
-type answers struct {
-	mu    sync.Mutex
-	found map[[2]string][]byte
-	since time.Time
+// How often Forget and ForgetMisses have been called.
+var forgotten, missesForgotten atomic.Int64
+
+// Forget drops all that the directory has answered. Call it before each job, and after a program has run.
+func Forget() { forgotten.Add(1) }
+
+// ForgetMisses drops the answers that an account does not exist. Call it before each state,
+// since the one before may have added that account.
+func ForgetMisses() { missesForgotten.Add(1) }
+
+// answer is what getent has printed.
+type answer struct {
+	*table
+	asked                      time.Time
+	forgotten, missesForgotten int64
 }
 
-var directory answers
+func (a answer) holds() bool {
+	return time.Since(a.asked) < answerLifetime && a.forgotten == forgotten.Load() &&
+		(len(a.entries) > 0 || a.missesForgotten == missesForgotten.Load())
+}
 
-// ask returns getent's line for a key, or nothing.
-func (a *answers) ask(database, key string) []byte {
-	question := [2]string{database, key}
-	a.mu.Lock()
-	if time.Since(a.since) > answerLifetime || len(a.found) >= maxAnswers {
-		a.found, a.since = map[[2]string][]byte{}, time.Now()
+// ask returns getent's entries for a key, or all that it lists for an empty key.
+func (f *file) ask(key string) *table {
+	if known, ok := f.answers.Get(key); ok && known.holds() {
+		return known.table
 	}
-	line, known := a.found[question]
-	a.mu.Unlock()
-	if known {
-		return line
+	a := answer{forgotten: forgotten.Load(), missesForgotten: missesForgotten.Load()}
+	args := []string{f.name}
+	if key != "" {
+		args = append(args, "--", key)
 	}
-	line, err := exec.Command("getent", database, "--", key).Output()
+	text, err := exec.Command("getent", args...).Output()
 	if err != nil {
-		return nil
+		text = nil
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.found[question] = line
-	return line
+	a.table, a.asked = parse(text, f.width), time.Now()
+	f.answers.Add(key, a, 1)
+	return a.table
 }

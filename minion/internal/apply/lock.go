@@ -16,6 +16,7 @@ import (
 	"github.com/natron-salt/natron/internal/python/pyjson"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
+	"github.com/natron-salt/natron/minion/internal/account"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/proc"
 )
@@ -161,6 +162,7 @@ func pauses(e *env.Env, jid string) *value.Dict {
 
 // mayRun waits while the run is paused before a state, and reports false if it is to end there.
 func (s *session) mayRun(ctx context.Context, c *state.Chunk) bool {
+	account.ForgetMisses()
 	for started := time.Now(); ctx.Err() == nil; time.Sleep(pollInterval) {
 		orders := pauses(s.Env, s.Job.JID)
 		order := orders.Dict(c.ID)

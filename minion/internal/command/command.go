@@ -179,6 +179,7 @@ func (Host) Run(ctx context.Context, spec Spec) (Result, error) {
 		// Reaping last keeps the group's id from being reused while it may be killed.
 		copying.Wait()
 		_ = cmd.Wait() // the status is in ProcessState
+		account.Forget()
 		close(ended)
 	}()
 	if spec.Background {

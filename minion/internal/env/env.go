@@ -19,6 +19,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/minion/internal/account"
 	"github.com/natron-salt/natron/minion/internal/command"
 	"github.com/natron-salt/natron/minion/internal/extension"
 	"github.com/natron-salt/natron/minion/internal/files"
@@ -91,6 +92,7 @@ func (m *Minion) NewEnv(job Job) *Env { return m.NewEnvFor(context.Background(),
 
 // NewEnvFor is NewEnv for a job whose context may prefer one of several masters. Its options and grains name that one.
 func (m *Minion) NewEnvFor(ctx context.Context, job Job) *Env {
+	account.Forget()
 	opts := m.Config.Opts
 	if m.Master != nil {
 		opts = opts.Clone()

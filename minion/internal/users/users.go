@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -74,14 +73,12 @@ type Shadow struct {
 
 // ShadowOf returns an empty entry for a user who has none, or if the file may not be read.
 func ShadowOf(name string) Shadow {
-	text, _ := os.ReadFile("/etc/shadow")
-	for line := range strings.Lines(string(text)) {
-		if f := strings.Split(line, ":"); len(f) >= 8 && f[0] == name {
-			days := func(i int) int { n, _ := strconv.Atoi(cmp.Or(f[i], "-1")); return n }
-			return Shadow{name, f[1], days(2), days(3), days(4), days(5), days(6), days(7)}
-		}
+	f := account.ShadowFields(name)
+	if f == nil {
+		return Shadow{}
 	}
-	return Shadow{}
+	days := func(i int) int { n, _ := strconv.Atoi(cmp.Or(f[i], "-1")); return n }
+	return Shadow{name, f[1], days(2), days(3), days(4), days(5), days(6), days(7)}
 }
 
 // Gecos holds the parts of a user's comment field that are to be set.
