@@ -14,7 +14,7 @@ type Sources struct {
 
 	GPGKeydir             string `opt:"gpg_keydir" doc:"GnuPG home of the gpg renderer; by default gpgkeys in the config folder."`
 	GPGDecryptMustSucceed bool   `opt:"gpg_decrypt_must_succeed" default:"true" doc:"False leaves a message encrypted where it cannot be decrypted."`
-	GPGCache              bool   `opt:"gpg_cache" doc:"Keep decrypted pillar messages in memory."`
+	GPGCache              bool   `opt:"gpg_cache" default:"true" doc:"Keep decrypted messages in memory, until the keys in gpg_keydir change."`
 	GPGCacheTTL           int    `opt:"gpg_cache_ttl" default:"86400" doc:"Seconds to keep them."`
 
 	GitfsRemotes        any     `opt:"gitfs_remotes" default:"[]" doc:"Repositories of the gitfs back end. Each may override the gitfs options below."`

@@ -67,7 +67,6 @@ type Compiler struct {
 	sources     []namedSource
 	strategy    value.Strategy
 	mergeLists  bool
-	secrets     render.Secrets
 	cache       cache
 	pythonSlots chan struct{}
 }
@@ -145,7 +144,7 @@ func (c *Compiler) newJob(req Request) *Job {
 	j.Opts.Delete("pillar")
 	j.Opts.Update(value.NewDict("id", req.ID, "minion_id", req.ID, "grains", req.Grains, "file_client", "local",
 		"saltenv", orNone(req.Saltenv), "pillarenv", orNone(req.Pillarenv)))
-	j.Scope = &render.Scope{Opts: j.Opts, Grains: j.Grains, Pillar: j.Pillar, Owned: true, Secrets: &c.secrets, Log: j.Log}
+	j.Scope = &render.Scope{Opts: j.Opts, Grains: j.Grains, Pillar: j.Pillar, Owned: true, Log: j.Log}
 	if c.Functions != nil {
 		j.Scope.Functions = c.Functions(j)
 	}

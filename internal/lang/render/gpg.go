@@ -3,7 +3,6 @@ package render
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os/exec"
@@ -20,44 +19,30 @@ const (
 	gpgBegin   = "-----BEGIN PGP MESSAGE-----"
 	gpgEnd     = "-----END PGP MESSAGE-----"
 	gpgTimeout = 30 * time.Second
-	maxSecrets = 64 << 20
 )
 
-// Secrets holds decrypted messages in memory, up to 64 MiB. The zero value is
-// ready, and is safe for concurrent use.
-type Secrets struct {
-	mu    sync.Mutex
-	plain map[[sha256.Size]byte]secret
-	size  int
-}
-
-type secret struct {
-	text    string
-	expires time.Time
-}
-
-func (c *Secrets) get(key [sha256.Size]byte) (string, bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s := c.plain[key]
-	return s.text, time.Now().Before(s.expires)
-}
-
-func (c *Secrets) put(key [sha256.Size]byte, text string, ttl time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.plain == nil || c.size > maxSecrets {
-		c.plain, c.size = map[[sha256.Size]byte]secret{}, 0
-	}
-	c.plain[key] = secret{text, time.Now().Add(ttl)}
-	c.size += len(key) + len(text)
+// decrypter is one use of the gpg renderer.
+type decrypter struct {
+	*Scope
+	keyDir  string
+	version func() string // of the keyring; "" if nothing may be cached
 }
 
 // Decrypt is the gpg renderer. It changes data in place where data is a container.
-func (s *Scope) Decrypt(ctx context.Context, data any) (any, error) { return s.decrypt(ctx, data, 0) }
+func (s *Scope) Decrypt(ctx context.Context, data any) (any, error) {
+	configDir := cmp.Or(s.Opts.Text("config_dir"), filepath.Dir(cmp.Or(s.Opts.Text("conf_file"), "/etc/salt/master")))
+	keyDir := cmp.Or(s.Opts.Text("gpg_keydir"), filepath.Join(configDir, "gpgkeys"))
+	version := sync.OnceValue(func() string {
+		if cached, set := s.Opts.Lookup("gpg_cache"); set && !value.Truth(cached) {
+			return ""
+		}
+		return keyringVersion(keyDir)
+	})
+	return decrypter{s, keyDir, version}.decrypt(ctx, data, 0)
+}
 
 // decrypt replaces every PGP message in data, in place where data is a container.
-func (s *Scope) decrypt(ctx context.Context, data any, depth int) (any, error) {
+func (s decrypter) decrypt(ctx context.Context, data any, depth int) (any, error) {
 	if depth > value.MaxDepth {
 		return nil, errors.New("the data to decrypt nests too deeply")
 	}
@@ -99,32 +84,21 @@ func (s *Scope) decrypt(ctx context.Context, data any, depth int) (any, error) {
 	}
 }
 
-func (s *Scope) decryptMessage(ctx context.Context, message string) (string, error) {
-	configDir := cmp.Or(s.Opts.Text("config_dir"), filepath.Dir(cmp.Or(s.Opts.Text("conf_file"), "/etc/salt/master")))
-	keyDir := cmp.Or(s.Opts.Text("gpg_keydir"), filepath.Join(configDir, "gpgkeys"))
-	key := sha256.Sum256([]byte(keyDir + "\x00" + message))
-	cached := s.Secrets != nil && value.Truth(s.Opts.Get("gpg_cache"))
-	if cached {
-		if plain, ok := s.Secrets.get(key); ok {
-			return plain, nil
-		}
+func (s decrypter) decryptMessage(ctx context.Context, message string) (plain string, err error) {
+	seconds, ok := s.Opts.Get("gpg_cache_ttl").(int)
+	if !ok {
+		seconds = 86400
 	}
-	plain, err := runGPG(ctx, keyDir, message)
-	if err != nil {
-		if s.Opts.Get("gpg_decrypt_must_succeed") != false {
-			return "", err
-		}
+	if version := s.version(); version != "" {
+		plain, err = recallOrRun(ctx, s.keyDir, version, message, time.Duration(seconds)*time.Second)
+	} else {
+		plain, err = runGPG(ctx, s.keyDir, message)
+	}
+	if err != nil && s.Opts.Get("gpg_decrypt_must_succeed") == false {
 		s.log().Warn("keeping a message encrypted, since gpg_decrypt_must_succeed is off", "error", err)
 		return message, nil
 	}
-	if cached {
-		ttl, ok := s.Opts.Get("gpg_cache_ttl").(int)
-		if !ok {
-			ttl = 86400
-		}
-		s.Secrets.put(key, plain, time.Duration(ttl)*time.Second)
-	}
-	return plain, nil
+	return plain, err
 }
 
 // ErrUndecryptable means that gpg has run, and could not read a message.

@@ -63,9 +63,7 @@ type Scope struct {
 	Functions Functions
 	// HostFiles lets templates import any file of this host by its full path.
 	HostFiles bool
-	// Secrets remembers decrypted text, if gpg_cache is set.
-	Secrets *Secrets
-	Log     hclog.Logger
+	Log       hclog.Logger
 
 	shared map[string]any // salt, opts, grains and pillar, as templates see them
 }
@@ -208,7 +206,7 @@ func (s *Scope) permitted(name, argument, file string) (isPython bool, err error
 
 func (s *Scope) step(ctx context.Context, name string, data any, src *Source) (any, error) {
 	if name == "gpg" {
-		plain, err := s.decrypt(ctx, data, 0)
+		plain, err := s.Decrypt(ctx, data)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", src.name(), err)
 		}
