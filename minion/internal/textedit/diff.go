@@ -7,11 +7,9 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/pmezard/go-difflib/difflib"
 )
 
-// MaxDiff bounds each side of a diff in bytes, since the comparison may take quadratic time.
+// MaxDiff bounds each side of a diff in bytes.
 const MaxDiff = 8 << 20
 
 // Lines splits text after each newline.
@@ -62,7 +60,23 @@ func Diff(before, after string) string {
 	return strings.Join(Unified(Lines(before), Lines(after), "", ""), "")
 }
 
-// Unified returns the lines of Python's difflib.unified_diff.
+// contextLines is how many unchanged lines are shown on each side of a change.
+const contextLines = 3
+
+// changes returns what lies between the blocks of two texts with these numbers of lines.
+func changes(blocks []block, aLines, bLines int) (changed []region) {
+	var a, b int
+	for _, next := range append(blocks, block{aLines, bLines, 0}) {
+		if a < next.a || b < next.b {
+			changed = append(changed, region{aLow: a, aHigh: next.a, bLow: b, bHigh: next.b})
+		}
+		a, b = next.a+next.size, next.b+next.size
+	}
+	return changed
+}
+
+// Unified returns the lines of Python's difflib.unified_diff. Where that would take too long, it may match
+// other lines, which gives another valid diff.
 func Unified(a, b []string, nameA, nameB string) []string {
 	if slices.Equal(a, b) {
 		return nil
@@ -82,17 +96,24 @@ func Unified(a, b []string, nameA, nameB string) []string {
 			out = append(out, mark+readable(line))
 		}
 	}
-	for _, group := range difflib.NewMatcher(a, b).GetGroupedOpCodes(3) {
-		first, last := group[0], group[len(group)-1]
-		out = append(out, fmt.Sprintf("@@ -%s +%s @@\n", span(first.I1, last.I2), span(first.J1, last.J2)))
-		for _, op := range group {
-			if op.Tag == 'e' {
-				add(" ", a[op.I1:op.I2])
-			} else {
-				add("-", a[op.I1:op.I2])
-				add("+", b[op.J1:op.J2])
-			}
+	blocks := matchingBlocks(a, b, exactWork+exactWorkPerLine*(len(a)+len(b)))
+	for changed := changes(blocks, len(a), len(b)); len(changed) > 0; {
+		n := 1
+		for n < len(changed) && changed[n].aLow-changed[n-1].aHigh <= 2*contextLines {
+			n++
 		}
+		first, last := changed[0], changed[n-1]
+		before, after := min(contextLines, first.aLow), min(contextLines, len(a)-last.aHigh)
+		shown := first.aLow - before
+		out = append(out, fmt.Sprintf("@@ -%s +%s @@\n", span(shown, last.aHigh+after), span(first.bLow-before, last.bHigh+after)))
+		for _, change := range changed[:n] {
+			add(" ", a[shown:change.aLow])
+			add("-", a[change.aLow:change.aHigh])
+			add("+", b[change.bLow:change.bHigh])
+			shown = change.aHigh
+		}
+		add(" ", a[shown:shown+after])
+		changed = changed[n:]
 	}
 	return out
 }
