@@ -3,7 +3,6 @@ package state
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -56,12 +55,13 @@ type Engine struct {
 // run is one application of a plan.
 type run struct {
 	*Engine
-	chunks  []*Chunk
-	slots   map[*node]*slot // complete before any state runs
-	numbers atomic.Int64
-	shared  sync.Map
-	workers *workers
-	running sync.WaitGroup
+	chunks   []*Chunk
+	slots    map[*node]*slot          // complete before any state runs
+	progress map[*requisite]*progress // the same
+	numbers  atomic.Int64
+	shared   sync.Map
+	workers  *workers
+	running  sync.WaitGroup
 }
 
 // slot holds the outcome of a node, once done is closed.
@@ -77,7 +77,8 @@ func (e *Engine) Run(ctx context.Context, plan *Plan) Report {
 	defer end()
 	r := &run{
 		Engine: e, chunks: plan.Chunks(), slots: make(map[*node]*slot, len(plan.order)),
-		workers: newWorkers(cmp.Or(max(e.MaxParallel, 0), DefaultMaxParallel)),
+		progress: map[*requisite]*progress{},
+		workers:  newWorkers(cmp.Or(max(e.MaxParallel, 0), DefaultMaxParallel)),
 	}
 	if refused := r.preflight(ctx, plan.order); refused != nil {
 		return refused
@@ -103,6 +104,11 @@ func (r *run) nextNumber() int { return int(r.numbers.Add(1)) - 1 }
 func (r *run) all(ctx context.Context, order []*node) Report {
 	for _, n := range order {
 		r.slots[n] = &slot{done: make(chan struct{})}
+		for _, need := range n.needs {
+			if r.progress[need] == nil {
+				r.progress[need] = &progress{findings: sync.OnceValue(func() findings { return r.examine(need) })}
+			}
+		}
 	}
 	for _, n := range order {
 		s := r.slots[n]
@@ -157,13 +163,21 @@ func (r *run) wait(n *node) *Outcome {
 	return s.outcome
 }
 
+// progress is what a run knows of the targets of one requisite.
+type progress struct {
+	ended    int             // so many of the first are known to have ended. Only the goroutine that starts the states uses it
+	findings func() findings // waits for all of them
+}
+
 // ready reports whether all that a node waits for has ended.
 func (r *run) ready(n *node) bool {
 	for _, need := range n.needs {
-		select {
-		case <-r.slots[need.node].done:
-		default:
-			return false
+		for p := r.progress[need]; p.ended < len(need.targets); p.ended++ {
+			select {
+			case <-r.slots[need.targets[p.ended]].done:
+			default:
+				return false
+			}
 		}
 	}
 	return true
@@ -173,7 +187,7 @@ func (r *run) ready(n *node) bool {
 func (r *run) decideInParallel(ctx context.Context, n *node, awaitWorker func()) *Outcome {
 	if awaitWorker == nil {
 		for _, need := range n.needs {
-			r.wait(need.node)
+			r.progress[need].findings()
 		}
 		awaitWorker = r.workers.join()
 	}
@@ -240,119 +254,4 @@ func (r *run) announce(ctx context.Context, o *Outcome) {
 		data.Set("len", len(r.chunks))
 	}
 	r.Fire(ctx, strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "/"), data)
-}
-
-// verdict is what a node's requisites say.
-type verdict struct {
-	skip    *Result  // the result of a state that must not run
-	watched []*Chunk // the watched states that changed
-	muted   bool     // the changes of its requisites are all marked skip_req
-}
-
-// tally counts how the targets of one kind of requisite ended.
-type tally struct{ failed, met, unmet bool }
-
-func (r *run) judge(n *node) (v verdict) {
-	if len(n.needs) == 0 {
-		return v
-	}
-	tallies := map[kind]tally{}
-	var failures []string
-	var mutedChange, loudChange bool
-	for _, need := range n.needs {
-		o, t, base := r.wait(need.node), tallies[need.kind], need.kind.base()
-		if name := need.SLS + "." + need.ID; o.Status == Failed && base != onFail && !slices.Contains(failures, name) {
-			failures = append(failures, name)
-		}
-		if o.Changed() && (base == watch || base == onChanges || base == prereq) {
-			isMuted := value.Truth(o.Extra.Get("skip_req"))
-			mutedChange, loudChange = mutedChange || isMuted, loudChange || !isMuted
-		}
-		switch {
-		case base == onFail:
-			t.unmet, t.met = t.unmet || o.Status == Succeeded, t.met || o.Status != Succeeded
-		case o.Status == Failed:
-			t.failed = true
-		case base == onChanges:
-			t.unmet, t.met = t.unmet || !o.Changed(), t.met || o.Changed()
-		case base == prereq:
-			t.unmet, t.met = t.unmet || o.Status != Pending, t.met || o.Status == Pending
-		case base == watch && o.Changed():
-			t.met, v.watched = true, append(v.watched, need.Chunk)
-		default:
-			t.met = t.met || !o.skipped
-		}
-		tallies[need.kind] = t
-	}
-	v.muted = mutedChange && !loudChange
-	var failed, nothingFailed bool
-	for k, t := range tallies {
-		failed = failed || t.failed && (!t.met || k == k.base())
-		nothingFailed = nothingFailed || k.base() == onFail && t.unmet && (!t.met || k == onFailAll)
-	}
-	changed := tallies[onChanges].met || tallies[onChangesAny].met
-	skip := func(result Result) verdict { return verdict{skip: &result} }
-	switch pre := tallies[prereq]; {
-	case failed:
-		return skip(Fail("One or more requisite failed: %s", strings.Join(failures, ", ")))
-	case v.muted && (changed || pre.met):
-		return skip(OK("State was not run because requisites were skipped by another state"))
-	case pre.unmet && !pre.met:
-		return skip(OK("No changes detected"))
-	case nothingFailed && (!changed || v.watched == nil):
-		return skip(OK("State was not run because onfail req did not change"))
-	case !changed && (tallies[onChanges].unmet || tallies[onChangesAny].unmet):
-		return skip(OK("State was not run because none of the onchanges reqs changed"))
-	}
-	return v
-}
-
-// listeners returns the mod_watch calls that listen and listen_in ask for, and a failure for each that names nothing.
-func listeners(chunks []*Chunk, report Report) (calls []*node, faults Report) {
-	changed := map[*Chunk]bool{}
-	for _, o := range report {
-		changed[o.Chunk] = o.Changed()
-	}
-	seen := map[string]bool{}
-	var g *graph
-	resolve := func(entry any) []*node {
-		if g == nil {
-			g = newGraph(chunks)
-		}
-		module, target, ok := pair(entry)
-		if !ok {
-			module, target = "id", entry
-		}
-		name := value.Str(target)
-		found, ok := g.find(module, name)
-		fault := NewChunk(value.NewDict("state", "Listen_Error", "fun", "Listen_Error", "__id__", "listen_"+name, "name", "listen_"+module))
-		if !ok && module != "id" && !seen[fault.Tag()] {
-			seen[fault.Tag()] = true
-			result := Fail("Referenced state %s: %s does not exist", module, name)
-			result.Name = fmt.Sprintf("listen_%s:%s", module, name)
-			faults = append(faults, &Outcome{Result: result, Chunk: fault})
-		}
-		return found
-	}
-	notify := func(c *Chunk) {
-		if call := c.watcher("listener_" + c.ID); !seen[call.Tag()] {
-			seen[call.Tag()] = true
-			calls = append(calls, &node{Chunk: call})
-		}
-	}
-	for _, c := range chunks {
-		for _, entry := range value.AsList(c.Low.Get("listen")) {
-			if slices.ContainsFunc(resolve(entry), func(n *node) bool { return changed[n.Chunk] }) {
-				notify(c)
-			}
-		}
-		if changed[c] {
-			for _, entry := range value.AsList(c.Low.Get("listen_in")) {
-				for _, n := range resolve(entry) {
-					notify(n.Chunk)
-				}
-			}
-		}
-	}
-	return calls, faults
 }

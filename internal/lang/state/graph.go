@@ -2,9 +2,6 @@ package state
 
 import (
 	"cmp"
-	"container/heap"
-	"fmt"
-	"math"
 	"slices"
 	"strings"
 
@@ -44,27 +41,56 @@ func (k kind) base() kind {
 // its probe, which is a dry run, and the real one.
 type node struct {
 	*Chunk
-	tag             string
-	probe           *node // of a real node, if it has one
-	real            *node // of a probe
-	needs, neededBy []edge
+	tag      string
+	probe    *node // of a real node, if it has one
+	real     *node // of a probe
+	needs    []*requisite
+	neededAs []*requisite // those of which it is a target
 }
 
-type edge struct {
+// requisite is one kind of dependency on one set of nodes, such as "require: sls: web". All that depend so share it,
+// so n dependants of m targets take n + m links.
+type requisite struct {
+	kind       kind
+	targets    []*node
+	dependants []dependant // in the order of their links
+}
+
+type dependant struct {
 	*node
+	link int // counts the links of the whole graph
+}
+
+// address is what a requisite names. The modules "id" and "sls" stand for themselves.
+type address struct{ module, name string }
+
+type requisiteKey struct {
 	kind kind
+	address
+	single *node // in place of the address
+}
+
+type link struct {
+	*requisite
+	then *node
 }
 
 type graph struct {
-	nodes  []*node
-	linked map[[2]*node][]kind
-	// Nodes by module, and then by ID and by name. The modules "id" and "sls" are as in requisites.
-	named map[[2]string][]*node
-	names [][2]string
+	nodes      []*node
+	requisites map[requisiteKey]*requisite
+	links      map[link]bool
+	// Nodes by module, and then by ID and by name.
+	named        map[address][]*node
+	names        []address
+	alphabetical []int // indexes of names; nil until a glob needs them
+	globbed      map[address][]*node
 }
 
 func newGraph(chunks []*Chunk) *graph {
-	g := &graph{linked: map[[2]*node][]kind{}, named: make(map[[2]string][]*node, 4*len(chunks))}
+	g := &graph{
+		requisites: map[requisiteKey]*requisite{}, links: map[link]bool{},
+		named: make(map[address][]*node, 4*len(chunks)), globbed: map[address][]*node{},
+	}
 	byTag := make(map[string]*node, len(chunks))
 	for _, c := range chunks {
 		n := &node{Chunk: c, tag: c.Tag()}
@@ -73,10 +99,10 @@ func newGraph(chunks []*Chunk) *graph {
 			continue
 		}
 		byTag[n.tag], g.nodes = n, append(g.nodes, n)
-		keys := [][2]string{{c.Module, c.Name}, {c.Module, c.ID}, {"id", c.ID}, {"id", c.Name}, {"sls", c.SLS}}
+		keys := []address{{c.Module, c.Name}, {c.Module, c.ID}, {"id", c.ID}, {"id", c.Name}, {"sls", c.SLS}}
 		includers, _ := value.Items(c.Low.Get("__sls_included_from__"))
 		for _, includer := range includers {
-			keys = append(keys, [2]string{"sls", value.Str(includer)})
+			keys = append(keys, address{"sls", value.Str(includer)})
 		}
 		for _, key := range keys {
 			have := g.named[key]
@@ -93,25 +119,81 @@ func newGraph(chunks []*Chunk) *graph {
 
 // find returns the nodes that a requisite names, and whether it counts as naming any.
 func (g *graph) find(module, name string) ([]*node, bool) {
-	if found := g.named[[2]string{module, name}]; found != nil || !fnmatch.HasWildcard(name) {
+	if found := g.named[address{module, name}]; found != nil || !fnmatch.HasWildcard(name) {
 		return found, found != nil
 	}
-	var found []*node
-	for _, key := range g.names {
-		if key[0] == module && fnmatch.Match(name, key[1]) {
-			found = append(found, g.named[key]...)
-		}
+	found, known := g.globbed[address{module, name}]
+	if !known {
+		found = g.glob(module, name)
+		g.globbed[address{module, name}] = found
 	}
 	return found, found != nil || module == "sls"
 }
 
-func (g *graph) link(first, then *node, k kind) {
-	key := [2]*node{first, then}
-	if !slices.Contains(g.linked[key], k) {
-		g.linked[key] = append(g.linked[key], k)
-		first.neededBy = append(first.neededBy, edge{then, k})
-		then.needs = append(then.needs, edge{first, k})
+// glob tries only the names that begin as the pattern does.
+func (g *graph) glob(module, pattern string) (found []*node) {
+	compare := func(i int, to address) int {
+		return cmp.Or(strings.Compare(g.names[i].module, to.module), strings.Compare(g.names[i].name, to.name))
 	}
+	if g.alphabetical == nil {
+		for i := range g.names {
+			g.alphabetical = append(g.alphabetical, i)
+		}
+		slices.SortFunc(g.alphabetical, func(i, j int) int { return compare(i, g.names[j]) })
+	}
+	prefix := pattern[:strings.IndexAny(pattern, "*?[")]
+	first, _ := slices.BinarySearchFunc(g.alphabetical, address{module, prefix}, compare)
+	var matches []int
+	for _, i := range g.alphabetical[first:] {
+		if g.names[i].module != module || !strings.HasPrefix(g.names[i].name, prefix) {
+			break
+		}
+		if fnmatch.Match(pattern, g.names[i].name) {
+			matches = append(matches, i)
+		}
+	}
+	slices.Sort(matches)
+	for _, i := range matches {
+		found = append(found, g.named[g.names[i]]...)
+	}
+	return distinct(found)
+}
+
+// distinct returns the first of each item, in order.
+func distinct[T comparable](items []T) (firsts []T) {
+	seen := map[T]bool{}
+	for _, item := range items {
+		if !seen[item] {
+			seen[item] = true
+			firsts = append(firsts, item)
+		}
+	}
+	return firsts
+}
+
+// requisite returns the one requisite of a key, whose targets are given.
+func (g *graph) requisite(key requisiteKey, targets ...*node) *requisite {
+	r := g.requisites[key]
+	if r == nil {
+		r = &requisite{kind: key.kind, targets: targets}
+		g.requisites[key] = r
+		for _, target := range targets {
+			target.neededAs = append(target.neededAs, r)
+		}
+	}
+	return r
+}
+
+func (g *graph) link(r *requisite, then *node) {
+	if len(r.targets) > 0 && !g.links[link{r, then}] {
+		g.links[link{r, then}] = true
+		r.dependants = append(r.dependants, dependant{then, len(g.links)})
+		then.needs = append(then.needs, r)
+	}
+}
+
+func (g *graph) linkOne(first, then *node, k kind) {
+	g.link(g.requisite(requisiteKey{kind: k, single: first}, first), then)
 }
 
 // linkPrereq puts n between a dry run of target and the real one.
@@ -123,14 +205,14 @@ func (g *graph) linkPrereq(n, target *node) {
 		g.nodes = append(g.nodes, target.probe)
 		for _, need := range target.needs {
 			if need.kind != prereq {
-				g.link(need.node, target.probe, need.kind)
+				g.link(need, target.probe)
 			}
 		}
 	}
-	g.link(target.probe, n, prereq)
-	g.link(n, target, require)
+	g.linkOne(target.probe, n, prereq)
+	g.linkOne(n, target, require)
 	if n.probe != nil {
-		g.link(target.probe, n.probe, prereq)
+		g.linkOne(target.probe, n.probe, prereq)
 	}
 }
 
@@ -159,156 +241,17 @@ func (g *graph) addRequisites(n *node, disabled []string, problems *Errors) {
 				problems.add("Referenced state does not exist for requisite [%s: (%s: %s)] in state [%s] in SLS [%s]", k, module, name, n.Name, n.SLS)
 				return
 			}
-			for _, other := range found {
-				if k == prereq {
+			if k == prereq {
+				for _, other := range found {
 					g.linkPrereq(n, other)
-					continue
 				}
-				if n.probe != nil {
-					g.link(other, n.probe, k)
-				}
-				g.link(other, n, k)
+				continue
 			}
-		}
-	}
-}
-
-// ranked is a node that is ready to run. The fields are compared in turn.
-type ranked struct {
-	drawnTo, order float64
-	label          string
-	node           *node
-}
-
-type readyNodes []ranked
-
-func (r readyNodes) Len() int      { return len(r) }
-func (r readyNodes) Swap(i, j int) { r[i], r[j] = r[j], r[i] }
-func (r *readyNodes) Push(x any)   { *r = append(*r, x.(ranked)) }
-
-func (r *readyNodes) Pop() any {
-	last := (*r)[len(*r)-1]
-	*r = (*r)[:len(*r)-1]
-	return last
-}
-
-func (r readyNodes) Less(i, j int) bool {
-	a, b := r[i], r[j]
-	return cmp.Or(cmp.Compare(a.drawnTo, b.drawnTo), cmp.Compare(a.order, b.order),
-		cmp.Compare(a.label, b.label), cmp.Compare(a.node.tag, b.node.tag)) < 0
-}
-
-const lastOrder = 1_000_000
-
-func asFloat(v any) (float64, bool) {
-	if n, ok := v.(int); ok {
-		return float64(n), true
-	}
-	f, ok := v.(float64)
-	return f, ok
-}
-
-// orderOf makes the order of a chunk a number. unordered is the number for a state that has none.
-func orderOf(low *value.Dict, unordered int) float64 {
-	order := low.Get("order")
-	if f, ok := asFloat(order); ok {
-		return f
-	}
-	number := unordered
-	switch order {
-	case "first":
-		number = 0
-	case "last":
-		number += lastOrder
-	}
-	low.Set("order", number)
-	return float64(number)
-}
-
-// rank follows salt/utils/requisite.py: a state is drawn forward to the order of
-// its dependants, but a dependant counts only if no earlier one had a weightier requisite.
-func rank(n *node, unordered int) ranked {
-	order := orderOf(n.Low, unordered)
-	if place, ok := n.Low.Delete("name_order"); ok {
-		index, _ := asFloat(place)
-		order += index / 10000
-		n.Low.Set("order", order)
-	}
-	if order < 0 {
-		order += float64(unordered + lastOrder)
-		if _, whole := n.Low.Get("order").(int); whole {
-			n.Low.Set("order", int(order))
-		} else {
-			n.Low.Set("order", order)
-		}
-	}
-	drawnTo, weight := order, math.MinInt
-	for _, dependant := range n.neededBy {
-		if dependant.kind.weight() >= weight {
-			if weight = dependant.kind.weight(); dependant.Low.Has("order") {
-				drawnTo = min(drawnTo, orderOf(dependant.Low, unordered))
+			need := g.requisite(requisiteKey{kind: k, address: address{module, name}}, found...)
+			if n.probe != nil {
+				g.link(need, n.probe)
 			}
+			g.link(need, n)
 		}
-	}
-	return ranked{drawnTo, order, n.Module + n.Name + n.Function, n}
-}
-
-// sorted returns the nodes in the order in which they run.
-func (g *graph) sorted() ([]*node, error) {
-	unordered := 1
-	waiting := make(map[*node]int, len(g.nodes))
-	for _, n := range g.nodes {
-		if order, _ := n.Low.Get("order").(int); order >= unordered && n.real == nil {
-			unordered = order + 100
-		}
-		waiting[n] = len(n.needs)
-	}
-	var ready readyNodes
-	for _, n := range g.nodes {
-		if len(n.needs) == 0 {
-			heap.Push(&ready, rank(n, unordered))
-		}
-	}
-	order := make([]*node, 0, len(g.nodes))
-	for len(ready) > 0 {
-		n := heap.Pop(&ready).(ranked).node
-		order = append(order, n)
-		for _, dependant := range n.neededBy {
-			if waiting[dependant.node]--; waiting[dependant.node] == 0 {
-				heap.Push(&ready, rank(dependant.node, unordered))
-			}
-		}
-	}
-	if len(order) < len(g.nodes) {
-		return nil, fmt.Errorf("Recursive requisites were found: %s", g.cycle(waiting))
-	}
-	return order, nil
-}
-
-// cycle describes one cycle among the nodes that still wait. Each of those needs another that does.
-func (g *graph) cycle(waiting map[*node]int) string {
-	describe := func(n *node) string {
-		d := value.NewDict("SLS", n.SLS, "ID", n.ID)
-		if n.Name != n.ID {
-			d.Set("NAME", n.Name)
-		}
-		return value.Repr(d)
-	}
-	var steps []string
-	visited := map[*node]int{}
-	n := g.nodes[slices.IndexFunc(g.nodes, func(n *node) bool { return waiting[n] > 0 })]
-	for {
-		if start, again := visited[n]; again {
-			steps = steps[start:]
-			slices.Reverse(steps)
-			return strings.Join(steps, ", ")
-		}
-		visited[n] = len(steps)
-		need := n.needs[slices.IndexFunc(n.needs, func(e edge) bool { return waiting[e.node] > 0 })]
-		if need.kind == require && !n.Low.Has(string(require)) {
-			need.kind = prereq
-		}
-		steps = append(steps, fmt.Sprintf("(%s, '%s', %s)", describe(n), need.kind, describe(need.node)))
-		n = need.node
 	}
 }

@@ -170,31 +170,6 @@ func (v verifier) requisite(item any) {
 	}
 }
 
-// find returns the IDs that "module: name" refers to: by ID, or else by an argument of that value.
-func (h High) find(module string, name any) []any {
-	if !value.Hashable(name) {
-		return nil
-	}
-	if h.Dict.Dict(name).Has(module) {
-		return []any{name}
-	}
-	var named, others []any
-	for id, body := range h.bodies() {
-		args, _ := value.Items(body.Get(module))
-		for _, arg := range args {
-			if key, v, ok := pair(arg); ok && value.Equal(v, name) && key == "name" {
-				named = append(named, id)
-			} else if ok && value.Equal(v, name) {
-				others = append(others, id)
-			}
-		}
-	}
-	if named != nil {
-		return named
-	}
-	return others
-}
-
 func cannotExtend(problems *Errors, id any, from *value.Dict) {
 	problems.add("Cannot extend ID '%s' in '%s:%s'. It is not part of the high state.\n"+
 		"This is likely due to a missing include statement or an incorrectly typed ID.\n"+
@@ -235,20 +210,21 @@ func (h High) applyExtend() (problems Errors) {
 	raw, _ := h.Delete(extendKey)
 	extensions, _ := value.Items(raw)
 	files, _ := h.excluded()
+	index := newHighIndex(h)
 	for _, item := range extensions {
 		extension, _ := item.(*value.Dict)
 		for name, body := range (High{extension}).bodies() {
 			for module, args := range modules(body) {
 				ids := []any{name}
 				if h.Dict.Dict(name) == nil {
-					ids = h.find(module, name)
+					ids = index.find(module, name)
 				}
 				if len(ids) != 1 {
 					cannotExtend(&problems, name, body)
 					break
 				}
 				if !slices.Contains(files, body.Text("__sls__")) {
-					extend(h.Dict.Dict(ids[0]), module, args.Items...)
+					index.extend(ids[0], module, args.Items)
 				}
 			}
 		}
@@ -263,6 +239,7 @@ func extend(body *value.Dict, module string, changes ...any) {
 		body.Set(module, value.NewList(slices.Clone(changes)...))
 		return
 	}
+	grown := map[int][]any{} // the requisites that this call has copied, and so may append to, by their place
 	for _, change := range changes {
 		_, isFunction := change.(string)
 		key, v, isArgument := pair(change)
@@ -271,11 +248,18 @@ func extend(body *value.Dict, module string, changes ...any) {
 			_, holdsFunction := arg.(string)
 			switch name, old, _ := pair(arg); {
 			case isArgument && name == key && isRequisite(key):
-				have, _ := value.Items(old)
 				more, isList := value.Items(v)
-				if args.Items[i] = change; isList {
-					args.Items[i] = value.NewDict(key, value.NewList(slices.Concat(have, more)...))
+				if !isList {
+					args.Items[i] = change
+					delete(grown, i)
+					break
 				}
+				if grown[i] == nil {
+					have, _ := value.Items(old)
+					grown[i] = slices.Clone(have)
+				}
+				grown[i] = append(grown[i], more...)
+				args.Items[i] = value.NewDict(key, &value.List{Items: grown[i]})
 			case isFunction && holdsFunction, isArgument && (name == key || key == "name" && name == "names"):
 				args.Items[i] = change
 			default:

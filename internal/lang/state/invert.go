@@ -26,11 +26,12 @@ type inversion struct {
 	additions []*addition
 	byTarget  map[[2]string]*addition
 	problems  Errors
+	index     *highIndex
 }
 
 // invert turns each _in requisite into a plain one on its target, and copies arguments for use and use_in.
 func (h High) invert(disabled []string) Errors {
-	v := inversion{High: h, byTarget: map[[2]string]*addition{}}
+	v := inversion{High: h, byTarget: map[[2]string]*addition{}, index: newHighIndex(h)}
 	for id, body := range h.bodies() {
 		for module, args := range modules(body) {
 			for _, arg := range args.Items {
@@ -41,8 +42,8 @@ func (h High) invert(disabled []string) Errors {
 		}
 	}
 	for _, add := range v.additions {
-		if ids := h.find(add.module, add.name); len(ids) == 1 {
-			extend(h.Dict.Dict(ids[0]), add.module, add.args...)
+		if ids := v.index.find(add.module, add.name); len(ids) == 1 {
+			v.index.extend(ids[0], add.module, add.args)
 		} else {
 			cannotExtend(&v.problems, add.name, add.from)
 		}
@@ -89,7 +90,7 @@ func (v *inversion) requisite(self reference, body *value.Dict, key string, raw 
 				v.addTo(target, body, value.NewDict(forward, value.NewList(value.NewDict(self.module, self.name))))
 				continue
 			}
-			for _, id := range v.find(target.module, target.name) {
+			for _, id := range v.index.find(target.module, target.name) {
 				giver, taker := reference{target.module, id}, self
 				if key == "use_in" {
 					giver, taker = taker, giver
@@ -105,12 +106,9 @@ func (v *inversion) resolve(item any) (targets []reference) {
 	module, name, isDict := pair(item)
 	switch {
 	case module == "sls":
-		for id, body := range v.bodies() {
-			for module := range modules(body) {
-				if body.Text("__sls__") == name {
-					targets = append(targets, reference{module, id})
-				}
-			}
+		sls, isText := name.(string)
+		if isText {
+			targets = v.index.ofSLS(sls)
 		}
 		return targets
 	case isDict && module != "id":
@@ -124,8 +122,8 @@ func (v *inversion) resolve(item any) (targets []reference) {
 	for module := range modules(v.Dict.Dict(item)) {
 		return []reference{{module, item}}
 	}
-	for id, body := range v.bodies() {
-		for module, args := range modules(body) {
+	for _, id := range v.index.holders(item) {
+		for module, args := range modules(v.Dict.Dict(id)) {
 			if i := findArgument(args, "name"); i >= 0 && value.Equal(args.Items[i].(*value.Dict).Get("name"), item) {
 				return []reference{{module, id}}
 			}

@@ -24,7 +24,7 @@ type Step struct {
 	Resumed bool
 
 	run   *run
-	needs []edge
+	needs []*requisite
 }
 
 // Chunks returns every chunk of the run.
@@ -49,10 +49,12 @@ func (s *Step) Finished() (report Report) {
 func (s *Step) Required() (chunks []*Chunk) {
 	for _, need := range s.needs {
 		if base := need.kind.base(); base == require || base == watch {
-			chunks = append(chunks, need.Chunk)
+			for _, target := range need.targets {
+				chunks = append(chunks, target.Chunk)
+			}
 		}
 	}
-	return chunks
+	return distinct(chunks)
 }
 
 // PerRun returns the one T of this run, which starts as its zero value. States

@@ -38,13 +38,16 @@ func (p *Plan) Chunks() []*Chunk {
 // Only returns the plan for the states of one ID and all that they need; nil if there is no such ID.
 func (p *Plan) Only(id string) *Plan {
 	only := &Plan{}
-	seen := map[*node]bool{}
+	seen := map[any]bool{} // nodes and requisites
 	var visit func(*node)
 	visit = func(n *node) {
 		if !seen[n] {
 			seen[n] = true
 			for _, need := range n.needs {
-				visit(need.node)
+				for i := 0; !seen[need] && i < len(need.targets); i++ {
+					visit(need.targets[i])
+				}
+				seen[need] = true
 			}
 			only.order = append(only.order, n)
 		}
