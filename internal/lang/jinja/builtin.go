@@ -157,7 +157,7 @@ func (b *builtin) call(r *run, args []any, keywords *value.Dict) any {
 		}
 		fail("%s() got an unexpected keyword argument '%s'", b.name, key)
 	}
-	r.spend(stepCost)
+	r.step()
 	var subject string
 	if len(c.args) > 0 {
 		subject, _ = c.args[0].(string)

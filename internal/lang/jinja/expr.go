@@ -184,6 +184,12 @@ type compareExpr struct {
 
 func (e *compareExpr) eval(r *run, f *frame) any {
 	left := e.first.eval(r, f)
+	if c := e.rest[0]; len(e.rest) == 1 && (c.op == "in" || c.op == "not in") {
+		if _, list := heldList(r, f, c.value); list != nil {
+			r.offset = c.at
+			return r.relation(c.op, left, list)
+		}
+	}
 	for _, c := range e.rest {
 		right := c.value.eval(r, f)
 		if r.offset = c.at; !r.relation(c.op, left, right) {
@@ -215,6 +221,9 @@ func (r *run) join(items []any, separator string, markup bool) string {
 		if size > MaxText {
 			break
 		}
+	}
+	if !anySafe && separator == "" && len(texts) > 1 && len(texts[0]) >= minGrowingText {
+		return r.concat(texts, size)
 	}
 	r.reserve(1, size)
 	if !anySafe {

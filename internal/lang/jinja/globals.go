@@ -15,7 +15,9 @@ func globals() library {
 		"odict(*items, **kwargs)": func(c *call) any {
 			return c.update(&value.Dict{Ordered: true}, c.rest, c.keywords)
 		},
-		"namespace(*items, **kwargs)": func(c *call) any { return &namespace{attrs: c.update(&value.Dict{}, c.rest, c.keywords)} },
+		"namespace(*items, **kwargs)": func(c *call) any {
+			return &namespace{attrs: c.update(&value.Dict{}, c.rest, c.keywords), unshared: map[string]*value.List{}}
+		},
 		"cycler(*items)": func(c *call) any {
 			if len(c.rest) == 0 {
 				fail("at least one item has to be provided")

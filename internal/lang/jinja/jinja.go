@@ -23,8 +23,10 @@ import (
 const (
 	// MaxText bounds any one string or value, and the output.
 	MaxText = 64 << 20
-	// MaxWork bounds the sum of all that is made: a byte of text counts 1, an item
-	// of a list 16, and a turn of a loop or a call 64.
+	// MaxSteps bounds the turns of loops, and the calls.
+	MaxSteps = 1 << 24
+	// MaxWork bounds the sum of all that is made: a byte of text counts 1, an item of a list 16, and a step 64.
+	// A rendering that holds under half as much in memory by then may go on.
 	MaxWork = 1 << 30
 	// MaxTime bounds the time spent outside salt[...] functions and file transfers.
 	MaxTime = 20 * time.Second

@@ -28,7 +28,7 @@ func (s *forStmt) run(r *run, outer *frame, items any, depth int) flow {
 	completed := false // as in Jinja, a turn that ends in break or continue does not hold off the else
 	for l.advance() {
 		r.offset = s.at
-		r.spend(stepCost)
+		r.step()
 		clear(f.slots)
 		f.slots[0] = l
 		s.target.assign(r, f, l.current)
@@ -51,7 +51,7 @@ func (s *forStmt) filtered(r *run, outer *frame, next iterator) iterator {
 	f := outer.child(s.scope)
 	return func() (any, bool) {
 		for item, ok := next(); ok; item, ok = next() {
-			r.spend(stepCost)
+			r.step()
 			if s.target.assign(r, f, item); r.holds(s.test, s.at, f) {
 				return item, true
 			}

@@ -119,11 +119,17 @@ func (m *module) attr(_ *run, name string) (any, bool) {
 type namespace struct {
 	object
 	attrs *value.Dict
+	// unshared has the attributes whose list nothing else refers to. See [appendStmt].
+	unshared map[string]*value.List
 }
 
-func (n *namespace) TypeName() string                     { return "Namespace" }
-func (n *namespace) Repr() string                         { return "<Namespace>" }
-func (n *namespace) attr(_ *run, name string) (any, bool) { return n.attrs.Lookup(name) }
+func (n *namespace) TypeName() string { return "Namespace" }
+func (n *namespace) Repr() string     { return "<Namespace>" }
+
+func (n *namespace) attr(_ *run, name string) (any, bool) {
+	delete(n.unshared, name)
+	return n.attrs.Lookup(name)
+}
 
 type cycler struct {
 	object

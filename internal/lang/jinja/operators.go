@@ -300,6 +300,11 @@ func (r *run) contains(container, item any) bool {
 			return c.dict.Has(r.key(item))
 		}
 	}
+	if items, isList := value.Items(container); isList {
+		if found, decided := r.containsScalar(items, item); decided {
+			return found
+		}
+	}
 	if !iterable(container) {
 		fail("argument of type '%s' is not iterable", value.TypeName(container))
 	}
@@ -310,6 +315,28 @@ func (r *run) contains(container, item any) bool {
 		}
 	}
 	return false
+}
+
+// containsScalar is the quick way to look for a string or an integer among its like.
+func (r *run) containsScalar(items []any, item any) (found, decided bool) {
+	switch wanted := item.(type) {
+	case string:
+		r.spend(len(items) * (1 + len(wanted)/64))
+		return containsLike(items, wanted)
+	case int:
+		r.spend(len(items))
+		return containsLike(items, wanted)
+	}
+	return false, false
+}
+
+func containsLike[T comparable](items []any, wanted T) (found, decided bool) {
+	for _, item := range items {
+		if like, isLike := item.(T); !isLike || like == wanted {
+			return isLike, isLike
+		}
+	}
+	return false, true
 }
 
 // sorted returns items in the stable order of their keys.

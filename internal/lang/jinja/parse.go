@@ -369,7 +369,7 @@ func (p *parser) setStmt(at int) stmt {
 	s := &setStmt{at: at, target: p.targets()}
 	if p.take("=") {
 		s.value = p.tuple(p.expression)
-		return s
+		return s.orAppend()
 	}
 	text := &captureExpr{}
 	s.value = p.filters(text, false)

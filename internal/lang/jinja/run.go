@@ -25,6 +25,9 @@ type run struct {
 	stack  []site
 
 	work, nextCheck int
+	steps           int
+	heapBefore      int                // the live bytes of the process when the work became large; 0 until then
+	growing         []*strings.Builder // the texts that were last appended to
 	deadline        time.Time
 
 	loaded     map[string]*file
@@ -120,51 +123,6 @@ func (r *run) global(name string) (any, bool) {
 	return v, ok
 }
 
-// The prices under MaxWork.
-const (
-	itemCost = 16
-	stepCost = 64
-)
-
-// spend counts work, and looks at the clock now and then.
-func (r *run) spend(units int) {
-	if r.work += units; r.work >= r.nextCheck {
-		r.checkLimits()
-	}
-}
-
-func (r *run) checkLimits() {
-	r.nextCheck = r.work + 256*stepCost
-	switch {
-	case r.work > MaxWork:
-		fail("the template does too much work: it passed the limit of %d million loop turns and calls, or %d MiB of text and lists made",
-			MaxWork/stepCost/1_000_000, MaxWork>>20)
-	case time.Now().After(r.deadline):
-		fail("the template passed its time limit of %v: give it less to do, or move that work to an execution function", MaxTime)
-	}
-	check(context.Cause(r.ctx))
-}
-
-// reserve checks and counts count pieces of text or list, each of the given size, before they are made.
-func (r *run) reserve(count, size int) {
-	if count > 0 && size > MaxText/count {
-		fail("the value would pass the size limit of %d MiB", MaxText>>20)
-	}
-	r.spend(max(0, count*size))
-}
-
-// weigh makes sure that v can be walked in full, and counts doing so.
-func (r *run) weigh(v any) {
-	switch v.(type) {
-	case *value.Dict, *value.List, value.Tuple:
-		size := value.Size(v, MaxText)
-		if size > MaxText {
-			fail("the value holds itself, or passes the size limit of %d MiB", MaxText>>20)
-		}
-		r.spend(size / 4)
-	}
-}
-
 // outside runs what is not the template's own work, with the clock stopped.
 func (r *run) outside(work func()) {
 	start := time.Now()
@@ -199,7 +157,7 @@ func (r *run) enter(f *file, how string) {
 	}
 	r.stack = append(r.stack, site{r.file, r.offset, how})
 	r.file, r.offset = f, 0
-	r.spend(stepCost)
+	r.step()
 }
 
 func (r *run) leave() {

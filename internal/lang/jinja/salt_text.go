@@ -114,7 +114,7 @@ func (c *call) regexp(flags int) *pyre.Regexp {
 	if c.flag(flags + 1) {
 		set |= pyre.Multiline
 	}
-	c.checkLimits() // one match may take long
+	c.checkLimits(0) // one match may take long
 	return must(pyre.Compile(c.string(1), set))
 }
 
@@ -194,7 +194,7 @@ func filterCheckLists(c *call) any {
 			patterns = c.list(i)
 		}
 		return slices.ContainsFunc(patterns, func(pattern any) bool {
-			c.checkLimits()
+			c.checkLimits(0)
 			re, err := pyre.Compile(`\A`+c.asString(pattern)+`\Z`, 0) // a glob need not be a valid expression
 			return fnmatch.Match(c.asString(pattern), c.text(0)) || err == nil && must(re.Match(c.text(0))) != nil
 		})

@@ -146,6 +146,7 @@ func (t *target) assign(r *run, f *frame, v any) {
 		if !ok {
 			fail("cannot assign attribute on non-namespace object")
 		}
+		delete(ns.unshared, t.name)
 		ns.attrs.Set(t.name, v)
 	case t.index >= 0:
 		f.store(t.index, v)
