@@ -28,6 +28,8 @@ const (
 	// MaxWork bounds the sum of all that is made: a byte of text counts 1, an item of a list 16, and a step 64.
 	// A rendering that holds under half as much in memory by then may go on.
 	MaxWork = 1 << 30
+	// MaxCopying bounds that sum in any case.
+	MaxCopying = 8 << 30
 	// MaxTime bounds the time spent outside salt[...] functions and file transfers.
 	MaxTime = 20 * time.Second
 	// MaxCalls bounds how deeply macros, includes, imports and recursive loops nest.

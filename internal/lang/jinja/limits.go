@@ -41,6 +41,7 @@ func (r *run) forgiveGarbage(coming int) bool {
 	if kept() > MaxWork/2 {
 		runtime.GC()
 	}
+	r.forgiven += int64(r.work - kept())
 	r.work = kept()
 	return r.work <= MaxWork/2
 }
@@ -59,6 +60,8 @@ func (r *run) checkLimits(units int) {
 	switch {
 	case r.steps > MaxSteps:
 		fail("the template does too much work: it passed the limit of %d million loop turns and calls", MaxSteps/1_000_000)
+	case r.forgiven+int64(r.work) > MaxCopying:
+		fail("the template does too much work: it passed the limit of %d GiB of text and lists copied", MaxCopying>>30)
 	case r.work > MaxWork && !r.forgiveGarbage(units):
 		fail("the template does too much work: it passed the limit of %d MiB of text and lists made", MaxWork>>20)
 	case time.Now().After(r.deadline):

@@ -26,6 +26,7 @@ type run struct {
 
 	work, nextCheck int
 	steps           int
+	forgiven        int64              // the work that has been taken out of work
 	heapBefore      int                // the live bytes of the process when the work became large; 0 until then
 	growing         []*strings.Builder // the texts that were last appended to
 	deadline        time.Time
