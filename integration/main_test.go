@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -20,7 +22,12 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	if order := os.Getenv(generatorVariable); order != "" {
+		log.Fatal(generateLoad(order))
+	}
+	harness.Main(m)
+}
 
 // startMaster starts a Natron master that accepts every key.
 func startMaster(t testing.TB, options string) *harness.Node {

@@ -116,8 +116,8 @@ func (p *Printer) Print(data any, hint string) error {
 	name := cmp.Or(p.Name, hint, "nested")
 	inPython := p.inPython(name)
 	if raw, ok := data.(wire.Raw); ok {
-		if name == "json" && !inPython && p.Options.Indent == nil && !p.Options.SortKeys {
-			return wire.IndentedJSON(p.Out, raw, func(part wire.Raw) (string, error) { return output.Format("json", part.Value(), p.Options) })
+		if p.isPlainJSON(name) && !inPython {
+			return wire.IndentedJSON(p.Out, raw, p.formatJSON)
 		}
 		data = raw.Value()
 	}
@@ -142,6 +142,14 @@ func (p *Printer) Print(data any, hint string) error {
 		_, err = io.WriteString(p.Out, text+"\n")
 	}
 	return err
+}
+
+func (p *Printer) isPlainJSON(name string) bool {
+	return name == "json" && p.Options.Indent == nil && !p.Options.SortKeys
+}
+
+func (p *Printer) formatJSON(data wire.Raw) (string, error) {
+	return output.Format("json", data.Value(), p.Options)
 }
 
 // Close closes the file of --out-file, and ends the process of an outputter in Python.

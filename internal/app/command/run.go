@@ -68,7 +68,7 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 		defer cancel()
 		call := subject.RunnerCall{
 			Caller: caller(), Function: words[0], Args: wire.Marshal(arguments.Wire()), Async: *async,
-			Follows: !*async,
+			Follows: !*async, Pages: !*quiet,
 		}
 		result, err := subject.RunRunner.Call(ctx, s.conn, call)
 		if err == nil && result.Pending {
@@ -87,7 +87,7 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 		if s.cfg.ShowJID {
 			s.say("jid: %s", result.JID)
 		}
-		return s.printRunnerResult(result, *quiet)
+		return s.printRunnerResult(ctx, result, *quiet)
 	})
 }
 
@@ -124,7 +124,7 @@ func (s *session) followOrchestration(ctx context.Context, jid subject.JID, quie
 		}
 		waiting = page.Waiting
 		if page.Ended {
-			return s.printRunnerResult(page.Result, quiet)
+			return s.printRunnerResult(ctx, page.Result, quiet)
 		}
 	}
 }
@@ -135,18 +135,23 @@ func (s *session) runSDB(ctx context.Context, name string, args function.Args, q
 	if err := s.load(); err != nil {
 		return s.Fail(err)
 	}
-	status, err := s.printRunnerResult(masterd.CallSDBRunner(ctx, s.cfg, name, args), quiet)
+	status, err := s.printRunnerResult(ctx, masterd.CallSDBRunner(ctx, s.cfg, name, args), quiet)
 	if err = errors.Join(err, s.printer.Close()); err != nil {
 		return s.Fail(err)
 	}
 	return status
 }
 
-func (s *session) printRunnerResult(result subject.RunnerResult, quiet bool) (status int, err error) {
+func (s *session) printRunnerResult(
+	ctx context.Context, result subject.RunnerResult, quiet bool,
+) (status int, err error) {
 	fmt.Fprint(s.Out, result.Printed)
-	if !quiet {
+	switch {
+	case result.More.Token != "":
+		err = s.printer.PrintPages(jobclient.ResultPages(ctx, s.conn, result), result.Outputter)
+	case !quiet:
 		err = s.printer.Print(result.Value, result.Outputter)
-	} else if result.Failed {
+	case result.Failed:
 		s.note("%s", value.Str(result.Value.Value()))
 	}
 	for _, note := range result.Notes {

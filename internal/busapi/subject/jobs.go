@@ -220,6 +220,8 @@ type RunnerCall struct {
 	Async    bool
 	// Follows says that the caller can follow an orchestration, which is then answered as Pending once it is stored.
 	Follows bool
+	// Pages says that the caller can fetch the rest of a large result. See RunnerResult.More.
+	Pages bool
 	// Unrecorded leaves no job and no events, for a call made while rendering.
 	Unrecorded bool
 	// Local marks one site's part of a runner that asks each site about its own minions. Its result is not stored.
@@ -247,6 +249,8 @@ type RunnerResult struct {
 	Notes  []string // for standard error
 	// Printed is what the runner has written to standard output.
 	Printed string
+	// More has a token if Value is only the first entries of a map.
+	More MoreResult
 }
 
 // fieldsSize is about what the names and small fields of a message take.

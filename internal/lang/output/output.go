@@ -119,19 +119,45 @@ func Names() []string { return slices.Sorted(maps.Keys(outputters())) }
 // No name means nested, and so does data of a shape that the outputter cannot
 // show. For an unknown name Format returns nested text and an *UnknownError.
 func Format(name string, data any, opts Options) (string, error) {
+	text, err := format(name, data, opts)
+	return trimEnd(text), err
+}
+
+// ShowsEntries reports whether an outputter shows a map as the texts of its entries, one after the other.
+func ShowsEntries(name string, opts Options) bool {
+	switch name {
+	case "nested", "highstate":
+		return opts.NestedIndent == 0
+	case "yaml":
+		return opts.Indent == nil
+	}
+	return name == "txt" || name == "text"
+}
+
+// FormatEntries is Format for some entries of a map, under an outputter that ShowsEntries.
+// The text ends in a newline, and the next entries' text follows it.
+func FormatEntries(name string, entries any, opts Options) (string, error) {
+	text, err := format(name, entries, opts)
+	if name == "highstate" { // the others end each entry's line
+		text += "\n"
+	}
+	return text, err
+}
+
+func format(name string, data any, opts Options) (string, error) {
 	p := &printer{Options: opts}
 	var text string
 	var ok bool
 	var err error
-	if format := outputters()[name]; format != nil {
-		text, ok, err = format(p, data)
+	if show := outputters()[name]; show != nil {
+		text, ok, err = show(p, data)
 	} else if name != "" && name != "grains" {
 		err = &UnknownError{name}
 	}
 	if !ok {
 		text = p.nested(data, opts.NestedIndent)
 	}
-	return trimEnd(text), err
+	return text, err
 }
 
 func trimEnd(text string) string { return strings.TrimRightFunc(text, pytext.IsSpace) }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"math/bits"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -54,19 +55,41 @@ const jsonPiece = 128 << 10
 // IndentedJSON writes a map as Python's json.dumps(indent=4) does, and a newline. It never holds much more
 // than one entry's text. An entry that has no exact JSON goes, as a map of its own, to inexact for its text.
 func IndentedJSON(to io.Writer, r Raw, inexact func(entry Raw) (string, error)) error {
-	d := decoder{rest: r}
-	t, err := d.next()
-	if err != nil || t.kind != kindMap || t.n == 0 {
+	if !r.IsMap() {
 		text, err := inexact(r)
 		if err == nil {
 			_, err = io.WriteString(to, text+"\n")
 		}
 		return err
 	}
-	out, at, opening := make([]byte, 0, min(2*len(r), 2*jsonPiece)), len(r)-len(d.rest), byte('{')
+	m := JSONMap{To: to, Inexact: inexact}
+	if err := m.Add(r); err != nil {
+		return err
+	}
+	return m.Close()
+}
+
+// JSONMap is IndentedJSON for a map whose entries come in several pieces.
+type JSONMap struct {
+	To      io.Writer
+	Inexact func(entry Raw) (string, error)
+
+	out    []byte
+	opened bool
+}
+
+// Add writes the entries of a map.
+func (m *JSONMap) Add(r Raw) error {
+	d := decoder{rest: r}
+	t, err := d.next()
+	if err != nil {
+		return err
+	}
+	out := slices.Grow(m.out, max(min(2*len(r), 2*jsonPiece)-len(m.out), 0))
+	at := len(r) - len(d.rest)
 	for range t.n {
 		if len(out) > jsonPiece {
-			if _, err := to.Write(out); err != nil {
+			if _, err := m.To.Write(out); err != nil {
 				return err
 			}
 			out = out[:0]
@@ -76,16 +99,29 @@ func IndentedJSON(to io.Writer, r Raw, inexact func(entry Raw) (string, error)) 
 			return w.err
 		}
 		if !w.exact {
-			text, err := inexact(append(appendMapHeader(nil, 1), r[from:at]...))
+			text, err := m.Inexact(append(appendMapHeader(nil, 1), r[from:at]...))
 			if err != nil {
 				return err
 			}
 			out = append(out[:start], text...)
 		}
-		out[start], opening = opening, ','
+		if m.opened {
+			out[start] = ','
+		}
+		m.opened = true
 		out = out[:len(out)-len("\n}")]
 	}
-	_, err = to.Write(append(out, "\n}\n"...))
+	m.out = out
+	return nil
+}
+
+// Close ends the map.
+func (m *JSONMap) Close() error {
+	end := "{}\n"
+	if m.opened {
+		end = "\n}\n"
+	}
+	_, err := m.To.Write(append(m.out, end...))
 	return err
 }
 

@@ -16,6 +16,7 @@ func (s *Service) runFor(ctx context.Context, request subject.RunnerCall) (subje
 	// The arguments of the auth runners are secrets. A report only reads.
 	request.Unrecorded = !request.Wheel &&
 		(strings.HasPrefix(request.Function, "auth.") || request.Unrecorded && subject.IsReport(request.Function))
+	request.Pages = false // what is narrowed must be whole
 	result, err := subject.RunRunner.Call(ctx, s.conn, request)
 	j := &job{form: formOf(request.Wheel), calls: []call{newCall(request.Function, request.Args)}}
 	if err != nil || request.Async || result.Failed || !readsJobs(j) {

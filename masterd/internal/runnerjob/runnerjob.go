@@ -87,7 +87,8 @@ func (j *Job) Ret(result subject.RunnerResult) subject.Event {
 func (j *Job) Trims(result subject.RunnerResult) bool {
 	// The caller of an orchestration may have gone, and that of a reaction keeps nothing.
 	kept := j.call.Async || j.call.Caller.Cause != "" || strings.HasPrefix(j.call.Function, "state.")
-	return len(result.Value) > eventLimit && !kept || result.Secret || !j.call.Wheel && !j.cfg.RunnerReturns
+	large := len(result.Value) > eventLimit || result.More.Token != ""
+	return large && !kept || result.Secret || !j.call.Wheel && !j.cfg.RunnerReturns
 }
 
 // shownArgs returns the arguments as Salt's events have them: the keywords come last, as a plain mapping.

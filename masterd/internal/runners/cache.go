@@ -31,6 +31,9 @@ func cacheRunners() []runner {
 
 func cached(kind subject.DataQuery) func(context.Context, *Env, targetArgs) (any, error) {
 	return func(ctx context.Context, e *Env, a targetArgs) (any, error) {
+		if e.Sites.Any() {
+			e.pages = nil // the answers of the sites are merged into this master's
+		}
 		return e.everywhere(ctx, spread{
 			selection: subject.Selection{Target: a.target()}, there: listed(),
 			here: func(t subject.Target) (any, error) { return e.cachedHere(ctx, kind, t) },
@@ -38,19 +41,30 @@ func cached(kind subject.DataQuery) func(context.Context, *Env, targetArgs) (any
 	}
 }
 
-func (e *Env) cachedHere(ctx context.Context, query subject.DataQuery, t subject.Target) (*value.Dict, error) {
-	query.Target = t
+// dataBatch is how many minions' data is asked for at once.
+const dataBatch = 128
+
+func (e *Env) cachedHere(ctx context.Context, kind subject.DataQuery, t subject.Target) (*value.Dict, error) {
+	found, err := subject.Resolve.Call(ctx, e.Conn, subject.Selection{Target: t, NamesOnly: true})
+	if err != nil {
+		return nil, err
+	}
+	load := func(ctx context.Context, ids []string) (wire.Fields, error) { return e.cachedEntries(ctx, kind, ids) }
+	return e.list(ctx, &listing{keys: found.Matched, batch: dataBatch, load: load})
+}
+
+// cachedEntries returns one kind of data by minion.
+func (e *Env) cachedEntries(ctx context.Context, query subject.DataQuery, ids []subject.MinionID) (wire.Fields, error) {
+	query.Target = subject.ListTarget(ids)
 	all, err := subject.DataOf.Call(ctx, e.Conn, query)
-	result := value.SizedDict(len(all))
-	for _, data := range all {
-		result.Set(data.Minion, value.NewDict())
-		for _, raw := range []wire.Raw{data.Grains, data.Pillar, data.Mine} {
-			if !raw.IsNil() {
-				result.Set(data.Minion, raw)
-			}
+	entries := make(wire.Fields, len(all))
+	for i, data := range all {
+		entries[i] = wire.Field{Key: data.Minion, Value: wire.Marshal(value.NewDict())}
+		if raw := onlyKind(data); !raw.IsNil() {
+			entries[i].Value = raw
 		}
 	}
-	return result, err
+	return entries, err
 }
 
 type chosenTargetArgs struct {

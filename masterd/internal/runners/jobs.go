@@ -71,46 +71,60 @@ func metadataOf(job subject.Job) wire.Raw {
 	return nil
 }
 
-// results returns a job's record, which may be nil, and its returns by minion.
-func (e *Env) results(ctx context.Context, jid subject.JID) (*subject.Job, map[subject.MinionID]wire.Fields, error) {
+// eachResult gives take the returns of a job, and returns its record, which may be nil.
+func (e *Env) eachResult(
+	ctx context.Context, jid subject.JID, take func(id subject.MinionID, load wire.Fields) error,
+) (*subject.Job, error) {
 	job, err := subject.GetJob.Call(ctx, e.Conn, jid)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	returns := map[subject.MinionID]wire.Fields{}
+	returned := false
 	for outcome, err := range jobclient.ReturnsSoFar(ctx, e.Conn, jid, true) {
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
+		returned = true
 		if outcome.Return == nil {
 			e.note("%s: %s", outcome.Minion, outcome.Reason)
-		} else {
-			returns[outcome.Minion] = outcome.Return
+		} else if err := take(outcome.Minion, outcome.Return); err != nil {
+			return nil, err
 		}
 		for i, other := range outcome.Others {
-			returns[jobclient.HostName(outcome.Minion, i)] = other
+			if err := take(jobclient.HostName(outcome.Minion, i), other); err != nil {
+				return nil, err
+			}
 		}
 	}
 	switch {
-	case job == nil && len(returns) == 0:
+	case job == nil && !returned:
 		e.note("there is no job %s: it may be older than keep_jobs_seconds, or bus.max_size may have pushed it out",
 			jid)
 	case !e.Config.JobCache:
 		e.note("job_cache is off, so returns are not stored")
-	case job != nil && len(job.Minions) == 0: // a runner, whose result is in its event
-		for _, kind := range []string{"run", "wheel"} {
-			record, found, err := e.Events.Log.Last(ctx, subject.TagSubject("salt/"+kind+"/"+jid+"/ret"))
-			if found {
-				var event subject.Event
-				event, err = e.Events.Decode(ctx, e.Events.Log, record)
-				returns[value.Str(job.Target.Expression.Value())] = wire.Fields{{Key: "return", Value: event.Data}}
-			}
-			if err != nil {
-				return nil, nil, err
-			}
+	case job != nil && len(job.Minions) == 0:
+		event, err := e.runnerEnd(ctx, jid)
+		if err != nil || event == nil {
+			return job, err
+		}
+		return job, take(value.Str(job.Target.Expression.Value()), wire.Fields{{Key: "return", Value: event}})
+	}
+	return job, nil
+}
+
+// runnerEnd returns the data of the event that holds the result of a runner or wheel function, or nil.
+func (e *Env) runnerEnd(ctx context.Context, jid subject.JID) (wire.Raw, error) {
+	for _, kind := range []string{"run", "wheel"} {
+		record, found, err := e.Events.Log.Last(ctx, subject.TagSubject("salt/"+kind+"/"+jid+"/ret"))
+		if err != nil {
+			return nil, err
+		}
+		if found {
+			event, err := e.Events.Decode(ctx, e.Events.Log, record)
+			return event.Data, err
 		}
 	}
-	return job, returns, nil
+	return nil, nil
 }
 
 func lookupJID(ctx context.Context, e *Env, a struct {
@@ -120,28 +134,44 @@ func lookupJID(ctx context.Context, e *Env, a struct {
 	progressArgs
 },
 ) (*value.Dict, error) {
-	job, returns, err := e.results(ctx, a.JID)
-	result := value.NewDict()
-	for i, id := range slices.Sorted(maps.Keys(returns)) {
-		if a.Returned {
-			result.Set(id, returns[id].Get("return"))
+	shown := newSpool(e.Config.Cachedir)
+	returned := map[subject.MinionID]bool{}
+	var first subject.MinionID
+	var outputter string // that of the first minion by id
+	job, err := e.eachResult(ctx, a.JID, func(id subject.MinionID, load wire.Fields) error {
+		if first == "" || id < first {
+			first = id
+			outputter = load.Text("out")
 		}
-		if i == 0 && returns[id].Text("out") != "" {
-			function.SetOutputter(ctx, returns[id].Text("out"))
+		returned[id] = true
+		if !a.Returned {
+			return nil
 		}
-	}
+		return shown.add(id, load.Get("return"))
+	})
 	if a.Missing && job != nil {
 		for _, id := range job.Minions {
-			if returns[id] == nil {
-				result.Set(id, "Minion did not return")
+			if err == nil && !returned[id] {
+				err = shown.add(id, wire.Marshal("Minion did not return"))
 			}
 		}
 	}
-	return result, err
+	if err != nil {
+		shown.close()
+		return nil, err
+	}
+	if outputter != "" {
+		function.SetOutputter(ctx, outputter)
+	}
+	return e.list(ctx, shown.listing())
 }
 
 func (e *Env) withResults(ctx context.Context, jid subject.JID, into *value.Dict) (*value.Dict, error) {
-	job, returns, err := e.results(ctx, jid)
+	returns := map[subject.MinionID]wire.Fields{}
+	job, err := e.eachResult(ctx, jid, func(id subject.MinionID, load wire.Fields) error {
+		returns[id] = load
+		return nil
+	})
 	if job == nil {
 		into.Update(describe(subject.Job{
 			JID: jid, Function: wire.Marshal("unknown-function"),
@@ -258,11 +288,17 @@ func (e *Env) search(ctx context.Context, a searchArgs) ([]subject.Job, error) {
 
 func listJobs(ctx context.Context, e *Env, a searchArgs) (*value.Dict, error) {
 	jobs, err := e.search(ctx, a)
-	listing := value.SizedDict(len(jobs))
-	for _, job := range jobs {
-		listing.Set(job.JID, describe(job))
+	if err != nil {
+		return nil, err
 	}
-	return listing, err
+	jids := make([]string, len(jobs))
+	for i, job := range jobs {
+		jids[i] = job.JID
+	}
+	return e.list(ctx, &listing{keys: jids, batch: 1, load: func(_ context.Context, keys []string) (wire.Fields, error) {
+		i, _ := slices.BinarySearch(jids, keys[0])
+		return wire.Fields{{Key: keys[0], Value: wire.Marshal(describe(jobs[i]))}}, nil
+	}})
 }
 
 func listLatestJobs(ctx context.Context, e *Env, a struct {
@@ -302,15 +338,17 @@ func lastRun(ctx context.Context, e *Env, a struct {
 
 // exitSuccess also asks for a zero retcode. Salt takes any non-empty result for success, a failed state run too.
 func exitSuccess(ctx context.Context, e *Env, a jidArgs) (map[subject.MinionID]bool, error) {
-	job, returns, err := e.results(ctx, a.JID)
 	succeeded := map[subject.MinionID]bool{}
+	job, err := e.eachResult(ctx, a.JID, func(id subject.MinionID, load wire.Fields) error {
+		succeeded[id] = load.Get("return").Truth() && jobclient.Outcome{Return: load}.Retcode() == 0
+		return nil
+	})
 	if job != nil {
 		for _, id := range job.Minions {
-			succeeded[id] = false
+			if _, returned := succeeded[id]; !returned {
+				succeeded[id] = false
+			}
 		}
-	}
-	for id, load := range returns {
-		succeeded[id] = load.Get("return").Truth() && jobclient.Outcome{Return: load}.Retcode() == 0
 	}
 	return succeeded, err
 }

@@ -25,7 +25,9 @@ const maxQueueName = 200
 
 var queueNameForm = regexp.MustCompile(`^[\w-]+$`)
 
-func isQueueName(name string) bool { return len(name) <= maxQueueName && queueNameForm.MatchString(name) }
+func isQueueName(name string) bool {
+	return len(name) <= maxQueueName && queueNameForm.MatchString(name)
+}
 
 // queueFiles keeps each queue as a JSON list in NAME.json, oldest item first.
 type queueFiles struct{ dir string }

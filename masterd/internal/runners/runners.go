@@ -71,6 +71,9 @@ type Env struct {
 	secret   bool // a runner sets it to keep its result out of the store
 	// encoded, if a runner sets it, is its result. A large one is thus never decoded.
 	encoded wire.Raw
+	// pages is set if the caller can fetch a result in pages, and more is the token for those after the first.
+	pages *openListings
+	more  string
 }
 
 // note adds a line for the caller's standard error.
@@ -99,6 +102,7 @@ type Service struct {
 	wheel   *function.Table[wheel.Env]
 	log     hclog.Logger
 
+	listings openListings
 	underWay *semaphore.Weighted
 	slots    jobclient.RunnerSlots
 
@@ -114,6 +118,7 @@ func New(env Env, log hclog.Logger) (*Service, error) {
 		env: env, runners: Table(), wheel: wheel.Table(), log: log,
 		underWay: semaphore.NewWeighted(jobclient.MaxRunners), slots: jobclient.NewRunnerSlots(atOnce),
 	}
+	s.listings.open = map[string]*openListing{}
 	if env.Python != nil {
 		OfferEstate(&s.env)
 	}
@@ -122,6 +127,7 @@ func New(env Env, log hclog.Logger) (*Service, error) {
 		subject.RunRunner.Serve(env.Conn, jobclient.MaxRunners+atOnce, s.run), // with room to refuse
 		subject.RunAtSite.Serve(env.Conn, atOnce, s.runAtSite),
 		subject.RunFromAbove.Serve(env.Conn, atOnce, s.runFromAbove),
+		subject.ReadResult.Serve(env.Conn, 2*maxOpenListings, s.listings.serve),
 		subject.SyncExtensions.Serve(env.Conn, 1, s.env.syncHere),
 		subject.ServeCommands(env.Conn, 256,
 			map[subject.Command]subject.CommandHandler{subject.CmdPeerRunner: s.runForPeer}),
@@ -273,6 +279,9 @@ func (s *Service) work(ctx context.Context, call subject.RunnerCall, executable 
 	var stdout printed
 	env.Out = &stdout
 	env.notes = &notes
+	if call.Pages && !call.Async && call.Caller.Cause == "" { // the event of a reaction keeps all of the result
+		env.pages = &s.listings
+	}
 	if call.Function == "doc.runner" {
 		env.Served = withExecutables(env.Served, runnerDirs(env.Config))
 	}
@@ -299,6 +308,7 @@ func (s *Service) work(ctx context.Context, call subject.RunnerCall, executable 
 	return stdout.addTo(subject.RunnerResult{
 		Value: env.encoded, Retcode: result.Retcode, Outputter: result.Outputter, Notes: notes,
 		Secret: env.secret || call.Wheel && wheel.Secret(call.Function),
+		More:   subject.MoreResult{Node: env.Members.Boot, Token: env.more},
 	})
 }
 

@@ -1,0 +1,60 @@
+package integration
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/python/value"
+)
+
+func TestLargeResultsComeWholeAndInOrder(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, "")
+	const size, text = 40, 100_000 // four pages
+	var ids []string
+	for i := range size {
+		minion := simulate(m, fmt.Sprintf("m%02d", size-i))
+		own := strings.Repeat(minion.ID, text/3)
+		minion.Grains = value.NewDict("own", own)
+		minion.Run = func(*value.Dict) any { return value.NewDict("own", own) }
+		harness.Write(t, m.Dir, map[string]string{"pki/minions/" + minion.ID: minion.Key.Public.PEM})
+		m.AwaitRun(0, minion.ID, "salt-key", "-l", "accepted")
+		harness.Check(t, joined(t.Context(), m, minion))
+		_, err := minion.Pillar(t.Context())
+		harness.Check(t, err)
+		ids = slices.Insert(ids, 0, minion.ID)
+	}
+	m.AwaitConnected(size)
+	jid := m.Run("salt", "*", "big.text", "--async").Want(0).JID()
+	for _, call := range [][]string{{"jobs.lookup_jid", jid}, {"cache.grains", "*"}} {
+		harness.Await(t, call[0], func() error {
+			var got map[string]map[string]any
+			r := m.Run("salt-run", call[0], call[1], "--out=json").Want(0)
+			harness.Check(t, json.Unmarshal([]byte(r.Out), &got))
+			for _, id := range ids {
+				if got[id]["own"] != strings.Repeat(id, text/3) {
+					return fmt.Errorf("%s has %.40q", id, got[id])
+				}
+			}
+			return nil
+		})
+		nested := m.Run("salt-run", call...).Want(0).Out
+		if shown := regexp.MustCompile(`(?m)^m\d\d`).FindAllString(nested, -1); !slices.Equal(shown, ids) {
+			t.Errorf("%s shows %v", call[0], shown)
+		}
+	}
+	m.Run("salt-run", "jobs.last_run", "function=runner.cache.grains").Want(0, "VALUE_TRIMMED")
+	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", m.Pid()))
+	harness.Check(t, err)
+	for _, fd := range open {
+		if path, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%s", m.Pid(), fd.Name())); strings.Contains(path, "natron-result") {
+			t.Errorf("the master still holds %s", path)
+		}
+	}
+}
