@@ -33,10 +33,11 @@ func highstateOf(id string, n int) *value.Dict {
 	return result
 }
 
-// BenchmarkReports compares each report on 50,000 minions, after three highstates of each, with manage.status.
-// That costs least when nobody answers, so only a thousand are connected.
+// BenchmarkReports compares each report on 50,000 minions, after two highstates of each, with manage.status.
+// One host has open files for only some thousand connections, so that is measured on the 1,000 which are connected,
+// and on all, of which 49,000 cost next to nothing since they are known to be away.
 func BenchmarkReports(b *testing.B) {
-	const size, connected, rounds = 50_000, 1000, 3
+	const size, connected, rounds = 50_000, 1000, 2
 	w := newWorkload(b, harness.NewMaster(b, harness.Natron(b), ""), connected)
 	for i := connected; i < size; i++ {
 		id := fmt.Sprintf("m%05d", i)
@@ -72,18 +73,17 @@ func BenchmarkReports(b *testing.B) {
 		words string
 	}{
 		{`"m`, size, "salt-run manage.status --out=json"},
-		{"- m", size, "salt-run manage.status"},
+		{`"m`, connected, "salt-run manage.status tgt=m00* --out=json"},
 		{"\nm", size, "natron report fleet"},
 		{`"state"`, size, "salt-run report.fleet --out=json"},
-		{"state:", size, "salt-run report.fleet"},
 		{"\nm", 100, "natron report fleet --limit 100"},
 		{"part2.conf", 1, "natron report failures"},
 		{"file.managed", 1000, "natron report changes"},
 		{"file.managed", 1000, "natron report changes --by minion"},
 		{"file.managed", 1000, "natron report changes --by state"},
-		{"file.managed", rounds, "natron report changes --match */m00007.pem"},
+		{"file.managed", rounds, "natron report changes --match */m40007.pem"},
 		{"\ntop ", 1, "natron report overview"},
-		{"changed", 2 * rounds, "natron report minion m00007"},
+		{"changed", 2 * rounds, "natron report minion m40007"},
 		{"WHAT", 1, "natron report audit"},
 	} {
 		work := func(cost *cost) error {
@@ -94,5 +94,12 @@ func BenchmarkReports(b *testing.B) {
 		fmt.Printf("%s: %s; again: %s\n", c.words, first, again)
 		harness.Check(b, again.failure)
 	}
-	fmt.Printf("then %.0f MiB\n", mib(w.m.Memory()))
+	w.m.Stop()
+	w.m.Start()
+	cold := w.measure(func(cost *cost) error {
+		_, err := w.command(cost, "file.managed", 1000, "natron", "report", "changes")
+		return err
+	})
+	harness.Check(b, cold.failure)
+	fmt.Printf("the first natron report changes after a start: %s; then %.0f MiB\n", cold, mib(w.m.Memory()))
 }

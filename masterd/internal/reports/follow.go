@@ -82,8 +82,9 @@ func newFollower(s *Service, source *store.Log) *follower {
 
 func (f *follower) run(ctx context.Context) {
 	// The others read each return while its minion's pillar was still the same, so what they made of it is better.
-	for start := time.Now(); f.Members.ExpectedPeers() > 0 && !f.Members.Informed() &&
-		time.Since(start) < peerTimeout && sleep.For(ctx, 100*time.Millisecond); {
+	waits := f.Members.ExpectedPeers() > 0
+	for start := time.Now(); waits && !f.Members.Informed() && time.Since(start) < peerTimeout; {
+		waits = sleep.For(ctx, 100*time.Millisecond)
 	}
 	var written time.Time
 	positioned := time.Now()
@@ -159,7 +160,7 @@ func (f *follower) examine(ctx context.Context, r store.Record) (*run, *entry, e
 	fields := wire.Entries(e.Data)
 	if kind, isAudit := strings.CutPrefix(tag, subject.AuditTag); isAudit {
 		// Of a large entry that has expired in part, the small fields are still worth keeping.
-		return nil, newEntry(subject.AuditKind(kind), site, fields), nil
+		return nil, f.admit(subject.AuditKind(kind), site, fields), nil
 	}
 	if id := fields.Text("id"); tag == "salt/key" && fields.Text("act") == string(subject.DeleteKey) && wire.ValidID(id) {
 		f.deletions = append(f.deletions, deletion{source: r, key: subject.Returner(id, site)})

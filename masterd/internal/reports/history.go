@@ -3,6 +3,7 @@ package reports
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -56,8 +57,8 @@ func (q *query) runsOf(t subject.Target, minions []minion, p period) ([]pastRun,
 		return nil, err
 	}
 	var runs []pastRun
-	for i := range all {
-		if r, on := &all[i], runners[all[i].minion]; on != nil && on.job != r.job && p.has(r.time) {
+	for r := range all {
+		if on := runners[r.minion]; on != nil && on.job != r.job && p.has(r.time) {
 			on.job = r.job
 			runs = append(runs, pastRun{r, on})
 		}
@@ -66,14 +67,14 @@ func (q *query) runsOf(t subject.Target, minions []minion, p period) ([]pastRun,
 }
 
 // addDeleted adds the minions of some runs that have no key any more, if a target matches their ids.
-func (q *query) addDeleted(runners map[unique.Handle[string]]*runner, t subject.Target, runs []indexed) error {
+func (q *query) addDeleted(runners map[unique.Handle[string]]*runner, t subject.Target, runs iter.Seq[*indexed]) error {
 	matcher, err := target.Compile(t.Expression.Value(), t.Type,
 		target.Options{Nodegroups: q.cfg.For("nodegroups").Nodegroups})
 	if err != nil || !matcher.ByIDAlone() {
 		return err
 	}
 	deleted := map[subject.MinionID]unique.Handle[string]{}
-	for _, r := range runs {
+	for r := range runs {
 		if _, seen := runners[r.minion]; seen {
 			continue
 		}

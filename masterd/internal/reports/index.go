@@ -5,6 +5,7 @@ import (
 	"context"
 	"hash/crc32"
 	"hash/maphash"
+	"iter"
 	"slices"
 	"sync"
 	"unique"
@@ -13,14 +14,30 @@ import (
 )
 
 // index sums up the records of CHANGES in memory, at 48 bytes each, so that a report reads only those that it shows.
-// It reaches back as far as some report has asked.
+// Of those from before the master's start it has as many as some report has asked for.
+// Its lists are never changed in place.
 type index struct {
 	log *store.Log
 
-	mu sync.Mutex
-	// It has the records after one number, and through another.
+	mu    sync.Mutex
+	later []indexed
+
+	loading sync.Mutex
+	// earlier has the records after one number and through another, where later begins.
+	earlier        []indexed
 	after, through uint64
-	runs           []indexed // never changed in place
+}
+
+func newIndex(log *store.Log) *index {
+	x := &index{log: log}
+	log.Watch(func(r store.Record) {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		x.later = appendRun(runsAfter(x.later, log.Start()-1), r)
+	})
+	x.through = log.End()
+	x.after = x.through
+	return x
 }
 
 // indexed is one record of CHANGES.
@@ -37,29 +54,43 @@ type indexed struct {
 
 var seed = maphash.MakeSeed()
 
+func appendRun(runs []indexed, r store.Record) []indexed {
+	var stored storedRun
+	if r.Subject != runSubject || r.Decode(&stored) != nil {
+		return runs
+	}
+	return append(runs, indexed{
+		seq: r.Seq, time: r.Time, minion: unique.Make(r.Sender), outcome: maphash.Bytes(seed, stored.Outcome),
+		job: crc32.ChecksumIEEE([]byte(stored.JID)), changes: int32(stored.Changes), failed: stored.Failed,
+	})
+}
+
 // since returns the runs that lie after a number, in the order of the log.
-func (x *index) since(ctx context.Context, after uint64) ([]indexed, error) {
+func (x *index) since(ctx context.Context, after uint64) (iter.Seq[*indexed], error) {
+	x.loading.Lock()
+	defer x.loading.Unlock()
+	expired := x.log.Start() - 1
+	after = max(after, expired)
+	read, err := x.read(ctx, after, x.after)
+	if err != nil {
+		return nil, err
+	}
+	x.earlier, x.after = runsAfter(x.earlier, expired), min(x.after, after)
+	if len(read) > 0 || len(x.earlier) == 0 { // the latter frees what has expired
+		x.earlier = slices.Concat(read, x.earlier)
+	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	expired, end := x.log.Start()-1, x.log.End()
-	after = max(after, expired)
-	if x.through < after || x.through == 0 {
-		x.after, x.through, x.runs = after, after, nil
-	}
-	earlier, err := x.read(ctx, after, x.after)
-	if err != nil {
-		return nil, err
-	}
-	later, err := x.read(ctx, x.through, end)
-	if err != nil {
-		return nil, err
-	}
-	if len(earlier) > 0 {
-		x.runs = slices.Concat(earlier, x.runs)
-	}
-	x.runs = append(runsAfter(x.runs, expired), later...)
-	x.after, x.through = min(x.after, after), max(x.through, end)
-	return runsAfter(x.runs, after), nil
+	lists := [][]indexed{runsAfter(x.earlier, after), runsAfter(x.later, max(after, x.through))}
+	return func(yield func(*indexed) bool) {
+		for _, list := range lists {
+			for i := range list {
+				if !yield(&list[i]) {
+					return
+				}
+			}
+		}
+	}, nil
 }
 
 func runsAfter(runs []indexed, after uint64) []indexed {
@@ -75,13 +106,7 @@ func (x *index) read(ctx context.Context, after, through uint64) (runs []indexed
 		if err != nil || r.Seq > through {
 			return runs, err
 		}
-		var stored storedRun
-		if r.Subject == runSubject && r.Decode(&stored) == nil {
-			runs = append(runs, indexed{
-				seq: r.Seq, time: r.Time, minion: unique.Make(r.Sender), outcome: maphash.Bytes(seed, stored.Outcome),
-				job: crc32.ChecksumIEEE([]byte(stored.JID)), changes: int32(stored.Changes), failed: stored.Failed,
-			})
-		}
+		runs = appendRun(runs, r)
 	}
 	return runs, nil
 }

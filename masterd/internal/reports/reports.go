@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
 
 	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
@@ -51,12 +52,14 @@ type Service struct {
 	log       hclog.Logger
 	warnings  loglimit.Log
 	followers []*follower
-	index     index
+	index     *index
+	strangers *rate.Limiter
 }
 
 // New subscribes.
 func New(cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
-	s := &Service{cfg: cfg, Deps: deps, conn: conn, log: log, index: index{log: deps.Changes}}
+	s := &Service{cfg: cfg, Deps: deps, conn: conn, log: log, index: newIndex(deps.Changes)}
+	s.strangers = newStrangersBudget(cfg.Reports)
 	for _, l := range deps.Events.Logs() {
 		s.followers = append(s.followers, newFollower(s, l))
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -427,4 +428,16 @@ func TestAFullLogIsToldAndSparesTheAuditTrail(t *testing.T) {
 		t.Errorf("%d changes are left, with the notes %q", rows.Total, notes)
 	}
 	expect(t, m.trail(root, subject.AuditArgs{}), "1: ann fired one")
+}
+
+func TestRefusalsCannotPushOutTheAuditTrail(t *testing.T) {
+	m := start(t, bustest.Open(t, func(o *bus.Options) { o.Audit.Bytes = 1 << 20 }), "reports: {audit_max_size: 1}")
+	m.enter(subject.AuditHook, "ann", "tag", "one")
+	refusal := subject.NewEvent(subject.AuditTag+"refused", value.NewDict("reason", strings.Repeat("x", 500)))
+	m.store(m.Events.Records(slices.Repeat([]subject.Event{refusal}, 3000)...)...)
+	m.enter(subject.AuditHook, "bob", "tag", "two")
+	expect(t, m.trail(root, subject.AuditArgs{Kinds: []string{"hook"}}), "2: bob fired two; ann fired one")
+	if rows, _ := ask(m, subject.AuditReport, root, subject.AuditArgs{}); rows.Total < 50 || rows.Total > 200 {
+		t.Errorf("%d entries are kept", rows.Total)
+	}
 }

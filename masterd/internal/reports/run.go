@@ -187,29 +187,42 @@ func (r *run) addResult(result wire.Raw, test any) bool {
 	}
 	var states []stateResult
 	var ran, pending, applied bool
-	entries := wire.Entries(result)
-	for _, entry := range entries {
-		fields := wire.Entries(entry.Value)
-		if !strings.Contains(entry.Key, keySeparator) || !fields.Has("result") {
+	empty := true
+	for key, item := range wire.Pairs(result) {
+		empty = false
+		s, isState := readState(key, item)
+		if !isState {
 			continue
 		}
-		s := stateResult{key: entry.Key, fields: fields, changed: fields.Get("changes").Truth()}
-		s.number, _ = fields.Get("__run_num__").Int()
-		s.succeeded = fields.Get("result").Truth()
-		s.failed = !s.succeeded && !fields.Get("result").IsNil()
+		ran = true
 		pending = pending || !s.succeeded && !s.failed
 		applied = applied || s.succeeded && s.changed
 		if !s.succeeded || s.changed {
+			s.key, s.fields = string(key.Bytes()), wire.Entries(item)
+			s.number, _ = s.fields.Get("__run_num__").Int()
 			states = append(states, s)
 		}
-		ran = true
 	}
 	// The minion's own options can make a run dry, and then only its results show it.
 	dry := value.Truth(test) || test == nil && pending && !applied
 	r.Test = r.Test || dry
 	slices.SortStableFunc(states, func(a, b stateResult) int { return cmp.Compare(a.number, b.number) })
 	r.addStates(states, dry)
-	return ran || len(entries) == 0
+	return ran || empty
+}
+
+// readState reads only how a state has fared, since most have nothing more to tell.
+func readState(key, item wire.Raw) (s stateResult, isState bool) {
+	for name, field := range wire.Pairs(item) {
+		switch string(name.Bytes()) {
+		case "result":
+			isState, s.succeeded = true, field.Truth()
+			s.failed = !s.succeeded && !field.IsNil()
+		case "changes":
+			s.changed = field.Truth()
+		}
+	}
+	return s, isState && bytes.Contains(key.Bytes(), []byte(keySeparator))
 }
 
 func (r *run) addStates(states []stateResult, dry bool) {
