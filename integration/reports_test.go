@@ -178,3 +178,18 @@ func TestEventsUntil(t *testing.T) {
 	}
 	m.Run("natron", "events", "--until", "1h", "--since", "1m").Want(64, "swap them")
 }
+
+func TestDamagedReportsAreMadeAgain(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, "")
+	fleetOf(t, m, applies(simulate(m, "web"), "motd", "disk"))
+	jid := m.Run("salt", "web", "state.apply", "--show-jid").JID()
+	m.Run("salt", "web", "state.apply")
+	awaitReport(m, "motd\nmotd\n", "state", "changes")
+	m.Kill()
+	damage(t, m, "CHANGES", jid)
+	damage(t, m, "AUDIT", jid)
+	m.Start().AwaitLog("the store is damaged", "stream=CHANGES", "stream=AUDIT")
+	awaitReport(m, "motd\nmotd\n", "state", "changes")
+	awaitReport(m, "job\njob\n", "kind", "audit", "--fun", "state.*")
+}

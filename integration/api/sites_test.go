@@ -45,3 +45,26 @@ func TestGrantForALocalMinionDoesNotReachASite(t *testing.T) {
 		}
 	}
 }
+
+func TestCallsAtASiteNeedTheirOwnGrant(t *testing.T) {
+	t.Parallel()
+	const grants = "    keys: [{'@wheel': [key.*]}]\n" +
+		"    there: [{'web*@ams': [state.apply]}, {'@runner': [report.*]}, {'@wheel': [{site.wheel: {args: [ams$, key.list]}}]}]\n"
+	top := serve(harness.NewCluster(t, 1, allClients+"order_masters: True\n"+users+grants, "")[0], "")
+	ams := &site{Node: harness.NewCluster(t, 1, "auto_accept: True\nsyndic_allow: ['key.*', test.arg]", "")[0]}
+	syndic := harness.NewSyndic(ams.Node, "ams", top.Address)
+	top.Admit("ams")
+	ams.Start()
+	syndic.Start()
+	top.minion("web1")
+	ams.minion("web2")
+	top.AwaitPing("web1", "web2")
+	there := top.login("there")
+	const list = `{"client": "wheel", "fun": "site.wheel", "arg": ["ams", "key.list_all"]}`
+	top.post(there, "/", list).want(200, "web2").lacks("web1")
+	top.post(top.login("keys"), "/", list).want(401)
+	top.post(there, "/", `{"client": "wheel", "fun": "site.wheel", "arg": ["ams", "key.delete", "web2"]}`).want(401)
+	top.post(top.login("admin"), "/", `{"client": "runner", "fun": "site.runner", "site": "ams", "runner": "test.arg", "a": 1}`).
+		want(200, `"kwargs": {"a": 1}`)
+	top.post(there, "/", `{"client": "runner", "fun": "report.fleet"}`).want(200, `"id": "web2"`).lacks("web1")
+}

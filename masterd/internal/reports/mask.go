@@ -49,6 +49,7 @@ func (s *Service) maskRuns(ctx context.Context, runs []*run) {
 		}
 		for _, pillar := range r.pillars {
 			maskNames(names, pillar)
+			known = false // the master does not store a pillar that it has compiled for one run
 		}
 		for _, list := range [][]subject.StateName{r.Changed, r.Failed, r.Pending} {
 			for i := range list {

@@ -280,10 +280,12 @@ func TestNoDiffAndNoPillarValueIsKept(t *testing.T) {
 		t.Fatal(err)
 	}
 	m.store(m.records("a", "fun: state.apply, fun_args: [{pillar: {key: inline-secret}}], return: "+
-		states("!mysql-phunter2 !/home/bob !pin=4711 !webserver !base !x-inline-secret +y"))...)
+		states("+x-inline-secret +pw=not-stored-yet"))...)
+	expect(t, m.changes(root, subject.ChangesArgs{}), "2: a pw...; a x-...")
+	m.highstate("a", "!mysql-phunter2 !/home/bob !pin=4711 !webserver !base +y")
 	m.highstate("unknown", "!/etc/motd !https://u:hunter2@host")
 	expect(t, m.fleet(root, subject.FleetArgs{}), "2: a failed [mysql-p<pillar:db:password> /home/<pillar:db:users:0> "+
-		"pin=<pillar:db:7> webserver base x-<pillar:key>]; unknown failed [/etc/motd https...]")
+		"pin=<pillar:db:7> webserver base]; unknown failed [/etc/motd https...]")
 	for r := range m.Changes.Scan(t.Context(), store.Everything, 0) {
 		_, o, err := decodeRun(r)
 		for _, secret := range []string{"hunter2", "inline-secret", "THE-DIFF", "it broke"} {
