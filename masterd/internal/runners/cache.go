@@ -45,9 +45,12 @@ func cached(kind subject.DataQuery) func(context.Context, *Env, targetArgs) (any
 const dataBatch = 128
 
 func (e *Env) cachedHere(ctx context.Context, kind subject.DataQuery, t subject.Target) (*value.Dict, error) {
-	found, err := subject.Resolve.Call(ctx, e.Conn, subject.Selection{Target: t, NamesOnly: true})
+	found, err := subject.Resolve.Call(ctx, e.Conn, subject.Selection{Target: t, NamesOnly: true, Local: true})
 	if err != nil {
 		return nil, err
+	}
+	if found.Plan.Minions != nil { // above a site, Matched may have them as ID@SITE
+		found.Matched = found.Plan.Minions
 	}
 	load := func(ctx context.Context, ids []string) (wire.Fields, error) { return e.cachedEntries(ctx, kind, ids) }
 	return e.list(ctx, &listing{keys: found.Matched, batch: dataBatch, load: load})
