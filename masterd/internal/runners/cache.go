@@ -31,7 +31,7 @@ func cacheRunners() []runner {
 
 func cached(kind subject.DataQuery) func(context.Context, *Env, targetArgs) (any, error) {
 	return func(ctx context.Context, e *Env, a targetArgs) (any, error) {
-		if e.Sites.Any() {
+		if e.reachesBelow() {
 			e.pages = nil // the answers of the sites are merged into this master's
 		}
 		return e.everywhere(ctx, spread{
