@@ -46,6 +46,7 @@ type Log struct {
 	recent     recent
 	followers  followers
 	peerPlaces peerPlaces
+	readAhead  readAhead
 }
 
 // contents is what a log knows of the records in its stream.

@@ -10,6 +10,18 @@ import (
 
 // Read returns the next records under filter that lie after a number, and none at the end.
 func (l *Log) Read(ctx context.Context, filter string, after uint64) ([]Record, error) {
+	if l.index == nil { // a record of STATE can be replaced at any time
+		return l.readStream(ctx, filter, after)
+	}
+	if rest := l.readAhead.rest(filter, after); rest != nil && rest[0].Seq >= l.Start() {
+		return rest, nil
+	}
+	records, err := l.readStream(ctx, filter, after)
+	l.readAhead.keep(filter, records)
+	return records, err
+}
+
+func (l *Log) readStream(ctx context.Context, filter string, after uint64) ([]Record, error) {
 	end := l.End()
 	records, err := l.stream.Read(ctx, filter, after)
 	if err != nil {
