@@ -193,3 +193,20 @@ func TestDamagedReportsAreMadeAgain(t *testing.T) {
 	awaitReport(m, "motd\nmotd\n", "state", "changes")
 	awaitReport(m, "job\njob\n", "kind", "audit", "--fun", "state.*")
 }
+
+func TestReportsOnAnOutsideStore(t *testing.T) {
+	t.Parallel()
+	masters := startCluster(t, 2, "auto_accept: True", "store_url: '"+harness.NewNATS(t).URL()+"'")
+	fleetOf(t, masters[0], applies(simulate(masters[0], "web"), "motd", "disk"))
+	for range 3 {
+		masters[0].Run("salt", "web", "state.apply")
+	}
+	for _, m := range masters {
+		awaitReport(m, "web failed\n", "id state", "fleet")
+		awaitReport(m, "motd 3\n", "state changes", "changes", "--by", "state")
+		awaitReport(m, "job\njob\njob\n", "kind", "audit", "--fun", "state.*")
+		if log := m.Log(); strings.Contains(log, "cannot") {
+			t.Errorf("a master complains: %s", log)
+		}
+	}
+}

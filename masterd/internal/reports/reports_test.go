@@ -443,3 +443,9 @@ func TestRefusalsCannotPushOutTheAuditTrail(t *testing.T) {
 		t.Errorf("%d entries are kept", rows.Total)
 	}
 }
+
+func TestAFailedCommandIsExplainedByItsErrors(t *testing.T) {
+	r := parseReturn(wire.Entries(bustest.Value(
+		"{fun: state.apply, return: {cmd_|-a_|-a_|-run: {result: false, comment: [was, run], changes: {stderr: no room}}}}")))
+	expect(t, fmt.Sprint(r.comments), "[no room\nwas\nrun]")
+}

@@ -246,7 +246,7 @@ func (r *run) addStates(states []stateResult, dry bool) {
 			r.Blocked++
 		case s.failed:
 			if add(&r.Failed, name) {
-				r.comments = append(r.comments, cutComment(comment))
+				r.comments = append(r.comments, s.reason())
 			}
 		case dry || !s.succeeded:
 			add(&r.Pending, name)
@@ -270,6 +270,15 @@ func (s stateResult) name() subject.StateName {
 		SLS: cut(s.fields.Text("__sls__")), ID: strings.Clone(id[:min(len(id), maxID)]),
 		Function: cut(parts[0] + "." + parts[len(parts)-1]),
 	}
+}
+
+// reason returns why a state has failed. A command's comment says only that it was run, and its stderr the rest.
+func (s stateResult) reason() string {
+	comment := cutComment(s.fields.Get("comment"))
+	if stderr := cutComment(wire.Entries(s.fields.Get("changes")).Get("stderr")); stderr != "" {
+		return stderr + "\n" + comment
+	}
+	return comment
 }
 
 // maxComment bounds the bytes of a comment.
