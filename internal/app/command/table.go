@@ -67,13 +67,13 @@ func (t *table) flush() error {
 			if color := verdictColors[cell]; t.color && color != "" {
 				fmt.Fprintf(t.out, "\x1b[%sm%s\x1b[0m", color, cell)
 			} else {
-				t.out.WriteString(cell)
+				fmt.Fprint(t.out, cell)
 			}
 			if i < len(row)-1 {
-				t.out.WriteString(strings.Repeat(" ", max(widths[i]-utf8.RuneCountInString(cell), 0)+2))
+				fmt.Fprint(t.out, strings.Repeat(" ", max(widths[i]-utf8.RuneCountInString(cell), 0)+2))
 			}
 		}
-		t.out.WriteByte('\n')
+		fmt.Fprintln(t.out)
 	}
 	t.rows = nil
 	return t.out.Flush() // which has the first error
