@@ -11,6 +11,7 @@ import (
 	"errors"
 	"hash/maphash"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -23,6 +24,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
 	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/sys/cache"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
@@ -60,8 +62,10 @@ type Service struct {
 	verdicts  *verdicts
 	mineRules []mineRule
 
-	seed      maphash.Seed
-	mineLocks [64]sync.Mutex // a minion's mine is read, changed and written under one of these
+	seed        maphash.Seed
+	mineLocks   [64]sync.Mutex // a minion's mine is read, changed and written under one of these
+	mineChanges atomic.Uint64
+	mineReplies *cache.LRU[string, mineReply]
 }
 
 // New takes in Salt's cache and subscribes. The keys service has to be there first.
@@ -72,6 +76,8 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log
 	s.Keys.Watch(s.verdicts.change)
 	s.Grains.Watch(s.verdicts.change)
 	s.Pillars.Watch(s.verdicts.change)
+	s.mineReplies = cache.New[string, mineReply](maxMineReplies)
+	s.Mines.Watch(func(string) { s.mineChanges.Add(1) })
 	if s.mineRules, err = parseMineRules(cfg.MineGet); err != nil {
 		return nil, cfg.Errorf("mine_get", "cannot be read: %v", err)
 	}

@@ -23,6 +23,8 @@ const (
 	mineEntrySize = 40
 	// maxDeletedFunctions bounds the deletions that a mine remembers beyond its own size.
 	maxDeletedFunctions = 64
+	// maxMineReplies bounds the bytes of the replies to mine.get that are kept.
+	maxMineReplies = 32 << 20
 )
 
 func (s *Service) mine(id subject.MinionID) wire.Fields {
@@ -118,12 +120,36 @@ func (s *Service) readMine(ctx context.Context, query subject.MineQuery) (wire.R
 	if err != nil {
 		return nil, err
 	}
+	key := fmt.Sprintf("%q %q %t %q", query.Target.Type, query.Target.Expression, nested, names)
+	changes := s.mineChanges.Load()
+	if last, known := s.mineReplies.Get(key); known && last.changes == changes && slices.Equal(last.minions, found.Matched) {
+		return last.reply, nil
+	}
+	reply, forAll := s.encodeMines(found.Matched, names, nested, query.Asker)
+	if forAll {
+		size := len(key) + len(reply) + mineEntrySize*(8+len(found.Matched))
+		s.mineReplies.Add(key, mineReply{reply, found.Matched, changes}, size)
+	}
+	return reply, nil
+}
+
+// mineReply is an answer that holds for any asker, while its target matches the same minions and no mine has changed.
+type mineReply struct {
+	reply   wire.Raw
+	minions []subject.MinionID
+	changes uint64
+}
+
+// encodeMines also reports whether the reply is the same for every asker.
+func (s *Service) encodeMines(ids []subject.MinionID, names []string, nested bool, asker subject.MinionID) (_ wire.Raw, forAll bool) {
+	forAll = true
 	byFunction := value.NewDict()
 	flat := value.NewDict()
-	for _, id := range found.Matched {
+	for _, id := range ids {
 		mine := s.mine(id)
 		for _, name := range names {
-			item := s.unwrap(mine.Get(name), query.Asker)
+			item, restricted := s.unwrap(mine.Get(name), asker)
+			forAll = forAll && !restricted
 			switch {
 			case item == nil:
 			case !nested:
@@ -136,29 +162,30 @@ func (s *Service) readMine(ctx context.Context, query subject.MineQuery) (wire.R
 		}
 	}
 	if nested {
-		return wire.Marshal(byFunction), nil
+		return wire.Marshal(byFunction), forAll
 	}
-	return wire.Marshal(flat), nil
+	return wire.Marshal(flat), forAll
 }
 
 // unwrap returns the value in an entry that may carry its own access list, or nil if the asker is not on it.
-func (s *Service) unwrap(item wire.Raw, asker subject.MinionID) wire.Raw {
+func (s *Service) unwrap(item wire.Raw, asker subject.MinionID) (_ wire.Raw, restricted bool) {
 	if !bytes.Contains(item, []byte("__saltmine_acl__")) {
-		return item
+		return item, false
 	}
 	entry, _ := wire.Split(item)
 	if !entry.Has("__saltmine_acl__") {
-		return item
+		return item, false
 	}
-	if entry.Has("allow_tgt") && !entry.Get("allow_tgt").IsNil() {
+	restricted = entry.Has("allow_tgt") && !entry.Get("allow_tgt").IsNil()
+	if restricted {
 		matcher, err := s.compile(subject.Target{
 			Expression: entry.Get("allow_tgt"), Type: entry.Text("allow_tgt_type"),
 		}, false)
 		if err != nil || asker == "" || s.newJudge(matcher).stored(asker) != target.Match {
-			return nil
+			return nil, true
 		}
 	}
-	return entry.Get("__data__")
+	return entry.Get("__data__"), restricted
 }
 
 // mineRule is an entry of the mine_get option.

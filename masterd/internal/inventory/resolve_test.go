@@ -16,7 +16,7 @@ import (
 )
 
 // newFleet knows the grains of web1, web2 and db1, and the pillar of db1. It knows nothing of bare, and new is pending.
-func newFleet(t *testing.T) *Service {
+func newFleet(t testing.TB) *Service {
 	b := bustest.Open(t)
 	ctx := t.Context()
 	b.Accept("web1", "web2", "db1", "bare")
@@ -26,7 +26,7 @@ func newFleet(t *testing.T) *Service {
 	cfg := bustest.Config(t, "nodegroups: {front: 'web* and G@os:Debian', listed: [web1, wbe2], nested: 'N@front or db1'}")
 	s := bustest.Must(New(ctx, cfg, Deps{
 		Members: b.Members, Sites: b.Sites, Events: b.Events, State: b.State, Health: b.Health, Secret: b.Secret,
-		Keys: b.Keys, Denied: b.Denied, Grains: b.Grains, Pillars: b.Pillars, Mines: b.Mines, Seen: b.Seen,
+		Keys: b.Keys, Denied: b.Denied, Grains: b.Grains, Pillars: b.Pillars, Mines: b.Mines, Seen: b.Seen, Clock: b.Clock,
 	}, b.Conn(), hclog.NewNullLogger()))
 	for _, data := range []subject.MinionData{
 		{Minion: "web1", Grains: bustest.Value("{os: Debian, ipv4: [10.0.0.1]}")},
