@@ -19,7 +19,7 @@ func IsSpace(r rune) bool { return unicode.IsSpace(r) || 0x1c <= r && r <= 0x1f 
 func SplitLines(s string, keepEnds bool) []string {
 	var lines []string
 	for s != "" {
-		end := strings.IndexAny(s, "\n\r\v\f\x1c\x1d\x1e\u0085\u2028\u2029")
+		end := indexLineBreak(s)
 		if end < 0 {
 			return append(lines, s)
 		}
@@ -35,6 +35,15 @@ func SplitLines(s string, keepEnds bool) []string {
 		s = s[end+size:]
 	}
 	return lines
+}
+
+func indexLineBreak(s string) int {
+	for i, r := range s {
+		if r >= '\n' && r <= '\r' || r >= '\x1c' && r <= '\x1e' || r == '\u0085' || r == '\u2028' || r == '\u2029' {
+			return i
+		}
+	}
+	return -1
 }
 
 // Fill is textwrap.fill with one indentation for all lines.

@@ -2,6 +2,7 @@
 package filestamp
 
 import (
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -33,4 +34,26 @@ func Settled(ctime int64, now time.Time) bool {
 		margin = 2100 * time.Millisecond
 	}
 	return now.Sub(time.Unix(0, ctime)) > margin
+}
+
+// Memo holds what was last made of a file. The zero value is ready, and is safe for concurrent use.
+type Memo[V any] struct{ last atomic.Pointer[made[V]] }
+
+type made[V any] struct {
+	path  string
+	stamp Stamp
+	value V
+}
+
+// Get calls load, unless it has succeeded for this path and the file is unchanged since.
+func (m *Memo[V]) Get(path string, load func() (V, error)) (V, error) {
+	stamp, settled := Of(path)
+	if last := m.last.Load(); last != nil && last.path == path && last.stamp == stamp {
+		return last.value, nil
+	}
+	value, err := load()
+	if settled && err == nil {
+		m.last.Store(&made[V]{path, stamp, value})
+	}
+	return value, err
 }

@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/natron-salt/natron/internal/sys/cache"
 	"github.com/natron-salt/natron/internal/sys/filestamp"
@@ -63,7 +62,7 @@ func parse(text []byte, width int) *table {
 type database struct {
 	name  string
 	width int
-	last  atomic.Pointer[file]
+	last  filestamp.Memo[*file]
 }
 
 var (
@@ -77,20 +76,14 @@ var (
 type file struct {
 	*database
 	local   *table
-	stamp   filestamp.Stamp
 	answers *cache.LRU[string, answer]
 }
 
 func (d *database) current() *file {
-	stamp, settled := filestamp.Of(etc + d.name)
-	if last := d.last.Load(); last != nil && last.stamp == stamp {
-		return last
-	}
-	text, err := os.ReadFile(etc + d.name) // without it, getent is asked
-	f := &file{d, parse(text, d.width), stamp, cache.New[string, answer](maxAnswers)}
-	if settled && err == nil {
-		d.last.Store(f)
-	}
+	f, _ := d.last.Get(etc+d.name, func() (*file, error) {
+		text, err := os.ReadFile(etc + d.name) // without it, getent is asked
+		return &file{d, parse(text, d.width), cache.New[string, answer](maxAnswers)}, err
+	})
 	return f
 }
 

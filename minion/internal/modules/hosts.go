@@ -11,25 +11,47 @@ import (
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/filestamp"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
 	"github.com/natron-salt/natron/minion/internal/textedit"
 )
 
-// tableFile reads a file whose path is an option, such as hosts.file. A missing file is empty.
-func tableFile(e *Env, name string) (path, text string, err error) {
-	path = value.Str(configValue(e, name+".file", "/etc/"+name))
-	if text, err = fsedit.ReadText(path); errors.Is(err, fs.ErrNotExist) {
+// tablePath returns the file behind a function: hosts.file or aliases.file.
+func tablePath(e *Env, function string) string {
+	name, _, _ := strings.Cut(function, ".")
+	return value.Str(configValue(e, name+".file", "/etc/"+name))
+}
+
+// readTable takes a missing file for an empty one.
+func readTable(path string) (string, error) {
+	text, err := fsedit.ReadText(path)
+	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
-	return path, text, err
+	return text, err
+}
+
+// lookupFunction declares a function that only looks into such a file. A job indexes each version of the file once.
+func lookupFunction[T ~string, I, A any](name, doc string, index func(T) I, run func(I, A) (any, error)) *env.Func {
+	return function.Define(name, doc, func(_ context.Context, e *Env, a A) (any, error) {
+		path := tablePath(e, name)
+		indexed, err := env.Memo[filestamp.Memo[I]](e).Get(path, func() (I, error) {
+			text, err := readTable(path)
+			return index(T(text)), err
+		})
+		if err != nil {
+			return nil, err
+		}
+		return run(indexed, a)
+	})
 }
 
 // tableFunction declares a function over such a file. What it returns as the text is written back if it differs.
 func tableFunction[T ~string, A any](name, doc string, run func(T, A) (any, T, error)) *env.Func {
 	return function.Define(name, doc, func(ctx context.Context, e *Env, a A) (any, error) {
-		table, _, _ := strings.Cut(name, ".")
-		path, before, err := tableFile(e, table)
+		path := tablePath(e, name)
+		before, err := readTable(path)
 		if err != nil {
 			return nil, err
 		}
@@ -74,13 +96,13 @@ func hostsFunctions() []*env.Func {
 			}
 			return "", text, nil
 		}),
-		tableFunction("hosts.get_alias", "Return the names of an address.", func(text hosts, a struct {
+		lookupFunction("hosts.get_alias", "Return the names of an address.", hosts.ByIP, func(all map[string]textedit.Host, a struct {
 			IP string `arg:"ip,required"`
-		}) (any, hosts, error) {
-			return text.Of(a.IP).Names, text, nil
+		}) (any, error) {
+			return slices.Clone(all[a.IP].Names), nil
 		}),
-		tableFunction("hosts.has_pair", "Tell whether an address has a name.", func(text hosts, a hostPair) (any, hosts, error) {
-			return text.Has(a.IP, a.Name), text, nil
+		lookupFunction("hosts.has_pair", "Tell whether an address has a name.", hosts.ByIP, func(all map[string]textedit.Host, a hostPair) (any, error) {
+			return slices.Contains(all[a.IP].Names, a.Name), nil
 		}),
 		tableFunction("hosts.add_host", "Give an address another name.", func(text hosts, a hostPair) (any, hosts, error) {
 			if !text.Has(a.IP, a.Name) {
@@ -132,12 +154,12 @@ func aliasesFunctions() []*env.Func {
 		tableFunction("aliases.list_aliases", "Return the mail aliases.", func(text aliases, _ none) (any, aliases, error) {
 			return text.Targets(), text, nil
 		}),
-		tableFunction("aliases.get_target", "Return the target of an alias.", func(text aliases, a aliasArg) (any, aliases, error) {
-			return text.Targets()[a.Name], text, nil
+		lookupFunction("aliases.get_target", "Return the target of an alias.", aliases.Targets, func(targets map[string]string, a aliasArg) (any, error) {
+			return targets[a.Name], nil
 		}),
-		tableFunction("aliases.has_target", "Tell whether an alias has a target.", func(text aliases, a aliasTarget) (any, aliases, error) {
+		lookupFunction("aliases.has_target", "Tell whether an alias has a target.", aliases.Targets, func(targets map[string]string, a aliasTarget) (any, error) {
 			target, err := a.target()
-			return text.Targets()[a.Name] == target, text, err
+			return targets[a.Name] == target, err
 		}),
 		tableFunction("aliases.set_target", "Set an alias.", func(text aliases, a aliasTarget) (any, aliases, error) {
 			target, err := a.target()

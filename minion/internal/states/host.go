@@ -10,6 +10,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/filestamp"
 	"github.com/natron-salt/natron/minion/internal/textedit"
 )
 
@@ -29,14 +30,39 @@ type hostArgs struct {
 	IPs  []string `arg:"ip,required" doc:"One address, or a list."`
 }
 
+// hostsFile is the answer of hosts.list_hosts, and the addresses of each name in it. It is never changed.
+type hostsFile struct {
+	byIP      *value.Dict
+	addresses map[string][]string
+}
+
+// listHosts asks once for each version of the file.
+func listHosts(ctx context.Context, e *Env) (hostsFile, error) {
+	path, err := e.Call(ctx, "config.get", []any{"hosts.file", "/etc/hosts"}, nil)
+	load := func() (hostsFile, error) {
+		answer, err := e.Call(ctx, "hosts.list_hosts", nil, nil)
+		hosts := hostsFile{addresses: map[string][]string{}}
+		hosts.byIP, _ = answer.(*value.Dict)
+		for ip := range hosts.byIP.All() {
+			for _, name := range lines(hosts.byIP.Dict(ip).Get("aliases")) {
+				hosts.addresses[name] = append(hosts.addresses[name], value.Str(ip))
+			}
+		}
+		return hosts, err
+	}
+	if err != nil {
+		return load()
+	}
+	return state.PerRun[filestamp.Memo[hostsFile]](e.Step).Get(value.Str(path), load)
+}
+
 func hostPresent(ctx context.Context, e *Env, a struct {
 	hostArgs
 	Comment string `arg:"comment" doc:"Comment for the lines of the addresses."`
 	Clean   bool   `arg:"clean" doc:"Take the name from all other addresses."`
 }) (state.Result, error) {
-	answer, err := e.Call(ctx, "hosts.list_hosts", nil, nil)
-	hosts, _ := answer.(*value.Dict)
-	hasName := func(ip any) bool { return slices.Contains(lines(hosts.Dict(ip).Get("aliases")), a.Name) }
+	hosts, err := listHosts(ctx, e)
+	addresses := slices.Compact(slices.Clone(hosts.addresses[a.Name]))
 	result := state.OK("").With()
 	var comments []string
 	change := func(kind, fun, ip, text, would, did string) {
@@ -58,8 +84,8 @@ func hostPresent(ctx context.Context, e *Env, a struct {
 	}
 	for _, ip := range a.IPs {
 		pair, remark := a.Name+" ("+ip+")", ip+" ("+a.Comment+")"
-		stale := a.Comment != "" && hosts.Dict(ip).Text("comment") != a.Comment
-		if !hasName(ip) {
+		stale := a.Comment != "" && hosts.byIP.Dict(ip).Text("comment") != a.Comment
+		if !slices.Contains(addresses, ip) {
 			change("added", "hosts.add_host", ip, a.Name, "Host "+pair+" would be added", "Added host "+pair)
 		} else if !stale {
 			comments = append(comments, "Host "+pair+" already present")
@@ -68,9 +94,8 @@ func hostPresent(ctx context.Context, e *Env, a struct {
 			change("comment_added", "hosts.set_comment", ip, a.Comment, "Comment for "+remark+" would be added", "Set comment for host "+remark)
 		}
 	}
-	for key := range hosts.All() {
-		ip := value.Str(key)
-		if pair := a.Name + " (" + ip + ")"; !hasName(ip) || slices.Contains(a.IPs, ip) {
+	for _, ip := range addresses {
+		if pair := a.Name + " (" + ip + ")"; slices.Contains(a.IPs, ip) {
 			continue
 		} else if a.Clean {
 			change("removed", "hosts.rm_host", ip, a.Name, "Host "+pair+" would be removed", "Removed host "+pair)

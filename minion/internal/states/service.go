@@ -119,7 +119,10 @@ func (u unit) ensure(ctx context.Context, want bool) (state.Result, error) {
 		return state.Result{}, err
 	case running == want:
 		result := state.OK("The service %s is already %s", u.Name, either(want, "running", "dead"))
-		if enabled, err := u.Manager.Enabled(ctx, u.Name); err != nil || !u.Enable.Set || enabled == u.Enable.Value {
+		if !u.Enable.Set {
+			return result, nil
+		}
+		if enabled, err := u.Manager.Enabled(ctx, u.Name); err != nil || enabled == u.Enable.Value {
 			return result, err
 		}
 		return u.setBoot(ctx, u.Enable.Value, result, "in the desired state")

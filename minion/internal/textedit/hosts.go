@@ -49,14 +49,17 @@ func (text Hosts) All() (hosts []Host) {
 	return hosts
 }
 
-// Of returns the entry of an address; the zero Host if there is none.
-func (text Hosts) Of(ip string) Host {
-	hosts := text.All()
-	if i := slices.IndexFunc(hosts, func(h Host) bool { return h.IP == ip }); i >= 0 {
-		return hosts[i]
+// ByIP returns the entry of each address.
+func (text Hosts) ByIP() map[string]Host {
+	hosts := map[string]Host{}
+	for _, h := range text.All() {
+		hosts[h.IP] = h
 	}
-	return Host{}
+	return hosts
 }
+
+// Of returns the entry of an address; the zero Host if there is none.
+func (text Hosts) Of(ip string) Host { return text.ByIP()[ip] }
 
 // Has reports whether name is one of the names of ip.
 func (text Hosts) Has(ip, name string) bool { return slices.Contains(text.Of(ip).Names, name) }

@@ -36,6 +36,9 @@ type runEnd struct{ row, size int }
 
 // matchingBlocks returns the blocks in order.
 func matchingBlocks(a, b []string, work int) []block {
+	if len(a) <= len(b) && slices.Equal(a, b[:len(a)]) { // lines were appended
+		return []block{{0, 0, len(a)}}
+	}
 	numbers := make(map[string]int32, len(b))
 	number := func(lines []string) []int32 {
 		numbered := make([]int32, len(lines))

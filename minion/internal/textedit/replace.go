@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -109,12 +108,31 @@ func EndLine(text string) string {
 
 // HasLines reports whether text holds the lines of chunk as whole lines, whatever the white space.
 func HasLines(text, chunk string) (bool, error) {
-	words := strings.Fields(chunk)
-	for i, word := range words {
-		words[i] = regexp.QuoteMeta(word)
+	const space = " \t\n\r\f\v"
+	words := strings.FieldsFunc(chunk, func(r rune) bool { return strings.ContainsRune(space, r) })
+	startsWithThem := func(rest string) bool {
+		for _, word := range words {
+			var found bool
+			if rest, found = strings.CutPrefix(strings.TrimLeft(rest, space), word); !found {
+				return false
+			}
+		}
+		rest, _, _ = strings.Cut(rest, "\n")
+		return strings.TrimLeft(rest, space) == ""
 	}
-	re, err := regexp.Compile(`(?m)^\s*` + strings.Join(words, `\s*`) + `\s*$`)
-	return err == nil && re.MatchString(text), err
+	for more := true; more; _, text, more = strings.Cut(text, "\n") {
+		if len(words) > 0 { // go on to the next line that has the first word
+			at := strings.Index(text, words[0])
+			if at < 0 {
+				break
+			}
+			text = text[strings.LastIndexByte(text[:at], '\n')+1:]
+		}
+		if startsWithThem(text) {
+			return true, nil
+		}
+	}
+	return false, nil
 }
 
 // Comment puts char before each line that regex matches at its start. With undo
