@@ -216,6 +216,9 @@ func (x *extraction) run(ctx context.Context) (err error) {
 // survey reports whether any path of the archive is missing, and which have another type.
 func (x *extraction) survey() (missing bool, misfits []string) {
 	kinds := []fs.FileMode{fs.ModeDir, 0, fs.ModeSymlink}
+	if _, err := os.Stat(x.root); errors.Is(err, fs.ErrNotExist) {
+		return len(x.contents.Dirs)+len(x.contents.Files)+len(x.contents.Links) > 0, nil
+	}
 	for i, names := range [][]string{x.contents.Dirs, x.contents.Files, x.contents.Links} {
 		for _, name := range names {
 			path := filepath.Join(x.root, name)

@@ -11,9 +11,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -143,107 +141,4 @@ func (a Archive) List(ctx context.Context) (Contents, error) {
 	}
 	c.TopLevelDirs, c.TopLevelFiles, c.TopLevelLinks = top(c.Dirs), top(c.Files), top(c.Links)
 	return c, err
-}
-
-// Extract writes the archive into an existing folder, and returns the names it holds.
-func (a Archive) Extract(ctx context.Context, target string) (names []string, err error) {
-	root, err := os.OpenRoot(target)
-	if err != nil {
-		return nil, err
-	}
-	defer root.Close()
-	var folders []entry // get their mode and time last, since they may be read-only
-	err = a.walk(ctx, func(e entry) error {
-		if e.local != "" || a.Strip == 0 {
-			if a.SlashFolders && e.mode.IsDir() {
-				e.name = strings.TrimSuffix(e.name, "/") + "/"
-			}
-			names = append(names, e.name)
-		}
-		if e.local == "" {
-			return nil
-		}
-		if e.mode.IsDir() {
-			folders = append(folders, e)
-		}
-		if err := a.write(root, e); err != nil {
-			return fmt.Errorf("cannot extract %s into %s: %w", e.name, target, err)
-		}
-		return nil
-	})
-	for _, e := range slices.Backward(folders) {
-		if err == nil {
-			err = a.describe(root, e)
-		}
-	}
-	return names, err
-}
-
-func (a Archive) write(root *os.Root, e entry) error {
-	if e.mode.IsDir() {
-		return root.MkdirAll(e.local, 0o777)
-	}
-	if err := root.MkdirAll(filepath.Dir(e.local), 0o777); err != nil {
-		return err
-	}
-	if err := root.Remove(e.local); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	var err error
-	switch {
-	case e.hard:
-		if e.link, err = a.localName(e.link); err != nil {
-			return err
-		}
-		return root.Link(e.link, e.local)
-	case e.mode&fs.ModeSymlink != 0:
-		err = root.Symlink(e.link, e.local)
-	case e.mode.IsRegular():
-		err = a.writeFile(root, e)
-	default:
-		err = errors.New("it is a device or a pipe, which only the tar program extracts; see the argument options")
-	}
-	if err != nil {
-		return err
-	}
-	return a.describe(root, e)
-}
-
-func (a Archive) writeFile(root *os.Root, e entry) error {
-	content, err := e.open()
-	if err != nil {
-		return err
-	}
-	defer content.Close()
-	mode := fs.FileMode(0o600)
-	if a.NoModes {
-		mode = 0o666
-	}
-	f, err := root.OpenFile(e.local, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(f, content)
-	if err = errors.Join(err, f.Close()); err != nil {
-		return errors.Join(err, root.Remove(e.local)) // a part must not pass for the file
-	}
-	return nil
-}
-
-// describe gives an extracted entry its owner, mode and time.
-func (a Archive) describe(root *os.Root, e entry) error {
-	if !a.NoOwners && e.uid >= 0 && os.Geteuid() == 0 {
-		if err := root.Lchown(e.local, e.uid, e.gid); err != nil {
-			return err
-		}
-	}
-	if e.mode&fs.ModeSymlink != 0 {
-		return nil
-	}
-	if !a.NoModes {
-		if err := root.Chmod(e.local, e.mode); err != nil {
-			return err
-		}
-	}
-	return root.Chtimes(e.local, e.modified, e.modified)
 }

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+	"time"
 )
 
 func TestNothingIsWrittenOutside(t *testing.T) {
@@ -47,6 +48,31 @@ func TestNothingIsWrittenOutside(t *testing.T) {
 				t.Errorf("outside is now %v with %v", info.Mode(), entries)
 			}
 		})
+	}
+}
+
+func TestAFileReplacesWhatIsThereAndGetsItsModeAndTime(t *testing.T) {
+	target, path, when := t.TempDir(), t.TempDir()+"/a.tar", time.Unix(1_600_000_000, 0)
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	names := []string{"a/link", "b/new", "a/old", "a/deep/new"}
+	for _, name := range names {
+		_ = w.WriteHeader(&tar.Header{Name: name, Mode: 0o4750, Size: int64(len(name)), ModTime: when}) // Close reports a failure
+		_, _ = w.Write([]byte(name))
+	}
+	if err := errors.Join(w.Close(), os.WriteFile(path, archive.Bytes(), 0o600), os.Mkdir(target+"/a", 0o755),
+		os.WriteFile(target+"/kept", []byte("kept"), 0o600), os.Symlink("../kept", target+"/a/link"), os.Link(target+"/kept", target+"/a/old")); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := (Archive{Path: path, Format: Tar}).Extract(t.Context(), target); err != nil {
+		t.Fatal(err)
+	}
+	for _, name := range append(names, "kept") {
+		text, err := os.ReadFile(filepath.Join(target, name))
+		info, _ := os.Lstat(filepath.Join(target, name))
+		if string(text) != name || name != "kept" && (info.Mode() != os.ModeSetuid|0o750 || !info.ModTime().Equal(when)) {
+			t.Errorf("%s: %q, %v, %v", name, text, info, err)
+		}
 	}
 }
 
