@@ -75,6 +75,7 @@ type REST struct {
 	RootPrefix string `opt:"root_prefix" default:"/" doc:"Path below which everything is served."`
 
 	EnableSessions     bool        `opt:"enable_sessions" default:"true" doc:"Serve /login, /logout, /minions and /jobs."`
+	EnableConsole      bool        `opt:"enable_console" default:"true" doc:"Serve the web console at /console. It needs enable_sessions. Natron's own."`
 	WebhookURL         string      `opt:"webhook_url" default:"/hook" doc:"Path of the webhooks."`
 	WebhookDisableAuth bool        `opt:"webhook_disable_auth" doc:"Take webhooks without a token."`
 	StatsDisableAuth   bool        `opt:"stats_disable_auth" doc:"Serve /stats without a token."`

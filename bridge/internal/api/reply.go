@@ -116,6 +116,9 @@ type problem struct {
 
 func (p *problem) Error() string { return p.reason }
 
+// HTTPStatus is for the console, which shows a problem as a page.
+func (p *problem) HTTPStatus() int { return p.status }
+
 func (p *problem) body() []byte {
 	reply := value.NewDict("status", p.status, "return", strings.ToValidUTF8(p.reason, "?"))
 	if len(p.done) > 0 {

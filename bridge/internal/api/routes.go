@@ -121,6 +121,12 @@ func (x *exchange) serve() error {
 	if err := checkFields(x.r.Header); err != nil {
 		return err
 	}
+	if below, ok := x.belowConsole(); ok {
+		return x.work(func(x *exchange) error {
+			x.console.Serve(x.w, x.r, below, consoleEdge{x})
+			return nil
+		})
+	}
 	x.answerCORS()
 	if x.r.Method == http.MethodOptions {
 		x.w.WriteHeader(http.StatusOK)
@@ -143,24 +149,34 @@ func (x *exchange) serve() error {
 	if err := x.readBody(); err != nil {
 		return err
 	}
-	if r.reply != stream {
-		select {
-		case x.working <- struct{}{}:
-			defer func() { <-x.working }()
-		default:
-			return &problem{
-				status: http.StatusServiceUnavailable,
-				reason: "max_requests requests are at work: try again, or raise it", retryAfter: time.Second,
-			}
+	if r.reply == stream {
+		return r.serve(x)
+	}
+	return x.work(r.serve)
+}
+
+// work serves a request within max_requests.
+func (x *exchange) work(serve func(*exchange) error) error {
+	select {
+	case x.working <- struct{}{}:
+		defer func() { <-x.working }()
+		return serve(x)
+	default:
+		return &problem{
+			status: http.StatusServiceUnavailable,
+			reason: "max_requests requests are at work: try again, or raise it", retryAfter: time.Second,
 		}
 	}
-	return r.serve(x)
+}
+
+// prefix returns root_prefix as "" or as /path.
+func (s *Server) prefix() string {
+	return strings.TrimRight("/"+strings.Trim(s.rest.RootPrefix, "/"), "/")
 }
 
 func (x *exchange) route() (route, error) {
-	prefix := strings.TrimRight("/"+strings.Trim(x.rest.RootPrefix, "/"), "/")
 	method := x.r.Method
-	path, below := strings.CutPrefix(x.r.URL.EscapedPath()+"/", prefix+"/")
+	path, below := strings.CutPrefix(x.r.URL.EscapedPath()+"/", x.prefix()+"/")
 	path = "/" + strings.TrimRight(path, "/")
 	if method == http.MethodHead {
 		method = http.MethodGet

@@ -26,6 +26,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/natron-salt/natron/bridge/internal/console"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
@@ -63,6 +64,7 @@ type Server struct {
 	publishing chan struct{} // and for each job that is being published
 	parsing    chan struct{} // and for each large body that is being parsed
 	hub        *hub
+	console    *console.Console // nil if there is none
 	// life ends with the server. Commands run under it, so a client that leaves does not stop a batch halfway.
 	life context.Context
 
@@ -80,6 +82,7 @@ func New(cfg *config.Master, signatures Signatures, log hclog.Logger) (s *Server
 	s.routes = s.routeTable()
 	s.working = make(chan struct{}, s.rest.MaxRequests)
 	s.hub = newHub(s)
+	s.console = s.newConsole()
 	s.publishing = make(chan struct{}, maxPublishing)
 	if s.addresses, err = newAddressRules(cfg); err != nil {
 		return nil, err

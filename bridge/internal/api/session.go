@@ -99,11 +99,16 @@ func takePassword(command *value.Dict) (subject.Credentials, error) {
 	return given, fields.err
 }
 
+// secure reports whether the client speaks TLS, to the API or to a proxy before it.
+func (x *exchange) secure() bool {
+	return !x.rest.DisableSSL || x.r.Header.Get("X-Forwarded-Proto") == "https"
+}
+
 func (x *exchange) setCookie(token string, expires time.Time) {
 	cookie := &http.Cookie{
 		Name: cookieName, Value: token, Path: "/", MaxAge: max(int(time.Until(expires).Seconds()), -1), HttpOnly: true,
 		SameSite: http.SameSiteStrictMode,
-		Secure:   !x.rest.DisableSSL || x.r.Header.Get("X-Forwarded-Proto") == "https",
+		Secure:   x.secure(),
 	}
 	if cookie.Secure && len(x.rest.CORSOrigin) > 0 {
 		cookie.SameSite = http.SameSiteNoneMode

@@ -3,7 +3,6 @@ package command
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -42,10 +41,8 @@ func (x *execution) runRetry(ctx context.Context, words []string) int {
 
 // toRetry returns the minions, and a failure if it leaves out some that may have needed it.
 func (x *execution) toRetry(retry subject.Retry) (ids []subject.MinionID, status int) {
-	ids = slices.Concat(retry.Failed, retry.NeverSent)
-	if x.includeUnknown {
-		ids = append(ids, retry.Unknown...)
-	} else if len(retry.Unknown) > 0 {
+	ids = retry.Minions(x.includeUnknown)
+	if !x.includeUnknown && len(retry.Unknown) > 0 {
 		status = cli.ExitFailure
 		x.note("left out, since it is unknown whether the job ran there: %s; --include-unknown runs it there too",
 			strings.Join(retry.Unknown, ", "))
@@ -59,7 +56,6 @@ func (x *execution) toRetry(retry subject.Retry) (ids []subject.MinionID, status
 	if len(ids) > 0 {
 		x.note("retrying on %s: %s", pytext.Count(len(ids), "minion"), some(ids))
 	}
-	slices.Sort(ids)
 	return ids, status
 }
 

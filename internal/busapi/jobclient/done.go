@@ -20,11 +20,10 @@ func (t *Tally) Add(outcome Outcome) {
 		t.silent = map[subject.MinionID]string{}
 	}
 	delete(t.silent, outcome.Minion)
-	success := outcome.Return.Get("success")
 	switch {
 	case outcome.Return == nil:
 		t.silent[outcome.Minion] = outcome.Reason
-	case outcome.Retcode() != 0 || !success.IsNil() && !success.Truth():
+	case outcome.Failed():
 		t.failed = append(t.failed, outcome.Minion)
 	default:
 		t.succeeded = append(t.succeeded, outcome.Minion)

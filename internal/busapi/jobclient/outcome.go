@@ -34,6 +34,12 @@ func (o Outcome) Retcode() int {
 	return retcodeOf(o.Return)
 }
 
+// Failed reports whether the job's status on the minion is not 0, or its return denies success.
+func (o Outcome) Failed() bool {
+	success := o.Return.Get("success")
+	return o.Retcode() != 0 || !success.IsNil() && !success.Truth()
+}
+
 // SilentHosts counts the hosts of a cloned id that have not returned.
 func (o Outcome) SilentHosts() int { return max(len(o.Clone.Addresses)-1-len(o.Others), 0) }
 

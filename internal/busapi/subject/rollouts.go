@@ -2,6 +2,7 @@ package subject
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
@@ -252,6 +253,16 @@ type Retry struct {
 	Failed, NeverSent, Unknown, Open []MinionID
 	// Sites were out of reach.
 	Sites []string
+}
+
+// Minions returns those on which to run the job again, in order.
+func (r Retry) Minions(includeUnknown bool) []MinionID {
+	ids := slices.Concat(r.Failed, r.NeverSent)
+	if includeUnknown {
+		ids = append(ids, r.Unknown...)
+	}
+	slices.Sort(ids)
+	return ids
 }
 
 // Control is what operators have asked of a rollout.

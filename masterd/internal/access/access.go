@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
@@ -49,6 +50,8 @@ type Service struct {
 	log    hclog.Logger
 	tokens *store.Table[subject.Token]
 	news   news
+	// returns has the jobs that were looked at last.
+	returns *lru.Cache[subject.JID, *returnIndex]
 }
 
 // New subscribes.
@@ -58,12 +61,15 @@ func New(policy *Policy, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service,
 		log.Warn(warning)
 	}
 	s.news.watch(deps)
+	s.returns, _ = lru.New[subject.JID, *returnIndex](indexedJobs) // it fails only for a size below 1
 	return s, errors.Join(
 		subject.Authorize.Serve(conn, 256, s.authorize),
 		subject.Reachable.Serve(conn, 64, s.reachable),
 		subject.RunFor.Serve(conn, 1024, s.runFor),
 		subject.ReadViews.Serve(conn, 1024, s.readViews),
 		subject.DescribeSight.Serve(conn, 64, s.describeSight),
+		subject.BrowseJobs.Serve(conn, 4, s.browseJobs),
+		subject.BrowseJob.Serve(conn, 8, s.browseJob),
 		subject.FindPlace.Serve(conn, 16, deps.Events.Resume),
 		subject.FireHook.Serve(conn, 256, s.fireHook),
 		subject.CheckGrants.Serve(conn, 4, func(_ context.Context, grants wire.Raw) (rpc.None, error) {

@@ -13,9 +13,9 @@ import (
 // runFor runs a runner for a user. The results of the jobs runners hold other people's
 // jobs, so they are narrowed here, and again whenever someone reads the stored result.
 func (s *Service) runFor(ctx context.Context, request subject.RunnerCall) (subject.RunnerResult, error) {
-	// The arguments of the auth runners are secrets. A report only reads.
-	request.Unrecorded = !request.Wheel &&
-		(strings.HasPrefix(request.Function, "auth.") || request.Unrecorded && subject.IsReport(request.Function))
+	// The arguments of the auth runners are secrets.
+	request.Unrecorded = !request.Wheel && strings.HasPrefix(request.Function, "auth.") ||
+		request.Unrecorded && onlyReads(request)
 	request.Pages = false // what is narrowed must be whole
 	result, err := subject.RunRunner.Call(ctx, s.conn, request)
 	j := &job{form: formOf(request.Wheel), calls: []call{newCall(request.Function, request.Args)}}
@@ -34,6 +34,14 @@ func (s *Service) runFor(ctx context.Context, request subject.RunnerCall) (subje
 		return subject.RunnerResult{}, v.err
 	}
 	return result, nil
+}
+
+// onlyReads reports whether an edge may run a function without a job, as the console does each time it draws a page.
+func onlyReads(call subject.RunnerCall) bool {
+	if call.Wheel {
+		return call.Function == "key.list" || call.Function == "key.finger"
+	}
+	return subject.IsReport(call.Function) || call.Function == "reactor.history"
 }
 
 // readsJobs reports whether a job's result is made of other jobs.

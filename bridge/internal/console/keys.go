@@ -1,0 +1,115 @@
+package console
+
+import (
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
+)
+
+// pendingKey is a key that waits for a decision.
+type pendingKey struct {
+	ID          subject.MinionID
+	Fingerprint string
+	// Denied is the fingerprint of another key that was offered under the same id.
+	Denied string
+}
+
+// Choice is the key in a form. It holds the fingerprint, so that only the key that was shown is accepted.
+func (k pendingKey) Choice() string { return k.Fingerprint + "/" + url.PathEscape(k.ID) }
+
+// keyList is the data of the page of pending keys.
+type keyList struct {
+	Keys  []pendingKey
+	Pager pager
+}
+
+// globCharacters cannot stand for themselves in the match of a wheel function.
+const globCharacters = "*?[,"
+
+// fingerprints returns those of some ids whose keys are pending.
+func (v *visit) fingerprints(ids []subject.MinionID) (keys []pendingKey, _ error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	globs := value.NewList()
+	for _, id := range ids {
+		globs.Append(strings.Map(func(r rune) rune {
+			if strings.ContainsRune(globCharacters, r) {
+				return '?'
+			}
+			return r
+		}, id))
+	}
+	result, err := v.run(wheel("key.finger", "match", globs))
+	folders := wire.Entries(result.Value)
+	pending := wire.Entries(folders.Get(string(subject.FolderPending)))
+	denied := wire.Entries(folders.Get(string(subject.FolderDenied)))
+	for _, id := range ids {
+		if pending.Has(id) {
+			keys = append(keys, pendingKey{id, pending.Text(id), denied.Text(id)})
+		}
+	}
+	return keys, err
+}
+
+func showKeys(v *visit) error {
+	result, err := v.run(wheel("key.list", "match", "unaccepted"))
+	if err != nil {
+		return err
+	}
+	var ids []subject.MinionID
+	for _, id := range wire.Entries(result.Value).Get(string(subject.FolderPending)).Items() {
+		ids = append(ids, string(id.Bytes()))
+	}
+	data := keyList{Pager: v.pagerOf(len(ids))}
+	if data.Keys, err = v.fingerprints(pageOf(v, ids)); err != nil {
+		return err
+	}
+	p := page{Template: "keys", Title: "Pending keys", Data: data}
+	if len(ids) == 0 { // a list must not change while keys are being chosen from it
+		p.Refresh = 2
+	}
+	return v.show(p)
+}
+
+func changeKeys(v *visit) error {
+	action, choices := v.r.PostForm.Get("action"), v.r.PostForm["key"]
+	if action != "accept" && action != "reject" || len(choices) > pageSize {
+		return invalid("The form is damaged. Load its page again.")
+	}
+	if len(choices) == 0 {
+		return v.redirect(v.with("done", "nothing"))
+	}
+	var ids []subject.MinionID
+	for _, choice := range choices {
+		_, escaped, _ := strings.Cut(choice, "/")
+		id, _ := url.PathUnescape(escaped)
+		ids = append(ids, id)
+	}
+	keys, err := v.fingerprints(ids)
+	if err != nil {
+		return err
+	}
+	for i, choice := range choices {
+		if !slices.ContainsFunc(keys, func(k pendingKey) bool { return k.Choice() == choice }) {
+			return invalid("No key was changed, since the one that was shown for %s is no longer pending. "+
+				"Load the list again.", ids[i])
+		}
+	}
+	// One call for each id, so that a grant's limit on match holds for each.
+	for i, id := range ids {
+		var match any = id
+		if strings.ContainsAny(id, globCharacters) {
+			match = value.NewDict(string(subject.FolderPending), value.NewList(id))
+		}
+		if _, err := v.run(wheel("key."+action, "match", match)); err != nil {
+			return fmt.Errorf("stopped at the key of %s, after %s: %w", id, count(i, "other"), err)
+		}
+	}
+	return v.redirect(v.with("done", action))
+}

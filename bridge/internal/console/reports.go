@@ -1,0 +1,107 @@
+package console
+
+import (
+	"cmp"
+	"net/http"
+	"strings"
+
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/protocol/wire"
+)
+
+// listing is the data of a page that shows a report of some minions.
+type listing[T any] struct {
+	Rows  []T
+	Pager pager
+	// Problem is what the master has against the search.
+	Problem string
+}
+
+// TargetKinds returns the choices of a search form. A compound target can also be a glob.
+func (page) TargetKinds() []string {
+	return []string{"compound", "glob", "list", "pcre", "grain", "grain_pcre", "pillar", "pillar_pcre", "ipcidr", "nodegroup"}
+}
+
+func (v *visit) target() subject.ReportTarget {
+	text, kind := strings.TrimSpace(v.query.Get("tgt")), cmp.Or(v.query.Get("type"), "compound")
+	switch {
+	case text == "":
+		return subject.ReportTarget{}
+	case kind == "list":
+		ids := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })
+		return subject.ReportTarget{Target: ids, Type: kind}
+	}
+	return subject.ReportTarget{Target: []string{text}, Type: kind}
+}
+
+// showReport shows a page of a report. A search that the master cannot read leaves its form in place.
+func showReport[A, T any](v *visit, p page, r subject.ReportRunner[A, subject.Rows[T]], args A) error {
+	rows, err := report(v, r, args)
+	data := listing[T]{Rows: rows.Rows, Pager: v.pagerOf(rows.Total)}
+	if p.Status = statusOf(err); p.Status == http.StatusBadRequest {
+		data.Problem = sentence(err.Error())
+	} else if err != nil {
+		return err
+	}
+	p.Data = data
+	return v.show(p)
+}
+
+func showMinions(v *visit) error {
+	args := subject.FleetArgs{ReportTarget: v.target(), States: strings.Fields(v.query.Get("state")), Paging: v.paging()}
+	if len(args.States) == 0 {
+		args.States = nil
+	}
+	return showReport(v, page{Template: "minions", Title: "Minions"}, subject.FleetReport, args)
+}
+
+func showFailures(v *visit) error {
+	args := subject.FailuresArgs{ReportTarget: v.target(), Drift: v.query.Get("state") == "drift", Paging: v.paging()}
+	return showReport(v, page{Template: "failures", Title: "Failures and drift"}, subject.FailuresReport, args)
+}
+
+func showChanges(v *visit) error {
+	args := subject.ChangesArgs{
+		ReportTarget: v.target(), Period: subject.Period{Since: v.query.Get("since")}, By: v.query.Get("by"),
+		Paging: v.paging(),
+	}
+	return showReport(v, page{Template: "changes", Title: "Changes"}, subject.ChangesReport, args)
+}
+
+// story is the data of one minion's page.
+type story struct {
+	subject.Story
+	Pager        pager
+	Reachability subject.Reachability
+	// Grains is empty unless the user may run grains.items there, and the master holds them.
+	Grains wire.Raw
+}
+
+func showMinion(v *visit) error {
+	id := v.part(1)
+	told, err := report(v, subject.MinionReport, subject.MinionArgs{ID: id, Offset: v.offset(), Limit: pageSize})
+	if statusOf(err) == http.StatusBadRequest {
+		return notFound("%s", err)
+	} else if err != nil {
+		return err
+	}
+	data := story{Story: told, Pager: v.pagerOf(told.Runs.Total)}
+	id = told.Minion.ID
+	if !told.Minion.Present {
+		diagnosis, _ := subject.Why.Call(v.ctx, v.conn, id) // if its site cannot say why, the story still holds
+		data.Reachability = diagnosis.Reachability
+	}
+	ids := []subject.MinionID{id}
+	if v.allowed(subject.AccessRequest{Functions: []string{"grains.items"}, Target: subject.ListTarget(ids), Matched: ids}) {
+		held, err := subject.DataOf.Call(v.ctx, v.conn, subject.DataQuery{Target: subject.ListTarget(ids), Grains: true})
+		if err != nil {
+			v.note("its grains cannot be read: " + err.Error())
+		}
+		for _, minion := range held {
+			if minion.Minion == id {
+				data.Grains = minion.Grains
+			}
+		}
+	}
+	return v.show(page{Template: "minion", Title: id, Data: data})
+}
