@@ -134,7 +134,7 @@ func (s *site) clientFrom(address string) *http.Client {
 	dialer := &net.Dialer{LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(netip.MustParseAddr(address), 0))}
 	transport := &http.Transport{TLSClientConfig: s.secure, DialContext: dialer.DialContext, MaxIdleConnsPerHost: 256, DisableCompression: true}
 	s.T.Cleanup(transport.CloseIdleConnections)
-	return &http.Client{Transport: transport}
+	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 }
 
 // from returns the site as a client at another address sees it.

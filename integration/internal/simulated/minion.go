@@ -441,6 +441,9 @@ func (m *Minion) signInAgain(ctx context.Context) error {
 	}
 }
 
+// FailedStates is a result of Run that has the status of a state run with a failure.
+type FailedStates struct{ States any }
+
 func (m *Minion) serve(ctx context.Context, job *value.Dict) {
 	jid := job.Text("jid")
 	m.mu.Lock()
@@ -488,6 +491,9 @@ func (m *Minion) serve(ctx context.Context, job *value.Dict) {
 	retcode := 0
 	if failure, failed := result.(error); failed {
 		result, retcode = failure.Error(), 1
+	}
+	if run, failed := result.(FailedStates); failed {
+		result, retcode = run.States, 2
 	}
 	for range 10 {
 		_, err := m.Send(ctx, "_return", "jid", jid, "fun", job.Get("fun"), "fun_args", job.Get("arg"), "return", result, "retcode", retcode, "success", retcode == 0)
