@@ -61,7 +61,6 @@ func (v *visit) fail(err error) {
 	said := message{Text: sentence(err.Error())}
 	switch p.Status {
 	case http.StatusUnauthorized:
-		v.setCookie("")
 		err = v.askToLogIn(p.Status, said.Text)
 	case http.StatusServiceUnavailable:
 		p.Template, p.Title = "down", "The master does not answer"
