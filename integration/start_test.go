@@ -1,8 +1,15 @@
 package integration
 
 import (
+	"bufio"
+	"context"
 	"errors"
+	"io"
+	"net/http"
+	"net/http/cookiejar"
+	"net/url"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -64,8 +71,39 @@ func TestDaemonModeWithAStalePidFile(t *testing.T) {
 
 func TestTheDemo(t *testing.T) {
 	t.Parallel()
-	harness.NewMaster(t, harness.Natron(t), "").Run("natron", "demo").Want(0, "test.ping", "jobs.lookup_jid", "kill -9", "Summary for web1@ams",
-		"db1: back in service", "web1@ams: true")
+	ctx, cancel := context.WithTimeout(t.Context(), 2*harness.Patience)
+	defer cancel()
+	demo := harness.NewMaster(t, harness.Natron(t), "").Command(ctx, "natron", "demo", "--stay")
+	out, err := demo.StdoutPipe()
+	demo.Stderr = demo.Stdout
+	demo.Cancel = func() error { return demo.Process.Signal(os.Interrupt) }
+	demo.WaitDelay = harness.Patience
+	harness.Check(t, errors.Join(err, demo.Start()))
+	defer func() {
+		cancel()
+		_ = demo.Wait()
+		equal(t, "the status after Ctrl-C", demo.ProcessState.ExitCode(), 0)
+	}()
+	var tour string
+	for lines := bufio.NewScanner(out); !strings.Contains(tour, "with the password") && lines.Scan(); {
+		tour += lines.Text() + "\n"
+	}
+	harness.Check(t, harness.Holds(tour, "test.ping", "jobs.lookup_jid", "kill -9", "Summary for web1@ams",
+		"db1: back in service", "web1@ams: true", "with the password"))
+
+	login := regexp.MustCompile(`console is at (\S+)\nLog in as (\S+) with the password (\S+)`).FindStringSubmatch(tour)
+	jar, _ := cookiejar.New(nil)
+	client := &http.Client{Jar: jar}
+	for view, parts := range map[string][]string{
+		"": {"certificate", "motd", "ams", "salt2"}, "minions": {"badge drift", "badge failed", "badge ok"}, "keys": {"web3"},
+		"rollouts": {"deploy"}, "reactions": {"myco/drift"},
+	} {
+		reply, err := client.PostForm(login[1]+"/login",
+			url.Values{"eauth": {"sharedsecret"}, "username": {login[2]}, "password": {login[3]}, "next": {view}})
+		harness.Check(t, err)
+		page, err := io.ReadAll(reply.Body)
+		harness.Check(t, errors.Join(err, reply.Body.Close(), harness.Holds(string(page), parts...)))
+	}
 }
 
 func TestACommandNeedsNoFileThatIsKeptFromItsUser(t *testing.T) {

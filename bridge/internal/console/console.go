@@ -1,7 +1,7 @@
 // Package console is the web console: pages that salt-api serves under /console, on its logins.
 //
 // It decides nothing and stores nothing. Each page asks the master's services in its user's name, and they cut the
-// answer to that user's grants. A GET changes nothing and leaves no job. A POST must come from one of these pages.
+// answer to that user's grants. A GET changes nothing. A POST must come from one of these pages.
 //
 // Pages are drawn here, whole, by html/template. The one script only fetches a live page again and swaps parts of it,
 // so no text from a minion is ever made into markup in the browser.

@@ -2,10 +2,12 @@ package console
 
 import (
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 
+	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -26,6 +28,10 @@ func (k pendingKey) Choice() string { return k.Fingerprint + "/" + url.PathEscap
 type keyList struct {
 	Keys  []pendingKey
 	Pager pager
+	// Sites is empty unless the user may list the keys of one below.
+	Sites []tab
+	// Problem says why a site's keys cannot be listed.
+	Problem string
 }
 
 // globCharacters cannot stand for themselves in the match of a wheel function.
@@ -45,7 +51,7 @@ func (v *visit) fingerprints(ids []subject.MinionID) (keys []pendingKey, _ error
 			return r
 		}, id))
 	}
-	result, err := v.run(wheel("key.finger", "match", globs))
+	result, err := v.run(wheel(v.query.Get("site"), "key.finger", "match", globs))
 	folders := wire.Entries(result.Value)
 	pending := wire.Entries(folders.Get(string(subject.FolderPending)))
 	denied := wire.Entries(folders.Get(string(subject.FolderDenied)))
@@ -57,24 +63,53 @@ func (v *visit) fingerprints(ids []subject.MinionID) (keys []pendingKey, _ error
 	return keys, err
 }
 
+func listKeys(site string) call { return wheel(site, "key.list", "match", "unaccepted") }
+
 func showKeys(v *visit) error {
-	result, err := v.run(wheel("key.list", "match", "unaccepted"))
-	if err != nil {
+	site := v.query.Get("site")
+	data, err := v.pendingKeys(site)
+	p := page{Template: "keys", Title: "Pending keys", Status: statusOf(err)}
+	if site != "" && p.Status == http.StatusBadRequest {
+		data.Problem = sentence(err.Error())
+	} else if err != nil {
 		return err
+	}
+	if data.Sites, err = v.siteTabs(site); err != nil {
+		return err
+	}
+	// A list must not change while keys are being chosen from it. A site stores a job for each look.
+	if data.Pager.Total == 0 && site == "" {
+		p.Refresh = 2
+	}
+	p.Data = data
+	return v.show(p)
+}
+
+func (v *visit) pendingKeys(site string) (data keyList, _ error) {
+	result, err := v.run(listKeys(site))
+	if err != nil {
+		return data, err
 	}
 	var ids []subject.MinionID
 	for _, id := range wire.Entries(result.Value).Get(string(subject.FolderPending)).Items() {
 		ids = append(ids, string(id.Bytes()))
 	}
-	data := keyList{Pager: v.pagerOf(len(ids))}
-	if data.Keys, err = v.fingerprints(pageOf(v, ids)); err != nil {
-		return err
+	data.Pager = v.pagerOf(len(ids))
+	data.Keys, err = v.fingerprints(pageOf(v, ids))
+	return data, err
+}
+
+func (v *visit) siteTabs(chosen string) (tabs []tab, _ error) {
+	sites, err := subject.SiteTree.Call(v.ctx, v.conn, rpc.None{})
+	for _, site := range sites {
+		if !site.Stock && v.may(listKeys(site.Name)) {
+			tabs = append(tabs, tab{site.Name, v.with("site", site.Name), site.Name == chosen})
+		}
 	}
-	p := page{Template: "keys", Title: "Pending keys", Data: data}
-	if len(ids) == 0 { // a list must not change while keys are being chosen from it
-		p.Refresh = 2
+	if len(tabs) > 0 {
+		tabs = slices.Insert(tabs, 0, tab{"This site", v.with("site", ""), chosen == ""})
 	}
-	return v.show(p)
+	return tabs, err
 }
 
 func changeKeys(v *visit) error {
@@ -107,7 +142,7 @@ func changeKeys(v *visit) error {
 		if strings.ContainsAny(id, globCharacters) {
 			match = value.NewDict(string(subject.FolderPending), value.NewList(id))
 		}
-		if _, err := v.run(wheel("key."+action, "match", match)); err != nil {
+		if _, err := v.run(wheel(v.query.Get("site"), "key."+action, "match", match)); err != nil {
 			return fmt.Errorf("stopped at the key of %s, after %s: %w", id, count(i, "other"), err)
 		}
 	}

@@ -15,15 +15,26 @@ import (
 type call struct {
 	// client is runner or wheel.
 	client, function string
+	positional       []any
 	keywords         *value.Dict
 }
 
 func runner(name string, keywords ...any) call {
-	return call{"runner", name, value.NewDict(keywords...)}
+	return call{client: "runner", function: name, keywords: value.NewDict(keywords...)}
 }
-func wheel(name string, keywords ...any) call { return call{"wheel", name, value.NewDict(keywords...)} }
 
-func (c call) args() wire.Raw { return wire.Marshal(function.Args{Keywords: c.keywords}.Wire()) }
+// wheel returns a call for a site below, or for this one if site is "".
+func wheel(site, name string, keywords ...any) call {
+	c := call{client: "wheel", function: name, keywords: value.NewDict(keywords...)}
+	if site != "" {
+		c.function, c.positional = "site.wheel", []any{site, name}
+	}
+	return c
+}
+
+func (c call) args() wire.Raw {
+	return wire.Marshal(function.Args{Positional: c.positional, Keywords: c.keywords}.Wire())
+}
 
 // needClient holds the console to netapi_enable_clients, so that it opens nothing that the API keeps closed.
 func (v *visit) needClient(name string) error {

@@ -99,7 +99,7 @@ func Natron(t testing.TB) Programs {
 }
 
 func linkSaltNames(dir string) (err error) {
-	for _, name := range []string{"salt", "salt-master", "salt-minion", "salt-call", "salt-key", "salt-run", "salt-cp", "salt-syndic", "salt-ssh"} {
+	for _, name := range []string{"salt", "salt-master", "salt-minion", "salt-call", "salt-key", "salt-run", "salt-cp", "salt-syndic", "salt-ssh", "salt-api"} {
 		err = errors.Join(err, os.Symlink("natron", filepath.Join(dir, name)))
 	}
 	return err

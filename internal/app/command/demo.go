@@ -16,7 +16,9 @@ import (
 )
 
 func runDemo(ctx context.Context, args []string, stdio cli.Stdio) int {
-	c := cli.New("natron demo", "", "Start two masters, a second site and four minions in a temporary folder, on loopback, and tour them.", stdio)
+	c := cli.New("natron demo", "", "Start two masters, a second site, five minions and a console in a temporary folder, "+
+		"on loopback, and tour them.", stdio)
+	stay := c.Flags.Bool("stay", false, "keep the estate up until Ctrl-C, as on a terminal")
 	if status, done := c.Parse(args); done {
 		return status
 	}
@@ -27,16 +29,28 @@ func runDemo(ctx context.Context, args []string, stdio cli.Stdio) int {
 		defer estate.Stop()
 		err = tour(ctx, estate, c)
 	}
+	if err == nil && (*stay || cli.IsTerminal(stdio.Out)) {
+		err = keepUp(ctx, estate, c)
+	} else if err == nil {
+		fmt.Fprintln(c.Out, "The estate ends here, since this is no terminal. With --stay it stays up, with its web console.")
+	}
 	if err != nil && ctx.Err() == nil {
 		return c.Fail(err)
 	}
-	if ctx.Err() == nil && cli.IsTerminal(stdio.Out) {
-		fmt.Fprintf(c.Out, "The estate stays up until Ctrl-C. To try more, in another terminal:\n\n"+
-			"  export PATH=%s:$PATH SALT_CONFIG_DIR=%s\n  salt '*' grains.item os role\n  salt 'web*' pillar.raw\n  salt-run jobs.list_jobs\n"+
-			"  salt-run state.event pretty=True\n\nStates are in %s.\n", estate.Bin(), estate.Config(demo.Second), filepath.Join(estate.Dir, "states"))
-		<-ctx.Done()
-	}
 	return cli.ExitOK
+}
+
+func keepUp(ctx context.Context, estate *demo.Estate, c *cli.Command) error {
+	address, err := estate.StartConsole(ctx)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(c.Out, "The estate stays up until Ctrl-C. To try more, in another terminal:\n\n"+
+		"  export PATH=%s:$PATH SALT_CONFIG_DIR=%s\n  salt '*' grains.item os role\n  salt 'web*' pillar.raw\n  salt-run jobs.list_jobs\n"+
+		"  salt-run state.event pretty=True\n\nStates are in %s.\n", estate.Bin(), estate.Config(demo.Second), filepath.Join(estate.Dir, "states"))
+	fmt.Fprintf(c.Out, "\nThe console is at %s\nLog in as %s with the password %s\n", address, demo.User, estate.Password)
+	<-ctx.Done()
+	return nil
 }
 
 func tour(ctx context.Context, estate *demo.Estate, c *cli.Command) error {
@@ -87,6 +101,9 @@ func tour(ctx context.Context, estate *demo.Estate, c *cli.Command) error {
 	show("It has the dead master's history, too.", "salt-run", "jobs.lookup_jid", jidIn(out), "--state-output=terse")
 	failed = errors.Join(failed, estate.AwaitResult(ctx, master, rollout))
 	show("It has carried the deploy on from where it stood.", "salt-run", "jobs.lookup_jid", rollout, "--out=yaml")
-	show("And it can tell any minion's story.", "natron", "why", "web1@"+demo.Site)
+	failed = errors.Join(failed, os.Remove(filepath.Join(estate.Config("db1"), "motd")))
+	show("Someone has removed a file on db1. A dry run finds the drift.",
+		"salt", "db1", "state.apply", "test=True", "--state-output=terse")
+	show("The master can tell any minion's story.", "natron", "why", "web1@"+demo.Site)
 	return failed
 }

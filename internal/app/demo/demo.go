@@ -1,9 +1,10 @@
 // Package demo runs a small estate as processes of this binary: two masters with three
-// minions, and a second site with one more. It is unprivileged, in a temporary folder and on free loopback ports.
+// minions, a second site with one more, and a console. It is unprivileged, in a temporary folder and on free loopback ports.
 package demo
 
 import (
 	"context"
+	cryptorand "crypto/rand"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -27,9 +28,14 @@ const (
 	Site = "ams"
 )
 
+// User may do everything in the console.
+const User = "demo"
+
 const (
 	startTimeout = time.Minute
 	siteMinion   = Site + "-web1"
+	// newcomer is the minion whose key is left pending.
+	newcomer = "web3"
 )
 
 var minions = []struct{ id, role string }{{"web1", "web"}, {"web2", "web"}, {"db1", "db"}}
@@ -43,10 +49,21 @@ undrain:
   salt.function: [name: test.echo, tgt: db1, arg: [back in service], require: [salt: roll]]
 `
 
+// consoleOptions takes the port and the password.
+const consoleOptions = `rest_cherrypy: {host: 127.0.0.1, port: %d, disable_ssl: True}
+netapi_enable_clients: [local, local_async, local_batch, runner, wheel]
+sharedsecret: %q
+external_auth: {sharedsecret: {` + User + `: ['.*', '@runner', '@wheel']}}
+`
+
 // Estate is the running demo.
 type Estate struct {
-	Dir       string
-	processes map[string]*exec.Cmd
+	Dir string
+	// Password is that of User.
+	Password string
+
+	apiAddress string
+	processes  map[string]*exec.Cmd
 }
 
 // Bin returns the folder that holds the binary under Salt's names.
@@ -61,7 +78,7 @@ func Start(ctx context.Context) (*Estate, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Estate{Dir: dir, processes: map[string]*exec.Cmd{}}
+	e := &Estate{Dir: dir, Password: strings.ToLower(cryptorand.Text()), processes: map[string]*exec.Cmd{}}
 	if err := e.start(ctx); err != nil {
 		e.Stop()
 		return nil, err
@@ -105,6 +122,27 @@ func (e *Estate) AwaitSite(ctx context.Context, master string) error {
 	return e.await(ctx, master, "True", 1, "salt", "*@"+Site, "test.ping")
 }
 
+// StartConsole starts the API beside the second master, and a minion whose key is left for the user to accept.
+// It returns the console's address.
+func (e *Estate) StartConsole(ctx context.Context) (string, error) {
+	if err := errors.Join(e.spawn("salt-api", Second), e.spawn("salt-minion", newcomer)); err != nil {
+		return "", err
+	}
+	if err := e.await(ctx, Second, newcomer, 1, "salt-key", "-l", "unaccepted"); err != nil {
+		return "", err
+	}
+	for start := time.Now(); ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+		conn, err := net.Dial("tcp", e.apiAddress)
+		if err == nil {
+			return "http://" + e.apiAddress + "/console", conn.Close()
+		}
+		if time.Since(start) > startTimeout {
+			return "", fmt.Errorf("the console did not come up: %w", err)
+		}
+	}
+	return "", ctx.Err()
+}
+
 // AwaitReaction waits until a master's history shows a reaction.
 func (e *Estate) AwaitReaction(ctx context.Context, master string) error {
 	return e.await(ctx, master, "jid", 1, "salt-run", "reactor.history")
@@ -146,17 +184,19 @@ func (e *Estate) link() error {
 		return err
 	}
 	err = os.Symlink(self, path)
-	for _, name := range []string{"salt", "salt-key", "salt-run", "salt-cp", "salt-call", "salt-master", "salt-minion", "salt-syndic"} {
+	for _, name := range []string{
+		"salt", "salt-key", "salt-run", "salt-cp", "salt-call", "salt-master", "salt-minion", "salt-syndic", "salt-api",
+	} {
 		err = errors.Join(err, os.Symlink("natron", filepath.Join(e.Bin(), name)))
 	}
 	return err
 }
 
-// freePorts returns a port such that it, the seven after it, and the route ports of the first two are free.
+// freePorts returns a port such that it, the eight after it, and the route ports of the first two are free.
 func freePorts() (int, error) {
 	for range 100 {
 		base, free := 20000+rand.IntN(10000), true // below the range that outgoing connections draw from
-		for _, offset := range []int{0, 1, 2, 3, 4, 5, 6, 7, 2000, 2001} {
+		for _, offset := range []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 2000, 2001} {
 			l, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(base+offset))
 			free = free && err == nil
 			if err == nil {
@@ -181,7 +221,8 @@ func (e *Estate) write() error {
 	}
 	private, err := pair.PEM("")
 	files := map[string]string{
-		"states/top.sls": "base:\n  '*':\n    - motd\n",
+		"states/top.sls": "base:\n  '*':\n    - motd\n  web2:\n    - tls\n",
+		"states/tls.sls": "certificate:\n  file.exists:\n    - name: {{ opts.root_dir }}/site.crt\n",
 		"states/motd.sls": "motd:\n  file.managed:\n    - name: {{ opts.root_dir }}/motd\n" +
 			"    - contents: {{ grains.id }} serves on port {{ pillar.port }}\n",
 		"states/reactor/drift.sls": "repair:\n  local.state.apply:\n    - tgt: {{ sender | json }}\n",
@@ -195,7 +236,9 @@ func (e *Estate) write() error {
 			"reactor: [myco/drift: [salt://reactor/drift.sls]]\norder_masters: True\nfile_roots: {base: [%q]}\npillar_roots: {base: [%q]}\nbus:\n  sites: [%s]\n  name: %s\n  listen: 127.0.0.1:%d\n  peers: [127.0.0.1:%d, 127.0.0.1:%d]\n",
 			e.Config(name), base+2+i, base+4+i, filepath.Join(e.Dir, "states"), filepath.Join(e.Dir, "pillar"), Site, name, base+i, base, base+1)
 	}
-	for _, m := range minions {
+	e.apiAddress = "127.0.0.1:" + strconv.Itoa(base+8)
+	files[Second+"/master.d/console.conf"] = fmt.Sprintf(consoleOptions, base+8, e.Password)
+	for _, m := range append(minions, struct{ id, role string }{newcomer, "web"}) {
 		files[m.id+"/minion"] = fmt.Sprintf("root_dir: %q\nid: %s\nmaster: [127.0.0.1:%d, 127.0.0.1:%d]\nmaster_type: failover\n"+
 			"acceptance_wait_time: 1\nenable_fqdns_grains: False\ngrains: {role: %s}\n", e.Config(m.id), m.id, base+4, base+5, m.role)
 	}
@@ -224,8 +267,8 @@ func (e *Estate) spawn(program, name string) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	if program == "salt-syndic" {
-		name += " syndic"
+	if program == "salt-syndic" || program == "salt-api" { // these share a master's folder
+		name += " " + program
 	}
 	e.processes[name] = cmd
 	return nil
