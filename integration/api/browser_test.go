@@ -115,8 +115,9 @@ func (b *browser) focus(selector, label string) {
 // search uses the key that leads to the search field, and replaces its text.
 func (b *browser) search(text string, status int, parts ...string) *browser {
 	b.t.Helper()
-	evaluate[string](b, `document.querySelector("input[type=search]").value = ""`)
-	return b.load(chromedp.KeyEvent("/"+text+kb.Enter), status, parts...)
+	b.do(chromedp.KeyEvent("/"))
+	evaluate[string](b, `document.activeElement.value = ""`)
+	return b.load(chromedp.KeyEvent(text+kb.Enter), status, parts...)
 }
 
 // logIn fills in the form on the page.

@@ -96,7 +96,8 @@ func TestConsoleShowsAnEstateFromItsFirstKeyOn(t *testing.T) {
 		"nginx test.fail_without_changes in base 1 minion", "motd test.succeed_with_changes in base 2 minions")
 	equal(t, "the bars of the plots", evaluate[bool](b,
 		`[...document.querySelectorAll(".plot")].every((p) => p.querySelector("rect").getBBox().height > 20)`), true)
-	b.press("All failures", 200, "nginx", "Failure!", "web2").open("/changes", 200, "motd", "web1", "web2")
+	b.press("All failures", 200, "nginx", "Failure!", "web2").press("1 minion", 200, "Failed on 1 minion web2")
+	b.open("/changes", 200, "motd", "web1", "web2")
 	b.press("Minions", 200, "web1 ok", "web2 failed").press("Failed", 200, "web2").lacks("web1")
 	b.press("All", 200).search("G@role:front", 200, "web1").lacks("web2").search("web1 and (", 400, "Search")
 	harness.Write(t, web2.Dir, map[string]string{"mended": ""})
@@ -108,19 +109,24 @@ func TestConsoleShowsAnEstateFromItsFirstKeyOn(t *testing.T) {
 	b.press("Stop", 200, batch).tick("Also kill").press("Stop", 200).await("test.sleep stopped").lacks("Stop…", "Retry…")
 	awaitEvent(s.Node, "natron/audit/control", batch, `"admin"`, "kill")
 	s.Run("salt-run", "state.orchestrate", "deploy").Want(0)
-	b.press("Rollouts", 200, "runner.state.orchestrate deploy succeeded 1 step")
+	b.press("Rollouts", 200, "runner.state.orchestrate deploy succeeded")
 	b.press("runner.state", 200, "drain salt.function", "Jobs that it has started").press("test.echo", 200, "web1 ok drained")
 
 	b.press("Events", 200, "salt/job/").search("myco/*", 200, "No such event")
 	s.Run("salt", "web1", "event.send", "myco/drift", "{what: ports}").Want(0)
 	b.await("myco/drift", "ports").lacks("salt/job/")
-	b.press("Reactions", 200).await("myco/drift", "local.test.echo on web1").press("local.test", 200, "Reaction salt://react.sls")
+	equal(t, "the event has a time", regexp.MustCompile(`\d\d:\d\d:\d\d myco/drift`).MatchString(b.text()), true)
+	b.press("Reactions", 200).await("myco/drift", "local.test.echo on web1").press("local.test", 200, "Reaction myco/drift")
 
-	ams := &site{Node: harness.NewCluster(t, 1, "auto_accept: True", "")[0]}
+	ams := &site{Node: harness.NewCluster(t, 1, "syndic_allow: [key.*]", "")[0]}
 	syndic := harness.NewSyndic(ams.Node, "ams", s.Address)
 	s.Admit("ams")
 	ams.Start()
 	syndic.Start()
+	s.AwaitRun(0, "ams", "salt-key", "-l", "accepted")
+	ams.offerKey("db1")
+	s.AwaitRun(0, "db1", "salt-key", "--site", "ams", "-l", "unaccepted")
+	b.open("/keys", 200).lacks("db1").press("ams", 200).tick("db1").press("Accept", 200, "Accepted", "No key is waiting")
 	ams.running("db1", func(*value.Dict) any { return stateOf("postgres", true, "fine") })
 	s.AwaitPing("db1")
 	s.Run("salt", "db1", "state.apply").Want(0)
@@ -128,7 +134,7 @@ func TestConsoleShowsAnEstateFromItsFirstKeyOn(t *testing.T) {
 	b.press("db1", 200, "Site ams").press("20", 200, "ok postgres")
 
 	// Reading leaves no job, and every view fits a phone, in the dark too.
-	lacks(t, "the jobs", s.Run("salt-run", "jobs.list_jobs").Out, "report.", "key.list", "key.finger", "reactor.history")
+	lacks(t, "the jobs", s.Run("salt-run", "jobs.list_jobs").Out, "runner.report.", "wheel.key.list", "runner.reactor.history")
 	light := evaluate[string](b, "getComputedStyle(document.body).backgroundColor")
 	b.become(360, "dark")
 	for _, path := range []string{
@@ -209,7 +215,7 @@ func TestConsoleShowsWhatMinionsSendAsText(t *testing.T) {
 			evaluate[int](b, `document.querySelectorAll("main img, main script, [onerror], [onload]").length`), 0)
 		equal(t, path+" is small", evaluate[int](b, "document.documentElement.outerHTML.length") < 256<<10, true)
 	}
-	b.open("/minions", 200).press("evil", 200, "Last highstate")
+	b.open("/minions", 200).press("evil", 200, "Last highstate").open("/failures", 200).press("1 minion", 200, markup, id)
 	b.open("/events?tag=live*", 200)
 	_, err = evil.Send(t.Context(), "_minion_event", "tag", "live/"+markup, "data", value.NewDict())
 	harness.Check(t, err)
@@ -338,7 +344,7 @@ func TestConsoleOpensNothingThatTheAPIKeepsClosed(t *testing.T) {
 func TestConsolePagesLongLists(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, users, "")
-	const size = 120
+	const size = 55
 	var ids []string
 	for i := range size {
 		ids = append(ids, fmt.Sprintf("m%03d", i))

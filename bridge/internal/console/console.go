@@ -68,6 +68,7 @@ func routes() []route {
 		{post, "logout", false, logOut},
 		{get, "", false, showOverview},
 		{get, "failures", false, showFailures},
+		{get, "failures/minions", false, showCause},
 		{get, "changes", false, showChanges},
 		{get, "minions", false, showMinions},
 		{get, "minions/*", false, showMinion},

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -180,9 +181,16 @@ func withoutLargeFields(data wire.Raw) wire.Raw {
 
 func rowOf(e subject.Event) event {
 	fields := wire.Entries(e.Data)
-	stamped, _ := time.Parse("2006-01-02T15:04:05.999999", fields.Text("_stamp"))
+	stamped, _ := time.Parse(time.RFC3339, fields.Text("_stamp"))
+	var line []string
+	// The tag has the ids, and the rest is in every event.
+	for _, field := range fields.Without("_stamp", "cmd", "ts", "jid", "id", "tag", "pretag") {
+		if len(line) < 8 {
+			line = append(line, clip(40, field.Key)+"="+oneLine(40, field.Value))
+		}
+	}
 	return event{
-		ID: e.ID, Tag: e.Tag, Sender: e.Sender, Time: stamped,
-		Text: nested(4*maxField, e.Data), Line: oneLine(120, fields.Without("_stamp").Marshal()),
+		ID: e.ID, Tag: e.Tag, Sender: e.Sender, Time: stamped, Text: nested(4*maxField, e.Data),
+		Line: strings.Join(line, " "),
 	}
 }

@@ -96,6 +96,13 @@ func showJob(v *visit) error {
 	}
 	job := found.Job
 	data := jobView{JobPage: found, Pager: v.pagerOf(found.Total), Tabs: v.resultTabs(job.Counts)}
+	if job.Rollout != nil && job.Rollout.Batch != nil {
+		for i, row := range found.Minions {
+			if row.Result == subject.ResultWaiting && slices.Contains(job.Rollout.Batch.Active, row.Minion) {
+				found.Minions[i].Remark = cmp.Or(row.Remark, "at work")
+			}
+		}
+	}
 	if job.Runner {
 		query := subject.JobsQuery{Caller: v.admission.Caller, Parent: job.JID, Limit: pageSize}
 		if data.Children, err = subject.BrowseJobs.Call(v.ctx, v.conn, query); err != nil {

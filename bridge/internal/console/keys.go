@@ -34,9 +34,6 @@ type keyList struct {
 	Problem string
 }
 
-// globCharacters cannot stand for themselves in the match of a wheel function.
-const globCharacters = "*?[,"
-
 // fingerprints returns those of some ids whose keys are pending.
 func (v *visit) fingerprints(ids []subject.MinionID) (keys []pendingKey, _ error) {
 	if len(ids) == 0 {
@@ -44,12 +41,7 @@ func (v *visit) fingerprints(ids []subject.MinionID) (keys []pendingKey, _ error
 	}
 	globs := value.NewList()
 	for _, id := range ids {
-		globs.Append(strings.Map(func(r rune) rune {
-			if strings.ContainsRune(globCharacters, r) {
-				return '?'
-			}
-			return r
-		}, id))
+		globs.Append(globFor(id))
 	}
 	result, err := v.run(wheel(v.query.Get("site"), "key.finger", "match", globs))
 	folders := wire.Entries(result.Value)
@@ -139,7 +131,7 @@ func changeKeys(v *visit) error {
 	// One call for each id, so that a grant's limit on match holds for each.
 	for i, id := range ids {
 		var match any = id
-		if strings.ContainsAny(id, globCharacters) {
+		if globFor(id) != id || strings.Contains(id, "?") {
 			match = value.NewDict(string(subject.FolderPending), value.NewList(id))
 		}
 		if _, err := v.run(wheel(v.query.Get("site"), "key."+action, "match", match)); err != nil {

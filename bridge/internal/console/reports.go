@@ -3,6 +3,7 @@ package console
 import (
 	"cmp"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -58,6 +59,35 @@ func showMinions(v *visit) error {
 func showFailures(v *visit) error {
 	args := subject.FailuresArgs{ReportTarget: v.target(), Drift: v.query.Get("state") == "drift", Paging: v.paging()}
 	return showReport(v, page{Template: "failures", Title: "Failures and drift"}, subject.FailuresReport, args)
+}
+
+// cause is the data of the page of the minions on which one state has failed, or would change something.
+type cause struct {
+	subject.FailureRow
+	Pager pager
+}
+
+// CauseAddress returns the address of that page, within the search of this one.
+func (p page) CauseAddress(state subject.StateName) string {
+	return addQuery(p.visit.address("failures", "minions"), "id", state.ID, "fun", state.Function, "sls", state.SLS,
+		"state", p.Query("state"), "tgt", p.Query("tgt"), "type", p.Query("type"))
+}
+
+func showCause(v *visit) error {
+	state := subject.StateName{SLS: v.query.Get("sls"), ID: v.query.Get("id"), Function: v.query.Get("fun")}
+	found, err := report(v, subject.FailuresReport, subject.FailuresArgs{
+		ReportTarget: v.target(), Drift: v.query.Get("state") == "drift", Match: globFor(state.ID),
+	})
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(found.Rows, func(row subject.FailureRow) bool { return row.State == state })
+	if i < 0 {
+		return notFound("No last highstate names that state any more.")
+	}
+	data := cause{found.Rows[i], v.pagerOf(found.Rows[i].Count)}
+	data.Minions = pageOf(v, data.Minions)
+	return v.show(page{Template: "cause", Title: state.ID, Data: data})
 }
 
 func showChanges(v *visit) error {

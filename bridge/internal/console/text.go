@@ -170,11 +170,17 @@ func words(limit int, raw wire.Raw) string {
 	return clip(limit, strings.Join(all, " "))
 }
 
+// describeTarget writes a target in about the room of so many ids.
 func describeTarget(limit int, t subject.Target) string {
-	if kind := cmp.Or(t.Type, "glob"); kind != "glob" && kind != "compound" && kind != "list" {
-		return words(limit, t.Expression) + " (" + kind + ")"
+	const idLength = 24
+	text := words(limit*idLength, t.Expression)
+	if ids := t.Expression.Items(); len(ids) > limit {
+		text = fmt.Sprintf("%s and %s more", words(limit*idLength, wire.Marshal(ids[:limit])), number(len(ids)-limit))
 	}
-	return words(limit, t.Expression)
+	if kind := cmp.Or(t.Type, "glob"); kind != "glob" && kind != "compound" && kind != "list" {
+		text += " (" + clip(idLength, kind) + ")"
+	}
+	return text
 }
 
 // few is the start of a list, and how many more there are.
@@ -186,3 +192,6 @@ type few[T any] struct {
 func some[T any](limit int, all []T) few[T] {
 	return few[T]{all[:min(limit, len(all))], max(len(all)-limit, 0)}
 }
+
+// globFor returns a glob that matches a text, and perhaps a few others. It has no comma, which would separate two.
+func globFor(text string) string { return strings.NewReplacer("*", "?", "[", "?", ",", "?").Replace(text) }
