@@ -76,7 +76,7 @@ type bar struct {
 
 type tick struct{ X, Label string }
 
-// roundUp returns the least even number of the form 1, 2, 4, 6 or 8 times a power of ten that is no less than n.
+// roundUp returns the next number that is 2, 4, 6, 8 or 10 times a power of ten.
 func roundUp(n int) int {
 	for unit := 1; ; unit *= 10 {
 		for _, factor := range []int{2, 4, 6, 8, 10} {
@@ -118,7 +118,7 @@ func ticksOf(o subject.Overview) (ticks []tick) {
 	start := o.Periods[0].Start.Time()
 	span := time.Duration(o.StepSeconds*len(o.Periods)) * time.Second
 	gap, layout := day*(span/(most*day)+1), "Jan 2"
-	for _, short := range []time.Duration{6 * time.Hour, 15 * time.Minute} {
+	for _, short := range []time.Duration{6 * time.Hour, time.Hour, 15 * time.Minute} {
 		if span <= most*short {
 			gap, layout = short, "15:04"
 		}

@@ -64,10 +64,10 @@ func (v *visit) fail(err error) {
 		err = v.askToLogIn(p.Status, said.Text)
 	case http.StatusServiceUnavailable:
 		p.Template, p.Title = "down", "The master does not answer"
-		if v.r.Method == http.MethodPost {
-			said.Remedy = "What you asked for may or may not have been done. Look before you ask again."
-		} else {
+		if v.r.Method != http.MethodPost {
 			p.Refresh = 2
+		} else if v.conn != nil {
+			said.Remedy = "What you asked for may or may not have been done. Look before you ask again."
 		}
 	case http.StatusForbidden:
 		p.Title = "Not allowed"

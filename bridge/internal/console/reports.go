@@ -50,9 +50,6 @@ func showReport[A, T any](v *visit, p page, r subject.ReportRunner[A, subject.Ro
 
 func showMinions(v *visit) error {
 	args := subject.FleetArgs{ReportTarget: v.target(), States: strings.Fields(v.query.Get("state")), Paging: v.paging()}
-	if len(args.States) == 0 {
-		args.States = nil
-	}
 	return showReport(v, page{Template: "minions", Title: "Minions"}, subject.FleetReport, args)
 }
 
@@ -103,8 +100,9 @@ type story struct {
 	subject.Story
 	Pager        pager
 	Reachability subject.Reachability
-	// Grains is empty unless the user may run grains.items there, and the master holds them.
-	Grains wire.Raw
+	// Grains is empty unless the user may read them, and the master holds them.
+	MayReadGrains bool
+	Grains        wire.Raw
 }
 
 func showMinion(v *visit) error {
@@ -121,16 +119,17 @@ func showMinion(v *visit) error {
 		diagnosis, _ := subject.Why.Call(v.ctx, v.conn, id) // if its site cannot say why, the story still holds
 		data.Reachability = diagnosis.Reachability
 	}
-	ids := []subject.MinionID{id}
-	if v.allowed(subject.AccessRequest{Functions: []string{"grains.items"}, Target: subject.ListTarget(ids), Matched: ids}) {
-		held, err := subject.DataOf.Call(v.ctx, v.conn, subject.DataQuery{Target: subject.ListTarget(ids), Grains: true})
+	alone := subject.ListTarget([]subject.MinionID{id})
+	data.MayReadGrains = v.allowed(subject.AccessRequest{
+		Functions: []string{"grains.items"}, Target: alone, Matched: []subject.MinionID{id},
+	})
+	if data.MayReadGrains {
+		held, err := subject.DataOf.Call(v.ctx, v.conn, subject.DataQuery{Target: alone, Grains: true})
 		if err != nil {
-			v.note("its grains cannot be read: " + err.Error())
+			return err
 		}
-		for _, minion := range held {
-			if minion.Minion == id {
-				data.Grains = minion.Grains
-			}
+		if len(held) == 1 {
+			data.Grains = held[0].Grains
 		}
 	}
 	return v.show(page{Template: "minion", Title: id, Data: data})

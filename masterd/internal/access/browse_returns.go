@@ -16,7 +16,7 @@ import (
 
 const (
 	// indexedJobs keep their index, so that a page that follows a job reads only the returns that are new.
-	indexedJobs = 16
+	indexedJobs = 8
 	// maxCopies bounds the returns of one id that are indexed: those of cloned hosts, or that reached two masters.
 	maxCopies = 16
 )
