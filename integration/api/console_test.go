@@ -132,6 +132,8 @@ func TestConsoleShowsAnEstateFromItsFirstKeyOn(t *testing.T) {
 	s.Run("salt", "db1", "state.apply").Want(0)
 	b.press("Overview", 200, "ams linked 1 of 1 connected").press("ams", 200, "db1 ok").lacks("web1")
 	b.press("db1", 200, "Site ams").press("20", 200, "ok postgres")
+	ams.Run("salt", "db1", "state.sls", "own").Want(0)
+	b.open("/jobs", 200).await("state.sls own db1 succeeded 1 ok root@ams").press("state.sls", 200, "db1 ok 1 state")
 
 	// Reading leaves no job, and every view fits a phone, in the dark too.
 	lacks(t, "the jobs", s.Run("salt-run", "jobs.list_jobs").Out, "runner.report.", "wheel.key.list", "runner.reactor.history")

@@ -182,15 +182,21 @@ func withoutLargeFields(data wire.Raw) wire.Raw {
 func rowOf(e subject.Event) event {
 	fields := wire.Entries(e.Data)
 	stamped, _ := time.Parse(time.RFC3339, fields.Text("_stamp"))
-	var line []string
-	// The tag has the ids, and the rest is in every event.
-	for _, field := range fields.Without("_stamp", "cmd", "ts", "jid", "id", "tag", "pretag") {
-		if len(line) < 8 {
-			line = append(line, clip(40, field.Key)+"="+oneLine(40, field.Value))
+	return event{
+		ID: e.ID, Tag: e.Tag, Sender: e.Sender, Time: stamped, Text: nested(4*maxField, e.Data), Line: preview(fields),
+	}
+}
+
+// preview writes an event's first fields, less those that its tag has too and those that every event has.
+func preview(fields wire.Fields) string {
+	if inner := fields.Get("data"); inner.IsMap() { // as a minion sends it
+		fields = wire.Entries(inner)
+	}
+	var shown []string
+	for _, field := range fields.Without("cmd", "ts", "jid", "id", "tag", "pretag") {
+		if len(shown) < 8 && !strings.HasPrefix(field.Key, "_") {
+			shown = append(shown, clip(40, field.Key)+"="+oneLine(40, field.Value))
 		}
 	}
-	return event{
-		ID: e.ID, Tag: e.Tag, Sender: e.Sender, Time: stamped, Text: nested(4*maxField, e.Data),
-		Line: strings.Join(line, " "),
-	}
+	return strings.Join(shown, " ")
 }

@@ -27,7 +27,7 @@ func runner(name string, keywords ...any) call {
 func wheel(site, name string, keywords ...any) call {
 	c := call{client: "wheel", function: name, keywords: value.NewDict(keywords...)}
 	if site != "" {
-		c.function, c.positional = "site.wheel", []any{site, name}
+		c.function, c.positional = subject.SiteWheel, []any{site, name}
 	}
 	return c
 }

@@ -108,12 +108,14 @@ func (v *visibility) summarize(j *job) (_ *subject.JobSummary, end wire.Fields, 
 		}
 	}
 	end, err = v.s.endOf(v.ctx, j)
-	// Nothing is waited for that came from Salt's cache, or whose result was all that its minion told.
-	summary.Ended = end != nil || j.Origin == "" || j.Origin == subject.SaltMaster
+	_, site := subject.Split(j.Caller.User)
+	_, fromBelow := v.s.Sites.Get(site)
+	// No master waits for a job from Salt's cache, or for one that is known only from its result.
+	summary.Ended = end != nil || j.Origin == subject.SaltMaster || j.Origin == "" && !fromBelow
 	if summary.Rollout != nil {
 		summary.Ended = summary.Rollout.Ended
 	}
-	if end != nil {
+	if end != nil && (whole || j.Origin != "") { // a site's event names minions in a way that grants cannot judge
 		summary.Counts = v.countsAtEnd(j, end)
 	}
 	return summary, end, err

@@ -153,6 +153,9 @@ func (v *visibility) listMinions(j *job, query subject.JobQuery, page *subject.J
 		ids = append(ids, selected[result]...)
 	}
 	page.Total = len(ids)
+	if !v.s.cfg.JobDoneEvents && page.Job.Rollout == nil && page.Job.Counts[subject.ResultWaiting] == 0 {
+		page.Job.Ended = true
+	}
 	ids = ids[min(max(query.Offset, 0), len(ids)):]
 	for _, id := range ids[:min(max(query.Limit, 0), maxBrowsed, len(ids))] {
 		entry := x.returns[id]
