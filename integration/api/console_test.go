@@ -130,7 +130,7 @@ func TestConsoleShowsAnEstateFromItsFirstKeyOn(t *testing.T) {
 	ams.running("db1", func(*value.Dict) any { return stateOf("postgres", true, "fine") })
 	s.AwaitPing("db1")
 	s.Run("salt", "db1", "state.apply").Want(0)
-	b.press("Overview", 200, "ams linked 1 of 1 connected").press("ams", 200, "db1 ok").lacks("web1")
+	b.press("Overview", 200).await("ams linked 1 of 1 connected").press("ams", 200, "db1 ok").lacks("web1")
 	b.press("db1", 200, "Site ams").press("20", 200, "ok postgres")
 	ams.Run("salt", "db1", "state.sls", "own").Want(0)
 	b.open("/jobs", 200).await("state.sls own db1 succeeded 1 ok root@ams").press("state.sls", 200, "db1 ok 1 state")
