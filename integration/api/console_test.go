@@ -118,6 +118,9 @@ func TestConsoleShowsAnEstateFromItsFirstKeyOn(t *testing.T) {
 	equal(t, "the event has a time", regexp.MustCompile(`\d\d:\d\d:\d\d myco/drift`).MatchString(b.text()), true)
 	b.press("Reactions", 200).await("myco/drift", "local.test.echo on web1").press("local.test", 200, "Reaction myco/drift")
 
+	// Looking has left no job.
+	lacks(t, "the jobs", s.Run("salt-run", "jobs.list_jobs").Out, "runner.report.", "wheel.key.list", "runner.reactor.history")
+
 	ams := &site{Node: harness.NewCluster(t, 1, "syndic_allow: [key.*]", "")[0]}
 	syndic := harness.NewSyndic(ams.Node, "ams", s.Address)
 	s.Admit("ams")
@@ -135,8 +138,7 @@ func TestConsoleShowsAnEstateFromItsFirstKeyOn(t *testing.T) {
 	ams.Run("salt", "db1", "state.sls", "own").Want(0)
 	b.open("/jobs", 200).await("state.sls own db1 succeeded 1 ok root@ams").press("state.sls", 200, "db1 ok 1 state")
 
-	// Reading leaves no job, and every view fits a phone, in the dark too.
-	lacks(t, "the jobs", s.Run("salt-run", "jobs.list_jobs").Out, "runner.report.", "wheel.key.list", "runner.reactor.history")
+	// Every view fits a phone, in the dark too.
 	light := evaluate[string](b, "getComputedStyle(document.body).backgroundColor")
 	b.become(360, "dark")
 	for _, path := range []string{

@@ -89,3 +89,14 @@ func TestAPlotIsToScale(t *testing.T) {
 		t.Error(diff)
 	}
 }
+
+func TestTargetsAreWrittenShortly(t *testing.T) {
+	for want, target := range map[string]subject.Target{
+		"web*": subject.TargetOf("web*", "glob"), "os:Debian (grain)": subject.TargetOf("os:Debian", "grain"),
+		"a b": subject.ListTarget([]string{"a", "b"}), "a b and 2 more": subject.ListTarget([]string{"a", "b", "c", "d"}),
+	} {
+		if got := describeTarget(2, target); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

@@ -175,7 +175,11 @@ func describeTarget(limit int, t subject.Target) string {
 	const idLength = 24
 	text := words(limit*idLength, t.Expression)
 	if ids := t.Expression.Items(); len(ids) > limit {
-		text = fmt.Sprintf("%s and %s more", words(limit*idLength, wire.Marshal(ids[:limit])), number(len(ids)-limit))
+		var first []string
+		for _, id := range ids[:limit] {
+			first = append(first, oneLine(2*idLength, id))
+		}
+		text = strings.Join(first, " ") + " and " + number(len(ids)-limit) + " more"
 	}
 	if kind := cmp.Or(t.Type, "glob"); kind != "glob" && kind != "compound" && kind != "list" {
 		text += " (" + clip(idLength, kind) + ")"
