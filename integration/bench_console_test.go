@@ -30,11 +30,11 @@ external_auth:
 `
 
 // BenchmarkConsole measures each page of the console beside manage.status, on a master that knows 50,000 minions.
-// All have returned a short highstate, and 10,000 of them one of 30 kB. Only ten are connected, so manage.status
-// pings hardly any. The CPU is that of the master, and of the API or the command.
+// As in BenchmarkReports a thousand are connected. The others have returned a highstate, and 10,000 of them a second
+// one of 30 kB. The CPU is that of the master, and of the API or the command.
 func BenchmarkConsole(b *testing.B) {
-	const size, returns, pending = 50_000, 10_000, 200
-	w := newWorkload(b, harness.NewMaster(b, harness.Natron(b), consoleOptions), 10)
+	const size, connected, returns, pending = 50_000, 1000, 10_000, 200
+	w := newWorkload(b, harness.NewMaster(b, harness.Natron(b), consoleOptions), connected)
 	w.m.Configure("api", "rest_cherrypy: {host: "+w.m.Address+", port: 18000, disable_ssl: True}")
 	var ids []subject.MinionID
 	for i := range size - len(w.minions) {
@@ -51,7 +51,7 @@ func BenchmarkConsole(b *testing.B) {
 	w.m.Quiet = 50 * time.Millisecond
 	harness.Check(b, w.start(nil))
 	w.connect()
-	returnStates(b, w.m, ids, shortRun)
+	returnStates(b, w.m, ids, func(i int) wire.Raw { return wire.Marshal(highstateOf(ids[i], i)) })
 	job := "/jobs/" + returnStates(b, w.m, ids[len(ids)-returns:], func(int) wire.Raw { return stateRun() })
 	api := harness.Beside(w.m, "api", "")
 	api.Launch()
@@ -81,11 +81,11 @@ func BenchmarkConsole(b *testing.B) {
 		{"narrow", "", "10,000 minions", 5},
 		{"admin", "/minions", "1 to 50 of 50,000", 5},
 		{"admin", "/minions?page=900", "44,951 to 45,000", 5},
-		{"admin", "/minions?state=failed&tgt=G@role:web", "of 400", 5},
+		{"admin", "/minions?state=failed&tgt=G@role:web", "of 3,900", 5},
 		{"narrow", "/minions", "of 10,000", 5},
-		{"admin", "/minions/web00100", "nginx", 5},
-		{"admin", "/failures", "nginx", 5},
-		{"admin", "/changes", "motd", 5},
+		{"admin", "/minions/web00100", "part2.conf", 5},
+		{"admin", "/failures", "part2.conf", 5},
+		{"admin", "/changes", "file.managed", 5},
 		{"admin", "/keys", "1 to 50 of 200", 5},
 		{"admin", "/jobs", "state.apply", 5},
 		{"admin", "/events", "salt/", 5},
@@ -113,18 +113,6 @@ func pageHolds(reply *http.Response, err error) func(text string) error {
 		page, err := io.ReadAll(reply.Body)
 		return errors.Join(err, reply.Body.Close(), harness.Holds(string(page), text))
 	}
-}
-
-// shortRun changes a file on every tenth minion, and fails on every hundredth.
-func shortRun(i int) wire.Raw {
-	changes := value.NewDict()
-	if i%10 == 0 {
-		changes.Set("diff", "New file")
-	}
-	return wire.Marshal(value.NewDict(
-		"file_|-motd_|-/etc/motd_|-managed", value.NewDict("result", true, "changes", changes, "comment", "", "__run_num__", 0),
-		"pkg_|-nginx_|-nginx_|-installed", value.NewDict("result", i%100 != 0, "changes", value.NewDict(), "comment", "", "__run_num__", 1),
-	))
 }
 
 // returnStates starts a highstate on minions that are not connected, and hands the master their returns as a bridge would.
