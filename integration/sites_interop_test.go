@@ -51,6 +51,12 @@ func TestASaltSyndicUnderANatronMaster(t *testing.T) {
 			top.Run("salt", "above@top", "test.ping", "--out=txt").Prints(0, "above@top: True\n")
 			top.Run("salt-run", "manage.status", "--out=yaml").Prints(0, "down: []\nup:\n- above@dc2\n- above@top\n- below\n")
 			top.Run("natron", "status").Want(0, "dc2", "on Salt's protocol")
+
+			harness.Write(t, lower.Dir, map[string]string{"states/one.sls": "login -psecret: test.succeed_with_changes"})
+			top.Run("salt", "above@dc2", "state.apply", "one").Want(0)
+			equal(t, "the changes", reported(top, "minion state", "changes"), "above@dc2 login...\n")
+			equal(t, "the last highstate", reported(top, "state", "fleet", "above@dc2"), "never\n")
+			top.Run("salt-run", "cache.grains", "above@dc2").Want(1, "speaks only Salt's protocol")
 		})
 	}
 }
