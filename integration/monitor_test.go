@@ -78,6 +78,21 @@ func TestMetricsFollowASiteAndItsSyndic(t *testing.T) {
 	await(below, "/healthz", 200, "ok")
 }
 
+func TestSeparatePartsHaveMetricsOfTheirOwn(t *testing.T) {
+	t.Parallel()
+	m := harness.NewCluster(t, 1, "", "separate: [bridge, reactors]")[0].Start()
+	addresses := map[string]string{"bridge": harness.Address() + ":19450", "reactors": harness.Address() + ":19450"}
+	for part, address := range addresses {
+		harness.NewPart(part, "the-"+part, part+"_metrics_listen: "+address, m).Start()
+		harness.Await(t, part, func() error { return fetch(address, "/metrics", 200, "natron_ready 1", "natron_refused_total") })
+	}
+	m.Stop()
+	for part, address := range addresses {
+		harness.Await(t, part, func() error { return fetch(address, "/readyz", 503, "no master is in reach") })
+		harness.Check(t, fetch(address, "/healthz", 200, "ok"))
+	}
+}
+
 func TestAlertsNameRealMetrics(t *testing.T) {
 	t.Parallel()
 	rules := regexp.MustCompile(`expr: (.*)`).FindAllStringSubmatch(harness.Read(t, "../deploy/prometheus/alerts.yml"), -1)

@@ -34,7 +34,7 @@ func TestReferencesAreCurrent(t *testing.T) {
 		"../docs/reference/options.md": "# Master options\n\n" + note + "Salt's other options are accepted, and the master logs once which of them it ignores.\n" +
 			"One that it must not ignore, such as `transport: tcp`, stops the start.\n\n" + config.Markdown[config.Master](config.RoleMaster),
 		"../docs/reference/metrics.md": "# Metrics\n\n" + note + "[Operations](operations.md#watching) says how to turn them on. Go's and the process's own come with them.\n" +
-			"`salt-api` and `salt-syndic` have the first five.\n\n" + monitor.Markdown(),
+			"`salt-api`, `salt-syndic` and separate parts have the first five.\n\n" + monitor.Markdown(),
 		"../docs/reference/runners.md": "# Runners\n\n" + note + "`salt-run doc.runner` also lists your own, from `runner_dirs`.\n\n" +
 			runners.Markdown(2) + "\n# Wheel functions\n\n" + reference(t, masterd.WheelFunctions()).Markdown(2),
 	} {

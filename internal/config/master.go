@@ -29,9 +29,11 @@ type Master struct {
 	RetPort        int    `opt:"ret_port" default:"4506" doc:"Port for minions' requests."`
 	MaxRequestSize int    `opt:"max_request_size" default:"128" doc:"Largest request from a minion, such as a return, in MiB. Natron's own."`
 
-	MetricsListen       string `opt:"metrics_listen" doc:"HOST:PORT of /metrics, /healthz and /readyz; none if unset. Natron's own."`
-	APIMetricsListen    string `opt:"api_metrics_listen" doc:"The same for salt-api."`
-	SyndicMetricsListen string `opt:"syndic_metrics_listen" doc:"The same for salt-syndic."`
+	MetricsListen         string `opt:"metrics_listen" doc:"HOST:PORT of /metrics, /healthz and /readyz; none if unset. Natron's own."`
+	APIMetricsListen      string `opt:"api_metrics_listen" doc:"The same for salt-api."`
+	SyndicMetricsListen   string `opt:"syndic_metrics_listen" doc:"The same for salt-syndic."`
+	BridgeMetricsListen   string `opt:"bridge_metrics_listen" doc:"The same for a separate bridge."`
+	ReactorsMetricsListen string `opt:"reactors_metrics_listen" doc:"The same for a separate process of reactors."`
 
 	Bus     Bus     `opt:"bus"`
 	Reports Reports `opt:"reports"`

@@ -17,5 +17,6 @@ func RunBridge(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 	build := func(ctx context.Context, services *service.Group, _ *rpc.Conn, _ string) error {
 		return bridge.StartPorts(ctx, services, cfg)
 	}
-	return separatePart{subject.Bridge, cfg, log, build}.run(ctx, ready)
+	part := separatePart{kind: subject.Bridge, cfg: cfg, log: log, metricsAddress: cfg.BridgeMetricsListen, build: build}
+	return part.run(ctx, ready)
 }

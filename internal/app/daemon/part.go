@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -37,6 +38,8 @@ type separatePart struct {
 	kind subject.Part
 	cfg  *config.Master
 	log  hclog.Logger
+	// metricsAddress is "" for no metrics.
+	metricsAddress string
 	// build adds the part's services. All have the one connection.
 	build func(ctx context.Context, services *service.Group, conn *rpc.Conn, name string) error
 }
@@ -46,9 +49,27 @@ var errNoMaster = errors.New("no master is in reach")
 
 // run serves until ctx ends or a master refuses the part. While no master is in reach, it serves nothing and waits.
 func (p separatePart) run(ctx context.Context, ready func()) error {
+	var serving atomic.Bool
+	if p.metricsAddress != "" {
+		metrics, err := startMonitor(p.cfg, string(p.kind)+"_metrics_listen", p.metricsAddress, p.log)
+		if err != nil {
+			return err
+		}
+		defer metrics.Close()
+		metrics.Ready(func() error {
+			if !serving.Load() {
+				return errNoMaster
+			}
+			return nil
+		})
+	}
 	var warnings loglimit.Log
 	for {
-		err := p.serve(ctx, ready)
+		err := p.serve(ctx, func() {
+			serving.Store(true)
+			ready()
+		})
+		serving.Store(false)
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // it was told to stop
 		}

@@ -56,7 +56,10 @@ func RunReactors(ctx context.Context, cfg *config.Master, log hclog.Logger, read
 			},
 		})
 	}
-	return separatePart{subject.Reactors, cfg, log, build}.run(ctx, ready)
+	part := separatePart{
+		kind: subject.Reactors, cfg: cfg, log: log, metricsAddress: cfg.ReactorsMetricsListen, build: build,
+	}
+	return part.run(ctx, ready)
 }
 
 // withoutPillar is a host that has neither the pillar tree nor its keys.
