@@ -46,12 +46,8 @@ type layout struct {
 // BenchmarkLargeInputs reports the CPU time of a call at one size and at ten times that, under Natron and under the
 // newest Salt in SALT_BINS. A first call, which is not counted, fills the caches of both.
 func BenchmarkLargeInputs(b *testing.B) {
-	programs := []harness.Programs{harness.Natron(b)}
-	if harness.HaveSalt() {
-		programs = append(programs, harness.Newest(b))
-	}
 	for _, c := range slices.Concat(largeOnTheMaster, largeOnTheMinion) {
-		for _, p := range programs {
+		for _, p := range contenders(b) {
 			b.Run(c.name+"/"+p.Name, func(b *testing.B) {
 				for _, n := range []int{c.size, 10 * c.size} {
 					b.ReportMetric(c.cost(b, p, n).Seconds()*1000, fmt.Sprint("ms-at-", n))
@@ -60,6 +56,13 @@ func BenchmarkLargeInputs(b *testing.B) {
 			})
 		}
 	}
+}
+
+func contenders(b *testing.B) []harness.Programs {
+	if harness.HaveSalt() {
+		return []harness.Programs{harness.Natron(b), harness.Newest(b)}
+	}
+	return []harness.Programs{harness.Natron(b)}
 }
 
 func (c largeInput) cost(b *testing.B, p harness.Programs, n int) time.Duration {

@@ -31,7 +31,7 @@ type database struct {
 	refuse func()
 }
 
-func serve(t *testing.T, cmd *exec.Cmd) {
+func serve(t testing.TB, cmd *exec.Cmd) {
 	t.Helper()
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
@@ -45,7 +45,7 @@ func serve(t *testing.T, cmd *exec.Cmd) {
 	})
 }
 
-func startMongo(t *testing.T) (database, *mongo.Database) {
+func startMongo(t testing.TB) (database, *mongo.Database) {
 	harness.Need(t, "mongod")
 	host, front := harness.Address(), harness.Address()
 	serve(t, exec.Command("mongod", "--dbpath", t.TempDir(), "--bind_ip", host, "--port", "17017", "--nounixsocket", "--wiredTigerCacheSizeGB", "0.25"))
@@ -68,7 +68,7 @@ func startMongo(t *testing.T) (database, *mongo.Database) {
 }
 
 // postgresProgram also looks where Debian keeps the server's programs.
-func postgresProgram(t *testing.T, name string) string {
+func postgresProgram(t testing.TB, name string) string {
 	if found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/" + name); len(found) > 0 {
 		return found[len(found)-1]
 	}
@@ -76,7 +76,7 @@ func postgresProgram(t *testing.T, name string) string {
 	return name
 }
 
-func startPostgres(t *testing.T) (database, *pgx.Conn) {
+func startPostgres(t testing.TB) (database, *pgx.Conn) {
 	initdb, postgres := postgresProgram(t, "initdb"), postgresProgram(t, "postgres")
 	dir, err := os.MkdirTemp("", "pg") //nolint:usetesting // another user must reach it
 	harness.Check(t, err)
