@@ -10,6 +10,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/minion/internal/gcpace"
 )
 
 const (
@@ -98,7 +99,11 @@ func (j *jobs) enter(jid string, kill context.CancelCauseFunc) (leave func(), er
 func (j *jobs) turn(ctx context.Context) (done func(), err error) {
 	select {
 	case j.turns <- struct{}{}:
-		return func() { <-j.turns }, nil
+		restore := gcpace.Relax()
+		return func() {
+			restore()
+			<-j.turns
+		}, nil
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
