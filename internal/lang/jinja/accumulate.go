@@ -44,46 +44,78 @@ func (r *run) concat(texts []string, size int) string {
 	return buffer.String()
 }
 
-// appendStmt is {% set ns.name = ns.name + more %}.
+// appendStmt is {% set ns.name = ns.name + more + ... %}.
 type appendStmt struct {
 	*setStmt
-	sum *binaryExpr
+	sums []*binaryExpr // from the left
 }
 
 // orAppend returns the statement as an [appendStmt], if it has that form.
 func (s *setStmt) orAppend() stmt {
-	sum, isSum := s.value.(*binaryExpr)
-	if !isSum || sum.op != "+" || s.target.owner == nil {
+	var sums []*binaryExpr
+	left := s.value
+	for sum, isSum := left.(*binaryExpr); isSum && sum.op == "+"; sum, isSum = left.(*binaryExpr) {
+		sums = append(sums, sum)
+		left = sum.left
+	}
+	attr, isAttr := left.(*attrExpr)
+	if sums == nil || !isAttr || s.target.owner == nil || attr.name != s.target.name {
 		return s
 	}
-	if left, isAttr := sum.left.(*attrExpr); isAttr && left.name == s.target.name {
-		if owner, isName := left.owner.(*nameExpr); isName && owner.name == s.target.owner.name {
-			return &appendStmt{s, sum}
-		}
+	if owner, isName := attr.owner.(*nameExpr); !isName || owner.name != s.target.owner.name {
+		return s
 	}
-	return s
+	slices.Reverse(sums)
+	return &appendStmt{s, sums}
 }
 
 func (s *appendStmt) exec(r *run, f *frame) flow {
 	name := s.target.name
-	ns, list := heldList(r, f, s.sum.left)
+	ns, list := heldList(r, f, s.sums[0].left)
 	if list == nil {
 		return s.setStmt.exec(r, f)
 	}
+	if ns.unshared[name] == summed { // by a statement that has called this one
+		return s.setStmt.exec(r, f)
+	}
 	unshared := ns.unshared[name] == list
-	ns.unshared[name] = nil // stays so, unless the right side reads or sets the attribute
-	right := s.sum.right.eval(r, f)
-	mark, marked := ns.unshared[name]
-	r.offset = s.sum.at
-	if more, isList := right.(*value.List); isList && unshared && marked && mark == nil && list.Len()+more.Len() <= MaxText/itemCost {
-		r.spend(more.Len() * 2 * itemCost)
+	ns.unshared[name] = nil // stays so, unless the operand reads or sets the attribute
+	first := s.sums[0].right.eval(r, f)
+	r.offset = s.sums[0].at
+	if mark, marked := ns.unshared[name]; unshared && marked && mark == nil {
+		ns.unshared[name] = summed
+		more := s.addRest(r, f, r.binary("+", value.NewList(), first))
+		if list.Len()+more.Len() > MaxText/itemCost {
+			r.reserve(list.Len()+more.Len(), itemCost) // fails
+		}
 		list.Append(more.Items...)
 	} else {
-		list = r.binary("+", list, right).(*value.List)
-		ns.attrs.Set(name, list)
+		list = s.addRest(r, f, r.binary("+", list, first))
 	}
+	ns.attrs.Set(name, list)
 	ns.unshared[name] = list
 	return onward
+}
+
+// summed marks a list that already counts as a part of a sum. Whoever reads it from its namespace gets a copy.
+var summed = new(value.List)
+
+// addRest adds the operands after the first to a new list.
+func (s *appendStmt) addRest(r *run, f *frame, list any) *value.List {
+	for _, sum := range s.sums[1:] {
+		right := sum.right.eval(r, f)
+		r.offset = sum.at
+		list = r.binary("+", list, right)
+	}
+	return list.(*value.List)
+}
+
+// peek evaluates an expression whose value is only looked at, and at once. See [heldList].
+func peek(r *run, f *frame, e expr) any {
+	if _, list := heldList(r, f, e); list != nil {
+		return list
+	}
+	return e.eval(r, f)
 }
 
 // heldList returns the list that an expression such as ns.name stands for, without counting it as shared, or nil.

@@ -2,6 +2,7 @@ package jinja
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 )
@@ -11,6 +12,10 @@ func TestAppendingInPlaceChangesNothingThatATemplateHolds(t *testing.T) {
 	const more = "{% set ns.l = ns.l + [2] %}"
 	for _, c := range [][2]string{
 		{more + more + "{{ ns.l }} {{ 2 in ns.l }} {{ 2.0 in ns.l }} {{ '2' not in ns.l }}", "[1, 2, 2] True True True"},
+		{"{% set ns.l = ns.l + [ns.l|length] + [ns.l|length] %}{{ ns.l }}{% if ns.l %} {{ [1, 1, 1] == ns.l }}{% endif %}", "[1, 1, 1] True"},
+		{"{{ [1, 'a', 2.0, true]|intersect([2, 'a', 1]) }} {{ [1, '1']|difference(['1']) }}", "[1, 'a', 2.0] [1]"},
+		{"{% set ns.l = ns.l + [ns.l.pop()] + [5] %}{{ ns.l }}", "[1, 5]"},
+		{"{% set ns.l = ns.l + [5] + [ns.l.pop(), ns.l] %}{{ ns.l }}", "[1, 5, 1, []]"},
 		{"{% set old = ns.l %}" + more + "{{ old }}{{ ns.l }}", "[1][1, 2]"},
 		{"{% set old = ns['l'] %}" + more + "{{ old }}", "[1]"},
 		{"{% set old = [ns]|map(attribute='l')|list %}" + more + "{{ old }}", "[[1]]"},
@@ -29,6 +34,7 @@ func TestAppendingInPlaceChangesNothingThatATemplateHolds(t *testing.T) {
 }
 
 func TestOnlyCopiesThatAreKeptCountTowardsTheLimit(t *testing.T) {
+	runtime.GC() // so that what other tests have left does not count as held
 	const loop = "{% set ns = namespace(s='x' * 2 ** 22, l=[]) %}{% for i in range(300) %}{% set ns.s = 'y' ~ ns.s %}KEEP{% endfor %}{{ ns.s|length }}"
 	if got, err := new(Env).Render(t.Context(), "t", strings.Replace(loop, "KEEP", "", 1)); got != fmt.Sprint(1<<22+300) {
 		t.Errorf("got %.20s, %v", got, err)
@@ -43,6 +49,8 @@ func BenchmarkAccumulate(b *testing.B) {
 	for _, c := range [][2]string{
 		{"text", "{% set ns.s = ns.s ~ x ~ ',' %}"},
 		{"list", "{% set ns.l = ns.l + [x] %}"},
+		{"compared", "{% if ns.l != [0] %}{% do ns.l.append(x) %}{% endif %}"},
+		{"chained", "{% set ns.l = ns.l + [x] + [ns.l|length] %}"},
 		{"unique", "{% if x not in ns.l %}{% set ns.l = ns.l + [x] %}{% endif %}"},
 	} {
 		for _, turns := range []int{2000, 20_000} {

@@ -184,11 +184,10 @@ type compareExpr struct {
 
 func (e *compareExpr) eval(r *run, f *frame) any {
 	left := e.first.eval(r, f)
-	if c := e.rest[0]; len(e.rest) == 1 && (c.op == "in" || c.op == "not in") {
-		if _, list := heldList(r, f, c.value); list != nil {
-			r.offset = c.at
-			return r.relation(c.op, left, list)
-		}
+	if c := e.rest[0]; len(e.rest) == 1 {
+		right := peek(r, f, c.value)
+		r.offset = c.at
+		return r.relation(c.op, left, right)
 	}
 	for _, c := range e.rest {
 		right := c.value.eval(r, f)
@@ -362,7 +361,13 @@ func (e *filterExpr) eval(r *run, f *frame) any {
 	if e.builtin == nil {
 		return e.evalOutside(r, f)
 	}
-	args := append(make([]any, 0, max(len(e.builtin.params), 1+len(e.positional))), e.subject.eval(r, f))
+	var subject any
+	if e.name == "length" || e.name == "count" {
+		subject = peek(r, f, e.subject)
+	} else {
+		subject = e.subject.eval(r, f)
+	}
+	args := append(make([]any, 0, max(len(e.builtin.params), 1+len(e.positional))), subject)
 	args, keywords := e.evaluate(r, f, e.at, args)
 	return e.builtin.call(r, args, keywords)
 }

@@ -29,20 +29,21 @@ func (r *run) step() {
 	r.spend(stepCost)
 }
 
-// largeWork is the work from which the heap is watched.
+// largeWork is the work between two looks at the heap.
 const largeWork = MaxWork / 16
 
 // forgiveGarbage takes what has been dropped since out of the work, so that a template may copy a value many times.
 // It reports whether that leaves room. The heap is that of the whole process, so it may also count what others hold.
 func (r *run) forgiveGarbage(coming int) bool {
 	kept := func() int {
-		return largeWork + coming + max(0, heapBytes("/memory/classes/heap/objects:bytes")-r.heapBefore)
+		return largeWork + coming + max(0, heapBytes("/memory/classes/heap/objects:bytes")-r.leastHeap)
 	}
 	if kept() > MaxWork/2 {
 		runtime.GC()
 	}
-	r.forgiven += int64(r.work - kept())
-	r.work = kept()
+	left := kept()
+	r.forgiven += int64(r.work - left)
+	r.work, r.heapSeenAt = left, left
 	return r.work <= MaxWork/2
 }
 
@@ -54,8 +55,12 @@ func heapBytes(metric string) int {
 
 // checkLimits is told the last units spent, whose memory may be yet to come.
 func (r *run) checkLimits(units int) {
-	if r.work > largeWork && r.heapBefore == 0 {
-		r.heapBefore = 1 + heapBytes("/gc/heap/live:bytes")
+	if r.work > r.heapSeenAt+largeWork {
+		live := heapBytes("/gc/heap/live:bytes")
+		if r.heapSeenAt == 0 || live < r.leastHeap {
+			r.leastHeap = live
+		}
+		r.heapSeenAt = r.work
 	}
 	switch {
 	case r.steps > MaxSteps:

@@ -181,7 +181,8 @@ func (r *run) fromKeys(keys, v any) *value.Dict {
 // combine applies a set operation to lists, keeping their order and any repeats.
 func (r *run) combine(operation string, a, b any) []any {
 	those := func(from, other any, in bool) []any {
-		return slices.DeleteFunc(r.items(from), func(item any) bool { return r.contains(other, item) != in })
+		has := r.searcher(other)
+		return slices.DeleteFunc(r.items(from), func(item any) bool { return has(item) != in })
 	}
 	switch operation {
 	case "union":
@@ -192,6 +193,29 @@ func (r *run) combine(operation string, a, b any) []any {
 		return append(those(a, b, false), those(b, a, false)...)
 	}
 	return those(a, b, true)
+}
+
+// searcher returns [run.contains] for a container that is searched many times. It indexes a list of strings and integers.
+func (r *run) searcher(container any) func(item any) bool {
+	indexable := func(item any) bool {
+		_, isString := item.(string)
+		_, isInt := item.(int)
+		return isString || isInt
+	}
+	var index map[any]bool
+	if items, isList := value.Items(container); isList && !slices.ContainsFunc(items, func(item any) bool { return !indexable(item) }) {
+		r.spend(len(items) * 2 * itemCost)
+		index = make(map[any]bool, len(items))
+		for _, item := range items {
+			index[item] = true
+		}
+	}
+	return func(item any) bool {
+		if index != nil && indexable(item) {
+			return index[item]
+		}
+		return r.contains(container, item)
+	}
 }
 
 func (r *run) setOperation(operation string, a, b any) *view {

@@ -126,7 +126,10 @@ type namespace struct {
 func (n *namespace) TypeName() string { return "Namespace" }
 func (n *namespace) Repr() string     { return "<Namespace>" }
 
-func (n *namespace) attr(_ *run, name string) (any, bool) {
+func (n *namespace) attr(r *run, name string) (any, bool) {
+	if n.unshared[name] == summed {
+		n.attrs.Set(name, r.binary("+", n.attrs.Get(name), value.NewList()))
+	}
 	delete(n.unshared, name)
 	return n.attrs.Lookup(name)
 }

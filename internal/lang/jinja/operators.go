@@ -230,6 +230,14 @@ func (r *run) equal(a, b any) bool {
 			r.spend(len(x) / 64)
 			return x == y
 		}
+	case *value.List:
+		if y, ok := b.(*value.List); ok && x.Len() != y.Len() {
+			return false
+		}
+	case *value.Dict:
+		if y, ok := b.(*value.Dict); ok && x.Len() != y.Len() {
+			return false
+		}
 	case *view:
 		y, ok := b.(*view)
 		return ok && x.dict.Len() == y.dict.Len() && !slices.ContainsFunc(r.items(x), func(item any) bool { return !r.contains(y, item) })

@@ -27,7 +27,8 @@ type run struct {
 	work, nextCheck int
 	steps           int
 	forgiven        int64              // the work that has been taken out of work
-	heapBefore      int                // the live bytes of the process when the work became large; 0 until then
+	heapSeenAt      int                // the work at the last look at the heap
+	leastHeap       int                // the fewest live bytes that the process has had at those looks
 	growing         []*strings.Builder // the texts that were last appended to
 	deadline        time.Time
 

@@ -105,7 +105,7 @@ func (s *ifStmt) exec(r *run, f *frame) flow {
 }
 
 func (r *run) holds(test expr, at int, f *frame) bool {
-	v := test.eval(r, f)
+	v := peek(r, f, test)
 	r.offset = at
 	return r.truth(v)
 }

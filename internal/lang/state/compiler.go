@@ -359,9 +359,13 @@ func splitExtensions(high *value.Dict) {
 		return
 	}
 	split := value.NewList()
+	alike := map[[2]string][]any{} // by ID and SLS
 	for _, extension := range extensions {
 		for id, body := range extension.(*value.Dict).All() {
-			if entry := value.NewDict(id, body); !contains(split.Items, entry) {
+			sls, _ := value.Traverse(body, "__sls__", "")
+			key := [2]string{value.Str(id), value.Str(sls)}
+			if entry := value.NewDict(id, body); !contains(alike[key], entry) {
+				alike[key] = append(alike[key], entry)
 				split.Append(entry)
 			}
 		}

@@ -196,13 +196,28 @@ func (h High) excluded() (files []string, ids []any) {
 func (h High) applyExclude() {
 	files, ids := h.excluded()
 	h.Delete(excludeKey)
+	gone, ofFile := value.NewDict(), map[string]bool{}
+	for _, id := range ids {
+		gone.Set(id, nil)
+	}
 	for id, body := range h.bodies() {
-		if slices.ContainsFunc(files, func(pattern string) bool { return fnmatch.Match(pattern, body.Text("__sls__")) }) {
-			ids = append(ids, id)
+		sls := body.Text("__sls__")
+		if _, known := ofFile[sls]; !known {
+			ofFile[sls] = slices.ContainsFunc(files, func(pattern string) bool { return fnmatch.Match(pattern, sls) })
+		}
+		if ofFile[sls] {
+			gone.Set(id, nil)
 		}
 	}
-	for _, id := range ids {
-		h.Delete(id)
+	if gone.Len() == 0 {
+		return
+	}
+	all := h.Clone() // deleting the keys one by one would take quadratic time
+	h.Clear()
+	for id, body := range all.All() {
+		if !gone.Has(id) {
+			h.Set(id, body)
+		}
 	}
 }
 
@@ -230,45 +245,4 @@ func (h High) applyExtend() (problems Errors) {
 		}
 	}
 	return problems
-}
-
-// extend replaces the function and arguments of one state, and adds to its requisites.
-func extend(body *value.Dict, module string, changes ...any) {
-	args, ok := body.Get(module).(*value.List)
-	if !ok {
-		body.Set(module, value.NewList(slices.Clone(changes)...))
-		return
-	}
-	grown := map[int][]any{} // the requisites that this call has copied, and so may append to, by their place
-	for _, change := range changes {
-		_, isFunction := change.(string)
-		key, v, isArgument := pair(change)
-		placed := false
-		for i, arg := range args.Items {
-			_, holdsFunction := arg.(string)
-			switch name, old, _ := pair(arg); {
-			case isArgument && name == key && isRequisite(key):
-				more, isList := value.Items(v)
-				if !isList {
-					args.Items[i] = change
-					delete(grown, i)
-					break
-				}
-				if grown[i] == nil {
-					have, _ := value.Items(old)
-					grown[i] = slices.Clone(have)
-				}
-				grown[i] = append(grown[i], more...)
-				args.Items[i] = value.NewDict(key, &value.List{Items: grown[i]})
-			case isFunction && holdsFunction, isArgument && (name == key || key == "name" && name == "names"):
-				args.Items[i] = change
-			default:
-				continue
-			}
-			placed = true
-		}
-		if !placed {
-			args.Append(change)
-		}
-	}
 }

@@ -6,16 +6,17 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
-// highIndex finds the states that extend, use and the _in requisites name, without reading all for each.
+// highIndex finds and changes the states that extend, use and the _in requisites name, without reading all for each.
 type highIndex struct {
 	High
 	ids    []any            // in order; nil until the first search
 	places *value.Dict      // each ID to its place in ids
 	byText map[string][]int // the places of the IDs that have, or have had, an argument with that text
 	bySLS  map[string][]reference
+	copied map[*value.List]bool // the lists of requisites that extend has made, and so may append to
 }
 
-func newHighIndex(h High) *highIndex { return &highIndex{High: h} }
+func newHighIndex(h High) *highIndex { return &highIndex{High: h, copied: map[*value.List]bool{}} }
 
 func (h *highIndex) build() {
 	if h.places != nil {
@@ -43,12 +44,6 @@ func (h *highIndex) note(id any, args []any) {
 			}
 		}
 	}
-}
-
-// extend changes the arguments of one module of an ID.
-func (h *highIndex) extend(id any, module string, changes []any) {
-	extend(h.Dict.Dict(id), module, changes...)
-	h.note(id, changes)
 }
 
 // holders returns the IDs that may have an argument with the value v, in order.
@@ -93,4 +88,47 @@ func (h *highIndex) find(module string, name any) []any {
 		return named
 	}
 	return others
+}
+
+// extend replaces the function and arguments of one state, and adds to its requisites.
+func (h *highIndex) extend(id any, module string, changes []any) {
+	h.note(id, changes)
+	body := h.Dict.Dict(id)
+	args, ok := body.Get(module).(*value.List)
+	if !ok {
+		body.Set(module, value.NewList(slices.Clone(changes)...))
+		return
+	}
+	for _, change := range changes {
+		_, isFunction := change.(string)
+		key, v, isArgument := pair(change)
+		placed := false
+		for i, arg := range args.Items {
+			_, holdsFunction := arg.(string)
+			switch name, old, _ := pair(arg); {
+			case isArgument && name == key && isRequisite(key):
+				more, isList := value.Items(v)
+				if !isList {
+					args.Items[i] = change
+					break
+				}
+				list, _ := old.(*value.List)
+				if !h.copied[list] {
+					have, _ := value.Items(old)
+					list = value.NewList(slices.Clone(have)...)
+					h.copied[list] = true
+				}
+				list.Append(more...)
+				args.Items[i] = value.NewDict(key, list)
+			case isFunction && holdsFunction, isArgument && (name == key || key == "name" && name == "names"):
+				args.Items[i] = change
+			default:
+				continue
+			}
+			placed = true
+		}
+		if !placed {
+			args.Append(change)
+		}
+	}
 }

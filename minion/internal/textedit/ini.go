@@ -13,6 +13,7 @@ import (
 type INI struct {
 	separator string
 	sections  []*iniSection // the first has no name
+	named     map[string]*iniSection
 }
 
 type iniSection struct {
@@ -28,7 +29,7 @@ var iniHeading = regexp.MustCompile(`^\s*\[(.+?)\]\s*$`)
 // ParseINI reads a file whose keys end at separator.
 func ParseINI(text, separator string) *INI {
 	current := &iniSection{}
-	f, indent := &INI{separator, []*iniSection{current}}, 0
+	f, indent := &INI{separator, []*iniSection{current}, map[string]*iniSection{"": current}}, 0
 	for line := range strings.Lines(text) {
 		line = strings.TrimRight(line, "\r\n")
 		bare := strings.TrimLeft(line, " \t")
@@ -63,12 +64,13 @@ func (f *INI) cut(line string) (key, setting string, ok bool) {
 }
 
 func (f *INI) section(name string, create bool) *iniSection {
-	if i := slices.IndexFunc(f.sections, func(s *iniSection) bool { return s.name == name }); i >= 0 {
-		return f.sections[i]
+	if s := f.named[name]; s != nil {
+		return s
 	}
 	s := &iniSection{name: name}
 	if create {
 		f.sections = append(f.sections, s)
+		f.named[name] = s
 	}
 	return s
 }
@@ -115,7 +117,10 @@ func (f *INI) Remove(section, key string) {
 
 // RemoveSection removes a section.
 func (f *INI) RemoveSection(name string) {
-	f.sections = slices.DeleteFunc(f.sections, func(s *iniSection) bool { return s.name == name && name != "" })
+	if name != "" {
+		f.sections = slices.DeleteFunc(f.sections, func(s *iniSection) bool { return s.name == name })
+		delete(f.named, name)
+	}
 }
 
 // Text returns the file, with or without spaces around each separator.
