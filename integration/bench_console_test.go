@@ -86,6 +86,7 @@ func BenchmarkConsole(b *testing.B) {
 		{"admin", "/minions/web00100", "part2.conf", 5},
 		{"admin", "/failures", "part2.conf", 5},
 		{"admin", "/changes", "file.managed", 5},
+		{"admin", "/changes?by=state", "file.managed", 1},
 		{"admin", "/keys", "1 to 50 of 200", 5},
 		{"admin", "/jobs", "state.apply", 5},
 		{"admin", "/events", "salt/", 5},

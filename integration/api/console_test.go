@@ -93,7 +93,7 @@ func TestConsoleShowsAnEstateFromItsFirstKeyOn(t *testing.T) {
 	b.press("1 failed", 200, "nginx").lacks("greeting")
 	b.press("This minion's story", 200, "web2 failed", "Failed nginx test.fail_without_changes in base", "connected")
 	b.press("Overview", 200, "of 2 minions, 2 connected 1 ok 0 drift 1 failed", "Failed runs 1 in all", "Changes 2 in all",
-		"nginx test.fail_without_changes in base 1 minion", "motd test.succeed_with_changes in base 2 minions")
+		"nginx test.fail_without_changes in base 1 minion", "motd test.succeed_with_changes in base web")
 	equal(t, "the bars of the plots", evaluate[bool](b,
 		`[...document.querySelectorAll(".plot")].every((p) => p.querySelector("rect").getBBox().height > 20)`), true)
 	b.press("All failures", 200, "nginx", "Failure!", "web2").press("1 minion", 200, "Failed on 1 minion web2")

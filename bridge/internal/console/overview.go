@@ -59,7 +59,7 @@ func showOverview(v *visit) error {
 		data.Failures = &failures
 	}
 	if v.may(runner(subject.ChangesReport.Name)) {
-		changes, err := report(v, subject.ChangesReport, subject.ChangesArgs{By: "state", Paging: first})
+		changes, err := report(v, subject.ChangesReport, subject.ChangesArgs{Paging: first})
 		if err != nil {
 			return err
 		}
