@@ -157,11 +157,11 @@ func (v *visit) part(i int) string {
 
 // address returns the path of a page, each of whose parts may hold any text.
 func (c *Console) address(parts ...string) string {
-	address := c.base
+	escaped := []string{c.base}
 	for _, part := range parts {
-		address += "/" + url.PathEscape(part)
+		escaped = append(escaped, url.PathEscape(part))
 	}
-	return address
+	return strings.Join(escaped, "/")
 }
 
 func (v *visit) redirect(address string) error {

@@ -198,4 +198,6 @@ func some[T any](limit int, all []T) few[T] {
 }
 
 // globFor returns a glob that matches a text, and perhaps a few others. It has no comma, which would separate two.
-func globFor(text string) string { return strings.NewReplacer("*", "?", "[", "?", ",", "?").Replace(text) }
+func globFor(text string) string {
+	return strings.NewReplacer("*", "?", "[", "?", ",", "?").Replace(text)
+}
