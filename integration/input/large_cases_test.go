@@ -129,7 +129,7 @@ var largeOnTheMinion = []largeInput{
 	}},
 	{"services", 20, ofCommand, func(_ *testing.B, n int) layout {
 		l := applying(n, lines(n, "s#N: {service.running: [enable: true]}\n"), "fake/systemctl", `#!/bin/sh
-case $* in *--version*) echo 'systemd 252';; *is-active*) echo active;; *is-enabled*) echo enabled;; *) echo LoadState=loaded;; esac
+case $* in *--version*) echo 'systemd 252';; *is-active*) echo active;; *is-enabled*) echo enabled;; *) echo LoadState=loaded; echo ActiveState=active;; esac
 `)
 		l.options = "grains: {init: systemd}"
 		l.mounts = "mount -t tmpfs none /run; mkdir -p /run/systemd/system; chmod +x @DIR@/fake/systemctl; PATH=@DIR@/fake:$PATH"

@@ -22,7 +22,7 @@ const (
 // listedKinds are the kinds of unit that Salt lists.
 var listedKinds = strings.Fields(".service .socket .device .mount .automount .swap .target .path .timer")
 
-func (s systemd) List(ctx context.Context, which Listing) (names []string, err error) {
+func (s *systemd) List(ctx context.Context, which Listing) (names []string, err error) {
 	command, column := "list-unit-files", 1
 	if which == Running {
 		if command, column = "list-units", 3; s.offline {

@@ -41,7 +41,7 @@ type Options struct {
 	Runtime       bool // of a mask: until the next boot
 }
 
-// Manager is an init system.
+// Manager is an init system. One serves a single state or call.
 type Manager interface {
 	// Offline reports whether services cannot be started here, as in an image that is being built.
 	Offline() bool
@@ -58,11 +58,11 @@ type Manager interface {
 func For(e *env.Env) (Manager, error) {
 	switch {
 	case Booted(e):
-		return systemd{e, false}, nil
+		return &systemd{Env: e}, nil
 	case e.Grains().Text("os_family") == "Debian":
 		return sysv{e}, nil
 	case e.Runner.Which("systemctl") != "":
-		return systemd{e, true}, nil
+		return &systemd{Env: e, offline: true}, nil
 	}
 	return nil, errors.New("Natron manages services through systemd or Debian's init scripts, and this host has neither")
 }
@@ -98,6 +98,8 @@ func run(ctx context.Context, e *env.Env, args ...string) error {
 type systemd struct {
 	*env.Env
 	offline bool
+	// seenActive is the unit that Available has just found active, which spares Running a process.
+	seenActive string
 }
 
 func unit(name string) string {
@@ -107,17 +109,21 @@ func unit(name string) string {
 	return name + ".service"
 }
 
-func (s systemd) Offline() bool { return s.offline }
+func (s *systemd) Offline() bool { return s.offline }
 
 // Available also has systemd read a unit file that a state has just written or changed.
-func (s systemd) Available(ctx context.Context, name string) (bool, error) {
+func (s *systemd) Available(ctx context.Context, name string) (bool, error) {
 	if s.offline {
 		all, err := s.List(ctx, All)
 		template, _, isInstance := strings.Cut(strings.TrimSuffix(name, ".service"), "@")
 		return slices.Contains(all, template) || isInstance && slices.Contains(all, template+"@"), err
 	}
 	for reloaded := false; ; reloaded = true {
-		text, err := s.Output(ctx, "systemctl", "show", "--property=LoadState,NeedDaemonReload", "--", unit(name))
+		text, err := s.Output(ctx, "systemctl", "show", "--property=LoadState,NeedDaemonReload,ActiveState", "--", unit(name))
+		s.seenActive = ""
+		if slices.Contains(strings.Fields(text), "ActiveState=active") {
+s.seenActive = unit(name)
+}
 		found := !strings.Contains(text, "LoadState=not-found")
 		_, missing := os.Lstat(filepath.Join("/etc/systemd/system", unit(name)))
 		if stale := strings.Contains(text, "NeedDaemonReload=yes") || !found && missing == nil; err != nil || reloaded || !stale {
@@ -129,14 +135,18 @@ func (s systemd) Available(ctx context.Context, name string) (bool, error) {
 	}
 }
 
-func (s systemd) Running(ctx context.Context, name, _ string) (bool, error) {
+func (s *systemd) Running(ctx context.Context, name, _ string) (bool, error) {
 	if s.offline {
 		return false, nil
+	}
+	if s.seenActive == unit(name) {
+		s.seenActive = ""
+		return true, nil
 	}
 	return succeeds(ctx, s.Env, "systemctl", "is-active", "--", unit(name))
 }
 
-func (s systemd) Enabled(ctx context.Context, name string) (bool, error) {
+func (s *systemd) Enabled(ctx context.Context, name string) (bool, error) {
 	result, err := s.Exec(ctx, "systemctl", "is-enabled", "--", unit(name))
 	if err == nil && result.Stdout == "alias" && !s.offline {
 		id, err := s.Output(ctx, "systemctl", "show", "--property=Id", "--", unit(name))
@@ -148,7 +158,7 @@ func (s systemd) Enabled(ctx context.Context, name string) (bool, error) {
 	return err == nil && result.Retcode == 0, err
 }
 
-func (s systemd) Masked(_ context.Context, name string, runtime bool) (bool, error) {
+func (s *systemd) Masked(_ context.Context, name string, runtime bool) (bool, error) {
 	root := "/etc"
 	if runtime {
 		root = "/run"
@@ -157,8 +167,9 @@ func (s systemd) Masked(_ context.Context, name string, runtime bool) (bool, err
 	return target == "/dev/null", nil
 }
 
-func (s systemd) Do(ctx context.Context, action Action, name string, opts Options) error {
+func (s *systemd) Do(ctx context.Context, action Action, name string, opts Options) error {
 	_, err := s.Available(ctx, name)
+	s.seenActive = ""
 	if err == nil && opts.Unmask {
 		err = s.Do(ctx, Unmask, name, Options{})
 	}
