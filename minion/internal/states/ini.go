@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
+	"strings"
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/state"
@@ -24,7 +24,7 @@ type iniArgs struct {
 type iniEdit struct {
 	*textedit.INI
 	changes *value.Dict
-	preview string
+	preview strings.Builder
 }
 
 func iniStates() []*Func {
@@ -44,7 +44,7 @@ func (a iniArgs) edit(e *Env, change func(*iniEdit)) (state.Result, error) {
 	f := &iniEdit{INI: textedit.ParseINI(text, a.Separator), changes: value.NewDict()}
 	switch change(f); {
 	case e.Test:
-		return either(f.changes.Len() > 0, state.Would, state.OK)("%s", f.preview), nil
+		return either(f.changes.Len() > 0, state.Would, state.OK)("%s", f.preview.String()), nil
 	case f.changes.Len() == 0:
 		return state.OK("No anomaly detected"), nil
 	}
@@ -52,7 +52,7 @@ func (a iniArgs) edit(e *Env, change func(*iniEdit)) (state.Result, error) {
 }
 
 func (f *iniEdit) tell(format, section, key string) {
-	f.preview += fmt.Sprintf(format+".\n", key+either(section != "", " in section "+section, ""))
+	fmt.Fprintf(&f.preview, format+".\n", key+either(section != "", " in section "+section, ""))
 }
 
 func (f *iniEdit) changed(section, key string, change any) {
@@ -65,10 +65,19 @@ func (f *iniEdit) changed(section, key string, change any) {
 	f.changes.Dict(section).Set(key, change)
 }
 
+func keyTexts(d *value.Dict) map[string]bool {
+	keys := make(map[string]bool, d.Len())
+	for key := range d.All() {
+		keys[value.Str(key)] = true
+	}
+	return keys
+}
+
 func (f *iniEdit) ensure(section string, wanted *value.Dict, strict bool) {
-	have, isNew := f.Options(section), section != "" && !slices.Contains(f.Sections(), section)
+	have, isNew := f.Options(section), section != "" && !f.HasSection(section)
+	kept := keyTexts(wanted)
 	for key, old := range have.All() {
-		if strict && !slices.ContainsFunc(wanted.Keys(), func(k any) bool { return value.Str(k) == key }) {
+		if strict && !kept[value.Str(key)] {
 			f.Remove(section, value.Str(key))
 			f.tell(either(section == "", "Removed key %s", "Deleted key %s"), section, value.Str(key))
 			f.changed(section, value.Str(key), value.NewDict("before", old, "after", nil))
@@ -103,8 +112,9 @@ func iniOptionsPresent(_ context.Context, e *Env, a struct {
 		}
 		strict := a.Strict && a.Sections.Len() > 0
 		f.ensure("", top, strict)
+		kept := keyTexts(a.Sections)
 		for _, name := range f.Sections() {
-			if strict && !slices.ContainsFunc(a.Sections.Keys(), func(k any) bool { return value.Str(k) == name }) {
+			if strict && !kept[name] {
 				f.tell("Removed section %s", "", name)
 				f.changes.Set(name, value.NewDict("before", f.Options(name), "after", nil))
 				f.RemoveSection(name)
@@ -149,7 +159,7 @@ func iniSectionsAbsent(_ context.Context, e *Env, a struct {
 }) (state.Result, error) {
 	return a.edit(e, func(f *iniEdit) {
 		for _, name := range a.Sections {
-			if !slices.Contains(f.Sections(), name) {
+			if !f.HasSection(name) {
 				f.tell("Section %s does not exist", "", name)
 				continue
 			}

@@ -83,6 +83,9 @@ func (f *INI) Sections() (names []string) {
 	return names
 }
 
+// HasSection reports whether [INI.Sections] has a name.
+func (f *INI) HasSection(name string) bool { return name != "" && f.named[name] != nil }
+
 // Options returns the options of a section. The name "" stands for those above the first.
 func (f *INI) Options(section string) *value.Dict {
 	options := value.NewDict()
