@@ -87,12 +87,12 @@ func gpgValues(b *testing.B, n int) layout {
 		return string(out)
 	}
 	gpg("", "--passphrase", "", "--quick-generate-key", "salt", "rsa3072", "encr")
-	text := "#!yaml|gpg\n"
+	var text strings.Builder
 	for i := range n {
-		text += fmt.Sprintf("s%d: %q\n", i, gpg(fmt.Sprint("secret", i), "--armor", "--encrypt", "--recipient", "salt"))
+		fmt.Fprintf(&text, "s%d: %q\n", i, gpg(fmt.Sprint("secret", i), "--armor", "--encrypt", "--recipient", "salt"))
 	}
 	return layout{
-		options: "gpg_keydir: " + home, files: map[string]string{"pillar/top.sls": "base: {'*': [s]}", "pillar/s.sls": text},
+		options: "gpg_keydir: " + home, files: map[string]string{"pillar/top.sls": "base: {'*': [s]}", "pillar/s.sls": "#!yaml|gpg\n" + text.String()},
 		call: []string{"pillar.get", "s7", "unmask=True"}, want: "secret7",
 	}
 }

@@ -44,15 +44,16 @@ func (s *Server) Digests(ctx context.Context) (map[string]string, error) {
 
 func (s *Server) digest(ctx context.Context, env string, ofFolders map[string]Snapshot) (string, error) {
 	var snapshots []Snapshot
-	var key string
+	var ids []string
 	for _, b := range s.backends {
 		snapshot, err := s.snapshot(ctx, b, env, ofFolders)
 		if err != nil {
 			return "", err
 		}
 		snapshots = append(snapshots, snapshot)
-		key += fmt.Sprintf("%s %q\n", b.Name(), snapshot.ID)
+		ids = append(ids, b.Name(), snapshot.ID)
 	}
+	key := fmt.Sprintf("%q", ids)
 	if digest, known := s.digests.Get(key); known {
 		return digest, nil
 	}

@@ -62,11 +62,11 @@ func TestARequisiteOnManyStatesEqualsOneOnEach(t *testing.T) {
 		}
 		describe := func(files tree) string {
 			report, err := applyTree(t, watching(), files)
-			text := fmt.Sprintln(err != nil)
+			text := fmt.Appendln(nil, err != nil)
 			for _, o := range report {
-				text += fmt.Sprintln(o.Chunk.ID, o.Status, o.Comment)
+				text = fmt.Appendln(text, o.Chunk.ID, o.Status, o.Comment)
 			}
-			return text
+			return string(text)
 		}
 		if got, want := describe(whole), describe(single); got != want {
 			t.Fatalf("%v gives\n%s\nwant\n%s", whole, got, want)

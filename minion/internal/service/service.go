@@ -122,8 +122,8 @@ func (s *systemd) Available(ctx context.Context, name string) (bool, error) {
 		text, err := s.Output(ctx, "systemctl", "show", "--property=LoadState,NeedDaemonReload,ActiveState", "--", unit(name))
 		s.seenActive = ""
 		if slices.Contains(strings.Fields(text), "ActiveState=active") {
-s.seenActive = unit(name)
-}
+			s.seenActive = unit(name)
+		}
 		found := !strings.Contains(text, "LoadState=not-found")
 		_, missing := os.Lstat(filepath.Join("/etc/systemd/system", unit(name)))
 		if stale := strings.Contains(text, "NeedDaemonReload=yes") || !found && missing == nil; err != nil || reloaded || !stale {

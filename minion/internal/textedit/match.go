@@ -174,12 +174,14 @@ func longestIncreasing(pairs []block) []block {
 		}
 		tails[length] = i
 	}
+	if tails == nil {
+		return nil
+	}
 	series := make([]block, len(tails))
-	for n := len(tails) - 1; n >= 0; n-- {
-		series[n] = pairs[tails[n]]
-		if n > 0 {
-			tails[n-1] = previous[tails[n]]
-		}
+	last := tails[len(tails)-1]
+	for n := range slices.Backward(series) {
+		series[n] = pairs[last]
+		last = previous[last]
 	}
 	return series
 }

@@ -48,11 +48,22 @@ type object struct {
 func (o *objects) read(name string, take func(object) error) error {
 	o.turns <- struct{}{}
 	defer func() { <-o.turns }()
+	found, err := o.ask(name, take)
+	if err != nil && !found && !errors.Is(err, subprocess.ErrTimeLimit) { // the process may have been killed while it was idle
+		o.reset()
+		found, err = o.ask(name, take)
+	}
+	if err == nil && !found {
+		return fmt.Errorf("%s: %w", name, errNoObject)
+	}
+	return err
+}
+
+func (o *objects) ask(name string, take func(object) error) (found bool, _ error) {
 	reader, resets, err := o.borrow()
 	if err != nil {
-		return err
+		return false, err
 	}
-	found := false
 	err = reader.Ask(name+"\n", func(answer *bufio.Reader) error {
 		header, err := answer.ReadString('\n')
 		words := strings.Fields(header) // ID TYPE SIZE, or NAME and why there is none
@@ -72,14 +83,10 @@ func (o *objects) read(name string, take func(object) error) error {
 		_, err = io.CopyN(io.Discard, answer, content.N+1)
 		return err
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		o.giveBack(reader, resets)
 	}
-	o.giveBack(reader, resets)
-	if !found {
-		return fmt.Errorf("%s: %w", name, errNoObject)
-	}
-	return nil
+	return found, err
 }
 
 func (o *objects) borrow() (reader *subprocess.Coprocess, resets int, err error) {

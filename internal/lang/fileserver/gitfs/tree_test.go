@@ -112,6 +112,15 @@ func TestReadsAtOnceAndDuringFetches(t *testing.T) {
 	readers.Wait()
 }
 
+func TestAReaderThatWasKilledIsReplaced(t *testing.T) {
+	repo := gittest.New(t)
+	repo.Commit("master", map[string]string{"a": "1", "b": "2"})
+	s, b := serve(t, t.TempDir(), "gitfs_remotes: ["+repo.Dir+"]")
+	wantFile(t, s, "base", "a", "1")
+	b.Remotes[0].repo.objects.idle[0].Close()
+	wantFile(t, s, "base", "b", "2")
+}
+
 // BenchmarkBranches is what a highstate and `natron status` ask of gitfs after a push to one branch.
 func BenchmarkBranches(b *testing.B) {
 	for _, branches := range []int{50, 500} {
