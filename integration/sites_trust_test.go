@@ -68,6 +68,18 @@ func simulateSite(t testing.TB, top *harness.Node, name string) *simulatedSite {
 }
 
 // siteEvent returns an event as a site stores it. With a site, it claims to have come through that one.
+// dialAsSite returns a plain client with a link's credentials, and the errors that the master tells it of.
+func dialAsSite(t testing.TB, top *harness.Node, site string, grant wire.SiteReply, key nkeys.KeyPair) (*nats.Conn, chan error) {
+	public, _ := key.PublicKey()
+	roots, denied := x509.NewCertPool(), make(chan error, 16)
+	roots.AppendCertsFromPEM([]byte(grant.Authority))
+	conn, err := nats.Connect("tls://"+top.Address+":"+grant.Port, nats.Nkey(public, key.Sign), nats.Name("site "+site+" "+public), nats.NoReconnect(),
+		nats.Secure(&tls.Config{RootCAs: roots}), nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { denied <- err }))
+	harness.Check(t, err)
+	t.Cleanup(conn.Close)
+	return conn, denied
+}
+
 func siteEvent(tag, site, sender string, data map[string]any) []byte {
 	e := subject.Envelope{Tag: tag, Site: site, Via: site, Sender: sender, Packed: s2.Encode(nil, wire.Marshal(data))}
 	return e.Record().Data
@@ -122,13 +134,7 @@ func TestASiteSpeaksOnlyForItself(t *testing.T) {
 	// With a plain client, its credentials open its own subjects and nothing else.
 	grant, key := askForLink(t, top.Admit("plain"), "plain", "plain")
 	top.AwaitRun(2, "", "salt", "*@plain", "--preview-target")
-	public, _ := key.PublicKey()
-	roots, denied := x509.NewCertPool(), make(chan error, 16)
-	roots.AppendCertsFromPEM([]byte(grant.Authority))
-	conn, err := nats.Connect("tls://"+top.Address+":"+grant.Port, nats.Nkey(public, key.Sign), nats.Name("site plain "+public), nats.NoReconnect(),
-		nats.Secure(&tls.Config{RootCAs: roots}), nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { denied <- err }))
-	harness.Check(t, err)
-	defer conn.Close()
+	conn, denied := dialAsSite(t, top.Node, "plain", grant, key)
 	for _, subject := range []string{">", "down.ams.>", "down.*.>", "up.ams.>", "ev.>", "_INBOX.>", "offers"} {
 		_, err := conn.SubscribeSync(subject)
 		harness.Check(t, err)

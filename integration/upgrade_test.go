@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/version"
 )
@@ -144,4 +145,18 @@ func TestASyndicOfAnotherFormatIsRefusedByName(t *testing.T) {
 	harness.Check(t, syndic.SignIn(t.Context()))
 	answer := send(t, syndic, "_natron_site", "cluster", "secret", "key", public)
 	harness.Check(t, harness.Holds(value.Repr(answer), "the syndic old uses format 1", "upgrade the older one"))
+}
+
+// A syndic that was linked at the upgrade comes back with the key that it has, and is not asked for its format.
+func TestAnOldLinkThatComesBackIsNamed(t *testing.T) {
+	t.Parallel()
+	top := startSite(t, "top", 1, "", nil)
+	grant, key := askForLink(t, top.Admit("old"), "old", "old")
+	conn, _ := dialAsSite(t, top.Node, "old", grant, key)
+	harness.Await(t, "the warning", func() error {
+		harness.Check(t, conn.Publish("up.old.beat", wire.Marshal(value.NewDict("Link", "first"))))
+		r := top.Run("natron", "status")
+		equal(t, "it warns of a clock", strings.Contains(r.Out+r.Err, "clock"), false)
+		return r.Is(1, "the site old does not use this master's format")
+	})
 }

@@ -137,3 +137,6 @@ func decodeRaw(d *msgpack.Decoder, into reflect.Value) error {
 	_, err = from.Seek(int64(n), io.SeekCurrent)
 	return err
 }
+
+// Format is the version of what masters and sites say to one another, and of everything in their logs.
+const Format = 2

@@ -64,7 +64,7 @@ func (u *Uplink) Age() time.Duration { return time.Since(u.opened) }
 // Beat tells all masters above that the link is up, or is about to close.
 func (u *Uplink) Beat(backlog uint64, leaving bool) error {
 	err := Topic[LinkBeat]{up(u.site) + "beat"}.Publish(u.Conn, LinkBeat{
-		Link: u.ID, Holder: u.Home(), Age: u.Age(), Backlog: backlog, Now: time.Now(), Leaving: leaving,
+		Link: u.ID, Holder: u.Home(), Age: u.Age(), Backlog: backlog, Now: time.Now(), Format: Format, Leaving: leaving,
 	})
 	if leaving && err == nil {
 		err = u.nc.FlushTimeout(time.Second)
@@ -181,6 +181,7 @@ type LinkBeat struct {
 	Age     time.Duration // of the link, by the syndic's clock
 	Backlog uint64        // records that wait to go up
 	Now     time.Time     // only to warn of a clock that is off
+	Format  int           // of its syndic, which reconnects with its old key after the master above has been upgraded
 	Leaving bool
 }
 

@@ -11,7 +11,7 @@ import (
 )
 
 // Format is the version of everything in the logs, and of what masters say to one another.
-const Format = 2
+const Format = rpc.Format
 
 // MaxRecord bounds one record's data.
 const MaxRecord = rpc.MaxPayload

@@ -43,12 +43,22 @@ func (s *Service) openBranch(site string) (*branch, error) {
 		subject.SendInventory.Serve(conn, site, b.takeInventory),
 		subject.CheckInventory.Serve(conn, site, b.checkInventory),
 		subject.AskPosition.Serve(conn, site, b.position), subject.AskFed.Serve(conn, site, b.fed),
-		rpc.HearLinks(conn, site, func(beat rpc.LinkBeat) { s.Sites.Hear(site, beat) }),
+		rpc.HearLinks(conn, site, b.hear),
 	)
 	if err != nil {
 		conn.Close()
 	}
 	return b, err
+}
+
+// hear does not count a link of another format as up, since no return could come over it.
+func (b *branch) hear(beat rpc.LinkBeat) {
+	if beat.Format == rpc.Format {
+		b.Sites.Hear(b.site, beat)
+		return
+	}
+	b.Members.Refuse(fmt.Sprintf("the site %s does not use this master's format %d: upgrade the older one; "+
+		"the site's records wait there meanwhile", b.site, rpc.Format))
 }
 
 func (b *branch) active(id rpc.LinkID) bool {
