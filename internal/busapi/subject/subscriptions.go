@@ -105,7 +105,9 @@ type SubscriberReport struct {
 	Done, Released []uint64
 	// Troubles says what holds consumers up, by name.
 	Troubles map[string]string
-	Leaving  bool
+	// Unstarted has, by consumer, the lease from which on its records have been pulled and still wait.
+	Unstarted map[string]uint64
+	Leaving   bool
 }
 
 // ReportReceipt answers a SubscriberReport.

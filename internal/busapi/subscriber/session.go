@@ -2,6 +2,7 @@ package subscriber
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,10 +39,12 @@ type session struct {
 
 	mu             sync.Mutex
 	done, released []uint64
+	unstarted      map[string]uint64 // as in the report
 }
 
 func newSession(h *Hub, master subject.Master) *session {
 	s := &session{hub: h, master: master, id: rpc.RandomHex(8), news: make(chan struct{}, 1)}
+	s.unstarted = map[string]uint64{}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.taking, s.stopTaking = context.WithCancel(s.life)
 	return s
@@ -88,6 +91,7 @@ func (s *session) report(ctx context.Context, leaving bool) error {
 	s.mu.Lock()
 	report.Done, report.Released = s.done, s.released
 	s.done, s.released = nil, nil
+	report.Unstarted = maps.Clone(s.unstarted)
 	s.mu.Unlock()
 	if s.hub.process != "" {
 		limited, cancel := context.WithTimeout(ctx, silenceLimit)
@@ -160,7 +164,8 @@ func (s *session) pull(c *running, name string) {
 		}
 		received := time.Now()
 		s.hub.taken.Add(int64(len(pulled.Records)))
-		for _, leased := range pulled.Records {
+		for i, leased := range pulled.Records {
+			s.noteUnstarted(name, pulled.Records[i+1:])
 			item := newItem(s.hub.conn, s.master, leased, received)
 			item.MasterStarted = *s.born.Load()
 			item.end = func(done bool) { s.settle(leased.Lease, done) }
@@ -170,6 +175,16 @@ func (s *session) pull(c *running, name string) {
 				item.Release()
 			}
 		}
+	}
+}
+
+func (s *session) noteUnstarted(name string, rest []subject.Leased) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(rest) == 0 {
+		delete(s.unstarted, name)
+	} else {
+		s.unstarted[name] = rest[0].Lease
 	}
 }
 

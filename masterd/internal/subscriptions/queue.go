@@ -2,6 +2,7 @@ package subscriptions
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -195,9 +196,21 @@ func (s *Service) lease(q *queue, node rpc.BootID) []subject.Leased {
 	return records
 }
 
+// queued returns the records that wait, at the subscribers or here.
 func (s *Service) queued(q *queue) (items []*consumer.Item) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for _, session := range s.sessions {
+		first, some := session.unstarted[q.Name]
+		if !some {
+			continue
+		}
+		for _, lease := range slices.Sorted(maps.Keys(session.leases)) {
+			if e := session.leases[lease]; e.queue == q && lease >= first {
+				items = append(items, e.Item)
+			}
+		}
+	}
 	for _, e := range q.waiting {
 		items = append(items, e.Item)
 	}

@@ -63,11 +63,12 @@ type Service struct {
 
 // session is one subscriber.
 type session struct {
-	id, name string
-	heard    time.Time
-	has      map[string]bool
-	leases   map[uint64]*entry
-	troubles map[string]string
+	id, name  string
+	heard     time.Time
+	has       map[string]bool
+	leases    map[uint64]*entry
+	troubles  map[string]string
+	unstarted map[string]uint64
 }
 
 // New subscribes.
@@ -154,6 +155,7 @@ func (s *Service) hear(report subject.SubscriberReport) error {
 		s.sessions[report.Node] = current
 	}
 	current.heard, current.troubles = time.Now(), report.Troubles
+	current.unstarted = report.Unstarted
 	for _, lease := range report.Done {
 		if e := current.leases[lease]; e != nil {
 			delete(current.leases, lease)
