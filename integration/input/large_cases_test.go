@@ -35,7 +35,7 @@ var largeOnTheMaster = []largeInput{
 		}
 		repo.Commit("master", files)
 		return layout{
-			options: "git_pillar_provider: gitcli\next_pillar: [git: ['master file://" + repo.Dir + "']]",
+			options: "git_pillar_provider: gitpython\next_pillar: [git: ['master file://" + repo.Dir + "']]",
 			call:    []string{"pillar.keys", fmt.Sprint("app", n-1)}, want: "port",
 			before: func(m *harness.Node) { m.Run("salt-run", "git_pillar.update").Want(0) },
 		}
