@@ -12,15 +12,18 @@ import (
 )
 
 // BenchmarkSinks reports a master's CPU time for returns of 2 kB that go to a database, as its job cache and with
-// their events. The database's own time is not counted. Each Salt in SALT_BINS takes part if it has the returner and its driver.
+// their events. The database's own time is not counted.
+// The newest Salt in SALT_BINS takes part for PostgreSQL, if it has psycopg2.
 func BenchmarkSinks(b *testing.B) {
 	programs := []harness.Programs{harness.Natron(b)}
 	if harness.HaveSalt() {
-		programs = append(programs, harness.Salts(b)...)
+		programs = append(programs, harness.Newest(b))
 	}
 	for _, p := range programs {
 		b.Run("postgres/"+p.Name, func(b *testing.B) {
-			needModules(b, p, "salt.returners.pgjsonb, psycopg2")
+			if p.Stock() && exec.Command(p.Dir+"/python", "-c", "import psycopg2").Run() != nil {
+				b.Skip("Salt lacks psycopg2")
+			}
 			db, conn := startPostgres(b)
 			_, err := conn.Exec(b.Context(), `CREATE TABLE jids (jid text PRIMARY KEY, load jsonb);
 				CREATE TABLE salt_returns (fun text, jid text, return jsonb, id text, success text, full_ret jsonb, alter_time timestamptz DEFAULT now());
@@ -29,18 +32,11 @@ func BenchmarkSinks(b *testing.B) {
 			db.options += "\nreturner.pgjsonb.user: salt\nreturner.pgjsonb.db: postgres\nreturner.pgjsonb.pass: 'it''s\\secret'"
 			timeSink(b, p, db)
 		})
-		b.Run("mongo/"+p.Name, func(b *testing.B) {
-			needModules(b, p, "salt.returners.mongo_future_return, pymongo")
-			db, _ := startMongo(b)
-			timeSink(b, p, db)
-		})
 	}
-}
-
-func needModules(b *testing.B, p harness.Programs, modules string) {
-	if p.Stock() && exec.Command(p.Dir+"/python", "-c", "import "+modules).Run() != nil {
-		b.Skipf("Salt %s lacks one of %s", p.Name, modules)
-	}
+	b.Run("mongo/natron", func(b *testing.B) {
+		db, _ := startMongo(b)
+		timeSink(b, harness.Natron(b), db)
+	})
 }
 
 func timeSink(b *testing.B, p harness.Programs, db database) {
