@@ -90,6 +90,15 @@ func TestAnswersAreNeverStale(t *testing.T) {
 	}
 }
 
+// cacheListing waits until the folders of base have settled, since no listing is kept before that.
+func cacheListing(s *Server) {
+	roots := s.backends[0].(*Roots)
+	for !roots.scan(roots.Dirs("base")).current("") {
+		time.Sleep(10 * time.Millisecond)
+	}
+	_, _ = s.Files("base", "")
+}
+
 func TestAListingUnderAPrefixSeesEachChangeThatConcernsIt(t *testing.T) {
 	s, dir := serve(t, RootsOptions{})
 	tree(t, dir, map[string]string{"a/app/conf/one": "", "a/other/x": "", "elsewhere/conf/three": ""})
@@ -104,11 +113,7 @@ func TestAListingUnderAPrefixSeesEachChangeThatConcernsIt(t *testing.T) {
 		{"a/app", map[string]string{"a/app": "->../elsewhere"}, "[app/conf/three app/config]"},
 		{"elsewhere/conf/three", nil, "[app/config]"},
 	} {
-		roots := s.backends[0].(*Roots)
-		for !roots.scan(roots.Dirs("base")).current("") { // until all has settled, nothing is taken from the cache
-			time.Sleep(10 * time.Millisecond)
-		}
-		_, _ = s.Files("base", "")
+		cacheListing(s)
 		if step.remove != "" {
 			_ = os.RemoveAll(filepath.Join(dir, step.remove))
 		}
@@ -133,7 +138,7 @@ func BenchmarkListOneFolder(b *testing.B) {
 			tree(b, dir, files)
 			roots, _ := NewRoots(RootsOptions{Envs: []Env{{"base", []string{dir}}}})
 			s := New(roots)
-			_, _ = s.Files("base", "")
+			cacheListing(s)
 			for b.Loop() {
 				if found, err := s.Files("base", "f007/"); len(found) != 20 {
 					b.Fatal(found, err)
