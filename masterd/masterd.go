@@ -101,7 +101,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 		service.New("access", func(c *rpc.Conn, log hclog.Logger) (*access.Service, error) {
 			return access.New(policy, access.Deps{
 				Sites: h.Sites, Events: h.Events, Budget: h.Budget, Secret: h.Secret, Keys: h.Keys, Grains: h.Grains,
-				Pillars: h.Pillars, Tokens: h.Tokens,
+				Pillars: h.Pillars, Tokens: h.Tokens, Members: h.Members,
 			}, c, log)
 		}),
 		service.New("reports", func(c *rpc.Conn, log hclog.Logger) (*reports.Service, error) {

@@ -330,7 +330,15 @@ func TestConsoleTakesFormsOnlyFromItsOwnPages(t *testing.T) {
 	}
 	s.Run("salt-key", "-l", "unaccepted").Want(0, "db1", "web1")
 	awaitEvent(s.Node, "natron/audit/refused", "POST /console/keys", "another origin")
+	// The master checks the fingerprint too, so that a key cannot be replaced between the console's look and its call.
+	for _, match := range []string{`"web1"`, `{"minions_pre": ["web1"]}`} {
+		command := `{"client": "wheel", "fun": "key.accept", "fingerprint": "00:11", "match": ` + match + `}`
+		harness.Check(t, harness.Holds(s.post(s.login("admin"), "/", command).body, "no key to accept has the fingerprint"))
+	}
+	s.Run("salt-key", "-l", "unaccepted").Want(0, "web1")
 	harness.Check(t, accept(token, web1).is(303))
+	shown, _, _ := strings.Cut(web1, "/")
+	awaitEvent(s.Node, "salt/wheel/*/new", "key.accept", `"ann"`, shown)
 	s.Run("salt-key", "-l", "accepted").Want(0, "web1")
 	equal(t, "who else may read a page", page.header.Get("Access-Control-Allow-Origin"), "")
 }
@@ -342,6 +350,11 @@ func TestConsoleOpensNothingThatTheAPIKeepsClosed(t *testing.T) {
 	for path, client := range map[string]string{"/keys": "wheel", "/minions": "runner", "/reactions": "runner"} {
 		harness.Check(t, s.do("GET", "/console"+path, "", "Cookie", cookie).is(403, "needs the client "+client))
 	}
+	runnerOnly := serve(harness.NewMaster(t, harness.Natron(t), users+"netapi_enable_clients: [runner]\n"), "")
+	runnerOnly.minion("web1", "badge", "grain of web1")
+	story := runnerOnly.do("GET", "/console/minions/web1", "", "Cookie", runnerOnly.consoleLogin("admin"))
+	harness.Check(t, story.is(200, "web1"))
+	lacks(t, "the story", story.body, "grain of")
 	for _, rest := range []string{"enable_console: False", "enable_sessions: False"} {
 		startSite(t, users, rest).do("GET", "/console", "").want(404)
 	}

@@ -47,7 +47,8 @@ func fleetBar(c subject.FleetCounts) []segment {
 func resultsBar(counts map[subject.Result]int) []segment {
 	var segments []segment
 	for _, result := range []subject.Result{
-		subject.ResultOK, subject.ResultFailed, subject.ResultSilent, subject.ResultWaiting,
+		subject.ResultOK, subject.ResultDrift, subject.ResultFailed, subject.ResultSilent, subject.ResultUnknown,
+		subject.ResultWaiting,
 	} {
 		segments = append(segments, segment{Class: string(result), Count: counts[result]})
 	}
@@ -55,7 +56,8 @@ func resultsBar(counts map[subject.Result]int) []segment {
 }
 
 func batchBar(b *subject.BatchStatus) []segment {
-	return stack(segment{Class: "ok", Count: b.Returned - b.Errors}, segment{Class: "failed", Count: b.Errors},
+	return stack(segment{Class: "ok", Count: b.Returned - b.Errors - b.Drift},
+		segment{Class: "drift", Count: b.Drift}, segment{Class: "failed", Count: b.Errors},
 		segment{Class: "silent", Count: b.Silent}, segment{Class: "running", Count: len(b.Active)},
 		segment{Class: "waiting", Count: b.Pending})
 }

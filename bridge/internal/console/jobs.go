@@ -53,6 +53,10 @@ func progressOf(job subject.JobSummary) progress {
 		return progress{"failed", "failed"}
 	case job.Counts[subject.ResultSilent] > 0:
 		return progress{"silent", "incomplete"}
+	case job.Counts[subject.ResultUnknown] > 0:
+		return progress{"unknown", "unknown"}
+	case job.Counts[subject.ResultDrift] > 0:
+		return progress{"drift", "drift"}
 	case job.Counts[subject.ResultOK] > 0:
 		return progress{"ok", "succeeded"}
 	}
@@ -80,7 +84,6 @@ func (v *visit) browseJob(query subject.JobQuery) (*subject.JobPage, error) {
 	if found == nil {
 		return nil, notFound("There is no job %.150s that you may see. Jobs are kept for keep_jobs_seconds.", query.JID)
 	}
-	v.note(found.Notes...)
 	if found.Job.Partial {
 		v.note("this shows only the minions that your grants cover")
 	}
@@ -108,19 +111,23 @@ func showJob(v *visit) error {
 		if data.Children, err = subject.BrowseJobs.Call(v.ctx, v.conn, query); err != nil {
 			return err
 		}
+		v.note(found.Minions[0].Remark)
 		if len(found.Minions[0].Returns) > 0 {
 			data.Result = v.viewOf(found.Minions[0].Returns[0])
 		}
 	}
-	stoppable := !job.Ended && !job.Partial && (!job.Runner || job.Rollout != nil)
+	unknown := job.Counts[subject.ResultUnknown]
+	unanswered := job.Counts[subject.ResultSilent] + unknown
+	mayBeRunning := !job.Ended || unknown > 0 && job.Rollout == nil
+	stoppable := mayBeRunning && !job.Partial && (!job.Runner || job.Rollout != nil)
 	data.MayStop = stoppable && v.may(stopCall(job.JID, false))
-	undone := job.Counts[subject.ResultFailed]+job.Counts[subject.ResultSilent] > 0
+	undone := job.Counts[subject.ResultFailed]+unanswered > 0
 	data.MayRetry = job.Own && undone && !job.Runner && (job.Ended || job.Rollout == nil)
 	p := page{Template: "job", Title: "Job " + job.JID, Data: data}
 	switch {
 	case !job.Ended:
 		p.Refresh = 1
-	case job.Counts[subject.ResultSilent] > 0: // a return can still come
+	case unanswered > 0: // a return can still come
 		p.Refresh = 10
 	}
 	return v.show(p)
@@ -154,7 +161,7 @@ func showReturn(v *visit) error {
 		return err
 	}
 	if len(found.Minions) == 0 {
-		return notFound("%s", cmp.Or(append(found.Notes, "The job has no minion "+id+" that you may see.")...))
+		return notFound("The job has no minion %s that you may see.", id)
 	}
 	data := minionReturn{Job: found.Job, MinionResult: found.Minions[0]}
 	for _, raw := range data.Returns {

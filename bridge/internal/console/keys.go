@@ -44,6 +44,9 @@ func (v *visit) fingerprints(ids []subject.MinionID) (keys []pendingKey, _ error
 		globs.Append(globFor(id))
 	}
 	result, err := v.run(wheel(v.query.Get("site"), "key.finger", "match", globs))
+	if err != nil {
+		return nil, err
+	}
 	folders := wire.Entries(result.Value)
 	pending := wire.Entries(folders.Get(string(subject.FolderPending)))
 	denied := wire.Entries(folders.Get(string(subject.FolderDenied)))
@@ -52,7 +55,7 @@ func (v *visit) fingerprints(ids []subject.MinionID) (keys []pendingKey, _ error
 			keys = append(keys, pendingKey{id, pending.Text(id), denied.Text(id)})
 		}
 	}
-	return keys, err
+	return keys, nil
 }
 
 func listKeys(site string) call { return wheel(site, "key.list", "match", "unaccepted") }
@@ -122,6 +125,7 @@ func changeKeys(v *visit) error {
 	if err != nil {
 		return err
 	}
+	// The master checks each fingerprint again as it makes the change. This check keeps a stale form from half working.
 	for i, choice := range choices {
 		if !slices.ContainsFunc(keys, func(k pendingKey) bool { return k.Choice() == choice }) {
 			return invalid("No key was changed, since the one that was shown for %s is no longer pending. "+
@@ -129,12 +133,14 @@ func changeKeys(v *visit) error {
 		}
 	}
 	// One call for each id, so that a grant's limit on match holds for each.
-	for i, id := range ids {
+	for i, key := range keys {
+		id := key.ID
 		var match any = id
 		if globFor(id) != id || strings.Contains(id, "?") {
 			match = value.NewDict(string(subject.FolderPending), value.NewList(id))
 		}
-		if _, err := v.run(wheel(v.query.Get("site"), "key."+action, "match", match)); err != nil {
+		change := wheel(v.query.Get("site"), "key."+action, "match", match, "fingerprint", key.Fingerprint)
+		if _, err := v.run(change); err != nil {
 			return fmt.Errorf("stopped at the key of %s, after %s: %w", id, count(i, "other"), err)
 		}
 	}

@@ -120,7 +120,10 @@ func showMinion(v *visit) error {
 		data.Reachability = diagnosis.Reachability
 	}
 	alone := subject.ListTarget([]subject.MinionID{id})
-	data.MayReadGrains = v.allowed(subject.AccessRequest{
+	reachesMinions := slices.ContainsFunc(v.cfg.NetapiEnableClients, func(client string) bool {
+		return strings.HasPrefix(client, "local")
+	})
+	data.MayReadGrains = reachesMinions && v.allowed(subject.AccessRequest{
 		Functions: []string{"grains.items"}, Target: alone, Matched: []subject.MinionID{id},
 	})
 	if data.MayReadGrains {

@@ -110,8 +110,13 @@ func (ev *Events) appendEvent(records []store.Record, e subject.Event) []store.R
 
 func smallFields(data wire.Raw) wire.Raw {
 	fields, _ := wire.Split(data) // what is no map of texts has none
+	pending := subject.HasPendingStates(fields)
 	fields = slices.DeleteFunc(fields, func(f wire.Field) bool { return len(f.Key)+len(f.Value) > smallField })
-	return fields[:min(len(fields), 64)].Marshal()
+	fields = fields[:min(len(fields), 64)]
+	if pending {
+		fields.Set(subject.PendingField, true)
+	}
+	return fields.Marshal()
 }
 
 // Decode reads the event in a record of a log. If the error is subject.ErrExpired,

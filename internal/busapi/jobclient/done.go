@@ -12,6 +12,7 @@ import (
 type Tally struct {
 	succeeded, failed []subject.MinionID
 	silent            map[subject.MinionID]string
+	drift             []subject.MinionID // those of succeeded that have pending states
 }
 
 // Add enters an outcome. A return replaces an earlier silence.
@@ -28,6 +29,9 @@ func (t *Tally) Add(outcome Outcome) {
 	default:
 		t.succeeded = append(t.succeeded, outcome.Minion)
 	}
+	if outcome.Drifts() {
+		t.drift = append(t.drift, outcome.Minion)
+	}
 }
 
 // Failed returns the minions that have returned a failure.
@@ -40,10 +44,15 @@ func DoneTag(jid subject.JID) string { return "salt/job/" + jid + "/done" }
 func (t *Tally) Done(job subject.Job) subject.Event {
 	slices.Sort(t.succeeded)
 	slices.Sort(t.failed)
-	return subject.NewEvent(DoneTag(job.JID), value.NewDict(
+	slices.Sort(t.drift)
+	data := value.NewDict(
 		"jid", job.JID, "fun", job.Function, "tgt", job.Target.Expression, "tgt_type", cmp.Or(job.Target.Type, "glob"),
 		"user", cmp.Or(job.Caller.User, "root"),
 		"success", len(t.failed)+len(t.silent) == 0 && len(t.succeeded) > 0,
 		"succeeded", value.StringList(t.succeeded), "failed", value.StringList(t.failed), "silent", value.Of(t.silent),
-	))
+	)
+	if len(t.drift) > 0 {
+		data.Set("drift", value.StringList(t.drift))
+	}
+	return subject.NewEvent(DoneTag(job.JID), data)
 }

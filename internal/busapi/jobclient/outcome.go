@@ -2,6 +2,7 @@ package jobclient
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -38,6 +39,11 @@ func (o Outcome) Retcode() int {
 func (o Outcome) Failed() bool {
 	success := o.Return.Get("success")
 	return o.Retcode() != 0 || !success.IsNil() && !success.Truth()
+}
+
+// Drifts reports whether the job has not failed, and was a dry run that would change something.
+func (o Outcome) Drifts() bool {
+	return !o.Failed() && (subject.HasPendingStates(o.Return) || slices.ContainsFunc(o.Others, subject.HasPendingStates))
 }
 
 // SilentHosts counts the hosts of a cloned id that have not returned.

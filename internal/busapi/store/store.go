@@ -54,7 +54,7 @@ type Bounds struct {
 
 // The bounds of the log that holds returns under Options.TransientReturns.
 const (
-	transientAge   = 5 * time.Minute
+	TransientAge   = 5 * time.Minute
 	transientBytes = 256 << 20
 )
 
@@ -139,7 +139,7 @@ func (s *Store) openLogs(ctx context.Context) (err error) {
 	s.Events, err = s.openHistory(ctx, StreamConfig{Name: LogStream}, s.options.MaxAge, s.options.MaxBytes)
 	s.Returns = s.Events
 	if err == nil && s.options.TransientReturns {
-		s.Returns, err = s.openHistory(ctx, StreamConfig{Name: ReturnsStream, Transient: true}, transientAge,
+		s.Returns, err = s.openHistory(ctx, StreamConfig{Name: ReturnsStream, Transient: true}, TransientAge,
 			transientBytes)
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.options.Digests)) {

@@ -140,6 +140,8 @@ type Batch struct {
 type Ending struct {
 	Minion  MinionID `msgpack:"id"`
 	Retcode int      `msgpack:"retcode,omitempty"`
+	// Drift says that it was a dry run that would change something.
+	Drift bool `msgpack:"drift,omitempty"`
 	// Silence says why it did not return, and is "" if it did.
 	Silence string `msgpack:"silence,omitempty"`
 }
@@ -170,8 +172,9 @@ type BatchStatus struct {
 	Total    int `msgpack:"total"`
 	Size     int `msgpack:"size"`
 	Returned int `msgpack:"returned"`
-	// Errors counts those of Returned with a status other than 0.
+	// Errors counts those of Returned with a status other than 0, and Drift those with pending states.
 	Errors  int `msgpack:"errors"`
+	Drift   int `msgpack:"drift,omitempty"`
 	Silent  int `msgpack:"silent"`
 	Pending int `msgpack:"pending"`
 	// Active are at work.

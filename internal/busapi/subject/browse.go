@@ -63,11 +63,17 @@ const (
 	// ResultSilent has not returned by the job's end, and ResultWaiting has not returned yet.
 	ResultSilent  Result = "silent"
 	ResultWaiting Result = "waiting"
-	ResultOK      Result = "ok"
+	// ResultUnknown has no return in the store, and the master's options keep it from knowing more.
+	ResultUnknown Result = "unknown"
+	// ResultDrift is a dry run that would change something.
+	ResultDrift Result = "drift"
+	ResultOK    Result = "ok"
 )
 
 // Results returns every Result, in the order in which a job's minions are listed.
-func Results() []Result { return []Result{ResultFailed, ResultSilent, ResultWaiting, ResultOK} }
+func Results() []Result {
+	return []Result{ResultFailed, ResultDrift, ResultSilent, ResultUnknown, ResultWaiting, ResultOK}
+}
 
 // JobQuery selects minions of a job.
 type JobQuery struct {
@@ -86,7 +92,6 @@ type JobPage struct {
 	Job     JobSummary
 	Minions []MinionResult
 	Total   int
-	Notes   []string
 }
 
 // MinionResult is one minion of a job.

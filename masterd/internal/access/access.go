@@ -31,6 +31,7 @@ import (
 
 // Deps is what the package uses of its master's store and cluster.
 type Deps struct {
+	Members *cluster.Members
 	Sites   *cluster.Sites
 	Events  *cluster.Events
 	Budget  *cluster.Budget

@@ -3,10 +3,8 @@ package access
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 
-	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -18,6 +16,8 @@ const (
 	maxBrowsed = 200
 	// maxJudged bounds the records of other users' jobs that are read for one page.
 	maxJudged = 1000
+	// maxCounted bounds the returns that are read for one page, of jobs that have no done event.
+	maxCounted = 2000
 	// maxListedArgs bounds the bytes of a job's arguments in a list.
 	maxListedArgs = 1024
 )
@@ -29,7 +29,7 @@ func (s *Service) browseJobs(ctx context.Context, query subject.JobsQuery) (page
 	}
 	v := s.records(ctx).visibility(query.Caller)
 	seesOthers := len(v.total) > 0 || v.readsJobs
-	judged := 0
+	judged, counted := 0, 0
 	var last subject.JID
 	for _, record := range slices.Backward(listed) {
 		whole := v.all || record.Caller.Is(query.Caller)
@@ -41,22 +41,30 @@ func (s *Service) browseJobs(ctx context.Context, query subject.JobsQuery) (page
 			break
 		}
 		last = record.JID
-		j := newJob(&record)
-		if !whole { // a listed job lacks its minions
+		if !whole {
 			judged++
+		}
+		j := newJob(&record)
+		// A listed job lacks its minions, and without them it can pass for a runner's.
+		if !whole || j.form != "" || !s.cfg.JobDoneEvents {
 			j = v.job(record.JID)
 			delete(v.jobs, record.JID)
 		}
-		summary, _, err := v.summarize(j)
+		summary, end, err := v.summarize(j)
+		if summary != nil && !s.cfg.JobDoneEvents && j.form == "" && counted+len(j.Minions) <= maxCounted {
+			counted += len(j.Minions)
+			err = v.countReturns(j, end, summary)
+		}
 		if err = cmp.Or(err, v.err); err != nil {
 			return subject.JobsPage{}, err
 		}
-		if summary != nil {
-			if len(summary.Args) > maxListedArgs {
-				summary.Args = wire.Marshal([]any{"..."})
-			}
-			page.Jobs = append(page.Jobs, *summary)
+		if summary == nil {
+			continue
 		}
+		if len(summary.Args) > maxListedArgs {
+			summary.Args = wire.Marshal([]any{"..."})
+		}
+		page.Jobs = append(page.Jobs, *summary)
 	}
 	return page, nil
 }
@@ -83,11 +91,11 @@ func isRollout(j *job) bool {
 	return j.Batch || j.form == formRunner && subject.IsOrchestration(j.calls[0].name)
 }
 
-// summarize returns a job as the viewer sees it, or nil. With it comes the data of the event at the job's end, if any.
-func (v *visibility) summarize(j *job) (_ *subject.JobSummary, end wire.Fields, err error) {
+// summarize returns a job as the viewer sees it, or nil.
+func (v *visibility) summarize(j *job) (_ *subject.JobSummary, end jobEnd, err error) {
 	seen, whole, visible := v.minionsOf(j)
 	if j == nil || !visible {
-		return nil, nil, nil
+		return nil, end, nil
 	}
 	summary := &subject.JobSummary{
 		JID: j.JID, User: cmp.Or(j.Caller.User, "root"), Function: j.Function, Args: j.Args, Target: j.Target,
@@ -101,73 +109,47 @@ func (v *visibility) summarize(j *job) (_ *subject.JobSummary, end wire.Fields, 
 	if v.all {
 		summary.Cause = j.Caller.Cause
 	}
-	if whole && isRollout(j) {
-		query := subject.RolloutQuery{Caller: v.caller, JID: j.JID}
-		if summary.Rollout, err = subject.GetRollout.Call(v.ctx, v.s.conn, query); err != nil {
-			return nil, nil, err
+	var rollout *subject.RolloutStatus
+	if isRollout(j) {
+		if rollout, err = subject.GetRollout.Call(v.ctx, v.s.conn, subject.RolloutQuery{JID: j.JID}); err != nil {
+			return nil, end, err
 		}
 	}
-	end, err = v.s.endOf(v.ctx, j)
-	_, site := subject.Split(j.Caller.User)
-	_, fromBelow := v.s.Sites.Get(site)
-	// No master waits for a job from Salt's cache, or for one that is known only from its result.
-	summary.Ended = end != nil || j.Origin == subject.SaltMaster || j.Origin == "" && !fromBelow
-	if summary.Rollout != nil {
-		summary.Ended = summary.Rollout.Ended
+	if rollout != nil && whole { // any viewer learns whether it has ended, and only one who may control it the rest
+		query := subject.RolloutQuery{Caller: v.caller, JID: j.JID}
+		if summary.Rollout, err = subject.GetRollout.Call(v.ctx, v.s.conn, query); err != nil {
+			return nil, end, err
+		}
 	}
-	if end != nil && (whole || j.Origin != "") { // a site's event names minions in a way that grants cannot judge
-		summary.Counts = v.countsAtEnd(j, end)
+	if end, err = v.s.endOf(v.ctx, j, rollout); err != nil {
+		return nil, end, err
 	}
-	return summary, end, err
+	summary.Ended = end.ended
+	if end.ended && (whole || j.Origin != "") { // a site's event names minions in a way that grants cannot judge
+		summary.Counts = v.countsAtEnd(j, end, summary.Rollout)
+	}
+	return summary, end, nil
 }
 
-// endOf returns the data of a job's done event, or of a runner's ret event, or nil.
-func (s *Service) endOf(ctx context.Context, j *job) (wire.Fields, error) {
-	log, tag := s.Events.Log, jobclient.DoneTag(j.JID)
-	switch j.form {
-	case formRunner:
-		log, tag = s.Events.Returns, "salt/run/"+j.JID+"/ret"
-	case formWheel:
-		log, tag = s.Events.Returns, "salt/wheel/"+j.JID+"/ret"
-	}
-	record, found, err := log.Last(ctx, subject.TagSubject(tag))
-	if !found {
-		return nil, err
-	}
-	event, err := s.Events.Decode(ctx, log, record)
-	if err != nil && !errors.Is(err, subject.ErrExpired) {
-		return nil, err
-	}
-	return wire.Split(event.Data)
-}
-
-func (v *visibility) countsAtEnd(j *job, end wire.Fields) map[subject.Result]int {
-	if j.form != "" {
-		return map[subject.Result]int{resultOfRunner(end): 1}
-	}
-	on, _ := v.of(j)
+func (v *visibility) countsAtEnd(j *job, end jobEnd, rollout *subject.RolloutStatus) map[subject.Result]int {
 	counts := map[subject.Result]int{}
-	for result, field := range map[subject.Result]string{subject.ResultOK: "succeeded", subject.ResultFailed: "failed"} {
-		for _, id := range end.Get(field).Items() {
-			if on(string(id.Bytes())) {
+	switch {
+	case j.form != "" && j.Origin == subject.SaltMaster: // its result is no event
+	case j.form != "":
+		counts[end.runnerResult()] = 1
+	case end.event == nil && rollout != nil && rollout.Batch != nil:
+		b := rollout.Batch
+		counts[subject.ResultOK] = b.Returned - b.Errors - b.Drift
+		counts[subject.ResultDrift] = b.Drift
+		counts[subject.ResultFailed] = b.Errors
+		counts[subject.ResultSilent] = b.Total - b.Returned
+	default:
+		on, _ := v.of(j)
+		for id, result := range end.results() {
+			if on(id) {
 				counts[result]++
 			}
 		}
 	}
-	for _, silent := range wire.Entries(end.Get("silent")) {
-		if on(silent.Key) {
-			counts[subject.ResultSilent]++
-		}
-	}
 	return counts
-}
-
-func resultOfRunner(end wire.Fields) subject.Result {
-	switch {
-	case end == nil:
-		return subject.ResultWaiting
-	case end.Get("success").Truth():
-		return subject.ResultOK
-	}
-	return subject.ResultFailed
 }

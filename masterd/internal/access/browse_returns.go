@@ -3,6 +3,7 @@ package access
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 
@@ -30,14 +31,27 @@ type returnIndex struct {
 }
 
 type indexedReturn struct {
-	places  []uint64
+	places []uint64
+	// result is "" for a cloned id until all its hosts have returned.
 	result  subject.Result
 	retcode int
 }
 
+func newReturnIndex() *returnIndex {
+	return &returnIndex{gatherer: jobclient.NewGatherer(), returns: map[subject.MinionID]indexedReturn{}}
+}
+
+// logOf returns the log that has a job's returns.
+func (s *Service) logOf(j *job) *store.Log {
+	if j.Origin == subject.SaltMaster {
+		return s.Events.Log
+	}
+	return s.Events.Returns
+}
+
 // pageOfReturn reads one return, under the name by which its job shows the minion.
 func (s *Service) pageOfReturn(ctx context.Context, j *job, r store.Record, brief bool) subject.Page {
-	page := s.Events.Page(ctx, s.Events.Log, []store.Record{r}, 0, brief)
+	page := s.Events.Page(ctx, s.logOf(j), []store.Record{r}, 0, brief)
 	for _, e := range page.Events {
 		page.Names = append(page.Names, s.Sites.NameOf(&j.Job, e))
 	}
@@ -46,7 +60,7 @@ func (s *Service) pageOfReturn(ctx context.Context, j *job, r store.Record, brie
 
 // catchUp adds the returns that are new. The caller holds x.mu.
 func (s *Service) catchUp(ctx context.Context, j *job, x *returnIndex) error {
-	for r, err := range s.Events.Log.Scan(ctx, subject.AllReturnsOf(j.JID), x.cursor) {
+	for r, err := range s.logOf(j).Scan(ctx, subject.AllReturnsOf(j.JID), x.cursor) {
 		if err != nil {
 			return err
 		}
@@ -60,15 +74,22 @@ func (s *Service) catchUp(ctx context.Context, j *job, x *returnIndex) error {
 		if len(entry.places) < maxCopies {
 			entry.places = append(entry.places, r.Seq)
 		}
-		if outcome, known := takeOne(x.gatherer, page); known {
-			entry.result, entry.retcode = subject.ResultOK, outcome.Retcode()
-			if outcome.Failed() {
-				entry.result = subject.ResultFailed
-			}
+		for _, outcome := range x.gatherer.Take(page) {
+			entry.result, entry.retcode = resultOf(outcome), outcome.Retcode()
 		}
 		x.returns[id] = entry
 	}
 	return nil
+}
+
+func resultOf(outcome jobclient.Outcome) subject.Result {
+	switch {
+	case outcome.Failed():
+		return subject.ResultFailed
+	case outcome.Drifts():
+		return subject.ResultDrift
+	}
+	return subject.ResultOK
 }
 
 // takeOne returns a minion's outcome so far after a page of one return, and false if that return is a repeat.
@@ -87,15 +108,9 @@ func (s *Service) browseJob(ctx context.Context, query subject.JobQuery) (*subje
 		return nil, cmp.Or(err, v.err)
 	}
 	page := &subject.JobPage{Job: *summary}
-	switch {
-	case j.form != "":
+	if j.form != "" {
 		page.Minions, page.Total = []subject.MinionResult{v.runnerResult(j, end)}, 1
-	case !s.cfg.JobCache:
-		page.Notes = []string{"job_cache is off, so returns are not stored"}
-	default:
-		err = v.listMinions(j, query, page)
-	}
-	if err == nil && j.form == "" {
+	} else if err = v.listMinions(j, end, query, page); err == nil {
 		err = s.explainSilence(ctx, j, end, page)
 	}
 	if err = cmp.Or(err, v.err); err != nil {
@@ -104,12 +119,13 @@ func (s *Service) browseJob(ctx context.Context, query subject.JobQuery) (*subje
 	return page, nil
 }
 
-func (v *visibility) runnerResult(j *job, end wire.Fields) subject.MinionResult {
-	row := subject.MinionResult{Minion: value.Str(j.Target.Expression.Value()), Result: resultOfRunner(end)}
-	if !end.Has("return") {
+func (v *visibility) runnerResult(j *job, end jobEnd) subject.MinionResult {
+	row := subject.MinionResult{Minion: value.Str(j.Target.Expression.Value()), Result: end.runnerResult()}
+	if !end.event.Has("return") {
+		row.Remark = end.remark
 		return row
 	}
-	returned := end.Get("return")
+	returned := end.event.Get("return")
 	if readsJobs(j) && !v.all && !returned.IsText() {
 		returned = wire.Marshal(v.history(j.calls[0], returned.Value(), 0))
 	}
@@ -117,55 +133,73 @@ func (v *visibility) runnerResult(j *job, end wire.Fields) subject.MinionResult 
 	return row
 }
 
-// listMinions counts the minions on which the viewer sees a job, and adds those that the query selects to the page.
-func (v *visibility) listMinions(j *job, query subject.JobQuery, page *subject.JobPage) error {
+// tally returns the minions on which the viewer sees a job, by their result, and enters their counts in its summary.
+// The caller holds x.mu.
+func (v *visibility) tally(
+	j *job, end jobEnd, x *returnIndex, summary *subject.JobSummary,
+) (map[subject.Result][]subject.MinionID, error) {
+	if err := v.s.catchUp(v.ctx, j, x); err != nil {
+		return nil, err
+	}
+	on, _ := v.of(j)
+	atEnd := maps.Collect(end.results())
+	byResult := map[subject.Result][]subject.MinionID{}
+	summary.Counts = map[subject.Result]int{}
+	for _, id := range x.withReturned(j.Minions) {
+		if on(id) {
+			result := cmp.Or(x.returns[id].result, atEnd[id], end.absent)
+			byResult[result] = append(byResult[result], id)
+			summary.Counts[result]++
+		}
+	}
+	if !v.s.cfg.JobDoneEvents && !j.Batch && summary.Counts[subject.ResultWaiting] == 0 {
+		summary.Ended = true
+	}
+	return byResult, nil
+}
 
+// countReturns is tally for a row of a list. It pushes no index out that a job's own page needs.
+func (v *visibility) countReturns(j *job, end jobEnd, summary *subject.JobSummary) error {
+	_, err := v.tally(j, end, newReturnIndex(), summary)
+	return err
+}
+
+// listMinions counts the minions on which the viewer sees a job, and adds those that the query selects to the page.
+func (v *visibility) listMinions(j *job, end jobEnd, query subject.JobQuery, page *subject.JobPage) error {
 	x, known := v.s.returns.Get(j.JID)
 	if !known {
-		x = &returnIndex{gatherer: jobclient.NewGatherer(), returns: map[subject.MinionID]indexedReturn{}}
+		x = newReturnIndex()
 		v.s.returns.Add(j.JID, x)
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if err := v.s.catchUp(v.ctx, j, x); err != nil {
+	byResult, err := v.tally(j, end, x, &page.Job)
+	if err != nil {
 		return err
 	}
-	absent := subject.ResultWaiting
-	if page.Job.Ended {
-		absent = subject.ResultSilent
-	}
-	on, _ := v.of(j)
-	page.Job.Counts = map[subject.Result]int{}
-	selected := map[subject.Result][]subject.MinionID{}
-	for _, id := range x.withReturned(j.Minions) {
-		if !on(id) {
-			continue
-		}
-		result := cmp.Or(x.returns[id].result, absent)
-		page.Job.Counts[result]++
-		if cmp.Or(query.Result, result) == result && cmp.Or(query.Minion, id) == id &&
-			(query.Match == "" || query.Match == id || fnmatch.Match(query.Match, id)) {
-			selected[result] = append(selected[result], id)
-		}
-	}
-	var ids []subject.MinionID
 	for _, result := range subject.Results() {
-		ids = append(ids, selected[result]...)
+		for _, id := range byResult[result] {
+			if !selectsMinion(query, id, result) {
+				continue
+			}
+			page.Total++
+			if page.Total > query.Offset && len(page.Minions) < min(query.Limit, maxBrowsed) {
+				row := subject.MinionResult{Minion: id, Result: result, Retcode: x.returns[id].retcode}
+				page.Minions = append(page.Minions, row)
+			}
+		}
 	}
-	page.Total = len(ids)
-	if !v.s.cfg.JobDoneEvents && page.Job.Rollout == nil && page.Job.Counts[subject.ResultWaiting] == 0 {
-		page.Job.Ended = true
-	}
-	ids = ids[min(max(query.Offset, 0), len(ids)):]
-	for _, id := range ids[:min(max(query.Limit, 0), maxBrowsed, len(ids))] {
-		entry := x.returns[id]
-		row := subject.MinionResult{Minion: id, Result: cmp.Or(entry.result, absent), Retcode: entry.retcode}
-		if err := v.s.readReturns(v.ctx, j, entry.places, query.Minion != "", &row); err != nil {
+	for i, row := range page.Minions {
+		if err := v.s.readReturns(v.ctx, j, x.returns[row.Minion].places, query.Minion != "", &page.Minions[i]); err != nil {
 			return err
 		}
-		page.Minions = append(page.Minions, row)
 	}
 	return nil
+}
+
+func selectsMinion(query subject.JobQuery, id subject.MinionID, result subject.Result) bool {
+	return cmp.Or(query.Result, result) == result && cmp.Or(query.Minion, id) == id &&
+		(query.Match == "" || query.Match == id || fnmatch.Match(query.Match, id))
 }
 
 // withReturned returns the sorted ids of a job's record together with those that have returned unexpectedly.
@@ -187,12 +221,12 @@ func (s *Service) readReturns(ctx context.Context, j *job, places []uint64, larg
 	gatherer := jobclient.NewGatherer()
 	var outcome jobclient.Outcome
 	for _, place := range places {
-		r, found, err := s.Events.Log.At(ctx, place)
+		r, found, err := s.logOf(j).At(ctx, place)
 		if err != nil {
 			return err
 		}
 		if !found || r.Seq != place {
-			row.Remark = "its return has left the store"
+			row.Remark = s.whyGone()
 			return nil
 		}
 		if envelope, _ := subject.OpenEnvelope(r.Data); envelope.Parts.Subject != "" && !large {
@@ -219,28 +253,41 @@ func (s *Service) readReturns(ctx context.Context, j *job, places []uint64, larg
 	return nil
 }
 
+// whyGone is the remark on a minion that has returned, and whose return cannot be shown.
+func (s *Service) whyGone() string {
+	if !s.cfg.JobCache {
+		return notKept
+	}
+	return "its return has left the store"
+}
+
 // explainSilence says for the page's minions that have not returned what the masters know, and asks no minion.
-func (s *Service) explainSilence(ctx context.Context, j *job, end wire.Fields, page *subject.JobPage) error {
+func (s *Service) explainSilence(ctx context.Context, j *job, end jobEnd, page *subject.JobPage) error {
 	rows := map[subject.MinionID]*subject.MinionResult{}
 	request := subject.CheckRequest{JID: j.JID, Peek: true}
-	for i, row := range page.Minions {
-		if row.Result == subject.ResultSilent || row.Result == subject.ResultWaiting {
-			rows[row.Minion] = &page.Minions[i]
+	for i := range page.Minions {
+		switch row := &page.Minions[i]; {
+		case row.Remark != "" || len(row.Returns) > 0:
+		case row.Result == subject.ResultSilent || row.Result == end.absent:
+			row.Remark = end.remark
+			rows[row.Minion] = row
 			request.Minions = append(request.Minions, row.Minion)
+		default:
+			row.Remark = s.whyGone()
 		}
 	}
 	if len(rows) == 0 {
 		return nil
 	}
-	for _, silent := range wire.Entries(end.Get("silent")) {
-		if row := rows[silent.Key]; row != nil {
-			row.Remark = string(silent.Value.Bytes())
-		}
-	}
 	states, err := subject.Check.CallNode(ctx, s.conn, s.conn.Home(), request)
 	for _, state := range states {
 		if row := rows[state.Minion]; row != nil && state.Undelivered() {
-			row.Remark = cmp.Or(row.Remark, state.Reason)
+			row.Remark = state.Reason
+		}
+	}
+	for _, silent := range wire.Entries(end.event.Get("silent")) {
+		if row := rows[silent.Key]; row != nil {
+			row.Remark = string(silent.Value.Bytes())
 		}
 	}
 	return err

@@ -111,6 +111,9 @@ func (b *batchRun) doneEvent() subject.Event {
 		if ending.Silence == "" {
 			outcome.Return = wire.Fields{{Key: "retcode", Value: wire.Marshal(ending.Retcode)}}
 		}
+		if ending.Drift {
+			outcome.Return.Set(subject.PendingField, true)
+		}
 		tally.Add(outcome)
 	}
 	for _, id := range b.pendingMinions() {

@@ -18,7 +18,7 @@ type progress struct {
 	ended  []subject.Ending
 	halt   *subject.Halt
 
-	returned, errors int
+	returned, errors, drift int
 	// failed are those whose failure counts for MaxFailures, and firstFailed is the first of any.
 	failed      int
 	firstFailed subject.MinionID
@@ -83,6 +83,9 @@ func (p *progress) end(ending subject.Ending) {
 	}
 	if ending.Silence == "" && ending.Retcode != 0 {
 		p.errors++
+	}
+	if ending.Drift {
+		p.drift++
 	}
 	if ending.Retcode != 0 && p.firstFailed == "" {
 		p.firstFailed = ending.Minion
@@ -154,6 +157,7 @@ func (p *progress) window() int {
 func (p *progress) status() subject.BatchStatus {
 	return subject.BatchStatus{
 		Total: p.total, Size: p.window(), Returned: p.returned, Errors: p.errors, Silent: len(p.ended) - p.returned,
-		Pending: p.total - len(p.ended) - len(p.active), Active: p.activeMinions(), Options: p.options,
+		Pending: p.total - len(p.ended) - len(p.active), Drift: p.drift, Active: p.activeMinions(),
+		Options: p.options,
 	}
 }

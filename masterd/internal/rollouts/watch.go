@@ -115,7 +115,9 @@ func (w *watch) followReturns(ctx context.Context, cursor uint64) {
 		cursor = page.Cursor
 		var endings []subject.Ending
 		for _, outcome := range returns.Take(page) {
-			endings = append(endings, subject.Ending{Minion: outcome.Minion, Retcode: outcome.Retcode(), Silence: outcome.Reason})
+			endings = append(endings, subject.Ending{
+				Minion: outcome.Minion, Retcode: outcome.Retcode(), Drift: outcome.Drifts(), Silence: outcome.Reason,
+			})
 		}
 		w.report(ctx, endings)
 	}

@@ -111,10 +111,11 @@ func keyText(ctx context.Context, e Env, a matchArgs) (*value.Dict, error) {
 }
 
 type changeArgs struct {
-	Match    any  `arg:"match,required" doc:"Globs of ids, or lists of ids by folder, as key.list_all gives them."`
-	Rejected bool `arg:"include_rejected,keyword" doc:"Also accept rejected keys."`
-	Accepted bool `arg:"include_accepted,keyword" doc:"For key.reject: also accepted keys."`
-	Denied   bool `arg:"include_denied,keyword" doc:"Also take denied keys."`
+	Match       any    `arg:"match,required" doc:"Globs of ids, or lists of ids by folder, as key.list_all gives them."`
+	Rejected    bool   `arg:"include_rejected,keyword" doc:"Also accept rejected keys."`
+	Accepted    bool   `arg:"include_accepted,keyword" doc:"For key.reject: also accepted keys."`
+	Denied      bool   `arg:"include_denied,keyword" doc:"Also take denied keys."`
+	Fingerprint string `arg:"fingerprint,keyword" doc:"Change only a key with this fingerprint, and fail if there is none. Natron's own."`
 }
 
 // changer returns a function that changes keys, and answers with where those that matched are afterwards.
@@ -139,10 +140,13 @@ func changer(action subject.KeyAction) func(context.Context, Env, changeArgs) (*
 		} else if err = function.Convert(a.Match, &globs.Match); err == nil {
 			keys, err = e.Match(ctx, globs.globs(), false)
 		}
-		if err == nil {
-			_, err = e.Change(ctx, subject.KeyChange{
-				Action: action, Keys: Only(keys, Include{a.Accepted, a.Rejected, a.Denied}.Sources(action)...),
-			})
+		change := subject.KeyChange{
+			Action: action, Keys: Only(keys, Include{a.Accepted, a.Rejected, a.Denied}.Sources(action)...),
+		}
+		if err == nil && a.Fingerprint != "" {
+			err = e.changeShown(ctx, change, a.Fingerprint)
+		} else if err == nil {
+			_, err = e.Change(ctx, change)
 		}
 		if err != nil {
 			return nil, err
@@ -153,6 +157,39 @@ func changer(action subject.KeyAction) func(context.Context, Env, changeArgs) (*
 		}
 		return Names(after), err
 	}
+}
+
+// changeShown changes those of the keys that have a fingerprint. The keys service skips one that is replaced meanwhile.
+func (e Env) changeShown(ctx context.Context, change subject.KeyChange, fingerprint string) error {
+	hash, err := wire.HashNamed(e.Config.HashType)
+	if err != nil {
+		return err
+	}
+	held, err := subject.ListKeys.Call(ctx, e.Conn, subject.KeyQuery{Globs: idsOf(change.Keys), PEM: true})
+	if err != nil {
+		return err
+	}
+	named := change.Keys
+	change.Keys = subject.KeyList{}
+	for folder, keys := range named {
+		for id := range keys {
+			if pem := held[folder][id]; pem != "" && wire.Fingerprint(pem, hash) == fingerprint {
+				change.Keys.Add(folder, id, pem)
+			}
+		}
+	}
+	changed, err := e.Change(ctx, change)
+	if err == nil && len(changed) == 0 {
+		return function.Invalid("no key to %s has the fingerprint %.200s: list the keys again", change.Action, fingerprint)
+	}
+	return err
+}
+
+func idsOf(list subject.KeyList) (ids []subject.MinionID) {
+	for _, keys := range list {
+		ids = slices.AppendSeq(ids, maps.Keys(keys))
+	}
+	return ids
 }
 
 type hashArgs struct {
