@@ -127,5 +127,8 @@ func TestConsoleTakesNoJobOnMinionsForARunner(t *testing.T) {
 	s.minion("web1")
 	s.AwaitPing("web1")
 	s.Run("salt", "web1", "runner.cmd")
-	s.consoleReader("admin")("/jobs", "runner.cmd web1 succeeded 1 ok")
+	s.Run("salt", "web1", "runner.state.orchestrate")
+	shows := s.consoleReader("admin")
+	shows("/jobs", "runner.cmd web1 succeeded 1 ok")
+	shows("/rollouts", "No rollouts to show")
 }

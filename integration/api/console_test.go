@@ -376,6 +376,9 @@ func TestConsolePagesLongLists(t *testing.T) {
 	for _, id := range ids {
 		s.post(token, "/", local(id, "test.arg", "")).want(200)
 	}
+	shows := s.consoleReader("admin")
+	shows("/jobs?fun=test.ping", "m000 m001 and 53 more")
+	shows("/jobs/"+s.Run("salt", "--show-jid", "-L", strings.Join(ids, ","), "test.ping").JID(), "m029 and 25 more")
 	cookie := s.consoleLogin("admin")
 	next := regexp.MustCompile(`rel="next" href="(.*?)"`)
 	for path, row := range map[string]string{

@@ -95,7 +95,7 @@ func TestTargetsAreWrittenShortly(t *testing.T) {
 		"web*": subject.TargetOf("web*", "glob"), "os:Debian (grain)": subject.TargetOf("os:Debian", "grain"),
 		"a b": subject.ListTarget([]string{"a", "b"}), "a b and 2 more": subject.ListTarget([]string{"a", "b", "c", "d"}),
 	} {
-		if got := describeTarget(2, target); got != want {
+		if got := describeTarget(2, subject.JobSummary{Target: target}); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

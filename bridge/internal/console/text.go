@@ -170,16 +170,17 @@ func words(limit int, raw wire.Raw) string {
 	return clip(limit, strings.Join(all, " "))
 }
 
-// describeTarget writes a target in about the room of so many ids.
-func describeTarget(limit int, t subject.Target) string {
+// describeTarget writes a job's target in about the room of so many ids.
+func describeTarget(limit int, job subject.JobSummary) string {
 	const idLength = 24
+	t := job.Target
 	text := words(limit*idLength, t.Expression)
-	if ids := t.Expression.Items(); len(ids) > limit {
+	if ids := t.Expression.Items(); len(ids)+job.MoreIDs > limit {
 		var first []string
-		for _, id := range ids[:limit] {
+		for _, id := range ids[:min(limit, len(ids))] {
 			first = append(first, oneLine(2*idLength, id))
 		}
-		text = strings.Join(first, " ") + " and " + number(len(ids)-limit) + " more"
+		text = strings.Join(first, " ") + " and " + number(len(ids)+job.MoreIDs-len(first)) + " more"
 	}
 	if kind := cmp.Or(t.Type, "glob"); kind != "glob" && kind != "compound" && kind != "list" {
 		text += " (" + clip(idLength, kind) + ")"

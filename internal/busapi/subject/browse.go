@@ -40,7 +40,9 @@ type JobSummary struct {
 	Parent         JID
 	Cause          string
 	Function, Args wire.Raw
-	Target         Target
+	// Target has only the first ids of a long list, and MoreIDs counts the rest.
+	Target  Target
+	MoreIDs int
 	// Runner marks the job of a runner or a wheel function. The master is its one minion.
 	Runner bool
 	// Own says that the caller started it, and Partial that the caller sees only some of its minions.

@@ -86,7 +86,7 @@ func (s Scope) Show(e Event) (Event, bool) {
 // outline is all that is left of a job's event: who ran which function where, and how it ended.
 // What is not listed is left out, so that a field which Salt adds later cannot leak.
 var outline = strings.Fields(`jid id fun user tgt tgt_type minions missing cmd schedule type out
-	retcode success result succeeded failed silent interrupted _stamp`)
+	retcode success result succeeded drift failed silent interrupted _stamp`)
 
 // quoting are the fields of Natron's own events that can quote an argument, a result or a rendered file.
 var quoting = strings.Fields("arg args kwarg kwargs fun_args pillar request return changes comment error stderr")

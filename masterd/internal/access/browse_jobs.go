@@ -9,6 +9,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 const (
@@ -18,6 +19,8 @@ const (
 	maxJudged = 1000
 	// maxCounted bounds the returns that are read for one page, of jobs that have no done event.
 	maxCounted = 2000
+	// maxTargetIDs bounds the ids of a list that is a job's target.
+	maxTargetIDs = 30
 	// maxListedArgs bounds the bytes of a job's arguments in a list.
 	maxListedArgs = 1024
 )
@@ -49,6 +52,9 @@ func (s *Service) browseJobs(ctx context.Context, query subject.JobsQuery) (page
 		if !whole || j.form != "" || !s.cfg.JobDoneEvents {
 			j = v.job(record.JID)
 			delete(v.jobs, record.JID)
+		}
+		if query.Rollouts && j != nil && !isRollout(j) {
+			continue
 		}
 		summary, end, err := v.summarize(j)
 		if summary != nil && !s.cfg.JobDoneEvents && j.form == "" && counted+len(j.Minions) <= maxCounted {
@@ -105,6 +111,14 @@ func (v *visibility) summarize(j *job) (_ *subject.JobSummary, end jobEnd, err e
 		summary.Parent = j.Caller.Parent
 	} else {
 		summary.Target = subject.ListTarget(seen)
+	}
+	if ids := summary.Target.Expression.Items(); len(ids) > maxTargetIDs {
+		first := value.NewList()
+		for _, id := range ids[:maxTargetIDs] {
+			first.Append(id.Value())
+		}
+		summary.Target.Expression = wire.Marshal(first)
+		summary.MoreIDs = len(ids) - maxTargetIDs
 	}
 	if v.all {
 		summary.Cause = j.Caller.Cause
