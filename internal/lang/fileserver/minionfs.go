@@ -86,11 +86,12 @@ func (m *MinionFS) addFilesOf(listing *Listing, minion string) error {
 	return fs.WalkDir(pushed, ".", func(name string, entry fs.DirEntry, err error) error {
 		rel := path.Join(m.Mountpoint, minion, name)
 		switch {
-		case err != nil && !absent(err):
+		case absent(err):
+		case err != nil:
 			return err
 		case len(listing.Files)+len(listing.Dirs) > maxEntries:
 			return errors.New("minions have pushed too many files to list: remove some from " + m.Dir)
-		case err != nil || name == ".":
+		case name == ".":
 		case entry.IsDir():
 			listing.Dirs = append(listing.Dirs, rel)
 		case entry.Type().IsRegular() && m.serves(rel):
