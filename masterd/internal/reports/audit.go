@@ -2,67 +2,13 @@ package reports
 
 import (
 	"cmp"
-	"fmt"
-	"maps"
 	"slices"
-	"strings"
-	"time"
-
-	"github.com/vmihailenco/msgpack/v5"
-	"golang.org/x/time/rate"
 
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
-	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
 	"github.com/natron-salt/natron/internal/python/value"
-	"github.com/natron-salt/natron/internal/sys/loglimit"
-)
-
-// entry is the data of a record of AUDIT.
-type entry struct {
-	Kind subject.AuditKind `msgpack:"kind"`
-	// Site is "" for this one.
-	Site string `msgpack:"site,omitempty"`
-	// Data is that of the event.
-	Data wire.Raw `msgpack:"data"`
-}
-
-// Anyone can be refused, or call an open webhook. Those entries get a share of the log at once, and another over the
-// time for which it is kept, so that they cannot push the others out.
-const (
-	strangersBurst = 16
-	strangersShare = 4
-)
-
-func newStrangersBudget(cfg config.Reports) *rate.Limiter {
-	size := cfg.AuditMaxSize << 20
-	return rate.NewLimiter(rate.Limit(float64(size/strangersShare)/cfg.Keep().Seconds()), size/strangersBurst)
-}
-
-// admit returns the entry to keep for an event, or nil.
-func (s *Service) admit(kind subject.AuditKind, site string, fields wire.Fields) *entry {
-	fields = fields.Without("_stamp")
-	for i, field := range fields {
-		if len(field.Key)+len(field.Value) > maxField {
-			fields[i] = wire.Field{Key: cut(field.Key), Value: wire.Marshal("VALUE_TRIMMED")}
-		}
-	}
-	data := fields[:min(len(fields), maxFields)].Marshal()
-	byAnyone := kind == subject.AuditRefused || kind == subject.AuditHook && fields.Text("login") == ""
-	if byAnyone && !s.strangers.AllowN(time.Now(), len(data)+2*store.RecordOverhead) {
-		s.warnings.Warn(s.log, "strangers", "refusals and open webhooks are over their share of the audit trail, so they "+
-			"last only keep_jobs_seconds: stop their source, or raise reports.audit_max_size", "dropped", loglimit.DroppedRecord)
-		return nil
-	}
-	return &entry{Kind: subject.AuditKind(cut(string(kind))), Site: site, Data: data}
-}
-
-// An entry has at most maxFields, each of at most maxField bytes, which is enough for the keys of 4,000 minions.
-const (
-	maxFields = 14
-	maxField  = 512 << 10
 )
 
 // foundEntry is an entry that a report has selected.
@@ -226,54 +172,4 @@ func texts(raw wire.Raw) (all []string) {
 		all = append(all, value.Str(item.Value()))
 	}
 	return all
-}
-
-func (q *query) auditRow(e foundEntry) subject.AuditRow {
-	fields := wire.Entries(e.Data)
-	row := subject.AuditRow{
-		When: subject.InstantOf(e.time.Time()), Kind: e.Kind, User: userOf(fields), Claimed: fields.Has("claimed_user"),
-		Login: fields.Text("login"), From: fields.Text("from"), Site: cmp.Or(e.Site, q.Sites.Own()),
-		Master: fields.Text("master"), What: describe(e.Kind, fields), JID: fields.Text("jid"), Details: map[string]any{},
-	}
-	for _, field := range fields.Without("user", "claimed_user", "login", "from", "master", "jid") {
-		row.Details[field.Key] = msgpack.RawMessage(field.Value)
-	}
-	return row
-}
-
-// some returns the first few of some words.
-func some(words []string) string {
-	const shown = 5
-	if len(words) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(words[:shown], ", "), len(words)-shown)
-	}
-	return strings.Join(words, ", ")
-}
-
-// describe says an entry in a line.
-func describe(kind subject.AuditKind, fields wire.Fields) string {
-	switch kind {
-	case subject.AuditJob:
-		functions := some(texts(fields.Get("fun")))
-		minions, _ := fields.Get("minions").Int()
-		if form, _, _ := strings.Cut(functions, "."); minions == 0 && (form == "runner" || form == "wheel") {
-			return cut(functions)
-		}
-		return fmt.Sprintf("%s on %s (%d matched)", cut(functions), cut(some(texts(fields.Get("tgt")))), minions)
-	case subject.AuditKey:
-		ids := map[string]bool{}
-		for _, key := range wire.Entries(fields.Get("keys")) {
-			ids[key.Key] = true
-		}
-		return fields.Text("act") + " " + cmp.Or(some(slices.Sorted(maps.Keys(ids))), "many keys")
-	case subject.AuditLogin:
-		return "got the token " + fields.Text("token_id")
-	case subject.AuditRevoke:
-		return "revoked tokens of " + fields.Text("owner")
-	case subject.AuditHook:
-		return "fired " + cut(fields.Text("tag"))
-	case subject.AuditControl:
-		return fields.Text("action") + " " + fields.Text("jid")
-	}
-	return fields.Text("action") + ": " + fields.Text("reason")
 }

@@ -3,13 +3,10 @@ package reports
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -45,20 +42,6 @@ type follower struct {
 	deletions      []deletion
 	waiting        int // the records and names that have gathered
 	users          map[subject.JID]string
-}
-
-// digest is the records that wait for one log. An event that yields nothing there is a void record.
-type digest struct {
-	log     *store.Log
-	records []store.Record
-	// voids has, for each boot, the place of the void record that its next such event can join.
-	voids map[rpc.BootID]int
-}
-
-// deletion is the end of a minion's key.
-type deletion struct {
-	source store.Record
-	key    string
 }
 
 func newFollower(s *Service, source *store.Log) *follower {
@@ -169,96 +152,6 @@ func (f *follower) examine(ctx context.Context, r store.Record) (*run, *entry, e
 	return nil, nil, err
 }
 
-// mastersTag returns the tag under which a master fired an event, and its site if that is below.
-// The tag is "" for an event of a minion.
-func mastersTag(e subject.Event) (tag, site string) {
-	if e.Sender == "" && e.Via == "" {
-		return e.Tag, ""
-	}
-	tag, prefixed := strings.CutPrefix(e.Tag, "syndic/"+e.Site+"/")
-	if !prefixed || e.Via == "" || e.Sender != subject.SenderAt("", e.Site) {
-		return "", ""
-	}
-	return tag, e.Site
-}
-
-// maxUsers bounds the jobs whose user is remembered.
-const maxUsers = 1000
-
-// userOf returns who has started a run.
-func (f *follower) userOf(ctx context.Context, r *run) string {
-	if r.ownJob || !r.recorded() {
-		return r.User
-	}
-	user, known := f.users[r.jid]
-	if !known {
-		job, _ := subject.GetJob.Call(ctx, f.conn, r.jid)
-		if job == nil { // then the minion's word has to do
-			return r.User
-		}
-		if len(f.users) >= maxUsers {
-			clear(f.users)
-		}
-		user = callerName(job.Caller)
-		f.users[r.jid] = user
-	}
-	return user
-}
-
-func callerName(c subject.Caller) string {
-	switch {
-	case c.Minion != "":
-		return "minion " + c.Minion
-	case c.Cause != "":
-		return "reactor"
-	}
-	return cut(c.User)
-}
-
-// add enters a record under the id of its event, and returns its place.
-func (d *digest) add(r, event store.Record) int {
-	r.ID, r.Skips, r.Time, r.Born = event.ID, event.Skips, event.Time, event.Born
-	d.records = append(d.records, r)
-	return len(d.records) - 1
-}
-
-// skip enters an event that yields nothing.
-func (d *digest) skip(event store.Record) {
-	last, known := d.voids[event.ID.Boot]
-	if known && d.records[last].ID.N+1 == event.Span().First {
-		void := &d.records[last]
-		void.ID.N, void.Skips = event.ID.N, void.Skips+1+event.Skips
-		void.Time, void.Born = event.Time, event.Born
-		return
-	}
-	if d.voids == nil {
-		d.voids = map[rpc.BootID]int{}
-	}
-	d.voids[event.ID.Boot] = d.add(event.Voided(), event)
-}
-
-// write stores the records. Unless all is set, the void ones wait for a later record to account for them.
-func (d *digest) write(ctx context.Context, all bool) error {
-	d.records = store.Collapse(d.records)
-	clear(d.voids)
-	var due, later []store.Record
-	for _, r := range d.records {
-		if all || !r.Void() || len(later) >= maxVoids {
-			due = append(due, r)
-		} else {
-			later = append(later, r)
-		}
-	}
-	err := d.log.Import(ctx, d.log.Export(due))
-	if err == nil {
-		d.records = later
-	}
-	return err
-}
-
-// maxVoids bounds the void records that wait after a write. As a rule there is one for each master.
-const maxVoids = 1000
-
 // write stores what has gathered: the rows first, since the logs say that an event has been dealt with.
 func (f *follower) write(ctx context.Context, all bool) error {
 	f.maskRuns(ctx, f.runs)
@@ -279,61 +172,4 @@ func (f *follower) write(ctx context.Context, all bool) error {
 	f.waiting = 0
 	f.stored.Store(f.read)
 	return nil
-}
-
-// dated is a row with its age.
-type dated struct {
-	subject.Highstate
-	age store.Age
-}
-
-// clockTolerance is how far apart two ages must be to overrule the times that the masters have given.
-const clockTolerance = time.Minute
-
-// follows reports whether a row is of a later event than another.
-func (d dated) follows(held dated) bool {
-	younger := held.age.Total() - d.age.Total()
-	switch {
-	case d.Source.Boot == held.Source.Boot:
-		return d.Source.N > held.Source.N
-	case younger.Abs() > clockTolerance:
-		return younger > 0
-	}
-	return d.Time > held.Time
-}
-
-func (f *follower) writeRows(ctx context.Context) error {
-	rows := map[string]dated{}
-	offer := func(key string, source store.Record, row subject.Highstate) {
-		row.Order, row.Source, row.Time = source.Time, source.ID, source.Time
-		next := dated{row, f.source.AgeOf(source)}
-		held, known := rows[key]
-		if !known {
-			held.Highstate, known = f.Highstates.Get(key)
-			held.age = store.Age{Measured: f.Highstates.Age(key)}
-		}
-		if known && !next.follows(held) || !known && row.Verdict == subject.VerdictNever {
-			return
-		}
-		next.Order = max(next.Order, held.Order+1)
-		rows[key] = next
-	}
-	for _, r := range f.runs {
-		if r.highstate {
-			offer(r.key, r.source, r.row())
-		}
-	}
-	for _, d := range f.deletions { // so that another host under the same id does not inherit the row
-		offer(d.key, d.source, subject.Highstate{Verdict: subject.VerdictNever})
-	}
-	var records []store.Record
-	for _, key := range slices.Sorted(maps.Keys(rows)) {
-		record := f.Highstates.Record(key, rows[key].Highstate)
-		record.Age = rows[key].age
-		records = append(records, record)
-	}
-	if len(records) == 0 {
-		return nil
-	}
-	return f.State.Append(ctx, records...)
 }

@@ -2,18 +2,14 @@ package reports
 
 import (
 	"cmp"
-	"fmt"
 	"iter"
 	"maps"
 	"slices"
-	"time"
 	"unique"
 
-	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/target"
-	"github.com/natron-salt/natron/internal/sys/timetext"
 )
 
 // pastRun is a run that a report is about.
@@ -111,112 +107,4 @@ func (q *query) load(runs []pastRun) (map[uint64]wholeRun, error) {
 		loaded[r.Seq] = wholeRun{o, stored.JID}
 		return err
 	})
-}
-
-func (q *query) story(args subject.MinionArgs) (any, error) {
-	w, err := windowOf(subject.Paging{Offset: args.Offset, Limit: args.Limit}, defaultRows)
-	p, badPeriod := q.periodOf(args.Period, 30*day)
-	if err = cmp.Or(err, badPeriod); err != nil {
-		return nil, err
-	}
-	t := subject.ListTarget([]subject.MinionID{args.ID})
-	minions, err := q.selected(t)
-	switch {
-	case err != nil:
-		return nil, err
-	case len(minions) == 0:
-		return nil, fmt.Errorf("there is no accepted minion %.200q that you may see: report.fleet lists those", args.ID)
-	case len(minions) > 1:
-		return nil, fmt.Errorf("several sites have a minion %s: name one, such as %s", args.ID, minions[0].name)
-	}
-	rows, err := q.fleetRows(minions)
-	if err != nil {
-		return nil, err
-	}
-	runs, err := q.runsOf(t, minions, p)
-	if err != nil {
-		return nil, err
-	}
-	runs = slices.DeleteFunc(runs, func(r pastRun) bool { return r.on.name != minions[0].name })
-	slices.SortFunc(runs, laterFirst)
-	story := subject.Story{Minion: rows[0], Runs: subject.Rows[subject.RunRow]{Total: len(runs), Rows: []subject.RunRow{}}}
-	loaded, err := q.load(pageOf(w, runs))
-	for _, r := range pageOf(w, runs) {
-		if whole, there := loaded[r.seq]; there {
-			story.Runs.Rows = append(story.Runs.Rows, subject.RunRow{
-				When: subject.InstantOf(r.time.Time()), JID: whole.jid, Function: whole.Function, User: whole.User,
-				State: whole.verdict(), Test: whole.Test, Changed: whole.Changed, Failed: whole.Failed,
-				Blocked: whole.Blocked,
-			})
-		}
-	}
-	return story, err
-}
-
-// By default an overview has at most usualPeriods, and never more than maxPeriods.
-const (
-	usualPeriods = 60
-	maxPeriods   = 10_000
-)
-
-// stepOf returns the length of an overview's periods.
-func stepOf(given string, length time.Duration) (time.Duration, error) {
-	if given == "" {
-		for _, step := range []time.Duration{
-			time.Minute, 5 * time.Minute, 15 * time.Minute, 30 * time.Minute, time.Hour, 3 * time.Hour, 6 * time.Hour,
-			12 * time.Hour,
-		} {
-			if length/step < usualPeriods-1 {
-				return step, nil
-			}
-		}
-		return (length/day/(usualPeriods-2) + 1) * day, nil
-	}
-	step, err := timetext.Duration(given)
-	if err != nil {
-		return 0, fmt.Errorf("step %.100q is no length of time: %w", given, err)
-	}
-	if step = step.Truncate(time.Second); step == 0 || length/step >= maxPeriods {
-		return 0, fmt.Errorf("step %.100q gives over %d periods: use a longer one", given, maxPeriods)
-	}
-	return step, nil
-}
-
-func (q *query) overview(args subject.OverviewArgs) (any, error) {
-	p, err := q.periodOf(args.Period, 7*day)
-	if err != nil {
-		return nil, err
-	}
-	end := p.until
-	if args.Until == "" {
-		end = time.Now()
-	}
-	step, err := stepOf(args.Step, max(end.Sub(p.since), 0))
-	if err != nil {
-		return nil, err
-	}
-	t := targetOf(args.ReportTarget)
-	minions, err := q.selected(t)
-	if err != nil {
-		return nil, err
-	}
-	present, err := subject.PresentEverywhere.Call(q.ctx, q.conn, rpc.None{})
-	if err != nil {
-		return nil, err
-	}
-	first := p.since.Truncate(step)
-	overview := subject.Overview{StepSeconds: int(step.Seconds())}
-	overview.Counts, overview.Sites = q.count(minions, present)
-	for start := first; start.Equal(first) || start.Before(end); start = start.Add(step) {
-		overview.Periods = append(overview.Periods, subject.PeriodCounts{Start: subject.InstantOf(start)})
-	}
-	runs, err := q.runsOf(t, minions, p)
-	for _, r := range runs {
-		counts := &overview.Periods[min(int(r.time.Time().Sub(first)/step), len(overview.Periods)-1)]
-		counts.Changes += int(r.changes)
-		if r.failed {
-			counts.Failures++
-		}
-	}
-	return overview, err
 }

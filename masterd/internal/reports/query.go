@@ -11,12 +11,9 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
-	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/sleep"
-	"github.com/natron-salt/natron/internal/sys/timetext"
 )
 
 const (
@@ -72,151 +69,6 @@ func (q *query) catchUp() {
 			}
 		}
 	}
-}
-
-// minion is one that a report is about.
-type minion struct {
-	// name is how it is shown, and key how it is stored.
-	name, key string
-	site      string
-}
-
-func (s *Service) minionNamed(name subject.MinionID) minion {
-	id, site := s.Sites.Find(name)
-	if site == s.Sites.Own() {
-		return minion{name: name, key: id, site: site}
-	}
-	return minion{name: name, key: subject.Returner(id, site), site: site}
-}
-
-func targetOf(t subject.ReportTarget) subject.Target {
-	if len(t.Target) == 0 {
-		return subject.TargetOf("*", "glob")
-	}
-	if len(t.Target) == 1 {
-		return subject.TargetOf(t.Target[0], t.Type)
-	}
-	return subject.TargetOf(value.StringList(t.Target), t.Type)
-}
-
-// resolve returns the names that a target matches, whoever asks.
-func (s *Service) resolve(ctx context.Context, target subject.Target) (subject.Resolution, error) {
-	return subject.Resolve.Call(ctx, s.conn, subject.Selection{Target: target, NamesOnly: true, Returned: true})
-}
-
-// selected returns the minions of a target that the caller may see, in the order of their names.
-func (q *query) selected(target subject.Target) ([]minion, error) {
-	found, err := q.resolve(q.ctx, target)
-	if err != nil {
-		return nil, err
-	}
-	for _, away := range found.Away {
-		if strings.HasPrefix(away.Minion, "*") && q.caller.IsRoot() {
-			q.note("%s", away.Reason)
-		}
-	}
-	if found.Unjudged > 0 && q.caller.IsRoot() {
-		q.note("%d minions are left out, since the master lacks the grains or pillar to judge them by", found.Unjudged)
-	}
-	names, err := q.granted(found.Matched)
-	minions := make([]minion, len(names))
-	for i, name := range names {
-		minions[i] = q.minionNamed(name)
-	}
-	return minions, err
-}
-
-// granted returns those of some minions that the caller may see.
-func (q *query) granted(names []subject.MinionID) ([]subject.MinionID, error) {
-	if q.caller.IsRoot() || len(names) == 0 {
-		return names, nil
-	}
-	granted, err := subject.Reachable.Call(q.ctx, q.conn,
-		subject.Reach{Caller: q.caller, Minions: names, Function: grantedFunction})
-	if len(granted) < len(names) {
-		q.note("this shows only the minions on which you may run %s", grantedFunction)
-	}
-	return granted, err
-}
-
-// period is the time from since on, and before until.
-type period struct{ since, until time.Time }
-
-// periodOf reads a report's period. One without a start has a given length.
-func (q *query) periodOf(given subject.Period, length time.Duration) (p period, err error) {
-	p.until = time.Now()
-	if given.Until != "" {
-		if p.until, err = timetext.Time("until", given.Until); err != nil {
-			return p, err
-		}
-	}
-	p.since = p.until.Add(-length)
-	if given.Since != "" {
-		if p.since, err = timetext.Time("since", given.Since); err != nil {
-			return p, err
-		}
-	}
-	if p.since.After(p.until) {
-		return p, fmt.Errorf("since is %s, which is after until, %s: swap them", subject.InstantOf(p.since),
-			subject.InstantOf(p.until))
-	}
-	if oldest := time.Now().Add(-q.cfg.Reports.Keep()); p.since.Before(oldest) {
-		if given.Since != "" && oldest.Sub(p.since) > time.Minute {
-			q.note("reports.keep_days keeps nothing from before %s", subject.InstantOf(oldest))
-		}
-		p.since = oldest
-	}
-	if given.Until == "" { // so that a site whose clock is ahead is not left out
-		p.until = p.until.AddDate(100, 0, 0)
-	}
-	return p, nil
-}
-
-func (p period) has(t store.Tick) bool { return !t.Time().Before(p.since) && t.Time().Before(p.until) }
-
-// seekMargin allows for the clocks of other masters, by which records are shown.
-const seekMargin = time.Hour
-
-// start returns the number after which the records of a period lie in a log.
-func (q *query) start(l *store.Log, p period) (uint64, error) {
-	if oldest, err := l.Since(q.ctx); err != nil {
-		return 0, err
-	} else if l.Start() > 1 && oldest.After(p.since) && time.Since(oldest) < q.cfg.Reports.Keep()*7/8 {
-		q.note("the records from before %s have left the store", subject.InstantOf(oldest))
-	}
-	return l.Seek(q.ctx, time.Since(p.since)+seekMargin)
-}
-
-// window is the rows of a page, as indexes into all rows.
-type window struct {
-	subject.Paging
-	end int
-}
-
-// windowOf checks a report's paging. fallback is the limit where none is given.
-func windowOf(paging subject.Paging, fallback int) (window, error) {
-	end := paging.Offset + cmp.Or(paging.Limit, fallback)
-	if min(paging.Offset, paging.Limit) < 0 || max(paging.Offset, paging.Limit) > maxRows {
-		return window{}, fmt.Errorf("offset is %d and limit %d: give each from 0 to %d", paging.Offset, paging.Limit, maxRows)
-	}
-	return window{Paging: paging, end: end}, nil
-}
-
-// pageOf returns the rows of a window.
-func pageOf[T any](w window, all []T) []T { return all[min(w.Offset, len(all)):min(w.end, len(all))] }
-
-// answer returns a page as its caller has asked for it.
-func answer[T any](q *query, w window, rows []T, total int) any {
-	if rows == nil {
-		rows = []T{}
-	}
-	if w.Totals {
-		return subject.Rows[T]{Total: total, Rows: rows}
-	}
-	if w.end < total {
-		q.note("these are %d of %d rows: offset and limit give the others", len(rows), total)
-	}
-	return rows
 }
 
 // matches reports whether a glob, which may be empty, selects a state.

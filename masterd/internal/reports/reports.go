@@ -89,14 +89,3 @@ func (s *Service) Run(ctx context.Context) error {
 	work.Wait()
 	return nil
 }
-
-func (s *Service) forgetExpired(ctx context.Context) error {
-	for key := range s.Highstates.Names() {
-		if s.Highstates.MeasuredAge(key) > s.cfg.Reports.Keep() {
-			if err := s.Highstates.Forget(ctx, key); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
