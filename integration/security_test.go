@@ -208,6 +208,10 @@ func TestTheMastersFilesKeepItsSecrets(t *testing.T) {
 	harness.Write(t, m.Dir, map[string]string{"pillar/top.sls": "base: {'*': [own]}", "pillar/own.sls": "password: hunter2"})
 	web := join(t, m, simulate(m, "web", "mark", "a-plain-grain"))
 	m.AwaitRun(0, "hunter2", "salt-run", "cache.pillar", "web")
+	m.Run("salt-run", "--site", "ams", "auth.mk_token", "username=ann", "password=hunter2", "eauth=pam").Want(1, "no site")
+	if out := m.Run("natron", "events", "--all", "salt/run/*").Want(0, "cache.pillar").Out; strings.Contains(out, "hunter2") {
+		t.Errorf("a secret is in the events: %s", out)
+	}
 	for _, name := range []string{"run/natron.sock", "cache/natron", "pki/natron-bus.key"} {
 		info, err := os.Stat(m.Path(name))
 		harness.Check(t, err)

@@ -188,6 +188,7 @@ func (j *Job) store(ctx context.Context, ret subject.SSHReturn) error {
 	load := ret.Load(j.JID)
 	load.Set("fun", j.Function)
 	load.Set("fun_args", j.Args)
+	load.Set(subject.SSHField, true)
 	load.Set("user", cmp.Or(j.Caller.User, "root"))
 	_, err := subject.CmdReturn.Endpoint().Call(ctx, j.Conn, subject.MinionRequest{Minion: ret.Host, Load: load})
 	return err

@@ -32,15 +32,16 @@ func (ev *Events) Resume(ctx context.Context, mark subject.Bookmark) (subject.Re
 	if mark.ID == "" {
 		return subject.Resumption{Place: here}, nil
 	}
+	// This comes first, since two masters can have one event at the same place after different others.
+	if place, known := ev.translate(mark); known {
+		return subject.Resumption{Place: place, Moved: true}, nil
+	}
 	places := []uint64{mark.Place.Events, mark.Place.Returns}
 	for i, l := range ev.Logs() {
 		r, found, err := l.At(ctx, places[i])
 		if err != nil || found && r.ID.Public() == mark.ID && mark.Place.Within(here) {
 			return subject.Resumption{Place: mark.Place}, err
 		}
-	}
-	if place, known := ev.translate(mark); known {
-		return subject.Resumption{Place: place, Moved: true}, nil
 	}
 	place, err := ev.guessPlace(ctx, mark.ID)
 	return subject.Resumption{Place: place, Moved: true, Gap: true}, err

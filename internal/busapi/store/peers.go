@@ -79,7 +79,7 @@ func (l *Log) ServePull(ctx context.Context, pull Pull, wait time.Duration) (Bat
 	if hint := pull.Query.Hint; hint.Boot == l.owner.options.Boot || hint.Boot == "" {
 		l.followers.note(pull.From, hint.Seq)
 	}
-	if pull.Query.Hint.Boot == l.Boot() {
+	if pull.Query.Hint.Boot == l.Boot() && pull.End.Boot != "" {
 		l.peerPlaces.note(pull.End, pull.Query.Hint.Seq)
 	}
 	if pull.Query.Hint.Boot == "" {

@@ -30,6 +30,8 @@ type Highstate struct {
 	JID     JID            `msgpack:"jid"`
 	Verdict Verdict        `msgpack:"state"`
 	Outcome Interned       `msgpack:"outcome"`
+	// SSH says that salt-ssh ran it, so its host may have no key.
+	SSH bool `msgpack:"ssh,omitempty"`
 }
 
 // Merge keeps the later one.

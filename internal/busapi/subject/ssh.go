@@ -18,6 +18,9 @@ var (
 // RawShell is the function under which a raw command is stored and granted. The name is Salt's.
 const RawShell = "ssh._raw"
 
+// SSHField is true in the stored return of an SSH host.
+const SSHField = "ssh"
+
 // SSHRequest asks for a job on SSH hosts.
 type SSHRequest struct {
 	Caller   Caller

@@ -45,7 +45,8 @@ func (q *query) audit(args subject.AuditArgs) (any, error) {
 			continue
 		}
 		total++
-		if found = append(found, e); len(found) > 2*w.end {
+		found = append(found, e)
+		if len(found) > 2*w.end {
 			found = latestOf(found, w.end)
 		}
 	}
@@ -81,7 +82,8 @@ func (q *query) newAuditFilter(args subject.AuditArgs) (*auditFilter, error) {
 		if err != nil {
 			return nil, err
 		}
-		if f.ownOnly = sight != (subject.Sight{}); f.ownOnly {
+		f.ownOnly = sight != (subject.Sight{})
+		if f.ownOnly {
 			q.note("this shows only your own entries: .* with @runner and @wheel shows all")
 		}
 	}

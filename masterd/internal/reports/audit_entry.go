@@ -2,9 +2,6 @@ package reports
 
 import (
 	"strings"
-	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -22,20 +19,20 @@ type entry struct {
 	Data wire.Raw `msgpack:"data"`
 }
 
-// Anyone can be refused, or call an open webhook. Those entries get a share of the log at once, and another over the
-// time for which it is kept, so that they cannot push the others out.
+// Refusals and open webhooks need no login. Together they get a sixteenth of AUDIT at once, and a quarter over
+// reports.keep_days, so that they cannot push the other entries out.
 const (
-	strangersBurst = 16
-	strangersShare = 4
+	anonymousBurst = 16
+	anonymousPart  = 4
 )
 
-func newStrangersBudget(cfg config.Reports) *rate.Limiter {
+func newAnonymousShare(cfg config.Reports) *shares {
 	size := cfg.AuditMaxSize << 20
-	return rate.NewLimiter(rate.Limit(float64(size/strangersShare)/cfg.Keep().Seconds()), size/strangersBurst)
+	return newShares(size/anonymousBurst, size/anonymousPart, cfg.Keep())
 }
 
-// admit returns the entry to keep for an event, or nil.
-func (s *Service) admit(kind subject.AuditKind, site string, fields wire.Fields) *entry {
+// admitEntry returns the entry to keep for an event, or nil.
+func (s *Service) admitEntry(event store.Record, kind subject.AuditKind, site string, fields wire.Fields) *entry {
 	fields = fields.Without("_stamp")
 	for i, field := range fields {
 		if len(field.Key)+len(field.Value) > maxField {
@@ -43,10 +40,11 @@ func (s *Service) admit(kind subject.AuditKind, site string, fields wire.Fields)
 		}
 	}
 	data := fields[:min(len(fields), maxFields)].Marshal()
-	byAnyone := kind == subject.AuditRefused || kind == subject.AuditHook && fields.Text("login") == ""
-	if byAnyone && !s.strangers.AllowN(time.Now(), len(data)+2*store.RecordOverhead) {
-		s.warnings.Warn(s.log, "strangers", "refusals and open webhooks are over their share of the audit trail, so they "+
-			"last only keep_jobs_seconds: stop their source, or raise reports.audit_max_size", "dropped", loglimit.DroppedRecord)
+	anonymous := kind == subject.AuditRefused || kind == subject.AuditHook && fields.Text("login") == ""
+	if anonymous && !s.anonymousShare.allow("", event, len(data)+store.RecordOverhead) {
+		s.warnings.Warn(s.log, "anonymous", "refusals and open webhooks are over their share of the audit trail, "+
+			"so they last only keep_jobs_seconds: stop their source, or raise reports.audit_max_size",
+			"dropped", loglimit.DroppedRecord)
 		return nil
 	}
 	return &entry{Kind: subject.AuditKind(cut(string(kind))), Site: site, Data: data}

@@ -2,6 +2,7 @@ package reports
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -18,7 +19,8 @@ const (
 func (q *query) changes(args subject.ChangesArgs) (any, error) {
 	w, err := windowOf(args.Paging, defaultRows)
 	p, badPeriod := q.periodOf(args.Period, day)
-	if err = cmp.Or(err, badPeriod); err == nil && args.By != "" {
+	err = cmp.Or(err, badPeriod)
+	if err == nil && args.By != "" {
 		err = checkChoices("by", []string{args.By}, byMinion, byState)
 	}
 	if err != nil {
@@ -59,27 +61,34 @@ type changeList struct {
 }
 
 // selectedOf returns the changed states that the report asks for.
-func (l *changeList) selectedOf(o outcome) []subject.StateName {
+func (l *changeList) selectedOf(changed []subject.StateName) []subject.StateName {
 	if l.match == "" {
-		return o.Changed
+		return changed
 	}
-	return slices.DeleteFunc(slices.Clone(o.Changed), func(name subject.StateName) bool { return !matches(l.match, name) })
+	return slices.DeleteFunc(slices.Clone(changed), func(name subject.StateName) bool { return !matches(l.match, name) })
 }
 
-// eachOutcome calls take for each different outcome, with its runs. It reads one record for each.
-func (l *changeList) eachOutcome(take func(selected []subject.StateName, runs []pastRun)) error {
+// eachOutcome calls take for each different outcome, with its runs. It reads one record for each that is not cached.
+func (l *changeList) eachOutcome(take func(selected []subject.StateName, runs []pastRun) error) error {
 	byOutcome := map[uint64][]pastRun{}
 	for _, r := range l.runs {
 		byOutcome[r.outcome] = append(byOutcome[r.outcome], r)
 	}
-	bySeq := make(map[uint64][]pastRun, len(byOutcome))
-	for _, runs := range byOutcome {
-		bySeq[runs[0].seq] = runs
+	uncached := map[uint64][]pastRun{} // by the number of a record
+	for hash, runs := range byOutcome {
+		changed, cached := l.index.changedStates(hash)
+		if !cached {
+			uncached[runs[0].seq] = runs
+		} else if err := take(l.selectedOf(changed), runs); err != nil {
+			return err
+		}
 	}
-	return l.index.fetch(l.ctx, slices.Collect(maps.Keys(bySeq)), func(r store.Record) error {
+	return l.index.fetch(l.ctx, slices.Collect(maps.Keys(uncached)), func(r store.Record) error {
 		_, o, err := decodeRun(r)
-		take(l.selectedOf(o), bySeq[r.Seq])
-		return err
+		if err != nil {
+			return err
+		}
+		return take(l.selectedOf(o.Changed), uncached[r.Seq])
 	})
 }
 
@@ -89,7 +98,10 @@ func (l *changeList) counter() (func(pastRun) int, error) {
 		return func(r pastRun) int { return int(r.changes) }, nil
 	}
 	counts := map[uint64]int{}
-	err := l.eachOutcome(func(selected []subject.StateName, runs []pastRun) { counts[runs[0].outcome] = len(selected) })
+	err := l.eachOutcome(func(selected []subject.StateName, runs []pastRun) error {
+		counts[runs[0].outcome] = len(selected)
+		return nil
+	})
 	return func(r pastRun) int { return counts[r.outcome] }, err
 }
 
@@ -118,12 +130,13 @@ func (l *changeList) each() (rows []subject.ChangeRow, total int, err error) {
 	}
 	loaded, err := l.load(shown)
 	for _, r := range shown {
-		for _, state := range slices.Backward(l.selectedOf(loaded[r.seq].outcome)) {
+		for _, state := range slices.Backward(l.selectedOf(loaded[r.seq].Changed)) {
 			rows = append(rows, changeRow(r, loaded[r.seq], state))
 		}
 	}
 	rest := l.window
-	rest.Offset, rest.end = rest.Offset-skipped, rest.end-skipped
+	rest.Offset -= skipped
+	rest.end -= skipped
 	return pageOf(rest, rows), total, err
 }
 
@@ -133,7 +146,7 @@ func (l *changeList) byMinion() (rows []subject.ChangeRow, total int, err error)
 		return nil, 0, err
 	}
 	var latest []pastRun
-	sums := map[*runner]int{}
+	sums := map[*host]int{}
 	for _, r := range l.runs {
 		if n := count(r); n > 0 {
 			if sums[r.on] == 0 {
@@ -145,7 +158,7 @@ func (l *changeList) byMinion() (rows []subject.ChangeRow, total int, err error)
 	shown := pageOf(l.window, latest)
 	loaded, err := l.load(shown)
 	for _, r := range shown {
-		if states := l.selectedOf(loaded[r.seq].outcome); len(states) > 0 {
+		if states := l.selectedOf(loaded[r.seq].Changed); len(states) > 0 {
 			row := changeRow(r, loaded[r.seq], states[len(states)-1])
 			row.Changes = sums[r.on]
 			rows = append(rows, row)
@@ -153,6 +166,9 @@ func (l *changeList) byMinion() (rows []subject.ChangeRow, total int, err error)
 	}
 	return rows, len(latest), err
 }
+
+// maxStates bounds the different states that one report sums up.
+const maxStates = 500_000
 
 // stateSum is the runs in which one state has changed something.
 type stateSum struct {
@@ -163,7 +179,7 @@ type stateSum struct {
 
 func (l *changeList) byState() (rows []subject.ChangeRow, total int, err error) {
 	sums := map[subject.StateName]*stateSum{}
-	err = l.eachOutcome(func(selected []subject.StateName, runs []pastRun) {
+	err = l.eachOutcome(func(selected []subject.StateName, runs []pastRun) error {
 		for _, state := range selected {
 			sum := sums[state]
 			if sum == nil {
@@ -175,6 +191,10 @@ func (l *changeList) byState() (rows []subject.ChangeRow, total int, err error) 
 				sum.latest = runs[0]
 			}
 		}
+		if len(sums) > maxStates {
+			return fmt.Errorf("over %d different states have changed: narrow the target, since or match", maxStates)
+		}
+		return nil
 	})
 	if err != nil {
 		return nil, 0, err

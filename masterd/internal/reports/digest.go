@@ -27,7 +27,8 @@ func (d *digest) skip(event store.Record) {
 	last, known := d.voids[event.ID.Boot]
 	if known && d.records[last].ID.N+1 == event.Span().First {
 		void := &d.records[last]
-		void.ID.N, void.Skips = event.ID.N, void.Skips+1+event.Skips
+		void.ID.N = event.ID.N
+		void.Skips += 1 + event.Skips
 		void.Time, void.Born = event.Time, event.Born
 		return
 	}

@@ -35,7 +35,7 @@ func (q *query) failures(args subject.FailuresArgs) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	minions, err := q.selected(targetOf(args.ReportTarget))
+	minions, err := q.withSSHHosts(targetOf(args.ReportTarget))
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +45,12 @@ func (q *query) failures(args subject.FailuresArgs) (any, error) {
 	}
 	var rows []subject.FailureRow
 	comments := map[store.RecordID][]string{}
+	names := 0
 	for _, c := range pageOf(w, causes) {
+		if w.full(names) {
+			break
+		}
+		names += c.count
 		last := c.latest.last
 		row := subject.FailureRow{
 			State: c.state, Count: c.count, When: subject.InstantOf(last.Time.Time()), Minion: c.latest.lastOn,
@@ -81,7 +86,8 @@ func (q *query) groupAlike(minions []minion) []*alike {
 		}
 		group.minions = append(group.minions, m.name)
 		if last.Time >= group.last.Time {
-			group.last, group.lastOn = last.Highstate, m.name
+			group.last = last.Highstate
+			group.lastOn = m.name
 		}
 	}
 	return slices.SortedFunc(maps.Values(groups), func(a, b *alike) int {
@@ -125,8 +131,10 @@ func (q *query) commentsOf(id store.RecordID) []string {
 	if l == nil || err != nil {
 		return nil
 	}
-	if found, _ := q.readRun(q.ctx, l, r); found != nil {
-		return found.comments
+	found, _ := q.readRun(q.ctx, l, r)
+	// Who may run state.apply could see these comments anyway, unless they quote a pillar that the job was given.
+	if found == nil || len(found.pillars) > 0 && !q.caller.IsRoot() {
+		return nil
 	}
-	return nil
+	return found.comments
 }

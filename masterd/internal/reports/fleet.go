@@ -59,6 +59,14 @@ func (q *query) fleet(args subject.FleetArgs) (any, error) {
 		})
 	}
 	rows, err := q.fleetRows(pageOf(w, minions))
+	names := 0
+	for i, row := range rows {
+		if w.full(names) {
+			rows = rows[:i]
+			break
+		}
+		names += len(row.Failed) + len(row.Pending)
+	}
 	return answer(q, w, rows, len(minions)), err
 }
 

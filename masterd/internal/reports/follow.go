@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -52,7 +53,8 @@ func newFollower(s *Service, source *store.Log) *follower {
 	f.loop = store.Loop[store.Batch]{
 		Where: func(context.Context) (store.Position, error) {
 			changes := s.Changes.Position()
-			return changes.Without(changes.Without(s.Audit.Position())), nil
+			onlyInChanges := changes.Without(s.Audit.Position())
+			return changes.Without(onlyInChanges), nil // what both logs account for
 		},
 		Read: func(ctx context.Context, q store.Query) (store.Batch, store.Hint, error) {
 			batch, err := source.Next(ctx, q, f.wait)
@@ -64,11 +66,7 @@ func newFollower(s *Service, source *store.Log) *follower {
 }
 
 func (f *follower) run(ctx context.Context) {
-	// The others read each return while its minion's pillar was still the same, so what they made of it is better.
-	waits := f.Members.ExpectedPeers() > 0
-	for start := time.Now(); waits && !f.Members.Informed() && time.Since(start) < peerTimeout; {
-		waits = sleep.For(ctx, 100*time.Millisecond)
-	}
+	f.awaitPeers(ctx)
 	var written time.Time
 	positioned := time.Now()
 	for ctx.Err() == nil {
@@ -88,14 +86,26 @@ func (f *follower) run(ctx context.Context) {
 			err = f.write(ctx, false)
 			written = time.Now()
 		}
-		if err != nil && !errors.Is(err, store.ErrAskAgain) && sleep.For(ctx, time.Second) {
+		if err != nil && !errors.Is(err, store.ErrAskAgain) && ctx.Err() == nil {
 			f.warnings.Warn(f.log, "follow", "cannot bring the reports up to date, and will try again", "error", err)
+			sleep.For(ctx, time.Second)
 		}
 	}
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
 	defer cancel()
 	if f.waiting == 0 { // otherwise the next start reads them again, when the sites can be asked
 		_ = f.write(last, true) // the same holds after a failure
+	}
+}
+
+// awaitPeers gives a master that has just started the time to copy the others' records. They read each return while
+// its minion's pillar was still the same, so they have masked it better.
+func (f *follower) awaitPeers(ctx context.Context) {
+	deadline := time.Now().Add(peerTimeout)
+	for f.Members.ExpectedPeers() > 0 && !f.Members.Informed() && time.Now().Before(deadline) {
+		if !sleep.For(ctx, 100*time.Millisecond) {
+			return
+		}
 	}
 }
 
@@ -132,6 +142,7 @@ func (f *follower) examine(ctx context.Context, r store.Record) (*run, *entry, e
 		found, err := f.readRun(ctx, f.source, r)
 		if found != nil {
 			found.User = f.userOf(ctx, found)
+			found.comments = nil
 		}
 		return found, nil, err
 	}
@@ -142,8 +153,11 @@ func (f *follower) examine(ctx context.Context, r store.Record) (*run, *entry, e
 	tag, site := mastersTag(e)
 	fields := wire.Entries(e.Data)
 	if kind, isAudit := strings.CutPrefix(tag, subject.AuditTag); isAudit {
+		if err != nil && !errors.Is(err, subject.ErrExpired) && !errors.Is(err, subject.ErrDamaged) {
+			return nil, nil, err
+		}
 		// Of a large entry that has expired in part, the small fields are still worth keeping.
-		return nil, f.admit(subject.AuditKind(kind), site, fields), nil
+		return nil, f.admitEntry(r, subject.AuditKind(kind), site, fields), nil
 	}
 	if id := fields.Text("id"); tag == "salt/key" && fields.Text("act") == string(subject.DeleteKey) && wire.ValidID(id) {
 		f.deletions = append(f.deletions, deletion{source: r, key: subject.Returner(id, site)})
@@ -158,14 +172,20 @@ func (f *follower) write(ctx context.Context, all bool) error {
 	if err := f.writeRows(ctx); err != nil {
 		return err
 	}
+	halfFull := sync.OnceValue(func() bool { return f.changesHalfFull(ctx) })
 	for _, r := range f.runs {
-		if r.recorded() {
+		if !r.recorded() {
+			continue
+		}
+		if data := store.NewRecord(runSubject, r.stored()).Data; f.admitRun(r, len(data), halfFull) {
 			waiting := &f.changes.records[r.place]
-			made := store.NewRecord(runSubject, r.stored())
-			waiting.Subject, waiting.Sender, waiting.Data = made.Subject, r.key, made.Data
+			waiting.Subject = runSubject
+			waiting.Sender = r.key
+			waiting.Data = data
 		}
 	}
-	f.runs, f.deletions = nil, nil
+	f.runs = nil
+	f.deletions = nil
 	if err := errors.Join(f.changes.write(ctx, all), f.audit.write(ctx, all)); err != nil {
 		return err
 	}

@@ -4,22 +4,20 @@ import (
 	"cmp"
 	"iter"
 	"maps"
-	"slices"
 	"unique"
 
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
-	"github.com/natron-salt/natron/internal/lang/target"
 )
 
 // pastRun is a run that a report is about.
 type pastRun struct {
 	*indexed
-	on *runner
+	on *host
 }
 
-// runner is a minion while its runs are gone through.
-type runner struct {
+// host is a minion or an SSH host, while a report goes through its runs.
+type host struct {
 	name subject.MinionID
 	// job is the hash of its latest job, since a return that reached two masters is stored twice.
 	job uint32
@@ -45,16 +43,14 @@ func (q *query) runsOf(t subject.Target, minions []minion, p period) ([]pastRun,
 	if err != nil {
 		return nil, err
 	}
-	runners := make(map[unique.Handle[string]]*runner, len(minions))
-	for _, m := range minions {
-		runners[unique.Make(m.key)] = &runner{name: m.name}
-	}
-	if err := q.addDeleted(runners, t, all); err != nil {
+	hosts, err := q.hostsOf(t, minions, all)
+	if err != nil {
 		return nil, err
 	}
+	q.noteOverShare(hosts, p)
 	var runs []pastRun
 	for r := range all {
-		if on := runners[r.minion]; on != nil && on.job != r.job && p.has(r.time) {
+		if on := hosts[r.minion]; on != nil && on.job != r.job && p.has(r.time) {
 			on.job = r.job
 			runs = append(runs, pastRun{r, on})
 		}
@@ -62,31 +58,25 @@ func (q *query) runsOf(t subject.Target, minions []minion, p period) ([]pastRun,
 	return runs, nil
 }
 
-// addDeleted adds the minions of some runs that have no key any more, if a target matches their ids.
-func (q *query) addDeleted(runners map[unique.Handle[string]]*runner, t subject.Target, runs iter.Seq[*indexed]) error {
-	matcher, err := target.Compile(t.Expression.Value(), t.Type,
-		target.Options{Nodegroups: q.cfg.For("nodegroups").Nodegroups})
-	if err != nil || !matcher.ByIDAlone() {
-		return err
+// hostsOf returns, by key, the selected minions and those hosts of some runs that have no key.
+func (q *query) hostsOf(
+	t subject.Target, minions []minion, runs iter.Seq[*indexed],
+) (map[unique.Handle[string]]*host, error) {
+	hosts := make(map[unique.Handle[string]]*host, len(minions))
+	for _, m := range minions {
+		hosts[unique.Make(m.key)] = &host{name: m.name}
 	}
-	deleted := map[subject.MinionID]unique.Handle[string]{}
+	others := map[string]bool{}
 	for r := range runs {
-		if _, seen := runners[r.minion]; seen {
-			continue
-		}
-		runners[r.minion] = nil
-		id, site := q.place(r.minion.Value())
-		name := q.Sites.Name(id, site)
-		if !slices.Contains(q.Sites.Homes(id), site) &&
-			(matcher.Matches(target.Minion{ID: id}) || name != id && matcher.Matches(target.Minion{ID: name})) {
-			deleted[name] = r.minion
+		if hosts[r.minion] == nil {
+			others[r.minion.Value()] = true
 		}
 	}
-	granted, err := q.granted(slices.Sorted(maps.Keys(deleted)))
-	for _, name := range granted {
-		runners[deleted[name]] = &runner{name: name}
+	keyless, err := q.keyless(t, maps.Keys(others))
+	for _, m := range keyless {
+		hosts[unique.Make(m.key)] = &host{name: m.name}
 	}
-	return err
+	return hosts, err
 }
 
 // wholeRun is a run as its record has it.

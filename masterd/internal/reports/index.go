@@ -1,6 +1,7 @@
 package reports
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"hash/crc32"
@@ -11,6 +12,8 @@ import (
 	"unique"
 
 	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/sys/cache"
 )
 
 // index sums up the records of CHANGES in memory, at 48 bytes each, so that a report reads only those that it shows.
@@ -18,6 +21,8 @@ import (
 // Its lists are never changed in place.
 type index struct {
 	log *store.Log
+	// outcomes has the latest packed outcomes by their hash, for the reports that look into all runs of a period.
+	outcomes *cache.LRU[uint64, []byte]
 
 	mu    sync.Mutex
 	later []indexed
@@ -28,12 +33,18 @@ type index struct {
 	after, through uint64
 }
 
+// The cached outcomes take at most outcomeCacheSize bytes, of which cacheOverhead for each is the cache's own.
+const (
+	outcomeCacheSize = 24 << 20
+	cacheOverhead    = 128
+)
+
 func newIndex(log *store.Log) *index {
-	x := &index{log: log}
+	x := &index{log: log, outcomes: cache.New[uint64, []byte](outcomeCacheSize)}
 	log.Watch(func(r store.Record) {
 		x.mu.Lock()
 		defer x.mu.Unlock()
-		x.later = appendRun(runsAfter(x.later, log.Start()-1), r)
+		x.later = x.appendRun(runsAfter(x.later, log.Start()-1), r)
 	})
 	x.through = log.End()
 	x.after = x.through
@@ -54,15 +65,29 @@ type indexed struct {
 
 var seed = maphash.MakeSeed()
 
-func appendRun(runs []indexed, r store.Record) []indexed {
+func (x *index) appendRun(runs []indexed, r store.Record) []indexed {
 	var stored storedRun
 	if r.Subject != runSubject || r.Decode(&stored) != nil {
 		return runs
 	}
+	hash := maphash.Bytes(seed, stored.Outcome)
+	if stored.Changes > 0 {
+		x.outcomes.GetOrAdd(hash, bytes.Clone(stored.Outcome), len(stored.Outcome)+cacheOverhead)
+	}
 	return append(runs, indexed{
-		seq: r.Seq, time: r.Time, minion: unique.Make(r.Sender), outcome: maphash.Bytes(seed, stored.Outcome),
+		seq: r.Seq, time: r.Time, minion: unique.Make(r.Sender), outcome: hash,
 		job: crc32.ChecksumIEEE([]byte(stored.JID)), changes: int32(stored.Changes), failed: stored.Failed,
 	})
+}
+
+// changedStates returns those of the outcome with a hash, if it is cached.
+func (x *index) changedStates(hash uint64) (changed []subject.StateName, cached bool) {
+	packed, cached := x.outcomes.Get(hash)
+	if !cached {
+		return nil, false
+	}
+	o, err := unpack(packed)
+	return o.Changed, err == nil // reading the record names the damage
 }
 
 // since returns the runs that lie after a number, in the order of the log.
@@ -75,7 +100,8 @@ func (x *index) since(ctx context.Context, after uint64) (iter.Seq[*indexed], er
 	if err != nil {
 		return nil, err
 	}
-	x.earlier, x.after = runsAfter(x.earlier, expired), min(x.after, after)
+	x.earlier = runsAfter(x.earlier, expired)
+	x.after = min(x.after, after)
 	if len(read) > 0 || len(x.earlier) == 0 { // the latter frees what has expired
 		x.earlier = slices.Concat(read, x.earlier)
 	}
@@ -106,7 +132,7 @@ func (x *index) read(ctx context.Context, after, through uint64) (runs []indexed
 		if err != nil || r.Seq > through {
 			return runs, err
 		}
-		runs = appendRun(runs, r)
+		runs = x.appendRun(runs, r)
 	}
 	return runs, nil
 }
@@ -117,27 +143,35 @@ const denseReads = 16
 // fetch calls take with each of some records, in the order of the log. One that has just expired is left out.
 func (x *index) fetch(ctx context.Context, seqs []uint64, take func(store.Record) error) error {
 	slices.Sort(seqs)
-	for seqs = slices.Compact(seqs); len(seqs) > 0; {
-		records := make([]store.Record, 1)
-		var err error
-		if len(seqs) > denseReads && seqs[denseReads]-seqs[0] < store.ReadRecords {
-			records, err = x.log.Read(ctx, store.Everything, seqs[0]-1)
-		} else {
-			records[0], _, err = x.log.At(ctx, seqs[0])
-		}
-		if err != nil || len(records) == 0 || records[0].Seq == 0 {
+	seqs = slices.Compact(seqs)
+	for len(seqs) > 0 {
+		records, err := x.readFrom(ctx, seqs)
+		if err != nil || len(records) == 0 {
 			return err
 		}
 		for _, r := range records {
-			for ; len(seqs) > 0 && seqs[0] <= r.Seq && err == nil; seqs = seqs[1:] {
-				if seqs[0] == r.Seq {
-					err = take(r)
-				}
+			passed, wanted := slices.BinarySearch(seqs, r.Seq)
+			seqs = seqs[passed:]
+			if !wanted {
+				continue
 			}
-		}
-		if err != nil {
-			return err
+			seqs = seqs[1:]
+			if err := take(r); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
+}
+
+// readFrom returns the first record at or after the first of some numbers, with those that follow if many are wanted.
+func (x *index) readFrom(ctx context.Context, seqs []uint64) ([]store.Record, error) {
+	if len(seqs) > denseReads && seqs[denseReads]-seqs[0] < store.ReadRecords {
+		return x.log.Read(ctx, store.Everything, seqs[0]-1)
+	}
+	r, found, err := x.log.At(ctx, seqs[0])
+	if !found {
+		return nil, err
+	}
+	return []store.Record{r}, err
 }

@@ -45,16 +45,16 @@ func (s *Service) maskRuns(ctx context.Context, runs []*run) {
 		names, minion := r.names(), s.qualified(r.key)
 		masked, known := answered[minion]
 		if known {
-			names, answered[minion] = masked[:len(names)], masked[len(names):]
+			answered[minion] = masked[len(names):]
+			names = masked[:len(names)]
 		}
 		for _, pillar := range r.pillars {
 			maskNames(names, pillar)
-			known = false // the master does not store a pillar that it has compiled for one run
 		}
 		for _, list := range [][]subject.StateName{r.Changed, r.Failed, r.Pending} {
 			for i := range list {
 				list[i].ID = cut(names[i].ID)
-				if !known && list[i].Function != "" {
+				if (!known || !r.maskable) && list[i].Function != "" {
 					list[i].ID = plainStart(list[i].ID)
 				}
 			}
@@ -125,7 +125,8 @@ func (s *Service) maskAt(
 				answered[minion] = reply[minion]
 			}
 		}
-		part, size = subject.NamedStates{}, 0
+		part = subject.NamedStates{}
+		size = 0
 	}
 	return answered
 }
@@ -185,7 +186,8 @@ func (v valueSearch) walk(node wire.Raw, path []string) {
 		text = strconv.FormatInt(n, 10)
 	}
 	// A block of YAML ends in a line break, which a template may have trimmed.
-	if text = strings.TrimSpace(text); len(text) >= minWord && strings.Contains(v.within, text) {
+	text = strings.TrimSpace(text)
+	if len(text) >= minWord && strings.Contains(v.within, text) {
 		v.paths[text] = cmp.Or(v.paths[text], strings.Join(path, ":"))
 	}
 	for i, item := range node.Items() {

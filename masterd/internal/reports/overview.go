@@ -32,7 +32,8 @@ func stepOf(given string, length time.Duration) (time.Duration, error) {
 	if err != nil {
 		return 0, fmt.Errorf("step %.100q is no length of time: %w", given, err)
 	}
-	if step = step.Truncate(time.Second); step == 0 || length/step >= maxPeriods {
+	step = step.Truncate(time.Second)
+	if step == 0 || length/step >= maxPeriods {
 		return 0, fmt.Errorf("step %.100q gives over %d periods: use a longer one", given, maxPeriods)
 	}
 	return step, nil

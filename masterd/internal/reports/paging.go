@@ -22,6 +22,12 @@ func windowOf(paging subject.Paging, fallback int) (window, error) {
 	return window{Paging: paging, end: end}, nil
 }
 
+// maxPageNames bounds the names of states or minions in the lists of one page, unless its caller has given a limit.
+const maxPageNames = 1_000_000
+
+// full reports whether a page that lists so many names ends there.
+func (w window) full(names int) bool { return w.Limit == 0 && names >= maxPageNames }
+
 // pageOf returns the rows of a window.
 func pageOf[T any](w window, all []T) []T { return all[min(w.Offset, len(all)):min(w.end, len(all))] }
 
@@ -33,7 +39,7 @@ func answer[T any](q *query, w window, rows []T, total int) any {
 	if w.Totals {
 		return subject.Rows[T]{Total: total, Rows: rows}
 	}
-	if w.end < total {
+	if w.Offset+len(rows) < total {
 		q.note("these are %d of %d rows: offset and limit give the others", len(rows), total)
 	}
 	return rows

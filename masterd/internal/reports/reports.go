@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"golang.org/x/time/rate"
 
 	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
@@ -53,13 +52,17 @@ type Service struct {
 	warnings  loglimit.Log
 	followers []*follower
 	index     *index
-	strangers *rate.Limiter
+
+	minionShares, anonymousShare *shares
+	// overShare has the store.Tick of the latest run that was not kept, by the key of its minion.
+	overShare sync.Map
 }
 
 // New subscribes.
 func New(cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
 	s := &Service{cfg: cfg, Deps: deps, conn: conn, log: log, index: newIndex(deps.Changes)}
-	s.strangers = newStrangersBudget(cfg.Reports)
+	s.minionShares = newMinionShares(cfg.Reports)
+	s.anonymousShare = newAnonymousShare(cfg.Reports)
 	for _, l := range deps.Events.Logs() {
 		s.followers = append(s.followers, newFollower(s, l))
 	}

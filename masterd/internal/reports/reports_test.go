@@ -449,3 +449,47 @@ func TestAFailedCommandIsExplainedByItsErrors(t *testing.T) {
 		"{fun: state.apply, return: {cmd_|-a_|-a_|-run: {result: false, comment: [was, run], changes: {stderr: no room}}}}")))
 	expect(t, fmt.Sprint(r.comments), "[no room\nwas\nrun]")
 }
+
+func TestHostsOfSaltSSH(t *testing.T) {
+	m := start(t, bustest.Open(t), "publisher_acl: {wendy: [{web*: [state.*]}]}")
+	m.Accept("web1")
+	m.highstate("web1", "!y")
+	m.highstate("rejected", "!y")
+	m.store(m.records("box", "fun: state.apply, ssh: true, return: "+states("+x !y"))...)
+	m.store(m.records("box", "fun: state.apply, ssh: true, retcode: 255, return: connection refused")...)
+	failures := func(caller subject.Caller, target string) string {
+		rows, _ := ask(m, subject.FailuresReport, caller, subject.FailuresArgs{ReportTarget: subject.ReportTarget{Target: []string{target}}})
+		return lines(rows, func(r subject.FailureRow) string { return fmt.Sprint(r.State.ID, r.Minions) })
+	}
+	expect(t, failures(root, "*"), "1: y[box web1]")
+	expect(t, failures(root, "w*"), "1: y[web1]")
+	expect(t, failures(subject.Caller{User: "wendy", Login: subject.LoginLocal}, "*"), "1: y[web1]")
+	expect(t, m.changes(root, subject.ChangesArgs{}), "1: box x")
+	expect(t, m.fleet(root, subject.FleetArgs{}), "1: web1 failed [y]")
+	story, _ := ask(m, subject.MinionReport, root, subject.MinionArgs{ID: "box"})
+	expect(t, fmt.Sprint(story.Minion.State, " ", story.Runs.Total), "failed 1")
+}
+
+func TestIDsThatTheStoredPillarCannotMaskAreCut(t *testing.T) {
+	m := start(t, bustest.Open(t), "")
+	m.Accept("a")
+	long := strings.Repeat("k", 2*maxID)
+	if err := m.Pillars.Put(t.Context(), "a", m.Secret().Seal("a", bustest.Value("{key: "+long+"}"))); err != nil {
+		t.Fatal(err)
+	}
+	m.store(m.records("a", "fun: state.single, return: "+states("+typed=secret"))...)
+	m.store(m.records("a", "fun: state.apply, ssh: true, return: "+states("+ssh=secret"))...)
+	m.returns("a", loadOf(1, func(int) string { return "key-" + long }, "result", true, "changes", true))
+	m.highstate("a", "+no=secret")
+	expect(t, m.changes(root, subject.ChangesArgs{}), "4: a no=secret; a ...; a ssh...; a typed...")
+}
+
+func TestOnlyRootSeesTheCommentsOfARunThatWasGivenAPillar(t *testing.T) {
+	m := start(t, bustest.Open(t), "publisher_acl: {wendy: [state.apply]}")
+	m.Accept("a")
+	m.store(m.records("a", "fun: state.apply, fun_args: [{pillar: {word: broke}}], return: "+states("!y"))...)
+	for want, caller := range map[string]subject.Caller{"it broke": root, "": {User: "wendy", Login: subject.LoginLocal}} {
+		rows, _ := ask(m, subject.FailuresReport, caller, subject.FailuresArgs{})
+		expect(t, rows.Rows[0].Comment, want)
+	}
+}

@@ -19,8 +19,10 @@ type run struct {
 	// comments has why each of Failed has failed. It is never stored.
 	comments  []string
 	highstate bool
-	// ownJob says that the minion started it, and masked that the values of the pillar have left the names.
-	ownJob, masked bool
+	// ownJob says that the minion started the run, and overSSH that salt-ssh did.
+	ownJob, overSSH bool
+	// maskable says that only the stored pillar can have put a secret into an id. masked says that it has been removed.
+	maskable, masked bool
 	// pillars are those that the call was given.
 	pillars []wire.Raw
 
@@ -48,7 +50,7 @@ func (r *run) stored() storedRun {
 
 func (r *run) row() subject.Highstate {
 	o := outcome{Test: r.Test, Failed: r.Failed, Pending: r.Pending, Blocked: r.Blocked}
-	return subject.Highstate{JID: r.jid, Verdict: r.verdict(), Outcome: subject.Intern(o.pack())}
+	return subject.Highstate{JID: r.jid, Verdict: r.verdict(), Outcome: subject.Intern(o.pack()), SSH: r.overSSH}
 }
 
 // readRun returns the run of states in the record of a return, or nil.
@@ -67,7 +69,9 @@ func (s *Service) readRun(ctx context.Context, l *store.Log, r store.Record) (*r
 	if found == nil || jid == "" {
 		return nil, nil
 	}
-	found.jid, found.key, found.source = jid, id, r
+	found.jid = jid
+	found.key = id
+	found.source = r
 	found.source.Data = nil
 	if e.Via != "" {
 		found.key = subject.Returner(id, e.Site)
@@ -75,38 +79,63 @@ func (s *Service) readRun(ctx context.Context, l *store.Log, r store.Record) (*r
 	return found, nil
 }
 
+// retcodeNoLogin is that of a host which salt-ssh could not log in to.
+const retcodeNoLogin = 255
+
 // parseReturn returns the states that a job has run, or nil. Several calls in one job count as one run.
 func parseReturn(load wire.Fields) *run {
-	r := &run{ownJob: load.Has("tgt")}
+	r := &run{ownJob: load.Has("tgt") || load.Has("schedule"), overSSH: load.Get(subject.SSHField).Truth()}
+	r.maskable = !r.overSSH // the pillar of an SSH host is not stored
 	r.User = cut(load.Text("user"))
 	if load.Has("schedule") {
-		r.User, r.ownJob = "schedule", true
+		r.User = "schedule"
 	} else if r.ownJob {
 		r.User = cmp.Or(r.User, "salt-call")
+	}
+	if retcode, _ := load.Get("retcode").Int(); r.overSSH && retcode == retcodeNoLogin {
+		return nil
 	}
 	result, args := load.Get("return"), load.Get("fun_args")
 	if args.IsNil() {
 		args = load.Get("arg")
 	}
-	r.addCall(load.Text("fun"), args, result)
-	argLists, inOrder, byName := args.Items(), result.Items(), wire.Fields(nil)
-	for i, name := range load.Get("fun").Items() {
-		if byName == nil {
-			byName = wire.Entries(result)
-		}
-		own, ownArgs := byName.Get(string(name.Bytes())), wire.Raw(nil)
-		if i < len(inOrder) {
-			own = inOrder[i]
-		}
-		if i < len(argLists) {
-			ownArgs = argLists[i]
-		}
-		r.addCall(string(name.Bytes()), ownArgs, own)
+	if functions := load.Get("fun"); functions.IsText() {
+		r.addCall(load.Text("fun"), args, result)
+	} else {
+		r.addCalls(functions.Items(), args.Items(), result)
 	}
 	if r.Function == "" {
 		return nil
 	}
 	return r
+}
+
+// maxCalls bounds the calls of one job that are read as runs of states.
+const maxCalls = 100
+
+// addCalls takes in a job of several functions. Its result is a list in their order, or a map by their names.
+func (r *run) addCalls(functions, argLists []wire.Raw, result wire.Raw) {
+	inOrder, byName := result.Items(), wire.Entries(result)
+	calls, taken := 0, map[string]bool{}
+	for i, item := range functions {
+		name := string(item.Bytes())
+		if applies, _ := appliesStates(name); !applies || calls == maxCalls {
+			continue
+		}
+		calls++
+		var args wire.Raw
+		if i < len(argLists) {
+			args = argLists[i]
+		}
+		if i < len(inOrder) {
+			r.addCall(name, args, inOrder[i])
+			continue
+		}
+		if !taken[name] { // a function that is called twice has only one result there
+			taken[name] = true
+			r.addCall(name, args, byName.Get(name))
+		}
+	}
 }
 
 // appliesStates reports whether a function's result is that of states, and whether it applies the top file when it is
@@ -134,7 +163,8 @@ func (r *run) addCall(name string, rawArgs, result wire.Raw) {
 		first = args.Positional[0]
 	}
 	if name == "state.highstate" && first != nil {
-		first, test = nil, function.ParseWord(value.Str(first))
+		test = function.ParseWord(value.Str(first))
+		first = nil
 	}
 	if name == "state.test" {
 		test = true
@@ -146,7 +176,16 @@ func (r *run) addCall(name string, rawArgs, result wire.Raw) {
 	r.highstate = r.highstate || byTop && !value.Truth(first)
 	if pillar := args.Keywords.Get("pillar"); pillar != nil {
 		r.pillars = append(r.pillars, wire.Marshal(pillar))
+		r.maskable = false // the master does not store a pillar that it has compiled for one run
 	}
+	if takesStates(name) {
+		r.maskable = false
+	}
+}
+
+// takesStates reports whether a function's states are its arguments, so that an id is what its caller has typed.
+func takesStates(name string) bool {
+	return name == "state.single" || name == "state.high" || name == "state.low" || name == "state.template_str"
 }
 
 // argumentsOf reads fun_args, in which a schedule and salt-call leave the keywords as a map without the usual mark.

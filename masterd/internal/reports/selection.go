@@ -2,9 +2,13 @@ package reports
 
 import (
 	"context"
+	"iter"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/lang/target"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -71,4 +75,48 @@ func (q *query) granted(names []subject.MinionID) ([]subject.MinionID, error) {
 		q.note("this shows only the minions on which you may run %s", grantedFunction)
 	}
 	return granted, err
+}
+
+// withSSHHosts is selected, and adds the hosts without a key on which salt-ssh has run a highstate.
+func (q *query) withSSHHosts(t subject.Target) ([]minion, error) {
+	minions, err := q.selected(t)
+	if err != nil {
+		return nil, err
+	}
+	keys := func(yield func(string) bool) {
+		for key, last := range q.Highstates.All() {
+			if last.SSH && !yield(key) {
+				return
+			}
+		}
+	}
+	hosts, err := q.keyless(t, keys)
+	return append(minions, hosts...), err
+}
+
+// keyless selects among some hosts those that have no accepted key, that a target matches by id, and that the caller
+// may see. They are deleted minions, or hosts of salt-ssh.
+func (q *query) keyless(t subject.Target, keys iter.Seq[string]) ([]minion, error) {
+	matcher, err := target.Compile(t.Expression.Value(), t.Type,
+		target.Options{Nodegroups: q.cfg.For("nodegroups").Nodegroups})
+	if err != nil || !matcher.ByIDAlone() {
+		return nil, err
+	}
+	matched := map[subject.MinionID]minion{}
+	for key := range keys {
+		id, site := q.place(key)
+		if slices.Contains(q.Sites.Homes(id), site) {
+			continue
+		}
+		name := q.Sites.Name(id, site)
+		if matcher.Matches(target.Minion{ID: id}) || name != id && matcher.Matches(target.Minion{ID: name}) {
+			matched[name] = minion{name: name, key: key, site: site}
+		}
+	}
+	granted, err := q.granted(slices.Sorted(maps.Keys(matched)))
+	hosts := make([]minion, len(granted))
+	for i, name := range granted {
+		hosts[i] = matched[name]
+	}
+	return hosts, err
 }

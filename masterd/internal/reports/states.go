@@ -47,7 +47,8 @@ func (r *run) addResult(result wire.Raw, test any) bool {
 		pending = pending || !s.succeeded && !s.failed
 		applied = applied || s.succeeded && s.changed
 		if !s.succeeded || s.changed {
-			s.key, s.fields = string(key.Bytes()), wire.Entries(item)
+			s.key = string(key.Bytes())
+			s.fields = wire.Entries(item)
 			s.number, _ = s.fields.Get("__run_num__").Int()
 			states = append(states, s)
 		}
@@ -60,18 +61,24 @@ func (r *run) addResult(result wire.Raw, test any) bool {
 	return ran || empty
 }
 
-// readState reads only how a state has fared, since most have nothing more to tell.
+// readState reads only how a state has fared, since most have nothing more to tell. It allocates nothing.
 func readState(key, item wire.Raw) (s stateResult, isState bool) {
+	var result, changes wire.Raw
 	for name, field := range wire.Pairs(item) {
 		switch string(name.Bytes()) {
 		case "result":
-			isState, s.succeeded = true, field.Truth()
-			s.failed = !s.succeeded && !field.IsNil()
+			result = field
 		case "changes":
-			s.changed = field.Truth()
+			changes = field
+		}
+		if result != nil && changes != nil {
+			break
 		}
 	}
-	return s, isState && bytes.Contains(key.Bytes(), []byte(keySeparator))
+	s.succeeded = result.Truth()
+	s.failed = !s.succeeded && !result.IsNil()
+	s.changed = changes.Truth()
+	return s, result != nil && bytes.Contains(key.Bytes(), []byte(keySeparator))
 }
 
 func (r *run) addStates(states []stateResult, dry bool) {
@@ -115,8 +122,11 @@ func (s stateResult) name() subject.StateName {
 	}
 	parts := strings.Split(s.key, keySeparator)
 	id := cmp.Or(s.fields.Text("__id__"), parts[1])
+	if len(id) > maxID { // a value that goes on beyond the cut would not be found
+		id = "..."
+	}
 	return subject.StateName{
-		SLS: cut(s.fields.Text("__sls__")), ID: strings.Clone(id[:min(len(id), maxID)]),
+		SLS: cut(s.fields.Text("__sls__")), ID: strings.Clone(id),
 		Function: cut(parts[0] + "." + parts[len(parts)-1]),
 	}
 }

@@ -15,7 +15,7 @@ func (q *query) story(args subject.MinionArgs) (any, error) {
 		return nil, err
 	}
 	t := subject.ListTarget([]subject.MinionID{args.ID})
-	minions, err := q.selected(t)
+	minions, err := q.withSSHHosts(t)
 	switch {
 	case err != nil:
 		return nil, err

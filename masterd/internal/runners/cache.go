@@ -31,6 +31,7 @@ func cacheRunners() []runner {
 
 func cached(kind subject.DataQuery) func(context.Context, *Env, targetArgs) (any, error) {
 	return func(ctx context.Context, e *Env, a targetArgs) (any, error) {
+		e.secret = e.secret || kind.Pillar
 		if e.reachesBelow() {
 			e.pages = nil // the answers of the sites are merged into this master's
 		}

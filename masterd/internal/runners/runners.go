@@ -158,7 +158,7 @@ func (s *Service) run(ctx context.Context, call subject.RunnerCall) (subject.Run
 			return subject.RunnerResult{}, subject.Refused(permission.Refusal)
 		}
 	}
-	unrecorded := call.Unrecorded || strings.HasPrefix(call.Function, "auth.") // those take a password or a token
+	unrecorded := call.Unrecorded || takesSecret(call)
 	if call.JID == "" && !unrecorded {
 		var err error
 		if call.JID, err = subject.NewJID.Call(ctx, s.env.Conn, rpc.None{}); err != nil {
@@ -187,6 +187,20 @@ func (s *Service) run(ctx context.Context, call subject.RunnerCall) (subject.Run
 		s.recorded(ctx, call)
 	})
 	return subject.RunnerResult{JID: call.JID}, nil
+}
+
+// takesSecret reports whether a call's arguments hold a password or a token: an auth runner, here or at a site.
+func takesSecret(call subject.RunnerCall) bool {
+	if call.Function != subject.SiteRunner {
+		return strings.HasPrefix(call.Function, "auth.")
+	}
+	items, _ := value.Items(call.Args.Value())
+	args := function.FromWire(items)
+	name := args.Keywords.Get("runner")
+	if len(args.Positional) > 1 {
+		name = args.Positional[1]
+	}
+	return strings.HasPrefix(value.Str(function.Scalar(name)), "auth.")
 }
 
 // recorded runs a call as a job.
