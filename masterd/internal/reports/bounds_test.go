@@ -27,6 +27,7 @@ func loadOf(n int, id func(int) string, fields ...any) wire.Fields {
 func numbered(i int) string { return fmt.Sprint("s", i) }
 
 func (m *master) returns(id string, load wire.Fields) {
+	m.givePillar(id)
 	m.jobs++
 	jid := wire.JID(time.Now().Add(time.Duration(m.jobs) * time.Second))
 	m.store(m.Events.ReturnRecords(jid, id, subject.Event{Tag: "salt/job/" + jid + "/ret/" + id, Sender: id}, load)...)

@@ -3,6 +3,7 @@ package reports
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -53,15 +54,25 @@ func (s *Service) maskRuns(ctx context.Context, runs []*run) {
 		}
 		for _, list := range [][]subject.StateName{r.Changed, r.Failed, r.Pending} {
 			for i := range list {
-				list[i].ID = cut(names[i].ID)
-				if (!known || !r.maskable) && list[i].Function != "" {
-					list[i].ID = plainStart(list[i].ID)
-				}
+				list[i].ID = s.keptID(names[i], known && !r.overSSH, r.maskable)
 			}
 			names = names[len(list):]
 		}
 		r.masked = true
 	}
+}
+
+// keptID returns what is stored of an id. masked says that the values of the minion's pillar have left it,
+// and complete that the run had no other secrets.
+func (s *Service) keptID(name subject.StateName, masked, complete bool) string {
+	switch {
+	case name.Function == "", masked && complete:
+		return cut(name.ID)
+	case masked:
+		return plainStart(cut(name.ID))
+	}
+	// Any part may be a secret. The digest keeps states apart, and cannot be guessed at without the bus key.
+	return fmt.Sprintf("<hidden:%x>", s.Secret().Derive(3, "id of a state", name.ID))
 }
 
 // qualified returns the minion of a key as ID@SITE.
@@ -134,7 +145,7 @@ func (s *Service) maskAt(
 // plainName matches what is a name or a path, and neither a command line nor a URL.
 var plainName = regexp.MustCompile(`^[\pL\pN_./+-]*`)
 
-// plainStart returns what is kept of an id when the minion's pillar is not known.
+// plainStart returns what is kept of an id when its run had secrets beside those of the stored pillar.
 func plainStart(id string) string {
 	if start := plainName.FindString(id); start != id {
 		return start + "..."

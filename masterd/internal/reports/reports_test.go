@@ -78,10 +78,26 @@ func states(words string) string {
 }
 
 func (m *master) records(id, load string) []store.Record {
+	m.givePillar(id)
 	m.jobs++
 	jid := wire.JID(time.Now().Add(time.Duration(m.jobs) * time.Second))
 	e := subject.Event{Tag: "salt/job/" + jid + "/ret/" + id, Sender: id}
 	return m.Events.ReturnRecords(jid, id, e, wire.Entries(bustest.Value("{"+load+"}")))
+}
+
+// givePillar stores an empty pillar for a minion that has none, as its first request does.
+func (m *master) givePillar(id string) {
+	if _, stored := m.Pillars.Get(id); stored || id == "unknown" {
+		return
+	}
+	if err := m.Pillars.Put(m.t.Context(), id, m.Secret().Seal(id, bustest.Value("{}"))); err != nil {
+		m.t.Fatal(err)
+	}
+}
+
+// hidden is how an id is kept when the pillar of its run is unknown.
+func (m *master) hidden(id string) string {
+	return fmt.Sprintf("<hidden:%x>", m.Secret().Derive(3, "id of a state", id))
 }
 
 func (m *master) store(records ...store.Record) {
@@ -285,7 +301,7 @@ func TestNoDiffAndNoPillarValueIsKept(t *testing.T) {
 	m.highstate("a", "!mysql-phunter2 !/home/bob !pin=4711 !webserver !base +y")
 	m.highstate("unknown", "!/etc/motd !https://u:hunter2@host")
 	expect(t, m.fleet(root, subject.FleetArgs{}), "2: a failed [mysql-p<pillar:db:password> /home/<pillar:db:users:0> "+
-		"pin=<pillar:db:7> webserver base]; unknown failed [/etc/motd https...]")
+		"pin=<pillar:db:7> webserver base]; unknown failed ["+m.hidden("/etc/motd")+" "+m.hidden("https://u:hunter2@host")+"]")
 	for r := range m.Changes.Scan(t.Context(), store.Everything, 0) {
 		_, o, err := decodeRun(r)
 		for _, secret := range []string{"hunter2", "inline-secret", "THE-DIFF", "it broke"} {
@@ -461,10 +477,10 @@ func TestHostsOfSaltSSH(t *testing.T) {
 		rows, _ := ask(m, subject.FailuresReport, caller, subject.FailuresArgs{ReportTarget: subject.ReportTarget{Target: []string{target}}})
 		return lines(rows, func(r subject.FailureRow) string { return fmt.Sprint(r.State.ID, r.Minions) })
 	}
-	expect(t, failures(root, "*"), "1: y[box web1]")
+	expect(t, failures(root, "*"), "2: "+m.hidden("y")+"[box]; y[web1]")
 	expect(t, failures(root, "w*"), "1: y[web1]")
 	expect(t, failures(subject.Caller{User: "wendy", Login: subject.LoginLocal}, "*"), "1: y[web1]")
-	expect(t, m.changes(root, subject.ChangesArgs{}), "1: box x")
+	expect(t, m.changes(root, subject.ChangesArgs{}), "1: box "+m.hidden("x"))
 	expect(t, m.fleet(root, subject.FleetArgs{}), "1: web1 failed [y]")
 	story, _ := ask(m, subject.MinionReport, root, subject.MinionArgs{ID: "box"})
 	expect(t, fmt.Sprint(story.Minion.State, " ", story.Runs.Total), "failed 1")
@@ -481,7 +497,7 @@ func TestIDsThatTheStoredPillarCannotMaskAreCut(t *testing.T) {
 	m.store(m.records("a", "fun: state.apply, ssh: true, return: "+states("+ssh=secret"))...)
 	m.returns("a", loadOf(1, func(int) string { return "key-" + long }, "result", true, "changes", true))
 	m.highstate("a", "+no=secret")
-	expect(t, m.changes(root, subject.ChangesArgs{}), "4: a no=secret; a ...; a ssh...; a typed...")
+	expect(t, m.changes(root, subject.ChangesArgs{}), "4: a no=secret; a ...; a "+m.hidden("ssh=secret")+"; a typed...")
 }
 
 func TestOnlyRootSeesTheCommentsOfARunThatWasGivenAPillar(t *testing.T) {
