@@ -166,11 +166,17 @@ func (e *estate) check() (tally, error) {
 	return c.tally, errors.Join(all...)
 }
 
+// onlyOnALostDisk reports whether what a site acknowledged within a span may have been only on a disk that was then
+// damaged or restored.
+func (h *history) onlyOnALostDisk(at *site, when span) bool {
+	return slices.ContainsFunc(h.uncopied[at], func(s span) bool { return s.from <= when.to && when.from <= s.to+time.Second })
+}
+
 // demand checks that every master at and above a site holds something that was acknowledged there within a span.
 // It may be there at most so many times.
 func (c *checker) demand(promise error, what string, from *site, when span, most int, count func(view) int) {
 	h := c.history
-	excused := slices.ContainsFunc(h.uncopied[from], func(s span) bool { return s.from <= when.to && when.from <= s.to+time.Second })
+	excused := h.onlyOnALostDisk(from, when)
 	for s := from; s != nil; s = s.above {
 		for _, m := range s.masters {
 			switch n := count(c.views[m]); {

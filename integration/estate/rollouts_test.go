@@ -37,17 +37,19 @@ undrain: {salt.function: [name: roll.step, tgt: simroll4, arg: ['{{ pillar.name 
 // rollouts are the batches and orchestrations that the top's masters are asked for, and what their minions have seen.
 type rollouts struct {
 	*estate
-	mu      sync.Mutex
-	asked   int
-	ends    map[string]string // the tag of the last event of each that a master has accepted, by name
-	runs    map[run]int
-	running map[string]int // by token
-	most    map[string]int
+	mu    sync.Mutex
+	asked int
+	ends  map[string]string // the tag of the last event of each that a master has accepted, by name
+	// accepted has when each was asked for.
+	accepted map[string]span
+	runs     map[run]int
+	running  map[string]int // by token
+	most     map[string]int
 }
 
 // addRollouts has the load include rollouts, over minions of their own at two sites.
 func (e *estate) addRollouts() {
-	r := &rollouts{estate: e, ends: map[string]string{}, runs: map[run]int{}, running: map[string]int{}, most: map[string]int{}}
+	r := &rollouts{estate: e, ends: map[string]string{}, accepted: map[string]span{}, runs: map[run]int{}, running: map[string]int{}, most: map[string]int{}}
 	for _, m := range e.top.masters {
 		harness.Write(e.t, m.Dir, map[string]string{"states/roll.sls": rollFile})
 	}
@@ -90,9 +92,11 @@ func (r *rollouts) keepStarting(ctx context.Context, interval time.Duration) {
 		if n/2%2 == 1 {
 			start, name = startOrchestration, fmt.Sprint("orchestration", n)
 		}
+		asked := uptime()
 		if tag, err := start(ctx, r.top.masters[n%2], name); err == nil && tag != "" {
 			r.mu.Lock()
 			r.ends[name] = tag
+			r.accepted[name] = span{asked, uptime()}
 			r.mu.Unlock()
 		}
 	}
@@ -120,6 +124,7 @@ func startOrchestration(ctx context.Context, m *harness.Node, name string) (end 
 }
 
 // checkRollouts demands that each has ended, that no step ran twice, and that no batch exceeded its size.
+// A master that takes over fires the last event again if that had not been copied to it.
 func (c *checker) checkRollouts() {
 	r := c.rollouts
 	if r == nil {
@@ -140,7 +145,11 @@ func (c *checker) checkRollouts() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for name, tag := range r.ends {
-		if ends[tag] != 1 {
+		var excused bool
+		c.history.with(func() { excused = c.history.onlyOnALostDisk(c.top, r.accepted[name]) })
+		if ends[tag] == 0 && excused {
+			c.Excused++
+		} else if ends[tag] == 0 || ends[tag] > 1+ends["natron/rollout/"+strings.Split(tag, "/")[2]+"/takeover"] {
 			c.breach(errNoEnd, "%s has %d events %s", name, ends[tag], tag)
 		}
 	}

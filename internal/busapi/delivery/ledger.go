@@ -35,7 +35,7 @@ type Ledger struct {
 	outside   set // the first wave: never in it, or released from it
 	later     set // named by a later wave
 	barred    set
-	ordered   set // of a batch: left to their sites
+	ordered   set // of a batch: in a wave that went to a site, or came from above
 	withdrawn bool
 
 	// Of this boot alone:
@@ -104,7 +104,7 @@ func (l *Ledger) NeverSent(id subject.MinionID, united bool) bool {
 	return l.excluded[id] || (l.barred[id] || l.withdrawn) && !l.Written(id) && (united || !l.heritable)
 }
 
-// Ordered reports whether a batch may have ordered a site to send the job to a minion.
+// Ordered reports whether a site may have been ordered to send the job of a batch to a minion.
 func (l *Ledger) Ordered(name subject.MinionID) bool { return l.ordered[name] }
 
 // Owes reports whether this master can still grant a minion.

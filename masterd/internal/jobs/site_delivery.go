@@ -31,7 +31,9 @@ type siteDelivery struct {
 	done    bool // the site has answered, or the caller has heard that it never will
 	// inherited says that the job is another master's, which may have sent it.
 	inherited bool
-	refusal   string
+	// again marks a wave of a batch that an earlier driver may have sent.
+	again   bool
+	refusal string
 }
 
 func (d *dispatch) addSiteDeliveries(siteDeliveries []subject.SiteDelivery) {
@@ -100,7 +102,7 @@ func (s *Service) order(record subject.Job, d *dispatch, e *siteDelivery, link c
 	request := subject.JobRequest{
 		Caller: subject.Caller{User: record.Caller.User, Parent: record.Caller.Parent}, JID: record.JID, Barred: e.Barred,
 		Target: e.Target, Function: record.Function, Args: record.Args, Returner: record.Returner, Extra: record.Extra,
-		Wave: record.Batch,
+		Wave: record.Batch, Resend: e.again,
 	}
 	if d.queued {
 		request.QueueFor = time.Until(d.deadline)

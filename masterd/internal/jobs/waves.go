@@ -63,11 +63,15 @@ func (s *Service) publishWave(ctx context.Context, request subject.JobRequest) (
 		})
 		s.settle(ctx, s.caughtUp)
 	}
+	if request.Resend && request.Above {
+		plan.Minions = s.neverOrdered(d, plan.Minions)
+	}
+	found.Plan.Minions = plan.Minions
 	if err := s.announceWave(ctx, record, found, request); err != nil {
 		return published, rpc.Errorf(rpc.Unavailable, "the job was not sent: %v", err)
 	}
 	s.settle(ctx, func() bool { return s.sitesHaveTaken(d, plan) })
-	offer, err := s.openWave(d, record, plan, request.Timeout)
+	offer, err := s.openWave(d, record, plan, request)
 	if err != nil {
 		return published, err
 	}
@@ -77,6 +81,17 @@ func (s *Service) publishWave(ctx context.Context, request subject.JobRequest) (
 	s.startSiteDeliveries(record, d)
 	found.Plan = subject.Plan{}
 	return subject.Published{JID: record.JID, Resolution: found}, nil
+}
+
+// neverOrdered returns those of a site's minions that no earlier wave was for. That wave may have come to another
+// master of the site, which can still be sending it. So a master that may lack another's records returns none.
+func (s *Service) neverOrdered(d *dispatch, ids []subject.MinionID) []subject.MinionID {
+	if !s.Members.Complete() || !s.caughtUp() || s.Health.Salvaging() {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(ids), d.Ordered)
 }
 
 // dispatchOfBatch stores a wave's record as the job's if there is none: at a site, or once that has expired.
@@ -97,8 +112,15 @@ func (s *Service) dispatchOfBatch(ctx context.Context, wave subject.Job) (*dispa
 		if err := s.Events.Log.Append(ctx, cluster.OfJob(&wave, stored)...); err != nil {
 			return nil, rpc.Errorf(rpc.Unavailable, "the job was not sent: %v", err)
 		}
+		if j, err = s.job(ctx, wave.JID); err != nil { // a job with no record leaves memory during a slow write
+			return nil, err
+		}
 	}
-	return s.dispatchOf(ctx, j)
+	d, err := s.dispatchOf(ctx, j)
+	if d == nil && err == nil {
+		err = rpc.Errorf(rpc.Unavailable, "the job was not sent: its record has left the store; raise bus.max_size")
+	}
+	return d, err
 }
 
 func (s *Service) settle(ctx context.Context, condition func() bool) {
@@ -123,7 +145,7 @@ func (s *Service) sitesHaveTaken(d *dispatch, plan subject.Plan) bool {
 	})
 }
 
-// announceWave stores the events that Salt has for each wave, and which minions of sites it is for.
+// announceWave stores the events that Salt has for each wave. Where sites take part, it also stores whom the wave is for.
 func (s *Service) announceWave(
 	ctx context.Context, record subject.Job, found subject.Resolution, request subject.JobRequest,
 ) error {
@@ -139,6 +161,9 @@ func (s *Service) announceWave(
 	if len(found.Plan.SiteDeliveries) > 0 {
 		unsent.Ordered = found.Matched
 	}
+	if request.Above {
+		unsent.Ordered = slices.Concat(unsent.Ordered, found.Plan.Minions)
+	}
 	if len(unsent.Barred)+len(unsent.Ordered) > 0 {
 		records = append(records, store.NewRecord(subject.UnsentSubject(record.JID), unsent))
 	}
@@ -146,7 +171,7 @@ func (s *Service) announceWave(
 	if len(records) == 0 {
 		return nil
 	}
-	if len(unsent.Ordered) == 0 {
+	if len(found.Plan.SiteDeliveries) == 0 {
 		s.Events.Log.Offer(records...) // they are ahead of the record of the delivery, which is waited for
 		return nil
 	}
@@ -157,7 +182,7 @@ func (s *Service) announceWave(
 
 // openWave adds a plan to those whom a batch's job is still owed, and returns the offer for them.
 func (s *Service) openWave(
-	d *dispatch, record subject.Job, plan subject.Plan, timeout time.Duration,
+	d *dispatch, record subject.Job, plan subject.Plan, request subject.JobRequest,
 ) (subject.Offer, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -177,13 +202,14 @@ func (s *Service) openWave(
 	d.addSiteDeliveries(plan.SiteDeliveries)
 	for _, e := range d.siteDeliveries {
 		e.Barred = nil // the driver gives up on a minion by asking after it
+		e.again = request.Resend
 	}
 	if earlier != nil {
 		maps.Copy(earlier, d.siteDeliveries)
 		d.siteDeliveries = earlier
 	}
 	d.opened, d.repeats, d.repeatable = time.Now(), 0, true
-	if deadline := time.Now().Add(timeout); deadline.After(d.deadline) {
+	if deadline := time.Now().Add(request.Timeout); deadline.After(d.deadline) {
 		d.deadline = deadline
 	}
 	s.open[record.JID] = d
