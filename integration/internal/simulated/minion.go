@@ -4,6 +4,7 @@
 package simulated
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -360,11 +361,15 @@ func (m *Minion) Subscribe(ctx context.Context, address string) (<-chan struct{}
 	}()
 	go func() {
 		defer close(closed)
-		serial := 0
+		var serial int
+		var numberedUnder []byte // a real minion counts anew under each fleet key
 		for message := range queue {
 			m.busy.Lock()
 			job := m.open(ctx, message)
 			m.busy.Unlock()
+			if fleet, _ := m.Keys(); fleet != nil && !bytes.Equal(fleet.Text(), numberedUnder) {
+				serial, numberedUnder = 0, fleet.Text()
+			}
 			if n, numbered := job.Get("serial").(int); numbered && n <= serial {
 				continue
 			} else if numbered {
