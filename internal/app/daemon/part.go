@@ -71,7 +71,7 @@ func (p separatePart) run(ctx context.Context, ready func()) error {
 		})
 		serving.Store(false)
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // it was told to stop
+			return nil
 		}
 		if !errors.Is(err, errNoMaster) {
 			return err

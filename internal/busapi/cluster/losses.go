@@ -55,10 +55,15 @@ func (ev *Events) ReportCuts(l *store.Log, master string, clock *store.Clock) {
 
 // Missed tells that something which reads the log will never get some records.
 func (ev *Events) Missed(consumer, master string, records uint64, reason string) {
+	ev.Note(ev.MissedEvent(consumer, master, records, reason))
+}
+
+// MissedEvent is Missed for a caller that stores the event itself.
+func (ev *Events) MissedEvent(consumer, master string, records uint64, reason string) subject.Event {
 	ev.warnings.Warn(ev.log, "missed "+consumer, "a consumer may have missed events: "+reason,
 		"consumer", consumer, "records", records, "dropped", loglimit.DroppedUnread)
-	ev.Note(subject.NewEvent(subject.MissedTag,
-		value.NewDict("consumer", consumer, "master", master, "records", int(records), "reason", reason)))
+	return subject.NewEvent(subject.MissedTag,
+		value.NewDict("consumer", consumer, "master", master, "records", int(records), "reason", reason))
 }
 
 // Losses describes what has been lost within lossWarning, for `natron status`.

@@ -112,7 +112,9 @@ func (c *cursor) read(ctx context.Context, q store.Query) (store.Batch, store.Hi
 }
 
 func (c *cursor) take(ctx context.Context, batch store.Batch) error {
-	c.takeGone(batch.Gone)
+	if err := c.takeGone(ctx, batch.Gone); err != nil {
+		return err
+	}
 	for _, r := range batch.Records {
 		if ctx.Err() != nil {
 			return ctx.Err()
@@ -126,7 +128,8 @@ func (c *cursor) take(ctx context.Context, batch store.Batch) error {
 }
 
 // takeGone tells of records that have expired unread, if they were this master's to take.
-func (c *cursor) takeGone(gone store.Position) {
+// They count as finished only once that notice is stored.
+func (c *cursor) takeGone(ctx context.Context, gone store.Position) error {
 	missed := store.Position{}
 	c.mu.Lock()
 	for id := range c.open {
@@ -135,17 +138,26 @@ func (c *cursor) takeGone(gone store.Position) {
 	for boot, spans := range gone {
 		if c.owns(store.RecordID{Boot: boot, N: spans[0].First}) {
 			missed[boot] = spans
-			c.unsaved[boot] = true
 		} else {
 			c.source(boot).wait(spans, 1)
 		}
 	}
-	c.done.Join(missed)
 	c.mu.Unlock()
-	if len(missed) > 0 {
-		c.hub.Events.Missed(c.name, c.hub.Name, c.log.Missed(missed), "records left the store before it read them; "+
-			"speed it up, or raise keep_jobs_seconds and bus.max_size")
+	if len(missed) == 0 {
+		return nil
 	}
+	notice := c.hub.Events.MissedEvent(c.name, c.hub.Name, c.log.Missed(missed),
+		"records left the store before it read them; speed it up, or raise keep_jobs_seconds and bus.max_size")
+	if err := c.hub.Events.Fire(ctx, notice); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.done.Join(missed)
+	for boot := range missed {
+		c.unsaved[boot] = true
+	}
+	return nil
 }
 
 func (c *cursor) warnOfLag(item *Item) {
