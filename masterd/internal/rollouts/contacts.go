@@ -58,6 +58,8 @@ type contact struct {
 	open bool
 	dead bool
 	left time.Time // when it said that it is leaving
+	// died says that it has counted as dead since its last word, and replaced that another master then took its address.
+	died, replaced bool
 }
 
 func newContacts(self subject.Voter, members *cluster.Members, conn *rpc.Conn) *contacts {
@@ -81,6 +83,7 @@ func (c *contacts) hear(word subject.RolloutSync) {
 			c.lost = time.Now()
 			c.members.Dismiss(known.Boot) // its master has started anew
 		}
+		c.noteReplaced(word)
 		known = &contact{Voter: word.From, address: word.Address}
 		c.byID[word.From.ID] = known
 	}
@@ -90,12 +93,24 @@ func (c *contacts) hear(word subject.RolloutSync) {
 		c.lost = time.Now()
 	}
 	known.dead = !known.left.IsZero()
+	known.died, known.replaced = known.dead, false
 	c.mu.Unlock()
 	if isNew {
 		open := probe(word.Address) == nil
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		known.open = open
+	}
+}
+
+// noteReplaced marks the master whose address a new one has taken, as after a restore. Its port is open again, and it
+// never comes back. The caller holds c.mu.
+func (c *contacts) noteReplaced(word subject.RolloutSync) {
+	for _, old := range c.byID {
+		inTime := old.died || old.open && time.Since(old.heard) < proofTime
+		if old.ID != word.From.ID && old.address == word.Address && inTime {
+			old.replaced = true
+		}
 	}
 }
 
@@ -128,7 +143,7 @@ func (c *contacts) refresh(ctx context.Context) {
 	c.mu.Lock()
 	for _, known := range c.byID {
 		provable := known.dead || known.open && time.Since(known.heard) < proofTime
-		if known.heard.Before(began) && provable {
+		if known.heard.Before(began) && provable && !known.replaced {
 			all.Go(func() { c.examine(known) })
 		}
 	}
@@ -149,6 +164,7 @@ func (c *contacts) examine(known *contact) {
 	}
 	inTime := known.dead || time.Since(known.heard) < proofTime
 	known.dead = refused && inTime || time.Since(known.left) < proofTime
+	known.died = known.died || known.dead
 }
 
 // of returns what is known of a master: its latest boot, and how long it has been silent.
@@ -162,7 +178,7 @@ func (c *contacts) of(master subject.Voter) (_ subject.Voter, _ reach, silence t
 	switch {
 	case known == nil:
 		return master, silent, time.Since(c.members.Started)
-	case known.dead:
+	case known.dead, known.replaced:
 		return known.Voter, dead, time.Since(known.heard)
 	case time.Since(known.heard) < store.MemberSilence:
 		return known.Voter, present, time.Since(known.heard)
