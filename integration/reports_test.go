@@ -113,6 +113,9 @@ func TestReportsOutliveAMasterAndComeBackFromABackup(t *testing.T) {
 	harness.AwaitCluster(a.Start(), b.Start())
 	fleetOf(t, a, applies(simulate(a, "web"), "motd", "\x1b[31mdisk\nforged"), applies(simulate(a, "old"), "motd", "x"))
 	jid := a.Run("salt", "*", "state.apply").JID()
+	for _, m := range masters { // the deletion takes away the pillar by which ids are masked
+		awaitReport(m, "motd 2\n", "state changes", "changes", "--by", "state")
+	}
 	a.Run("salt-key", "-y", "-d", "old").Want(0)
 	check := func(m *harness.Node) {
 		t.Helper()

@@ -88,7 +88,7 @@ func TestLoginFromTheCommandLine(t *testing.T) {
 
 	from := `"from":"uid ` + strconv.Itoa(os.Geteuid()) + `"`
 	s.Run("salt-key", "-y", "-d", "db1").Want(0)
-	awaitEvent(s.Node, "natron/audit/job", `"user":"web"`, `"login":"sharedsecret"`, from, `"fun":"test.echo"`, `"tgt":["web2"]`)
+	awaitEvent(s.Node, "natron/audit/job", `"user":"web"`, `"login":"sharedsecret"`, from, `"fun":"test.echo"`, `"tgt":["web1","web2"]`)
 	awaitEvent(s.Node, "natron/audit/job", other, `"login":""`, from, `"fun":"cmd.run"`, `"minions":3`)
 	awaitEvent(s.Node, "natron/audit/job", `"user":"web"`, from, `"fun":"runner.jobs.lookup_jid"`)
 	awaitEvent(s.Node, "natron/audit/key", `"user":"web"`, from, `"act":"delete"`, `"web2":"`)

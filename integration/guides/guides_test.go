@@ -22,6 +22,7 @@ func TestGuides(t *testing.T) {
 	for _, path := range pages {
 		page := filepath.Base(path)
 		t.Run(strings.TrimSuffix(page, ".md"), func(t *testing.T) {
+			t.Parallel()
 			steps := readSteps(t, page)
 			if len(steps) == 0 {
 				t.Skip("this page has no commands")

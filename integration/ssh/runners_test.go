@@ -23,8 +23,8 @@ func TestRunnersOverSSH(t *testing.T) {
 		"states/top.sls": "base: {'*': [bad, edit]}", "states/edit.sls": "edited: test.succeed_with_changes",
 	})
 	d.ssh("web2", "state.apply").want(20, "wrong")
-	d.Run("natron", "report", "changes").Want(0, "web2", "edited: test.succeed_with_changes (edit)")
-	d.Run("natron", "report", "failures").Want(0, "wrong: test.fail_without_changes (bad)", "web2: Failure!")
+	d.Run("natron", "report", "changes").Want(0, "web2", "<hidden:", ">: test.succeed_with_changes (edit)")
+	d.Run("natron", "report", "failures").Want(0, ">: test.fail_without_changes (bad)", "web2: Failure!")
 	d.Run("salt-run", "manage.safe_accept", "web*", "pki_dir="+h.dir).Want(1, "does not match", "Accepted 1 keys")
 	d.Run("salt-key", "-l", "acc").Prints(0, "Accepted Keys:\nweb1\n")
 }
