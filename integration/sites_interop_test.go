@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
@@ -54,7 +55,8 @@ func TestASaltSyndicUnderANatronMaster(t *testing.T) {
 
 			harness.Write(t, lower.Dir, map[string]string{"states/one.sls": "login -psecret: test.succeed_with_changes"})
 			top.Run("salt", "above@dc2", "state.apply", "one").Want(0)
-			equal(t, "the changes", reported(top, "minion state", "changes"), "above@dc2 login...\n")
+			changes := reported(top, "minion state", "changes")
+			equal(t, "the id is hidden in "+changes, regexp.MustCompile(`^above@dc2 <hidden:\w{6}>\n$`).MatchString(changes), true)
 			equal(t, "the last highstate", reported(top, "state", "fleet", "above@dc2"), "never\n")
 			top.Run("salt-run", "cache.grains", "above@dc2").Want(1, "speaks only Salt's protocol")
 		})

@@ -100,8 +100,10 @@ func TestAHoleIsFilledWheneverAPeerComesBack(t *testing.T) {
 	for _, jid := range []string{before, after} {
 		m.Run("salt-run", "jobs.lookup_jid", jid).Want(0, "web:")
 	}
-	whole := masters[1].Start().Run("natron", "events", "--all", "salt/job/"+unlucky+"/*").Want(0).Out
+	masters[1].Start()
 	harness.Await(t, "the hole to be filled", func() error {
+		// A master that was killed may fire the job's done event again, so the peer is read each time.
+		whole := masters[1].Run("natron", "events", "--all", "salt/job/"+unlucky+"/*").Want(0, "/new", "/ret/web").Out
 		if got := m.Run("natron", "events", "--all", "salt/job/"+unlucky+"/*").Out; strings.Count(got, "\n") != strings.Count(whole, "\n") {
 			return fmt.Errorf("the events are %s", got)
 		}

@@ -64,9 +64,9 @@ type Bridge struct {
 	publishing sync.Mutex
 	// offers has, for each master, what closes once its last offer is written.
 	offers sync.Map
-	// unfit is what fault returns, and moved is when the bridge last left a master. Only follow changes them.
-	unfit atomic.Pointer[string]
-	moved time.Time
+	// unfit is what fault returns. Only follow changes it, and departure.
+	unfit     atomic.Pointer[string]
+	departure departure
 }
 
 // New fetches the keys, subscribes and binds the ports. Nothing is accepted before Run.

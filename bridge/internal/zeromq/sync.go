@@ -20,6 +20,8 @@ const (
 	syncRetry = 100 * time.Millisecond
 	// movePause lies between two moves away from a master at fault.
 	movePause = 5 * time.Second
+	// maxMoveTries bounds the moves that lead back to that master.
+	maxMoveTries = 4
 )
 
 // errNewRules ends a separate bridge's run. It then starts again, with the new options.
@@ -186,6 +188,26 @@ func (b *Bridge) follow(ctx context.Context) error {
 	return nil
 }
 
+// departure paces a bridge's moves away from a master at fault.
+type departure struct {
+	from  rpc.BootID
+	at    time.Time
+	tries int
+}
+
+// due reports whether to move now, and counts that move. The next address may be the same master under another name,
+// so a move that ends where it began is repeated at once.
+func (d *departure) due(master rpc.BootID) bool {
+	if time.Since(d.at) > movePause {
+		*d = departure{from: master, at: time.Now()}
+	}
+	if master != d.from || d.tries == maxMoveTries {
+		return false
+	}
+	d.tries++
+	return true
+}
+
 // reviewFault has a separate bridge leave a master that cannot store anything. It counts as at fault itself only if
 // it has no other master, or if that one is no better.
 func (b *Bridge) reviewFault() {
@@ -193,9 +215,8 @@ func (b *Bridge) reviewFault() {
 	if position.Master != b.conn.Home() {
 		return
 	}
-	if fault != "" && time.Since(b.moved) > movePause && b.conn.Move() {
+	if fault != "" && b.departure.due(position.Master) && b.conn.Move() {
 		b.log.Warn("leaving a master that cannot store anything", "error", fault)
-		b.moved = time.Now()
 		return
 	}
 	b.unfit.Store(&fault)
