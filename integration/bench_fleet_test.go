@@ -265,10 +265,7 @@ type fleetRun struct {
 	idle, peak int
 }
 
-var fleetPhases = []struct {
-	name   string
-	target float64
-}{{"start", 60}, {"auth", 2.5}, {"pillar", 30}, {"ping", 50}, {"one", 40}, {"returns", 15}, {"lookup", 15}, {"files", 4}, {"restart", 15}}
+var fleetPhases = []string{"start", "auth", "pillar", "ping", "one", "returns", "lookup", "files", "restart"}
 
 func runFleet(b *testing.B, programs harness.Programs) fleetRun {
 	w := newWorkload(b, harness.NewMaster(b, programs, ""), *fleetSize)
@@ -324,19 +321,19 @@ func BenchmarkFleet(b *testing.B) {
 		salt = runFleet(b, programs)
 	}
 	const short = 100 * time.Microsecond
-	fmt.Printf("\n%d minions\n| Phase | Natron: CPU | wall | p50 | p99 | Salt: CPU | wall | p50 | p99 | Ratio | Target |\n", *fleetSize)
+	fmt.Printf("\n%d minions\n| Phase | Natron: CPU | wall | p50 | p99 | Salt: CPU | wall | p50 | p99 | Ratio |\n", *fleetSize)
 	for _, phase := range fleetPhases {
-		fmt.Printf("| %s |", phase.name)
-		for _, c := range []cost{natron.phases[phase.name], salt.phases[phase.name]} {
+		fmt.Printf("| %s |", phase)
+		for _, c := range []cost{natron.phases[phase], salt.phases[phase]} {
 			fmt.Printf(" %s | %s | %s | %s |", c.cpu.Round(short), c.wall.Round(short), c.p50.Round(short), c.p99.Round(short))
 			if c.failure != nil {
-				b.Errorf("%s failed: %v", phase.name, c.failure)
+				b.Errorf("%s failed: %v", phase, c.failure)
 			}
 		}
-		fmt.Printf(" %.1f | %g |\n", salt.phases[phase.name].cpu.Seconds()/natron.phases[phase.name].cpu.Seconds(), phase.target)
+		fmt.Printf(" %.1f |\n", salt.phases[phase].cpu.Seconds()/natron.phases[phase].cpu.Seconds())
 	}
-	fmt.Printf("| idle memory | %.1f MiB | | | | %.0f MiB | | | | %.1f | 6 |\n", mib(natron.idle), mib(salt.idle), mib(salt.idle)/mib(natron.idle))
-	fmt.Printf("| peak memory | %.1f MiB | | | | %.0f MiB | | | | %.1f | 5 |\n", mib(natron.peak), mib(salt.peak), mib(salt.peak)/mib(natron.peak))
+	fmt.Printf("| idle memory | %.1f MiB | | | | %.0f MiB | | | | %.1f |\n", mib(natron.idle), mib(salt.idle), mib(salt.idle)/mib(natron.idle))
+	fmt.Printf("| peak memory | %.1f MiB | | | | %.0f MiB | | | | %.1f |\n", mib(natron.peak), mib(salt.peak), mib(salt.peak)/mib(natron.peak))
 }
 
 // BenchmarkSeparateBridge compares the CPU time of a master with that of a master and a bridge on another host.
