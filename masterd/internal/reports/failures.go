@@ -133,7 +133,7 @@ func (q *query) commentsOf(id store.RecordID) []string {
 	}
 	found, _ := q.readRun(q.ctx, l, r)
 	// Who may run state.apply could see these comments anyway, unless they quote a pillar that the job was given.
-	if found == nil || len(found.pillars) > 0 && !q.caller.IsRoot() {
+	if found == nil || found.givenPillar && !q.caller.IsRoot() {
 		return nil
 	}
 	return found.comments

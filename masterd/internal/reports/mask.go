@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -49,12 +48,9 @@ func (s *Service) maskRuns(ctx context.Context, runs []*run) {
 			answered[minion] = masked[len(names):]
 			names = masked[:len(names)]
 		}
-		for _, pillar := range r.pillars {
-			maskNames(names, pillar)
-		}
 		for _, list := range [][]subject.StateName{r.Changed, r.Failed, r.Pending} {
 			for i := range list {
-				list[i].ID = s.keptID(names[i], known && !r.overSSH, r.maskable)
+				list[i].ID = s.keptID(names[i], known && r.maskable)
 			}
 			names = names[len(list):]
 		}
@@ -62,14 +58,10 @@ func (s *Service) maskRuns(ctx context.Context, runs []*run) {
 	}
 }
 
-// keptID returns what is stored of an id. masked says that the values of the minion's pillar have left it,
-// and complete that the run had no other secrets.
-func (s *Service) keptID(name subject.StateName, masked, complete bool) string {
-	switch {
-	case name.Function == "", masked && complete:
+// keptID returns what is stored of an id. masked says that every secret of its run has left it.
+func (s *Service) keptID(name subject.StateName, masked bool) string {
+	if masked || name.Function == "" { // without a function, the id is one of this package's own
 		return cut(name.ID)
-	case masked:
-		return plainStart(cut(name.ID))
 	}
 	// Any part may be a secret. The digest keeps states apart, and cannot be guessed at without the bus key.
 	return fmt.Sprintf("<hidden:%x>", s.Secret().Derive(3, "id of a state", name.ID))
@@ -140,17 +132,6 @@ func (s *Service) maskAt(
 		size = 0
 	}
 	return answered
-}
-
-// plainName matches what is a name or a path, and neither a command line nor a URL.
-var plainName = regexp.MustCompile(`^[\pL\pN_./+-]*`)
-
-// plainStart returns what is kept of an id when its run had secrets beside those of the stored pillar.
-func plainStart(id string) string {
-	if start := plainName.FindString(id); start != id {
-		return start + "..."
-	}
-	return id
 }
 
 // pillarValue is a value with the keys that lead to it.

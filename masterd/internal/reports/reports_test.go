@@ -297,7 +297,7 @@ func TestNoDiffAndNoPillarValueIsKept(t *testing.T) {
 	}
 	m.store(m.records("a", "fun: state.apply, fun_args: [{pillar: {key: inline-secret}}], return: "+
 		states("+x-inline-secret +pw=not-stored-yet"))...)
-	expect(t, m.changes(root, subject.ChangesArgs{}), "2: a pw...; a x-...")
+	expect(t, m.changes(root, subject.ChangesArgs{}), "2: a "+m.hidden("pw=not-stored-yet")+"; a "+m.hidden("x-inline-secret"))
 	m.highstate("a", "!mysql-phunter2 !/home/bob !pin=4711 !webserver !base +y")
 	m.highstate("unknown", "!/etc/motd !https://u:hunter2@host")
 	expect(t, m.fleet(root, subject.FleetArgs{}), "2: a failed [mysql-p<pillar:db:password> /home/<pillar:db:users:0> "+
@@ -486,7 +486,7 @@ func TestHostsOfSaltSSH(t *testing.T) {
 	expect(t, fmt.Sprint(story.Minion.State, " ", story.Runs.Total), "failed 1")
 }
 
-func TestIDsThatTheStoredPillarCannotMaskAreCut(t *testing.T) {
+func TestIDsThatTheStoredPillarCannotMaskAreHidden(t *testing.T) {
 	m := start(t, bustest.Open(t), "")
 	m.Accept("a")
 	long := strings.Repeat("k", 2*maxID)
@@ -497,7 +497,7 @@ func TestIDsThatTheStoredPillarCannotMaskAreCut(t *testing.T) {
 	m.store(m.records("a", "fun: state.apply, ssh: true, return: "+states("+ssh=secret"))...)
 	m.returns("a", loadOf(1, func(int) string { return "key-" + long }, "result", true, "changes", true))
 	m.highstate("a", "+no=secret")
-	expect(t, m.changes(root, subject.ChangesArgs{}), "4: a no=secret; a ...; a "+m.hidden("ssh=secret")+"; a typed...")
+	expect(t, m.changes(root, subject.ChangesArgs{}), "4: a no=secret; a ...; a "+m.hidden("ssh=secret")+"; a "+m.hidden("typed=secret"))
 }
 
 func TestOnlyRootSeesTheCommentsOfARunThatWasGivenAPillar(t *testing.T) {

@@ -23,8 +23,8 @@ type run struct {
 	ownJob, overSSH bool
 	// maskable says that only the stored pillar can have put a secret into an id. masked says that it has been removed.
 	maskable, masked bool
-	// pillars are those that the call was given.
-	pillars []wire.Raw
+	// givenPillar says that a call had the argument pillar.
+	givenPillar bool
 
 	jid subject.JID
 	// key is the minion, as subject.Returner has it.
@@ -174,8 +174,8 @@ func (r *run) addCall(name string, rawArgs, result wire.Raw) {
 	}
 	r.Function = cmp.Or(r.Function, name)
 	r.highstate = r.highstate || byTop && !value.Truth(first)
-	if pillar := args.Keywords.Get("pillar"); pillar != nil {
-		r.pillars = append(r.pillars, wire.Marshal(pillar))
+	if args.Keywords.Get("pillar") != nil {
+		r.givenPillar = true
 		r.maskable = false // the master does not store a pillar that it has compiled for one run
 	}
 	if takesStates(name) {
