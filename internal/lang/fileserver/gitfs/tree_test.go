@@ -17,8 +17,8 @@ import (
 func TestPathsLinksAndPrefixes(t *testing.T) {
 	repo := gittest.New(t)
 	repo.Commit("master", map[string]string{
-		"salt/a/x": "x", "salt/a.b/y": "y", "salt/ab": "ab", "salt/a/deep/z z": "z", "shared/s": "s", "salt/empty": "",
-		"salt/up": "->../shared", "salt/loop": "->loop", "salt/abs": "->/etc/passwd", "salt/a/back": "->deep/../../ab",
+		"salt/a/x": "x", "salt/a.b/y": "y", "salt/ab": "ab", "salt/a/deep/z z": "z", "common/s": "s", "salt/empty": "",
+		"salt/up": "->../common", "salt/loop": "->loop", "salt/abs": "->/etc/passwd", "salt/a/back": "->deep/../../ab",
 	})
 	repo.Git("update-index", "--add", "--cacheinfo", "160000,"+repo.Git("rev-parse", "HEAD")+",salt/module")
 	repo.Git("update-index", "--chmod=+x", "salt/ab")
