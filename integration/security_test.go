@@ -20,6 +20,34 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
+// What Salt's advisories ask of a master, and the tests that show it:
+//
+//   - CVE-2020-11651: Commands come from a fixed list, apart for clear and encrypted requests
+//     (TestAMinionCanSpeakOnlyForItself).
+//   - CVE-2025-62349: Protocols below 3 are refused (TestProtocol2IsServedOnlyWhenAllowed).
+//   - CVE-2024-38822: Each request's id is the session's, its key is accepted now, and its token verifies;
+//     grains.id is overwritten (TestAMinionCanSpeakOnlyForItself).
+//   - CVE-2024-22231, CVE-2025-22238, -22240, -22241: No id, job id or environment can name a path
+//     (TestAMinionCanSpeakOnlyForItself, TestServedAndPushedFilesStayInTheirFolders).
+//   - CVE-2022-22934, -22935, -22936, CVE-2024-38823: Replies are signed and echo their nonce, jobs are signed and
+//     numbered, and request_server_ttl holds (TestJobsAreSealedSignedAndNumbered,
+//     TestAMinionCanSpeakOnlyForItself).
+//   - CVE-2020-11652, CVE-2024-22232: Served paths stay inside a root, and outside file_ignore_*
+//     (TestServedAndPushedFilesStayInTheirFolders, TestFindChecksThePath).
+//   - CVE-2024-38824: Pushing is off without file_recv, bounded, and confined to the minion's folder
+//     (TestWhatAnAcceptedMinionCanAndCannotGet, TestServedAndPushedFilesStayInTheirFolders).
+//   - CVE-2025-22237: A minion may ask only for the sources in on_demand_ext_pillar (TestOnDemandSourcesNeedLeave).
+//   - CVE-2025-22242: Only the peer that started a job gets its returns (TestWhatAnAcceptedMinionCanAndCannotGet).
+//   - CVE-2025-22236, -22239: A minion cannot fire the master's tags, in either form of the request
+//     (TestAMinionCanSpeakOnlyForItself).
+//   - CVE-2023-20897: Malformed input gets a reply and stalls nothing (TestBadPeersCostOnlyTheirOwnConnection).
+//   - peer, peer_run, mine_get and a mine entry's own list hold, and publish.* is never granted
+//     (TestPeersAndTheMineFollowTheirGrants).
+//   - Deleting or rejecting a key changes the fleet key (TestDeletionsShareANewFleetKeyWhileJobsFlow,
+//     TestARejectedKeyIsShutOutAndTheFleetKeyChanges).
+//   - Only a syndic returns for others, a return counts once and only from a minion that was asked, and no path of
+//     the master is shown (TestAMinionCanSpeakOnlyForItself, TestServedAndPushedFilesStayInTheirFolders).
+
 func TestEveryLineOnSecurityNamesATestThatExists(t *testing.T) {
 	t.Parallel()
 	tests, name := map[string]bool{}, regexp.MustCompile(`(?m)^func (Test\w+)\(`)
@@ -46,6 +74,12 @@ func TestEveryLineOnSecurityNamesATestThatExists(t *testing.T) {
 		}
 	}
 	equal(t, "the page has rows", rows > 0, true)
+	advisories, _, _ := strings.Cut(harness.Read(t, "security_test.go"), "\nfunc ")
+	for _, test := range regexp.MustCompile(`Test[A-Z]\w+`).FindAllString(advisories, -1) {
+		if !tests[test] {
+			t.Errorf("the list of advisories names %s, which does not exist", test)
+		}
+	}
 }
 
 // tap is a connection to the publish port that says whose it is only when told to.
