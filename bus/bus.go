@@ -234,10 +234,21 @@ func (b *Bus) replicate(ctx context.Context, conn *rpc.Conn) error {
 	lacksEra := (b.shared() || !b.Store.Clock.HasEra()) && b.Store.Events.Reopened() && members.ExpectedPeers() > 0
 	err = members.Join(conn, b.Store.Clock,
 		cluster.PeerHooks{Joined: replicas.Follow, Left: replicas.Forget, Behind: replicas.Behind})
+	if copied != nil {
+		b.closers = append(b.closers, b.handOver)
+	}
 	for start := time.Now(); lacksEra && len(members.Peers()) == 0 && time.Since(start) < eraWait; {
 		lacksEra = sleep.For(ctx, 10*time.Millisecond)
 	}
 	return err
+}
+
+// handOver waits until another master has all that this one has stored. That master can then carry on with its jobs.
+func (b *Bus) handOver() {
+	deadline := time.Now().Add(store.MemberSilence)
+	for len(b.Handles.Members.Peers()) > 0 && !b.Store.Copied() && time.Now().Before(deadline) {
+		time.Sleep(5 * time.Millisecond)
+	}
 }
 
 // health implements cluster.Health.

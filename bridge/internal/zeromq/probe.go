@@ -90,7 +90,12 @@ func (b *Bridge) callRoll(roll subject.Roll) {
 // probed names the connection that a probe went to.
 func (b *Bridge) probed(answer subject.Answer) {
 	_, _, token := subject.ParseQuietJID(answer.JID)
-	n := name{id: answer.Minion, pem: b.master.minion(answer.Minion).PEM}
+	key := b.master.minion(answer.Minion)
+	if key.State != subject.KeyAccepted { // the answer came through a master that has had the key sooner
+		b.subscribers.probeAgain(token)
+		return
+	}
+	n := name{id: answer.Minion, pem: key.PEM}
 	if answer.Relayed {
 		n.id = subject.Relay(n.id)
 	}
@@ -155,6 +160,15 @@ func (a *subscribers) probeSyndic(id subject.MinionID) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, s := range a.byMinion[subject.Relay(id)] {
+		s.joined = true
+	}
+}
+
+// probeAgain has a connection probed in the next round.
+func (a *subscribers) probeAgain(token string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if s := a.byToken[token]; s != nil {
 		s.joined = true
 	}
 }

@@ -150,9 +150,7 @@ func (m *master) serve(ctx context.Context, ring *keyring.Ring, ready func()) er
 	group.Go(func() error { return m.services.Run(ctx) })
 	group.Go(func() error { return m.bus.Watch(ctx) })
 	group.Go(func() error { m.serveScripts(ctx, lang.python); return nil })
-	err = group.Wait()
-	m.bus.Store.Events.AwaitCopy(context.WithoutCancel(ctx)) // this master may be gone for long
-	return err
+	return group.Wait()
 }
 
 // busOptions are those of a master that serves.

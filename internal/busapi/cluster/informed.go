@@ -14,14 +14,17 @@ import (
 // It does again once it has read all of every master of bus.peers, or of one that is informed.
 func (m *Members) Informed() bool { return !m.Clustered() || m.options.Shared || m.informed.Load() }
 
-func (m *Members) reviewInformed(frozen bool) {
+// reviewInformed runs at each heartbeat, and before a master counts as gone. The caller holds m.mu.
+func (m *Members) reviewInformed() {
 	expected := int(m.expected.Load())
+	frozen := time.Since(m.reviewed) > store.MemberSilence
+	m.reviewed = time.Now()
 	if frozen {
 		m.informed.Store(expected == 0)
 		m.thawed = time.Now()
 	}
 	// The heartbeats that a master wakes up to may be those of a master that has died since.
-	if time.Since(m.thawed) > store.MemberSilence+time.Second && Learns(m.Peers(), expected) {
+	if time.Since(m.thawed) > store.MemberSilence+time.Second && Learns(m.list(), expected) {
 		m.informed.Store(true)
 	}
 }

@@ -76,7 +76,6 @@ type Members struct {
 	meetings atomic.Uint64
 	informed atomic.Bool
 	expected atomic.Int64 // ExpectedPeers when it joined
-	thawed   time.Time    // when beat last went on after a long pause
 
 	mu       sync.Mutex
 	conn     *rpc.Conn
@@ -84,6 +83,8 @@ type Members struct {
 	hooks    PeerHooks
 	peers    map[rpc.BootID]*peer
 	refusals map[string]time.Time // why peers were turned away, and when last
+	reviewed time.Time            // when reviewInformed last ran
+	thawed   time.Time            // when it last ran after a long pause
 }
 
 // PeerHooks ties the copying of logs to the membership.
@@ -106,8 +107,10 @@ func NewMembers(options MemberOptions) *Members {
 
 // Join sends and hears heartbeats until conn closes. They keep the masters' job serials together.
 func (m *Members) Join(conn *rpc.Conn, clock *store.Clock, hooks PeerHooks) error {
+	m.expected.Store(int64(m.ExpectedPeers()))
 	m.mu.Lock()
 	m.conn, m.clock, m.hooks = conn, clock, hooks
+	m.reviewed = time.Now()
 	m.mu.Unlock()
 	conn.Go(m.beat)
 	return heartbeats.Subscribe(conn, func(member Member) { m.hear(conn.Context(), member) })
@@ -132,6 +135,11 @@ func (m *Members) Self() Member {
 func (m *Members) Peers() []Peer {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	return m.list()
+}
+
+// list is Peers for a caller that holds m.mu.
+func (m *Members) list() []Peer {
 	var peers []Peer
 	for boot, p := range m.peers {
 		p.Behind = m.hooks.Behind(boot)
@@ -217,11 +225,10 @@ func (m *Members) Refusals() []string {
 }
 
 func (m *Members) beat(ctx context.Context) {
-	m.expected.Store(int64(m.ExpectedPeers()))
-	last := time.Now()
 	for alive := true; ; alive = sleep.For(ctx, heartbeatInterval) {
-		m.reviewInformed(time.Since(last) > store.MemberSilence)
-		last = time.Now()
+		m.mu.Lock()
+		m.reviewInformed()
+		m.mu.Unlock()
 		self := m.Self()
 		self.Leaving = !alive
 		self.Serial, self.Age = m.clock.Serial(), m.clock.Age()
@@ -253,6 +260,7 @@ func (m *Members) Dismiss(boot rpc.BootID) {
 
 func (m *Members) drop(p *peer, why string) {
 	m.log.Warn(why, "master", p.Name)
+	m.reviewInformed()
 	if m.hooks.Behind(p.Boot) > 0 {
 		m.informed.Store(false)
 	}

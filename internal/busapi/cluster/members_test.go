@@ -32,3 +32,19 @@ func TestPeersWithAnotherFormatOrClockAreNamed(t *testing.T) {
 		t.Errorf("%+v", peers)
 	}
 }
+
+func TestAMasterLearnsFromOneThatLeavesBeforeTheNextHeartbeat(t *testing.T) {
+	for behind, informed := range map[uint64]bool{0: true, 1: false} {
+		m := NewMembers(MemberOptions{Boot: "own", Listen: "127.0.0.1:1", Log: hclog.NewNullLogger()})
+		m.clock, m.reviewed = store.NewClock(store.System()), time.Now()
+		m.expected.Store(1)
+		m.hooks = PeerHooks{
+			Joined: func(context.Context, Member) {}, Left: func(rpc.BootID) {}, Behind: func(rpc.BootID) uint64 { return behind },
+		}
+		m.hear(t.Context(), Member{Boot: "a", Format: store.Format, Now: time.Now()})
+		m.hear(t.Context(), Member{Boot: "a", Format: store.Format, Now: time.Now(), Leaving: true})
+		if m.Informed() != informed {
+			t.Errorf("%d records behind it: informed is %v", behind, m.Informed())
+		}
+	}
+}

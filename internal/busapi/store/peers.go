@@ -171,3 +171,11 @@ func (l *Log) awaitCopy(ctx context.Context, limit time.Duration) bool {
 	}
 	return copied
 }
+
+// Copied reports whether each log is whole on some other master too.
+func (s *Store) Copied() bool {
+	return !slices.ContainsFunc(s.logs, func(l *Log) bool {
+		copied, _ := l.followers.reached(l.End())
+		return !copied
+	})
+}
