@@ -124,7 +124,6 @@ func startOrchestration(ctx context.Context, m *harness.Node, name string) (end 
 }
 
 // checkRollouts demands that each has ended, that no step ran twice, and that no batch exceeded its size.
-// A master that takes over fires the last event again if that had not been copied to it.
 func (c *checker) checkRollouts() {
 	r := c.rollouts
 	if r == nil {
@@ -149,7 +148,7 @@ func (c *checker) checkRollouts() {
 		c.history.with(func() { excused = c.history.onlyOnALostDisk(c.top, r.accepted[name]) })
 		if ends[tag] == 0 && excused {
 			c.Excused++
-		} else if ends[tag] == 0 || ends[tag] > 1+ends["natron/rollout/"+strings.Split(tag, "/")[2]+"/takeover"] {
+		} else if ends[tag] != 1 {
 			c.breach(errNoEnd, "%s has %d events %s", name, ends[tag], tag)
 		}
 	}

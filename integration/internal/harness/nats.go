@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/url"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -83,7 +84,10 @@ func (c *NATS) Stop(i int) {
 	c.servers[i].WaitForShutdown()
 }
 
-// AwaitCluster waits until each of the masters has all the others in reach.
+// behind matches a master's row in natron status whose last column is not 0.
+var behind = regexp.MustCompile(`(?m)^[\d.]+:\d+ .* \d+ +[1-9]\d*$`)
+
+// AwaitCluster waits until each of the masters has all the others in reach, and has read their logs.
 func AwaitCluster(masters ...*Node) {
 	var names []string
 	for _, m := range masters {
@@ -93,7 +97,7 @@ func AwaitCluster(masters ...*Node) {
 		m.T.Helper()
 		Await(m.T, "the masters to meet", func() error {
 			r := m.Run("natron", "status")
-			if strings.Contains(r.Out, "does not answer") {
+			if strings.Contains(r.Out, "does not answer") || behind.MatchString(r.Out) {
 				return errors.New(r.Out)
 			}
 			return r.IsAnyStatus(names...)

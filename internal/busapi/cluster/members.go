@@ -83,6 +83,7 @@ type Members struct {
 	hooks    PeerHooks
 	peers    map[rpc.BootID]*peer
 	refusals map[string]time.Time // why peers were turned away, and when last
+	dropped  time.Time            // when a master last went out of reach
 	reviewed time.Time            // when reviewInformed last ran
 	thawed   time.Time            // when it last ran after a long pause
 }
@@ -161,6 +162,17 @@ func (m *Members) Alive(boot rpc.BootID) bool {
 // Meetings counts how often a master has come into reach.
 // What was agreed with Peers at a lower count, some master may not have heard of.
 func (m *Members) Meetings() uint64 { return m.meetings.Load() }
+
+// RejoinTime is how long minions may take to find another master.
+const RejoinTime = time.Minute
+
+// Rejoining reports whether the minions of a boot's job may still be looking for a master.
+func (m *Members) Rejoining(origin rpc.BootID) bool {
+	restarted := !m.Alive(origin) && time.Since(m.Started) < RejoinTime
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return restarted || time.Since(m.dropped) < RejoinTime
+}
 
 // Clustered reports whether the master is set up to have peers.
 func (m *Members) Clustered() bool { return m.options.Listen != "" }
@@ -260,6 +272,7 @@ func (m *Members) Dismiss(boot rpc.BootID) {
 
 func (m *Members) drop(p *peer, why string) {
 	m.log.Warn(why, "master", p.Name)
+	m.dropped = time.Now()
 	m.reviewInformed()
 	if m.hooks.Behind(p.Boot) > 0 {
 		m.informed.Store(false)

@@ -148,19 +148,36 @@ func (s *Sites) DownSince(head subject.SiteInventory) time.Time {
 }
 
 // Unreachable says why a site cannot be reached, and is "" if it can.
-func (s *Sites) Unreachable(site string) (reason string) {
+func (s *Sites) Unreachable(site string) string {
+	lost, since := s.lostLink(site)
+	if since.IsZero() {
+		return ""
+	}
+	return fmt.Sprintf("site %s unreachable since %s", lost, since.UTC().Format("2006-01-02 15:04:05 UTC"))
+}
+
+// Away returns for how long nothing can have been sent to a site. A link is used until its silence is noticed.
+func (s *Sites) Away(site string) time.Duration {
+	_, since := s.lostLink(site)
+	if since.IsZero() {
+		return 0
+	}
+	return max(time.Since(since)-rpc.LinkSilence-time.Second, 0)
+}
+
+// lostLink returns the highest site on the way to one whose link is down, and since when. That is zero if none is.
+func (s *Sites) lostLink(site string) (lost string, since time.Time) {
 	head, ok := s.Get(site)
 	for range 64 { // a site may report anything as its parent
 		if !ok {
 			break
 		}
-		if since := s.DownSince(head); !since.IsZero() {
-			reason = fmt.Sprintf("site %s unreachable since %s", head.Site,
-				since.UTC().Format("2006-01-02 15:04:05 UTC"))
+		if down := s.DownSince(head); !down.IsZero() {
+			lost, since = head.Site, down
 		}
 		head, ok = s.Get(head.Parent)
 	}
-	return reason
+	return lost, since
 }
 
 // AskSite asks a direct site. If the error is rpc.ErrNoService, the request has surely not reached it.

@@ -197,3 +197,49 @@ func TestTheBacklogHoldsWhatAnEarlierRunLeftBeforeItIsAdopted(t *testing.T) {
 		c.visit(e)
 	}
 }
+
+func TestWhatTwoMastersStoreUnderOneReservedIDIsOneRecord(t *testing.T) {
+	var mu sync.Mutex
+	var taken []string
+	masters := startCluster(t, 2, func(int) Consumer {
+		return Consumer{
+			Name: "rule", Wants: func(r store.Record, _ string) bool { return r.Subject == "work" },
+			Take: func(_ context.Context, item *Item) {
+				mu.Lock()
+				defer mu.Unlock()
+				taken = append(taken, string(item.Data))
+				item.Done()
+			},
+		}
+	})
+	driver := masters[0].node.Events.Log
+	first, second, last := driver.Reserve(), driver.Reserve(), driver.Reserve()
+	var both sync.WaitGroup
+	for _, m := range masters {
+		log := m.node.Events.Log
+		both.Go(func() {
+			for i, id := range []store.RecordID{second, first, last} {
+				if err := log.Append(t.Context(), log.Under(id, store.Record{Subject: "work", Data: fmt.Append(nil, i)})); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	both.Wait()
+	bustest.Await(t, "each to be taken", func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		return slices.Contains(taken, "2")
+	})
+	for _, m := range masters {
+		bustest.Await(t, "the copies", m.node.Store.Copied)
+		if records := bustest.Must(m.node.Events.Log.Read(t.Context(), "work", 0)); len(records) != 3 {
+			t.Errorf("a master has %d records", len(records))
+		}
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	if got := fmt.Sprint(taken); got != "[0 1 2]" {
+		t.Errorf("taken: %s", got)
+	}
+}

@@ -67,6 +67,7 @@ type writer struct {
 	leap Tick // Clock.lastLeap when it began
 	// given is the last counter that it has given, and written the last that has been applied.
 	given, written atomic.Uint64
+	reserved       atomic.Uint64 // the last counter of Log.Reserve
 }
 
 // renewWriter begins counting anew, under another name, if the clock has leapt.

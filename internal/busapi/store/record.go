@@ -34,6 +34,9 @@ const transientMark = "t"
 // digestMark does the same for a digest, in which the boot's own ids are those of EVENTS.
 const digestMark = "r"
 
+// reservedMark does the same for the ids of Log.Reserve, which need not be stored in order.
+const reservedMark = "p"
+
 // WrittenBy reports whether a boot of a master at this level wrote the record.
 func (id RecordID) WrittenBy(boot rpc.BootID) bool {
 	return boot != "" && strings.HasPrefix(string(id.Boot), string(boot)) && !id.FromBelow()

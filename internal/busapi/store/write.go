@@ -195,6 +195,19 @@ func (l *Log) stamp(r *Record) {
 	}
 }
 
+// Reserve returns an id that Append gives to no record. Masters that share it can each store
+// a record under it, with Under. Every log then keeps the first that it gets.
+func (l *Log) Reserve() RecordID {
+	w := l.writer.Load()
+	return RecordID{Boot: w.boot + reservedMark, N: w.reserved.Add(1)}
+}
+
+// Under returns a new record with an id from Reserve.
+func (l *Log) Under(id RecordID, r Record) Record {
+	r.ID, r.Born, r.Time = id, l.clock.Age(), TickOf(l.clock.Wall())
+	return r
+}
+
 // BatchLength returns how many of the records go into the next Append of a stream.
 func BatchLength(records []Record) int {
 	if len(records) <= plainLimit {

@@ -164,6 +164,7 @@ const (
 	HaltCorrupt     HaltReason = "corrupt"
 	HaltMaxFailures HaltReason = "max_failures"
 	HaltRequireAll  HaltReason = "require_all"
+	HaltUnreachable HaltReason = "unreachable"
 	HaltRefused     HaltReason = "refused"
 )
 

@@ -27,6 +27,10 @@ type JobState struct {
 	Minion MinionID
 	Stage  Stage
 	Reason string
+	// OutOfSight says that the minion cannot be asked, for a fault that is not its own:
+	// its site is out of reach, or a master has just been lost. Away is for how long that has surely been so.
+	OutOfSight bool
+	Away       time.Duration
 }
 
 // Stage is how far a job has got on one minion.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
@@ -152,6 +153,9 @@ type Step struct {
 	Data  wire.Raw `msgpack:"data,omitempty"`
 	// Summary is a line for whoever follows it.
 	Summary string `msgpack:"summary,omitempty"`
+
+	// Events has the ids under which the rollout's own events are stored, by tag. Such a step holds nothing else.
+	Events map[string]store.RecordID `msgpack:"events,omitempty"`
 
 	// Age is how long ago it was written, and Expired says that the jobs of that time may have left the store.
 	// Both are set when it is read.

@@ -147,12 +147,14 @@ func (s *Service) check(
 		return nil, err
 	}
 	held := s.held()
+	rejoining := d != nil && s.Members.Rejoining(d.offer.Origin)
 	states := make([]subject.JobState, len(stages))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, id := range request.Minions {
 		state, place := subject.JobState{Minion: id, Stage: stages[i]}, places[i]
 		answer, answered := answers[id]
+		state.OutOfSight = rejoining && !answered && !state.Undelivered()
 		switch {
 		case state.Undelivered() && place.Connected:
 			state.Reason = d.undelivered(state.Stage, "it was not within reach in the job's time")
@@ -195,6 +197,7 @@ func (s *Service) checkSite(
 	unreachable := s.Sites.Unreachable(g.branch)
 	usual := subject.JobState{Stage: stages[0], Reason: "no return has come, and its site says nothing of it"}
 	s.mu.Lock()
+	overtaken := d != nil && d.ordering[g.branch] > 0 // the question may reach the site before the job
 	if usual.Undelivered() {
 		usual.Reason = d.undelivered(usual.Stage, cmp.Or(unreachable, "site "+g.branch+" unreachable"))
 	} else if refusal := d.refusalOf(g.branch); refusal != "" {
@@ -207,6 +210,7 @@ func (s *Service) checkSite(
 	case usual.Undelivered():
 	case g.stock && request.Timeout > 0:
 		usual.Reason = cmp.Or(unreachable, "it is below a stock syndic, which does not tell why")
+		usual.OutOfSight, usual.Away = unreachable != "", s.Sites.Away(g.branch)
 		answers, _ := s.askGroup(ctx, g, findJob(request)) // no answer says as much as an error
 		for id, answer := range answers {
 			if answer.IsMap() && answer.Truth() {
@@ -221,8 +225,10 @@ func (s *Service) checkSite(
 		if err != nil {
 			usual.Reason = cmp.Or(s.Sites.Unreachable(g.branch), err.Error()) +
 				"; the job may have reached it before, and any return will come up with the link"
+			usual.OutOfSight, usual.Away = true, s.Sites.Away(g.branch)
 		}
 		for _, state := range answers {
+			state.OutOfSight = state.OutOfSight || overtaken && state.Stage == subject.StageUnknown
 			told[state.Minion] = state
 		}
 	}

@@ -33,7 +33,9 @@ type dispatch struct {
 	// unread says that the log may hold records of it that the ledger lacks.
 	unread         bool
 	siteDeliveries map[string]*siteDelivery
-	expected       []subject.MinionID // below stock syndics, as ID@SITE
+	// ordering counts, by site, the deliveries that are under way.
+	ordering map[string]int
+	expected []subject.MinionID // below stock syndics, as ID@SITE
 }
 
 // newDispatch returns one that offers nothing yet.
@@ -42,6 +44,7 @@ func (s *Service) newDispatch(record subject.Job) *dispatch {
 	return &dispatch{
 		Ledger: delivery.New(record, own), offer: subject.Offer{JID: record.JID, Origin: record.Origin},
 		opened: time.Now(), queued: record.Queued, batch: record.Batch, repeatable: record.Queued || !own,
+		ordering: map[string]int{},
 	}
 }
 

@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -32,8 +33,10 @@ type siteDelivery struct {
 	// inherited says that the job is another master's, which may have sent it.
 	inherited bool
 	// again marks a wave of a batch that an earlier driver may have sent.
-	again   bool
-	refusal string
+	again bool
+	// deadline is that of a wave. Later waves move the dispatch's own.
+	deadline time.Time
+	refusal  string
 }
 
 func (d *dispatch) addSiteDeliveries(siteDeliveries []subject.SiteDelivery) {
@@ -56,6 +59,9 @@ func (d *dispatch) pending() bool {
 	})
 }
 
+// deadlineOf returns when a site may no longer be given the job. The caller holds s.mu.
+func (d *dispatch) deadlineOf(e *siteDelivery) time.Time { return cmp.Or(e.deadline, d.deadline) }
+
 // startSiteDeliveries sends a job to each site that has yet to get it.
 func (s *Service) startSiteDeliveries(record subject.Job, d *dispatch) {
 	s.mu.Lock()
@@ -63,6 +69,7 @@ func (s *Service) startSiteDeliveries(record subject.Job, d *dispatch) {
 	for _, e := range d.siteDeliveries {
 		if !e.running && !e.done && s.life.Err() == nil {
 			e.running = true
+			d.ordering[e.Site]++
 			s.siteDeliveries.Go(func() { s.runSiteDelivery(record, d, e) })
 		}
 	}
@@ -78,7 +85,10 @@ func (s *Service) runSiteDelivery(record subject.Job, d *dispatch, e *siteDelive
 			s.order(record, d, e, link)
 		}
 		s.mu.Lock()
-		over := e.done || e.sent && !d.queued || time.Now().After(d.deadline)
+		over := e.done || e.sent && !d.queued || time.Now().After(d.deadlineOf(e))
+		if over {
+			d.ordering[e.Site]--
+		}
 		s.mu.Unlock()
 		if over {
 			return
@@ -95,6 +105,7 @@ func (s *Service) order(record subject.Job, d *dispatch, e *siteDelivery, link c
 	s.mu.Lock()
 	sentBefore, over := e.sent, e.done || !d.Owes(subject.Relay(e.Site))
 	e.sent = e.sent || !over
+	deadline := d.deadlineOf(e)
 	s.mu.Unlock()
 	if over {
 		return
@@ -105,12 +116,12 @@ func (s *Service) order(record subject.Job, d *dispatch, e *siteDelivery, link c
 		Wave: record.Batch, Resend: e.again,
 	}
 	if d.queued {
-		request.QueueFor = time.Until(d.deadline)
+		request.QueueFor = time.Until(deadline)
 	}
 	ctx, cancel := context.WithTimeout(s.life, orderTimeout)
 	defer cancel()
 	_, err := cluster.AskLink(ctx, s.Sites, link, subject.OrderBelow, subject.Order{
-		Request: request, By: link.AgeAt(d.deadline),
+		Request: request, By: link.AgeAt(deadline),
 	})
 	code := rpc.CodeOf(err)
 	refused := code != "" && code != rpc.UnknownOutcome

@@ -198,18 +198,19 @@ func (s *Service) openWave(
 		return subject.Offer{}, err
 	}
 	d.offer = subject.Offer{JID: record.JID, Origin: s.Members.Boot, Load: load.Marshal(), To: to}
+	deadline := time.Now().Add(request.Timeout)
 	earlier := d.siteDeliveries
 	d.addSiteDeliveries(plan.SiteDeliveries)
 	for _, e := range d.siteDeliveries {
 		e.Barred = nil // the driver gives up on a minion by asking after it
-		e.again = request.Resend
+		e.again, e.deadline = request.Resend, deadline
 	}
 	if earlier != nil {
 		maps.Copy(earlier, d.siteDeliveries)
 		d.siteDeliveries = earlier
 	}
 	d.opened, d.repeats, d.repeatable = time.Now(), 0, true
-	if deadline := time.Now().Add(request.Timeout); deadline.After(d.deadline) {
+	if deadline.After(d.deadline) {
 		d.deadline = deadline
 	}
 	s.open[record.JID] = d

@@ -1,6 +1,7 @@
 package rollouts
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -19,6 +20,9 @@ const (
 	minGather = 20 * time.Millisecond
 	maxGather = 500 * time.Millisecond
 )
+
+// blindLimit is how long a batch waits while all its places are taken by minions that are out of sight.
+const blindLimit = 5 * time.Minute
 
 // batchRun is one term of a batch. Only its own goroutine touches it; the watchers send it endings.
 type batchRun struct {
@@ -40,7 +44,7 @@ func (d *drive) runBatch(j journal) error {
 	if j.damage != nil {
 		d.log.Error("a batch cannot go on", "jid", d.jid, "error", j.damage)
 		halted := value.NewDict("jid", d.jid, "reason", string(subject.HaltCorrupt))
-		if err := d.fireOnce(subject.NewEvent(batchTag(d.jid, "halted"), halted)); err != nil {
+		if err := d.fireOnce(d.Events.Log, subject.NewEvent(batchTag(d.jid, "halted"), halted)); err != nil {
 			return err
 		}
 		return d.finish(journal{}, subject.RunnerResult{})
@@ -57,6 +61,7 @@ func (d *drive) runBatch(j journal) error {
 		if err := b.advance(); err != nil {
 			return err
 		}
+		b.watch.crowded.Store(b.crowded())
 		if b.over() {
 			return b.conclude()
 		}
@@ -69,7 +74,7 @@ func (d *drive) runBatch(j journal) error {
 // begin announces the batch, and picks up the minions that an earlier term has started.
 func (b *batchRun) begin() error {
 	if b.total > 0 {
-		if err := b.fireOnce(b.newEvent()); err != nil {
+		if err := b.fireOnce(b.Events.Log, b.newEvent()); err != nil {
 			return err
 		}
 	}
@@ -80,21 +85,21 @@ func (b *batchRun) begin() error {
 	if err := b.markExpired(b.ctx, b.journal.steps); err != nil {
 		return err
 	}
+	defer b.watch.again(b.activeMinions())
 	var owed []subject.MinionID
 	for _, step := range b.journal.steps {
 		if step.Age < b.options.Wait {
 			free := time.Now().Add(b.options.Wait - step.Age)
 			b.resting = append(b.resting, slices.Repeat([]time.Time{free}, len(step.Ended))...)
 		}
-		for _, id := range step.Started {
-			if b.active[id] && !step.Expired {
-				owed = append(owed, id)
-			}
+		active := slices.DeleteFunc(slices.Clone(step.Started), func(id subject.MinionID) bool { return !b.active[id] })
+		b.noteStarted(active, time.Now().Add(-step.Age))
+		if !step.Expired {
+			owed = append(owed, active...)
 		}
 	}
-	b.noteStarted(b.activeMinions())
 	if b.halt != nil {
-		return b.fireOnce(b.haltedEvent())
+		return b.fireOnce(b.Events.Log, b.haltedEvent())
 	}
 	if owed == nil || b.stale || b.controlOf(b.jid).StoppedBy != "" {
 		return nil
@@ -104,11 +109,11 @@ func (b *batchRun) begin() error {
 	return err
 }
 
-func (b *batchRun) noteStarted(ids []subject.MinionID) {
+func (b *batchRun) noteStarted(ids []subject.MinionID, at time.Time) {
 	for _, id := range ids {
-		b.since[id] = time.Now()
+		b.since[id] = at
 	}
-	b.watch.add(ids)
+	b.watch.add(ids, at)
 }
 
 // advance records what has happened, and starts the minions for which there is room.
@@ -117,8 +122,9 @@ func (b *batchRun) advance() error {
 	if control.Kill && !b.killed {
 		b.kill()
 	}
+	blind := b.reviewSight()
 	if b.halt == nil && len(b.ended) < b.total {
-		b.halt = b.haltFor(control)
+		b.halt = cmp.Or(b.haltFor(control), blind)
 		b.next.Halt = b.halt
 	}
 	if time.Now().Before(b.gathered) && len(b.active) > 0 && b.next.Halt == nil {
@@ -141,9 +147,10 @@ func (b *batchRun) advance() error {
 	if err := b.commit(); err != nil || started == nil {
 		return err
 	}
-	b.noteStarted(started)
+	b.noteStarted(started, time.Now())
 	refusal, err := b.send(started, false)
 	if refusal == "" {
+		b.watch.again(started)
 		return err
 	}
 	b.watch.drop(started)
@@ -167,6 +174,22 @@ func (b *batchRun) haltFor(control subject.Control) *subject.Halt {
 	return b.tooManyFailures()
 }
 
+// reviewSight says that the batch waits for minions that are out of sight. After blindLimit it returns a halt.
+func (b *batchRun) reviewSight() *subject.Halt {
+	lasted, why := b.watch.blindness()
+	if why == "" || !b.crowded() {
+		b.blocked.Store(nil)
+		return nil
+	}
+	b.blocked.Store(new(fmt.Sprintf("the batch %s waits, since all its places are taken by minions that are out of "+
+		"reach and may be at work; `salt-run jobs.cancel %[1]s` ends it", b.jid)))
+	if lasted < blindLimit {
+		return nil
+	}
+	text := fmt.Sprintf("for %v all minions at work have been out of reach, such as %s", blindLimit, why)
+	return &subject.Halt{Reason: subject.HaltUnreachable, Text: text}
+}
+
 // commit adds the next step to the journal, if it holds anything.
 func (b *batchRun) commit() error {
 	step := b.next
@@ -180,7 +203,7 @@ func (b *batchRun) commit() error {
 	b.journal.steps = append(b.journal.steps, step)
 	b.Events.Note(b.progressEvent())
 	if step.Halt != nil {
-		return b.Events.Fire(b.ctx, b.haltedEvent())
+		return b.fireOnce(b.Events.Log, b.haltedEvent())
 	}
 	return nil
 }
@@ -232,6 +255,7 @@ func (b *batchRun) await(changed <-chan struct{}) error {
 	case endings := <-b.watch.endings:
 		b.take(endings)
 	case <-due:
+	case <-time.After(time.Second): // minions may have gone out of sight
 	case <-changed:
 	case <-b.ctx.Done():
 		return errTermOver
@@ -259,15 +283,15 @@ func (b *batchRun) take(endings []subject.Ending) {
 
 // conclude fires the last events, and ends the rollout.
 func (b *batchRun) conclude() error {
+	var events []subject.Event
 	if b.halt == nil && b.total > 0 {
-		if err := b.fireOnce(b.completeEvent()); err != nil {
-			return err
-		}
+		events = append(events, b.completeEvent())
 	}
 	if b.cfg.JobDoneEvents {
-		if err := b.fireOnce(b.doneEvent()); err != nil {
-			return err
-		}
+		events = append(events, b.doneEvent())
+	}
+	if err := b.fireOnce(b.Events.Log, events...); err != nil {
+		return err
 	}
 	return b.finish(b.journal, subject.RunnerResult{})
 }

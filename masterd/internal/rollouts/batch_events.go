@@ -96,7 +96,7 @@ func (b *batchRun) haltedEvent() subject.Event {
 }
 
 func (b *batchRun) recoverEvent() subject.Event {
-	idle := b.Journals.Age(entryName(b.jid, len(b.journal.steps)))
+	idle := b.Journals.Age(entryName(b.jid, b.lengthOf(b.jid)-1))
 	return b.event("recover", "reason", "stale", "age_seconds", idle.Seconds(), "driver", b.driverName())
 }
 

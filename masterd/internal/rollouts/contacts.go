@@ -22,8 +22,6 @@ const (
 	// So a driver waits for longer, dropTime, before it goes on without a silent voter.
 	proofTime = 5 * time.Second
 	dropTime  = proofTime + time.Second
-	// rejoinTime is how long minions may take to find another master.
-	rejoinTime = time.Minute
 )
 
 // reach is what a master knows of another.
@@ -233,7 +231,7 @@ func (c *contacts) noteLoss() {
 func (c *contacts) rejoining() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return max(rejoinTime-time.Since(c.lost), 0)
+	return max(cluster.RejoinTime-time.Since(c.lost), 0)
 }
 
 // leave tells the others that this master drives nothing any more.

@@ -35,6 +35,8 @@ type drive struct {
 	stale bool
 	// stuck says that it has been waiting for voters.
 	stuck atomic.Bool
+	// blocked says why a batch has no room for its next minion, or is nil.
+	blocked atomic.Pointer[string]
 	// forced is an operator's word that those are down.
 	forced    atomic.Bool
 	reviewing atomic.Bool
@@ -44,6 +46,8 @@ type drive struct {
 	length  int
 	// agreed are the voters as all of them last knew them.
 	agreed []subject.Voter
+	// eventIDs has the Events of all steps. Only the goroutine of run uses it.
+	eventIDs map[string]store.RecordID
 	// lagging has since when each voter that answers has lacked an entry, by id.
 	lagging map[string]time.Time
 }
@@ -51,7 +55,7 @@ type drive struct {
 func newDrive(s *Service, row subject.Rollout) *drive {
 	d := &drive{
 		Service: s, jid: row.JID, term: row.Term, created: row.Created, row: row, agreed: row.Voters,
-		lagging: map[string]time.Time{},
+		lagging: map[string]time.Time{}, eventIDs: map[string]store.RecordID{},
 	}
 	d.ctx, d.cancel = context.WithCancel(s.life)
 	return d
@@ -78,6 +82,7 @@ func (d *drive) run(j journal) {
 	if row, _ := d.Rollouts.Get(d.jid); row.Batch {
 		work = d.runBatch
 	}
+	j.steps = d.takeEventIDs(j.steps)
 	err := d.settle()
 	if err == nil {
 		err = work(j)
@@ -262,14 +267,4 @@ func (d *drive) finish(j journal, result subject.RunnerResult) error {
 	d.row.Result = result
 	d.row.Result.Value = nil
 	return d.revise()
-}
-
-// fireOnce fires an event, unless an earlier term has.
-func (d *drive) fireOnce(e subject.Event) error {
-	if d.term > 1 {
-		if _, fired, err := d.Events.Log.Last(d.ctx, subject.TagSubject(e.Tag)); fired || err != nil {
-			return err
-		}
-	}
-	return d.Events.Fire(d.ctx, e)
 }

@@ -94,12 +94,21 @@ func (d *drive) runOrchestration(j journal) error {
 	return d.finish(j, result)
 }
 
-// announce stores the orchestration's job, unless it is in the store.
+// announce stores the orchestration's job and its new event, unless an earlier term has.
 func (d *drive) announce(job *runnerjob.Job) error {
-	if _, stored, err := d.Events.Log.Last(d.ctx, subject.JobSubject(d.jid)); stored || err != nil {
+	if err := d.storeJob(job); err != nil {
 		return err
 	}
-	return d.Events.Log.Append(d.ctx, job.Opening(d.Events)...)
+	return d.fireOnce(d.Events.Log, job.New())
+}
+
+// storeJob queues the job's record, unless that is in the store.
+func (d *drive) storeJob(job *runnerjob.Job) error {
+	_, stored, err := d.Events.Log.Last(d.ctx, subject.JobSubject(d.jid))
+	if err == nil && !stored {
+		d.Events.Log.Offer(job.Record())
+	}
+	return err
 }
 
 // work returns the result of the states. An error means that they are to be taken up again.
@@ -125,17 +134,11 @@ func (d *drive) work(j journal, call subject.RunnerCall) (subject.RunnerResult, 
 
 // conclude fires the ret event, unless an earlier term has.
 func (d *drive) conclude(job *runnerjob.Job, result subject.RunnerResult) error {
-	if d.term > 1 {
-		tag := subject.TagSubject("salt/run/" + d.jid + "/ret")
-		if _, fired, err := d.Events.Returns.Last(d.ctx, tag); fired || err != nil {
-			return err
-		}
-	}
 	// A long one may have outlived its job's record, without which no result is looked up.
-	if _, stored, err := d.Events.Log.Last(d.ctx, subject.JobSubject(d.jid)); err == nil && !stored {
-		d.Events.Log.Offer(job.Record())
+	if err := d.storeJob(job); err != nil {
+		return err
 	}
-	return d.Events.Returns.Append(d.ctx, d.Events.Records(job.Ret(result))...)
+	return d.fireOnce(d.Events.Returns, job.Ret(result))
 }
 
 // hold keeps for its caller a result that its ret event does not have as it is.

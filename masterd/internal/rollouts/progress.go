@@ -133,6 +133,9 @@ func (p *progress) tooManyFailures() *subject.Halt {
 	return nil
 }
 
+// crowded reports whether minions wait for a place.
+func (p *progress) crowded() bool { return p.halt == nil && len(p.ended)+len(p.active) < p.total }
+
 // over reports whether nothing is at work, and nothing will be.
 func (p *progress) over() bool {
 	return len(p.active) == 0 && (p.halt != nil || len(p.ended) == p.total)

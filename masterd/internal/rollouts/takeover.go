@@ -1,12 +1,14 @@
 package rollouts
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
@@ -35,7 +37,7 @@ func (s *Service) review(ctx context.Context) bool {
 		case s.driven(row):
 		case s.inherits(row):
 			s.takeOver(row, false)
-		case s.isStale(row) && time.Since(s.Members.Started) > rejoinTime:
+		case s.isStale(row) && time.Since(s.Members.Started) > cluster.RejoinTime:
 			s.takeOver(row, true)
 		}
 		s.tellOfWait(row)
@@ -75,8 +77,11 @@ func (s *Service) waiting(row subject.Rollout) string {
 	s.mu.Lock()
 	d := s.drives[row.JID]
 	s.mu.Unlock()
-	if row.Ended || d != nil && !d.stuck.Load() || d == nil && s.driven(row) {
+	if row.Ended || d == nil && s.driven(row) {
 		return ""
+	}
+	if d != nil && !d.stuck.Load() {
+		return *cmp.Or(d.blocked.Load(), new(""))
 	}
 	var away []string
 	for _, voter := range row.Voters {

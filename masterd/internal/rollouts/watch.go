@@ -1,11 +1,14 @@
 package rollouts
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -21,16 +24,28 @@ type watch struct {
 	timeout, gather time.Duration
 	endings         chan []subject.Ending
 
+	// crowded says that minions wait for a place. One that is out of sight may be at work, and then keeps its own.
+	crowded atomic.Bool
+
 	tracking sync.Mutex
-	// due has when each minion at work is to be asked next.
-	due map[subject.MinionID]time.Time
+	atWork   map[subject.MinionID]*worker
+}
+
+// worker is a minion that has a place in the batch.
+type worker struct {
+	started time.Time
+	// due is when it is to be asked next. It is zero while it is being sent the job, or asked.
+	due time.Time
+	// unseen is since when it has been out of sight, and reason why.
+	unseen time.Time
+	reason string
 }
 
 // startWatch watches until ctx ends.
 func (d *drive) startWatch(ctx context.Context, j journal) *watch {
 	w := &watch{
 		drive: d, timeout: j.Job.Timeout, gather: j.Batch.Options.Gather, endings: make(chan []subject.Ending),
-		due: map[subject.MinionID]time.Time{},
+		atWork: map[subject.MinionID]*worker{},
 	}
 	var cursor uint64
 	if d.term == 1 {
@@ -47,11 +62,12 @@ func (d *drive) startWatch(ctx context.Context, j journal) *watch {
 	return w
 }
 
-func (w *watch) add(ids []subject.MinionID) {
+// add watches minions that are about to be sent the job. They are asked once again says so.
+func (w *watch) add(ids []subject.MinionID, started time.Time) {
 	w.tracking.Lock()
 	defer w.tracking.Unlock()
 	for _, id := range ids {
-		w.due[id] = time.Now().Add(w.timeout)
+		w.atWork[id] = &worker{started: started}
 	}
 }
 
@@ -59,7 +75,7 @@ func (w *watch) drop(ids []subject.MinionID) {
 	w.tracking.Lock()
 	defer w.tracking.Unlock()
 	for _, id := range ids {
-		delete(w.due, id)
+		delete(w.atWork, id)
 	}
 }
 
@@ -67,9 +83,9 @@ func (w *watch) drop(ids []subject.MinionID) {
 func (w *watch) overdue() (ids []subject.MinionID) {
 	w.tracking.Lock()
 	defer w.tracking.Unlock()
-	for id, due := range w.due {
-		if !due.IsZero() && time.Now().After(due) {
-			w.due[id] = time.Time{}
+	for id, m := range w.atWork {
+		if !m.due.IsZero() && time.Now().After(m.due) {
+			m.due = time.Time{}
 			ids = append(ids, id)
 		}
 	}
@@ -82,8 +98,8 @@ func (w *watch) again(ids []subject.MinionID) {
 	w.tracking.Lock()
 	defer w.tracking.Unlock()
 	for _, id := range ids {
-		if _, active := w.due[id]; active {
-			w.due[id] = time.Now().Add(w.timeout)
+		if m := w.atWork[id]; m != nil {
+			m.due = time.Now().Add(w.timeout)
 		}
 	}
 }
@@ -94,7 +110,7 @@ func (w *watch) report(ctx context.Context, endings []subject.Ending) {
 	}
 	w.tracking.Lock()
 	for _, ending := range endings {
-		delete(w.due, ending.Minion)
+		delete(w.atWork, ending.Minion)
 	}
 	w.tracking.Unlock()
 	select {
@@ -134,24 +150,55 @@ func (w *watch) check(ctx context.Context, ids []subject.MinionID) {
 	}
 	w.giveUp(ctx, w.statesOf(ctx, asked, 0), subject.JobState.Undelivered)
 	began := time.Now()
-	states := w.statesOf(ctx, asked, w.gather)
+	states := w.keepPlaces(w.statesOf(ctx, asked, w.gather))
 	lost := func(s subject.JobState) bool { return s.Stage != subject.StageRunning }
 	if !slices.ContainsFunc(states, lost) {
 		return
 	}
 	sleep.For(ctx, w.gather-time.Since(began)) // a job that has just ended may still be on its way back
-	if lostMaster := w.contacts.rejoining() > rejoinTime-time.Since(began); !lostMaster {
+	if lostMaster := w.contacts.rejoining() > cluster.RejoinTime-time.Since(began); !lostMaster {
 		w.giveUp(ctx, states, lost)
 	}
+}
+
+// keepPlaces returns the states less those of the minions that keep their place although they are out of sight.
+func (w *watch) keepPlaces(states []subject.JobState) []subject.JobState {
+	w.tracking.Lock()
+	defer w.tracking.Unlock()
+	return slices.DeleteFunc(states, func(state subject.JobState) bool {
+		m := w.atWork[state.Minion]
+		if m == nil {
+			return false
+		}
+		if !state.OutOfSight || state.Away > time.Since(m.started) {
+			m.unseen = time.Time{}
+			return false
+		}
+		m.unseen, m.reason = cmp.Or(m.unseen, time.Now()), state.Reason
+		return w.crowded.Load()
+	})
+}
+
+// blindness returns for how long every minion at work has been out of sight, and why. That is "" unless all are.
+func (w *watch) blindness() (lasted time.Duration, why string) {
+	w.tracking.Lock()
+	defer w.tracking.Unlock()
+	var last *worker
+	for id, m := range w.atWork {
+		if m.unseen.IsZero() {
+			return 0, ""
+		}
+		if last == nil || m.unseen.After(last.unseen) {
+			last, lasted, why = m, time.Since(m.unseen), id+": "+m.reason
+		}
+	}
+	return lasted, why
 }
 
 // statesOf returns nothing if the jobs service cannot tell now.
 func (w *watch) statesOf(ctx context.Context, ids []subject.MinionID, timeout time.Duration) []subject.JobState {
 	w.tracking.Lock()
-	ids = slices.DeleteFunc(slices.Clone(ids), func(id subject.MinionID) bool {
-		_, active := w.due[id]
-		return !active
-	})
+	ids = slices.DeleteFunc(slices.Clone(ids), func(id subject.MinionID) bool { return w.atWork[id] == nil })
 	w.tracking.Unlock()
 	if len(ids) == 0 {
 		return nil

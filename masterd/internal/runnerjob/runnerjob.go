@@ -51,9 +51,12 @@ func New(call subject.RunnerCall, cfg *config.Master, boot rpc.BootID) *Job {
 // Record returns the job's record.
 func (j *Job) Record() store.Record { return store.NewRecord(subject.JobSubject(j.call.JID), j.record) }
 
+// New returns the event that announces the call.
+func (j *Job) New() subject.Event { return subject.NewEvent(j.tag+"/new", j.Data()) }
+
 // Opening returns the record with that of the new event.
 func (j *Job) Opening(events *cluster.Events) []store.Record {
-	return append([]store.Record{j.Record()}, events.Records(subject.NewEvent(j.tag+"/new", j.Data()))...)
+	return append([]store.Record{j.Record()}, events.Records(j.New())...)
 }
 
 // Data returns the fields that both events have.
