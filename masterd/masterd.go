@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/busapi/cluster"
+	"github.com/natron-salt/natron/internal/busapi/feed"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/service"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -152,7 +153,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 		service.New("sites", func(c *rpc.Conn, log hclog.Logger) (*sites.Service, error) {
 			return sites.New(ctx, cfg, sites.Deps{Members: h.Members, Sites: h.Sites, Events: h.Events,
 				Budget: h.Budget, State: h.State, Clock: h.Clock, Gate: h.Gate, Connect: h.Connect, Keys: h.Keys,
-				Consumers: h.Consumers, Done: h.Done, Fed: h.Fed}, c, o.Ring, log)
+				Feed: feed.DepsOf(h.Events, h.State, h.Tables)}, c, o.Ring, log)
 		}),
 		service.New("bridges", func(c *rpc.Conn, _ hclog.Logger) (*bridges.Service, error) {
 			return bridges.New(cfg, bridges.Deps{

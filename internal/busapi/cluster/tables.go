@@ -37,6 +37,8 @@ type Tables struct {
 	Consumers *store.Table[subject.Consumers] // by master
 	Done      *store.Table[subject.Done]      // by boot
 	Fed       *store.Table[subject.Fed]
+	// Listed has the masters above, by syndic.
+	Listed *store.Table[[]string]
 	// Identities has this site's own under "".
 	Identities *store.Table[subject.Identity]
 }
@@ -77,6 +79,7 @@ func OpenTables(state *store.State) *Tables {
 		Done: store.OpenMergedTable(state, subject.DoneKind, store.Merger[subject.Done]{
 			Merge: subject.Done.Merge, Same: subject.Done.Same,
 		}),
+		Listed: store.OpenTable[[]string](state, "listed"),
 		Fed: store.OpenMergedTable(state, subject.FedKind, store.Merger[subject.Fed]{
 			Merge: subject.Fed.Merge, Same: subject.Fed.Same,
 		}),

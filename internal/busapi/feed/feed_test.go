@@ -59,7 +59,7 @@ type link struct {
 func newLink(t *testing.T, change ...func(*bus.Options)) *link {
 	l := &link{t: t, site: bustest.Open(t, change...), filter: &open{room: 1 << 30}}
 	l.sender = &Sender{
-		Events: l.site.Events, State: l.site.State, Fed: l.site.Fed, Identities: l.site.Identities,
+		Deps:   DepsOf(l.site.Events, l.site.State, l.site.Tables),
 		NameOf: func(subject.Event) subject.MinionID { return "" },
 	}
 	must(0, l.site.Identities.Put(t.Context(), "", subject.Identity{Cluster: "secret"}))
@@ -70,7 +70,7 @@ func newLink(t *testing.T, change ...func(*bus.Options)) *link {
 func (l *link) newTop() {
 	l.top = bustest.Open(l.t)
 	l.receiver = &Receiver{
-		Events: l.top.Events, State: l.top.State, Consumers: l.top.Consumers, Done: l.top.Done, Log: hclog.NewNullLogger(),
+		Deps: DepsOf(l.top.Events, l.top.State, l.top.Tables), Log: hclog.NewNullLogger(),
 	}
 }
 
@@ -201,7 +201,7 @@ func TestOnlyWhatNoMasterHasCarriedUpCountsAsMissed(t *testing.T) {
 	l.fire("carried")
 	must(0, l.carry(false))
 	must(0, l.sender.Note(t.Context(),
-		subject.FedNote{Above: "top", Rows: l.receiver.Fed(subject.FedQuery{Clusters: []string{"secret"}})}))
+		subject.FedNote{Above: "top", Rows: l.receiver.Receipts(subject.FedQuery{Clusters: []string{"secret"}})}))
 	l.fire("expired")
 	bustest.Await(t, "the expiry", func() bool { return l.site.Events.Log.Start() > 2 })
 	l.newTop() // which has had the first, and lost it

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -14,7 +13,6 @@ import (
 	"github.com/klauspost/compress/s2"
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -34,10 +32,7 @@ const (
 
 // Receiver stores the records of the sites directly below.
 type Receiver struct {
-	Events    *cluster.Events
-	State     *store.State
-	Consumers *store.Table[subject.Consumers]
-	Done      *store.Table[subject.Done]
+	Deps
 	// Keeps is the age at which records expire here.
 	Keeps time.Duration
 	Log   hclog.Logger
@@ -80,31 +75,6 @@ func (rc *Receiver) held(clusters []string) store.Position {
 func (rc *Receiver) Position(site string, clusters []string) subject.UpperPosition {
 	earlier := rc.Events.Log.PositionUnder(upgrade.SitePrefix(site))
 	return subject.UpperPosition{Have: store.Union(rc.held(clusters), earlier), Keeps: rc.Keeps}
-}
-
-// Fed answers subject.AskFed.
-func (rc *Receiver) Fed(query subject.FedQuery) map[rpc.BootID]subject.Fed {
-	var prefixes []string
-	for _, cluster := range query.Clusters[:min(len(query.Clusters), maxClusters)] {
-		prefixes = append(prefixes, prefixOf(cluster, false), prefixOf(cluster, true))
-	}
-	rows := map[rpc.BootID]subject.Fed{}
-	for boot, spans := range rc.held(query.Clusters) {
-		row := subject.Fed{Linked: spans}
-		for _, prefix := range prefixes {
-			switch done, known := rc.Done.Get(prefix + string(boot)); {
-			case !known:
-			case row.Receipt == nil:
-				row.Receipt = done
-			default:
-				row.Receipt = row.Receipt.Merge(done)
-			}
-		}
-		if row.Sum() != query.Sums[boot] {
-			rows[boot] = row
-		}
-	}
-	return rows
 }
 
 var errOverShare = rpc.Errorf(rpc.OverShare,
@@ -195,45 +165,6 @@ func cost(held store.Position, records []store.Record) (size int) {
 		}
 	}
 	return size
-}
-
-// restoreReceipts goes ahead of records that this level has had before and lost, so that they start no second reaction.
-// A receipt counts only for the records that come with it, and for consumers that this level has.
-func (rc *Receiver) restoreReceipts(ctx context.Context, batch subject.FeedBatch, records []store.Record) error {
-	if len(batch.Receipts) == 0 {
-		return nil
-	}
-	finished := map[string]store.Position{} // by consumer
-	for _, row := range rc.Consumers.All() {
-		for name := range row.Named {
-			finished[name] = store.Position{}
-		}
-	}
-	rows := map[rpc.BootID]subject.Done{} // by the site's own boots
-	for _, r := range records {
-		_, rest, _ := strings.Cut(string(r.ID.Boot), "/")
-		r.ID.Boot = rpc.BootID(rest)
-		for name, ids := range finished {
-			if batch.Receipts[r.ID.Boot][name].Has(r.ID.N) {
-				ids.Add(r)
-				if rows[r.ID.Boot] == nil {
-					rows[r.ID.Boot] = subject.Done{}
-				}
-				rows[r.ID.Boot][name] = ids[r.ID.Boot]
-			}
-		}
-	}
-	var puts []store.Record
-	for _, boot := range slices.Sorted(maps.Keys(rows)) {
-		for _, l := range rc.Events.Logs() {
-			puts = append(puts, rc.Done.Record(prefixOf(batch.Cluster, l != rc.Events.Log)+string(boot), rows[boot]))
-		}
-	}
-	if len(puts) == 0 {
-		return nil
-	}
-	defer rc.State.Barrier()
-	return rc.State.Append(ctx, puts...)
 }
 
 // store keeps returns out of the durable log under job_cache: False. Each log accounts for the ids of the other.

@@ -22,14 +22,25 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/upgrade"
 )
 
-// Sender reads a site's records for the masters above. It runs in each master of the site.
-type Sender struct {
+// Deps is what the package uses of its master's store.
+type Deps struct {
 	Events     *cluster.Events
 	State      *store.State
 	Fed        *store.Table[subject.Fed]
 	Identities *store.Table[subject.Identity]
-	// Listed has the masters above, by syndic.
-	Listed *store.Table[[]string]
+	Listed     *store.Table[[]string]
+	Consumers  *store.Table[subject.Consumers]
+	Done       *store.Table[subject.Done]
+}
+
+// DepsOf picks them from all tables.
+func DepsOf(events *cluster.Events, state *store.State, t *cluster.Tables) Deps {
+	return Deps{events, state, t.Fed, t.Identities, t.Listed, t.Consumers, t.Done}
+}
+
+// Sender reads a site's records for the masters above. It runs in each master of the site.
+type Sender struct {
+	Deps
 	// Master is this master's name, and NameOf returns how the minion of a return is shown.
 	Master string
 	NameOf func(subject.Event) subject.MinionID
@@ -100,7 +111,7 @@ func (s *Sender) checkIdentity(link *subject.FeedLink) error {
 	return nil
 }
 
-func (s *Sender) row(above string, boot rpc.BootID) subject.Fed {
+func (s Deps) row(above string, boot rpc.BootID) subject.Fed {
 	row, _ := s.Fed.Get(subject.FedName(above, boot))
 	return row
 }
@@ -135,15 +146,11 @@ func (s *Sender) pack(query subject.FeedQuery, records []store.Record, feed *sub
 	link := query.Link
 	feed.Batch = subject.FeedBatch{
 		Cluster: link.Clusters[0], Urgent: link.Urgent, Missed: feed.Note.Missed,
-		Receipts: map[rpc.BootID]subject.Done{},
+		Receipts: s.receiptsFor(query.Above, idsOf(records)),
 	}
 	for i, r := range records {
-		row := s.row(query.Above, r.ID.Boot)
-		again := row.Linked.Has(r.ID.N)
-		if again {
-			feed.Batch.Receipts[r.ID.Boot] = row.Receipt
-		}
-		if !goesUp(r) || again && link.Keeps > 0 && r.Age.Measured > link.Keeps {
+		finished := feed.Batch.Receipts[r.ID.Boot][subject.AllConsumers].Has(lift("", r).ID.N)
+		if !goesUp(r) || finished && link.Keeps > 0 && r.Age.Measured > link.Keeps {
 			records[i] = r.Voided()
 		}
 	}

@@ -93,12 +93,11 @@ func (m *master) start() {
 			m.site.toldOfLoss = true
 		}
 	})
-	p.sender = &feed.Sender{
-		Events: p.events, State: p.store.State, Fed: p.Fed, Identities: p.Identities,
-		NameOf: func(subject.Event) subject.MinionID { return "" },
-	}
-	p.receiver = &feed.Receiver{
-		Events: p.events, State: p.store.State, Consumers: p.Consumers, Done: p.Done, Keeps: w.keep, Log: log,
+	deps := feed.DepsOf(p.events, p.store.State, p.Tables)
+	p.sender = &feed.Sender{Deps: deps, NameOf: func(subject.Event) subject.MinionID { return "" }}
+	p.receiver = &feed.Receiver{Deps: deps, Keeps: w.keep, Log: log}
+	if m.site.above != nil {
+		w.must(p.sender.List(ctx, subject.Listing{Syndic: "syndic", Above: []string{above}}))
 	}
 	w.must(p.Identities.Put(ctx, "", subject.Identity{Cluster: m.site.cluster}))
 	p.hub = consumer.New(consumer.Deps{
@@ -286,7 +285,7 @@ func (l *link) note() bool {
 	if l.salt || !l.up() {
 		return l.salt
 	}
-	rows := l.to.receiver.Fed(subject.FedQuery{Clusters: []string{l.from.m.site.cluster}})
+	rows := l.to.receiver.Receipts(subject.FedQuery{Clusters: []string{l.from.m.site.cluster}})
 	return l.from.sender.Note(context.Background(), subject.FedNote{Above: above, Rows: rows}) == nil
 }
 

@@ -28,7 +28,7 @@ var plants = map[string][3]string{
 	"shared rows are merged without a look": {"store/write.go", "if !exact || !l.owner.options.Shared {", "if !exact || true {"},
 	"a mine is replaced whole":              {"subject/mine.go", "slices.Concat(m.Entries, other.Entries)", "other.Entries"},
 	"a batch overtakes one that failed":     {"feed/receive.go", "batch.After.Boot != \"\" &&", "false &&"},
-	"receipts are not handed back":          {"feed/receive.go", "if len(batch.Receipts) == 0 {", "if len(batch.Receipts) >= 0 {"},
+	"receipts are not handed back":          {"feed/receipts.go", "if len(batch.Receipts) == 0 {", "if len(batch.Receipts) >= 0 {"},
 	"a link forgets Salt's protocol":        {"feed/send.go", "row.Settled.Union(identity.Before[boot])", "row.Settled.Without(row.Settled).Union(identity.Before[boot])"},
 	"adoption asks nobody":                  {"consumer/adopt.go", "if p.taken || p.silent || s.claim != asking {", "if s.claim != asking {"},
 	"work is done when it is taken":         {"consumer/cursor.go", "c.open[r.ID] = true", "c.finish(r)"},
@@ -37,13 +37,11 @@ var plants = map[string][3]string{
 	"a barred minion is still owed":         {"delivery/ledger.go", "&& !l.barred[id] && !l.closed[id]", "&& !l.closed[id]"},
 	"one side of a partition is sure":       {"delivery/ledger.go", "(united || !l.heritable)", "true"},
 	"a master that was down knows all":      {"cluster/informed.go", "(informed || len(peers) >= expected)", "(informed || len(peers) >= 0)"},
-	"expiry is not told":                    {"consumer/cursor.go", "if len(missed) > 0 {", "if len(missed) < 0 {"},
+	"expiry is not told":                    {"consumer/cursor.go", "if len(missed) == 0 {", "if len(missed) >= 0 {"},
+	"receipts go down only one level":       {"feed/receipts.go", "handedBack := done[subject.AllConsumers]", "handedBack := done[\"\"]"},
 }
 
 func TestPlantedFaultsAreFound(t *testing.T) {
-	if !*planted {
-		t.Skip("run it with -planted")
-	}
 	for name, plant := range plants {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
@@ -51,6 +49,9 @@ func TestPlantedFaultsAreFound(t *testing.T) {
 			source, err := os.ReadFile(path)
 			if strings.Count(string(source), plant[1]) != 1 {
 				t.Fatalf("%s does not hold %q once: %v", plant[0], plant[1], err)
+			}
+			if !*planted {
+				t.Skip("run it with -planted")
 			}
 			overlay, _ := json.Marshal(map[string]any{"Replace": map[string]string{path: filepath.Join(dir, "planted.go")}})
 			err = errors.Join(os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600),

@@ -210,7 +210,10 @@ func (s *site) noteLoss(m *master, old *disk) {
 	}
 	for _, below := range s.w.sites {
 		if upper := below.above; upper != nil && upper.emptied && below.emptied {
-			clear(upper.sealed)
+			maps.DeleteFunc(upper.sealed, func(n int, _ bool) bool {
+				origin := s.w.events[n].site // one further down has receipts of its own
+				return origin.above != below || origin.emptied || origin.everSalt || below.everSalt
+			})
 		}
 	}
 }

@@ -54,3 +54,12 @@ func TestASeedReplaysExactly(t *testing.T) {
 		t.Error("two seeds have gone the same way")
 	}
 }
+
+// These seeds meet cases that few others do: a receipt for two levels up, and a record that comes again as it expires.
+func TestRareCases(t *testing.T) {
+	for _, seed := range []uint64{11715, 18837, 20120} {
+		if _, err := simulate(t, seed); err != nil {
+			t.Errorf("seed %d: %v", seed, err)
+		}
+	}
+}

@@ -79,7 +79,7 @@ func (b *branch) position(ctx context.Context, clusters []string) (subject.Upper
 }
 
 func (b *branch) fed(_ context.Context, query subject.FedQuery) (map[rpc.BootID]subject.Fed, error) {
-	return b.receiver.Fed(query), nil
+	return b.receiver.Receipts(query), nil
 }
 
 func (b *branch) checkInventory(_ context.Context, sum string) (subject.InventoryCheck, error) {

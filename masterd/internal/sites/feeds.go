@@ -7,7 +7,6 @@ import (
 
 	"github.com/natron-salt/natron/internal/busapi/feed"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
@@ -17,8 +16,7 @@ const feedWait = 2 * time.Second
 // serveFeeds gives the site's syndics what is to go up.
 func (s *Service) serveFeeds(conn *rpc.Conn) error {
 	s.sender = &feed.Sender{
-		Events: s.Events, State: s.State, Fed: s.Fed, Identities: s.Sites.Identities,
-		Listed: store.OpenTable[[]string](s.State, "listed"), Master: s.Members.Name, Wait: feedWait,
+		Deps: s.Feed, Master: s.Members.Name, Wait: feedWait,
 		NameOf: func(e subject.Event) subject.MinionID { return s.Sites.NameOf(nil, e) },
 	}
 	return errors.Join(

@@ -29,18 +29,16 @@ import (
 
 // Deps is what the package uses of its master's store and cluster.
 type Deps struct {
-	Members   *cluster.Members
-	Sites     *cluster.Sites
-	Events    *cluster.Events
-	Budget    *cluster.Budget
-	State     *store.State
-	Clock     *store.Clock
-	Gate      cluster.Gate
-	Connect   func(name string) (*rpc.Conn, error)
-	Keys      cluster.Keys
-	Consumers *store.Table[subject.Consumers]
-	Done      *store.Table[subject.Done]
-	Fed       *store.Table[subject.Fed]
+	Members *cluster.Members
+	Sites   *cluster.Sites
+	Events  *cluster.Events
+	Budget  *cluster.Budget
+	State   *store.State
+	Clock   *store.Clock
+	Gate    cluster.Gate
+	Connect func(name string) (*rpc.Conn, error)
+	Keys    cluster.Keys
+	Feed    feed.Deps
 }
 
 // Service is the sites service.
@@ -71,10 +69,7 @@ func New(
 	s := &Service{
 		cfg: cfg, Deps: deps, conn: conn, ring: ring, log: log,
 		changed: make(chan struct{}, 1), branches: map[string]*branch{},
-		receiver: &feed.Receiver{
-			Events: deps.Events, State: deps.State, Consumers: deps.Consumers, Done: deps.Done,
-			Keeps: cfg.KeepJobsSeconds, Log: log,
-		},
+		receiver: &feed.Receiver{Deps: deps.Feed, Keeps: cfg.KeepJobsSeconds, Log: log},
 	}
 	wake := func(id subject.MinionID) {
 		if _, syndic := deps.Sites.Grants.Get(id); syndic {

@@ -1,0 +1,107 @@
+package feed
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/store"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+)
+
+// A site keeps a receipt of what the consumers above have finished, and hands it back with the records that are asked
+// for again. Its entry subject.AllConsumers also speaks for the levels further up, so it outlives the loss of them all.
+
+// Receipts answers subject.AskFed.
+func (rc *Receiver) Receipts(query subject.FedQuery) map[rpc.BootID]subject.Fed {
+	rows := map[rpc.BootID]subject.Fed{}
+	for boot, spans := range rc.held(query.Clusters) {
+		row := subject.Fed{Linked: spans, Receipt: subject.Done{}}
+		for _, cluster := range query.Clusters[:min(len(query.Clusters), maxClusters)] {
+			row.Receipt = row.Receipt.Merge(rc.receipt(cluster, boot))
+		}
+		if row.Sum() != query.Sums[boot] {
+			rows[boot] = row
+		}
+	}
+	return rows
+}
+
+// receipt returns what has been finished of a site's boot.
+func (rc *Receiver) receipt(cluster string, boot rpc.BootID) subject.Done {
+	lifted := rpc.BootID(prefixOf(cluster, false)) + boot
+	durable, _ := rc.Done.Get(string(lifted))
+	transient, _ := rc.Done.Get(prefixOf(cluster, true) + string(boot))
+	done, byAll := durable.Merge(transient), rc.Events.Log.Spans(lifted)
+	for _, name := range rc.consumers() {
+		byAll = byAll.Shared(done[name])
+	}
+	for _, masters := range rc.Listed.All() {
+		for _, above := range masters {
+			byAll = byAll.Shared(rc.row(above, lifted).Receipt[subject.AllConsumers])
+		}
+	}
+	return done.Merge(subject.Done{subject.AllConsumers: byAll})
+}
+
+// consumers returns the names of those that any master of this level has.
+func (rc *Receiver) consumers() (names []string) {
+	for _, row := range rc.Consumers.All() {
+		names = slices.AppendSeq(names, maps.Keys(row.Named))
+	}
+	return names
+}
+
+// receiptsFor returns the receipts that go with some records. Most records go up for the first time, and need none.
+func (s *Sender) receiptsFor(above string, ids store.Position) map[rpc.BootID]subject.Done {
+	receipts := map[rpc.BootID]subject.Done{}
+	for boot, spans := range ids {
+		row := s.row(above, boot)
+		done, _ := s.Done.Get(string(boot))
+		handedBack := done[subject.AllConsumers].Shared(spans)
+		if len(handedBack) > 0 || len(row.Linked.Shared(spans)) > 0 {
+			receipts[boot] = row.Receipt.Merge(subject.Done{subject.AllConsumers: handedBack})
+		}
+	}
+	return receipts
+}
+
+// restoreReceipts goes ahead of records that this level has had before and lost, so that they start no second reaction.
+// A receipt counts only for the records that come with it, and for consumers that this level has.
+func (rc *Receiver) restoreReceipts(ctx context.Context, batch subject.FeedBatch, records []store.Record) error {
+	if len(batch.Receipts) == 0 {
+		return nil
+	}
+	finished := map[string]store.Position{subject.AllConsumers: {}} // by consumer
+	for _, name := range rc.consumers() {
+		finished[name] = store.Position{}
+	}
+	rows := map[rpc.BootID]subject.Done{} // by the site's own boots
+	for _, r := range records {
+		_, rest, _ := strings.Cut(string(r.ID.Boot), "/")
+		r.ID.Boot = rpc.BootID(rest)
+		receipt := batch.Receipts[r.ID.Boot]
+		for name, ids := range finished {
+			if receipt[name].Has(r.ID.N) || receipt[subject.AllConsumers].Has(r.ID.N) {
+				ids.Add(r)
+				if rows[r.ID.Boot] == nil {
+					rows[r.ID.Boot] = subject.Done{}
+				}
+				rows[r.ID.Boot][name] = ids[r.ID.Boot]
+			}
+		}
+	}
+	var puts []store.Record
+	for _, boot := range slices.Sorted(maps.Keys(rows)) {
+		for _, l := range rc.Events.Logs() {
+			puts = append(puts, rc.Done.Record(prefixOf(batch.Cluster, l != rc.Events.Log)+string(boot), rows[boot]))
+		}
+	}
+	if len(puts) == 0 {
+		return nil
+	}
+	defer rc.State.Barrier()
+	return rc.State.Append(ctx, puts...)
+}
