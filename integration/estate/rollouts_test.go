@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -123,6 +124,27 @@ func startOrchestration(ctx context.Context, m *harness.Node, name string) (end 
 	return "salt/run/" + result.JID + "/ret", err
 }
 
+// endIfOrphaned does what an operator must when both masters have lost their disks during a rollout. One may have
+// brought it back from a snapshot, and cannot know what the other did since. So it waits for an operator's word.
+func (r *rollouts) endIfOrphaned(m *harness.Node, rollout subject.RolloutStatus) {
+	var began time.Duration
+	r.mu.Lock()
+	for name, tag := range r.ends {
+		if strings.Contains(tag, rollout.JID) {
+			began = r.accepted[name].from
+		}
+	}
+	r.mu.Unlock()
+	var lost []span
+	r.history.with(func() { lost = slices.Clone(r.history.uncopied[r.top]) })
+	lost = slices.DeleteFunc(lost, func(s span) bool { return s.to < began })
+	if len(lost) >= 2 && strings.Contains(rollout.Waiting, "jobs.takeover") {
+		r.t.Logf("cancelling the rollout %s, whose masters have both lost their disks", rollout.JID)
+		m.Run("salt-run", "jobs.cancel", rollout.JID)
+		m.Run("salt-run", "jobs.takeover", rollout.JID)
+	}
+}
+
 // checkRollouts demands that each has ended, that no step ran twice, and that no batch exceeded its size.
 func (c *checker) checkRollouts() {
 	r := c.rollouts
@@ -134,6 +156,9 @@ func (c *checker) checkRollouts() {
 		if err != nil || len(waiting) > 0 {
 			why, _ := ask(c.t.Context(), m, subject.WaitingRollouts, rpc.None{})
 			c.breach(errNoEnd, "%s has %d under way: %+.600v, %v, %v", m.Address, len(waiting), waiting, why, err)
+		}
+		for _, rollout := range waiting {
+			r.endIfOrphaned(m, rollout)
 		}
 	}
 	ends := map[string]int{}
