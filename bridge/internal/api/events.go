@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -15,6 +14,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
@@ -78,13 +78,13 @@ func missedFrame(reason string) []byte {
 }
 
 // bookmarkForm is an event's id, its place, and the boot that gave the place.
-var bookmarkForm = regexp.MustCompile(`^([^.]{1,100}-[0-9a-f]{16})\.(\d{1,19})\.(\d{1,19})(?:\.(\w{1,32}))?$`)
+var bookmarkForm = lazyregexp.New(`^([^.]{1,100}-[0-9a-f]{16})\.(\d{1,19})\.(\d{1,19})(?:\.(\w{1,32}))?$`)
 
 func parseBookmark(id string) (mark subject.Bookmark, err error) {
 	if id == "" {
 		return mark, nil
 	}
-	parts := bookmarkForm.FindStringSubmatch(id)
+	parts := bookmarkForm().FindStringSubmatch(id)
 	if parts == nil {
 		return mark, invalid("Last-Event-ID is no id that /events gave: leave it out to start from now")
 	}

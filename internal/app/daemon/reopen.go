@@ -3,27 +3,20 @@ package daemon
 import (
 	"context"
 	"errors"
-	"os"
-	"runtime/debug"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/sys/gcpace"
 )
-
-// garbagePercent is how far the heap may grow between two collections.
-// Go's default would double a large estate's memory.
-const garbagePercent = 60
 
 // RunMaster serves until ctx ends. It calls ready whenever the ports have been bound.
 // A master whose disk has refused a write starts over in the same process, once the disk takes writes again.
 // So does one that finds its store damaged, at once.
 func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready func()) error {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(garbagePercent)
-	}
+	defer gcpace.Master.Hold()()
 	err := runMaster(ctx, cfg, log, ready)
 	for errors.Is(err, bus.ErrStoreBroken) || errors.Is(err, bus.ErrStoreDamaged) || errors.Is(err, bus.ErrRewound) {
 		if ctx.Err() != nil {

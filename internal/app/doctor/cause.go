@@ -12,6 +12,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/jinja"
 	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/lang/render"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 // kind is a kind of thing that Natron may lack.
@@ -115,9 +116,9 @@ var jinjaFaults = map[jinja.Kind]string{
 func explainJinja(fault *jinja.Error) cause {
 	c := cause{where: fmt.Sprintf("%s:%d", fault.File, fault.Line), words: jinjaFaults[fault.Kind]}
 	switch missing := fault.Missing; {
-	case isName(missing.Function):
+	case isName().MatchString(missing.Function):
 		c.need = need{kindFunction, fullName(missing.Function, fault.Text)}
-	case isName(missing.Filter):
+	case isName().MatchString(missing.Filter):
 		c.need = need{kindFilter, missing.Filter}
 	case missing.Template != "":
 		c.words = "a file that it imports is missing"
@@ -128,7 +129,7 @@ func explainJinja(fault *jinja.Error) cause {
 }
 
 // isName keeps out of a report what a template has computed from its data.
-var isName = regexp.MustCompile(`^[\w.]+$`).MatchString
+var isName = lazyregexp.New(`^[\w.]+$`)
 
 // fullName completes a module's name from the line of source that has salt.module.function.
 func fullName(name, line string) string {

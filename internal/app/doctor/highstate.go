@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +16,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/state"
 	"github.com/natron-salt/natron/internal/lang/target"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 	"github.com/natron-salt/natron/minion"
 )
 
@@ -143,7 +143,7 @@ func (h *highstate) walk(ctx context.Context, high *value.Dict) {
 	}
 }
 
-var scheme = regexp.MustCompile(`^([a-z0-9]+)://`)
+var scheme = lazyregexp.New(`^([a-z0-9]+)://`)
 
 // checkSources reads the templates that a state names. They are not rendered, so what they mention only may hold the host.
 func (c *candidate) checkSources(ctx context.Context, where, saltenv string, isFolder bool, args *value.Dict) {
@@ -156,7 +156,7 @@ func (c *candidate) checkSources(ctx context.Context, where, saltenv string, isF
 			source, _ = d.At(0)
 		}
 		location := value.Str(source)
-		if found := scheme.FindStringSubmatch(location); found != nil && !slices.Contains([]string{"salt", "http", "https", "file"}, found[1]) {
+		if found := scheme().FindStringSubmatch(location); found != nil && !slices.Contains([]string{"salt", "http", "https", "file"}, found[1]) {
 			c.hold(true, where, "the native minion fetches nothing from "+found[0])
 		}
 		saltenv, name, served := minion.ParseSaltURL(location, saltenv)

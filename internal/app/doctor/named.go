@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/yaml"
 	"github.com/natron-salt/natron/internal/python/pyre"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 	"github.com/natron-salt/natron/masterd"
 	"github.com/natron-salt/natron/minion"
 )
@@ -47,7 +47,7 @@ func (e *exam) checkNamedFunctions() {
 // needOfRunner sees through salt.cmd, which runs whatever its arguments name.
 func needOfRunner(name string, args function.Args) need {
 	inner := firstArgument(args, "fun")
-	if name != "salt.cmd" || !isDotted(inner) {
+	if name != "salt.cmd" || !isDotted().MatchString(inner) {
 		return need{kindRunner, name}
 	}
 	args.Positional = args.Positional[min(1, len(args.Positional)):]
@@ -65,11 +65,11 @@ func needOfCall(name, firstArgument string) need {
 	return need{kindFunction, name}
 }
 
-var choice = regexp.MustCompile(`^([^()\[|]*)\((?:\?:)?([^()\[?][^()\[]*)\)([^()\[|*+?{][^()\[|]*)?$`)
+var choice = lazyregexp.New(`^([^()\[|]*)\((?:\?:)?([^()\[?][^()\[]*)\)([^()\[|*+?{][^()\[|]*)?$`)
 
 // alternatives takes a|b and x(a|b)y apart, so that a part which is served does not hide one that is not.
 func alternatives(pattern string) (parts []string) {
-	found := choice.FindStringSubmatch(pattern)
+	found := choice().FindStringSubmatch(pattern)
 	if found == nil && strings.ContainsAny(pattern, "([") {
 		return []string{pattern}
 	}
@@ -82,7 +82,7 @@ func alternatives(pattern string) (parts []string) {
 	return parts
 }
 
-var leadingName = regexp.MustCompile(`\w+`)
+var leadingName = lazyregexp.New(`\w+`)
 
 func (e *exam) servesAny(grant masterd.MasterGrant, pattern string) bool {
 	var names []string
@@ -90,12 +90,12 @@ func (e *exam) servesAny(grant masterd.MasterGrant, pattern string) bool {
 		names = masterd.WheelFunctions().Names()
 	}
 	if grant.Runner {
-		if e.isProgram(leadingName.FindString(pattern)) { // only the program knows its functions
+		if e.isProgram(leadingName().FindString(pattern)) { // only the program knows its functions
 			return true
 		}
 		names = slices.Concat(names, builtInRunners(), e.runnerPrograms)
 	}
-	names = append(names, e.pythonNames(grant, leadingName.FindString(pattern))...)
+	names = append(names, e.pythonNames(grant, leadingName().FindString(pattern))...)
 	re, err := pyre.Compile(pattern, 0)
 	return err != nil || slices.ContainsFunc(names, func(name string) bool {
 		match, _ := re.Match(name)
@@ -131,20 +131,20 @@ func unservedGrant(where string, grant masterd.MasterGrant, pattern string) Find
 	return Finding{Level: Blocker, Area: areaRunner, Where: where, Problem: problem, Remedy: remedy}
 }
 
-var jinjaExpression = regexp.MustCompile(`(?s)\{\{.*?\}\}`)
+var jinjaExpression = lazyregexp.New(`(?s)\{\{.*?\}\}`)
 
 // namedInArguments returns what the arguments of an orchestration or a reactor file have the master run.
 // It finds nothing in a file that is no YAML once its Jinja is taken out.
 func namedInArguments(text string) (needs []need) {
-	text = jinjaTag.ReplaceAllString(jinjaComment.ReplaceAllString(text, ""), "")
-	data, _ := yaml.Load(jinjaExpression.ReplaceAllString(text, "computed"))
+	text = jinjaTag().ReplaceAllString(jinjaComment().ReplaceAllString(text, ""), "")
+	data, _ := yaml.Load(jinjaExpression().ReplaceAllString(text, "computed"))
 	high, _ := data.(*value.Dict)
 	for id := range high.All() {
 		for key, list := range high.Dict(id).All() {
 			needs = append(needs, needsOfStep(value.Str(key), minion.Flatten(list))...)
 		}
 	}
-	return slices.DeleteFunc(needs, func(n need) bool { return !isDotted(n.name) || strings.Contains(n.name, "computed") })
+	return slices.DeleteFunc(needs, func(n need) bool { return !isDotted().MatchString(n.name) || strings.Contains(n.name, "computed") })
 }
 
 // needsOfStep leaves out the function and the name argument themselves, which outline finds with their lines.

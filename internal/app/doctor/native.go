@@ -211,13 +211,13 @@ func (c *candidate) checkState(ctx context.Context, where, saltenv, name string,
 			called = []any{args.Get("name")}
 		}
 		for _, key := range called {
-			if function, _, _ := strings.Cut(value.Str(key), ":"); isDotted(function) {
+			if function, _, _ := strings.Cut(value.Str(key), ":"); isDotted().MatchString(function) {
 				c.need(where, need{kindFunction, function})
 			}
 		}
 	}
 	for _, guard := range slices.Concat(value.AsList(args.Get("onlyif")), value.AsList(args.Get("unless"))) {
-		if d, _ := guard.(*value.Dict); isDotted(d.Text("fun")) {
+		if d, _ := guard.(*value.Dict); isDotted().MatchString(d.Text("fun")) {
 			c.need(where, need{kindFunction, d.Text("fun")})
 		}
 	}

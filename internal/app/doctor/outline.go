@@ -1,8 +1,9 @@
 package doctor
 
 import (
-	"regexp"
 	"strings"
+
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 // declaration is a state or a reaction, as the text of an SLS file shows it before Jinja has run.
@@ -13,17 +14,17 @@ type declaration struct {
 }
 
 var (
-	jinjaComment = regexp.MustCompile(`(?s)\{#.*?#\}|\{%-?\s*load_(?:yaml|json|text)\b.*?endload\s*-?%\}`)
-	jinjaTag     = regexp.MustCompile(`(?s)\{%.*?%\}`)
-	functionLine = regexp.MustCompile(`^([a-z]\w*(?:\.\w+)*)(:?)\s*(?:\[\s*\])?\s*(?:#.*)?$`)
-	oneLine      = regexp.MustCompile(`^(\S.*):\s+([a-z]\w*\.\w+)\s*$`)
-	argumentLine = regexp.MustCompile(`^- +(?:name: +['"]?([\w.]+)['"]?|(\w+))\s*$`)
+	jinjaComment = lazyregexp.New(`(?s)\{#.*?#\}|\{%-?\s*load_(?:yaml|json|text)\b.*?endload\s*-?%\}`)
+	jinjaTag     = lazyregexp.New(`(?s)\{%.*?%\}`)
+	functionLine = lazyregexp.New(`^([a-z]\w*(?:\.\w+)*)(:?)\s*(?:\[\s*\])?\s*(?:#.*)?$`)
+	oneLine      = lazyregexp.New(`^(\S.*):\s+([a-z]\w*\.\w+)\s*$`)
+	argumentLine = lazyregexp.New(`^- +(?:name: +['"]?([\w.]+)['"]?|(\w+))\s*$`)
 )
 
 // outline finds the declarations that are written out in block style, in every branch.
 func outline(text string) (all []declaration) {
 	blank := func(tag string) string { return strings.Repeat("\n", strings.Count(tag, "\n")) }
-	text = jinjaTag.ReplaceAllStringFunc(jinjaComment.ReplaceAllStringFunc(text, blank), blank)
+	text = jinjaTag().ReplaceAllStringFunc(jinjaComment().ReplaceAllStringFunc(text, blank), blank)
 	id, depth, inside := "", 0, false // depth is the indentation of the ID's functions
 	for i, line := range strings.Split(text, "\n") {
 		words := strings.TrimSpace(line)
@@ -33,7 +34,7 @@ func outline(text string) (all []declaration) {
 		}
 		if indent == 0 {
 			id, depth, inside = strings.TrimSuffix(words, ":"), 0, false
-			if found := oneLine.FindStringSubmatch(words); found != nil {
+			if found := oneLine().FindStringSubmatch(words); found != nil {
 				all = append(all, declaration{found[2], i + 1, found[1]})
 			}
 			continue
@@ -41,14 +42,14 @@ func outline(text string) (all []declaration) {
 		if depth == 0 {
 			depth = indent
 		}
-		if argument := argumentLine.FindStringSubmatch(words); argument != nil && inside && indent <= depth+4 {
+		if argument := argumentLine().FindStringSubmatch(words); argument != nil && inside && indent <= depth+4 {
 			if last := &all[len(all)-1]; argument[1] != "" {
 				last.name = argument[1]
 			} else if !strings.Contains(last.function, ".") {
 				last.function += "." + argument[2]
 			}
 		} else if indent == depth && words[0] != '-' {
-			found := functionLine.FindStringSubmatch(words)
+			found := functionLine().FindStringSubmatch(words)
 			if inside = found != nil && id != "extend"; inside {
 				all = append(all, declaration{found[1], i + 1, id})
 			}

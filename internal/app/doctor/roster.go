@@ -8,13 +8,13 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/bridge"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 // checkRosters looks at the hosts of salt-ssh. Natron runs the native minion on them, with no choice of Salt's,
@@ -146,14 +146,14 @@ func findingOverSSH(h Hold, hasSalt bool) Finding {
 	return f
 }
 
-var reaction = regexp.MustCompile(`(?m)^\s+(local|runner|wheel|caller)\.\w+\.\w+`)
+var reaction = lazyregexp.New(`(?m)^\s+(local|runner|wheel|caller)\.\w+\.\w+`)
 
 // checkOtherStates reads the SLS files that are in no host's highstate, and that are not the master's own.
 func (e *exam) checkOtherStates(ctx context.Context, natives *nativeCheck, assigned map[place]bool, level Level, haveSalt bool) {
 	e.eachSLS(areaSSH, e.master.Files, e.mainEnvs(), func(saltenv, name string) {
 		text, _, _ := natives.read(ctx, saltenv, name) // the scan for orchestrations has reported an error
 		_, seen := assigned[place{saltenv, name}]
-		if seen || orchestrating.MatchString(text) || reaction.MatchString(text) {
+		if seen || orchestrating().MatchString(text) || reaction().MatchString(text) {
 			return
 		}
 		for _, h := range natives.mentions(ctx, place{saltenv, name}, true) {

@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 	"github.com/natron-salt/natron/masterd"
 	"github.com/natron-salt/natron/minion"
 	"github.com/natron-salt/natron/reactors"
@@ -186,7 +186,7 @@ func (e *exam) scanReactors(ctx context.Context) {
 	}
 }
 
-var orchestrating = regexp.MustCompile(`(?m)^\s+salt\.(state|function|runner|wheel|parallel_runners|wait_for_event)\b`)
+var orchestrating = lazyregexp.New(`(?m)^\s+salt\.(state|function|runner|wheel|parallel_runners|wait_for_event)\b`)
 
 // scanOrchestrations takes for one any file that has a salt.* state.
 func (e *exam) scanOrchestrations(ctx context.Context) {
@@ -197,7 +197,7 @@ func (e *exam) scanOrchestrations(ctx context.Context) {
 			c := explain(err, "salt://"+name)
 			e.add(Finding{Level: Warning, Area: areaOrchestration, Where: c.where, Problem: "it cannot be read: " + err.Error()})
 		}
-		if !orchestrating.MatchString(text) {
+		if !orchestrating().MatchString(text) {
 			return
 		}
 		where, _ := s.scanFile(ctx, saltenv, name, true)
@@ -206,7 +206,7 @@ func (e *exam) scanOrchestrations(ctx context.Context) {
 		}
 		for _, d := range outline(text) {
 			n := need{kindState, d.function}
-			if k, ok := map[string]kind{"salt.runner": kindRunner, "salt.wheel": kindWheel, "module.run": kindFunction}[d.function]; ok && isDotted(d.name) {
+			if k, ok := map[string]kind{"salt.runner": kindRunner, "salt.wheel": kindWheel, "module.run": kindFunction}[d.function]; ok && isDotted().MatchString(d.name) {
 				n = need{k, d.name}
 			}
 			s.use(fmt.Sprintf("%s:%d", where, d.line), n, "")
@@ -214,7 +214,7 @@ func (e *exam) scanOrchestrations(ctx context.Context) {
 	})
 }
 
-var isDotted = regexp.MustCompile(`^\w+\.\w+$`).MatchString
+var isDotted = lazyregexp.New(`^\w+\.\w+$`)
 
 // mainEnvs leaves out the other branches and tags of gitfs, of which there may be thousands.
 func (e *exam) mainEnvs() []string {

@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 // Kind is a kind of plug-in, and the name of its folder in extension_modules.
@@ -110,10 +110,10 @@ func listFiles(dirs []string) (files []File, stamp string) {
 
 var (
 	// virtualSource matches where a module says under which names it loads.
-	virtualSource = regexp.MustCompile(
+	virtualSource = lazyregexp.New(
 		`(?m)^__virtual(?:name|_aliases)__\b[^\n(\[]*(?:[(\[][^)\]]*)?|^def __virtual__.*(?:\n(?:[ \t#\r].*)?)*`)
-	returnLine = regexp.MustCompile(`(?m)\breturn\b.*|__virtualname__ *=.*`)
-	quotedName = regexp.MustCompile(`["'](\w+)["']`)
+	returnLine = lazyregexp.New(`(?m)\breturn\b.*|__virtualname__ *=.*`)
+	quotedName = lazyregexp.New(`["'](\w+)["']`)
 )
 
 // VirtualNames returns the names, besides its file's, under which a module may load. It reads only the text,
@@ -122,11 +122,11 @@ func VirtualNames(source string) (names []string) {
 	if !strings.Contains(source, "__virtual") {
 		return nil
 	}
-	for _, part := range virtualSource.FindAllString(source, -1) {
+	for _, part := range virtualSource().FindAllString(source, -1) {
 		if strings.HasPrefix(part, "def ") {
-			part = strings.Join(returnLine.FindAllString(part, -1), "\n")
+			part = strings.Join(returnLine().FindAllString(part, -1), "\n")
 		}
-		for _, quoted := range quotedName.FindAllStringSubmatch(part, -1) {
+		for _, quoted := range quotedName().FindAllStringSubmatch(part, -1) {
 			names = append(names, quoted[1])
 		}
 	}

@@ -3,12 +3,13 @@ package pyhost
 import (
 	"bytes"
 	"os"
-	"regexp"
+
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 var (
-	definesFunction = regexp.MustCompile(`(?m)^def `)
-	readsRequest    = regexp.MustCompile(`stdin|\binput\(|\b(open|read)\(0\b`)
+	definesFunction = lazyregexp.New(`(?m)^def `)
+	readsRequest    = lazyregexp.New(`stdin|\binput\(|\b(open|read)\(0\b`)
 )
 
 // IsModule tells one of Salt's modules from a program, where a file's name ends in .py and it may be run.
@@ -20,7 +21,7 @@ func IsModule(path string) bool {
 	}
 	source, _ := os.ReadFile(path) // Python says why it cannot be read
 	hasShebang := bytes.HasPrefix(source, []byte("#!"))
-	return !hasShebang || definesFunction.Match(source) && !readsRequest.Match(source)
+	return !hasShebang || definesFunction().Match(source) && !readsRequest().Match(source)
 }
 
 // programs returns the names of the programs among the runners. Salt's loader must not import those, which runs them.

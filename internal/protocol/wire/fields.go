@@ -116,6 +116,9 @@ func (r Raw) IsText() bool { return r.head().kind == kindText }
 
 // Bytes returns the content of a text or bytes value, sharing r's memory, and nil for any other.
 func (r Raw) Bytes() []byte {
+	if len(r) > 0 && r[0] == msgpcode.FixedStrLow+byte(len(r)-1) && len(r) <= 1+int(msgpcode.FixedStrMask) {
+		return slices.Clip(r[1:]) // as nearly every key is
+	}
 	if t := r.head(); t.kind == kindText {
 		return t.body
 	}

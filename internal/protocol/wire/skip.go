@@ -41,7 +41,10 @@ func (d *decoder) skip(depth int) (kind, error) {
 	for i := range items {
 		if at+3 <= len(rest) && depth <= value.MaxDepth {
 			size := int(scalarSize[rest[at]])
-			if rest[at] == msgpcode.Str16 {
+			switch rest[at] {
+			case msgpcode.Str8:
+				size = 2 + int(rest[at+1])
+			case msgpcode.Str16:
 				size = 3 + int(rest[at+1])<<8 + int(rest[at+2])
 			}
 			if size > 0 && at+size <= len(rest) {

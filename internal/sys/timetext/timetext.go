@@ -6,22 +6,23 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"strconv"
 	"time"
+
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 var errDuration = errors.New("write seconds, or a time such as 90s, 15m, 1h30m, 7d or 2w")
 
 // longUnits are those that Go's durations lack. They come first.
-var longUnits = regexp.MustCompile(`^(?:([\d.]+)w)?(?:([\d.]+)d)?`)
+var longUnits = lazyregexp.New(`^(?:([\d.]+)w)?(?:([\d.]+)d)?`)
 
 // Duration reads a length of time. A bare number is seconds.
 func Duration(text string) (time.Duration, error) {
 	if _, err := strconv.ParseFloat(text, 64); err == nil {
 		text += "s"
 	}
-	found := longUnits.FindStringSubmatch(text)
+	found := longUnits().FindStringSubmatch(text)
 	rest := text[len(found[0]):]
 	if found[0] != "" {
 		rest = cmp.Or(rest, "0")

@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/url"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +18,7 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/jinja"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 // ldapTimeout bounds each step with one server, so that a dead one leaves time for the next.
@@ -177,7 +177,7 @@ func (d *directory) checkOn(ctx context.Context, server *url.URL, a attempt) (wh
 }
 
 // filterSpace is white space between the parts of a filter. A parenthesis within a value is always escaped.
-var filterSpace = regexp.MustCompile(`(?:(\()\s*([&|!]?)|(\)))\s*`)
+var filterSpace = lazyregexp.New(`(?:(\()\s*([&|!]?)|(\)))\s*`)
 
 // strictFilter takes what OpenLDAP's library does, which Salt uses: such white space, and no outer parentheses.
 func strictFilter(filter string) string {
@@ -185,7 +185,7 @@ func strictFilter(filter string) string {
 	if !strings.HasPrefix(filter, "(") {
 		filter = "(" + filter + ")"
 	}
-	return filterSpace.ReplaceAllString(filter, "$1$2$3")
+	return filterSpace().ReplaceAllString(filter, "$1$2$3")
 }
 
 // search takes a base that is not there for one with no entries. Referrals are not followed, as in Salt.

@@ -10,6 +10,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 // stateResult is one state of a return.
@@ -156,13 +157,13 @@ func cutComment(comment wire.Raw) string {
 
 // causes name why a run did not get as far as its states. The errors themselves may quote the pillar.
 var causes = []struct {
-	pattern *regexp.Regexp
+	pattern func() *regexp.Regexp
 	id      string
 }{
-	{regexp.MustCompile(`^Pillar failed to render`), "the pillar does not render"},
-	{regexp.MustCompile(`^Rendering SLS '[^:']*:([\w./-]+)' failed`), "the SLS does not render"},
-	{regexp.MustCompile(`^No matching sls found for '([\w./-]+)'`), "the SLS is missing"},
-	{regexp.MustCompile(`^Specified SLS ([\w./-]+) in saltenv`), "the SLS is missing"},
+	{lazyregexp.New(`^Pillar failed to render`), "the pillar does not render"},
+	{lazyregexp.New(`^Rendering SLS '[^:']*:([\w./-]+)' failed`), "the SLS does not render"},
+	{lazyregexp.New(`^No matching sls found for '([\w./-]+)'`), "the SLS is missing"},
+	{lazyregexp.New(`^Specified SLS ([\w./-]+) in saltenv`), "the SLS is missing"},
 }
 
 // addErrors takes in a result that is a text or a list of texts, and reports whether it is a failure.
@@ -177,7 +178,7 @@ func (r *run) addErrors(result wire.Raw, dry bool) bool {
 		name.ID = "the run ended with an error"
 	}
 	for _, cause := range causes {
-		if found := cause.pattern.FindStringSubmatch(text); found != nil {
+		if found := cause.pattern().FindStringSubmatch(text); found != nil {
 			name = subject.StateName{ID: cause.id, SLS: cut(strings.Join(found[1:], ""))}
 		}
 	}

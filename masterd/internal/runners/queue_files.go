@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -15,6 +14,7 @@ import (
 	"github.com/natron-salt/natron/internal/python/pyjson"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 // maxQueueSize bounds the file of one queue.
@@ -23,10 +23,10 @@ const maxQueueSize = 16 << 20
 // maxQueueName keeps a queue's file name within what file systems take.
 const maxQueueName = 200
 
-var queueNameForm = regexp.MustCompile(`^[\w-]+$`)
+var queueNameForm = lazyregexp.New(`^[\w-]+$`)
 
 func isQueueName(name string) bool {
-	return len(name) <= maxQueueName && queueNameForm.MatchString(name)
+	return len(name) <= maxQueueName && queueNameForm().MatchString(name)
 }
 
 // queueFiles keeps each queue as a JSON list in NAME.json, oldest item first.

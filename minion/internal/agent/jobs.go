@@ -10,7 +10,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/protocol/wire"
-	"github.com/natron-salt/natron/minion/internal/gcpace"
+	"github.com/natron-salt/natron/internal/sys/gcpace"
 )
 
 const (
@@ -99,7 +99,7 @@ func (j *jobs) enter(jid string, kill context.CancelCauseFunc) (leave func(), er
 func (j *jobs) turn(ctx context.Context) (done func(), err error) {
 	select {
 	case j.turns <- struct{}{}:
-		restore := gcpace.Relax()
+		restore := gcpace.Job.Hold()
 		return func() {
 			restore()
 			<-j.turns

@@ -2,11 +2,11 @@ package apache
 
 import (
 	"context"
-	"regexp"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 	"github.com/natron-salt/natron/minion/internal/command"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
@@ -28,7 +28,7 @@ func (u User) Listed() (bool, error) {
 }
 
 // hashFlags are the flags that choose a hash. Others, such as c, could empty the file.
-var hashFlags = regexp.MustCompile(`^[mBdsp25]*(C ?\d+)?$`)
+var hashFlags = lazyregexp.New(`^[mBdsp25]*(C ?\d+)?$`)
 
 func (u User) htpasswd(ctx context.Context, e *env.Env, flags ...string) (command.Result, error) {
 	if strings.HasPrefix(u.File, "-") || strings.HasPrefix(u.Name, "-") ||
@@ -43,7 +43,7 @@ func (u User) htpasswd(ctx context.Context, e *env.Env, flags ...string) (comman
 // Add adds the user, or sets the password.
 func (u User) Add(ctx context.Context, e *env.Env) (command.Result, error) {
 	options := strings.NewReplacer("-", "", "c", "", "b", "").Replace(u.Options)
-	if !hashFlags.MatchString(options) {
+	if !hashFlags().MatchString(options) {
 		return command.Result{}, function.Invalid("'%s' are not flags that choose a hash, such as B or BC12", u.Options)
 	}
 	letters, cost, hasCost := strings.Cut(options, "C")

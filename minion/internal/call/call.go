@@ -17,8 +17,8 @@ import (
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/gcpace"
 	"github.com/natron-salt/natron/minion/internal/env"
-	"github.com/natron-salt/natron/minion/internal/gcpace"
 	"github.com/natron-salt/natron/minion/internal/grains"
 	"github.com/natron-salt/natron/minion/internal/proc"
 )
@@ -104,7 +104,7 @@ func Main(ctx context.Context, args []string, stdio cli.Stdio, functions *env.Ta
 	} else if c.showDoc && c.Flags.NArg() > 1 {
 		return c.UsageError("You can only get documentation for one method at one time")
 	}
-	defer gcpace.Relax()()
+	defer gcpace.Job.Hold()()
 	cfg, err := config.LoadMinion(c.source())
 	if err != nil {
 		return c.Fail(err)

@@ -6,13 +6,13 @@ import (
 	"encoding/asn1"
 	"encoding/hex"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 // attribute is one part of a distinguished name.
@@ -72,18 +72,18 @@ func (a attribute) with(text string) (pkix.AttributeTypeAndValue, error) {
 }
 
 var (
-	namePart   = regexp.MustCompile(`(?s)^\s*([\w.]+)=((?:[^\\,+]|\\.)*)([,+]|$)`)
-	nameEscape = regexp.MustCompile(`(?s)\\([0-9a-fA-F]{2}|.)`)
+	namePart   = lazyregexp.New(`(?s)^\s*([\w.]+)=((?:[^\\,+]|\\.)*)([,+]|$)`)
+	nameEscape = lazyregexp.New(`(?s)\\([0-9a-fA-F]{2}|.)`)
 )
 
 // parseRFC4514 reads a name such as CN=a,O=b, whose last part comes first in a certificate.
 func parseRFC4514(text string) (name pkix.RDNSequence, _ error) {
 	for rest, joined := text, false; rest != ""; {
-		parts := namePart.FindStringSubmatch(rest)
+		parts := namePart().FindStringSubmatch(rest)
 		if parts == nil {
 			return nil, function.Invalid("Failed parsing rfc4514 dirName string: %s", text)
 		}
-		pair, err := attributeCalled(parts[1]).with(nameEscape.ReplaceAllStringFunc(parts[2], func(escaped string) string {
+		pair, err := attributeCalled(parts[1]).with(nameEscape().ReplaceAllStringFunc(parts[2], func(escaped string) string {
 			if raw, err := hex.DecodeString(escaped[1:]); err == nil {
 				return string(raw)
 			}

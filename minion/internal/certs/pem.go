@@ -15,6 +15,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 	"github.com/natron-salt/natron/internal/sys/textfile"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
 )
@@ -80,13 +81,13 @@ func content(source string) (string, error) {
 		"(PEM|hex|base64)-encoded string or raw bytes.")
 }
 
-var pemEntry = regexp.MustCompile(
+var pemEntry = lazyregexp.New(
 	`-----BEGIN ([0-9A-Z ]+)-----\s*` +
 		`(?:Proc-Type: 4,ENCRYPTED\s*DEK-Info: ([\w-]+,(?:[0-9A-F]{32}|[0-9A-F]{16})))?([^-]*)-----END [0-9A-Z ]+-----`)
 
 // pemBlocks reads the entries of a text, also where YAML or the mine has indented them or joined their lines.
 func pemBlocks(text string) (blocks []*pem.Block) {
-	for _, match := range pemEntry.FindAllStringSubmatch(strings.ReplaceAll(text, `\n`, "\n"), -1) {
+	for _, match := range pemEntry().FindAllStringSubmatch(strings.ReplaceAll(text, `\n`, "\n"), -1) {
 		raw, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(match[3]), ""))
 		block := &pem.Block{Type: match[1], Bytes: raw}
 		if match[2] != "" {

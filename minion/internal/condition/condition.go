@@ -8,7 +8,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,14 +16,15 @@ import (
 	"github.com/natron-salt/natron/internal/lang/jinja"
 	"github.com/natron-salt/natron/internal/lang/target"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 // identityTest finds "is None" and the like, and texts in quotes so as to pass over them.
-var identityTest = regexp.MustCompile(`'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\bis\s+(?:not\s+)?(?:None|True|False)\b`)
+var identityTest = lazyregexp.New(`'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\bis\s+(?:not\s+)?(?:None|True|False)\b`)
 
 // template returns a template that prints "1" if the expression holds.
 func template(expression string) string {
-	expression = identityTest.ReplaceAllStringFunc(expression, func(found string) string {
+	expression = identityTest().ReplaceAllStringFunc(expression, func(found string) string {
 		if strings.HasPrefix(found, "is") {
 			return strings.ToLower(found) // Jinja's tests are none, true and false
 		}

@@ -7,13 +7,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 	"github.com/natron-salt/natron/internal/sys/textfile"
 	"github.com/natron-salt/natron/minion/internal/files"
 )
@@ -25,10 +25,10 @@ const MaxText = 256 << 20
 func ReadText(path string) (string, error) { return textfile.ReadUpTo(path, MaxText) }
 
 // stagingName matches the temporary names that Write, Symlink and package atomicfile make.
-var stagingName = regexp.MustCompile(`(?s)^(\..+)?\.natron-?\d+$`)
+var stagingName = lazyregexp.New(`(?s)^(\..+)?\.natron-?\d+$`)
 
 // IsStaging reports whether path is where new content waits until it is renamed into place.
-func IsStaging(path string) bool { return stagingName.MatchString(filepath.Base(path)) }
+func IsStaging(path string) bool { return stagingName().MatchString(filepath.Base(path)) }
 
 // WriteText replaces the file that path leads to. See Write.
 func WriteText(path, text string, perms Perms) error {

@@ -9,13 +9,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/pyre"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
 )
@@ -77,12 +77,12 @@ func (c Chain) Do(ctx context.Context, verb string, words ...string) (string, er
 }
 
 // missingThing matches what iptables says when a rule names a chain or a set that is not there.
-var missingThing = regexp.MustCompile(`does not exist|doesn't exist|Couldn't load target|No chain/target/match`)
+var missingThing = lazyregexp.New(`does not exist|doesn't exist|Couldn't load target|No chain/target/match`)
 
 // Has reports whether the chain holds a rule. A rule that iptables cannot read is an error.
 func (c Chain) Has(ctx context.Context, rule Rule) (bool, error) {
 	_, err := c.Do(ctx, "-C", rule.Words...)
-	if f, failed := errors.AsType[*failure](err); failed && (f.status == 1 || missingThing.MatchString(f.message)) {
+	if f, failed := errors.AsType[*failure](err); failed && (f.status == 1 || missingThing().MatchString(f.message)) {
 		return false, nil
 	}
 	return err == nil, err

@@ -1,12 +1,12 @@
 package iptables
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 	"github.com/natron-salt/natron/minion/internal/command"
 )
 
@@ -38,7 +38,7 @@ var targetOptions = strings.Fields(`j jump add-set and-mark and-tos checksum-fil
 	tname ttl random-fully`)
 
 // negation matches "!" or "not" before a value, but not the start of a name such as "notify0".
-var negation = regexp.MustCompile(`^(?:!\s*|not\s+|not$|not(\d))`)
+var negation = lazyregexp.New(`^(?:!\s*|not\s+|not$|not(\d))`)
 
 // builder takes the arguments of a state one by one, in the order that Salt writes them.
 type builder struct {
@@ -62,8 +62,8 @@ func (b *builder) take(key string) (texts []string, given bool) {
 
 // add adds a flag and a value, which may be several words, as in "tcp-flags: SYN,ACK SYN".
 func (b *builder) add(flag, text string) {
-	if negation.MatchString(text) {
-		text = negation.ReplaceAllString(text, "$1")
+	if negation().MatchString(text) {
+		text = negation().ReplaceAllString(text, "$1")
 		b.Words, b.shown = append(b.Words, "!"), append(b.shown, "!")
 	}
 	words, err := command.Split(text)
@@ -93,8 +93,8 @@ func (b *builder) option(key, flag, match string) {
 	}
 	prefix := ""
 	for i, item := range items {
-		if negation.MatchString(item) {
-			prefix, items[i] = "! ", negation.ReplaceAllString(item, "$1")
+		if negation().MatchString(item) {
+			prefix, items[i] = "! ", negation().ReplaceAllString(item, "$1")
 		}
 	}
 	b.add(flag, prefix+strings.Join(items, ","))

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 	"github.com/natron-salt/natron/minion/internal/command"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
@@ -41,11 +41,11 @@ type remoteArgs struct {
 	Host string `arg:"host,required"`
 }
 
-var hostPattern = regexp.MustCompile(`^[\w:][\w.:%-]*$`)
+var hostPattern = lazyregexp.New(`^[\w:][\w.:%-]*$`)
 
 // run runs a program with the host as its last argument.
 func (a remoteArgs) run(ctx context.Context, e *Env, args ...string) (command.Result, error) {
-	if !hostPattern.MatchString(a.Host) {
+	if !hostPattern().MatchString(a.Host) {
 		return command.Result{}, function.Invalid("'%s' is not a host name or an address", a.Host)
 	}
 	result, err := e.Run(ctx, command.Spec{Args: append(args, a.Host), MergeStderr: true, Timeout: 2 * time.Minute})
@@ -73,8 +73,8 @@ func networkPing(ctx context.Context, e *Env, a struct {
 }
 
 var (
-	hopHost  = regexp.MustCompile(`(\S+) \(([^)]+)\)`)
-	hopDelay = regexp.MustCompile(`([\d.]+) ms`)
+	hopHost  = lazyregexp.New(`(\S+) \(([^)]+)\)`)
+	hopDelay = lazyregexp.New(`([\d.]+) ms`)
 )
 
 func traceroute(ctx context.Context, e *Env, a remoteArgs) (hops []*value.Dict, _ error) {
@@ -86,10 +86,10 @@ func traceroute(ctx context.Context, e *Env, a remoteArgs) (hops []*value.Dict, 
 			continue
 		}
 		hop := value.NewDict("count", count, "hostname", "*")
-		if host := hopHost.FindStringSubmatch(line); host != nil {
+		if host := hopHost().FindStringSubmatch(line); host != nil {
 			hop.Update(value.NewDict("hostname", host[1], "ip", host[2]))
 		}
-		for i, delay := range hopDelay.FindAllStringSubmatch(line, -1) {
+		for i, delay := range hopDelay().FindAllStringSubmatch(line, -1) {
 			milliseconds, _ := strconv.ParseFloat(delay[1], 64)
 			hop.Set("ms"+strconv.Itoa(i+1), milliseconds)
 		}

@@ -10,12 +10,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 	"github.com/natron-salt/natron/minion/internal/command"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
@@ -90,15 +90,15 @@ func Holding(path string) (*Active, error) {
 func (a *Active) AllOptions() []string { return slices.Concat(a.Options, a.SuperOptions) }
 
 var (
-	deviceTag = regexp.MustCompile(`(?i)^(UUID|LABEL|PARTUUID|PARTLABEL)="?(.*?)"?$`)
-	fuseType  = regexp.MustCompile(`^\w+#`)
+	deviceTag = lazyregexp.New(`(?i)^(UUID|LABEL|PARTUUID|PARTLABEL)="?(.*?)"?$`)
+	fuseType  = lazyregexp.New(`^\w+#`)
 )
 
 // IsFrom reports whether the mount has a device as fstab names it: a path, a tag such as UUID=, or a
 // remote share. It fails if that device is a local one and is missing, so that nothing is unmounted in vain.
 func (a *Active) IsFrom(ctx context.Context, e *env.Env, device string, bind bool) (bool, error) {
 	device = unescape(device)
-	if tag := deviceTag.FindStringSubmatch(device); tag != nil {
+	if tag := deviceTag().FindStringSubmatch(device); tag != nil {
 		if a.isDevice(filepath.Join("/dev/disk/by-"+strings.ToLower(tag[1]), tag[2])) {
 			return true, nil
 		}
@@ -109,7 +109,7 @@ func (a *Active) IsFrom(ctx context.Context, e *env.Env, device string, bind boo
 		}
 		return slices.ContainsFunc(found.Keys(), func(path any) bool { return a.isDevice(path.(string)) }), err
 	}
-	if strings.TrimRight(fuseType.ReplaceAllString(device, ""), "/") == strings.TrimRight(a.Device, "/") && !bind {
+	if strings.TrimRight(fuseType().ReplaceAllString(device, ""), "/") == strings.TrimRight(a.Device, "/") && !bind {
 		return true, nil
 	} else if !strings.HasPrefix(device, "/") || strings.HasPrefix(device, "//") {
 		return false, nil

@@ -3,13 +3,13 @@ package mounts
 import (
 	"cmp"
 	"context"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 	"github.com/natron-salt/natron/minion/internal/command"
 	"github.com/natron-salt/natron/minion/internal/env"
 )
@@ -17,7 +17,7 @@ import (
 // blkidFoundNothing is blkid's exit status for no device, or no signature on it.
 const blkidFoundNothing = 2
 
-var blkidTag = regexp.MustCompile(`(\w+)="((?:[^"\\]|\\.)*)"`)
+var blkidTag = lazyregexp.New(`(\w+)="((?:[^"\\]|\\.)*)"`)
 
 // Identify returns the tags, such as UUID, of one device, of those with a tag, or of all.
 func Identify(ctx context.Context, e *env.Env, device, tag string) (*value.Dict, error) {
@@ -35,7 +35,7 @@ func Identify(ctx context.Context, e *env.Env, device, tag string) (*value.Dict,
 	for line := range strings.Lines(result.Stdout) {
 		path, rest, _ := strings.Cut(line, ": ")
 		tags := value.NewDict()
-		for _, match := range blkidTag.FindAllStringSubmatch(rest, -1) {
+		for _, match := range blkidTag().FindAllStringSubmatch(rest, -1) {
 			tags.Set(match[1], strings.NewReplacer(`\"`, `"`, `\\`, `\`).Replace(match[2]))
 		}
 		found.Set(path, tags)

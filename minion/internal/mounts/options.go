@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/internal/sys/atomicfile"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 	"github.com/natron-salt/natron/minion/internal/account"
 	"github.com/natron-salt/natron/minion/internal/env"
 )
@@ -37,7 +37,7 @@ var (
 		"exec": "noexec", "suid": "nosuid", "dev": "nodev", "async": "sync", "atime": "noatime",
 		"diratime": "nodiratime", "strictatime": "relatime", "norelatime": "relatime",
 	}
-	sizePattern = regexp.MustCompile(`(?i)^(\d+)([kmgt]?)$`)
+	sizePattern = lazyregexp.New(`(?i)^(\d+)([kmgt]?)$`)
 )
 
 // asListed returns an option as the kernel would list it.
@@ -46,7 +46,7 @@ func (h Hints) asListed(option, fstype string) string {
 		return value.Str(translated)
 	}
 	key, setting, _ := strings.Cut(option, "=")
-	switch size := sizePattern.FindStringSubmatch(setting); {
+	switch size := sizePattern().FindStringSubmatch(setting); {
 	case option == "tcp" || option == "udp":
 		return "proto=" + option
 	case key == "user" && setting != "" && fstype == "cifs":

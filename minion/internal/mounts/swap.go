@@ -26,7 +26,7 @@ func swaps() (*value.Dict, error) {
 
 // Swap returns the figures of a swap area, or nil if it is not active. The name is a path or a tag such as UUID=.
 func Swap(ctx context.Context, e *env.Env, name string) (*value.Dict, error) {
-	if deviceTag.MatchString(name) {
+	if deviceTag().MatchString(name) {
 		found, err := Identify(ctx, e, "", name)
 		if found.Len() == 0 {
 			return nil, err

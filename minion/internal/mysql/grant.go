@@ -2,12 +2,12 @@ package mysql
 
 import (
 	"context"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 // Grant is some privileges of an account on a database or a table.
@@ -32,9 +32,9 @@ const (
 )
 
 var (
-	privilegePattern = regexp.MustCompile(`^\s*([A-Za-z][\w ]*?)\s*(?:\(([^()]*)\))?\s*(?:,|$)`)
-	wholeObject      = regexp.MustCompile(`^` + objectPattern + `$`)
-	shownGrant       = regexp.MustCompile(`(?s)^GRANT ((?:` + quotedName + "|[^`\"])+?) ON (" + objectPattern + `) TO `)
+	privilegePattern = lazyregexp.New(`^\s*([A-Za-z][\w ]*?)\s*(?:\(([^()]*)\))?\s*(?:,|$)`)
+	wholeObject      = lazyregexp.New(`^` + objectPattern + `$`)
+	shownGrant       = lazyregexp.New(`(?s)^GRANT ((?:` + quotedName + "|[^`\"])+?) ON (" + objectPattern + `) TO `)
 )
 
 // privilege is one privilege, on the whole object or on one column.
@@ -56,7 +56,7 @@ func (s *Session) parsePrivileges(text string) (privileges []privilege, _ error)
 		aliases["REPLICA MONITOR"] = "SLAVE MONITOR"
 	}
 	for rest := text; rest != "" || privileges == nil; {
-		parts := privilegePattern.FindStringSubmatch(rest)
+		parts := privilegePattern().FindStringSubmatch(rest)
 		if parts == nil {
 			return nil, function.Invalid("Invalid grant : '%s'", text)
 		}
@@ -91,7 +91,7 @@ func privilegeList(privileges []privilege) string {
 // object returns what the grant is on, quoted.
 func (g Grant) object() (string, error) {
 	dot := strings.LastIndexByte(g.On, '.')
-	if dot < 1 || !g.Escape && !wholeObject.MatchString(g.On) {
+	if dot < 1 || !g.Escape && !wholeObject().MatchString(g.On) {
 		return "", function.Invalid("database must have the form DATABASE.TABLE or DATABASE.*, not '%s'", g.On)
 	} else if !g.Escape {
 		return g.On, nil
@@ -110,7 +110,7 @@ func (g Grant) object() (string, error) {
 
 // objectKey returns a form in which the spellings of an object are the same.
 func objectKey(object string) [3]string {
-	parts := wholeObject.FindStringSubmatch(object)
+	parts := wholeObject().FindStringSubmatch(object)
 	return [3]string{parts[1], strings.ReplaceAll(unquote(parts[2]), `\`, ""), unquote(parts[3])}
 }
 
@@ -160,7 +160,7 @@ func (s *Session) Check(ctx context.Context, g Grant) (c Coverage, err error) {
 	c.held = map[string][]privilege{}
 	var held []privilege
 	for _, line := range lines {
-		if parts := shownGrant.FindStringSubmatch(line); parts != nil && objectKey(parts[2]) == objectKey(c.object) {
+		if parts := shownGrant().FindStringSubmatch(line); parts != nil && objectKey(parts[2]) == objectKey(c.object) {
 			privileges, _ := s.parsePrivileges(parts[1])
 			privileges = slices.DeleteFunc(privileges, func(p privilege) bool { return p.name == "USAGE" })
 			if strings.Contains(line[len(parts[0]):], " WITH "+grantOption) {

@@ -7,10 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 	"github.com/natron-salt/natron/minion/internal/command"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
 	"github.com/natron-salt/natron/minion/internal/service"
@@ -99,12 +99,12 @@ func isBundle(name string) bool {
 	return strings.HasPrefix(name, "pattern:") || strings.HasPrefix(name, "product:")
 }
 
-var zypperRefreshed = regexp.MustCompile(`(?m)^(Repository|Building repository) '([^']+)' (is up to date|cache.*done)`)
+var zypperRefreshed = lazyregexp.New(`(?m)^(Repository|Building repository) '([^']+)' (is up to date|cache.*done)`)
 
 func (z zypper) refresh(ctx context.Context, o Options) (any, error) {
 	text, err := z.run(ctx, o, []int{zypperNoRepos}, "refresh", "--force")
 	rebuilt := map[string]bool{}
-	for _, match := range zypperRefreshed.FindAllStringSubmatch(text, -1) {
+	for _, match := range zypperRefreshed().FindAllStringSubmatch(text, -1) {
 		rebuilt[match[2]] = match[1] != "Repository"
 	}
 	return rebuilt, err
@@ -130,7 +130,7 @@ func (z zypper) search(ctx context.Context, names []string, o Options) (Versions
 	return found, err
 }
 
-var zypperCandidate = regexp.MustCompile(`(?m)^Name +: (\S+)\nVersion +: (?:0:)?(\S+)`)
+var zypperCandidate = lazyregexp.New(`(?m)^Name +: (\S+)\nVersion +: (?:0:)?(\S+)`)
 
 // Available asks "zypper info" which version comes first, since priorities and vendors may rule the latest out.
 func (z zypper) Available(ctx context.Context, names []string, o Options) (Versions, error) {
@@ -144,7 +144,7 @@ func (z zypper) Available(ctx context.Context, names []string, o Options) (Versi
 	}
 	args := slices.Concat([]string{"--no-refresh", "info"}, o.zypperRepo("--repo"), several)
 	text, err := z.run(ctx, o, []int{zypperNotFound, zypperRepoSkipped}, args...)
-	for _, match := range zypperCandidate.FindAllStringSubmatch(text, -1) {
+	for _, match := range zypperCandidate().FindAllStringSubmatch(text, -1) {
 		name, candidate := match[1], match[2]
 		if i := slices.Index(found[name], candidate); i > 0 {
 			found[name] = slices.Insert(slices.Delete(found[name], i, i+1), 0, candidate)

@@ -9,7 +9,6 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +18,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/pyjson"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 // roles returns the catalog of roles. Only a superuser may read their passwords.
@@ -170,8 +170,8 @@ func negated(keyword string, on bool) string {
 const scram = "scram-sha-256"
 
 var (
-	md5Hash   = regexp.MustCompile(`^md5[0-9a-f]{32}$`)
-	scramHash = regexp.MustCompile(`^SCRAM-SHA-256\$(\d{1,7}):([^$]+)\$.+:.+$`)
+	md5Hash   = lazyregexp.New(`^md5[0-9a-f]{32}$`)
+	scramHash = lazyregexp.New(`^SCRAM-SHA-256\$(\d{1,7}):([^$]+)\$.+:.+$`)
 )
 
 func md5Of(role, password string) string { return fmt.Sprintf("md5%x", md5.Sum([]byte(password+role))) }
@@ -201,7 +201,7 @@ func (s *Session) hashPassword(ctx context.Context, role, password string, metho
 		method = strings.Replace(rows[0].Text("password_encryption"), "on", "md5", 1)
 	}
 	switch {
-	case md5Hash.MatchString(password) || scramHash.MatchString(password):
+	case md5Hash().MatchString(password) || scramHash().MatchString(password):
 		return password, nil
 	case method == scram:
 		return scramOf(password, []byte(rand.Text()[:16]), 4096), nil
@@ -217,7 +217,7 @@ func (r Role) HasPassword(name, stored string, wanted any) bool {
 	if wanted == false {
 		password = ""
 	}
-	if parts := scramHash.FindStringSubmatch(stored); parts != nil && stored != password {
+	if parts := scramHash().FindStringSubmatch(stored); parts != nil && stored != password {
 		iterations, _ := strconv.Atoi(parts[1])
 		salt, _ := base64.StdEncoding.DecodeString(parts[2])
 		return r.Encrypted != "md5" && stored == scramOf(password, salt, iterations)

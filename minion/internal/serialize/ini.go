@@ -2,11 +2,11 @@ package serialize
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 // iniOptions are the arguments of Python's ConfigParser.
@@ -74,14 +74,14 @@ func loadSections(text string, options *value.Dict) (*value.Dict, error) {
 }
 
 // iniReference matches %(key)s, and the %% that stands for a percent sign.
-var iniReference = regexp.MustCompile(`%%|%\([^)]+\)s`)
+var iniReference = lazyregexp.New(`%%|%\([^)]+\)s`)
 
 // interpolate fills in the references to other keys of the section. What is left of them is filled in by whoever reads
 // the file, so %% and references within references stay.
 func interpolate(section *value.Dict) *value.Dict {
 	filled := value.NewDict()
 	for key := range section.All() {
-		filled.Set(key, iniReference.ReplaceAllStringFunc(section.Text(key), func(reference string) string {
+		filled.Set(key, iniReference().ReplaceAllStringFunc(section.Text(key), func(reference string) string {
 			name := strings.ToLower(strings.TrimSuffix(strings.TrimPrefix(reference, "%("), ")s"))
 			if !section.Has(name) {
 				return reference

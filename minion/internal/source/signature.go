@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 	"github.com/natron-salt/natron/minion/internal/files"
 )
 
@@ -74,13 +74,13 @@ func (f *File) verify(ctx context.Context, location, path string, signature any)
 }
 
 // clearSigned matches a whole clear-signed message, and captures its text.
-var clearSigned = regexp.MustCompile(
+var clearSigned = lazyregexp.New(
 	`(?s)\A\s*-----BEGIN PGP SIGNED MESSAGE-----\r?\n(?:Hash: [\w, -]+\r?\n)*\r?\n(.*?)\n-----BEGIN PGP SIGNATURE-----`)
 
 // signedText returns what the signature within a file covers. gpg accepts other text around that, which anybody could
 // have added.
 func signedText(text string) (string, error) {
-	match := clearSigned.FindStringSubmatch(text)
+	match := clearSigned().FindStringSubmatch(text)
 	if match == nil || strings.Count(text, "-----BEGIN PGP") != 2 {
 		return "", errors.New("The file's signature could not be verified: it must be one clear-signed message and no more")
 	}

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 	"github.com/natron-salt/natron/minion/internal/env"
 	"github.com/natron-salt/natron/minion/internal/fsedit"
 	"github.com/natron-salt/natron/minion/internal/service"
@@ -16,12 +16,12 @@ import (
 )
 
 // localePattern takes language_TERRITORY.codeset@modifier apart. A space and a character map may follow.
-var localePattern = regexp.MustCompile(`^([A-Za-z]\w*)(?:\.([\w-]+))?(@\w+)?(?: ([\w-]+))?$`)
+var localePattern = lazyregexp.New(`^([A-Za-z]\w*)(?:\.([\w-]+))?(@\w+)?(?: ([\w-]+))?$`)
 
 type locale struct{ base, codeset, modifier, charmap string }
 
 func parseLocale(name string) (locale, error) {
-	parts := localePattern.FindStringSubmatch(name)
+	parts := localePattern().FindStringSubmatch(name)
 	if parts == nil {
 		return locale{}, function.Invalid("'%s' is not the name of a locale, such as en_US.UTF-8", name)
 	}

@@ -1,11 +1,11 @@
 package textedit
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 // INI is a file of sections and options. It is written as Salt writes it: comments stay,
@@ -24,7 +24,7 @@ type iniSection struct {
 // iniEntry is an option, or with no key a line that is kept as it is.
 type iniEntry struct{ key, text string }
 
-var iniHeading = regexp.MustCompile(`^\s*\[(.+?)\]\s*$`)
+var iniHeading = lazyregexp.New(`^\s*\[(.+?)\]\s*$`)
 
 // ParseINI reads a file whose keys end at separator.
 func ParseINI(text, separator string) *INI {
@@ -34,7 +34,7 @@ func ParseINI(text, separator string) *INI {
 		line = strings.TrimRight(line, "\r\n")
 		bare := strings.TrimLeft(line, " \t")
 		key, setting, isOption := f.cut(line)
-		switch heading, last := iniHeading.FindStringSubmatch(line), len(current.entries)-1; {
+		switch heading, last := iniHeading().FindStringSubmatch(line), len(current.entries)-1; {
 		case heading != nil:
 			current, indent = f.section(heading[1], true), 0
 		case bare == "" && last < 0:

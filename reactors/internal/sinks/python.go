@@ -3,11 +3,11 @@ package sinks
 import (
 	"context"
 	"errors"
-	"regexp"
 
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 // python is a returner in Python. It keeps one process, which is started again if it ends.
@@ -80,12 +80,12 @@ func (p *python) store(ctx context.Context, rows []row) error {
 }
 
 // isOutage matches the exceptions by which libraries say that a server is out of reach.
-var isOutage = regexp.MustCompile(`Connect|Timeout|Operational|Interface|OSError|URLError|gaierror|Permission`).MatchString
+var isOutage = lazyregexp.New(`Connect|Timeout|Operational|Interface|OSError|URLError|gaierror|Permission`)
 
 // classify takes any other exception for one that may be the row's fault. The probe that tells stays in the store.
 func (p *python) classify(err error) error {
 	failure, ok := errors.AsType[*pyhost.Error](err)
-	if !ok || failure.Exception == "" || isOutage(failure.Exception) {
+	if !ok || failure.Exception == "" || isOutage().MatchString(failure.Exception) {
 		return err
 	}
 	return rejection{error: err, signature: failure.Exception, probe: func(ctx context.Context, r row) error {

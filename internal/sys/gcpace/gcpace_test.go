@@ -23,9 +23,9 @@ func TestOnlyASmallHeapGetsHeadroomAndOnlyDuringJobs(t *testing.T) {
 			}
 		}
 	}
-	first, second := Relax(), Relax()
+	first, second := Job.Hold(), Job.Hold()
 	await(800)
-	large := make([]byte, 2*headroom)
+	large := make([]byte, 2*Job.Headroom)
 	await(100)
 	runtime.KeepAlive(large)
 	first()
