@@ -124,9 +124,9 @@ func (b *Bus) openStore(ctx context.Context) (err error) {
 		return err
 	}
 	b.closers = append(b.closers, b.servers.Close)
-	// Each read makes a subscription, and by default that takes half a MiB.
-	b.servers.JetStream().Opts.SubChanLen = store.ReadRecords + 8
 	b.disk = streams.Disk{NATS: b.servers.JetStream(), Dir: o.Dir, Shared: b.shared(), Health: health, Log: o.Log}
+	// Each read makes a subscription, and by default that takes half a MiB.
+	b.disk.NATS.Opts.SubChanLen = b.disk.LongestAnswer()
 	if err := migrate.Run(ctx, b.disk, o.Name); err != nil {
 		return err
 	}

@@ -38,14 +38,21 @@ func (s *Stream) Read(ctx context.Context, filter string, after uint64) ([]store
 }
 
 // pollFactor is how much more Poll asks of an embedded server, which goes through all subjects of STATE for each answer.
-const pollFactor = 16
+func (d Disk) pollFactor() int {
+	if d.Shared {
+		return 1
+	}
+	return 4
+}
+
+// LongestAnswer returns how many messages a subscription of NATS has to hold, or it drops some of a read.
+func (d Disk) LongestAnswer() int { return d.pollFactor()*store.ReadRecords + 1 }
 
 // Poll implements store.Stream.
 func (s *Stream) Poll(ctx context.Context, after uint64) ([]store.Record, error) {
 	request := batchAfter(store.Everything, after)
-	if !s.disk.Shared {
-		request.Batch, request.MaxBytes = pollFactor*request.Batch, pollFactor*request.MaxBytes
-	}
+	request.Batch *= s.disk.pollFactor()
+	request.MaxBytes *= s.disk.pollFactor()
 	return s.direct(ctx, request)
 }
 
@@ -138,11 +145,11 @@ func (s *Stream) directOnce(ctx context.Context, request get) (records []store.R
 		if r.Seq, err = strconv.ParseUint(msg.Header.Get(nats.JSSequence), 10, 64); err != nil {
 			return records, fmt.Errorf("a record has no number: %w", err)
 		}
-		// A batch from an outside cluster can lose its middle with a connection. Each message names the one before.
-		if n := len(records); n > 0 && s.disk.Shared &&
-			msg.Header.Get(nats.JSLastSequence) != strconv.FormatUint(records[n-1].Seq, 10) {
+		// A batch can lose its middle, with a connection or to a full queue. Each message names the one before.
+		before := msg.Header.Get(nats.JSLastSequence)
+		if n := len(records); n > 0 && before != strconv.FormatUint(records[n-1].Seq, 10) {
 			return records, nil
-		} else if before := msg.Header.Get(nats.JSLastSequence); n == 0 && before != "" && before != "0" {
+		} else if n == 0 && before != "" && before != "0" {
 			return nil, errors.New("the start of an answer was lost")
 		}
 		records = append(records, r)

@@ -16,20 +16,45 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/store"
 )
 
-// A master that starts beside a replica that lags must still read the deletion of a key.
-func TestOnlyTheLeaderIsBelievedThatThereIsNoMore(t *testing.T) {
+// connect returns a connection to a server without JetStream, in whose place a test answers.
+func connect(t *testing.T) *nats.Conn {
 	plain, err := server.NewServer(&server.Options{DontListen: true, NoSigs: true})
 	if err != nil {
 		t.Fatal(err)
 	}
 	plain.Start()
-	defer plain.Shutdown()
+	t.Cleanup(plain.Shutdown)
 	plain.ReadyForConnections(time.Minute)
 	conn, err := nats.Connect("", nats.InProcessServer(plain))
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer conn.Close()
+	t.Cleanup(conn.Close)
+	return conn
+}
+
+func TestAReadEndsWhereItsAnswerHasLostAMessage(t *testing.T) {
+	conn := connect(t)
+	_, err := conn.Subscribe("$JS.API.DIRECT.GET.STATE", func(m *nats.Msg) {
+		for _, numbers := range [][2]string{{"0", "3"}, {"3", "5"}, {"6", "8"}} {
+			_ = m.RespondMsg(&nats.Msg{Header: nats.Header{nats.JSLastSequence: {numbers[0]}, nats.JSSequence: {numbers[1]}}})
+		}
+		_ = m.RespondMsg(&nats.Msg{Header: nats.Header{"Status": {"204"}}})
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, shared := range []bool{false, true} {
+		s := &Stream{disk: Disk{NATS: conn, Shared: shared}, name: store.StateStream}
+		if records, err := s.Poll(t.Context(), 0); err != nil || len(records) != 2 || records[1].Seq != 5 {
+			t.Errorf("shared %v: %+v, %v", shared, records, err)
+		}
+	}
+}
+
+// A master that starts beside a replica that lags must still read the deletion of a key.
+func TestOnlyTheLeaderIsBelievedThatThereIsNoMore(t *testing.T) {
+	conn := connect(t)
 	header := base64.StdEncoding.EncodeToString([]byte("NATS/1.0\r\nNatron-Id: a-07\r\n\r\n"))
 	_, replica := conn.Subscribe("$JS.API.DIRECT.GET.STATE", func(m *nats.Msg) {
 		_ = m.RespondMsg(&nats.Msg{Header: nats.Header{"Status": {"404"}}})

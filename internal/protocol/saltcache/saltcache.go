@@ -88,11 +88,13 @@ func (c *Cache) Read(id string, since Since) (m Minion, faults []error) {
 		both.At = since.Pillar
 	}
 	take(&both, "minions/"+id, "data.p")
-	for key, item := range map[string]*Item{"grains": &m.Grains, "pillar": &m.Pillar} {
-		if data := both.Data.Dict(key); data != nil && both.At.After(item.At) {
-			*item = Item{data, both.At}
+	takePart := func(into *Item, key string) {
+		if data := both.Data.Dict(key); data != nil && both.At.After(into.At) {
+			*into = Item{data, both.At}
 		}
 	}
+	takePart(&m.Grains, "grains")
+	takePart(&m.Pillar, "pillar")
 	take(&m.Mine, "minions/"+id, "mine.p")
 	take(&m.Mine, "mine/"+id+".p", "")
 	take(&m.Grains, "grains/"+id+".p", "")
