@@ -54,7 +54,7 @@ func TestBackupAndRestore(t *testing.T) {
 	}
 	before := listing()
 	for bad, want := range map[string]string{
-		"": "cut short", whole[:len(whole)/2]: "cut short", whole[:len(whole)-3]: "cut short", "a text of some length": "no backup",
+		"": "cut short", whole[:len(whole)/2]: "cut short", whole[:len(whole)-3]: "cut short", "a text of some length": "not a backup",
 		rewritten(t, whole, "kept", "kelp"): "does not match its hash", rewritten(t, whole, `{"format":1`, `{"format":2`): "newer Natron",
 	} {
 		harness.Write(t, m.Dir, map[string]string{"bad.tgz": bad})

@@ -25,7 +25,7 @@ func TestABadConfigurationStopsTheStart(t *testing.T) {
 		"ret_port: many":                      "ret_port",
 		"transport: tcp":                      "only zeromq",
 		"fileserver_backend: [roots, s3fs]":   "s3fs",
-		"peer: {web: ['*']}":                  "no regular expression",
+		"peer: {web: ['*']}":                  "not a regular expression",
 		"bus: {peers: ['a:1']}":               "bus.listen",
 		"bus: {listen: nowhere}":              "HOST:PORT",
 	} {

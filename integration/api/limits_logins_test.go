@@ -75,7 +75,7 @@ func TestPastTheTimesOfALogin(t *testing.T) {
 	harness.AwaitLimit(t, "the end of a check", start, 30*time.Second, some(&failed))
 	harness.Await(t, "all answers", func() error { return same("answers", failed.Load()+turnedAway.Load(), 16+40) })
 	harness.Check(t, same("failed logins", failed.Load(), asked.Load()))
-	s.AwaitLog("cannot check a password", "login=rest", "no verdict within 30s")
+	s.AwaitLog("cannot check a password", "login=rest", "not checked within 30s")
 	close(admit)
 	s.tryLogin("rest", "ann", "word").want(200)
 }

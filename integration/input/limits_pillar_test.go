@@ -60,8 +60,8 @@ func TestPastEachTimeOfAPillar(t *testing.T) {
 			options: "ext_pillar: [cmd_json: @DIR@/bin/gpg]", limit: time.Minute, told: "ext_pillar cmd_json", logged: "bin/gpg: killed at its time limit of 1m0s; run it by hand",
 		},
 		"exec":      {options: "ext_pillar: [exec: @DIR@/bin/gpg]", limit: 10 * time.Second, told: "ext_pillar exec", logged: "raise timeout"},
-		"no answer": {options: "ext_pillar: [http_json: " + silent.URL + "/none]", limit: time.Minute, told: "ext_pillar http_json", logged: "/none: no whole answer came within the time limit of 1m0s"},
-		"half":      {options: "ext_pillar: [http_yaml: " + silent.URL + "/half]", limit: time.Minute, told: "ext_pillar http_yaml", logged: "/half: no whole answer came within the time limit of 1m0s"},
+		"no answer": {options: "ext_pillar: [http_json: " + silent.URL + "/none]", limit: time.Minute, told: "ext_pillar http_json", logged: "/none: no complete answer came within the time limit of 1m0s"},
+		"half":      {options: "ext_pillar: [http_yaml: " + silent.URL + "/half]", limit: time.Minute, told: "ext_pillar http_yaml", logged: "/half: no complete answer came within the time limit of 1m0s"},
 		"gpg": {
 			sls: "#!yaml|gpg\na: '-----BEGIN PGP MESSAGE----- x -----END PGP MESSAGE-----'", limit: 30 * time.Second, told: "SLS 'p' failed", logged: "gpg: killed at its time limit of 30s",
 		},
@@ -108,7 +108,7 @@ func TestPastEachLimitOfAFileTree(t *testing.T) {
 		"depth": {func(t *testing.T, dir string) {
 			harness.Write(t, dir, map[string]string{strings.Repeat("d/", 33) + "key": ""})
 		}, "hosts/web1 nests deeper than 32 folders"},
-		"ring": {func(t *testing.T, dir string) { linkMany(t, dir, dir, 2) }, "do its links form a ring?"},
+		"ring": {func(t *testing.T, dir string) { linkMany(t, dir, dir, 2) }, "a loop of symbolic links"},
 		"entries": {func(t *testing.T, dir string) { // 10^10 of them
 			for i := range 10 {
 				next := filepath.Join(filepath.Dir(dir), fmt.Sprint(i))

@@ -67,7 +67,7 @@ func TestFaultyOptionsStopTheStart(t *testing.T) {
 		"reactor: [{a: [/x], rate: 3}]":                   "as in 3/hour",
 		"reactor: [{a: [/x], rate: {each: 3/h}}]":         "takes only minion and all",
 		"event_return: webhook":                           "webhook.url",
-		"event_return: webhook\nwebhook: {url: 'chat/x'}": "is no URL",
+		"event_return: webhook\nwebhook: {url: 'chat/x'}": "must begin with https:",
 		"event_return: syslog\nsyslog.level: INFO":        "syslog.level has INFO",
 		"engines: [script]":                               "cmd",
 		"engines: [webhook: {ssl_key: /k}]":               "would serve without TLS",
@@ -90,8 +90,8 @@ func TestFaultsAreRecordedAndTheOtherRulesGoOn(t *testing.T) {
 	}
 	wants := map[string]string{
 		"jinja.sls": "has no attribute 'no'", "type.sls": "begin it with local, runner, wheel or caller", "tgt.sls": "has no tgt", "list.sls": "does not render to a dictionary",
-		"args.sls": "no list of keywords", "runner.sls": "'no.such' is not available", "target.sls": "odd", "absent.sls": "there is no file",
-		"crash": "exit status 3: it broke", "slow": "time limit of 1s", "loud": "max_output of 1048576 bytes", "chatty": "no JSON list of reactions",
+		"args.sls": "not a list of keywords", "runner.sls": "'no.such' is not available", "target.sls": "odd", "absent.sls": "there is no file",
+		"crash": "exit status 3: it broke", "slow": "time limit of 1s", "loud": "max_output of 1048576 bytes", "chatty": "not a JSON list of reactions",
 		"odd": "has name, which means nothing", "plain": "chmod +x",
 	}
 	var rules strings.Builder

@@ -206,7 +206,7 @@ func TestABatchHaltsAtItsLimitsAndAtCtrlC(t *testing.T) {
 
 	for flags, want := range map[string]string{
 		"-b 1,,2": "Invalid batch data", "-b 0%": "Invalid batch data", "-b 1 --max-failures some": "no limit on failures",
-		"--max-failures 1": "needs a batch size", "--batch-by rack": "only choice is site", "--include-unknown": "for --retry",
+		"--max-failures 1": "needs a batch size", "--batch-by rack": "only choice is site", "--include-unknown": "needs --retry",
 		"--retry 1": "give neither",
 	} {
 		m.Run("salt", append(strings.Fields(flags), "a", "quick")...).Want(64, want)

@@ -29,7 +29,7 @@ func (c *Command) AddDaemonFlags() {
 	c.Flags.BoolVarP(&c.daemon, "daemon", "d", false, "run in the background")
 	c.OptionFlag("user", "u", "user", "`user` to run as")
 	c.OptionFlag("pid-file", "", "pidfile", "pid `file`")
-	c.Flags.Bool("disable-keepalive", false, "accepted for Salt's unit files; there is no watching parent")
+	c.Flags.Bool("disable-keepalive", false, "has no effect; accepted because Salt's unit files pass it")
 	c.AddLogFlags()
 }
 

@@ -165,7 +165,7 @@ func (l *logFile) toSyslog(level hclog.Level, line string) error {
 			names := strings.Fields("KERN USER MAIL DAEMON AUTH SYSLOG LPR NEWS UUCP CRON AUTHPRIV FTP - - - - LOCAL0 LOCAL1 LOCAL2 LOCAL3 LOCAL4 LOCAL5 LOCAL6 LOCAL7")
 			code := slices.Index(names, name)
 			if code < 0 {
-				return fmt.Errorf("%s names no syslog facility", l.path)
+				return fmt.Errorf("%s is not a syslog facility, such as LOG_DAEMON or LOG_LOCAL0", l.path)
 			}
 			facility, socket = syslog.Priority(code<<3), path.Dir(socket)
 		}

@@ -32,7 +32,7 @@ func (c *Command) AddOutputFlags() {
 	c.Flags.BoolVar(&o.appending, "out-file-append", false, "add to that file instead of replacing it")
 	c.Flags.BoolVar(&o.noColor, "no-color", false, "never colour the output")
 	c.Flags.BoolVar(&o.forceColor, "force-color", false, "colour the output even off a terminal")
-	c.OptionFlag("state-output", "", "state_output", "how states are shown, as `mode` full, terse, mixed, changes or filter")
+	c.OptionFlag("state-output", "", "state_output", "`mode` in which states are shown: full, terse, mixed, changes or filter")
 	c.Flags.StringVar(&o.stateVerbose, "state-verbose", "", "whether to show unchanged states: `True` or False")
 	c.OptionSwitch("output-diff", "", "state_output_diff", true, "show only states that changed or failed")
 	c.Alias("out", "output")

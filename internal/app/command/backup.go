@@ -82,7 +82,7 @@ func runBackup(ctx context.Context, args []string, stdio cli.Stdio) int {
 // replaceFile leaves an earlier file alone until the new one is whole.
 func replaceFile(path string, write func(io.Writer) error) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is no plain file: give a file's name, or - for standard output", path)
+		return fmt.Errorf("%s is not a regular file: give a file's name, or - for standard output", path)
 	}
 	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+"-")
 	if err != nil {
@@ -96,9 +96,9 @@ func replaceFile(path string, write func(io.Writer) error) error {
 }
 
 func runRestore(ctx context.Context, args []string, stdio cli.Stdio) int {
-	c := cli.New("natron restore", "[options] FILE", "Replace pki_dir and the store with a backup, once all of it has matched its hashes. The master must be stopped.\n"+
-		"What they held is kept, in a folder inside each.", stdio)
-	check := c.Flags.Bool("check", false, "only check the backup, which needs no master to stop")
+	c := cli.New("natron restore", "[options] FILE", "Replace pki_dir and the store with a backup, after checking its hashes. The master must be stopped.\n"+
+		"Their old content is kept in a folder before-restore-TIME inside each.", stdio)
+	check := c.Flags.Bool("check", false, "only check the backup; the master may be running")
 	return withFile(ctx, c, args, func(ctx context.Context, cfg *config.Master, path string, log hclog.Logger) error {
 		file, err := os.Open(path)
 		if err != nil {

@@ -20,7 +20,7 @@ func (x *execution) drawSubset(ctx context.Context) error {
 	timeouts := jobclient.Timeouts{Timeout: x.cfg.Timeout, Gather: x.cfg.GatherJobTimeout}
 	up, down, err := jobclient.RollCall(ctx, x.conn, x.publish, x.request, timeouts)
 	if len(down) > 0 {
-		x.note("left out of the draw: %s that did not answer", pytext.Count(len(down), "minion"))
+		x.note("--subset leaves out %s that did not answer a ping", pytext.Count(len(down), "minion"))
 	}
 	x.request.Target = jobclient.Draw(up, x.subset)
 	return err

@@ -149,7 +149,7 @@ func (c *copying) plan() (transfers []transfer, err error) {
 			return err
 		}
 		if depth > 100 {
-			return fmt.Errorf("%s lies over 100 folders deep: a link may lead in a circle", local)
+			return fmt.Errorf("%s is over 100 folders deep: check for a loop of symbolic links", local)
 		}
 		var entries []os.DirEntry
 		if info.IsDir() {

@@ -28,7 +28,7 @@ func runDoctor(ctx context.Context, args []string, stdio cli.Stdio) int {
 	}}
 	format := c.Flags.String("out", "text", "`format`: text or json")
 	c.Alias("out", "output")
-	all := c.Flags.Bool("all", false, "cut no list of the text short")
+	all := c.Flags.Bool("all", false, "show long lists in full")
 	c.Flags.BoolVar(&options.Details, "details", false, "give errors in full, although they may quote secrets")
 	c.Flags.BoolVar(&options.RunCommands, "run-commands", false, "let pillar templates call what may change something, such as cmd.run")
 	if status, done := c.Parse(args); done {

@@ -22,7 +22,7 @@ import (
 
 func runEvents(ctx context.Context, args []string, stdio cli.Stdio) int {
 	s := newSession("natron events", "[options] [tag glob ...]", "Follow the master's events, or replay the stored ones.", stdio)
-	since := s.Flags.String("since", "", "replay from a `time`, such as 2026-12-25T14:30:00Z, or from so long ago, such as 90m")
+	since := s.Flags.String("since", "", "replay from a `time`, such as 2026-12-25T14:30:00Z, or an age, such as 90m")
 	until := s.Flags.String("until", "", "end the replay at this `time`; alone, it replays from the oldest stored event")
 	after := s.Flags.Uint64("after", 0, "replay what came after this `position`")
 	all := s.Flags.Bool("all", false, "replay from the oldest stored event")
@@ -79,11 +79,11 @@ func runEvents(ctx context.Context, args []string, stdio cli.Stdio) int {
 				return 0, err
 			case e.ID == "":
 				missed, _ := wire.Split(e.Data)
-				s.note("%v records left the store before they were read", missed.Get("records").Value())
+				s.note("%v records left the store before they were read: raise keep_jobs_seconds or bus.max_size", missed.Get("records").Value())
 			case !fnmatch.Match(*sender, e.Sender) || !fnmatch.Match(*site, e.Site):
 				continue
 			case e.Partial:
-				s.note("of the event %s only the small fields are still in the store", e.ID)
+				s.note("the large fields of the event %s have expired, so they are left out", e.ID)
 			}
 			if _, err := s.Out.Write(eventLine(e, *asJSON)); err != nil {
 				return 0, err

@@ -50,13 +50,13 @@ func runExec(ctx context.Context, args []string, stdio cli.Stdio) int {
 	f.BoolVar(&x.preview, "preview-target", false, "list the minions that match, and run nothing")
 	f.IntVar(&x.subset, "subset", 0, "run on `N` minions, drawn from those that answer")
 	f.StringVarP(&x.batch.Size, "batch", "b", "",
-		"run on so many minions at a time, as a `number` or a percentage; 1,10%,50% widens in stages")
-	f.StringVar(&x.batch.By, "batch-by", "", "with `site`, finish each site before the next")
+		"run on this many minions at a time, as a `number` or a percentage; 1,10%,50% widens in stages")
+	f.StringVar(&x.batch.By, "batch-by", "", "the only choice is `site`: finish each site before the next")
 	f.StringVar(&x.batch.MaxFailures, "max-failures", "", "halt a batch once a `number` or a percentage of minions has failed")
 	f.BoolVar(&x.batch.RequireAll, "require-all", false, "start nothing unless every targeted minion and site answers")
 	f.StringVar(&x.retry, "retry", "", "run the function of this `job` again where it failed or was never sent")
 	f.BoolVar(&x.includeUnknown, "include-unknown", false, "with --retry, also where it is unknown whether it ran")
-	x.DurationFlag(&x.batch.Wait, "batch-wait", "", "`time` before a finished minion's place in the batch is taken")
+	x.DurationFlag(&x.batch.Wait, "batch-wait", "", "`time` to wait after a minion finishes, before the next starts")
 	f.StringVar(&x.request.Returner, "return", "", "`returners` that the minions also send their return to")
 	x.DurationFlag(&x.request.QueueFor, "queue-for", "", "keep the job for minions that are away, for a `time` such as 90s, 1h or 1d")
 	separator := f.String("args-separator", ",", "`text` between the arguments of several functions")
@@ -172,11 +172,11 @@ func (x *execution) checkFlags() error {
 	}
 	switch {
 	case x.request.QueueFor > 0 && (x.batch.Wanted() || x.subset > 0):
-		return errors.New("--queue-for is for minions that are away, and --batch and --subset take only those that answer")
+		return errors.New("--queue-for cannot be combined with --batch or --subset, which take only the minions that answer")
 	case x.subset > 0 && x.batch.RequireAll:
-		return errors.New("--require-all is for all targeted minions, and --subset takes only some")
+		return errors.New("--require-all cannot be combined with --subset, which takes only some minions")
 	case x.includeUnknown && x.retry == "":
-		return errors.New("--include-unknown is for --retry")
+		return errors.New("--include-unknown needs --retry")
 	case x.subset < 0:
 		return errors.New("--subset needs a number above 0")
 	}

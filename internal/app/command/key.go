@@ -45,7 +45,7 @@ func runKey(ctx context.Context, args []string, stdio cli.Stdio) int {
 	f := k.Flags
 	for _, action := range keyActions {
 		f.StringP(action.name, action.short, "", action.usage)
-		f.BoolP(action.name+"-all", strings.ToUpper(action.short), false, "the same for all keys")
+		f.BoolP(action.name+"-all", strings.ToUpper(action.short), false, "as --"+action.name+", for all keys")
 	}
 	f.BoolVar(&k.include.Accepted, "include-accepted", false, "also reject accepted keys")
 	f.BoolVar(&k.include.Rejected, "include-rejected", false, "also accept rejected keys")
@@ -203,7 +203,8 @@ func (k *keyCommand) changeKeys(ctx context.Context, env masterd.KeyClient, matc
 			if _, ok := changed[folder][id]; ok {
 				k.say("Key for minion %s %s.", id, done)
 			} else {
-				err = errors.Join(err, fmt.Errorf("the key of %s in %s was not %s: it changed meanwhile, or the id has another key that was", id, folder, done))
+				err = errors.Join(err, fmt.Errorf("the key of %s in %s was not %s: "+
+					"it changed meanwhile, or that id has several keys; see `salt-key -L`", id, folder, done))
 			}
 		}
 	}

@@ -27,7 +27,7 @@ func saltNames(words []string) (named []program, _ error) {
 			}
 		}
 		if len(named) == before {
-			return nil, fmt.Errorf("'%s' is none of Salt's programs, nor master, minion or all", word)
+			return nil, fmt.Errorf("'%s' is not a known name: give one of Salt's programs, or master, minion or all", word)
 		}
 	}
 	return slices.DeleteFunc(programs(), func(p program) bool {
@@ -50,8 +50,8 @@ func (p program) files(binary string) []install.File {
 
 func runLinks(ctx context.Context, args []string, stdio cli.Stdio) int {
 	c := cli.New("natron links", "[options] [add | remove] [NAME ...]",
-		"Put Natron in place under Salt's command and service names, or take it away again. Alone, show which names it has.\n"+
-			"NAME is one of Salt's programs, or minion for salt-minion and salt-call, master for the others, or all.\n"+
+		"Put Natron in place under Salt's command and service names, or take it away again. With no argument, show which names it has.\n"+
+			"NAME is one of Salt's programs, or a group: minion (salt-minion and salt-call), master (the others) or all.\n"+
 			"Without one, add takes master, and remove takes all. No file of Salt's packages is touched, and no service is restarted.", stdio)
 	root := c.Flags.String("root", "/", "work below this `folder`, as for an image")
 	if status, done := c.Parse(args); done {
@@ -123,7 +123,7 @@ func afterLinks(ctx context.Context, c *cli.Command, added bool, named []program
 	if found, _ := exec.LookPath(named[0].saltName); added && found != filepath.Join(install.BinDir, named[0].saltName) {
 		note("%s is not first in this PATH, so the names are not Natron's here: put it there, also in sudo's secure_path", install.BinDir)
 	}
-	note("a shell that is open needs `hash -r`")
+	note("run `hash -r` in each open shell, so that it finds the new commands")
 	if _, err := os.Stat("/run/systemd/system"); err != nil {
 		return nil //nolint:nilerr // no systemd is running
 	}
@@ -143,7 +143,7 @@ func afterLinks(ctx context.Context, c *cli.Command, added bool, named []program
 		}
 	}
 	if len(running) > 0 {
-		note("what is running changes at `systemctl restart %s`", strings.Join(running, " "))
+		note("running daemons are unchanged until you run `systemctl restart %s`", strings.Join(running, " "))
 	}
 	return nil
 }

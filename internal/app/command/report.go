@@ -122,7 +122,8 @@ func (x *execution) report(published subject.Published, outcomes iter.Seq2[jobcl
 		x.summarize(t)
 	}
 	if published.Syndics {
-		x.note("minions below stock syndics had %s to be announced; `salt-run jobs.lookup_jid %s` also shows later returns", published.Linger, published.JID)
+		x.note("waited %s (syndic_wait) to hear of the minions below a salt-syndic; "+
+			"`salt-run jobs.lookup_jid %s` also shows later returns", published.Linger, published.JID)
 	}
 	switch {
 	case len(t.silent)+len(t.failed) > 0:

@@ -51,15 +51,15 @@ func reportFilters() *pflag.FlagSet {
 	f.String("state", "", "fleet: only these `states`, of ok, failed, drift, never and stale")
 	f.String("match", "", "failures, changes: only states whose id, function or SLS matches this `glob`")
 	f.Bool("drift", false, "failures: group the pending states of dry runs")
-	f.String("by", "", "changes: sum them up by `what`: minion or state")
+	f.String("by", "", "changes: count them by this `field`, minion or state")
 	f.String("user", "", "audit: only users that match this `glob`")
 	f.String("kind", "", "audit: only these `kinds`, of job, key, login, revoke, hook, control and refused")
 	f.String("fun", "", "audit: only jobs whose function matches this `glob`")
-	f.String("since", "", "from a `time` in UTC, such as 2026-12-25, or from so long ago, such as 7d")
+	f.String("since", "", "from a `time` in UTC, such as 2026-12-25, or an age, such as 7d")
 	f.String("until", "", "up to such a `time`")
 	f.String("step", "", "overview: the `time` that one row covers")
-	f.Int("offset", 0, "skip so many `rows`")
-	f.Int("limit", 0, "show at most so many `rows`; by default 1,000, and all of fleet")
+	f.Int("offset", 0, "skip this many `rows`")
+	f.Int("limit", 0, "show at most this many `rows`; by default 1,000, and for fleet all")
 	return f
 }
 

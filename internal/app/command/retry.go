@@ -51,7 +51,7 @@ func (x *execution) toRetry(retry subject.Retry) (ids []subject.MinionID, status
 		x.note("left out, since the job is running or queued there: %s", some(retry.Open))
 	}
 	for _, site := range retry.Sites {
-		x.note("the site %s did not get the job, and only its minions that were known then are retried", site)
+		x.note("the site %s did not get the job, so the retry covers only the minions that it had at that time", site)
 	}
 	if len(ids) > 0 {
 		x.note("retrying on %s: %s", pytext.Count(len(ids), "minion"), some(ids))

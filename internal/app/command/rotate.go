@@ -12,10 +12,11 @@ import (
 
 func runRotate(ctx context.Context, args []string, stdio cli.Stdio) int {
 	s := newSession("natron rotate-key", "[options]",
-		"Change the key pair of all masters, and the bus key. Run it to start, or to see how far it is; then run it with --retire.", stdio)
+		"Change the key pair of all masters, and the bus key. Run it to start or to see the progress.\n"+
+			"When all minions have the new key, run it with --retire.", stdio)
 	retire := s.Flags.Bool("retire", false, "drop the old key, if no minion still needs it")
 	force := s.Flags.Bool("force", false, "go on although minions would be stranded, or masters are out of reach")
-	look := s.Flags.Bool("status", false, "only show how far it is")
+	look := s.Flags.Bool("status", false, "only show the progress")
 	if status, done := s.Parse(args); done {
 		return status
 	}
@@ -35,7 +36,7 @@ func runRotate(ctx context.Context, args []string, stdio cli.Stdio) int {
 		for shown := -1; r.Active && r.Working > 0 && !*retire && !*look; time.Sleep(250 * time.Millisecond) {
 			if shown != r.Moved {
 				shown = r.Moved
-				fmt.Fprintf(s.Err, "%d of %d moved; Ctrl-C does not stop the masters from going on\n", r.Moved, r.Moved+len(r.Waiting))
+				fmt.Fprintf(s.Err, "%d of %d moved; the masters go on after Ctrl-C\n", r.Moved, r.Moved+len(r.Waiting))
 			}
 			if r, err = subject.RotateKey.CallNode(ctx, s.conn, s.conn.Home(), subject.RotationStep{}); err != nil {
 				return 0, err

@@ -53,7 +53,7 @@ func reportReload(log hclog.Logger, fresh *config.Master, outcome config.Reloade
 		log.Warn(warning)
 	}
 	for _, err := range outcome.Refusals {
-		log.Error("an option stays as it was", "error", err)
+		log.Error("a changed option was not reloaded", "error", err)
 	}
 	if len(outcome.NeedRestart) > 0 {
 		log.Warn("these options have changed, and need a restart", "options", strings.Join(outcome.NeedRestart, ","))

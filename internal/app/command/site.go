@@ -52,7 +52,7 @@ func (s *session) listSyndics(ctx context.Context) error {
 		listing.Set(syndic.ID, entry)
 	}
 	if len(syndics) == 0 {
-		s.note("no syndic has asked or been admitted; `natron site accept ID` admits one")
+		s.note("no syndic is waiting or admitted; `natron site accept ID` admits one")
 	}
 	return s.printer.Print(listing, "")
 }

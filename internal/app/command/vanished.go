@@ -10,7 +10,7 @@ import (
 
 func runRestoreKeys(ctx context.Context, args []string, stdio cli.Stdio) int {
 	s := newSession("natron restore-keys", "[options]",
-		"Accept again the keys that vanished from pki_dir all at once, and that the master took for deleted.", stdio)
+		"Accept keys again that vanished from pki_dir all at once. The master counts such keys as deleted.", stdio)
 	list := s.Flags.Bool("list", false, "only show their ids")
 	forget := s.Flags.Bool("forget", false, "leave them deleted, and drop their copies")
 	if status, done := s.Parse(args); done {

@@ -189,7 +189,7 @@ func (m *master) warn() {
 	signingKey := filepath.Join(m.cfg.PKIDir, m.cfg.MasterSignKeyName+".pub")
 	if _, err := os.Stat(signingKey); err != nil && m.cfg.MasterUsePubkeySignature {
 		m.log.Warn("the stored signature cannot be checked, and one that Salt 3007 or 3008 made will not verify: "+
-			"copy the signing key's public half to pki_dir", "error", err)
+			"copy the public signing key, such as master_sign.pub, to pki_dir", "error", err)
 	}
 	if m.cfg.OpenMode {
 		m.log.Warn("open_mode is on, so anyone who reaches this master can take any minion's place")

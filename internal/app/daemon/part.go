@@ -204,7 +204,7 @@ func (p separatePart) credentials() (addresses []string, _ rpc.Credentials, _ er
 	addresses = append([]string{net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port)}, addresses...)
 	text, err := os.ReadFile(filepath.Join(cfg.PKIDir, keyring.BusKeyFile))
 	if errors.Is(err, os.ErrNotExist) {
-		err = fmt.Errorf("%w: this host's master has yet to start; on a host with none, set bus.credentials: %w",
+		err = fmt.Errorf("%w: start this host's master first, or set bus.credentials if the host has none: %w",
 			errNoMaster, err)
 	}
 	if err != nil {

@@ -56,7 +56,7 @@ type SSH struct {
 func ConnectSSH(ctx context.Context, cfg *config.Master, caller subject.Caller, log hclog.Logger) *SSH {
 	running, err := rpc.Dial(cfg.SockDir)
 	if err != nil && !errors.Is(err, rpc.ErrNoMaster) {
-		log.Warn("the master will not hear of this job: " + err.Error())
+		log.Warn("this job is not recorded on the master: " + err.Error())
 	}
 	var m *master           // nil until the private bus has started
 	var starting sync.Mutex // keeps Close from running beside a start

@@ -17,7 +17,7 @@ func (e *exam) openCache(ctx context.Context) *saltcache.Cache {
 			f := Finding{
 				Level: Unchecked, Area: areaCache, Where: e.cfg.Where(option),
 				Problem: fmt.Sprintf("Salt keeps its minions' data in %s, which could not be read", e.cfg.Given.Text(option)),
-				Remedy:  "that takes the Python host, and the driver's server; " + seeDetails,
+				Remedy:  "reading it needs Salt installed, and the cache driver's server running; " + seeDetails,
 			}
 			if e.Details {
 				f.Problem += ": " + err.Error()

@@ -48,7 +48,7 @@ func (e *exam) syncExecutables() {
 		for _, entry := range fresh {
 			if _, missing := os.Stat(filepath.Join(realDir, entry.Name())); missing != nil {
 				e.add(Finding{Level: Note, Area: areaRunner, Where: "salt://_" + kind + "/" + entry.Name(),
-					Problem: "this check takes it for synced, which the master has not done yet",
+					Problem: "this check assumes that it is synced to the master, but it is not yet",
 					Remedy:  "if the master is to call it, run `salt-run saltutil.sync_all` right after the switch"})
 			}
 		}

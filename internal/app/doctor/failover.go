@@ -31,7 +31,7 @@ type localMinion struct {
 func (e *exam) readLocalMinion() {
 	draft := config.ReadDraft(config.RoleMinion, e.Dir)
 	for _, fault := range draft.Faults {
-		e.add(Finding{Level: Warning, Area: areaOption, Problem: fault.Error(), Remedy: "mend it: this host's minion cannot read it either"})
+		e.add(Finding{Level: Warning, Area: areaOption, Problem: fault.Error(), Remedy: "fix it: this host's minion cannot read it either"})
 	}
 	if draft.Given.Len() > 0 {
 		saved, _ := os.ReadFile(filepath.Join(e.Dir, "minion_id")) // the option may name it instead

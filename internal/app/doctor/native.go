@@ -89,7 +89,7 @@ func (n *nativeCheck) check(ctx context.Context, m *Minion, grains, pillar *valu
 		c.checkGrainModules()
 		c.checkSettings()
 		if pillar.Has("_errors") {
-			c.hold(false, "", "its pillar has errors, so its states may be others")
+			c.hold(false, "", "its pillar has errors, so its real highstate may differ")
 		}
 		c.checkHighstate(ctx)
 	}

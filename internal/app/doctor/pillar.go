@@ -172,7 +172,7 @@ func (p *pillarCheck) lookCloser(ctx context.Context, m *Minion, salt saltcache.
 	for i := 0; i < len(p.envs) && !salt.EnvKnown; i++ {
 		other := p.compile(ctx, m.ID, salt.Grains.Data, p.envs[i])
 		if found := differences(salt.Pillar.Data, other.data, p.ignored...); !matter(found) && len(other.errors) <= len(errorsOf(salt.Pillar.Data)) {
-			p.add(Finding{Level: Note, Area: areaPillar, Problem: fmt.Sprintf("the pillar is equal under pillarenv %s, so the minion is taken to set that; Salt's cache does not say", p.envs[i])}, m.ID)
+			p.add(Finding{Level: Note, Area: areaPillar, Problem: fmt.Sprintf("the pillar is equal under pillarenv %s, so the check assumes that the minion sets that; Salt's cache does not record it", p.envs[i])}, m.ID)
 			m.Differences = found
 			return other
 		}
@@ -206,7 +206,7 @@ func (p *pillarCheck) reportErrors(m *Minion, salt saltcache.Minion, own *compil
 		switch {
 		case isBroken:
 		case slices.ContainsFunc(theirs, func(other string) bool { return head(other) == what }):
-			p.add(Finding{Level: Warning, Area: areaPillar, Problem: "this fails under Salt too: " + what, Remedy: "mend it first, since what it would give was not compared"}, m.ID)
+			p.add(Finding{Level: Warning, Area: areaPillar, Problem: "this fails under Salt too: " + what, Remedy: "fix it and check again, since its data was not compared"}, m.ID)
 			continue
 		case err == nil:
 			f = Finding{Level: Blocker, Area: areaPillar, Problem: line}
@@ -250,7 +250,7 @@ func (p *pillarCheck) reportDifferences(m *Minion) {
 		f := Finding{Level: Blocker, Area: areaPillar, Remedy: "Salt's cache may be older than the files: " + refresh + ". If it stays, a template sees something else under Natron (docs/reference/differences.md)"}
 		switch d.Change {
 		case Reordered:
-			f.Level, f.Problem, f.Paths, f.Remedy = Warning, "keys come in another order than under Salt", []string{cmp.Or(d.Path, "(the top)")}, "a file that is made by looping over them would change once"
+			f.Level, f.Problem, f.Paths, f.Remedy = Warning, "keys come in another order than under Salt", []string{cmp.Or(d.Path, "(the top)")}, "a managed file whose template loops over these keys will change once after the switch"
 		case Unsteady:
 			f.Level, f.Problem, f.Paths, f.Remedy = Warning, "values are new at each rendering, so they could not be compared", []string{d.Path}, ""
 		default:

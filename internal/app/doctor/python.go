@@ -111,7 +111,7 @@ func (e *exam) lacks(level Level, area Area, where string, n need) Finding {
 	} else if n.kind != kindFilter {
 		return f
 	}
-	f.Level, f.Remedy = Warning, "it fails under salt-master too, provided that python_host is that one's interpreter"
+	f.Level, f.Remedy = Warning, "it fails under salt-master too, if python_host is the interpreter that salt-master uses"
 	f.Problem = strings.TrimSuffix(fmt.Sprintf("neither Natron nor the installed Salt has the %s %s: %s", n.kind, n.name, reason), ": ")
 	return f
 }

@@ -97,7 +97,7 @@ func (e *exam) rosterHosts(ctx context.Context, pillars *pillarCheck) (hosts []b
 		if err != nil {
 			e.add(Finding{Level: Unchecked, Area: areaSSH, Where: file,
 				Problem: "its hosts were not checked: " + err.Error(),
-				Remedy:  "mend it; --run-commands runs the calls that may change something"})
+				Remedy:  "fix it; --run-commands runs the calls that may change something"})
 		}
 		hosts = append(hosts, found...)
 	}
@@ -139,7 +139,7 @@ func findingOverSSH(h Hold, hasSalt bool) Finding {
 		f.Level, f.Remedy = Note, "it runs in Python, so keep Salt installed on the host"
 	case !h.Certain:
 		f.Level = Unchecked
-		f.Remedy = "only the host can tell whether it gets there: try Natron's `salt-ssh HOST state.apply test=True`"
+		f.Remedy = "only the host can tell whether that branch is taken: try Natron's `salt-ssh HOST state.apply test=True`"
 	case h.Python:
 		f.Remedy = "install Salt on the host, and say so with python_host in its minion_opts (docs/reference/python.md). Or else: " + sshRemedy
 	}

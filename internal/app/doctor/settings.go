@@ -21,7 +21,7 @@ import (
 // settle starts the rehearsal again and again, each time without what it has refused, until it stands.
 func (e *exam) settle(ctx context.Context) {
 	for _, fault := range e.draft.Faults {
-		e.add(Finding{Level: Blocker, Area: areaOption, Problem: fault.Error(), Remedy: "mend it: the master does not start until then, and this check went on without it"})
+		e.add(Finding{Level: Blocker, Area: areaOption, Problem: fault.Error(), Remedy: "fix it: the master does not start until then, and this check went on without it"})
 	}
 	if _, err := os.Stat(e.Dir + "/master"); err != nil && e.draft.Given.Len() == 0 && e.draft.Faults == nil {
 		e.add(Finding{Level: Unchecked, Area: areaOption, Where: e.Dir, Problem: "there is no master configuration here, so Salt's defaults were checked",
@@ -30,7 +30,7 @@ func (e *exam) settle(ctx context.Context) {
 	given := e.draft.Given.Clone()
 	if user := given.Text("user"); user != "" && e.BecomeUser != nil {
 		if err := e.BecomeUser(user, e.stage.dir); err != nil {
-			e.add(Finding{Level: Unchecked, Area: areaOption, Problem: err.Error(), Remedy: "the check went on as you, who may read other files than the master can"})
+			e.add(Finding{Level: Unchecked, Area: areaOption, Problem: err.Error(), Remedy: "the check ran as your user, whose file permissions may differ from the master's"})
 		}
 	}
 	for ctx.Err() == nil {
@@ -43,7 +43,7 @@ func (e *exam) settle(ctx context.Context) {
 		}
 		option := culprit(err, given)
 		if option == "" {
-			e.add(Finding{Level: Blocker, Area: areaOption, Problem: "the master would not start: " + err.Error(), Remedy: "mend it and check again, since no minion was checked"})
+			e.add(Finding{Level: Blocker, Area: areaOption, Problem: "the master would not start: " + err.Error(), Remedy: "fix it and check again, since no minion was checked"})
 			return
 		}
 		e.refused[option] = true
@@ -178,7 +178,7 @@ func (e *exam) brokenSource(name string, err error) Finding {
 		f.Problem = fmt.Sprintf("Natron has no ext_pillar %s, so every pillar would fail", name)
 		if missing, ok := errors.AsType[*function.UnavailableError](err); ok {
 			f.Problem = strings.TrimSuffix(f.Problem+", and it does not load in Python: "+missing.Reason, ": ")
-			f.Remedy = "salt-master leaves it out without a word: install what it needs, or remove it"
+			f.Remedy = "salt-master silently skips it: install what it needs, or remove it"
 			return f
 		}
 		f.Remedy = "install Salt for the Python host (docs/reference/python.md); or give its work to a program under the exec source, which Salt can run too through cmd_json (docs/reference/pillar.md)"

@@ -25,7 +25,7 @@ func Asking(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeoutCause(ctx, SourceTimeout, errSilentServer)
 }
 
-var errSilentServer = fmt.Errorf("no whole answer came within the time limit of %v; check the server", SourceTimeout)
+var errSilentServer = fmt.Errorf("no complete answer came within the time limit of %v; check the server", SourceTimeout)
 
 // loadDict reads a source's answer. Its errors quote none of it.
 func loadDict(load func(string) (any, error), answer string) (*value.Dict, error) {

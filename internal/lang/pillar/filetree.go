@@ -110,7 +110,7 @@ func (s fileTree) Pillar(ctx context.Context, job *Job) (*value.Dict, error) {
 
 func (s fileTree) read(ctx context.Context, job *Job, top, rel string) (*value.Dict, error) {
 	if strings.Count(rel, "/") >= maxTreeDepth {
-		return nil, fmt.Errorf("%s nests deeper than %d folders; do its links form a ring?", top, maxTreeDepth)
+		return nil, fmt.Errorf("%s nests deeper than %d folders; check for a loop of symbolic links", top, maxTreeDepth)
 	}
 	entries, err := os.ReadDir(filepath.Join(top, rel))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -27,7 +27,7 @@ func WithNesting(ctx context.Context, n int) context.Context {
 // Such a template fails with the pillar that it asked for, or its own would be smaller without a word.
 func (c *Compiler) Requested(ctx context.Context, req Request) (*value.Dict, error) {
 	if Nesting(ctx) >= MaxNesting {
-		return nil, fmt.Errorf("pillar templates compile pillars %d deep, so one of them asks for itself", MaxNesting)
+		return nil, fmt.Errorf("pillar templates ask for other pillars %d levels deep: check for one that asks for itself", MaxNesting)
 	}
 	compiled := c.Compile(ctx, req)
 	if problems, failed := compiled.Lookup("_errors"); failed && Nesting(ctx) > 0 {

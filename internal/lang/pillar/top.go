@@ -182,7 +182,7 @@ func (t *tree) applies(entry topEntry, minion target.Minion, opts target.Options
 		t.report("The top file's target %s needs a matcher that Natron does not have", value.Repr(entry.target))
 		return false
 	case err != nil: // it matches nobody under Salt either
-		t.Log.Warn("a target in the pillar top file matches no minion", "error", err)
+		t.Log.Warn("a target in the pillar top file is malformed, so it matches no minion", "error", err)
 		return false
 	}
 	verdict := matcher.Judge(minion)

@@ -28,7 +28,7 @@ const (
 // MaxMessage bounds each message in either direction.
 const MaxMessage = 256 << 20
 
-var errTooLarge = fmt.Errorf("the data between Natron and Python passes %d MiB, or holds itself", MaxMessage>>20)
+var errTooLarge = fmt.Errorf("the data between Natron and Python passes %d MiB, or contains a reference to itself", MaxMessage>>20)
 
 // packed is a value that is encoded already.
 type packed []byte

@@ -137,7 +137,7 @@ func TestValuesKeepTheirTypes(t *testing.T) {
 	}
 	circle := value.NewList()
 	circle.Append(circle)
-	h.fails(t.Context(), "holds itself", "echo", "item", circle)
+	h.fails(t.Context(), "a reference to itself", "echo", "item", circle)
 }
 
 func TestUnitsShareNothing(t *testing.T) {

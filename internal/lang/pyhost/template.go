@@ -109,7 +109,7 @@ func (t *template) start(interpreter string, settings *value.Dict, log hclog.Log
 		}
 	case <-time.After(time.Second):
 	}
-	return fmt.Errorf("it ended without a word (%w)", err)
+	return fmt.Errorf("it ended with no output (%w)", err)
 }
 
 // greet sends the source and the settings, and returns Salt's version.

@@ -64,7 +64,7 @@ func (s *Scope) hostFile(name string) (string, error) {
 	case err != nil:
 		return "", err
 	case !info.Mode().IsRegular() || info.Size() > fileserver.MaxTextSize:
-		return "", fmt.Errorf("%s is no file of at most %d MiB", name, fileserver.MaxTextSize>>20)
+		return "", fmt.Errorf("%s is not a regular file, or is over %d MiB", name, fileserver.MaxTextSize>>20)
 	}
 	text, err := os.ReadFile(name)
 	return string(text), err

@@ -162,7 +162,7 @@ func (s *Service) judge(ctx context.Context, request subject.AccessRequest) (per
 			return subject.Permission{}, err
 		case own:
 		case len(allowing) > 0:
-			return refuse("%s grants %.100s to %s, but in no one entry on all the minions of this target", option, name,
+			return refuse("%s grants %.100s to %s, but no single entry covers all the minions of this target", option, name,
 				who)
 		default:
 			return refuse("%s does not grant %.100s to %s, with these arguments", option, name, who)

@@ -85,13 +85,13 @@ func matchesArgument(re *pyre.Regexp, v any) bool {
 func pattern(v any) (*pyre.Regexp, error) {
 	text, ok := v.(string)
 	if !ok && (v == nil || !value.Hashable(v)) {
-		return nil, fmt.Errorf("%s is no regular expression", value.Repr(v))
+		return nil, fmt.Errorf("%s is not a regular expression", value.Repr(v))
 	} else if !ok {
 		text = value.Str(v)
 	}
 	re, err := pyre.Compile(text, 0)
 	if err != nil {
-		return nil, fmt.Errorf("%s is no regular expression (write .* for everything): %w", value.Repr(v), err)
+		return nil, fmt.Errorf("%s is not a regular expression (write .* for everything): %w", value.Repr(v), err)
 	}
 	return re, nil
 }
@@ -181,7 +181,7 @@ func parseFunction(g grant, entry any) (_ grant, err error) {
 	text, isText := entry.(string)
 	switch {
 	case !isText:
-		return g, fmt.Errorf("%s is no pattern for functions", value.Repr(entry))
+		return g, fmt.Errorf("%s is not a pattern for functions", value.Repr(entry))
 	case strings.HasPrefix(text, "@"):
 		return g, fmt.Errorf("'%s' cannot stand below a target: give it an entry of its own", text)
 	case !slices.Contains([]string{".*", ".+", `.*\..*`}, strings.TrimSuffix(strings.TrimPrefix(text, "^"), "$")):

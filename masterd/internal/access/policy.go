@@ -136,7 +136,7 @@ func (p *Policy) Warnings() (warnings []string) {
 		for _, r := range rules {
 			if r.who.text != "*" && strings.ContainsAny(r.who.text, "*?[(|") {
 				warnings = append(warnings, p.cfg.Errorf("external_auth:"+login,
-					"has '%s', which is a name and no pattern, as in Salt: list the users, or use a group",
+					"has '%s', which is read as a name and not as a pattern, as in Salt: list the users, or use a group",
 					r.who.text).Error())
 			}
 		}

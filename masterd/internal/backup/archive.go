@@ -146,7 +146,7 @@ func (w *writer) close() error {
 	return errors.Join(w.tar.Close(), w.gzip.Close())
 }
 
-var errNoBackup = errors.New("it is no backup that `natron backup` wrote")
+var errNoBackup = errors.New("it is not a backup that `natron backup` wrote")
 
 func damaged(cause error) error {
 	if errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
@@ -182,7 +182,7 @@ func read(in io.Reader, take func(Head, entry) error) (c Contents, _ error) {
 			}
 			if _, err := io.CopyN(io.Discard, unpacked, maxEntry); !errors.Is(err, io.EOF) {
 				// Gzip's own checksum is at its end.
-				return c, damaged(errors.Join(err, errors.New("its end is wrong")))
+				return c, damaged(errors.Join(err, errors.New("it does not end as a backup should")))
 			}
 			if old == nil {
 				return c, nil
@@ -236,7 +236,7 @@ func (e *entry) interpret(old *upgrade.Converter) error {
 		return nil
 	case slices.Contains(streams, folder) && e.mode.IsRegular():
 		if wire.Raw(e.data).Items() == nil { // the library would allocate whatever length it is told
-			return damaged(fmt.Errorf("%s is no list of records", e.name))
+			return damaged(fmt.Errorf("%s is not a list of records", e.name))
 		}
 		if err := e.decode(folder, old); err != nil {
 			return damaged(fmt.Errorf("%s: %w", e.name, err))

@@ -40,7 +40,7 @@ func (s *Service) lines(path string) []string {
 		text, err = textfile.Read(path)
 	}
 	if err != nil {
-		s.warnings.Warn(s.log, path, "ignored a file of rules for keys", "file", path, "reason", err)
+		s.warnings.Warn(s.log, path, "ignored an autosign or autoreject file", "file", path, "reason", err)
 	}
 	var lines []string
 	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {

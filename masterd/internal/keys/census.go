@@ -82,7 +82,7 @@ func (s *Service) count(id subject.MinionID) {
 	for _, offer := range key.Offers {
 		offers.Set(offer.Master, wire.Fingerprint(offer.PEM, hash))
 	}
-	s.log.Error("masters have accepted different keys for one id, and each keeps to its own: "+
+	s.log.Error("masters have accepted different keys for one id, and each keeps its own: "+
 		"delete the key with salt-key -d, then accept the right one",
 		"minion", id, "keys", strings.Trim(value.Repr(offers), "{}"))
 	s.Events.Note(subject.NewEvent("natron/key/conflict", value.NewDict("id", id, "keys", offers)))

@@ -18,7 +18,7 @@ func (s *Service) list(ctx context.Context, query subject.KeyQuery) (subject.Key
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.settle(ctx); err != nil {
-		s.warnings.Warn(s.log, "folders", "cannot keep the key folders current", "error", err)
+		s.warnings.Warn(s.log, "folders", "cannot update the key folders in pki_dir", "error", err)
 	}
 	list := subject.KeyList{}
 	add := func(folder subject.Folder, id subject.MinionID, pem string) {

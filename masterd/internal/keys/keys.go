@@ -77,7 +77,7 @@ type Service struct {
 }
 
 // ErrLocked means that another process has the key folder.
-var ErrLocked = errors.New("another master, or a salt-key without one, is using it")
+var ErrLocked = errors.New("another master, or a salt-key that runs with no master, is using it")
 
 // Lock takes the key folder for this process, waiting up to timeout.
 func Lock(pkiDir string, timeout time.Duration) (unlock func(), err error) {
@@ -214,7 +214,7 @@ func (s *Service) Run(ctx context.Context) error {
 			return s.settle(last)
 		}
 		if err != nil && ctx.Err() == nil {
-			s.warnings.Warn(s.log, "folders", "cannot keep the key folders current", "error", err)
+			s.warnings.Warn(s.log, "folders", "cannot update the key folders in pki_dir", "error", err)
 		}
 	}
 }
@@ -231,7 +231,7 @@ func (s *Service) watch(watcher *fsnotify.Watcher) {
 				s.touch(name)
 			}
 		case err := <-watcher.Errors:
-			s.log.Debug("missed changes to the key folders until the next full look", "error", err)
+			s.log.Debug("missed changes to the key folders; they take effect within loop_interval", "error", err)
 		}
 	}
 }

@@ -248,7 +248,7 @@ func (b *batch) takeIn(id subject.MinionID, files filing) {
 	revokes := key.State == subject.KeyAccepted && unusable == nil ||
 		key.State == subject.KeyAbsent && was.State == subject.KeyAccepted
 	b.keys[id] = s.moved(key, files.state, files.pem, takesAway, revokes)
-	s.log.Info("took in an edit of the key folders", "minion", id, "was", was.State, "now", files.state)
+	s.log.Info("applied an edit of the key folders", "minion", id, "was", was.State, "now", files.state)
 	switch files.state {
 	case subject.KeyAccepted:
 		b.keyEvent(id, subject.AcceptKey)

@@ -49,7 +49,7 @@ func (b *batch) keepVanished(missing []subject.MinionID) error {
 	}
 	b.keepData, b.vanished = true, true
 	s.log.Error("most accepted keys have vanished from pki_dir at once, and count as deleted. "+
-		"If nobody meant that, `natron restore-keys` accepts them again", "missing", len(missing), "of", accepted)
+		"If that was not intended, `natron restore-keys` accepts them again", "missing", len(missing), "of", accepted)
 	b.events = append(b.events,
 		subject.NewEvent(VanishedTag, value.NewDict("missing", len(missing), "accepted", accepted)))
 	return s.folders.sync()

@@ -225,7 +225,7 @@ func (s *Service) check(
 	if who, err = check(ctx, attempt{given.User, given.Password, given.From, given.LoginToken}); errors.Is(err, errWrong) {
 		s.failures.add(given)
 	} else if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		err = fmt.Errorf("no verdict within %v, so see whether what checks this login is up and in reach: %w",
+		err = fmt.Errorf("the login was not checked within %v; see whether its server is up and reachable: %w",
 			checkTimeout, err)
 	}
 	return who, 0, err

@@ -54,7 +54,7 @@ func (e *Env) onQueue(ctx context.Context, backend, verb string, args *value.Dic
 	described, err := e.Python.Resolve(pyhost.Queues, backend+"."+verb, backend == "sqlite" && noDatabase != nil)
 	switch {
 	case err != nil && noDatabase == nil && backend == "sqlite":
-		return nil, fmt.Errorf("%s holds this queue, which takes Salt's sqlite queue module to read, but %w; "+
+		return nil, fmt.Errorf("%s holds this queue, and reading it needs Salt's sqlite queue module, but %w; "+
 			"remove that file to start the queue anew", database, err)
 	case err != nil:
 		return nil, function.Invalid(`Function "%s.%s" is not available`, backend, verb)

@@ -126,7 +126,7 @@ func readQueue(path string) ([]any, error) {
 	data, _ := pyjson.Loads(string(text))
 	items, isList := value.Items(data)
 	if !isList {
-		return nil, fmt.Errorf("%s is no JSON list: mend it, or remove it to start the queue anew", path)
+		return nil, fmt.Errorf("%s is not a JSON list: repair it, or remove it to start the queue anew", path)
 	}
 	return items, nil
 }

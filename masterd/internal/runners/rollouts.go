@@ -167,7 +167,7 @@ func cancelJob(ctx context.Context, e *Env, a killArgs) (bool, error) {
 	case reply.Ended:
 		e.note("nothing of %s is running or waiting", a.JID)
 	case len(reply.Running) > 0:
-		e.note("it goes on where it is running, unless you add kill=True: %.2000s", strings.Join(reply.Running, ", "))
+		e.note("it keeps running on these minions, unless you add kill=True: %.2000s", strings.Join(reply.Running, ", "))
 		return reply.Done, nil
 	}
 	return !reply.Ended, nil

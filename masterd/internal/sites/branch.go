@@ -30,7 +30,7 @@ type branch struct {
 	shares *shares
 }
 
-var errStandby = errors.New("another link speaks for this site now")
+var errStandby = errors.New("another syndic of this site has taken over the link")
 
 func (s *Service) openBranch(site string) (*branch, error) {
 	conn, err := s.Connect("link " + site)
@@ -99,7 +99,7 @@ func (b *branch) take(ctx context.Context, batch subject.FeedBatch) (rpc.None, e
 			"error", err)
 	}
 	if batch.Missed > 0 && (err == nil || rpc.CodeOf(err) == rpc.OverShare) && b.warnings.Warn(b.log, "missed "+b.site,
-		"records left a site's store before they could come up: raise keep_jobs_seconds or bus.max_size there",
+		"records left a site's store before they were forwarded: raise keep_jobs_seconds or bus.max_size there",
 		"site", b.site, "records", batch.Missed, "dropped", loglimit.DroppedUnread) {
 		b.Events.Note(subject.NewEvent("natron/site/"+b.site+"/missed",
 			value.NewDict("site", b.site, "records", int(batch.Missed))))

@@ -125,7 +125,7 @@ func (s *Service) enter(ctx context.Context, syndic subject.MinionID, grant subj
 		return "", err
 	}
 	if !had || old.Site != grant.Site {
-		s.log.Info("a new syndic speaks for a site", "syndic", syndic, "site", grant.Site)
+		s.log.Info("a new syndic has linked a site", "syndic", syndic, "site", grant.Site)
 		s.Events.Note(subject.NewEvent("natron/site/"+grant.Site+"/new",
 			value.NewDict("site", grant.Site, "syndic", syndic)))
 	}

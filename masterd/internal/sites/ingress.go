@@ -82,7 +82,7 @@ func (c *ingress) Event(ctx context.Context, tag, claimed string) (feed.Placemen
 		if job != nil && (parts[1] != "job" || parts[4] == "" || !slices.Contains(job.Sites, c.branch)) {
 			place.Bare, place.Prefixed = false, false
 			if jid != "" {
-				c.warnings.Warn(c.log, "stray "+c.branch, "dropped a return from a site that the job was not for",
+				c.warnings.Warn(c.log, "stray "+c.branch, "dropped a return, since its site was not sent that job",
 					"site", c.branch, "jid", jid, "dropped", loglimit.DroppedReturn)
 			}
 		}

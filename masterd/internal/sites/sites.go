@@ -117,7 +117,7 @@ func (s *Service) Run(ctx context.Context) error {
 		case <-s.changed:
 		case <-forget.C:
 			if err := s.sender.Forget(ctx, s.cfg.KeepJobsSeconds); err != nil {
-				s.log.Debug("cannot forget old notes of what has gone up", "error", err)
+				s.log.Debug("cannot remove old positions of forwarded records from the store", "error", err)
 			}
 		case <-ctx.Done():
 			return nil

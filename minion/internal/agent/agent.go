@@ -68,7 +68,7 @@ func New(ctx context.Context, cfg *config.Minion, log hclog.Logger, functions *e
 			return nil, err
 		}
 		if a.journal, err = openJournal(filepath.Join(cfg.Cachedir, "started_jobs"), a.jobs.remember); err != nil {
-			log.Warn("the jobs from before this start are not known: " + err.Error())
+			log.Warn("cannot read which jobs have already run, so one could run twice: " + err.Error())
 		}
 	}
 	if err := a.listen(); err != nil {

@@ -26,12 +26,12 @@ const scheduledJobFailed = 254
 func (a *Agent) Job(from masterconn.Address, load *value.Dict) {
 	jid := value.Str(load.Get("jid"))
 	if !load.Has("jid") || !load.Has("fun") || !load.Has("tgt") || !wire.ValidID(jid) {
-		a.Log.Warn("a publication that is no job was dropped", "master", from)
+		a.Log.Warn("dropped a message from the master that is not a job", "master", from)
 		return
 	}
 	matcher, err := target.Compile(load.Get("tgt"), load.Text("tgt_type"), target.Options{Delimiter: load.Text("delimiter"), Nodegroups: a.Config.Nodegroups})
 	if err != nil {
-		a.Log.Error("a job's target cannot be judged: "+err.Error(), "jid", jid)
+		a.Log.Error("cannot tell whether a job's target matches this minion: "+err.Error(), "jid", jid)
 		return
 	}
 	fromMaster := masterconn.Prefer(a.life, from)
@@ -132,7 +132,7 @@ func (a *Agent) execute(ctx context.Context, jid string, load *value.Dict, refus
 	// One that only asks after other jobs is not itself news, and must not wait behind them.
 	if !urgent(load) && refusal == nil {
 		if unlist, err := proc.Announce(a.Config.Cachedir, load); err != nil {
-			a.Log.Warn("the job is not listed as running: "+err.Error(), "jid", jid)
+			a.Log.Warn("cannot record the job, so saltutil.running will not show it: "+err.Error(), "jid", jid)
 		} else {
 			defer unlist()
 		}

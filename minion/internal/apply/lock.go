@@ -108,7 +108,7 @@ func acquire(ctx context.Context, e *env.Env, file *os.File, queue int) error {
 	place, err := proc.Join(filepath.Join(e.Config.Cachedir, "state_waiting"), e.Job.JID)
 	defer place.Leave()
 	if err != nil {
-		e.Log.Warn("later state runs may overtake this one, which has no place in the queue: "+err.Error(), "jid", e.Job.JID)
+		e.Log.Warn("cannot record this run's place in the queue, so later runs may overtake it: "+err.Error(), "jid", e.Job.JID)
 	}
 	if 1+place.Ahead() >= queue && 1+place.Count() >= queue {
 		return append(underWay(file), fmt.Sprintf("The queue of state runs is full, at its limit of %d waiting: try again later, or see state.running and saltutil.kill_job", queue-1))

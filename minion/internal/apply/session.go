@@ -102,7 +102,7 @@ func newSession(ctx context.Context, e *env.Env, o options) (*session, error) {
 func (s *session) compilePillar(ctx context.Context) (*value.Dict, error) {
 	pillar, err := s.CompilePillar(ctx, env.PillarRequest{Saltenv: s.Env.Saltenv, Pillarenv: s.Pillarenv, Override: s.options.Pillar})
 	if err != nil {
-		return nil, fmt.Errorf("the pillar cannot be had: %w", err)
+		return nil, fmt.Errorf("cannot fetch the pillar: %w", err)
 	}
 	value.MergeInto(pillar, s.options.Pillar.Copy(), value.Strategy(cmp.Or(s.Opts.Text("pillar_source_merging_strategy"), "smart")),
 		value.Truth(s.Opts.Get("pillar_merge_lists")))
@@ -116,7 +116,7 @@ func (s *session) adoptMasterOptions(ctx context.Context) error {
 	}
 	answer, err := s.Request(ctx, "_master_opts", value.NewDict())
 	if err != nil {
-		return fmt.Errorf("the master's options cannot be had: %w", err)
+		return fmt.Errorf("cannot fetch the master's options: %w", err)
 	}
 	master, _ := answer.(*value.Dict)
 	for key, v := range master.All() {
@@ -178,7 +178,7 @@ func (s *session) top(ctx context.Context, file string) (state.Matches, error) {
 	}
 	assigned, err := s.masterTops(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("master_tops cannot be had: %w", err)
+		return nil, fmt.Errorf("cannot fetch master_tops: %w", err)
 	}
 	var external state.Matches
 	for saltenv, names := range assigned.All() {

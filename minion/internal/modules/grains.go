@@ -196,7 +196,8 @@ func (s saveArgs) save(ctx context.Context, e *Env, grains *value.Dict) error {
 	}
 	for key := range grains.All() {
 		if e.Config.Grains.Has(key) {
-			e.Log.Warn("the grains option hides a grain that was just stored; remove it there", "grain", key, "where", e.Config.Where("grains"))
+			e.Log.Warn("a grain that was just set is overridden by the option grains; remove it from the minion's configuration",
+				"grain", key, "where", e.Config.Where("grains"))
 		}
 	}
 	e.RenewGrains()

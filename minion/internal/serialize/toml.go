@@ -18,7 +18,7 @@ type tomlTable struct {
 // dumpTOML lays tables out level by level, as Python's toml package does. None has no form, and is left out.
 func dumpTOML(root *value.Dict) (string, error) {
 	if !value.Within(root, pyjson.MaxBytes) {
-		return "", errors.New("the data is too large, or holds itself")
+		return "", errors.New("the data is too large, or contains a reference to itself")
 	}
 	var b strings.Builder
 	writeTables(&b, tomlTable{"", root})

@@ -70,7 +70,7 @@ func (m *master) Pillar(ctx context.Context, load *value.Dict) (*value.Dict, err
 	answer, err := m.Request(ctx, "_pillar", load)
 	pillar, ok := answer.(*value.Dict)
 	if err == nil && !ok {
-		err = errors.New("the master's answer is no pillar")
+		err = errors.New("the master's answer is not a pillar")
 	}
 	return pillar, err
 }

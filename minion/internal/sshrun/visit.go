@@ -89,7 +89,7 @@ func serve(ctx context.Context, word, loginDir string, once bool, stdio cli.Stdi
 	}
 	if job.Wipe {
 		if err := home.wipe(job); err != nil {
-			master.log(false).Error("the wipe has left files behind: " + err.Error())
+			master.log(false).Error("--wipe has left files behind: " + err.Error())
 		}
 	}
 	if err := stream.Send(result.Frame()); err != nil {

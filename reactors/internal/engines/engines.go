@@ -131,7 +131,7 @@ func parse(option any) (entries []entry, _ error) {
 		name, given := pair.At(0)
 		settings, isDict := given.(*value.Dict)
 		if !isDict && given != nil {
-			return nil, fmt.Errorf("has the engine %s, whose settings are no mapping", value.Str(name))
+			return nil, fmt.Errorf("has the engine %s, whose settings are not a mapping", value.Str(name))
 		}
 		e := entry{name: value.Str(name), module: value.Str(name), settings: settings.Clone()}
 		if e.settings.Has("engine_module") {
@@ -175,7 +175,7 @@ func (e entry) supervise(ctx context.Context, run engine, note func(func(*subjec
 			return
 		}
 		if err == nil {
-			err = errors.New("it ended by itself")
+			err = errors.New("it exited with no error")
 		}
 		if time.Since(started) > longestPause {
 			pause = shortestPause

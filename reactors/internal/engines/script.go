@@ -52,7 +52,7 @@ func newScript(e entry) (engine, error) {
 	}
 	args, err := shlex.Split(a.Cmd)
 	if err != nil || len(args) == 0 {
-		return nil, errors.Join(errors.New("its cmd is no command line"), err)
+		return nil, errors.Join(errors.New("its cmd is not a command line"), err)
 	}
 	if a.Interval < 0 || a.Interval > 1e9 {
 		return nil, fmt.Errorf("its interval is %v; use a number of seconds", a.Interval)

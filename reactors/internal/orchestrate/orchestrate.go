@@ -338,7 +338,7 @@ func single(ctx context.Context, c Call, a struct {
 ) (*value.Dict, error) {
 	module, name, ok := strings.Cut(a.Function, ".")
 	if !ok {
-		return nil, function.Invalid("%s is no state function, such as salt.function", a.Function)
+		return nil, function.Invalid("%s is not a state function, such as salt.function", a.Function)
 	}
 	arguments := value.NewList(name)
 	for key, v := range a.Keywords.All() {

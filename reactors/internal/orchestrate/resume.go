@@ -108,7 +108,8 @@ func (r *run) noteEnd(ctx context.Context, a attempt, step *state.Step, outcome 
 		err = r.journal.note(ctx, note, saved)
 	}
 	if err != nil && ctx.Err() == nil {
-		r.log.Warn("the end of an orchestration's state was not noted", "jid", r.journal.jid, "error", err)
+		r.log.Warn("cannot store the result of an orchestration's step, so a takeover would not know that it has ended",
+			"jid", r.journal.jid, "error", err)
 	}
 }
 

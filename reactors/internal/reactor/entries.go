@@ -57,7 +57,7 @@ func parseEntries(option any, limits config.ScriptLimits) (entries []entry, _ er
 			return nil, err
 		}
 		if e.gate, err = parseGate(beside); err != nil {
-			return nil, fmt.Errorf("has a fault beside %s: %w", e.glob, err)
+			return nil, fmt.Errorf("has a bad setting beside %s: %w", e.glob, err)
 		}
 		entries = append(entries, e)
 	}
@@ -78,10 +78,10 @@ func parseEntry(tag string, files any, limits config.ScriptLimits) (entry, error
 		} else if path, _ := item.(string); path != "" {
 			r.path = path
 		} else {
-			err = fmt.Errorf("%s is no path", value.Repr(item))
+			err = fmt.Errorf("%s is not a path", value.Repr(item))
 		}
 		if err != nil {
-			return e, fmt.Errorf("has a fault under %s: %w", tag, err)
+			return e, fmt.Errorf("has a bad entry under %s: %w", tag, err)
 		}
 		e.refs = append(e.refs, r)
 	}

@@ -82,7 +82,7 @@ func (r *reaction) takeArguments(low *value.Dict) (args function.Args, _ error) 
 			args.Positional, ok = value.Items(given)
 		}
 		if !ok {
-			return args, errors.New("has args that are no list of keywords: write each as `- name: value`, or use arg")
+			return args, errors.New("has args that are not a list of keywords: write each as `- name: value`, or use arg")
 		}
 		return args, nil
 	}
@@ -118,7 +118,7 @@ func (r *reaction) takeTarget(low *value.Dict) error {
 	r.delimiter = text("delimiter")
 	r.Extra = value.NewDict()
 	if timeout, _ := low.Delete("timeout"); function.Convert(timeout, &r.Timeout) != nil {
-		return fmt.Errorf("has the timeout %s, which is no number", value.Repr(timeout))
+		return fmt.Errorf("has the timeout %s, which is not a number", value.Repr(timeout))
 	}
 	for _, key := range []string{"metadata", "ret_config", "ret_kwargs", "module_executors", "executor_opts"} {
 		if v, ok := low.Delete(key); ok {

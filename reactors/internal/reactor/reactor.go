@@ -118,7 +118,7 @@ func (r *Reactor) readMap(known string) (entries []entry, text string, err error
 		entries, err = parseEntries(data, r.env.Config.ReactorScripts)
 	}
 	if err != nil {
-		err = fmt.Errorf("names %s, which is at fault: %w", r.mapFile, err)
+		err = fmt.Errorf("names %s, which has an error: %w", r.mapFile, err)
 	}
 	return entries, text, err
 }

@@ -104,7 +104,7 @@ func (r *Reactor) runAgain(ctx context.Context, one rerun, named *value.Dict) *v
 	case err != nil:
 		named.Set("errors", value.NewList(err.Error()))
 	case h == nil:
-		named.Set("skipped", "the rule does not react to it, by its condition or since an earlier rule has its files")
+		named.Set("skipped", "the rule does not react to it, because of its when, or because an earlier rule has the same files")
 	default:
 		return h.record.shown()
 	}

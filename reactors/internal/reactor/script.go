@@ -72,7 +72,7 @@ func parseOutput(text string) (reactions []reaction, _ error) {
 	items, isList := value.Items(data)
 	if err != nil || !isList {
 		return nil, errors.Join(errors.New(
-			"its output is no JSON list of reactions: print anything else to standard error"), err)
+			"its output is not a JSON list of reactions: print anything else to standard error"), err)
 	}
 	for i, item := range items {
 		low, _ := item.(*value.Dict)

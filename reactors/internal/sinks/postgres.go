@@ -59,7 +59,7 @@ func newPostgres(cfg *config.Master, option string) (destination, error) {
 	settings, err := pgx.ParseConfig(strings.Join(append(pairs,
 		"connect_timeout=5 application_name=natron client_encoding=UTF8"), " "))
 	if err != nil {
-		return nil, fmt.Errorf("the returner.pgjsonb options are at fault: %w", err)
+		return nil, fmt.Errorf("the returner.pgjsonb options are not valid: %w", err)
 	}
 	settings.Password = cmp.Or(get("pass"), "salt")
 	settings.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // named statements break behind a pooler

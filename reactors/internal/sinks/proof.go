@@ -48,7 +48,7 @@ func (s *sink) judge(ctx context.Context, r row, err error) error {
 		return s.setAside(r, err)
 	}
 	if err := s.probe(ctx, r, first); err != nil {
-		return fmt.Errorf("the database also turns down a harmless record, so the fault is its own: %w", err)
+		return fmt.Errorf("the database also rejects a test record, so the fault lies with the database: %w", err)
 	}
 	err = s.store.write(ctx, []row{r})
 	second, isRejection := errors.AsType[rejection](err)
@@ -56,7 +56,7 @@ func (s *sink) judge(ctx context.Context, r row, err error) error {
 	case !isRejection:
 		return err
 	case second.signature != first.signature: // its text may quote the row, so it stays out of the log
-		return errors.New("the database turns a record down for a new reason each time: see the database's log")
+		return errors.New("the database rejects a record for a different reason each time: see the database's log")
 	}
 	return s.setAside(r, err)
 }

@@ -50,7 +50,7 @@ func newSyslog(cfg *config.Master, _ string) (destination, error) {
 		Address  string   `arg:"address" default:"/dev/log"`
 	}
 	if err := bindSettings(cfg, "syslog", &a); err != nil {
-		return nil, fmt.Errorf("its options are at fault: %w", err)
+		return nil, fmt.Errorf("its options are not valid: %w", err)
 	}
 	level, badLevel := syslogCode("level", a.Level, syslogLevels)
 	facility, badFacility := syslogCode("facility", a.Facility, syslogFacilities)

@@ -54,7 +54,7 @@ type poster struct {
 func newWebhook(cfg *config.Master, _ string) (destination, error) {
 	p := &poster{}
 	if err := bindSettings(cfg, "webhook", &p.webhook); err != nil {
-		return nil, fmt.Errorf("its options, such as webhook.url, are at fault: %w", err)
+		return nil, fmt.Errorf("its options, such as webhook.url, are not valid: %w", err)
 	}
 	if err := p.check(); err != nil {
 		return nil, err
@@ -79,7 +79,7 @@ func newWebhook(cfg *config.Master, _ string) (destination, error) {
 func (w webhook) check() error {
 	if address, err := url.Parse(w.URL); err != nil || address.Host == "" ||
 		address.Scheme != "http" && address.Scheme != "https" {
-		return errors.New("webhook.url is no URL that begins with https:// or http://")
+		return errors.New("webhook.url must begin with https:// or http://")
 	}
 	if rows := w.batchRows(); rows < 1 || rows > batchRows {
 		return fmt.Errorf("webhook.batch is %d; use 1 to %d", rows, batchRows)
