@@ -20,7 +20,7 @@ func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 	err := runMaster(ctx, cfg, log, ready)
 	for errors.Is(err, bus.ErrStoreBroken) || errors.Is(err, bus.ErrStoreDamaged) || errors.Is(err, bus.ErrRewound) {
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // it was told to stop while it was closing anyway
+			return nil // it was told to stop while it was closing anyway
 		}
 		if errors.Is(err, bus.ErrStoreBroken) {
 			log.Warn("the disk takes writes again, so the master opens its store anew")
