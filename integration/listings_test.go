@@ -49,6 +49,20 @@ func TestLargeResultsComeWholeAndInOrder(t *testing.T) {
 			t.Errorf("%s shows %v", call[0], shown)
 		}
 	}
+	type job struct {
+		Result map[string]struct{ Return map[string]string }
+		States map[string]string
+	}
+	var listed job
+	var printed map[string]job
+	harness.Check(t, json.Unmarshal([]byte(m.Run("salt-run", "jobs.list_job", jid, "--out=json").Want(0).Out), &listed))
+	harness.Check(t, json.Unmarshal([]byte(m.Run("salt-run", "jobs.print_job", jid, "--out=json").Want(0).Out), &printed))
+	for _, id := range ids {
+		own := strings.Repeat(id, text/3)
+		if listed.Result[id].Return["own"] != own || printed[jid].Result[id].Return["own"] != own || listed.States[id] != "returned" {
+			t.Errorf("%s has %.40q and %.40q, and is %q", id, listed.Result[id], printed[jid].Result[id], listed.States[id])
+		}
+	}
 	m.Run("salt-run", "jobs.last_run", "function=runner.cache.grains").Want(0, "VALUE_TRIMMED")
 	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", m.Pid()))
 	harness.Check(t, err)

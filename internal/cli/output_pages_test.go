@@ -16,7 +16,7 @@ func TestPagesPrintAsTheWholeMapDoes(t *testing.T) {
 		"changes", value.NewDict("stdout", "x\n\n"), "__run_num__", 0, "duration", 1.5, "start_time", "01:02:03.000004"))
 	for kind, values := range map[string][]any{
 		"states": {state, value.NewList("No matching sls found"), state, "Minion did not return", state},
-		"others": {"ends in space  \n\n", "", nil, value.NewDict("b", 1, "a", value.Bytes("\xff")), value.NewList(), 1.5, " "},
+		"others": {"ends in space  \n\n", "", nil, value.NewDict("two\nlines", 1, "a", value.Bytes("\xff")), value.NewList(), 1.5, " "},
 	} {
 		var whole wire.Fields
 		for i, v := range values {
@@ -37,6 +37,20 @@ func TestPagesPrintAsTheWholeMapDoes(t *testing.T) {
 				}, "")
 				if err != nil || wantErr != nil || got.String() != want.String() {
 					t.Errorf("%s as %s, %+v: %v, %v\n%q\nwhole:\n%q", kind, name, options, err, wantErr, got.String(), want.String())
+				}
+				around := func(inner any) any {
+					return value.NewDict("1", value.NewDict("Minions", value.NewList("a"), "Result", inner, "User", "root"))
+				}
+				want.Reset()
+				got.Reset()
+				wantErr = (&Printer{Name: name, Options: options, Out: &want}).Print(wire.Marshal(around(whole.Marshal())), "")
+				err = (&Printer{Name: name, Options: options, Out: &got}).PrintPagesIn(around, func(yield func(wire.Raw, error) bool) {
+					for i := range whole {
+						yield(whole[i:i+1].Marshal(), nil)
+					}
+				}, "")
+				if (err == nil) != (wantErr == nil) || got.String() != want.String() {
+					t.Errorf("%s within maps as %s, %+v: %v, %v\n%q\nwhole:\n%q", kind, name, options, err, wantErr, got.String(), want.String())
 				}
 			}
 		}

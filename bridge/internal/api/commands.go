@@ -101,6 +101,7 @@ func runCommands(x *exchange) error {
 	if err != nil {
 		return err
 	}
+	x.pages = x.format == asJSON && len(commands) == 1 // pages would not wait for further commands
 	results, err := x.execute(commands...)
 	if err != nil {
 		return err

@@ -77,17 +77,25 @@ func (x *exchange) reply(status int, v any) error {
 	} else {
 		body = appendJSON(nil, v)
 	}
-	x.send(status, string(x.format), body)
+	if x.paged != nil {
+		x.sendPaged(status, body)
+	} else {
+		x.send(status, string(x.format), body)
+	}
 	return nil
 }
 
 func (x *exchange) send(status int, mediaType string, body []byte) {
+	x.w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	x.sendHead(status, mediaType)
+	_, _ = x.w.Write(body) // a client that has gone needs no reply
+}
+
+func (x *exchange) sendHead(status int, mediaType string) {
 	header := x.w.Header()
 	header.Set("Content-Type", mediaType)
-	header.Set("Content-Length", strconv.Itoa(len(body)))
 	header.Set("Cache-Control", "no-store")
 	x.w.WriteHeader(status)
-	_, _ = x.w.Write(body) // a client that has gone needs no reply
 }
 
 // noteHeader carries what a command would say on standard error, so that the body stays Salt's.

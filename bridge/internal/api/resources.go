@@ -70,22 +70,31 @@ func listJobs(x *exchange) error {
 	if jid != "" {
 		command = []any{"client", "runner", "fun", "jobs.list_job", "jid", jid}
 	}
+	x.pages = x.format == asJSON
 	result, err := x.one(command...)
 	info, ok := result.(*value.Dict)
 	switch {
 	case err != nil:
 		return err
-	case !ok:
+	case !ok && x.paged == nil:
 		return errors.New(value.Str(result))
 	case jid == "":
-		return x.reply(http.StatusOK, returning(info))
+		return x.reply(http.StatusOK, returning(result))
+	}
+	return x.reply(http.StatusOK, value.NewDict("info", value.NewList(info), "return", value.NewList(x.returnsOf(info))))
+}
+
+// returnsOf returns what each minion has returned, given the result of jobs.list_job.
+func (x *exchange) returnsOf(info *value.Dict) any {
+	if x.paged != nil {
+		return x.paged.hold("return")
 	}
 	returns := value.NewDict()
 	stored := info.Dict("Result")
 	for id := range stored.All() {
 		returns.Set(id, stored.Dict(id).Get("return"))
 	}
-	return x.reply(http.StatusOK, value.NewDict("info", value.NewList(info), "return", value.NewList(returns)))
+	return returns
 }
 
 // wheel runs a wheel command, and returns its function's result.

@@ -93,6 +93,8 @@ type exchange struct {
 	body      any // nil if there is none
 	admission subject.Admission
 	logins    map[subject.Credentials]subject.Caller // those of this request's commands
+	pages     bool                                   // the reply can take a result in pages
+	paged     *pagedMap                              // nil unless it has one
 	notes     int
 	status    int
 	written   int64

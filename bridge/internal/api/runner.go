@@ -49,6 +49,7 @@ func (x *exchange) prepareRunner(f *fields, kind string, async bool) action {
 	call.Args = wire.Marshal(args.Wire())
 	return func(conn *rpc.Conn, caller subject.Caller) (_ []any, err error) {
 		call.Caller = caller
+		call.Pages = x.pages
 		if call.JID, err = subject.NewJID.Call(x.life, conn, rpc.None{}); err != nil {
 			return nil, err
 		}
@@ -60,7 +61,13 @@ func (x *exchange) prepareRunner(f *fields, kind string, async bool) action {
 		if async {
 			return []any{value.NewDict("tag", tag, "jid", call.JID)}, nil
 		}
-		returned := result.Value.Value()
+		var returned any
+		if result.More.Token == "" {
+			returned = result.Value.Value()
+		} else {
+			x.paged = &pagedMap{conn: conn, result: result}
+			returned = result.Around(x.paged.hold(""))
+		}
 		for _, note := range result.Notes {
 			x.note("%s", note)
 		}

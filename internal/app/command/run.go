@@ -147,8 +147,10 @@ func (s *session) printRunnerResult(
 ) (status int, err error) {
 	fmt.Fprint(s.Out, result.Printed)
 	switch {
+	case len(result.More.Path) > 0:
+		err = s.printer.PrintPagesIn(result.Around, jobclient.ResultPages(ctx, s.conn, result, false), result.Outputter)
 	case result.More.Token != "":
-		err = s.printer.PrintPages(jobclient.ResultPages(ctx, s.conn, result), result.Outputter)
+		err = s.printer.PrintPages(jobclient.ResultPages(ctx, s.conn, result, false), result.Outputter)
 	case !quiet:
 		err = s.printer.Print(result.Value, result.Outputter)
 	case result.Failed:

@@ -24,6 +24,9 @@ type Codec interface {
 // Sized is a message that may be large, and that estimates its size so that its buffer need not grow.
 type Sized interface{ EncodedSize() int }
 
+// Sharing is a message whose parts are used and dropped together, so that each wire.Raw can stay in the message's bytes.
+type Sharing interface{ SharesBytes() }
+
 // Decoder is a pointer to a Codec. It may keep the bytes.
 type Decoder interface{ DecodeMessage(body []byte) error }
 
@@ -80,9 +83,10 @@ func Decode(body []byte, into any) error {
 	case Decoder:
 		return into.DecodeMessage(body)
 	}
+	_, shares := into.(Sharing)
 	d := msgpack.GetDecoder()
 	defer msgpack.PutDecoder(d)
-	d.Reset(&source{*bytes.NewReader(body), body})
+	d.Reset(&source{Reader: *bytes.NewReader(body), body: body, shared: shares})
 	if err := d.Decode(into); err != nil {
 		return fmt.Errorf("cannot read a %T from the bus: %w", into, err)
 	}
@@ -107,7 +111,8 @@ func CheckForeign(body []byte) error {
 // source is a message while it is decoded.
 type source struct {
 	bytes.Reader
-	body []byte
+	body   []byte
+	shared bool
 }
 
 // The library would grow a large wire.Raw step by step, since it cannot know that the bytes are all there.
@@ -130,7 +135,7 @@ func decodeRaw(d *msgpack.Decoder, into reflect.Value) error {
 	}
 	at := len(from.body) - from.Len()
 	raw := from.body[at : at+n : at+n]
-	if n < len(from.body)/2 { // or it would keep the whole message in memory
+	if n < len(from.body)/2 && !from.shared { // or it would keep the whole message in memory
 		raw = bytes.Clone(raw)
 	}
 	into.SetBytes(raw)

@@ -249,7 +249,7 @@ type RunnerResult struct {
 	Notes  []string // for standard error
 	// Printed is what the runner has written to standard output.
 	Printed string
-	// More has a token if Value is only the first entries of a map.
+	// More has a token if a map of the result comes in pages.
 	More MoreResult
 }
 
@@ -264,6 +264,9 @@ func (p Page) EncodedSize() int {
 	}
 	return size
 }
+
+// SharesBytes implements rpc.Sharing.
+func (Page) SharesBytes() {}
 
 // EncodedSize implements rpc.Sized.
 func (r RunnerResult) EncodedSize() int { return fieldsSize + len(r.Value) + len(r.Printed) }

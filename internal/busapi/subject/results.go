@@ -6,10 +6,11 @@ import (
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/protocol/wire"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
-// ReadResult gives the next entries of a runner's result, in the order of their keys.
-var ReadResult = rpc.NewEndpoint[ResultQuery, ResultPage]("runners.result")
+// ReadResult gives the next entries of a runner's result, in the order of their keys. An empty map is the end.
+var ReadResult = rpc.NewEndpoint[ResultQuery, wire.Raw]("runners.result")
 
 // ResultLease is how long a master keeps the rest of a result after its caller's last query.
 const ResultLease = time.Minute
@@ -22,19 +23,29 @@ var ErrResultGone = errors.New("the rest of the result is gone, since this comma
 type MoreResult struct {
 	Node  rpc.BootID
 	Token string
+	// Path has the keys that lead to the map which comes in pages. Without any, the result's value is the first page.
+	Path []string
 }
 
 // ResultQuery asks for a page, or with Renew only for more time.
 type ResultQuery struct {
 	Token string
 	Renew bool
+	// Repeat has the pages begin again after their end. It is for a result with a Path.
+	Repeat bool
 }
 
-// ResultPage answers a ResultQuery.
-type ResultPage struct {
-	Entries wire.Raw // a map
-	Last    bool
+// Around returns a result that has more, with a value in place of the map that comes in pages.
+func (r RunnerResult) Around(inner any) any {
+	path := r.More.Path
+	if len(path) == 0 {
+		return inner
+	}
+	whole, _ := r.Value.Value().(*value.Dict)
+	holder := whole
+	for _, key := range path[:len(path)-1] {
+		holder = holder.Dict(key)
+	}
+	holder.Set(path[len(path)-1], inner)
+	return whole
 }
-
-// EncodedSize implements rpc.Sized.
-func (p ResultPage) EncodedSize() int { return fieldsSize + len(p.Entries) }

@@ -16,16 +16,16 @@ func (s *Service) runFor(ctx context.Context, request subject.RunnerCall) (subje
 	// The arguments of the auth runners are secrets.
 	request.Unrecorded = !request.Wheel && strings.HasPrefix(request.Function, "auth.") ||
 		request.Unrecorded && onlyReads(request)
+	j := &job{form: formOf(request.Wheel), calls: []call{newCall(request.Function, request.Args)}}
+	if request.Async || !readsJobs(j) || s.records(ctx).visibility(request.Caller).all {
+		return subject.RunRunner.Call(ctx, s.conn, request)
+	}
 	request.Pages = false // what is narrowed must be whole
 	result, err := subject.RunRunner.Call(ctx, s.conn, request)
-	j := &job{form: formOf(request.Wheel), calls: []call{newCall(request.Function, request.Args)}}
-	if err != nil || request.Async || result.Failed || !readsJobs(j) {
+	if err != nil || result.Failed {
 		return result, err
 	}
 	v := s.records(ctx).visibility(request.Caller)
-	if v.all {
-		return result, nil
-	}
 	result.Value = wire.Marshal(v.history(j.calls[0], result.Value.Value(), 0))
 	if v.partial {
 		result.Notes = []string{"this shows your own jobs, and of others what your grants cover"}

@@ -3,7 +3,6 @@ package runners
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -166,12 +165,24 @@ func lookupJID(ctx context.Context, e *Env, a struct {
 	return e.list(ctx, shown.listing())
 }
 
-func (e *Env) withResults(ctx context.Context, jid subject.JID, into *value.Dict) (*value.Dict, error) {
-	returns := map[subject.MinionID]wire.Fields{}
+// addJob puts a job and its results into a map that lies at a path of the runner's result, and returns who has returned.
+func (e *Env) addJob(
+	ctx context.Context, jid subject.JID, into *value.Dict, path ...string,
+) ([]subject.MinionID, error) {
+	results := newSpool(e.Config.Cachedir)
 	job, err := e.eachResult(ctx, jid, func(id subject.MinionID, load wire.Fields) error {
-		returns[id] = load
-		return nil
+		var result wire.Fields
+		for _, key := range []string{"return", "retcode", "success", "out"} {
+			if load.Has(key) {
+				result = append(result, wire.Field{Key: key, Value: load.Get(key)})
+			}
+		}
+		return results.add(id, result.Marshal())
 	})
+	if err != nil {
+		results.close()
+		return nil, err
+	}
 	if job == nil {
 		into.Update(describe(subject.Job{
 			JID: jid, Function: wire.Marshal("unknown-function"),
@@ -182,18 +193,9 @@ func (e *Env) withResults(ctx context.Context, jid subject.JID, into *value.Dict
 		into.Update(describe(*job))
 		into.Set("Minions", value.StringList(job.Minions))
 	}
-	results := value.NewDict()
-	for _, id := range slices.Sorted(maps.Keys(returns)) {
-		result := value.NewDict()
-		for _, key := range []string{"return", "retcode", "success", "out"} {
-			if returns[id].Has(key) {
-				result.Set(key, returns[id].Get(key))
-			}
-		}
-		results.Set(id, result)
-	}
-	into.Set("Result", results)
-	return into, err
+	shown, err := e.listAt(ctx, results, append(path, "Result")...)
+	into.Set("Result", shown)
+	return results.keys(), err
 }
 
 func listJob(ctx context.Context, e *Env, a struct {
@@ -201,13 +203,10 @@ func listJob(ctx context.Context, e *Env, a struct {
 	progressArgs
 },
 ) (*value.Dict, error) {
-	listed, err := e.withResults(ctx, a.JID, value.NewDict("jid", a.JID))
+	listed := value.NewDict("jid", a.JID)
+	returned, err := e.addJob(ctx, a.JID, listed)
 	if err != nil {
 		return nil, err
-	}
-	var returned []subject.MinionID
-	for id := range listed.Dict("Result").All() {
-		returned = append(returned, value.Str(id))
 	}
 	if !e.Config.JobCache {
 		return listed, nil // it cannot tell who has returned
@@ -216,7 +215,8 @@ func listJob(ctx context.Context, e *Env, a struct {
 }
 
 func printJob(ctx context.Context, e *Env, a jidArgs) (*value.Dict, error) {
-	job, err := e.withResults(ctx, a.JID, value.NewDict())
+	job := value.NewDict()
+	_, err := e.addJob(ctx, a.JID, job, a.JID)
 	return value.NewDict(a.JID, job), err
 }
 

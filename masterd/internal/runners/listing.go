@@ -21,7 +21,8 @@ const (
 // A listing is a result that maps keys to values, which are loaded a few at a time.
 // A caller that reads pages thus costs the master no more memory for a large result than for a small one.
 type listing struct {
-	keys  []string // sorted; those that are still to be loaded
+	keys  []string // sorted
+	next  int      // the first of them that is still to be loaded
 	batch int      // how many of them one load takes
 	load  func(ctx context.Context, keys []string) (wire.Fields, error)
 	// release may be nil.
@@ -34,15 +35,17 @@ func (l *listing) close() {
 	}
 }
 
+func (l *listing) hasMore() bool { return l.next < len(l.keys) }
+
 // nextPage appends the next entries to page.
 func (l *listing) nextPage(ctx context.Context, page wire.Fields) (wire.Fields, error) {
-	for size := 0; len(l.keys) > 0 && size <= pageBytes; {
-		n := min(l.batch, len(l.keys))
-		entries, err := l.load(ctx, l.keys[:n])
+	for size := 0; l.hasMore() && size <= pageBytes; {
+		end := min(l.next+l.batch, len(l.keys))
+		entries, err := l.load(ctx, l.keys[l.next:end])
 		if err != nil {
 			return nil, err
 		}
-		l.keys = l.keys[n:]
+		l.next = end
 		page = append(page, entries...)
 		size += entries.Size()
 	}
@@ -52,13 +55,41 @@ func (l *listing) nextPage(ctx context.Context, page wire.Fields) (wire.Fields, 
 // list returns a listing as a runner's result: its first page if the caller will fetch the others, or else all of it.
 func (e *Env) list(ctx context.Context, l *listing) (*value.Dict, error) {
 	entries, err := l.nextPage(ctx, nil)
-	if err == nil && len(l.keys) > 0 && e.pages != nil {
-		if e.more = e.pages.keep(l); e.more != "" {
-			return dictOf(entries), nil
-		}
+	if err != nil {
+		l.close()
+		return nil, err
 	}
+	if l.hasMore() && e.offer(l) {
+		return dictOf(entries), nil
+	}
+	return l.rest(ctx, entries)
+}
+
+// listAt returns a spool as the map at a path of a runner's result. That is empty if the caller will fetch its pages.
+func (e *Env) listAt(ctx context.Context, s *spool, path ...string) (*value.Dict, error) {
+	l := s.listing()
+	if s.overflows() && e.offer(l, path...) {
+		return value.NewDict(), nil
+	}
+	return l.rest(ctx, nil)
+}
+
+// offer keeps a listing for a caller that reads pages, and reports whether it has.
+func (e *Env) offer(l *listing, path ...string) bool {
+	if e.pages == nil {
+		return false
+	}
+	token := e.pages.keep(l)
+	if token != "" {
+		e.more = subject.MoreResult{Node: e.Members.Boot, Token: token, Path: path}
+	}
+	return token != ""
+}
+
+// rest returns the given entries with all further ones, and closes the listing.
+func (l *listing) rest(ctx context.Context, entries wire.Fields) (_ *value.Dict, err error) {
 	defer l.close()
-	for err == nil && len(l.keys) > 0 {
+	for err == nil && l.hasMore() {
 		entries, err = l.nextPage(ctx, entries)
 	}
 	return dictOf(entries), err
@@ -108,23 +139,25 @@ func (o *openListings) drop(token string) {
 	}
 }
 
-func (o *openListings) serve(ctx context.Context, query subject.ResultQuery) (subject.ResultPage, error) {
+func (o *openListings) serve(ctx context.Context, query subject.ResultQuery) (rpc.Encoded, error) {
 	o.mu.Lock()
 	l := o.open[query.Token]
 	o.mu.Unlock()
 	if l == nil {
-		return subject.ResultPage{}, subject.ErrResultGone
+		return nil, subject.ErrResultGone
 	}
 	l.expiry.Reset(subject.ResultLease)
 	if query.Renew {
-		return subject.ResultPage{}, nil
+		return rpc.Encoded(wire.Fields{}.Marshal()), nil
 	}
 	l.reading.Lock()
 	defer l.reading.Unlock()
 	entries, err := l.nextPage(ctx, nil)
-	last := len(l.keys) == 0
-	if err != nil || last {
+	switch {
+	case err != nil, len(entries) == 0 && !query.Repeat:
 		o.drop(query.Token)
+	case len(entries) == 0:
+		l.next = 0
 	}
-	return subject.ResultPage{Entries: entries.Marshal(), Last: last}, err
+	return rpc.Encoded(entries.Marshal()), err
 }

@@ -71,9 +71,9 @@ type Env struct {
 	secret   bool // a runner sets it to keep its result out of the store
 	// encoded, if a runner sets it, is its result. A large one is thus never decoded.
 	encoded wire.Raw
-	// pages is set if the caller can fetch a result in pages, and more is the token for those after the first.
+	// pages is set if the caller can fetch a result in pages, and more says where they wait.
 	pages *openListings
-	more  string
+	more  subject.MoreResult
 }
 
 // note adds a line for the caller's standard error.
@@ -127,7 +127,7 @@ func New(env Env, log hclog.Logger) (*Service, error) {
 		subject.RunRunner.Serve(env.Conn, jobclient.MaxRunners+atOnce, s.run), // with room to refuse
 		subject.RunAtSite.Serve(env.Conn, atOnce, s.runAtSite),
 		subject.RunFromAbove.Serve(env.Conn, atOnce, s.runFromAbove),
-		subject.ReadResult.Serve(env.Conn, 2*maxOpenListings, s.listings.serve),
+		rpc.ServeEncoded(subject.ReadResult, env.Conn, 2*maxOpenListings, s.listings.serve),
 		subject.SyncExtensions.Serve(env.Conn, 1, s.env.syncHere),
 		subject.ServeCommands(env.Conn, 256,
 			map[subject.Command]subject.CommandHandler{subject.CmdPeerRunner: s.runForPeer}),
@@ -322,7 +322,7 @@ func (s *Service) work(ctx context.Context, call subject.RunnerCall, executable 
 	return stdout.addTo(subject.RunnerResult{
 		Value: env.encoded, Retcode: result.Retcode, Outputter: result.Outputter, Notes: notes,
 		Secret: env.secret || call.Wheel && wheel.Secret(call.Function),
-		More:   subject.MoreResult{Node: env.Members.Boot, Token: env.more},
+		More:   env.more,
 	})
 }
 

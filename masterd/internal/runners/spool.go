@@ -55,9 +55,15 @@ func (s *spool) close() {
 	}
 }
 
+// overflows reports whether the entries are more than a page.
+func (s *spool) overflows() bool { return s.written+len(s.buffer) > pageBytes }
+
+// keys returns those of the entries, sorted.
+func (s *spool) keys() []string { return slices.Sorted(maps.Keys(s.entries)) }
+
 // listing hands the spool over.
 func (s *spool) listing() *listing {
-	return &listing{keys: slices.Sorted(maps.Keys(s.entries)), batch: 1, load: s.load, release: s.close}
+	return &listing{keys: s.keys(), batch: 1, load: s.load, release: s.close}
 }
 
 func (s *spool) load(_ context.Context, keys []string) (wire.Fields, error) {
