@@ -89,6 +89,7 @@ func (g generator) awaitLine() {
 
 // BenchmarkBridgedFleet measures one master whose minions are behind separate bridges, each with its own load generator.
 func BenchmarkBridgedFleet(b *testing.B) {
+	defer func(usual time.Duration) { harness.Patience = usual }(harness.Patience)
 	harness.Patience = 10 * time.Minute
 	for _, size := range []int{800, *bridgedMinions} {
 		b.Run(fmt.Sprint(size), func(b *testing.B) { runBridgedFleet(b, size) })

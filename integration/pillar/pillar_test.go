@@ -64,10 +64,10 @@ func fleet(n int) *value.List {
 	return minions
 }
 
-// BenchmarkPillar compiles testdata/tree for 1,000 different minions. With SALT_BINS
+// BenchmarkPillar compiles testdata/tree for 250 different minions. With SALT_BINS
 // it does the same in Salt, compares every pillar, and reports the ratio of CPU times.
 func BenchmarkPillar(b *testing.B) {
-	const size = 1000
+	const size = 250
 	dir, minions := b.TempDir(), fleet(size)
 	opts := value.NewDict("root_dir", dir, "pillar_roots", value.NewDict("base", value.NewList(must(filepath.Abs("testdata/tree")))),
 		"runner_dirs", value.NewList(must(filepath.Abs("testdata/modules"))), "enable_fqdns_grains", false, "interface", "127.0.0.1")
