@@ -63,7 +63,11 @@ func (ev *Events) Note(e subject.Event) { ev.Log.Offer(ev.Records(e)...) }
 func (ev *Events) ReturnRecords(
 	jid subject.JID, minion subject.MinionID, e subject.Event, load wire.Fields,
 ) []store.Record {
-	e.Data = subject.Stamped(load).Marshal()
+	stamped := subject.Stamped(load)
+	buffer := scratch.Get().(*[]byte)
+	defer scratch.Put(buffer)
+	*buffer = wire.Append(slices.Grow((*buffer)[:0], stamped.Size()), stamped)
+	e.Data = *buffer
 	records := ev.appendEvent(nil, e)
 	last := &records[len(records)-1]
 	last.Subject = subject.ReturnsOf(jid)
@@ -81,7 +85,7 @@ func OfJob(job *subject.Job, records []store.Record) []store.Record {
 	return records
 }
 
-// scratch holds buffers for packing, of which an envelope takes a copy.
+// scratch holds buffers for encoding and packing, of which an envelope takes a copy.
 var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
 func (ev *Events) appendEvent(records []store.Record, e subject.Event) []store.Record {

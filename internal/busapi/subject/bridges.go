@@ -51,6 +51,16 @@ type BridgeUpdate struct {
 	Fault string
 }
 
+// EncodedSize implements rpc.Sized.
+func (u BridgeUpdate) EncodedSize() int {
+	const keyFields = 128
+	size := fieldsSize
+	for _, key := range u.Minions {
+		size += keyFields + len(key.Minion) + len(key.PEM) + len(key.Pin)
+	}
+	return size
+}
+
 // BridgeSetup is what a bridge needs besides the minions' keys.
 type BridgeSetup struct {
 	Rules BridgeRules

@@ -51,7 +51,8 @@ func digest(pem string) string {
 	if pem == "" {
 		return ""
 	}
-	sum := sha256.Sum256([]byte(pem))
+	var text [1024]byte // a usual key fits, and so is hashed without garbage
+	sum := sha256.Sum256(append(text[:0], pem...))
 	return hex.EncodeToString(sum[:])
 }
 
