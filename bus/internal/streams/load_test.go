@@ -52,7 +52,7 @@ func TestTheFilesGiveWhatJetStreamGives(t *testing.T) {
 	compare := func(when string, want int) {
 		var loaded, read []string
 		describe := func(r store.Record) string {
-			return fmt.Sprint(r.Seq, r.ID, r.Subject, len(r.Data), r.Data[:min(len(r.Data), 1)])
+			return fmt.Sprintf("%d %s %s %d %.1x", r.Seq, r.ID, r.Subject, len(r.Data), r.Data)
 		}
 		for records, err := range s.Load(t.Context()) {
 			check(t, err)
