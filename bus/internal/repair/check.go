@@ -2,7 +2,7 @@
 //
 // JetStream cuts a file off at its first bad record, and says nothing. So a damaged stream is moved aside before
 // JetStream opens it, and what is whole in it is imported into a new one. No whole record is dropped in silence.
-// The files are checked only while JetStream is not running. While it is, damage shows as a record that it cannot give.
+// The files are read only while JetStream is not running. While it is, damage shows as a record that it cannot give.
 package repair
 
 import (
@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -65,7 +66,7 @@ var fileStreams = []string{
 func (rp *Repair) hasFiles() bool { return rp.options.Dir != "" }
 
 func (rp *Repair) streamDir(stream string) string {
-	return streamfiles.Folder(rp.options.Dir, stream)
+	return filepath.Join(rp.options.Dir, "jetstream", "$G", "streams", stream)
 }
 
 // Check sets aside each stream that is damaged, before JetStream can cut it short.

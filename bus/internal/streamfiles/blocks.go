@@ -42,11 +42,6 @@ type Stream struct {
 	buffer bytes.Buffer
 }
 
-// Folder returns that of a stream in a store's folder.
-func Folder(store, stream string) string {
-	return filepath.Join(store, "jetstream", "$G", "streams", stream)
-}
-
 // Open reads nothing yet. name is the stream's, which keys its checksums.
 func Open(dir, name string) *Stream {
 	return &Stream{dir: dir, name: name}

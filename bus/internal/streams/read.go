@@ -14,8 +14,6 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/store"
 )
 
-const directGet = "$JS.API.DIRECT.GET."
-
 // get selects messages, for a direct read and for the leader's.
 type get struct {
 	Seq      uint64 `json:"seq,omitempty"`
@@ -128,7 +126,7 @@ func (s *Stream) directOnce(ctx context.Context, request get) (records []store.R
 		return nil, err
 	}
 	defer func() { _ = sub.Unsubscribe() }()
-	if err := conn.PublishRequest(directGet+s.name, sub.Subject, body); err != nil {
+	if err := conn.PublishRequest("$JS.API.DIRECT.GET."+s.name, sub.Subject, body); err != nil {
 		return nil, err
 	}
 	for {

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"errors"
-	"iter"
 	"math"
 )
 
@@ -56,12 +55,6 @@ type Stream interface {
 	Purge(ctx context.Context, filter string, before uint64) error
 	// MaxRecord bounds a record's data.
 	MaxRecord() int
-}
-
-// Loader is a Stream that can give its records more cheaply than by reads, while nobody writes to it.
-type Loader interface {
-	// Load yields the records of a stream that keeps the Latest, in order and leaving none out. It may end at any point.
-	Load(ctx context.Context) iter.Seq2[[]Record, error]
 }
 
 // AnyEnd lets an Append go wherever the stream ends.
