@@ -44,3 +44,38 @@ func TestASiteSendsARepeatedWaveOnlyToMinionsThatNoMasterWasGiven(t *testing.T) 
 	equal(t, "runs on the minion of the first wave", given.Runs(jid), 0)
 	equal(t, "runs on the other", fresh.Runs(jid), 1)
 }
+
+func TestASiteTakesARepeatedOrderOnlyIfNoMasterHasHadIt(t *testing.T) {
+	t.Parallel()
+	masters := harness.NewCluster(t, 2, "auto_accept: True", "")
+	routes := harness.NewRoutes(masters...)
+	startAll(masters)
+	harness.AwaitCluster(masters...)
+	web := join(t, masters[0], simulate(masters[0], "web"))
+	subscribe(t, masters[1], web)
+	masters[1].AwaitRun(0, "; and ", "natron", "why", "web")
+	order := func(m *harness.Node, jid string, again bool) error {
+		conn, err := rpc.Dial(m.Path("run"))
+		harness.Check(t, err)
+		defer conn.Close()
+		_, err = subject.Publish.CallNode(t.Context(), conn, conn.Home(), subject.JobRequest{
+			JID: jid, Above: true, Resend: again, Timeout: time.Minute,
+			Target: subject.ListTarget([]subject.MinionID{"web"}), Function: wire.Marshal("test.ping"),
+		})
+		return err
+	}
+	const sent, unsent = "20270102030405060708", "20270102030405060709"
+	routes.Of(masters[0], (*harness.Proxy).Cut)
+	harness.Check(t, order(masters[0], sent, false))
+	masters[0].AwaitRun(0, "web", "salt-run", "jobs.lookup_jid", sent)
+	equal(t, "a repeat beyond a partition", rpc.CodeOf(order(masters[1], sent, true)), rpc.UnknownOutcome)
+
+	routes.Of(masters[0], (*harness.Proxy).Heal)
+	for _, jid := range []string{sent, unsent} {
+		harness.Await(t, "the repeat to be taken", func() error { return order(masters[1], jid, true) })
+		masters[1].AwaitRun(0, "web", "salt-run", "jobs.lookup_jid", jid)
+	}
+	masters[1].AwaitPing("web")
+	equal(t, "runs of the job that was sent", web.Runs(sent), 1)
+	equal(t, "runs of the other", web.Runs(unsent), 1)
+}

@@ -137,7 +137,10 @@ func (d *drive) fill() (undo func()) {
 	if err := unix.Fallocate(int(ballast.Fd()), 0, 0, driveSize); !errors.Is(err, unix.ENOSPC) {
 		t.Fatalf("the drive is not full: %v", err)
 	}
-	return func() { harness.Check(t, os.Remove(ballast.Name())) }
+	return func() {
+		harness.Check(t, os.Remove(ballast.Name()))
+		d.sync() // or a power cut would fill it again
+	}
 }
 
 // cutPower hits one master with its syndic, or at times all of a site. The checker excuses nothing for it.

@@ -43,14 +43,14 @@ type rollouts struct {
 	ends  map[string]string // the tag of the last event of each that a master has accepted, by name
 	// accepted has when each was asked for.
 	accepted map[string]span
-	runs     map[run]int
-	running  map[string]int // by token
+	runs     map[run][]string // the job and the time of each
+	running  map[string]int   // by token
 	most     map[string]int
 }
 
 // addRollouts has the load include rollouts, over minions of their own at two sites.
 func (e *estate) addRollouts() {
-	r := &rollouts{estate: e, ends: map[string]string{}, accepted: map[string]span{}, runs: map[run]int{}, running: map[string]int{}, most: map[string]int{}}
+	r := &rollouts{estate: e, ends: map[string]string{}, accepted: map[string]span{}, runs: map[run][]string{}, running: map[string]int{}, most: map[string]int{}}
 	for _, m := range e.top.masters {
 		harness.Write(e.t, m.Dir, map[string]string{"states/roll.sls": rollFile})
 	}
@@ -59,7 +59,7 @@ func (e *estate) addRollouts() {
 		usual := m.Run
 		m.Run = func(job *value.Dict) any {
 			if args, _ := value.Items(job.Get("arg")); job.Text("fun") == "roll.step" {
-				return r.step(run{value.Str(args[0]), m.place})
+				return r.step(run{value.Str(args[0]), m.place}, job.Text("jid"))
 			}
 			return usual(job)
 		}
@@ -69,9 +69,9 @@ func (e *estate) addRollouts() {
 	e.rollouts = r
 }
 
-func (r *rollouts) step(this run) any {
+func (r *rollouts) step(this run, jid string) any {
 	r.mu.Lock()
-	r.runs[this]++
+	r.runs[this] = append(r.runs[this], fmt.Sprintf("%s at %.2f", jid, uptime().Seconds()))
 	r.running[this.token]++
 	r.most[this.token] = max(r.most[this.token], r.running[this.token])
 	r.mu.Unlock()
@@ -124,8 +124,8 @@ func startOrchestration(ctx context.Context, m *harness.Node, name string) (end 
 	return "salt/run/" + result.JID + "/ret", err
 }
 
-// endIfOrphaned does what an operator must when both masters have lost their disks during a rollout. One may have
-// brought it back from a snapshot, and cannot know what the other did since. So it waits for an operator's word.
+// endIfOrphaned does what an operator must when all voters of a rollout have lost their disks.
+// No master then knows its last steps, so it waits for an operator's word.
 func (r *rollouts) endIfOrphaned(m *harness.Node, rollout subject.RolloutStatus) {
 	var began time.Duration
 	r.mu.Lock()
@@ -138,8 +138,9 @@ func (r *rollouts) endIfOrphaned(m *harness.Node, rollout subject.RolloutStatus)
 	var lost []span
 	r.history.with(func() { lost = slices.Clone(r.history.uncopied[r.top]) })
 	lost = slices.DeleteFunc(lost, func(s span) bool { return s.to < began })
-	if len(lost) >= 2 && strings.Contains(rollout.Waiting, "jobs.takeover") {
-		r.t.Logf("cancelling the rollout %s, whose masters have both lost their disks", rollout.JID)
+	if len(lost) >= 2 && strings.Contains(rollout.Waiting, "jobs.takeover") ||
+		len(lost) == 1 && strings.Contains(rollout.Waiting, "known only to") {
+		r.t.Logf("cancelling the rollout %s, whose voters have all lost their disks", rollout.JID)
 		m.Run("salt-run", "jobs.cancel", rollout.JID)
 		m.Run("salt-run", "jobs.takeover", rollout.JID)
 	}
@@ -155,7 +156,7 @@ func (c *checker) checkRollouts() {
 		waiting, err := ask(c.t.Context(), m, subject.ListRollouts, subject.Caller{})
 		if err != nil || len(waiting) > 0 {
 			why, _ := ask(c.t.Context(), m, subject.WaitingRollouts, rpc.None{})
-			c.breach(errNoEnd, "%s has %d under way: %+.600v, %v, %v", m.Address, len(waiting), waiting, why, err)
+			c.breach(errNoEnd, "%s has %d under way: %+v, %v, %v", m.Address, len(waiting), waiting, why, err)
 		}
 		for _, rollout := range waiting {
 			r.endIfOrphaned(m, rollout)
@@ -177,9 +178,9 @@ func (c *checker) checkRollouts() {
 			c.breach(errNoEnd, "%s has %d events %s", name, ends[tag], tag)
 		}
 	}
-	for this, n := range r.runs {
-		if n > 1 {
-			c.breach(errStepTwice, "%s, %d times", this, n)
+	for this, runs := range r.runs {
+		if len(runs) > 1 {
+			c.breach(errStepTwice, "%s, as %s", this, strings.Join(runs, " and "))
 		}
 	}
 	for token, n := range r.most {
@@ -194,7 +195,7 @@ func (c *checker) checkRollouts() {
 func (r *rollouts) breakEachPromise(t *testing.T) {
 	var all sync.WaitGroup
 	for _, id := range []string{"a", "a", "b"} {
-		all.Go(func() { r.step(run{"planted", place{site: r.top, id: id}}) })
+		all.Go(func() { r.step(run{"planted", place{site: r.top, id: id}}, "1") })
 	}
 	all.Wait()
 	r.ends["planted"] = "salt/run/planted/ret"

@@ -390,7 +390,7 @@ func TestARolloutBelongsToOneSide(t *testing.T) {
 	one.start()
 	harness.AwaitCluster(nodes...)
 	one.AwaitPing("a", "b")
-	jid = one.Run("salt", "--async", "-b", "1", "*", "slow").Want(0).JID()
+	jid = one.Run("salt-run", "--async", "state.orch", "deploy", "pillar={last: undrain}").Want(0).JID()
 	c.awaitRunning("slow a")
 	other.Run("salt-run", "jobs.takeover", jid).Want(1, "does not wait for a master")
 	one.Signal(syscall.SIGSTOP)
@@ -399,9 +399,10 @@ func TestARolloutBelongsToOneSide(t *testing.T) {
 	other.start()
 	c.end("slow a")
 	other.AwaitRun(0, "True", "salt-run", "jobs.takeover", jid)
-	c.finish("slow b")
-	other.await("salt/batch/"+jid+"/complete", `"completed":2`)
-	c.ran("slow a", "slow b")
+	c.finish("slow b") // so the step's batch is taken over too
+	c.finish("slowcheck a")
+	other.await("salt/run/"+jid+"/ret", `"success":true`)
+	c.ran("quick a", "slow a", "slow b", "slowcheck a", "undrain a")
 }
 
 func TestARolloutGoesByItsCallersGrants(t *testing.T) {

@@ -238,8 +238,7 @@ func (s *salvaging) abandon(r store.Record) {
 func (s *salvaging) awaitRefill(ctx context.Context) error {
 	for start := time.Now(); !s.waited && !s.lone() && sleep.For(ctx, 100*time.Millisecond); {
 		peers := s.options.Members.Peers()
-		s.waited = (len(peers) > 0 || time.Since(start) > refillTimeout) &&
-			!slices.ContainsFunc(peers, func(p cluster.Peer) bool { return p.Behind > 0 })
+		s.waited = (len(peers) > 0 || time.Since(start) > refillTimeout) && !cluster.Lags(peers)
 	}
 	return ctx.Err()
 }

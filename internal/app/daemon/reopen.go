@@ -10,6 +10,8 @@ import (
 	"github.com/natron-salt/natron/bus"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/sys/gcpace"
+	"github.com/natron-salt/natron/internal/sys/loglimit"
+	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 // RunMaster serves until ctx ends. It calls ready whenever the ports have been bound.
@@ -18,7 +20,7 @@ import (
 func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready func()) error {
 	defer gcpace.Master.Hold()()
 	err := runMaster(ctx, cfg, log, ready)
-	for errors.Is(err, bus.ErrStoreBroken) || errors.Is(err, bus.ErrStoreDamaged) || errors.Is(err, bus.ErrRewound) {
+	for mendedByReopening(err) {
 		if ctx.Err() != nil {
 			return nil // it was told to stop while it was closing anyway
 		}
@@ -28,15 +30,32 @@ func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 		if errors.Is(err, bus.ErrRewound) {
 			log.Error("the cluster of bus.store_url has lost records, so the master opens its store anew", "cause", err)
 		}
-		err = runMaster(ctx, cfg, log, ready)
-		for err != nil && bus.ProbeDisk(cfg.StoreDir()) != nil { // it has filled up again meanwhile
-			select {
-			case <-time.After(time.Second):
-				err = bus.ErrStoreBroken
-			case <-ctx.Done():
-				return nil
-			}
-		}
+		err = reopen(ctx, cfg, log, ready)
 	}
 	return err
+}
+
+func mendedByReopening(err error) bool {
+	return errors.Is(err, bus.ErrStoreBroken) || errors.Is(err, bus.ErrStoreDamaged) || errors.Is(err, bus.ErrRewound)
+}
+
+// reopen is runMaster for a master that has served before.
+// It waits for a disk that has filled up again, and for an outside cluster that is not back yet.
+func reopen(ctx context.Context, cfg *config.Master, log hclog.Logger, ready func()) error {
+	var warnings loglimit.Log
+	for {
+		served := false
+		err := runMaster(ctx, cfg, log, func() {
+			served = true
+			ready()
+		})
+		storeAway := cfg.Bus.StoreURL != "" && !served || bus.ProbeDisk(cfg.StoreDir()) != nil
+		if err == nil || !storeAway {
+			return err
+		}
+		warnings.Warn(log, "reopen", "cannot open the store yet, and keeps trying", "error", err)
+		if !sleep.For(ctx, time.Second) {
+			return nil
+		}
+	}
 }

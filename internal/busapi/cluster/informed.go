@@ -32,8 +32,7 @@ func (m *Members) reviewInformed() {
 // Learns reports whether a master that sees these peers, of a number in all, knows what all have done.
 func Learns(peers []Peer, expected int) bool {
 	informed := slices.ContainsFunc(peers, func(p Peer) bool { return p.Informed })
-	behind := slices.ContainsFunc(peers, func(p Peer) bool { return p.Behind > 0 })
-	return !behind && (informed || len(peers) >= expected)
+	return !Lags(peers) && (informed || len(peers) >= expected)
 }
 
 // Heir returns the one master that carries on for those that are gone, or "" if none in reach is informed.
@@ -55,4 +54,12 @@ func (m *Members) Heir() rpc.BootID {
 func (m *Members) Complete() bool {
 	peers, expected := m.Peers(), int(m.expected.Load())
 	return m.Informed() && (m.options.Shared || len(peers) >= expected && Learns(peers, expected))
+}
+
+// CaughtUp reports whether this master has read the logs of all that are in reach.
+func (m *Members) CaughtUp() bool { return !Lags(m.Peers()) }
+
+// Lags reports whether this master has yet to read records of some of its peers.
+func Lags(peers []Peer) bool {
+	return slices.ContainsFunc(peers, func(p Peer) bool { return p.Behind > 0 })
 }

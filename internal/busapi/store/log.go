@@ -213,7 +213,7 @@ func (l *Log) CatchUp(ctx context.Context) error {
 }
 
 // ErrRewound means that a stream has lost its end, as when an outside cluster is restored. It has to be opened anew.
-var ErrRewound = errors.New("a stream of the store has gone back")
+var ErrRewound = errors.New("a stream of the store has lost its newest records")
 
 func (l *Log) wentBack() error {
 	err := fmt.Errorf("%w: %s", ErrRewound, l.config.Name)

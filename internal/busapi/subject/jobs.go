@@ -107,6 +107,7 @@ type JobRequest struct {
 	// JID, if set, makes the request safe to repeat: a job that is stored under it is not sent again.
 	JID JID
 	// Resend makes an exception: if that job's master is gone, it is offered to the minions that the log does not name.
+	// On an order from above it says that the site may have been given the job before.
 	Resend bool
 	// Passed marks a request to resend or withdraw that another master has passed on.
 	Passed bool

@@ -78,6 +78,12 @@ func (s *Service) publish(ctx context.Context, request subject.JobRequest) (publ
 		} else if err != nil {
 			return published, err
 		}
+		if request.Above && request.Resend {
+			if taken, err := s.takenElsewhere(ctx, request); taken || err != nil {
+				return subject.Published{JID: request.JID}, err
+			}
+			request.Resend = false
+		}
 	}
 	found, err := s.target(ctx, request)
 	if err != nil {

@@ -76,7 +76,7 @@ func (s *Service) startSiteDeliveries(record subject.Job, d *dispatch) {
 }
 
 // runSiteDelivery tries until the deadline. Once the job may have arrived it is not sent
-// again, unless it is queued: then the site's record of its id stops a second run.
+// again, unless it is queued: then the site's masters know its id, which stops a second run.
 func (s *Service) runSiteDelivery(record subject.Job, d *dispatch, e *siteDelivery) {
 	for {
 		if head, _ := s.Sites.Get(e.Site); head.Stock {
@@ -113,7 +113,7 @@ func (s *Service) order(record subject.Job, d *dispatch, e *siteDelivery, link c
 	request := subject.JobRequest{
 		Caller: subject.Caller{User: record.Caller.User, Parent: record.Caller.Parent}, JID: record.JID, Barred: e.Barred,
 		Target: e.Target, Function: record.Function, Args: record.Args, Returner: record.Returner, Extra: record.Extra,
-		Wave: record.Batch, Resend: e.again,
+		Wave: record.Batch, Resend: e.again || !record.Batch && (e.inherited || sentBefore),
 	}
 	if d.queued {
 		request.QueueFor = time.Until(deadline)

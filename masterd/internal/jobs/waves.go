@@ -61,7 +61,7 @@ func (s *Service) publishWave(ctx context.Context, request subject.JobRequest) (
 			head, _ := s.Sites.Get(e.Site)
 			return head.Stock
 		})
-		s.settle(ctx, s.caughtUp)
+		s.settle(ctx, s.Members.CaughtUp)
 	}
 	if request.Resend && request.Above {
 		plan.Minions = s.neverOrdered(d, plan.Minions)
@@ -86,7 +86,7 @@ func (s *Service) publishWave(ctx context.Context, request subject.JobRequest) (
 // neverOrdered returns those of a site's minions that no earlier wave was for. That wave may have come to another
 // master of the site, which can still be sending it. So a master that may lack another's records returns none.
 func (s *Service) neverOrdered(d *dispatch, ids []subject.MinionID) []subject.MinionID {
-	if !s.Members.Complete() || !s.caughtUp() || s.Health.Salvaging() {
+	if !s.Members.Complete() || !s.Members.CaughtUp() || s.Health.Salvaging() {
 		return nil
 	}
 	s.mu.Lock()
@@ -129,10 +129,6 @@ func (s *Service) settle(ctx context.Context, condition func() bool) {
 			return
 		}
 	}
-}
-
-func (s *Service) caughtUp() bool {
-	return !slices.ContainsFunc(s.Members.Peers(), func(p cluster.Peer) bool { return p.Behind > 0 })
 }
 
 // sitesHaveTaken reports whether the last wave has reached the sites that a plan is for.

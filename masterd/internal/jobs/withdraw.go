@@ -41,7 +41,7 @@ func (s *Service) withdraw(ctx context.Context, request subject.JobRequest) erro
 	records := d.Withdraw()
 	s.mu.Unlock()
 	if err := s.note(ctx, d, records); err != nil {
-		return rpc.Errorf(rpc.Unavailable, "the job is not withdrawn for good: %v", err)
+		return rpc.Errorf(rpc.Unavailable, "the cancellation was not stored, so run jobs.cancel again: %v", err)
 	}
 	for _, site := range sites {
 		if failed := s.withdrawBelow(ctx, site, request.JID); failed != nil {

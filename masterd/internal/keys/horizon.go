@@ -2,7 +2,6 @@ package keys
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/cluster"
@@ -21,8 +20,7 @@ const (
 // together returns the count of meetings if every master of bus.peers is in reach and has been read to its end.
 func (s *Service) together() (meetings uint64, all bool) {
 	meetings, peers := s.Members.Meetings(), s.Members.Peers()
-	return meetings, len(peers) >= s.Members.ExpectedPeers() &&
-		!slices.ContainsFunc(peers, func(p cluster.Peer) bool { return p.Behind > 0 })
+	return meetings, len(peers) >= s.Members.ExpectedPeers() && !cluster.Lags(peers)
 }
 
 // moveHorizon has all masters forget the old deletions. It does so only when they have all been together since the

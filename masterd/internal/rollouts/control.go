@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
@@ -169,7 +170,7 @@ func (s *Service) apply(ctx context.Context, row subject.Rollout, asked subject.
 		stop.Kill = true
 		return !before.Kill, s.stop(ctx, row, killRow(row.JID), stop)
 	case subject.ActionTakeOver:
-		return true, s.force(ctx, row)
+		return true, s.forceAll(ctx, row.JID)
 	}
 	holds, err := changedHolds(before.Holds, row, asked)
 	if err != nil {
@@ -212,15 +213,24 @@ func changedHolds(
 	return holds, nil
 }
 
+// forceAll takes over a rollout and those that it has started, as far as they wait for masters.
+func (s *Service) forceAll(ctx context.Context, jid subject.JID) (err error) {
+	rows := slices.DeleteFunc(s.unfinished(), func(row subject.Rollout) bool {
+		related := slices.ContainsFunc(s.lineage(row.JID), func(elder subject.Rollout) bool { return elder.JID == jid })
+		return !related || s.waitingForMasters(row) == ""
+	})
+	if len(rows) == 0 {
+		return fmt.Errorf("the rollout %s does not wait for a master, so there is nothing to take over", jid)
+	}
+	for _, row := range rows {
+		err = cmp.Or(err, s.force(ctx, row))
+	}
+	return err
+}
+
 // force takes a rollout over on an operator's word that the masters it waits for are down.
 func (s *Service) force(ctx context.Context, row subject.Rollout) error {
-	if s.waiting(row) == "" {
-		return fmt.Errorf("the rollout %s does not wait for a master, so there is nothing to take over", row.JID)
-	}
-	s.mu.Lock()
-	d := s.drives[row.JID]
-	s.mu.Unlock()
-	if d != nil {
+	if d := s.driveFor(row.JID); d != nil {
 		d.forced.Store(true)
 		return nil
 	}

@@ -46,7 +46,7 @@ func (s *Service) seal(row subject.Rollout, n int, content any) (subject.Journal
 	plain, err := rpc.Encode(content)
 	packed := s2.Encode(nil, plain)
 	if len(packed) > maxEntry {
-		err = rpc.Errorf(rpc.OverShare, "that is %d bytes when compressed, and a rollout can note %d at a time",
+		err = rpc.Errorf(rpc.OverShare, "it is %d bytes when compressed, and a step of a rollout may have %d",
 			len(packed), maxEntry)
 	}
 	sealed := s.Secrets()[0].Seal(sealOwner(row.JID, n), packed)

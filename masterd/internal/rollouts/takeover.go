@@ -1,7 +1,6 @@
 package rollouts
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -19,7 +18,7 @@ import (
 const staleAge = 24 * time.Hour
 
 // meetingTime is how long a master that has just started waits to meet the others.
-const meetingTime = 4 * time.Second
+const meetingTime = 10 * time.Second
 
 // review sees to it that each rollout has a driver, and reports whether there are any.
 func (s *Service) review(ctx context.Context) bool {
@@ -28,10 +27,7 @@ func (s *Service) review(ctx context.Context) bool {
 	}
 	s.contacts.refresh(ctx)
 	for _, row := range s.unfinished() {
-		s.mu.Lock()
-		d := s.drives[row.JID]
-		s.mu.Unlock()
-		switch {
+		switch d := s.driveFor(row.JID); {
 		case d != nil:
 			d.reviewVoters()
 		case s.driven(row):
@@ -59,7 +55,7 @@ func (s *Service) inherits(row subject.Rollout) bool {
 	if _, reach, _ := s.contacts.of(row.Driver); reach == dead && s.Members.Alive(row.Driver.Boot) {
 		return false // it is stopping, and has yet to hand over its jobs
 	}
-	if !s.Members.Informed() && time.Since(s.Members.Started) < meetingTime {
+	if !s.Members.Informed() && (time.Since(s.Members.Started) < meetingTime || !s.Members.CaughtUp()) {
 		return false // a master that has come back with an old disk must first hear of what has happened since
 	}
 	var ids []string
@@ -74,26 +70,42 @@ func (s *Service) inherits(row subject.Rollout) bool {
 
 // waiting says why a rollout does not go on, as this master sees it, or returns "".
 func (s *Service) waiting(row subject.Rollout) string {
+	if d := s.driveFor(row.JID); d != nil && !row.Ended {
+		if why := d.blocked.Load(); why != nil {
+			return *why
+		}
+	}
+	return s.waitingForMasters(row)
+}
+
+func (s *Service) driveFor(jid subject.JID) *drive {
 	s.mu.Lock()
-	d := s.drives[row.JID]
-	s.mu.Unlock()
-	if row.Ended || d == nil && s.driven(row) {
+	defer s.mu.Unlock()
+	return s.drives[jid]
+}
+
+// waitingForMasters is waiting for the cases that an operator's takeover ends.
+func (s *Service) waitingForMasters(row subject.Rollout) string {
+	d := s.driveFor(row.JID)
+	if row.Ended || d != nil && !d.stuck.Load() || d == nil && s.driven(row) {
 		return ""
 	}
-	if d != nil && !d.stuck.Load() {
-		return *cmp.Or(d.blocked.Load(), new(""))
-	}
+	here, unheard := s.contacts.count(row.Voters)
 	var away []string
 	for _, voter := range row.Voters {
-		if _, reach, silence := s.contacts.of(voter); reach == silent && silence > proofTime {
+		if _, reach, silence := s.contacts.of(voter); (reach == silent || here == 0) && silence > proofTime {
 			away = append(away, voter.Name)
 		}
 	}
-	if here, unheard := s.contacts.count(row.Voters); away == nil || here > unheard {
+	if away == nil || here > unheard {
 		return ""
 	}
-	return fmt.Sprintf("the rollout %s waits on %s, since it may be going on at %s, which is out of reach; "+
-		"if that is down for good, run `salt-run jobs.takeover %[1]s`", row.JID, s.self.Name, strings.Join(away, " or "))
+	cause := "it may be going on at"
+	if here == 0 {
+		cause = "its last steps may be known only to"
+	}
+	return fmt.Sprintf("the rollout %s waits on %s, since %s %s, which is out of reach or has lost its store; "+
+		"if that is for good, run `salt-run jobs.takeover %[1]s`", row.JID, s.self.Name, cause, strings.Join(away, " or "))
 }
 
 // maxWarnings bounds the rollouts that natron status names.

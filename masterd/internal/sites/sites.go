@@ -155,8 +155,7 @@ func (s *Service) review(ctx context.Context) error {
 		return err
 	}
 	// What a master that has just started or is behind has not heard yet is not gone.
-	if s.Members.Clustered() && time.Since(s.Members.Started) < rpc.LinkSilence ||
-		slices.ContainsFunc(peers, func(p cluster.Peer) bool { return p.Behind > 0 }) {
+	if s.Members.Clustered() && time.Since(s.Members.Started) < rpc.LinkSilence || cluster.Lags(peers) {
 		return err
 	}
 	inventories := s.Sites.Inventories
