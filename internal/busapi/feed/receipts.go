@@ -31,12 +31,15 @@ func (rc *Receiver) Receipts(query subject.FedQuery) map[rpc.BootID]subject.Fed 
 
 // receipt returns what has been finished of a site's boot.
 func (rc *Receiver) receipt(cluster string, boot rpc.BootID) subject.Done {
-	lifted := rpc.BootID(prefixOf(cluster, false)) + boot
+	lifted, liftedReturns := rpc.BootID(prefixOf(cluster, false))+boot, rpc.BootID(prefixOf(cluster, true))+boot
 	durable, _ := rc.Done.Get(string(lifted))
-	transient, _ := rc.Done.Get(prefixOf(cluster, true) + string(boot))
+	transient, _ := rc.Done.Get(string(liftedReturns))
 	done, byAll := durable.Merge(transient), rc.Events.Log.Spans(lifted)
-	for _, name := range rc.consumers() {
-		byAll = byAll.Shared(done[name])
+	for _, row := range rc.Consumers.All() {
+		for name, standing := range row.Named {
+			past := standing.Past[lifted].Union(standing.Past[liftedReturns])
+			byAll = byAll.Shared(done[name].Union(past))
+		}
 	}
 	for _, masters := range rc.Listed.All() {
 		for _, above := range masters {
@@ -44,14 +47,6 @@ func (rc *Receiver) receipt(cluster string, boot rpc.BootID) subject.Done {
 		}
 	}
 	return done.Merge(subject.Done{subject.AllConsumers: byAll})
-}
-
-// consumers returns the names of those that any master of this level has.
-func (rc *Receiver) consumers() (names []string) {
-	for _, row := range rc.Consumers.All() {
-		names = slices.AppendSeq(names, maps.Keys(row.Named))
-	}
-	return names
 }
 
 // receiptsFor returns the receipts that go with some records. Most records go up for the first time, and need none.
@@ -75,8 +70,10 @@ func (rc *Receiver) restoreReceipts(ctx context.Context, batch subject.FeedBatch
 		return nil
 	}
 	finished := map[string]store.Position{subject.AllConsumers: {}} // by consumer
-	for _, name := range rc.consumers() {
-		finished[name] = store.Position{}
+	for _, row := range rc.Consumers.All() {
+		for name := range row.Named {
+			finished[name] = store.Position{}
+		}
 	}
 	rows := map[rpc.BootID]subject.Done{} // by the site's own boots
 	for _, r := range records {
