@@ -225,3 +225,34 @@ func (s *Sites) NameOf(job *subject.Job, e subject.Event) subject.MinionID {
 	}
 	return s.Name(id, site)
 }
+
+// NoteHomes enters in a job's record where its minions are. An id can later come to mean another site's minion.
+func (s *Sites) NoteHomes(job *subject.Job) {
+	job.Homes, job.HomeNames = make([]uint32, len(job.Minions)), []string{""}
+	indexes := map[string]uint32{s.Own(): 0}
+	for i, name := range job.Minions {
+		_, site := s.Find(name)
+		if _, known := indexes[site]; !known {
+			indexes[site] = uint32(len(job.HomeNames))
+			job.HomeNames = append(job.HomeNames, site)
+		}
+		job.Homes[i] = indexes[site]
+	}
+}
+
+// FindIn is Find as of the start of a job, which may be nil.
+func (s *Sites) FindIn(job *subject.Job, name subject.MinionID) (id subject.MinionID, site string) {
+	id, site = s.Find(name)
+	if job == nil {
+		return id, site
+	}
+	i, listed := slices.BinarySearch(job.Minions, name)
+	if !listed || i >= len(job.Homes) || int(job.Homes[i]) >= len(job.HomeNames) {
+		return id, site
+	}
+	home := cmp.Or(job.HomeNames[job.Homes[i]], s.Own())
+	if _, below := s.Get(home); below || home == s.Own() { // unless it has been renamed
+		site = home
+	}
+	return id, site
+}

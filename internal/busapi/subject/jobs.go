@@ -162,6 +162,10 @@ type Job struct {
 	// Sites are those directly below that the job is for, and Above says that it came from the level above.
 	Sites []string `msgpack:"sites,omitempty"`
 	Above bool     `msgpack:"above,omitempty"`
+	// Homes has the site of each of Minions at that time, as an index into HomeNames, in which "" is this site.
+	// Only a master with sites notes them.
+	Homes     []uint32 `msgpack:"homes,omitempty"`
+	HomeNames []string `msgpack:"home_names,omitempty"`
 	// Timeout is how long a minion that is reconnecting can still get it.
 	Timeout time.Duration `msgpack:"timeout,omitempty"`
 	// ByID says that only Minions may return.

@@ -24,11 +24,11 @@ type group struct {
 
 func (g group) there() []subject.MinionID { return slices.Sorted(maps.Keys(g.names)) }
 
-// eachGroup splits minions by the way to them, and runs f for the groups side by side.
-func (s *Service) eachGroup(names []subject.MinionID, f func(group)) {
+// eachGroup splits minions by the way to them, and runs f for the groups side by side. job may be nil.
+func (s *Service) eachGroup(job *subject.Job, names []subject.MinionID, f func(group)) {
 	groups := map[string]group{}
 	for _, name := range names {
-		id, site := s.Sites.Find(name)
+		id, site := s.Sites.FindIn(job, name)
 		head, below := s.Sites.Get(site)
 		g, known := groups[head.Branch]
 		if !known {
@@ -53,7 +53,7 @@ func (s *Service) askAnywhere(
 ) (all map[subject.MinionID]wire.Raw, err error) {
 	var mu sync.Mutex
 	all = map[subject.MinionID]wire.Raw{}
-	s.eachGroup(asked.Minions, func(g group) {
+	s.eachGroup(nil, asked.Minions, func(g group) {
 		answers, failed := s.askGroup(ctx, g, asked)
 		mu.Lock()
 		defer mu.Unlock()

@@ -37,8 +37,11 @@ func (s *Service) checkAnywhere(ctx context.Context, request subject.CheckReques
 	if states, passed := s.passCheck(ctx, d, request); passed {
 		return append(all, states...), nil
 	}
+	s.mu.Lock()
+	record := j.record
+	s.mu.Unlock()
 	var mu sync.Mutex
-	s.eachGroup(request.Minions, func(g group) {
+	s.eachGroup(record, request.Minions, func(g group) {
 		part := request
 		part.Minions = g.there()
 		check := s.checkSite

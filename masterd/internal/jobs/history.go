@@ -112,7 +112,7 @@ func (x *index) add(record subject.Job) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.records != nil && x.records[record.JID].Origin == "" {
-		record.Minions = nil
+		record.Minions, record.Homes = nil, nil
 		x.records[record.JID] = record
 	}
 }

@@ -151,6 +151,9 @@ func (s *Service) recordOf(request subject.JobRequest, found subject.Resolution)
 	for _, siteDelivery := range found.Plan.SiteDeliveries {
 		record.Sites = append(record.Sites, siteDelivery.Site)
 	}
+	if s.cfg.OrderMasters {
+		s.Sites.NoteHomes(&record)
+	}
 	return record
 }
 

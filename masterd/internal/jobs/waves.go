@@ -225,7 +225,7 @@ func (s *Service) unstarted(j *job, d *dispatch, request *subject.CheckRequest) 
 		return nil
 	}
 	request.Minions = slices.DeleteFunc(slices.Clone(request.Minions), func(name subject.MinionID) bool {
-		id, site := s.Sites.Find(name)
+		id, site := s.Sites.FindIn(j.record, name)
 		if site == s.Sites.Own() && d.Written(id) || site != s.Sites.Own() && d.Ordered(name) {
 			return false
 		}

@@ -128,7 +128,7 @@ func (s *Service) startBatch(ctx context.Context, batch subject.Batch) (none rpc
 		return none, fmt.Errorf("no batch of yours has been prepared under the id %.150q", batch.JID)
 	}
 	batch.Up = slices.Compact(slices.Sorted(slices.Values(batch.Up)))
-	job.Minions = nil
+	job.Minions, job.Homes = nil, nil
 	opening := request{Batch: &batch, Groups: s.group(batch), Job: *job}
 	return none, s.create(ctx, subject.Rollout{JID: batch.JID, Batch: true, Caller: job.Caller}, opening)
 }
