@@ -83,7 +83,7 @@ func Open(ctx context.Context, options Options) (*Bus, error) {
 	b.Handles = cluster.Handles{
 		Members: cluster.NewMembers(cluster.MemberOptions{
 			Boot: rpc.NewBootID(), Name: options.Name, Listen: options.Listen, Addresses: options.Peers,
-			Shared: b.shared(), Log: options.Log,
+			Shared: b.shared(), TakesSyndics: options.OrderMasters, Log: options.Log,
 		}),
 		Secret:    func() keyring.Secret { return options.Secrets()[0] },
 		Connect:   func(name string) (*rpc.Conn, error) { return b.servers.Connect(name, b.Registry) },
@@ -181,10 +181,12 @@ func (b *Bus) join(ctx context.Context) error {
 		h.Events.ReportCuts(l, o.Name, h.Clock)
 	}
 	h.Budget = cluster.NewBudget(o.MaxBytes, h.Events, o.Log)
-	b.servers.Admit(server.Admission{
-		Readers: h.Readers, Followers: h.Followers, Sites: h.Sites, Store: b.Store, Conn: conn,
-	})
 	b.closers = append(b.closers, b.servers.CloseReaders)
+	if err := b.servers.Admit(server.Admission{
+		Readers: h.Readers, Followers: h.Followers, Sites: h.Sites, Store: b.Store, Peers: h.Members.Peers, Conn: conn,
+	}); err != nil {
+		return err
+	}
 	if h.Members.Clustered() {
 		if err := b.replicate(ctx, conn); err != nil {
 			return err

@@ -245,6 +245,7 @@ func TestAJobThatARestartCutOffReturnsAnErrorAndDoesNotRunAgain(t *testing.T) {
 	web.Start()
 	m.AwaitRun(0, "stopped while the job was under way", "salt-run", "jobs.lookup_jid", jid)
 	m.Run("natron", "why", "web").Want(0, jid+" test.sleep: returned 1")
+	m.Run("salt", "--retry", jid).Want(1, "unknown whether the job ran there: web", "no minion on which to retry")
 
 	// A master that has lost its history can be made to give the id out again.
 	m.Stop()

@@ -2,6 +2,8 @@ package integration
 
 import (
 	"os"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
@@ -28,7 +30,7 @@ func TestNoMinionMakesItselfASite(t *testing.T) {
 	a.Run("salt", "db", "test.ping").Want(2, "No minions matched")
 
 	b.Run("natron", "site", "remove", "stock").Want(0, "removed")
-	b.Run("natron", "site", "accept", "web", "early").Want(0, "web is admitted", "early is admitted")
+	b.Run("natron", "site", "accept", "web", "early").Want(0, "web is admitted", "early is admitted", "no key with the id early")
 	a.AwaitRun(0, "minions connected", "natron", "status")
 	equal(t, "the refusal once admitted", refusal(a, "web")+refusal(a, "early"), "")
 	a.Run("natron", "site", "list", "--out=txt").Want(0, "web: {'state': 'admitted', 'site': 'web'}", "stock: {'state': 'removed'}")
@@ -64,9 +66,39 @@ func TestSaltsSyndicsStayAdmittedAtTheSwitch(t *testing.T) {
 	run := top.Run("natron", "doctor")
 	harness.Check(t, harness.Holds(run.Out, "these syndics stay admitted: ams\n"))
 	top.Start().Run("natron", "site", "list", "--out=txt").Prints(0, "ams: {'state': 'admitted'}\n")
+	if run := top.Run("natron", "doctor"); strings.Contains(run.Out, "admitted") {
+		t.Error("after the switch, the doctor still speaks of it:", run.Out)
+	}
 	top.Run("natron", "site", "remove", "ams").Want(0)
 	top.Stop()
 	top.Start().Run("natron", "site", "list", "--out=txt").Prints(0, "ams: {'state': 'removed'}\n")
 	_, err := os.Stat(top.Path("cache/syndics/ams"))
 	harness.Check(t, err)
+}
+
+func TestAMasterWithoutOrderMastersHidesNoSite(t *testing.T) {
+	t.Parallel()
+	top := startSite(t, "top", 2, "", nil)
+	ams := startSite(t, "ams", 1, "", top)
+	join(t, ams.Node, simulate(ams.Node, "web"))
+	top.AwaitPing("web")
+	// The master with the first name would keep the record of sites.
+	slices.SortFunc(top.masters, func(a, b *harness.Node) int { return strings.Compare(a.Address+":", b.Address+":") })
+	lacking, other := top.masters[0], top.masters[1]
+	other.AwaitPing("web")
+	lacking.AwaitPing("web")
+	warning := lacking.Address + ":" + harness.RetPort + " lacks order_masters"
+
+	other.Stop() // so that the first is alone for a while, as after any start
+	lacking.Stop()
+	lacking.Configure("zz", "order_masters: False")
+	lacking.Start()
+	ams.AwaitRun(1, "takes no syndics", "natron", "status")
+	lacking.AwaitRun(1, "site ams unreachable", "natron", "status")
+	lacking.Run("salt", "w*", "test.ping").Want(1, "web: site ams unreachable")
+	lacking.Run("natron", "status").Want(1, warning, "cannot be reached ("+other.Address+":")
+
+	harness.AwaitCluster(lacking, other.Start())
+	other.Run("natron", "status").Want(1, warning, "+- ams")
+	other.AwaitRun(0, "web", "salt", "w*", "test.ping")
 }

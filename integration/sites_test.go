@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -78,6 +79,8 @@ func TestASecondDatacenter(t *testing.T) {
 		top.Run("salt", ids[0], "grains.get", "dc", "--static", "--out=txt").Want(0, ids[0]+"@ams: ams\n", ids[0]+"@top: top\n", "more than one site has a minion")
 		top.Run("salt", ids[0]+"@ams", "grains.get", "dc", "--out=txt").Prints(0, ids[0]+"@ams: ams\n")
 		top.Run("salt", "nobody", "test.ping").Want(2, "No minions matched")
+		top.Run("salt", "*@asm", "test.ping").Want(2, "No minions matched", "there is no site asm")
+		top.Run("natron", "report", "changes", "nobody").Want(0, "no minion matches")
 		top.Run("salt", "*@ams", "state.apply").Want(1, "fileserver_backend: [roots, upstream]")
 		top.Run("salt", "*@ams", "test.sleep", "9", "-t", "5").Want(0, "still running")
 
@@ -86,6 +89,13 @@ func TestASecondDatacenter(t *testing.T) {
 		ams.Start()
 		top.AwaitRun(0, "Succeeded: 1", "salt", "*@ams", "state.apply")
 		equal(t, "the file from above", harness.Read(t, below[0].Path("motd")), "first")
+		harness.Await(t, "a typo to get no advice", func() error {
+			typo := top.Run("salt", "*@ams", "state.apply", "mtod")
+			if strings.Contains(typo.Err, "upstream") {
+				return errors.New(typo.Err)
+			}
+			return typo.Is(1, "No matching sls found")
+		})
 	})
 }
 

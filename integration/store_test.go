@@ -56,7 +56,7 @@ func TestDamageUnderARunningMasterIsRefilledFromItsPeer(t *testing.T) {
 	jids := []string{echo(a, "before"), echo(a, "unlucky"), echo(a, "after")}
 	b.AwaitRun(0, "web:", "salt-run", "jobs.lookup_jid", jids[2])
 	damage(t, b, "LOG", "unlucky")
-	b.AwaitLog("the store is damaged", "took in what is whole")
+	b.AwaitLog("the store is damaged", "recovered the intact records")
 	for _, jid := range jids {
 		b.AwaitRun(0, a.Run("salt-run", "jobs.list_job", jid).Out, "salt-run", "jobs.list_job", jid)
 	}
@@ -73,7 +73,7 @@ func TestPastTheDamagedStreamsThatAreKept(t *testing.T) {
 		damage(t, m, "LOG", "unlucky")
 		m.Start()
 		harness.Await(t, "the salvage", func() error {
-			if count := strings.Count(m.Log(), "took in what is whole"); count != i+1 {
+			if count := strings.Count(m.Log(), "recovered the intact records"); count != i+1 {
 				return fmt.Errorf("%d have ended", count)
 			}
 			return nil
@@ -96,7 +96,7 @@ func TestAHoleIsFilledWheneverAPeerComesBack(t *testing.T) {
 	masters[1].Kill()
 	m.Kill()
 	damage(t, m, "LOG", "unlucky")
-	m.Start().AwaitLog("took in what is whole")
+	m.Start().AwaitLog("recovered the intact records")
 	for _, jid := range []string{before, after} {
 		m.Run("salt-run", "jobs.lookup_jid", jid).Want(0, "web:")
 	}

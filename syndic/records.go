@@ -118,7 +118,7 @@ func (l *busLink) sendLog(ctx context.Context, identity subject.Identity, return
 		if rpc.CodeOf(err) != rpc.OverShare {
 			return err
 		}
-		l.warn(ctx, fmt.Errorf("this site's records are held up, but for the returns that are waited for: %w", err))
+		l.warn(ctx, fmt.Errorf("this site's records are held up, and only returns of jobs from above are sent: %w", err))
 		if time.Since(start) > holdBack { // much has gone up since the other lane last asked
 			urgent.loop.Forget()
 		}

@@ -61,6 +61,8 @@ type upper struct {
 	key     nkeys.KeyPair
 	// reachable is set while requests to it can be expected to be answered.
 	reachable atomic.Bool
+	// refusal is why it has turned the last attempt away, or nil.
+	refusal atomic.Pointer[error]
 	// clusters is the site's Identity.Clusters, as of the last request for a link.
 	clusters atomic.Pointer[[]string]
 }
@@ -109,7 +111,8 @@ func (s *Syndic) Run(ctx context.Context) error {
 		for _, u := range s.uppers {
 			work.Go(func() { u.run(session, local) })
 		}
-		if err = subject.AskAbove.Serve(local, 64, s.askAbove); err == nil {
+		err = errors.Join(subject.AskAbove.Serve(local, 64, s.askAbove), subject.RefusalsAbove.Serve(local, 4, s.refusals))
+		if err == nil {
 			select {
 			case <-local.Done():
 			case <-ctx.Done():
@@ -137,7 +140,11 @@ func (u *upper) run(ctx context.Context, local *rpc.Conn) {
 		disconnect, err := u.link.Connect(ctx)
 		var grant wire.SiteReply
 		if err == nil {
-			if grant, err = u.ask(ctx, local); err == nil && grant.Port != "" {
+			grant, err = u.ask(ctx, local)
+			if err == nil {
+				u.refusal.Store(nil)
+			}
+			if err == nil && grant.Port != "" {
 				err = u.overBus(ctx, local, grant)
 			}
 			disconnect()
@@ -148,10 +155,23 @@ func (u *upper) run(ctx context.Context, local *rpc.Conn) {
 		u.warn(ctx, err)
 		if errors.Is(err, errRefused) || errors.As(err, new(*masterconn.PendingError)) ||
 			errors.As(err, new(*masterconn.RejectedError)) || errors.As(err, new(*masterconn.KeyChangedError)) {
+			u.refusal.Store(&err)
 			sleep.For(ctx, u.cfg.AcceptanceWaitTime)
+		} else {
+			u.refusal.Store(nil)
 		}
 		sleep.For(ctx, retry)
 	}
+}
+
+// refusals answers subject.RefusalsAbove.
+func (s *Syndic) refusals(context.Context, rpc.None) (warnings []string, _ error) {
+	for _, u := range s.uppers {
+		if refusal := u.refusal.Load(); refusal != nil {
+			warnings = append(warnings, fmt.Sprintf("this site has no link to %s: %v", u.address, *refusal))
+		}
+	}
+	return warnings, nil
 }
 
 // ask asks for a name and credentials. Salt gives neither.

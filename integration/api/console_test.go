@@ -105,6 +105,7 @@ func TestConsoleShowsAnEstateFromItsFirstKeyOn(t *testing.T) {
 	b.press("All", 200).search("G@role:front", 200, "web1").lacks("web2").search("web1 and (", 400, "Search")
 	harness.Write(t, web2.Dir, map[string]string{"mended": ""})
 	b.open(job, 200).press("Retry", 200, "Failed on web2").press("Retry", 200, "Target web2").await("succeeded", "web2 ok")
+	b.open(job+"/retry", 200, "Left out, succeeded in", "no minion on which to retry")
 
 	// A batch is followed as it goes, stopped, and retried on the minions that it had not reached.
 	batch := jidPattern.FindString(s.Run("salt", "--async", "-b", "1", "web*", "test.sleep", "600").Want(0).Out)

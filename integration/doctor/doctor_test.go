@@ -324,3 +324,26 @@ func TestAnEmptyCacheIsNoProofOfSafety(t *testing.T) {
 	e.accept("web1")
 	e.examine().has(2, "unchecked ... holds the grains of no minion", "warning ... holds no grains ... [web1]")
 }
+
+func TestTheVerdictCountsThePillarsThatWereNotCompared(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, harness.Natron(t), "", nil)
+	e.add("web1", "{}", "{}")
+	e.accept("web2")
+	e.run().Want(0, "Safe to switch, as far as was checked: 1 of 2 pillars could not be compared")
+}
+
+func TestAfterTheSwitchSaltsCacheIsNotMissed(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, harness.Natron(t), "auto_accept: True\norder_masters: True", nil)
+	harness.NewMinion(t, harness.Natron(t), "web1", "", e.Start()).Start()
+	e.AwaitRun(0, "1 could move: web1", "natron", "doctor")
+	running := e.run()
+	e.Stop()
+	for _, run := range []harness.Result{running, e.run()} {
+		run.Want(0, "has already taken Salt's place", "Found 0 blockers")
+		if strings.Contains(run.Out, "[keys]") || strings.Contains(run.Out, "[cache]") {
+			t.Error(run.Out)
+		}
+	}
+}

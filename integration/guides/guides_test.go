@@ -72,3 +72,18 @@ func follow(t *testing.T, l *lab, steps []step) {
 		}
 	}
 }
+
+// A reader may follow several guides, in any order.
+func TestNoGuideOverwritesTheOptionsOfAnother(t *testing.T) {
+	pages, err := filepath.Glob(folder + "/*.md")
+	harness.Check(t, err)
+	writers := map[string]string{}
+	for _, page := range pages {
+		for _, s := range readSteps(t, filepath.Base(page)) {
+			if other := writers[s.path]; other != "" && other != page && strings.Contains(s.path, ".d/") {
+				t.Errorf("%s and %s both write %s", other, page, s.path)
+			}
+			writers[s.path] = page
+		}
+	}
+}

@@ -119,7 +119,7 @@ func TestPastTheWaitForRoom(t *testing.T) {
 			_ = conn.SetWriteDeadline(time.Now().Add(50 * time.Millisecond))
 			_, _ = conn.Write(make([]byte, 128<<10)) // the one that has room is not to be closed as stalled
 		}
-		return harness.Holds(m.Log(), "no room for 1m0s")
+		return harness.Holds(m.Log(), "stayed full for 1m0s")
 	})
 }
 

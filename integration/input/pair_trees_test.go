@@ -23,6 +23,9 @@ func TestStatusComparesTheGitTreesOfAPair(t *testing.T) {
 	own, peer := masters[0], masters[1]
 	own.AwaitRun(0, "", "natron", "status")
 
+	harness.Write(t, peer.Dir, map[string]string{"pillar/a.sls": "a: 1"})
+	own.Run("natron", "status").Want(1, "has other pillar files than this master in the environment base,")
+
 	repos[1].Commit("dev", map[string]string{"a.sls": "b"})
 	peer.Run("salt-run", "fileserver.update").Want(0)
 	own.Run("natron", "status").Want(1, "serves other files than this master in the environment dev,")

@@ -171,12 +171,15 @@ func TestTheNATSCommandFollowsAndResumes(t *testing.T) {
 	reader := m.start().addReader("dashboard")
 	reader.URL += ",tls://" + other.busAddress()
 	manual := harness.Read(t, "../../docs/reference/events.md")
+	shell := func(line string) *exec.Cmd {
+		cmd := exec.CommandContext(t.Context(), "sh", "-c", "exec "+line)
+		cmd.Env = append(os.Environ(), "NATS_URL="+reader.URL, "NATS_CA="+reader.CA, "NATS_NKEY="+reader.Nkey, "XDG_CONFIG_HOME="+m.Dir, "XDG_DATA_HOME="+m.Dir)
+		return cmd
+	}
 	step := func(comment string) *exec.Cmd {
 		before, _, found := strings.Cut(manual, "# "+comment)
 		equal(t, "the manual has the step "+comment, found, true)
-		cmd := exec.CommandContext(t.Context(), "sh", "-c", "exec "+before[strings.LastIndex(before, "\n")+1:])
-		cmd.Env = append(os.Environ(), "NATS_URL="+reader.URL, "NATS_CA="+reader.CA, "NATS_NKEY="+reader.Nkey, "XDG_CONFIG_HOME="+m.Dir, "XDG_DATA_HOME="+m.Dir)
-		return cmd
+		return shell(before[strings.LastIndex(before, "\n")+1:])
 	}
 	run := func(comment string) string {
 		out, err := step(comment).CombinedOutput()
@@ -205,6 +208,63 @@ func TestTheNATSCommandFollowsAndResumes(t *testing.T) {
 	m.Stop()
 	other.fire("myco/deployed", "n", 3)
 	holds(t, run("the next event"), `"n":3`)
+	for listing, want := range map[string]string{"stream ls": "EVENTS", "consumer ls EVENTS": "dashboard", "consumer report EVENTS": "dashboard"} {
+		out, _ := shell("nats --js-domain natron " + listing).CombinedOutput()
+		holds(t, string(out), want)
+	}
+}
+
+func TestAConsumerThatAlternatesBetweenMastersRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	a, b := newPair(t, "", nil)
+	startAll(a, b)
+	harness.AwaitCluster(a.Node, b.Node)
+	reader, stranger := a.addReader("dashboard"), a.addReader("stranger")
+	open := func(c credentials, m master) jetstream.Stream {
+		var stream jetstream.Stream
+		harness.Await(t, "the reader's stream", func() error {
+			conn, err := c.connect("tls://" + m.busAddress())
+			if err != nil {
+				return err
+			}
+			t.Cleanup(conn.Close)
+			js, err := jetstream.NewWithDomain(conn, "natron")
+			harness.Check(t, err)
+			stream, err = js.Stream(t.Context(), "EVENTS")
+			return err
+		})
+		return stream
+	}
+	streams := []jetstream.Stream{open(reader, a), open(reader, b)}
+	config := jetstream.ConsumerConfig{Durable: "mine", FilterSubject: "ev.myco.>", AckPolicy: jetstream.AckExplicitPolicy}
+	_, err := streams[0].CreateConsumer(t.Context(), config)
+	harness.Check(t, err)
+	config.Durable = "theirs"
+	_, err = open(stranger, a).CreateConsumer(t.Context(), config)
+	harness.Check(t, err)
+	for n := range 6 {
+		a.fire("myco/deployed", "n", n)
+	}
+	for n := range 6 {
+		var consumer jetstream.Consumer
+		harness.Await(t, "the consumer", func() (err error) {
+			consumer, err = streams[n%2].Consumer(t.Context(), "mine")
+			return err
+		})
+		msg, err := consumer.Next(jetstream.FetchMaxWait(harness.Patience))
+		harness.Check(t, err)
+		equal(t, "the next event", numberOf(t, msg.Data()), n)
+		harness.Check(t, msg.DoubleAck(t.Context()))
+	}
+
+	var listed []string
+	for name := range streams[0].ConsumerNames(t.Context()).Name() {
+		listed = append(listed, name)
+	}
+	for info := range streams[0].ListConsumers(t.Context()).Info() {
+		listed = append(listed, info.Name)
+	}
+	equal(t, "the reader's own consumers, in both listings", strings.Join(listed, " "), "mine mine")
 }
 
 func TestANodeProgramFollowsAndResumes(t *testing.T) {

@@ -25,7 +25,7 @@ const (
 )
 
 var (
-	errBudgetFull = fmt.Errorf("other large messages left it no room for %v", budgetTimeout)
+	errBudgetFull = fmt.Errorf("the memory for large messages stayed full for %v", budgetTimeout)
 	errOverShare  = errors.New("this minion's other large messages fill its share of the memory")
 )
 

@@ -191,7 +191,7 @@ func (b *Bridge) open(envelope wire.Fields) (*request, error) {
 	case err != nil:
 		return nil, err
 	case r.load.Text("id") != s.id:
-		return nil, errors.New("it names another minion inside")
+		return nil, errors.New("the id in its encrypted load differs from the id in its envelope")
 	case !s.proves(tok):
 		return nil, errors.New("its token was not made with the minion's key")
 	}

@@ -22,6 +22,8 @@ const (
 	saveInterval = 250 * time.Millisecond
 	// saveRounds is how often it is saved after its last use, since the store takes in an acknowledgement later.
 	saveRounds = 2
+	// handoverTimeout bounds the wait for the progress that a consumer has made on another master.
+	handoverTimeout = 3 * time.Second
 )
 
 func isMissing(err error) bool { return server.IsNatsErr(refusalIn(err), server.JSConsumerNotFoundErr) }
@@ -86,12 +88,40 @@ func (g *Gateway) find(ctx context.Context, name string) (*server.ConsumerInfo, 
 			return nil, err
 		}
 	}
+	follower = g.awaitProgress(ctx, follower)
 	var config server.ConsumerConfig
 	start, err := g.Events.FirstLacking(ctx, follower.Have)
 	if err := errors.Join(err, json.Unmarshal(follower.Config, &config)); err != nil {
 		return nil, err
 	}
 	return g.addAt(ctx, name, config, start)
+}
+
+// awaitProgress has the other masters save a consumer that moves here, and returns its row once that has been copied.
+// If one does not answer in time, the events since its last saving come again.
+func (g *Gateway) awaitProgress(ctx context.Context, follower subject.Follower) subject.Follower {
+	ctx, cancel := context.WithTimeout(ctx, handoverTimeout)
+	defer cancel()
+	for _, peer := range g.Peers() {
+		saved, err := subject.SaveConsumer.CallNode(ctx, g.Conn, peer.Boot, follower)
+		for err == nil && !follower.Have.Covers(saved.Have) && sleep.For(ctx, 5*time.Millisecond) {
+			if copied, known := g.follower(follower.Name); known {
+				follower = copied
+			}
+		}
+	}
+	return follower
+}
+
+// SaveConsumer stores the progress of a consumer that was last used on this master, and returns its row.
+// For any other consumer the row is empty.
+func (g *Gateway) SaveConsumer(name string) (subject.Follower, error) {
+	if follower, _ := g.follower(name); follower.Master != g.Master {
+		return subject.Follower{}, nil
+	}
+	err := g.saveProgress(name)
+	follower, _ := g.follower(name)
+	return follower, err
 }
 
 // adopt gives a consumer of release 0.1.0, which has no owner, to the first reader with every event that names it.

@@ -23,6 +23,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -60,6 +61,9 @@ type Store struct {
 	State     *store.State
 	Followers *store.Table[subject.Follower]
 	Log       hclog.Logger
+	// Peers returns the other masters that are in reach, and Conn carries the requests to them.
+	Peers func() []cluster.Peer
+	Conn  *rpc.Conn
 }
 
 // Gateway serves one reader.
@@ -94,6 +98,10 @@ func Start(s Store, reader subject.Reader, conn *nats.Conn) (*Gateway, error) {
 	for name, handle := range map[string]func(context.Context, *nats.Msg){
 		API + "INFO":                               g.answering(g.accountInfo),
 		API + "STREAM.INFO." + events:              g.answering(g.streamInfo),
+		API + "STREAM.NAMES":                       g.answering(g.streamNames),
+		API + "STREAM.LIST":                        g.answering(g.streamList),
+		API + "CONSUMER.NAMES." + events:           g.answering(g.consumerNames),
+		API + "CONSUMER.LIST." + events:            g.answering(g.consumerList),
 		API + "CONSUMER.CREATE." + events:          g.answering(g.create),
 		API + "CONSUMER.CREATE." + events + ".>":   g.answering(g.create),
 		API + "CONSUMER.INFO." + events + ".*":     g.answering(g.consumerInfo),
@@ -174,8 +182,12 @@ func (g *Gateway) accountInfo(ctx context.Context, _ *nats.Msg) (any, error) {
 }
 
 func (g *Gateway) streamInfo(ctx context.Context, msg *nats.Msg) (any, error) {
+	return g.describeStream(ctx, msg.Data)
+}
+
+func (g *Gateway) describeStream(ctx context.Context, request []byte) (*server.JSApiStreamInfoResponse, error) {
 	var info server.JSApiStreamInfoResponse
-	if err := g.ask(ctx, "STREAM.INFO."+g.stream, msg.Data, &info); err != nil {
+	if err := g.ask(ctx, "STREAM.INFO."+g.stream, request, &info); err != nil {
 		return nil, err
 	}
 	info.Config.Name = store.EventsName
@@ -183,7 +195,7 @@ func (g *Gateway) streamInfo(ctx context.Context, msg *nats.Msg) (any, error) {
 }
 
 // described returns a consumer under the names that its reader knows.
-func (g *Gateway) described(kind string, info *server.ConsumerInfo) any {
+func (g *Gateway) described(kind string, info *server.ConsumerInfo) *server.JSApiConsumerInfoResponse {
 	info.Stream = store.EventsName
 	for _, name := range []*string{&info.Name, &info.Config.Name, &info.Config.Durable} {
 		*name = strings.TrimPrefix(*name, g.mark)

@@ -96,7 +96,7 @@ func (rp *Repair) Salvage(ctx context.Context, logs *store.Store, events *cluste
 			}
 			if err := rp.salvage(ctx, l, damaged); err != nil {
 				if ctx.Err() == nil {
-					rp.log.Error("cannot take in what is whole of a damaged stream; the next start tries again",
+					rp.log.Error("cannot recover the intact records of a damaged stream; the next start tries again",
 						"folder", damaged.Dir, "error", err)
 				}
 				return
@@ -156,7 +156,7 @@ func (rp *Repair) salvage(ctx context.Context, l *store.Log, damaged cluster.Qua
 		return err
 	}
 	dir := strings.TrimSuffix(damaged.Dir, unsalvaged)
-	rp.log.Warn("took in what is whole of a damaged stream", "stream", damaged.Stream, "records", s.whole,
+	rp.log.Warn("recovered the intact records of a damaged stream", "stream", damaged.Stream, "records", s.whole,
 		"unreadable_bytes", s.corrupt, "folder", dir)
 	rp.events.Note(subject.NewEvent(DamagedTag,
 		value.NewDict("master", rp.options.Members.Name, "stream", damaged.Stream, "damage", string(findings),

@@ -33,6 +33,8 @@ const maxReaderCalls = 256
 type account struct {
 	*server.Account
 	reader subject.Reader
+	// gateway is nil under bus.store_url, and for a part.
+	gateway *gateway.Gateway
 	// closers has one entry for each of the master's own connections.
 	closers []func()
 }
@@ -115,16 +117,33 @@ func (s *Servers) serveJetStream(a *account) error {
 	}
 	g, err := gateway.Start(s.gatewayStore(), a.reader, conn)
 	if err == nil {
+		a.gateway = g
 		a.closers = append(a.closers, g.Close)
 	}
 	return err
+}
+
+// saveConsumer answers subject.SaveConsumer.
+func (s *Servers) saveConsumer(_ context.Context, asked subject.Follower) (subject.Follower, error) {
+	var serving *gateway.Gateway
+	s.admitting.Lock()
+	for _, a := range s.accounts {
+		if a.reader.Owner() == asked.Owner {
+			serving = a.gateway
+		}
+	}
+	s.admitting.Unlock()
+	if serving == nil {
+		return subject.Follower{}, nil
+	}
+	return serving.SaveConsumer(asked.Name)
 }
 
 func (s *Servers) gatewayStore() gateway.Store {
 	admitted := s.admitted.Load()
 	return gateway.Store{
 		NATS: s.store, Master: admitted.Store.ID, Events: admitted.Store.Events, State: admitted.Store.State,
-		Followers: admitted.Followers, Log: s.log,
+		Followers: admitted.Followers, Log: s.log, Peers: admitted.Peers, Conn: admitted.Conn,
 		Reachable: func() bool {
 			store, err := s.router.LookupAccount(storeAccount)
 			return err == nil && store.SubscriptionInterest(pullSubjects+"stream.consumer")

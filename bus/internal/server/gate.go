@@ -18,16 +18,17 @@ type Admission struct {
 	Followers *store.Table[subject.Follower]
 	Sites     *cluster.Sites
 	Store     *store.Store
+	Peers     func() []cluster.Peer
 	// Conn carries the readers' requests to the services.
 	Conn *rpc.Conn
 }
 
 // Admit lets in the listed credentials, and the sites that hold a grant. One that is removed is disconnected.
-func (s *Servers) Admit(admission Admission) {
+func (s *Servers) Admit(admission Admission) error {
 	s.admitted.Store(&admission)
 	close(s.opened)
 	if !s.clustered() {
-		return
+		return nil
 	}
 	changed := make(chan struct{}, 1)
 	changed <- struct{}{}
@@ -38,6 +39,7 @@ func (s *Servers) Admit(admission Admission) {
 		}
 	})
 	admission.Conn.Go(func(ctx context.Context) { s.watchReaders(ctx, changed) })
+	return subject.SaveConsumer.Serve(admission.Conn, 16, s.saveConsumer)
 }
 
 // gate admits the master's own parts and its Unix socket, and from the network only those who hold credentials.

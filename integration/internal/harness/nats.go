@@ -91,7 +91,7 @@ var behind = regexp.MustCompile(`(?m)^[\d.]+:\d+ .* \d+ +[1-9]\d*$`)
 func AwaitCluster(masters ...*Node) {
 	var names []string
 	for _, m := range masters {
-		names = append(names, m.Address+":")
+		names = append(names, "\n"+m.Address+":") // its row, and not a warning that names it
 	}
 	for _, m := range masters {
 		m.T.Helper()

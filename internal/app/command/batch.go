@@ -71,7 +71,7 @@ func (x *execution) runBatches(ctx context.Context) (int, error) {
 		x.say("Executed batch command with job ID: %s", batch.JID)
 		return cli.ExitOK, nil
 	case x.batch.Size == "" && x.batch.By == "" && !refused: // --require-all alone
-		return x.report(subject.Published{JID: batch.JID}, b.outcomes(ctx))
+		return x.report(ctx, subject.Published{JID: batch.JID}, b.outcomes(ctx))
 	}
 	return b.print(ctx)
 }

@@ -241,7 +241,7 @@ func (x *execution) execute(ctx context.Context) (int, error) {
 		}
 		return cli.ExitOK, nil
 	}
-	return x.report(published, x.outcomes(ctx, published))
+	return x.report(ctx, published, x.outcomes(ctx, published))
 }
 
 func (s *session) publish(ctx context.Context, request subject.JobRequest) (subject.Published, error) {

@@ -76,7 +76,7 @@ func (x *execution) announce(jid subject.JID) {
 }
 
 // report prints a job's returns as they come.
-func (x *execution) report(published subject.Published, outcomes iter.Seq2[jobclient.Outcome, error]) (int, error) {
+func (x *execution) report(ctx context.Context, published subject.Published, outcomes iter.Seq2[jobclient.Outcome, error]) (int, error) {
 	if !x.static && !x.doc {
 		x.announce(published.JID)
 	}
@@ -106,7 +106,7 @@ func (x *execution) report(published subject.Published, outcomes iter.Seq2[jobcl
 			x.note("%s: %s", outcome.Minion, outcome.Reason)
 		} else if !hinted[outcome.Site] && lacksFiles(outcome) {
 			hinted[outcome.Site] = true
-			x.note("the site %s serves its own files; `fileserver_backend: [roots, upstream]` on its master adds those of the level above", outcome.Site)
+			x.suggestUpstream(ctx, outcome)
 		}
 	}
 	var err error
@@ -158,6 +158,13 @@ func lacksFiles(outcome jobclient.Outcome) bool {
 	result := outcome.Return.Get("return")
 	return outcome.Site != "" && outcome.Retcode() != 0 &&
 		(bytes.Contains(result, []byte("No matching sls found")) || bytes.Contains(result, []byte("No Top file or master_tops")))
+}
+
+// suggestUpstream says how a site gets this master's files, unless it is known to have them already.
+func (x *execution) suggestUpstream(ctx context.Context, outcome jobclient.Outcome) {
+	if diagnosis, err := subject.Why.Call(ctx, x.conn, outcome.Minion); err != nil || !diagnosis.Upstream {
+		x.note("the site %s serves its own files; `fileserver_backend: [roots, upstream]` on its master adds those of the level above", outcome.Site)
+	}
 }
 
 func (x *execution) summarize(t tally) {

@@ -50,6 +50,14 @@ func (x *execution) toRetry(retry subject.Retry) (ids []subject.MinionID, status
 	if len(retry.Open) > 0 {
 		x.note("left out, since the job is running or queued there: %s", some(retry.Open))
 	}
+	for _, earlier := range retry.Earlier {
+		if len(earlier.Succeeded) > 0 {
+			x.note("left out, since the retry %s has succeeded there: %s", earlier.JID, some(earlier.Succeeded))
+		}
+		if len(earlier.Open) > 0 {
+			x.note("left out, since the retry %s is running or queued there: %s", earlier.JID, some(earlier.Open))
+		}
+	}
 	for _, site := range retry.Sites {
 		x.note("the site %s did not get the job, so the retry covers only the minions that it had at that time", site)
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
+	"github.com/natron-salt/natron/internal/python/shlex"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -30,9 +31,24 @@ func runSite(ctx context.Context, args []string, stdio cli.Stdio) int {
 				return 0, err
 			}
 			s.say("The syndic %s is %s.", id, admission)
+			if admission == subject.SyndicAdmitted {
+				s.noteMissingKey(ctx, id)
+			}
 		}
 		return cli.ExitOK, nil
 	})
+}
+
+// noteMissingKey catches a typo. It is no error, since a syndic may be admitted before it first signs in.
+func (s *session) noteMissingKey(ctx context.Context, id subject.MinionID) {
+	diagnosis, err := subject.Why.Call(ctx, s.conn, id)
+	switch quoted := shlex.Quote(id); {
+	case err != nil:
+	case diagnosis.Key == subject.KeyAbsent || diagnosis.Below:
+		s.note("no key with the id %s has asked to sign in yet; if that is a typo, run `natron site remove %s`", id, quoted)
+	case diagnosis.Key != subject.KeyAccepted:
+		s.note("the key of %s is not accepted, so it cannot link yet: see `natron why %s`", id, quoted)
+	}
 }
 
 func (s *session) listSyndics(ctx context.Context) error {

@@ -74,6 +74,9 @@ func (s *session) explain(r subject.Resolution) {
 	if away := r.Unjudged - r.Unheard; away > 0 {
 		s.note("%s could not be judged, and did not match: no data is stored for them, and they are not connected", pytext.Count(away, "accepted key"))
 	}
+	if len(r.UnknownSites) > 0 {
+		s.note("there is no site %s; `natron status` shows the sites", some(r.UnknownSites))
+	}
 	if len(r.Doubles) > 0 {
 		s.note("more than one site has a minion with the id %s; each is shown, and can be targeted alone, as ID@SITE", some(r.Doubles))
 	}

@@ -10,6 +10,9 @@ import (
 )
 
 func (e *exam) openCache(ctx context.Context) *saltcache.Cache {
+	if e.switched {
+		return new(saltcache.Cache)
+	}
 	dir := e.cfg.Cachedir
 	if option := pyhost.CacheOption(e.cfg.Given); option != "" {
 		dir = filepath.Join(e.stage.dir, "salt-cache")

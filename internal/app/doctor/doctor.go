@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/natron-salt/natron/internal/app/daemon"
+	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs"
 	"github.com/natron-salt/natron/internal/protocol/saltcache"
@@ -50,6 +51,9 @@ type exam struct {
 	inUse          pythonUse
 	// local is the configuration of this host's minion, or nil.
 	local *localMinion
+	// switched says that Natron has already taken Salt's place. live is a connection to it, if it runs.
+	switched bool
+	live     *rpc.Conn
 }
 
 // Examine fails only if it has no temporary folder, or if ctx ends. Any other fault is a finding.
@@ -71,6 +75,10 @@ func Examine(ctx context.Context, o Options) (*Report, error) {
 		return e.report(nil), ctx.Err()
 	}
 	defer e.master.Close()
+	e.detectSwitch()
+	if e.live != nil {
+		defer e.live.Close()
+	}
 	e.mirrorGPG()
 	e.fetchGit(ctx, &background)
 	e.syncExecutables()
@@ -89,7 +97,7 @@ func Examine(ctx context.Context, o Options) (*Report, error) {
 	hosts := e.checkRosters(ctx, checks, ids)
 	e.reportPython(minions)
 	report := e.report(minions)
-	report.SSHHosts = hosts
+	report.SSHHosts, report.Switched = hosts, e.switched
 	return report, ctx.Err()
 }
 
@@ -150,6 +158,9 @@ func (e *exam) checkMinions(ctx context.Context, ids []string, checks hostChecks
 }
 
 func (e *exam) checkMinion(ctx context.Context, id string, checks hostChecks) Minion {
+	if e.switched {
+		return e.checkSwitchedMinion(ctx, id, checks)
+	}
 	m := Minion{ID: id, Pillar: NoData, Native: NativeUnknown}
 	data, faults := checks.cache.Read(id, saltcache.Since{})
 	for _, fault := range faults {

@@ -52,9 +52,8 @@ func (e *exam) checkOpenFiles(minions int) {
 	var own syscall.Rlimit
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &own) // it fails only for a wrong resource
 	limit, whose := own.Max, "this shell"
-	pid, _ := os.ReadFile(e.cfg.Pidfile)
-	if n, err := strconv.Atoi(strings.TrimSpace(string(pid))); err == nil {
-		limits, _ := os.ReadFile(fmt.Sprintf("/proc/%d/limits", n))
+	if process := e.masterProcess(); process != "" {
+		limits, _ := os.ReadFile(process + "/limits")
 		if found := regexp.MustCompile(`Max open files +\d+ +(\d+)`).FindSubmatch(limits); found != nil {
 			limit, _ = strconv.ParseUint(string(found[1]), 10, 64)
 			whose = "the running master"

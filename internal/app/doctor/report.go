@@ -105,7 +105,9 @@ type Hold struct {
 // Report is the outcome of an examination.
 type Report struct {
 	// Safe says that there is no blocker, and nothing unchecked.
-	Safe     bool      `json:"safe"`
+	Safe bool `json:"safe"`
+	// Switched says that Natron has already taken Salt's place, so that nothing was compared with Salt's cache.
+	Switched bool      `json:"switched,omitempty"`
 	Findings []Finding `json:"findings"`
 	Minions  []Minion  `json:"minions"`
 	// SSHHosts are those of the rosters.

@@ -10,7 +10,7 @@ import (
 
 // listSyndics says which of Salt's syndics are admitted at the switch. Salt lets any accepted id be one.
 func (e *exam) listSyndics(accepted []string) {
-	if !e.cfg.OrderMasters {
+	if !e.cfg.OrderMasters || e.switched {
 		return
 	}
 	known, err := saltcache.Syndics(e.cfg.Cachedir)

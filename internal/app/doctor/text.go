@@ -63,22 +63,33 @@ func (r *Report) Text(all bool) string {
 		}
 	}
 	compared := 0
-	if len(r.Minions) > 0 {
+	if len(r.Minions) > 0 && !r.Switched {
 		compared = w.pillars(r.Minions)
-		w.natives("The native minion (the switch does not need it)", r.Minions)
 	}
+	w.natives("The native minion (the switch does not need it)", r.Minions)
 	w.natives("The hosts of salt-ssh, on which the native minion runs", r.SSHHosts)
-	switch blockers, unchecked := r.Count(Blocker), r.Count(Unchecked); {
-	case blockers > 0:
-		w.line(0, fmt.Sprintf("Not safe to switch: %s.", pytext.Count(blockers, "blocker")))
-	case unchecked > 0:
-		w.line(0, fmt.Sprintf("Not known to be safe: no blocker was found, but %s could not be checked.", pytext.Count(unchecked, "thing")))
-	case compared == 0:
-		w.line(0, "Safe to switch, as far as the files tell: Salt's cache holds no pillar to compare with.")
-	default:
-		w.line(0, "Safe to switch.")
-	}
+	w.line(0, r.verdict(compared))
 	return w.String()
+}
+
+// verdict is given the number of pillars that were compared with Salt's.
+func (r *Report) verdict(compared int) string {
+	switch blockers, unchecked := r.Count(Blocker), r.Count(Unchecked); {
+	case r.Switched && unchecked > 0:
+		return fmt.Sprintf("Found %s, and %s could not be checked.", pytext.Count(blockers, "blocker"), pytext.Count(unchecked, "thing"))
+	case r.Switched:
+		return fmt.Sprintf("Found %s in the configuration and the trees.", pytext.Count(blockers, "blocker"))
+	case blockers > 0:
+		return fmt.Sprintf("Not safe to switch: %s.", pytext.Count(blockers, "blocker"))
+	case unchecked > 0:
+		return fmt.Sprintf("Not known to be safe: no blocker was found, but %s could not be checked.", pytext.Count(unchecked, "thing"))
+	case compared == 0:
+		return "Safe to switch, as far as the files tell: Salt's cache holds no pillar to compare with."
+	case compared < len(r.Minions):
+		return fmt.Sprintf("Safe to switch, as far as was checked: %d of %d pillars could not be compared with Salt's.",
+			len(r.Minions)-compared, len(r.Minions))
+	}
+	return "Safe to switch."
 }
 
 func (w *writer) findings(all []Finding) {
@@ -102,7 +113,7 @@ func (w *writer) findings(all []Finding) {
 	}
 }
 
-func (w *writer) pillars(minions []Minion) (equal int) {
+func (w *writer) pillars(minions []Minion) (compared int) {
 	counts := map[PillarState]int{}
 	for _, m := range minions {
 		counts[m.Pillar]++
@@ -120,7 +131,7 @@ func (w *writer) pillars(minions []Minion) (equal int) {
 		}
 	}
 	w.line(0, fmt.Sprintf("Pillars of %s: %s.\n", pytext.Count(len(minions), "minion"), strings.Join(parts, ", ")))
-	return counts[Equal]
+	return counts[Equal] + counts[Differs]
 }
 
 func (w *writer) natives(title string, minions []Minion) {

@@ -39,6 +39,9 @@ type Member struct {
 	Age     store.Age    `msgpack:"age"` // of its store
 	// Informed is as Members.Informed.
 	Informed bool `msgpack:"informed"`
+	// TakesSyndics is its order_masters, and Address is as Members.Address.
+	TakesSyndics bool   `msgpack:"takes_syndics"`
+	Address      string `msgpack:"address"`
 }
 
 // Peer is another master, as this one sees it.
@@ -60,7 +63,9 @@ type MemberOptions struct {
 	Addresses []string
 	// Shared says that the streams are on an outside cluster.
 	Shared bool
-	Log    hclog.Logger
+	// TakesSyndics is order_masters.
+	TakesSyndics bool
+	Log          hclog.Logger
 }
 
 // Members knows which masters are in reach, from their heartbeats.
@@ -113,7 +118,8 @@ func (m *Members) Join(conn *rpc.Conn, clock *store.Clock, hooks PeerHooks) erro
 	m.conn, m.clock, m.hooks = conn, clock, hooks
 	m.reviewed = time.Now()
 	m.mu.Unlock()
-	conn.Go(m.beat)
+	address := m.Address()
+	conn.Go(func(ctx context.Context) { m.beat(ctx, address) })
 	return heartbeats.Subscribe(conn, func(member Member) { m.hear(conn.Context(), member) })
 }
 
@@ -128,7 +134,7 @@ type peer struct {
 func (m *Members) Self() Member {
 	return Member{
 		Boot: m.Boot, Name: m.Name, Format: store.Format, Shared: m.options.Shared, Started: m.Started, Now: time.Now(),
-		Informed: m.Informed(),
+		Informed: m.Informed(), TakesSyndics: m.options.TakesSyndics,
 	}
 }
 
@@ -178,13 +184,32 @@ func (m *Members) Rejoining(origin rpc.BootID) bool {
 func (m *Members) Clustered() bool { return m.options.Listen != "" }
 
 // ExpectedPeers returns how many other masters bus.peers lists.
-func (m *Members) ExpectedPeers() int {
+func (m *Members) ExpectedPeers() int { return len(m.otherAddresses()) }
+
+// Unreached says which of the masters in bus.peers are out of reach. It is "" if none is.
+func (m *Members) Unreached() string {
+	addresses, peers := m.otherAddresses(), m.Peers()
+	missing := len(addresses) - len(peers)
+	if missing <= 0 {
+		return ""
+	}
+	addresses = slices.DeleteFunc(addresses, func(address string) bool {
+		return slices.ContainsFunc(peers, func(p Peer) bool { return p.Address == address })
+	})
+	which := strings.Join(addresses, ", ")
+	if len(addresses) > missing { // a peer knows itself by another address
+		which = "among " + which
+	}
+	return fmt.Sprintf("%d of the masters in bus.peers cannot be reached (%s)", missing, which)
+}
+
+// otherAddresses returns bus.peers without this master.
+func (m *Members) otherAddresses() (others []string) {
 	_, ownPort, _ := net.SplitHostPort(m.options.Listen)
-	others := 0
 	for _, address := range slices.Compact(slices.Sorted(slices.Values(m.options.Addresses))) {
 		host, port, _ := net.SplitHostPort(address)
 		if port != ownPort || !m.listensOn(host) {
-			others++
+			others = append(others, address)
 		}
 	}
 	return others
@@ -236,13 +261,13 @@ func (m *Members) Refusals() []string {
 	return slices.Sorted(maps.Keys(m.refusals))
 }
 
-func (m *Members) beat(ctx context.Context) {
+func (m *Members) beat(ctx context.Context, address string) {
 	for alive := true; ; alive = sleep.For(ctx, heartbeatInterval) {
 		m.mu.Lock()
 		m.reviewInformed()
 		m.mu.Unlock()
 		self := m.Self()
-		self.Leaving = !alive
+		self.Leaving, self.Address = !alive, address
 		self.Serial, self.Age = m.clock.Serial(), m.clock.Age()
 		if err := heartbeats.Publish(m.conn, self); err != nil {
 			m.log.Debug("cannot send a heartbeat", "error", err)

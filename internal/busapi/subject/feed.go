@@ -15,6 +15,8 @@ var (
 	NoteFed = rpc.NewEndpoint[FedNote, rpc.None]("sites.fed")
 	// ListAbove is told a syndic's masters before any is fed.
 	ListAbove = rpc.NewEndpoint[Listing, rpc.None]("sites.above")
+	// RefusalsAbove is served by a syndic. It answers with a warning for each master above that turns it away.
+	RefusalsAbove = rpc.NewEndpoint[rpc.None, []string]("syndic.refusals")
 )
 
 // What a site tells the master that holds its link about them.

@@ -128,6 +128,8 @@ type JobRequest struct {
 	Timeout time.Duration
 	// QueueFor keeps the job for minions that are away.
 	QueueFor time.Duration
+	// Retries is the first job of those that this one runs again.
+	Retries JID
 }
 
 // LocalRequest is a load that came in the clear from one of the master's own addresses. Nothing in it is proved.
@@ -177,8 +179,9 @@ type Job struct {
 	Queued  bool       `msgpack:"queued,omitempty"`
 	Pending []MinionID `msgpack:"pending,omitempty"`
 	Barred  []MinionID `msgpack:"barred,omitempty"`
-	// Resend is that of its request.
-	Resend bool `msgpack:"resend,omitempty"`
+	// Resend and Retries are those of its request.
+	Resend  bool `msgpack:"resend,omitempty"`
+	Retries JID  `msgpack:"retries,omitempty"`
 	// Batch says that it goes out in waves, and that its record stands for no delivery.
 	Batch bool `msgpack:"batch,omitempty"`
 	// Seq is the record's place in this master's log.

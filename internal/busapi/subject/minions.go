@@ -207,6 +207,8 @@ var (
 	Describe = rpc.NewEndpoint[rpc.None, MasterStatus]("inventory.describe")
 	// TreeDigest answers with a hash of each environment's served files.
 	TreeDigest = rpc.NewEndpoint[rpc.None, map[string]string]("files.digest")
+	// PillarDigest does the same for pillar_roots.
+	PillarDigest = rpc.NewEndpoint[rpc.None, map[string]string]("pillar.digest")
 )
 
 // MinionLimitQuery asks about max_minions.
@@ -256,7 +258,9 @@ type Resolution struct {
 	Away []Silence
 	// Doubles are the matched ids that several sites have.
 	Doubles []MinionID
-	Plan    Plan
+	// UnknownSites are those that the target names after an @, and that do not exist.
+	UnknownSites []string
+	Plan         Plan
 }
 
 // Plan is how a job is to reach the minions of a Resolution.
@@ -306,6 +310,8 @@ type Diagnosis struct {
 	// Site is set where there are several, and Others names the minions that share the id.
 	Site   string
 	Others []MinionID
+	// Upstream says that the minion's master serves the files of the level above.
+	Upstream bool
 	// Below says that Site is not this master's. Unasked says, for an id that nobody knows, which sites could not tell.
 	Below   bool
 	Unasked []string

@@ -16,6 +16,8 @@ var (
 	ProcessBeats = rpc.NewTopic[Process]("processes")
 	// ListProcesses answers with those that one master hears.
 	ListProcesses = rpc.NewEndpoint[rpc.None, Processes]("parts.list")
+	// ReactorWarnings answers with the rules of one process that cannot run, or that keep failing.
+	ReactorWarnings = rpc.NewEndpoint[rpc.None, []string]("reactor.warnings")
 	// AskFiles reads a master's file server.
 	AskFiles = rpc.NewEndpoint[FileRequest, wire.Raw]("files.ask")
 )
@@ -91,7 +93,7 @@ func (p Part) Rights() rpc.Rights {
 			"jobs.expected", RunRunner.Name(), RunSSH.Name(), Resolve.Name(), PresentEverywhere.Name(),
 			PrepareBatch.Name(), StartBatch.Name(), FollowRollout.Name(),
 		)
-		rights.Serves = []string{"runner.", ListEngines.Name()}
+		rights.Serves = []string{"runner.", ListEngines.Name(), ReactorWarnings.Name()}
 		rights.Hears = []string{EngineBeats.Name()}
 		rights.Publishes = append(rights.Publishes, EngineBeats.Name())
 	}

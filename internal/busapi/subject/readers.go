@@ -21,6 +21,8 @@ var (
 
 	// AsReader carries a reader's request, which nothing has checked, to the edge that serves readers.
 	AsReader = rpc.NewEndpoint[ReaderCall, wire.Raw]("readers.call")
+	// SaveConsumer has a master store how far a reader's consumer has got there, and answers with the stored row.
+	SaveConsumer = rpc.NewEndpoint[Follower, Follower]("readers.save-consumer")
 	// FollowEvents stores a follower's position, and answers with the events that it lacks.
 	FollowEvents = rpc.NewEndpoint[FollowQuery, Followed]("events.follow")
 	// ForgetFollower drops a follower's position. It reads only Owner and Name.

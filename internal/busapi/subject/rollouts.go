@@ -257,6 +257,14 @@ type Retry struct {
 	Failed, NeverSent, Unknown, Open []MinionID
 	// Sites were out of reach.
 	Sites []string
+	// Earlier are the retries that have been started since, with the minions that need no other for that reason.
+	Earlier []EarlierRetry
+}
+
+// EarlierRetry is a retry that has succeeded on some minions, or is running or queued on them.
+type EarlierRetry struct {
+	JID             JID
+	Succeeded, Open []MinionID
 }
 
 // Minions returns those on which to run the job again, in order.

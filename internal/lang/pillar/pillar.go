@@ -97,6 +97,9 @@ func New(opts Options) (*Compiler, error) {
 	return c, nil
 }
 
+// Roots returns the files of pillar_roots.
+func (c *Compiler) Roots() *fileserver.Roots { return c.roots }
+
 func (c *Compiler) enabled(option string) bool { return value.Truth(c.Opts.Get(option)) }
 
 // texts reads an option that is one text or a list of them.

@@ -15,6 +15,9 @@ const Version = 3
 // it by signing in again, so it must never stand for a passing fault.
 const BadLoad = "bad load"
 
+// CutOff is the native minion's return for a job that its last run left unfinished. It is an unknown outcome.
+const CutOff = "ERROR: the minion or its host stopped while the job was under way, so it is unknown how far it got"
+
 // ProbeFunction, with ProbeArgument, is the job by which a master asks whose a connection is.
 const (
 	ProbeFunction = "config.get"

@@ -2,6 +2,7 @@ package zmtp
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net"
 	"testing"
@@ -46,4 +47,12 @@ func FuzzPeer(f *testing.F) {
 			err = c.Send(frames...)
 		}
 	})
+}
+
+func TestARequestToThePublishPortSaysSo(t *testing.T) {
+	greeting := append([]byte("\xff\x00\x00\x00\x00\x00\x00\x00\x00\x7f\x03\x00NULL"), make([]byte, 48)...)
+	sent := appendFrame(greeting, flagCommand, []byte("\x05READY\x0bSocket-Type\x00\x00\x00\x03PUB"))
+	if _, err := Open(recording{sent: bytes.NewReader(sent)}, Req, time.Second); !errors.Is(err, errPublishPort) {
+		t.Errorf("got %v", err)
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strings"
 	"time"
 
 	"github.com/go-zeromq/zmq4"
@@ -26,6 +27,9 @@ const (
 
 const greetingSize = 64
 
+var errPublishPort = errors.New(
+	"that is the master's publish port: give its request port, which is 4506 unless ret_port is set there")
+
 // Open does the handshake on conn within timeout. It closes conn if that fails.
 func Open(conn net.Conn, role SocketType, timeout time.Duration) (c *Conn, err error) {
 	defer func() {
@@ -44,6 +48,9 @@ func Open(conn net.Conn, role SocketType, timeout time.Duration) (c *Conn, err e
 	}
 	g := &guard{Conn: conn, in: c.in}
 	if _, err := zmq4.Open(g, null.Security(), role, nil, role == Router || role == Pub, nil); err != nil {
+		if role == Req && strings.Contains(err.Error(), `PUB" not compatible`) { // zmq4 has no type for it
+			return nil, errPublishPort
+		}
 		return nil, err
 	}
 	return c, g.flush()

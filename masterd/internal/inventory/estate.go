@@ -67,6 +67,23 @@ func (r *reading) at(word, site string) (text string, here, elsewhere bool) {
 	return id, true, false
 }
 
+// unknownSites returns what follows an @ in the target, where that fits no site and no id.
+func (r *reading) unknownSites() (unknown []string) {
+	for _, word := range r.words {
+		id, named := subject.Split(word)
+		if named == "" || id == "" || id == "L" || hasMatcherPrefix(word) {
+			continue
+		}
+		fits := func(head subject.SiteInventory) bool { return fnmatch.Match(named, head.Site) }
+		_, here, elsewhere := r.at(word, r.s.Sites.Own())
+		if !here && !elsewhere && !r.real[word] && !slices.ContainsFunc(r.s.Sites.All(), fits) {
+			unknown = append(unknown, named)
+		}
+	}
+	slices.Sort(unknown)
+	return slices.Compact(unknown)
+}
+
 // siteTarget is a target at one site.
 type siteTarget struct {
 	subject.Target
@@ -192,7 +209,7 @@ func (s *Service) resolveEstate(ctx context.Context, selection subject.Selection
 	if e.Resolution, err = s.resolve(ctx, local); err != nil {
 		return e.Resolution, err
 	}
-	e.Target = r.target
+	e.Target, e.UnknownSites = r.target, r.unknownSites()
 	if selection.NamesOnly && !sites.Any() && !selection.Qualified {
 		return e.Resolution, nil
 	}

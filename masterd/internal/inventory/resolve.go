@@ -76,7 +76,7 @@ func (s *Service) resolve(ctx context.Context, selection subject.Selection) (sub
 		}
 	} else {
 		r.Matched, unjudged = s.judgeAll(selection, matcher)
-		if isSyndic := func(id subject.MinionID) bool { return !s.Sites.IsMinion(id) }; s.cfg.OrderMasters {
+		if isSyndic := func(id subject.MinionID) bool { return !s.Sites.IsMinion(id) }; s.cfg.OrderMasters || s.Sites.Any() {
 			r.Matched = slices.DeleteFunc(r.Matched, isSyndic)
 			unjudged = slices.DeleteFunc(unjudged, isSyndic)
 		}

@@ -182,7 +182,7 @@ func (s *Service) why(_ context.Context, id subject.MinionID) (subject.Diagnosis
 	denied, _ := s.Denied.Get(id)
 	diagnosis := subject.Diagnosis{
 		Key: key.State, Fingerprint: wire.Fingerprint(key.PEM(s.Members.Name), hash),
-		DeniedKey: wire.Fingerprint(denied, hash),
+		DeniedKey: wire.Fingerprint(denied, hash), Upstream: slices.Contains(s.cfg.FileserverBackend, "upstream"),
 	}
 	diagnosis.LastSeen, _ = s.Seen.Get(id)
 	if key.Conflict() {

@@ -2,13 +2,12 @@ package inventory
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/natron-salt/natron/internal/busapi/cluster"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/shlex"
@@ -59,7 +58,7 @@ func (s *Service) status(ctx context.Context, _ rpc.None) (subject.ClusterStatus
 		}
 	}
 	status.Warnings = slices.Concat(status.Warnings, s.losses(ctx), s.cloneWarnings())
-	status.Warnings = append(status.Warnings, s.waitingSyndics()...)
+	status.Warnings = slices.Concat(status.Warnings, s.waitingSyndics(), s.refusingMasters(), s.refusedLinks(ctx))
 	rollouts, _ := subject.WaitingRollouts.CallNode(ctx, s.conn, s.Members.Boot, rpc.None{}) // a rehearsal has none
 	status.Warnings = append(status.Warnings, rollouts...)
 	if held, _ := subject.HeldJobs.CallNode(ctx, s.conn, s.Members.Boot, rpc.None{}); held != "" {
@@ -82,8 +81,8 @@ func (s *Service) status(ctx context.Context, _ rpc.None) (subject.ClusterStatus
 		}
 	}
 	status.Warnings = append(status.Warnings, compareIdentities(status.Masters)...)
-	if missing := s.Members.ExpectedPeers() - len(peers); missing > 0 {
-		warn("%d of the masters in bus.peers cannot be reached", missing)
+	if unreached := s.Members.Unreached(); unreached != "" {
+		warn("%s", unreached)
 	}
 	status.Warnings = append(append(status.Warnings, s.Members.Refusals()...), s.compareTrees(ctx)...)
 	for _, damaged := range s.Health.Quarantines() {
@@ -122,6 +121,28 @@ func (s *Service) waitingSyndics() (warnings []string) {
 	return warnings
 }
 
+// refusingMasters names the masters that would turn the known sites away.
+func (s *Service) refusingMasters() (warnings []string) {
+	if !s.Sites.Any() {
+		return nil
+	}
+	for _, master := range append(s.Members.Peers(), cluster.Peer{Member: s.Members.Self()}) {
+		if !master.TakesSyndics {
+			warnings = append(warnings, fmt.Sprintf("%s lacks order_masters, so no site can link to it: "+
+				"set order_masters: True there and restart it, or drop the sites with `natron site remove`", master.Name))
+		}
+	}
+	return warnings
+}
+
+// refusedLinks names the masters above that turn this site's syndic away.
+func (s *Service) refusedLinks(ctx context.Context) []string {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	refusals, _ := subject.RefusalsAbove.CallNode(ctx, s.conn, s.Members.Boot, rpc.None{}) // there may be no syndic
+	return refusals
+}
+
 // compareIdentities names the pairs of masters of which a minion can trust only one.
 func compareIdentities(masters []subject.MasterStatus) (warnings []string) {
 	known := slices.DeleteFunc(slices.Clone(masters), func(m subject.MasterStatus) bool {
@@ -150,66 +171,4 @@ func (s *Service) losses(ctx context.Context) []string {
 			"`natron restore-keys` accepts them again, and with --forget it drops their copies", len(ids)))
 	}
 	return warnings
-}
-
-// compareTrees names the masters that serve other files than this one.
-func (s *Service) compareTrees(ctx context.Context) (warnings []string) {
-	peers := s.Members.Peers()
-	if len(peers) == 0 {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	own, err := subject.TreeDigest.CallNode(ctx, s.conn, s.Members.Boot, rpc.None{})
-	if err != nil {
-		return []string{"cannot read all of this master's state tree: " + err.Error()}
-	}
-	for _, peer := range peers {
-		theirs, err := subject.TreeDigest.CallNode(ctx, s.conn, peer.Boot, rpc.None{})
-		if errors.Is(err, rpc.ErrNoService) {
-			continue // it is starting, or has its own line as a master that does not answer
-		}
-		if err != nil {
-			warnings = append(warnings, fmt.Sprintf("cannot compare the state tree of %s with this master's: %v", peer.Name, err))
-			continue
-		}
-		differ := map[string]bool{}
-		for _, side := range []map[string]string{own, theirs} {
-			for env := range side {
-				if own[env] != theirs[env] {
-					differ[env] = true
-				}
-			}
-		}
-		if len(differ) > 0 {
-			warnings = append(warnings, fmt.Sprintf("%s serves other files than this master in the environment %s, "+
-				"so a minion's states depend on its master",
-				peer.Name, strings.Join(slices.Sorted(maps.Keys(differ)), ", ")))
-		}
-	}
-	return warnings
-}
-
-// treeInterval is how often the masters' trees are compared, besides when a master joins.
-const treeInterval = 10 * time.Minute
-
-func (s *Service) watchTrees() func(context.Context) {
-	var compared time.Time
-	var known []rpc.BootID
-	return func(ctx context.Context) {
-		var boots []rpc.BootID
-		for _, peer := range s.Members.Peers() {
-			boots = append(boots, peer.Boot)
-		}
-		if slices.Equal(boots, known) && time.Since(compared) < treeInterval {
-			return
-		}
-		known = boots
-		compared = time.Now()
-		for _, warning := range s.compareTrees(ctx) {
-			if ctx.Err() == nil {
-				s.warnings.Warn(s.log, warning, warning)
-			}
-		}
-	}
 }

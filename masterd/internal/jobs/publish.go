@@ -146,7 +146,7 @@ func (s *Service) recordOf(request subject.JobRequest, found subject.Resolution)
 		Args:     request.Args,
 		Returner: strings.Trim(request.Returner+","+s.cfg.ExtJobCache, ","), Extra: request.Extra,
 		Minions: found.Matched, ByID: found.ByID, Origin: s.Members.Boot, Above: request.Above,
-		Timeout: request.Timeout, Resend: request.Resend,
+		Timeout: request.Timeout, Resend: request.Resend, Retries: request.Retries,
 	}
 	for _, siteDelivery := range found.Plan.SiteDeliveries {
 		record.Sites = append(record.Sites, siteDelivery.Site)
@@ -240,7 +240,7 @@ func (s *Service) target(ctx context.Context, request subject.JobRequest) (subje
 		return found, err
 	}
 	names := slices.Clone(found.Matched)
-	if s.cfg.OrderMasters {
+	if s.cfg.OrderMasters || s.Sites.Any() {
 		for i, name := range names {
 			id, site := s.Sites.Find(name)
 			names[i] = id + "@" + site

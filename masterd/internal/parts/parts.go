@@ -5,7 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -28,6 +31,7 @@ type Deps struct {
 // Service is the parts service.
 type Service struct {
 	Deps
+	conn     *rpc.Conn
 	separate []subject.Part
 	log      hclog.Logger
 	warnings loglimit.Log
@@ -35,7 +39,7 @@ type Service struct {
 
 // New subscribes.
 func New(cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
-	s := &Service{Deps: deps, log: log}
+	s := &Service{Deps: deps, conn: conn, log: log}
 	for _, name := range cfg.Bus.Separate {
 		if !slices.Contains(subject.AllParts, subject.Part(name)) {
 			return nil, cfg.Errorf("bus:separate", "has %s, and takes only bridge and reactors", name)
@@ -78,7 +82,7 @@ func (s *Service) partAllowed(process subject.Process) subject.Part {
 	return process.Part
 }
 
-func (s *Service) list(context.Context, rpc.None) (subject.Processes, error) {
+func (s *Service) list(ctx context.Context, _ rpc.None) (subject.Processes, error) {
 	all := subject.Processes{List: s.Processes.All()}
 	for _, part := range s.separate {
 		if !slices.ContainsFunc(all.List, func(p subject.Process) bool { return p.Part == part }) {
@@ -86,5 +90,37 @@ func (s *Service) list(context.Context, rpc.None) (subject.Processes, error) {
 				fmt.Sprintf("bus.separate has %s, and no such process is connected: start `natron %[1]s`", part))
 		}
 	}
+	all.Warnings = append(all.Warnings, s.reactorWarnings(ctx, all.List)...)
 	return all, nil
+}
+
+// reactorTimeout is how long the reactors have to give their warnings.
+const reactorTimeout = 2 * time.Second
+
+// reactorWarnings gathers those of every master and separate process.
+func (s *Service) reactorWarnings(ctx context.Context, processes []subject.Process) []string {
+	names := map[rpc.BootID]string{s.Members.Boot: s.Members.Name}
+	for _, peer := range s.Members.Peers() {
+		names[peer.Boot] = peer.Name
+	}
+	for _, process := range processes {
+		if process.Part == subject.Reactors {
+			names[process.Node] = process.Name
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, reactorTimeout)
+	defer cancel()
+	nodes := slices.Collect(maps.Keys(names))
+	answers := make([][]string, len(nodes))
+	var asking sync.WaitGroup
+	for i, node := range nodes {
+		asking.Go(func() {
+			warnings, _ := subject.ReactorWarnings.CallNode(ctx, s.conn, node, rpc.None{}) // a master may run none
+			for _, warning := range warnings {
+				answers[i] = append(answers[i], "on "+names[node]+", "+warning)
+			}
+		})
+	}
+	asking.Wait()
+	return slices.Sorted(slices.Values(slices.Concat(answers...)))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/config"
+	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/mastertops"
 	compiler "github.com/natron-salt/natron/internal/lang/pillar"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -45,10 +46,13 @@ func New(cfg *config.Master, c *compiler.Compiler, deps Deps, conn *rpc.Conn, lo
 			err)
 	}
 	s := &Service{cfg: cfg, Deps: deps, conn: conn, compiler: c, tops: classifier, log: log}
-	return s, errors.Join(s.serveSSH(conn), subject.ServeCommands(conn, 256, map[subject.Command]subject.CommandHandler{
-		subject.CmdPillar:     s.pillar,
-		subject.CmdMasterTops: s.masterTops,
-	}))
+	roots := fileserver.New(c.Roots())
+	digest := func(ctx context.Context, _ rpc.None) (map[string]string, error) { return roots.Digests(ctx) }
+	return s, errors.Join(s.serveSSH(conn), subject.PillarDigest.Serve(conn, 2, digest),
+		subject.ServeCommands(conn, 256, map[subject.Command]subject.CommandHandler{
+			subject.CmdPillar:     s.pillar,
+			subject.CmdMasterTops: s.masterTops,
+		}))
 }
 
 // Run fetches the remotes of the git ext_pillar at their intervals, until ctx ends.

@@ -47,6 +47,9 @@ func (q *query) runsOf(t subject.Target, minions []minion, p period) ([]pastRun,
 	if err != nil {
 		return nil, err
 	}
+	if len(hosts) == 0 {
+		q.note("no minion matches the target")
+	}
 	q.noteOverShare(hosts, p)
 	var runs []pastRun
 	for r := range all {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/masterd/internal/audit"
 )
 
@@ -31,21 +32,28 @@ func (s *Service) jobFor(ctx context.Context, caller subject.Caller, jid subject
 	return job, nil
 }
 
+// failures are the minions that have returned one. Those of cutOff stopped in the middle of the job.
+type failures struct{ failed, cutOff []subject.MinionID }
+
 // stages returns how far a job has got on each minion, and which of those that have returned have failed.
 func (s *Service) stages(
 	ctx context.Context, job subject.Job,
-) (_ map[subject.MinionID]subject.Stage, failed []subject.MinionID, _ error) {
+) (_ map[subject.MinionID]subject.Stage, returns failures, _ error) {
 	var returned []subject.MinionID
 	var tally jobclient.Tally
 	for outcome, err := range jobclient.ReturnsSoFar(ctx, s.conn, job.JID, false) {
 		if err != nil {
-			return nil, nil, err
+			return nil, returns, err
 		}
 		returned = append(returned, outcome.Minion)
 		tally.Add(outcome)
+		if outcome.Failed() && outcome.Return.Text("return") == wire.CutOff {
+			returns.cutOff = append(returns.cutOff, outcome.Minion)
+		}
 	}
 	stages, err := jobclient.Stages(ctx, s.conn, job, returned)
-	return stages, tally.Failed(), err
+	returns.failed = tally.Failed()
+	return stages, returns, err
 }
 
 func inStage(stages map[subject.MinionID]subject.Stage, wanted ...subject.Stage) []subject.MinionID {
@@ -82,45 +90,4 @@ func (s *Service) cancelJob(ctx context.Context, asked subject.ControlRequest) (
 	}
 	reply.Ended = !reply.Done && len(reply.Running) == 0
 	return reply, err
-}
-
-func (s *Service) planRetry(ctx context.Context, query subject.RolloutQuery) (retry subject.Retry, _ error) {
-	job, err := s.jobFor(ctx, query.Caller, query.JID)
-	if job != nil && !query.Caller.IsRoot() && !job.Caller.Is(query.Caller) {
-		job = nil // its arguments and outcomes are not for everybody who could run the same
-	}
-	row, isRollout := s.Rollouts.Get(query.JID)
-	switch {
-	case err != nil:
-		return retry, err
-	case job == nil:
-		return retry, fmt.Errorf("there is no job %.150s of yours: it may be older than keep_jobs_seconds",
-			query.JID)
-	case len(job.Minions) == 0:
-		return retry, fmt.Errorf("%s is no job on minions: retry the job of a step, or run it again", job.JID)
-	case isRollout && !row.Ended:
-		return retry, fmt.Errorf("the batch %s is still going on: wait for its end, or run `salt-run batch.stop %[1]s`",
-			job.JID)
-	}
-	stages, failed, err := s.stages(ctx, *job)
-	retry = subject.Retry{
-		Job: s.requestOf(*job), Failed: failed, NeverSent: inStage(stages, subject.StageNeverSent),
-		Unknown: inStage(stages, subject.StageUnknown), Open: inStage(stages, subject.StageRunning, subject.StageQueued),
-	}
-	for _, entry := range job.Barred {
-		if site, isSite := subject.SyndicOf(entry); isSite {
-			retry.Sites = append(retry.Sites, site)
-		}
-	}
-	if row.Final != nil && row.Final.Batch != nil {
-		retry.Options = row.Final.Batch.Options
-	}
-	return retry, err
-}
-
-// requestOf returns the request for what a job runs, with no caller or target.
-func (s *Service) requestOf(job subject.Job) subject.JobRequest {
-	// The jobs service adds that returner again.
-	returner := strings.Trim(strings.TrimSuffix(job.Returner, s.cfg.ExtJobCache), ",")
-	return subject.JobRequest{Function: job.Function, Args: job.Args, Returner: returner, Extra: job.Extra}
 }

@@ -136,10 +136,10 @@ func (s *Service) retire() error {
 
 func (s *Service) step(ctx context.Context, step subject.RotationStep) (subject.Rotation, error) {
 	_, _, active := s.ring.Next()
-	missing := s.Members.ExpectedPeers() - len(s.Members.Peers())
-	if (step.Start && !active || step.Retire && active) && missing > 0 && !step.Force {
-		return subject.Rotation{}, fmt.Errorf("%d of the masters in bus.peers cannot be reached, "+
-			"and would be left behind: start them first, or add --force", missing)
+	unreached := s.Members.Unreached()
+	if (step.Start && !active || step.Retire && active) && unreached != "" && !step.Force {
+		return subject.Rotation{}, fmt.Errorf("%s, and would be left behind: start them first, or add --force",
+			unreached)
 	}
 	if step.Start {
 		if err := s.ring.Begin(); err != nil {

@@ -130,15 +130,20 @@ func (s *Service) Run(ctx context.Context) error {
 
 // review cuts the links that have lost their grant, forgets their sites, and records which links are down.
 func (s *Service) review(ctx context.Context) error {
-	granted := map[string]bool{}
+	// A master without order_masters grants nothing, and must not take that for the end of the others' sites.
+	granted, kept := map[string]bool{}, map[string]bool{}
 	s.deciding.Lock()
 	defer s.deciding.Unlock()
 	stale := s.lapsedAdmissions()
 	for syndic, grant := range s.Sites.Grants.All() {
-		if s.Sites.Granted(syndic, grant) {
-			granted[grant.Site] = true
-		} else if admission, _ := s.Sites.Admissions.Get(syndic); admission == subject.SyndicRemoved ||
-			!s.Keys.Accepted(syndic) || len(s.Members.Peers()) == 0 { // another master may have other options
+		switch admission, _ := s.Sites.Admissions.Get(syndic); {
+		case s.Sites.Granted(syndic, grant):
+			granted[grant.Site], kept[grant.Site] = true, true
+		case admission == subject.SyndicRemoved || !s.Keys.Accepted(syndic):
+			stale = append(stale, s.Sites.Grants.Deletion(syndic))
+		case !s.cfg.OrderMasters:
+			kept[grant.Site] = true
+		case len(s.Members.Peers()) == 0: // another master may have other options
 			stale = append(stale, s.Sites.Grants.Deletion(syndic))
 		}
 	}
@@ -148,7 +153,7 @@ func (s *Service) review(ctx context.Context) error {
 	s.Gate.CutLinks()
 	err := s.openBranches()
 	peers := s.Members.Peers()
-	if len(peers) > 0 && peers[0].Name < s.Members.Name { // that one keeps the record, and tells of outages
+	if slices.ContainsFunc(peers, s.yieldsTo) {
 		for site := range granted {
 			s.Sites.TakeLapse(site)
 		}
@@ -162,7 +167,7 @@ func (s *Service) review(ctx context.Context) error {
 	for key, row := range inventories.All() {
 		head, named := s.Sites.Get(row.Site)
 		switch since := s.Sites.DownSince(row); {
-		case !granted[row.Branch], named && head.Branch != row.Branch: // or planted before the name had an owner
+		case !kept[row.Branch], named && head.Branch != row.Branch: // or planted before the name had an owner
 			stale = append(stale, inventories.Deletion(key))
 		case key == row.Branch:
 			lapsed := s.Sites.TakeLapse(key) // after DownSince, or an outage that ends in between is told twice
@@ -184,6 +189,14 @@ func (s *Service) review(ctx context.Context) error {
 		return err
 	}
 	return errors.Join(err, s.State.Append(ctx, stale...))
+}
+
+// yieldsTo reports whether a peer comes before this master in keeping the record of sites and telling of outages.
+func (s *Service) yieldsTo(peer cluster.Peer) bool {
+	if peer.TakesSyndics != s.cfg.OrderMasters {
+		return peer.TakesSyndics
+	}
+	return peer.Name < s.Members.Name
 }
 
 func (s *Service) tell(site, state string) {

@@ -8,8 +8,6 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
-const cutOff = "ERROR: the minion or its host stopped while the job was under way, so it is unknown how far it got"
-
 // enterJob records that a job from a master starts, and returns what records its end.
 // A full disk stops no job, since a job may be what frees it.
 func (a *Agent) enterJob(jid string, from masterconn.Address, load *value.Dict) (end func()) {
@@ -52,6 +50,6 @@ func cutOffReturn(e entry) *value.Dict {
 	if len(e.Fun) == 1 {
 		fun = e.Fun[0]
 	}
-	return value.NewDict("jid", e.JID, "fun", fun, "fun_args", value.NewList(), "return", cutOff, "retcode", 1,
+	return value.NewDict("jid", e.JID, "fun", fun, "fun_args", value.NewList(), "return", wire.CutOff, "retcode", 1,
 		"success", false, "out", "nested", "_stamp", wire.Stamp(time.Now()))
 }

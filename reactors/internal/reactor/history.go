@@ -90,6 +90,9 @@ func (h *handling) finish() {
 		h.item.Release()
 		return
 	}
+	if h.record.Skipped == "" {
+		h.failures.note(len(h.record.Errors) > 0)
+	}
 	h.record.Time = store.TickOf(time.Now())
 	encoded, _ := msgpack.Marshal(h.record) // plain fields always encode
 	select {

@@ -85,7 +85,8 @@ func New(env host.Env, hub *subscriber.Hub, conn *rpc.Conn, log hclog.Logger) (*
 	}
 	hub.Go(r.writeHistory)
 	env.Config.OnReload("reactor", r.reload)
-	return r, host.ServeRunners(conn, log, Runners(), 16, func(subject.RunnerCall) *Reactor { return r })
+	return r, errors.Join(subject.ReactorWarnings.Serve(conn, 4, r.listWarnings),
+		host.ServeRunners(conn, log, Runners(), 16, func(subject.RunnerCall) *Reactor { return r }))
 }
 
 // configure reads the reactor option.
@@ -173,7 +174,11 @@ func (r *Reactor) change(ctx context.Context, edit func()) error {
 	edit()
 	r.apply()
 	r.mu.Unlock()
-	if err := r.hub.Save(ctx); err != nil {
+	err := r.hub.Save(ctx)
+	for _, warning := range r.unusableFiles() {
+		r.log.Warn(warning)
+	}
+	if err != nil {
 		return errors.Join(errors.New("the change holds, but is not stored"), err)
 	}
 	return nil

@@ -51,6 +51,7 @@ type rule struct {
 	underWay slots
 	workers  slots
 	errors   *rate.Limiter // of error events; the history has all
+	failures failures
 
 	queueing sync.Mutex
 	slotsMu  sync.Mutex

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/lang/pyhost"
@@ -130,17 +131,15 @@ func dryRun(ctx context.Context, r *Reactor, a struct {
 	e := subject.NewEvent(a.Tag, a.Data.Clone()).From(a.Sender)
 	masters, err := r.hub.Masters(ctx)
 	e.Site = masters.Site
+	e.ID = "test-" + rpc.RandomHex(8) // a new one each time, since a script may drop repeats
 	if a.Event != "" && err == nil {
 		e, err = r.storedEvent(ctx, a.Event)
 	}
 	if err != nil {
 		return nil, err
 	}
-	r.mu.Lock()
-	rules := slices.Clone(r.order)
-	r.mu.Unlock()
 	all := value.NewDict()
-	for _, u := range rules {
+	for _, u := range r.currentRules() {
 		if def := u.current.Load(); fnmatch.Match(def.glob, e.Tag) && !ownEvent(e) && len(def.refsFor(e.Tag)) > 0 {
 			all.Set(u.name, u.try(ctx, e, a.Execute))
 		}

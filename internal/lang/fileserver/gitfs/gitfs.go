@@ -69,28 +69,43 @@ func (b *Backend) ClearCache(ctx context.Context) error {
 // Update fetches every remote.
 func (b *Backend) Update(ctx context.Context) error { return Failure(b.Fetch(ctx)) }
 
-// refs leaves out a remote that was never reached, so that the others are
-// served. Each failed fetch is logged, and fails Update.
-func (r *Remote) refs() *refs {
-	refs, _ := r.repo.current(r.interval)
-	return refs
+// refs fails for a remote that was never reached. To leave it out would serve a later remote's file in place of its own.
+func (r *Remote) refs() (*refs, error) {
+	refs, err := r.repo.current(r.interval)
+	if err != nil {
+		return nil, fmt.Errorf("the files of the gitfs remote %s are unknown, since it has never been fetched: %w", r.ID, err)
+	}
+	return refs, nil
 }
 
 // Envs returns the branches and tags of all remotes, with gitfs_base as base.
 func (b *Backend) Envs() ([]string, error) {
 	var envs []string
 	for _, remote := range b.Remotes {
-		envs = append(envs, remote.envs()...)
+		refs, err := remote.refs()
+		if err != nil {
+			return nil, err
+		}
+		envs = append(envs, remote.envs(refs)...)
 	}
 	slices.Sort(envs)
 	return slices.Compact(envs), nil
 }
 
-func (b *Backend) hasEnv(env string) bool {
-	return slices.ContainsFunc(b.Remotes, func(remote *Remote) bool {
-		_, found := slices.BinarySearch(remote.envs(), env)
-		return found
-	})
+// hasEnv fails only if the answer depends on a remote that was never reached.
+func (b *Backend) hasEnv(env string) (_ bool, unknown error) {
+	for _, remote := range b.Remotes {
+		if !remote.exposes(env) {
+			continue
+		}
+		refs, err := remote.refs()
+		if err != nil {
+			unknown = err
+		} else if _, found := slices.BinarySearch(remote.envs(refs), env); found {
+			return true, nil
+		}
+	}
+	return false, unknown
 }
 
 // checkouts returns what the remotes give to an environment, in order, and an id of that.
@@ -109,12 +124,18 @@ func (b *Backend) checkouts(env string) (checkouts []*checkout, id string, _ err
 }
 
 func (b *Backend) checkout(remote *Remote, env string) (*checkout, error) {
-	at, refs := remote.locate(env), remote.refs()
-	if at.ref == "" || refs == nil || !remote.exposes(env) {
+	at := remote.locate(env)
+	if at.ref == "" || !remote.exposes(env) {
 		return nil, nil
 	}
-	if remote.lendsOnly(env) && remote.fallback == "" && !isCommitID(env) && !b.hasEnv(env) {
-		return nil, nil
+	refs, err := remote.refs()
+	if err != nil {
+		return nil, err
+	}
+	if remote.lendsOnly(env) && remote.fallback == "" && !isCommitID(env) {
+		if exists, err := b.hasEnv(env); !exists {
+			return nil, err
+		}
 	}
 	t, err := remote.treeOf(refs, at.ref, remote.fallback)
 	if t == nil {

@@ -106,6 +106,22 @@ func TestAnUnreachableRemoteServesItsLastFetch(t *testing.T) {
 	wantFile(t, restarted, "base", "a", "2")
 }
 
+func TestNoFileIsServedInPlaceOfThoseOfARemoteThatWasNeverReached(t *testing.T) {
+	first, later, absent := gittest.New(t), gittest.New(t), filepath.Join(t.TempDir(), "absent")
+	first.Commit("master", map[string]string{"a": "first"})
+	later.Commit("master", map[string]string{"b": "later"})
+	s, _ := serve(t, t.TempDir(), "gitfs_remotes: ["+first.Dir+", "+absent+", "+later.Dir+"]")
+	wantFile(t, s, "base", "a", "first")
+	_, find := s.Find("base", "b")
+	_, list := s.Files("base", "")
+	_, envs := s.Envs()
+	for _, err := range []error{find, list, envs} {
+		if err == nil || !strings.Contains(err.Error(), absent+" are unknown") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
 func TestACloneThatAPowerCutHasDamagedIsMadeAnew(t *testing.T) {
 	for _, emptied := range []string{"objects/??/*", "refs/remotes/origin/*", "HEAD"} {
 		states, cache := gittest.New(t), t.TempDir()

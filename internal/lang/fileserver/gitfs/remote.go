@@ -135,16 +135,11 @@ func (r *Remote) treeOf(refs *refs, names ...string) (*folder, error) {
 func (r *Remote) exposes(env string) bool { return fileserver.Admits(env, r.whitelist, r.blacklist) }
 
 // envs returns the sorted environments that the remote's branches and tags make. The caller does not change them.
-func (r *Remote) envs() []string {
-	refs := r.refs()
+func (r *Remote) envs(refs *refs) []string {
 	if last := r.lastEnvs.Load(); last != nil && last.refs == refs {
 		return last.envs
 	}
-	var ids map[string]string
-	if refs != nil {
-		ids = refs.ids
-	}
-	envs := r.envsOf(ids)
+	envs := r.envsOf(refs.ids)
 	slices.Sort(envs)
 	r.lastEnvs.Store(&envsOfRefs{refs, envs})
 	return envs

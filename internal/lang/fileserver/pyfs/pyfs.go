@@ -29,7 +29,8 @@ const (
 	updateTimeout = 10 * time.Minute
 	// keepAnswers is how long an answer stands, unless there is an update. Salt keeps its listings for longer.
 	keepAnswers = 5 * time.Second
-	maxAnswers  = 100_000
+	// maxAnswers bounds the answers in memory.
+	maxAnswers = 100_000
 	// maxCopy bounds a file that a back end serves only in chunks.
 	maxCopy = 256 << 20
 	// keepProcess is how long the back end's process lives, and so how soon it sees a sync.

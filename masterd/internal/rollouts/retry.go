@@ -1,0 +1,132 @@
+package rollouts
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+)
+
+// planRetry answers subject.PlanRetry.
+func (s *Service) planRetry(ctx context.Context, query subject.RolloutQuery) (retry subject.Retry, _ error) {
+	job, err := s.jobFor(ctx, query.Caller, query.JID)
+	if job != nil && !query.Caller.IsRoot() && !job.Caller.Is(query.Caller) {
+		job = nil // its arguments and outcomes are not for everybody who could run the same
+	}
+	row, isRollout := s.Rollouts.Get(query.JID)
+	switch {
+	case err != nil:
+		return retry, err
+	case job == nil:
+		return retry, fmt.Errorf("there is no job %.150s of yours: it may be older than keep_jobs_seconds",
+			query.JID)
+	case len(job.Minions) == 0:
+		return retry, fmt.Errorf("%s is no job on minions: retry the job of a step, or run it again", job.JID)
+	case isRollout && !row.Ended:
+		return retry, fmt.Errorf("the batch %s is still going on: wait for its end, or run `salt-run batch.stop %[1]s`",
+			job.JID)
+	}
+	undone, err := s.undone(ctx, *job)
+	if err != nil {
+		return retry, err
+	}
+	retry.Job = s.requestOf(*job)
+	retry.Earlier, err = s.applyRetries(ctx, *job, undone)
+	retry.Failed = inStage(undone, subject.StageReturned)
+	retry.NeverSent = inStage(undone, subject.StageNeverSent)
+	retry.Unknown = inStage(undone, subject.StageUnknown)
+	retry.Open = inStage(undone, subject.StageRunning, subject.StageQueued)
+	for _, entry := range job.Barred {
+		if site, isSite := subject.SyndicOf(entry); isSite {
+			retry.Sites = append(retry.Sites, site)
+		}
+	}
+	if row.Final != nil && row.Final.Batch != nil {
+		retry.Options = row.Final.Batch.Options
+	}
+	return retry, err
+}
+
+// undone returns the stage of each minion on which a job has not succeeded. StageReturned thus means a failure.
+func (s *Service) undone(ctx context.Context, job subject.Job) (map[subject.MinionID]subject.Stage, error) {
+	stages, returns, err := s.stages(ctx, job)
+	if err != nil {
+		return nil, err
+	}
+	maps.DeleteFunc(stages, func(_ subject.MinionID, stage subject.Stage) bool { return stage == subject.StageReturned })
+	for _, id := range returns.failed {
+		stages[id] = subject.StageReturned
+	}
+	for _, id := range returns.cutOff {
+		stages[id] = subject.StageUnknown
+	}
+	return stages, nil
+}
+
+// applyRetries brings undone up to date with the retries that were started after a job. It takes out the minions on
+// which one has succeeded or is under way, and returns those.
+func (s *Service) applyRetries(
+	ctx context.Context, job subject.Job, undone map[subject.MinionID]subject.Stage,
+) (earlier []subject.EarlierRetry, _ error) {
+	all, err := subject.ListJobs.Call(ctx, s.conn, rpc.None{})
+	if err != nil {
+		return nil, err
+	}
+	for _, listed := range all { // the oldest first
+		isLater := job.Retries == "" || listed.JID > job.JID
+		if listed.Retries != firstOf(job) || !isLater {
+			continue
+		}
+		other, err := subject.GetJob.Call(ctx, s.conn, listed.JID) // the list lacks the minions
+		if other == nil {
+			return nil, cmp.Or(err, fmt.Errorf("the retry %s cannot be read, so it is unknown what is left", listed.JID))
+		}
+		batch, isBatch := s.Rollouts.Get(other.JID)
+		left, err := s.undone(ctx, *other)
+		if err != nil {
+			return nil, err
+		}
+		found := subject.EarlierRetry{JID: other.JID}
+		for _, id := range other.Minions {
+			if stage, needed := undone[id]; !needed || isOpen(stage) {
+				continue
+			}
+			stage, isLeft := left[id]
+			awaitsWave := stage == subject.StageNeverSent && isBatch && !batch.Ended
+			switch {
+			case !isLeft:
+				found.Succeeded = append(found.Succeeded, id)
+				delete(undone, id)
+			case isOpen(stage) || awaitsWave:
+				found.Open = append(found.Open, id)
+				delete(undone, id)
+			case stage != subject.StageNeverSent:
+				undone[id] = stage
+			}
+		}
+		if len(found.Succeeded)+len(found.Open) > 0 {
+			earlier = append(earlier, found)
+		}
+	}
+	return earlier, nil
+}
+
+func isOpen(stage subject.Stage) bool {
+	return stage == subject.StageRunning || stage == subject.StageQueued
+}
+
+// firstOf returns the job that a job is a retry of, however indirectly, or else its own id.
+func firstOf(job subject.Job) subject.JID { return cmp.Or(job.Retries, job.JID) }
+
+// requestOf returns the request that runs a job again, with no caller or target.
+func (s *Service) requestOf(job subject.Job) subject.JobRequest {
+	// The jobs service adds that returner again.
+	returner := strings.Trim(strings.TrimSuffix(job.Returner, s.cfg.ExtJobCache), ",")
+	return subject.JobRequest{
+		Function: job.Function, Args: job.Args, Returner: returner, Extra: job.Extra, Retries: firstOf(job),
+	}
+}
