@@ -5,4 +5,4 @@ package version
 const Salt = "3008.2"
 
 // Natron is set at link time for a release.
-var Natron = "0.1.0"
+var Natron = "0.2.0"
