@@ -83,6 +83,7 @@ func writeWorkingEstate(t *testing.T, dir string) {
 	e := layOutWorkingEstate(t)
 	e.top.Start().Run("natron", "reader", "add", "kept", "--dir", e.top.Path("reader")).Want(0)
 	mark(e.site.Start(), "private")
+	e.top.Admit("ams")
 	e.syndic.Start()
 	awaitSite(e.top, "ams")
 	mark(e.top, "written")

@@ -69,13 +69,17 @@ func (b *Backend) ClearCache(ctx context.Context) error {
 // Update fetches every remote.
 func (b *Backend) Update(ctx context.Context) error { return Failure(b.Fetch(ctx)) }
 
-// refs fails for a remote that was never reached. To leave it out would serve a later remote's file in place of its own.
+// noRefs are those of a remote that was never reached.
+var noRefs = &refs{}
+
+// refs fails while the first fetch is under way, or a later remote's file would be served in place of this one's.
+// Once that has failed the remote is left out, as in Salt. Each failed fetch is logged, and fails Update.
 func (r *Remote) refs() (*refs, error) {
 	refs, err := r.repo.current(r.interval)
-	if err != nil {
-		return nil, fmt.Errorf("the files of the gitfs remote %s are unknown, since it has never been fetched: %w", r.ID, err)
+	if errors.Is(err, errFirstFetch) {
+		return nil, fmt.Errorf("cannot serve the gitfs remote yet: %w", err)
 	}
-	return refs, nil
+	return cmp.Or(refs, noRefs), nil
 }
 
 // Envs returns the branches and tags of all remotes, with gitfs_base as base.
@@ -92,7 +96,7 @@ func (b *Backend) Envs() ([]string, error) {
 	return slices.Compact(envs), nil
 }
 
-// hasEnv fails only if the answer depends on a remote that was never reached.
+// hasEnv fails only if the answer depends on a remote whose first fetch is under way.
 func (b *Backend) hasEnv(env string) (_ bool, unknown error) {
 	for _, remote := range b.Remotes {
 		if !remote.exposes(env) {

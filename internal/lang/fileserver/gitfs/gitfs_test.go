@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs/gittest"
@@ -106,20 +107,32 @@ func TestAnUnreachableRemoteServesItsLastFetch(t *testing.T) {
 	wantFile(t, restarted, "base", "a", "2")
 }
 
-func TestNoFileIsServedInPlaceOfThoseOfARemoteThatWasNeverReached(t *testing.T) {
-	first, later, absent := gittest.New(t), gittest.New(t), filepath.Join(t.TempDir(), "absent")
+func TestARemoteIsLeftOutOnlyOnceItsFirstFetchHasFailed(t *testing.T) {
+	defer func(usual time.Duration) { firstFetchWait = usual }(firstFetchWait)
+	answer := make(chan struct{})
+	slow := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		<-answer
+		http.NotFound(w, r)
+	}))
+	defer slow.Close()
+	first, later := gittest.New(t), gittest.New(t)
 	first.Commit("master", map[string]string{"a": "first"})
 	later.Commit("master", map[string]string{"b": "later"})
-	s, _ := serve(t, t.TempDir(), "gitfs_remotes: ["+first.Dir+", "+absent+", "+later.Dir+"]")
+	s, b := serve(t, t.TempDir(), "gitfs_remotes: ["+first.Dir+", "+slow.URL+"/slow.git, "+later.Dir+"]")
 	wantFile(t, s, "base", "a", "first")
+	firstFetchWait = time.Millisecond
+	b.Remotes[1].repo.timed.Store(true)
 	_, find := s.Find("base", "b")
 	_, list := s.Files("base", "")
 	_, envs := s.Envs()
 	for _, err := range []error{find, list, envs} {
-		if err == nil || !strings.Contains(err.Error(), absent+" are unknown") {
+		if !errors.Is(err, errFirstFetch) {
 			t.Errorf("got %v", err)
 		}
 	}
+	firstFetchWait = time.Minute
+	close(answer)
+	wantFile(t, s, "base", "b", "later")
 }
 
 func TestACloneThatAPowerCutHasDamagedIsMadeAnew(t *testing.T) {
