@@ -246,6 +246,7 @@ func TestAConsumerThatAlternatesBetweenMastersRepeatsNothing(t *testing.T) {
 		a.fire("myco/deployed", "n", n)
 	}
 	for n := range 6 {
+		harness.AwaitCluster(a.Node, b.Node)
 		var consumer jetstream.Consumer
 		harness.Await(t, "the consumer", func() (err error) {
 			consumer, err = streams[n%2].Consumer(t.Context(), "mine")
@@ -261,10 +262,13 @@ func TestAConsumerThatAlternatesBetweenMastersRepeatsNothing(t *testing.T) {
 	for name := range streams[0].ConsumerNames(t.Context()).Name() {
 		listed = append(listed, name)
 	}
-	for info := range streams[0].ListConsumers(t.Context()).Info() {
-		listed = append(listed, info.Name)
+	harness.AwaitCluster(a.Node, b.Node)
+	for i, stream := range streams {
+		for info := range stream.ListConsumers(t.Context()).Info() {
+			listed = append(listed, fmt.Sprint(info.Name, " on ", i))
+		}
 	}
-	equal(t, "the reader's own consumers, in both listings", strings.Join(listed, " "), "mine mine")
+	equal(t, "the reader's own consumers, in both listings", strings.Join(listed, ", "), "mine, mine on 1")
 }
 
 func TestANodeProgramFollowsAndResumes(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -403,6 +404,26 @@ func TestARolloutBelongsToOneSide(t *testing.T) {
 	c.finish("slowcheck a")
 	other.await("salt/run/"+jid+"/ret", `"success":true`)
 	c.ran("quick a", "slow a", "slow b", "slowcheck a", "undrain a")
+}
+
+func TestAUsersRetryIsNotRepeated(t *testing.T) {
+	t.Parallel()
+	m := newMaster(t, "sharedsecret: s\nexternal_auth: {sharedsecret: {ann: [mend]}}", nil).start()
+	var runs atomic.Int64
+	m.simulate("web", func(*value.Dict) any {
+		if runs.Add(1) == 1 {
+			return errors.New("not yet")
+		}
+		return true
+	})
+	m.AwaitPing("web")
+	salt := func(args ...string) harness.Result {
+		return m.Run("salt", append([]string{"-a", "sharedsecret", "--username", "ann", "--password", "s"}, args...)...)
+	}
+	jid := salt("--show-jid", "web", "mend", "now").Want(1).JID()
+	salt("--retry", jid).Want(0, "True")
+	salt("--retry", jid).Want(0, "succeeded")
+	equal(t, "runs", runs.Load(), 2)
 }
 
 func TestARolloutGoesByItsCallersGrants(t *testing.T) {

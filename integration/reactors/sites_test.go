@@ -100,6 +100,7 @@ func TestAMinionKeepsItsPlaceInABatchWhileItsSiteIsOutOfReach(t *testing.T) {
 	top.Run("natron", "status").Want(1, "the batch "+jid+" waits")
 	c.ran("slow a")
 	syndic.Start()
+	top.AwaitPing("a")
 	c.end("slow a")
 	c.finish("slow x")
 	top.await("salt/job/"+jid+"/done", `"success":true`)

@@ -97,16 +97,18 @@ func (g *Gateway) find(ctx context.Context, name string) (*server.ConsumerInfo, 
 	return g.addAt(ctx, name, config, start)
 }
 
-// awaitProgress has the other masters save a consumer that moves here, and returns its row once that has been copied.
+// awaitProgress has the other masters save a consumer that moves here, and returns its row once that and its
+// events have been copied.
 // If one does not answer in time, the events since its last saving come again.
 func (g *Gateway) awaitProgress(ctx context.Context, follower subject.Follower) subject.Follower {
 	ctx, cancel := context.WithTimeout(ctx, handoverTimeout)
 	defer cancel()
 	for _, peer := range g.Peers() {
 		saved, err := subject.SaveConsumer.CallNode(ctx, g.Conn, peer.Boot, follower)
-		for err == nil && !follower.Have.Covers(saved.Have) && sleep.For(ctx, 5*time.Millisecond) {
-			if copied, known := g.follower(follower.Name); known {
-				follower = copied
+		copied := func() bool { return follower.Have.Covers(saved.Have) && g.Events.Position().Covers(saved.Have) }
+		for err == nil && !copied() && sleep.For(ctx, 5*time.Millisecond) {
+			if latest, known := g.follower(follower.Name); known {
+				follower = latest
 			}
 		}
 	}
@@ -188,7 +190,7 @@ func (g *Gateway) add(
 	if err := g.save(ctx, follower, reply.ConsumerInfo, true); err != nil {
 		return nil, err
 	}
-	g.State.AwaitCopy(ctx)
+	g.State.InsistOnCopy(ctx) // the last master must know that the consumer has left it
 	g.markCurrent(name)
 	return reply.ConsumerInfo, nil
 }

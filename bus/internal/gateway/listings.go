@@ -51,11 +51,17 @@ func (g *Gateway) consumerNames(context.Context, *nats.Msg) (any, error) {
 	}, nil
 }
 
+// consumerList names as missing the consumers that were last used on another master. To describe one would move it here.
 func (g *Gateway) consumerList(ctx context.Context, _ *nats.Msg) (any, error) {
 	g.changing.Lock()
 	defer g.changing.Unlock()
 	all := []*server.ConsumerInfo{}
+	var elsewhere []string
 	for _, name := range g.durables() {
+		if follower, _ := g.follower(name); follower.Master != g.Master {
+			elsewhere = append(elsewhere, name)
+			continue
+		}
 		info, err := g.find(ctx, name)
 		if err != nil {
 			return nil, err
@@ -64,6 +70,6 @@ func (g *Gateway) consumerList(ctx context.Context, _ *nats.Msg) (any, error) {
 	}
 	return server.JSApiConsumerListResponse{
 		ApiResponse: server.ApiResponse{Type: server.JSApiConsumerListResponseType},
-		ApiPaged:    onePage(len(all)), Consumers: all,
+		ApiPaged:    onePage(len(all)), Consumers: all, Missing: elsewhere,
 	}, nil
 }

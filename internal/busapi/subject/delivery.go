@@ -133,6 +133,7 @@ type Unsent struct {
 	// Withdrawn bars every minion.
 	Withdrawn bool `msgpack:"withdrawn,omitempty"`
 	// Ordered are those of a batch's wave that is about to go to sites, whose logs then say what became of it.
+	// Of a queued job they are the sites that are about to be given it.
 	Ordered []MinionID `msgpack:"ordered,omitempty"`
 }
 

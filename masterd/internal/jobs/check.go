@@ -116,7 +116,7 @@ func (s *Service) stages(
 }
 
 // mayBeAtSite reports whether an entry is a site that may have the job without the log saying so.
-// An order is not recorded before it is sent, since the site's own log keeps it from running twice.
+// An order is not recorded as a delivery before it is sent, since the site's own log keeps it from running twice.
 func (d *dispatch) mayBeAtSite(entry subject.MinionID) bool {
 	site, isSite := subject.SyndicOf(entry)
 	e := d.siteDeliveries[site]

@@ -76,7 +76,7 @@ func (s *Service) startSiteDeliveries(record subject.Job, d *dispatch) {
 }
 
 // runSiteDelivery tries until the deadline. Once the job may have arrived it is not sent
-// again, unless it is queued: then the site's masters know its id, which stops a second run.
+// again, unless it is queued. The site then drops it if any of its masters in reach knows the id.
 func (s *Service) runSiteDelivery(record subject.Job, d *dispatch, e *siteDelivery) {
 	for {
 		if head, _ := s.Sites.Get(e.Site); head.Stock {
@@ -102,6 +102,12 @@ func (s *Service) runSiteDelivery(record subject.Job, d *dispatch, e *siteDelive
 }
 
 func (s *Service) order(record subject.Job, d *dispatch, e *siteDelivery, link cluster.SiteLink) {
+	ctx, cancel := context.WithTimeout(s.life, orderTimeout)
+	defer cancel()
+	inherited, err := s.noteOrder(ctx, d, e)
+	if err != nil {
+		return // the store says what is wrong with it
+	}
 	s.mu.Lock()
 	sentBefore, over := e.sent, e.done || !d.Owes(subject.Relay(e.Site))
 	e.sent = e.sent || !over
@@ -113,14 +119,12 @@ func (s *Service) order(record subject.Job, d *dispatch, e *siteDelivery, link c
 	request := subject.JobRequest{
 		Caller: subject.Caller{User: record.Caller.User, Parent: record.Caller.Parent}, JID: record.JID, Barred: e.Barred,
 		Target: e.Target, Function: record.Function, Args: record.Args, Returner: record.Returner, Extra: record.Extra,
-		Wave: record.Batch, Resend: e.again || !record.Batch && (e.inherited || sentBefore),
+		Wave: record.Batch, Resend: e.again || !record.Batch && (inherited || sentBefore),
 	}
 	if d.queued {
 		request.QueueFor = time.Until(deadline)
 	}
-	ctx, cancel := context.WithTimeout(s.life, orderTimeout)
-	defer cancel()
-	_, err := cluster.AskLink(ctx, s.Sites, link, subject.OrderBelow, subject.Order{
+	_, err = cluster.AskLink(ctx, s.Sites, link, subject.OrderBelow, subject.Order{
 		Request: request, By: link.AgeAt(deadline),
 	})
 	code := rpc.CodeOf(err)
@@ -135,12 +139,29 @@ func (s *Service) order(record subject.Job, d *dispatch, e *siteDelivery, link c
 	} else if refused {
 		s.warnings.Warn(s.log, "order "+e.Site, "a site did not take a job", "site", e.Site, "jid", record.JID,
 			"reason", refusal, "dropped", loglimit.DroppedJob)
+	} else if code == rpc.UnknownOutcome {
+		s.warnings.Warn(s.log, "unsure "+e.Site, "it is unknown whether a site has a job", "site", e.Site,
+			"jid", record.JID, "reason", err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e.sent = sentBefore || !errors.Is(err, rpc.ErrNoService)
 	e.done = e.done || err == nil || refused && !d.queued
 	e.refusal = refusal
+}
+
+// noteOrder reports whether another master may have given a site the job. A queued job's first order is in the log
+// before it is sent, so that a master which takes the job over knows.
+func (s *Service) noteOrder(ctx context.Context, d *dispatch, e *siteDelivery) (inherited bool, _ error) {
+	site := subject.Relay(e.Site)
+	s.mu.Lock()
+	ordered := d.Ordered(site)
+	s.mu.Unlock()
+	if !d.queued || ordered {
+		return e.inherited, nil
+	}
+	note := store.NewRecord(subject.UnsentSubject(d.offer.JID), subject.Unsent{Ordered: []subject.MinionID{site}})
+	return false, s.note(ctx, d, []store.Record{note})
 }
 
 // orderStock has a bridge write the job to one of a site's stock syndics. The bridge's claim ends the site delivery.

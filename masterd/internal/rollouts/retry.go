@@ -1,6 +1,7 @@
 package rollouts
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/python/value"
 )
 
 // planRetry answers subject.PlanRetry.
@@ -85,6 +87,9 @@ func (s *Service) applyRetries(
 		if other == nil {
 			return nil, cmp.Or(err, fmt.Errorf("the retry %s cannot be read, so it is unknown what is left", listed.JID))
 		}
+		if !isRetryOf(job, *other) {
+			continue
+		}
 		batch, isBatch := s.Rollouts.Get(other.JID)
 		left, err := s.undone(ctx, *other)
 		if err != nil {
@@ -113,6 +118,12 @@ func (s *Service) applyRetries(
 		}
 	}
 	return earlier, nil
+}
+
+// isRetryOf reports whether a job that calls itself a retry is one. Any caller can set that field.
+func isRetryOf(job, other subject.Job) bool {
+	sameWork := bytes.Equal(job.Function, other.Function) && value.Equal(job.Args.Value(), other.Args.Value())
+	return other.Caller.IsRoot() || sameWork
 }
 
 func isOpen(stage subject.Stage) bool {

@@ -15,8 +15,12 @@ import (
 	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
-// checkInterval lies between two looks for minions whose time is up.
-const checkInterval = 500 * time.Millisecond
+const (
+	// checkInterval lies between two looks for minions whose time is up.
+	checkInterval = 500 * time.Millisecond
+	// unseenInterval is the most that lies between two questions to a minion that is out of sight.
+	unseenInterval = 5 * time.Second
+)
 
 // watch finds out how a batch's job ends on each minion: by its return, or by asking one that stays silent.
 type watch struct {
@@ -98,8 +102,12 @@ func (w *watch) again(ids []subject.MinionID) {
 	w.tracking.Lock()
 	defer w.tracking.Unlock()
 	for _, id := range ids {
-		if m := w.atWork[id]; m != nil {
+		switch m := w.atWork[id]; {
+		case m == nil:
+		case m.unseen.IsZero():
 			m.due = time.Now().Add(w.timeout)
+		default:
+			m.due = time.Now().Add(min(w.timeout, unseenInterval))
 		}
 	}
 }
