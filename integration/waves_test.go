@@ -1,6 +1,9 @@
 package integration
 
 import (
+	"cmp"
+	"context"
+	"sync"
 	"testing"
 	"time"
 
@@ -9,6 +12,21 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
+
+// order gives a site's master a test.ping for some minions, as the level above does.
+func order(t *testing.T, m *harness.Node, request subject.JobRequest, ids ...subject.MinionID) error {
+	conn, err := rpc.Dial(m.Path("run"))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	request.Above, request.Timeout = true, cmp.Or(request.Timeout, time.Minute)
+	request.Target, request.Function = subject.ListTarget(ids), wire.Marshal("test.ping")
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	defer cancel()
+	_, err = subject.Publish.CallNode(ctx, conn, conn.Home(), request)
+	return err
+}
 
 // After a takeover above, a wave can come to another master of a site while the first is still sending it.
 func TestASiteSendsARepeatedWaveOnlyToMinionsThatNoMasterWasGiven(t *testing.T) {
@@ -21,23 +39,11 @@ func TestASiteSendsARepeatedWaveOnlyToMinionsThatNoMasterWasGiven(t *testing.T) 
 	join(t, masters[1], fresh)
 	masters[0].AwaitRun(0, "given", "salt-key", "-l", "accepted")
 	const jid = "20270102030405060708"
-	wave := func(m *harness.Node, again bool, timeout time.Duration, ids ...subject.MinionID) {
-		conn, err := rpc.Dial(m.Path("run"))
-		harness.Check(t, err)
-		defer conn.Close()
-		_, err = subject.Publish.CallNode(t.Context(), conn, conn.Home(), subject.JobRequest{
-			JID: jid, Wave: true, Above: true, Resend: again, Timeout: timeout,
-			Target: subject.ListTarget(ids), Function: wire.Marshal("test.ping"),
-		})
-		harness.Check(t, err)
-	}
-	wave(masters[0], false, time.Millisecond, "given")
-	masters[0].Run("salt-run", "event.send", "copied", "{}").Want(0)
-	harness.Await(t, "the copy", func() error { return masters[1].Run("natron", "events", "--all", "copied").Is(0, "copied") })
+	harness.Check(t, order(t, masters[0], subject.JobRequest{JID: jid, Wave: true, Timeout: time.Millisecond}, "given"))
 	subscribe(t, masters[1], given)
 	masters[1].AwaitPing("given", "fresh")
 	harness.Await(t, "the repeated wave", func() error { // it is held back while its master has just started
-		wave(masters[1], true, time.Minute, "given", "fresh")
+		harness.Check(t, order(t, masters[1], subject.JobRequest{JID: jid, Wave: true, Resend: true}, "given", "fresh"))
 		return masters[1].Run("salt-run", "jobs.lookup_jid", jid).Is(0, "fresh")
 	})
 	masters[1].AwaitPing("given", "fresh")
@@ -54,28 +60,44 @@ func TestASiteTakesARepeatedOrderOnlyIfNoMasterHasHadIt(t *testing.T) {
 	web := join(t, masters[0], simulate(masters[0], "web"))
 	subscribe(t, masters[1], web)
 	masters[1].AwaitRun(0, "; and ", "natron", "why", "web")
-	order := func(m *harness.Node, jid string, again bool) error {
-		conn, err := rpc.Dial(m.Path("run"))
-		harness.Check(t, err)
-		defer conn.Close()
-		_, err = subject.Publish.CallNode(t.Context(), conn, conn.Home(), subject.JobRequest{
-			JID: jid, Above: true, Resend: again, Timeout: time.Minute,
-			Target: subject.ListTarget([]subject.MinionID{"web"}), Function: wire.Marshal("test.ping"),
-		})
-		return err
-	}
 	const sent, unsent = "20270102030405060708", "20270102030405060709"
 	routes.Of(masters[0], (*harness.Proxy).Cut)
-	harness.Check(t, order(masters[0], sent, false))
+	harness.Check(t, order(t, masters[0], subject.JobRequest{JID: sent}, "web"))
 	masters[0].AwaitRun(0, "web", "salt-run", "jobs.lookup_jid", sent)
-	equal(t, "a repeat beyond a partition", rpc.CodeOf(order(masters[1], sent, true)), rpc.UnknownOutcome)
+	equal(t, "a repeat beyond a partition", rpc.CodeOf(order(t, masters[1], subject.JobRequest{JID: sent, Resend: true}, "web")), rpc.UnknownOutcome)
 
 	routes.Of(masters[0], (*harness.Proxy).Heal)
 	for _, jid := range []string{sent, unsent} {
-		harness.Await(t, "the repeat to be taken", func() error { return order(masters[1], jid, true) })
+		harness.Await(t, "the repeat to be taken", func() error { return order(t, masters[1], subject.JobRequest{JID: jid, Resend: true}, "web") })
 		masters[1].AwaitRun(0, "web", "salt-run", "jobs.lookup_jid", jid)
 	}
 	masters[1].AwaitPing("web")
 	equal(t, "runs of the job that was sent", web.Runs(sent), 1)
 	equal(t, "runs of the other", web.Runs(unsent), 1)
+}
+
+func TestASiteSendsNoRepeatedWaveWhileAnotherMastersRecordsAreHeldUp(t *testing.T) {
+	t.Parallel()
+	masters := harness.NewCluster(t, 2, "auto_accept: True", "")
+	routes := harness.NewRoutes(masters...)
+	startAll(masters)
+	harness.AwaitCluster(masters...)
+	web := join(t, masters[0], simulate(masters[0], "web"))
+	subscribe(t, masters[1], web)
+	masters[1].AwaitRun(0, "; and ", "natron", "why", "web")
+	const jid = "20270102030405060708"
+	routes.Of(masters[0], (*harness.Proxy).Stall)
+	var both sync.WaitGroup
+	for i, m := range masters {
+		both.Go(func() {
+			if err := order(t, m, subject.JobRequest{JID: jid, Wave: true, Resend: i == 1}, "web"); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	both.Wait()
+	routes.Of(masters[0], (*harness.Proxy).Heal)
+	masters[1].AwaitRun(0, "web", "salt-run", "jobs.lookup_jid", jid)
+	masters[1].AwaitPing("web")
+	equal(t, "runs", web.Runs(jid), 1)
 }

@@ -31,8 +31,8 @@ var (
 	// Expectations tells the job's master whom a stock syndic expects to return, and Expected answers with all such.
 	Expectations = rpc.NewTopic[Expectation]("expectations")
 	Expected     = rpc.NewEndpoint[JID, []MinionID]("jobs.expected")
-	// KnowsJob answers whether a master has taken a job. If not, it takes none of that id for a while.
-	KnowsJob = rpc.NewEndpoint[JID, bool]("jobs.knows")
+	// YieldJob has a master take no order for a job for a while, and answers with the last records that it has written.
+	YieldJob = rpc.NewEndpoint[JID, store.Position]("jobs.yield")
 	// SiteTree answers with the sites below, each after its parent.
 	SiteTree = rpc.NewEndpoint[rpc.None, []SiteStatus]("inventory.sites")
 )

@@ -104,7 +104,7 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log
 		subject.Ask.Serve(conn, 4096, s.askAnywhere),
 		subject.Expectations.Subscribe(conn, s.noteExpected),
 		subject.Expected.Serve(conn, 256, s.expected),
-		subject.KnowsJob.Serve(conn, 256, s.knowsJob),
+		subject.YieldJob.Serve(conn, 256, s.yieldJob),
 		subject.Answers.Serve(conn, 256, s.answered),
 		subject.NewJID.Serve(conn, 64, func(context.Context, rpc.None) (subject.JID, error) { return s.newJID(), nil }),
 		subject.GetJob.Serve(conn, 64, s.record),

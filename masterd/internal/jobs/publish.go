@@ -67,6 +67,13 @@ func (s *Service) publish(ctx context.Context, request subject.JobRequest) (publ
 			return published, s.withdraw(ctx, request)
 		}
 		known, err := s.record(ctx, request.JID)
+		if request.Above && request.Resend && err == nil && (known == nil || known.Origin == "") {
+			if !s.learnOf(ctx, request) {
+				return published, errUnsure
+			}
+			request.Resend = false
+			known, err = s.record(ctx, request.JID)
+		}
 		if known != nil && known.Origin != "" && !request.Hold && !s.failedToStore(known.JID) {
 			if request.Resend {
 				err = s.resend(ctx, *known, request)
@@ -77,12 +84,6 @@ func (s *Service) publish(ctx context.Context, request subject.JobRequest) (publ
 			}, err
 		} else if err != nil {
 			return published, err
-		}
-		if request.Above && request.Resend {
-			if taken, err := s.takenElsewhere(ctx, request); taken || err != nil {
-				return subject.Published{JID: request.JID}, err
-			}
-			request.Resend = false
 		}
 	}
 	found, err := s.target(ctx, request)

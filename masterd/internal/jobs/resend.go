@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
-	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
@@ -27,47 +26,6 @@ func (s *Service) reserveJID(ctx context.Context, jid subject.JID) (release func
 			return nil, ctx.Err()
 		}
 	}
-}
-
-// takenElsewhere reports whether another master of this site has taken an order that the level above may have sent
-// before. This master's copy of its log may lag, so each is asked.
-func (s *Service) takenElsewhere(ctx context.Context, order subject.JobRequest) (bool, error) {
-	unsure := rpc.Errorf(rpc.UnknownOutcome, "another master of the site may have sent the job, and cannot say")
-	// A queued job may wait long, so one master that is down must not hold it back.
-	if sure := s.Members.Complete() || order.QueueFor > 0 && s.Members.Informed(); !sure || s.Health.Salvaging() {
-		return false, unsure
-	}
-	ctx, cancel := context.WithTimeout(ctx, 2*store.MemberSilence)
-	defer cancel()
-	for _, peer := range s.Members.Peers() {
-		taken, err := subject.KnowsJob.CallNode(ctx, s.conn, peer.Boot, order.JID)
-		if err != nil {
-			return false, unsure
-		}
-		if taken {
-			return true, nil
-		}
-	}
-	return false, nil
-}
-
-// knowsJob answers KnowsJob. The first order may still be on its way here, so after a no the id stays reserved until
-// the asker's record of the job has been copied.
-func (s *Service) knowsJob(ctx context.Context, jid subject.JID) (bool, error) {
-	if s.Health.Salvaging() {
-		return false, rpc.Errorf(rpc.Unavailable, "this master is refilling a damaged store")
-	}
-	release, err := s.reserveJID(ctx, jid)
-	if err != nil {
-		return false, err
-	}
-	record, err := s.record(ctx, jid)
-	if known := record != nil && record.Origin != ""; known || err != nil {
-		release()
-		return known, err
-	}
-	time.AfterFunc(store.MemberSilence, release)
-	return false, nil
 }
 
 // resend offers a job whose master is gone to the minions that the log does not name. Only that master's heir may.

@@ -64,7 +64,7 @@ func (s *Service) publishWave(ctx context.Context, request subject.JobRequest) (
 		s.settle(ctx, s.Members.CaughtUp)
 	}
 	if request.Resend && request.Above {
-		plan.Minions = s.neverOrdered(d, plan.Minions)
+		plan.Minions = s.neverOrdered(ctx, d, request, plan.Minions)
 	}
 	found.Plan.Minions = plan.Minions
 	if err := s.announceWave(ctx, record, found, request); err != nil {
@@ -85,8 +85,10 @@ func (s *Service) publishWave(ctx context.Context, request subject.JobRequest) (
 
 // neverOrdered returns those of a site's minions that no earlier wave was for. That wave may have come to another
 // master of the site, which can still be sending it. So a master that may lack another's records returns none.
-func (s *Service) neverOrdered(d *dispatch, ids []subject.MinionID) []subject.MinionID {
-	if !s.Members.Complete() || !s.Members.CaughtUp() || s.Health.Salvaging() {
+func (s *Service) neverOrdered(
+	ctx context.Context, d *dispatch, wave subject.JobRequest, ids []subject.MinionID,
+) []subject.MinionID {
+	if !s.learnOf(ctx, wave) {
 		return nil
 	}
 	s.mu.Lock()
