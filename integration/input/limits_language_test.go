@@ -54,7 +54,7 @@ func TestPastEachLimitOfTheLanguage(t *testing.T) {
 		"state includes":  {files: chain("states", 202), call: []string{"state.apply"}, want: "more than 200 levels"},
 		"states":          {sls: "a: {test.nop: [names: {{ (range(100000)|list + range(100000, 200000)|list + [-1])|map('string')|list|json }}]}", want: "more than 200000 states"},
 		"pillar includes": {files: chain("pillar", 203), want: "deeper than 200"},
-		"pillar nesting":  {files: pillar("a: {{ salt['pillar.items']() }}"), want: "4 deep"},
+		"pillar nesting":  {files: pillar("a: {{ salt['pillar.items']() }}"), want: "4 levels deep"},
 		"ext_pillar":      {options: "ext_pillar: [cmd_json: yes x]", want: "64 MiB"},
 		"target depth":    {sls: "{{ raise('matched: ' ~ salt['match.compound']('( ' * 101 ~ '*' ~ ' )' * 101)) }}", want: "100"},
 		"list":            {sls: "{{ [0] * 10 ** 9 }}", want: "size limit"},
