@@ -12,7 +12,13 @@ import (
 )
 
 // A site keeps a receipt of what the consumers above have finished, and hands it back with the records that are asked
-// for again. Its entry subject.AllConsumers also speaks for the levels further up, so it outlives the loss of them all.
+// for again. Two entries also speak for the levels further up, so a receipt outlives the loss of them all.
+const (
+	// allLevels has what every consumer has finished, at the receipt's level and above it.
+	allLevels = "*"
+	// higherLevels is the same for the levels above it alone. A master keeps it in Done when it is handed back.
+	higherLevels = "^"
+)
 
 // Receipts answers subject.AskFed.
 func (rc *Receiver) Receipts(query subject.FedQuery) map[rpc.BootID]subject.Fed {
@@ -31,22 +37,29 @@ func (rc *Receiver) Receipts(query subject.FedQuery) map[rpc.BootID]subject.Fed 
 
 // receipt returns what has been finished of a site's boot.
 func (rc *Receiver) receipt(cluster string, boot rpc.BootID) subject.Done {
-	lifted, liftedReturns := rpc.BootID(prefixOf(cluster, false))+boot, rpc.BootID(prefixOf(cluster, true))+boot
+	lifted := rpc.BootID(prefixOf(cluster, false)) + boot
 	durable, _ := rc.Done.Get(string(lifted))
-	transient, _ := rc.Done.Get(string(liftedReturns))
+	transient, _ := rc.Done.Get(prefixOf(cluster, true) + string(boot))
 	done, byAll := durable.Merge(transient), rc.Events.Log.Spans(lifted)
-	for _, row := range rc.Consumers.All() {
-		for name, standing := range row.Named {
-			past := standing.Past[lifted].Union(standing.Past[liftedReturns])
-			byAll = byAll.Shared(done[name].Union(past))
-		}
-	}
 	for _, masters := range rc.Listed.All() {
 		for _, above := range masters {
-			byAll = byAll.Shared(rc.row(above, lifted).Receipt[subject.AllConsumers])
+			byAll = byAll.Shared(rc.row(above, lifted).Receipt[allLevels])
+			done[higherLevels] = byAll
 		}
 	}
-	return done.Merge(subject.Done{subject.AllConsumers: byAll})
+	for _, name := range rc.consumers() {
+		byAll = byAll.Shared(done[name])
+	}
+	done[allLevels] = byAll
+	return done
+}
+
+// consumers returns the names of those that any master of this level has.
+func (rc *Receiver) consumers() (names []string) {
+	for _, row := range rc.Consumers.All() {
+		names = slices.AppendSeq(names, maps.Keys(row.Named))
+	}
+	return names
 }
 
 // receiptsFor returns the receipts that go with some records. Most records go up for the first time, and need none.
@@ -55,9 +68,9 @@ func (s *Sender) receiptsFor(above string, ids store.Position) map[rpc.BootID]su
 	for boot, spans := range ids {
 		row := s.row(above, boot)
 		done, _ := s.Done.Get(string(boot))
-		handedBack := done[subject.AllConsumers].Shared(spans)
+		handedBack := done[higherLevels].Shared(spans)
 		if len(handedBack) > 0 || len(row.Linked.Shared(spans)) > 0 {
-			receipts[boot] = row.Receipt.Merge(subject.Done{subject.AllConsumers: handedBack})
+			receipts[boot] = row.Receipt.Merge(subject.Done{allLevels: handedBack})
 		}
 	}
 	return receipts
@@ -69,11 +82,9 @@ func (rc *Receiver) restoreReceipts(ctx context.Context, batch subject.FeedBatch
 	if len(batch.Receipts) == 0 {
 		return nil
 	}
-	finished := map[string]store.Position{subject.AllConsumers: {}} // by consumer
-	for _, row := range rc.Consumers.All() {
-		for name := range row.Named {
-			finished[name] = store.Position{}
-		}
+	finished := map[string]store.Position{higherLevels: {}} // by consumer
+	for _, name := range rc.consumers() {
+		finished[name] = store.Position{}
 	}
 	rows := map[rpc.BootID]subject.Done{} // by the site's own boots
 	for _, r := range records {
@@ -81,7 +92,7 @@ func (rc *Receiver) restoreReceipts(ctx context.Context, batch subject.FeedBatch
 		r.ID.Boot = rpc.BootID(rest)
 		receipt := batch.Receipts[r.ID.Boot]
 		for name, ids := range finished {
-			if receipt[name].Has(r.ID.N) || receipt[subject.AllConsumers].Has(r.ID.N) {
+			if receipt[name].Has(r.ID.N) || receipt[allLevels].Has(r.ID.N) {
 				ids.Add(r)
 				if rows[r.ID.Boot] == nil {
 					rows[r.ID.Boot] = subject.Done{}

@@ -149,7 +149,7 @@ func (s *Sender) pack(query subject.FeedQuery, records []store.Record, feed *sub
 		Receipts: s.receiptsFor(query.Above, idsOf(records)),
 	}
 	for i, r := range records {
-		finished := feed.Batch.Receipts[r.ID.Boot][subject.AllConsumers].Has(lift("", r).ID.N)
+		finished := feed.Batch.Receipts[r.ID.Boot][allLevels].Has(lift("", r).ID.N)
 		if !goesUp(r) || finished && link.Keeps > 0 && r.Age.Measured > link.Keeps {
 			records[i] = r.Voided()
 		}

@@ -38,7 +38,7 @@ var plants = map[string][3]string{
 	"one side of a partition is sure":       {"delivery/ledger.go", "(united || !l.heritable)", "true"},
 	"a master that was down knows all":      {"cluster/informed.go", "(informed || len(peers) >= expected)", "(informed || len(peers) >= 0)"},
 	"expiry is not told":                    {"consumer/cursor.go", "if len(missed) == 0 {", "if len(missed) >= 0 {"},
-	"receipts go down only one level":       {"feed/receipts.go", "handedBack := done[subject.AllConsumers]", "handedBack := done[\"\"]"},
+	"receipts go down only one level":       {"feed/receipts.go", "handedBack := done[higherLevels]", "handedBack := done[\"\"]"},
 }
 
 func TestPlantedFaultsAreFound(t *testing.T) {

@@ -11,9 +11,6 @@ import (
 // Done says which records of one boot each consumer has finished, on any master. It is stored, under that boot.
 type Done map[string]store.Spans
 
-// AllConsumers stands in a Done for every consumer of a level, and of the levels above it.
-const AllConsumers = "*"
-
 // Merge joins two versions.
 func (d Done) Merge(other Done) Done {
 	merged := maps.Collect(maps.All(d))
