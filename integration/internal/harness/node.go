@@ -73,7 +73,8 @@ func (n *Node) finish() {
 	n.Kill()
 	log := n.Log()
 	if strings.Contains(log, "DATA RACE") || strings.Contains(log, "panicked") {
-		n.T.Error("a daemon had a data race or a panic")
+		report := log[max(strings.Index(log, "DATA RACE"), strings.Index(log, "panicked")):]
+		n.T.Errorf("a daemon had a data race or a panic:\n%.6000s", report)
 	}
 	if *keptLogs != "" {
 		Write(n.T, *keptLogs, map[string]string{n.Role + "-" + cmp.Or(n.Address, n.ID+"-"+filepath.Base(n.Dir)) + ".log": log})

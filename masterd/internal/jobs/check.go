@@ -89,9 +89,10 @@ func (s *Service) stages(
 	if d == nil {
 		return stages, nil
 	}
-	mayBar, held := s.mayBar(), s.held() != "" && !s.Members.Alive(d.offer.Origin)
+	mayBar, held := s.mayBar(), s.held() != ""
 	var records []store.Record
 	s.mu.Lock()
+	held = held && !s.Members.Alive(d.offer.Origin)
 	open := time.Now().Before(d.deadline)
 	if d.batch && !peek || !d.batch && mayBar(d) && (!open || !peek && !d.queued) {
 		records = d.Bar(slices.DeleteFunc(slices.Clone(entries), d.mayBeAtSite))
@@ -150,10 +151,10 @@ func (s *Service) check(
 		return nil, err
 	}
 	held := s.held()
-	rejoining := d != nil && s.Members.Rejoining(d.offer.Origin)
 	states := make([]subject.JobState, len(stages))
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	rejoining := d != nil && s.Members.Rejoining(d.offer.Origin)
 	for i, id := range request.Minions {
 		state, place := subject.JobState{Minion: id, Stage: stages[i]}, places[i]
 		answer, answered := answers[id]

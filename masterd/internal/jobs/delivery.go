@@ -43,8 +43,8 @@ func (s *Service) newDispatch(record subject.Job) *dispatch {
 	own := record.Origin == s.Members.Boot
 	return &dispatch{
 		Ledger: delivery.New(record, own), offer: subject.Offer{JID: record.JID, Origin: record.Origin},
-		opened: time.Now(), queued: record.Queued, batch: record.Batch, repeatable: record.Queued || !own,
-		ordering: map[string]int{},
+		opened: time.Now(), queued: record.Queued, batch: record.Batch,
+		repeatable: record.Queued || record.Batch || !own, ordering: map[string]int{},
 	}
 }
 

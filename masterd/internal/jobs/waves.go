@@ -207,7 +207,7 @@ func (s *Service) openWave(
 		maps.Copy(earlier, d.siteDeliveries)
 		d.siteDeliveries = earlier
 	}
-	d.opened, d.repeats, d.repeatable = time.Now(), 0, true
+	d.opened, d.repeats = time.Now(), 0
 	if deadline.After(d.deadline) {
 		d.deadline = deadline
 	}
