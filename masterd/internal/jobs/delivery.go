@@ -128,7 +128,7 @@ func (s *Service) awaitCopy(ctx context.Context, d *dispatch) {
 	}
 }
 
-// first returns the first offer of a job.
+// first returns the first offer of a job. The caller holds s.mu.
 func (d *dispatch) first() subject.Offer {
 	offer := d.offer
 	if offer.Everyone {

@@ -129,7 +129,10 @@ func (s *Service) publish(ctx context.Context, request subject.JobRequest) (publ
 	for i, away := range found.Away {
 		found.Away[i].Reason = d.undelivered(stage, away.Reason)
 	}
-	s.send(ctx, d.first())
+	s.mu.Lock()
+	offer := d.first()
+	s.mu.Unlock()
+	s.send(ctx, offer)
 	s.startSiteDeliveries(record, d)
 	if s.life.Err() != nil {
 		s.handOver()
