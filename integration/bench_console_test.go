@@ -40,9 +40,7 @@ func BenchmarkConsole(b *testing.B) {
 	for i := range size - len(w.minions) {
 		id := fmt.Sprintf("web%05d", i)
 		ids = append(ids, id)
-		files := map[string]string{
-			"pki/minions/" + id: benchKeys()[i%16].Public.PEM, "cache/grains/" + id + ".p": string(wire.Marshal(benchGrains(id, i))),
-		}
+		files := knownMinion(id, i)
 		if i < pending {
 			files["pki/minions_pre/new"+id] = benchKeys()[i%16].Public.PEM
 		}

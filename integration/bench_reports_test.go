@@ -33,6 +33,15 @@ func highstateOf(id string, n int) *value.Dict {
 	return result
 }
 
+// knownMinion returns the files in which Salt has a minion. Without its pillar, the reports would hide its states' ids.
+func knownMinion(id string, n int) map[string]string {
+	return map[string]string{
+		"pki/minions/" + id:         benchKeys()[n%16].Public.PEM,
+		"cache/grains/" + id + ".p": string(wire.Marshal(benchGrains(id, n))),
+		"cache/pillar/" + id + ".p": string(wire.Marshal(value.NewDict("password", "secret of "+id))),
+	}
+}
+
 // BenchmarkReports compares each report on 50,000 minions, after two highstates of each, with manage.status.
 // One host has open files for only some thousand connections, so that is measured on the 1,000 which are connected,
 // and on all, of which 49,000 cost next to nothing since they are known to be away.
@@ -41,9 +50,7 @@ func BenchmarkReports(b *testing.B) {
 	w := newWorkload(b, harness.NewMaster(b, harness.Natron(b), ""), connected)
 	for i := connected; i < size; i++ {
 		id := fmt.Sprintf("m%05d", i)
-		harness.Write(b, w.m.Dir, map[string]string{
-			"pki/minions/" + id: benchKeys()[i%16].Public.PEM, "cache/grains/" + id + ".p": string(wire.Marshal(benchGrains(id, i))),
-		})
+		harness.Write(b, w.m.Dir, knownMinion(id, i))
 	}
 	w.m.Quiet = 20 * time.Millisecond
 	w.m.Start()

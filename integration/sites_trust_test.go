@@ -52,6 +52,10 @@ func simulateSite(t testing.TB, top *harness.Node, name string) *simulatedSite {
 	up, err := rpc.DialUp(top.Address+":"+grant.Port, grant.Authority, name, key, hclog.NewNullLogger())
 	harness.Check(t, err)
 	t.Cleanup(up.Close)
+	// natron site accept asks this of every site, and a link that serves nothing would count as gone.
+	harness.Check(t, subject.WhyBelow.Serve(up, 1, func(context.Context, subject.MinionID) (subject.Diagnosis, error) {
+		return subject.Diagnosis{}, os.ErrNotExist
+	}))
 	go func() {
 		for up.Beat(0, false) == nil {
 			time.Sleep(500 * time.Millisecond)
