@@ -211,6 +211,11 @@ func (w *workload) fetchFile(ctx context.Context, minion *simulated.Minion) erro
 // command runs a command, and checks that it prints text so many times.
 func (w *workload) command(c *cost, text string, times int, words ...string) (harness.Result, error) {
 	r := w.m.Run(words[0], words[1:]...)
+	// When thousands sign in at once, this process may for a moment have no file left to start a command with.
+	for start := time.Now(); r.CPU == 0 && strings.Contains(r.Err, "too many open files") && time.Since(start) < time.Minute; {
+		time.Sleep(100 * time.Millisecond)
+		r = w.m.Run(words[0], words[1:]...)
+	}
 	if c.cpu += r.CPU; strings.Count(r.Out, text) != times {
 		return r, fmt.Errorf("%s: %d of %d: %.300s", r.Command, strings.Count(r.Out, text), times, r.Err)
 	}
