@@ -64,7 +64,7 @@ func (sh shell) want(input, line string, status int, parts ...string) string {
 func TestLoginFromTheCommandLine(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, users+"    web: ['@jobs', {'web*': ['test.*']}, {'@wheel': [key.glob_match, {key.delete: {kwargs: {match: 'web\\d$'}}}]}]\n", "")
-	s.fleet()
+	_, web2, _ := s.fleet()
 	sh := s.shell()
 	sh.want("web\nwrong\n", "salt -a sharedsecret web1 test.ping", 1, "Authentication error occurred")
 	sh.want("", "salt -a sharedsecret web1 test.ping", 1, "no answer on standard input")
@@ -79,6 +79,7 @@ func TestLoginFromTheCommandLine(t *testing.T) {
 	lacks(t, "another's job", sh.want("", "salt-run -a sharedsecret jobs.lookup_jid "+other, 0, "what your grants cover"), "root's")
 	sh.want("", "salt-run -a sharedsecret manage.up", 1, "does not grant the runner function manage.up")
 	sh.want("", "salt-key --auth sharedsecret -L", 1, "key.list_all")
+	web2.MoveTo(s.Address + ":1") // or auto_accept would take it in again
 	sh.want("y\n", "salt-key --auth sharedsecret -d web2,db1", 1, "Key for minion web2 deleted.", "Authorization error occurred")
 	lacks(t, "the keys", s.Run("salt-key", "-L").Want(0, "db1", "web1").Out, "web2")
 	sh.want("admin\n"+secret+"\n", "salt-key --auth sharedsecret --username admin --password "+secret+" -L", 0, "Accepted Keys:\ndb1\nweb1\nDenied Keys:")

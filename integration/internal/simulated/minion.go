@@ -508,7 +508,8 @@ func (m *Minion) serve(ctx context.Context, job *value.Dict) {
 		if quiet := strings.Contains(jid, "_"); err == nil && acknowledged != nil && !quiet {
 			acknowledged(jid)
 		}
-		if err == nil || ctx.Err() != nil {
+		// A master asks for the mine at a time of its own, which may be just as a test deletes the key.
+		if err == nil || ctx.Err() != nil || job.Text("fun") == "mine.update" && errors.As(err, new(Refusal)) {
 			return
 		}
 		if !errors.As(err, new(Refusal)) || m.SignIn(ctx) != nil {
