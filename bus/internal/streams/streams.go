@@ -78,6 +78,9 @@ func (d Disk) OpenWith(
 	// An outside cluster may be electing a leader, or making this very stream for another master.
 	for start := time.Now(); ; {
 		s, err := d.open(ctx, config, adjust)
+		if err == nil {
+			s.opened = time.Now()
+		}
 		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil || time.Since(start) > time.Minute {
 			return s, err
 		}
@@ -209,6 +212,8 @@ type Stream struct {
 	js     jetstream.JetStream
 	name   string
 	config jetstream.StreamConfig
+	// opened is when Open returned it, and zero for one from Existing.
+	opened time.Time
 }
 
 // Metadata returns that of the stream's settings.
@@ -295,7 +300,10 @@ func (s *Stream) retry(ctx context.Context, try func(context.Context) error) err
 			timeout = min(2*timeout, longestTimeout)
 		}
 		refusal, refused := errors.AsType[*jetstream.APIError](err)
-		final := err == nil || refused && refusal.Code != http.StatusServiceUnavailable
+		// For a moment, a server of an outside cluster may not know of a stream that has just been made.
+		early := refused && refusal.ErrorCode == jetstream.JSErrCodeStreamNotFound &&
+			time.Since(s.opened) < store.SharedTimeout
+		final := err == nil || refused && refusal.Code != http.StatusServiceUnavailable && !early
 		if final || !s.disk.Shared || time.Since(start) > store.SharedTimeout || !sleep.For(ctx, 100*time.Millisecond) {
 			return err
 		}
