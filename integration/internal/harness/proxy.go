@@ -12,6 +12,7 @@ import (
 // Proxy forwards TCP connections to its targets in turn, and can break the link.
 type Proxy struct {
 	stalled, cut atomic.Bool
+	carried      atomic.Int64
 	mu           sync.Mutex
 	open         map[net.Conn]bool
 	accepted     int
@@ -83,6 +84,9 @@ func (p *Proxy) Accepted() int {
 	return p.accepted
 }
 
+// Carried counts the bytes so far, in both directions.
+func (p *Proxy) Carried() int { return int(p.carried.Load()) }
+
 func (p *Proxy) forward(near net.Conn, targets []string) {
 	defer near.Close()
 	p.mu.Lock()
@@ -109,6 +113,7 @@ func (p *Proxy) forward(near net.Conn, targets []string) {
 						_ = near.SetDeadline(time.Now().Add(idleLimit))
 					}
 					n, err := from.Read(buffer)
+					p.carried.Add(int64(n))
 					if packets <- (packet{bytes.Clone(buffer[:n]), time.Now().Add(delay)}); err != nil {
 						return
 					}
