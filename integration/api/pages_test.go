@@ -54,3 +54,45 @@ func TestLargeResultsComeWholeAndAreStillNarrowed(t *testing.T) {
 		t.Error("a result in pages is written in another way than a whole one")
 	}
 }
+
+// Two commands in one request are answered whole, so they show what the pages of one must add up to.
+func TestPagesAreNarrowedAsAWholeResultIs(t *testing.T) {
+	t.Parallel()
+	s := startSite(t, users+"    ann: [{'m[08]': ['.*']}, '@jobs']\n    bob: [{'other': ['.*']}, '@jobs']\n", "")
+	const size = 9 // in three pages, of which ann sees nothing in the second
+	for i := range size {
+		minion := s.signIn(fmt.Sprint("m", i))
+		minion.Run = func(job *value.Dict) any {
+			if job.Text("fun") != "big.text" {
+				return true
+			}
+			return strings.Repeat("of-"+minion.ID+" ", 50_000)
+		}
+		s.subscribe(minion)
+	}
+	s.AwaitConnected(size)
+	admin := s.login("admin")
+	for i := range size { // so that the list of jobs has pages too
+		argument := strings.Repeat(fmt.Sprint("of-m", i, "_"), 50_000)
+		s.post(admin, "/", fmt.Sprintf(`{"client": "local", "tgt": "m%d", "fun": "big.echo", "arg": [%q]}`, i, argument)).want(200)
+	}
+	jid := s.Run("salt", "*", "big.text", "--show-jid").Want(0).JID()
+
+	ann, bob := s.login("ann"), s.login("bob")
+	for _, call := range []string{
+		`"jobs.lookup_jid", "jid": "JID"`, `"jobs.list_job", "jid": "JID"`, `"jobs.print_job", "jid": "JID"`,
+		`"jobs.last_run", "function": "big.text"`, `"jobs.list_jobs", "search_function": "big.*"`,
+	} {
+		command := `{"client": "runner", "fun": ` + strings.Replace(call, "JID", jid, 1) + "}"
+		paged := s.post(ann, "/", command).want(200, "of-m0", "of-m8").lacks("of-m1", "of-m4", "of-m7")
+		if paged.header.Get("Content-Length") != "" || paged.header.Get("Natron-Note") == "" {
+			t.Errorf("%s is not streamed, or does not say that it is narrowed: %v", call, paged.header)
+		}
+		for token, one := range map[string]reply{ann: paged, bob: s.post(bob, "/", command).want(200).lacks("of-m")} {
+			two := s.post(token, "/", "["+command+", "+command+"]").want(200)
+			if !strings.HasPrefix(two.body, strings.TrimSuffix(one.body, "]}")+", ") {
+				t.Errorf("%s gives %.300s in pages, and %.300s whole", call, one.body, two.body)
+			}
+		}
+	}
+}

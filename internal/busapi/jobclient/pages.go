@@ -19,27 +19,35 @@ func ResultPages(
 	return func(yield func(wire.Raw, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		ask := func(renew bool) (wire.Raw, error) {
-			query := subject.ResultQuery{Token: result.More.Token, Renew: renew, Repeat: repeat}
-			return subject.ReadResult.CallNode(ctx, c, result.More.Node, query)
-		}
 		go func() {
 			for sleep.For(ctx, subject.ResultLease/4) {
-				_, _ = ask(true) // the next page tells of a failure
+				renewal := subject.ResultQuery{Token: result.More.Token, Renew: true}
+				_, _ = subject.ReadResult.CallNode(ctx, c, result.More.Node, renewal) // the next page tells of a failure
 			}
 		}()
 		if len(result.More.Path) == 0 && !yield(result.Value, nil) {
 			return
 		}
 		for {
-			page, err := ask(false)
+			page, end, err := nextPage(ctx, c, result.More, repeat)
 			if err != nil {
 				yield(nil, fmt.Errorf("the output is incomplete: %w", err))
 				return
 			}
-			if !page.Truth() || !yield(page, nil) {
+			if end || !yield(page, nil) {
 				return
 			}
 		}
 	}
+}
+
+func nextPage(ctx context.Context, c *rpc.Conn, more subject.MoreResult, repeat bool) (_ wire.Raw, end bool, _ error) {
+	query := subject.ResultQuery{Token: more.Token, Repeat: repeat}
+	if more.Narrowing == nil {
+		page, err := subject.ReadResult.CallNode(ctx, c, more.Node, query)
+		return page, !page.Truth(), err
+	}
+	narrowed := subject.NarrowedQuery{Query: query, Narrowing: *more.Narrowing}
+	page, err := subject.ReadResultFor.CallNode(ctx, c, more.Node, narrowed)
+	return page.Entries, page.End, err
 }

@@ -12,6 +12,9 @@ import (
 // ReadResult gives the next entries of a runner's result, in the order of their keys. An empty map is the end.
 var ReadResult = rpc.NewEndpoint[ResultQuery, wire.Raw]("runners.result")
 
+// ReadResultFor is ReadResult for a result of RunFor: it takes out of a page what the caller may not see.
+var ReadResultFor = rpc.NewEndpoint[NarrowedQuery, NarrowedPage]("access.result")
+
 // ResultLease is how long a master keeps the rest of a result after its caller's last query.
 const ResultLease = time.Minute
 
@@ -25,6 +28,29 @@ type MoreResult struct {
 	Token string
 	// Path has the keys that lead to the map which comes in pages. Without any, the result's value is the first page.
 	Path []string
+	// Narrowing is set if the pages have to be read through ReadResultFor.
+	Narrowing *Narrowing
+}
+
+// Narrowing says who reads the pages of a result, and what they hold.
+type Narrowing struct {
+	Caller Caller
+	// JID is the job whose results they hold, by minion. Without one they hold jobs, by id.
+	JID JID
+	// Wrapped says that each result is a map, with the value under "return".
+	Wrapped bool
+}
+
+// NarrowedQuery asks for a page on a caller's behalf.
+type NarrowedQuery struct {
+	Query     ResultQuery
+	Narrowing Narrowing
+}
+
+// NarrowedPage is what the caller may see of a page. That can be nothing, also before the end.
+type NarrowedPage struct {
+	Entries wire.Raw
+	End     bool
 }
 
 // ResultQuery asks for a page, or with Renew only for more time.

@@ -20,13 +20,16 @@ func (s *Service) runFor(ctx context.Context, request subject.RunnerCall) (subje
 	if request.Async || !readsJobs(j) || s.records(ctx).visibility(request.Caller).all {
 		return subject.RunRunner.Call(ctx, s.conn, request)
 	}
-	request.Pages = false // what is narrowed must be whole
 	result, err := subject.RunRunner.Call(ctx, s.conn, request)
 	if err != nil || result.Failed {
 		return result, err
 	}
 	v := s.records(ctx).visibility(request.Caller)
-	result.Value = wire.Marshal(v.history(j.calls[0], result.Value.Value(), 0))
+	returned := result.Value.Value()
+	if first, _ := returned.(*value.Dict); result.More.Token != "" {
+		result.More = v.narrowedPages(j.calls[0], first, result.More)
+	}
+	result.Value = wire.Marshal(v.history(j.calls[0], returned, 0))
 	if v.partial {
 		result.Notes = []string{"this shows your own jobs, and of others what your grants cover"}
 	}
@@ -34,6 +37,54 @@ func (s *Service) runFor(ctx context.Context, request subject.RunnerCall) (subje
 		return subject.RunnerResult{}, v.err
 	}
 	return result, nil
+}
+
+// narrowedPages says how the viewer reads the rest of a jobs runner's result. It is zero if they may see none of that.
+func (v *visibility) narrowedPages(c call, result *value.Dict, more subject.MoreResult) subject.MoreResult {
+	more.Narrowing = &subject.Narrowing{Caller: v.caller, Wrapped: len(more.Path) > 0}
+	switch c.name {
+	case "jobs.list_jobs":
+		v.partial = true // as far as is known before the last page
+		return more
+	case "jobs.lookup_jid":
+		more.Narrowing.JID = jidOf(c.readings()[0])
+	case "jobs.list_job":
+		more.Narrowing.JID = value.Str(result.Get("jid"))
+	case "jobs.print_job", "jobs.last_run":
+		more.Narrowing.JID = more.Path[0]
+	}
+	if more.Narrowing.JID == "" {
+		return subject.MoreResult{}
+	}
+	_, whole, visible := v.minionsOf(v.job(more.Narrowing.JID))
+	v.partial = v.partial || !whole
+	if !visible && more.Narrowing.Wrapped { // the result will be that of an unknown job
+		return subject.MoreResult{}
+	}
+	return more
+}
+
+// readResultFor narrows one page, as history would narrow the whole result.
+func (s *Service) readResultFor(ctx context.Context, asked subject.NarrowedQuery) (subject.NarrowedPage, error) {
+	page, err := subject.ReadResult.CallNode(ctx, s.conn, s.Members.Boot, asked.Query)
+	if err != nil || !page.Truth() {
+		return subject.NarrowedPage{End: true}, err
+	}
+	entries, _ := page.Value().(*value.Dict)
+	v := s.records(ctx).visibility(asked.Narrowing.Caller)
+	var shown any
+	switch jid := asked.Narrowing.JID; {
+	case jid == "":
+		shown = v.history(newCall("jobs.list_jobs", nil), entries, 0)
+	case asked.Narrowing.Wrapped:
+		shown = v.wrappedResults(v.job(jid), entries, 0)
+	default:
+		shown = v.byMinion(v.job(jid), entries, 0)
+	}
+	if v.err != nil {
+		return subject.NarrowedPage{}, v.err
+	}
+	return subject.NarrowedPage{Entries: wire.Marshal(shown)}, nil
 }
 
 // onlyReads reports whether an edge may run a function without a job, as the console does each time it draws a page.
@@ -115,13 +166,7 @@ func (v *visibility) entry(jid subject.JID, entry *value.Dict, depth int) bool {
 		return false
 	}
 	if entry.Has("Result") {
-		results := v.byMinion(j, entry.Dict("Result"), -1)
-		for id := range results.All() {
-			if stored := results.Dict(id); j != nil && readsJobs(j) && stored != nil {
-				stored.Set("return", v.runnerEvent(j, stored.Get("return"), depth+1))
-			}
-		}
-		entry.Set("Result", results)
+		entry.Set("Result", v.wrappedResults(j, entry.Dict("Result"), depth))
 	}
 	if whole {
 		return true
@@ -143,6 +188,17 @@ func (v *visibility) entry(jid subject.JID, entry *value.Dict, depth int) bool {
 		}
 	}
 	return true
+}
+
+// wrappedResults is byMinion for results that have their value under "return".
+func (v *visibility) wrappedResults(j *job, results *value.Dict, depth int) *value.Dict {
+	shown := v.byMinion(j, results, -1)
+	for id := range shown.All() {
+		if stored := shown.Dict(id); j != nil && readsJobs(j) && stored != nil {
+			stored.Set("return", v.runnerEvent(j, stored.Get("return"), depth+1))
+		}
+	}
+	return shown
 }
 
 // byMinion keeps the results of the minions on which the viewer sees a job.
