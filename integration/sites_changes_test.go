@@ -208,6 +208,26 @@ func TestTwoSitesThatAreJoinedSendNothingTwice(t *testing.T) {
 	}
 }
 
+// A site below refills the master that has lost its cachedir, which cannot know what the top has of that.
+func TestASiteThatLosesItsCachedirSendsNothingTwiceAndKeepsNothingBack(t *testing.T) {
+	t.Parallel()
+	top := startSite(t, "top", 1, "", nil)
+	eu := startSite(t, "eu", 1, "", top)
+	ams := startSite(t, "ams", 1, "", eu)
+	mark(ams.Node, "carried")
+	awaitMarks(t, top.Node, "carried")
+	eu.syndics[0].Stop()
+	mark(ams.Node, "waiting")
+	awaitMarks(t, eu.Node, "carried", "waiting")
+	eu.Stop()
+	harness.Check(t, os.RemoveAll(eu.Path("cache")))
+	eu.Start().Admit("ams")
+	awaitMarks(t, eu.Node, "carried", "waiting")
+	eu.syndics[0].Start()
+	mark(ams.Node, "after")
+	awaitMarks(t, top.Node, "carried", "waiting", "after")
+}
+
 func TestASiteUsesNoNameThatWasGrantedToAnotherIdentity(t *testing.T) {
 	t.Parallel()
 	m := harness.NewMaster(t, harness.Natron(t), "").Start()

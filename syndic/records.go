@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,8 +47,8 @@ func readFeed(
 // Salt's protocol, and for a master that asks again. A link that stands by does so too, since its master copies what
 // another link carries.
 func (l *busLink) noteFed(ctx context.Context) {
-	for query := (subject.FedQuery{Sums: map[rpc.BootID]uint64{}}); ctx.Err() == nil; {
-		if err := l.noteOnce(ctx, &query); err != nil && !errors.Is(err, rpc.ErrNoService) {
+	for sums := map[rpc.BootID]uint64{}; ctx.Err() == nil; {
+		if err := l.noteOnce(ctx, sums); err != nil && !errors.Is(err, rpc.ErrNoService) {
 			l.log.Debug("cannot note which records have gone up", "master", l.address, "error", err)
 		}
 		sleep.For(ctx, noteInterval)
@@ -59,11 +60,18 @@ func (l *busLink) noteFed(ctx context.Context) {
 	}
 }
 
-func (l *busLink) noteOnce(ctx context.Context, query *subject.FedQuery) error {
-	if query.Clusters = *l.clusters.Load(); len(query.Sums) > maxSums {
-		clear(query.Sums)
+// noteOnce is given the sums of the rows that it has noted before, and updates them.
+func (l *busLink) noteOnce(ctx context.Context, sums map[rpc.BootID]uint64) error {
+	boots, err := subject.ListBoots.CallNode(ctx, l.local, l.local.Home(), rpc.None{})
+	if err != nil {
+		return err
 	}
-	rows, err := subject.AskFed.Start(ctx, l.up, *query)()
+	earlier := maps.Clone(sums)
+	clear(sums)
+	for _, boot := range boots {
+		sums[boot] = earlier[boot]
+	}
+	rows, err := subject.AskFed.Start(ctx, l.up, subject.FedQuery{Secrets: *l.secrets.Load(), Sums: sums})()
 	if err == nil {
 		err = note(ctx, l.local, subject.FedNote{Above: l.address, Rows: rows})
 	}
@@ -71,13 +79,10 @@ func (l *busLink) noteOnce(ctx context.Context, query *subject.FedQuery) error {
 		return err
 	}
 	for boot, row := range rows {
-		query.Sums[boot] = row.Sum()
+		sums[boot] = row.Sum()
 	}
 	return nil
 }
-
-// maxSums bounds the boots of which a link remembers the last answer.
-const maxSums = 10_000
 
 // lane is one way in which a log goes up a link.
 type lane struct {
@@ -92,7 +97,7 @@ type lane struct {
 func (l *busLink) newLane(identity subject.Identity, returns, urgent bool) *lane {
 	n := &lane{busLink: l, backlog: &l.backlogs[0], query: subject.FeedQuery{
 		Above: l.address, Returns: returns,
-		Link: &subject.FeedLink{Site: l.site, Clusters: identity.Clusters(), Urgent: urgent},
+		Link: &subject.FeedLink{Site: l.site, Secrets: identity.Secrets(), Urgent: urgent},
 	}}
 	if returns {
 		n.backlog = &l.backlogs[1]
@@ -156,7 +161,7 @@ func (n *lane) run(ctx context.Context, more func() bool) error {
 }
 
 func (n *lane) where(ctx context.Context) (store.Position, error) {
-	above, err := subject.AskPosition.Start(ctx, n.up, n.query.Link.Clusters)()
+	above, err := subject.AskPosition.Start(ctx, n.up, n.query.Link.Secrets)()
 	n.query.Link.Keeps, n.after = above.Keeps, store.RecordID{}
 	return above.Have, err
 }

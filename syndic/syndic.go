@@ -63,8 +63,8 @@ type upper struct {
 	reachable atomic.Bool
 	// refusal is why it has turned the last attempt away, or nil.
 	refusal atomic.Pointer[error]
-	// clusters is the site's Identity.Clusters, as of the last request for a link.
-	clusters atomic.Pointer[[]string]
+	// secrets is the site's Identity.Secrets, as of the last request for a link.
+	secrets atomic.Pointer[[]string]
 }
 
 // New reads the syndic's key, or makes one. Each configuration is that of a minion with one master.
@@ -182,7 +182,7 @@ func (u *upper) ask(ctx context.Context, local *rpc.Conn) (grant wire.SiteReply,
 	if err != nil {
 		return grant, err
 	}
-	u.clusters.Store(new(identity.Clusters()))
+	u.secrets.Store(new(identity.Secrets()))
 	pinPath := filepath.Join(u.cfg.PKIDir, pinFile)
 	pinned, _ := os.ReadFile(pinPath) // the sign-in has just read it
 	public, _ := u.key.PublicKey()    // it was made from a seed

@@ -3,6 +3,7 @@ package consumer
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -17,22 +18,17 @@ type source struct {
 	// None of them lies before the number from.
 	waiting store.Spans
 	from    uint64
+	taken   int // and neither done nor released
 
-	claim     claim
-	agreed    uint64        // the count of Meetings at which all other masters last left the boot to this one
+	// adopted is 0, or the round in which all other masters last left the boot to this one.
+	adopted   uint64
+	asking    bool
 	notBefore time.Duration // the uptime at which they may be asked again
-	elsewhere bool          // at the last question, another master had taken the boot on
+	elsewhere bool          // at the last question, another master kept the boot
 }
 
-// claim is where this master stands with another boot's records.
-type claim int
-
-const (
-	unclaimed claim = iota
-	asking
-	outbid // while it was asking, a master that ranks before it asked too
-	adopted
-)
+// round rises whenever a master comes into reach. That one may have adopted the same boots, across a partition.
+func (h *Hub) round() uint64 { return h.Peers.Meetings() + 1 }
 
 func (c *cursor) source(boot rpc.BootID) *source {
 	if c.sources[boot] == nil {
@@ -48,153 +44,117 @@ func (s *source) wait(spans store.Spans, seq uint64) {
 	s.waiting = s.waiting.Union(spans)
 }
 
+// runsOn reports whether a master is in reach and has this consumer.
+func (c *cursor) runsOn(master subject.Consumers) bool {
+	standing, has := master.Named[c.name]
+	return has && !standing.Stopped && c.hub.Peers.Alive(master.Boot)
+}
+
 // attended reports whether a record's writer is a master in reach that has had this consumer since before it.
 func (c *cursor) attended(id store.RecordID) bool {
-	return slices.ContainsFunc(*c.hub.others.Load(), func(row subject.Consumers) bool {
-		s, has := row.Named[c.name]
-		return id.WrittenBy(row.Boot) && has && !s.Stopped && !s.Past.Has(id) && c.hub.Peers.Alive(row.Boot)
+	return slices.ContainsFunc(*c.hub.others.Load(), func(master subject.Consumers) bool {
+		return id.WrittenBy(master.Boot) && c.runsOn(master) && !master.Named[c.name].Past.Has(id)
 	})
 }
 
 // owns reports whether a record is this master's to take. The caller holds c.mu.
 func (c *cursor) owns(id store.RecordID) bool {
-	if id.WrittenBy(c.hub.Boot) || !c.hub.Peers.Clustered() {
-		return true
-	}
 	// An adopted boot is attended again when a partition has healed, or when that master has gained the consumer.
-	return c.source(id.Boot).claim == adopted && !c.attended(id)
+	return id.WrittenBy(c.hub.Boot) || !c.hub.Peers.Clustered() || c.source(id.Boot).adopted > 0 && !c.attended(id)
 }
 
-// settleWaiting drops what other masters have finished, adopts what none attends to, and reports whether anything still
-// waits.
-func (c *cursor) settleWaiting() (waiting bool) {
-	var orphans []subject.Adoption
-	now := c.hub.Clock.Uptime()
+// adoptWaiting drops what other masters have finished, asks for what none attends to, and reports whether any was left.
+func (c *cursor) adoptWaiting() (left bool) {
+	waiting := store.Position{}
 	c.mu.Lock()
 	for boot, s := range c.sources {
 		if len(s.waiting) > 0 {
 			s.waiting = s.waiting.Without(c.finished(boot))
-		}
-		if len(s.waiting) == 0 {
-			continue
-		}
-		waiting = true
-		oldest := store.RecordID{Boot: boot, N: s.waiting[0].First}
-		if now >= s.notBefore && !c.attended(oldest) && c.hub.Settled() {
-			s.claim = asking
-			orphans = append(orphans, subject.Adoption{Boot: boot, Waiting: s.waiting})
+			waiting.Set(boot, s.waiting)
 		}
 	}
 	c.mu.Unlock()
-	slices.SortFunc(orphans, func(a, b subject.Adoption) int { return cmp.Compare(a.Boot, b.Boot) })
-	for _, adoption := range orphans {
-		c.adopt(adoption)
+	for _, boot := range waiting.Boots() {
+		c.adopt(boot, waiting[boot])
 	}
-	return waiting
+	return len(waiting) > 0
 }
 
-// poll is what the masters in reach have said to an adoption.
-type poll struct {
-	meetings      uint64
-	taken, silent bool // by one of them at least
-}
-
-// ask also learns what the others have finished and not yet saved.
-func (c *cursor) ask(adoption subject.Adoption) poll {
-	adoption.Consumer, adoption.Asker = c.name, c.hub.Boot
-	p := poll{meetings: c.hub.Peers.Meetings()} // before Boots, so that it counts no master that is not asked
-	for _, peer := range c.hub.Peers.Boots() {
-		verdict, err := c.hub.Peers.Ask(c.ctx, peer, adoption)
-		p.taken = p.taken || verdict.Taken
-		p.silent = p.silent || err != nil
-		c.mu.Lock()
-		if len(verdict.Done.Without(c.finished(adoption.Boot))) > 0 {
-			c.done.Join(store.Position{adoption.Boot: verdict.Done})
-			c.unsaved[adoption.Boot] = true
-		}
+// adopt asks every other master in reach to leave a boot to this one, which has some of its records before it.
+func (c *cursor) adopt(boot rpc.BootID, records store.Spans) {
+	round := c.hub.round() // before Boots, so that it counts no master that is not asked
+	c.mu.Lock()
+	s := c.source(boot)
+	if c.hub.Clock.Uptime() < s.notBefore || c.attended(store.RecordID{Boot: boot, N: records[0].First}) ||
+		!c.hub.Settled() {
 		c.mu.Unlock()
-	}
-	return p
-}
-
-// adopt takes over a boot's records if every other master in reach agrees.
-func (c *cursor) adopt(adoption subject.Adoption) {
-	p := c.ask(adoption)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s := c.source(adoption.Boot)
-	s.elsewhere = p.taken
-	if p.taken || p.silent || s.claim != asking {
-		s.claim = unclaimed
-		s.notBefore = c.hub.Clock.Uptime() + retryInterval
 		return
 	}
-	c.hub.log.Debug("adopted the records of another boot", "consumer", c.name, "boot", adoption.Boot)
-	c.back = min(cmp.Or(c.back, s.from), s.from)
-	*s = source{claim: adopted, agreed: p.meetings}
-}
-
-// confirm gives up an adopted boot if a master that has since come into reach has adopted it too, as both sides of a
-// partition do. Until one says so the boot stays here, or a master that starts would have work in hand taken over.
-func (c *cursor) confirm(id store.RecordID) {
-	c.mu.Lock()
-	s := c.source(id.Boot)
-	due := s.claim == adopted && s.agreed != c.hub.Peers.Meetings() && c.hub.Clock.Uptime() >= s.notBefore && c.owns(id)
+	earlier := s.adopted
+	s.adopted, s.asking = round, true // Judge takes that back, if it gives way meanwhile
 	c.mu.Unlock()
-	if !due {
-		return
-	}
-	p := c.ask(subject.Adoption{Boot: id.Boot, Held: true})
+
+	verdict, silent := c.hub.askAll(c.ctx, subject.Adoption{Consumer: c.name, Boot: boot, Waiting: records})
+
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s = c.source(id.Boot)
-	s.elsewhere = p.taken
-	switch {
-	case p.taken:
-		s.claim = unclaimed
-	case p.silent:
+	c.finish(store.Position{boot: verdict.Done.Without(c.finished(boot))})
+	s.asking, s.elsewhere = false, verdict.Kept
+	if verdict.Kept {
+		s.adopted = 0
+	} else if silent { // what it had it keeps, or a master that is starting would hold up the work
+		s.adopted = min(s.adopted, earlier)
+	}
+	if s.adopted != round {
 		s.notBefore = c.hub.Clock.Uptime() + retryInterval
-	default:
-		s.agreed = p.meetings
+	} else if len(s.waiting) > 0 {
+		c.back = min(cmp.Or(c.back, s.from), s.from)
+		s.waiting = nil
 	}
 }
 
-// Judge answers another master that wants to adopt a boot's records.
-func (h *Hub) Judge(_ context.Context, adoption subject.Adoption) (verdict subject.AdoptionVerdict, _ error) {
+// askAll sums up the verdicts of the other masters, and reports whether one gave none.
+func (h *Hub) askAll(ctx context.Context, adoption subject.Adoption) (all subject.AdoptionVerdict, silent bool) {
+	adoption.Asker = h.Boot
+	for _, peer := range h.Peers.Boots() {
+		verdict, err := h.Peers.Ask(ctx, peer, adoption)
+		all.Kept = all.Kept || verdict.Kept
+		all.Done = all.Done.Union(verdict.Done)
+		silent = silent || err != nil
+	}
+	return all, silent
+}
+
+var errStarting = errors.New("this master is still adding its consumers")
+
+// Judge answers another master that wants to adopt a boot. This one keeps the boot or gives it up.
+func (h *Hub) Judge(_ context.Context, adoption subject.Adoption) (subject.AdoptionVerdict, error) {
 	h.mu.Lock()
 	c, starting := h.cursors[adoption.Consumer], h.earlier != nil
 	h.mu.Unlock()
-	if c == nil {
+	if c == nil && starting {
+		return subject.AdoptionVerdict{}, errStarting
+	} else if c == nil {
 		row, _ := h.Done.Get(string(adoption.Boot))
-		// Until the first Save, consumers are still being added.
-		return subject.AdoptionVerdict{Taken: starting && !adoption.Held, Done: row[adoption.Consumer]}, nil
+		return subject.AdoptionVerdict{Done: row[adoption.Consumer]}, nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := c.source(adoption.Boot)
-	verdict.Done = c.finished(adoption.Boot)
-	left := adoption.Waiting.Without(verdict.Done)
-	// This master sees to none that is the past here, or that it has never had.
-	seesToAll := len(left.Shared(c.past[adoption.Boot])) == 0 && len(left.Without(c.log.Spans(adoption.Boot))) == 0
-	switch own := (store.RecordID{Boot: adoption.Boot}).WrittenBy(h.Boot); {
-	case adoption.Held && own:
-		verdict.Taken = !c.removed
-	case adoption.Held:
-		// Of two holders, one that is sure of its claim may just have taken the same record, and so goes first.
-		verdict.Taken = s.claim == adopted && !c.removed && (s.agreed == h.Peers.Meetings() || h.Boot < adoption.Asker)
-		if s.claim == adopted && !verdict.Taken {
-			s.claim = unclaimed
-		}
-	case c.removed:
-		verdict.Taken = c.taken > 0
-	case own && seesToAll, s.claim == asking && h.Boot < adoption.Asker:
-		verdict.Taken = true
-	case s.claim == asking:
-		s.claim = outbid
-	case s.claim == adopted && (seesToAll || c.taken > 0):
-		verdict.Taken = true
-	case s.claim == adopted:
-		s.claim = unclaimed
+	s, done := c.source(adoption.Boot), c.finished(adoption.Boot)
+	left := adoption.Waiting.Without(done)
+	// This master sees to no record that is the past here, or that it has never had.
+	able := !c.removed && len(left.Without(c.log.Spans(adoption.Boot).Without(c.past[adoption.Boot]))) == 0
+	own := store.RecordID{Boot: adoption.Boot}.WrittenBy(h.Boot)
+	var kept bool
+	switch {
+	case own && !c.removed:
+		kept = able
+	case s.asking && adoption.Asker < h.Boot && s.taken == 0: // of two that ask at once, the first in rank wins
+	default:
+		kept = s.taken > 0 || able && s.adopted == h.round()
 	}
-	return verdict, nil
+	if !kept {
+		s.adopted = 0
+	}
+	return subject.AdoptionVerdict{Kept: kept, Done: done}, nil
 }

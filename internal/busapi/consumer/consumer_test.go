@@ -146,8 +146,8 @@ func TestOneAdopterIsLeftAfterAPartition(t *testing.T) {
 		c.mu.Lock()
 		for run := range runs {
 			s := c.source(name(run))
-			if s.claim = adopted; run%4 == i {
-				s.agreed = m.node.Members.Meetings()
+			if s.adopted = m.hub.round(); run%4 != i {
+				s.adopted--
 			}
 		}
 		c.mu.Unlock()
@@ -165,7 +165,7 @@ func TestOneAdopterIsLeftAfterAPartition(t *testing.T) {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			return len(records) == runs*perRun && !slices.ContainsFunc(records, func(r store.Record) bool {
-				return !c.settled(r) || len(c.open) > 0
+				return !c.dealtWith(r) || len(c.open) > 0
 			})
 		})
 	}

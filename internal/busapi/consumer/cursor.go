@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -36,7 +37,10 @@ type cursor struct {
 	// A consumer that began in this boot was not there for older records, whenever they arrive.
 	isNew bool
 	began time.Duration // the store's measured age then
-	doubt doubt
+	// One that has lost its place, as after a restore, begins anew too, since a second reaction can do harm.
+	// It counts what it thus skips, up to the number countedTo, and tells of that.
+	lost               bool
+	skipped, countedTo uint64
 
 	mu sync.Mutex
 	// done has what this boot has finished or heard of, past what it leaves to others, and open what it has taken.
@@ -44,7 +48,6 @@ type cursor struct {
 	open       map[store.RecordID]bool
 	unsaved    map[rpc.BootID]bool // the boots whose part of done has grown
 	sources    map[rpc.BootID]*source
-	taken      int
 	removed    bool
 	removedAt  time.Duration
 }
@@ -62,7 +65,7 @@ func newCursor(h *Hub, l *store.Log, consumer Consumer) *cursor {
 	c.past = store.Union(standing.Past)
 	if !known || standing.Stopped {
 		c.isNew, c.began, c.past = true, h.Clock.Age().Measured, l.Position()
-		c.doubt = doubt{lost: h.lost && h.earlier != nil && !consumer.Quiet}
+		c.lost = h.lost && h.earlier != nil && !consumer.Quiet
 	}
 	return c
 }
@@ -79,10 +82,10 @@ func (c *cursor) run() {
 // step deals with one batch. It waits for one, unless other things may come due.
 func (c *cursor) step(wait time.Duration) error {
 	c.wait = wait
-	if waiting := c.settleWaiting(); waiting || c.doubt.pending() {
+	if c.adoptWaiting() || c.skipped > 0 {
 		c.wait = min(wait, retryInterval)
 	}
-	return errors.Join(c.tellOfDoubt(), c.loop.Step(c.ctx))
+	return c.loop.Step(c.ctx)
 }
 
 // finished returns those of a boot's records that any master is known to have finished. The caller holds c.mu.
@@ -98,7 +101,10 @@ func (c *cursor) where(context.Context) (store.Position, error) {
 	defer c.mu.Unlock()
 	have := store.Position{}
 	for boot := range held {
-		have.Set(boot, c.finished(boot).Union(c.past[boot]))
+		have.Set(boot, c.finished(boot))
+	}
+	if !c.lost {
+		have.Join(c.past)
 	}
 	return have, nil
 }
@@ -124,7 +130,19 @@ func (c *cursor) take(ctx context.Context, batch store.Batch) error {
 			c.Take(ctx, item)
 		}
 	}
+	if c.skipped > 0 && batch.Behind == 0 && c.hub.Settled() {
+		c.tellOfSkipped()
+	}
 	return nil
+}
+
+func (c *cursor) tellOfSkipped() {
+	// Another master that has the consumer knows where it was, and adopts what is left.
+	if !slices.ContainsFunc(*c.hub.others.Load(), c.runsOn) {
+		c.hub.Events.Missed(c.name, c.hub.Name, c.skipped,
+			"it has lost its place, as after a restore, and starts at the present")
+	}
+	c.skipped = 0
 }
 
 // takeGone tells of records that have expired unread, if they were this master's to take.
@@ -135,7 +153,7 @@ func (c *cursor) takeGone(ctx context.Context, gone store.Position) error {
 	for id := range c.open {
 		gone.Set(id.Boot, gone[id.Boot].Without(store.Spans{{First: id.N, Last: id.N}}))
 	}
-	for boot, spans := range gone {
+	for boot, spans := range gone.Without(c.past) {
 		if c.owns(store.RecordID{Boot: boot, N: spans[0].First}) {
 			missed[boot] = spans
 		} else {
@@ -153,10 +171,7 @@ func (c *cursor) takeGone(ctx context.Context, gone store.Position) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.done.Join(missed)
-	for boot := range missed {
-		c.unsaved[boot] = true
-	}
+	c.finish(missed)
 	return nil
 }
 
@@ -168,9 +183,9 @@ func (c *cursor) warnOfLag(item *Item) {
 	}
 }
 
-// settled reports whether a record has been dealt with. The caller holds c.mu.
-func (c *cursor) settled(r store.Record) bool {
-	if c.done.Holds(r) || c.past.Holds(r) || c.open[r.ID] {
+// dealtWith reports whether a record is finished or under way. The caller holds c.mu.
+func (c *cursor) dealtWith(r store.Record) bool {
+	if c.done.Holds(r) || c.open[r.ID] {
 		return true
 	}
 	row, _ := c.hub.Done.Get(string(r.ID.Boot))
@@ -181,41 +196,55 @@ func (c *cursor) settled(r store.Record) bool {
 func (c *cursor) visit(r store.Record) *Item {
 	tag := subject.TagOf(r)
 	wanted := c.Wants(r, tag)
-	if wanted {
-		c.confirm(r.ID)
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch s := c.source(r.ID.Boot); {
-	case c.settled(r):
-	case c.isNew && r.Born.Measured < c.began && !r.ID.WrittenBy(c.hub.Boot):
+	s := c.source(r.ID.Boot)
+	if wanted && len(s.waiting) == 0 && s.adopted > 0 && s.adopted != c.hub.round() {
+		c.mu.Unlock()
+		c.adopt(r.ID.Boot, store.Spans{r.Span()})
+		c.mu.Lock()
+	}
+	switch {
+	case c.dealtWith(r):
+	case c.past.Holds(r) || c.isNew && r.Born.Measured < c.began && !r.ID.WrittenBy(c.hub.Boot):
 		c.past.Add(r)
-		c.doubt.skip(wanted)
+		if c.lost && wanted && r.Seq > c.countedTo {
+			c.skipped++
+			c.countedTo = r.Seq
+		}
 	case len(s.waiting) > 0 || !c.owns(r.ID):
 		s.wait(store.Spans{r.Span()}, r.Seq)
 	case !wanted:
-		c.finish(r)
+		c.finishOne(r)
 	default:
 		c.open[r.ID] = true
-		c.taken++
+		s.taken++
 		c.hub.busy.Add(1)
 		return &Item{Record: r, Tag: tag, Inherited: !r.ID.WrittenBy(c.hub.Boot), cursor: c}
 	}
 	return nil
 }
 
-// finish is called with c.mu held.
-func (c *cursor) finish(r store.Record) {
+// finish and finishOne are called with c.mu held.
+func (c *cursor) finish(ids store.Position) {
+	for boot, spans := range ids {
+		if len(spans) > 0 {
+			c.done[boot], c.unsaved[boot] = c.done[boot].Union(spans), true
+		}
+	}
+}
+
+func (c *cursor) finishOne(r store.Record) {
 	c.done.Add(r)
 	c.unsaved[r.ID.Boot] = true
 }
 
 func (c *cursor) end(item *Item, done bool) {
 	c.mu.Lock()
-	c.taken--
+	c.source(item.ID.Boot).taken--
 	if done {
 		delete(c.open, item.ID)
-		c.finish(item.Record)
+		c.finishOne(item.Record)
 	}
 	c.mu.Unlock()
 	c.hub.busy.Add(-1)
@@ -225,6 +254,14 @@ func (c *cursor) end(item *Item, done bool) {
 		default:
 		}
 	}
+}
+
+// taken counts the items that are neither done nor released. The caller holds c.mu.
+func (c *cursor) taken() (n int) {
+	for _, s := range c.sources {
+		n += s.taken
+	}
+	return n
 }
 
 func (c *cursor) remove() {

@@ -125,12 +125,13 @@ func (h *Hub) Forget(ctx context.Context) error {
 
 // forget reports whether the whole cursor can go.
 func (c *cursor) forget() bool {
-	held := c.log.Position()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	unknown := func(boot rpc.BootID) bool { return len(held[boot]) == 0 && len(c.log.Spans(boot)) == 0 }
+	unknown := func(boot rpc.BootID) bool { return len(c.log.Spans(boot)) == 0 }
 	maps.DeleteFunc(c.done, func(boot rpc.BootID, _ store.Spans) bool { return unknown(boot) })
 	maps.DeleteFunc(c.past, func(boot rpc.BootID, _ store.Spans) bool { return unknown(boot) })
-	maps.DeleteFunc(c.sources, func(boot rpc.BootID, s *source) bool { return unknown(boot) && s.claim != asking })
-	return c.removed && c.taken == 0 && c.hub.Clock.Uptime()-c.removedAt > keepRemoved
+	maps.DeleteFunc(c.sources, func(boot rpc.BootID, s *source) bool {
+		return unknown(boot) && !s.asking && s.taken == 0
+	})
+	return c.removed && c.taken() == 0 && c.hub.Clock.Uptime()-c.removedAt > keepRemoved
 }

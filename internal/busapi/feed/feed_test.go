@@ -62,7 +62,7 @@ func newLink(t *testing.T, change ...func(*bus.Options)) *link {
 		Deps:   DepsOf(l.site.Events, l.site.State, l.site.Tables),
 		NameOf: func(subject.Event) subject.MinionID { return "" },
 	}
-	must(0, l.site.Identities.Put(t.Context(), "", subject.Identity{Cluster: "secret"}))
+	must(0, l.site.Identities.Put(t.Context(), "", subject.Identity{Secret: "secret"}))
 	l.newTop()
 	return l
 }
@@ -83,10 +83,10 @@ func (l *link) fire(tags ...string) {
 func (l *link) read(urgent bool) subject.Feed { return l.readAfter(store.Hint{}, urgent) }
 
 func (l *link) readAfter(hint store.Hint, urgent bool) subject.Feed {
-	clusters := []string{"secret"}
+	secrets := []string{"secret"}
 	return must(l.sender.Read(l.t.Context(), subject.FeedQuery{
-		Above: "top", Query: store.Query{Have: l.receiver.Position("ams", clusters).Have, Hint: hint},
-		Link: &subject.FeedLink{Site: "ams", Clusters: clusters, Urgent: urgent},
+		Above: "top", Query: store.Query{Have: l.receiver.Position("ams", secrets).Have, Hint: hint},
+		Link: &subject.FeedLink{Site: "ams", Secrets: secrets, Urgent: urgent},
 	}))
 }
 
@@ -146,7 +146,7 @@ func TestOnlyWhatCameBeforeTheFirstLinkStaysInTheSite(t *testing.T) {
 	l := newLink(t)
 	l.fire("private")
 	must(0, l.site.Identities.Put(t.Context(), "",
-		subject.Identity{Cluster: "secret", Since: 5, Before: l.site.Events.Log.Position()}))
+		subject.Identity{Secret: "secret", Since: 5, Before: l.site.Events.Log.Position()}))
 	l.fire("carried")
 	must(0, l.carry(false))
 	l.wantAbove("carried")
@@ -200,8 +200,8 @@ func TestOnlyWhatNoMasterHasCarriedUpCountsAsMissed(t *testing.T) {
 	l := newLink(t, func(o *bus.Options) { o.MaxAge = 500 * time.Millisecond })
 	l.fire("carried")
 	must(0, l.carry(false))
-	must(0, l.sender.Note(t.Context(),
-		subject.FedNote{Above: "top", Rows: l.receiver.Receipts(subject.FedQuery{Clusters: []string{"secret"}})}))
+	query := subject.FedQuery{Secrets: []string{"secret"}, Sums: map[rpc.BootID]uint64{l.sender.Boots()[0]: 0}}
+	must(0, l.sender.Note(t.Context(), subject.FedNote{Above: "top", Rows: l.receiver.Receipts(query)}))
 	l.fire("expired")
 	bustest.Await(t, "the expiry", func() bool { return l.site.Events.Log.Start() > 2 })
 	l.newTop() // which has had the first, and lost it
@@ -235,10 +235,10 @@ func TestASiteCannotGiveItsRecordsAnyID(t *testing.T) {
 
 func TestANewMasterDoesNotResetItsSite(t *testing.T) {
 	identities := bustest.Open(t).Identities
-	renamed := subject.Identity{Cluster: "elder", Site: "ams", Since: 10, Named: 40}
+	renamed := subject.Identity{Cluster: "elder", Secret: "elder", Site: "ams", Since: 10, Named: 40}
 	for _, written := range []subject.Identity{
-		{Cluster: "elder"}, {Cluster: "elder", Site: "zrh", Since: 10, Named: 10}, renamed,
-		{Cluster: "added"}, {Cluster: "added", Site: "other", Since: 50, Named: 50},
+		{Cluster: "elder", Secret: "elder"}, {Cluster: "elder", Secret: "elder", Site: "zrh", Since: 10, Named: 10}, renamed,
+		{Cluster: "added", Secret: "added"}, {Cluster: "added", Secret: "added", Site: "other", Since: 50, Named: 50},
 	} {
 		must(0, identities.Put(t.Context(), "", written))
 	}

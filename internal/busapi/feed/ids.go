@@ -10,18 +10,18 @@ import (
 
 // The bounds of a site's ids. Each level adds 17 or 18 bytes to a boot.
 const (
-	maxBoot     = 600
-	maxCounter  = 1 << 62
-	maxClusters = 64
+	maxBoot    = 600
+	maxCounter = 1 << 62
+	maxSecrets = 64
 )
 
-// prefixOf returns what a site's boots start with here. A site proves its right to it by knowing the cluster.
+// prefixOf returns what a site's boots start with here. A site proves its right to it by knowing the secret.
 // Under job_cache: False its returns lie in a second log, where they have a prefix of their own.
-func prefixOf(cluster string, transient bool) string {
+func prefixOf(secret string, transient bool) string {
 	if transient {
-		return subject.Digest(cluster)[:16] + "~/"
+		return subject.Digest(secret)[:16] + "~/"
 	}
-	return subject.Digest(cluster)[:16] + "/"
+	return subject.Digest(secret)[:16] + "/"
 }
 
 func validID(r store.Record) bool {

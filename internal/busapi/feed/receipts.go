@@ -20,15 +20,24 @@ const (
 	higherLevels = "^"
 )
 
+// Boots answers subject.ListBoots.
+func (s *Sender) Boots() []rpc.BootID {
+	return store.Union(s.Events.Log.Position(), s.Events.Returns.Position()).Boots()
+}
+
 // Receipts answers subject.AskFed.
 func (rc *Receiver) Receipts(query subject.FedQuery) map[rpc.BootID]subject.Fed {
 	rows := map[rpc.BootID]subject.Fed{}
-	for boot, spans := range rc.held(query.Clusters) {
-		row := subject.Fed{Linked: spans, Receipt: subject.Done{}}
-		for _, cluster := range query.Clusters[:min(len(query.Clusters), maxClusters)] {
-			row.Receipt = row.Receipt.Merge(rc.receipt(cluster, boot))
+	for boot, spans := range rc.held(query.Secrets) {
+		sum, asked := query.Sums[boot]
+		if !asked { // sites that share a bus key share a prefix
+			continue
 		}
-		if row.Sum() != query.Sums[boot] {
+		row := subject.Fed{Linked: spans}
+		for _, secret := range query.Secrets[:min(len(query.Secrets), maxSecrets)] {
+			row.Receipt = row.Receipt.Merge(rc.receipt(secret, boot))
+		}
+		if row.Sum() != sum {
 			rows[boot] = row
 		}
 	}
@@ -36,10 +45,10 @@ func (rc *Receiver) Receipts(query subject.FedQuery) map[rpc.BootID]subject.Fed 
 }
 
 // receipt returns what has been finished of a site's boot.
-func (rc *Receiver) receipt(cluster string, boot rpc.BootID) subject.Done {
-	lifted := rpc.BootID(prefixOf(cluster, false)) + boot
+func (rc *Receiver) receipt(secret string, boot rpc.BootID) subject.Done {
+	lifted := rpc.BootID(prefixOf(secret, false)) + boot
 	durable, _ := rc.Done.Get(string(lifted))
-	transient, _ := rc.Done.Get(prefixOf(cluster, true) + string(boot))
+	transient, _ := rc.Done.Get(prefixOf(secret, true) + string(boot))
 	done, byAll := durable.Merge(transient), rc.Events.Log.Spans(lifted)
 	for _, masters := range rc.Listed.All() {
 		for _, above := range masters {
@@ -104,7 +113,7 @@ func (rc *Receiver) restoreReceipts(ctx context.Context, batch subject.FeedBatch
 	var puts []store.Record
 	for _, boot := range slices.Sorted(maps.Keys(rows)) {
 		for _, l := range rc.Events.Logs() {
-			puts = append(puts, rc.Done.Record(prefixOf(batch.Cluster, l != rc.Events.Log)+string(boot), rows[boot]))
+			puts = append(puts, rc.Done.Record(prefixOf(batch.Secret, l != rc.Events.Log)+string(boot), rows[boot]))
 		}
 	}
 	if len(puts) == 0 {

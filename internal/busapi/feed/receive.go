@@ -59,10 +59,10 @@ type Placement struct {
 }
 
 // held returns the site's records that this master has, by the site's own ids.
-func (rc *Receiver) held(clusters []string) store.Position {
+func (rc *Receiver) held(secrets []string) store.Position {
 	have := store.Position{}
-	for _, cluster := range clusters[:min(len(clusters), maxClusters)] {
-		prefix := prefixOf(cluster, false)
+	for _, secret := range secrets[:min(len(secrets), maxSecrets)] {
+		prefix := prefixOf(secret, false)
 		for lifted, spans := range rc.Events.Log.PositionUnder(prefix) {
 			boot := lifted[len(prefix):]
 			have.Join(store.Position{boot: lower(boot, spans)})
@@ -72,9 +72,9 @@ func (rc *Receiver) held(clusters []string) store.Position {
 }
 
 // Position answers subject.AskPosition.
-func (rc *Receiver) Position(site string, clusters []string) subject.UpperPosition {
+func (rc *Receiver) Position(site string, secrets []string) subject.UpperPosition {
 	earlier := rc.Events.Log.PositionUnder(upgrade.SitePrefix(site))
-	return subject.UpperPosition{Have: store.Union(rc.held(clusters), earlier), Keeps: rc.Keeps}
+	return subject.UpperPosition{Have: store.Union(rc.held(secrets), earlier), Keeps: rc.Keeps}
 }
 
 var errOverShare = rpc.Errorf(rpc.OverShare,
@@ -82,7 +82,7 @@ var errOverShare = rpc.Errorf(rpc.OverShare,
 
 // Take stores a batch from a direct site, as far as the filter allows.
 func (rc *Receiver) Take(ctx context.Context, site string, batch subject.FeedBatch, filter Filter) error {
-	prefix := prefixOf(batch.Cluster, false)
+	prefix := prefixOf(batch.Secret, false)
 	held := rc.Events.Log.PositionUnder(prefix)
 	if batch.After.Boot != "" && !held.Has(lift(prefix, store.Record{ID: batch.After}).ID) {
 		return errors.New("the batch before this one was not stored")
@@ -116,7 +116,7 @@ func (rc *Receiver) Take(ctx context.Context, site string, batch subject.FeedBat
 	if err := rc.restoreReceipts(ctx, batch, kept); err != nil {
 		return err
 	}
-	return cmp.Or(rc.store(ctx, batch.Cluster, kept), heldBack)
+	return cmp.Or(rc.store(ctx, batch.Secret, kept), heldBack)
 }
 
 func unpack(packed []byte) (records []store.Record, _ error) {
@@ -168,7 +168,7 @@ func cost(held store.Position, records []store.Record) (size int) {
 }
 
 // store keeps returns out of the durable log under job_cache: False. Each log accounts for the ids of the other.
-func (rc *Receiver) store(ctx context.Context, cluster string, records []store.Record) error {
+func (rc *Receiver) store(ctx context.Context, secret string, records []store.Record) error {
 	if rc.Events.Returns != rc.Events.Log {
 		transient := make([]store.Record, len(records))
 		for i, r := range records {
@@ -177,7 +177,7 @@ func (rc *Receiver) store(ctx context.Context, cluster string, records []store.R
 				transient[i], records[i] = r, r.Voided()
 			}
 			_, boot, _ := strings.Cut(string(r.ID.Boot), "/")
-			transient[i].ID.Boot = rpc.BootID(prefixOf(cluster, true) + boot)
+			transient[i].ID.Boot = rpc.BootID(prefixOf(secret, true) + boot)
 		}
 		if err := rc.Events.Returns.Import(ctx, store.Collapse(transient)); err != nil {
 			return err

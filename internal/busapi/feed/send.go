@@ -105,7 +105,7 @@ func (s *Sender) checkIdentity(link *subject.FeedLink) error {
 	case link == nil:
 	case identity.Site != "" && identity.Site != link.Site:
 		return fmt.Errorf("the site is now named %s, and they go up once it is linked under that name", identity.Site)
-	case !slices.Equal(identity.Clusters(), link.Clusters):
+	case !slices.Equal(identity.Secrets(), link.Secrets):
 		return errors.New("the site has been joined with another, and they go up once it is linked as that")
 	}
 	return nil
@@ -145,7 +145,7 @@ func goesUp(r store.Record) bool {
 func (s *Sender) pack(query subject.FeedQuery, records []store.Record, feed *subject.Feed) error {
 	link := query.Link
 	feed.Batch = subject.FeedBatch{
-		Cluster: link.Clusters[0], Urgent: link.Urgent, Missed: feed.Note.Missed,
+		Secret: link.Secrets[0], Urgent: link.Urgent, Missed: feed.Note.Missed,
 		Receipts: s.receiptsFor(query.Above, idsOf(records)),
 	}
 	for i, r := range records {

@@ -99,7 +99,7 @@ func (m *master) start() {
 	if m.site.above != nil {
 		w.must(p.sender.List(ctx, subject.Listing{Syndic: "syndic", Above: []string{above}}))
 	}
-	w.must(p.Identities.Put(ctx, "", subject.Identity{Cluster: m.site.cluster}))
+	w.must(p.Identities.Put(ctx, "", subject.Identity{Secret: m.site.cluster}))
 	p.hub = consumer.New(consumer.Deps{
 		ID: p.store.ID, Boot: p.boot, Name: m.name, Peers: p, Events: p.events, State: p.store.State,
 		Clock: p.store.Clock, Consumers: p.Consumers, Done: p.Done, Keep: w.keep,
@@ -226,7 +226,7 @@ func newLink(from, to *process, salt bool) *link {
 	site := from.m.site
 	query := subject.FeedQuery{Above: above}
 	if !salt {
-		query.Link = &subject.FeedLink{Site: site.name, Clusters: []string{site.cluster}, Keeps: site.w.keep}
+		query.Link = &subject.FeedLink{Site: site.name, Secrets: []string{site.cluster}, Keeps: site.w.keep}
 	}
 	l.loop = store.Loop[subject.Feed]{
 		Where: func(ctx context.Context) (store.Position, error) {
@@ -234,7 +234,7 @@ func newLink(from, to *process, salt bool) *link {
 				return nil, nil
 			}
 			err := to.events.Log.CatchUp(ctx)
-			return to.receiver.Position(site.name, query.Link.Clusters).Have, err
+			return to.receiver.Position(site.name, query.Link.Secrets).Have, err
 		},
 		Read: func(ctx context.Context, q store.Query) (subject.Feed, store.Hint, error) {
 			query.Query = q
@@ -285,7 +285,11 @@ func (l *link) note() bool {
 	if l.salt || !l.up() {
 		return l.salt
 	}
-	rows := l.to.receiver.Receipts(subject.FedQuery{Clusters: []string{l.from.m.site.cluster}})
+	query := subject.FedQuery{Secrets: []string{l.from.m.site.cluster}, Sums: map[rpc.BootID]uint64{}}
+	for _, boot := range l.from.sender.Boots() {
+		query.Sums[boot] = 0
+	}
+	rows := l.to.receiver.Receipts(query)
 	return l.from.sender.Note(context.Background(), subject.FedNote{Above: above, Rows: rows}) == nil
 }
 

@@ -95,13 +95,12 @@ type Adoption struct {
 	Boot     rpc.BootID
 	Waiting  store.Spans // those of its records that the asker has waiting
 	Asker    rpc.BootID
-	Held     bool // the asker has adopted the boot already, and asks whether another master has too
 }
 
 // AdoptionVerdict answers an Adoption.
 type AdoptionVerdict struct {
-	Taken bool        // the answering master sees to those records
-	Done  store.Spans // those of the boot that it knows to be finished
+	Kept bool        // the answering master sees to those records
+	Done store.Spans // those of the boot that it knows to be finished
 }
 
 // Backlog is the work that one master has before it for one consumer.

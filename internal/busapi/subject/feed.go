@@ -11,6 +11,8 @@ import (
 var (
 	// ReadFeed answers with the next records for the level above, waiting for some if there are none.
 	ReadFeed = rpc.NewEndpoint[FeedQuery, Feed]("sites.feed")
+	// ListBoots answers with the boots of which the site has had records.
+	ListBoots = rpc.NewEndpoint[rpc.None, []rpc.BootID]("sites.boots")
 	// NoteFed stores how far a master above has been fed.
 	NoteFed = rpc.NewEndpoint[FedNote, rpc.None]("sites.fed")
 	// ListAbove is told a syndic's masters before any is fed.
@@ -21,11 +23,11 @@ var (
 
 // What a site tells the master that holds its link about them.
 var (
-	// AskPosition is given the site's Identity.Clusters.
+	// AskPosition is given the site's Identity.Secrets.
 	AskPosition = rpc.NewUpward[[]string, UpperPosition]("position")
 	// SendFeed fails with rpc.OverShare when the site has to wait.
 	SendFeed = rpc.NewUpward[FeedBatch, rpc.None]("feed")
-	// AskFed answers with the rows whose Sum differs, by boot.
+	// AskFed answers with the rows of those boots whose Sum differs.
 	AskFed = rpc.NewUpward[FedQuery, map[rpc.BootID]Fed]("fed")
 )
 
@@ -47,10 +49,10 @@ type FeedQuery struct {
 
 // FeedLink describes the link of a FeedQuery.
 type FeedLink struct {
-	// Site and Clusters are those under which the master above was asked for its position.
-	Site     string
-	Clusters []string
-	Keeps    time.Duration
+	// Site and Secrets are those under which the master above was asked for its position.
+	Site    string
+	Secrets []string
+	Keeps   time.Duration
 	// Urgent leaves out all but the returns of jobs from above. They overtake the rest while the site is held back.
 	Urgent bool
 }
@@ -71,8 +73,8 @@ type Feed struct {
 
 // FeedBatch is records on their way up a link.
 type FeedBatch struct {
-	Link    rpc.LinkID
-	Cluster string
+	Link   rpc.LinkID
+	Secret string
 	// After is the last record of the batch before, if any. Without it this one is refused, so that none overtakes.
 	After  store.RecordID
 	Urgent bool
@@ -88,8 +90,8 @@ func (b FeedBatch) Empty() bool { return len(b.Packed) == 0 && b.Missed == 0 }
 
 // FedQuery asks what a master has, and has finished, of a site's records.
 type FedQuery struct {
-	Clusters []string
-	Sums     map[rpc.BootID]uint64
+	Secrets []string
+	Sums    map[rpc.BootID]uint64
 }
 
 // FedNote adds to what the site knows of a master above.

@@ -66,7 +66,9 @@ type Identity struct {
 	Named   store.Tick `msgpack:"named"` // when Site was set
 	// Before has the records from before that link, which stay in the site.
 	Before store.Position `msgpack:"before,omitempty"`
-	// Former has the clusters that it was joined from, under which the level above may hold some of its records.
+	// Secret proves the site's right to the ids of its records above. It outlives every cachedir of the site.
+	Secret string `msgpack:"secret"`
+	// Former has the secrets of the sites that it was joined from, under which the level above may hold records.
 	Former []string `msgpack:"former,omitempty"`
 	// Below names each site below by the digest of its cluster. Masters are the live ones, in the order of their names.
 	Below   map[string]string `msgpack:"below,omitempty"`
@@ -78,36 +80,38 @@ type Identity struct {
 // maxFormer bounds Identity.Former.
 const maxFormer = 32
 
-// Clusters returns the cluster, and then the former ones.
-func (a Identity) Clusters() []string { return append([]string{a.Cluster}, a.Former...) }
+// Secrets returns the secret, and then the former ones.
+func (a Identity) Secrets() []string { return append([]string{a.Secret}, a.Former...) }
 
 // Merge keeps the identity that was linked first.
 // A master that is new, or has lost its store, makes one of its own before it hears the others'.
 func (a Identity) Merge(b Identity) Identity {
 	linked := func(i Identity) store.Tick { return cmp.Or(i.Since, math.MaxInt64) }
-	if cmp.Or(cmp.Compare(linked(a), linked(b)), cmp.Compare(a.Cluster, b.Cluster)) > 0 {
+	if cmp.Or(cmp.Compare(linked(a), linked(b)), cmp.Compare(a.Cluster, b.Cluster),
+		cmp.Compare(a.Secret, b.Secret)) > 0 {
 		a, b = b, a
 	}
+	a.Secret = cmp.Or(a.Secret, b.Secret)
 	former := slices.Concat(a.Former, b.Former)
-	switch {
-	case a.Cluster != b.Cluster && b.Since != 0:
-		former = append(former, b.Cluster)
-	case a.Cluster == b.Cluster && a.Since == b.Since:
+	if b.Since != 0 && b.Secret != "" {
+		former = append(former, b.Secret)
+	}
+	if a.Cluster == b.Cluster && a.Since == b.Since {
 		a.Before = store.Union(a.Before, b.Before)
 	}
 	if a.Cluster == b.Cluster && cmp.Or(cmp.Compare(b.Named, a.Named), cmp.Compare(b.Site, a.Site)) > 0 {
 		a.Site, a.Named = b.Site, b.Named
 	}
 	slices.Sort(former)
-	former = slices.DeleteFunc(slices.Compact(former), func(cluster string) bool { return cluster == a.Cluster })
+	former = slices.DeleteFunc(slices.Compact(former), func(secret string) bool { return secret == a.Secret })
 	a.Former = former[:min(len(former), maxFormer)]
 	return a
 }
 
 // Same reports whether two identities are equal in all that is stored.
 func (a Identity) Same(b Identity) bool {
-	return a.Site == b.Site && a.Since == b.Since && a.Named == b.Named && slices.Equal(a.Clusters(), b.Clusters()) &&
-		maps.EqualFunc(a.Before, b.Before, slices.Equal)
+	return a.Cluster == b.Cluster && a.Site == b.Site && a.Since == b.Since && a.Named == b.Named &&
+		slices.Equal(a.Secrets(), b.Secrets()) && maps.EqualFunc(a.Before, b.Before, slices.Equal)
 }
 
 // FeedStart says whether a link is to carry the site's records and inventory.

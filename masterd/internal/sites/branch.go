@@ -73,9 +73,9 @@ func (b *branch) begin(_ context.Context, link rpc.LinkID) (subject.FeedStart, e
 	return subject.FeedStart{SiteInventory: b.Sites.Sent(b.site)}, nil
 }
 
-func (b *branch) position(ctx context.Context, clusters []string) (subject.UpperPosition, error) {
+func (b *branch) position(ctx context.Context, secrets []string) (subject.UpperPosition, error) {
 	err := b.Events.Log.CatchUp(ctx) // on an outside cluster another master may just have taken some
-	return b.receiver.Position(b.site, clusters), err
+	return b.receiver.Position(b.site, secrets), err
 }
 
 func (b *branch) fed(_ context.Context, query subject.FedQuery) (map[rpc.BootID]subject.Fed, error) {

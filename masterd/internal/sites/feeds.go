@@ -21,6 +21,9 @@ func (s *Service) serveFeeds(conn *rpc.Conn) error {
 	}
 	return errors.Join(
 		subject.ReadFeed.Serve(conn, 64, s.sender.Read),
+		subject.ListBoots.Serve(conn, 4, func(context.Context, rpc.None) ([]rpc.BootID, error) {
+			return s.sender.Boots(), nil
+		}),
 		subject.NoteFed.Serve(conn, 16, func(ctx context.Context, note subject.FedNote) (rpc.None, error) {
 			return rpc.None{}, s.sender.Note(ctx, note)
 		}),

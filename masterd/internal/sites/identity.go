@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -22,6 +23,10 @@ import (
 // first.
 const spareFile = "site"
 
+// secretFile, under pki_dir, has the Identity.Secret of a site that has been linked.
+// A master that has lost its whole cachedir thus sends nothing up twice, and keeps nothing back.
+const secretFile = "natron/site-secret"
+
 // identify answers subject.Identify.
 func (s *Service) identify(ctx context.Context, naming subject.Naming) (subject.Identity, error) {
 	s.deciding.Lock()
@@ -34,16 +39,21 @@ func (s *Service) identify(ctx context.Context, naming subject.Naming) (subject.
 	} else if spare.Cluster != "" { // STATE may have gone back
 		identity = identity.Merge(spare)
 	}
+	secretPath := filepath.Join(s.cfg.PKIDir, secretFile)
+	kept, _ := os.ReadFile(secretPath) // there is none before the first link
+	// A new master has only the bus key in common with the others, until it has met them.
+	derived := hex.EncodeToString(s.ring.Secrets()[0].Derive(16, "site secret"))
+	identity.Secret = cmp.Or(identity.Secret, strings.TrimSpace(string(kept)), derived)
 	// While the syndic was asking, this master may have heard the true identity from another.
 	// The answer is then not for this site.
 	current := naming.Asked.Cluster == identity.Cluster && naming.Asked.Site == cmp.Or(s.cfg.Bus.Site, identity.Site)
 	if naming.Granted != "" && current && (identity.Since == 0 || naming.Granted != identity.Site) {
 		identity.Site = naming.Granted
 		identity.Named = s.Clock.Now()
-		if identity.Since == 0 {
-			identity.Since = identity.Named
+		if identity.Since == 0 && len(kept) == 0 {
 			identity.Before = store.Union(s.Events.Log.Position(), s.Events.Returns.Position())
 		}
+		identity.Since = cmp.Or(identity.Since, identity.Named)
 	}
 	if !identity.Same(stored) {
 		if err := s.Sites.Identities.Put(ctx, "", identity); err != nil {
@@ -52,7 +62,13 @@ func (s *Service) identify(ctx context.Context, naming subject.Naming) (subject.
 		s.State.AwaitCopy(ctx)
 		identity, _ = s.Sites.Identities.Get("")
 	}
-	s.writeSpare(identity)
+	if identity.Site != "" && !identity.Same(s.readSpare()) {
+		text, _ := json.Marshal(identity) // plain values always encode
+		s.writeSpare(filepath.Join(s.cfg.StoreDir(), spareFile), identity.Site+"\n"+string(text))
+	}
+	if identity.Since != 0 && identity.Secret+"\n" != string(kept) {
+		s.writeSpare(secretPath, identity.Secret)
+	}
 	if s.cfg.Bus.Site != "" {
 		identity.Site = s.cfg.Bus.Site
 	}
@@ -81,14 +97,9 @@ func (s *Service) readSpare() (identity subject.Identity) {
 	return identity
 }
 
-func (s *Service) writeSpare(identity subject.Identity) {
-	if identity.Site == "" || identity.Same(s.readSpare()) {
-		return
-	}
-	text, _ := json.Marshal(identity) // plain values always encode
-	path := filepath.Join(s.cfg.StoreDir(), spareFile)
-	if err := atomicfile.Write(path, fmt.Appendf(nil, "%s\n%s\n", identity.Site, text), 0o600); err != nil {
-		s.warnings.Warn(s.log, "name", "cannot keep a spare copy of the site's identity: check the disk under cachedir",
-			"error", err)
+func (s *Service) writeSpare(path, text string) {
+	if err := atomicfile.Write(path, []byte(text+"\n"), 0o600); err != nil {
+		s.warnings.Warn(s.log, "name", "cannot keep a spare copy of the site's identity: check the disk",
+			"file", path, "error", err)
 	}
 }
