@@ -131,7 +131,7 @@ func (b *Bus) openStore(ctx context.Context) (err error) {
 		return err
 	}
 	b.Store, err = store.Open(ctx, store.Options{
-		Boot: members.Boot, Disk: b.disk, Host: store.System(), Shared: b.shared(),
+		Boot: members.Boot, Disk: b.disk, Host: store.System(), Shared: b.shared(), Alone: b.servers.Alone,
 		MaxAge: o.MaxAge, MaxBytes: o.MaxBytes, TransientReturns: o.TransientReturns, Health: health, Log: o.Log,
 		Digests: map[string]store.Bounds{store.ChangesStream: o.Changes, store.AuditStream: o.Audit},
 		Tables:  func(state *store.State) { cluster.OpenTables(state) },

@@ -121,6 +121,9 @@ func (s *Servers) HasSubscriber(subject string) bool {
 	return s.router.GlobalAccount().SubscriptionInterest(subject)
 }
 
+// Alone reports whether no route to another master is open.
+func (s *Servers) Alone() bool { return s.router.NumRoutes() == 0 }
+
 func (s *Servers) clustered() bool { return s.options.Listen != "" }
 
 func (s *Servers) secret() keyring.Secret { return s.options.Secrets()[0] }

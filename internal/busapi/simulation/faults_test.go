@@ -65,7 +65,6 @@ func faultKinds() []fault {
 		}},
 		{"lost index", func(_ *world, m *master) {
 			m.stop()
-			m.site.toldOfLoss = true // only the index knows which records have expired
 			maps.DeleteFunc(m.disk.files, func(name string, _ []byte) bool { return strings.HasPrefix(name, "index") })
 		}},
 		{"damage", (*world).damage},

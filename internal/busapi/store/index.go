@@ -33,8 +33,12 @@ type index struct {
 	// Dropped has the ids that have expired. Retired has those of its boots that have no record left, oldest first.
 	Dropped Position     `msgpack:"dropped"`
 	Retired []rpc.BootID `msgpack:"retired"`
-	End     uint64       `msgpack:"end"`
-	Check   RecordID     `msgpack:"check"` // of the record at End
+	// If the file was lost, Dropped has a made-up boot, Unknown, in place of the records that had expired by then.
+	// Whoever has Oldest, the first record that was left, has had those too.
+	Unknown rpc.BootID `msgpack:"unknown"`
+	Oldest  RecordID   `msgpack:"oldest"`
+	End     uint64     `msgpack:"end"`
+	Check   RecordID   `msgpack:"check"` // of the record at End
 
 	mu       sync.Mutex
 	clock    *Clock
@@ -105,7 +109,14 @@ func (s *Store) openHistory(ctx context.Context, config StreamConfig, age time.D
 func (l *Log) loadIndex(ctx context.Context, info StreamInfo) (*index, error) {
 	kept, empty := &index{Dropped: Position{}}, &index{Dropped: Position{}}
 	data, _ := l.owner.options.Disk.ReadFile(l.owner.options.file(l.indexFile())) // without it the index is made anew
-	if l.config.Transient || !decodeChecked(data, kept) || kept.End > info.Last {
+	whole := decodeChecked(data, kept)
+	if !whole && !l.config.Transient && info.First > 1 && l.owner.ID != string(l.Boot()) {
+		oldest, _, err := l.stream.Next(ctx, info.First)
+		empty.Unknown, empty.Oldest = l.Boot()+unknownMark, oldest.ID
+		empty.Dropped[empty.Unknown] = Spans{{First: 1, Last: info.First - 1}}
+		return empty, err
+	}
+	if l.config.Transient || !whole || kept.End > info.Last {
 		return empty, nil
 	}
 	if kept.End < info.First {
@@ -235,6 +246,9 @@ func (x *index) start(have Position) (first uint64, gone Position) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	gone = x.Dropped.Without(have)
+	if have.Has(x.Oldest) {
+		delete(gone, x.Unknown)
+	}
 	for _, s := range x.Segments {
 		if !have.Covers(s.IDs) {
 			return s.First, gone

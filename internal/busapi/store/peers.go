@@ -153,8 +153,12 @@ func (s *Store) await(ctx context.Context, condition func() bool) bool {
 }
 
 // AwaitCopy waits briefly until another master has all that this log holds now.
-// It returns at once if no other master is following.
-func (l *Log) AwaitCopy(ctx context.Context) { l.awaitCopy(ctx, copyTimeout) }
+// It returns at once if no other master is following, or none is connected.
+func (l *Log) AwaitCopy(ctx context.Context) {
+	if alone := l.owner.options.Alone; alone == nil || !alone() {
+		l.awaitCopy(ctx, copyTimeout)
+	}
+}
 
 // InsistOnCopy is AwaitCopy for a record that a master must have if it is to take over.
 // It waits until the other masters count as gone, and reports whether one has the copy or none was following.

@@ -28,14 +28,13 @@ type RecordID struct {
 	N    uint64     `msgpack:"n"`
 }
 
-// transientMark follows the boot in the ids of the log of transient returns, which counts by itself.
-const transientMark = "t"
-
-// digestMark does the same for a digest, in which the boot's own ids are those of EVENTS.
-const digestMark = "r"
-
-// reservedMark does the same for the ids of Log.Reserve, which need not be stored in order.
-const reservedMark = "p"
+// A mark follows the boot in ids that are counted apart.
+const (
+	transientMark = "t" // the log of transient returns
+	digestMark    = "r" // a digest, in which the boot's own ids are those of EVENTS
+	reservedMark  = "p" // Log.Reserve, whose ids need not be stored in order
+	unknownMark   = "u" // index.Unknown
+)
 
 // WrittenBy reports whether a boot of a master at this level wrote the record.
 func (id RecordID) WrittenBy(boot rpc.BootID) bool {

@@ -31,6 +31,8 @@ type Options struct {
 	Host Host
 	// Shared says that other masters write to the same streams.
 	Shared bool
+	// Alone, if set, reports whether no other master is connected. That shows a death sooner than silence does.
+	Alone func() bool
 	// MaxAge and MaxBytes bound the EVENTS log. Zero is no bound.
 	MaxAge   time.Duration
 	MaxBytes int64
