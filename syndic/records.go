@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -19,8 +21,10 @@ import (
 const (
 	// noteInterval is the least time between two notes of what the master above holds.
 	noteInterval = 200 * time.Millisecond
-	// window is how many batches may be on their way up at once, so that a long link is kept full.
-	window = 8
+	// So many batches and bytes may be on their way up at once. That keeps a long link full, and stays below what
+	// the master above lets wait for a link.
+	windowBatches = 32
+	windowBytes   = 24 << 20
 	// holdBack is how long a site that is over its share sends only the returns that are waited for.
 	holdBack = 5 * time.Second
 )
@@ -92,6 +96,7 @@ type lane struct {
 	backlog *atomic.Uint64
 	after   store.RecordID
 	acks    chan func() error
+	window  *semaphore.Weighted
 }
 
 func (l *busLink) newLane(identity subject.Identity, returns, urgent bool) *lane {
@@ -136,7 +141,7 @@ func (l *busLink) sendLog(ctx context.Context, identity subject.Identity, return
 
 // run sends without waiting for each batch to be stored.
 func (n *lane) run(ctx context.Context, more func() bool) error {
-	n.acks = make(chan func() error, window)
+	n.acks, n.window = make(chan func() error, windowBatches), semaphore.NewWeighted(windowBytes)
 	sending, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var acknowledging sync.WaitGroup
@@ -178,10 +183,15 @@ func (n *lane) send(ctx context.Context, feed subject.Feed) error {
 	if !batch.Urgent && len(batch.Packed) > 0 {
 		n.after = feed.Last
 	}
+	size := int64(min(len(batch.Packed), windowBytes))
+	if err := n.window.Acquire(ctx, size); err != nil {
+		return err
+	}
 	wait := subject.SendFeed.Start(ctx, n.up, batch)
 	n.backlog.Store(feed.Behind + 1)
 	n.acks <- func() error {
 		_, err := wait()
+		n.window.Release(size)
 		if err == nil && len(n.acks) == 0 {
 			n.backlog.Store(feed.Behind)
 		}
