@@ -131,3 +131,13 @@ func TestNoServiceHoldsEverything(t *testing.T) {
 		}))
 	}
 }
+
+// One call of a method by a name that is not constant, as text/template makes, has the linker keep all exported
+// methods. That is a sixth of the binary, which every daemon then has in memory.
+func TestTheLinkerDropsUnusedMethods(t *testing.T) {
+	binary, err := os.ReadFile(filepath.Join(harness.Natron(t).Dir, "natron"))
+	harness.Check(t, err)
+	if unused := "server.(*Server).NumLeafNodes"; bytes.Contains(binary, []byte(unused)) {
+		t.Errorf("the binary holds %s: find ReflectMethod in the output of go build -ldflags=-dumpdep", unused)
+	}
+}

@@ -3,18 +3,18 @@
 // It decides nothing and stores nothing. Each page asks the master's services in its user's name, and they cut the
 // answer to that user's grants. A GET changes nothing. A POST must come from one of these pages.
 //
-// Pages are drawn here, whole, by html/template. The one script only fetches a live page again and swaps parts of it,
-// so no text from a minion is ever made into markup in the browser.
+// Pages are drawn here, whole, by the draw*.go files. The one script only fetches a live page again and swaps parts of
+// it, so no text from a minion is ever made into markup in the browser.
+//
+// The pages are no html/template, which calls methods by name: the linker would keep all of them, in every command.
 package console
 
 import (
 	"context"
-	"html/template"
 	"net/http"
 	"net/url"
 	"path"
 	"strings"
-	"sync"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -35,16 +35,13 @@ type Edge interface {
 
 // Console serves the pages.
 type Console struct {
-	cfg       *config.Master
-	base      string
-	templates func() *template.Template
+	cfg  *config.Master
+	base string
 }
 
-// New returns a console whose addresses begin with base, such as /console. It parses its templates on first use.
+// New returns a console whose addresses begin with base, such as /console.
 func New(cfg *config.Master, base string) *Console {
-	c := &Console{cfg: cfg, base: base}
-	c.templates = sync.OnceValue(c.parseTemplates)
-	return c
+	return &Console{cfg: cfg, base: base}
 }
 
 // policy lets a page load only the console's own script, styles and icon, and be framed by nobody.

@@ -16,7 +16,7 @@ func askToStop(v *visit) error {
 	if err != nil {
 		return err
 	}
-	return v.show(page{Template: "stop", Title: "Stop this job?", Data: found.Job})
+	return v.show(page{Name: "stop", Title: stopTitle, Body: v.drawStop(found.Job)})
 }
 
 func stop(v *visit) error {
@@ -29,7 +29,8 @@ func stop(v *visit) error {
 		return v.redirect(v.address("jobs", jid))
 	}
 	said := message{Text: sentence(strings.Join(result.Notes, "; ")), Back: v.address("jobs", jid)}
-	return v.show(page{Template: "message", Title: "Asked to stop", Data: said})
+	const title = "Asked to stop"
+	return v.show(page{Name: "message", Title: title, Body: v.drawMessage(title, said)})
 }
 
 // retryPlan is the data of the page that asks whether to retry.
@@ -53,7 +54,7 @@ func askToRetry(v *visit) error {
 	if err != nil {
 		return err
 	}
-	return v.show(page{Template: "retry", Title: "Retry this job?", Data: plan})
+	return v.show(page{Name: "retry", Title: retryTitle, Body: v.drawRetry(plan)})
 }
 
 func retry(v *visit) error {
@@ -64,7 +65,7 @@ func retry(v *visit) error {
 	ids := plan.Minions(v.r.PostForm.Has("include_unknown"))
 	if v.r.PostForm.Get("minions") != plan.Digest() {
 		v.note("nothing was started, since the minions that are left have changed: look at them again")
-		return v.show(page{Template: "retry", Title: "Retry this job?", Data: plan})
+		return v.show(page{Name: "retry", Title: retryTitle, Body: v.drawRetry(plan)})
 	}
 	if len(ids) == 0 {
 		return invalid("There is no minion on which to retry the job.")

@@ -69,7 +69,7 @@ func showEvents(v *visit) error {
 	if err != nil {
 		return err
 	}
-	p := page{Template: "events", Title: "Events", Refresh: 1}
+	p := page{Name: "events", Title: "Events", Refresh: 1}
 	// A place holds only on the master that gave it, and until that restarts.
 	home := string(v.conn.Home())
 	var after subject.Place
@@ -100,7 +100,7 @@ func showEvents(v *visit) error {
 			data.Skipped = data.Foot.Older
 		}
 	}
-	p.Data = data
+	p.Body = v.drawEvents(data, p.Refresh > 0)
 	return v.show(p)
 }
 

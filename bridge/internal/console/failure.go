@@ -57,13 +57,13 @@ type message struct {
 
 // fail shows the page for an error.
 func (v *visit) fail(err error) {
-	p := page{Template: "message", Title: "That did not work", Status: statusOf(err)}
+	p := page{Name: "message", Title: "That did not work", Status: statusOf(err)}
 	said := message{Text: sentence(err.Error())}
 	switch p.Status {
 	case http.StatusUnauthorized:
 		err = v.askToLogIn(p.Status, said.Text)
 	case http.StatusServiceUnavailable:
-		p.Template, p.Title = "down", "The master does not answer"
+		p.Name, p.Title = "down", "The master does not answer"
 		if v.r.Method != http.MethodPost {
 			p.Refresh = 2
 		} else if v.conn != nil {
@@ -78,7 +78,7 @@ func (v *visit) fail(err error) {
 		p.Title = "Not found"
 	}
 	if p.Status != http.StatusUnauthorized {
-		p.Data = said
+		p.Body = either(p.Status == http.StatusServiceUnavailable, drawDown(p, said), v.drawMessage(p.Title, said))
 		err = v.show(p)
 	}
 	if err != nil {

@@ -22,11 +22,11 @@ func showJobs(v *visit) error {
 	if err != nil {
 		return err
 	}
-	p := page{Template: "jobs", Title: "Jobs", Refresh: 2, Data: jobList{found.Jobs, v.olderThan(found.Next)}}
+	list := jobList{found.Jobs, v.olderThan(found.Next)}
 	if query.Rollouts {
-		p.Template, p.Title = "rollouts", "Rollouts"
+		return v.show(page{Name: "rollouts", Title: "Rollouts", Refresh: 2, Body: v.drawRollouts(list)})
 	}
-	return v.show(p)
+	return v.show(page{Name: "jobs", Title: "Jobs", Refresh: 2, Body: v.drawJobs(list)})
 }
 
 // progress says in a word how far a job is. Class selects its colour.
@@ -123,7 +123,7 @@ func showJob(v *visit) error {
 	data.MayStop = stoppable && v.may(stopCall(job.JID, false))
 	undone := job.Counts[subject.ResultFailed]+unanswered > 0
 	data.MayRetry = job.Own && undone && !job.Runner && (job.Ended || job.Rollout == nil)
-	p := page{Template: "job", Title: "Job " + job.JID, Data: data}
+	p := page{Name: "job", Title: "Job " + job.JID, Body: v.drawJob(data)}
 	switch {
 	case !job.Ended:
 		p.Refresh = 1
@@ -167,7 +167,7 @@ func showReturn(v *visit) error {
 	for _, raw := range data.Returns {
 		data.Views = append(data.Views, v.viewOf(raw))
 	}
-	p := page{Template: "return", Title: id + " in job " + found.Job.JID, Data: data}
+	p := page{Name: "return", Title: id + " in job " + found.Job.JID, Body: v.drawReturn(data)}
 	if data.Result == subject.ResultWaiting {
 		p.Refresh = 1
 	}

@@ -63,7 +63,7 @@ func listKeys(site string) call { return wheel(site, "key.list", "match", "unacc
 func showKeys(v *visit) error {
 	site := v.query.Get("site")
 	data, err := v.pendingKeys(site)
-	p := page{Template: "keys", Title: "Pending keys", Status: statusOf(err)}
+	p := page{Name: "keys", Title: "Pending keys", Status: statusOf(err)}
 	if site != "" && p.Status == http.StatusBadRequest {
 		data.Problem = sentence(err.Error())
 	} else if err != nil {
@@ -76,7 +76,7 @@ func showKeys(v *visit) error {
 	if data.Pager.Total == 0 && site == "" {
 		p.Refresh = 2
 	}
-	p.Data = data
+	p.Body = v.drawKeys(data)
 	return v.show(p)
 }
 

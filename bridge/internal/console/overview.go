@@ -68,7 +68,7 @@ func showOverview(v *visit) error {
 	if err := v.addTree(&data, fleet.Sites); err != nil {
 		return err
 	}
-	return v.show(page{Template: "overview", Title: "Overview", Refresh: 10, Data: data})
+	return v.show(page{Name: "overview", Title: "Overview", Refresh: 10, Body: v.drawOverview(data)})
 }
 
 // addTree shows the masters and links to a user who may run manage.status, and to others the sites of their minions.

@@ -16,13 +16,16 @@ type reaction struct {
 	Master    string   `msgpack:"master"`
 	Errors    []string `msgpack:"errors"`
 	Skipped   string   `msgpack:"skipped"`
-	Reactions []struct {
-		Type     string      `msgpack:"type"`
-		Function string      `msgpack:"fun"`
-		Target   string      `msgpack:"tgt"`
-		JID      subject.JID `msgpack:"jid"`
-		Note     string      `msgpack:"note"`
-	} `msgpack:"reactions"`
+	Reactions []action `msgpack:"reactions"`
+}
+
+// action is one thing that a rule did.
+type action struct {
+	Type     string      `msgpack:"type"`
+	Function string      `msgpack:"fun"`
+	Target   string      `msgpack:"tgt"`
+	JID      subject.JID `msgpack:"jid"`
+	Note     string      `msgpack:"note"`
 }
 
 // When is the time at which the rule had finished.
@@ -53,5 +56,5 @@ func showReactions(v *visit) error {
 	if data.Pager.Next != "" {
 		data.Pager.Total = 0
 	}
-	return v.show(page{Template: "reactions", Title: "Reactions", Refresh: 3, Data: data})
+	return v.show(page{Name: "reactions", Title: "Reactions", Refresh: 3, Body: v.drawReactions(data)})
 }

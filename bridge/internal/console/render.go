@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"embed"
 	"fmt"
-	"html/template"
 	"net/http"
 	"net/url"
 	"path"
@@ -15,38 +14,24 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	g "maragu.dev/gomponents"
+
 	"github.com/natron-salt/natron/internal/busapi/subject"
 )
 
-//go:embed templates assets
+//go:embed assets
 var files embed.FS
 
-// page is what a template gets.
+// page is what a route shows.
 type page struct {
-	Template, Title string
+	// Name tells the script when a refresh has brought a page of another kind.
+	Name, Title string
 	// Status is 200 if it is zero.
 	Status int
 	// Refresh is how many seconds the script waits before it fetches the page again. Zero is never.
 	Refresh int
-	Data    any
-
-	visit *visit
+	Body    g.Node
 }
-
-// User is "" before the login.
-func (p page) User() string { return p.visit.admission.Caller.User }
-
-// FormToken goes into each form that acts.
-func (p page) FormToken() string { return p.visit.formToken }
-
-// Notes say what the page leaves out.
-func (p page) Notes() []string { return p.visit.notes }
-
-// Query returns a parameter of the page's address.
-func (p page) Query(name string) string { return p.visit.query.Get(name) }
-
-// With returns the address of this view's first page, with parameters changed. They are names and values in turn.
-func (p page) With(pairs ...string) string { return p.visit.with(pairs...) }
 
 // tab is a link that is one of some choices.
 type tab struct {
@@ -54,43 +39,29 @@ type tab struct {
 	Current        bool
 }
 
-// Tabs returns a link for each value of a parameter. The choices are values and labels in turn.
-func (p page) Tabs(name string, choices ...string) (tabs []tab) {
+// tabs returns a link for each value of a parameter. The choices are values and labels in turn.
+func (v *visit) tabs(name string, choices ...string) (tabs []tab) {
 	for i := 0; i < len(choices); i += 2 {
-		tabs = append(tabs, tab{choices[i+1], p.With(name, choices[i]), p.Query(name) == choices[i]})
+		tabs = append(tabs, tab{choices[i+1], v.with(name, choices[i]), v.query.Get(name) == choices[i]})
 	}
 	return tabs
 }
 
-// Sections returns the links of the top bar.
-func (p page) Sections() []tab {
-	current, _, _ := strings.Cut(p.visit.below, "/")
-	tabs := []tab{{"Overview", p.visit.base, current == "" || current == "failures" || current == "changes"}}
+// sections returns the links of the top bar.
+func (v *visit) sections() []tab {
+	current, _, _ := strings.Cut(v.below, "/")
+	tabs := []tab{{"Overview", v.base, current == "" || current == "failures" || current == "changes"}}
 	for _, label := range []string{"Minions", "Jobs", "Rollouts", "Keys", "Reactions", "Events"} {
 		name := strings.ToLower(label)
-		tabs = append(tabs, tab{label, p.visit.address(name), current == name})
+		tabs = append(tabs, tab{label, v.address(name), current == name})
 	}
 	return tabs
-}
-
-func (c *Console) parseTemplates() *template.Template {
-	return template.Must(template.New("").Funcs(template.FuncMap{
-		"url": c.address, "query": addQuery, "asset": c.assetAddress,
-		"number": number, "count": count, "ago": ago, "stamp": stamp, "started": started, "sentence": sentence,
-		"clip": clip, "oneLine": oneLine, "nested": nested, "words": words, "target": describeTarget,
-		"some": some[subject.MinionID], "someStates": some[subject.StateName],
-		"fleetBar": fleetBar, "resultsBar": resultsBar, "batchBar": batchBar, "progress": progressOf,
-		"summary": summarizeReturn, "causes": subject.ParseChain,
-	}).ParseFS(files, "templates/*.html"))
 }
 
 func (v *visit) show(p page) error {
-	p.visit = v
 	var drawn bytes.Buffer
-	for _, name := range []string{"top", p.Template, "bottom"} {
-		if err := v.templates().ExecuteTemplate(&drawn, name, p); err != nil {
-			return &failure{http.StatusInternalServerError, "the page cannot be drawn: " + err.Error()}
-		}
+	if err := v.drawPage(p).Render(&drawn); err != nil {
+		return &failure{http.StatusInternalServerError, "the page cannot be drawn: " + err.Error()}
 	}
 	body := reveal(drawn.Bytes())
 	header := v.w.Header()
@@ -123,9 +94,9 @@ func reveal(text []byte) []byte {
 }
 
 // assetAddress changes with the file, so that a browser can keep it.
-func (c *Console) assetAddress(name string) (string, error) {
-	content, err := files.ReadFile("assets/" + name)
-	return c.address("assets", name) + "?v=" + subject.Digest(string(content)), err
+func (c *Console) assetAddress(name string) string {
+	content, _ := files.ReadFile("assets/" + name) // it is embedded
+	return c.address("assets", name) + "?v=" + subject.Digest(string(content))
 }
 
 func serveAsset(v *visit) error {

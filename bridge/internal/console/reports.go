@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	g "maragu.dev/gomponents"
+
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
@@ -18,10 +20,7 @@ type listing[T any] struct {
 	Problem string
 }
 
-// TargetKinds returns the choices of a search form. A compound target can also be a glob.
-func (page) TargetKinds() []string {
-	return []string{"compound", "glob", "list", "pcre", "grain", "grain_pcre", "pillar", "pillar_pcre", "ipcidr", "nodegroup"}
-}
+const failuresTitle = "Failures and drift"
 
 func (v *visit) target() subject.ReportTarget {
 	text, kind := strings.TrimSpace(v.query.Get("tgt")), cmp.Or(v.query.Get("type"), "compound")
@@ -36,7 +35,9 @@ func (v *visit) target() subject.ReportTarget {
 }
 
 // showReport shows a page of a report. A search that the master cannot read leaves its form in place.
-func showReport[A, T any](v *visit, p page, r subject.ReportRunner[A, subject.Rows[T]], args A) error {
+func showReport[A, T any](
+	v *visit, p page, r subject.ReportRunner[A, subject.Rows[T]], args A, draw func(listing[T]) g.Node,
+) error {
 	rows, err := report(v, r, args)
 	data := listing[T]{Rows: rows.Rows, Pager: v.pagerOf(rows.Total)}
 	if p.Status = statusOf(err); p.Status == http.StatusBadRequest {
@@ -44,18 +45,18 @@ func showReport[A, T any](v *visit, p page, r subject.ReportRunner[A, subject.Ro
 	} else if err != nil {
 		return err
 	}
-	p.Data = data
+	p.Body = draw(data)
 	return v.show(p)
 }
 
 func showMinions(v *visit) error {
 	args := subject.FleetArgs{ReportTarget: v.target(), States: strings.Fields(v.query.Get("state")), Paging: v.paging()}
-	return showReport(v, page{Template: "minions", Title: "Minions"}, subject.FleetReport, args)
+	return showReport(v, page{Name: "minions", Title: "Minions"}, subject.FleetReport, args, v.drawMinions)
 }
 
 func showFailures(v *visit) error {
 	args := subject.FailuresArgs{ReportTarget: v.target(), Drift: v.query.Get("state") == "drift", Paging: v.paging()}
-	return showReport(v, page{Template: "failures", Title: "Failures and drift"}, subject.FailuresReport, args)
+	return showReport(v, page{Name: "failures", Title: failuresTitle}, subject.FailuresReport, args, v.drawFailures)
 }
 
 // cause is the data of the page of the minions on which one state has failed, or would change something.
@@ -64,10 +65,10 @@ type cause struct {
 	Pager pager
 }
 
-// CauseAddress returns the address of that page, within the search of this one.
-func (p page) CauseAddress(state subject.StateName) string {
-	return addQuery(p.visit.address("failures", "minions"), "id", state.ID, "fun", state.Function, "sls", state.SLS,
-		"state", p.Query("state"), "tgt", p.Query("tgt"), "type", p.Query("type"))
+// causeAddress returns the address of that page, within the search of this one.
+func (v *visit) causeAddress(state subject.StateName) string {
+	return addQuery(v.address("failures", "minions"), "id", state.ID, "fun", state.Function, "sls", state.SLS,
+		"state", v.query.Get("state"), "tgt", v.query.Get("tgt"), "type", v.query.Get("type"))
 }
 
 func showCause(v *visit) error {
@@ -84,7 +85,7 @@ func showCause(v *visit) error {
 	}
 	data := cause{found.Rows[i], v.pagerOf(found.Rows[i].Count)}
 	data.Minions = pageOf(v, data.Minions)
-	return v.show(page{Template: "cause", Title: state.ID, Data: data})
+	return v.show(page{Name: "cause", Title: state.ID, Body: v.drawCause(data)})
 }
 
 func showChanges(v *visit) error {
@@ -92,7 +93,7 @@ func showChanges(v *visit) error {
 		ReportTarget: v.target(), Period: subject.Period{Since: v.query.Get("since")}, By: v.query.Get("by"),
 		Paging: v.paging(),
 	}
-	return showReport(v, page{Template: "changes", Title: "Changes"}, subject.ChangesReport, args)
+	return showReport(v, page{Name: "changes", Title: "Changes"}, subject.ChangesReport, args, v.drawChanges)
 }
 
 // story is the data of one minion's page.
@@ -135,5 +136,5 @@ func showMinion(v *visit) error {
 			data.Grains = held[0].Grains
 		}
 	}
-	return v.show(page{Template: "minion", Title: id, Data: data})
+	return v.show(page{Name: "minion", Title: id, Body: v.drawStory(data)})
 }

@@ -82,7 +82,7 @@ func (v *visit) askToLogIn(status int, problem string) error {
 	if v.r.Method != http.MethodPost && v.below != "login" {
 		form.Next = v.below + "?" + v.query.Encode()
 	}
-	return v.show(page{Template: "login", Title: "Log in", Status: status, Data: form})
+	return v.show(page{Name: "login", Title: "Log in", Status: status, Body: v.drawLogin(form)})
 }
 
 func logIn(v *visit) error {

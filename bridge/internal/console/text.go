@@ -188,14 +188,9 @@ func describeTarget(limit int, job subject.JobSummary) string {
 	return text
 }
 
-// few is the start of a list, and how many more there are.
-type few[T any] struct {
-	First []T
-	More  int
-}
-
-func some[T any](limit int, all []T) few[T] {
-	return few[T]{all[:min(limit, len(all))], max(len(all)-limit, 0)}
+// some returns the start of a list, and how many more there are.
+func some[T any](limit int, all []T) (first []T, more int) {
+	return all[:min(limit, len(all))], max(len(all)-limit, 0)
 }
 
 // globFor returns a glob that matches a text, and perhaps a few others. It has no comma, which would separate two.

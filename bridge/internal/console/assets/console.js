@@ -52,7 +52,7 @@ async function update() {
   const events = document.getElementById("events");
   const { status, page } = await fetchPage(events?.dataset.newer ?? location.href);
   const answers = page && status < 500;
-  staleNotice.hidden = answers || document.body.dataset.template === "down";
+  staleNotice.hidden = answers || document.body.dataset.page === "down";
   staleNotice.textContent = "The master does not answer, so this page may be out of date. It keeps trying.";
   if (!answers) return;
   if (status === 401) {
@@ -61,7 +61,7 @@ async function update() {
     delete document.body.dataset.refresh;
     return;
   }
-  if (page.body.dataset.template !== document.body.dataset.template) return location.reload();
+  if (page.body.dataset.page !== document.body.dataset.page) return location.reload();
   if (events) addEvents(events, page.getElementById("events"));
   const swapped = [...document.querySelectorAll("[data-live]")].map((part) => swap(part, page.getElementById(part.id)));
   if (swapped.every(Boolean)) document.body.dataset.refresh = page.body.dataset.refresh ?? "";
