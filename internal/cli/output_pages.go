@@ -13,7 +13,7 @@ import (
 	"github.com/natron-salt/natron/internal/python/pytext"
 )
 
-// pageWriter prints a map that comes in pages.
+// pageWriter prints a map that comes in pages. It does not keep a page's bytes.
 type pageWriter interface {
 	Add(entries wire.Raw) error
 	Close() error
@@ -125,7 +125,7 @@ type gatheredPages struct {
 }
 
 func (g *gatheredPages) Add(entries wire.Raw) error {
-	g.entries = append(g.entries, wire.Entries(entries)...)
+	g.entries = append(g.entries, wire.Entries(bytes.Clone(entries))...)
 	return nil
 }
 

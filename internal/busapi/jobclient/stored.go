@@ -14,21 +14,31 @@ import (
 // ReturnsSoFar yields the returns that a job has now, one outcome for each minion.
 // With stored, those that job_cache: False keeps only for the moment are left out.
 func ReturnsSoFar(ctx context.Context, c *rpc.Conn, jid subject.JID, stored bool) iter.Seq2[Outcome, error] {
+	return returnsSoFar(ctx, c, subject.FollowRequest{JID: jid, Stored: stored, Packed: true}, false)
+}
+
+// BorrowReturns is ReturnsSoFar for a loop that keeps no part of a return. Each is good only until the next.
+func BorrowReturns(ctx context.Context, c *rpc.Conn, jid subject.JID, stored bool) iter.Seq2[Outcome, error] {
+	return returnsSoFar(ctx, c, subject.FollowRequest{JID: jid, Stored: stored, Packed: true}, true)
+}
+
+func returnsSoFar(ctx context.Context, c *rpc.Conn, first subject.FollowRequest, lends bool) iter.Seq2[Outcome, error] {
 	return func(yield func(Outcome, error) bool) {
 		w := newWait(yield)
-		for cursor := uint64(0); ; {
-			page, err := subject.Follow.Call(ctx, c, subject.FollowRequest{JID: jid, After: cursor, Stored: stored})
+		w.lends = lends
+		for request := first; ; {
+			page, err := subject.Follow.Call(ctx, c, request)
 			if err != nil {
 				yield(Outcome{}, err)
 				return
 			}
-			if page.Cursor <= cursor {
+			if page.Cursor <= request.After {
 				break
 			}
 			if !w.take(page) {
 				return
 			}
-			cursor = page.Cursor
+			request.After = page.Cursor
 		}
 		for _, id := range slices.Sorted(maps.Keys(w.partial)) {
 			if !yield(w.partial[id], nil) {

@@ -22,7 +22,7 @@ type Timeouts struct {
 	Longest time.Duration
 	// Running, if set, is told each time who is still at work.
 	Running func([]subject.MinionID)
-	// Brief is for a caller that reads only a return's small fields, such as its retcode.
+	// Brief is for a caller that reads only a return's small fields, such as its retcode, and keeps none of them.
 	Brief bool
 }
 
@@ -38,6 +38,7 @@ func Outcomes(ctx context.Context, c *rpc.Conn, p subject.Published, timeout Tim
 		defer cancel()
 		w := newWait(yield)
 		w.job, w.conn, w.timeout = p, c, timeout
+		w.lends = timeout.Brief
 		if err := w.run(ctx); err != nil {
 			yield(Outcome{}, err)
 		}
@@ -55,6 +56,9 @@ type wait struct {
 	partial  map[subject.MinionID]Outcome // cloned ids of which some hosts have returned
 	news     chan func() (goOn bool)
 	err      error
+	// lends says that each return is unpacked into buffer, over the one before it.
+	lends  bool
+	buffer []byte
 }
 
 func newWait(yield func(Outcome, error) bool) *wait {
@@ -143,7 +147,7 @@ func (w *wait) tell(ctx context.Context, err error, apply func() bool) bool {
 func (w *wait) follow(ctx context.Context) {
 	for cursor := w.job.Cursor; ; {
 		page, err := subject.Follow.Call(ctx, w.conn, subject.FollowRequest{
-			JID: w.job.JID, After: cursor, Timeout: followWait, Brief: w.timeout.Brief,
+			JID: w.job.JID, After: cursor, Timeout: followWait, Brief: w.timeout.Brief, Packed: true,
 		})
 		// No further request after the last return: the master would hold it long after this caller has gone.
 		var over bool
@@ -160,8 +164,7 @@ func (w *wait) follow(ctx context.Context) {
 
 func (w *wait) take(page subject.Page) bool {
 	for i, e := range page.Events {
-		load, _ := wire.Split(e.Data)
-		outcome := Outcome{Return: load, Stage: subject.StageReturned}
+		outcome := Outcome{Stage: subject.StageReturned}
 		_, outcome.Minion = subject.ReturnTag(e.Tag)
 		if page.Names != nil {
 			outcome.Minion = page.Names[i]
@@ -172,7 +175,10 @@ func (w *wait) take(page subject.Page) bool {
 		if w.returned[outcome.Minion] {
 			continue
 		}
+		var damage error
+		outcome.Return, damage = w.open(e.Data, page.Packed != nil && page.Packed[i])
 		if outcome = w.gather(outcome); outcome.SilentHosts() > 0 {
+			w.buffer = nil // the return waits in it for those of the other hosts
 			continue
 		}
 		w.returned[outcome.Minion] = true
@@ -180,12 +186,29 @@ func (w *wait) take(page subject.Page) bool {
 		if slices.Contains(page.Lost, e.Tag) {
 			outcome.Return = nil
 			outcome.Reason = "it returned, but more than the store can hold: raise bus.max_size"
+		} else if damage != nil && outcome.Return == nil {
+			outcome.Reason = "it returned, but the stored record is damaged: " + damage.Error()
 		}
 		if !w.yield(outcome, nil) {
 			return false
 		}
 	}
 	return true
+}
+
+// open takes apart the data of a return.
+func (w *wait) open(data wire.Raw, packed bool) (wire.Fields, error) {
+	if !packed {
+		return wire.Split(data)
+	}
+	data, err := subject.Envelope{Packed: data}.DataInto(w.buffer)
+	if err != nil {
+		return nil, err
+	}
+	if w.lends {
+		w.buffer = data
+	}
+	return wire.Split(data)
 }
 
 // gather joins the returns of a cloned id into one outcome, and waits for that id until all its hosts have returned.

@@ -99,14 +99,22 @@ func OpenEnvelope(data []byte) (e Envelope, _ error) {
 }
 
 // Data unpacks what lies in the envelope itself.
-func (e Envelope) Data() (wire.Raw, error) { return Unpack(e.Packed, 2*InlineLimit) }
+func (e Envelope) Data() (wire.Raw, error) { return e.DataInto(nil) }
+
+// DataInto is Data that writes over a buffer, if that has the capacity.
+func (e Envelope) DataInto(buffer []byte) (wire.Raw, error) {
+	return UnpackInto(buffer, e.Packed, 2*InlineLimit)
+}
 
 // Unpack decodes an S2 block that may hold at most limit bytes.
-func Unpack(packed []byte, limit int) ([]byte, error) {
+func Unpack(packed []byte, limit int) ([]byte, error) { return UnpackInto(nil, packed, limit) }
+
+// UnpackInto is Unpack that writes over a buffer, if that has the capacity.
+func UnpackInto(buffer, packed []byte, limit int) ([]byte, error) {
 	if size, err := s2.DecodedLen(packed); err != nil || size > limit {
 		return nil, errors.New("it is no S2 block, or too large")
 	}
-	return s2.Decode(nil, packed)
+	return s2.Decode(buffer, packed)
 }
 
 // JSON returns the event as NATS clients get it.
@@ -164,14 +172,22 @@ var ErrExpired = errors.New("its data has left the store")
 var ErrDamaged = errors.New("is damaged")
 
 // OpenEvent reads what lies in an event's own record.
-func OpenEvent(r store.Record) (Event, Parts, error) {
+func OpenEvent(r store.Record) (Event, Parts, error) { return OpenEventInto(nil, r) }
+
+// OpenEventInto is OpenEvent that writes the data over a buffer, if that has the capacity.
+func OpenEventInto(buffer []byte, r store.Record) (Event, Parts, error) {
 	envelope, err := OpenEnvelope(r.Data)
-	e := Event{ID: r.ID.Public(), Tag: envelope.Tag, Site: envelope.Site, Sender: envelope.Sender, Via: envelope.Via}
+	var data wire.Raw
 	if err == nil {
-		e.Data, err = envelope.Data()
+		data, err = envelope.DataInto(buffer)
 	}
 	if err != nil {
 		return Event{}, Parts{}, fmt.Errorf("the record %s %w: %w", r.ID.Public(), ErrDamaged, err)
 	}
-	return e, envelope.Parts, nil
+	return envelope.Event(r.ID, data), envelope.Parts, nil
+}
+
+// Event returns the event of the record that holds the envelope, with the given data.
+func (e Envelope) Event(id store.RecordID, data wire.Raw) Event {
+	return Event{ID: id.Public(), Tag: e.Tag, Site: e.Site, Sender: e.Sender, Via: e.Via, Data: data}
 }

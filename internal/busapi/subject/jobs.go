@@ -206,6 +206,8 @@ type FollowRequest struct {
 	Stored bool
 	// Brief allows leaving out the large fields of a return, such as its value.
 	Brief bool
+	// Packed allows leaving a return as it is stored, which is a tenth of a state run's size. See Page.Packed.
+	Packed bool
 }
 
 // Page is a run of events. A minion's return may be in a job's pages twice, if it reached two masters.
@@ -216,6 +218,8 @@ type Page struct {
 	Cursor uint64
 	// Lost names the events that could not be read whole.
 	Lost []string
+	// Packed says, if the request has allowed it, for each event whether its Data is an Envelope's Packed.
+	Packed []bool
 }
 
 // RunnerCall is a call of a runner or wheel function.

@@ -12,6 +12,9 @@ import (
 // ReadResult gives the next entries of a runner's result, in the order of their keys. An empty map is the end.
 var ReadResult = rpc.NewEndpoint[ResultQuery, wire.Raw]("runners.result")
 
+// ReadPackedResult is ReadResult with each value as bytes, which are an S2 block of its msgpack.
+var ReadPackedResult = rpc.NewEndpoint[ResultQuery, wire.Raw]("runners.packed-result")
+
 // ReadResultFor is ReadResult for a result of RunFor: it takes out of a page what the caller may not see.
 var ReadResultFor = rpc.NewEndpoint[NarrowedQuery, NarrowedPage]("access.result")
 
@@ -30,6 +33,8 @@ type MoreResult struct {
 	Path []string
 	// Narrowing is set if the pages have to be read through ReadResultFor.
 	Narrowing *Narrowing
+	// Packed says that ReadPackedResult has the pages too.
+	Packed bool
 }
 
 // Narrowing says who reads the pages of a result, and what they hold.

@@ -78,7 +78,7 @@ func (s *Service) follow(ctx context.Context, request subject.FollowRequest) (su
 		records, err = log.Await(ctx, subject.ReturnsOf(request.JID), request.After,
 			min(request.Timeout, maxFollowTimeout))
 	}
-	page := s.Events.Page(ctx, log, records, request.After, request.Brief)
+	page := s.pageOf(ctx, log, records, request)
 	if err != nil || !s.Sites.Any() && !slices.ContainsFunc(page.Events, func(e subject.Event) bool {
 		return e.Via != ""
 	}) {
@@ -95,6 +95,38 @@ func (s *Service) follow(ctx context.Context, request subject.FollowRequest) (su
 		page.Names = append(page.Names, s.Sites.NameOf(record, e))
 	}
 	return page, nil
+}
+
+// packedPageBytes is where a page of packed returns ends. One return may be any size.
+const packedPageBytes = 1 << 20
+
+// pageOf reads the returns among records.
+func (s *Service) pageOf(
+	ctx context.Context, log *store.Log, records []store.Record, request subject.FollowRequest,
+) subject.Page {
+	if !request.Packed {
+		return s.Events.Page(ctx, log, records, request.After, request.Brief)
+	}
+	page, size := subject.Page{Cursor: request.After}, 0
+	add := func(e subject.Event, packed bool) {
+		page.Events = append(page.Events, e)
+		page.Packed = append(page.Packed, packed)
+		size += len(e.Data)
+	}
+	for i := 0; i < len(records) && size <= packedPageBytes; i++ {
+		r := records[i]
+		page.Cursor = r.Seq
+		if envelope, err := subject.OpenEnvelope(r.Data); err == nil && envelope.Parts.Subject == "" {
+			add(envelope.Event(r.ID, envelope.Packed), true)
+			continue
+		}
+		whole := s.Events.Page(ctx, log, records[i:i+1], 0, request.Brief)
+		page.Lost = append(page.Lost, whole.Lost...)
+		for _, e := range whole.Events {
+			add(e, false)
+		}
+	}
+	return page
 }
 
 // index holds the record of every stored job, less its minions. Reading them

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -53,9 +54,15 @@ func (r *run) row() subject.Highstate {
 	return subject.Highstate{JID: r.jid, Verdict: r.verdict(), Outcome: subject.Intern(o.pack()), SSH: r.overSSH}
 }
 
+// unpacked holds buffers for the returns that are being read. A run keeps no part of one.
+var unpacked = sync.Pool{New: func() any { return new([]byte) }}
+
 // readRun returns the run of states in the record of a return, or nil.
 func (s *Service) readRun(ctx context.Context, l *store.Log, r store.Record) (*run, error) {
-	e, parts, err := subject.OpenEvent(r)
+	buffer := unpacked.Get().(*[]byte)
+	defer unpacked.Put(buffer)
+	e, parts, err := subject.OpenEventInto(*buffer, r)
+	*buffer = e.Data
 	if err != nil || !bytes.Contains(e.Data, []byte("state.")) {
 		return nil, err
 	}

@@ -15,7 +15,7 @@ import (
 
 // returned lists the minions that have returned a job.
 func (e *Env) returned(ctx context.Context, jid subject.JID) (ids []subject.MinionID, _ error) {
-	for outcome, err := range jobclient.ReturnsSoFar(ctx, e.Conn, jid, false) {
+	for outcome, err := range jobclient.BorrowReturns(ctx, e.Conn, jid, false) {
 		if err != nil {
 			return nil, err
 		}

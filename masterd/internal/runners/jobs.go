@@ -71,6 +71,7 @@ func metadataOf(job subject.Job) wire.Raw {
 }
 
 // eachResult gives take the returns of a job, and returns its record, which may be nil.
+// take must keep no part of a load.
 func (e *Env) eachResult(
 	ctx context.Context, jid subject.JID, take func(id subject.MinionID, load wire.Fields) error,
 ) (*subject.Job, error) {
@@ -79,7 +80,7 @@ func (e *Env) eachResult(
 		return nil, err
 	}
 	returned := false
-	for outcome, err := range jobclient.ReturnsSoFar(ctx, e.Conn, jid, true) {
+	for outcome, err := range jobclient.BorrowReturns(ctx, e.Conn, jid, true) {
 		if err != nil {
 			return nil, err
 		}

@@ -2,6 +2,7 @@ package runners
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -24,10 +25,14 @@ type listing struct {
 	keys  []string // sorted
 	next  int      // the first of them that is still to be loaded
 	batch int      // how many of them one load takes
-	load  func(ctx context.Context, keys []string) (wire.Fields, error)
+	load  loader
+	// loadPacked gives the values as subject.ReadPackedResult has them. It may be nil.
+	loadPacked loader
 	// release may be nil.
 	release func()
 }
+
+type loader func(ctx context.Context, keys []string) (wire.Fields, error)
 
 func (l *listing) close() {
 	if l.release != nil {
@@ -38,10 +43,10 @@ func (l *listing) close() {
 func (l *listing) hasMore() bool { return l.next < len(l.keys) }
 
 // nextPage appends the next entries to page.
-func (l *listing) nextPage(ctx context.Context, page wire.Fields) (wire.Fields, error) {
+func (l *listing) nextPage(ctx context.Context, load loader, page wire.Fields) (wire.Fields, error) {
 	for size := 0; l.hasMore() && size <= pageBytes; {
 		end := min(l.next+l.batch, len(l.keys))
-		entries, err := l.load(ctx, l.keys[l.next:end])
+		entries, err := load(ctx, l.keys[l.next:end])
 		if err != nil {
 			return nil, err
 		}
@@ -54,7 +59,7 @@ func (l *listing) nextPage(ctx context.Context, page wire.Fields) (wire.Fields, 
 
 // list returns a listing as a runner's result: its first page if the caller will fetch the others, or else all of it.
 func (e *Env) list(ctx context.Context, l *listing) (*value.Dict, error) {
-	entries, err := l.nextPage(ctx, nil)
+	entries, err := l.nextPage(ctx, l.load, nil)
 	if err != nil {
 		l.close()
 		return nil, err
@@ -81,7 +86,7 @@ func (e *Env) offer(l *listing, path ...string) bool {
 	}
 	token := e.pages.keep(l)
 	if token != "" {
-		e.more = subject.MoreResult{Node: e.Members.Boot, Token: token, Path: path}
+		e.more = subject.MoreResult{Node: e.Members.Boot, Token: token, Path: path, Packed: l.loadPacked != nil}
 	}
 	return token != ""
 }
@@ -90,7 +95,7 @@ func (e *Env) offer(l *listing, path ...string) bool {
 func (l *listing) rest(ctx context.Context, entries wire.Fields) (_ *value.Dict, err error) {
 	defer l.close()
 	for err == nil && l.hasMore() {
-		entries, err = l.nextPage(ctx, entries)
+		entries, err = l.nextPage(ctx, l.load, entries)
 	}
 	return dictOf(entries), err
 }
@@ -140,6 +145,14 @@ func (o *openListings) drop(token string) {
 }
 
 func (o *openListings) serve(ctx context.Context, query subject.ResultQuery) (rpc.Encoded, error) {
+	return o.answer(ctx, query, false)
+}
+
+func (o *openListings) servePacked(ctx context.Context, query subject.ResultQuery) (rpc.Encoded, error) {
+	return o.answer(ctx, query, true)
+}
+
+func (o *openListings) answer(ctx context.Context, query subject.ResultQuery, packed bool) (rpc.Encoded, error) {
 	o.mu.Lock()
 	l := o.open[query.Token]
 	o.mu.Unlock()
@@ -152,7 +165,14 @@ func (o *openListings) serve(ctx context.Context, query subject.ResultQuery) (rp
 	}
 	l.reading.Lock()
 	defer l.reading.Unlock()
-	entries, err := l.nextPage(ctx, nil)
+	load := l.load
+	if packed {
+		load = l.loadPacked
+	}
+	if load == nil {
+		return nil, errors.New("this result has no packed pages")
+	}
+	entries, err := l.nextPage(ctx, load, nil)
 	switch {
 	case err != nil, len(entries) == 0 && !query.Repeat:
 		o.drop(query.Token)

@@ -128,6 +128,7 @@ func New(env Env, log hclog.Logger) (*Service, error) {
 		subject.RunAtSite.Serve(env.Conn, atOnce, s.runAtSite),
 		subject.RunFromAbove.Serve(env.Conn, atOnce, s.runFromAbove),
 		rpc.ServeEncoded(subject.ReadResult, env.Conn, 2*maxOpenListings, s.listings.serve),
+		rpc.ServeEncoded(subject.ReadPackedResult, env.Conn, 2*maxOpenListings, s.listings.servePacked),
 		subject.SyncExtensions.Serve(env.Conn, 1, s.env.syncHere),
 		subject.ServeCommands(env.Conn, 256,
 			map[subject.Command]subject.CommandHandler{subject.CmdPeerRunner: s.runForPeer}),
