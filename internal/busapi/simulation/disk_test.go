@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"maps"
 	"slices"
 	"sort"
@@ -174,6 +175,21 @@ func (s *openStream) Read(_ context.Context, filter string, after uint64) (recor
 
 func (s *openStream) Poll(ctx context.Context, after uint64) ([]store.Record, error) {
 	return s.Read(ctx, store.Everything, after)
+}
+
+// Load breaks off at a place that varies with the stream, so that a start goes on with reads from there.
+func (s *openStream) Load(context.Context) iter.Seq2[store.Record, error] {
+	return func(yield func(store.Record, error) bool) {
+		for i, r := range s.records {
+			if i == int(s.last)%(len(s.records)+1) {
+				yield(store.Record{}, errLost)
+				return
+			}
+			if !yield(r, nil) {
+				return
+			}
+		}
+	}
 }
 
 func (s *openStream) Next(_ context.Context, seq uint64) (store.Record, bool, error) {

@@ -72,10 +72,24 @@ func (s *Store) openState(ctx context.Context) (*State, error) {
 	if s.options.Tables != nil {
 		s.options.Tables(state)
 	}
+	state.load(ctx)
 	if err := l.CatchUp(ctx); err != nil {
 		return nil, fmt.Errorf("reading the stream %s: %w", StateStream, err)
 	}
 	return state, nil
+}
+
+// load fills the tables as far as it gets. CatchUp reads the rest.
+func (s *State) load(ctx context.Context) {
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	for r, err := range s.stream.Load(ctx) {
+		if err != nil {
+			s.log.Debug("cannot load the stream at once", "error", err)
+			return
+		}
+		s.apply([]Record{r})
+	}
 }
 
 // tableOf returns the table that a STATE record belongs to. Records of a kind

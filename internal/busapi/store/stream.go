@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"iter"
 	"math"
 )
 
@@ -47,6 +48,8 @@ type Stream interface {
 	Read(ctx context.Context, filter string, after uint64) ([]Record, error)
 	// Poll is Read of Everything, but cheaper: it may bring more, and a replica that lags may answer, with none.
 	Poll(ctx context.Context, after uint64) ([]Record, error)
+	// Load yields the first records, in order and leaving none out, at less cost than Poll. It may end at any point.
+	Load(ctx context.Context) iter.Seq2[Record, error]
 	// Next returns the first record at or after a number, and Last the newest of a subject.
 	Next(ctx context.Context, seq uint64) (Record, bool, error)
 	Last(ctx context.Context, subject string) (Record, bool, error)

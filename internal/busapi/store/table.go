@@ -112,6 +112,13 @@ func (t *Table[T]) MeasuredAge(name string) time.Duration {
 	return t.log.AgeOf(Record{Born: r.born}).Measured
 }
 
+// Len counts the names that have a value or a deletion.
+func (t *Table[T]) Len() int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return len(t.rows)
+}
+
 // Names yields the names that have a value or a deletion, in no order. The loop may use the table.
 func (t *Table[T]) Names() iter.Seq[string] {
 	t.mu.RLock()
