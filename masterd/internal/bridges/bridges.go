@@ -157,6 +157,7 @@ func (s *Service) addAll(update *subject.BridgeUpdate, keys []*keyring.Key, secr
 		}
 		update.Whole.Keys = append(update.Whole.Keys, lent)
 	}
+	update.Minions = make([]subject.MinionKey, 0, s.Keys.Len())
 	for id := range s.Keys.All() {
 		update.Minions = append(update.Minions, s.minionKey(id, secret))
 	}

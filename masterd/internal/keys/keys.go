@@ -61,6 +61,9 @@ type Service struct {
 	folders  folders
 	census   census
 	rules    ruleFiles
+	// watcher is nil if the system gives none. unwatched is why it did not watch the folders during the first scan.
+	watcher   *fsnotify.Watcher
+	unwatched error
 
 	mu       sync.Mutex // held for a whole change
 	ledger   *ledger
@@ -122,11 +125,10 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log
 	deps.Keys.Watch(s.count)
 	deps.Horizon.Watch(func(string) { s.recount() })
 	s.recount()
-	if err := cmp.Or(s.forgetDeletions(ctx), s.reconcileAll(ctx)); err != nil {
+	if err := s.firstScan(ctx); err != nil {
+		s.Close()
 		return nil, err
 	}
-	deps.Keys.Watch(s.touch)
-	deps.Denied.Watch(s.touch)
 	return s, errors.Join(
 		subject.SignIn.Serve(conn, 1024, s.signIn),
 		subject.FleetEpoch.Serve(conn, 64, func(context.Context, rpc.None) (subject.Epoch, error) {
@@ -137,6 +139,44 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log
 		subject.ChangeKeys.Serve(conn, 16, s.change),
 		subject.ServeCommands(conn, 16, map[subject.Command]subject.CommandHandler{subject.CmdRevokeAuth: s.revokeOwn}),
 	)
+}
+
+// firstScan brings the log and the folders into line. It watches both beforehand, so no change falls in between.
+func (s *Service) firstScan(ctx context.Context) error {
+	s.Keys.Watch(s.touch)
+	s.Denied.Watch(s.touch)
+	if s.watcher, s.unwatched = fsnotify.NewWatcher(); s.unwatched == nil {
+		s.unwatched = s.watchFolders()
+	}
+	if err := cmp.Or(s.forgetDeletions(ctx), s.reconcileAll(ctx)); err != nil {
+		return err
+	}
+	// So far only records have been noticed, and the scan has written most of those itself.
+	s.noticing.Lock()
+	defer s.noticing.Unlock()
+	maps.DeleteFunc(s.noticed, func(id subject.MinionID, _ bool) bool {
+		e, _ := s.entryOf(id)
+		return e.equal(s.ledger.entries[id])
+	})
+	return nil
+}
+
+// watchFolders can be called again, in case a folder has been replaced.
+func (s *Service) watchFolders() error {
+	err := s.folders.create()
+	for _, folder := range subject.Folders() {
+		if s.watcher != nil && err == nil {
+			err = s.watcher.Add(s.folders.path(folder, ""))
+		}
+	}
+	return err
+}
+
+// Close stops watching the folders.
+func (s *Service) Close() {
+	if s.watcher != nil {
+		_ = s.watcher.Close()
+	}
 }
 
 // touch notes that an id needs looking at.
@@ -170,18 +210,20 @@ func (s *Service) settle(ctx context.Context, ids ...subject.MinionID) error {
 
 // Run follows hand edits of the folders, and other masters' changes, until ctx ends.
 func (s *Service) Run(ctx context.Context) error {
-	watcher, err := fsnotify.NewWatcher()
-	if err != nil {
-		s.log.Warn("cannot watch the key folders, so hand edits take up to loop_interval to count", "error", err)
+	if s.watcher == nil {
+		s.log.Warn("cannot watch the key folders, so hand edits take up to loop_interval to count", "error", s.unwatched)
 	} else {
-		defer watcher.Close()
-		go s.watch(watcher)
+		go s.watch(s.watcher)
 	}
-	rescan := time.NewTimer(0)
+	rescan := time.NewTimer(s.cfg.LoopInterval)
+	if s.unwatched != nil {
+		rescan.Reset(0)
+	}
 	defer rescan.Stop()
 	hourly := time.NewTicker(horizonInterval)
 	defer hourly.Stop()
 	for {
+		var err error
 		select {
 		case <-s.notice:
 			for start, more := time.Now(), true; more && time.Since(start) < 20*editPause; {
@@ -198,13 +240,7 @@ func (s *Service) Run(ctx context.Context) error {
 			err = s.moveHorizon(ctx)
 		case <-rescan.C:
 			rescan.Reset(s.cfg.LoopInterval)
-			err = s.folders.create()
-			for _, folder := range subject.Folders() {
-				if watcher != nil && err == nil {
-					err = watcher.Add(s.folders.path(folder, "")) // again, in case the folder was replaced
-				}
-			}
-			err = errors.Join(err, s.forgetDeletions(ctx), s.reconcileAll(ctx))
+			err = errors.Join(s.watchFolders(), s.forgetDeletions(ctx), s.reconcileAll(ctx))
 		case <-ctx.Done():
 			// What other masters changed last still has to reach the folders.
 			s.mu.Lock()
