@@ -171,6 +171,7 @@ func BenchmarkInventory(b *testing.B) {
 		words string
 	}{
 		{"\n", size / 2, "salt -G role:web --preview-target"},
+		{"\n", size / 2, "salt -G role:db --preview-target"},
 		{"\n", 10_000, "salt web01* --preview-target"},
 		{"test.ping", jobs, "salt-run jobs.list_jobs --out=json"},
 		{"test.ping", jobs, "salt-run jobs.list_jobs --out=json"},

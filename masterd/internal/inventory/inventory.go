@@ -137,6 +137,7 @@ func (s *Service) Run(ctx context.Context) error {
 	every(time.Second, s.review)
 	every(time.Second, s.refill)
 	work.Go(func() { s.callRolls(ctx) })
+	work.Go(func() { s.currentRoster() }) // so that the first target need not wait for it
 	if s.cfg.PresenceEvents {
 		every(s.cfg.LoopInterval, s.presenceEvents())
 	}

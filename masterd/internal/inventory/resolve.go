@@ -25,6 +25,7 @@ type judge struct {
 
 	minion target.Minion
 	told   subject.MinionData
+	grains wire.Compact // the stored ones, if they are at hand
 	pillar *value.Dict
 }
 
@@ -36,9 +37,14 @@ func (s *Service) newJudge(matcher *target.Matcher) *judge {
 
 func (j *judge) stored(id subject.MinionID) target.Verdict { return j.with(id, subject.MinionData{}) }
 
+func (j *judge) rostered(m rostered) target.Verdict {
+	j.minion.ID, j.told, j.grains, j.pillar = m.id, subject.MinionData{}, m.grains, nil
+	return j.matcher.Judge(j.minion)
+}
+
 // with goes by what a minion has just told, or else by its stored data.
 func (j *judge) with(id subject.MinionID, told subject.MinionData) target.Verdict {
-	j.minion.ID, j.told, j.pillar = id, told, nil
+	j.minion.ID, j.told, j.grains, j.pillar = id, told, wire.Compact{}, nil
 	return j.matcher.Judge(j.minion)
 }
 
@@ -46,7 +52,10 @@ func (j *judge) readGrains() *value.Dict {
 	if j.told.Grains != nil {
 		return wire.Pick(j.told.Grains, j.matcher.MayRead)
 	}
-	return j.picker.Pick(j.s.compactGrains(j.minion.ID))
+	if !j.grains.IsMap() {
+		j.grains = j.s.compactGrains(j.minion.ID)
+	}
+	return j.picker.Pick(j.grains)
 }
 
 func (j *judge) readPillar() *value.Dict {

@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -112,9 +113,12 @@ func TestAKeptVerdictFollowsEveryChange(t *testing.T) {
 		{flood, "web1"},
 	} {
 		failed := step.change()
-		found, err := s.resolve(ctx, subject.Selection{Target: subject.TargetOf("G@os:Debian or I@a:b:c:1 or new", "compound")})
-		if matched := strings.Join(found.Matched, " "); errors.Join(failed, err) != nil || matched != step.matched {
-			t.Fatalf("step %d: matched %q, want %q; %v", i, matched, step.matched, errors.Join(failed, err))
+		const kept = "G@os:Debian or I@a:b:c:1 or new"
+		for _, text := range []string{kept, fmt.Sprint(kept, " or nobody", i)} { // a new target reads the roster
+			found, err := s.resolve(ctx, subject.Selection{Target: subject.TargetOf(text, "compound")})
+			if matched := strings.Join(found.Matched, " "); errors.Join(failed, err) != nil || matched != step.matched {
+				t.Fatalf("step %d, %s: matched %q, want %q; %v", i, text, matched, step.matched, errors.Join(failed, err))
+			}
 		}
 	}
 }

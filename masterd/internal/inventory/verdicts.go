@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/target"
@@ -21,6 +22,7 @@ const (
 // verdicts keeps whom the recent targets match. A minion is judged again when its key, grains or pillar have changed.
 type verdicts struct {
 	targets *cache.LRU[string, *verdict]
+	roster  atomic.Pointer[roster]
 
 	mu      sync.Mutex
 	changed []subject.MinionID // the latest changes, in order
@@ -48,6 +50,9 @@ func (v *verdicts) change(id subject.MinionID) {
 	}
 	v.changed = append(v.changed, id)
 	v.changes++
+	if r := v.roster.Load(); r != nil && v.changes-r.changes > maxChanges {
+		v.roster.Store(nil) // or it would keep replaced grains in memory
+	}
 }
 
 // since returns the minions that have changed after a count, whether all are known, and the count now.
@@ -94,19 +99,14 @@ func (s *Service) judgeAll(selection subject.Selection, matcher *target.Matcher)
 }
 
 func (s *Service) judgeEach(judge *judge) (matched, unknown []subject.MinionID) {
-	for id, key := range s.Keys.All() {
-		if key.State != subject.KeyAccepted {
-			continue
-		}
-		switch judge.stored(id) {
+	for _, m := range s.currentRoster() {
+		switch judge.rostered(m) {
 		case target.Match:
-			matched = append(matched, id)
+			matched = append(matched, m.id)
 		case target.Unknown:
-			unknown = append(unknown, id)
+			unknown = append(unknown, m.id)
 		}
 	}
-	slices.Sort(matched)
-	slices.Sort(unknown)
 	return matched, unknown
 }
 
