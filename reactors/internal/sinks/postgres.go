@@ -7,10 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/natron-salt/natron/internal/config"
@@ -32,11 +32,13 @@ var tables = []struct{ name, create string }{
 
 // postgres sends each transaction whole, as one message or statement. One that waited for this master would keep its
 // locks if the master's host died, until the server noticed hours later, and the master that takes over needs those.
+//
+// It uses pgconn and text parameters: the types of the package pgx would add 3 MB to the binary.
 type postgres struct {
-	settings *pgx.ConnConfig
+	settings *pgconn.Config
 	cfg      *config.Master
 	jobCache bool // Salt drops old rows only for master_job_cache
-	conn     *pgx.Conn
+	conn     *pgconn.PgConn
 }
 
 func newPostgres(cfg *config.Master, option string) (destination, error) {
@@ -55,14 +57,13 @@ func newPostgres(cfg *config.Master, option string) (destination, error) {
 			pairs = append(pairs, option[1]+"='"+strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(text)+"'")
 		}
 	}
-	// pgx sends UTF-8 and does not say so. A database in another encoding would store it garbled.
-	settings, err := pgx.ParseConfig(strings.Join(append(pairs,
+	// Without client_encoding, a database in another encoding would store the UTF-8 garbled.
+	settings, err := pgconn.ParseConfig(strings.Join(append(pairs,
 		"connect_timeout=5 application_name=natron client_encoding=UTF8"), " "))
 	if err != nil {
 		return nil, fmt.Errorf("the returner.pgjsonb options are not valid: %w", err)
 	}
 	settings.Password = cmp.Or(get("pass"), "salt")
-	settings.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // named statements break behind a pooler
 	return &postgres{settings: settings, cfg: cfg, jobCache: jobCache}, nil
 }
 
@@ -70,7 +71,7 @@ func (p *postgres) connect(ctx context.Context) (err error) {
 	if p.conn != nil && !p.conn.IsClosed() {
 		return nil
 	}
-	if p.conn, err = pgx.ConnectConfig(ctx, p.settings); err != nil {
+	if p.conn, err = pgconn.ConnectConfig(ctx, p.settings); err != nil {
 		return err
 	}
 	for _, table := range tables {
@@ -82,14 +83,28 @@ func (p *postgres) connect(ctx context.Context) (err error) {
 	return nil
 }
 
+// query runs a statement, and returns the first cell of its result, if it has any.
+// The statement has no name, since those break behind a pooler.
+func (p *postgres) query(ctx context.Context, statement string, parameters ...[]byte) (string, error) {
+	result := p.conn.ExecParams(ctx, statement, parameters, nil, nil, nil).Read()
+	if len(result.Rows) == 0 {
+		return "", result.Err
+	}
+	return string(result.Rows[0][0]), result.Err
+}
+
 // ensure makes a table that is missing, unless another sink is faster.
 func (p *postgres) ensure(ctx context.Context, table, create string) error {
 	var exists bool
-	look := func() error { return p.conn.QueryRow(ctx, `SELECT to_regclass($1) IS NOT NULL`, table).Scan(&exists) }
+	look := func() error {
+		found, err := p.query(ctx, `SELECT to_regclass($1) IS NOT NULL`, []byte(table))
+		exists = found == "t"
+		return err
+	}
 	if err := look(); err != nil || exists {
 		return err
 	}
-	if _, err := p.conn.Exec(ctx, create); err != nil && (look() != nil || !exists) {
+	if _, err := p.conn.Exec(ctx, create).ReadAll(); err != nil && (look() != nil || !exists) {
 		return fmt.Errorf(
 			"cannot create the table %s: %w; have the database's owner run this and grant all on it to %s: %s",
 			table, err, p.settings.User, strings.Join(strings.Fields(create), " "))
@@ -100,6 +115,21 @@ func (p *postgres) ensure(ctx context.Context, table, create string) error {
 // PostgreSQL stores no NUL, in text or in jsonb, so the four characters \x00 stand for one.
 func pgText(text string) string {
 	return strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", `\x00`)
+}
+
+func pgTime(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05.000000Z") }
+
+// pgArray writes an array parameter, in which only quotes and backslashes are special.
+func pgArray(elements []string) []byte {
+	escapes := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+	array := []byte("{")
+	for i, element := range elements {
+		if i > 0 {
+			array = append(array, ',')
+		}
+		array = append(append(append(array, '"'), escapes.Replace(element)...), '"')
+	}
+	return append(array, '}')
 }
 
 func pgJSON(raw wire.Raw) string {
@@ -131,9 +161,9 @@ const freshKeys = `WITH fresh AS (INSERT INTO natron_written (key)
 	SELECT unnest($1::text[]) ORDER BY 1 ON CONFLICT DO NOTHING RETURNING key) `
 
 // cells returns a row's part of each array of its insert.
-func (p *postgres) cells(r row) []any {
+func (p *postgres) cells(r row) []string {
 	if r.kind == anEvent {
-		return []any{pgText(r.key), pgText(r.tag), pgJSON(r.data), r.at, p.cfg.ID}
+		return []string{pgText(r.key), pgText(r.tag), pgJSON(r.data), pgTime(r.at), p.cfg.ID}
 	}
 	load := r.fields()
 	text := func(key string) string {
@@ -143,16 +173,17 @@ func (p *postgres) cells(r row) []any {
 		return pgText(value.Str(load.Get(key).Value()))
 	}
 	if r.kind == aJob {
-		return []any{pgText(r.key), text("jid"), pgJSON(r.data)}
+		return []string{pgText(r.key), text("jid"), pgJSON(r.data)}
 	}
-	return []any{
-		pgText(r.key), text("fun"), text("jid"), pgJSON(load.Get("return")), text("id"), load.Get("success").Truth(),
-		pgJSON(r.data), r.at,
+	return []string{
+		pgText(r.key), text("fun"), text("jid"), pgJSON(load.Get("return")), text("id"),
+		strconv.FormatBool(load.Get("success").Truth()), pgJSON(r.data), pgTime(r.at),
 	}
 }
 
 // arrays returns the arguments of the insert for the rows of one kind, or nil if there are none.
-func (p *postgres) arrays(k kind, rows []row) (arrays []any) {
+func (p *postgres) arrays(k kind, rows []row) (arrays [][]byte) {
+	var columns [][]string
 	seen := map[string]bool{}
 	for _, r := range rows {
 		if r.kind != k || seen[r.key] {
@@ -160,11 +191,14 @@ func (p *postgres) arrays(k kind, rows []row) (arrays []any) {
 		}
 		seen[r.key] = true
 		for i, cell := range p.cells(r) {
-			if i == len(arrays) {
-				arrays = append(arrays, make([]any, 0, len(rows)))
+			if i == len(columns) {
+				columns = append(columns, make([]string, 0, len(rows)))
 			}
-			arrays[i] = append(arrays[i].([]any), cell)
+			columns[i] = append(columns[i], cell)
 		}
+	}
+	for _, column := range columns {
+		arrays = append(arrays, pgArray(column))
 	}
 	return arrays
 }
@@ -178,7 +212,7 @@ func (p *postgres) write(ctx context.Context, rows []row) error {
 		if arrays == nil {
 			continue
 		}
-		_, err := p.conn.Exec(ctx, freshKeys+inserts[k], arrays...)
+		_, err := p.query(ctx, freshKeys+inserts[k], arrays...)
 		if failed, ok := errors.AsType[*pgconn.PgError](err); ok && mayBlameRow(failed) {
 			return rejection{err, signatureOf(failed), p.probe}
 		}
@@ -220,12 +254,13 @@ func (p *postgres) probe(ctx context.Context, r row) error {
 	if err := p.connect(ctx); err != nil {
 		return err
 	}
-	var batch pgx.Batch
-	batch.Queue("BEGIN")
-	batch.Queue(freshKeys+inserts[r.kind], p.arrays(r.kind, []row{r})...)
-	batch.Queue("SET CONSTRAINTS ALL IMMEDIATE")
-	batch.Queue("ROLLBACK")
-	err := p.conn.SendBatch(ctx, &batch).Close()
+	var batch pgconn.Batch
+	queue := func(statement string, parameters ...[]byte) { batch.ExecParams(statement, parameters, nil, nil, nil) }
+	queue("BEGIN")
+	queue(freshKeys+inserts[r.kind], p.arrays(r.kind, []row{r})...)
+	queue("SET CONSTRAINTS ALL IMMEDIATE")
+	queue("ROLLBACK")
+	err := p.conn.ExecBatch(ctx, &batch).Close()
 	if err != nil {
 		p.close() // which ends the failed transaction
 	}
@@ -249,8 +284,9 @@ func (p *postgres) tidy(ctx context.Context) (more bool, err error) {
 		statement := fmt.Sprintf(`WITH old AS (DELETE FROM %[1]s WHERE %[2]s < $1
 			AND ctid = ANY(ARRAY(SELECT ctid FROM %[1]s WHERE %[2]s < $1 LIMIT %d)) RETURNING *)%s
 			SELECT count(*) FROM old`, table, column, tidyRows, also)
-		var count int
-		err = p.conn.QueryRow(ctx, statement, time.Now().Add(-age)).Scan(&count)
+		var dropped string
+		dropped, err = p.query(ctx, statement, []byte(pgTime(time.Now().Add(-age))))
+		count, _ := strconv.Atoi(dropped) // it is empty after an error
 		more = more || count >= tidyRows
 	}
 	archive := func(table, rows string) string {
