@@ -119,7 +119,8 @@ func (e *exam) fetchGit(ctx context.Context, background *sync.WaitGroup) {
 		case o := <-first:
 			if o.Err != nil {
 				e.add(Finding{Level: Blocker, Area: areaGit, Where: o.Remote.ID, Problem: o.Err.Error(),
-					Remedy: "Natron runs the git program as the master's user: make `git ls-remote` work for that user, host key included"})
+					Remedy: "Natron serves no tree or pillar that lacks a remote's files. Make `git ls-remote` work for the " +
+						"master's user, host key included. If the remote is gone for good, take it out of the configuration"})
 			}
 		}
 	}

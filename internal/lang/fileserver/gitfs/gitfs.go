@@ -69,17 +69,14 @@ func (b *Backend) ClearCache(ctx context.Context) error {
 // Update fetches every remote.
 func (b *Backend) Update(ctx context.Context) error { return Failure(b.Fetch(ctx)) }
 
-// noRefs are those of a remote that was never reached.
-var noRefs = &refs{}
-
-// refs fails while the first fetch is under way, or a later remote's file would be served in place of this one's.
-// Once that has failed the remote is left out, as in Salt. Each failed fetch is logged, and fails Update.
+// refs fails for a remote that was never reached. To leave it out would serve a later remote's file in place of its own.
 func (r *Remote) refs() (*refs, error) {
 	refs, err := r.repo.current(r.interval)
-	if errors.Is(err, errFirstFetch) {
-		return nil, fmt.Errorf("cannot serve the gitfs remote yet: %w", err)
+	if err != nil {
+		return nil, fmt.Errorf("the files of the gitfs remote %s are unknown, since it has never been fetched "+
+			"(if it is gone for good, take it out of gitfs_remotes and restart): %w", r.ID, err)
 	}
-	return cmp.Or(refs, noRefs), nil
+	return refs, nil
 }
 
 // Envs returns the branches and tags of all remotes, with gitfs_base as base.
@@ -96,7 +93,7 @@ func (b *Backend) Envs() ([]string, error) {
 	return slices.Compact(envs), nil
 }
 
-// hasEnv fails only if the answer depends on a remote whose first fetch is under way.
+// hasEnv fails only if the answer depends on a remote that was never reached.
 func (b *Backend) hasEnv(env string) (_ bool, unknown error) {
 	for _, remote := range b.Remotes {
 		if !remote.exposes(env) {

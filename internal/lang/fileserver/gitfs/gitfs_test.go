@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/natron-salt/natron/internal/lang/fileserver"
 	"github.com/natron-salt/natron/internal/lang/fileserver/gitfs/gittest"
@@ -107,31 +106,27 @@ func TestAnUnreachableRemoteServesItsLastFetch(t *testing.T) {
 	wantFile(t, restarted, "base", "a", "2")
 }
 
-func TestARemoteIsLeftOutOnlyOnceItsFirstFetchHasFailed(t *testing.T) {
-	defer func(usual time.Duration) { firstFetchWait = usual }(firstFetchWait)
-	answer := make(chan struct{})
-	slow := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		<-answer
-		http.NotFound(w, r)
-	}))
-	defer slow.Close()
-	first, later := gittest.New(t), gittest.New(t)
+func TestNoFileIsServedInPlaceOfThoseOfARemoteThatWasNeverReached(t *testing.T) {
+	first, later, absent := gittest.New(t), gittest.New(t), filepath.Join(t.TempDir(), "absent")
 	first.Commit("master", map[string]string{"a": "first"})
 	later.Commit("master", map[string]string{"b": "later"})
-	s, b := serve(t, t.TempDir(), "gitfs_remotes: ["+first.Dir+", "+slow.URL+"/slow.git, "+later.Dir+"]")
+	s, b := serve(t, t.TempDir(), "gitfs_remotes: ["+first.Dir+", "+absent+", "+later.Dir+"]")
 	wantFile(t, s, "base", "a", "first")
-	firstFetchWait = time.Millisecond
-	b.Remotes[1].repo.timed.Store(true)
 	_, find := s.Find("base", "b")
 	_, list := s.Files("base", "")
 	_, envs := s.Envs()
 	for _, err := range []error{find, list, envs} {
-		if !errors.Is(err, errFirstFetch) {
+		if err == nil || !strings.Contains(err.Error(), absent+" are unknown") ||
+			!strings.Contains(err.Error(), "take it out of gitfs_remotes") {
 			t.Errorf("got %v", err)
 		}
 	}
-	firstFetchWait = time.Minute
-	close(answer)
+	if err := os.Rename(gittest.New(t).Dir, absent); err != nil {
+		t.Fatal(err)
+	}
+	if err := b.Update(t.Context()); err != nil {
+		t.Fatal(err)
+	}
 	wantFile(t, s, "base", "b", "later")
 }
 

@@ -27,12 +27,9 @@ import (
 const (
 	fetchTimeout = 10 * time.Minute
 	readTimeout  = 2 * time.Minute
+	// firstFetchWait is how long a request waits for a remote that has nothing to serve yet.
+	firstFetchWait = 20 * time.Second
 )
-
-// firstFetchWait is how long a request waits for a remote that has nothing to serve yet. A test shortens it.
-var firstFetchWait = 20 * time.Second
-
-var errFirstFetch = errors.New("its first fetch is still under way")
 
 // repo is a bare clone, and the files taken out of it.
 type repo struct {
@@ -314,7 +311,7 @@ func (r *repo) current(maxAge time.Duration) (*refs, error) {
 		refs, _, failure = r.state()
 	}
 	if refs == nil {
-		return nil, cmp.Or(failure, fmt.Errorf("%s: %w", r.url, errFirstFetch))
+		return nil, cmp.Or(failure, fmt.Errorf("the first fetch of %s is still under way", r.url))
 	}
 	return refs, nil
 }
