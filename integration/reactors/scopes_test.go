@@ -115,6 +115,7 @@ schedule: {echo: {function: test.arg, args: [`+secret+`], seconds: 1}}`, "")[0],
 	m.Run("salt", "web1", "cmd.run", "yes "+secret+" | head -c 1000000").Want(0)
 	m.Run("salt", "web1", "state.sls", "bad").Want(1, secret)
 	m.Run("salt", "web1", "event.send", "my/sent", "with_pillar=True").Want(0)
+	m.Run("salt", "web1", "event.send", "salt/beacon/web1/log/", "raw="+secret).Want(0)
 	minion.Run("salt-call", "pillar.get", "password", "unmask=True").Want(0, secret)
 	m.Run("salt-run", "pillar.show_pillar", "web1").Want(0, secret)
 	m.Run("salt-run", "state.orchestrate", "orch").Want(0, secret)

@@ -25,7 +25,7 @@ func runReader(ctx context.Context, args []string, stdio cli.Stdio) int {
 	s := newSession("natron reader", credentialUsage,
 		"Manage the credentials with which outside programs read events.", stdio)
 	results := s.Flags.Bool("results", false,
-		"with add: also give the arguments and results of jobs and runners, which can hold passwords and pillar")
+		"with add: also give the arguments and results of jobs and runners, and beacons' data, which can hold passwords and pillar")
 	tags := s.Flags.StringArray("tags", nil, "with add: give only the events whose tag matches this `glob`; may be repeated")
 	grants := s.Flags.StringArray("grant", nil,
 		"with add: let bus/client run this `entry` of an access list, such as test.ping or '{web*: [pkg.*]}'; may be repeated")
@@ -133,7 +133,7 @@ func (s *session) addCredential(ctx context.Context, reader subject.Reader, dir 
 		return s.printer.Print(value.NewDict(name, value.NewDict("url", url, "ca", caPath, "nkey", keyPath)), "")
 	}
 	if reader.Scope.Withhold {
-		s.note("this reader gets no arguments or results of jobs and runners; --results would give those too")
+		s.note("this reader gets no arguments or results of jobs and runners, and no data of beacons; --results would give those too")
 	} else {
 		s.note("this reader sees arguments and results, and those can hold passwords and pillar: guard %s as you do the master", keyPath)
 	}

@@ -13,7 +13,7 @@ import (
 
 // Scope says what a reader gets of the events. It is stored. The zero value is everything.
 type Scope struct {
-	// Withhold leaves out the arguments and results of jobs and runners.
+	// Withhold leaves out the arguments and results of jobs and runners, and the data of beacons.
 	Withhold bool `msgpack:"withhold,omitempty"`
 	// Tags are globs. None selects all.
 	Tags []string `msgpack:"tags,omitempty"`
@@ -109,6 +109,10 @@ func withhold(e Event) Event {
 			return !slices.Contains(outline, f.Key) || f.Key == "result" && f.Value.IsMap()
 		})
 		e.Withheld = true
+	case strings.HasPrefix(tag, "salt/beacon/"): // it may quote a log, a command line or a mistyped password
+		kept = slices.DeleteFunc(slices.Clone(fields), func(f wire.Field) bool {
+			return f.Key != "id" && f.Key != "_stamp"
+		})
 	case tag == "natron/sink/refused":
 		kept = fields.Without("reason")
 	case strings.HasPrefix(tag, "natron/"):
