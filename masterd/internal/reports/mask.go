@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,6 +31,9 @@ const (
 	siteTimeout = 5 * time.Second
 	askBytes    = 1 << 20
 )
+
+// secretKey matches the keys whose values are masked anywhere, however short they are.
+var secretKey = regexp.MustCompile(`(?i)(pass(word|wd|phrase)?|pwd?|secret|token|key|pin)s?(:\d+)?$`)
 
 // maskRuns leaves no value of the pillar in the ids of some runs, and cuts them short.
 func (s *Service) maskRuns(ctx context.Context, runs []*run) {
@@ -135,7 +139,10 @@ func (s *Service) maskAt(
 }
 
 // pillarValue is a value with the keys that lead to it.
-type pillarValue struct{ text, path string }
+type pillarValue struct {
+	text, path string
+	secret     bool // see secretKey
+}
 
 // maskNames replaces the values of a pillar in some ids.
 func maskNames(names []subject.StateName, pillar wire.Raw) {
@@ -143,13 +150,9 @@ func maskNames(names []subject.StateName, pillar wire.Raw) {
 	for _, name := range names {
 		all.WriteString(name.ID + "\x00")
 	}
-	search := valueSearch{within: all.String(), paths: map[string]string{}}
+	search := valueSearch{within: all.String(), found: map[string]pillarValue{}}
 	search.walk(pillar, nil)
-	var found []pillarValue
-	for text, path := range search.paths {
-		found = append(found, pillarValue{text, path})
-	}
-	slices.SortFunc(found, func(a, b pillarValue) int {
+	found := slices.SortedFunc(maps.Values(search.found), func(a, b pillarValue) int {
 		return cmp.Or(cmp.Compare(len(b.text), len(a.text)), strings.Compare(a.text, b.text))
 	})
 	for i, name := range names {
@@ -166,11 +169,11 @@ func maskNames(names []subject.StateName, pillar wire.Raw) {
 // valueSearch finds the values of a pillar that a text holds.
 type valueSearch struct {
 	within string
-	paths  map[string]string // the first of each value
+	found  map[string]pillarValue // by text: the first, or the first that is secret
 }
 
 func (v valueSearch) walk(node wire.Raw, path []string) {
-	if len(path) > maxDepth || len(v.paths) > maxFound {
+	if len(path) > maxDepth || len(v.found) > maxFound {
 		return
 	}
 	text := string(node.Bytes())
@@ -179,8 +182,8 @@ func (v valueSearch) walk(node wire.Raw, path []string) {
 	}
 	// A block of YAML ends in a line break, which a template may have trimmed.
 	text = strings.TrimSpace(text)
-	if len(text) >= minWord && strings.Contains(v.within, text) {
-		v.paths[text] = cmp.Or(v.paths[text], strings.Join(path, ":"))
+	if text != "" && strings.Contains(v.within, text) {
+		v.add(text, strings.Join(path, ":"))
 	}
 	for i, item := range node.Items() {
 		v.walk(item, append(path, strconv.Itoa(i)))
@@ -192,7 +195,16 @@ func (v valueSearch) walk(node wire.Raw, path []string) {
 	}
 }
 
-// maskID replaces values, which are in the order of their length. A part of the name of the SLS is kept anyway.
+func (v valueSearch) add(text, path string) {
+	secret := secretKey.MatchString(path)
+	earlier, seen := v.found[text]
+	if secret && !earlier.secret || !seen && len(text) >= minWord {
+		v.found[text] = pillarValue{text, path, secret}
+	}
+}
+
+// maskID replaces values, which are in the order of their length. A part of the SLS's name is kept, since that
+// is stored anyway.
 func maskID(name subject.StateName, values []pillarValue) string {
 	id, known := name.ID, strings.Split(name.SLS, ".")
 	values = slices.DeleteFunc(slices.Clone(values), func(v pillarValue) bool {
@@ -202,7 +214,7 @@ func maskID(name subject.StateName, values []pillarValue) string {
 	for at := 0; at < len(id); {
 		i := slices.IndexFunc(values, func(v pillarValue) bool {
 			return strings.HasPrefix(id[at:], v.text) &&
-				(len(v.text) >= minSecret || !inWord(id, at-1) && !inWord(id, at+len(v.text)))
+				(v.secret || len(v.text) >= minSecret || !inWord(id, at-1) && !inWord(id, at+len(v.text)))
 		})
 		if i < 0 {
 			masked.WriteByte(id[at])
