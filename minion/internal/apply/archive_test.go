@@ -61,10 +61,16 @@ func TestArchivesThatShareAFolderSettle(t *testing.T) {
 	h.expect("True True")
 }
 
-func TestFilesFromBeforeAnyRecordAreLeftAlone(t *testing.T) {
-	h := newHost(t, "states/t.sls", "", "out/tool/program", "unpacked by Salt")
-	h.write("states/t.sls", h.archiveState("tool", "one", "", "tool/program"))
-	h.expect("True")
-	h.write("states/t.sls", h.archiveState("tool", "two", "", "tool/program"))
-	h.expect("True+")
+func TestFilesFromBeforeAnyRecordAreComparedWithTheArchive(t *testing.T) {
+	for unpacked, result := range map[string]string{"one": "True", "old": "True+"} {
+		h := newHost(t, "states/t.sls", "", "out/tool/program", unpacked)
+		h.write("states/t.sls", h.archiveState("tool", "one", "", "tool/program"))
+		h.expect(result)
+		h.expect("True")
+		if got := h.read("out/tool/program"); got != "one" {
+			t.Errorf("version %s is on disk", got)
+		}
+		h.write("states/t.sls", h.archiveState("tool", "two", "", "tool/program"))
+		h.expect("True+")
+	}
 }

@@ -179,8 +179,13 @@ func (x *extraction) run(ctx context.Context) (err error) {
 			"setting 'name' to %ssome_dir instead of %[2]s).", x.archive.Format, x.root)
 	}
 	missing, misfits := x.survey()
-	// Without a record of any version, files that are all there are taken to be this one.
 	outdated := !current && wanted.Sum != "" && x.otherVersions(wanted.Sum) != nil
+	if unrecorded := !current && !outdated && wanted.Sum != ""; unrecorded && !missing && x.HashUpdate {
+		// As after a switch from Salt, only the files can tell which version they are.
+		if outdated, err = x.archive.Differs(ctx, x.root); err != nil {
+			return err
+		}
+	}
 	why := ""
 	if missing {
 		why = ", due to absence of one or more files/dirs"
