@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/integration/internal/simulated"
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -26,6 +27,18 @@ func order(t *testing.T, m *harness.Node, request subject.JobRequest, ids ...sub
 	defer cancel()
 	_, err = subject.Publish.CallNode(ctx, conn, conn.Home(), request)
 	return err
+}
+
+// pairWithSharedMinion starts two masters whose routes can be cut, and the minion web, which is connected to both.
+func pairWithSharedMinion(t *testing.T) ([]*harness.Node, harness.Routes, *simulated.Minion) {
+	masters := harness.NewCluster(t, 2, "auto_accept: True", "")
+	routes := harness.NewRoutes(masters...)
+	startAll(masters)
+	harness.AwaitCluster(masters...)
+	web := join(t, masters[0], simulate(masters[0], "web"))
+	subscribe(t, masters[1], web)
+	masters[1].AwaitRun(0, "; and ", "natron", "why", "web")
+	return masters, routes, web
 }
 
 // After a takeover above, a wave can come to another master of a site while the first is still sending it.
@@ -53,13 +66,7 @@ func TestASiteSendsARepeatedWaveOnlyToMinionsThatNoMasterWasGiven(t *testing.T) 
 
 func TestASiteTakesARepeatedOrderOnlyIfNoMasterHasHadIt(t *testing.T) {
 	t.Parallel()
-	masters := harness.NewCluster(t, 2, "auto_accept: True", "")
-	routes := harness.NewRoutes(masters...)
-	startAll(masters)
-	harness.AwaitCluster(masters...)
-	web := join(t, masters[0], simulate(masters[0], "web"))
-	subscribe(t, masters[1], web)
-	masters[1].AwaitRun(0, "; and ", "natron", "why", "web")
+	masters, routes, web := pairWithSharedMinion(t)
 	const sent, unsent = "20270102030405060708", "20270102030405060709"
 	routes.Of(masters[0], (*harness.Proxy).Cut)
 	harness.Check(t, order(t, masters[0], subject.JobRequest{JID: sent}, "web"))
@@ -78,13 +85,7 @@ func TestASiteTakesARepeatedOrderOnlyIfNoMasterHasHadIt(t *testing.T) {
 
 func TestASiteSendsNoRepeatedWaveWhileAnotherMastersRecordsAreHeldUp(t *testing.T) {
 	t.Parallel()
-	masters := harness.NewCluster(t, 2, "auto_accept: True", "")
-	routes := harness.NewRoutes(masters...)
-	startAll(masters)
-	harness.AwaitCluster(masters...)
-	web := join(t, masters[0], simulate(masters[0], "web"))
-	subscribe(t, masters[1], web)
-	masters[1].AwaitRun(0, "; and ", "natron", "why", "web")
+	masters, routes, web := pairWithSharedMinion(t)
 	const jid = "20270102030405060708"
 	routes.Of(masters[0], (*harness.Proxy).Stall)
 	var both sync.WaitGroup

@@ -8,6 +8,17 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
+// startWithSite starts some masters, and the site ams below the first.
+func startWithSite(above ...master) (ams master, syndic *harness.Node) {
+	top := above[0]
+	ams = adopt(top.t, harness.NewCluster(top.t, 1, "", "")[0], nil)
+	syndic = harness.NewSyndic(ams.Node, "ams", top.Address)
+	startAll(above...)
+	startAll(ams)
+	top.Admit("ams")
+	return ams, syndic.Start()
+}
+
 func TestReactionsAndOrchestrationsCrossSites(t *testing.T) {
 	t.Parallel()
 	a, b := newPair(t, "order_masters: True\nreactor: [deploy: [salt://deploy.sls]]", map[string]string{
@@ -15,12 +26,7 @@ func TestReactionsAndOrchestrationsCrossSites(t *testing.T) {
 		"states/orch.sls": "all: {salt.function: [name: my.step, tgt: '*', batch: 1, arg: ['{{ pillar.by }}']]}\n" +
 			"one: {salt.function: [name: my.step, tgt: web1@ams, arg: [alone], require: [salt: all]]}",
 	})
-	ams := adopt(t, harness.NewCluster(t, 1, "", "")[0], nil)
-	syndic := harness.NewSyndic(ams.Node, "ams", a.Address)
-	startAll(a, b)
-	startAll(ams)
-	a.Admit("ams")
-	syndic.Start()
+	ams, _ := startWithSite(a, b)
 	answer := func(site string) func(*value.Dict) any {
 		return func(job *value.Dict) any { return site + " " + value.Str(job.Get("arg")) }
 	}
@@ -44,12 +50,7 @@ func TestReactionsAndOrchestrationsCrossSites(t *testing.T) {
 func TestABatchGoesSiteBySiteAndIsRetriedThere(t *testing.T) {
 	t.Parallel()
 	top := adopt(t, harness.NewCluster(t, 1, "order_masters: True", "")[0], nil)
-	ams := adopt(t, harness.NewCluster(t, 1, "", "")[0], nil)
-	syndic := harness.NewSyndic(ams.Node, "ams", top.Address)
-	startAll(top)
-	startAll(ams)
-	top.Admit("ams")
-	syndic.Start()
+	ams, syndic := startWithSite(top)
 	c := newCrew(top, "x", "y")
 	c.join(ams, "a", "b", "c")
 	top.AwaitPing("a", "b", "c")
@@ -84,12 +85,7 @@ func TestABatchGoesSiteBySiteAndIsRetriedThere(t *testing.T) {
 func TestAMinionKeepsItsPlaceInABatchWhileItsSiteIsOutOfReach(t *testing.T) {
 	t.Parallel()
 	top := adopt(t, harness.NewCluster(t, 1, "order_masters: True\ngather_job_timeout: 2", "")[0], nil)
-	ams := adopt(t, harness.NewCluster(t, 1, "", "")[0], nil)
-	syndic := harness.NewSyndic(ams.Node, "ams", top.Address)
-	startAll(top)
-	startAll(ams)
-	top.Admit("ams")
-	syndic.Start()
+	ams, syndic := startWithSite(top)
 	c := newCrew(top, "x")
 	c.join(ams, "a")
 	top.AwaitPing("a")
