@@ -172,6 +172,7 @@ func TestAMinionCannotReadTheJobsOfAnotherId(t *testing.T) {
 	unnamed, named := newTap(t, m), newTap(t, m).nameAs(web)
 	m.Run("salt", "db", "test.echo", "for-db-alone").Want(0)
 	unnamed.nameAs(web)
+	m.Run("salt", "-C", "d* and not G@role:lb", "test.echo", "for-db-by-grain").Want(0)
 	m.Run("salt", "web", "test.echo", "for-web", "--async").Want(0)
 	for _, spy := range []tap{unnamed, named} {
 		_, job := spy.job(fleet)

@@ -22,6 +22,7 @@ func (v *session) prepareBatch(
 // startBatch takes the user's word for the minions, since the grant is checked each time that the job is sent.
 func (v *session) startBatch(ctx context.Context, who subject.Viewer, asked subject.Batch) (rpc.None, error) {
 	batch := subject.Batch{Caller: who.Caller, JID: asked.JID, Options: asked.Options, Up: asked.Up, Down: asked.Down}
+	batch.KnownRetries = asked.KnownRetries
 	batch.Options.Gather = min(batch.Options.Gather, maxTimeout)
 	return subject.StartBatch.Call(ctx, v.edge.conn, batch)
 }

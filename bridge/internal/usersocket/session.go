@@ -118,7 +118,8 @@ func requestOf(who subject.Viewer, asked subject.JobRequest) (subject.JobRequest
 			Expression: asked.Target.Expression, Type: asked.Target.Type, Delimiter: asked.Target.Delimiter,
 		},
 		Function: asked.Function, Args: asked.Args, Returner: asked.Returner, Extra: asked.Extra,
-		Timeout: min(asked.Timeout, maxTimeout), QueueFor: asked.QueueFor, Retries: asked.Retries,
+		Timeout: min(asked.Timeout, maxTimeout), QueueFor: asked.QueueFor,
+		Retries: asked.Retries, KnownRetries: asked.KnownRetries,
 	}
 	err := rewrite(&request.Target.Expression, &request.Function, &request.Args, &request.Extra)
 	return request, err

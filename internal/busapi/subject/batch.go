@@ -134,6 +134,8 @@ type Batch struct {
 	Resolution Resolution `msgpack:"resolution"`
 	// Cursor is where to follow its returns from, on the master that has answered.
 	Cursor uint64 `msgpack:"cursor,omitempty"`
+	// KnownRetries is that of its request.
+	KnownRetries int `msgpack:"known_retries,omitempty"`
 }
 
 // Ending is the end of a batch's job on one minion.

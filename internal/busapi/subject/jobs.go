@@ -130,6 +130,8 @@ type JobRequest struct {
 	QueueFor time.Duration
 	// Retries is the first job of those that this one runs again.
 	Retries JID
+	// KnownRetries counts the retries of that job which had been started when this one was planned.
+	KnownRetries int
 }
 
 // LocalRequest is a load that came in the clear from one of the master's own addresses. Nothing in it is proved.

@@ -27,6 +27,8 @@ var (
 
 	// PlanRetry answers with what a job has left undone.
 	PlanRetry = rpc.NewEndpoint[RolloutQuery, Retry]("rollouts.plan-retry")
+	// ClaimRetry comes just before the start of a retry. It fails if another has been started since the plan.
+	ClaimRetry = rpc.NewEndpoint[RetryClaim, rpc.None]("rollouts.claim-retry")
 
 	// LastRet answers with the ret event of a runner or wheel function by its tag, or with nil.
 	LastRet = rpc.NewEndpoint[string, *Event]("rollouts.last-ret")
@@ -259,6 +261,15 @@ type Retry struct {
 	Sites []string
 	// Earlier are the retries that have been started since, with the minions that need no other for that reason.
 	Earlier []EarlierRetry
+}
+
+// RetryClaim asks for the right to start the job JID as the next retry of First.
+type RetryClaim struct {
+	JID, First JID
+	// Known is JobRequest.KnownRetries.
+	Known int
+	// Passed marks a claim that another master has passed on.
+	Passed bool
 }
 
 // EarlierRetry is a retry that has succeeded on some minions, or is running or queued on them.

@@ -12,13 +12,16 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/lang/target"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
 )
 
 // dispatch is a job on its way to the minions. Its fields are under Service.mu.
 type dispatch struct {
 	*delivery.Ledger
-	offer    subject.Offer // To is sorted
+	offer    subject.Offer   // To is sorted
+	compound *target.Matcher // the target of an offer to everyone, if it is of that kind
 	opened   time.Time
 	repeats  int
 	deadline time.Time
@@ -142,10 +145,25 @@ func (d *dispatch) expects(id subject.MinionID) bool {
 	return found
 }
 
+// rulesOut reports whether a compound target excludes a minion by its id, whatever its grains and pillar are.
+func (d *dispatch) rulesOut(id subject.MinionID) bool {
+	return d.compound != nil && d.compound.Judge(target.Minion{ID: id}) == target.NoMatch
+}
+
+// readTarget takes the target from the offer, for rulesOut.
+func (d *dispatch) readTarget() {
+	if !d.offer.Everyone {
+		return
+	}
+	if load := wire.Entries(d.offer.Load); load.Text("tgt_type") == "compound" {
+		d.compound, _ = target.Compile(load.Get("tgt").Value(), "compound", target.Options{}) // or the minions judge
+	}
+}
+
 // owes reports whether a minion can still be given the job.
 func (d *dispatch) owes(id subject.MinionID) bool {
 	_, relay := subject.SyndicOf(id)
-	return d.Owes(id) && (d.offer.Everyone && !relay || d.expects(id))
+	return d.Owes(id) && (d.offer.Everyone && !relay && !d.rulesOut(id) || d.expects(id))
 }
 
 // again returns an offer for those of the minions that are owed the job, and whether there are any.

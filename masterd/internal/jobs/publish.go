@@ -117,6 +117,12 @@ func (s *Service) publish(ctx context.Context, request subject.JobRequest) (publ
 	if err != nil {
 		return published, err
 	}
+	if request.Retries != "" && !request.Above {
+		claim := subject.RetryClaim{JID: record.JID, First: request.Retries, Known: request.KnownRetries}
+		if _, err := subject.ClaimRetry.Call(ctx, s.conn, claim); err != nil {
+			return published, err
+		}
+	}
 	announced, err := s.store(ctx, record, load, found, d, request)
 	if err != nil {
 		return published, rpc.Errorf(rpc.Unavailable, "the job was not sent: %v", err)
@@ -214,6 +220,7 @@ func (s *Service) address(d *dispatch, record subject.Job, plan subject.Plan) (w
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	d.offer.Load, d.offer.To, d.offer.Everyone = packed, plan.Minions, !record.ByID
+	d.readTarget()
 	d.addSiteDeliveries(plan.SiteDeliveries)
 	return load, nil
 }

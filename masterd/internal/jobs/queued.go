@@ -48,6 +48,7 @@ func (s *Service) applyQueued(jid subject.JID, r store.Record) {
 	}
 	d := s.newDispatch(subject.Job{JID: jid, Origin: queued.Offer.Origin, Queued: true})
 	d.offer, d.deadline = queued.Offer, time.Now().Add(left)
+	d.readTarget()
 	d.unread = true // a delivery by another master can arrive before the job
 	d.addSiteDeliveries(queued.SiteDeliveries)
 	s.open[jid] = d

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
@@ -37,7 +38,12 @@ func (s *Service) planRetry(ctx context.Context, query subject.RolloutQuery) (re
 		return retry, err
 	}
 	retry.Job = s.requestOf(*job)
-	retry.Earlier, err = s.applyRetries(ctx, *job, undone)
+	started, err := s.startedRetries(ctx, firstOf(*job))
+	if err != nil {
+		return retry, err
+	}
+	retry.Job.KnownRetries = len(started)
+	retry.Earlier, err = s.applyRetries(ctx, *job, started, undone)
 	retry.Failed = inStage(undone, subject.StageReturned)
 	retry.NeverSent = inStage(undone, subject.StageNeverSent)
 	retry.Unknown = inStage(undone, subject.StageUnknown)
@@ -69,18 +75,25 @@ func (s *Service) undone(ctx context.Context, job subject.Job) (map[subject.Mini
 	return stages, nil
 }
 
+// startedRetries returns the retries of a job, the oldest first. A batch that is only prepared may never start.
+func (s *Service) startedRetries(ctx context.Context, first subject.JID) ([]subject.Job, error) {
+	all, err := subject.ListJobs.Call(ctx, s.conn, rpc.None{})
+	return slices.DeleteFunc(slices.Clone(all), func(job subject.Job) bool {
+		if job.Retries != first {
+			return true
+		}
+		_, started := s.Rollouts.Get(job.JID)
+		return job.Batch && !started
+	}), err
+}
+
 // applyRetries brings undone up to date with the retries that were started after a job. It takes out the minions on
 // which one has succeeded or is under way, and returns those.
 func (s *Service) applyRetries(
-	ctx context.Context, job subject.Job, undone map[subject.MinionID]subject.Stage,
+	ctx context.Context, job subject.Job, started []subject.Job, undone map[subject.MinionID]subject.Stage,
 ) (earlier []subject.EarlierRetry, _ error) {
-	all, err := subject.ListJobs.Call(ctx, s.conn, rpc.None{})
-	if err != nil {
-		return nil, err
-	}
-	for _, listed := range all { // the oldest first
-		isLater := job.Retries == "" || listed.JID > job.JID
-		if listed.Retries != firstOf(job) || !isLater {
+	for _, listed := range started {
+		if isLater := job.Retries == "" || listed.JID > job.JID; !isLater {
 			continue
 		}
 		other, err := subject.GetJob.Call(ctx, s.conn, listed.JID) // the list lacks the minions

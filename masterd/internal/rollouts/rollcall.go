@@ -37,6 +37,7 @@ func (s *Service) prepareBatch(ctx context.Context, asked subject.BatchRequest) 
 	found := published.Resolution
 	batch = subject.Batch{
 		Caller: job.Caller, JID: published.JID, Options: asked.Options, Resolution: found, Cursor: published.Cursor,
+		KnownRetries: job.KnownRetries,
 	}
 	batch.Options.Gather = cmp.Or(batch.Options.Gather, s.cfg.GatherJobTimeout)
 	batch.Resolution.Matched, batch.Resolution.Away = nil, nil
@@ -126,6 +127,12 @@ func (s *Service) startBatch(ctx context.Context, batch subject.Batch) (none rpc
 	}
 	if job == nil || !job.Batch || !batch.Caller.Trusted() && !job.Caller.Is(batch.Caller) {
 		return none, fmt.Errorf("no batch of yours has been prepared under the id %.150q", batch.JID)
+	}
+	if job.Retries != "" {
+		claim := subject.RetryClaim{JID: job.JID, First: job.Retries, Known: batch.KnownRetries}
+		if _, err := s.claimRetry(ctx, claim); err != nil {
+			return none, err
+		}
 	}
 	batch.Up = slices.Compact(slices.Sorted(slices.Values(batch.Up)))
 	job.Minions, job.Homes = nil, nil

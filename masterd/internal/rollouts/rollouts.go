@@ -59,6 +59,7 @@ type Service struct {
 	warnings loglimit.Log
 	self     subject.Voter
 	contacts *contacts
+	claims   retryClaims
 
 	life    context.Context // of the drives
 	end     context.CancelFunc
@@ -83,6 +84,7 @@ func New(cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Serv
 		self: subject.Voter{ID: deps.ID, Boot: deps.Members.Boot, Name: deps.Members.Name},
 		live: map[subject.JID]bool{}, drives: map[subject.JID]*drive{}, told: map[subject.JID]bool{},
 		results: map[subject.JID]subject.RunnerResult{}, changes: map[subject.JID]chan struct{}{},
+		claims: retryClaims{byFirst: map[subject.JID]grantedClaim{}},
 	}
 	s.contacts = newContacts(s.self, deps.Members, conn)
 	s.life, s.end = context.WithCancel(context.Background())
@@ -102,6 +104,7 @@ func New(cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Serv
 		subject.GetRollout.Serve(conn, 64, s.get),
 		subject.ControlRollout.Serve(conn, 64, s.control),
 		subject.PlanRetry.Serve(conn, 16, s.planRetry),
+		subject.ClaimRetry.Serve(conn, 64, s.claimRetry),
 		subject.LastRet.Serve(conn, 64, s.lastRet),
 		subject.RecordStep.Serve(conn, 2*maxLive, s.recordStep),
 		subject.WatchControl.Serve(conn, 4*maxLive, s.watchControl),
