@@ -61,7 +61,8 @@ func runRunner(ctx context.Context, args []string, stdio cli.Stdio) int {
 			if err := s.checkSight(ctx); err != nil {
 				return 0, err
 			}
-			_, err := masterd.Runners().Call(ctx, &masterd.RunnerEnv{Conn: s.conn, Out: s.printer.Out}, words[0], arguments)
+			env := &masterd.RunnerEnv{Config: s.cfg, Conn: s.conn, Out: s.printer.Out}
+			_, err := masterd.Runners().Call(ctx, env, words[0], arguments)
 			return cli.ExitOK, err
 		}
 		ctx, cancel := context.WithTimeout(ctx, jobclient.RunnerTimeout)

@@ -17,6 +17,24 @@ type Publisher func(context.Context, subject.JobRequest) (subject.Published, err
 // ErrJIDTaken means that a user chose the id of someone else's job.
 var ErrJIDTaken = errors.New("the job id is taken, so choose another or none")
 
+// checkPast refuses an id that the master may yet give out.
+func checkPast(jid subject.JID) error {
+	if at, ok := wire.JIDTime(jid); ok && at.After(time.Now()) {
+		return fmt.Errorf("%w: one that reads as a time must lie in the past, in UTC", ErrJIDTaken)
+	}
+	return nil
+}
+
+// CheckNewJID refuses an id that a caller has chosen if it is, or may become, that of another job.
+func CheckNewJID(ctx context.Context, c *rpc.Conn, jid subject.JID) error {
+	if job, err := subject.GetJob.Call(ctx, c, jid); err != nil {
+		return err
+	} else if job != nil {
+		return ErrJIDTaken
+	}
+	return checkPast(jid)
+}
+
 // PublishFor is Publish for an edge. Publish answers a known id with that job, and
 // checks no access, which would let a user follow the returns of anyone's job.
 func PublishFor(ctx context.Context, c *rpc.Conn, request subject.JobRequest) (subject.Published, error) {
@@ -30,8 +48,8 @@ func PublishFor(ctx context.Context, c *rpc.Conn, request subject.JobRequest) (s
 	if request.JID == "" {
 		return subject.Publish.Call(ctx, c, request)
 	}
-	if at, ok := wire.JIDTime(request.JID); ok && at.After(time.Now()) { // the master may yet give it out
-		return subject.Published{}, fmt.Errorf("%w: one that reads as a time must lie in the past, in UTC", ErrJIDTaken)
+	if err := checkPast(request.JID); err != nil {
+		return subject.Published{}, err
 	}
 	if err := own(); err != nil {
 		return subject.Published{}, err

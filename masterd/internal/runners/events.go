@@ -3,6 +3,7 @@ package runners
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -13,12 +14,12 @@ import (
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
-// Streaming is the runner that prints as it goes. It needs only Conn and Out, so salt-run calls it itself.
+// Streaming is the runner that prints as it goes. It needs only Config, Conn and Out, so salt-run calls it itself.
 const Streaming = "state.event"
 
 func eventRunners() []runner {
 	return []runner{
-		function.Define(Streaming, "Print events as they are fired.", printEvents).Lacks("sock_dir"),
+		function.Define(Streaming, "Print events as they are fired.", printEvents),
 		function.Define("event.send", "Fire an event as the master.", sendEvent),
 	}
 }
@@ -27,12 +28,17 @@ func printEvents(ctx context.Context, e *Env, a struct {
 	Tagmatch string `arg:"tagmatch" default:"*" doc:"A glob or regular expression for the tags."`
 	Count    int    `arg:"count" default:"-1" doc:"End after so many."`
 	Quiet    bool   `arg:"quiet" doc:"Print nothing."`
-	Pretty   bool   `arg:"pretty,keyword" doc:"Indent the data, and sort its keys."`
-	Node     string `arg:"node,keyword" default:"master" doc:"Must be master."`
+	SockDir  string `arg:"sock_dir" doc:"Must be that of this master. For another, give salt-run its -c."`
+	Pretty   bool   `arg:"pretty" doc:"Indent the data, and sort its keys."`
+	Node     string `arg:"node" default:"master" doc:"Must be master."`
 },
 ) (any, error) {
 	if a.Node != "master" {
 		return nil, function.Invalid("only the master's events can be read here")
+	}
+	if a.SockDir != "" && filepath.Clean(a.SockDir) != filepath.Clean(e.Config.SockDir) {
+		return nil, function.Invalid("this master's sock_dir is %s: for the one at %s, give its configuration with -c",
+			e.Config.SockDir, a.SockDir)
 	}
 	re, _ := pyre.Compile(a.Tagmatch, 0) // many a glob is no regular expression
 	options := pyjson.Options{SortKeys: a.Pretty, Default: pyjson.Repr}

@@ -21,8 +21,7 @@ func saltRunners() []runner {
 		function.Define("salt.cmd", "Run an execution function on the master. saltutil.wheel runs a wheel function.",
 			saltCmd).
 			Example("salt-run salt.cmd saltutil.wheel key.gen_accept web1"),
-		function.Define("salt.execute", "Run a function on minions, and return their results.", saltExecute).
-			Lacks("jid"),
+		function.Define("salt.execute", "Run a function on minions, and return their results.", saltExecute),
 		function.Define("http.query", "Request a URL from the master, as the execution function does.", httpQuery),
 		function.Define("config.get", "Return an option of the master.", configGet),
 		function.Define("doc.runner", "Return the help of every runner.", runnerHelp),
@@ -120,10 +119,17 @@ func saltExecute(ctx context.Context, e *Env, a struct {
 	Timeout  float64     `arg:"timeout" doc:"Seconds; by default the timeout option."`
 	Type     string      `arg:"tgt_type" default:"glob" doc:"Kind of target."`
 	Returner string      `arg:"ret" doc:"Returners on the minions."`
-	Keywords *value.Dict `arg:"kwarg,keyword" doc:"Its keyword arguments."`
+	JID      string      `arg:"jid" doc:"An id for the job that no other has; by default a new one."`
+	Keywords *value.Dict `arg:"kwarg" doc:"Its keyword arguments."`
 },
 ) (*value.Dict, error) {
+	if a.JID != "" {
+		if err := jobclient.CheckNewJID(ctx, e.Conn, a.JID); err != nil {
+			return nil, err
+		}
+	}
 	return e.returnsOf(ctx, subject.JobRequest{
+		JID:    a.JID,
 		Target: subject.TargetOf(a.Target, a.Type), Function: wire.Marshal(a.Function), Returner: a.Returner,
 		Args: wire.Marshal(function.Args{Positional: a.Args, Keywords: a.Keywords}.Wire()),
 	}, timeoutArgs{Timeout: a.Timeout})

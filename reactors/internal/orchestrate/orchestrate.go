@@ -53,6 +53,25 @@ type options struct {
 type pillarOptions struct {
 	Pillar    any    `arg:"pillar" doc:"Data to merge over the master's own pillar."`
 	Pillarenv string `arg:"pillarenv" doc:"Environment of the pillar."`
+	Encoding  string `arg:"pillar_enc" doc:"With gpg, the messages in pillar are decrypted."`
+}
+
+// override returns the pillar that the caller has given, decrypted.
+func (p pillarOptions) override(ctx context.Context, scope *render.Scope) (*value.Dict, error) {
+	given, isDict := p.Pillar.(*value.Dict)
+	switch {
+	case !isDict && p.Pillar != nil:
+		return nil, function.Invalid("Pillar data must be formatted as a dictionary")
+	case p.Encoding == "" || given == nil:
+		return given, nil
+	case !strings.EqualFold(p.Encoding, "gpg"):
+		return nil, function.Invalid("pillar_enc is %q: the only one is gpg", p.Encoding)
+	}
+	plain := given.Copy() // the job's own record keeps it encrypted
+	if _, err := scope.Decrypt(ctx, plain); err != nil {
+		return nil, fmt.Errorf("cannot decrypt the pillar argument: %w", err)
+	}
+	return plain, nil
 }
 
 type modsArg struct {
@@ -64,10 +83,10 @@ func Runners() *function.Table[Call] {
 	return function.NewTable([]*function.Func[Call]{
 		function.Define("state.orchestrate",
 			"Apply SLS files on the master, with the salt.* states for work on minions.", orchestrate).
-			Alias("state.orch", "state.sls").Lacks("pillar_enc").Output("highstate").
+			Alias("state.orch", "state.sls").Output("highstate").
 			Example("salt-run state.orchestrate orch.deploy pillar='{version: 3}'"),
 		function.Define("state.orchestrate_show_sls", "Show the high data of an orchestration.", showSLS).
-			Alias("state.orch_show_sls").Lacks("pillar_enc"),
+			Alias("state.orch_show_sls"),
 		function.Define("state.orchestrate_single",
 			"Apply one state on the master, with further keywords as its arguments.", single).
 			Output("highstate"),
@@ -96,11 +115,11 @@ type setting struct {
 
 // newSetting compiles the master's pillar.
 func (c Call) newSetting(ctx context.Context, o options, p pillarOptions) (setting, error) {
-	override, isDict := p.Pillar.(*value.Dict)
-	if !isDict && p.Pillar != nil {
-		return setting{}, function.Invalid("Pillar data must be formatted as a dictionary")
-	}
 	opts := c.Config.Opts
+	override, err := p.override(ctx, &render.Scope{Opts: opts, Log: c.log})
+	if err != nil {
+		return setting{}, err
+	}
 	p.Pillarenv = cmp.Or(p.Pillarenv, opts.Text("pillarenv"))
 	data := c.Pillar.Compile(ctx, pillar.Request{
 		ID: c.Config.ID, Grains: c.Grains(), Saltenv: o.Saltenv, Pillarenv: p.Pillarenv, Override: override,
