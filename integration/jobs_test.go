@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/protocol/saltcache"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -102,6 +103,57 @@ func TestBothOfSaltsCacheLayoutsAreAdopted(t *testing.T) {
 	m.Start().Run("salt", "-C", "G@os:Debian and I@tier:1", "--preview-target").Prints(0, "- new\n- old\n")
 	m.Run("salt-run", "mine.get", "*", "ip", "--out=txt").Prints(0, "new: 10.0.0.2\nold: 10.0.0.1\n")
 	m.AwaitLog("damaged.p")
+}
+
+func TestSaltsCacheIsKeptCurrentOnlyWhereThereIsOne(t *testing.T) {
+	t.Parallel()
+	const current = "web {'tier': 2} {'ip': '10.0.0.1'}"
+	for left, want := range map[string]string{
+		"minions/gone/data.p": current, "grains/gone.p": current, "minions/web/files/pushed": "",
+	} {
+		m := harness.NewMaster(t, harness.Natron(t), "auto_accept: True")
+		harness.Write(t, m.Dir, map[string]string{
+			"cache/" + left: "\x80", "pillar/top.sls": "base: {'*': [a]}", "pillar/a.sls": "tier: 2",
+		})
+		awaitCached := func(want string) {
+			harness.Await(t, "the cache with "+left, func() error {
+				cache, _ := saltcache.Open(m.Path("cache"))
+				got := ""
+				if web, _ := cache.Read("web", saltcache.Since{}); web.Grains.Data != nil || web.Mine.Data != nil {
+					got = web.Grains.Data.Text("role") + " " + value.Repr(web.Pillar.Data) + " " + value.Repr(web.Mine.Data)
+				}
+				if got != want {
+					return fmt.Errorf("it holds %q, want %q", got, want)
+				}
+				return nil
+			})
+		}
+		web := join(t, m.Start(), simulate(m, "web"))
+		send(t, web, "_pillar", "grains", value.NewDict("role", "web"))
+		send(t, web, "_mine", "data", value.NewDict("ip", "10.0.0.1"))
+		awaitCached(want)
+		m.Stop()
+		if log := m.Start().Log(); strings.Contains(log, "took in Salt's cache") {
+			t.Errorf("the master took its own copy for news: %s", log)
+		}
+		m.Run("salt-key", "-y", "-d", "web").Want(0)
+		awaitCached("")
+		m.Stop()
+	}
+}
+
+func TestRunnersTakeAJobIDAndASocketFolder(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, "")
+	fleetOf(t, m, simulate(m, "web"))
+	m.Run("salt-run", "salt.execute", "web", "test.ping", "jid=deploy-7", "--out=txt").Prints(0, "web: True\n")
+	m.Run("salt-run", "jobs.lookup_jid", "deploy-7", "--out=txt").Prints(0, "web: True\n")
+	m.Run("salt-run", "salt.execute", "web", "test.ping", "jid=deploy-7").Want(1, "the job id is taken")
+
+	m.Run("salt-run", "state.event", "sock_dir=/elsewhere").Want(1, "give its configuration with -c")
+	m.Configure("tick", "schedule: {tick: {function: test.arg, seconds: 1}}")
+	m.Stop()
+	m.Start().Run("salt-run", "state.event", "count=1", "sock_dir="+m.Path("run")+"/").Want(0, "_stamp")
 }
 
 func TestEverySilentMinionHasAReason(t *testing.T) {

@@ -39,6 +39,7 @@ import (
 	"github.com/natron-salt/natron/masterd/internal/rollouts"
 	"github.com/natron-salt/natron/masterd/internal/rotation"
 	"github.com/natron-salt/natron/masterd/internal/runners"
+	"github.com/natron-salt/natron/masterd/internal/saltmirror"
 	"github.com/natron-salt/natron/masterd/internal/sites"
 )
 
@@ -160,6 +161,11 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 				Members: h.Members, Sites: h.Sites, Clock: h.Clock, Health: h.Health, Ring: o.Ring, Keys: h.Keys,
 				Pins: h.Pins,
 			}, c)
+		}),
+		service.New("saltmirror", func(_ *rpc.Conn, log hclog.Logger) (*saltmirror.Service, error) {
+			return saltmirror.New(cfg, saltmirror.Deps{
+				Keys: h.Keys, Grains: h.Grains, Pillars: h.Pillars, Mines: h.Mines, Secret: h.Secret,
+			}, log), nil
 		}),
 		service.Handlers("backup", func(c *rpc.Conn, _ hclog.Logger) error {
 			return subject.ReadStore.Serve(c, 2, h.ReadStore)

@@ -1,4 +1,4 @@
-// Package saltcache reads what salt-master has cached of its minions, and changes nothing.
+// Package saltcache reads what salt-master has cached of its minions ([Cache]), and keeps it current ([Writer]).
 //
 // Up to 3007 that is minions/ID/data.p, with grains and pillar, and minions/ID/mine.p.
 // Salt 3008 has grains/ID.p, mine/ID.p and pillar/ID.p, or pillar/ID:ENV.p for a
