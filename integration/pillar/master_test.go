@@ -118,6 +118,20 @@ func TestFaultsInPillarAndTops(t *testing.T) {
 	}
 }
 
+func TestAGitfsRemoteThatWasNeverFetchedFailsStateRunsAndIsNamed(t *testing.T) {
+	t.Parallel()
+	m, _ := estate(t, harness.Natron(t), "fileserver_backend: [roots, gitfs]\ngitfs_remotes: ['file://@DIR@/dead']",
+		map[string]string{"states/top.sls": "base: {'*': [a]}", "states/a.sls": "a: test.nop"})
+	m.Run("salt", "web1", "state.apply").Want(1, "see the master's log")
+	m.AwaitLog("take it out of gitfs_remotes")
+	m.Run("natron", "status").Want(1, "state runs fail", "/dead", "take it out of gitfs_remotes")
+
+	harness.Check(t, os.Rename(gittest.New(t).Dir, m.Path("dead")))
+	m.Run("salt-run", "fileserver.update").Want(0)
+	m.Run("salt", "web1", "state.apply").Want(0)
+	m.Run("natron", "status").Want(0)
+}
+
 func TestPillarCache(t *testing.T) {
 	t.Parallel()
 	m, _ := estate(t, harness.Natron(t), "pillar_cache: True", map[string]string{"pillar/top.sls": "base: {'*': [a]}", "pillar/a.sls": "n: 1"})

@@ -193,7 +193,7 @@ func (e *exam) reportPython(minions []Minion) {
 	}
 	e.add(Finding{
 		Level: Note, Area: areaPython,
-		Problem: "a script that imports Salt and reads grains, pillar, mine or presence from the master finds them only through Natron",
+		Problem: "a script that imports Salt and reads past jobs, presence or another cache than localfs finds them only through Natron",
 		Remedy:  fmt.Sprintf("run it as `%s %s SCRIPT`", interpreter, pyhost.ScriptsDir(e.cfg.Cachedir)),
 	})
 	if len(e.inUse.names) > 0 {

@@ -351,3 +351,5 @@ type MasterStatus struct {
 	// Identity is zero for a master that does not answer.
 	Identity keyring.Identity
 }
+	// FileWarnings answers with what keeps a master from serving its files.
+	FileWarnings = rpc.NewEndpoint[rpc.None, []string]("files.warnings")

@@ -44,6 +44,7 @@ type Service struct {
 func New(cfg *config.Master, server *fileserver.Server, deps Deps, conn *rpc.Conn, log hclog.Logger) (*Service, error) {
 	s := &Service{cfg: cfg, server: server, Deps: deps, log: log}
 	return s, errors.Join(subject.TreeDigest.Serve(conn, 2, s.digest), subject.AnnounceUpdate.Serve(conn, 4, s.announce),
+		subject.FileWarnings.Serve(conn, 4, s.neverFetched),
 		serveParts(conn),
 		subject.ServeCommands(conn, 64, map[subject.Command]subject.CommandHandler{
 			subject.CmdFileHash: s.withFile("", func(f *fileserver.File, _ wire.Fields) (any, error) {

@@ -159,3 +159,13 @@ func modificationTimes(roots *fileserver.Roots) (map[string]string, error) {
 	}
 	return times, nil
 }
+
+// neverFetched answers subject.FileWarnings. Salt's protocol cannot tell a minion why its request has failed.
+func (s *Service) neverFetched(context.Context, rpc.None) (warnings []string, _ error) {
+	for _, remote := range gitfs.RemotesOf(s.server) {
+		if err := remote.NeverFetched(); err != nil {
+			warnings = append(warnings, "state runs fail: "+err.Error())
+		}
+	}
+	return warnings, nil
+}

@@ -60,7 +60,8 @@ func (s *Service) status(ctx context.Context, _ rpc.None) (subject.ClusterStatus
 	status.Warnings = slices.Concat(status.Warnings, s.losses(ctx), s.cloneWarnings())
 	status.Warnings = slices.Concat(status.Warnings, s.waitingSyndics(), s.refusingMasters(), s.refusedLinks(ctx))
 	rollouts, _ := subject.WaitingRollouts.CallNode(ctx, s.conn, s.Members.Boot, rpc.None{}) // a rehearsal has none
-	status.Warnings = append(status.Warnings, rollouts...)
+	files, _ := subject.FileWarnings.CallNode(ctx, s.conn, s.Members.Boot, rpc.None{})
+	status.Warnings = slices.Concat(status.Warnings, rollouts, files)
 	if held, _ := subject.HeldJobs.CallNode(ctx, s.conn, s.Members.Boot, rpc.None{}); held != "" {
 		warn("%s", held)
 	}

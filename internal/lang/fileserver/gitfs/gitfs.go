@@ -73,10 +73,22 @@ func (b *Backend) Update(ctx context.Context) error { return Failure(b.Fetch(ctx
 func (r *Remote) refs() (*refs, error) {
 	refs, err := r.repo.current(r.interval)
 	if err != nil {
-		return nil, fmt.Errorf("the files of the gitfs remote %s are unknown, since it has never been fetched "+
-			"(if it is gone for good, take it out of gitfs_remotes and restart): %w", r.ID, err)
+		return nil, r.unknown(err)
 	}
 	return refs, nil
+}
+
+// NeverFetched returns the error that requests get, if every fetch so far has failed. It does not wait.
+func (r *Remote) NeverFetched() error {
+	if refs, _, failure := r.repo.state(); refs == nil && failure != nil {
+		return r.unknown(failure)
+	}
+	return nil
+}
+
+func (r *Remote) unknown(cause error) error {
+	return fmt.Errorf("the files of the gitfs remote %s are unknown, since it has never been fetched "+
+		"(if it is gone for good, take it out of gitfs_remotes and restart): %w", r.ID, cause)
 }
 
 // Envs returns the branches and tags of all remotes, with gitfs_base as base.
