@@ -207,7 +207,9 @@ var (
 	Describe = rpc.NewEndpoint[rpc.None, MasterStatus]("inventory.describe")
 	// TreeDigest answers with a hash of each environment's served files.
 	TreeDigest = rpc.NewEndpoint[rpc.None, map[string]string]("files.digest")
-	// PillarDigest does the same for pillar_roots.
+	// FileWarnings answers with what keeps a master from serving its files.
+	FileWarnings = rpc.NewEndpoint[rpc.None, []string]("files.warnings")
+	// PillarDigest is TreeDigest for pillar_roots.
 	PillarDigest = rpc.NewEndpoint[rpc.None, map[string]string]("pillar.digest")
 )
 
@@ -351,5 +353,3 @@ type MasterStatus struct {
 	// Identity is zero for a master that does not answer.
 	Identity keyring.Identity
 }
-	// FileWarnings answers with what keeps a master from serving its files.
-	FileWarnings = rpc.NewEndpoint[rpc.None, []string]("files.warnings")
