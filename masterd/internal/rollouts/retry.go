@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
@@ -38,12 +37,12 @@ func (s *Service) planRetry(ctx context.Context, query subject.RolloutQuery) (re
 		return retry, err
 	}
 	retry.Job = s.requestOf(*job)
-	started, err := s.startedRetries(ctx, firstOf(*job))
+	retries, started, err := s.retriesOf(ctx, firstOf(*job))
 	if err != nil {
 		return retry, err
 	}
-	retry.Job.KnownRetries = len(started)
-	retry.Earlier, err = s.applyRetries(ctx, *job, started, undone)
+	retry.Job.KnownRetries = started
+	retry.Earlier, err = s.applyRetries(ctx, *job, retries, undone)
 	retry.Failed = inStage(undone, subject.StageReturned)
 	retry.NeverSent = inStage(undone, subject.StageNeverSent)
 	retry.Unknown = inStage(undone, subject.StageUnknown)
@@ -75,24 +74,28 @@ func (s *Service) undone(ctx context.Context, job subject.Job) (map[subject.Mini
 	return stages, nil
 }
 
-// startedRetries returns the retries of a job, the oldest first. A batch that is only prepared may never start.
-func (s *Service) startedRetries(ctx context.Context, first subject.JID) ([]subject.Job, error) {
+// retriesOf returns the retries of a job, the oldest first, and how many of them have been started.
+// A batch that is only prepared may never be.
+func (s *Service) retriesOf(ctx context.Context, first subject.JID) (retries []subject.Job, started int, _ error) {
 	all, err := subject.ListJobs.Call(ctx, s.conn, rpc.None{})
-	return slices.DeleteFunc(slices.Clone(all), func(job subject.Job) bool {
+	for _, job := range all {
 		if job.Retries != first {
-			return true
+			continue
 		}
-		_, started := s.Rollouts.Get(job.JID)
-		return job.Batch && !started
-	}), err
+		retries = append(retries, job)
+		if _, isRollout := s.Rollouts.Get(job.JID); isRollout || !job.Batch {
+			started++
+		}
+	}
+	return retries, started, err
 }
 
 // applyRetries brings undone up to date with the retries that were started after a job. It takes out the minions on
 // which one has succeeded or is under way, and returns those.
 func (s *Service) applyRetries(
-	ctx context.Context, job subject.Job, started []subject.Job, undone map[subject.MinionID]subject.Stage,
+	ctx context.Context, job subject.Job, retries []subject.Job, undone map[subject.MinionID]subject.Stage,
 ) (earlier []subject.EarlierRetry, _ error) {
-	for _, listed := range started {
+	for _, listed := range retries {
 		if isLater := job.Retries == "" || listed.JID > job.JID; !isLater {
 			continue
 		}

@@ -43,11 +43,11 @@ func (s *Service) claimRetry(ctx context.Context, claim subject.RetryClaim) (non
 		claim.Passed = true
 		return subject.ClaimRetry.CallNode(ctx, s.conn, heir, claim)
 	}
-	started, err := s.startedRetries(ctx, claim.First)
+	_, started, err := s.retriesOf(ctx, claim.First)
 	if err != nil {
 		return none, err
 	}
-	if len(started) > claim.Known || !s.claims.grant(claim) {
+	if started > claim.Known || !s.claims.grant(claim) {
 		return none, fmt.Errorf("nothing was started, since another retry of the job %.150s has begun meanwhile: "+
 			"retry again for what that one leaves", claim.First)
 	}
