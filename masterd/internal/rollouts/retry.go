@@ -111,6 +111,10 @@ func (s *Service) applyRetries(
 		if err != nil {
 			return nil, err
 		}
+		noReturns := len(left) == len(other.Minions) && len(inStage(left, subject.StageReturned)) == 0
+		if other.Batch && !isBatch && noReturns {
+			continue // it is only prepared. Should it start, its claim keeps this retry out
+		}
 		found := subject.EarlierRetry{JID: other.JID}
 		for _, id := range other.Minions {
 			if stage, needed := undone[id]; !needed || isOpen(stage) {
