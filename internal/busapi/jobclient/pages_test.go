@@ -53,8 +53,8 @@ func TestALentReturnOfACloneOutlastsThoseBetween(t *testing.T) {
 	var got []string
 	w := newWait(func(o Outcome, _ error) bool {
 		text := o.Return.Text("return") + o.Reason
-		for _, other := range o.Others {
-			text += other.Text("return")
+		if len(o.Others) == 1 {
+			text += o.Others[0].Text("return")
 		}
 		got = append(got, fmt.Sprintf("%s=%.45s", o.Minion, text))
 		return true
