@@ -136,7 +136,14 @@ func TestSaltsCacheIsKeptCurrentOnlyWhereThereIsOne(t *testing.T) {
 		if log := m.Start().Log(); strings.Contains(log, "took in Salt's cache") {
 			t.Errorf("the master took its own copy for news: %s", log)
 		}
+		whileStopped := left == "grains/gone.p"
+		if whileStopped {
+			m.Stop()
+		}
 		m.Run("salt-key", "-y", "-d", "web").Want(0)
+		if whileStopped {
+			m.Start()
+		}
 		awaitCached("")
 		m.Stop()
 	}

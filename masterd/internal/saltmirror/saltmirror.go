@@ -47,7 +47,7 @@ type Service struct {
 func New(cfg *config.Master, deps Deps, log hclog.Logger) *Service {
 	s := &Service{Deps: deps, log: log, due: make(chan struct{}, 1), changed: map[subject.MinionID]bool{}}
 	if cfg.MinionDataCache && pyhost.CacheOption(cfg.Given) == "" {
-		s.cache = saltcache.NewWriter(cfg.Cachedir)
+		s.cache = saltcache.NewWriter(cfg.Cachedir, deps.Keys.Accepted)
 	}
 	if s.cache == nil {
 		return s
@@ -55,8 +55,9 @@ func New(cfg *config.Master, deps Deps, log hclog.Logger) *Service {
 	deps.Grains.Watch(s.note)
 	deps.Pillars.Watch(s.note)
 	deps.Mines.Watch(s.note)
-	for id, key := range deps.Keys.All() {
-		if key.State == subject.KeyAccepted {
+	for id := range deps.Keys.Names() {
+		// A key's data may also have been deleted while the master was stopped.
+		if deps.Keys.Accepted(id) || deps.Grains.Written(id) != 0 {
 			s.note(id)
 		}
 	}
