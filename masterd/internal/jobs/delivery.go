@@ -163,7 +163,7 @@ func (d *dispatch) readTarget() {
 // owes reports whether a minion can still be given the job.
 func (d *dispatch) owes(id subject.MinionID) bool {
 	_, relay := subject.SyndicOf(id)
-	return d.Owes(id) && (d.offer.Everyone && !relay && !d.rulesOut(id) || d.expects(id))
+	return d.Owes(id) && (d.expects(id) || d.offer.Everyone && !relay && !d.rulesOut(id))
 }
 
 // again returns an offer for those of the minions that are owed the job, and whether there are any.
