@@ -41,7 +41,7 @@ func (s *Service) planRetry(ctx context.Context, query subject.RolloutQuery) (re
 	if err != nil {
 		return retry, err
 	}
-	retry.Job.KnownRetries = started
+	retry.Job.KnownRetries = len(started)
 	retry.Earlier, err = s.applyRetries(ctx, *job, retries, undone)
 	retry.Failed = inStage(undone, subject.StageReturned)
 	retry.NeverSent = inStage(undone, subject.StageNeverSent)
@@ -74,9 +74,11 @@ func (s *Service) undone(ctx context.Context, job subject.Job) (map[subject.Mini
 	return stages, nil
 }
 
-// retriesOf returns the retries of a job, the oldest first, and how many of them have been started.
+// retriesOf returns the retries of a job, the oldest first, and those of them that have been started.
 // A batch that is only prepared may never be.
-func (s *Service) retriesOf(ctx context.Context, first subject.JID) (retries []subject.Job, started int, _ error) {
+func (s *Service) retriesOf(
+	ctx context.Context, first subject.JID,
+) (retries []subject.Job, started []subject.JID, _ error) {
 	all, err := subject.ListJobs.Call(ctx, s.conn, rpc.None{})
 	for _, job := range all {
 		if job.Retries != first {
@@ -84,7 +86,7 @@ func (s *Service) retriesOf(ctx context.Context, first subject.JID) (retries []s
 		}
 		retries = append(retries, job)
 		if _, isRollout := s.Rollouts.Get(job.JID); isRollout || !job.Batch {
-			started++
+			started = append(started, job.JID)
 		}
 	}
 	return retries, started, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -26,11 +27,14 @@ type grantedClaim struct {
 }
 
 // grant reports whether a claim is the first of those that were planned from the same retries.
-func (c *retryClaims) grant(claim subject.RetryClaim) bool {
+// An earlier claim counts only until its retry is among those that have started.
+func (c *retryClaims) grant(claim subject.RetryClaim, started []subject.JID) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	maps.DeleteFunc(c.byFirst, func(_ subject.JID, old grantedClaim) bool { return time.Since(old.at) > claimTime })
-	if other, taken := c.byFirst[claim.First]; taken && other.JID != claim.JID && other.Known >= claim.Known {
+	other, taken := c.byFirst[claim.First]
+	starting := taken && other.JID != claim.JID && !slices.Contains(started, other.JID)
+	if len(started) > claim.Known || starting && other.Known >= claim.Known {
 		return false
 	}
 	c.byFirst[claim.First] = grantedClaim{claim, time.Now()}
@@ -47,7 +51,7 @@ func (s *Service) claimRetry(ctx context.Context, claim subject.RetryClaim) (non
 	if err != nil {
 		return none, err
 	}
-	if started > claim.Known || !s.claims.grant(claim) {
+	if !s.claims.grant(claim, started) {
 		return none, fmt.Errorf("nothing was started, since another retry of the job %.150s has begun meanwhile: "+
 			"retry again for what that one leaves", claim.First)
 	}
