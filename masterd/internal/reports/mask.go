@@ -32,7 +32,8 @@ const (
 	askBytes    = 1 << 20
 )
 
-// secretKey matches the keys whose values are masked anywhere, however short they are.
+// secretKey matches the keys whose values are masked anywhere. One byte is not: it is a switch, as in
+// "manage_key: 1", and to mask it would garble every id that has that character.
 var secretKey = regexp.MustCompile(`(?i)(pass(word|wd|phrase)?|pwd?|secret|token|key|pin)s?(:\d+)?$`)
 
 // maskRuns leaves no value of the pillar in the ids of some runs, and cuts them short.
@@ -182,7 +183,7 @@ func (v valueSearch) walk(node wire.Raw, path []string) {
 	}
 	// A block of YAML ends in a line break, which a template may have trimmed.
 	text = strings.TrimSpace(text)
-	if text != "" && strings.Contains(v.within, text) {
+	if len(text) > 1 && strings.Contains(v.within, text) {
 		v.add(text, strings.Join(path, ":"))
 	}
 	for i, item := range node.Items() {

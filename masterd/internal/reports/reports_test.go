@@ -512,6 +512,6 @@ func TestOnlyRootSeesTheCommentsOfARunThatWasGivenAPillar(t *testing.T) {
 
 func TestAShortValueUnderASecretsKeyIsMaskedAnywhere(t *testing.T) {
 	names := []subject.StateName{{SLS: "db", Function: "cmd.run", ID: "mysql -pabc -uwebadmin --unlock=42x -n 7"}}
-	maskNames(names, bustest.Value("{tag: abc, role: web, count: 7, db: {root_password: abc}, PINS: [42]}"))
+	maskNames(names, bustest.Value("{tag: abc, role: web, count: 7, manage_key: 7, db: {root_password: abc}, PINS: [42]}"))
 	expect(t, names[0].ID, "mysql -p<pillar:db:root_password> -uwebadmin --unlock=<pillar:PINS:0>x -n 7")
 }
