@@ -107,7 +107,7 @@ func (ev *Events) appendEvent(records []store.Record, e subject.Event) []store.R
 	}
 	buffer := scratch.Get().(*[]byte)
 	defer scratch.Put(buffer)
-	*buffer = s2.Encode((*buffer)[:cap(*buffer)], e.Data)
+	*buffer = subject.Pack(*buffer, e.Data)
 	envelope.Packed = *buffer
 	return append(records, envelope.Record())
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"github.com/klauspost/compress/s2"
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/natron-salt/natron/internal/busapi/rpc"
@@ -160,7 +159,7 @@ func cost(held store.Position, records []store.Record) (size int) {
 	for _, r := range records {
 		size += r.Size()
 		if e, err := subject.OpenEnvelope(r.Data); err == nil && subject.TagOf(r) != "" { // as readers get it
-			unpacked, _ := s2.DecodedLen(e.Packed)
+			unpacked, _ := subject.UnpackedSize(e.Packed)
 			size += max(unpacked-len(e.Packed), 0) + int(e.Parts.Unpacked-min(e.Parts.Size, e.Parts.Unpacked))
 		}
 	}

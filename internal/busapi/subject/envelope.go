@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/klauspost/compress/s2"
-
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
@@ -18,7 +16,7 @@ type Envelope struct {
 	Tag, Site, Sender, Via string
 	// Parts says where data over InlineLimit lies. Packed then has only its small fields.
 	Parts Parts
-	// Packed is the data's msgpack, as one S2 block.
+	// Packed is the data's msgpack, from Pack.
 	Packed []byte
 }
 
@@ -104,17 +102,6 @@ func (e Envelope) Data() (wire.Raw, error) { return e.DataInto(nil) }
 // DataInto is Data that writes over a buffer, if that has the capacity.
 func (e Envelope) DataInto(buffer []byte) (wire.Raw, error) {
 	return UnpackInto(buffer, e.Packed, 2*InlineLimit)
-}
-
-// Unpack decodes an S2 block that may hold at most limit bytes.
-func Unpack(packed []byte, limit int) ([]byte, error) { return UnpackInto(nil, packed, limit) }
-
-// UnpackInto is Unpack that writes over a buffer, if that has the capacity.
-func UnpackInto(buffer, packed []byte, limit int) ([]byte, error) {
-	if size, err := s2.DecodedLen(packed); err != nil || size > limit {
-		return nil, errors.New("it is no S2 block, or too large")
-	}
-	return s2.Decode(buffer, packed)
 }
 
 // JSON returns the event as NATS clients get it.

@@ -140,7 +140,7 @@ func (c *Converter) envelopeOf(text []byte) ([]byte, error) {
 			Subject: parts.Text("subject"), SHA256: parts.Text("sha256"), Size: uint64(size),
 			Unpacked: uint64(unpacked),
 		},
-		Packed: s2.Encode(nil, data),
+		Packed: subject.Pack(nil, data),
 	}.Record().Data, err
 }
 
