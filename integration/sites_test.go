@@ -42,7 +42,7 @@ func (s *site) start(name string, above *site) *site {
 		}
 		syndic.Start()
 		for _, m := range above.masters { // until then its key passes for a minion's
-			m.AwaitRun(1, "syndic of", "natron", "why", syndic.ID)
+			m.AwaitRun(0, "syndic of", "natron", "why", syndic.ID)
 			awaitSite(m, name)
 		}
 	}
@@ -209,6 +209,7 @@ func TestASiteIsCutOffAndCatchesUp(t *testing.T) {
 	refused := top.Run("salt", "web", "test.ping", "-t", "3600").Want(1, "web: site ams unreachable since", "not delivered").JID()
 	top.Run("salt", "-G", "role:web", "test.ping", "-t", "3600").Want(1, "*@ams: site ams unreachable since")
 	top.Run("natron", "why", "web").Want(1, "site ams unreachable since")
+	top.Run("natron", "why", "ams").Want(1, "syndic of", "site ams unreachable since")
 	queued := top.Run("salt", "-G", "role:web", "test.ping", "--async", "--queue-for", "1h").Want(0).JID()
 	local := ams.Run("salt", "web", "test.ping", "--show-jid").Want(0).JID()
 	var want []string

@@ -162,6 +162,7 @@ func TestABatchIsOneJobThatWidensPausesAndStops(t *testing.T) {
 	c.finish("slow e", "slow f")
 	m.await("salt/job/"+jid+"/done", `"success":false`, "not started, since root has stopped the batch")
 	m.await("natron/audit/control", jid, `"action":"stop"`)
+	m.AwaitRun(1, "`salt --retry "+jid+"` does the rest", "salt-run", "batch.resume", jid)
 	m.Run("salt-run", "jobs.lookup_jid", jid).Want(0, "a did slow", "f did slow")
 	m.AwaitRun(0, `"g": "never sent"`, "salt-run", "jobs.list_job", jid, "--out=json")
 	c.ran("slow a", "slow b", "slow c", "slow d", "slow e", "slow f")

@@ -12,7 +12,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
-	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -71,10 +70,14 @@ func runEvents(ctx context.Context, args []string, stdio cli.Stdio) int {
 		if err := s.checkSight(ctx); err != nil {
 			return 0, err
 		}
+		var position uint64
 		for e, err := range reading.Events(ctx, s.conn) {
+			position = max(position, e.Position)
 			switch {
 			case errors.Is(err, context.Canceled):
 				return cli.ExitOK, nil
+			case err != nil && position > 0:
+				return 0, fmt.Errorf("%w; to go on from here on this master, give --after %d", err, position)
 			case err != nil:
 				return 0, err
 			case e.ID == "":
@@ -100,8 +103,6 @@ func runEvents(ctx context.Context, args []string, stdio cli.Stdio) int {
 func (s *session) checkSight(ctx context.Context) error {
 	sight, err := subject.DescribeSight.Call(ctx, s.conn, subject.Caller{}) // the users' socket puts the caller in
 	switch {
-	case errors.Is(err, rpc.ErrNoService): // the master is of an earlier release
-		return nil
 	case sight.Refusal != "":
 		return subject.Refused(sight.Refusal)
 	case sight.Note != "":

@@ -211,7 +211,9 @@ func (h handler) run(
 		}
 	}()
 	reply, err := h(ctx, read)
-	if err != nil {
+	if errors.Is(err, context.Canceled) && ctx.Err() != nil && CodeOf(err) == "" {
+		return nil, errStopping
+	} else if err != nil {
 		return nil, err
 	}
 	return encodeMessage(reply)

@@ -14,6 +14,9 @@ var ErrNoService = errors.New("no master serves this request")
 // ErrClosed means that the master went away before it answered.
 var ErrClosed = errors.New("the connection to the master closed")
 
+// errStopping stands for a handler's "context canceled", which would tell a user nothing.
+var errStopping = errors.New("the master stopped before it had answered")
+
 // Code is the kind of an Error. Callers branch on it, and never on an error's text.
 type Code string
 

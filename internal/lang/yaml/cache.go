@@ -41,6 +41,6 @@ func LoadRecurring(text string, ordered bool) (any, error) {
 	if err != nil || !again {
 		return document, err
 	}
-	documents.Add(key, document, len(text)+256)
+	documents.Add(key, document, 5*len(text)+256) // about what the text and its values take
 	return value.CopyAliased(document), nil
 }

@@ -173,6 +173,11 @@ func (s *Service) whyAnywhere(ctx context.Context, name subject.MinionID) (diagn
 		diagnosis, err = s.why(ctx, id)
 		if grant, ok := s.Sites.Grants.Get(id); ok {
 			diagnosis.Syndic = grant.Site
+			if sites.Granted(id, grant) && !sites.IsMinion(id) { // a syndic takes no jobs on publish_port
+				trouble := sites.Unreachable(grant.Site)
+				diagnosis.Reachability = subject.Reachability{Connected: trouble == "", Reason: trouble}
+				diagnosis.Holders = []string{"by the link of its site"}
+			}
 		}
 		if unknown := diagnosis.Key == subject.KeyAbsent && diagnosis.DeniedKey == ""; unknown && id == name && err == nil {
 			return s.whyAtAnySite(ctx, id, diagnosis), nil

@@ -64,11 +64,14 @@ func (e *Env) control(ctx context.Context, request subject.ControlRequest) (subj
 // controlRunning is control for a rollout that must be going on.
 func (e *Env) controlRunning(ctx context.Context, request subject.ControlRequest) error {
 	reply, err := e.control(ctx, request)
-	if err == nil && (!reply.Found || reply.Ended) {
-		err = fmt.Errorf("no batch or orchestration is going on under the id %.150s: `salt-run jobs.active` lists them",
-			request.JID)
+	if err != nil || reply.Found && !reply.Ended {
+		return err
 	}
-	return err
+	remedy := "`salt-run jobs.active` lists them"
+	if status, _ := e.rollout(ctx, request.JID); status != nil && status.Batch != nil && status.Halted != "" {
+		remedy = fmt.Sprintf("it has halted (%s), and `salt --retry %s` does the rest", status.Halted, request.JID)
+	}
+	return fmt.Errorf("no batch or orchestration is going on under the id %.150s: %s", request.JID, remedy)
 }
 
 func (e *Env) rollout(ctx context.Context, jid subject.JID) (*subject.RolloutStatus, error) {

@@ -117,7 +117,7 @@ func (r *Reactor) handleAgain(ctx context.Context, one rerun) (*handling, error)
 	r.mu.Unlock()
 	i := slices.IndexFunc(rules, func(u *rule) bool { return u.name == one.rule })
 	if i < 0 {
-		return nil, errors.New("there is no such rule any more")
+		return nil, errors.New("this master has no such rule: replay it on one that has, or add the rule here")
 	}
 	ended := make(chan bool, 1)
 	item, err := r.hub.Find(ctx, one.event, func(done bool) { ended <- done })
