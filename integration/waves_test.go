@@ -16,12 +16,17 @@ import (
 
 // order gives a site's master a test.ping for some minions, as the level above does.
 func order(t *testing.T, m *harness.Node, request subject.JobRequest, ids ...subject.MinionID) error {
+	request.Above = true
+	return publishPing(t, m, request, ids...)
+}
+
+func publishPing(t *testing.T, m *harness.Node, request subject.JobRequest, ids ...subject.MinionID) error {
 	conn, err := rpc.Dial(m.Path("run"))
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	request.Above, request.Timeout = true, cmp.Or(request.Timeout, time.Minute)
+	request.Timeout = cmp.Or(request.Timeout, time.Minute)
 	request.Target, request.Function = subject.ListTarget(ids), wire.Marshal("test.ping")
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
 	defer cancel()
@@ -62,6 +67,42 @@ func TestASiteSendsARepeatedWaveOnlyToMinionsThatNoMasterWasGiven(t *testing.T) 
 	masters[1].AwaitPing("given", "fresh")
 	equal(t, "runs on the minion of the first wave", given.Runs(jid), 0)
 	equal(t, "runs on the other", fresh.Runs(jid), 1)
+}
+
+// A master can take over a batch with its whole journal, and yet lack the driver's record of whom it has written to.
+func TestAMasterThatMayLackDeliveriesRepeatsNoWave(t *testing.T) {
+	t.Parallel()
+	masters, routes, web := pairWithSharedMinion(t)
+	const jid = "20270102030405060708"
+	masters[1].Stop()
+	harness.Check(t, publishPing(t, masters[0], subject.JobRequest{JID: jid, Wave: true}, "web"))
+	masters[0].AwaitRun(0, "web", "salt-run", "jobs.lookup_jid", jid)
+	routes.Of(masters[0], (*harness.Proxy).Cut)
+	masters[0].Kill()
+	heir := masters[1].Start()
+	again, next := join(t, heir, web.Twin(heir.Address+":"+harness.RetPort)), join(t, heir, simulate(heir, "next"))
+
+	harness.Check(t, publishPing(t, heir, subject.JobRequest{JID: jid, Wave: true, Resend: true}, "web"))
+	harness.Check(t, publishPing(t, heir, subject.JobRequest{JID: jid, Wave: true}, "next"))
+	heir.AwaitRun(0, "next", "salt-run", "jobs.lookup_jid", jid)
+	heir.AwaitPing("next", "web")
+	equal(t, "runs of the repeated wave", again.Runs(jid), 0)
+	equal(t, "runs of the next wave", next.Runs(jid), 1)
+}
+
+// A batch can outlive its job's record. A wave's then takes its place.
+func TestALaterWaveBringsReturnsFromAnySite(t *testing.T) {
+	t.Parallel()
+	top := startSite(t, "top", 1, "", nil)
+	ams := startSite(t, "ams", 1, "", top)
+	join(t, top.Node, simulate(top.Node, "here"))
+	join(t, ams.Node, simulate(ams.Node, "there"))
+	top.AwaitPing("here", "there")
+	const jid = "20270102030405060708"
+	for _, id := range []string{"here", "there"} {
+		harness.Check(t, publishPing(t, top.Node, subject.JobRequest{JID: jid, Wave: true}, id))
+		top.AwaitRun(0, `"`+id+`": true`, "salt-run", "jobs.lookup_jid", jid, "--out=json")
+	}
 }
 
 func TestASiteTakesARepeatedOrderOnlyIfNoMasterHasHadIt(t *testing.T) {

@@ -86,7 +86,7 @@ func (b *Bridge) deliver(ctx context.Context, offer subject.Offer, earlier <-cha
 	defer b.publishing.Unlock()
 	fleet := b.fleet.Load()
 	load.Set("serial", fleet.nextSerial())
-	single, shared := b.recipients(grant.Minions)
+	single, shared := b.recipients(grant, asked.Add(-grant.Age))
 	for to, ids := range shared {
 		if err := b.write(fleet, narrowed(load, ids).Marshal(), []recipient{to}, deadline); err != nil {
 			return err
@@ -175,16 +175,22 @@ func (a *subscribers) held(offer subject.Offer) (ids []subject.MinionID) {
 	return ids
 }
 
-// recipients returns the connections of some minions: those that hold one, and the shared ones with their minions.
-func (b *Bridge) recipients(ids []subject.MinionID) (single []recipient, shared map[recipient][]subject.MinionID) {
+// recipients returns the connections that a job is granted to: those that hold one minion, and the shared ones with
+// their minions. No bridge has written the job before the time offered.
+func (b *Bridge) recipients(
+	grant subject.Grant, offered time.Time,
+) (single []recipient, shared map[recipient][]subject.MinionID) {
 	a := &b.subscribers
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	single = make([]recipient, 0, len(ids))
+	single = make([]recipient, 0, len(grant.Minions))
 	shared = map[recipient][]subject.MinionID{}
-	for _, id := range ids {
+	for _, id := range grant.Minions {
 		_, relay := subject.SyndicOf(id)
 		for _, s := range a.byMinion[id] {
+			if s.opened.After(offered) && slices.Contains(grant.Cloned, id) {
+				continue
+			}
 			s.wake = false // the job does that
 			if to := s.recipient(b.pinnedKey(s.minion())); s.shared && !relay {
 				shared[to] = append(shared[to], id)

@@ -123,8 +123,9 @@ func (s *Sender) withheld(query subject.FeedQuery, boots []rpc.BootID) store.Pos
 	for _, boot := range boots {
 		row := s.row(query.Above, boot)
 		spans := row.Settled.Union(identity.Before[boot])
-		if query.Link == nil {
-			spans = spans.Union(row.Linked)
+		if query.Link == nil { // no receipt can go with them
+			done, _ := s.Done.Get(string(boot))
+			spans = spans.Union(row.Linked).Union(done[higherLevels])
 		}
 		withheld.Set(boot, spans)
 	}

@@ -84,6 +84,10 @@ type Grant struct {
 	Minions []MinionID
 	// Within is how long the job may still be written.
 	Within time.Duration
+	// Cloned has those of the minions that other bridges are granted too, for other hosts. A connection of theirs that
+	// is younger than the job's Age may be that of a host which has had the job there.
+	Cloned []MinionID
+	Age    time.Duration
 }
 
 // Answer is the return of a quiet job.

@@ -235,12 +235,16 @@ func (s *Service) claim(ctx context.Context, claim subject.Claim) (grant subject
 			entries = append(entries, entry)
 		}
 		// The other host of a cloned id may be at another bridge.
-		if granted || !claim.Again && d.Granted(id) && s.hosts(id) > 1 {
+		cloned := !claim.Again && (granted || d.Granted(id)) && s.hosts(id) > 1
+		if cloned {
+			grant.Cloned = append(grant.Cloned, id)
+		}
+		if granted || cloned {
 			grant.Minions = append(grant.Minions, id)
 		}
 	}
 	records := d.Grant(entries)
-	grant.Within = time.Until(d.deadline)
+	grant.Within, grant.Age = time.Until(d.deadline), time.Since(d.opened)
 	s.mu.Unlock()
 	if err := s.note(ctx, d, records); err != nil {
 		s.mu.Lock()

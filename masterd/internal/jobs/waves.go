@@ -61,10 +61,14 @@ func (s *Service) publishWave(ctx context.Context, request subject.JobRequest) (
 			head, _ := s.Sites.Get(e.Site)
 			return head.Stock
 		})
-		s.settle(ctx, s.Members.CaughtUp)
 	}
 	if request.Resend && request.Above {
+		s.settle(ctx, s.Members.CaughtUp)
 		plan.Minions = s.neverOrdered(ctx, d, request, plan.Minions)
+	} else if request.Resend && !s.settle(ctx, s.knowsDeliveries) {
+		if err := s.presumeWritten(ctx, d, plan.Minions); err != nil {
+			return published, rpc.Errorf(rpc.Unavailable, "the job was not sent: %v", err)
+		}
 	}
 	found.Plan.Minions = plan.Minions
 	if err := s.announceWave(ctx, record, found, request); err != nil {
@@ -81,6 +85,20 @@ func (s *Service) publishWave(ctx context.Context, request subject.JobRequest) (
 	s.startSiteDeliveries(record, d)
 	found.Plan = subject.Plan{}
 	return subject.Published{JID: record.JID, Resolution: found}, nil
+}
+
+// knowsDeliveries reports whether this master's log has whatever an earlier driver has written to a minion.
+// A voter may have the whole journal of a rollout, and still lack that.
+func (s *Service) knowsDeliveries() bool {
+	return s.Members.Informed() && s.Members.CaughtUp() && !s.Health.Salvaging()
+}
+
+// presumeWritten names some minions in the log without sending them the job, so that their outcome is unknown.
+func (s *Service) presumeWritten(ctx context.Context, d *dispatch, ids []subject.MinionID) error {
+	s.mu.Lock()
+	records := d.Grant(slices.DeleteFunc(slices.Clone(ids), d.Written))
+	s.mu.Unlock()
+	return s.note(ctx, d, records)
 }
 
 // neverOrdered returns those of a site's minions that no earlier wave was for. That wave may have come to another
@@ -110,6 +128,12 @@ func (s *Service) dispatchOfBatch(ctx context.Context, wave subject.Job) (*dispa
 		return nil, rpc.Errorf(rpc.Forbidden, "the id %s is that of another job", wave.JID)
 	}
 	if !known {
+		wave.Sites = nil // a later wave may be for any, and its returns are taken only from those that the record names
+		for _, head := range s.Sites.All() {
+			if head.Branch == head.Site {
+				wave.Sites = append(wave.Sites, head.Site)
+			}
+		}
 		stored := []store.Record{store.NewRecord(subject.JobSubject(wave.JID), wave)}
 		if err := s.Events.Log.Append(ctx, cluster.OfJob(&wave, stored)...); err != nil {
 			return nil, rpc.Errorf(rpc.Unavailable, "the job was not sent: %v", err)
@@ -125,12 +149,14 @@ func (s *Service) dispatchOfBatch(ctx context.Context, wave subject.Job) (*dispa
 	return d, err
 }
 
-func (s *Service) settle(ctx context.Context, condition func() bool) {
-	for began := time.Now(); !condition() && time.Since(began) < settleTimeout; {
-		if !sleep.For(ctx, 2*time.Millisecond) {
-			return
+// settle waits a while for a condition, and reports whether it has come about.
+func (s *Service) settle(ctx context.Context, condition func() bool) bool {
+	for began := time.Now(); !condition(); {
+		if time.Since(began) > settleTimeout || !sleep.For(ctx, 2*time.Millisecond) {
+			return false
 		}
 	}
+	return true
 }
 
 // sitesHaveTaken reports whether the last wave has reached the sites that a plan is for.
