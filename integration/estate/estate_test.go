@@ -119,7 +119,7 @@ func (e *estate) start() {
 		for _, syndic := range s.syndics {
 			syndic.Start()
 			for _, m := range s.above.masters { // until then its key passes for a minion's
-				m.AwaitRun(1, "syndic of", "natron", "why", syndic.ID)
+				m.AwaitRun(0, "syndic of", "natron", "why", syndic.ID)
 			}
 		}
 		s.ticker = e.simulate(e.t.Context(), s, "sim0", "web")

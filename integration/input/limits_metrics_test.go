@@ -95,7 +95,7 @@ func TestPastTheScrapesAndTheirTime(t *testing.T) {
 		}
 		for range 6 {
 			reply := <-replies
-			if harness.Holds(reply, "503 Service Unavailable", "Limit of concurrent requests reached (4)") == nil {
+			if harness.Holds(reply, "503 Service Unavailable", "too many scrapes are under way") == nil {
 				continue
 			}
 			served++
