@@ -246,6 +246,9 @@ func (s *storm) strike(busy *site) {
 	if s.random.IntN(8) == 0 {
 		lasts += 4 * time.Second
 	}
+	if slices.Contains(restarting, f.name) {
+		s.history.with(func() { s.history.restarted[at] = append(s.history.restarted[at], uptime()) })
+	}
 	victim, end := f.begin(at)
 	s.counts[f.name]++
 	s.t.Logf("%s, at %.2f: fault %d, %s at %s for %s: %s", time.Now().Format("15:04:05.000"), uptime().Seconds(), s.total(), f.name, at.name, lasts, victim)
@@ -257,6 +260,11 @@ func (s *storm) strike(busy *site) {
 	}
 	time.Sleep(lasts)
 	end()
+}
+
+// restarting are the faults after which a master has forgotten what it knew of the others.
+var restarting = []string{
+	"kill master", "restart master", "kill two masters", "cut power", "rename master", "boot with other clock", "fill disk", "limit files",
 }
 
 func (s *storm) total() (sum int) {

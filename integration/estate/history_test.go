@@ -67,8 +67,9 @@ type history struct {
 
 	// The manual promises nothing for a return or event that only a damaged or restored disk held,
 	// nor for the job of a minion that is killed before it has written the return down.
-	uncopied map[*site][]span
-	killed   map[place][]time.Duration
+	uncopied  map[*site][]span
+	killed    map[place][]time.Duration
+	restarted map[*site][]time.Duration
 	// forgotten are the times of which a site's only master has lost its records. Only the levels above hold those.
 	forgotten map[*site][]span
 }
@@ -84,7 +85,7 @@ func newHistory() *history {
 		jobs: map[string]job{}, runs: map[run]int{}, acknowledged: map[run]time.Duration{}, ticks: map[string]tick{}, read: map[string]bool{},
 		agents: map[*harness.Node]place{}, deleted: map[*minion]bool{}, revoked: map[place]time.Duration{},
 		uncopied: map[*site][]span{}, killed: map[place][]time.Duration{}, forgotten: map[*site][]span{},
-		unlearned: map[lesson]int{}, cloneRuns: map[cloneRun]int{}, clones: map[place]int{}, denied: map[run]string{},
+		restarted: map[*site][]time.Duration{}, unlearned: map[lesson]int{}, cloneRuns: map[cloneRun]int{}, clones: map[place]int{}, denied: map[run]string{},
 	}
 }
 

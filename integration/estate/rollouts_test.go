@@ -136,12 +136,17 @@ func (r *rollouts) endIfOrphaned(m *harness.Node, rollout subject.RolloutStatus)
 	}
 	r.mu.Unlock()
 	var lost []span
-	r.history.with(func() { lost = slices.Clone(r.history.uncopied[r.top]) })
+	var restarts []time.Duration
+	r.history.with(func() { lost, restarts = slices.Clone(r.history.uncopied[r.top]), r.history.restarted[r.top] })
 	lost = slices.DeleteFunc(lost, func(s span) bool { return s.to < began })
 	if len(lost) >= 2 && strings.Contains(rollout.Waiting, "jobs.takeover") ||
 		len(lost) == 1 && strings.Contains(rollout.Waiting, "known only to") {
 		r.t.Logf("cancelling the rollout %s, whose voters have all lost their disks", rollout.JID)
 		m.Run("salt-run", "jobs.cancel", rollout.JID)
+		m.Run("salt-run", "jobs.takeover", rollout.JID)
+	} else if len(lost) == 1 && strings.Contains(rollout.Waiting, "jobs.takeover") &&
+		slices.ContainsFunc(restarts, span{lost[0].to, lost[0].to + 3*time.Second}.holds) {
+		r.t.Logf("taking over the rollout %s: a voter has lost its disk, and the master that saw that has restarted", rollout.JID)
 		m.Run("salt-run", "jobs.takeover", rollout.JID)
 	}
 }
