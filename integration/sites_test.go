@@ -220,6 +220,7 @@ func TestASiteIsCutOffAndCatchesUp(t *testing.T) {
 	ams.wan.Each((*harness.Proxy).Heal)
 	top.AwaitRun(0, "True", "salt-run", "jobs.lookup_jid", local)
 	top.AwaitRun(0, "True", "salt-run", "jobs.lookup_jid", queued)
+	events.await("count/49")
 	var got []string
 	for line := range strings.Lines(events.String()) {
 		if strings.HasPrefix(line, "count/") {

@@ -64,6 +64,7 @@ type Bridge struct {
 	publishing sync.Mutex
 	// offers has, for each master, what closes once its last offer is written.
 	offers sync.Map
+	turns  atomic.Uint64 // counts the offers that have been dealt with
 	// unfit is what fault returns. Only follow changes it, and departure.
 	unfit     atomic.Pointer[string]
 	departure departure

@@ -18,7 +18,7 @@ import (
 const (
 	// claimTimeout leaves a master the time to store a delivery, and to wait for another master's copy.
 	claimTimeout = 8 * time.Second
-	// orderTimeout is how long a job waits for the one that its master offered before it.
+	// orderTimeout is how long a job waits for those that its master offered before it, while none is written.
 	orderTimeout = time.Second
 	// After a claim that took longer than slowClaim, the fleet key is asked for again.
 	slowClaim = 100 * time.Millisecond
@@ -39,19 +39,25 @@ func (b *Bridge) offered(offer subject.Offer) {
 			b.warnings.Warn(b.log, "offer", "did not write a master's job to the minions held here",
 				"jid", offer.JID, "error", err, "dropped", loglimit.DroppedJob)
 		}
-		awaitTurn(earlier, orderTimeout) // also if this one was for nobody here
+		b.awaitTurn(earlier, claimTimeout) // also if this one was for nobody here
+		b.turns.Add(1)
 		close(written)
 		b.offers.CompareAndDelete(offer.Origin, written)
 	})
 }
 
-func awaitTurn(earlier <-chan struct{}, timeout time.Duration) {
-	if earlier == nil {
-		return
-	}
-	select {
-	case <-earlier:
-	case <-time.After(timeout):
+// awaitTurn waits for the job before this one, up to a limit, as long as the queue moves.
+func (b *Bridge) awaitTurn(earlier <-chan struct{}, limit time.Duration) {
+	for end := time.Now().Add(limit); earlier != nil && time.Now().Before(end); {
+		turns := b.turns.Load()
+		select {
+		case <-earlier:
+			return
+		case <-time.After(min(orderTimeout, time.Until(end))):
+		}
+		if b.turns.Load() == turns {
+			return
+		}
 	}
 }
 
@@ -77,7 +83,7 @@ func (b *Bridge) deliver(ctx context.Context, offer subject.Offer, earlier <-cha
 		return err
 	}
 	deadline := asked.Add(grant.Within)
-	awaitTurn(earlier, min(orderTimeout, time.Until(deadline)/2))
+	b.awaitTurn(earlier, min(claimTimeout/2, time.Until(deadline)/2))
 	if time.Since(asked) > slowClaim {
 		_ = b.sync(ctx, true) // the job is granted, so the last known key is better than none
 	}

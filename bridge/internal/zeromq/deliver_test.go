@@ -2,6 +2,7 @@ package zeromq
 
 import (
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -22,4 +23,20 @@ func TestAClonedHostThatMayHaveComeFromAnotherBridgeIsLeftOut(t *testing.T) {
 	if to, _ := b.recipients(subject.Grant{Minions: web}, offered); len(to) != 2 {
 		t.Errorf("a job that one bridge alone is granted goes to %v", to)
 	}
+}
+
+func TestAJobKeepsItsPlaceWhileTheQueueMoves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, start := &Bridge{}, time.Now()
+		go func() {
+			for range 5 {
+				time.Sleep(orderTimeout * 9 / 20)
+				b.turns.Add(1)
+			}
+		}()
+		b.awaitTurn(make(chan struct{}), time.Minute)
+		if waited := time.Since(start); waited != 4*orderTimeout {
+			t.Errorf("it has waited for %v", waited)
+		}
+	})
 }
