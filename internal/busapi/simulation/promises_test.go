@@ -147,7 +147,9 @@ func (w *world) publish(p *process) {
 func (w *world) noteTaken(p *process, r store.Record) {
 	s, n := p.m.site, eventOf(r)
 	w.note("%s takes e/%d, which is %v", p.m.name, n, r.ID)
-	if s.taken[n]++; s.taken[n] > 1 && (s.sealed[n] || !s.disturbed) && !s.mayHaveTwice(n) {
+	// A lost event that was not sealed can come again after any calm, if the master below has had it expire until then.
+	excused := !s.sealed[n] && (s.disturbed || s.lost[n] && w.mayHaveExpired(n))
+	if s.taken[n]++; s.taken[n] > 1 && !excused && !s.mayHaveTwice(n) {
 		w.breach("%s reacts to e/%d again", p.m.name, n)
 	}
 	if w.ordered && r.ID.N < p.took[r.ID.Boot] && !w.mayHaveExpired(n) {

@@ -57,7 +57,7 @@ func TestASeedReplaysExactly(t *testing.T) {
 
 // These seeds meet cases that few others do: a receipt for two levels up, also over Salt's protocol, and a record that comes again as it expires.
 func TestRareCases(t *testing.T) {
-	for _, seed := range []uint64{150, 4956, 6331, 11715, 18837, 20120, 30330} {
+	for _, seed := range []uint64{150, 4956, 6331, 11715, 18837, 20120, 30330, 37357, 38831} {
 		if _, err := simulate(t, seed); err != nil {
 			t.Errorf("seed %d: %v", seed, err)
 		}
