@@ -21,7 +21,6 @@ type fleet struct {
 	jobs     []*sentJob
 	ledgers  map[*process]map[*sentJob]*delivery.Ledger
 	informed map[*process]bool
-	split    int // counts the partitions
 }
 
 // minionHost is one machine. A clone is another with the same id.
@@ -32,7 +31,6 @@ type minionHost struct {
 	named  bool     // that connection has answered its probe
 	busy   bool
 	inbox  []*sentJob
-	memory map[*sentJob]bool
 	runs   map[*sentJob]int
 }
 
@@ -40,7 +38,7 @@ type sentJob struct {
 	subject.Job
 	origin *process
 	until  time.Duration
-	split  int // fleet.split before any partition that it has met
+	parted bool // a partition has met it while it could be granted
 	denied map[subject.MinionID]bool
 }
 
@@ -53,14 +51,14 @@ func newFleet(w *world) *fleet {
 }
 
 func (f *fleet) addHost(id subject.MinionID, native bool) {
-	f.hosts = append(f.hosts, &minionHost{id: id, native: native, memory: map[*sentJob]bool{}, runs: map[*sentJob]int{}})
+	f.hosts = append(f.hosts, &minionHost{id: id, native: native, runs: map[*sentJob]int{}})
 }
 
 func (f *fleet) faults() []fault {
 	kinds := slices.DeleteFunc(faultKinds(), func(kind fault) bool {
 		return !slices.Contains([]string{"crash", "power cut in a write", "failed write", "clock jump"}, kind.name)
 	})
-	return append(kinds,
+	kinds = append(kinds,
 		fault{"orderly stop", func(_ *world, m *master) { f.stop(m) }},
 		fault{"partition", func(_ *world, m *master) {
 			m.cut = !m.cut && !f.shared && f.w.random.IntN(4) == 0
@@ -69,9 +67,6 @@ func (f *fleet) faults() []fault {
 		fault{"reboot of a minion", func(w *world, _ *master) {
 			h := pick(w, f.hosts)
 			h.at, h.inbox = nil, nil
-			if !h.native {
-				clear(h.memory)
-			}
 		}},
 		fault{"new address of a minion", func(w *world, _ *master) { pick(w, f.hosts).at = nil }},
 		fault{"busy minion", func(w *world, _ *master) {
@@ -84,6 +79,8 @@ func (f *fleet) faults() []fault {
 			}
 		}},
 	)
+	// A case that takes several faults in a row is likelier among few kinds.
+	return slices.DeleteFunc(kinds, func(kind fault) bool { return kind.name != "crash" && f.w.random.IntN(2) == 0 })
 }
 
 // ledger returns what a master knows of a job, or nil.
@@ -161,7 +158,7 @@ func (f *fleet) decides(p *process, job *sentJob) (decides, complete bool) {
 }
 
 func (f *fleet) publish(p *process) {
-	job := &sentJob{origin: p, until: f.w.now + 5*time.Second, split: f.split, denied: map[subject.MinionID]bool{}}
+	job := &sentJob{origin: p, until: f.w.now + 5*time.Second, denied: map[subject.MinionID]bool{}}
 	job.Resend = f.w.random.IntN(2) == 0
 	job.JID, job.Queued = fmt.Sprint("job", f.w.now.Milliseconds()), f.w.random.IntN(2) == 0
 	for _, h := range f.hosts {
@@ -231,11 +228,17 @@ func (f *fleet) stop(m *master) {
 	}
 }
 
+func (f *fleet) notePartition() {
+	if slices.ContainsFunc(f.masters, func(m *master) bool { return m.cut }) {
+		for _, job := range f.jobs {
+			job.parted = job.parted || f.w.now <= job.until
+		}
+	}
+}
+
 func (f *fleet) step() {
 	w, up := f.w, f.running()
-	if slices.ContainsFunc(f.masters, func(m *master) bool { return m.cut }) {
-		defer func() { f.split++ }()
-	}
+	defer f.notePartition()
 	if len(up) == 0 {
 		return
 	}
@@ -259,8 +262,7 @@ func (f *fleet) step() {
 func (h *minionHost) work() {
 	h.named = true
 	for _, job := range h.inbox {
-		if !h.memory[job] {
-			h.memory[job] = true
+		if !h.native || h.runs[job] == 0 { // a stock minion may have forgotten a job at any moment
 			h.runs[job]++
 		}
 	}
@@ -273,7 +275,7 @@ func (f *fleet) judge() (runs, denied int) {
 		h.work()
 		for _, job := range f.jobs {
 			runs += h.runs[job]
-			if h.runs[job] > 1 && (h.native || job.split == f.split) {
+			if h.runs[job] > 1 && (h.native || !job.parted) {
 				f.w.breach("%s has run %s twice", h.id, job.JID)
 			}
 			if job.denied[h.id] {
