@@ -178,7 +178,7 @@ func (b *Bus) join(ctx context.Context) error {
 	h.Changes, _ = b.Store.Named(store.ChangesStream) // openStore has asked for both
 	h.Audit, _ = b.Store.Named(store.AuditStream)
 	for _, l := range b.Store.Histories() {
-		h.Events.ReportCuts(l, o.Name, h.Clock)
+		h.Events.ReportLosses(l, o.Name, h.Clock)
 	}
 	h.Budget = cluster.NewBudget(o.MaxBytes, h.Events, o.Log)
 	b.closers = append(b.closers, b.servers.CloseReaders)
@@ -311,6 +311,7 @@ func (b *Bus) readStore(ctx context.Context, query subject.StoreQuery) (subject.
 	if len(page.Records) > 0 {
 		page.Cursor = page.Records[len(page.Records)-1].Seq
 	}
+	l.NoteSent(page.Records)
 	page.Records = l.Export(page.Records)
 	return page, err
 }

@@ -63,7 +63,7 @@ func (ev *Events) nextBatches(ctx context.Context, query subject.FollowQuery) ([
 	defer answered()
 	var reads sync.WaitGroup
 	for i, l := range logs {
-		q := store.Query{Have: plausible(l, query.Have), Hint: query.Hints[i]}
+		q := store.Query{Have: query.Have, Hint: query.Hints[i]}
 		reads.Go(func() {
 			defer answered()
 			if q.Hint.Boot != "" && q.Hint.Seq >= l.End() {
@@ -77,15 +77,4 @@ func (ev *Events) nextBatches(ctx context.Context, query subject.FollowQuery) ([
 	}
 	reads.Wait()
 	return batches, errors.Join(failures...)
-}
-
-// plausible drops the ids that this master has yet to give. The log would take them for a sign of a snapshot.
-func plausible(l *store.Log, have store.Position) store.Position {
-	have = store.Union(have)
-	for boot, spans := range have {
-		if l.Wrote(store.RecordID{Boot: boot}) {
-			have.Set(boot, spans.Shared(l.Spans(boot)))
-		}
-	}
-	return have
 }

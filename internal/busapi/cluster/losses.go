@@ -36,8 +36,12 @@ func remedyForFull(log string) string {
 	return "raise bus.max_size, or lower keep_jobs_seconds"
 }
 
-// ReportCuts tells whenever a log's size pushes out history before its time.
-func (ev *Events) ReportCuts(l *store.Log, master string, clock *store.Clock) {
+// ReportLosses tells whenever a log's size pushes out history before its time, or its ids turn out to be used twice.
+func (ev *Events) ReportLosses(l *store.Log, master string, clock *store.Clock) {
+	l.OnReuse(func() {
+		ev.Missed("the copies of the log", master, 0, "this master has gone on from a snapshot of its memory, "+
+			"so others may lack its first records; take snapshots of disks only")
+	})
 	var toldAt time.Duration
 	var toldAfter uint64
 	l.OnCut(func(cut store.Cut) {
@@ -98,8 +102,12 @@ func describeLoss(e subject.Event) (about, warning string) {
 		return "full " + log + master, fmt.Sprintf("the store of %s is full, and holds only %s of %s: %s",
 			master, time.Duration(kept)*time.Second, held, remedyForFull(log))
 	case e.Tag == subject.MissedTag:
-		return "missed " + fields.Text("consumer"), fmt.Sprintf("%s on %s may have missed %d records: %s",
-			fields.Text("consumer"), master, records, fields.Text("reason"))
+		what := "records"
+		if records > 0 {
+			what = fmt.Sprint(records, " records")
+		}
+		return "missed " + fields.Text("consumer"), fmt.Sprintf("%s on %s may have missed %s: %s",
+			fields.Text("consumer"), master, what, fields.Text("reason"))
 	case e.Tag != "":
 		return e.Tag, fmt.Sprintf("%d records left the store of the site %s before they could come up: "+
 			"raise keep_jobs_seconds or bus.max_size there", records, fields.Text("site"))

@@ -61,17 +61,19 @@ func (s *Sender) Read(ctx context.Context, query subject.FeedQuery) (feed subjec
 		}
 	}
 	if query.Query.Hint.Boot == "" {
+		l.NoteHeld(query.Query.Have)
 		query.Query.Have = store.Union(query.Query.Have, s.withheld(query, l.Position().Boots()))
 	}
 	batch, err := l.Next(ctx, query.Query, s.Wait)
 	if err != nil {
 		return feed, err
 	}
+	l.NoteSent(batch.Records)
 	// The records may come from a master that has just been met, and whose notes have come just ahead of them.
 	if err := s.checkIdentity(query.Link); err != nil {
 		return feed, err
 	}
-	records := slices.DeleteFunc(batch.Records, s.withheld(query, idsOf(batch.Records).Boots()).Holds)
+	records := slices.DeleteFunc(batch.Records, s.withheld(query, store.PositionOf(batch.Records).Boots()).Holds)
 	gone := store.Position{}
 	for boot, spans := range batch.Gone {
 		gone.Set(boot, spans.Without(s.row(query.Above, boot).Linked))
@@ -81,7 +83,7 @@ func (s *Sender) Read(ctx context.Context, query subject.FeedQuery) (feed subjec
 	case query.Link == nil:
 		var lost uint64
 		lost, err = s.decode(ctx, l, records, &feed)
-		feed.Note = settling(query.Above, store.Union(gone, idsOf(records)), l.Missed(gone)+lost)
+		feed.Note = settling(query.Above, store.Union(gone, store.PositionOf(records)), l.Missed(gone)+lost)
 	case query.Link.Urgent:
 		err = s.pack(query, slices.DeleteFunc(records, func(r store.Record) bool { return !awaited(r) }), &feed)
 	default:
@@ -89,14 +91,6 @@ func (s *Sender) Read(ctx context.Context, query subject.FeedQuery) (feed subjec
 		err = s.pack(query, records, &feed)
 	}
 	return feed, err
-}
-
-func idsOf(records []store.Record) store.Position {
-	ids := store.Position{}
-	for _, r := range records {
-		ids.Add(r)
-	}
-	return ids
 }
 
 func (s *Sender) checkIdentity(link *subject.FeedLink) error {
@@ -147,7 +141,7 @@ func (s *Sender) pack(query subject.FeedQuery, records []store.Record, feed *sub
 	link := query.Link
 	feed.Batch = subject.FeedBatch{
 		Secret: link.Secrets[0], Urgent: link.Urgent, Missed: feed.Note.Missed,
-		Receipts: s.receiptsFor(query.Above, idsOf(records)),
+		Receipts: s.receiptsFor(query.Above, store.PositionOf(records)),
 	}
 	for i, r := range records {
 		finished := feed.Batch.Receipts[r.ID.Boot][allLevels].Has(lift("", r).ID.N)

@@ -67,10 +67,12 @@ func (p *process) reaches(other *process) bool {
 	return p.running() && other.running() && !p.m.cut && !other.m.cut
 }
 
-func (m *master) start() {
+func (m *master) start() { m.startAs(rpc.BootID(fmt.Sprintf("%012x", m.site.w.random.Uint64()>>16))) }
+
+func (m *master) startAs(boot rpc.BootID) {
 	w, ctx, log := m.site.w, context.Background(), hclog.NewNullLogger()
 	p := &process{
-		m: m, boot: rpc.BootID(fmt.Sprintf("%012x", w.random.Uint64()>>16)), started: w.now, mount: &mount{m: m},
+		m: m, boot: boot, started: w.now, mount: &mount{m: m},
 		took: map[rpc.BootID]uint64{},
 	}
 	m.process = p
@@ -85,6 +87,9 @@ func (m *master) start() {
 	})
 	w.must(err)
 	p.store.SaveSelf()
+	for _, l := range p.store.Logs() {
+		l.OnReuse(func() { w.breach("%s takes itself for a snapshot of its memory", m.name) })
+	}
 	p.Tables = cluster.OpenTables(p.store.State)
 	p.notes = store.OpenTable[int](p.store.State, "note")
 	p.events = cluster.NewEvents(p.store, func() string { return m.site.name }, log)

@@ -71,19 +71,16 @@ func newWorld(seed uint64, log func(string, ...any)) *world {
 	w := &world{random: rand.New(rand.NewPCG(seed, 0)), trace: fnv.New64(), log: log, ordered: true, events: []*event{nil}}
 	w.keep = pick(w, []time.Duration{0, 24 * time.Hour, 24 * time.Hour, 10 * time.Minute})
 	for i, name := range []string{"top", "eu", "ams"} {
-		s := &site{w: w, name: name, cluster: name, shared: w.random.IntN(5) == 0, ledger: newLedger()}
+		shared, above := w.random.IntN(5) == 0, (*site)(nil)
 		if i > 0 {
-			s.above = pick(w, w.sites)
+			above = pick(w, w.sites)
 		}
-		streams := map[string]*stream{}
-		for j := range 1 + w.random.IntN(3) {
-			m := &master{site: s, name: fmt.Sprint(name, j), host: &host{w: w}, disk: newDisk(0)}
-			if s.shared {
-				m.disk.streams = streams
+		s := w.addSite(name, above, 1+w.random.IntN(3))
+		if s.shared = shared; shared {
+			for _, m := range s.masters {
+				m.disk.streams = s.masters[0].disk.streams
 			}
-			s.masters = append(s.masters, m)
 		}
-		w.sites = append(w.sites, s)
 		w.note("%s has %d masters, which keep records for %s; shared: %t", name, len(s.masters), w.keep, s.shared)
 	}
 	for _, kind := range faultKinds() {
@@ -93,6 +90,15 @@ func newWorld(seed uint64, log func(string, ...any)) *world {
 	}
 	w.settle()
 	return w
+}
+
+func (w *world) addSite(name string, above *site, masters int) *site {
+	s := &site{w: w, name: name, cluster: name, above: above, ledger: newLedger()}
+	for i := range masters {
+		s.masters = append(s.masters, &master{site: s, name: fmt.Sprint(name, i), host: &host{w: w}, disk: newDisk(0)})
+	}
+	w.sites = append(w.sites, s)
+	return s
 }
 
 // run strikes so many faults, with work between them and now and then a calm. It returns the first broken promise.

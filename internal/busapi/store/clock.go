@@ -139,7 +139,7 @@ func (c *Clock) leap() {
 	c.renewEra()
 }
 
-// rewound is called when others have ids that this master has yet to give.
+// rewound is called when others have ids that have never left this master.
 func (c *Clock) rewound() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

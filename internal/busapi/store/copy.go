@@ -46,9 +46,6 @@ var ErrAskAgain = errors.New("the log has moved on, and is asked anew")
 
 // Next answers a query. If the receiver lacks nothing, it waits for a record.
 func (l *Log) Next(ctx context.Context, q Query, wait time.Duration) (b Batch, err error) {
-	if w := l.writer.Load(); q.Have[w.boot].Highest() > w.given.Load() && w.leap == l.clock.lastLeap() {
-		l.clock.rewound()
-	}
 	end := l.End()
 	b.Hint = q.Hint
 	switch q.Hint.Boot {
@@ -91,6 +88,7 @@ func (l *Log) Import(ctx context.Context, records []Record) error {
 	if len(records) == 0 {
 		return nil
 	}
+	l.NoteHeld(PositionOf(records))
 	now := l.clock.Age()
 	for i, r := range records {
 		records[i].Born = now.minus(r.Age.bounded())

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -39,11 +38,13 @@ type Log struct {
 	caughtUp atomic.Int64 // the uptime at which CatchUp last began and then ended well
 	onNews   atomic.Pointer[func(Record)]
 	onCut    atomic.Pointer[func(Cut)]
+	onReuse  atomic.Pointer[func()]
 
 	waiting sync.Mutex
 	waiters map[string]*waiter
 
 	recent     recent
+	departures departures
 	followers  followers
 	peerPlaces peerPlaces
 	readAhead  readAhead
@@ -61,37 +62,6 @@ type contents interface {
 	start(have Position) (first uint64, gone Position)
 }
 
-// writer gives the ids of the records that are written here.
-type writer struct {
-	boot rpc.BootID
-	leap Tick // Clock.lastLeap when it began
-	// given is the last counter that it has given, and written the last that has been applied.
-	given, written atomic.Uint64
-	reserved       atomic.Uint64 // the last counter of Log.Reserve
-}
-
-// renewWriter begins counting anew, under another name, if the clock has leapt.
-func (l *Log) renewWriter() {
-	leap := l.clock.lastLeap()
-	if w := l.writer.Load(); w != nil && w.leap == leap {
-		return
-	}
-	w := &writer{boot: l.owner.options.Boot, leap: leap}
-	if l.config.Transient {
-		w.boot += transientMark
-	}
-	if l.config.Digest {
-		w.boot += digestMark
-	}
-	if leap != 0 {
-		w.boot += rpc.BootID("x" + strconv.FormatInt(int64(leap), 36))
-	}
-	l.writer.Store(w)
-}
-
-// Wrote reports whether an id is of this boot.
-func (l *Log) Wrote(id RecordID) bool { return id.WrittenBy(l.owner.options.Boot) }
-
 type waiter struct {
 	changed chan struct{}
 	users   int
@@ -104,7 +74,8 @@ func (s *Store) openLog(ctx context.Context, config StreamConfig) (*Log, error) 
 	}
 	l := &Log{
 		config: config, owner: s, stream: stream, clock: s.Clock, log: s.options.Log.With("stream", config.Name),
-		waiters: map[string]*waiter{},
+		waiters:    map[string]*waiter{},
+		departures: departures{sent: map[rpc.BootID]uint64{}, reused: map[rpc.BootID]bool{}},
 	}
 	l.renewWriter()
 	if !s.options.Stepped {
@@ -159,6 +130,9 @@ func (l *Log) apply(records []Record) {
 		}
 		if w := l.writer.Load(); r.ID.Boot == w.boot {
 			w.written.Store(max(w.written.Load(), r.ID.N))
+			if r.ID.N > w.given.Load() { // shared streams have outlived a snapshot
+				l.noteReuse(w.boot)
+			}
 		} else {
 			l.clock.observeBirth(r.Born)
 		}

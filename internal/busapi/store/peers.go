@@ -85,7 +85,10 @@ func (l *Log) ServePull(ctx context.Context, pull Pull, wait time.Duration) (Bat
 	if pull.Query.Hint.Boot == "" {
 		l.owner.State.Barrier()
 	}
+	l.NoteHeld(pull.Query.Have)
+	pull.Query.Have = l.trusted(pull.Query.Have)
 	batch, err := l.Next(ctx, pull.Query, wait)
+	l.NoteSent(batch.Records)
 	if batch.Behind > 0 {
 		l.followers.noteLag(pull.From)
 	}
@@ -112,9 +115,16 @@ func (s *Store) Follow(
 	var stateCopied atomic.Uint64
 	for i, l := range s.logs {
 		var barrier uint64
+		var leap Tick
 		loops = append(loops, &Loop[Batch]{
-			Where: func(context.Context) (Position, error) { return l.Position(), nil },
+			Where: func(context.Context) (Position, error) {
+				leap = l.clock.lastLeap()
+				return l.trusted(l.Position()), nil
+			},
 			Read: func(ctx context.Context, q Query) (Batch, Hint, error) {
+				if leap != l.clock.lastLeap() { // it may have claimed ids that it has given twice
+					return Batch{}, Hint{}, ErrAskAgain
+				}
 				if q.Hint.Boot != "" {
 					q.Have = l.Lately()
 				}

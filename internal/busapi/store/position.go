@@ -96,6 +96,15 @@ func (s Spans) Shared(other Spans) Spans { return s.Without(s.Without(other)) }
 // It is the one way in which peers, sites, salvage and consumers say where they are.
 type Position map[rpc.BootID]Spans
 
+// PositionOf returns the ids that some records account for.
+func PositionOf(records []Record) Position {
+	ids := Position{}
+	for _, r := range records {
+		ids.Add(r)
+	}
+	return ids
+}
+
 // Has reports whether the position has an id.
 func (p Position) Has(id RecordID) bool { return p[id.Boot].Has(id.N) }
 
