@@ -228,6 +228,21 @@ func TestASiteThatLosesItsCachedirSendsNothingTwiceAndKeepsNothingBack(t *testin
 	awaitMarks(t, top.Node, "carried", "waiting", "after")
 }
 
+func TestANewSiteWithACopyOfAnothersKeysKeepsItsEarlierHistory(t *testing.T) {
+	t.Parallel()
+	top := startSite(t, "top", 1, "", nil)
+	eu := startSite(t, "eu", 1, "", top)
+	ams := layOutSite(t, "ams", 1, "", top)
+	harness.Check(t, os.RemoveAll(ams.Path("pki")))
+	harness.Check(t, os.CopyFS(ams.Path("pki"), os.DirFS(eu.Path("pki"))))
+	mark(ams.Start(), "private")
+	top.Admit("ams")
+	ams.syndics[0].Start()
+	awaitSite(top.Node, "ams")
+	mark(ams.Node, "linked")
+	awaitMarks(t, top.Node, "linked")
+}
+
 func TestASiteUsesNoNameThatWasGrantedToAnotherIdentity(t *testing.T) {
 	t.Parallel()
 	m := harness.NewMaster(t, harness.Natron(t), "").Start()

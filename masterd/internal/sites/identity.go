@@ -23,8 +23,9 @@ import (
 // first.
 const spareFile = "site"
 
-// secretFile, under pki_dir, has the Identity.Secret of a site that has been linked.
+// secretFile, under pki_dir, has the name and the Identity.Secret of a site that has been linked, on a line each.
 // A master that has lost its whole cachedir thus sends nothing up twice, and keeps nothing back.
+// A site that is granted another name has only a copy of the file, and its link is its first.
 const secretFile = "natron/site-secret"
 
 // identify answers subject.Identify.
@@ -41,16 +42,17 @@ func (s *Service) identify(ctx context.Context, naming subject.Naming) (subject.
 	}
 	secretPath := filepath.Join(s.cfg.PKIDir, secretFile)
 	kept, _ := os.ReadFile(secretPath) // there is none before the first link
+	linkedAs, secret, _ := strings.Cut(strings.TrimSpace(string(kept)), "\n")
 	// A new master has only the bus key in common with the others, until it has met them.
 	derived := hex.EncodeToString(s.ring.Secrets()[0].Derive(16, "site secret"))
-	identity.Secret = cmp.Or(identity.Secret, strings.TrimSpace(string(kept)), derived)
+	identity.Secret = cmp.Or(identity.Secret, secret, derived)
 	// While the syndic was asking, this master may have heard the true identity from another.
 	// The answer is then not for this site.
 	current := naming.Asked.Cluster == identity.Cluster && naming.Asked.Site == cmp.Or(s.cfg.Bus.Site, identity.Site)
 	if naming.Granted != "" && current && (identity.Since == 0 || naming.Granted != identity.Site) {
 		identity.Site = naming.Granted
 		identity.Named = s.Clock.Now()
-		if identity.Since == 0 && len(kept) == 0 {
+		if identity.Since == 0 && linkedAs != naming.Granted {
 			identity.Before = store.Union(s.Events.Log.Position(), s.Events.Returns.Position())
 		}
 		identity.Since = cmp.Or(identity.Since, identity.Named)
@@ -66,8 +68,8 @@ func (s *Service) identify(ctx context.Context, naming subject.Naming) (subject.
 		text, _ := json.Marshal(identity) // plain values always encode
 		s.writeSpare(filepath.Join(s.cfg.StoreDir(), spareFile), identity.Site+"\n"+string(text))
 	}
-	if identity.Since != 0 && identity.Secret+"\n" != string(kept) {
-		s.writeSpare(secretPath, identity.Secret)
+	if identity.Since != 0 && (identity.Site != linkedAs || identity.Secret != secret) {
+		s.writeSpare(secretPath, identity.Site+"\n"+identity.Secret)
 	}
 	if s.cfg.Bus.Site != "" {
 		identity.Site = s.cfg.Bus.Site
