@@ -8,6 +8,9 @@ import (
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/busapi/subject"
+	"github.com/natron-salt/natron/internal/busapi/usersocket"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -50,8 +53,44 @@ func TestLargeResultsComeWholeAndAreStillNarrowed(t *testing.T) {
 			t.Errorf("%s gets %.10q and %.10q", user, got.Return, results)
 		}
 	}
+	for user, want := range map[string]map[string]string{"admin": want, "ann": {"m0": want["m0"]}} {
+		out := s.Run("salt-run", "-a", "sharedsecret", "--username", user, "--password", secret, "jobs.lookup_jid", jid, "--out=json").Want(0).Out
+		var got map[string]string
+		if err := json.Unmarshal([]byte(out), &got); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("salt-run gives %s %.10q: %v", user, got, err)
+		}
+	}
+	checkPagesOfAUser(t, s, jid)
 	if one, two := s.post(admin, "/", lookup).body, s.post(admin, "/", "["+lookup+", "+lookup+"]").body; !strings.HasPrefix(two, strings.TrimSuffix(one, "]}")) {
 		t.Error("a result in pages is written in another way than a whole one")
+	}
+}
+
+// checkPagesOfAUser demands that ann's command gets pages, and that no request of its own widens them.
+func checkPagesOfAUser(t *testing.T, s *site, jid string) {
+	t.Helper()
+	conn, err := usersocket.DialUser(s.Path("run"))
+	harness.Check(t, err)
+	defer conn.Close()
+	ctx := t.Context()
+	_, err = usersocket.Greet.Call(ctx, conn, subject.Credentials{Login: "sharedsecret", User: "ann", Password: secret})
+	harness.Check(t, err)
+	result, err := subject.RunRunner.Call(ctx, conn, subject.RunnerCall{
+		Function: "jobs.lookup_jid", Args: wire.Marshal(value.NewList(jid)), Pages: true,
+	})
+	if err != nil || result.More.Token == "" {
+		t.Fatalf("the result has no pages: %v", err)
+	}
+	query := subject.ResultQuery{Token: result.More.Token}
+	_, plain := subject.ReadResult.Call(ctx, conn, query)
+	_, packed := subject.ReadPackedResult.Call(ctx, conn, query)
+	_, foreign := subject.ReadResultFor.Call(ctx, conn, subject.NarrowedQuery{Query: subject.ResultQuery{Token: "other"}})
+	for _, err := range []error{plain, packed, foreign} {
+		harness.Check(t, harness.Holds(fmt.Sprint(err), "no such result"))
+	}
+	asAdmin := subject.Narrowing{Caller: subject.Caller{User: "admin", Login: "sharedsecret"}, JID: jid}
+	if page, err := subject.ReadResultFor.Call(ctx, conn, subject.NarrowedQuery{Query: query, Narrowing: asAdmin}); err != nil || page.Entries.Truth() {
+		t.Errorf("ann reads %.100q as admin: %v", page.Entries, err)
 	}
 }
 

@@ -28,6 +28,7 @@ type session struct {
 	viewer subject.Viewer // zero until a greeting is admitted
 	token  string
 	jobs   map[subject.JID]bool // those that it has published
+	more   subject.MoreResult   // of its last runner
 }
 
 // maxJobs bounds the jobs of one connection.
@@ -41,6 +42,9 @@ func newSession(e *Edge, g *usersocket.User) *session {
 	usersocket.Serve(g, subject.Check, admitted(v, v.check))
 	usersocket.Serve(g, subject.Resolve, admitted(v, v.resolve))
 	usersocket.Serve(g, subject.RunRunner, admitted(v, v.run))
+	usersocket.Serve(g, subject.ReadResult, admitted(v, v.readPages(subject.ReadResult)))
+	usersocket.Serve(g, subject.ReadPackedResult, admitted(v, v.readPages(subject.ReadPackedResult)))
+	usersocket.Serve(g, subject.ReadResultFor, admitted(v, v.readNarrowedPage))
 	usersocket.Serve(g, subject.PrepareBatch, admitted(v, v.prepareBatch))
 	usersocket.Serve(g, subject.StartBatch, admitted(v, v.startBatch))
 	usersocket.Serve(g, subject.FollowRollout, admitted(v, v.followRollout))
@@ -60,7 +64,7 @@ func (v *session) greet(ctx context.Context, given subject.Credentials) (admissi
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.viewer, v.token = subject.Viewer{}, ""
+	v.viewer, v.token, v.more = subject.Viewer{}, "", subject.MoreResult{}
 	clear(v.jobs)
 	if err == nil && admission.Denial.Reason == "" {
 		v.viewer = subject.Viewer{Caller: admission.Caller, Token: admission.Token.ID}
@@ -197,16 +201,6 @@ func (v *session) resolve(
 	}
 	matched, err := subject.Reachable.Call(ctx, v.edge.conn, subject.Reach{Caller: who.Caller, Minions: found.Matched})
 	return subject.Resolution{Target: selection.Target, Matched: matched}, err
-}
-
-func (v *session) run(ctx context.Context, who subject.Viewer, asked subject.RunnerCall) (subject.RunnerResult, error) {
-	if err := rewrite(&asked.Args); err != nil {
-		return subject.RunnerResult{}, err
-	}
-	return subject.RunFor.Call(ctx, v.edge.conn, subject.RunnerCall{
-		Caller: who.Caller, Function: asked.Function, Wheel: asked.Wheel, Args: asked.Args, Async: asked.Async,
-		Follows: asked.Follows,
-	})
 }
 
 func (v *session) describeSight(ctx context.Context, who subject.Viewer, _ subject.Caller) (subject.Sight, error) {

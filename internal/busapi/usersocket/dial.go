@@ -19,8 +19,8 @@ import (
 	"github.com/natron-salt/natron/internal/sys/unixsock"
 )
 
-// proxyName is the name of the master, as a user's connection knows it.
-const proxyName = "guest"
+// ProxyName is the name of the master, as a user's connection knows it.
+const ProxyName = "guest"
 
 // DialUser connects to the users' socket in sockDir. The first call must be Greet.
 //
@@ -39,7 +39,7 @@ func DialUser(sockDir string) (*rpc.Conn, error) {
 		return nil, err
 	}
 	private, err := server.NewServer(&server.Options{
-		ServerName: proxyName, NoSigs: true, NoLog: true, DontListen: true, NoSystemAccount: true,
+		ServerName: ProxyName, NoSigs: true, NoLog: true, DontListen: true, NoSystemAccount: true,
 		MaxPayload: rpc.MaxPayload,
 	})
 	if err != nil {
