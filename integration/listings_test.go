@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
 )
 
@@ -70,5 +71,31 @@ func TestLargeResultsComeWholeAndInOrder(t *testing.T) {
 		if path, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%s", m.Pid(), fd.Name())); strings.Contains(path, "natron-result") {
 			t.Errorf("the master still holds %s", path)
 		}
+	}
+}
+
+func TestTheGrainsOfALargeSiteComeWholeAndInOrder(t *testing.T) {
+	t.Parallel()
+	top := startSite(t, "top", 1, "", nil)
+	ams := layOutSite(t, "ams", 1, "syndic_allow: ['cache.*']", top)
+	key := simulate(top.Node, "any").Key.Public.PEM
+	var ids []string
+	for i := range 1100 { // three batches from the site, and three pages
+		id := fmt.Sprintf("m%04d", i)
+		grains := wire.Marshal(value.NewDict("own", strings.Repeat(id, 500)))
+		harness.Write(t, ams.Dir, map[string]string{"pki/minions/" + id: key, "cache/grains/" + id + ".p": string(grains)})
+		ids = append(ids, id)
+	}
+	ams.start("ams", top)
+	harness.Await(t, "all grains", func() error {
+		var got map[string]map[string]string
+		harness.Check(t, json.Unmarshal([]byte(top.Run("salt-run", "cache.grains", "m*", "--out=json").Want(0).Out), &got))
+		if i := slices.IndexFunc(ids, func(id string) bool { return got[id]["own"] != strings.Repeat(id, 500) }); i >= 0 {
+			return fmt.Errorf("%s has %.40q", ids[i], got[ids[i]])
+		}
+		return nil
+	})
+	if shown := regexp.MustCompile(`(?m)^m\d+`).FindAllString(top.Run("salt-run", "cache.grains", "m*").Want(0).Out, -1); !slices.Equal(shown, ids) {
+		t.Errorf("it shows %v", shown)
 	}
 }

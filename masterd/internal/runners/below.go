@@ -6,10 +6,12 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/pytext"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -85,39 +87,66 @@ func (e *Env) everywhere(ctx context.Context, s spread) (any, error) {
 	if !e.reachesBelow() {
 		return s.here(s.selection.Target)
 	}
-	s.selection.NamesOnly, s.selection.Returned = true, true
-	found, err := subject.Resolve.Call(ctx, e.Conn, s.selection)
+	answered, err := e.eachSite(ctx, s.selection, func(part *sitePart) (err error) {
+		if part.site == "" {
+			part.result, err = s.here(subject.ListTarget(part.ids()))
+			return err
+		}
+		result, err := e.ownDataOf(ctx, part.site, s.there(part.ids()))
+		part.result = result.Value()
+		return err
+	})
+	if len(answered) == 0 && err == nil {
+		return s.here(subject.ListTarget([]subject.MinionID{}))
+	}
+	var joined any
+	for _, part := range answered {
+		joined = join(joined, part.result, part.names, s.depth)
+	}
+	return joined, err
+}
+
+// sitesAtOnce bounds the sites that one runner asks at a time, and so the answers that it holds.
+const sitesAtOnce = 32
+
+// eachSite asks the sites that have some of the minions, and returns those that have answered.
+// It fails if this master's own part does, or all do.
+func (e *Env) eachSite(
+	ctx context.Context, selection subject.Selection, ask func(*sitePart) error,
+) (answered []*sitePart, _ error) {
+	selection.NamesOnly, selection.Returned = true, true
+	found, err := subject.Resolve.Call(ctx, e.Conn, selection)
 	if err != nil {
 		return nil, err
 	}
 	e.noteUnjudged(found)
 	parts := e.bySite(found.Matched)
-	if len(parts) == 0 {
-		return s.here(subject.ListTarget([]subject.MinionID{}))
-	}
-	var asking sync.WaitGroup
+	var asking errgroup.Group
+	asking.SetLimit(sitesAtOnce)
 	for _, part := range parts {
-		asking.Go(func() { e.fill(ctx, part, s) })
+		asking.Go(func() error {
+			part.err = ask(part)
+			return nil
+		})
 	}
-	asking.Wait()
-	if !slices.ContainsFunc(parts, func(part *sitePart) bool { return part.err == nil }) {
+	_ = asking.Wait() // each part has its own error
+	if len(parts) > 0 && !slices.ContainsFunc(parts, func(part *sitePart) bool { return part.err == nil }) {
 		for _, part := range parts[1:] {
 			parts[0].err = fmt.Errorf("%w; %w", parts[0].err, part.err)
 		}
 		return nil, parts[0].err
 	}
-	var joined any
 	for _, part := range parts {
 		switch {
 		case part.err == nil:
-			joined = join(joined, part.result, part.names, s.depth)
+			answered = append(answered, part)
 		case part.site == "":
 			return nil, part.err
 		default:
 			e.note("this leaves out %s: %v", pytext.Count(len(part.names), "minion"), part.err)
 		}
 	}
-	return joined, nil
+	return answered, nil
 }
 
 // noteUnjudged tells of the sites whose minions a target could not be judged on.
@@ -134,13 +163,10 @@ func (e *Env) noteUnjudged(found subject.Resolution) {
 	}
 }
 
-func (e *Env) fill(ctx context.Context, part *sitePart, s spread) {
-	if part.site == "" {
-		part.result, part.err = s.here(subject.ListTarget(part.ids()))
-		return
-	}
-	result, err := e.atSite(ctx, subject.SiteCall{Site: part.site, Function: e.function, Local: true}, s.there(part.ids()))
-	part.result, part.err = result.Value.Value(), err
+// ownDataOf has a site run this runner on its own data, and returns only the value.
+func (e *Env) ownDataOf(ctx context.Context, site string, args function.Args) (wire.Raw, error) {
+	result, err := e.atSite(ctx, subject.SiteCall{Site: site, Function: e.function, Local: true}, args)
+	return result.Value, err
 }
 
 // join adds one site's result to the others', under the names of its minions. It can speak of no other minion.

@@ -1,8 +1,11 @@
 package runners
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"strings"
+	"sync"
 
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
@@ -33,13 +36,59 @@ func cached(kind subject.DataQuery) func(context.Context, *Env, targetArgs) (any
 	return func(ctx context.Context, e *Env, a targetArgs) (any, error) {
 		e.secret = e.secret || kind.Pillar
 		if e.reachesBelow() {
-			e.pages = nil // the answers of the sites are merged into this master's
+			return e.cachedEverywhere(ctx, kind, a.target())
 		}
-		return e.everywhere(ctx, spread{
-			selection: subject.Selection{Target: a.target()}, there: listed(),
-			here: func(t subject.Target) (any, error) { return e.cachedHere(ctx, kind, t) },
-		})
+		return e.cachedHere(ctx, kind, a.target())
 	}
+}
+
+// siteBatch is how many minions' data a site is asked for at once.
+const siteBatch = 512
+
+// cachedEverywhere sorts the answers of all sites in a spool.
+func (e *Env) cachedEverywhere(ctx context.Context, kind subject.DataQuery, t subject.Target) (*value.Dict, error) {
+	all := newSpool(e.Config.Cachedir)
+	all.secret = kind.Pillar
+	var adding sync.Mutex
+	add := func(part *sitePart, entries wire.Fields) error {
+		adding.Lock()
+		defer adding.Unlock()
+		for _, entry := range entries {
+			if name, asked := part.names[entry.Key]; asked { // a site can speak of no other minion
+				if err := all.add(name, entry.Value); err != nil {
+					return err
+				}
+				delete(part.names, entry.Key) // what is left is missing, should a later batch fail
+			}
+		}
+		return nil
+	}
+	_, err := e.eachSite(ctx, subject.Selection{Target: t}, func(part *sitePart) error {
+		for ids := range slices.Chunk(part.ids(), siteBatch) {
+			entries, err := e.cachedAt(ctx, part.site, kind, ids)
+			if err = cmp.Or(err, add(part, entries)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		all.close()
+		return nil, err
+	}
+	return e.list(ctx, all.listing())
+}
+
+// cachedAt is cachedEntries for a site, or with "" for this master's own.
+func (e *Env) cachedAt(ctx context.Context, site string, kind subject.DataQuery, ids []string) (wire.Fields, error) {
+	if site == "" {
+		return e.cachedEntries(ctx, kind, ids)
+	}
+	result, err := e.ownDataOf(ctx, site, listed()(ids))
+	if err != nil {
+		return nil, err
+	}
+	return wire.Split(result)
 }
 
 // dataBatch is how many minions' data is asked for at once.

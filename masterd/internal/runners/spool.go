@@ -16,6 +16,7 @@ import (
 // What exceeds a page even so goes to a file that has no name.
 type spool struct {
 	dir     string
+	secret  bool     // keeps all in memory
 	file    *os.File // nil while all is in buffer
 	written int
 	buffer  []byte // what follows the bytes in the file
@@ -31,7 +32,7 @@ func newSpool(dir string) *spool { return &spool{dir: dir, entries: map[string]e
 func (s *spool) add(key string, v wire.Raw) error {
 	s.block = s2.Encode(s.block[:cap(s.block)], v)
 	s.size += len(v)
-	if len(s.buffer)+len(s.block) > pageBytes && len(s.buffer) > 0 {
+	if len(s.buffer)+len(s.block) > pageBytes && len(s.buffer) > 0 && !s.secret {
 		if err := s.flush(); err != nil {
 			return fmt.Errorf("a large result needs room in cachedir while it is sorted: %w", err)
 		}
