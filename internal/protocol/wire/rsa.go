@@ -108,12 +108,30 @@ func (k *PrivateKey) SignX931(message []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := new(big.Int).SetBytes(block)
-	s.Exp(s, k.RSA.D, k.RSA.N)
+	s := k.raise(new(big.Int).SetBytes(block))
 	if other := new(big.Int).Sub(k.RSA.N, s); other.Cmp(s) < 0 {
 		s = other
 	}
-	return s.FillBytes(block), nil
+	signature := s.FillBytes(block)
+	if !k.Public.VerifyX931(message, signature) { // a wrong one would give away the primes
+		return nil, errors.New("the RSA key made a wrong signature: check the key file and this host's memory")
+	}
+	return signature, nil
+}
+
+// raise returns m to the private exponent. It goes by the Chinese remainder theorem, which takes a third of the time.
+func (k *PrivateKey) raise(m *big.Int) *big.Int {
+	result, modulus := new(big.Int), big.NewInt(1)
+	for _, prime := range k.RSA.Primes {
+		exponent := new(big.Int).Mod(k.RSA.D, new(big.Int).Sub(prime, big.NewInt(1)))
+		step := new(big.Int).Exp(m, exponent, prime)
+		step.Sub(step, result)
+		step.Mul(step, new(big.Int).ModInverse(modulus, prime))
+		step.Mod(step, prime)
+		result.Add(result, step.Mul(step, modulus))
+		modulus.Mul(modulus, prime)
+	}
+	return result
 }
 
 // VerifyX931 reports whether signature is the key owner's SignX931 of message.

@@ -91,6 +91,16 @@ func TestCryptographyEqualsSalts(t *testing.T) {
 	}
 }
 
+func TestASealedMessageOfAnyLengthOpens(t *testing.T) {
+	key := NewKey()
+	for n := range 600 {
+		body := bytes.Repeat([]byte{byte(n)}, n)
+		if got, err := key.Open("", key.Seal("", body)); err != nil || !bytes.Equal(got, body) {
+			t.Fatalf("%d bytes: got %d, %v", n, len(got), err)
+		}
+	}
+}
+
 var hostile = [][]byte{
 	unhex("ddffffffff"), unhex("df01000000"), unhex("c640000000"), unhex("c1"), unhex("0101"), unhex("81900" + "1"),
 	append(bytes.Repeat([]byte{0x91}, 2000), 1),
