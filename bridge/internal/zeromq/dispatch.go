@@ -20,20 +20,21 @@ import (
 // for one another, so a slow pillar delays no file and no return.
 type lane struct {
 	capacity *semaphore.Weighted // in bytes
-	least    int                 // what a request counts for at least
-	timeout  time.Duration
+	// A request counts for its size, within least and most. So two always fit into a lane.
+	least, most int
+	timeout     time.Duration
 }
 
 const (
 	laneBytes = 32 << 20
-	// returnBytes is enough for two commits of the store. More would only wait there, in several copies.
-	returnBytes = 2 << 20
-	// heaviest is the most that one request counts for: two always fit into a lane.
+	// returnBytes, once compressed, is about what the store takes in one commit.
+	returnBytes = 8 << 20
+	// heaviest is the most that any other request counts for.
 	heaviest = 1 << 20
 )
 
 func newLane(requests, bytes int, timeout time.Duration) *lane {
-	return &lane{semaphore.NewWeighted(int64(bytes)), bytes / requests, timeout}
+	return &lane{semaphore.NewWeighted(int64(bytes)), bytes / requests, heaviest, timeout}
 }
 
 // lanes is also the fixed list of the commands that a minion may send.
@@ -49,6 +50,8 @@ func newLanes() lanes {
 		of: map[subject.Command]*lane{}, files: newLane(32, laneBytes, time.Minute),
 		listings: newLane(4, 4*heaviest, time.Minute), peers: newLane(256, laneBytes, time.Hour),
 	}
+	returns := newLane(4096, returnBytes, time.Minute)
+	returns.most = returnBytes / 2
 	for lane, commands := range map[*lane][]subject.Command{
 		l.files: {
 			subject.CmdFileHash, subject.CmdFileFind, subject.CmdFileHashAndStat, subject.CmdServeFile,
@@ -57,8 +60,8 @@ func newLanes() lanes {
 		l.listings: {
 			subject.CmdFileList, subject.CmdDirList, subject.CmdEmptyDirList, subject.CmdSymlinkList,
 		},
-		newLane(64, laneBytes, 6*time.Minute):   {subject.CmdPillar, subject.CmdMasterTops},
-		newLane(4096, returnBytes, time.Minute): {subject.CmdReturn, subject.CmdSyndicReturn},
+		newLane(64, laneBytes, 6*time.Minute): {subject.CmdPillar, subject.CmdMasterTops},
+		returns:                               {subject.CmdReturn, subject.CmdSyndicReturn},
 		newLane(1024, laneBytes, time.Minute): {
 			subject.CmdEvent, subject.CmdMine, subject.CmdMineDelete, subject.CmdMineFlush,
 			subject.CmdRegisterResources, subject.CmdRevokeAuth, subject.CmdSite,
@@ -106,7 +109,7 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 			}
 		}
 	}
-	weight := int64(min(max(r.load.Size(), lane.least), heaviest))
+	weight := int64(min(max(r.load.Size(), lane.least), lane.most))
 	if !lane.capacity.TryAcquire(weight) {
 		if err := lane.capacity.Acquire(ctx, weight); err != nil {
 			return nil, err
@@ -118,7 +121,7 @@ func (b *Bridge) dispatch(ctx context.Context, p *peer, r *request) (wire.Raw, e
 		}
 	}
 	call, cancel := context.WithTimeout(ctx, lane.timeout)
-	reply, err := cmd.Endpoint().Call(call, b.conn, b.stamped(r))
+	reply, err := cmd.Endpoint().Give(call, b.conn, b.stamped(r))
 	cancel()
 	if err == nil && lane != b.lanes.peers {
 		err = b.budgets.forReply(p, len(reply)) // in the lane, so that no more are made meanwhile

@@ -35,6 +35,8 @@ func Encode(v any) ([]byte, error) {
 	switch v := v.(type) {
 	case Encoded:
 		return v, nil
+	case given:
+		return Encode(v.request)
 	case Codec:
 		return v.EncodeMessage(), nil
 	case wire.Raw:

@@ -76,6 +76,9 @@ func (c *Conn) Node() BootID {
 	return c.Home()
 }
 
+// inLoneMaster reports whether the connection is inside a master that no other can join.
+func (c *Conn) inLoneMaster() bool { return c.registry != nil && c.nc.ConnectedClusterName() == "" }
+
 // Done returns a channel that closes with the connection.
 func (c *Conn) Done() <-chan struct{} { return c.ctx.Done() }
 

@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,8 +14,8 @@ import (
 // return or a file costs.
 //
 // The shortcut behaves as NATS does, and one suite tests both. Request and reply are encoded, so caller and handler
-// share no memory. The handler runs on a goroutine of its own, under the request's deadline but not under the caller's
-// context, and goes on if the caller stops waiting.
+// share no memory, unless the caller gives its request away. The handler runs on a goroutine of its own, under the
+// request's deadline but not under the caller's context, and goes on if the caller stops waiting.
 type Registry struct {
 	services  sync.Map // endpoint name to *directService
 	observers sync.Map // endpoint name to []observer
@@ -52,9 +53,24 @@ type directReply struct {
 	err  error
 }
 
+// given is a request of Endpoint.Give.
+type given struct{ request any }
+
+// readerOf returns the function by which a handler gets a request.
+func readerOf(request any) (read func(into any) error, err error) {
+	if gift, ok := request.(given); ok {
+		return func(into any) error {
+			reflect.ValueOf(into).Elem().Set(reflect.ValueOf(gift.request))
+			return nil
+		}, nil
+	}
+	body, err := encodeMessage(request)
+	return func(into any) error { return Decode(body, into) }, err
+}
+
 // call sends a request from a connection. ctx has a deadline.
 func (s *directService) call(ctx context.Context, from *Conn, request, reply any) error {
-	body, err := encodeMessage(request)
+	read, err := readerOf(request)
 	switch {
 	case err != nil:
 		return err
@@ -67,7 +83,7 @@ func (s *directService) call(ctx context.Context, from *Conn, request, reply any
 	}
 	deadline, _ := ctx.Deadline()
 	answered := make(chan directReply, 1)
-	go s.answer(deadline, body, answered)
+	go s.answer(deadline, read, answered)
 	select {
 	case answer := <-answered:
 		if answer.err != nil {
@@ -82,7 +98,7 @@ func (s *directService) call(ctx context.Context, from *Conn, request, reply any
 }
 
 // answer waits for a slot and runs the handler. A request whose deadline passes first gets no answer.
-func (s *directService) answer(deadline time.Time, request []byte, answered chan<- directReply) {
+func (s *directService) answer(deadline time.Time, read func(any) error, answered chan<- directReply) {
 	defer s.conn.handlers.Done()
 	ctx, cancel := context.WithDeadline(s.conn.ctx, deadline)
 	defer cancel()
@@ -92,7 +108,7 @@ func (s *directService) answer(deadline time.Time, request []byte, answered chan
 	case <-ctx.Done():
 	}
 	if ctx.Err() == nil {
-		body, err := s.handle.run(ctx, s.conn.log, s.name, func(into any) error { return Decode(request, into) })
+		body, err := s.handle.run(ctx, s.conn.log, s.name, read)
 		answered <- directReply{body, err}
 	}
 }

@@ -46,6 +46,13 @@ func (e Endpoint[Q, R]) Call(ctx context.Context, c *Conn, request Q) (reply R, 
 	return reply, err
 }
 
+// Give is Call for a large request that the caller has checked, and does not use again. Within one master, the
+// handler gets the request itself and no copy.
+func (e Endpoint[Q, R]) Give(ctx context.Context, c *Conn, request Q) (reply R, err error) {
+	err = c.call(ctx, e.name, given{request}, &reply)
+	return reply, err
+}
+
 // CallNode asks one master.
 func (e Endpoint[Q, R]) CallNode(ctx context.Context, c *Conn, node BootID, request Q) (reply R, err error) {
 	err = c.callNode(ctx, node, e.name, request, &reply)
@@ -147,8 +154,11 @@ func (c *Conn) serve(name string, limit int, handle handler) error {
 			c.reply(ctx, msg, body, err)
 		})
 	}
-	return errors.Join(c.subscribe(serviceSubject(c.Node(), name), "", accept),
-		c.subscribe(serviceSubject(anyNode, name), "masters", accept))
+	err := c.subscribe(serviceSubject(c.Node(), name), "", accept)
+	if err != nil || c.inLoneMaster() { // whose callers have all asked it by name first
+		return err
+	}
+	return c.subscribe(serviceSubject(anyNode, name), "masters", accept)
 }
 
 // take waits for a free slot, and then handles a request beside the caller unless its deadline has passed.

@@ -108,6 +108,21 @@ func TestCallerAndHandlerShareNoMemory(t *testing.T) {
 	})
 }
 
+func TestAGivenRequestArrivesAsACalledOneDoes(t *testing.T) {
+	overBoth(t, func(t *testing.T, server, caller *rpc.Conn) {
+		mine := subject.CmdMine.Endpoint()
+		check(t, mine.Serve(server, 1, func(_ context.Context, r subject.MinionRequest) (wire.Raw, error) {
+			return wire.Marshal(fmt.Sprint(r)), nil
+		}))
+		load := wire.Fields{{Key: "data", Value: wire.Marshal("sent")}}
+		request := subject.MinionRequest{Minion: "web", Bridge: "edge", Deleted: 7, Load: load}
+		want := fmt.Sprint(request)
+		if got := bustest.Must(mine.Give(t.Context(), caller, request)).Value(); got != want {
+			t.Errorf("got %v, want %v", got, want)
+		}
+	})
+}
+
 func TestAHandlerHasTheDeadlineButNotTheContextOfItsCaller(t *testing.T) {
 	overBoth(t, func(t *testing.T, server, caller *rpc.Conn) {
 		type key struct{}
