@@ -24,6 +24,8 @@ const (
 	// A wave of writes is waited for until it stops for gatherPause, and at most gatherPauses times.
 	gatherPause  = 2 * time.Millisecond
 	gatherPauses = 10
+	// A wave that nobody waits for is gathered for up to gatherOffers, however it pauses.
+	gatherOffers = 100 * time.Millisecond
 	// An atomic batch costs four syncs and a plain message one, so up to plainLimit go one by one.
 	plainLimit = 4
 	// An outside cluster refuses a record that it has taken lately. Older ones a master has to have read.
@@ -122,23 +124,35 @@ func (l *Log) writeLoop(ctx context.Context, stop <-chan struct{}) {
 // gather takes what is queued. In a wave of writes it waits for more while they keep coming,
 // since a batch costs as much CPU as a hundred small records in it.
 func (l *Log) gather(first *write) (writes []*write, records []Record) {
-	size := 0
-	for w, pauses := first, 0; ; w = <-l.queue {
+	size, pauses, awaited := 0, 0, false
+	offersDue := time.After(gatherOffers)
+	for w := first; ; {
 		writes = append(writes, w)
 		records = append(records, w.records...)
+		awaited = awaited || w.done != nil
 		for _, r := range w.records {
 			size += len(r.Data)
 		}
 		if len(records) >= gatherRecords || size >= gatherBytes {
 			return writes, records
 		}
-		if len(l.queue) == 0 && len(writes) > plainLimit && pauses < gatherPauses {
+		inWave := len(l.queue) == 0 && len(writes) > plainLimit
+		if inWave && !awaited {
+			select {
+			case w = <-l.queue:
+				continue
+			case <-offersDue:
+				return writes, records
+			}
+		}
+		if inWave && pauses < gatherPauses {
 			pauses++
 			time.Sleep(gatherPause)
 		}
 		if len(l.queue) == 0 {
 			return writes, records
 		}
+		w = <-l.queue
 	}
 }
 
