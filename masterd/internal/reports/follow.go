@@ -19,8 +19,10 @@ const (
 	// writeInterval lies between two writes, unless maxWaiting records or names of states have gathered.
 	writeInterval = 250 * time.Millisecond
 	maxWaiting    = 20_000
-	// positionInterval lies between two writes that only say how far the events have been read.
+	// positionInterval lies between two writes that only say how far the events have been read. One follows sooner
+	// after positionRuns runs of states, which a start after a crash would have to read again.
 	positionInterval = 10 * time.Minute
+	positionRuns     = 100
 	// peerTimeout is how long a master that has just started waits to copy what the others have made meanwhile.
 	peerTimeout = 3 * time.Second
 	// stopTimeout bounds the last write of a master that is stopping.
@@ -42,6 +44,7 @@ type follower struct {
 	runs           []*run
 	deletions      []deletion
 	waiting        int // the records and names that have gathered
+	runsRead       int // since the position was last written
 	users          map[subject.JID]string
 }
 
@@ -83,7 +86,7 @@ func (f *follower) run(ctx context.Context) {
 			f.wait = due
 			err = f.loop.Step(ctx)
 		default:
-			err = f.write(ctx, false)
+			err = f.write(ctx, f.runsRead >= positionRuns)
 			written = time.Now()
 		}
 		if err != nil && !errors.Is(err, store.ErrAskAgain) && ctx.Err() == nil {
@@ -123,6 +126,7 @@ func (f *follower) take(ctx context.Context, batch store.Batch) error {
 		} else {
 			found.place = f.changes.add(r.Voided(), r)
 			f.runs = append(f.runs, found)
+			f.runsRead++
 			f.waiting += 1 + len(found.names())
 		}
 		if entry == nil {
@@ -188,6 +192,9 @@ func (f *follower) write(ctx context.Context, all bool) error {
 	f.deletions = nil
 	if err := errors.Join(f.changes.write(ctx, all), f.audit.write(ctx, all)); err != nil {
 		return err
+	}
+	if all {
+		f.runsRead = 0
 	}
 	f.waiting = 0
 	f.stored.Store(f.read)

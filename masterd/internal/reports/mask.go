@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/value"
+	"github.com/natron-salt/natron/internal/sys/lazyregexp"
 )
 
 // A template can put a value of the pillar into the id of a state. Only the minion's own site has its pillar,
@@ -34,7 +34,7 @@ const (
 
 // secretKey matches the keys whose values are masked anywhere. One byte is not: it is a switch, as in
 // "manage_key: 1", and to mask it would garble every id that has that character.
-var secretKey = regexp.MustCompile(`(?i)(pass(word|wd|phrase)?|pwd?|secret|token|key|pin)s?(:\d+)?$`)
+var secretKey = lazyregexp.New(`(?i)(pass(word|wd|phrase)?|pwd?|secret|token|key|pin)s?(:\d+)?$`)
 
 // maskRuns leaves no value of the pillar in the ids of some runs, and cuts them short.
 func (s *Service) maskRuns(ctx context.Context, runs []*run) {
@@ -197,7 +197,7 @@ func (v valueSearch) walk(node wire.Raw, path []string) {
 }
 
 func (v valueSearch) add(text, path string) {
-	secret := secretKey.MatchString(path)
+	secret := secretKey().MatchString(path)
 	earlier, seen := v.found[text]
 	if secret && !earlier.secret || !seen && len(text) >= minWord {
 		v.found[text] = pillarValue{text, path, secret}

@@ -377,6 +377,16 @@ func TestReportsOutlastTheEventsAndARestart(t *testing.T) {
 	})
 }
 
+func TestManyRunsThatChangeNothingAreNotReadAgainAfterACrash(t *testing.T) {
+	m := start(t, bustest.Open(t), "")
+	var records []store.Record
+	for range positionRuns {
+		records = append(records, m.records("a", "fun: state.apply, return: "+states("=x"))...)
+	}
+	m.store(records...)
+	bustest.Await(t, "the position to be stored", func() bool { return m.Changes.End() > 0 && m.Audit.End() > 0 })
+}
+
 func TestReturnsThatAreNotStored(t *testing.T) {
 	m := start(t, bustest.Open(t, func(o *bus.Options) { o.TransientReturns = true }), "")
 	m.Accept("a")
