@@ -15,6 +15,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/natron-salt/natron/internal/sys/bufpool"
 	"github.com/natron-salt/natron/internal/sys/cache"
@@ -155,7 +156,7 @@ func (s *Server) Chunk(f *File, offset int64, size int) ([]byte, error) {
 	if offset < 0 {
 		return nil, fmt.Errorf("reading %s: the offset %d is negative", f.Rel, offset)
 	}
-	in, err := os.Open(f.Path)
+	in, err := os.OpenFile(f.Path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // or Go would set and clear that, in four calls
 	if err != nil {
 		return nil, err
 	}
