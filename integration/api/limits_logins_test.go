@@ -131,7 +131,7 @@ func TestPastTheRefusalsInTheAuditTrail(t *testing.T) {
 	for sender, c := range map[string]struct {
 		part  string
 		tries int
-	}{"strangers": {`"claimed_user"`, tries}, "ann": {`"user":"ann"`, 2 * tries}} {
+	}{"unauthenticated clients": {`"claimed_user"`, tries}, "ann": {`"user":"ann"`, 2 * tries}} {
 		s.AwaitLog("over its share of the store", `sender="refusals of `+sender)
 		awaitEvent(s.Node, "natron/dropped", "refusals of "+sender)
 		if count, bytes := stored(c.part); count == c.tries || bytes > share || bytes < share/4 {

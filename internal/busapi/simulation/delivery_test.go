@@ -25,13 +25,12 @@ type fleet struct {
 
 // minionHost is one machine. A clone is another with the same id.
 type minionHost struct {
-	id     subject.MinionID
-	native bool
-	at     *process // holds its connection
-	named  bool     // that connection has answered its probe
-	busy   bool
-	inbox  []*sentJob
-	runs   map[*sentJob]int
+	id    subject.MinionID
+	at    *process // holds its connection
+	named bool     // that connection has answered its probe
+	busy  bool
+	inbox []*sentJob
+	runs  map[*sentJob]int
 }
 
 type sentJob struct {
@@ -45,13 +44,13 @@ type sentJob struct {
 func newFleet(w *world) *fleet {
 	f := &fleet{site: w.sites[0], ledgers: map[*process]map[*sentJob]*delivery.Ledger{}, informed: map[*process]bool{}}
 	for i := range 3 {
-		f.addHost(fmt.Sprint("web", i), i == 0)
+		f.addHost(fmt.Sprint("web", i))
 	}
 	return f
 }
 
-func (f *fleet) addHost(id subject.MinionID, native bool) {
-	f.hosts = append(f.hosts, &minionHost{id: id, native: native, runs: map[*sentJob]int{}})
+func (f *fleet) addHost(id subject.MinionID) {
+	f.hosts = append(f.hosts, &minionHost{id: id, runs: map[*sentJob]int{}})
 }
 
 func (f *fleet) faults() []fault {
@@ -75,7 +74,7 @@ func (f *fleet) faults() []fault {
 		}},
 		fault{"clone", func(w *world, _ *master) {
 			if h := pick(w, f.hosts); len(f.hosts) < 5 {
-				f.addHost(h.id, h.native)
+				f.addHost(h.id)
 			}
 		}},
 	)
@@ -262,9 +261,7 @@ func (f *fleet) step() {
 func (h *minionHost) work() {
 	h.named = true
 	for _, job := range h.inbox {
-		if !h.native || h.runs[job] == 0 { // a stock minion may have forgotten a job at any moment
-			h.runs[job]++
-		}
+		h.runs[job]++ // it may have forgotten a job at any moment
 	}
 	h.inbox = nil
 }
@@ -275,7 +272,7 @@ func (f *fleet) judge() (runs, denied int) {
 		h.work()
 		for _, job := range f.jobs {
 			runs += h.runs[job]
-			if h.runs[job] > 1 && (h.native || !job.parted) {
+			if h.runs[job] > 1 && !job.parted {
 				f.w.breach("%s has run %s twice", h.id, job.JID)
 			}
 			if job.denied[h.id] {
@@ -289,36 +286,45 @@ func (f *fleet) judge() (runs, denied int) {
 	return runs, denied
 }
 
+// deliver runs one seed, and returns how many runs and refusals it has judged.
+func deliver(t *testing.T, seed uint64) (runs, denied int) {
+	synctest.Test(t, func(t *testing.T) {
+		var log func(string, ...any)
+		if *trace {
+			log = t.Logf
+		}
+		w := newWorld(seed, log)
+		defer func() {
+			if cause := recover(); cause != nil {
+				t.Errorf("%v; replay it with -seed %d -faults 1 -steps -v", cause, seed)
+			}
+		}()
+		f := newFleet(w)
+		w.sites, w.kinds = w.sites[:1], f.faults()
+		for w.faults < faultsPerSeed {
+			for range w.random.IntN(30) {
+				w.now += 20 * time.Millisecond
+				f.step()
+				w.reap()
+			}
+			w.strike()
+		}
+		runs, denied = f.judge()
+	})
+	return runs, denied
+}
+
 func TestAJobRunsOnceAndNeverAfterItWasCalledUndelivered(t *testing.T) {
 	runs, denied := 0, 0
 	for i := range uint64(max(*faults/faultsPerSeed, 1)) {
-		synctest.Test(t, func(t *testing.T) {
-			var log func(string, ...any)
-			if *trace {
-				log = t.Logf
-			}
-			w := newWorld(*firstSeed+i, log)
-			defer func() {
-				if cause := recover(); cause != nil {
-					t.Errorf("%v; replay it with -seed %d -faults 1 -steps -v", cause, *firstSeed+i)
-				}
-			}()
-			f := newFleet(w)
-			w.sites, w.kinds = w.sites[:1], f.faults()
-			for w.faults < faultsPerSeed {
-				for range w.random.IntN(30) {
-					w.now += 20 * time.Millisecond
-					f.step()
-					w.reap()
-				}
-				w.strike()
-			}
-			r, d := f.judge()
-			runs, denied = runs+r, denied+d
-		})
+		r, d := deliver(t, *firstSeed+i)
+		runs, denied = runs+r, denied+d
 	}
 	t.Logf("%d runs, and %d jobs called undelivered", runs, denied)
 	if *faults >= 1000 && (runs == 0 || denied == 0) {
 		t.Error("the promises were not put to the test")
 	}
 }
+
+// In this seed the record that bars a minion is stored, its writer hears of a failure, and then dies.
+func TestABarThatNoOtherMasterCanHaveIsNotTold(t *testing.T) { deliver(t, 79080) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"time"
 )
 
@@ -27,7 +28,12 @@ func (l *Log) readStream(ctx context.Context, filter string, after uint64) ([]Re
 	if err != nil {
 		return nil, fmt.Errorf("reading the stream %s: %w", l.config.Name, err)
 	}
-	if filter == Everything && l.index != nil && !l.owner.options.Shared {
+	if l.owner.options.Shared || l.index == nil {
+		return records, nil
+	}
+	// The stream may hold a write that has not been applied. Waiting for a copy would not cover it.
+	records = slices.DeleteFunc(records, func(r Record) bool { return r.Seq > end })
+	if filter == Everything {
 		return l.unbroken(records, after, end)
 	}
 	return records, nil
