@@ -143,12 +143,14 @@ type textPages struct {
 	// space ends the text so far. It is held back, since the whole text ends in one newline.
 	space   string
 	written bool
+	entries bool // some page had any
 }
 
 func (t *textPages) Add(entries wire.Raw) error {
 	if !entries.Truth() {
 		return nil
 	}
+	t.entries = true
 	text, err := output.FormatEntries(t.name, entries.Value(), t.printer.Options)
 	if err != nil {
 		return err
@@ -162,6 +164,9 @@ func (t *textPages) Add(entries wire.Raw) error {
 }
 
 func (t *textPages) Close() (err error) {
+	if !t.entries {
+		return t.printer.Print(wire.Fields{}.Marshal(), t.name)
+	}
 	if t.written {
 		_, err = io.WriteString(t.printer.Out, "\n")
 	}

@@ -57,6 +57,18 @@ func TestPagesPrintAsTheWholeMapDoes(t *testing.T) {
 	}
 }
 
+func TestPagesWithoutEntriesPrintAsAnEmptyMapDoes(t *testing.T) {
+	empty := wire.Fields{}.Marshal()
+	for _, name := range output.Names() {
+		var want, got strings.Builder
+		wantErr := (&Printer{Name: name, Out: &want}).Print(empty, "")
+		err := (&Printer{Name: name, Out: &got}).PrintPages(func(yield func(wire.Raw, error) bool) { yield(empty, nil) }, "")
+		if (err == nil) != (wantErr == nil) || got.String() != want.String() {
+			t.Errorf("%s prints %q and not %q: %v, %v", name, got.String(), want.String(), err, wantErr)
+		}
+	}
+}
+
 func TestJSONThatBreaksOffIsLeftOpen(t *testing.T) {
 	var got strings.Builder
 	lost := errors.New("lost")

@@ -72,7 +72,7 @@ func (e *Env) cachedEverywhere(ctx context.Context, kind subject.DataQuery, t su
 		}
 		return nil
 	})
-	if err != nil {
+	if err = cmp.Or(all.err, err); err != nil {
 		all.close()
 		return nil, err
 	}

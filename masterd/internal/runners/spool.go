@@ -23,6 +23,7 @@ type spool struct {
 	entries map[string]extent
 	size    int    // of all values, unpacked
 	block   []byte // for packing the next value
+	err     error  // after which it is of no use
 }
 
 type extent struct{ start, size int }
@@ -30,11 +31,15 @@ type extent struct{ start, size int }
 func newSpool(dir string) *spool { return &spool{dir: dir, entries: map[string]extent{}} }
 
 func (s *spool) add(key string, v wire.Raw) error {
+	if s.err != nil {
+		return s.err
+	}
 	s.block = s2.Encode(s.block[:cap(s.block)], v)
 	s.size += len(v)
 	if len(s.buffer)+len(s.block) > pageBytes && len(s.buffer) > 0 && !s.secret {
 		if err := s.flush(); err != nil {
-			return fmt.Errorf("a large result needs room in cachedir while it is sorted: %w", err)
+			s.err = fmt.Errorf("a large result needs room in cachedir while it is sorted: %w", err)
+			return s.err
 		}
 	}
 	s.entries[key] = extent{start: s.written + len(s.buffer), size: len(s.block)}

@@ -37,3 +37,13 @@ func TestASpoolGivesBackWhatHasGoneToItsFile(t *testing.T) {
 		}
 	}
 }
+
+func TestASpoolThatHasFailedTakesNothingMore(t *testing.T) {
+	s := newSpool(t.TempDir() + "/missing")
+	noise := make([]byte, pageBytes)
+	_, _ = rand.Read(noise)
+	first, second, small := s.add("a", noise), s.add("b", noise), s.add("c", wire.Marshal(1))
+	if first != nil || second == nil || small == nil {
+		t.Errorf("it answers %v, %v and %v", first, second, small)
+	}
+}

@@ -54,6 +54,10 @@ func (s *Service) identify(ctx context.Context, naming subject.Naming) (subject.
 		identity.Named = s.Clock.Now()
 		if identity.Since == 0 && linkedAs != naming.Granted {
 			identity.Before = store.Union(s.Events.Log.Position(), s.Events.Returns.Position())
+			if linkedAs != "" {
+				s.log.Warn("pki_dir is that of another site, so this one counts as new, and its history so far stays here",
+					"site", naming.Granted, "other", linkedAs)
+			}
 		}
 		identity.Since = cmp.Or(identity.Since, identity.Named)
 	}
