@@ -37,7 +37,7 @@ var plants = map[string][3]string{
 	"a barred minion is still owed":         {"delivery/ledger.go", "&& !l.barred[id] && !l.closed[id]", "&& !l.closed[id]"},
 	"one side of a partition is sure":       {"delivery/ledger.go", "(united || !l.heritable)", "true"},
 	"a master that was down knows all":      {"cluster/informed.go", "(informed || len(peers) >= expected)", "(informed || len(peers) >= 0)"},
-	"a lost index hides what expired":       {"store/index.go", "if have.Has(x.Oldest) {", "if true {"},
+	"a lost index hides what expired":       {"store/index.go", "if !whole && !l.config.Transient &&", "if false &&"},
 	"expiry is not told":                    {"consumer/cursor.go", "if len(missed) == 0 {", "if len(missed) >= 0 {"},
 	"receipts go down only one level":       {"feed/receipts.go", "handedBack := done[higherLevels]", "handedBack := done[\"\"]"},
 }

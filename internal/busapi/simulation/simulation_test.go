@@ -55,9 +55,10 @@ func TestASeedReplaysExactly(t *testing.T) {
 	}
 }
 
-// These seeds meet cases that few others do: a receipt for two levels up, also over Salt's protocol, and a record that comes again as it expires.
+// These seeds meet cases that few others do: a receipt for two levels up, also over Salt's protocol, a record that comes again as it expires,
+// and an unfinished one that expires before the index is lost.
 func TestRareCases(t *testing.T) {
-	for _, seed := range []uint64{150, 4956, 6331, 11715, 18837, 20120, 30330, 37357, 38831} {
+	for _, seed := range []uint64{150, 4956, 6331, 11715, 18837, 20120, 30330, 37357, 38831, 64380} {
 		if _, err := simulate(t, seed); err != nil {
 			t.Errorf("seed %d: %v", seed, err)
 		}

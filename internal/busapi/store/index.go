@@ -31,14 +31,11 @@ const (
 type index struct {
 	Segments []*segment `msgpack:"segments"`
 	// Dropped has the ids that have expired. Retired has those of its boots that have no record left, oldest first.
+	// If the file was lost, a made-up boot stands for the records that had expired by then.
 	Dropped Position     `msgpack:"dropped"`
 	Retired []rpc.BootID `msgpack:"retired"`
-	// If the file was lost, Dropped has a made-up boot, Unknown, in place of the records that had expired by then.
-	// Whoever has Oldest, the first record that was left, has had those too.
-	Unknown rpc.BootID `msgpack:"unknown"`
-	Oldest  RecordID   `msgpack:"oldest"`
-	End     uint64     `msgpack:"end"`
-	Check   RecordID   `msgpack:"check"` // of the record at End
+	End     uint64       `msgpack:"end"`
+	Check   RecordID     `msgpack:"check"` // of the record at End
 
 	mu       sync.Mutex
 	clock    *Clock
@@ -111,10 +108,8 @@ func (l *Log) loadIndex(ctx context.Context, info StreamInfo) (*index, error) {
 	data, _ := l.owner.options.Disk.ReadFile(l.owner.options.file(l.indexFile())) // without it the index is made anew
 	whole := decodeChecked(data, kept)
 	if !whole && !l.config.Transient && info.First > 1 && l.owner.ID != string(l.Boot()) {
-		oldest, _, err := l.stream.Next(ctx, info.First)
-		empty.Unknown, empty.Oldest = l.Boot()+unknownMark, oldest.ID
-		empty.Dropped[empty.Unknown] = Spans{{First: 1, Last: info.First - 1}}
-		return empty, err
+		empty.Dropped[l.Boot()+unknownMark] = Spans{{First: 1, Last: info.First - 1}}
+		return empty, nil
 	}
 	if l.config.Transient || !whole || kept.End > info.Last {
 		return empty, nil
@@ -246,9 +241,6 @@ func (x *index) start(have Position) (first uint64, gone Position) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	gone = x.Dropped.Without(have)
-	if have.Has(x.Oldest) {
-		delete(gone, x.Unknown)
-	}
 	for _, s := range x.Segments {
 		if !have.Covers(s.IDs) {
 			return s.First, gone

@@ -33,7 +33,7 @@ const (
 	transientMark = "t" // the log of transient returns
 	digestMark    = "r" // a digest, in which the boot's own ids are those of EVENTS
 	reservedMark  = "p" // Log.Reserve, whose ids need not be stored in order
-	unknownMark   = "u" // index.Unknown
+	unknownMark   = "u" // what had expired when an index was lost
 )
 
 // WrittenBy reports whether a boot of a master at this level wrote the record.
