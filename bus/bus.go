@@ -234,7 +234,7 @@ func (b *Bus) replicate(ctx context.Context, conn *rpc.Conn) error {
 	}
 	members := b.Handles.Members
 	lacksEra := (b.shared() || !b.Store.Clock.HasEra()) && b.Store.Events.Reopened() && members.ExpectedPeers() > 0
-	err = members.Join(conn, b.Store.Clock,
+	err = members.Join(conn, b.Store,
 		cluster.PeerHooks{Joined: replicas.Follow, Left: replicas.Forget, Behind: replicas.Behind})
 	if copied != nil {
 		b.closers = append(b.closers, b.handOver)
@@ -269,6 +269,7 @@ var (
 	ErrStoreBroken  = server.ErrStoreBroken
 	ErrStoreDamaged = store.ErrHole
 	ErrRewound      = store.ErrRewound
+	ErrCopied       = errors.New("another master has this one's id, since the cachedir of one is a copy of the other's")
 )
 
 // Watch returns nil when ctx ends. It returns an error as soon as the store is found damaged,
@@ -277,7 +278,20 @@ func (b *Bus) Watch(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return b.repair.AwaitReopen(ctx) })
 	group.Go(func() error { return b.repair.Guard(ctx) })
+	if b.Handles.Members.Clustered() {
+		group.Go(func() error { return b.awaitTwin(ctx) })
+	}
 	return group.Wait()
+}
+
+func (b *Bus) awaitTwin(ctx context.Context) error {
+	for !b.Handles.Members.Displaced() {
+		if !sleep.For(ctx, time.Second) {
+			return nil
+		}
+	}
+	b.Store.GiveUpID()
+	return ErrCopied
 }
 
 // LocalCredentials returns those with which a part dials any master, on a host that has the bus key.

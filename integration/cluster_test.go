@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -8,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/natron-salt/natron/integration/internal/harness"
@@ -139,6 +141,34 @@ func TestAWipedOrRestoredMasterFillsItself(t *testing.T) {
 			}
 			harness.Await(t, "the key folder", func() error { _, err := os.Stat(b.Path("pki/minions/web")); return err })
 		}
+	})
+}
+
+func TestAMasterMadeFromACopyOfAnotherTakesItsOwnID(t *testing.T) {
+	overBothLogs(t, func(t *testing.T, bus string) {
+		masters := harness.NewCluster(t, 2, "auto_accept: True", bus)
+		a, b := masters[0].Start(), masters[1]
+		fleetOf(t, a, simulate(a, "web"))
+		jid := a.Run("salt", "web", "test.ping", "--show-jid").Want(0).JID()
+		a.Signal(syscall.SIGSTOP)
+		harness.Check(t, exec.CommandContext(t.Context(), "cp", "-a", a.Path("cache"), b.Dir).Run())
+		a.Signal(syscall.SIGCONT)
+		b.Launch().AwaitLog("takes a new id")
+		harness.AwaitCluster(a, b)
+		b.AwaitRun(0, "True", "salt-run", "jobs.lookup_jid", jid)
+		ids := map[string]bool{}
+		for _, m := range masters {
+			files, _ := filepath.Glob(m.Path("cache/natron/self*"))
+			var self struct{ ID string }
+			harness.Check(t, json.Unmarshal([]byte(harness.Read(t, files[0])), &self))
+			ids[self.ID] = true
+			m.AwaitRun(0, "True", "salt", "-b", "1", "web", "test.ping")
+			m.AwaitRun(0, "", "natron", "status")
+			if strings.Contains(m.Log(), "snapshot") {
+				t.Errorf("it tells of a loss: %s", m.Log())
+			}
+		}
+		equal(t, "the ids", len(ids), 2)
 	})
 }
 

@@ -30,13 +30,17 @@ func RunMaster(ctx context.Context, cfg *config.Master, log hclog.Logger, ready 
 		if errors.Is(err, bus.ErrRewound) {
 			log.Error("the cluster of bus.store_url has lost records, so the master opens its store anew", "cause", err)
 		}
+		if errors.Is(err, bus.ErrCopied) {
+			log.Warn("the master takes a new id, and opens its store anew", "cause", err)
+		}
 		err = reopen(ctx, cfg, log, ready)
 	}
 	return err
 }
 
 func mendedByReopening(err error) bool {
-	return errors.Is(err, bus.ErrStoreBroken) || errors.Is(err, bus.ErrStoreDamaged) || errors.Is(err, bus.ErrRewound)
+	return errors.Is(err, bus.ErrStoreBroken) || errors.Is(err, bus.ErrStoreDamaged) || errors.Is(err, bus.ErrRewound) ||
+		errors.Is(err, bus.ErrCopied)
 }
 
 // reopen is runMaster for a master that has served before.

@@ -24,11 +24,14 @@ const (
 	heartbeatInterval = 250 * time.Millisecond
 	// skewBeats must all show it, since a master that was frozen wakes up to old heartbeats.
 	skewBeats = 20
+	// twinBeats give the other of two masters with one id the time to hear of that too.
+	twinBeats = 4
 )
 
 // Member is a master of the cluster, as its heartbeat tells.
 type Member struct {
 	Boot    rpc.BootID   `msgpack:"run"`
+	ID      string       `msgpack:"id"` // store.Store.ID
 	Name    string       `msgpack:"name"`
 	Format  int          `msgpack:"format"`
 	Shared  bool         `msgpack:"shared"` // it keeps its streams on an outside cluster
@@ -75,16 +78,18 @@ type Members struct {
 	Name    string
 	Started time.Time
 
-	options  MemberOptions
-	log      hclog.Logger
-	warnings loglimit.Log
-	meetings atomic.Uint64
-	informed atomic.Bool
-	expected atomic.Int64 // ExpectedPeers when it joined
+	options   MemberOptions
+	log       hclog.Logger
+	warnings  loglimit.Log
+	meetings  atomic.Uint64
+	informed  atomic.Bool
+	displaced atomic.Bool
+	expected  atomic.Int64 // ExpectedPeers when it joined
+	twinHeard int          // only hear uses it
 
 	mu       sync.Mutex
 	conn     *rpc.Conn
-	clock    *store.Clock
+	store    *store.Store
 	hooks    PeerHooks
 	peers    map[rpc.BootID]*peer
 	refusals map[string]time.Time // why peers were turned away, and when last
@@ -112,10 +117,10 @@ func NewMembers(options MemberOptions) *Members {
 }
 
 // Join sends and hears heartbeats until conn closes. They keep the masters' job serials together.
-func (m *Members) Join(conn *rpc.Conn, clock *store.Clock, hooks PeerHooks) error {
+func (m *Members) Join(conn *rpc.Conn, own *store.Store, hooks PeerHooks) error {
 	m.expected.Store(int64(m.ExpectedPeers()))
 	m.mu.Lock()
-	m.conn, m.clock, m.hooks = conn, clock, hooks
+	m.conn, m.store, m.hooks = conn, own, hooks
 	m.reviewed = time.Now()
 	m.mu.Unlock()
 	address := m.Address()
@@ -267,8 +272,8 @@ func (m *Members) beat(ctx context.Context, address string) {
 		m.reviewInformed()
 		m.mu.Unlock()
 		self := m.Self()
-		self.Leaving, self.Address = !alive, address
-		self.Serial, self.Age = m.clock.Serial(), m.clock.Age()
+		self.ID, self.Leaving, self.Address = m.store.ID, !alive, address
+		self.Serial, self.Age = m.store.Clock.Serial(), m.store.Clock.Age()
 		if err := heartbeats.Publish(m.conn, self); err != nil {
 			m.log.Debug("cannot send a heartbeat", "error", err)
 		}
@@ -320,9 +325,12 @@ func (m *Members) hear(ctx context.Context, member Member) {
 		m.Refuse("only one of this master and " + member.Name +
 			" has bus.store_url, so they share no records: set it on all or none")
 		return
+	case member.ID == m.store.ID:
+		m.hearTwin(member)
+		return
 	}
-	m.clock.HearSerial(member.Serial)
-	m.clock.HearAge(member.Age)
+	m.store.Clock.HearSerial(member.Serial)
+	m.store.Clock.HearAge(member.Age)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := m.peers[member.Boot]
@@ -355,3 +363,15 @@ func (m *Members) hear(ctx context.Context, member Member) {
 			"master", member.Name, "ahead_by", p.Skew)
 	}
 }
+
+// hearTwin is for a master that runs on a copy of this one's data, or on the original. The later to start gives way.
+func (m *Members) hearTwin(twin Member) {
+	m.store.NoteCopied()
+	m.twinHeard++
+	if m.twinHeard >= twinBeats && cmp.Or(m.Started.Round(0).Compare(twin.Started), cmp.Compare(m.Boot, twin.Boot)) > 0 {
+		m.displaced.Store(true)
+	}
+}
+
+// Displaced reports whether this master has to leave its id to another, and start anew.
+func (m *Members) Displaced() bool { return m.displaced.Load() }

@@ -15,7 +15,7 @@ import (
 
 func TestPeersWithAnotherFormatOrClockAreNamed(t *testing.T) {
 	m := NewMembers(MemberOptions{Boot: "own", Log: hclog.NewNullLogger()})
-	m.clock = store.NewClock(store.System())
+	m.store = &store.Store{ID: "own", Clock: store.NewClock(store.System())}
 	m.hooks = PeerHooks{Joined: func(context.Context, Member) {}, Behind: func(rpc.BootID) uint64 { return 0 }}
 	hear := func(member Member) { m.hear(t.Context(), member) }
 	hear(Member{Boot: "a", Name: "newer", Format: store.Format + 1, Now: time.Now()})
@@ -36,7 +36,7 @@ func TestPeersWithAnotherFormatOrClockAreNamed(t *testing.T) {
 func TestAMasterLearnsFromOneThatLeavesBeforeTheNextHeartbeat(t *testing.T) {
 	for behind, informed := range map[uint64]bool{0: true, 1: false} {
 		m := NewMembers(MemberOptions{Boot: "own", Listen: "127.0.0.1:1", Log: hclog.NewNullLogger()})
-		m.clock, m.reviewed = store.NewClock(store.System()), time.Now()
+		m.store, m.reviewed = &store.Store{ID: "own", Clock: store.NewClock(store.System())}, time.Now()
 		m.expected.Store(1)
 		m.hooks = PeerHooks{
 			Joined: func(context.Context, Member) {}, Left: func(rpc.BootID) {}, Behind: func(rpc.BootID) uint64 { return behind },

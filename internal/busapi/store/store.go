@@ -82,6 +82,7 @@ type Store struct {
 	cancel   context.CancelFunc
 	work     sync.WaitGroup
 	saving   sync.Mutex
+	nextID   string // the ID that is saved
 }
 
 // file returns the name of a file of the store. What holds for a master's own streams does not for shared ones.
@@ -113,6 +114,7 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 		Clock:   newClock(options.Host, options.Boot, kept.Anchor, options.Shared),
 		options: options, stop: make(chan struct{}),
 	}
+	s.nextID = s.ID
 	if err := s.openLogs(ctx); err != nil {
 		return nil, err
 	}
@@ -157,8 +159,15 @@ func (s *Store) SaveSelf() {
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	// Plain values always encode.
-	text, _ := json.Marshal(self{ID: s.ID, Boot: s.options.Boot, Anchor: s.Clock.anchor()})
+	text, _ := json.Marshal(self{ID: s.nextID, Boot: s.options.Boot, Anchor: s.Clock.anchor()})
 	s.saveFile(selfFile, text)
+}
+
+// GiveUpID has the store open under a new ID from the next time on.
+func (s *Store) GiveUpID() {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	s.nextID = string(rpc.NewBootID())
 }
 
 // saveEras lets a restart go on in the era that the minions know.

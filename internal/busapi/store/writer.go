@@ -67,6 +67,14 @@ func (l *Log) NoteSent(records []Record) {
 	}
 }
 
+// NoteCopied is told that all records so far may have left the master, in a copy of its disk.
+func (s *Store) NoteCopied() {
+	for _, l := range s.logs {
+		w := l.writer.Load()
+		l.NoteSent([]Record{{ID: RecordID{Boot: w.boot, N: w.given.Load()}}})
+	}
+}
+
 // NoteHeld is told which ids another master has, at this level or above.
 func (l *Log) NoteHeld(have Position) {
 	if l.owner.options.Shared { // records leave as they are stored
