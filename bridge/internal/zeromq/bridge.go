@@ -70,7 +70,7 @@ type Bridge struct {
 	departure departure
 }
 
-// New fetches the keys, subscribes and binds the ports. Nothing is accepted before Run.
+// New fetches the master's keys, subscribes and binds the ports. Nothing is accepted before Run.
 func New(ctx context.Context, options Options, conn *rpc.Conn, log hclog.Logger) (*Bridge, error) {
 	b := &Bridge{
 		options: options, conn: conn, log: log, lanes: newLanes(),
@@ -90,7 +90,7 @@ func New(ctx context.Context, options Options, conn *rpc.Conn, log hclog.Logger)
 		}),
 		subject.Offers.Subscribe(conn, b.offered),
 		subject.Probed.Serve(conn, 256, func(ctx context.Context, answer subject.Answer) (rpc.None, error) {
-			if err := b.sync(ctx, false); err != nil { // another bridge may have met the key first
+			if err := b.syncKey(ctx, answer.Minion, false); err != nil { // another bridge has met the key
 				return rpc.None{}, err
 			}
 			b.probed(answer)

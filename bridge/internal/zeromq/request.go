@@ -94,19 +94,24 @@ func (b *Bridge) answer(ctx context.Context, p *peer, body []byte) (wire.Raw, er
 	case tooOld:
 		return b.refuse(p, "", fmt.Sprintf("protocol version %d is below minimum_auth_version", version)), nil
 	}
-	var r *request
-	var refusal error
+	open := b.open
 	if version < wire.Version {
 		fleet, err := b.currentFleetKey(ctx)
 		if err != nil {
 			return nil, err
 		}
-		r, refusal = b.openShared(envelope, fleet.Key)
-	} else if r, refusal = b.open(envelope); mayBeStale(refusal) {
-		if err := b.sync(ctx, false); err != nil {
+		open = func(envelope wire.Fields) (*request, error) { return b.openShared(envelope, fleet.Key) }
+	}
+	r, refusal := open(envelope)
+	if mayBeStale(refusal) {
+		id := envelope.Text("id")
+		if r != nil { // protocol 2 names the minion only in the load
+			id = r.load.Text("id")
+		}
+		if err := b.syncKey(ctx, id, false); err != nil {
 			return nil, err
 		}
-		r, refusal = b.open(envelope)
+		r, refusal = open(envelope)
 	}
 	switch {
 	case errors.Is(refusal, wire.ErrWrongKey):

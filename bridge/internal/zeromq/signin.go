@@ -69,7 +69,7 @@ func (b *Bridge) signIn(ctx context.Context, p *peer, load wire.Fields) (reply w
 		Grains: load.Get("autosign_grains")}); err != nil {
 		return nil, err
 	}
-	if err := b.sync(ctx, verdict.Act == subject.ActAccept); err != nil {
+	if err := b.syncKey(ctx, in.id, verdict.Act == subject.ActAccept); err != nil {
 		return nil, err
 	}
 	err = b.withRSA(ctx, p, func() (err error) {

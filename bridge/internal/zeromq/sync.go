@@ -2,6 +2,7 @@ package zeromq
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -10,11 +11,12 @@ import (
 	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/sys/sleep"
 )
 
 const (
-	// syncTimeout leaves a master the time to send all keys.
+	// syncTimeout leaves a master the time to send all keys that a bridge holds.
 	syncTimeout = 30 * time.Second
 	// syncRetry lies between two tries to ask a master.
 	syncRetry = 100 * time.Millisecond
@@ -27,7 +29,7 @@ const (
 // errNewRules ends a separate bridge's run. It then starts again, with the new options.
 var errNewRules = rpc.Errorf(rpc.Unavailable, "the master has other options for minions than the one before")
 
-// mirror is the bridge's copy of what its master knows.
+// mirror is the bridge's copy of what its master knows. Of the minions' keys it holds those that it has asked for.
 type mirror struct {
 	// turn is held during a sync, so that updates apply in order. It guards asked and askedFleet.
 	turn chan struct{}
@@ -39,12 +41,14 @@ type mirror struct {
 	mu       sync.RWMutex
 	position subject.BridgePosition
 	minions  map[subject.MinionID]*subject.MinionKey
+	wanted   map[subject.MinionID]int // how many callers of syncKey wait for each
 	fault    string
 }
 
 func (m *mirror) init() {
 	m.turn = make(chan struct{}, 1)
 	m.keys.Store(new([]*keyring.Key))
+	m.wanted = map[subject.MinionID]int{}
 }
 
 // ring returns the master's key pair, followed during a rotation by the next one.
@@ -75,22 +79,48 @@ func (m *mirror) apply(update subject.BridgeUpdate) (changed []subject.MinionID)
 	defer m.mu.Unlock()
 	m.position, m.fault = update.Position, update.Fault
 	if update.Whole != nil {
-		for id := range m.minions {
-			changed = append(changed, id)
-		}
+		changed = slices.Collect(maps.Keys(m.minions))
 		m.minions = make(map[subject.MinionID]*subject.MinionKey, len(update.Minions))
 	}
 	for _, key := range update.Minions {
-		if update.Whole == nil {
-			changed = append(changed, key.Minion)
-		}
-		if key.State == subject.KeyAbsent {
-			delete(m.minions, key.Minion)
-		} else {
-			m.minions[key.Minion] = &key
+		m.set(key)
+	}
+	for _, key := range update.Changed {
+		changed = append(changed, key.Minion)
+		if m.minions[key.Minion] != nil {
+			m.set(key)
 		}
 	}
 	return changed
+}
+
+func (m *mirror) set(key subject.MinionKey) {
+	if key.State == subject.KeyAbsent {
+		delete(m.minions, key.Minion)
+	} else {
+		m.minions[key.Minion] = &key
+	}
+}
+
+// want adds to the callers that wait for a minion's key.
+func (m *mirror) want(id subject.MinionID, callers int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.wanted[id] += callers
+	if m.wanted[id] == 0 {
+		delete(m.wanted, id)
+	}
+}
+
+// ids returns the minions whose keys are wanted, and if asked also those whose keys are held.
+func (m *mirror) ids(held bool) []subject.MinionID {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	ids := slices.Collect(maps.Keys(m.wanted))
+	if held {
+		ids = slices.AppendSeq(ids, maps.Keys(m.minions))
+	}
+	return ids
 }
 
 // takeRing keeps the keys that it has already, since sessions refer to them.
@@ -111,7 +141,16 @@ func (m *mirror) takeRing(lent []keyring.Lent) error {
 	return nil
 }
 
-// sync returns once the bridge knows all that its master knew at the call. Callers that wait together share a request.
+// syncKey is sync, and also fetches the key of a minion that the bridge may not have met.
+func (b *Bridge) syncKey(ctx context.Context, id subject.MinionID, fleet bool) error {
+	if wire.ValidID(id) {
+		b.master.want(id, 1)
+		defer b.master.want(id, -1)
+	}
+	return b.sync(ctx, fleet)
+}
+
+// sync returns once the mirror is as new as the call. Callers that wait together share a request.
 func (b *Bridge) sync(ctx context.Context, fleet bool) error {
 	m := &b.master
 	called := time.Now()
@@ -128,9 +167,16 @@ func (b *Bridge) sync(ctx context.Context, fleet bool) error {
 	defer cancel()
 	asked := time.Now()
 	since, _ := m.state()
-	update, err := subject.SyncBridge.CallNode(ctx, b.conn, b.conn.Home(), subject.BridgeSync{Since: since, Fleet: fleet})
+	first := since.Master == ""
+	request := subject.BridgeSync{Since: since, Fleet: fleet, Minions: m.ids(false)}
+	update, err := subject.SyncBridge.CallNode(ctx, b.conn, b.conn.Home(), request)
+	if err == nil && update.Whole != nil && !first {
+		// Any of the keys that are held may have changed.
+		request.Minions = m.ids(true)
+		update, err = subject.SyncBridge.CallNode(ctx, b.conn, b.conn.Home(), request)
+	}
 	if err == nil {
-		err = b.takeUpdate(update, since.Master == "")
+		err = b.takeUpdate(update, first)
 	}
 	if err != nil {
 		return err

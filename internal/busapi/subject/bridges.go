@@ -36,29 +36,22 @@ type BridgeSync struct {
 	Since BridgePosition
 	// Fleet asks for the fleet key, which changes only when somebody asks for it.
 	Fleet bool
+	// Minions asks for the keys of these.
+	Minions []MinionID
 }
 
 // BridgeUpdate takes a bridge to a new position.
 type BridgeUpdate struct {
 	Position BridgePosition
-	// Whole is set if the master cannot tell what has changed. Minions then has all accepted keys.
-	Whole   *BridgeSetup
-	Minions []MinionKey
+	// Whole is set if the master cannot tell what has changed. Only the keys in Minions then hold.
+	Whole *BridgeSetup
+	// Minions has the keys that were asked for, and Changed those that have changed.
+	Minions, Changed []MinionKey
 	// Syndics are those whose admission has changed.
 	Syndics []MinionID
 	Fleet   *FleetKey
 	// Fault says why the master cannot store anything.
 	Fault string
-}
-
-// EncodedSize implements rpc.Sized.
-func (u BridgeUpdate) EncodedSize() int {
-	const keyFields = 128
-	size := fieldsSize
-	for _, key := range u.Minions {
-		size += keyFields + len(key.Minion) + len(key.PEM) + len(key.Pin)
-	}
-	return size
 }
 
 // BridgeSetup is what a bridge needs besides the minions' keys.

@@ -1,7 +1,7 @@
 // Package bridges gives each bridge, in this process or another, the keys with which it serves minions.
 //
-// A bridge keeps a copy of the accepted keys, and asks for the changes. The copy can be late, so each request of a
-// minion is checked here again: a deleted key is refused at once, also behind a bridge that was frozen.
+// A bridge keeps a copy of the keys of the minions that it has met, and asks for the changes. The copy can be late, so
+// each request of a minion is checked here again: a deleted key is refused at once, also behind a frozen bridge.
 package bridges
 
 import (
@@ -21,7 +21,7 @@ import (
 	"github.com/natron-salt/natron/internal/protocol/wire"
 )
 
-// maxChanges bounds the changes that are remembered. A bridge that is further behind gets all keys anew.
+// maxChanges bounds the changes that are remembered. A bridge that is further behind asks for its keys anew.
 const maxChanges = 20_000
 
 // Deps is what the package uses of its master's store and cluster.
@@ -135,20 +135,23 @@ func (s *Service) sync(ctx context.Context, asked subject.BridgeSync) (update su
 			return update, err
 		}
 	}
+	for _, id := range asked.Minions {
+		update.Minions = append(update.Minions, s.minionKey(id, secret))
+	}
 	if !known || asked.Since.Master != s.Members.Boot || asked.Since.Ring != update.Position.Ring {
-		return update, s.addAll(&update, keys, secret)
+		return update, s.addSetup(&update, keys)
 	}
 	for _, c := range changes {
 		if c.admission {
 			update.Syndics = append(update.Syndics, c.id)
 		} else {
-			update.Minions = append(update.Minions, s.minionKey(c.id, secret))
+			update.Changed = append(update.Changed, s.minionKey(c.id, secret))
 		}
 	}
 	return update, nil
 }
 
-func (s *Service) addAll(update *subject.BridgeUpdate, keys []*keyring.Key, secret keyring.Secret) error {
+func (s *Service) addSetup(update *subject.BridgeUpdate, keys []*keyring.Key) error {
 	update.Whole = &subject.BridgeSetup{Rules: s.rules}
 	for _, key := range keys {
 		lent, err := key.Lend()
@@ -156,10 +159,6 @@ func (s *Service) addAll(update *subject.BridgeUpdate, keys []*keyring.Key, secr
 			return fmt.Errorf("cannot hand the master's key to a bridge: %w", err)
 		}
 		update.Whole.Keys = append(update.Whole.Keys, lent)
-	}
-	update.Minions = make([]subject.MinionKey, 0, s.Keys.Len())
-	for id := range s.Keys.All() {
-		update.Minions = append(update.Minions, s.minionKey(id, secret))
 	}
 	for id := range s.Sites.Admissions.All() {
 		update.Syndics = append(update.Syndics, id)
