@@ -22,6 +22,7 @@ import (
 	"github.com/natron-salt/natron/internal/lang/pillar"
 	"github.com/natron-salt/natron/internal/lang/render"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/internal/protocol/saltcache"
 	"github.com/natron-salt/natron/internal/python/value"
 	"github.com/natron-salt/natron/masterd/internal/access"
 	"github.com/natron-salt/natron/masterd/internal/audit"
@@ -72,6 +73,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 	if err != nil {
 		return err
 	}
+	saltCache := saltcache.OpenAhead(cfg.Cachedir)
 	// The keys come first: the inventory takes in Salt's cache for the minions that are accepted.
 	if err := StartKeys(ctx, g, h, cfg); err != nil {
 		return err
@@ -86,7 +88,7 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 				Secret: h.Secret, Keys: h.Keys, Denied: h.Denied, Grains: h.Grains, Pillars: h.Pillars,
 				Mines: h.Mines, Seen: h.Seen, Clones: h.Clones, Ring: o.Ring, Clock: h.Clock, Processes: h.Processes,
 				Python: o.Pillar.Python,
-			}, c, log)
+			}, saltCache, c, log)
 		}),
 		service.New("jobs", func(c *rpc.Conn, log hclog.Logger) (*jobs.Service, error) {
 			return jobs.New(ctx, cfg, jobs.Deps{
@@ -163,9 +165,10 @@ func Start(ctx context.Context, g *service.Group, h cluster.Handles, o Options) 
 			}, c)
 		}),
 		service.New("saltmirror", func(_ *rpc.Conn, log hclog.Logger) (*saltmirror.Service, error) {
+			left, _ := saltCache() // the inventory has reported a fault
 			return saltmirror.New(cfg, saltmirror.Deps{
 				Keys: h.Keys, Grains: h.Grains, Pillars: h.Pillars, Mines: h.Mines, Secret: h.Secret,
-			}, log), nil
+			}, left, log), nil
 		}),
 		service.Handlers("backup", func(c *rpc.Conn, _ hclog.Logger) error {
 			return subject.ReadStore.Serve(c, 2, h.ReadStore)

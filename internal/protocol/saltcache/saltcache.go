@@ -10,8 +10,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -20,36 +18,6 @@ import (
 
 // maxFile bounds a file that is read.
 const maxFile = 256 << 20
-
-// Cache is a cachedir as it was when it was opened. It is safe for concurrent use.
-type Cache struct {
-	dir string
-	// listed holds FOLDER/NAME of every entry, which saves asking for files that are not there.
-	listed map[string]bool
-	envs   map[string][]string // by id
-}
-
-// Open lists the cache. With an error, it still has the folders that could be listed.
-func Open(cachedir string) (c *Cache, err error) {
-	c = &Cache{cachedir, map[string]bool{}, map[string][]string{}}
-	for _, folder := range []string{"minions", "grains", "pillar", "mine"} {
-		entries, failed := os.ReadDir(filepath.Join(cachedir, folder))
-		if !errors.Is(failed, fs.ErrNotExist) {
-			err = errors.Join(err, failed)
-		}
-		for _, entry := range entries {
-			c.listed[folder+"/"+entry.Name()] = true
-			name, isData := strings.CutSuffix(entry.Name(), ".p")
-			if i := strings.LastIndexByte(name, ':'); folder == "pillar" && isData && i > 0 {
-				c.envs[name[:i]] = append(c.envs[name[:i]], name[i+1:])
-			}
-		}
-	}
-	return c, err
-}
-
-// Empty reports whether there is no data of any minion.
-func (c *Cache) Empty() bool { return len(c.listed) == 0 }
 
 // Item is one kind of data, and when Salt wrote it. Data is nil if there is none.
 type Item struct {
@@ -71,11 +39,12 @@ type Since struct{ Grains, Pillar, Mine time.Time }
 // Read returns a minion's data, and what is wrong with the files that it had to pass over.
 func (c *Cache) Read(id string, since Since) (m Minion, faults []error) {
 	m.Grains.At, m.Pillar.At, m.Mine.At = since.Grains, since.Pillar, since.Mine
-	take := func(into *Item, entry, file string) bool {
-		if !c.listed[entry] {
+	take := func(into *Item, k kind, name string) bool {
+		listed, exists := c.files[k][name]
+		if !exists || listed.before(into.At) {
 			return false
 		}
-		found, err := read(filepath.Join(c.dir, entry, file), into.At, into.Data != nil)
+		found, err := read(k.path(c.dir, name), into.At, into.Data != nil)
 		if err != nil {
 			faults = append(faults, err)
 		} else if found.Data != nil {
@@ -87,7 +56,7 @@ func (c *Cache) Read(id string, since Since) (m Minion, faults []error) {
 	if since.Pillar.Before(both.At) {
 		both.At = since.Pillar
 	}
-	take(&both, "minions/"+id, "data.p")
+	take(&both, dataFile, id)
 	takePart := func(into *Item, key string) {
 		if data := both.Data.Dict(key); data != nil && both.At.After(into.At) {
 			*into = Item{data, both.At}
@@ -95,15 +64,15 @@ func (c *Cache) Read(id string, since Since) (m Minion, faults []error) {
 	}
 	takePart(&m.Grains, "grains")
 	takePart(&m.Pillar, "pillar")
-	take(&m.Mine, "minions/"+id, "mine.p")
-	take(&m.Mine, "mine/"+id+".p", "")
-	take(&m.Grains, "grains/"+id+".p", "")
+	take(&m.Mine, oldMineFile, id)
+	take(&m.Mine, mineFile, id)
+	take(&m.Grains, grainsFile, id)
 	// The plain pillar comes first, since one run with pillarenv= leaves its file for ever.
-	if plain := "pillar/" + id + ".p"; c.listed[plain] {
-		m.EnvKnown = take(&m.Pillar, plain, "")
+	if _, plain := c.files[pillarFile][id]; plain {
+		m.EnvKnown = take(&m.Pillar, pillarFile, id)
 	} else {
 		for _, env := range c.envs[id] {
-			if take(&m.Pillar, "pillar/"+id+":"+env+".p", "") {
+			if take(&m.Pillar, pillarFile, id+":"+env) {
 				m.Pillarenv, m.EnvKnown = env, true
 			}
 		}

@@ -3,11 +3,12 @@ package saltcache
 import (
 	"bytes"
 	"errors"
+	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -19,22 +20,28 @@ type Writer struct {
 	byMinion, byKind bool                // the layouts of up to 3007, and of 3008
 	envs             map[string][]string // by id, those for which Salt has left a pillar
 	isMinion         func(id string) bool
+	left             *Cache       // the files as they are, until EndSweep
+	old              bytes.Buffer // for a file while it is compared
 }
 
-// NewWriter returns nil if Salt has cached no minion in a cachedir.
+// NewWriter returns nil if Salt has cached no minion. Until EndSweep, each minion may be written only once.
 // isMinion tells the pillar of an id that has a colon from that of another id's pillarenv.
-func NewWriter(cachedir string, isMinion func(id string) bool) *Writer {
-	left, _ := Open(cachedir) // Write fails on a folder that cannot be read
-	w := &Writer{dir: cachedir, byKind: exists(filepath.Join(cachedir, "grains")), envs: left.envs, isMinion: isMinion}
-	for entry := range left.listed {
-		// A minion's folder may hold only pushed files.
-		w.byMinion = w.byMinion || strings.HasPrefix(entry, "minions/") && exists(filepath.Join(cachedir, entry, "data.p"))
+func NewWriter(left *Cache, isMinion func(id string) bool) *Writer {
+	w := &Writer{
+		dir: left.dir, byMinion: len(left.files[dataFile]) > 0, byKind: exists(filepath.Join(left.dir, "grains")),
+		envs: maps.Clone(left.envs), isMinion: isMinion,
+	}
+	if !left.partial {
+		w.left = left
 	}
 	if !w.byMinion && !w.byKind {
 		return nil
 	}
 	return w
 }
+
+// EndSweep stops going by the listing that the Writer began with.
+func (w *Writer) EndSweep() { w.left = nil }
 
 func exists(path string) bool {
 	_, err := os.Stat(path)
@@ -46,15 +53,17 @@ func exists(path string) bool {
 type Stored struct {
 	Data wire.Raw
 	At   time.Time
+	// mixed is set if a part of Data is newer than At.
+	mixed bool
 }
 
 // Write replaces all that the cache holds of a minion.
 func (w *Writer) Write(id string, grains, pillar, mine Stored) (err error) {
 	if w.byKind {
-		err = errors.Join(w.put(grains, "grains", id+".p"), w.putPillar(id, pillar), w.put(mine, "mine", id+".p"))
+		err = errors.Join(w.put(grains, grainsFile, id), w.putPillar(id, pillar), w.put(mine, mineFile, id))
 	}
 	if w.byMinion {
-		err = errors.Join(err, w.put(joined(grains, pillar), "minions", id, "data.p"), w.put(mine, "minions", id, "mine.p"))
+		err = errors.Join(err, w.put(joined(grains, pillar), dataFile, id), w.put(mine, oldMineFile, id))
 		if grains.Data == nil {
 			_ = os.Remove(filepath.Join(w.dir, "minions", id)) // only if it is empty
 		}
@@ -69,12 +78,12 @@ func (w *Writer) putPillar(id string, pillar Stored) (err error) {
 	if pillar.Data == nil {
 		delete(w.envs, id)
 		for _, env := range envs {
-			err = errors.Join(err, w.put(pillar, "pillar", id+":"+env+".p"))
+			err = errors.Join(err, w.put(pillar, pillarFile, id+":"+env))
 		}
-	} else if len(envs) > 0 && !exists(filepath.Join(w.dir, "pillar", id+".p")) {
+	} else if len(envs) > 0 && !exists(pillarFile.path(w.dir, id)) {
 		return nil
 	}
-	return errors.Join(err, w.put(pillar, "pillar", id+".p"))
+	return errors.Join(err, w.put(pillar, pillarFile, id))
 }
 
 // joined returns a data.p, which is as old as the older of its parts.
@@ -89,26 +98,61 @@ func joined(grains, pillar Stored) (both Stored) {
 			both.At = part.At
 		}
 	}
+	both.mixed = !grains.At.Equal(pillar.At) && !grains.At.IsZero() && !pillar.At.IsZero()
 	if fields != nil {
 		both.Data = fields.Marshal()
 	}
 	return both
 }
 
-// put does not sync: the file is a copy, and is compared again at the next start.
-func (w *Writer) put(item Stored, parts ...string) error {
-	path := filepath.Join(w.dir, filepath.Join(parts...))
-	old, err := os.ReadFile(path)
-	switch {
-	case item.Data == nil && errors.Is(err, fs.ErrNotExist):
-		return nil
-	case item.Data == nil:
-		return os.Remove(path)
-	case bytes.Equal(old, item.Data):
+// inPlace reports whether the listing shows that a file holds an item: by its size, and by the time that put gave it.
+func (w *Writer) inPlace(item Stored, k kind, name string) bool {
+	if w.left == nil {
+		return false
+	}
+	listed, exists := w.left.files[k][name]
+	if item.Data == nil {
+		return !exists
+	}
+	// The store keeps microseconds of the time of a file that it has taken in.
+	return !item.mixed && listed.size == int64(len(item.Data)) && listed.modified/1000 == item.At.UnixMicro()
+}
+
+// holds reads a file to compare it.
+func (w *Writer) holds(path string, data []byte) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	w.old.Reset()
+	_, err = w.old.ReadFrom(io.LimitReader(file, int64(len(data))+1))
+	return err == nil && bytes.Equal(w.old.Bytes(), data)
+}
+
+// put does not sync: the file is a copy, and is checked again at the next start.
+func (w *Writer) put(item Stored, k kind, name string) error {
+	if w.inPlace(item, k, name) {
 		return nil
 	}
+	path := k.path(w.dir, name)
+	switch {
+	case item.Data == nil:
+		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return nil
+	case !w.holds(path, item.Data):
+		return w.replace(path, item)
+	case item.mixed:
+		return nil
+	}
+	return os.Chtimes(path, item.At, item.At)
+}
+
+func (w *Writer) replace(path string, item Stored) error {
 	staged := filepath.Join(w.dir, ".natron-salt-cache")
-	err = errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(staged, item.Data, 0o600))
+	err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(staged, item.Data, 0o600))
 	if err == nil {
 		err = os.Chtimes(staged, item.At, item.At)
 	}

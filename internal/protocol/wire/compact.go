@@ -84,16 +84,12 @@ func (i *items) next() (small Raw, large string) {
 	return nil, large
 }
 
-// splitKeys returns the map's head, and its keys.
-func (c Compact) splitKeys() (head Raw, keys []Raw) {
+// readKeys returns the map's head, and a decoder of its keys.
+func (c Compact) readKeys() (head Raw, keys decoder) {
 	all := Raw(c.keys.Value())
-	d := decoder{rest: all}
-	_, _ = d.next() // NewCompact has read it
-	head = all[:len(all)-len(d.rest)]
-	for len(d.rest) > 0 {
-		keys = append(keys, d.raw())
-	}
-	return head, keys
+	keys = decoder{rest: all}
+	_, _ = keys.next() // NewCompact has read it
+	return all[:len(all)-len(keys.rest)], keys
 }
 
 // Raw returns the bytes that the map was made of, and nil for the zero value.
@@ -101,16 +97,21 @@ func (c Compact) Raw() Raw {
 	if !c.IsMap() {
 		return nil
 	}
-	head, keys := c.splitKeys()
 	size := len(c.keys.Value()) + len(c.values)
 	for _, large := range c.large {
 		size += len(large.Value())
 	}
-	r := append(make(Raw, 0, size), head...)
+	return c.AppendRaw(make(Raw, 0, size))
+}
+
+// AppendRaw appends the bytes that a map was made of.
+func (c Compact) AppendRaw(r Raw) Raw {
+	head, keys := c.readKeys()
+	r = append(r, head...)
 	values := items{decoder{rest: c.values}, c.large}
-	for _, key := range keys {
+	for len(keys.rest) > 0 {
 		small, large := values.next()
-		r = append(append(append(r, key...), small...), large...)
+		r = append(append(append(r, keys.raw()...), small...), large...)
 	}
 	return r
 }
@@ -174,7 +175,9 @@ func (p *Picker) wantedKeys(c Compact) []Raw {
 	if known {
 		return keys
 	}
-	_, keys = c.splitKeys()
+	for _, all := c.readKeys(); len(all.rest) > 0; {
+		keys = append(keys, all.raw())
+	}
 	end := 0
 	for i, key := range keys {
 		if key.IsText() && !p.wanted(key.Bytes(), false) {

@@ -33,20 +33,20 @@ func (s *Service) knowsOnlyKeys() bool {
 }
 
 // adopt takes in what salt-master cached for accepted minions, where that is newer than the record.
-func (s *Service) adopt(ctx context.Context) error {
+func (s *Service) adopt(ctx context.Context, open saltcache.Opener) error {
 	skip := func(args ...any) {
 		s.warnings.Warn(s.log, "adopt", "skipped a part of Salt's cache; the minion will be asked instead",
 			append(args, "dropped", loglimit.DroppedRecord)...)
 	}
-	dir := s.cfg.Cachedir
 	if pyhost.CacheOption(s.cfg.Given) != "" && s.knowsOnlyKeys() {
-		dir = filepath.Join(s.cfg.Cachedir, "natron-salt-cache")
+		dir := filepath.Join(s.cfg.Cachedir, "natron-salt-cache")
 		defer os.RemoveAll(dir)
 		if err := cmp.Or(os.MkdirAll(dir, 0o700), s.Python.CopyCache(ctx, dir)); err != nil {
 			skip("error", err)
 		}
+		open = func() (*saltcache.Cache, error) { return saltcache.Open(dir) }
 	}
-	cache, err := saltcache.Open(dir)
+	cache, err := open()
 	if err != nil {
 		skip("error", err)
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/natron-salt/natron/internal/config"
 	"github.com/natron-salt/natron/internal/lang/pyhost"
 	"github.com/natron-salt/natron/internal/protocol/keyring"
+	"github.com/natron-salt/natron/internal/protocol/saltcache"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/sys/cache"
 	"github.com/natron-salt/natron/internal/sys/loglimit"
@@ -69,7 +70,9 @@ type Service struct {
 }
 
 // New takes in Salt's cache and subscribes. The keys service has to be there first.
-func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log hclog.Logger) (s *Service, err error) {
+func New(
+	ctx context.Context, cfg *config.Master, deps Deps, left saltcache.Opener, conn *rpc.Conn, log hclog.Logger,
+) (s *Service, err error) {
 	s = &Service{cfg: cfg, Deps: deps, conn: conn, log: log, seed: maphash.MakeSeed()}
 	s.presence.init()
 	s.verdicts = newVerdicts()
@@ -81,7 +84,7 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log
 	if s.mineRules, err = parseMineRules(cfg.MineGet); err != nil {
 		return nil, cfg.Errorf("mine_get", "cannot be read: %v", err)
 	}
-	if err := s.adopt(ctx); err != nil {
+	if err := s.adopt(ctx, left); err != nil {
 		return nil, err
 	}
 	return s, errors.Join(

@@ -28,7 +28,7 @@ func newFleet(t testing.TB) *Service {
 	s := bustest.Must(New(ctx, cfg, Deps{
 		Members: b.Members, Sites: b.Sites, Events: b.Events, State: b.State, Health: b.Health, Secret: b.Secret,
 		Keys: b.Keys, Denied: b.Denied, Grains: b.Grains, Pillars: b.Pillars, Mines: b.Mines, Seen: b.Seen, Clock: b.Clock,
-	}, b.Conn(), hclog.NewNullLogger()))
+	}, saltcache.OpenAhead(t.TempDir()), b.Conn(), hclog.NewNullLogger()))
 	for _, data := range []subject.MinionData{
 		{Minion: "web1", Grains: bustest.Value("{os: Debian, ipv4: [10.0.0.1]}")},
 		{Minion: "web2", Grains: bustest.Value("{os: Rocky, ipv4: [10.0.1.1]}")},

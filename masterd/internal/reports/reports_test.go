@@ -41,7 +41,7 @@ func start(t testing.TB, b *bustest.Bus, options string) *master {
 		Members: b.Members, Sites: b.Sites, Events: b.Events, State: b.State, Health: b.Health, Secret: b.Secret,
 		Keys: b.Keys, Denied: b.Denied, Grains: b.Grains, Pillars: b.Pillars, Mines: b.Mines, Seen: b.Seen,
 		Clones: b.Clones, Clock: b.Clock, Processes: b.Processes,
-	}, m.conn, log))
+	}, saltcache.OpenAhead(t.TempDir()), m.conn, log))
 	bustest.Must(access.New(bustest.Must(access.NewPolicy(cfg)), access.Deps{
 		Sites: b.Sites, Events: b.Events, Budget: b.Budget, Secret: b.Secret, Keys: b.Keys, Grains: b.Grains,
 		Pillars: b.Pillars, Tokens: b.Tokens,

@@ -38,16 +38,17 @@ type Service struct {
 	log      hclog.Logger
 	warnings loglimit.Log
 	due      chan struct{}
+	grains   wire.Raw // those that are being written
 
 	mu      sync.Mutex
 	changed map[subject.MinionID]bool
 }
 
-// New must come after the inventory has taken in Salt's cache.
-func New(cfg *config.Master, deps Deps, log hclog.Logger) *Service {
+// New must come after the inventory has taken in Salt's cache, which left lists.
+func New(cfg *config.Master, deps Deps, left *saltcache.Cache, log hclog.Logger) *Service {
 	s := &Service{Deps: deps, log: log, due: make(chan struct{}, 1), changed: map[subject.MinionID]bool{}}
 	if cfg.MinionDataCache && pyhost.CacheOption(cfg.Given) == "" {
-		s.cache = saltcache.NewWriter(cfg.Cachedir, deps.Keys.Accepted)
+		s.cache = saltcache.NewWriter(left, deps.Keys.Accepted)
 	}
 	if s.cache == nil {
 		return s
@@ -55,13 +56,18 @@ func New(cfg *config.Master, deps Deps, log hclog.Logger) *Service {
 	deps.Grains.Watch(s.note)
 	deps.Pillars.Watch(s.note)
 	deps.Mines.Watch(s.note)
-	for id := range deps.Keys.Names() {
-		// A key's data may also have been deleted while the master was stopped.
-		if deps.Keys.Accepted(id) || deps.Grains.Written(id) != 0 {
-			s.note(id)
+	return s
+}
+
+// sweep mends what has changed, on either side, while the master was stopped.
+func (s *Service) sweep(ctx context.Context) {
+	defer s.cache.EndSweep()
+	for id, key := range s.Keys.All() {
+		// A key's data may also have been deleted.
+		if key.State == subject.KeyAccepted || s.Grains.Written(id) != 0 {
+			s.write(ctx, id)
 		}
 	}
-	return s
 }
 
 func (s *Service) note(id subject.MinionID) {
@@ -76,6 +82,9 @@ func (s *Service) note(id subject.MinionID) {
 
 // Run writes the changes until ctx ends.
 func (s *Service) Run(ctx context.Context) error {
+	if s.cache != nil {
+		s.sweep(ctx)
+	}
 	for {
 		select {
 		case <-ctx.Done():
@@ -87,20 +96,22 @@ func (s *Service) Run(ctx context.Context) error {
 		s.changed = map[subject.MinionID]bool{}
 		s.mu.Unlock()
 		for id := range changed {
-			if ctx.Err() == nil && wire.ValidID(id) {
-				s.write(id)
-			}
+			s.write(ctx, id)
 		}
 	}
 }
 
-func (s *Service) write(id subject.MinionID) {
+func (s *Service) write(ctx context.Context, id subject.MinionID) {
+	if ctx.Err() != nil || !wire.ValidID(id) {
+		return
+	}
 	// Each time is read before its data, so that no file is dated later than what it holds.
 	grains := saltcache.Stored{At: s.Grains.WrittenAt(id)}
 	pillar := saltcache.Stored{At: s.Pillars.WrittenAt(id)}
 	mine := saltcache.Stored{At: s.Mines.WrittenAt(id)}
 	if stored, ok := s.Grains.Get(id); ok {
-		grains.Data = stored.Raw()
+		s.grains = stored.AppendRaw(s.grains[:0])
+		grains.Data = s.grains
 	}
 	if sealed, ok := s.Pillars.Get(id); ok {
 		pillar.Data, _ = s.Secret().Open(id, sealed) // one of an earlier bus key is unknown
