@@ -89,9 +89,12 @@ func viewOf(ctx context.Context, m *harness.Node) (view, error) {
 			v.keys[fmt.Sprint(folder, "/", id, " ", subject.Digest(pem))]++
 		}
 	}
-	jobs, noJobs := ask(ctx, m, subject.ListJobs, rpc.None{})
-	for _, job := range jobs {
-		v.jobs[job.JID]++
+	jobs, noJobs := ask(ctx, m, subject.ListJobs, subject.JobCursor{})
+	for len(jobs) > 0 {
+		for _, job := range jobs {
+			v.jobs[job.JID]++
+		}
+		jobs, noJobs = ask(ctx, m, subject.ListJobs, subject.JobCursor{Past: jobs[len(jobs)-1].JID})
 	}
 	minions := m.Run("salt", "-C", "G@role:web or G@role:db", "--preview-target")
 	for line := range strings.Lines(minions.Out) {

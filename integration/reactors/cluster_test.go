@@ -155,8 +155,10 @@ func cutOff(t *testing.T, running ...master) map[string]bool {
 		defer conn.Close()
 		alive[conn.Home()] = true
 	}
-	jobs, _ := subject.ListJobs.Call(t.Context(), conn, rpc.None{}) // the caller tries again
-	for _, job := range jobs {
+	for job, err := range jobclient.Jobs(t.Context(), conn, subject.JobCursor{}) {
+		if err != nil {
+			break // the caller tries again
+		}
 		returns, _ := subject.Follow.Call(t.Context(), conn, subject.FollowRequest{JID: job.JID})
 		if alive[job.Origin] || len(returns.Events) > 0 {
 			continue

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
-	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/cli"
 	"github.com/natron-salt/natron/internal/python/shlex"
@@ -132,8 +131,12 @@ func tell(id subject.MinionID, diagnosis subject.Diagnosis) *value.Dict {
 
 // jobsOf describes the latest jobs that expected a minion.
 func (s *session) jobsOf(ctx context.Context, id subject.MinionID) (lines []string, err error) {
-	jobs, err := subject.ListJobs.Call(ctx, s.conn, rpc.None{})
-	for _, listed := range slices.Backward(jobs[max(len(jobs)-searchedJobs, 0):]) {
+	searched := 0
+	for listed, err := range jobclient.Jobs(ctx, s.conn, subject.JobCursor{NewestFirst: true}) {
+		if err != nil || searched == searchedJobs {
+			return lines, err
+		}
+		searched++
 		job, err := subject.GetJob.Call(ctx, s.conn, listed.JID)
 		if err != nil || len(lines) == recentJobs {
 			return lines, err

@@ -27,10 +27,11 @@ var (
 	// HeldJobs answers with a warning of the queued jobs that it holds back for that reason, or with "".
 	HeldJobs = rpc.NewEndpoint[rpc.None, string]("jobs.held-jobs")
 	// Ask runs a function quietly: it leaves no job, return or event. It answers with each minion's value.
-	Ask      = rpc.NewEndpoint[Question, map[MinionID]wire.Raw]("jobs.ask")
-	NewJID   = rpc.NewEndpoint[rpc.None, JID]("jobs.new-id")
-	GetJob   = rpc.NewEndpoint[JID, *Job]("jobs.get")
-	ListJobs = rpc.NewEndpoint[rpc.None, []Job]("jobs.list")
+	Ask    = rpc.NewEndpoint[Question, map[MinionID]wire.Raw]("jobs.ask")
+	NewJID = rpc.NewEndpoint[rpc.None, JID]("jobs.new-id")
+	GetJob = rpc.NewEndpoint[JID, *Job]("jobs.get")
+	// ListJobs answers with the next stored jobs, less their minions, and with none at the end.
+	ListJobs = rpc.NewEndpoint[JobCursor, []Job]("jobs.list")
 
 	// Offers tells the other masters' bridges of a job, and Deliver one's own.
 	Offers  = rpc.NewTopic[Offer]("offers")
@@ -188,6 +189,13 @@ type Job struct {
 	Batch bool `msgpack:"batch,omitempty"`
 	// Seq is the record's place in this master's log.
 	Seq uint64 `msgpack:"-"`
+}
+
+// JobCursor is a place among the stored jobs, which are in the order of their ids.
+type JobCursor struct {
+	// Past is the last id that the reader has had, or "".
+	Past        JID
+	NewestFirst bool
 }
 
 // Queued is the stored record of a job that is kept for minions that are away.

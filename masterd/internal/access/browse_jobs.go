@@ -5,7 +5,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
 	"github.com/natron-salt/natron/internal/python/fnmatch"
@@ -26,17 +26,16 @@ const (
 )
 
 func (s *Service) browseJobs(ctx context.Context, query subject.JobsQuery) (page subject.JobsPage, _ error) {
-	listed, err := subject.ListJobs.Call(ctx, s.conn, rpc.None{})
-	if err != nil {
-		return page, err
-	}
 	v := s.records(ctx).visibility(query.Caller)
 	seesOthers := len(v.total) > 0 || v.readsJobs
 	judged, counted := 0, 0
 	var last subject.JID
-	for _, record := range slices.Backward(listed) {
+	for record, err := range jobclient.Jobs(ctx, s.conn, subject.JobCursor{Past: query.Before, NewestFirst: true}) {
+		if err != nil {
+			return subject.JobsPage{}, err
+		}
 		whole := v.all || record.Caller.Is(query.Caller)
-		if query.Before != "" && record.JID >= query.Before || !whole && !seesOthers || !selects(query, record) {
+		if !whole && !seesOthers || !selects(query, record) {
 			continue
 		}
 		if len(page.Jobs) >= min(query.Limit, maxBrowsed) || judged == maxJudged {

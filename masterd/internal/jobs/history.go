@@ -3,13 +3,9 @@ package jobs
 import (
 	"context"
 	"iter"
-	"maps"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
-	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -127,62 +123,4 @@ func (s *Service) pageOf(
 		}
 	}
 	return page
-}
-
-// index holds the record of every stored job, less its minions. Reading them
-// from the log means passing all returns, so that is done once, at the first listing.
-type index struct {
-	building sync.Mutex
-	built    bool
-
-	mu      sync.Mutex
-	records map[subject.JID]subject.Job // nil until somebody lists
-	first   uint64                      // where the log began at the last pruning
-}
-
-func (x *index) add(record subject.Job) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if x.records != nil && x.records[record.JID].Origin == "" {
-		record.Minions, record.Homes = nil, nil
-		x.records[record.JID] = record
-	}
-}
-
-// prune drops the jobs that have left the log.
-func (s *Service) prune() {
-	x := &s.index
-	first := s.Events.Log.Start()
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if first != x.first {
-		x.first = first
-		maps.DeleteFunc(x.records, func(_ subject.JID, record subject.Job) bool { return record.Seq < first })
-	}
-}
-
-func (s *Service) list(ctx context.Context, _ rpc.None) ([]subject.Job, error) {
-	x := &s.index
-	x.building.Lock()
-	defer x.building.Unlock()
-	if !x.built {
-		x.mu.Lock()
-		x.records = map[subject.JID]subject.Job{}
-		x.mu.Unlock()
-		for r, err := range s.jobRecords(ctx, subject.AllJobs) {
-			if err != nil {
-				return nil, err
-			}
-			if record := s.decodeJob(r); record != nil {
-				x.add(*record)
-			}
-		}
-		x.built = true
-	}
-	s.prune()
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	return slices.SortedFunc(maps.Values(x.records), func(a, b subject.Job) int {
-		return strings.Compare(a.JID, b.JID)
-	}), nil
 }

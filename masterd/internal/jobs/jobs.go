@@ -143,7 +143,7 @@ func (s *Service) Run(ctx context.Context) error {
 		case <-ticker.C:
 			s.closeExpired()
 			s.forget()
-			s.prune()
+			s.index.prune(s.Events.Log.Start())
 			s.offerQueued(ctx, nil)
 			s.resumeSiteDeliveries(ctx)
 			s.warnOfHeld(ctx)

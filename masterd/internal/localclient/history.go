@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -110,13 +110,12 @@ func (s *Service) newToTheStore(ctx context.Context) (jobs []cachedJob, err erro
 	if len(jobs) == 0 {
 		return nil, err
 	}
-	stored, failed := subject.ListJobs.Call(ctx, s.conn, rpc.None{})
-	if failed != nil {
-		return nil, failed
-	}
 	// One that is known only from a late return of a minion lacks its target and the other returns.
 	whole := map[subject.JID]bool{}
-	for _, job := range stored {
+	for job, err := range jobclient.Jobs(ctx, s.conn, subject.JobCursor{}) {
+		if err != nil {
+			return nil, err
+		}
 		whole[job.JID] = job.Origin != ""
 	}
 	return slices.DeleteFunc(jobs, func(job cachedJob) bool { return whole[job.jid] }), err

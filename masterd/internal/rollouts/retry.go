@@ -8,7 +8,7 @@ import (
 	"maps"
 	"strings"
 
-	"github.com/natron-salt/natron/internal/busapi/rpc"
+	"github.com/natron-salt/natron/internal/busapi/jobclient"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/python/value"
 )
@@ -79,8 +79,10 @@ func (s *Service) undone(ctx context.Context, job subject.Job) (map[subject.Mini
 func (s *Service) retriesOf(
 	ctx context.Context, first subject.JID,
 ) (retries []subject.Job, started []subject.JID, _ error) {
-	all, err := subject.ListJobs.Call(ctx, s.conn, rpc.None{})
-	for _, job := range all {
+	for job, err := range jobclient.Jobs(ctx, s.conn, subject.JobCursor{}) {
+		if err != nil {
+			return nil, nil, err
+		}
 		if job.Retries != first {
 			continue
 		}
@@ -89,7 +91,7 @@ func (s *Service) retriesOf(
 			started = append(started, job.JID)
 		}
 	}
-	return retries, started, err
+	return retries, started, nil
 }
 
 // applyRetries brings undone up to date with the retries that were started after a job. It takes out the minions on

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/natron-salt/natron/internal/busapi/jobclient"
-	"github.com/natron-salt/natron/internal/busapi/rpc"
 	"github.com/natron-salt/natron/internal/busapi/subject"
 	"github.com/natron-salt/natron/internal/lang/function"
 	"github.com/natron-salt/natron/internal/protocol/wire"
@@ -262,44 +261,50 @@ func anyMatches(globs []string, raw wire.Raw) bool {
 	})
 }
 
-func (e *Env) search(ctx context.Context, a searchArgs) ([]subject.Job, error) {
+// search gives take the jobs that match, until it returns false.
+func (e *Env) search(ctx context.Context, a searchArgs, from subject.JobCursor, take func(subject.Job) bool) error {
 	start, err := parseTime("start_time", a.Start, time.Time{})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	end, err := parseTime("end_time", a.End, time.Unix(1<<40, 0))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if a.Outputter != "" {
 		function.SetOutputter(ctx, a.Outputter)
 	}
-	jobs, err := subject.ListJobs.Call(ctx, e.Conn, rpc.None{})
-	return slices.DeleteFunc(jobs, func(job subject.Job) bool {
+	for job, err := range jobclient.Jobs(ctx, e.Conn, from) {
+		if err != nil {
+			return err
+		}
 		started, _ := wire.JIDTime(job.JID)
 		tagged := a.Metadata.Len() == 0
 		for key, want := range a.Metadata.All() {
 			metadata, _ := metadataOf(job).Value().(*value.Dict)
 			tagged = tagged || metadata.Has(key) && value.Equal(metadata.Get(key), want)
 		}
-		return job.JID == e.jid || !tagged || started.Before(start) || started.After(end) ||
-			!anyMatches(a.Function, job.Function) || !anyMatches(a.Target, job.Target.Expression)
-	}), err
+		matches := job.JID != e.jid && tagged && !started.Before(start) && !started.After(end) &&
+			anyMatches(a.Function, job.Function) && anyMatches(a.Target, job.Target.Expression)
+		if matches && !take(job) {
+			break
+		}
+	}
+	return nil
 }
 
 func listJobs(ctx context.Context, e *Env, a searchArgs) (*value.Dict, error) {
-	jobs, err := e.search(ctx, a)
-	if err != nil {
+	shown := newSpool(e.Config.Cachedir)
+	var unsaved error
+	err := e.search(ctx, a, subject.JobCursor{}, func(job subject.Job) bool {
+		unsaved = shown.add(job.JID, wire.Marshal(describe(job)))
+		return unsaved == nil
+	})
+	if err := cmp.Or(err, unsaved); err != nil {
+		shown.close()
 		return nil, err
 	}
-	jids := make([]string, len(jobs))
-	for i, job := range jobs {
-		jids[i] = job.JID
-	}
-	return e.list(ctx, &listing{keys: jids, batch: 1, load: func(_ context.Context, keys []string) (wire.Fields, error) {
-		i, _ := slices.BinarySearch(jids, keys[0])
-		return wire.Fields{{Key: keys[0], Value: wire.Marshal(describe(jobs[i]))}}, nil
-	}})
+	return e.list(ctx, shown.listing())
 }
 
 func listLatestJobs(ctx context.Context, e *Env, a struct {
@@ -308,17 +313,21 @@ func listLatestJobs(ctx context.Context, e *Env, a struct {
 	outputterArgs
 },
 ) (*value.List, error) {
-	jobs, err := e.search(ctx, searchArgs{outputterArgs: a.outputterArgs})
-	jobs = slices.DeleteFunc(jobs, func(job subject.Job) bool {
-		return a.FilterFindJob && string(job.Function.Bytes()) == "saltutil.find_job"
+	var latest []any
+	search := searchArgs{outputterArgs: a.outputterArgs}
+	err := e.search(ctx, search, subject.JobCursor{NewestFirst: true}, func(job subject.Job) bool {
+		if len(latest) >= a.Count {
+			return false
+		}
+		if !a.FilterFindJob || string(job.Function.Bytes()) != "saltutil.find_job" {
+			d := describe(job)
+			d.Set("JID", job.JID)
+			latest = append(latest, d)
+		}
+		return true
 	})
-	listing := value.NewList()
-	for _, job := range jobs[min(max(len(jobs)-a.Count, 0), len(jobs)):] {
-		d := describe(job)
-		d.Set("JID", job.JID)
-		listing.Append(d)
-	}
-	return listing, err
+	slices.Reverse(latest)
+	return value.NewList(latest...), err
 }
 
 func lastRun(ctx context.Context, e *Env, a struct {
@@ -328,13 +337,16 @@ func lastRun(ctx context.Context, e *Env, a struct {
 	outputterArgs
 },
 ) (any, error) {
-	jobs, err := e.search(ctx, searchArgs{
-		Metadata: a.Metadata, Function: a.Function, Target: a.Target, outputterArgs: a.outputterArgs,
+	var last subject.JID
+	search := searchArgs{Metadata: a.Metadata, Function: a.Function, Target: a.Target, outputterArgs: a.outputterArgs}
+	err := e.search(ctx, search, subject.JobCursor{NewestFirst: true}, func(job subject.Job) bool {
+		last = job.JID
+		return false
 	})
-	if len(jobs) == 0 {
+	if last == "" {
 		return false, err
 	}
-	return printJob(ctx, e, jidArgs{jobs[len(jobs)-1].JID})
+	return printJob(ctx, e, jidArgs{last})
 }
 
 // exitSuccess also asks for a zero retcode. Salt takes any non-empty result for success, a failed state run too.
