@@ -24,7 +24,7 @@ type Table[T any] struct {
 	merger Merger[T]
 
 	mu       sync.RWMutex
-	rows     map[string]row[T]
+	rows     map[string]*row[T] // a row is never changed in place
 	watchers []func(name string)
 }
 
@@ -66,14 +66,16 @@ func OpenMergedTable[T any](s *State, kind string, merger Merger[T]) *Table[T] {
 }
 
 func newTable[T any](s *State, kind string, merger Merger[T]) *Table[T] {
-	return &Table[T]{log: s.Log, kind: kind, merger: merger, rows: map[string]row[T]{}}
+	return &Table[T]{log: s.Log, kind: kind, merger: merger, rows: map[string]*row[T]{}}
 }
 
 func (t *Table[T]) row(name string) (row[T], bool) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	r, known := t.rows[name]
-	return r, known
+	if r := t.rows[name]; r != nil {
+		return *r, true
+	}
+	return row[T]{}, false
 }
 
 // Get returns a value, and whether there is one.
@@ -183,7 +185,7 @@ func (t *Table[T]) forget(ctx context.Context, name string, seq uint64) error {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.rows[name].seq == seq {
+	if r := t.rows[name]; r != nil && r.seq == seq {
 		delete(t.rows, name)
 	}
 	return nil
@@ -302,7 +304,7 @@ func (t *Table[T]) set(name string, from origin, data []byte) bool {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		name = strings.Clone(name) // or it would keep the message's headers in memory
-		t.rows[name] = row[T]{origin: from, value: value, deleted: len(data) == 0}
+		t.rows[name] = &row[T]{origin: from, value: value, deleted: len(data) == 0}
 	}
 	return ok
 }

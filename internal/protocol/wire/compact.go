@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"encoding/binary"
 	"errors"
 	"unique"
 
@@ -10,7 +11,7 @@ import (
 // Compact is a map for when there are many like it, as with grains.
 // The process holds each list of keys once, and each large value. The zero value is no map.
 type Compact struct {
-	keys   unique.Handle[string] // the map's head, and then its keys
+	keys   unique.Handle[string] // the map's head, and then its keys, each after its length
 	values []byte                // in order, with elsewhere in place of each large one
 	large  []unique.Handle[string]
 }
@@ -29,15 +30,15 @@ func NewCompact(r Raw) (c Compact) {
 	if err != nil || head.kind != kindMap {
 		return Compact{}
 	}
-	var keyBuffer, valueBuffer [2048]byte
-	keys := append(keyBuffer[:0], r[:len(r)-len(d.rest)]...)
+	var keyBuffer, valueBuffer [4096]byte
+	keys := appendPart(keyBuffer[:0], r[:len(r)-len(d.rest)])
 	values := valueBuffer[:0]
 	for range head.n {
 		key, item := d.raw(), d.raw()
 		if key == nil || item == nil {
 			return Compact{}
 		}
-		keys = append(keys, key...)
+		keys = appendPart(keys, key)
 		if len(item) < largeValue {
 			values = append(values, item...)
 			continue
@@ -84,12 +85,15 @@ func (i *items) next() (small Raw, large string) {
 	return nil, large
 }
 
-// readKeys returns the map's head, and a decoder of its keys.
-func (c Compact) readKeys() (head Raw, keys decoder) {
-	all := Raw(c.keys.Value())
-	keys = decoder{rest: all}
-	_, _ = keys.next() // NewCompact has read it
-	return all[:len(all)-len(keys.rest)], keys
+// appendPart adds a head or a key to a list of keys.
+func appendPart(list, part []byte) []byte {
+	return append(binary.BigEndian.AppendUint32(list, uint32(len(part))), part...)
+}
+
+// cutPart takes the first part off a list of keys.
+func cutPart(list string) (part, rest string) {
+	end := 4 + binary.BigEndian.Uint32([]byte(list[:4]))
+	return list[4:end], list[end:]
 }
 
 // Raw returns the bytes that the map was made of, and nil for the zero value.
@@ -106,12 +110,14 @@ func (c Compact) Raw() Raw {
 
 // AppendRaw appends the bytes that a map was made of.
 func (c Compact) AppendRaw(r Raw) Raw {
-	head, keys := c.readKeys()
+	head, keys := cutPart(c.keys.Value())
 	r = append(r, head...)
 	values := items{decoder{rest: c.values}, c.large}
-	for len(keys.rest) > 0 {
+	for keys != "" {
+		var key string
+		key, keys = cutPart(keys)
 		small, large := values.next()
-		r = append(append(append(r, keys.raw()...), small...), large...)
+		r = append(append(append(r, key...), small...), large...)
 	}
 	return r
 }
@@ -175,8 +181,10 @@ func (p *Picker) wantedKeys(c Compact) []Raw {
 	if known {
 		return keys
 	}
-	for _, all := c.readKeys(); len(all.rest) > 0; {
-		keys = append(keys, all.raw())
+	for _, list := cutPart(c.keys.Value()); list != ""; {
+		var key string
+		key, list = cutPart(list)
+		keys = append(keys, Raw(key))
 	}
 	end := 0
 	for i, key := range keys {

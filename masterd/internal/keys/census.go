@@ -24,9 +24,10 @@ const (
 
 // census keeps running totals over all keys, so that no request has to count.
 type census struct {
-	mu                sync.Mutex
-	keys              map[subject.MinionID]counted
-	pending, accepted int
+	mu sync.Mutex
+	// keys leaves out those that are plain, as nearly all are.
+	keys                map[subject.MinionID]counted
+	pending, unaccepted int
 	// revocations is a digest of all of them, in any order. Masters that meet
 	// after a partition thus agree on a fleet key that no deleted minion has.
 	revocations [sha256.Size]byte
@@ -44,12 +45,17 @@ type counted struct {
 	conflict bool
 }
 
+// plain adds nothing to the totals.
+var plain = counted{state: subject.KeyAccepted}
+
+func countedOf(key subject.Key) counted { return counted{key.State, key.Revoked, key.Conflict()} }
+
 func (c *census) add(id subject.MinionID, k counted, n int) {
-	switch k.state {
-	case subject.KeyPending:
+	if k.state == subject.KeyPending {
 		c.pending += n
-	case subject.KeyAccepted:
-		c.accepted += n
+	}
+	if k.state != subject.KeyAccepted {
+		c.unaccepted += n
 	}
 	if k.revoked > c.horizon {
 		sum := sha256.Sum256(fmt.Appendf(nil, "%d %s", k.revoked, id))
@@ -57,10 +63,10 @@ func (c *census) add(id subject.MinionID, k counted, n int) {
 	}
 }
 
-func (c *census) totals() (pending, accepted int) {
+func (c *census) pendingKeys() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.pending, c.accepted
+	return c.pending
 }
 
 // count runs for each change of a key.
@@ -69,11 +75,16 @@ func (s *Service) count(id subject.MinionID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	key, _ := s.Keys.Get(id)
-	old := c.keys[id]
-	now := counted{key.State, key.Revoked, key.Conflict()}
-	c.add(id, old, -1)
-	c.add(id, now, 1)
-	c.keys[id] = now
+	old, listed := c.keys[id]
+	if listed {
+		c.add(id, old, -1)
+		delete(c.keys, id)
+	}
+	now := countedOf(key)
+	if now != plain {
+		c.add(id, now, 1)
+		c.keys[id] = now
+	}
 	if !now.conflict || old.conflict {
 		return
 	}
@@ -92,7 +103,8 @@ func (s *Service) epoch() subject.Epoch {
 	c := &s.census
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	merge := min(max(time.Duration(c.accepted)*mergePerMinion, mergeLeast), mergeMost)
+	accepted := s.Keys.Len() - c.unaccepted
+	merge := min(max(time.Duration(accepted)*mergePerMinion, mergeLeast), mergeMost)
 	if c.epoch.Label == "" {
 		c.inForce = c.revocations
 	} else if c.inForce != c.revocations && time.Since(c.changed) >= merge {
@@ -117,15 +129,17 @@ func (s *Service) epoch() subject.Epoch {
 
 // recount counts all keys anew, under the present horizon.
 func (s *Service) recount() {
-	for id := range s.Keys.All() {
-		s.count(id)
+	for id, key := range s.Keys.All() {
+		if countedOf(key) != plain {
+			s.count(id)
+		}
 	}
 	c := &s.census
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before := c.horizon
 	c.horizon, _ = s.Horizon.Get("")
-	c.pending, c.accepted, c.revocations = 0, 0, [sha256.Size]byte{}
+	c.pending, c.unaccepted, c.revocations = 0, 0, [sha256.Size]byte{}
 	for id, k := range c.keys {
 		if _, known := s.Keys.Get(id); known {
 			c.add(id, k, 1)

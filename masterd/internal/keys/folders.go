@@ -1,9 +1,7 @@
 package keys
 
 import (
-	"crypto/sha256"
 	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"os"
 	"path/filepath"
@@ -46,16 +44,6 @@ type filing struct {
 	denied string
 }
 
-// digest identifies a key's text in the ledger.
-func digest(pem string) string {
-	if pem == "" {
-		return ""
-	}
-	var text [1024]byte // a usual key fits, and so is hashed without garbage
-	sum := sha256.Sum256(append(text[:0], pem...))
-	return hex.EncodeToString(sum[:])
-}
-
 // folders are Salt's key folders in pki_dir.
 type folders struct{ dir string }
 
@@ -80,9 +68,9 @@ type mark uint64
 // unsure is the mark of files that could change again without changing their times.
 const unsure mark = 1
 
-// survey returns the mark of every id that has a file.
-func (f folders) survey() (map[subject.MinionID]mark, error) {
-	marks := map[subject.MinionID]mark{}
+// survey returns the mark of every id that has a file, of about an expected number.
+func (f folders) survey(expected int) (map[subject.MinionID]mark, error) {
+	marks := make(map[subject.MinionID]mark, expected)
 	for _, folder := range subject.Folders() {
 		dir, err := os.Open(f.path(folder, ""))
 		if errors.Is(err, os.ErrNotExist) {

@@ -51,7 +51,7 @@ func (s *Service) forgetDeletions(ctx context.Context) error {
 	s.recount()
 	err := s.ledger.forget(func(e entry) bool {
 		_, known := s.Keys.Get(e.ID)
-		return !known && e.State == subject.KeyAbsent && e.Denied == "" && e.lastDeletion() <= horizon
+		return !known && e.State == subject.KeyAbsent && e.Denied == digest{} && e.lastDeletion() <= horizon
 	})
 	if err == nil {
 		s.forgotten = horizon

@@ -40,7 +40,7 @@ func TestOldDeletionsAreForgottenAndNoOldFleetKeyReturns(t *testing.T) {
 		bustest.Must(0, errors.Join(s.moveHorizon(ctx), s.forgetDeletions(ctx), s.reconcileAll(ctx)))
 		_, recent := b.Keys.Get("recent")
 		records, _, _ := b.State.Size(ctx)
-		kept := len(bustest.Must(openLedger(s.folders.private())).entries)
+		kept := len(bustest.Must(openLedger(s.folders.private(), 0)).entries)
 		if !recent || kept != want || len(s.census.keys) != want || int(records) != 2*want+look {
 			t.Errorf("look %d leaves %d ids in the ledger, %d in memory and %d records", look, kept, len(s.census.keys), records)
 		}

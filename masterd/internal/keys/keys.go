@@ -114,7 +114,7 @@ func New(ctx context.Context, cfg *config.Master, deps Deps, conn *rpc.Conn, log
 		cfg: cfg, Deps: deps, conn: conn, log: log, folders: folders{cfg.PKIDir}, noticed: map[subject.MinionID]bool{},
 		notice: make(chan struct{}, 1),
 	}
-	if s.ledger, err = openLedger(s.folders.private()); err != nil {
+	if s.ledger, err = openLedger(s.folders.private(), deps.Keys.Len()); err != nil {
 		return nil, err
 	}
 	s.verified = openVerified(s.folders.private())

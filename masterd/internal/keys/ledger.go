@@ -3,6 +3,8 @@ package keys
 import (
 	"bufio"
 	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"unique"
 
 	"github.com/natron-salt/natron/internal/busapi/store"
 	"github.com/natron-salt/natron/internal/busapi/subject"
@@ -37,15 +40,38 @@ type ledgerHead struct {
 type entry struct {
 	ID        subject.MinionID      `json:"id"`
 	State     subject.KeyState      `json:"state"`
-	Key       string                `json:"key,omitempty"` // a digest, as is Denied
+	Key       digest                `json:"key,omitzero"`
 	Master    string                `json:"master,omitempty"`
-	Denied    string                `json:"denied,omitempty"`
+	Denied    digest                `json:"denied,omitzero"`
 	DeniedAt  store.Tick            `json:"denied_at,omitempty"`
 	Deletions map[string]store.Tick `json:"deletions,omitempty"`
 	Revoked   store.Tick            `json:"revoked,omitempty"`
 }
 
-func (e entry) holds(files filing) bool { return e.State == files.state && e.Key == digest(files.pem) }
+// digest identifies a key's text. It is zero for no key.
+type digest [sha256.Size]byte
+
+func digestOf(pem string) digest {
+	if pem == "" {
+		return digest{}
+	}
+	var text [1024]byte // a usual key fits, and so is hashed without garbage
+	return sha256.Sum256(append(text[:0], pem...))
+}
+
+func (d digest) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, d[:]), nil }
+
+func (d *digest) UnmarshalText(text []byte) error {
+	if len(text) != hex.EncodedLen(len(d)) {
+		return errors.New("a key's digest has the wrong length")
+	}
+	_, err := hex.Decode(d[:], text)
+	return err
+}
+
+func (e entry) holds(files filing) bool {
+	return e.State == files.state && e.Key == digestOf(files.pem)
+}
 
 // history returns an absent key that has seen the entry's deletions.
 func (e entry) history() subject.Key { return subject.Key{Deletions: e.Deletions, Revoked: e.Revoked} }
@@ -55,8 +81,9 @@ func (e entry) equal(other entry) bool {
 		e.DeniedAt == other.DeniedAt && e.Revoked == other.Revoked && maps.Equal(e.Deletions, other.Deletions)
 }
 
-func openLedger(dir string) (*ledger, error) {
-	l := &ledger{path: filepath.Join(dir, "ledger"), entries: map[subject.MinionID]entry{}}
+// openLedger makes room for an expected number of entries.
+func openLedger(dir string, expected int) (*ledger, error) {
+	l := &ledger{path: filepath.Join(dir, "ledger"), entries: make(map[subject.MinionID]entry, expected)}
 	text, err := os.ReadFile(l.path)
 	if errors.Is(err, os.ErrNotExist) {
 		return l, nil
@@ -65,9 +92,9 @@ func openLedger(dir string) (*ledger, error) {
 		return nil, err
 	}
 	l.exists = true
+	var head ledgerHead
+	var e entry
 	for line := range bytes.Lines(text) {
-		var head ledgerHead
-		var e entry
 		l.lines++
 		switch {
 		case l.lines == 1:
@@ -78,7 +105,9 @@ func openLedger(dir string) (*ledger, error) {
 		case line[len(line)-1] != '\n':
 			l.lines = -1 // a crash cut the last write short, before it counted
 		default:
+			e = entry{}
 			err = json.Unmarshal(line, &e)
+			e.Master = unique.Make(e.Master).Value()
 			l.entries[e.ID] = e
 		}
 		if err != nil {
@@ -134,7 +163,7 @@ func appendDurably(path string, text []byte, flags int) error {
 }
 
 func (e entry) lastDeletion() store.Tick {
-	return slices.Max(slices.AppendSeq([]store.Tick{e.DeniedAt}, maps.Values(e.Deletions)))
+	return max(e.DeniedAt, e.history().LastDeletion())
 }
 
 // forgottenSuffix names the file beside the ledger that has the forgotten entries, which are kept on disk alone.

@@ -96,7 +96,7 @@ func (b *batch) commit(ctx context.Context) error {
 func (s *Service) entryOf(id subject.MinionID) (entry, filing) {
 	key, want := s.filingOf(id)
 	e := entry{
-		ID: id, State: want.state, Key: digest(want.pem), Denied: digest(want.denied), Deletions: key.Deletions,
+		ID: id, State: want.state, Key: digestOf(want.pem), Denied: digestOf(want.denied), Deletions: key.Deletions,
 		Revoked: key.Revoked,
 	}
 	e.DeniedAt = max(s.ledger.entries[id].DeniedAt, s.Denied.Written(id))
@@ -141,7 +141,7 @@ func (b *batch) project() error {
 
 // reconcileAll looks at every id whose files or records have changed since it last did.
 func (s *Service) reconcileAll(ctx context.Context) error {
-	marks, err := s.folders.survey()
+	marks, err := s.folders.survey(s.Keys.Len())
 	if err != nil {
 		return err
 	}
@@ -153,20 +153,23 @@ func (s *Service) reconcileAll(ctx context.Context) error {
 		}
 	}
 	b, changed := s.newBatch(), map[subject.MinionID]bool{}
+	sums := make([]uint64, 0, len(marks))
 	for id, m := range marks {
-		if e, _ := s.entryOf(id); !s.verified.has(m, e) || !e.equal(s.ledger.entries[id]) {
+		e, _ := s.entryOf(id)
+		if sum := sumOf(m, e); s.verified.has(sum) && e.equal(s.ledger.entries[id]) {
+			sums = append(sums, sum)
+		} else {
 			changed[id] = true
 		}
 	}
 	if err := b.reconcile(ctx, changed); err != nil {
 		return err
 	}
-	sums := make([]uint64, 0, len(marks))
-	for id, m := range marks {
-		if _, read := b.files[id]; m != unsure && (read || !changed[id]) {
+	for id := range b.files {
+		if marks[id] != unsure {
 			e := s.ledger.entries[id]
 			e.ID = id
-			sums = append(sums, sumOf(m, e))
+			sums = append(sums, sumOf(marks[id], e))
 		}
 	}
 	return s.verified.replace(sums)
@@ -227,7 +230,7 @@ func (b *batch) takeIn(id subject.MinionID, files filing) {
 		return
 	}
 	was := s.ledger.entries[id]
-	if digest(files.denied) != was.Denied || s.Denied.Written(id) < was.DeniedAt {
+	if digestOf(files.denied) != was.Denied || s.Denied.Written(id) < was.DeniedAt {
 		b.denied[id] = files.denied
 	}
 	// The ledger may know more than the log, after a wiped cachedir or a salt-key with no master.
@@ -243,7 +246,7 @@ func (b *batch) takeIn(id subject.MinionID, files filing) {
 		b.keys[id] = key
 		return
 	}
-	takesAway := was.State != subject.KeyAbsent && (files.state < was.State || digest(files.pem) != was.Key)
+	takesAway := was.State != subject.KeyAbsent && (files.state < was.State || digestOf(files.pem) != was.Key)
 	_, unusable := wire.ParsePublicKey(key.PEM(s.Members.Name)) // a file that was caught half written had no minion
 	revokes := key.State == subject.KeyAccepted && unusable == nil ||
 		key.State == subject.KeyAbsent && was.State == subject.KeyAccepted

@@ -68,7 +68,7 @@ func (s *Service) admit(
 	key, now := s.filingOf(id)
 	b := s.newBatch()
 	b.files[id] = now
-	pending, _ := s.census.totals()
+	pending := s.census.pendingKeys()
 	switch {
 	case now.state == subject.KeyAccepted && now.pem == in.PEM:
 		return subject.ActAccept, false, nil

@@ -31,14 +31,12 @@ func openVerified(dir string) *verified {
 
 func sumOf(m mark, e entry) uint64 {
 	text := append(binary.BigEndian.AppendUint64(make([]byte, 0, 256), uint64(m)), byte(e.State))
-	for _, field := range [...]string{e.ID, e.Key, e.Denied} {
-		text = append(append(text, field...), 0)
-	}
-	return xxhash.Sum64(text)
+	text = append(append(text, e.Key[:]...), e.Denied[:]...)
+	return xxhash.Sum64(append(text, e.ID...))
 }
 
-func (v *verified) has(m mark, e entry) bool {
-	_, found := slices.BinarySearch(v.sums, sumOf(m, e))
+func (v *verified) has(sum uint64) bool {
+	_, found := slices.BinarySearch(v.sums, sum)
 	return found
 }
 
