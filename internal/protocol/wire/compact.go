@@ -141,6 +141,8 @@ type Picker struct {
 	// decoded has what was picked before, by its bytes.
 	decoded map[string]*value.Dict
 	buffer  []byte
+	// touched keeps the compiler from dropping what Prefetch reads.
+	touched byte
 }
 
 // maxRemembered bounds each of a Picker's maps.
@@ -149,6 +151,15 @@ const maxRemembered = 1024
 // NewPicker returns a Picker of the wanted keys.
 func NewPicker(wanted Wanted) *Picker {
 	return &Picker{wanted: wanted, keys: map[unique.Handle[string]][]Raw{}, decoded: map[string]*value.Dict{}}
+}
+
+// Prefetch starts to bring a map into the processor's cache. Among many maps, the wait for memory is half of what a
+// Pick costs. A few calls in a row share one wait.
+func (p *Picker) Prefetch(c Compact) {
+	const cacheLine = 64
+	if len(c.values) > cacheLine {
+		p.touched += c.values[0] + c.values[cacheLine]
+	}
 }
 
 // Pick is nil for the zero value. Equal parts may be one dict, which must not be changed.

@@ -17,6 +17,8 @@ const (
 	maxTargetSize = 4096
 	// maxChanges bounds the changed minions that are remembered. A target that is further behind is judged anew.
 	maxChanges = 8192
+	// prefetched is how many minions' grains are fetched from memory together.
+	prefetched = 32
 )
 
 // verdicts keeps whom the recent targets match. A minion is judged again when its key, grains or pillar have changed.
@@ -99,12 +101,18 @@ func (s *Service) judgeAll(selection subject.Selection, matcher *target.Matcher)
 }
 
 func (s *Service) judgeEach(judge *judge) (matched, unknown []subject.MinionID) {
-	for _, m := range s.currentRoster() {
-		switch judge.rostered(m) {
-		case target.Match:
-			matched = append(matched, m.id)
-		case target.Unknown:
-			unknown = append(unknown, m.id)
+	usesGrains := judge.matcher.UsesGrains()
+	for group := range slices.Chunk(s.currentRoster(), prefetched) {
+		for i := 0; usesGrains && i < len(group); i++ {
+			judge.picker.Prefetch(group[i].grains)
+		}
+		for _, m := range group {
+			switch judge.rostered(m) {
+			case target.Match:
+				matched = append(matched, m.id)
+			case target.Unknown:
+				unknown = append(unknown, m.id)
+			}
 		}
 	}
 	return matched, unknown
