@@ -146,7 +146,7 @@ func (m *master) serve(ctx context.Context, ring *keyring.Ring, ready func()) er
 	m.log.Info("the master is ready", "name", m.bus.Handles.Members.Name, "publish_port", m.cfg.PublishPort,
 		"ret_port", m.cfg.RetPort, "key", ring.Keys()[0].Fingerprint)
 	ready()
-	debug.FreeOSMemory() // what reading the store and the keys has left
+	go debug.FreeOSMemory() // what reading the store and the keys has left
 	group.Go(func() error { return m.services.Run(ctx) })
 	group.Go(func() error { return m.bus.Watch(ctx) })
 	group.Go(func() error { m.serveScripts(ctx, lang.python); return nil })

@@ -60,7 +60,7 @@ func (s *Service) adopt(ctx context.Context, open saltcache.Opener) error {
 			continue
 		}
 		// What was cached before the id's last deletion is another host's.
-		deleted := s.Keys.LastDeletion(id)
+		deleted := key.LastDeletion()
 		// A tick is coarser than a file's time, so all of the last one counts as known.
 		since := func(written time.Time) time.Time {
 			return max(deleted, store.TickOf(written)).Time().Add(time.Microsecond - 1)
