@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -91,6 +92,31 @@ func TestPastAMastersConnections(t *testing.T) {
 	minionThat(t, m, "late", nil)
 }
 
+// deafMinion joins a minion through a relay, and then takes its connection for jobs away from it.
+func deafMinion(t *testing.T, m *harness.Node, id string) net.Conn {
+	t.Helper()
+	relay, err := net.Listen("tcp", "127.0.0.1:0")
+	harness.Check(t, err)
+	defer relay.Close()
+	far, minion := dialPort(t, m, harness.PublishPort, ""), simulated.New(id, m.Address+":"+harness.RetPort)
+	var relaying sync.WaitGroup
+	relaying.Go(func() {
+		if near, err := relay.Accept(); err == nil {
+			defer near.Close()
+			go func() { _, _ = io.Copy(far, near) }()
+			_, _ = io.Copy(near, far)
+		}
+	})
+	harness.Check(t, minion.SignIn(t.Context()))
+	_, err = minion.Subscribe(t.Context(), relay.Addr().String())
+	harness.Check(t, err)
+	m.AwaitPing(id)
+	harness.Check(t, far.SetReadDeadline(time.Now()))
+	relaying.Wait()
+	harness.Check(t, far.SetReadDeadline(time.Time{}))
+	return far
+}
+
 func TestPastWhatWaitsForASubscriber(t *testing.T) {
 	harness.Heavy(t)
 	for name, jobs := range map[string]struct {
@@ -99,10 +125,7 @@ func TestPastWhatWaitsForASubscriber(t *testing.T) {
 	}{"bytes": {30, 0, "64 MiB wait"}, "count": {15, 2100, "2048 jobs"}, "time": {8, 0, "nothing for 30s"}} {
 		t.Run(name, func(t *testing.T) {
 			m, _ := masterOf(t, harness.Natron(t).Limited(t, harness.Caps{CPUSeconds: 30}), unhurried, nil)
-			harness.Check(t, simulated.New("away", m.Address+":"+harness.RetPort).SignIn(t.Context()))
-			c, deaf := masterClient(t, m), dialPort(t, m, harness.PublishPort, zmtp.Sub) // with no name it is sent every job
-			_, err := deaf.Read(make([]byte, 1))
-			harness.Check(t, err)
+			c, deaf := masterClient(t, m), deafMinion(t, m, "deaf")
 			for i := range jobs.large + jobs.small { // the large ones fill the socket
 				_, _ = deaf.Write([]byte("\x04\x05\x04PONG")) // it is not to be closed as silent
 				if i%200 == 199 {                             // nor for taking nothing
@@ -112,7 +135,7 @@ func TestPastWhatWaitsForASubscriber(t *testing.T) {
 				if i < jobs.large {
 					text = mib(3)
 				}
-				_, err := c.Start(t.Context(), client.Job{Target: "away", Function: "test.echo", Args: []any{text}})
+				_, err := c.Start(t.Context(), client.Job{Target: "deaf", Function: "test.echo", Args: []any{text}})
 				harness.Check(t, err)
 			}
 			m.AwaitLog("closed a subscriber that has stopped reading", jobs.reason)

@@ -21,8 +21,7 @@ func TestPastTheSizeOfAResult(t *testing.T) {
 			for i := range 5 {
 				minionThat(t, m, fmt.Sprint("large", i), func(*value.Dict) any { return mib(6) })
 			}
-			jid := m.Run("salt", "large*", "test.echo", "--show-jid", "--out=json").Want(0).JID()
-			m.Run("salt-run", "jobs.lookup_jid", jid, "--out="+c.out).Refusal(1, c.want)
+			m.Run("salt-run", "salt.execute", "large*", "test.echo", "--out="+c.out).Refusal(1, c.want) // it does not stream
 		})
 	}
 }

@@ -136,7 +136,7 @@ func TestPastTheTimeToRenderAReaction(t *testing.T) {
 func TestPastTheOrchestrationsAtOnce(t *testing.T) {
 	t.Parallel()
 	m, _ := cappedMaster(t, "", map[string]string{
-		"states/outer.sls": "test.sleep: {salt.function: [tgt: stuck]}\nstate.orchestrate: {salt.runner: [mods: inner]}",
+		"states/outer.sls": "test.sleep: {salt.function: [tgt: stuck, timeout: 600]}\nstate.orchestrate: {salt.runner: [mods: inner]}",
 		"states/inner.sls": "done: test.succeed_without_changes",
 	})
 	stuck, c := newGate(t, m, "stuck"), masterClient(t, m)
