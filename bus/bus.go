@@ -181,6 +181,9 @@ func (b *Bus) join(ctx context.Context) error {
 		h.Events.ReportLosses(l, o.Name, h.Clock)
 	}
 	h.Budget = cluster.NewBudget(o.MaxBytes, h.Events, o.Log)
+	if h.Members.Clustered() && !b.shared() { // after the readers have saved their progress
+		b.closers = append(b.closers, b.handOver)
+	}
 	b.closers = append(b.closers, b.servers.CloseReaders)
 	if err := b.servers.Admit(server.Admission{
 		Readers: h.Readers, Followers: h.Followers, Sites: h.Sites, Store: b.Store, Peers: h.Members.Peers, Conn: conn,
@@ -236,9 +239,6 @@ func (b *Bus) replicate(ctx context.Context, conn *rpc.Conn) error {
 	lacksEra := (b.shared() || !b.Store.Clock.HasEra()) && b.Store.Events.Reopened() && members.ExpectedPeers() > 0
 	err = members.Join(conn, b.Store,
 		cluster.PeerHooks{Joined: replicas.Follow, Left: replicas.Forget, Behind: replicas.Behind})
-	if copied != nil {
-		b.closers = append(b.closers, b.handOver)
-	}
 	for start := time.Now(); lacksEra && len(members.Peers()) == 0 && time.Since(start) < eraWait; {
 		lacksEra = sleep.For(ctx, 10*time.Millisecond)
 	}
@@ -251,6 +251,7 @@ func (b *Bus) handOver() {
 	for len(b.Handles.Members.Peers()) > 0 && !b.Store.Copied() && time.Now().Before(deadline) {
 		time.Sleep(5 * time.Millisecond)
 	}
+	b.Store.State.AwaitCopy(context.Background()) // by a master that has just started, and has yet to be heard
 }
 
 // health implements cluster.Health.
